@@ -1,0 +1,1 @@
+"""What to run: a call, its arguments, and the line that spells it."""

@@ -1,0 +1,92 @@
+"""The arguments of a call that Python has no literal for, and a walk over nested arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+
+
+@dataclass(frozen=True, eq=False)
+class TensorSpec:
+    """A tensor argument. `values` is flat and repeats to fill the shape; without it, values are drawn."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    values: Array | None = None
+    strides: tuple[int, ...] | None = None  # in elements; None is contiguous
+
+    @classmethod
+    def of(cls, array: Array, strides: tuple[int, ...] | None = None) -> TensorSpec:
+        values = array.reshape(-1) if array.size else None
+        return cls(array.shape, dtypes.name_of(array.dtype), values, strides)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def storage_size(self) -> int:
+        """The elements between the first and the last, gaps included."""
+        if self.strides is None or not self.size:
+            return self.size
+        return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    def _key(self) -> tuple[Any, ...]:
+        values = self.values
+        if values is not None and dtypes.is_inexact(self.dtype):
+            parts = dtypes.widen(values).view(np.float64)
+            values = np.where(np.isnan(parts), np.nan, parts)  # a line spells every NaN alike
+        return self.shape, self.dtype, self.strides, None if values is None else values.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorSpec) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True)
+class DType:
+    """A dtype passed as an object. `form` is its spelling: Dtype, VarType, numpy or builtin."""
+
+    name: str
+    form: str = "Dtype"
+
+
+@dataclass(frozen=True)
+class Place:
+    """The device of the recording. A side passes its own device instead."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Stands for the input of this name."""
+
+    name: str
+
+
+Path = tuple[int, ...]
+
+
+def walk(value: Any, visit: Callable[[Any, Path], Any], path: Path = ()) -> Any:
+    """Rebuild nested lists, tuples and slices, with each leaf replaced by `visit(leaf, path)`."""
+    if isinstance(value, list | tuple):
+        items = [walk(item, visit, (*path, i)) for i, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, slice):
+        return slice(*walk((value.start, value.stop, value.step), visit, path))
+    return visit(value, path)
+
+
+def indexed(name: str, path: Path) -> str:
+    """`x[1]`: the name of a tensor inside a list."""
+    return name + "".join(f"[{i}]" for i in path) if path else name

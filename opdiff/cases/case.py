@@ -1,0 +1,118 @@
+"""One call to investigate."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opdiff.cases.allowed import is_allowed
+from opdiff.cases.arguments import TensorSpec, walk
+from opdiff.cases.foreign import to_argument, to_numpy
+from opdiff.cases.reading import read
+from opdiff.cases.writing import write
+from opdiff.errors import OpdiffError
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two callables in place of an operator. A loaded pair has their source text, which is never run."""
+
+    sources: tuple[str, str]
+    parameters: tuple[str, ...]
+    functions: tuple[Function, Function] | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    """An operator and its arguments. Make one with `parse`, `of` or `pair`."""
+
+    api: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    upstream: tuple[complex, ...] | None = None
+    callables: Pair | None = None
+    _text: str | None = field(default=None, init=False)  # as typed; `replace` drops it
+
+    @classmethod
+    def parse(cls, line: str) -> Case:
+        """Read a line such as `paddle.add(Tensor([2],"float32"), 1.0, )`. Raises `LineError`."""
+        case = cls(*read(line))
+        if (text := line.strip()).isprintable():
+            object.__setattr__(case, "_text", text)
+        return case
+
+    @classmethod
+    def of(cls, api: str, /, *args: Any, **kwargs: Any) -> Case:
+        """A call with numpy, Paddle or torch arrays for its tensors."""
+        if not is_allowed(api):
+            raise OpdiffError(f"{api} is not an operator; use Case.pair for other functions")
+        return cls(api, to_argument(args), {key: to_argument(value) for key, value in kwargs.items()})
+
+    @classmethod
+    def pair(cls, paddle_fn: Function, torch_fn: Function, /, *args: Any, **kwargs: Any) -> Case:
+        """Two callables that should agree. With two sides of one framework, the first is the subject's."""
+        if not (callable(paddle_fn) and callable(torch_fn)):
+            raise OpdiffError("Case.pair takes two callables first, then their arguments")
+        parameters = _parameters(paddle_fn) or _parameters(torch_fn)
+        pair = Pair((_source(paddle_fn), _source(torch_fn)), parameters, (paddle_fn, torch_fn))
+        kwargs = {key: to_argument(value) for key, value in kwargs.items()}
+        return cls(getattr(paddle_fn, "__name__", "pair"), to_argument(args), kwargs, None, pair)
+
+    def with_upstream(self, values: Any) -> Case:
+        """The same call with these values, flat and repeating, as the gradient fed to backward."""
+        flat = to_numpy(values).reshape(-1)
+        if not flat.size or flat.dtype.kind in "OSU":
+            raise OpdiffError("upstream must hold at least one number")
+        return replace(self, upstream=tuple(flat.tolist()))
+
+    def map(self, change: Callable[[Any], Any]) -> Case:
+        """The same call with every argument changed, inside lists too, from left to right."""
+        args, values = walk((self.args, list(self.kwargs.values())), lambda leaf, _: change(leaf))
+        return replace(self, args=args, kwargs=dict(zip(self.kwargs, values, strict=True)))
+
+    @property
+    def tensors(self) -> list[TensorSpec]:
+        """The tensor arguments, from left to right."""
+        leaves: list[Any] = []
+        walk((self.args, list(self.kwargs.values())), lambda leaf, _: leaves.append(leaf))
+        return [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
+
+    def brief(self, most: int = 32) -> str:
+        """The line, less any list of more than `most` values."""
+        return write(self.api, self.args, self.kwargs, self.upstream, most)
+
+    def __str__(self) -> str:
+        return self._text or write(self.api, self.args, self.kwargs, self.upstream)
+
+    def __repr__(self) -> str:
+        return f"<Case {self.brief()}>"
+
+    def _key(self) -> tuple[Any, ...]:
+        line = write(self.api, self.args, self.kwargs, most=0)
+        return line, tuple(self.tensors), repr(self.upstream), self.callables
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Case) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+def _parameters(function: Function) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # built-in functions have no signature
+        return ()
+    return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+
+
+def _source(function: Function) -> str:
+    try:
+        return textwrap.dedent(inspect.getsource(function))
+    except (TypeError, OSError):
+        return f"# no source for {getattr(function, '__name__', type(function).__name__)}"

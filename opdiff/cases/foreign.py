@@ -1,0 +1,61 @@
+"""Turn the caller's own objects into arguments, without importing the framework they come from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.arguments import DType, Place, TensorSpec, walk
+from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
+
+_PLAIN = (bool, int, float, complex, str, type(None), type(...), TensorSpec, DType, Place)
+
+
+def _framework(value: Any) -> str | None:
+    homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return next((name for name in ("torch", "paddle") if name in homes), None)
+
+
+def to_numpy(value: Any) -> Array:
+    """A numpy, Paddle or torch array as numpy, with the same bits."""
+    framework = _framework(value)
+    if framework is None:
+        array = np.asarray(value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    dtype = str(value.dtype).rpartition(".")[2]
+    value = value.detach().cpu()
+    if framework == "paddle":
+        array = value.numpy()
+        return array.view(dtypes.numpy_dtype(dtype)) if dtype in dtypes.CARRIERS else array
+    if dtype in dtypes.CARRIERS:
+        return dtypes.cast(value.float().numpy(), dtype)
+    return value.resolve_conj().resolve_neg().numpy()
+
+
+def to_argument(value: Any) -> Any:
+    return walk(value, lambda leaf, _: _leaf(leaf))
+
+
+def _leaf(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, np.ndarray) or (_framework(value) and hasattr(value, "shape")):
+        array = np.array(to_numpy(value), order="C")  # a copy, so that later edits don't change the case
+        if dtypes.name_of(array.dtype) not in dtypes.NAMES:
+            raise OpdiffError(f"arrays of {array.dtype} can't be checked; use {', '.join(dtypes.NAMES)}")
+        return TensorSpec.of(array)
+    if _framework(value):
+        name = str(value).rpartition(".")[2]
+    else:
+        name = np.dtype(value).name if isinstance(value, type | np.dtype) else ""
+    if name in dtypes.NAMES:
+        return DType(name)
+    raise OpdiffError(
+        f"a {type(value).__name__} can't be an argument of a case; "
+        "pass arrays, numbers, strings, dtypes, slices, or lists and tuples of them"
+    )

@@ -1,0 +1,285 @@
+"""Read a line. It is parsed by recursive descent and never evaluated."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.allowed import is_allowed
+from opdiff.cases.arguments import DType, Place, TensorSpec
+from opdiff.errors import LineError
+
+MAX_DEPTH = 32
+MAX_RANK = 32
+MAX_DIGITS = 40
+
+_REAL = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?:(?:math|numpy|np)\.)?(?:inf|nan))"
+_TOKEN = re.compile(
+    rf"""\s*(?: (?P<tensor> Tensor\(\[(?P<shape>(?:\d{{1,18}}(?:,\ \d{{1,18}}){{0,15}})?)\],"(?P<dtype>\w+)"\) )
+              | (?P<mark> [][(),=:*] | // | \.\.\. )
+              | (?P<number> [-+]?{_REAL} (?: (?:[-+]{_REAL})? j)? (?![\w.]) )
+              | (?P<name> [A-Za-z_][\w.]* )
+              | (?P<string> "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)*' )
+              | (?P<end> \Z )
+              | (?P<stray> . ) )""",
+    re.VERBOSE | re.ASCII | re.DOTALL,
+)
+_ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|[\\"'nrt])""")
+_CONSTANTS = {"None": None, "True": True, "False": False, "Ellipsis": ..., "math.pi": math.pi}
+_BUILTIN_TYPES = {"bool": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
+
+
+class Parsed(NamedTuple):
+    api: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    upstream: tuple[complex, ...] | None
+
+
+def read(line: str) -> Parsed:
+    """Raises `LineError`, with the column, for anything but one whole call of an operator."""
+    return _Reader(line).call()
+
+
+class _Reader:
+    def __init__(self, line: str) -> None:
+        self.line, self.depth = line, 0
+        self.tokens = _TOKEN.finditer(line, 1 if line.startswith("\ufeff") else 0)
+        self.kind, self.text, self.start = "", "", 0
+        self.advance()
+
+    # Tokens
+
+    def advance(self) -> str:
+        """Step to the next token, and return the text of the one left behind."""
+        previous = self.text
+        if self.kind != "end":
+            self.token = next(self.tokens)
+            self.kind = self.token.lastgroup or ""
+            self.text, self.start = self.token[self.kind], self.token.start(self.kind)
+        return previous
+
+    def fail(self, reason: str, start: int | None = None) -> NoReturn:
+        raise LineError(reason, self.line, (self.start if start is None else start) + 1)
+
+    def expected(self, what: str) -> NoReturn:
+        found = "the line ends; is it cut off?" if self.kind == "end" else f"found {self.text[:30]!r}"
+        self.fail(f"expected {what}, but {found}")
+
+    def accept(self, text: str) -> bool:
+        if found := self.text == text:
+            self.advance()
+        return found
+
+    def expect(self, text: str) -> None:
+        if not self.accept(text):
+            self.expected(repr(text))
+
+    def take(self, kind: str, what: str) -> str:
+        if self.kind != kind:
+            self.expected(what)
+        return self.advance()
+
+    # Grammar
+
+    def call(self) -> Parsed:
+        start, api = self.start, self.take("name", "an operator such as paddle.add")
+        if not is_allowed(api):
+            self.fail(f"{api[:80]} is not an operator; a line can only call operators", start)
+        args, kwargs = self.arguments()
+        upstream = self.upstream() if self.accept("upstream") else None
+        if self.kind != "end":
+            self.expected("the end of the line after one call")
+        return Parsed(api, tuple(args), kwargs, upstream)
+
+    def upstream(self) -> tuple[complex, ...]:
+        self.expect("=")
+        start, values = self.start, self.value()
+        if not _are(values, int | float | complex) or not values:
+            self.fail("upstream must be a flat list of numbers", start)
+        return tuple(values)
+
+    def sequence(self, opening: str, closing: str, item: Callable[[], Any]) -> list[Any]:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            self.fail(f"nested more than {MAX_DEPTH} deep")
+        self.expect(opening)
+        items = []
+        while not self.accept(closing):
+            items.append(item())
+            if not self.accept(",") and self.text != closing:
+                self.expected(f"',' or {closing!r}")
+        self.depth -= 1
+        return items
+
+    def arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+
+        def argument() -> None:
+            start = self.start
+            if self.kind == "name" and self.line[self.token.end() :][:8].lstrip().startswith("="):
+                key = self.advance()
+                if key in kwargs or "." in key:
+                    self.fail(f"{key} is given twice" if key in kwargs else "not a parameter name", start)
+                self.advance()
+                kwargs[key] = self.value()
+            else:
+                args.append(self.value())
+                if kwargs:
+                    self.fail("a positional argument follows a keyword argument", start)
+
+        self.sequence("(", ")", argument)
+        return args, kwargs
+
+    def value(self) -> Any:
+        if self.kind == "tensor":  # the common spelling, read in one step
+            start, shape, dtype = self.start, self.token["shape"], self.token["dtype"]
+            self.advance()
+            return TensorSpec(tuple(map(int, shape.split(","))) if shape else (), self.dtype(dtype, start))
+        if self.kind == "number":
+            return self.product()
+        if self.kind == "string":
+            return _ESCAPE.sub(_unescape, self.advance()[1:-1])
+        if self.kind == "name":
+            return self.named()
+        if self.text == "[":
+            return self.sequence("[", "]", self.value)
+        if self.text == "(":
+            return self.parenthesised()
+        if self.accept("..."):
+            return ...
+        self.expected("a value")
+
+    def parenthesised(self) -> Any:
+        start, items = self.start, self.sequence("(", ")", self.value)
+        is_tuple = len(items) != 1 or self.line[start : self.start].rstrip()[:-1].rstrip().endswith(",")
+        return tuple(items) if is_tuple else items[0]
+
+    def number(self) -> Any:
+        start, text = self.start, self.take("number", "a number")
+        if text.lstrip("+-").isdigit():
+            if len(text) > MAX_DIGITS:
+                self.fail(f"an integer of more than {MAX_DIGITS} digits", start)
+            return int(text)
+        text = re.sub(r"(?:math|numpy|np)\.", "", text)
+        return complex(text) if text.endswith("j") else float(text)
+
+    def product(self) -> Any:
+        """A number, or integers joined by `*` and `//`, as recorded shapes have them."""
+        start, value = self.start, self.number()
+        while self.text in ("*", "//"):
+            divide, other = self.advance() == "//", self.number()
+            if not _are([value, other], int) or (divide and other == 0):
+                self.fail("only integers can be multiplied or divided, and not by zero", start)
+            value = value // other if divide else value * other
+            if abs(value) >= 10**MAX_DIGITS:
+                self.fail(f"an integer of more than {MAX_DIGITS} digits", start)
+        return value
+
+    def named(self) -> Any:
+        start, name = self.start, self.advance()
+        match name:
+            case _ if name in _CONSTANTS:
+                return _CONSTANTS[name]
+            case "list":
+                return self.sequence("[", "]", self.value)
+            case "tuple":
+                return tuple(self.sequence("(", ")", self.value))
+            case "Tensor":
+                return self.tensor(start)
+            case "paddle.Size" | "torch.Size" | "slice" | "complex":
+                return self.constructed(name, start)
+            case "Dtype" | "VarType" | "type" | "Place":
+                self.expect("(")
+                value = self.place() if name == "Place" else self.dtype_object(name)
+                self.expect(")")
+                return value
+        framework, _, dtype = name.partition(".")
+        if framework in ("paddle", "torch") and dtype in dtypes.NAMES:
+            return DType(dtype)
+        if framework == "paddle" and self.text == "(":
+            self.fail("a call inside a call; are two lines glued together?", start)
+        self.fail(f"{name[:80]} is not a value that a line can hold", start)
+
+    def constructed(self, name: str, start: int) -> Any:
+        items = self.sequence("(", ")", self.value)
+        if name == "slice" and 1 <= len(items) <= 3:
+            return slice(*items)
+        if name == "complex" and 1 <= len(items) <= 2 and _are(items, int | float):
+            return complex(*items)
+        if name.endswith("Size") and len(items) == 1 and _are(items[0], int):
+            return list(items[0])
+        self.fail(f"these are not the arguments of {name}(...)", start)
+
+    def place(self) -> Place:
+        name = self.take("name", "a device such as cpu or gpu:0")
+        return Place(f"{name}:{self.take('number', 'a device number')}" if self.accept(":") else name)
+
+    def dtype_object(self, form: str) -> DType:
+        start, name = self.start, self.take("name", "a dtype")
+        if form == "type" and name in _BUILTIN_TYPES:
+            return DType(_BUILTIN_TYPES[name], "builtin")
+        name = self.dtype(name.rpartition(".")[2].rstrip("_"), start)
+        return DType(name, "numpy" if form == "type" else form)
+
+    def dtype(self, name: Any, start: int) -> str:
+        name = name.name if isinstance(name, DType) else name
+        if not isinstance(name, str) or name not in dtypes.NAMES:
+            self.fail(f"{str(name)[:30]!r} is not a dtype; use one of {', '.join(dtypes.NAMES)}", start)
+        return name
+
+    def tensor(self, start: int) -> TensorSpec:
+        args, options = self.arguments()
+        if unknown := options.keys() - {"values", "strides", "is_contiguous", "place"}:
+            self.fail(f"a Tensor has no {min(unknown)}; it takes values, strides and place", start)
+        if len(args) != 2 or not _are_counts(args[0]):
+            self.fail('a Tensor takes a shape and a dtype, as in Tensor([2, 3],"float32")', start)
+        shape, dtype, strides = tuple(args[0]), self.dtype(args[1], start), options.get("strides")
+        if strides is not None and not (_are_counts(strides) and len(strides) == len(shape)):
+            self.fail("strides must be one count for each dimension", start)
+        try:
+            values = _values(options.get("values"), math.prod(shape), dtype)
+        except ValueError as error:
+            self.fail(str(error), start)
+        return TensorSpec(shape, dtype, values, None if strides is None else tuple(strides))
+
+
+def _values(values: Any, size: int, dtype: str) -> dtypes.Array | None:
+    if values is None or (values == [] and not size):
+        return None
+    if not _are(values, int | float | complex) or not values:
+        raise ValueError("values must be a flat list of numbers")
+    if len(values) > size > 0:
+        raise ValueError(f"{len(values)} values for a tensor of {size} elements")
+    if dtype in dtypes.COMPLEX:
+        return dtypes.cast(np.array(values, np.complex128), dtype)
+    if not _are(values, int | float):
+        raise ValueError(f"a complex value in a tensor of {dtype}")
+    if dtype in dtypes.FLOATS:
+        return dtypes.cast(np.array(values, np.float64), dtype)
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for value in values:
+        if not low <= value <= high or value != int(value):
+            raise ValueError(f"{value} is not a value of {dtype}")
+    return np.array([int(value) for value in values], dtype)
+
+
+def _are(items: Any, kind: Any) -> bool:
+    return isinstance(items, list | tuple) and all(isinstance(item, kind) for item in items)
+
+
+def _are_counts(items: Any) -> bool:
+    return (
+        _are(items, int) and len(items) <= MAX_RANK and all(type(n) is int and 0 <= n < 2**63 for n in items)
+    )
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1]
+    return chr(int(code[1:], 16)) if len(code) > 1 else {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)

@@ -1,0 +1,69 @@
+"""Spell a call as a line, the way PaddleAPITest records it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from opdiff.cases.arguments import DType, Place, TensorSpec
+from opdiff.dtypes import number_text
+
+_BUILTIN_TYPES = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
+
+
+def write(
+    api: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    upstream: Sequence[complex] | None = None,
+    most: int | None = None,
+) -> str:
+    """The line. A tensor with more than `most` values is written without them."""
+    parts = [spell(value, most) for value in args]
+    parts += [f"{key}={spell(value, most)}" for key, value in kwargs.items()]
+    line = f"{api}({''.join(f'{part}, ' for part in parts)})"
+    if upstream is not None and (most is None or len(upstream) <= most):
+        line += f" upstream=[{','.join(map(number_text, upstream))}]"
+    return line
+
+
+def spell(value: Any, most: int | None = None) -> str:
+    match value:
+        case TensorSpec():
+            return _tensor(value, most)
+        case list() | tuple():
+            items = "".join(f"{spell(item, most)}," for item in value)
+            return f"list[{items}]" if isinstance(value, list) else f"tuple({items})"
+        case slice():
+            return f"slice({','.join(spell(part, most) for part in (value.start, value.stop, value.step))})"
+        case str():
+            return '"' + "".join(map(_escaped, value)) + '"'
+        case float() if math.isinf(value):
+            return "math.inf" if value > 0 else "-math.inf"
+        case complex():
+            return f"complex({spell(value.real)},{spell(value.imag)})"
+        case DType(name, "builtin"):
+            return f"type({_BUILTIN_TYPES[name]})"
+        case DType(name, form):
+            return f"type(numpy.{name})" if form == "numpy" else f"{form}({name})"
+        case Place(name):
+            return f"Place({name})"
+    return repr(value)
+
+
+def _tensor(tensor: TensorSpec, most: int | None) -> str:
+    text = f'Tensor({list(tensor.shape)},"{tensor.dtype}"'
+    if tensor.strides is not None:
+        text += f",is_contiguous=False,strides=[{','.join(map(str, tensor.strides))}]"
+    if tensor.values is not None and (most is None or tensor.values.size <= most):
+        text += f",values=[{','.join(map(number_text, tensor.values))}]"
+    return text + ")"
+
+
+def _escaped(character: str) -> str:
+    if character in '"\\':
+        return "\\" + character
+    if character.isprintable():
+        return character
+    return f"\\u{ord(character):04x}" if ord(character) < 0x10000 else f"\\U{ord(character):08x}"

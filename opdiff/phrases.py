@@ -1,0 +1,26 @@
+"""Sentences that remember how they were put together, so that they can be translated later."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Phrase(str):
+    """An English sentence, with the template and the values that it was made from."""
+
+    template: str
+    values: dict[str, str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return phrase, (self.template, self.values)
+
+
+def phrase(template: str, values: dict[str, str]) -> Phrase:
+    text = Phrase(template.format_map(values))
+    text.template, text.values = template, values
+    return text
+
+
+def say(template: str, /, **values: object) -> Phrase:
+    """Fill in a literal template. Values that are phrases themselves stay translatable."""
+    return phrase(template, {k: v if isinstance(v, str) else str(v) for k, v in values.items()})
