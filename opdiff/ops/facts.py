@@ -1,0 +1,70 @@
+"""What a table entry can tell the judge, which knows no operator by name.
+
+Every function here is a *formula*: it names the parameters of the twin that it needs, and gets
+just those, with numpy arrays for tensors and defaults filled in.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+Formula = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """A difference that both frameworks document, so that both are right.
+
+    It excuses a difference of one of the `causes`, and only if `where` is true at every differing
+    element. `where` returns a bool, or a mask that broadcasts to the result.
+    """
+
+    text: str
+    causes: tuple[str, ...]
+    where: Formula | None = None
+
+
+@dataclass(frozen=True)
+class Equivalence:
+    """What defines a result that is not unique. `reason` says what may vary: "signs of the vectors".
+
+    `canonical` also gets `outputs`, the list of one side's results. It returns an array for each
+    output that is the same for all valid answers, and only for them.
+
+    `upstream` also gets `outputs` and `seeded`, the usual gradient for each output (None for
+    integers). It returns gradients with which backward has one answer whichever outputs were chosen.
+    """
+
+    reason: str
+    canonical: Formula
+    upstream: Formula | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    elementwise: bool = False
+    """Each output element depends only on the inputs at its own, broadcast, position."""
+    exact: Formula | None = None
+    """For elementwise operators: the true value at one element, in mpmath numbers."""
+    definition: Formula | None = None
+    """The whole result in numpy, from the mathematical definition. Floats arrive as float64."""
+    drops_nan: bool = False
+    """The operator is documented to ignore or replace NaN, as `fmax` is."""
+    conventions: tuple[Convention, ...] = ()
+    equivalence: Equivalence | None = None
+    random: bool | Formula = False
+    """Whether values are random or left unset, so that only shapes and dtypes can be compared."""
+
+
+@cache
+def needs(formula: Formula) -> tuple[str, ...]:
+    return tuple(inspect.signature(formula).parameters)
+
+
+def evaluate(formula: Formula, arguments: Mapping[str, Any], **extra: Any) -> Any:
+    """Call a formula with the arguments that it names."""
+    return formula(*(extra[name] if name in extra else arguments[name] for name in needs(formula)))

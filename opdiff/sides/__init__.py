@@ -1,0 +1,1 @@
+"""Where a call runs: environments, worker processes, and an adapter for each framework."""

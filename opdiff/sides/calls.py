@@ -1,0 +1,138 @@
+"""What a worker is asked to do, and what comes of it."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.sides.wire import Packed
+
+PHASES = ("setup", "forward", "backward", "cleanup")
+_PERIOD = 8191  # a prime, so that the seeded gradient repeats in step with no usual shape
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """The gradient fed to backward. It is a recipe, because only forward reveals the outputs' shapes."""
+
+    seed: int
+    values: tuple[complex, ...] | None = None
+
+    def at(self, output: str, shape: tuple[int, ...], dtype: str) -> Packed:
+        size = math.prod(shape)
+        if self.values is not None:
+            values = np.array(self.values, np.complex128)
+        else:
+            values = _seeded(self.seed, output)[: max(size, 1)]
+        bits = round_to(values, dtype)
+        if bits.size != size:
+            bits = np.tile(bits, -(-size // bits.size))[:size]
+        return Packed(dtype, bits.reshape(shape))
+
+
+@lru_cache(maxsize=64)
+def _seeded(seed: int, output: str) -> Array:
+    """Mixed signs and no two alike, since all ones would hide index bugs and zero softmax's gradient."""
+    parts = np.random.default_rng((seed, zlib.crc32(output.encode()))).uniform(-1, 1, 2 * _PERIOD)
+    return (parts + np.copysign(0.5, parts)).view(np.complex128)
+
+
+def round_to(values: Array, dtype: str) -> Array:
+    """Round once, here, so that both frameworks get the same bits. Needs numpy alone."""
+    values = values if dtype in dtypes.COMPLEX else values.real
+    if dtype != "bfloat16":
+        return dtypes.cast(values, dtype)
+    bits = np.ascontiguousarray(dtypes.cast(values, "float32")).view(np.uint32)
+    return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)  # to nearest, ties to even
+
+
+@dataclass
+class Call:
+    """One forward and backward pass. `args` and `kwargs` hold a `Slot` for each of the `inputs`."""
+
+    api: str
+    route: Literal["api", "twin", "function"]
+    """What is called: the framework's own API, the table's twin, or the user's callable."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: dict[str, Packed]
+    differentiate: tuple[str, ...] = ()
+    upstream: Upstream | dict[str, Packed] = field(default_factory=dict)
+    function: bytes | None = None
+    """A user's callable or twin, by cloudpickle."""
+    listed: bool = True
+    """Whether the table has the API. If not, the worker makes sure that it is an operator."""
+    receiver: str | None = None
+    """The input that an in-place operator overwrites."""
+    strides: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    sparse: dict[str, int] = field(default_factory=dict)
+    wide: bool = False
+    """Make float64 the default dtype, and leave autocast off."""
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Why there is no array for a gradient.
+
+    `none`: backward ran and left none. `refused`: the side declines to differentiate this input.
+    `raises`: backward raised. `no-kernel`: backward has no kernel for the dtype or device.
+    """
+
+    kind: Literal["none", "refused", "raises", "no-kernel"]
+    message: str = ""
+
+
+FailureKind = Literal["raises", "no-kernel", "no-twin", "too-large", "crash", "timeout", "error"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a run has no results. `raises` is the framework's refusal; `error` is a fault of ours."""
+
+    kind: FailureKind
+    phase: str
+    message: str
+    signal: str | None = None
+
+
+@dataclass
+class Run:
+    """One side's results by place: `out`, `out[1]`, `grad:x`."""
+
+    values: dict[str, Array | Absent] = field(default_factory=dict)
+    failure: Failure | None = None
+
+    def array(self, where: str) -> Array | None:
+        value = self.values.get(where)
+        return value if isinstance(value, np.ndarray) else None
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        return {k: v for k, v in self.values.items() if k.startswith("out") and isinstance(v, np.ndarray)}
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a side turned out to be."""
+
+    name: str
+    """As the user wrote it: `paddle@3.0.0`."""
+    framework: str
+    version: str
+    device: str
+    commit: str = ""
+    python: str = ""
+    hardware: str = ""
+    mode: str = "eager"
+    flags: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    devices: tuple[str, ...] = ()
+    tf32: bool = False

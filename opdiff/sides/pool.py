@@ -1,0 +1,107 @@
+"""The sides that this process keeps warm."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from opdiff.sides.calls import Absent, Build, Call, Failure, Run
+from opdiff.sides.process import SideProcess
+from opdiff.sides.side import Side
+
+_MOST = 8  # each holds a few hundred MB
+_SIDE_BY_SIDE_BYTES = 1 << 26
+
+_processes: dict[Side, SideProcess] = {}
+_lock = threading.RLock()
+
+
+def _process(side: Side) -> SideProcess:
+    process = _processes.pop(side, None)
+    if process is None or not process.alive:
+        if process:
+            process.close()
+        process = SideProcess(side)
+    _processes[side] = process  # now the most recently used
+    if len(_processes) > _MOST:
+        _processes.pop(next(iter(_processes))).close()
+    return process
+
+
+def builds(*sides: Side) -> list[Build]:
+    """Start these sides, all at once, and say what they are. Raises `SideError`."""
+    with _lock:
+        return [process.build for process in [_process(side) for side in sides]]
+
+
+def known_build(side: Side) -> Build:
+    """For a call that was never run, which is no reason to start a side."""
+    process = _processes.get(side)
+    return process.build if process and process.alive else Build(side.name, side.framework, "", side.device)
+
+
+def are_fresh(*sides: Side) -> bool:
+    return not any(side in _processes and _processes[side].served for side in sides)
+
+
+def ask(requests: Sequence[tuple[Side, Any]], timeout: float) -> list[Any]:
+    """Send each side its request, and collect the answers. An interrupt stops the running calls."""
+    with _lock:
+        processes = [_process(side) for side, _ in requests]
+        try:
+            for process, (_, request) in zip(processes, requests, strict=True):
+                process.send(request, timeout)
+            return [process.receive() for process in processes]
+        finally:
+            for process in processes:
+                process.abandon()
+
+
+def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
+    """Run the calls side by side; or in turn, if they share a worker or would crowd the memory."""
+    size = sum(packed.bits.nbytes for packed in calls[0][1].inputs.values())
+    if len(calls) > 1 and (size > _SIDE_BY_SIDE_BYTES or len({side for side, _ in calls}) < len(calls)):
+        return [run([call], timeout)[0] for call in calls]
+    runs = [_unpacked(answer) for answer in ask(calls, timeout)]
+    for (side, _), result in zip(calls, runs, strict=True):
+        if side.device != "cpu" and _raised(result):
+            refresh(side)  # a device error sticks to the process
+    return runs
+
+
+def _unpacked(answer: Failure | dict[str, Any]) -> Run:
+    if isinstance(answer, Failure):
+        return Run(failure=answer)
+    return Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in answer.items()})
+
+
+def _raised(result: Run) -> bool:
+    kinds = [value.kind for value in (result.failure, *result.values.values()) if hasattr(value, "kind")]
+    return "raises" in kinds or "error" in kinds or "too-large" in kinds
+
+
+def refresh(*sides: Side) -> None:
+    """Have the next call on these sides run in a worker that has run nothing else."""
+    with _lock:
+        for side in sides:
+            if side in _processes:
+                _processes[side].refresh()
+
+
+@atexit.register
+def close() -> None:
+    while _processes:
+        _processes.popitem()[1].close()
+
+
+def _forget() -> None:
+    global _lock
+    _lock = threading.RLock()
+    while _processes:
+        _processes.popitem()[1].disown()
+
+
+os.register_at_fork(after_in_child=_forget)

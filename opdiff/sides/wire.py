@@ -1,0 +1,73 @@
+"""Messages between the caller and a worker, whose Python and numpy may be other versions."""
+
+from __future__ import annotations
+
+import pickle
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+
+_HEADER = struct.Struct("<QQ")  # the pickle's length, and how many large buffers follow it
+_LARGE = 1 << 16
+
+
+@dataclass
+class Packed:
+    """An array in transit. Where numpy lacks the dtype, `bits` holds integers of the same width."""
+
+    dtype: str
+    bits: Array
+
+    @classmethod
+    def of(cls, array: Array) -> Packed:
+        dtype = dtypes.name_of(array.dtype)
+        return cls(dtype, array.view(dtypes.CARRIERS[dtype]) if dtype in dtypes.CARRIERS else array)
+
+    def unpack(self) -> Array:
+        return self.bits.view(dtypes.numpy_dtype(self.dtype))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        flat = np.ascontiguousarray(self.bits).reshape(-1)
+        return _rebuild, (self.dtype, self.bits.shape, pickle.PickleBuffer(flat))
+
+
+def _rebuild(dtype: str, shape: tuple[int, ...], buffer: Any) -> Packed:
+    return Packed(dtype, np.frombuffer(buffer, dtypes.CARRIERS.get(dtype, dtype)).reshape(shape))
+
+
+def send(channel: socket.socket, message: Any) -> None:
+    large: list[memoryview] = []
+
+    def is_small(buffer: pickle.PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes >= _LARGE:
+            large.append(raw)  # sent as it lies in memory, without a copy
+        return raw.nbytes < _LARGE
+
+    body = pickle.dumps(message, 5, buffer_callback=is_small)
+    sizes = struct.pack(f"<{len(large)}Q", *map(len, large))
+    channel.sendall(_HEADER.pack(len(body), len(large)) + sizes + body)
+    for buffer in large:
+        channel.sendall(buffer)
+
+
+def receive(channel: socket.socket) -> Any:
+    """The next message. Raises `EOFError` if the other end has gone."""
+    length, count = _HEADER.unpack(_read(channel, _HEADER.size))
+    data = _read(channel, 8 * count + length)
+    buffers = [_read(channel, size) for size in struct.unpack_from(f"<{count}Q", data)]
+    return pickle.loads(data[8 * count :], buffers=buffers)
+
+
+def _read(channel: socket.socket, size: int) -> memoryview:
+    rest = whole = np.empty(size, np.uint8).data
+    while rest:
+        if not (count := channel.recv_into(rest)):
+            raise EOFError
+        rest = rest[count:]
+    return whole

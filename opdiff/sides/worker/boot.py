@@ -1,0 +1,29 @@
+"""Start a keeper under any interpreter: `python boot.py CLOUDPICKLE_FOLDER CONTROL_FD PHASE_FD`.
+
+The two packages are loaded by path. Adding their parent folder to `sys.path` would also expose
+the caller's Paddle, in place of the build under test.
+"""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+
+def load(folder: Path) -> None:
+    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
+    assert spec and spec.loader
+    sys.modules[folder.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(f"a side needs Python 3.10 or later, and this is {sys.version.split()[0]}")
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry) != here]
+    load(Path(sys.argv[1]))
+    load(here.parents[1])
+
+    from opdiff.sides.worker.keeper import keep
+
+    keep(int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,243 @@
+"""Run one call forward and backward, on whichever framework the adapter speaks for."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import pickle
+import re
+import resource
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.arguments import DType, Place, Slot, walk
+from opdiff.errors import NoTwin
+from opdiff.ops.drawing import strided
+from opdiff.ops.table import find
+from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to
+from opdiff.sides.wire import Packed
+from opdiff.sides.worker.adapter import Adapter, Tensor
+
+Values = dict[str, Packed | Absent]
+Function = Callable[..., Any]
+
+_DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
+_OWN_HEAP = 2 << 30  # what a framework has mapped before it runs anything
+
+
+class _Stop(Exception):
+    def __init__(self, kind: FailureKind, phase: str, message: str) -> None:
+        self.failure = Failure(kind, phase, message)
+
+
+class Runner:
+    def __init__(self, adapter: Adapter, phase: mmap.mmap) -> None:
+        self.adapter, self.phase = adapter, phase
+
+    def run(self, call: Call) -> Values | Failure:
+        try:
+            self.enter("setup")
+            self.limit_memory(call.memory)
+            with self.adapter.default_float64() if call.wide else contextlib.nullcontext():
+                return self.with_retries(call, self.function(call))
+        except _Stop as stop:
+            return stop.failure
+        except Exception as error:
+            kind: FailureKind = "too-large" if self.adapter.classify(error) == "too-large" else "error"
+            return Failure(kind, PHASES[self.phase[0]], _message(error))
+        finally:
+            self.enter("cleanup")
+
+    def enter(self, phase: str) -> None:
+        self.phase[0] = PHASES.index(phase)
+
+    def limit_memory(self, limit: int | None) -> None:
+        if limit and self.adapter.side.device == "cpu":
+            hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+            if hard == resource.RLIM_INFINITY or limit + _OWN_HEAP < hard:
+                resource.setrlimit(resource.RLIMIT_DATA, (limit + _OWN_HEAP, hard))
+
+    def function(self, call: Call) -> Function:
+        if call.function is not None:
+            return pickle.loads(call.function)
+        if call.route == "twin":
+            op = find(call.api)
+            assert op is not None
+            return op.twin
+        build = self.adapter.build
+        if (function := self.adapter.resolve(call.api)) is None:
+            kind: FailureKind = "no-kernel" if call.listed else "no-twin"
+            raise _Stop(kind, "setup", f"{build.framework} {build.version} has no {call.api}")
+        if not call.listed and not self.adapter.is_operator(call.api):
+            raise _Stop("no-twin", "setup", f"{call.api} is not known to be an operator, so it was not run")
+        return _method(call.api.rpartition(".")[2]) if ".Tensor." in call.api else function
+
+    def with_retries(self, call: Call, function: Function) -> Values:
+        """Forward is judged on its own: a gradient that the side refuses costs only that gradient."""
+        try:
+            return self.attempt(call, function, call.differentiate)
+        except _Stop as stop:
+            if not call.differentiate or stop.failure.kind not in ("raises", "no-kernel", "error"):
+                raise
+        values = self.attempt(call, function, ())
+        for name in call.differentiate:
+            try:
+                values[f"grad:{name}"] = self.attempt(call, function, (name,))[f"grad:{name}"]
+            except _Stop as stop:
+                if stop.failure.kind not in ("raises", "no-kernel"):
+                    raise
+                values[f"grad:{name}"] = _absence(stop.failure)
+        return values
+
+    def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values:
+        adapter = self.adapter
+        leaves = self.leaves(call, differentiate)
+        with self.blaming(
+            call, "forward", lambda: self.forward(call, function, self.leaves(call, differentiate))
+        ):
+            result = self.forward(call, function, leaves)
+            outputs = dict(self.flatten(result, "out"))
+        values: Values = {}
+        for where, output in outputs.items():
+            packed = adapter.packed(output) if adapter.is_tensor(output) else Packed.of(output)
+            if packed is not None:
+                values[where] = packed
+        if differentiate:
+            self.backward(call, outputs, values)
+        for name in differentiate:
+            gradient = leaves[name].grad
+            packed = None if gradient is None else adapter.packed(adapter.dense(gradient))
+            values[f"grad:{name}"] = packed or Absent("none")
+        return values
+
+    def leaves(self, call: Call, differentiate: tuple[str, ...]) -> dict[str, Tensor]:
+        self.enter("setup")
+        leaves = {}
+        for name, packed in call.inputs.items():
+            if strides := call.strides.get(name):
+                storage = self.adapter.tensor(Packed(packed.dtype, strided(packed.bits, strides)[0]))
+                leaves[name] = storage.as_strided(list(packed.bits.shape), list(strides)).detach()
+            else:
+                leaves[name] = self.adapter.tensor(packed)
+            if name in differentiate:
+                self.adapter.track(leaves[name])
+        return leaves
+
+    def arguments(self, call: Call, tensors: dict[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        def fill(value: Any, _: object) -> Any:
+            if isinstance(value, Slot):
+                return tensors[value.name]
+            return self.adapter.constant(value) if isinstance(value, DType | Place) else value
+
+        return walk(call.args, fill), {key: walk(value, fill) for key, value in call.kwargs.items()}
+
+    def forward(self, call: Call, function: Function, leaves: dict[str, Tensor]) -> Any:
+        self.enter("forward")
+        tensors = dict(leaves)
+        for name, dense_axes in call.sparse.items():
+            tensors[name] = self.adapter.sparse(tensors[name], dense_axes)
+        for name in tensors if call.route == "function" else [call.receiver] if call.receiver else []:
+            if name not in call.strides or name == call.receiver:
+                tensors[name] = tensors[name].clone()  # neither framework lets a leaf be overwritten
+        args, kwargs = self.arguments(call, tensors)
+        result = self.adapter.in_mode(lambda: function(*args, **kwargs), call.wide)
+        self.adapter.synchronize()
+        overwritten = call.receiver and (call.route == "api" or result is None)
+        return tensors[call.receiver] if call.receiver and overwritten else result
+
+    def flatten(self, result: Any, where: str) -> Iterator[tuple[str, Any]]:
+        """Each tensor in a nested result, by place. Python numbers, and lists of them, become arrays."""
+        if self.adapter.is_tensor(result):
+            yield where, self.adapter.dense(result)
+        elif isinstance(result, np.ndarray) or (_is_numbers(result) and result not in ([], ())):
+            yield where, np.asarray(result)
+        elif isinstance(result, list | tuple | dict):
+            for key, item in result.items() if isinstance(result, dict) else enumerate(result):
+                yield from self.flatten(item, f"{where}[{key}]")
+        elif result is not None:
+            raise _Stop(
+                "no-twin", "forward", f"the result is a {type(result).__name__}, not tensors or numbers"
+            )
+
+    def backward(self, call: Call, outputs: dict[str, Any], values: Values) -> None:
+        adapter, roots, gradients = self.adapter, [], []
+        for where, packed in values.items():
+            output = outputs[where]
+            assert isinstance(packed, Packed)
+            if not (
+                dtypes.is_inexact(packed.dtype) and adapter.is_tensor(output) and adapter.is_tracked(output)
+            ):
+                continue
+            if upstream := _upstream(call.upstream, where, packed):
+                roots.append(output)
+                gradients.append(adapter.tensor(upstream))
+            del upstream
+        if roots:
+            self.enter("backward")
+            with self.blaming(call, "backward"):
+                adapter.backward(roots, gradients)
+                adapter.synchronize()
+
+    @contextlib.contextmanager
+    def blaming(self, call: Call, phase: str, again: Callable[[], Any] | None = None) -> Iterator[None]:
+        """Turn an exception into a failure. A slip in a twin's own code is never the framework's."""
+        try:
+            yield
+        except _Stop:
+            raise
+        except NoTwin as reason:
+            raise _Stop("no-twin", phase, str(reason)) from None
+        except Exception as error:
+            kind = self.adapter.classify(error)
+            if (
+                kind == "raises"
+                and call.route == "twin"
+                and again
+                and not self.adapter.raised_by_framework(again)
+            ):
+                raise _Stop("error", phase, f"the twin failed: {_message(error)}") from None
+            raise _Stop(kind, phase, _message(error)) from None
+
+
+def _method(name: str) -> Function:
+    """Lines call `paddle.Tensor.m(x, ...)`; the receiver may also be passed as `x=` or `self=`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        receiver, *rest = args or [kwargs.pop("x" if "x" in kwargs else next(iter(kwargs), "x"))]
+        attribute = getattr(receiver, name)
+        return attribute(*rest, **kwargs) if callable(attribute) else attribute
+
+    return call
+
+
+def _upstream(upstream: Upstream | dict[str, Packed], where: str, output: Packed) -> Packed | None:
+    if output.dtype.startswith("float8"):
+        return None  # neither framework computes gradients in eight bits
+    if isinstance(upstream, Upstream):
+        return upstream.at(where, output.bits.shape, output.dtype)
+    if (given := upstream.get(where)) is None:
+        return None
+    return Packed(output.dtype, np.resize(round_to(given.bits.reshape(-1), output.dtype), output.bits.shape))
+
+
+def _absence(failure: Failure) -> Absent:
+    if failure.kind == "no-kernel":
+        return Absent("no-kernel", failure.message)
+    declined = failure.phase == "forward" or _DECLINES.search(failure.message)
+    return Absent("refused" if declined else "raises", failure.message)
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numbers, value))
+    return isinstance(value, bool | int | float | complex | np.generic)
+
+
+def _message(error: Exception) -> str:
+    """The exception in one line, without Paddle's C++ traceback and source location."""
+    text = str(error).rpartition("Error Message Summary:")[2].strip("\n- ")
+    text = " ".join(re.sub(r"\(at [^()]*:\d+\)", "", text).split())
+    return f"{type(error).__name__}: {text}"[:500]
