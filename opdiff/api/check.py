@@ -1,0 +1,34 @@
+"""Check one call."""
+
+from __future__ import annotations
+
+from opdiff.api.result import Result
+from opdiff.cases.case import Case
+from opdiff.engine.examine import examine
+from opdiff.engine.settings import TIMEOUT, Settings
+from opdiff.errors import OpdiffError
+
+
+def check(
+    line_or_case: str | Case,
+    subject: str = "paddle",
+    reference: str = "torch",
+    seed: int = 0,
+    audit: bool = False,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    bitwise: bool = False,
+    timeout: float = TIMEOUT,
+) -> Result:
+    """Run a call forward and backward on two sides, and say whether they differ, why, and who is right.
+
+    A referee tells rounding from faults, unless `rtol`, `atol` or `bitwise` sets the standard.
+    With `audit`, errors that both sides share become notes. `timeout` is seconds for each run.
+    """
+    if not isinstance(line_or_case, str | Case):
+        raise OpdiffError(f"check takes a line or a Case, not a {type(line_or_case).__name__}")
+    standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise}
+    return Result._of(
+        examine(line_or_case, Settings.of(subject, reference, seed, timeout=timeout, **standard))
+    )

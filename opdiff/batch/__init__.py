@@ -1,0 +1,1 @@
+"""Many at once: sweeps, triage, notebooks to reports."""

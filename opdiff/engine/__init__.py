@@ -1,0 +1,1 @@
+"""Take one case from its line to its record: draw the inputs, run both sides, ask the judge."""

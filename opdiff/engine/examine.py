@@ -1,0 +1,131 @@
+"""The whole path for one case."""
+
+from __future__ import annotations
+
+import traceback
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.case import Case
+from opdiff.engine.plan import Plan
+from opdiff.engine.record import Record, side_names, upstream_of
+from opdiff.engine.settings import Settings
+from opdiff.errors import LineError, NoTwin, OpdiffError
+from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.trial import Arrays, Trial
+from opdiff.judge.verdict import judge
+from opdiff.ops.drawing import draw_inputs
+from opdiff.ops.facts import Facts
+from opdiff.phrases import say
+from opdiff.sides import pool
+from opdiff.sides.calls import Run
+
+_COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
+
+
+def examine(case: Case | str, settings: Settings) -> Record:
+    """Whatever becomes of the call is a verdict. Only a side that can't be used raises."""
+
+    def record(case: Case | None, judgement: Judgement, *, ran: bool = False, **data: Any) -> Record:
+        builds = pool.builds(*settings.sides) if ran else map(pool.known_build, settings.sides)
+        return Record(case, settings, *builds, **vars(judgement), **data)  # type: ignore[misc]
+
+    if isinstance(case, str):
+        try:
+            case = Case.parse(case)
+        except LineError as error:
+            return record(None, Judgement("invalid", str(error)), unreadable=(error.line, error.column))
+    if (needed := estimate(case)) > settings.memory:
+        return record(case, Judgement("too-large", _too_large(needed, settings.memory)))
+    try:
+        plan = Plan(case, settings)
+        pool.builds(*settings.sides)
+        inputs = draw_inputs(plan.binding, settings.seed)
+        judgement, runs = _decide(plan, inputs)
+    except NoTwin as reason:
+        return record(
+            case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))
+        )
+    except OpdiffError:
+        raise
+    except MemoryError:
+        return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
+    except Exception as error:
+        return record(case, Judgement("error", _our_fault(error)))
+    return record(case, judgement, ran=True, inputs=inputs, runs=runs, twin=plan.twin_source)
+
+
+def estimate(case: Case) -> int:
+    """The bytes that a check needs, as far as the inputs tell. Workers enforce the limit on the rest."""
+    sizes = [max(x.size, x.storage_size) * dtypes.numpy_dtype(x.dtype).itemsize for x in case.tensors]
+    return _COPIES * sum(sizes)
+
+
+def _decide(plan: Plan, inputs: Arrays) -> tuple[Judgement, tuple[Run, Run]]:
+    """Judge the call. An earlier call can damage a worker, so bad news is confirmed in fresh ones."""
+    settings = plan.settings
+    were_fresh = pool.are_fresh(*settings.sides)
+    runs = _run(plan, inputs)
+    judgement = _judge(plan, inputs, runs)
+    doubtful = judgement.verdict == "crash" or (judgement.verdict == "differs" and settings.confirm)
+    if not doubtful or (were_fresh and judgement.verdict == "crash"):
+        return judgement, runs
+    pool.refresh(*settings.sides)
+    again = _run(plan, inputs)
+    if all(map(_same, runs, again)):
+        return judgement, runs
+    judgement = _judge(plan, inputs, again)
+    text = say(
+        "A second run, in fresh workers, gave another result. A kernel may read or damage leftover memory."
+    )
+    judgement.notes.append(Note("out", "unstable", text))
+    return judgement, again
+
+
+def _run(plan: Plan, inputs: Arrays) -> tuple[Run, Run]:
+    subject, reference = plan.run(inputs)
+    return subject, reference
+
+
+def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
+    settings, op = plan.settings, None if plan.binding.misfit else plan.binding.op
+    trial = Trial(
+        side_names(settings.subject.name, settings.reference.name),
+        inputs,
+        runs,
+        op.facts if op else Facts(),
+        plan.execute,
+        plan.arguments,
+        lambda: upstream_of(plan.case, settings.seed, runs),
+    )
+    with np.errstate(all="ignore"):
+        return judge(trial, settings.standard)
+
+
+def _same(first: Run, second: Run) -> bool:
+    def key(run: Run, where: str) -> Any:
+        array = run.array(where)
+        return getattr(run.values[where], "kind", None) if array is None else (array.shape, array.tobytes())
+
+    if first.failure or second.failure:
+        return bool(first.failure and second.failure and first.failure.kind == second.failure.kind)
+    return first.values.keys() == second.values.keys() and all(
+        key(first, k) == key(second, k) for k in first.values
+    )
+
+
+def _too_large(needed: int, limit: int) -> str:
+    return say(
+        "The call needs about {needed} GB, and the limit is {limit} GB. Try it scaled down: --scale-down.",
+        needed=f"{needed / 1e9:,.1f}",
+        limit=f"{limit / 1e9:,.1f}",
+    )
+
+
+def _our_fault(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    message = f"{type(error).__name__}: {error} ({place})"
+    return say("opdiff failed, which is not a framework's fault: {message}", message=message)

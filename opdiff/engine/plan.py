@@ -1,0 +1,139 @@
+"""How each side is to run a case."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from opdiff import dtypes
+from opdiff.cases.arguments import DType, walk
+from opdiff.cases.case import Case
+from opdiff.engine.settings import Settings
+from opdiff.errors import NoTwin, OpdiffError
+from opdiff.judge.trial import Arrays, Rerun
+from opdiff.ops.binding import bind
+from opdiff.ops.drawing import Arguments
+from opdiff.ops.table import is_in_place, suggestion
+from opdiff.sides import pool
+from opdiff.sides.calls import Call, Run, Upstream
+from opdiff.sides.shipping import ship
+from opdiff.sides.side import Side
+from opdiff.sides.wire import Packed
+
+
+class Plan:
+    """Raises `NoTwin` if a side has nothing to run."""
+
+    def __init__(self, case: Case, settings: Settings) -> None:
+        self.case, self.settings, self.binding = case, settings, bind(case)
+        self.calls = [self._call(0), self._call(1)]
+        """Each side's call, without its input values."""
+
+    @property
+    def twin_source(self) -> str | None:
+        op = self.binding.op
+        return op.source if op and any(call.route == "twin" for call in self.calls) else None
+
+    def run(self, inputs: Arrays) -> list[Run]:
+        packed = {name: Packed.of(array) for name, array in inputs.items()}
+        calls = [replace(call, inputs=packed) for call in self.calls]
+        return pool.run(list(zip(self.settings.sides, calls, strict=True)), self.settings.timeout)
+
+    def execute(self, rerun: Rerun) -> list[Run]:
+        """One of the judge's experiments."""
+        jobs = [(self.settings.sides[i], self._changed(self.calls[i], rerun)) for i in rerun.sides]
+        runs = pool.run(jobs, self.settings.timeout)
+        for i, (side, call) in enumerate(jobs):
+            if rerun.wide and side.device != "cpu" and runs[i].failure:  # the device may have no float64
+                runs[i] = pool.run([(side.on_cpu(), call)], self.settings.timeout)[0]
+        return runs
+
+    def arguments(self, inputs: Arrays) -> Mapping[str, Any]:
+        return Arguments(self.binding.named, inputs.__getitem__)
+
+    def _call(self, index: int) -> Call:
+        case, binding, side = self.case, self.binding, self.settings.sides[index]
+        specs = {name: tensor.spec for name, tensor in binding.inputs.items()}
+        call = Call(
+            *(case.api, "api", binding.args, binding.kwargs, {}),
+            differentiate=tuple(name for name, spec in specs.items() if _has_gradient(spec.dtype)),
+            upstream=Upstream(self.settings.seed, case.upstream),
+            listed=binding.op is not None,
+            strides={name: spec.strides for name, spec in specs.items() if spec.strides and spec.size},
+            memory=self.settings.memory,
+        )
+        if case.callables:
+            call.route, call.function = "function", self._users_function(index)
+            return call
+        if is_in_place(case.api):
+            call.receiver = next(iter(specs), None)
+        if binding.op:
+            sparse = binding.op.sparse
+            call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
+        return call if side.framework == self._home() else self._as_twin(call, side)
+
+    def _home(self) -> str:
+        """The framework that the line is written for. A user's own operator is Paddle's."""
+        return "torch" if self.case.api.startswith("torch.") else "paddle"
+
+    def _as_twin(self, call: Call, side: Side) -> Call:
+        api, op = self.case.api, self.binding.op
+        if side.framework != "torch":
+            raise NoTwin(f"{api} is a torch operator, so both sides must be torch; or write Paddle's call")
+        if op is None:
+            hint = f"Did you mean {meant}?" if (meant := suggestion(api)) else "Add one with @opdiff.twin."
+            raise NoTwin(f"the table has no entry for {api}. {hint}")
+        if self.binding.twin_call is None:
+            raise NoTwin(f"the twin of {api} can't take these arguments: {self.binding.misfit}")
+        call.route, (call.args, call.kwargs) = "twin", self.binding.twin_call
+        if not op.is_builtin:
+            call.function = ship(op.twin, pool.builds(side)[0])
+        return call
+
+    def _users_function(self, index: int) -> bytes:
+        pair, sides = self.case.callables, self.settings.sides
+        if not (pair and pair.functions):
+            raise OpdiffError(
+                "a saved pair holds only the text of its functions; define them and use Case.pair"
+            )
+        which = index if sides[0].framework == sides[1].framework else int(sides[index].framework == "torch")
+        return ship(pair.functions[which], pool.builds(sides[index])[0])
+
+    def _changed(self, call: Call, rerun: Rerun) -> Call:
+        def argument(value: Any, _: object) -> Any:
+            if rerun.scalars and isinstance(value, float):
+                return rerun.scalars(value)
+            if rerun.wide and isinstance(value, DType):
+                return replace(value, name=dtypes.widest(value.name))
+            return (
+                dtypes.widest(value)
+                if rerun.wide and isinstance(value, str) and value in dtypes.NAMES
+                else value
+            )
+
+        inputs, strides = {}, {}
+        for name, array in rerun.inputs.items():
+            spec = self.binding.inputs[name].spec
+            inputs[name] = Packed.of(
+                dtypes.cast(array, dtypes.widest(spec.dtype) if rerun.wide else spec.dtype)
+            )
+            if name in call.strides and inputs[name].bits.shape == spec.shape and not rerun.wide:
+                strides[name] = call.strides[name]
+        return replace(
+            call,
+            args=walk(call.args, argument),
+            kwargs={key: walk(value, argument) for key, value in call.kwargs.items()},
+            inputs=inputs,
+            strides=strides,
+            differentiate=() if rerun.upstream is None else call.differentiate,
+            upstream={
+                k: Packed.of(dtypes.cast(g, dtypes.widest(g.dtype)))
+                for k, g in (rerun.upstream or {}).items()
+            },
+            wide=rerun.wide,
+        )
+
+
+def _has_gradient(dtype: str) -> bool:
+    return dtypes.is_inexact(dtype) and not dtype.startswith("float8")

@@ -1,0 +1,58 @@
+"""Everything but the case that decides a result."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+from opdiff.errors import OpdiffError
+from opdiff.judge.verdict import Standard
+from opdiff.sides.named import resolve
+from opdiff.sides.side import Side
+
+TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    subject: Side
+    reference: Side
+    seed: int = 0
+    standard: Standard = field(default_factory=Standard)
+    timeout: float = TIMEOUT
+    """Seconds for one run on one side."""
+    memory: int = psutil.virtual_memory().total * 3 // 4
+    """Bytes that one call may need."""
+    confirm: bool = True
+    """Repeat a difference in fresh workers before believing it. A crash is always repeated."""
+
+    @classmethod
+    def of(
+        cls,
+        subject: str | Side = "paddle",
+        reference: str | Side = "torch",
+        seed: int = 0,
+        *,
+        timeout: float = TIMEOUT,
+        **standard: Any,
+    ) -> Settings:
+        """From what a user typed. `standard` holds fields of `Standard`."""
+        if not (hasattr(seed, "__index__") and seed >= 0):
+            raise OpdiffError(f"the seed must be a whole number, 0 or more, not {seed!r}")
+        if not (isinstance(timeout, int | float) and 0 < timeout < 1e7):
+            raise OpdiffError(f"the timeout must be a positive number of seconds, not {timeout!r}")
+        for name in ("rtol", "atol"):
+            if (value := standard.get(name)) is None:
+                continue
+            if not (isinstance(value, int | float) and 0 <= value < math.inf):
+                raise OpdiffError(f"{name} must be a number, 0 or more, not {value!r}")
+            if standard.get("bitwise"):
+                raise OpdiffError(f"ask for either bit-identical results or {name}, not both")
+        return cls(resolve(subject), resolve(reference), int(seed), Standard(**standard), timeout)
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.subject, self.reference

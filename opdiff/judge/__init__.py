@@ -1,0 +1,1 @@
+"""Compare, referee, find the cause. The judge knows arrays and can ask for re-runs; it knows no operator."""

@@ -1,0 +1,70 @@
+"""What the judge concludes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from opdiff.dtypes import Array
+
+Verdict = Literal[
+    "match", "differs", "random", "rejected", "no-kernel", "no-twin",
+    "crash", "timeout", "too-large", "invalid", "error",
+]  # fmt: skip
+
+# The most serious first.
+Cause = Literal[
+    "forward-formula", "gradient-formula", "shape", "missing-gradient", "singular-gradient",
+    "hidden-constant", "masked-output", "inf-propagation", "nan-fill", "nan-propagation",
+    "precision-loss", "raises", "subgradient", "dtype", "unexplained", "rounding",
+]  # fmt: skip
+
+Right = Literal["subject", "reference", "both", "neither", "undecided"]
+Agreement = Literal["bit-identical", "rounding", "equivalent", "tolerance"]
+
+SIDES: tuple[Right, Right] = ("subject", "reference")
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One way in which one result differs. A result can differ in several ways, on different elements."""
+
+    where: str
+    """`out`, `out[1]`, `grad:x` or `grad:x[1]`."""
+    cause: Cause
+    right: Right
+    summary: str
+    evidence: tuple[str, ...] = ()
+    """What each experiment showed, one sentence each."""
+    rule: str | None = None
+    """A condition on the inputs that holds at exactly the differing elements: `x < 0 or x > 1`."""
+    count: int = 0
+    """How many elements differ; 0 if the results can't be compared element by element."""
+    follows: str | None = None
+    """The output whose difference this gradient merely inherits."""
+    refused: bool = False
+    """For a missing gradient: the side declined with an error, as opposed to silently giving none."""
+    mask: Array | None = field(default=None, repr=False, compare=False)
+    """True at the differing elements."""
+    truth: Array | None = field(default=None, repr=False, compare=False)
+    """The independently established values, as a masked array; masked where they aren't known."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """Worth knowing, but no difference."""
+
+    where: str
+    kind: str
+    summary: str
+
+
+@dataclass
+class Judgement:
+    verdict: Verdict
+    summary: str
+    agreement: Agreement | None = None
+    """For a match: the loosest sense in which any result agrees."""
+    checked: list[str] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)

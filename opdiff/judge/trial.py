@@ -1,0 +1,75 @@
+"""The judge's view of a case: two runs, their inputs, and a way to run again with others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.ops.facts import Facts
+from opdiff.sides.calls import Run
+
+Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """What to change for an experiment. Arrays are rounded to the case's dtypes, unless it is `wide`."""
+
+    inputs: Arrays
+    upstream: Arrays | None
+    """By output; None skips backward."""
+    sides: tuple[int, ...] = (0, 1)
+    wide: bool = False
+    """In float64 or complex128."""
+    scalars: Callable[[float], float] | None = None
+    """Applied to every Python float among the arguments."""
+
+
+@dataclass
+class Trial:
+    names: tuple[str, str]
+    """What to call the subject and the reference."""
+    inputs: Arrays
+    runs: tuple[Run, Run]
+    facts: Facts
+    execute: Callable[[Rerun], list[Run]]
+    arguments: Callable[[Arrays], Mapping[str, Any]]
+    """The call's arguments by name, given its tensors: what the table's formulas need."""
+    fed: Callable[[], Arrays]
+    """Makes `upstream`, which most trials never look at."""
+    memo: dict[Any, Any] = field(default_factory=dict, init=False)
+    """Experiments that serve every result of the trial."""
+
+    @cached_property
+    def upstream(self) -> Arrays:
+        """The gradient that was fed to each output, widened."""
+        return {where: dtypes.widen(gradient) for where, gradient in self.fed().items()}
+
+    @cached_property
+    def floats(self) -> Arrays:
+        """The floating inputs, widened."""
+        return {name: dtypes.widen(x) for name, x in self.inputs.items() if dtypes.is_inexact(x.dtype)}
+
+    @cached_property
+    def wide(self) -> list[Run]:
+        """Both sides' results in float64."""
+        return self.rerun(wide=True)
+
+    def rerun(
+        self,
+        changed: Arrays | None = None,
+        upstream: Arrays | None = None,
+        *,
+        backward: bool = True,
+        **options: Any,
+    ) -> list[Run]:
+        """Run again with some inputs changed. `options` are fields of `Rerun`."""
+        fed = (self.upstream if upstream is None else upstream) if backward else None
+        return self.execute(Rerun(self.inputs | (changed or {}), fed, **options))
+
+    def changed(self, change: Callable[[Array], Array]) -> Arrays:
+        return {name: change(x) for name, x in self.floats.items()}

@@ -1,0 +1,1 @@
+"""Look for differences, and make them small: probe, shrink, history, accuracy maps, hypotheses."""

@@ -1,0 +1,1 @@
+"""Present a record: text, HTML, plots, Markdown, scripts."""
