@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from opdiff.api.check import check as check
     from opdiff.api.load import load as load
     from opdiff.api.magic import load_ipython_extension as load_ipython_extension
+    from opdiff.api.publish import publish as publish
     from opdiff.api.result import Result as Result
     from opdiff.api.search import accuracy_map as accuracy_map
     from opdiff.api.search import history as history
@@ -43,6 +44,7 @@ _HOMES = {
     "load": "api.load",
     "load_ipython_extension": "api.magic",
     "probe": "api.search",
+    "publish": "api.publish",
     "sweep": "api.sweep",
     "twin": "ops.table",
 }

@@ -1,0 +1,27 @@
+"""A notebook's last cell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from IPython.display import Markdown, display
+
+from opdiff.api.result import Result
+from opdiff.errors import OpdiffError
+
+
+def publish(results: Result | Iterable[Result], text: str | None = None) -> None:
+    """Show the text for the pull request, and hand the finding to `opdiff report`.
+
+    The first result gives the report its verdict. `text` is Markdown, by default the results' own.
+    """
+    found = list(results) if isinstance(results, Iterable) else [results]
+    if wrong := [x for x in found if not isinstance(x, Result)]:
+        raise OpdiffError(f"publish takes a Result or several, not a {type(wrong[0]).__name__}")
+    if text is None:
+        parts = [results] if hasattr(results, "to_markdown") else found
+        text = "\n\n".join(part.to_markdown() for part in parts)
+    if not isinstance(text, str):
+        raise OpdiffError(f"the text to publish must be a string of Markdown, not a {type(text).__name__}")
+    finding = {"format": 1, "text": str(text), "results": [result.to_dict() for result in found]}
+    display(Markdown(text), metadata={"opdiff": finding})

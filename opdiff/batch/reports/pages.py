@@ -1,0 +1,134 @@
+"""The HTML of a report and of the index. Neither loads anything, not even a file beside it."""
+
+from __future__ import annotations
+
+import base64
+import io
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from nbconvert.filters import ansi2html
+from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
+from nbformat import NotebookNode
+from PIL import Image
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from opdiff.batch.reports.config import Config
+from opdiff.batch.reports.kernel import Stop
+from opdiff.batch.reports.notebook import tagged, take_title
+from opdiff.batch.reports.report import Report
+from opdiff.version import __version__
+
+_THUMBNAIL = (640, 400)
+_PICTURES = ("image/png", "image/jpeg", "image/svg+xml")
+
+
+@dataclass(frozen=True)
+class _Cell:
+    outputs: list[Markup]
+    code: str | None = None
+    label: str = "Code"
+    is_open: bool = False
+
+
+def report_page(
+    notebook: NotebookNode, report: Report, config: Config, stop: Stop | None, indexed: bool
+) -> str:
+    _, titled, untitled = take_title(notebook)
+    cells = []
+    for index, cell in enumerate(notebook.cells[: stop.cell + 1 if stop else None]):
+        if cell.cell_type == "markdown":
+            source = untitled if index == titled else cell.source
+            cells.append(_Cell([_markdown(source, config.notebook.parent, cell.get("attachments"))]))
+        elif cell.cell_type == "code" and cell.source.strip():
+            is_open = tagged(cell, "show-code") or (stop is not None and index == stop.cell)
+            cells.append(_Cell(list(map(_output, cell.outputs)), cell.source, _label(cell), is_open))
+    return _templates().get_template("report.html").render(report=report, cells=cells, indexed=indexed)
+
+
+def index_page(folder: Path) -> str:
+    """Lists every report in the folder, so that running one config again loses none of the others."""
+    kept = [Report.kept_in(path) for path in sorted(folder.glob("*.ipynb"))]
+    reports = [report for report in kept if report and (folder / f"{report.name}.html").exists()]
+    thumbnails = {
+        report.name: _thumbnail(folder / report.thumbnail) for report in reports if report.thumbnail
+    }
+    return _templates().get_template("index.html").render(reports=reports, thumbnails=thumbnails)
+
+
+def _label(cell: NotebookNode) -> str:
+    if tagged(cell, "injected-parameters"):
+        return "Parameters of this run"
+    return "Default parameters" if tagged(cell, "parameters") else "Code"
+
+
+def _output(output: NotebookNode) -> Markup:
+    if output.output_type == "error":
+        return _text("\n".join(output.traceback), "error")
+    if output.output_type == "stream":
+        return _text(re.sub(r"[^\r\n]*\r(?!\n)", "", output.text), output.name)  # as a terminal would show it
+    data = output.data
+    if "text/html" in data:
+        return Markup(data["text/html"])
+    if "text/markdown" in data:
+        return _markdown(data["text/markdown"])
+    for kind in _PICTURES:
+        if kind in data:
+            encoded = base64.b64encode(data[kind].encode()).decode() if "svg" in kind else data[kind]
+            width = output.metadata.get(kind, {}).get("width")
+            size = Markup(' width="{}"').format(width) if width else ""
+            return Markup('<img class="figure" alt="Figure" src="data:{};base64,{}"{}>').format(
+                kind, encoded, size
+            )
+    return _text(data.get("text/plain", ""), "stdout")
+
+
+def _text(text: str, kind: str) -> Markup:
+    return (
+        Markup('<pre class="{}">{}</pre>').format(kind, Markup(ansi2html(text))) if text.strip() else Markup()
+    )
+
+
+def _markdown(source: str, folder: Path | None = None, attachments: Any = None) -> Markup:
+    renderer = IPythonRenderer(
+        escape=False,
+        allow_harmful_protocols=False,
+        embed_images=folder is not None,
+        exclude_anchor_links=True,
+        path=str(folder),
+        attachments=attachments,
+    )
+    return Markup(MarkdownWithMath(renderer).render(source))
+
+
+def _inline(title: str) -> Markup:
+    """A title may hold code spans; the rest of it is text."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(Markup.escape(title))))
+
+
+def _thumbnail(path: Path) -> str | None:
+    try:
+        with Image.open(path) as image:
+            image.thumbnail(_THUMBNAIL)
+            image.save(small := io.BytesIO(), "png")
+    except OSError:
+        return None
+    return base64.b64encode(small.getvalue()).decode()
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.globals["version"] = __version__
+    templates.filters["inline"] = _inline
+    templates.filters["python"] = lambda code: Markup(highlight(code, PythonLexer(), HtmlFormatter()))
+    return templates

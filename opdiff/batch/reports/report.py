@@ -1,0 +1,67 @@
+"""What a report says at a glance. It is kept in the executed notebook, where the index finds it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+
+FORMAT = 1
+KEY = "opdiff"
+"""In the metadata of the output of `opdiff.publish`, and of an executed notebook."""
+
+
+@dataclass
+class Report:
+    name: str
+    title: str
+    """In Markdown."""
+    created: str
+    results: list[dict[str, Any]] = field(default_factory=list)
+    """As `Result.to_dict` gives them, the main one first."""
+    failure: str | None = None
+    """Why the notebook ended early, if it did."""
+    thumbnail: str | None = None
+    """The path of a figure, from the report's folder."""
+    has_text: bool = False
+    command: str | None = None
+
+    @property
+    def verdict(self) -> str:
+        if self.failure:
+            return "failed"
+        return self.results[0]["verdict"] if self.results else "no finding"
+
+    @property
+    def causes(self) -> list[str]:
+        return list(dict.fromkeys(d["cause"] for result in self.results for d in result["differences"]))
+
+    @property
+    def builds(self) -> list[dict[str, Any]]:
+        every = [result[side] for result in self.results for side in ("subject", "reference")]
+        return list({json.dumps(build): build for build in every if build["version"]}.values())
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({result["seed"] for result in self.results})
+
+    def keep_in(self, notebook: NotebookNode) -> None:
+        notebook.metadata[KEY] = {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def kept_in(cls, path: Path) -> Report | None:
+        """None for a notebook that is not one of our reports."""
+        try:
+            data = json.loads(path.read_bytes())["metadata"][KEY]
+            return cls(**data) if data.pop("format") == FORMAT and data["name"] == path.stem else None
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+
+def published(notebook: NotebookNode) -> list[dict[str, Any]]:
+    """What each call of `opdiff.publish` handed over: `results` and `text`."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return [output.metadata[KEY] for output in outputs if KEY in output.get("metadata", ())]

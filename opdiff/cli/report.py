@@ -1,0 +1,58 @@
+"""`opdiff report`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+import psutil
+from tqdm import tqdm
+
+from opdiff.batch.reports.config import load_configs
+from opdiff.batch.reports.notebook import read_notebook
+from opdiff.batch.reports.pages import index_page
+from opdiff.batch.reports.render import render_all, write_whole
+from opdiff.configs import project_root
+from opdiff.errors import OpdiffError
+
+_BYTES_A_JOB = 2 << 30
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "configs",
+        nargs="*",
+        metavar="CONFIG",
+        help="a config, its name, or a notebook; default: configs/*.yaml",
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: reports/")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="notebooks at a time; default: one for each core"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.jobs is not None and args.jobs < 1:
+        raise OpdiffError(f"--jobs must be 1 or more, not {args.jobs}")
+    configs = load_configs(args.configs)
+    out = args.out or Path(os.path.relpath(project_root() / "reports"))
+    cells = sum(len(read_notebook(config.notebook).cells) + bool(config.parameters) for config in configs)
+    failed = 0
+    with tqdm(total=cells, unit="cell", leave=False, disable=None) as bar:
+        for done, report in enumerate(render_all(configs, out, args.jobs or _jobs(), bar.update), 1):
+            finding = report.failure or ", ".join(report.causes)
+            line = f"[{done}/{len(configs)}] {report.name}: {report.verdict}"
+            bar.write(f"{line} ({finding[:300]})" if finding else line, sys.stderr)
+            write_whole(out / "index.html", index_page(out))
+            failed += report.failure is not None
+    print(out / "index.html")
+    if failed:
+        print(f"opdiff: {failed} of {len(configs)} notebooks failed; each page shows where", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, psutil.virtual_memory().available // _BYTES_A_JOB))

@@ -1,0 +1,118 @@
+"""Find the project's `configs/` folder, and read its YAML files as their authors meant them."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from opdiff.errors import OpdiffError
+
+FORMAT = 1
+SIDES_FILES = ("sides.yaml", "sides.yml")
+
+_TAG = "tag:yaml.org,2002:"
+_LARGEST = 1 << 22
+_SCALARS = {
+    "null": r"~|null|Null|NULL|None|",
+    "bool": r"(?i:true|false|yes|no|on|off)",
+    "int": r"[-+]?\d+(_\d+)*",
+    "float": r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|\.?(?i:inf|nan))",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """Numbers as Python reads them. To YAML 1.1, `1e-5` and `nan` are text, `010` is 8 and `1:30` is 90."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [(_TAG + tag, re.compile(rf"(?:{form})\Z", re.ASCII)) for tag, form in _SCALARS.items()]
+    }
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # a few nested ones expand to gigabytes
+            raise _problem("aliases (*name) are not supported; write the value out", self.peek_event())
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        mapping = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _problem("a key must be a plain name", key)
+            if key.value in mapping:
+                raise _problem(f"{key.value} is given twice; keep one", key)
+            mapping[key.value] = self.construct_object(value, deep=True)
+        return mapping
+
+
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
+_Loader.add_constructor(_TAG + "float", lambda _, node: float(re.sub(r"\.(?=[inIN])", "", node.value)))
+
+
+def _problem(text: str, place: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=place.start_mark)
+
+
+def project_root(start: Path | None = None) -> Path:
+    """The nearest folder at or above `start` with `configs/` beside `notebooks/` or with named sides."""
+    start = (start or Path.cwd()).absolute()
+    for folder in (start, *start.parents):
+        configs = folder / "configs"
+        signs = [folder / "notebooks", *(configs / name for name in SIDES_FILES)]
+        if configs.is_dir() and any(sign.exists() for sign in signs):
+            return folder
+    return start
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's keys and values, less `format`, which is checked here."""
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise OpdiffError(f"{path} is too large to be a config")
+        documents = [x for x in yaml.load_all(path.read_bytes(), _Loader) if x is not None]
+    except OSError as error:
+        raise OpdiffError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        raise OpdiffError(_explained(path, error)) from None
+    except yaml.YAMLError:
+        raise OpdiffError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    except (RecursionError, ValueError, KeyError, TypeError) as error:
+        raise OpdiffError(f"{path} can't be read as YAML: {error}") from None
+    if len(documents) > 1:
+        raise OpdiffError(f"{path} holds {len(documents)} documents, parted by ---; give each its own file")
+    config = as_mapping(documents[0] if documents else None, str(path))
+    if (version := config.pop("format", FORMAT)) != FORMAT:
+        raise OpdiffError(f"{path} has format {version!r}, and this opdiff reads format {FORMAT}")
+    return config
+
+
+def _explained(path: Path, error: yaml.MarkedYAMLError) -> str:
+    problem = error.problem or ""
+    if "'\\t'" in problem:
+        problem = "YAML allows no tab here; use spaces"
+    elif "mapping values are not allowed" in problem:
+        problem += "; check the indentation, and quote any value that holds a colon"
+    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    return f"{path}{line}: {problem}"
+
+
+def as_mapping(value: Any, place: str) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        raise OpdiffError(f"{place} must hold lines of `key: value`, with a space after the colon")
+    return value or {}
+
+
+def check_names(given: Iterable[str], known: Collection[str], place: str, kind: str = "key") -> None:
+    for name in given:
+        if name not in known:
+            raise OpdiffError(f"{place}: there is no {kind} {name!r}; {hint(name, known)}")
+
+
+def hint(name: str, known: Collection[str]) -> str:
+    lowered = {other.lower(): other for other in known}
+    if close := difflib.get_close_matches(str(name).lower(), lowered, 1):
+        return f"did you mean {lowered[close[0]]}?"
+    return f"the choices are {', '.join(known)}" if known else "there are none"
