@@ -1,0 +1,101 @@
+"""Try a call that is too large for the machine at about a million elements."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opdiff.cases.case import Case
+from opdiff.engine.examine import examine
+from opdiff.engine.record import Record
+from opdiff.engine.settings import Settings
+from opdiff.errors import LineError
+from opdiff.judge.findings import Note
+from opdiff.phrases import say
+from opdiff.search import editing
+from opdiff.search.editing import Shape
+
+ELEMENTS = 1_000_000
+_MEMORY = 1 << 30  # so that an outer product of two long vectors is refused, and tried again shorter
+
+
+def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
+    """Like `examine`, but a large call is made smaller first, and a note says so."""
+    try:
+        case = Case.parse(case_or_line) if isinstance(case_or_line, str) else case_or_line
+    except LineError:
+        return examine(case_or_line, settings)
+    as_given = examine(case, settings) if _largest(case) <= 2 * ELEMENTS else None
+    if as_given and as_given.verdict != "too-large":
+        return as_given
+    frugal = replace(settings, memory=min(settings.memory, _MEMORY))
+    tried: list[Record] = []
+    for elements in (ELEMENTS, math.isqrt(ELEMENTS)):
+        for smaller in dict.fromkeys(scaled_down(case, elements)):
+            tried.append(record := examine(smaller, frugal))
+            if record.checked or record.verdict in ("crash", "timeout", "no-kernel", "no-twin"):
+                return _noted(record, case, settings)
+        if tried and all(record.verdict != "too-large" for record in tried):
+            break
+    if not tried:
+        return as_given or examine(case, settings)
+    return _noted(min(tried, key=lambda record: record.verdict == "too-large"), case, settings)
+
+
+def scaled_down(case: Case, elements: int) -> Iterator[Case]:
+    """Smaller calls, the most faithful first. Only running one tells whether it is still valid."""
+    shapes = _shapes(case)
+    for sizes in (_longest_first(shapes, elements), _evenly(shapes, elements)):
+        if sizes:
+            yield _with_counts(editing.resized(case, sizes), case, sizes)
+
+
+def _shapes(case: Case) -> list[Shape]:
+    """Those of the tensors, and those that the arguments may ask for."""
+    asked = [editing.integers(case, name.__eq__) for name in editing.arguments(case) if "shape" in name]
+    shapes = [x.shape for x in case.tensors] + [tuple(n for n in shape if n > 0) for shape in asked]
+    return shapes if case.tensors or asked else [(n,) for n in editing.integers(case) if n > 0]
+
+
+def _largest(case: Case) -> int:
+    return max([*map(math.prod, _shapes(case)), *(x.storage_size for x in case.tensors)], default=0)
+
+
+def _longest_first(shapes: list[Shape], elements: int) -> dict[int, int]:
+    """Take it all out of the longest axis, as far as that goes. An axis of 1 would broadcast, so 2 stay."""
+    sizes: dict[int, int] = {}
+    for shape in sorted(shapes, key=math.prod, reverse=True):
+        for n, repeats in sorted(Counter(shape).items(), reverse=True):
+            size = math.prod(sizes.get(m, m) for m in shape)
+            if size > 1.5 * elements and n > 2:
+                sizes[n] = max(2, round(sizes.get(n, n) * (elements / size) ** (1 / repeats)))
+    return sizes
+
+
+def _evenly(shapes: list[Shape], elements: int) -> dict[int, int]:
+    """Cap all axes at one power of two, which groups, strides and equal splits are likely to divide."""
+    cap = 1 << elements.bit_length()
+    while cap > 2 and any(math.prod(min(n, cap) for n in shape) > 2 * elements for shape in shapes):
+        cap //= 2
+    return {n: cap for shape in shapes for n in shape if n > cap}
+
+
+def _with_counts(smaller: Case, case: Case, sizes: dict[int, int]) -> Case:
+    """Sizes and positions among the arguments shrink with the shortest axis that they fitted in."""
+
+    def scaled(count: int) -> int:
+        n = min((n for n in sizes if sizes[n] < abs(count) <= n), default=None)
+        return count if n is None else int(math.copysign(max(1, abs(count) * sizes[n] // n), count))
+
+    before, after = editing.arguments(case), editing.arguments(smaller)
+    return editing.map_integers(smaller, scaled, lambda k: editing.is_count(k) and before[k] == after[k])
+
+
+def _noted(record: Record, original: Case, settings: Settings) -> Record:
+    text = say(
+        "Scaled down from {line}. Faults that need 2^31 elements or more can't show at this size.",
+        line=original.brief(),
+    )
+    return replace(record, settings=settings, notes=[*record.notes, Note("out", "scaled", text)])

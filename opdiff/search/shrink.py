@@ -1,0 +1,79 @@
+"""Reduce a call to the simplest one with the same finding.
+
+Simpler means, in this order: fewer elements, fewer axes, fewer arguments, rounder numbers. Every step
+is run and judged again, since a result can depend on the length of a vector. A step counts only if
+the same result differs for the same cause with the same side right, or the same side dies in the same
+phase; and only if the inputs that were valid still are.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opdiff import dtypes
+from opdiff.cases.case import Case
+from opdiff.engine.examine import examine
+from opdiff.engine.record import Record
+from opdiff.errors import OpdiffError
+from opdiff.search import plainer, smaller
+from opdiff.search.editing import tensors, with_tensors
+from opdiff.search.finding import Finding, findings
+from opdiff.search.shrinker import Shrinker, Spent, spelt_out
+
+_LONGEST = 1000  # values that a line should carry for one tensor
+_STEPS = (
+    plainer.simplify_upstream,
+    smaller.keep_one_element,
+    plainer.drop_arguments,
+    smaller.drop_list_items,
+    smaller.drop_strides,
+    smaller.flatten,
+    smaller.shorten_axes,
+    smaller.drop_axes,
+    plainer.lower_integers,
+    plainer.simplify_values,
+)
+
+
+def shrink(
+    record: Record, budget: float = 30.0, *, finding: Finding | None = None, attempts: float = math.inf
+) -> Record:
+    """The simplest case found within `budget` seconds. It keeps `finding`, by default the most serious.
+
+    A record with nothing wrong in it comes back as it is.
+    """
+    if not (isinstance(budget, int | float) and budget > 0):
+        raise OpdiffError(f"the budget must be a positive number of seconds, not {budget!r}")
+    finding = finding or next(iter(findings(record)), None)
+    if finding is None or finding.kind == "error" or record.case is None:
+        return record
+    shrinker = Shrinker(record, finding, budget, attempts)
+    with contextlib.suppress(Spent):
+        before = None
+        while before is not shrinker.record:
+            before = shrinker.record
+            for step in _STEPS:
+                step(shrinker)
+    if finding.kind == "timeout":  # to repeat it would cost as much again
+        return replace(shrinker.record, settings=record.settings)
+    for candidate in reversed(shrinker.accepted):  # a fault that reads leftover memory can come and go
+        for case in _reproducers(candidate):
+            if shrinker.kept_in(final := examine(case, record.settings)):
+                return replace(final, notes=[*final.notes, *(n for n in record.notes if n.kind == "scaled")])
+    return record
+
+
+def _reproducers(record: Record) -> Iterator[Case]:
+    """Lines that should give this record again, the best first: short, and needing no seed."""
+    case = spelt_out(record, record.inputs)
+    long = {k: x for k, x in tensors(case).items() if x.values is not None and x.values.size > _LONGEST}
+    cases = [with_tensors(case, {k: replace(x, values=None) for k, x in long.items()})] if long else []
+    fed = next(iter(record.upstream.values()), None)
+    has_gradient = any(dtypes.is_inexact(x.dtype) for x in case.tensors)
+    for variant in [*cases, case]:
+        if case.upstream is None and has_gradient and fed is not None and 0 < fed.size <= _LONGEST:
+            yield variant.with_upstream(dtypes.widen(fed))
+        yield variant

@@ -1,0 +1,115 @@
+"""The state of a shrink: the simplest case so far, and the test that a simpler one has to pass."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from opdiff.cases.arguments import TensorSpec
+from opdiff.cases.case import Case
+from opdiff.dtypes import Array
+from opdiff.engine.examine import examine
+from opdiff.engine.record import Record
+from opdiff.ops.binding import bind
+from opdiff.ops.drawing import draw_inputs
+from opdiff.search.editing import tensors, with_tensors
+from opdiff.search.finding import SHARED, Finding, findings, worst_index
+from opdiff.search.validity import is_elementwise, is_opaque, out_of_range
+
+_LEAST_TIMEOUT = 5.0
+
+
+class Spent(Exception):
+    """The budget has run out."""
+
+
+class Shrinker:
+    case: Case
+    """The simplest so far. It spells out its values, but for those that a recipe must draw anew."""
+    record: Record
+    focus: tuple[int, ...] | None
+    """Where in its result the difference shows best."""
+
+    def __init__(self, record: Record, finding: Finding, budget: float, attempts: float) -> None:
+        assert record.case is not None
+        self.finding, self.deadline, self.attempts = finding, time.monotonic() + budget, attempts
+        standard = replace(record.settings.standard, audit=finding.kind == SHARED)
+        self.settings = replace(record.settings, confirm=False, standard=standard)
+        self.exempt = out_of_range(bind(record.case), record.inputs)  # the user's own, and maybe the point
+        self.accepted: list[Record] = []
+        self.seen: set[int] = set()
+        self.was_refused = False
+        """Whether the last attempt was no valid call, so that other values won't help."""
+        self._accept(record, finding)
+
+    def attempt(self, case: Case) -> bool:
+        """Move to this case if it has the same finding."""
+        self.was_refused = False
+        if (key := hash(case)) in self.seen:
+            return False
+        self.seen.add(key)
+        left = self.deadline - time.monotonic()
+        if self.attempts < 1 or left <= (self.settings.timeout if self.finding.kind == "timeout" else 0):
+            raise Spent
+        self.attempts -= 1
+        timeout = min(self.settings.timeout, max(left, _LEAST_TIMEOUT))
+        record = examine(self._within_range(case), replace(self.settings, timeout=timeout))
+        if kept := self.kept_in(record):
+            self._accept(record, kept)
+        else:
+            self.was_refused = not record.checked and not any(self.finding.trouble)
+        return kept is not None
+
+    def first(self, cases: Iterable[Case]) -> bool:
+        """Move to the first of these that has the same finding."""
+        return any(self.attempt(case) for case in cases)
+
+    def kept_in(self, record: Record) -> Finding | None:
+        return next(filter(self.finding.is_kept_by, findings(record)), None)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        arrays = [run.array(self.finding.where) for run in self.record.runs]
+        return next((array.shape for array in arrays if array is not None), ())
+
+    def _accept(self, record: Record, finding: Finding) -> None:
+        assert record.case is not None
+        binding = bind(record.case)
+        fixed = [name for name in binding.inputs if is_elementwise(binding) or not is_opaque(binding, name)]
+        self.case = spelt_out(record, fixed)
+        self.record, self.focus = record, worst_index(record, finding.difference)
+        self.accepted = [*self.accepted[-3:], record]
+        self.seen.add(hash(self.case))
+
+    def _within_range(self, case: Case) -> Case:
+        """Indices that no longer fit are left for their recipe to draw."""
+        binding = bind(case)
+        if not (binding.op and binding.op.recipes) or binding.misfit:
+            return case
+        try:
+            broken = out_of_range(binding, draw_inputs(binding, self.settings.seed)) - self.exempt
+        except Exception:  # a recipe needs a valid call, and `examine` will say that this is none
+            return case
+        return with_tensors(case, {name: replace(binding.inputs[name].spec, values=None) for name in broken})
+
+
+def spelt_out(record: Record, names: Iterable[str]) -> Case:
+    """The record's case, with the values that these inputs had."""
+    assert record.case is not None
+    specs = tensors(record.case)
+    return with_tensors(record.case, {name: holding(specs[name], record.inputs[name]) for name in names})
+
+
+def holding(spec: TensorSpec, array: Array) -> TensorSpec:
+    return replace(spec, values=period(array.reshape(-1)) if array.size else None)
+
+
+def period(values: Array) -> Array:
+    """The shortest start, of up to 16 values, that repeats to give them all."""
+    for n in range(1, min(values.size, 17)):
+        if values[n : n + 64].tobytes() == values[:-n][:64].tobytes() and (
+            values[n:].tobytes() == values[:-n].tobytes() and (n == 1 or values.size >= 2 * n)
+        ):
+            return values[:n]
+    return values
