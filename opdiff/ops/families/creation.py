@@ -1,0 +1,216 @@
+"""New tensors: constants, ranges and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_dtype, as_ints, as_number
+from opdiff.ops.families._positions import Ints, small_size
+from opdiff.ops.inputs import Draw, Within
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_X = 'Tensor([2, 3],"float32")'
+
+
+def result_type(dtype: Any, placement: dict[str, Any], default: Any = None) -> Any:
+    """The dtype to create. Where the result lives, and whether it is a leaf, can't change its values."""
+    if unknown := placement.keys() - {"device", "requires_grad", "pin_memory"}:
+        raise NoTwin(f"the twin has no argument {min(unknown)}")
+    return as_dtype(dtype, default or torch.get_default_dtype())
+
+
+def from_shape(name: str, *aliases: str, **facts: Any) -> None:
+    """An operator that takes a shape and a dtype; since Paddle 3.2, also `f(2, 3, dtype=...)`."""
+
+    def create(shape: Ints, *more: Any, dtype: Any = None, **placement: Any) -> Tensor:
+        if more and isinstance(more[0], int):
+            shape = [shape, *more]
+        elif more:
+            dtype = more[0]
+        return getattr(torch, name)(as_ints(shape), dtype=result_type(dtype, placement))
+
+    _row(
+        create,
+        f"torch.{name}(shape, dtype=dtype)",
+        name,
+        *aliases,
+        shape=small_size,
+        example="list[2,3,]",
+        **facts,
+    )
+
+
+def from_tensor(name: str, **facts: Any) -> None:
+    def create(x: Tensor, dtype: Any = None, **placement: Any) -> Tensor:
+        return getattr(torch, name)(x, dtype=result_type(dtype, placement, x.dtype))
+
+    _row(create, f"torch.{name}(x, dtype=dtype)", name, **facts)
+
+
+def _from_receiver(name: str, **facts: Any) -> None:
+    def create(x: Tensor, size: Ints, *more: int, dtype: Any = None, **placement: Any) -> Tensor:
+        return getattr(x, name)(
+            as_ints([size, *more] if more else size), dtype=result_type(dtype, placement, x.dtype)
+        )
+
+    _row(
+        create,
+        f"x.{name}(size, dtype=dtype)",
+        f"Tensor.{name}",
+        size=small_size,
+        example=f"{_X}, list[4,]",
+        **facts,
+    )
+
+
+def _row(create: Callable[..., Tensor], source: str, *names: str, **data: Any) -> None:
+    create.__twin_source__ = source  # type: ignore[attr-defined]
+    twin(*(f"paddle.{name}" for name in names), **data)(create)
+
+
+from_shape("zeros")
+from_shape("ones")
+from_shape("empty", random=True)
+from_tensor("zeros_like")
+from_tensor("ones_like")
+from_tensor("empty_like", random=True)
+_from_receiver("new_zeros")
+_from_receiver("new_ones")
+_from_receiver("new_empty", random=True)
+
+
+def _fill(value: Any) -> Any:
+    return float(value) if isinstance(value, str) else as_number(value)
+
+
+def _fill_value(draw: Draw) -> Array:
+    """Not negative, so that every dtype can hold it."""
+    return draw.uniform(1, 9)
+
+
+@twin("paddle.full", shape=small_size, fill_value=_fill_value, example="list[2,3,], 0.1")
+def full(shape: Ints, fill_value: Any, dtype: Any = None, **placement: Any) -> Tensor:
+    default = {bool: torch.bool, complex: torch.complex128}.get(type(fill_value))
+    return torch.full(as_ints(shape), _fill(fill_value), dtype=result_type(dtype, placement, default))
+
+
+@twin("paddle.full_like", fill_value=_fill_value, example=f"{_X}, 0.1")
+def full_like(x: Tensor, fill_value: Any, dtype: Any = None, **placement: Any) -> Tensor:
+    return torch.full_like(x, _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
+
+
+@twin("paddle.Tensor.new_full", size=small_size, example=f"{_X}, list[4,], 0.1")
+def new_full(x: Tensor, size: Ints, fill_value: Any, *, dtype: Any = None, **placement: Any) -> Tensor:
+    return x.new_full(as_ints(size), _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
+
+
+@twin("paddle.Tensor.fill_", example=f"{_X}, 0.1")
+def fill_(x: Tensor, value: float) -> Tensor:
+    return x.fill_(value)
+
+
+@twin("paddle.Tensor.zero_")
+def zero_(x: Tensor) -> Tensor:
+    return x.zero_()
+
+
+@twin("paddle.eye", num_rows=small_size, num_columns=small_size, example="3, 4")
+def eye(num_rows: Ints, num_columns: Ints = None, dtype: Any = None, **placement: Any) -> Tensor:
+    columns = num_rows if num_columns is None else num_columns
+    return torch.eye(int(num_rows), int(columns), dtype=result_type(dtype, placement))
+
+
+# Ranges
+
+
+def _number(value: Any) -> Any:
+    return np.ravel(value)[0].item() if np.size(value) else 0
+
+
+def _on_range(draw: Draw, low: float, high: float) -> Array:
+    """Quarters, so that the length of a range doesn't hang on rounding; whole if the result is."""
+    whole = "int" in draw.dtype or "int" in str(draw.specs["dtype"])
+    grain = 1 if whole else 4
+    return np.round(draw.rng.uniform(low, high, draw.shape) * grain) / grain
+
+
+def _range_start(draw: Draw) -> Array:
+    end, step = draw.specs["end"], draw.specs["step"]
+    if not isinstance(end, int | float):
+        return _on_range(draw, 3, 9) if end is None else _on_range(draw, -2, 2)
+    return end - _on_range(draw, 3, 9) * (-1 if isinstance(step, int | float) and step < 0 else 1)
+
+
+def _range_end(draw: Draw) -> Array:
+    return _number(draw.args["start"]) + _on_range(draw, 3, 9) * np.sign(_number(draw.args["step"]))
+
+
+def _range_step(draw: Draw) -> Array:
+    start, end = draw.specs["start"], draw.specs["end"]
+    descends = isinstance(start, int | float) and isinstance(end, int | float) and end < start
+    return _on_range(draw, 1, 2) * (-1 if descends else 1)
+
+
+@twin("paddle.arange", start=_range_start, end=_range_end, step=_range_step, example="0.5, 4, 0.25")
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, **placement: Any) -> Tensor:
+    numbers = [as_number(n) for n in ((0, start, step) if end is None else (start, end, step))]
+    default = torch.int64 if all(isinstance(n, int) for n in numbers) else None
+    return torch.arange(*numbers, dtype=result_type(dtype, placement, default))
+
+
+def _spaced(start: Any, stop: Any, num: Any, dtype: Any) -> Array | None:
+    return None if "int" in str(dtype) else np.linspace(_number(start), _number(stop), int(_number(num)))
+
+
+@twin("paddle.linspace", num=Within(3, 9), definition=_spaced, example="-1, 2, 7")
+def linspace(start: Any, stop: Any, num: Ints, dtype: Any = None, **placement: Any) -> Tensor:
+    return torch.linspace(as_number(start), as_number(stop), int(num), dtype=result_type(dtype, placement))
+
+
+@twin(
+    "paddle.logspace",
+    num=Within(3, 9),
+    base=Within(2, 4),
+    definition=lambda start, stop, num, base, dtype: _number(base) ** _spaced(start, stop, num, dtype),
+    example="-1, 2, 7",
+)
+def logspace(start: Any, stop: Any, num: Ints, base: Any = 10.0, dtype: Any = None) -> Tensor:
+    return torch.logspace(
+        as_number(start), as_number(stop), int(num), as_number(base), dtype=result_type(dtype, {})
+    )
+
+
+# Copies
+
+
+@twin("paddle.clone", elementwise=True, definition=lambda x: x)
+def clone(x: Tensor) -> Tensor:
+    return torch.clone(x)
+
+
+@twin("paddle.Tensor.detach")
+def detach(x: Tensor) -> Tensor:
+    return x.detach()
+
+
+@twin("paddle.Tensor.contiguous")
+def contiguous(x: Tensor) -> Tensor:
+    return x.contiguous()
+
+
+def _as_tensor(data: Any) -> Tensor:
+    if isinstance(data, list | tuple) and any(map(torch.is_tensor, data)):
+        return torch.stack([_as_tensor(item) for item in data])
+    return torch.as_tensor(data)
+
+
+@twin("paddle.assign")
+def assign(x: Any, output: Tensor = None) -> Tensor:
+    """Paddle replaces the shape, dtype and values of `output`, so nothing of it is left in the result."""
+    return _as_tensor([x] if isinstance(x, int | float) else x).clone()

@@ -1,0 +1,168 @@
+"""Segments, message passing and neighbours: `paddle.geometric`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.families._positions import Ints, extent
+from opdiff.ops.inputs import Draw, Index, Within, anything, nonzero
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_NODES = 'Tensor([4, 3],"float32")'
+_EDGES = 'Tensor([5],"int64"), Tensor([5],"int64")'
+_MESSAGES = ("add", "sub", "mul", "div")
+
+
+def _reduced(rows: Tensor, groups: Tensor, size: int, reduce_op: str) -> Tensor:
+    """Reduce the rows of each group. A group without rows gives zeros."""
+    out, groups = rows.new_zeros(size, *rows.shape[1:]), groups.flatten().long()
+    if reduce_op == "sum":
+        return out.index_add(0, groups, rows)
+    index = groups.reshape(len(groups), *[1] * (rows.ndim - 1)).expand_as(rows)
+    reduce = {"max": "amax", "min": "amin"}.get(reduce_op, reduce_op)
+    if reduce == "mean" or not rows.is_floating_point():
+        return out.scatter_reduce(0, index, rows, reduce, include_self=False)
+    # torch's backward counts an excluded initial value among the ties, so it must equal no row.
+    return out.index_fill(0, groups, torch.nan).scatter_reduce(0, index, rows, reduce, include_self=False)
+
+
+def _segment_ids(draw: Draw) -> Array:
+    return np.sort(draw.rng.integers(0, draw.size // 2 + 1, draw.size)).reshape(draw.shape)
+
+
+def _segments(reduce_op: str) -> None:
+    def segment(data: Tensor, segment_ids: Tensor) -> Tensor:
+        return _reduced(
+            data, segment_ids, int(segment_ids.max()) + 1 if segment_ids.numel() else 0, reduce_op
+        )
+
+    def definition(data: Array, segment_ids: Array) -> Array | None:
+        if data.dtype.kind != "f":
+            return None
+        groups = [data[segment_ids.ravel() == i] for i in range(segment_ids.max() + 1)]
+        return np.stack([getattr(g, reduce_op)(0) if len(g) else np.zeros(data.shape[1:]) for g in groups])
+
+    segment.__twin_source__ = f"{reduce_op} of the rows of each segment, by index_add or scatter_reduce"  # type: ignore[attr-defined]
+    names = (f"paddle.{home}.segment_{reduce_op}" for home in ("geometric", "incubate"))
+    twin(*names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')(
+        segment
+    )
+
+
+_segments("sum")
+_segments("mean")
+_segments("max")
+_segments("min")
+
+
+def _receivers(x: Any, out_size: Any) -> int:
+    """The rows of the result: as many as x has, unless `out_size` is positive."""
+    size = int(out_size.sum()) if hasattr(out_size, "shape") else out_size or 0
+    return size if size > 0 else extent(x, 0)
+
+
+def _message(left: Tensor, right: Tensor, message_op: str) -> Tensor:
+    """Both have a row for each edge; what follows the rows broadcasts."""
+    if message_op not in _MESSAGES:
+        raise NoTwin(f"message_op is one of {', '.join(_MESSAGES)}")
+    while left.ndim != right.ndim:
+        left, right = (left.unsqueeze(1), right) if left.ndim < right.ndim else (left, right.unsqueeze(1))
+    return getattr(torch, message_op)(left, right)
+
+
+def _operand(draw: Draw) -> Array:
+    return nonzero(draw) if draw.specs["message_op"] == "div" else anything(draw)
+
+
+_senders = Index(lambda x: extent(x, 0))
+_ROUTES: dict[str, Any] = {
+    "src_index": _senders,
+    "dst_index": Index(_receivers),
+    "out_size": Within(2, lambda x: extent(x, 0) + 2),
+}
+
+
+@twin("paddle.geometric.send_u_recv", **_ROUTES, example=f"{_NODES}, {_EDGES}")
+def send_u_recv(
+    x: Tensor, src_index: Tensor, dst_index: Tensor, reduce_op: str = "sum", out_size: Ints = None
+) -> Tensor:
+    return _reduced(x[src_index.flatten()], dst_index, _receivers(x, out_size), reduce_op)
+
+
+@twin(
+    "paddle.geometric.send_ue_recv",
+    y=_operand,
+    **_ROUTES,
+    example=f'{_NODES}, Tensor([5, 3],"float32"), {_EDGES}',
+)
+def send_ue_recv(
+    x: Tensor,
+    y: Tensor,
+    src_index: Tensor,
+    dst_index: Tensor,
+    message_op: str = "add",
+    reduce_op: str = "sum",
+    out_size: Ints = None,
+) -> Tensor:
+    return _reduced(
+        _message(x[src_index.flatten()], y, message_op), dst_index, _receivers(x, out_size), reduce_op
+    )
+
+
+@twin(
+    "paddle.geometric.send_uv",
+    y=_operand,
+    src_index=_senders,
+    dst_index=Index(lambda y: extent(y, 0)),
+    example=f"{_NODES}, {_NODES}, {_EDGES}",
+)
+def send_uv(x: Tensor, y: Tensor, src_index: Tensor, dst_index: Tensor, message_op: str = "add") -> Tensor:
+    return _message(x[src_index.flatten()], y[dst_index.flatten()], message_op)
+
+
+def _column_starts(draw: Draw) -> Array:
+    edges = draw.specs["row"].size
+    starts = np.sort(draw.rng.integers(0, edges + 1, draw.size))
+    starts[0], starts[-1] = 0, edges
+    return starts.reshape(draw.shape)
+
+
+def _must_choose(colptr: Array, input_nodes: Array, sample_size: int) -> bool:
+    return bool(sample_size >= 0 and (np.diff(colptr.ravel())[input_nodes] > sample_size).any())
+
+
+@twin(
+    "paddle.geometric.sample_neighbors",
+    row=Index(lambda colptr: colptr.size - 1),
+    colptr=_column_starts,
+    input_nodes=Index(lambda colptr: colptr.size - 1, distinct=True),
+    eids=Index(lambda row: row.size, distinct=True),
+    perm_buffer=lambda draw: np.arange(draw.size),
+    random=_must_choose,
+    example='Tensor([9],"int64"), Tensor([5],"int64"), Tensor([2],"int64")',
+)
+def sample_neighbors(
+    row: Tensor,
+    colptr: Tensor,
+    input_nodes: Tensor,
+    sample_size: int = -1,
+    eids: Tensor = None,
+    return_eids: bool = False,
+    perm_buffer: Tensor = None,  # scratch space of a GPU kernel
+) -> list[Tensor]:
+    if return_eids and eids is None:
+        raise NoTwin("return_eids needs eids")
+    starts, chosen = colptr.flatten(), []
+    for node in input_nodes.flatten().tolist():
+        edges = torch.arange(int(starts[node]), int(starts[node + 1]))
+        chosen.append(
+            edges[torch.randperm(len(edges))[:sample_size]] if 0 <= sample_size < len(edges) else edges
+        )
+    edges = torch.cat([torch.arange(0), *chosen])
+    counts = torch.tensor([len(each) for each in chosen], dtype=torch.int32)
+    return [row.flatten()[edges], counts, *([eids.flatten()[edges]] if return_eids else [])]

@@ -1,0 +1,77 @@
+"""Operators of `nn.functional` that pad images and move their pixels, channels and frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opdiff.ops.convert import as_ints, as_number
+from opdiff.ops.families._positions import Ints
+from opdiff.ops.inputs import Draw, Within
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+_IMAGES = 'Tensor([2, 4, 4, 6],"float32")'
+
+
+def _is_channels_last(data_format: str | None) -> bool:
+    return (data_format or "").upper().endswith("C")
+
+
+def _in_layout(data_format: str | None, function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
+    if _is_channels_last(data_format):
+        return function(x.movedim(-1, 1), *args).movedim(1, -1)
+    return function(x, *args)
+
+
+def _pad_widths(draw: Draw) -> Any:
+    """Reflecting and wrapping need more of the image than they add."""
+    shape = draw.specs["x"].shape
+    spatial = shape[1:-1] if _is_channels_last(draw.specs["data_format"]) else shape[2:]
+    most = 2 if draw.specs["mode"] in ("constant", "replicate") else min([3, *spatial]) - 1
+    return Within(0, most)(draw)
+
+
+@twin("paddle.nn.functional.pad", pad=_pad_widths, example=f'{_IMAGES}, list[1,2,0,1,], "reflect"')
+def pad(
+    x: Tensor,
+    pad: Ints,
+    mode: str = "constant",
+    value: Any = 0.0,
+    data_format: str | None = None,
+    pad_from_left_axis: bool = True,
+) -> Tensor:
+    widths, value = as_ints(pad), as_number(value) if mode == "constant" else None
+    if mode != "constant" or len(widths) == 2 * (x.ndim - 2):
+        return _in_layout(data_format, F.pad, x, widths, mode, value)
+    if len(widths) == 2 * x.ndim and pad_from_left_axis:  # torch always starts from the last axis
+        widths = [n for axis in reversed(range(x.ndim)) for n in widths[2 * axis : 2 * axis + 2]]
+    return F.pad(x, widths, mode, value)
+
+
+@twin("paddle.nn.functional.pixel_shuffle", example=f"{_IMAGES}, 2")
+def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW") -> Tensor:
+    return _in_layout(data_format, F.pixel_shuffle, x, upscale_factor)
+
+
+@twin("paddle.nn.functional.pixel_unshuffle", example=f"{_IMAGES}, 2")
+def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW") -> Tensor:
+    return _in_layout(data_format, F.pixel_unshuffle, x, downscale_factor)
+
+
+@twin("paddle.nn.functional.channel_shuffle", example=f"{_IMAGES}, 2")
+def channel_shuffle(x: Tensor, groups: int, data_format: str = "NCHW") -> Tensor:
+    return _in_layout(data_format, F.channel_shuffle, x, groups)
+
+
+@twin("paddle.nn.functional.temporal_shift", example=f"{_IMAGES}, 2")
+def temporal_shift(
+    x: Tensor, seg_num: int, shift_ratio: float = 0.25, name: str | None = None, data_format: str = "NCHW"
+) -> Tensor:
+    def shifted(x: Tensor) -> Tensor:
+        frames = F.pad(x.unflatten(0, (-1, seg_num)), (0, 0, 0, 0, 0, 0, 1, 1))
+        first, second = int(x.size(1) * shift_ratio), int(x.size(1) * 2 * shift_ratio)
+        parts = frames[:, :-2, :first], frames[:, 2:, first:second], frames[:, 1:-1, second:]
+        return torch.cat(parts, 2).flatten(0, 1)
+
+    return _in_layout(data_format, shifted, x)
