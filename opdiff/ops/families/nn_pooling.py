@@ -9,7 +9,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.nn_shared import channels_first, in_format, padded, tensors
-from opdiff.ops.families.nn_windows import Sliding, average, largest, pooled, without_ties
+from opdiff.ops.families.nn_windows import Sliding, average, largest, pooled, with_indices, without_ties
 from opdiff.ops.inputs import Positive
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
@@ -33,7 +33,7 @@ def _max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) 
     if padding is None:  # count positions in the input, without its padding
         positions = torch.arange(math.prod(windows.sizes)).reshape(windows.sizes)
         indices = padded(positions, windows.reach, -1).take(indices)
-    return in_format(values, data_format), in_format(indices.int(), data_format)
+    return with_indices((in_format(values, data_format), in_format(indices, data_format)))
 
 
 def _maxima(

@@ -40,6 +40,12 @@ def _moved(x: Tensor, source: int, target: int) -> Tensor:
     return np.moveaxis(x, source, target) if isinstance(x, np.ndarray) else x.movedim(source, target)
 
 
+def spatial_sizes(x: Any, data_format: str) -> Sequence[int]:
+    if len(x.shape) != len(data_format):
+        raise NoTwin(f"the input does not have the axes {data_format}")
+    return x.shape[1:-1] if is_channels_last(data_format) else x.shape[2:]
+
+
 def per_axis(value: Any, axes: int) -> list[int]:
     """One int for each spatial axis."""
     values = as_ints(value)
@@ -52,6 +58,8 @@ def padding_pairs(
     padding: Any, sizes: Sequence[int], kernel: Sequence[int], stride: Sequence[int], data_format: str
 ) -> Pairs:
     """Read any of Paddle's forms: "SAME", "VALID", an int, or a list with one or two ints for each axis."""
+    if isinstance(padding, bool):
+        raise NoTwin("the arguments are in torch's order; pass ceil_mode by name")
     if isinstance(padding, str):
         if padding.upper() not in ("SAME", "VALID") or 0 in stride:
             raise NoTwin(f"padding={padding!r} has no meaning here")

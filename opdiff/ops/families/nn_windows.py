@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.nn_shared import Pairs, is_channels_last, padding_pairs, per_axis, symmetric
+from opdiff.ops.families.nn_shared import Pairs, padding_pairs, per_axis, spatial_sizes, symmetric
 
 Spans = list[list[tuple[int, int]]]
 """For each spatial axis, where each window starts and stops. Padding lies below 0 and beyond the size."""
@@ -31,9 +32,7 @@ class Sliding:
     def over(
         cls, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, layout: str
     ) -> Sliding:
-        sizes = x.shape[1:-1] if is_channels_last(layout) else x.shape[2:]
-        if len(x.shape) != len(layout):
-            raise NoTwin(f"the input does not have the axes {layout}")
+        sizes = spatial_sizes(x, layout)
         kernel = per_axis(kernel_size, len(sizes))
         steps = kernel if stride is None else per_axis(stride, len(sizes))
         return cls(sizes, kernel, steps, padding_pairs(padding, sizes, kernel, steps, layout), ceil_mode)
@@ -86,7 +85,7 @@ def fractional_spans(size: int, count: int, u: float) -> list[tuple[int, int]]:
     if size % count and any(abs(edge - round(edge)) < 1e-6 * size for edge in edges):
         raise NoTwin("with this random_u, rounding decides where a window ends")
     stops = [min(int(edge) - int(edges[0]), size) for edge in edges]
-    return list(zip(stops, stops[1:], strict=False))
+    return list(pairwise(stops))
 
 
 def pooled(x: Array, spans: Spans, pool: Callable[[Array, int], Array]) -> Array:
@@ -105,6 +104,11 @@ def largest(x: Array, spans: Spans) -> Array:
 
 def average(x: Array, spans: Spans, exclusive: bool = True) -> Array:
     return pooled(x, spans, lambda window, width: window.mean(-1) if exclusive else window.sum(-1) / width)
+
+
+def with_indices(result: Any) -> Any:
+    """The result of a torch pooling, with any indices in the int32 that Paddle's pooling returns."""
+    return (result[0], result[1].int()) if isinstance(result, tuple) else result
 
 
 def without_ties(x: Array, spans: Spans, outputs: list[Array]) -> list[Array]:
