@@ -17,6 +17,12 @@ def _tensors(*shapes: list[int]) -> str:
     return ", ".join(f'Tensor({shape},"float32")' for shape in shapes)
 
 
+def _promoted(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """torch's products take one dtype, where some of Paddle's promote."""
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    return x.to(dtype), y.to(dtype)
+
+
 def _transposed(x: Tensor, wanted: bool) -> Tensor:
     """A vector is never transposed."""
     return x.swapaxes(-1, -2) if wanted and x.ndim > 1 else x
@@ -32,6 +38,8 @@ def _transposed(x: Tensor, wanted: bool) -> Tensor:
     example=_tensors([3, 4], [4, 5]),
 )
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    if x.is_complex() or y.is_complex():
+        x, y = _promoted(x, y)
     return torch.matmul(_transposed(x, transpose_x), _transposed(y, transpose_y))
 
 
@@ -77,6 +85,7 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
 
 @twin("paddle.vecdot", "paddle.linalg.vecdot", definition=lambda x, y, axis: (x.conj() * y).sum(axis))
 def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
+    x, y = _promoted(x, y)
     if not (x.is_floating_point() or x.is_complex()):  # which torch.linalg.vecdot asks for
         return torch.sum(x * y, axis)
     return torch.linalg.vecdot(x, y, dim=axis)

@@ -1,0 +1,122 @@
+"""Fourier transforms, whole and short-time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.ops.convert import as_dtype, as_ints
+from opdiff.ops.inputs import Within
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _transformed(kind: str, x: Array, s: Any, axes: Any, norm: str) -> Array:
+    """numpy's transform over any axes. It has the Hermitian pair for one axis only."""
+    axes = range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes
+    if kind == "hfft":
+        return np.fft.irfftn(x.conj(), s, axes, _OPPOSITE[norm])
+    if kind == "ihfft":
+        return np.fft.rfftn(x, s, axes, _OPPOSITE[norm]).conj()
+    return getattr(np.fft, f"{kind}n")(x, s, axes, norm)
+
+
+def _ints(value: Any) -> list[int] | None:
+    return None if value is None else as_ints(value)
+
+
+def _transforms(kind: str, dtype: str) -> None:
+    """The entries for one kind of transform, over one, two and any number of axes."""
+
+    def one(x: Tensor, n: int | None = None, axis: int | None = -1, norm: str = "backward") -> Tensor:
+        return getattr(torch.fft, kind)(x, n, -1 if axis is None else axis, norm)
+
+    def two(x: Tensor, s: Any = None, axes: Any = (-2, -1), norm: str = "backward") -> Tensor:
+        return many(x, s, axes, norm) if axes is None else getattr(torch.fft, f"{kind}2")(x, s, axes, norm)
+
+    def many(x: Tensor, s: Any = None, axes: Any = None, norm: str = "backward") -> Tensor:
+        return getattr(torch.fft, f"{kind}n")(x, _ints(s), _ints(axes), norm)
+
+    def of_one(x: Array, n: int | None, axis: int, norm: str) -> Array:
+        return getattr(np.fft, kind)(x, n, axis, norm)
+
+    def of_many(x: Array, s: Any, axes: Any, norm: str) -> Array:
+        return _transformed(kind, x, s, axes, norm)
+
+    for suffix, call, definition in (("", one, of_one), ("2", two, of_many), ("n", many, of_many)):
+        source = f"torch.fft.{kind}{suffix}(x, {'s, axes' if suffix else 'n, axis'}, norm)"
+        call.__twin_source__ = source  # type: ignore[attr-defined]
+        twin(f"paddle.fft.{kind}{suffix}", definition=definition, example=f'Tensor([4, 6],"{dtype}")')(call)
+
+
+_transforms("fft", "complex64")
+_transforms("ifft", "complex64")
+_transforms("rfft", "float32")
+_transforms("irfft", "complex64")
+_transforms("hfft", "complex64")
+_transforms("ihfft", "float32")
+
+
+@twin("paddle.fft.fftfreq", definition=lambda n, d: np.fft.fftfreq(n, d), example="9, 0.3")
+def fftfreq(n: int, d: float = 1.0, dtype: Any = None) -> Tensor:
+    return torch.fft.fftfreq(n, d, dtype=as_dtype(dtype))
+
+
+@twin("paddle.fft.rfftfreq", definition=lambda n, d: np.fft.rfftfreq(n, d), example="9, 0.3")
+def rfftfreq(n: int, d: float = 1.0, dtype: Any = None) -> Tensor:
+    return torch.fft.rfftfreq(n, d, dtype=as_dtype(dtype))
+
+
+@twin(
+    "paddle.fft.fftshift",
+    definition=lambda x, axes: np.fft.fftshift(x, axes),
+    example='Tensor([3, 5],"float32")',
+)
+def fftshift(x: Tensor, axes: Any = None) -> Tensor:
+    return torch.fft.fftshift(x, _ints(axes))
+
+
+@twin(
+    "paddle.fft.ifftshift",
+    definition=lambda x, axes: np.fft.ifftshift(x, axes),
+    example='Tensor([3, 5],"float32")',
+)
+def ifftshift(x: Tensor, axes: Any = None) -> Tensor:
+    return torch.fft.ifftshift(x, _ints(axes))
+
+
+@twin("paddle.signal.stft", example='Tensor([2, 24],"float32"), 8, window=Tensor([8],"float32")')
+def stft(
+    x: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+) -> Tensor:
+    return torch.stft(x, n_fft, hop_length, win_length, window, center, pad_mode, normalized, onesided, True)
+
+
+@twin("paddle.signal.istft", window=Within(0.5, 1.5), example='Tensor([2, 5, 6],"complex64"), 8')
+def istft(
+    x: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool = True,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Tensor:
+    return torch.istft(
+        x, n_fft, hop_length, win_length, window, center, normalized, onesided, length, return_complex
+    )
