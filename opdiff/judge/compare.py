@@ -131,6 +131,12 @@ def _unlike(x: Array, y: Array) -> Array:
     return x.view(f"u{x.itemsize}") != y.view(f"u{x.itemsize}")
 
 
+def is_identical(a: Array, b: Array) -> bool:
+    if a.size <= BLOCK and a.dtype == b.dtype and a.tobytes() == b.tobytes():
+        return True
+    return all(same_bits(x, y).all() for _, x, y in unlike_bits(a, b))
+
+
 def same_bits(a: Array, b: Array) -> Array:
     """Equal with the same sign of zero, or both NaN."""
     a, b = dtypes.widen(a), dtypes.widen(b)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +25,8 @@ class Dispute:
     results: Pair
     """The subject's and the reference's, as they came."""
     sensitivity: Array | float = 0.0
-    memo: dict[Any, Any] = field(default_factory=dict, init=False)
+    trusted: tuple[int, ...] = (1, 0)
+    """The sides whose forward is fit to be differentiated numerically."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,6 +102,8 @@ class Dispute:
         if pair is None:
             return np.zeros(self.shape, bool)
         floor = noise.floor(self.trial, noise.magnitude(*pair), self.dtype)
+        if np.any(self.sensitivity):  # allow as much conditioning as the case had, within reason
+            floor = floor * np.clip(np.nan_to_num(self.sensitivity / noise.magnitude(*self.values)), 1, 8)
         return np.asarray(distance(*pair) <= self.limit * floor)
 
     def cured_by(self, changed: Arrays, upstream: Arrays | None = None, **options: Any) -> Array:

@@ -7,6 +7,7 @@ would explain. It is measured on the call itself, so it needs no tolerance for a
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -45,6 +46,11 @@ def magnitude(*arrays: Array) -> Array:
     for array in arrays[1:]:
         sizes = np.fmin(sizes, np.abs(dtypes.widen(array) * 1.0))
     return np.where(np.isfinite(sizes), sizes, 0.0)
+
+
+def largest(arrays: Iterable[Array]) -> float:
+    """The largest finite size in any of the arrays."""
+    return max((float(magnitude(x).max(initial=0)) for x in arrays), default=0.0)
 
 
 def typical(sizes: Array) -> float:

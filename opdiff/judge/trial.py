@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Facts
@@ -41,6 +43,10 @@ class Trial:
     """The call's arguments by name, given its tensors: what the table's formulas need."""
     fed: Callable[[], Arrays]
     """Makes `upstream`, which most trials never look at."""
+    locate: Callable[[int, tuple[int, ...]], list[int]] = lambda position, shape: [
+        int(n) for n in np.unravel_index(position, shape)
+    ]
+    """The index, as the user knows it, of a flat position in a result."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
     """Experiments that serve every result of the trial."""
 

@@ -1,0 +1,98 @@
+"""Numbers that the call didn't ask for: clamps, epsilons, and zeros at selected positions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge import noise
+from opdiff.judge.causes.claim import Claim, lifted, lowered, ordinary
+from opdiff.judge.compare import distance
+from opdiff.judge.dispute import Dispute, Pair
+from opdiff.phrases import say
+
+
+def masked_output(dispute: Dispute, mask: Array) -> Claim | None:
+    trial = dispute.trial
+    zeroed = [side for side in (0, 1) if (dispute.values[side][mask] == 0).all()]
+    if dispute.input_name or not zeroed or not trial.floats or trial.facts.elementwise:
+        return None
+    side = zeroed[0]
+    for seed, sign in enumerate((1, -1)):
+        pair = dispute.again({name: sign * ordinary(x, seed) for name, x in trial.floats.items()})
+        if pair is None or (pair[side][mask] != 0).any() or (pair[1 - side][mask] == 0).all():
+            return None
+        if len(trial.floats) == len(trial.inputs) and not pair[side].any():
+            return None  # all zeros, and nothing that could have selected them
+    evidence = say(
+        "With other values in the floating inputs, {side} still gives exactly 0 at these positions: "
+        "an index, a mask or an argument selects them.",
+        side=trial.names[side],
+    )
+    return Claim("masked-output", mask, (evidence,))
+
+
+def clamp(dispute: Dispute, mask: Array) -> Claim | None:
+    """Beyond some size, one side stops following its inputs."""
+    trial = dispute.trial
+    if not _has_room(dispute) or not (moved := dispute.again(trial.changed(lambda x: x * (1 + 1 / 16)))):
+        return None
+    moves = [distance(moved[side], dispute.values[side]) for side in (0, 1)]
+    for side in (0, 1):
+        flat = mask & (moves[side] < moves[1 - side] / 16) & np.isfinite(dispute.values[side])
+        if flat.sum() >= 0.9 * mask.sum() and dispute.cured_by(trial.changed(lowered))[mask].all():
+            evidence = say(
+                "When the inputs grow by 6%, {other} follows and {side} stays where it is. "
+                "With the large inputs made moderate, the sides agree: {side} clamps.",
+                side=trial.names[side],
+                other=trial.names[1 - side],
+            )
+            return Claim("hidden-constant", mask, (evidence,))
+    return None
+
+
+def epsilon_floor(dispute: Dispute, mask: Array) -> Claim | None:
+    """The sides part in a whole neighbourhood of 0 or 1, not just at the point, and nowhere else."""
+    trial = dispute.trial
+    if (
+        not _has_room(dispute)
+        or not dispute.cured_by(trial.changed(lambda x: lifted(x, zeros=True)))[mask].all()
+    ):
+        return None
+    beside = trial.changed(lambda x: np.where(x == 0, 1e-30, x * (1 - 2.0**-45)))
+    pair = dispute.again(beside, wide=True)
+    if pair is None or (dispute.agree(pair) | np.isnan(pair[0]) | np.isnan(pair[1]))[mask].any():
+        return None
+    evidence = say(
+        "The difference survives float64 and a tiny nudge, but vanishes once the inputs near 0 or 1 "
+        "are moved well away: a side keeps them off with an epsilon."
+    )
+    return Claim("hidden-constant", mask, (evidence,))
+
+
+def added_epsilon(dispute: Dispute, mask: Array) -> Claim | None:
+    """A constant that is added matters more as the inputs shrink, in step with them."""
+    if not _has_room(dispute) or not 0 < (here := _relative_gap(dispute.wide, mask)) < 1e-2:
+        return None
+    for factor in (2.0**-8, 2.0**8):
+        scaled = {name: x * factor for name, x in dispute.trial.floats.items()}
+        ratio = _relative_gap(dispute.again(scaled, wide=True), mask) / here
+        if not (ratio > 32 if factor < 1 else ratio < 1 / 32):
+            return None
+    evidence = say(
+        "The relative difference grows as the inputs are scaled down, and fades as they are scaled up, "
+        "in float64 too: a side adds a constant."
+    )
+    return Claim("hidden-constant", mask, (evidence,))
+
+
+def _relative_gap(pair: Pair | None, mask: Array) -> float:
+    return np.nan if pair is None else float(np.median((distance(*pair) / noise.magnitude(*pair))[mask]))
+
+
+def _has_room(dispute: Dispute) -> bool:
+    """Whether float64 can rule out range and rounding as the cause."""
+    sizes = [noise.magnitude(x) for x in dispute.trial.floats.values()]
+    extreme = any(((size > 1e150) | ((size > 0) & (size < 1e-150))).any() for size in sizes)
+    return bool(sizes) and not extreme and dispute.wide is not None and dtypes.is_inexact(dispute.dtype)

@@ -1,0 +1,109 @@
+"""Share out the differing elements of one result among their causes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.judge import truth
+from opdiff.judge.causes import constants, formulas, kinks, nonfinite, precision
+from opdiff.judge.causes.claim import Claim
+from opdiff.judge.dispute import Dispute
+from opdiff.judge.findings import SIDES, Difference
+from opdiff.judge.truth import Opinion
+from opdiff.phrases import say
+
+# The most specific first. An experiment sees only the elements that those before it left.
+EXPERIMENTS = (
+    nonfinite.nan_input,
+    nonfinite.infinite_input,
+    nonfinite.overflow,
+    nonfinite.nan_fill,
+    precision.cured_by_float64,
+    precision.integer_through_float,
+    kinks.special_point,
+    constants.masked_output,
+    precision.cancellation,
+    constants.added_epsilon,
+    precision.narrow_constant,
+    constants.clamp,
+    constants.epsilon_floor,
+)
+LAST_RESORTS = (formulas.forward_formula, formulas.gradient_formula)
+
+
+def diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Iterator[Difference]:
+    """`forward` is how the outputs differ, which a gradient may merely inherit."""
+    dispute = replace(dispute, trusted=_trusted(forward))
+    inherited = faults & _fed_by(dispute, forward)
+    for claim in _claims(dispute, faults, inherited, forward):
+        known = claim.opinion or truth.opinion(dispute, claim.mask)
+        difference = Difference(
+            *(dispute.where, claim.cause, known.right, "", claim.evidence + known.evidence),
+            count=int(claim.mask.sum()),
+            mask=np.asarray(claim.mask),
+            truth=known.truth and known.truth.whole(dispute.shape),
+        )
+        origin = next((earlier for earlier in forward if earlier.cause == claim.cause), None)
+        if origin and inherited[claim.mask].all():
+            right = origin.right if "both" in (origin.right, known.right) else known.right
+            difference = replace(difference, follows=origin.where, right=right)
+        yield difference
+
+
+def _claims(dispute: Dispute, left: Array, inherited: Array, forward: list[Difference]) -> Iterator[Claim]:
+    def inheritance(dispute: Dispute, mask: Array) -> Claim | None:
+        return _inheritance(dispute, mask & inherited, forward)
+
+    for experiment in (*EXPERIMENTS, inheritance, *LAST_RESORTS):
+        while left.any() and (claim := experiment(dispute, left)):
+            yield claim
+            left = left & ~claim.mask
+    if left.any():
+        yield Claim("unexplained", left, (say("No experiment settled the cause."),))
+
+
+def _trusted(forward: list[Difference]) -> tuple[int, ...]:
+    rights = {difference.right for difference in _lasting(forward)}
+    return tuple(side for side in (1, 0) if rights <= {SIDES[side]})
+
+
+def _lasting(forward: list[Difference]) -> list[Difference]:
+    """The differences of the outputs that float64 wouldn't take away."""
+    return [d for d in forward if d.cause not in ("precision-loss", "inf-propagation", "dtype", "rounding")]
+
+
+def _fed_by(dispute: Dispute, forward: list[Difference]) -> Array:
+    """Where a gradient agrees once nothing flows back from the outputs that differ."""
+    upstream = dict(dispute.trial.upstream) if dispute.input_name else {}
+    differing = [d for d in forward if d.mask is not None and d.where in upstream]
+    if not differing:
+        return np.zeros(dispute.shape, bool)
+    if dispute.trial.facts.elementwise and all(np.shape(d.mask) == dispute.shape for d in differing):
+        return np.asarray(np.any([d.mask for d in differing], axis=0))  # type: ignore[arg-type]
+    for difference in differing:
+        upstream[difference.where] = np.where(difference.mask, 0, upstream[difference.where])  # type: ignore[arg-type]
+    return dispute.agree(dispute.again({}, upstream))
+
+
+def _inheritance(dispute: Dispute, mask: Array, forward: list[Difference]) -> Claim | None:
+    """Each side's gradient is true to its own forward, so only forward needs mending."""
+    if not mask.any() or not (origins := _lasting(forward)):
+        return None
+    true_to_forward = []
+    for side in (0, 1):
+        if (own := truth.from_forward(dispute, mask, (side,))) is None:
+            true_to_forward.append(False)
+        elif (truth.scores(dispute, own)[side] > dispute.limit).any():
+            return None
+        else:
+            true_to_forward.append(True)
+    origin = origins[0]
+    evidence = say(
+        "The gradient differs only through the elements of {where} that differ.", where=origin.where
+    )
+    confirmed = origin.right == "both" or any(true_to_forward[i] and origin.right == SIDES[i] for i in (0, 1))
+    return Claim(origin.cause, mask, (evidence,), Opinion(origin.right if confirmed else "undecided"))

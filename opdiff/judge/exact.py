@@ -1,0 +1,109 @@
+"""True values and derivatives of elementwise functions, from the table's formulas, in mpmath."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import mpmath as mp
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.ops.facts import Formula, evaluate, needs
+
+Number = Any  # mpf or mpc
+_PRECISIONS = (160, 320, 2400)  # bits; the last outlasts any cancellation between float64 values
+_STEP = mp.mpf(2) ** -70
+
+
+class Unknown(Exception):
+    """The formula can't say: a pole, a kink, or arguments that it wasn't written for."""
+
+
+def number(element: Any) -> Number:
+    """An element of an array, exactly."""
+    value = dtypes.widen(np.asarray(element)).item()
+    with mp.workprec(_PRECISIONS[0]):
+        return mp.mpc(value) if isinstance(value, complex) else mp.mpf(value)
+
+
+def value(formula: Formula, arguments: Mapping[str, Any]) -> Number:
+    """The function's value; NaN outside its domain, and wherever the formula can't say."""
+    try:
+        return value_at(formula, _numbers(formula, arguments))
+    except Unknown:
+        return mp.nan
+
+
+def derivative(formula: Formula, arguments: Mapping[str, Any], name: str) -> Number:
+    """The derivative by one real argument; NaN where there is none."""
+    point = _numbers(formula, arguments)
+    if name not in point:
+        return mp.mpf(0)
+    try:
+        return slope(formula, lambda x: point | {name: x}, mp.mpf(point[name]))
+    except Unknown:
+        return mp.nan
+
+
+def value_at(formula: Formula, arguments: Mapping[str, Any]) -> Number:
+    """Like `value`, for arguments that are mpmath numbers already, but raises `Unknown`."""
+    return _settled(lambda: _evaluate(formula, arguments))
+
+
+def slope(formula: Formula, arguments: Callable[[Number], Mapping[str, Any]], x: Number) -> Number:
+    """The derivative at x; one-sided at the edge of the domain. Raises `Unknown` at a kink or a pole."""
+    if not mp.isfinite(x):
+        raise Unknown
+    step = _STEP * (min(abs(x), 1) or 1)
+
+    def quotients() -> Number:
+        here = _evaluate(formula, arguments(x))
+        steps = (step, -step, step / 16, -step / 16)
+        found = [(_evaluate(formula, arguments(x + h)) - here) / h for h in steps]
+        if not (found := [q for q in found if mp.isfinite(q)]):
+            raise Unknown
+        coarse, fine = max(map(abs, found[: len(found) // 2])), max(map(abs, found[len(found) // 2 :]))
+        if fine < coarse / 8:  # the quotients vanish with the step
+            return mp.mpf(0)
+        if any(abs(q - found[0]) > coarse * 2**-30 for q in found):
+            return mp.nan
+        return sum(found) / len(found)
+
+    if mp.isnan(result := _settled(quotients, extra=abs(mp.mag(x)) + 80 if x else 80)):
+        raise Unknown
+    return result
+
+
+def _numbers(formula: Formula, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: arguments[name] for name in needs(formula)}
+    return {k: number(v) if isinstance(v, np.generic | np.ndarray) else v for k, v in given.items()}
+
+
+def _settled(compute: Callable[[], Number], extra: int = 0) -> Number:
+    """Raise the precision until the result stands. A zero may be mere cancellation, so it must last."""
+    previous = None
+    for bits in _PRECISIONS:
+        with mp.workprec(bits + extra):
+            result = compute()
+            if previous is not None and result and abs(result - previous) <= abs(result) * 2**-80:
+                break
+        previous = result
+    return result
+
+
+def _evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Number:
+    try:
+        result = evaluate(formula, arguments)
+        result = mp.mpmathify(int(result) if isinstance(result, bool) else result)
+    except ValueError as error:
+        if "pole" in str(error):
+            raise Unknown from None
+        return mp.nan
+    except Exception:
+        raise Unknown from None
+    if isinstance(result, mp.mpc) and not any(
+        isinstance(arguments[n], mp.mpc | complex) for n in needs(formula)
+    ):
+        return mp.nan if result.imag else result.real
+    return result

@@ -1,0 +1,77 @@
+"""Finish a difference: apply the documented conventions, and say in one sentence what differs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from opdiff.dtypes import Array, number_text
+from opdiff.judge.compare import same_bits, ulps
+from opdiff.judge.dispute import Dispute
+from opdiff.judge.findings import Difference
+from opdiff.judge.rules import find_rule
+from opdiff.judge.trial import Trial
+from opdiff.judge.truth import aligned
+from opdiff.ops.facts import Convention, evaluate
+from opdiff.phrases import say
+
+
+def describe(dispute: Dispute, difference: Difference) -> Difference:
+    """For a difference in values."""
+    mask, cause = difference.mask, difference.cause
+    assert mask is not None
+    at_a_point = cause in ("subgradient", "singular-gradient")
+    rule = None if cause in ("rounding", "unexplained") else find_rule(dispute, mask, at_a_point)
+    extent = say("{count} of {size} elements", count=f"{difference.count:,}", size=f"{mask.size:,}")
+    if mask.all():
+        extent = (
+            say("the only element") if mask.size == 1 else say("all {size} elements", size=f"{mask.size:,}")
+        )
+    elif rule:
+        extent = say("{extent}: exactly where {rule}", extent=extent, rule=rule)
+    summary = _values(dispute, mask, extent)
+    if difference.follows:
+        summary = say(
+            "{summary} This follows from the difference in {where}.",
+            summary=summary,
+            where=difference.follows,
+        )
+    return replace(difference, summary=summary, rule=rule)
+
+
+def _values(dispute: Dispute, mask: Array, extent: str) -> str:
+    a, b = (result[mask] for result in dispute.results)
+    worst = int(np.argmax(ulps(a, b)))
+    facts = {
+        "a": dispute.trial.names[0],
+        "b": dispute.trial.names[1],
+        "a_value": number_text(a[worst]).replace("nan", "NaN"),
+        "b_value": number_text(b[worst]).replace("nan", "NaN"),
+        "extent": extent,
+    }
+    if same_bits(a, a[:1]).all() and same_bits(b, b[:1]).all():
+        return say("{a} gives {a_value} where {b} gives {b_value}, in {extent}.", **facts)
+    return say(
+        "{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}.", **facts
+    )
+
+
+def by_convention(trial: Trial, difference: Difference) -> Difference:
+    """Both sides are right if each does what it documents."""
+    for convention in trial.facts.conventions:
+        if difference.cause in convention.causes and _covers(trial, convention, difference):
+            cited = say("Both document their choice: {convention}", convention=convention.text)
+            return replace(difference, right="both", evidence=(*difference.evidence, cited), truth=None)
+    return difference
+
+
+def _covers(trial: Trial, convention: Convention, difference: Difference) -> bool:
+    if convention.where is None:
+        return True
+    try:
+        covered = np.asarray(evaluate(convention.where, trial.arguments(trial.inputs | trial.floats)), bool)
+    except (ValueError, IndexError, TypeError):  # the call may be invalid on the side that raised
+        return False
+    at_element = None if difference.mask is None else aligned(covered, difference.mask.shape)
+    return bool(covered.all() if at_element is None else at_element[difference.mask].all())
