@@ -1,0 +1,55 @@
+"""Check every call in lists and logs."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from opdiff.batch.sweep import Sweep
+from opdiff.batch.sweep.inputs import Names, Paths, Selection, expand
+from opdiff.batch.sweep.run import run_sweep
+from opdiff.batch.sweep.staffing import Gpus, Staffing
+from opdiff.batch.sweep.terms import MEMORY, Terms
+from opdiff.engine.settings import TIMEOUT
+
+
+def sweep(
+    paths: Paths,
+    out: str | os.PathLike[str],
+    subject: str = "paddle",
+    reference: str = "torch",
+    seed: int = 0,
+    audit: bool = False,
+    *,
+    api: Names = (),
+    dtype: Names = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    bitwise: bool = False,
+    diagnose: bool = True,
+    scale_down: bool = False,
+    timeout: float = TIMEOUT,
+    memory: float = MEMORY,
+    workers: int | None = None,
+    gpus: Gpus = None,
+    scheduler: str | None = None,
+    report: bool = True,
+    progress: bool = True,
+) -> Sweep:
+    """Check each call in these files or globs, and group the failures by operator, place and cause.
+
+    Results go to `out/results.jsonl` as they come, and the same call resumes an interrupted sweep.
+    `api` and `dtype` filter the calls. `timeout` is seconds for each run, and `memory` GB for each call.
+    The work is spread over all cores, or over `workers` processes, `gpus`, or a Dask `scheduler`;
+    `workers=0` uses the sides that `check` keeps warm. `report` also writes `out/report.html`.
+    """
+    standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise, "diagnose": diagnose}
+    return run_sweep(
+        expand(paths),
+        Path(out).expanduser(),
+        Terms(subject, reference, seed, timeout, memory, standard, scale_down),
+        Selection.of(api, dtype),
+        Staffing(workers, gpus, scheduler),
+        report=report,
+        progress=progress,
+    )

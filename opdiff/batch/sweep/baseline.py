@@ -1,0 +1,124 @@
+"""What changed between two sweeps, call by call. Calls are matched by their text, wherever they stand."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdiff.batch.sweep import views
+from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Data, Finding, Key, keys_of
+from opdiff.batch.sweep.folder import RESULTS, Manifest, read_rows
+from opdiff.batch.sweep.inputs import api_of
+from opdiff.batch.sweep.ledger import scratch_database
+from opdiff.phrases import say
+from opdiff.show.blocks import Block, Headline, Text
+
+_NEEDED = "case", "verdict", "summary", "checked", "differences", "notes", "failure", "file", "line"
+_SCHEMA = "CREATE TABLE earlier (call TEXT PRIMARY KEY, row TEXT, met INTEGER) WITHOUT ROWID;"
+
+
+@dataclass(repr=False)
+class Changes(views.Viewable):
+    """Each list counts lines, so a finding can be partly fixed and partly remain."""
+
+    before: Manifest
+    after: Manifest
+    new: list[Finding]
+    """Failures that the baseline doesn't have for that call."""
+    fixed: list[Finding]
+    """Failures of the baseline whose result is now compared, and agrees."""
+    remaining: list[Finding]
+    unchecked: list[Finding]
+    """Calls that the baseline compared, and this sweep lacks or could not compare."""
+
+    def _blocks(self) -> list[Block]:
+        lists = self.fixed, self.new, self.remaining
+        fixed, new, remaining = (f"{sum(finding.count for finding in findings):,}" for findings in lists)
+        counts = say(
+            "{fixed} fixed, {new} new, {remaining} remain", fixed=fixed, new=new, remaining=remaining
+        )
+        blocks: list[Block] = [
+            Headline("differs" if self.new else "match", [counts]),
+            Text(
+                say(
+                    "Before: {before}. After: {after}.",
+                    before=views.sides(self.before),
+                    after=views.sides(self.after),
+                )
+            ),
+        ]
+        old, now = self.before.signature, self.after.signature
+        if others := [
+            name for name in now if name not in ("subject", "reference") and old.get(name) != now[name]
+        ]:
+            blocks.append(Text(say("The two sweeps also differ in {settings}.", settings=", ".join(others))))
+        sections = [
+            (say("New"), self.new),
+            (say("Fixed"), self.fixed),
+            (say("No longer compared"), self.unchecked),
+            (say("Remaining"), self.remaining),
+        ]
+        for title, findings in sections:
+            blocks += views.section(title, findings)
+        return blocks
+
+
+def compare_sweeps(before: Path, after: Path) -> Changes:
+    manifests = Manifest.read_finished(before), Manifest.read_finished(after)
+    groups: defaultdict[str, dict[Key, Finding]] = defaultdict(dict)
+    for old, now in _pairs(before, after):
+        for change, row, key, difference in _changes(old, now):
+            groups[change].setdefault(key, Finding(*key)).add(row, difference)
+    ranked = {
+        change: sorted(groups[change].values(), key=lambda finding: (-finding.count, finding.key))
+        for change in ("new", "fixed", "remaining", "unchecked")
+    }
+    return Changes(*manifests, **ranked)
+
+
+def _pairs(before: Path, after: Path) -> Iterator[tuple[Data | None, Data | None]]:
+    """Each row with the baseline's row for its call, and then the baseline's failures that have none."""
+    with closing(scratch_database(_SCHEMA)) as index:
+        index.executemany(
+            "INSERT OR IGNORE INTO earlier VALUES (?, ?, ?)",
+            (
+                (row["case"], json.dumps({k: row[k] for k in _NEEDED if k in row}), row["verdict"] in PASSING)
+                for row in read_rows(before / RESULTS)
+                if row["verdict"] in FAILING + PASSING
+            ),
+        )
+        for row in read_rows(after / RESULTS):
+            found = index.execute("SELECT row, met FROM earlier WHERE call = ?", [row["case"]]).fetchone()
+            if found and not found[1]:
+                index.execute("UPDATE earlier SET met = 1 WHERE call = ?", [row["case"]])
+            yield found and json.loads(found[0]), row
+        for (text,) in index.execute("SELECT row FROM earlier WHERE NOT met"):
+            yield json.loads(text), None
+
+
+def _changes(old: Data | None, now: Data | None) -> Iterator[tuple[str, Data, Key, Data]]:
+    was, is_now = (keys_of(row) if row else {} for row in (old, now))
+    erratic = was and any(key.cause == UNSTABLE for key in (*was, *is_now))
+    if now:
+        for key, difference in is_now.items():
+            yield "remaining" if key in was or erratic else "new", now, key, difference
+    if not old:
+        return
+    if not now or now["verdict"] not in FAILING + PASSING:
+        reason = {"summary": now["summary"] if now else "", "right": "undecided"}
+        yield "unchecked", old, Key(api_of(old["case"]), "", now["verdict"] if now else "absent"), reason
+        return
+    for key, difference in was.items():
+        if key not in is_now and _agrees(now, difference):
+            yield "fixed", old, key, difference
+
+
+def _agrees(row: Data, earlier: Data) -> bool:
+    """A failure that has merely given way to another one in the same place isn't fixed."""
+    where = earlier.get("where")
+    is_clean = where in row["checked"] and all(d["where"] != where for d in row["differences"])
+    return row["verdict"] in PASSING or is_clean

@@ -1,0 +1,140 @@
+"""The work of a sweep, one item at a time. A job runs wherever its shard was sent."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from opdiff.batch.sweep.findings import Example, Key, keys_of
+from opdiff.batch.sweep.terms import SweepSettings
+from opdiff.engine.examine import examine
+from opdiff.engine.record import Record
+from opdiff.judge.findings import Note
+from opdiff.phrases import say
+from opdiff.search.finding import findings
+from opdiff.search.scale import examine_scaled
+from opdiff.search.shrink import shrink
+from opdiff.sides import pool
+
+_SHRINK_SECONDS = 10
+_ATTEMPTS = 40
+_CRASH_ATTEMPTS = 8  # each costs a new worker or two
+
+
+class Row(NamedTuple):
+    """A result on its way to `results.jsonl`."""
+
+    call: str
+    verdict: str
+    body: bytes
+    """`to_dict()` as JSON, without the closing brace, so that the file and line can follow."""
+    unconfirmed: str | None = None
+    """For a difference that has been seen only once: a digest of both sides' results."""
+
+    @classmethod
+    def of(cls, call: str, record: Record, unconfirmed: str | None = None) -> Row:
+        data = record.to_dict()
+        if any(note.kind == "scaled" for note in record.notes):
+            data["scaled"] = data["case"]
+        data["case"] = call  # as the input has it, which is how a resume or a triage finds it again
+        return cls(call, record.verdict, json.dumps(data, allow_nan=False)[:-1].encode(), unconfirmed)
+
+
+@dataclass(frozen=True)
+class Job:
+    each: Callable[[Any, SweepSettings], Any]
+    lost: Callable[[Any, Record], Any]
+    """The outcome for an item that stopped opdiff itself, given an `error` record that says so."""
+    shard: int
+    """The most items to send at once."""
+    fresh: bool = False
+    """Begin each shard in new workers."""
+
+    def outcomes(self, items: Sequence[Any], settings: SweepSettings) -> Iterator[Any]:
+        if self.fresh:
+            pool.refresh(*settings.sides)
+        return (self.each(item, settings) for item in items)
+
+
+def _compare(call: str, settings: SweepSettings) -> Row:
+    record = _examine(call, settings)
+    doubtful = record.verdict == "differs" and settings.standard.diagnose
+    return Row.of(call, record, _digest(record) if doubtful else None)
+
+
+def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
+    """Run a differing call again, after other calls than before. Returns its new row, if it changes."""
+    call, digest = item
+    if _digest(_examine(call, _bare(settings, bitwise=True, rtol=None, atol=None))) == digest:
+        return None
+    pool.refresh(*settings.sides)
+    record = _examine(call, settings)
+    if not any(note.kind == "unstable" for note in record.notes):
+        text = say("The result changed from one run to the next. A kernel may read leftover memory.")
+        record.notes.append(Note("out", "unstable", text))
+    return Row.of(call, record)
+
+
+def _shrink(item: tuple[Key, str], settings: SweepSettings) -> Example:
+    """The budget is a number of attempts, so that the example doesn't depend on the machine's speed."""
+    key, call = item
+    record = _examine(call, settings)
+    if difference := keys_of(record.to_dict()).get(key):
+        own = [x for x in findings(record) if x.kind == key.cause]
+        finding = next((x for x in own if x.where == difference.get("where")), own[0])
+        attempts = _CRASH_ATTEMPTS if key.cause == "crash" else _ATTEMPTS
+        record = shrink(record, _SHRINK_SECONDS, finding=finding, attempts=attempts)
+        for kept in filter(finding.is_kept_by, findings(record)):
+            return Example(key, call, str(record.case), str((kept.difference or record).summary))
+    return Example(key, call)
+
+
+def _retest(item: tuple[str, range], settings: SweepSettings) -> tuple[str, dict[int, str]]:
+    call, seeds = item
+    verdicts: dict[int, str] = {}
+    for seed in seeds:
+        pool.refresh(*settings.sides)
+        verdicts[seed] = _examine(call, replace(_bare(settings), seed=seed)).verdict
+    return call, verdicts
+
+
+def _examine(call: str, settings: SweepSettings) -> Record:
+    return (examine_scaled if settings.scale_down else examine)(call, settings)
+
+
+def _bare(settings: SweepSettings, **standard: Any) -> SweepSettings:
+    return replace(settings, standard=replace(settings.standard, diagnose=False, audit=False, **standard))
+
+
+def _digest(record: Record) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for run in record.runs:
+        digest.update(run.failure.kind.encode() if run.failure else b"")
+        for where, value in run.values.items():
+            array = run.array(where)
+            digest.update(
+                f"{where} {getattr(value, 'kind', None) if array is None else array.shape}".encode()
+            )
+            digest.update(b"" if array is None else array.tobytes())
+    return digest.hexdigest()
+
+
+def _lost_confirmation(item: tuple[str, str], error: Record) -> Row:
+    return Row.of(item[0], error)
+
+
+def _lost_example(item: tuple[Key, str], error: Record) -> Example:
+    return Example(*item)
+
+
+def _lost_retest(item: tuple[str, range], error: Record) -> tuple[str, dict[int, str]]:
+    return item[0], dict.fromkeys(item[1], error.verdict)
+
+
+COMPARE = Job(_compare, Row.of, shard=128)
+CONFIRM = Job(_confirm, _lost_confirmation, shard=64, fresh=True)
+SHRINK = Job(_shrink, _lost_example, shard=4, fresh=True)
+RETEST = Job(_retest, _lost_retest, shard=4)

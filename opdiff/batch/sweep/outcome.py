@@ -1,0 +1,147 @@
+"""A sweep's results, read from its folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opdiff.batch.sweep import exports, views
+from opdiff.batch.sweep import folder as files
+from opdiff.batch.sweep.baseline import Changes, compare_sweeps
+from opdiff.batch.sweep.findings import Agreement, Data, Finding, Gap, Tally
+from opdiff.batch.sweep.folder import Manifest
+from opdiff.batch.sweep.retest import SEEDS, Retest, retest
+from opdiff.batch.sweep.staffing import Gpus, Staffing
+from opdiff.errors import OpdiffError
+from opdiff.show.blocks import Block
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+PathLike = str | os.PathLike[str]
+
+
+def load_sweep(folder: PathLike) -> Sweep:
+    """The sweep in this folder, even one that is unfinished or still running."""
+    path = Path(folder).expanduser()
+    return Sweep(path.parent if path.name in (files.RESULTS, files.MANIFEST) else path)
+
+
+class Sweep(views.Viewable):
+    """What `sweep` found. Iterating gives each line's `to_dict()`, with its `file` and `line`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._manifest = Manifest.read(folder)
+
+    def __iter__(self) -> Iterator[Data]:
+        return files.read_rows(self.folder / files.RESULTS)
+
+    def __len__(self) -> int:
+        return self._tally.verdicts.total()
+
+    @property
+    def finished(self) -> bool:
+        return self._manifest.finished
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of lines with each verdict."""
+        return dict(self._tally.verdicts.most_common())
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The failures by operator, place and cause, the commonest first."""
+        findings = sorted(self._tally.findings.values(), key=lambda finding: (-finding.count, finding.key))
+        examples = files.read_examples(self.folder)
+        for finding in findings:
+            if (example := examples.get((finding.key, finding.call))) and example.shrunk:
+                finding.example, finding.summary = example.shrunk, example.summary
+        return views.Listing(findings, lambda: views.findings(findings, self._manifest.names))
+
+    @property
+    def not_compared(self) -> list[Gap]:
+        """The lines that neither passed nor failed, by verdict and API, the commonest first."""
+        gaps = sorted(self._tally.gaps.values(), key=lambda gap: (-gap.count, gap.verdict, gap.api))
+        return views.Listing(gaps, lambda: views.gaps(gaps))
+
+    @property
+    def agreement(self) -> list[Agreement]:
+        """How closely each API's compared lines agree, the lowest bit-identical share first."""
+        apis = sorted(self._tally.agreements.values(), key=lambda api: (api.share, -api.compared, api.api))
+        return views.Listing(apis, lambda: views.agreement(apis))
+
+    def plot(self) -> Figure:
+        """The bit-identical share of the APIs that have the most lines to align."""
+        return views.agreement_plot(self.agreement)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary, as in `findings.json`."""
+        return {
+            "format": files.FORMAT,
+            "settings": self._manifest.signature,
+            "counts": self.counts,
+            "findings": [asdict(finding) | {"right": finding.right} for finding in self.findings],
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each line."""
+        import pandas as pd
+
+        return pd.DataFrame(map(exports.flat, self), columns=exports.COLUMNS)
+
+    def to_csv(self, path: PathLike) -> None:
+        exports.write_csv(self, self._destination(path))
+
+    def to_junit(self, path: PathLike) -> None:
+        exports.write_junit(self, self._tally.verdicts, self._destination(path))
+
+    def report(self) -> Path:
+        """Write `report.html` into the folder, by running the sweep notebook."""
+        from opdiff.batch.reports import render_notebook
+
+        notebook = Path(__file__).with_name("report.ipynb")
+        if failure := render_notebook(notebook, {"folder": self.folder}, self.folder, "report").failure:
+            raise OpdiffError(f"the results are in {self.folder}, but their report failed: {failure}")
+        return self.folder / "report.html"
+
+    def since(self, baseline: Sweep | PathLike) -> Changes:
+        """What was fixed, what is new and what remains, compared with an earlier sweep."""
+        before = baseline.folder if isinstance(baseline, Sweep) else load_sweep(baseline).folder
+        return compare_sweeps(before, self.folder)
+
+    def retest(
+        self,
+        seeds: int = SEEDS,
+        *,
+        subject: str | None = None,
+        reference: str | None = None,
+        workers: int | None = None,
+        gpus: Gpus = None,
+        scheduler: str | None = None,
+        progress: bool = True,
+    ) -> Retest:
+        """Run each failing call with several seeds, in fresh workers, on the same sides or on others."""
+        terms = self._manifest.terms
+        terms = replace(terms, subject=subject or terms.subject, reference=reference or terms.reference)
+        return retest(self.folder, terms, seeds, Staffing(workers, gpus, scheduler), progress)
+
+    @cached_property
+    def _tally(self) -> Tally:
+        return Tally(self)
+
+    def _destination(self, path: PathLike) -> Path:
+        path = Path(path).expanduser()
+        precious = [*self._manifest.files.values(), self.folder / files.RESULTS, self.folder / files.MANIFEST]
+        if os.path.realpath(path) in map(os.path.realpath, precious):
+            raise OpdiffError(f"{path} belongs to the sweep and would be overwritten; choose another name")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def _blocks(self) -> list[Block]:
+        return views.overview(self._manifest, self._tally, self.findings)

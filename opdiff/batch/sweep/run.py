@@ -1,0 +1,140 @@
+"""A sweep from start to end: compare every call, confirm the differences, shrink one example a finding."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sqlite3
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from opdiff.batch.durable import replacing
+from opdiff.batch.sweep import folder as files
+from opdiff.batch.sweep import jobs
+from opdiff.batch.sweep.crew import Crew, identity
+from opdiff.batch.sweep.findings import UNSTABLE
+from opdiff.batch.sweep.folder import Manifest
+from opdiff.batch.sweep.inputs import Selection, calls_of
+from opdiff.batch.sweep.ledger import Ledger
+from opdiff.batch.sweep.outcome import Sweep
+from opdiff.batch.sweep.progress import bar
+from opdiff.batch.sweep.staffing import Staffing
+from opdiff.batch.sweep.terms import Terms
+from opdiff.errors import OpdiffError
+
+
+def run_sweep(
+    inputs: list[str],
+    folder: Path,
+    terms: Terms,
+    selection: Selection,
+    staffing: Staffing,
+    *,
+    report: bool,
+    progress: bool,
+) -> Sweep:
+    """Each stage does only what the folder still lacks, so starting and resuming are the same."""
+    signature = terms.signature()
+    with _resumable(folder), files.locked(folder):
+        manifest = _manifest(folder, terms)
+        manifest.agree(signature, folder)
+        names = {manifest.name_of(file): file for file in inputs}
+        with closing(Ledger(folder / files.RESULTS, manifest.files)) as ledger:
+            pending = _plan(ledger, names, selection)
+            with closing(staffing.hire(terms, pending)) as crew:
+                manifest.agree(
+                    dict(zip(("subject", "reference"), map(identity, crew.builds), strict=True)), folder
+                )
+                manifest.mark(folder, finished=False)
+                _compare(crew, ledger, pending, progress)
+                _confirm(crew, ledger, progress)
+                ledger.settle()
+                manifest.mark(folder, finished=True)
+                sweep = Sweep(folder)
+                if signature["diagnose"]:
+                    _shrink(crew, sweep, progress)
+        _write_findings(sweep)
+        if report:
+            _write_report(sweep)
+    return sweep
+
+
+@contextlib.contextmanager
+def _resumable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        where = " in the folder for temporary files (TMPDIR)" if isinstance(error, sqlite3.Error) else ""
+        raise OpdiffError(
+            f"the sweep into {folder} stopped: {error}{where}. Put that right, and the same command resumes."
+        ) from None
+
+
+def _manifest(folder: Path, terms: Terms) -> Manifest:
+    results = folder / files.RESULTS
+    if results.exists() and results.stat().st_size:
+        return Manifest.read(folder)
+    (folder / files.EXAMPLES).unlink(missing_ok=True)
+    return Manifest(terms, {})
+
+
+def _plan(ledger: Ledger, names: dict[str, str], selection: Selection) -> int:
+    ledger.recall(rereading=names)
+    wanted = 0
+
+    def calls(file: str) -> Iterator[tuple[int, str, bool]]:
+        nonlocal wanted
+        for line, call in calls_of(file):
+            wanted += (is_wanted := call in selection)
+            yield line, call, is_wanted
+
+    for name, file in names.items():
+        ledger.add_calls(name, calls(file))
+    if not wanted:
+        filtered = "" if selection == Selection() else " that pass the filters"
+        raise OpdiffError(f"there are no calls in {', '.join(names.values())}{filtered}")
+    return ledger.plan()
+
+
+def _compare(crew: Crew, ledger: Ledger, pending: int, progress: bool) -> None:
+    counts = ledger.verdicts()
+    with bar("comparing", ledger.size, done=counts.total(), shown=progress) as shown:
+        for rows in crew.run(jobs.COMPARE, ledger.todo(), pending):
+            counts.update(written := ledger.append(rows))
+            shown.set_postfix_str(", ".join(f"{n} {v}" for v, n in counts.most_common()), refresh=False)
+            shown.update(written.total())
+
+
+def _confirm(crew: Crew, ledger: Ledger, progress: bool) -> None:
+    count, doubts = ledger.unconfirmed()
+    with bar("confirming", count, shown=progress) as shown:
+        for changed in crew.run(jobs.CONFIRM, doubts, count):
+            for row in filter(None, changed):
+                ledger.amend(row)
+            shown.update(len(changed))
+
+
+def _shrink(crew: Crew, sweep: Sweep, progress: bool) -> None:
+    # Each attempt at a hang would take the whole timeout, and an unstable call may not fail twice.
+    wanted = [(f.key, f.call) for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
+    known = files.read_examples(sweep.folder)
+    todo = [item for item in wanted if item not in known]
+    with bar("shrinking", len(todo), unit="finding", shown=progress) as shown:
+        for examples in crew.run(jobs.SHRINK, todo, len(todo)):
+            files.add_examples(sweep.folder, examples)
+            shown.update(len(examples))
+
+
+def _write_findings(sweep: Sweep) -> None:
+    with replacing(sweep.folder / files.FINDINGS) as file:
+        file.write(json.dumps(sweep.to_dict(), indent=1).encode())
+
+
+def _write_report(sweep: Sweep) -> None:
+    """The results and the exit status matter more than the page, so its failure is only mentioned."""
+    try:
+        sweep.report()
+    except OpdiffError as error:
+        print(f"opdiff: {error}", file=sys.stderr)

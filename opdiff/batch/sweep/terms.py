@@ -1,0 +1,82 @@
+"""The terms of a sweep: all that decides a result, in a form that can travel to another machine."""
+
+from __future__ import annotations
+
+import pickle
+import zlib
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import cloudpickle
+
+from opdiff.engine.settings import TIMEOUT, Settings
+from opdiff.errors import OpdiffError
+from opdiff.ops.drawing import GENERATOR
+from opdiff.ops.table import Op, entries, twin
+from opdiff.version import __version__
+
+MEMORY = 4.0  # fixed, so that a result depends on neither the machine nor the number of workers
+
+
+@dataclass(frozen=True)
+class SweepSettings(Settings):
+    scale_down: bool = False
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Sides are given by name, and each machine finds its own interpreter for them."""
+
+    subject: str = "paddle"
+    reference: str = "torch"
+    seed: int = 0
+    timeout: float = TIMEOUT
+    memory: float = MEMORY
+    """GB for one call."""
+    standard: dict[str, Any] = field(default_factory=dict)
+    """Fields of `Standard`."""
+    scale_down: bool = False
+
+    def settings(self) -> SweepSettings:
+        """Raises `OpdiffError` for terms that make no sense."""
+        if not (isinstance(self.memory, int | float) and 0 < self.memory < 1e6):
+            raise OpdiffError(f"the memory limit must be a positive number of GB, not {self.memory!r}")
+        settings = Settings.of(self.subject, self.reference, self.seed, timeout=self.timeout, **self.standard)
+        # Differences are confirmed later, many to a new worker.
+        changes = {"memory": int(self.memory * 1e9), "confirm": False, "scale_down": self.scale_down}
+        return SweepSettings(**vars(settings) | changes)
+
+    def signature(self) -> dict[str, Any]:
+        """What two runs must share, besides their builds, for their results to belong together."""
+        settings = self.settings()
+        return {
+            "seed": settings.seed,
+            "timeout": self.timeout,
+            "memory": self.memory,
+            **asdict(settings.standard),
+            "scale_down": self.scale_down,
+            "twins": {name: zlib.crc32(op.source.encode()) for name, op in _users_twins().items()},
+            "generator": GENERATOR,
+            "opdiff": __version__,
+        }
+
+
+def pack_twins() -> bytes:
+    """The twins that the user has registered in this process."""
+    try:
+        return cloudpickle.dumps(list(dict.fromkeys(_users_twins().values())))
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise OpdiffError(f"your twins can't be sent to the sweep's workers: {error}") from None
+
+
+def unpack_twins(packed: bytes) -> None:
+    try:
+        ops: list[Op] = pickle.loads(packed)
+    except Exception as error:
+        raise OpdiffError(f"your twins did not load in a worker: {type(error).__name__}: {error}") from None
+    for op in ops:
+        twin(*op.names, example=op.example, sparse=op.sparse, **op.recipes, **vars(op.facts))(op.twin)
+
+
+def _users_twins() -> dict[str, Op]:
+    return {name: op for name, op in entries().items() if not op.is_builtin}

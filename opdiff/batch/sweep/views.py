@@ -1,0 +1,205 @@
+"""What a sweep says about itself, in a terminal, a notebook or a pull request."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from opdiff.batch.sweep.findings import FAILING, PASSING, Agreement, Finding, Gap, Tally
+from opdiff.batch.sweep.folder import Manifest
+from opdiff.phrases import say
+from opdiff.show import style
+from opdiff.show.blocks import Block, Code, Fold, Headline, Table, Text, clipped
+from opdiff.show.html import as_html
+from opdiff.show.markdown import Markdown, as_markdown
+from opdiff.show.text import as_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LONGEST_CALL = 400
+_SHOWN = 20  # rows before the rest are folded away
+_IN_SECTION = 60  # so that four sections fit in a pull request
+_Item = TypeVar("_Item")
+
+_MEANINGS = {
+    "no-kernel": say("A side has no kernel for the dtype or the device."),
+    "no-twin": say("The table has no torch counterpart for the call."),
+    "rejected": say("Both sides refuse the call."),
+    "too-large": say("The call needs more memory than the limit."),
+    "invalid": say("The line can't be read."),
+    "error": say("A fault in opdiff, not in a framework."),
+}
+
+
+class Viewable(ABC):
+    @abstractmethod
+    def _blocks(self) -> list[Block]: ...
+
+    def to_markdown(self, lang: str = "en") -> Markdown:
+        """Text for a pull request."""
+        return as_markdown(self._blocks(), lang)
+
+    def __repr__(self) -> str:
+        return as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._blocks())
+
+
+class Listing(list[_Item]):
+    """A list that a notebook shows as a page."""
+
+    def __init__(self, items: Iterable[_Item], blocks: Callable[[], list[Block]]) -> None:
+        super().__init__(items)
+        self._blocks = blocks
+
+    def _repr_html_(self) -> str:
+        return as_html(self._blocks())
+
+
+def sides(manifest: Manifest) -> str:
+    subject, reference = (_build(manifest.signature[side]) for side in ("subject", "reference"))
+    return say("{subject} against {reference}", subject=subject, reference=reference)
+
+
+def _build(build: dict[str, Any]) -> str:
+    details = [build.get("commit", "")[:7], build["device"], build["mode"]]
+    details += [f"{name}={value}" for name, value in build.get("flags", {}).items()]
+    shown = ", ".join(detail for detail in details if detail not in ("", "eager"))
+    return f"{build['framework']} {build['version']} ({shown})"
+
+
+def overview(manifest: Manifest, tally: Tally, found: Sequence[Finding]) -> list[Block]:
+    verdicts = tally.verdicts
+    failing, passing = (sum(verdicts[verdict] for verdict in group) for group in (FAILING, PASSING))
+    numbers = {"failing": f"{failing:,}", "total": f"{verdicts.total():,}", "findings": f"{len(found):,}"}
+    blocks: list[Block] = [
+        Headline(
+            "differs" if failing else "match" if passing else say("nothing compared"),
+            [say("failing lines: {failing} of {total}", **numbers), say("findings: {findings}", **numbers)],
+        ),
+        Text(sides(manifest)),
+        Text(", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())),
+    ]
+    if tally.unstable:
+        blocks.append(Text(say("Lines whose result changed on a re-run: {count}.", count=tally.unstable)))
+    if not manifest.finished:
+        blocks.append(Text(say("This sweep is unfinished. Its command resumes it.")))
+    header = [say("lines"), say("operator"), say("where"), say("cause"), say("right")]
+    rows = [(f"{f.count:,}", *f.key, _right(f, manifest.names)) for f in found]
+    return blocks + _table(header, rows, words=(1, 2, 3, 4))
+
+
+def findings(found: Sequence[Finding], names: tuple[str, str]) -> list[Block]:
+    if not found:
+        return [Text(say("No line fails."))]
+    pages = [_finding(finding, names) for finding in found]
+    first, rest = ([block for page in part for block in page] for part in (pages[:_SHOWN], pages[_SHOWN:]))
+    return first + _more(len(found) - _SHOWN, rest)
+
+
+def _finding(finding: Finding, names: tuple[str, str]) -> list[Block]:
+    place = {"count": f"{finding.count:,}", "file": finding.file, "line": finding.line}
+    extent = say("Lines: {count}; the smallest is at {file}:{line}.", **place)
+    right = say("Who is right: {side}.", side=_right(finding, names))
+    verdict, *cause = [finding.cause] if finding.cause in FAILING else ["differs", finding.cause]
+    return [
+        Headline(verdict, [finding.operator, finding.where, *cause]),
+        Text(finding.summary),
+        Code(clipped(finding.example, 10 * LONGEST_CALL)),
+        Text(f"{extent} {right}" if cause else extent, quiet=True),
+    ]
+
+
+def _right(finding: Finding, names: tuple[str, str]) -> str:
+    return {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
+
+
+def section(title: str, found: Sequence[Finding]) -> list[Block]:
+    """One kind of change since a baseline."""
+    if not found:
+        return []
+    header = [say("lines"), say("operator"), say("where"), say("cause"), say("example")]
+    rows = [(f"{f.count:,}", *f.key, clipped(f.example, LONGEST_CALL // 2)) for f in found[:_IN_SECTION]]
+    blocks: list[Block] = [Headline(title), Table(header, rows, words=(1, 2, 3, 4))]
+    if len(found) > _IN_SECTION:
+        blocks.append(Text(say("{count} more", count=len(found) - _IN_SECTION), quiet=True))
+    return blocks
+
+
+def gaps(missed: Sequence[Gap]) -> list[Block]:
+    totals: Counter[str] = Counter()
+    for gap in missed:
+        totals[gap.verdict] += gap.count
+    blocks: list[Block] = []
+    header = [say("lines"), "API", say("first at"), say("reason")]
+    for verdict, total in totals.most_common():
+        rows = [
+            (f"{gap.count:,}", gap.api, f"{gap.file}:{gap.line}", clipped(gap.reason.partition("\n")[0], 300))
+            for gap in missed
+            if gap.verdict == verdict
+        ]
+        blocks += [
+            Headline(verdict, [say("lines: {count}", count=f"{total:,}")]),
+            Text(_MEANINGS.get(verdict, "")),
+            Fold(say("By API"), [Table(header, rows, words=(1, 2, 3))]),
+        ]
+    return blocks or [Text(say("Every line was compared."))]
+
+
+def agreement(apis: Sequence[Agreement]) -> list[Block]:
+    header = ["API", say("compared"), say("bit-identical"), say("close"), say("differs"), say("share")]
+    rows = [
+        (
+            api.api,
+            *(f"{n:,}" for n in (api.compared, api.identical, api.close, api.differs)),
+            _percent(api.share),
+        )
+        for api in apis
+    ]
+    return _table(header, rows, words=(0,)) or [Text(say("No results were compared."))]
+
+
+def agreement_plot(apis: Sequence[Agreement]) -> Figure:
+    identical, compared = sum(api.identical for api in apis), sum(api.compared for api in apis)
+    shown = sorted(apis, key=lambda api: (api.identical - api.compared, api.api))[:15]
+    title = (
+        f"{_percent(identical / compared)} of the compared lines are bit-identical"
+        if compared
+        else "No results were compared"
+    )
+    figure = style.figure(title, height=1.6 + 0.26 * len(shown))
+    axes = figure.subplots()
+    left = [0] * len(shown)
+    for part, label, colour in (
+        ("differs", "differs", style.DIFFERS),
+        ("close", "matches, with other bits", "#B4BCC4"),
+        ("identical", "bit-identical", style.AGREES),
+    ):
+        widths = [getattr(api, part) for api in shown]
+        axes.barh(
+            [api.api.removeprefix("paddle.") for api in shown], widths, left=left, color=colour, label=label
+        )
+        left = [a + b for a, b in zip(left, widths, strict=True)]
+    axes.invert_yaxis()
+    axes.locator_params(axis="x", integer=True)
+    axes.set_xlabel("lines, for the APIs with the most that are not bit-identical")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: Sequence[int]) -> list[Block]:
+    first, rest = (Table(header, part, words=words) for part in (rows[:_SHOWN], rows[_SHOWN:]))
+    return [first, *_more(len(rest.rows), [rest])] if rows else []
+
+
+def _more(count: int, blocks: Sequence[Block]) -> list[Block]:
+    return [Fold(say("{count} more", count=f"{count:,}"), blocks)] if count > 0 else []

@@ -1,0 +1,115 @@
+"""`opdiff sweep FILE... --out DIR`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from opdiff.api.sweep import sweep
+from opdiff.batch.sweep import Sweep, load_sweep
+from opdiff.batch.sweep.folder import MANIFEST, Manifest, Mismatch
+from opdiff.batch.sweep.inputs import STDIN
+from opdiff.batch.sweep.retest import SEEDS
+from opdiff.batch.sweep.terms import MEMORY
+from opdiff.cli import common
+from opdiff.errors import OpdiffError
+
+_AS_VERDICT = {"always": "differs", "sometimes": "differs", "no longer": "match", "not compared": "error"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="*", metavar="FILE", help="call lists, logs or globs; - is standard input")
+    add(
+        "--out", required=True, type=Path, metavar="DIR", help="the sweep's folder; an unfinished one resumes"
+    )
+    add("--api", action="append", default=[], metavar="NAMES", help="only these, such as logit,'*.linalg.*'")
+    add("--dtype", action="append", default=[], metavar="NAMES", help="only calls with such a tensor")
+    common.add_run_options(parser)
+    parser.set_defaults(subject=None, reference=None)  # so that a retest can default to the sweep's own
+    add("--memory", type=float, default=MEMORY, metavar="GB", help=f"for each call; default: {MEMORY:g}")
+    add("--scale-down", action="store_true", help="make large calls smaller first")
+    common.add_standard_options(parser)
+    add("--no-diagnosis", action="store_true", help="only compare: no causes, confirmation or shrinking")
+
+    add = parser.add_argument_group("where it runs").add_argument
+    add("--workers", type=int, metavar="N", help="default: one for each core")
+    add("--gpus", metavar="IDS", help="a worker for each, such as 0,2-3")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster")
+
+    afterwards = parser.add_argument_group("afterwards")
+    either = afterwards.add_mutually_exclusive_group().add_argument
+    either("--baseline", type=Path, metavar="DIR", help="print the changes, and fail only on new failures")
+    either("--retest", action="store_true", help="run the failures again, with several seeds")
+    add = afterwards.add_argument
+    add("--seeds", type=int, default=SEEDS, metavar="N", help=f"for --retest; default: {SEEDS}")
+    add("--csv", type=Path, metavar="FILE", help="export the results")
+    add("--junit", type=Path, metavar="FILE", help="export the results as JUnit XML")
+    add("--lang", choices=("en", "zh"), default="en", help="of the Markdown of --baseline")
+    add("--no-report", action="store_true", help="don't write DIR/report.html")
+
+
+def run(args: argparse.Namespace) -> int:
+    common.load_twins(args.twins)
+    if args.baseline:  # first, so that a slip doesn't show only hours later
+        Manifest.read_finished(args.baseline)
+        if args.baseline.resolve() == args.out.resolve():
+            raise OpdiffError("--baseline and --out are the same folder; sweep into a new one")
+    result = _sweep(args)
+    if args.csv:
+        result.to_csv(args.csv)
+    if args.junit:
+        result.to_junit(args.junit)
+    if args.retest:
+        print(retest := result.retest(args.seeds, **_sides(args), **_staffing(args)))
+        return common.exit_status([_AS_VERDICT[fails] for fails in retest.counts] or result.counts)
+    if args.baseline:
+        changes = result.since(args.baseline)
+        print(changes.to_markdown(args.lang), end="")
+        known = [
+            "match" if verdict in ("differs", "crash", "timeout") else verdict for verdict in result.counts
+        ]
+        return 1 if changes.new else common.exit_status(known)
+    print(result)
+    print(f"\nEverything is in {args.out}: {', '.join(_products(result))}", file=sys.stderr)
+    return common.exit_status(result.counts)
+
+
+def _sweep(args: argparse.Namespace) -> Sweep:
+    has_use = args.retest or args.baseline or args.csv or args.junit
+    if not args.files and has_use and (args.out / MANIFEST).exists():
+        return load_sweep(args.out)
+    if not args.files and sys.stdin.isatty():
+        raise OpdiffError("name the call lists or logs to sweep, or pipe them in")
+    try:
+        return sweep(
+            args.files or [STDIN],
+            args.out,
+            **_sides(args),
+            **{name: getattr(args, name) for name in ("seed", "api", "dtype", "timeout", "memory")},
+            **common.standard_options(args),
+            **_staffing(args),
+            scale_down=args.scale_down,
+            diagnose=not args.no_diagnosis,
+            report=not args.no_report,
+        )
+    except Mismatch:
+        if not args.retest:
+            raise
+        return load_sweep(args.out)  # a retest adds nothing to the results, so it may try another build
+
+
+def _sides(args: argparse.Namespace) -> dict[str, Any]:
+    return {side: name for side in ("subject", "reference") if (name := getattr(args, side)) is not None}
+
+
+def _staffing(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("workers", "gpus", "scheduler")}
+
+
+def _products(result: Sweep) -> list[str]:
+    return [
+        name for name in ("report.html", "findings.json", "results.jsonl") if (result.folder / name).exists()
+    ]
