@@ -3,6 +3,8 @@
 A factor's canonical form is the list of the conditions that define it, each as one plus its relative
 residual: valid factors all give ones, and rounding shows as rounding of one, not as noise around zero.
 
+Outputs that agree are not looked at again, so a condition that ties two of them goes with both.
+
 Each upstream is the gradient of a loss that is the same for all valid factors.
 """
 
@@ -12,18 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families._matrices import adjoint
 
 
-def _conditions(like: Array, *residuals: Array) -> Array:
-    return dtypes.cast(1 + np.concatenate([residual.ravel() for residual in residuals]), like.dtype)
-
-
-def _wide(*arrays: Array) -> list[Array]:
-    return [dtypes.widen(array) for array in arrays]
+def _conditions(*residuals: Array) -> Array:
+    return 1 + np.concatenate([residual.ravel() for residual in residuals])
 
 
 def _relative(residual: Array, x: Array) -> Array:
@@ -42,21 +39,21 @@ def _weights(values: Array) -> Array:
 
 
 def _svd(x: Array, outputs: list[Array]) -> list[Array]:
-    x, u, s, vh = _wide(x, *outputs)
+    u, s, vh = outputs
     k = s.shape[-1]
-    rebuilt = u[..., :k] * s[..., None, :] @ vh[..., :k, :]
+    residual = _relative(u[..., :k] * s[..., None, :] @ vh[..., :k, :] - x, x)
     return [
-        _conditions(outputs[0], _not_orthonormal(u), _relative(rebuilt - x, x)),
-        outputs[1],
-        _conditions(outputs[2], _not_orthonormal(adjoint(vh))),
+        _conditions(_not_orthonormal(u), residual),
+        s,
+        _conditions(_not_orthonormal(adjoint(vh)), residual),
     ]
 
 
 def _svd_upstream(outputs: list[Array], seeded: list[Array]) -> list[Array]:
     """Of <G, U diag(weights) Vh>, beside the usual gradient for the singular values."""
-    u, s, vh = _wide(*outputs)
+    u, s, vh = outputs
     k, weights = s.shape[-1], _weights(s)
-    left, right = _wide(seeded[0][..., :k], seeded[2][..., :k, :])  # G is their product
+    left, right = seeded[0][..., :k], seeded[2][..., :k, :]  # G is their product
     for_u, for_vh = np.zeros_like(u), np.zeros_like(vh)
     for_u[..., :k] = left @ (right @ adjoint(vh[..., :k, :])) * weights
     for_vh[..., :k, :] = adjoint(u[..., :k] * weights) @ left @ right
@@ -66,17 +63,8 @@ def _svd_upstream(outputs: list[Array], seeded: list[Array]) -> list[Array]:
 SVD = Equivalence("the signs, or the basis, of the singular vectors", _svd, _svd_upstream)
 
 
-def from_triangle(x: Array, UPLO: str) -> Array:
-    """The Hermitian matrix that one triangle stands for."""
-    strict = np.tril(x, -1) if UPLO == "L" else np.triu(x, 1)
-    return strict + adjoint(strict) + np.where(np.eye(x.shape[-1], dtype=bool), x.real, 0)
-
-
-def _eigh(x: Array, UPLO: str, outputs: list[Array]) -> list[Array]:
-    x, values, vectors = _wide(x, *outputs)
-    x = from_triangle(x, UPLO)
-    residual = _relative(x @ vectors - vectors * values[..., None, :], x)
-    return [outputs[0], _conditions(outputs[1], _not_orthonormal(vectors), residual)]
+def _not_eigenpairs(x: Array, values: Array, vectors: Array) -> Array:
+    return _relative(x @ vectors - vectors * values[..., None, :], x)
 
 
 def _for_eigenvectors(values: Array, vectors: Array, g: Array) -> Array:
@@ -84,10 +72,17 @@ def _for_eigenvectors(values: Array, vectors: Array, g: Array) -> Array:
     return (g + adjoint(g)) @ vectors * _weights(values.real)
 
 
+def _eigh(x: Array, UPLO: str, outputs: list[Array]) -> list[Array]:
+    values, vectors = outputs
+    read = np.tril(x, -1) if UPLO == "L" else np.triu(x, 1)
+    x = read + adjoint(read) + np.where(np.eye(x.shape[-1], dtype=bool), x.real, 0)
+    return [values, _conditions(_not_orthonormal(vectors), _not_eigenpairs(x, values, vectors))]
+
+
 EIGH = Equivalence(
     "the signs, or the basis, of the eigenvectors",
     _eigh,
-    lambda outputs, seeded: [seeded[0], _for_eigenvectors(*_wide(*outputs, seeded[1]))],
+    lambda outputs, seeded: [seeded[0], _for_eigenvectors(outputs[0], outputs[1], seeded[1])],
 )
 
 
@@ -97,37 +92,38 @@ def _spectral_order(values: Array) -> Array:
 
 
 def _eig(x: Array, outputs: list[Array]) -> list[Array]:
-    canonical = [np.take_along_axis(outputs[0], _spectral_order(outputs[0]), -1)]
+    values, order = outputs[0], _spectral_order(outputs[0])
     if len(outputs) == 1:
-        return canonical
-    x, values, vectors = _wide(x, *outputs)
-    residual = _relative(x @ vectors - vectors * values[..., None, :], x)
-    return [*canonical, _conditions(outputs[1], np.linalg.norm(vectors, axis=-2) - 1, residual)]
+        return [np.take_along_axis(values, order, -1)]
+    residual = _not_eigenpairs(x, values, outputs[1])
+    paired = values * (1 + abs(residual).max(-2, initial=0))
+    return [
+        np.take_along_axis(paired, order, -1),
+        _conditions(np.linalg.norm(outputs[1], axis=-2) - 1, residual),
+    ]
 
 
 def _eig_upstream(outputs: list[Array], seeded: list[Array]) -> list[Array]:
     by_rank = np.take_along_axis(seeded[0], np.argsort(_spectral_order(outputs[0])), -1)
-    return [by_rank] if len(outputs) == 1 else [by_rank, _for_eigenvectors(*_wide(*outputs, seeded[1]))]
+    return [by_rank] if len(outputs) == 1 else [by_rank, _for_eigenvectors(outputs[0], outputs[1], seeded[1])]
 
 
 EIG = Equivalence("the order of the eigenvalues, or the phases of their vectors", _eig, _eig_upstream)
 
 
 def _qr(x: Array, outputs: list[Array]) -> list[Array]:
-    x, *q, r = _wide(x, *outputs)
+    *q, r = outputs
     below = _relative(np.tril(r, -1), x)
     if not q:
         r, x = _relative(r, x), _relative(x, x)
-        return [_conditions(outputs[0], below, adjoint(r) @ r - adjoint(x) @ x)]
-    return [
-        _conditions(outputs[0], _not_orthonormal(q[0])),
-        _conditions(outputs[1], below, _relative(q[0] @ r - x, x)),
-    ]
+        return [_conditions(below, adjoint(r) @ r - adjoint(x) @ x)]
+    residual = _relative(q[0] @ r - x, x)
+    return [_conditions(_not_orthonormal(q[0]), residual), _conditions(below, residual)]
 
 
 def _qr_upstream(outputs: list[Array], seeded: list[Array]) -> list[Array]:
     """The usual gradient, for the factors with a positive diagonal. Columns that complete Q get none."""
-    r = dtypes.widen(outputs[-1])
+    r = outputs[-1]
     signs = np.zeros(r.shape[:-1])
     signs[..., : min(r.shape[-2:])] = np.sign(np.diagonal(r, 0, -2, -1).real)
     return [*(g * signs[..., None, :] for g in seeded[:-1]), seeded[-1] * signs[..., None]]
@@ -152,19 +148,19 @@ def _swapped(x: Array, pivots: Array) -> Array:
 
 
 def _lu(x: Array, outputs: list[Array]) -> list[Array]:
-    x, packed, pivots = _wide(x, *outputs[:2])
+    packed, pivots, *infos = outputs
     lower, upper = _unpacked(packed)
     largest = np.sqrt(2) if np.iscomplexobj(x) else 1  # LAPACK picks complex pivots by |re| + |im|
     poor_pivots = np.maximum(abs(lower) - largest, 0)
+    out_of_range = (pivots < 1) | (pivots > x.shape[-2])
     residual = _relative(lower @ upper - _swapped(x, pivots), x)
-    in_range = (pivots >= 1) & (pivots <= x.shape[-2])
-    return [_conditions(outputs[0], residual, poor_pivots), in_range.astype(pivots.dtype), *outputs[2:]]
+    return [_conditions(residual, poor_pivots), _conditions(residual, out_of_range), *infos]
 
 
 def _lu_upstream(outputs: list[Array], seeded: list[Any]) -> list[Any]:
     """Of <G, P L U>."""
-    lower, upper = _unpacked(dtypes.widen(outputs[0]))
-    g, k = _swapped(dtypes.widen(seeded[0]), outputs[1]), lower.shape[-1]
+    lower, upper = _unpacked(outputs[0])
+    g, k = _swapped(seeded[0], outputs[1]), lower.shape[-1]
     packed = np.zeros_like(g)
     packed[..., :k] += np.tril(g @ adjoint(upper), -1)
     packed[..., :k, :] += np.triu(adjoint(lower) @ g)

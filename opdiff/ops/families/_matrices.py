@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from opdiff.dtypes import Array
@@ -15,7 +17,7 @@ def adjoint(x: Array) -> Array:
     return x.conj().swapaxes(-1, -2)
 
 
-def is_square(draw: Draw) -> bool:
+def _is_square(draw: Draw) -> bool:
     return len(draw.shape) > 1 and draw.shape[-1] == draw.shape[-2]
 
 
@@ -43,8 +45,16 @@ def well_conditioned(draw: Draw) -> Array:
     return _orthonormal(draw, m, k) * _spectrum(draw, k) @ adjoint(_orthonormal(draw, n, k))
 
 
+def independent_columns(draw: Draw) -> Array:
+    """For QR and LU, which work from the left: in a wide matrix, the leading square decides."""
+    if len(draw.shape) < 2 or (rows := draw.shape[-2]) >= draw.shape[-1]:
+        return well_conditioned(draw)
+    square = well_conditioned(replace(draw, shape=(*draw.shape[:-1], rows)))
+    return np.concatenate([square, anything(draw)[..., rows:] / np.sqrt(rows)], -1)
+
+
 def _with_eigenvalues(draw: Draw, signs: list[int]) -> Array:
-    if not is_square(draw):
+    if not _is_square(draw):
         return anything(draw)
     n = draw.shape[-1]
     vectors = _orthonormal(draw, n, n)
@@ -67,7 +77,7 @@ def hermitian_if_said(draw: Draw) -> Array:
 
 def strong_diagonal(draw: Draw) -> Array:
     """Both triangles are well conditioned, also with ones on the diagonal."""
-    if not is_square(draw):
+    if not _is_square(draw):
         return anything(draw)
     n = draw.shape[-1]
     return np.where(np.eye(n, dtype=bool), draw.rng.uniform(1, 2, draw.shape), anything(draw) / n)

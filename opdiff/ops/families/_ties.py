@@ -12,18 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families._lanes import along
 
-INVALID = -1
+INVALID = np.int64(-1)
 _TIED = "indices of equal elements"
 
 
 def lanes(array: Array, axis: int | None) -> Array:
     """The array with `axis` last, which is also where None points."""
-    return np.moveaxis(np.atleast_1d(dtypes.widen(array)), -1 if axis is None else axis, -1)
+    return np.moveaxis(np.atleast_1d(array), -1 if axis is None else axis, -1)
 
 
 def restored(array: Array, axis: int | None, like: Array) -> Array:
@@ -68,7 +67,7 @@ def _distinct(x: Array, indices: Array) -> Array:
 def _one_a_lane(x: Array, axis: int | None, output: Array) -> tuple[Array, Array]:
     """The lanes, and beside each the one result that it gave, whether or not `keepdim` was set."""
     x = lanes(x, axis)
-    return x, dtypes.widen(output).reshape(*x.shape[:-1], 1)
+    return x, output.reshape(*x.shape[:-1], 1)
 
 
 def _chosen(x: Array, axis: int | None, outputs: list[Array]) -> list[Array]:
@@ -117,15 +116,7 @@ def _permutation(x: Array, axis: int, stable: bool, outputs: list[Array]) -> lis
     return [restored(_distinct(lanes(x, axis), lanes(outputs[0], axis)), axis, outputs[0])]
 
 
-def _shared_by_ties(axis: int, stable: bool, outputs: list[Array], seeded: list[Any]) -> list[Any]:
-    if stable or seeded[0] is None:
-        return seeded
-    shared = np.take_along_axis(lanes(seeded[0], axis), first_equal(lanes(outputs[0], axis)), -1)
-    return [restored(shared, axis, outputs[0])]
-
-
 PERMUTATION = Equivalence("the order of equal elements", _permutation)
-SORTED = Equivalence("the order of equal elements", lambda outputs: outputs, _shared_by_ties)
 
 
 def _top_order(values: Array, ordered: bool) -> Array:
@@ -134,8 +125,8 @@ def _top_order(values: Array, ordered: bool) -> Array:
 
 def _top(x: Array, axis: int | None, sorted: bool, outputs: list[Array]) -> list[Array]:
     values, indices = (lanes(output, axis) for output in outputs)
-    order = _top_order(values, sorted)
-    canonical = values.astype(outputs[0].dtype), _distinct(lanes(x, axis), indices)
+    x, order = lanes(x, axis), _top_order(values, sorted)
+    canonical = np.where(same(_at(x, indices), values), values, INVALID), _distinct(x, indices)
     return [restored(np.take_along_axis(part, order, -1), axis, outputs[0]) for part in canonical]
 
 
@@ -159,8 +150,10 @@ def _most_frequent(x: Array, axis: int, outputs: list[Array]) -> list[Array]:
         return _chosen(x, -1, outputs)
     frequent = (x == values).sum(-1, keepdims=True) == counts.max(-1, keepdims=True)
     points_at_it = _at(x == values, indices) == 1
-    values = np.where(frequent, np.take_along_axis(x, first, -1), values).astype(outputs[0].dtype)
-    return [part.reshape(outputs[0].shape) for part in (values, np.where(points_at_it, first, INVALID))]
+    values = np.where(frequent & points_at_it, np.take_along_axis(x, first, -1), values)
+    return [
+        part.reshape(outputs[0].shape) for part in (values, np.where(frequent & points_at_it, first, INVALID))
+    ]
 
 
 def _mode_upstream(x: Array, axis: int, outputs: list[Array], seeded: list[Any]) -> list[Any]:

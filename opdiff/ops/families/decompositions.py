@@ -13,6 +13,7 @@ from opdiff.ops.families._matrices import (
     SQUARE,
     TALL,
     hermitian,
+    independent_columns,
     positive_definite,
     row_swaps,
     well_conditioned,
@@ -73,7 +74,7 @@ def eigvals(x: Tensor) -> Tensor:
     return torch.linalg.eigvals(x)
 
 
-@twin("paddle.linalg.qr", x=well_conditioned, equivalence=factors.QR, example=TALL)
+@twin("paddle.linalg.qr", x=independent_columns, equivalence=factors.QR, example=TALL)
 def qr(x: Tensor, mode: str = "reduced") -> Any:
     q, r = torch.linalg.qr(x, mode)
     return r if mode == "r" else (q, r)
@@ -97,7 +98,7 @@ def cholesky(x: Tensor, upper: bool = False) -> Tensor:
     return torch.linalg.cholesky(x, upper=upper)
 
 
-@twin("paddle.linalg.lu", x=well_conditioned, equivalence=factors.LU, example=SQUARE)
+@twin("paddle.linalg.lu", x=independent_columns, equivalence=factors.LU, example=SQUARE)
 def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> Any:
     packed, pivots, infos = torch.linalg.lu_factor_ex(x, pivot=pivot)
     return (packed, pivots, infos) if get_infos else (packed, pivots)

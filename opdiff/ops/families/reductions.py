@@ -59,7 +59,7 @@ def _log_sum_exp(x: Array, **options: Any) -> Array:
     return np.logaddexp.reduce(x * np.longdouble(1), initial=-np.inf, **options)
 
 
-_row("paddle.max", "amax", np.max)
+_row("paddle.max", "amax", np.max)  # torch.max would return an index too
 _row("paddle.min", "amin", np.min)
 _row("paddle.amax", "amax", np.max)
 _row("paddle.amin", "amin", np.min)
@@ -73,6 +73,8 @@ _row("paddle.any", "any", np.any, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(Fal
 def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: Any = False) -> Tensor:
     if isinstance(dtype, bool):  # Paddle also takes these two in torch's order
         dtype, keepdim = keepdim or None, dtype
+    if dtype is None and x.dtype in (torch.uint8, torch.int8, torch.int16):  # documented not to widen
+        dtype = x.dtype
     return torch.sum(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 

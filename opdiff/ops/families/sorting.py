@@ -37,7 +37,6 @@ def _ranked(x: Array, axis: int | None, descending: bool, ranks: slice = slice(N
 @twin(
     "paddle.sort",
     definition=lambda x, axis, descending: _ranked(x, axis, descending)[0],
-    equivalence=ties.SORTED,
     example=_ROWS,
 )
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:

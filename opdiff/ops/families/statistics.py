@@ -9,6 +9,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_axes
 from opdiff.ops.facts import Formula
 from opdiff.ops.families._lanes import numpy_axes, over_axes, usually, with_nan
 from opdiff.ops.families._ties import SELECTED
@@ -33,8 +34,8 @@ def _middle(lower: Any, x: Tensor, axis: Any, keepdim: bool, mode: str) -> Any:
     if mode == "min":
         return values(x)
     x = x.to(torch.result_type(x, 1.0))
-    low, high = values(x), -values(-x)  # torch.quantile would turn an infinite median into NaN
-    return torch.where(low == high, low, low / 2 + high / 2)
+    # The mirror image has the upper middle value. torch.quantile would turn an infinite one into NaN.
+    return values(x) / 2 - values(-x.flip(as_axes(axis, x))) / 2
 
 
 def _median(average: Any, quantile: Any) -> Formula:
@@ -74,8 +75,9 @@ def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "a
 
 
 def _quantiles(function: Any, x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str) -> Tensor:
-    if not x.is_floating_point():
-        raise NoTwin("torch has no quantiles of integers, and Paddle does not say how it rounds them")
+    if not x.is_floating_point():  # torch takes only floats
+        result = _quantiles(function, x.double(), q, axis, keepdim, interpolation)
+        return result if interpolation in ("linear", "midpoint") else result.to(x.dtype)
     q = q.to(x.dtype) if torch.is_tensor(q) else torch.tensor(q, dtype=x.dtype, device=x.device)
     return over_axes(lambda x, *lane: function(x, q, *lane, interpolation=interpolation), x, axis, keepdim)
 
@@ -136,9 +138,12 @@ def _edges(draw: Draw) -> Array:
     return np.linspace(-2, 2, draw.size) + draw.rng.uniform(-1, 1, draw.size) / draw.size
 
 
-def _binned(input: Tensor, bins: int, low: float, high: float, **options: Any) -> Any:
+def _floating(input: Tensor) -> Tensor:
     """torch bins only floats."""
-    points = input if input.is_floating_point() else input.double()
+    return input if input.is_floating_point() else input.double()
+
+
+def _binned(points: Tensor, bins: int, low: float, high: float, **options: Any) -> Any:
     return torch.histogram(points, bins, range=None if low == high == 0 else (low, high), **options)
 
 
@@ -151,7 +156,7 @@ def histogram(
     weight: Tensor = None,
     density: bool = False,
 ) -> Tensor:
-    points = input if input.is_floating_point() else input.double()
+    points = _floating(input)
     if weight is None and not density:
         return torch.histc(points, bins, min, max).long()
     weight = None if weight is None else weight.to(points.dtype)
@@ -160,7 +165,7 @@ def histogram(
 
 @twin("paddle.histogram_bin_edges", input=_samples, example=_POINTS)
 def histogram_bin_edges(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
-    return _binned(input, bins, min, max).bin_edges.to(torch.get_default_dtype())
+    return _binned(_floating(input), bins, min, max).bin_edges.to(torch.get_default_dtype())
 
 
 @twin(
