@@ -29,6 +29,7 @@ _TOKEN = re.compile(
               | (?P<stray> . ) )""",
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
+_EQUALS = re.compile(r"\s*=")
 _ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|[\\"'nrt])""")
 _CONSTANTS = {"None": None, "True": True, "False": False, "Ellipsis": ..., "math.pi": math.pi}
 _BUILTIN_TYPES = {"bool": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
@@ -123,10 +124,10 @@ class _Reader:
 
         def argument() -> None:
             start = self.start
-            if self.kind == "name" and self.line[self.token.end() :][:8].lstrip().startswith("="):
+            if self.text.isidentifier() and _EQUALS.match(self.line, self.token.end()):  # `nan=` too
                 key = self.advance()
-                if key in kwargs or "." in key:
-                    self.fail(f"{key} is given twice" if key in kwargs else "not a parameter name", start)
+                if key in kwargs:
+                    self.fail(f"{key} is given twice", start)
                 self.advance()
                 kwargs[key] = self.value()
             else:

@@ -1,0 +1,157 @@
+"""Each cause, planted in a function that the table doesn't know, so that only the experiments can find it."""
+
+import numpy as np
+import pytest
+
+import opdiff
+from opdiff.ops.late import F
+
+NAN, INF = np.nan, np.inf
+
+
+def check(faulty, honest, *values, dtype="float32", upstream=None, **options):
+    arrays = [v if isinstance(v, np.ndarray) else np.array(v, dtype) for v in values]
+    case = opdiff.Case.pair(faulty, honest, *arrays)
+    return opdiff.check(
+        case if upstream is None else case.with_upstream(upstream), "torch", "torch", **options
+    )
+
+
+def findings(result):
+    return [(d.where, d.cause, d.right) for d in result.differences]
+
+
+def with_gradient(function, change):
+    """The function, with its input's gradient changed."""
+
+    def changed(x):
+        x = x.clone()
+        if x.requires_grad:
+            x.register_hook(lambda gradient: change(gradient, x.detach()))
+        return function(x)
+
+    return changed
+
+
+def sine(x):
+    return x.sin()
+
+
+PLANTED = {
+    "overflow": (lambda x: (x * x).sqrt(), lambda x: x.abs(), [3e25, 2], "out", "inf-propagation", "reference"),
+    "infinite input": (lambda x: x - x.max(), lambda x: (x - x.max()).nan_to_num(0, INF, -INF), [INF, 1], "out", "inf-propagation", "undecided"),
+    "dropped NaN": (lambda x: x.nan_to_num(0).exp(), lambda x: x.exp(), [1, NAN], "out", "nan-propagation", "reference"),
+    "filled NaN": (with_gradient(lambda x: x.sqrt(), lambda g, x: g.nan_to_num(0)), lambda x: x.sqrt(), [-1, 4], "grad:x", "nan-fill", "reference"),
+    "cancellation": (lambda x: (1 + x).log(), lambda x: x.log1p(), [1e-6, 3e-7], "out", "precision-loss", "reference"),
+    "clamp": (lambda x: x.clamp(max=50).cumsum(0), lambda x: x.cumsum(0), [1, 90], "out", "hidden-constant", "undecided"),
+    "floor": (lambda x: x / x.norm().clamp(min=1e-6), lambda x: x / x.norm(), [3e-9, 4e-9], "out", "hidden-constant", "undecided"),
+    "added epsilon": (lambda x: x / (x.norm() + 1e-3), lambda x: x / x.norm(), [3, 4], "out", "hidden-constant", "undecided"),
+    "zeroed corner": (lambda x: x.tril(), lambda x: x * 1, [[1, 2], [3, 4]], "out", "masked-output", "undecided"),
+    "0/0": (lambda x: (x * x).sum().sqrt() ** 2, lambda x: (x * x).sum(), [0, 0], "grad:x", "singular-gradient", "reference"),
+    "valid kink": (lambda x: x.clamp(min=0), lambda x: x.maximum(x * 0), [0, 1], "grad:x", "subgradient", "both"),
+    "valid tie": (lambda x: x.max(0).values, lambda x: x.amax(), [4, 1, 4], "grad:x", "subgradient", "both"),
+    "invalid tie": (with_gradient(lambda x: x.amax(), lambda g, x: g.sum() * (x == x.max())), lambda x: x.amax(), [4, 1, 4], "grad:x", "subgradient", "reference"),
+    "negated": (with_gradient(sine, lambda g, x: -g), sine, [1, 2], "grad:x", "gradient-formula", "reference"),
+    "zeroed": (with_gradient(sine, lambda g, x: 0 * g), sine, [1, 2], "grad:x", "gradient-formula", "reference"),
+    "slightly off": (with_gradient(sine, lambda g, x: g * 1.0001), sine, [1, 3], "grad:x", "gradient-formula", "reference"),
+    "detached": (lambda x: x.detach().sin(), sine, [1, 2], "grad:x", "missing-gradient", "reference"),
+    "other function": (lambda x: F.gelu(x, approximate="tanh"), lambda x: F.gelu(x), [-2, 1], "out", "forward-formula", "undecided"),
+    "jump": (lambda x: (x + 0.5).floor(), lambda x: x.round(), [0.5, 2.5], "out", "forward-formula", "undecided"),
+    "shape": (lambda x: x.sum(0, keepdim=True), lambda x: x.sum(0), [1, 2], "out", "shape", "undecided"),
+    "dtype": (lambda x: x.double(), lambda x: x * 1, [1, 2], "out", "dtype", "undecided"),
+    "raises": (lambda x: x.reshape(5), lambda x: x * 1, [1, 2], "out", "raises", "undecided"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_planted_cause(name):
+    faulty, honest, values, *expected = PLANTED[name]
+    assert findings(check(faulty, honest, values))[0] == tuple(expected)
+
+
+def test_the_right_side_does_not_depend_on_the_order():
+    faulty, honest, values, *_ = PLANTED["negated"]
+    assert findings(check(honest, faulty, values)) == [("grad:x", "gradient-formula", "subject")]
+
+
+def test_both_can_be_wrong():
+    twice, thrice = (with_gradient(sine, lambda g, x, n=n: g * n) for n in (2, 3))
+    assert findings(check(twice, thrice, [1, 2])) == [("grad:x", "gradient-formula", "neither")]
+
+
+def test_a_constant_held_in_float32():
+    result = check(lambda x: x * float(np.float32(0.1)), lambda x: x * 0.1, [1, 2], dtype="float64")
+    assert findings(result)[0][:2] == ("out", "precision-loss")
+
+
+def test_one_result_can_differ_for_two_reasons():
+    result = check(lambda x: (x * x).sqrt().nan_to_num(0, INF), lambda x: x.abs(), [NAN, 3e25, 1])
+    assert [(d.cause, d.count) for d in result.differences if d.where == "out"] == [
+        ("nan-propagation", 1),
+        ("inf-propagation", 1),
+    ]
+
+
+def test_a_gradient_that_only_inherits_a_difference_says_so():
+    out, gradient = check(lambda x: x.sum() / 2, lambda x: x.sum() / 3, [1, 2, 4]).differences
+    assert (out.follows, gradient.follows, gradient.cause) == (None, "out", "forward-formula")
+
+
+def test_no_gradient_a_zero_gradient_and_a_raising_backward_are_three_things():
+    def raising(x):
+        out = x.exp()
+        return out.add_(0)  # overwrites what backward needs
+
+    assert "gives zeros" in check(lambda x: x.detach().floor(), lambda x: x.floor(), [1.5]).summary
+    assert findings(check(raising, lambda x: x.exp(), [1])) == [("grad:x", "raises", "reference")]
+
+
+def test_a_refused_gradient_costs_only_that_gradient():
+    def composed(x, y, weight):
+        return (weight * F.binary_cross_entropy(x, y, reduction="none")).mean()
+
+    result = check(lambda x, y, weight: F.binary_cross_entropy(x, y, weight), composed, [0.2], [0.7], [2])
+    assert result.checked == ["out", "grad:x", "grad:y", "grad:weight"]
+    assert [(d.where, d.cause, d.refused) for d in result.differences] == [
+        ("grad:weight", "missing-gradient", True)
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_other_orders_of_summation_are_rounding(dtype):
+    x = np.random.default_rng(0).normal(size=(50, 400)).astype(dtype)
+    result = check(lambda x: x.flip(1).softmax(1).flip(1) @ x.T, lambda x: x.softmax(1) @ x.T, x)
+    assert (result.verdict, result.agreement) == ("match", "rounding")
+
+
+def test_noise_around_a_true_zero_is_rounding():
+    x = np.random.default_rng(0).normal(size=(20, 7)).astype("float32")
+    assert check(lambda x: x.softmax(1).sum(1), lambda x: x.sum(1) * 0 + 1, x).verdict == "match"
+
+
+def test_one_wrong_element_of_a_large_tensor_is_found_and_placed():
+    x = np.full((1100, 1000), 0.5, np.float32)
+    x[1000, 7] = 1e-20
+    (difference,) = opdiff.check(opdiff.Case.of("paddle.reciprocal", x).with_upstream([1e-5])).differences
+    assert np.argwhere(difference.mask).tolist() == [[1000, 7]]
+    assert "1 of 1,100,000" in difference.summary and "[1000, 7]" in difference.evidence[1]
+
+
+def test_a_fixed_standard_replaces_the_referee():
+    x = np.random.default_rng(0).uniform(1, 2, 64).astype("float32")
+    thirds = (lambda x: x / 3, lambda x: x * (1 / 3) * 7 / 7, x)
+    assert check(*thirds).verdict == "match"
+    assert findings(check(*thirds, bitwise=True))[0] == ("out", "rounding", "both")
+    off = (lambda x: x * 1.001, lambda x: x * 1, x)
+    assert check(*off, rtol=1e-2).agreement == "tolerance"
+    assert findings(check(*off, rtol=1e-4))[0] == ("out", "forward-formula", "undecided")
+
+
+def test_a_shared_error_is_a_note_only_when_audited():
+    def naive(x):
+        return (x * x).sum().sqrt()
+
+    assert check(naive, naive, [3e25, 4e25]).notes == []
+    audited = check(naive, naive, [3e25, 4e25], audit=True)
+    assert audited.verdict == "match"
+    assert (audited.notes[0].where, audited.notes[0].kind) == ("out", "shared-error")

@@ -1,0 +1,43 @@
+"""Every entry of the table, on its own example."""
+
+import pytest
+
+from opdiff.engine.examine import examine
+from opdiff.engine.settings import Settings
+from opdiff.judge.standard import Standard
+from opdiff.ops.table import entries, find, suggestion
+
+
+@pytest.mark.parametrize("api", sorted(entries()))
+def test_the_example_is_compared_and_the_facts_hold(api):
+    defaults = Settings.of()
+    settings = Settings(*defaults.sides, standard=Standard(audit=True), confirm=False)
+    line = entries()[api].example_line(api)
+    record = examine(line, settings)
+    if record.verdict in ("no-kernel", "crash"):  # Paddle can't run it on this processor; the twin still must
+        record = examine(line, Settings.of("torch", "torch", audit=True))
+
+    assert record.verdict in ("match", "differs", "random"), record.summary
+    assert record.checked, record.summary
+    # A formula or a definition that contradicts both frameworks on ordinary values is our own mistake.
+    assert [note.summary for note in record.notes if note.kind == "shared-error"] == []
+    assert [
+        d.summary for d in record.differences if d.cause == "forward-formula" and d.right == "neither"
+    ] == []
+
+
+def test_methods_and_in_place_forms_share_their_functions_entry():
+    assert find("paddle.Tensor.logit_") is find("paddle.logit_") is find("paddle.logit")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("paddle.recipricol", "paddle.reciprocal"),
+        ("paddle.Tensor.logti", "paddle.Tensor.logit"),
+        ("paddle.kl_div", "paddle.nn.functional.kl_div"),
+        ("paddle.qqqqqq", None),
+    ],
+)
+def test_suggestions(typed, meant):
+    assert suggestion(typed) == meant
