@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from IPython.display import Markdown, display
+from IPython.display import display
 
 from opdiff.api.result import Result
 from opdiff.errors import OpdiffError
+from opdiff.show.markdown import Markdown
 
 
 def publish(results: Result | Iterable[Result], text: str | None = None) -> None:
@@ -20,8 +21,14 @@ def publish(results: Result | Iterable[Result], text: str | None = None) -> None
         raise OpdiffError(f"publish takes a Result or several, not a {type(wrong[0]).__name__}")
     if text is None:
         parts = [results] if hasattr(results, "to_markdown") else found
-        text = "\n\n".join(part.to_markdown() for part in parts)
+        text = _joined([part.to_markdown() for part in parts])
     if not isinstance(text, str):
         raise OpdiffError(f"the text to publish must be a string of Markdown, not a {type(text).__name__}")
     finding = {"format": 1, "text": str(text), "results": [result.to_dict() for result in found]}
-    display(Markdown(text), metadata={"opdiff": finding})
+    display(text if isinstance(text, Markdown) else Markdown(text), metadata={"opdiff": finding})
+
+
+def _joined(texts: list[Markdown]) -> Markdown:
+    whole = Markdown("\n".join(texts))
+    whole.preview = [block for text in texts for block in text.preview]
+    return whole

@@ -79,6 +79,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Question:
+    """Asks for what a method of the side's adapter returns."""
+
+    method: Literal["is_sound", "parameters"]
+    args: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
 class Absent:
     """Why there is no array for a gradient.
 

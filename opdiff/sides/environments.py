@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.errors import SideError
-
-PACKAGES = {"paddle": "paddlepaddle", "torch": "torch"}
+from opdiff.sides.side import PACKAGES
 
 _NAME = re.compile(r"(paddle|torch)@(\w[\w.+-]{0,99})", re.ASCII)
 _DISTRIBUTION = re.compile(r"(paddlepaddle(?:_\w+)?|torch)-(\d[^-]*)\.dist-info")
@@ -69,7 +68,9 @@ class Environment:
         found = (_DISTRIBUTION.fullmatch(folder.name) for folder in folders)
         return ", ".join(f"{match[1].replace('_', '-')} {match[2]}" for match in found if match)
 
-    def add(self, packages: Sequence[str] = (), python: str | None = None, options: Sequence[str] = ()) -> bool:
+    def add(
+        self, packages: Sequence[str] = (), python: str | None = None, options: Sequence[str] = ()
+    ) -> bool:
         """Whether it had to be made. `options` go to pip."""
         if not self.is_ready:
             packages = packages or self._release()

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from opdiff.sides.calls import Absent, Build, Call, Failure, Run
-from opdiff.sides.process import SideProcess
+from opdiff.sides.calls import Absent, Build, Call, Failure, Question, Run
+from opdiff.sides.process import START_LIMIT, SideProcess
 from opdiff.sides.side import Side
 
 _MOST = 8  # each holds a few hundred MB
@@ -29,6 +29,12 @@ def _process(side: Side) -> SideProcess:
     if len(_processes) > _MOST:
         _processes.pop(next(iter(_processes))).close()
     return process
+
+
+def launch(side: Side) -> None:
+    """Begin to start a side, and don't wait for it."""
+    with _lock:
+        _process(side)
 
 
 def builds(*sides: Side) -> list[Build]:
@@ -67,9 +73,19 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
         return [run([call], timeout)[0] for call in calls]
     runs = [_unpacked(answer) for answer in ask(calls, timeout)]
     for (side, _), result in zip(calls, runs, strict=True):
-        if side.device != "cpu" and _raised(result):
+        if side.device != "cpu" and _raised(result) and _answer(side, Question("is_sound")) is not True:
             refresh(side)  # a device error sticks to the process
     return runs
+
+
+def parameters(side: Side, api: str) -> tuple[str, ...]:
+    """The names of an operator's positional parameters in this build, if it has a signature."""
+    names = _answer(side, Question("parameters", (api,)))
+    return () if isinstance(names, Failure) else names
+
+
+def _answer(side: Side, question: Question) -> Any:
+    return ask([(side, question)], START_LIMIT)[0]
 
 
 def _unpacked(answer: Failure | dict[str, Any]) -> Run:
@@ -80,7 +96,7 @@ def _unpacked(answer: Failure | dict[str, Any]) -> Run:
 
 def _raised(result: Run) -> bool:
     kinds = [value.kind for value in (result.failure, *result.values.values()) if hasattr(value, "kind")]
-    return "raises" in kinds or "error" in kinds or "too-large" in kinds
+    return not {"raises", "error", "too-large", "no-kernel"}.isdisjoint(kinds)
 
 
 def refresh(*sides: Side) -> None:

@@ -7,28 +7,21 @@ the *worker*, runs the calls. A crash or a hang therefore costs a fork, not anot
 from __future__ import annotations
 
 import contextlib
-import ctypes.util
 import mmap
 import os
 import signal
 import socket
-import subprocess
-import sys
 import tempfile
-from dataclasses import asdict
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from opdiff.errors import SideError
-from opdiff.sides import wire
+from opdiff.sides import keepers, wire
 from opdiff.sides.calls import PHASES, Build, Failure
 from opdiff.sides.side import Side
 
 START_LIMIT = 300.0
-_PACKAGE = Path(__file__).parents[1]
+COMPILE_LIMIT = 120.0
+"""Seconds that a compiled side gets beyond the time limit of a run."""
 
 
 class SideProcess:
@@ -41,31 +34,15 @@ class SideProcess:
         self._pid = 0
         self._busy = False
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._control, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as phase:
+        with tempfile.TemporaryFile() as phase:
             phase.truncate(1)
             self._phase = mmap.mmap(phase.fileno(), 1)  # the worker notes its phase here, for its obituary
-            descriptors = theirs.fileno(), phase.fileno()
-            boot = [_PACKAGE / "sides/worker/boot.py", Path(cloudpickle.__file__).parent, *descriptors]
-            try:
-                self._keeper = subprocess.Popen(
-                    [side.python, *map(str, boot)],
-                    env=_environment(side),
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._log,  # kernels print to it, so the protocol stays off it
-                    stderr=self._log,
-                    pass_fds=descriptors,
-                    start_new_session=True,  # Ctrl-C reaches only the caller, who decides what stops
-                )
-            except OSError as error:
-                raise SideError(f"{side.name} did not start: {side.python}: {error.strerror}") from None
+            self._control, self._keeper = keepers.start(side, phase, self._log)
         self._control.settimeout(START_LIMIT)
-        with contextlib.suppress(OSError):  # if it has died already, `_fork` says why
-            wire.send(self._control, asdict(side))
 
     @property
     def alive(self) -> bool:
-        return self._keeper.poll() is None
+        return not self._log.closed and (self._keeper is None or self._keeper.poll() is None)
 
     @property
     def build(self) -> Build:
@@ -79,7 +56,7 @@ class SideProcess:
         if self._busy:  # an interrupt left an answer unread
             self.refresh()
         channel = self._channel or self._fork()
-        channel.settimeout(timeout)
+        channel.settimeout(timeout + COMPILE_LIMIT if self.side.is_compiled else timeout)
         self._busy = True
         self.served += 1
         with contextlib.suppress(OSError):  # `receive` reports the death
@@ -97,8 +74,7 @@ class SideProcess:
             return failure
         except (EOFError, OSError):
             phase, output, status = PHASES[self._phase[0]], self._last_output(), self._reap()
-            name = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-            return Failure("crash", phase, output, name)
+            return Failure("crash", phase, output, _ending(status))
         self._busy = False
         return answer
 
@@ -115,10 +91,10 @@ class SideProcess:
             self._reap()
 
     def close(self) -> None:
-        if self.alive:
+        if self._keeper and self._keeper.poll() is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._keeper.pid, signal.SIGKILL)
-        self._keeper.wait()
+            self._keeper.wait()
         self.disown()
 
     def disown(self) -> None:
@@ -135,6 +111,8 @@ class SideProcess:
             with theirs:
                 socket.send_fds(self._control, [b"f"], [theirs.fileno()])
             self._pid, greeting = wire.receive(ours)
+        except TimeoutError:
+            greeting = f"it was still importing after {START_LIMIT:g} s"
         except (EOFError, OSError):
             greeting = self._last_output() or "it ended without a word"
         except BaseException:
@@ -156,7 +134,7 @@ class SideProcess:
             return wire.receive(self._control)
         except (EOFError, OSError):
             self.close()
-            return self._keeper.returncode
+            return -signal.SIGKILL  # the keeper has gone, and the worker dies with it
         except BaseException:
             self.close()
             raise
@@ -167,20 +145,7 @@ class SideProcess:
         return " ".join(text.strip().splitlines()[-2:])
 
 
-def _environment(side: Side) -> dict[str, str]:
-    env = dict(os.environ)
-    # One thread: a forked torch deadlocks with more, and results then don't depend on the core count.
-    env |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    if side.device == "cpu" and _has_malloc_check():
-        # A kernel that corrupts the heap then dies itself, not some innocent call later.
-        env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} libc_malloc_debug.so.0".strip()
-        env["MALLOC_CHECK_"] = "3"
-    if not side.tf32:
-        env["NVIDIA_TF32_OVERRIDE"] = "0"
-    flags = {name: str(value) for name, value in side.flags if name.startswith("FLAGS_")}
-    return env | flags | dict(side.env)
-
-
-@cache
-def _has_malloc_check() -> bool:
-    return sys.platform == "linux" and ctypes.util.find_library("c_malloc_debug") is not None
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    return next((known.name for known in signal.Signals if known == -status), f"signal {-status}")

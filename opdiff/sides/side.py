@@ -1,17 +1,18 @@
-"""Read `FRAMEWORK[@BUILD][:DEVICE]`, or a name from `configs/sides.yaml`."""
+"""A build of a framework, on a device, in a mode."""
 
 from __future__ import annotations
 
-import os
-import re
 import sys
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from opdiff.errors import SideError
+PACKAGES = {"paddle": "paddlepaddle", "torch": "torch"}
 
-_SPELLING = re.compile(r"(paddle|torch)(?:@(.+?))?(?::([a-z_]+(?::\d+)?))?")
+_AUTOCAST = ("autocast:float16", "autocast:bfloat16")
+MODES = {
+    "paddle": ("eager", "to_static", "to_static:cinn", *_AUTOCAST),
+    "torch": ("eager", "compile", "compile:aot_eager", *_AUTOCAST),
+}
 
 
 @dataclass(frozen=True)
@@ -21,39 +22,20 @@ class Side:
     python: str = sys.executable
     device: str = "cpu"
     mode: str = "eager"
-    """`eager`, `to_static`, `compile`, or `autocast:DTYPE`."""
+    """One of the framework's `MODES`."""
     flags: tuple[tuple[str, Any], ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     tf32: bool = False
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.mode.startswith(("to_static", "compile"))
+
+    @property
+    def autocast(self) -> str | None:
+        """The dtype that it casts to."""
+        return self.mode.partition(":")[2] if self.mode in _AUTOCAST else None
+
     def on_cpu(self) -> Side:
-        return replace(self, device="cpu")
-
-
-def environments_home() -> Path:
-    """Where `opdiff env add` keeps its environments."""
-    if home := os.environ.get("OPDIFF_HOME"):
-        return Path(home).absolute() / "envs"
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "opdiff/envs"
-
-
-def parse_side(text: str) -> Side:
-    if not (match := _SPELLING.fullmatch(text)):
-        raise SideError(f"{text!r} is not a side; write paddle or torch, then @BUILD and :DEVICE if needed")
-    framework, build, device = match.groups()
-    return Side(text, framework, _interpreter(framework, build), device or "cpu")
-
-
-def _interpreter(framework: str, build: str | None) -> str:
-    if build is None:
-        return sys.executable
-    if os.sep not in build:
-        python = environments_home() / f"{framework}@{build}" / "bin/python"
-        if not python.exists():
-            raise SideError(f"{framework}@{build} is not installed; run: opdiff env add {framework}@{build}")
-        return str(python)
-    python = Path(build).expanduser().absolute()  # not resolved: a venv's python is a link out of it
-    python = python / "bin/python" if python.is_dir() else python
-    if not os.access(python, os.X_OK):
-        raise SideError(f"there is no Python interpreter at {python}")
-    return str(python)
+        """For the referee's runs in float64, which the device may lack."""
+        return replace(self, device="cpu", mode="eager")

@@ -7,10 +7,8 @@ import math
 import os
 import signal
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import papermill
@@ -22,6 +20,7 @@ from nbformat import NotebookNode
 from papermill.engines import NBClientEngine
 
 from opdiff.batch.reports.config import Config
+from opdiff.sides.keepers import socket_folder
 
 _START_LIMIT = 300
 _ENVIRONMENT = {"OPDIFF_HEADLESS": "1", "MPLBACKEND": "module://matplotlib_inline.backend_inline"}
@@ -101,10 +100,8 @@ class Kernel(AsyncKernelManager):
 
     @contextlib.contextmanager
     def _sockets(self) -> Iterator[None]:
-        # A socket's path holds about 100 bytes, which a long TMPDIR would use up.
-        short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 60 else "/tmp"
-        with tempfile.TemporaryDirectory(prefix="opdiff-", dir=short) as folder:
-            self.connection_file, self.ip = str(Path(folder, "kernel.json")), str(Path(folder, "kernel"))
+        with socket_folder() as folder:
+            self.connection_file, self.ip = str(folder / "kernel.json"), str(folder / "kernel")
             try:
                 yield
             finally:

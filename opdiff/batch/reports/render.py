@@ -21,6 +21,7 @@ from opdiff.batch.reports.notebook import checked_parameters, read_notebook, tag
 from opdiff.batch.reports.pages import report_page
 from opdiff.batch.reports.report import Report, published
 from opdiff.errors import OpdiffError
+from opdiff.sides.keepers import sharing
 
 _EMBEDDED = re.compile(r"<img\b[^<>]*\bsrc=[\"']data:image/png;base64,([\w+/=\s]+)")
 
@@ -41,8 +42,8 @@ def render_all(
 ) -> Iterator[Report]:
     """Each report as it is finished. Threads suffice, since the work is done in the kernels."""
     _prepare(out_dir, configs)
-    with ThreadPoolExecutor(jobs) as threads:
-        kernels = [Kernel() for _ in configs]
+    with sharing() as env, ThreadPoolExecutor(jobs) as threads:
+        kernels = [Kernel(env) for _ in configs]
         futures = [
             threads.submit(_render, config, out_dir, kernel, on_cell, indexed=True)
             for config, kernel in zip(configs, kernels, strict=True)

@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import importlib
+import inspect
+import os
 import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
+from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import DType, Place
+from opdiff.errors import SideError
 from opdiff.sides.calls import Build, FailureKind
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
 
 Tensor = Any
+Function = Callable[..., Any]
+
+# Views and conversions, which the frameworks don't list among their operators.
+_PLAIN_METHODS = {"T", "mT", "H", "mH", "real", "imag", "astype", "type_as", "clone", "contiguous", "item"}
+_PLAIN_METHODS |= {"half", "bfloat16", "float", "double", "int", "long", "bool"}
+_STARTED_WITH = dict(os.environ)  # a flag exported in the shell counts as much as the side's own
+
+
+class NotCompiled(Exception):
+    """The side's compiler can't take this call. Running it eagerly would pass for a compiled run."""
 
 
 class Adapter(ABC):
@@ -23,10 +39,53 @@ class Adapter(ABC):
 
     def describe(self, version: str, commit: str, devices: list[str], hardware: str) -> Build:
         side = self.side
+        prefix = ("FLAGS_",) if side.framework == "paddle" else ()
+        flags = {name: value for name, value in _STARTED_WITH.items() if name.startswith(prefix)}
         return Build(
             *(side.name, side.framework, version, side.device, commit, platform.python_version(), hardware),
-            *(side.mode, dict(side.flags), dict(side.env), tuple(devices), side.tf32),
+            *(side.mode, flags | dict(side.flags), dict(side.env), tuple(devices), side.tf32),
         )
+
+    def require(self, device: str, devices: list[str]) -> None:
+        if device not in devices and f"{device}:0" not in devices:
+            raise SideError(
+                f"this build has no device {self.side.device}, only {', '.join(devices)}. The device needs its "
+                "driver and a build made for it, which `opdiff env add --package` can install"
+            )
+
+    def warm_up(self) -> None:
+        """Pay for lazy imports before forking, and refuse a mode that would silently do nothing."""
+        x = self.tensor(Packed("float32", np.ones((2, 2), np.float32)))
+        self.track(x)
+        try:
+            y = self.in_mode(self.resolve(f"{self.side.framework}.matmul"), (x, x), {}, wide=False)
+            self.backward([y], [y.detach()])
+            self.synchronize()
+        except Exception as error:
+            reason = " ".join(f"{type(error).__name__}: {error}".split())[:400]
+            raise SideError(
+                f"it can't run in mode {self.side.mode} on {self.side.device}: {reason}"
+            ) from None
+        if self.side.autocast and not str(y.dtype).endswith(f".{self.side.autocast}"):
+            raise SideError(f"this build ignores autocast to {self.side.autocast} on {self.side.device}")
+
+    def is_sound(self) -> bool:
+        """Whether the device still works. After some errors, every later call in the process fails."""
+        try:
+            x = self.tensor(Packed("float32", np.ones(1, np.float32)))
+            self.packed(x + x)
+            self.synchronize()
+        except Exception:
+            return False
+        return True
+
+    def parameters(self, api: str) -> tuple[str, ...]:
+        try:
+            parameters = inspect.signature(self.resolve(api)).parameters.values()
+        except (TypeError, ValueError):  # no such function, or one written in C++
+            return ()
+        names = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+        return ("x", *names[1:]) if ".Tensor." in api else names
 
     def resolve(self, api: str) -> Any:
         """The function of this name, or None if the build lacks it."""
@@ -42,9 +101,16 @@ class Adapter(ABC):
                 return None
         return found
 
-    @abstractmethod
     def is_operator(self, api: str) -> bool:
         """Whether a name that the table lacks is safe to call with arguments from a line."""
+        function, (home, _, name) = self.resolve(api), api.rpartition(".")
+        if home.endswith(".Tensor") and (name in _PLAIN_METHODS or name.startswith("__")):
+            return is_allowed(api)
+        return inspect.isroutine(function) and self.computes(function, home, name)
+
+    @abstractmethod
+    def computes(self, function: Function, home: str, name: str) -> bool:
+        """Whether the framework's own records show that this function only computes on tensors."""
 
     @abstractmethod
     def is_tensor(self, value: Any) -> bool: ...
@@ -77,7 +143,7 @@ class Adapter(ABC):
     def dense(self, tensor: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def in_mode(self, function: Callable[[], Any], wide: bool) -> Any:
+    def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
         """Call the function compiled, under autocast or eagerly, as the side says."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Start a keeper under any interpreter: `python boot.py CLOUDPICKLE_FOLDER CONTROL_FD PHASE_FD`.
+"""Start a keeper under any interpreter: `python boot.py CLOUDPICKLE_FOLDER SOCKET_FD [LIFELINE_FD]`.
 
 The two packages are loaded by path. Adding their parent folder to `sys.path` would also expose
 the caller's Paddle, in place of the build under test.
@@ -19,6 +19,8 @@ def load(folder: Path) -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(f"a side needs Python 3.10 or later, and this is {sys.version.split()[0]}")
+    if not importlib.util.find_spec("numpy"):
+        sys.exit(f"a side needs numpy and its framework, and {sys.executable} has no numpy")
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry) != here]
     load(Path(sys.argv[1]))
@@ -26,4 +28,4 @@ if __name__ == "__main__":
 
     from opdiff.sides.worker.keeper import keep
 
-    keep(int(sys.argv[2]), int(sys.argv[3]))
+    keep(*map(int, sys.argv[2:]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import json
 import mmap
 import os
 import resource
@@ -18,22 +19,54 @@ from typing import NoReturn
 from opdiff.errors import SideError
 from opdiff.ops.table import entries
 from opdiff.sides import wire
-from opdiff.sides.calls import Call
-from opdiff.sides.side import Side
+from opdiff.sides.calls import Call, Question
+from opdiff.sides.side import PACKAGES, Side
 from opdiff.sides.worker.adapter import Adapter
 from opdiff.sides.worker.runner import Runner
 
 
-def keep(control_fd: int, phase_fd: int) -> NoReturn:
+def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
+    """With a lifeline, the socket is one to listen on: each caller gets a fork of this process."""
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    control, phase = socket.socket(fileno=control_fd), mmap.mmap(phase_fd, 1)
-    side = Side(**wire.receive(control))
+    side = Side(**json.loads(os.environ.pop("OPDIFF_SIDE")))
     gc.disable()  # importing makes many objects and no garbage
     # An initialised accelerator doesn't survive a fork, so its workers import for themselves.
     adapter = _start(side) if side.device == "cpu" else None
     gc.freeze()
     gc.enable()
+    control = socket.socket(fileno=socket_fd)
+    try:
+        _serve(control if lifeline_fd is None else _fork_for_each(control, lifeline_fd), side, adapter)
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    os.killpg(0, signal.SIGKILL)
+    raise SystemExit
+
+
+def _fork_for_each(listener: socket.socket, lifeline_fd: int) -> socket.socket:
+    """Returns in a child, with its caller's socket."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that children leave no zombies
+    while lifeline_fd not in select.select([listener, lifeline_fd], [], [])[0]:
+        control = listener.accept()[0]
+        if os.fork() == 0:
+            os.setsid()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            listener.close()
+            return control
+        control.close()
+    raise EOFError
+
+
+def _serve(control: socket.socket, side: Side, adapter: Adapter | str | None) -> None:
+    if not (files := socket.recv_fds(control, 1, 2)[1]):
+        return
+    phase = mmap.mmap(files[0], 1)
+    for stream in (1, 2):
+        os.dup2(files[1], stream)
+    os.chdir(wire.receive(control))
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         ended, living = os.pipe()
         if (pid := os.fork()) == 0:
@@ -45,8 +78,6 @@ def keep(control_fd: int, phase_fd: int) -> NoReturn:
             break  # the caller says nothing while a worker lives, so it has gone
         os.close(ended)
         wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-    os.killpg(0, signal.SIGKILL)
-    raise SystemExit
 
 
 def _start(side: Side) -> Adapter | str:
@@ -64,8 +95,7 @@ def _start(side: Side) -> Adapter | str:
         return str(error)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == side.framework:
-            package = "paddlepaddle" if side.framework == "paddle" else "torch"
-            return f"{side.framework} is not installed; run: {side.python} -m pip install {package}"
+            return f"it is not installed; run: {side.python} -m pip install {PACKAGES[side.framework]}"
         return f"{type(error).__name__}: {error}"
 
 
@@ -79,7 +109,12 @@ def _work(channel: socket.socket, side: Side, adapter: Adapter | str | None, pha
         if isinstance(adapter, Adapter):
             runner = Runner(adapter, phase)
             while True:
-                wire.send(channel, _answer(runner, wire.receive(channel)))
+                request = wire.receive(channel)
+                if isinstance(request, Question):
+                    wire.send(channel, getattr(adapter, request.method)(*request.args))
+                else:
+                    wire.send(channel, _answer(runner, request))
+                del request  # it may hold gigabytes
     except EOFError:
         pass
     except BaseException:
@@ -87,5 +122,9 @@ def _work(channel: socket.socket, side: Side, adapter: Adapter | str | None, pha
     os._exit(1)
 
 
-def _answer(runner: Runner, request: Call) -> object:
-    return runner.run(request)
+def _answer(runner: Runner, request: object) -> object:
+    if isinstance(request, Call):
+        return runner.run(request)
+    from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack
+
+    return trace(runner, request)  # type: ignore[arg-type]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import inspect
+import os
 import platform
 import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,22 +16,27 @@ import numpy as np
 import paddle
 
 from opdiff import dtypes
-from opdiff.cases.arguments import DType, Place
+from opdiff.cases.arguments import DType, Place, Slot, walk
 from opdiff.errors import SideError
-from opdiff.ops.table import find
 from opdiff.sides.calls import FailureKind
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
-from opdiff.sides.worker.adapter import Adapter, Tensor
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 
 _NO_KERNEL = re.compile(
     r"kernel .* is not registered|no kernels? (which are )?registered|does not have kernel|"
-    r"data type of '.*' in .* must be|not compiled with|only supported on GPU",
+    r"data type of '.*' in .* must be|not compiled with|only support(ed on|s) GPU|"
+    r"not support \w+ for cpu kernel|module 'paddle[\w.]*(\.ops|_C_ops)[\w.]*' has no attribute",
     re.IGNORECASE | re.DOTALL,
 )
 _OPERATOR_HOMES = re.compile(
     r"paddle\.(tensor\.(?!to_string)|nn\.(functional|quant)|(fft|signal|geometric|sparse|vision\.ops)\b"
-    r"|audio\.functional|incubate\.(nn\.functional|operators|tensor))"
+    r"|audio\.functional|incubate\.(nn\.functional|operators|tensor)"
+    r"|base\.dygraph\.generated_tensor_methods_patch)"
+)
+# These share a module with operators, but make variables, change settings or reach outside the call.
+_NOT_OPERATORS = re.compile(
+    r"^(create_(?!dct)|array_|sdp_kernel|from_numpy|monkey_|_)|file|load|save|print|^set_."
 )
 _VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _BUILTINS = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
@@ -40,26 +48,35 @@ class PaddleAdapter(Adapter):
         paddle.disable_signal_handler()  # it turns some crashes into deadlocks
         devices = _devices()
         device = side.device.replace("cuda", "gpu")
-        if device not in devices and f"{device}:0" not in devices:  # set_device would exit the process
-            raise SideError(f"this Paddle has no device {side.device}; it has {', '.join(devices)}")
+        self.require(device, devices)  # set_device would exit the process
         self.place = paddle.set_device(device)
-        try:
-            paddle.set_flags(dict(side.flags))
-        except ValueError as error:
-            raise SideError(f"Paddle {paddle.__version__} refuses the side's flags: {error}") from None
-        hardware = paddle.device.cuda.get_device_name(self.place) if "gpu" in device else platform.machine()
+        if side.mode == "to_static:cinn" and not paddle.is_compiled_with_cinn():  # it would not complain
+            raise SideError("this Paddle was built without CINN; use the mode to_static")
+        # By default, an operator that has no kernel for the device silently runs on the CPU.
+        flags = {} if device == "cpu" else {"FLAGS_enable_api_kernel_fallback": False}
+        for name, value in (flags | dict(side.flags)).items():
+            try:
+                paddle.set_flags({name: value})
+            except (ValueError, TypeError, RuntimeError):
+                raise SideError(
+                    f"Paddle {paddle.__version__} has no flag {name} that takes {value!r}"
+                ) from None
+        hardware = platform.machine() if device == "cpu" else device
+        if device.startswith("gpu"):
+            hardware = paddle.device.cuda.get_device_name()
+            paddle.base.core.set_cublas_switch(side.tf32)
+            paddle.base.core.set_cudnn_switch(side.tf32)
         self.build = self.describe(paddle.__version__, paddle.version.commit, devices, hardware)
-        warm = paddle.to_tensor([1.0], stop_gradient=False)
-        (warm * warm).backward()
+        self.warm_up()
 
-    def is_operator(self, api: str) -> bool:
-        home, _, name = api.rpartition(".")
-        if home == "paddle._C_ops":
-            return any(find(f"paddle.{at}{name}") for at in ("", "linalg.", "nn.functional."))
-        function = self.resolve(api)
-        if getattr(function, "__self__", None) is paddle.base.core or name.startswith("__"):
-            return True
-        return bool(_OPERATOR_HOMES.match(getattr(function, "__module__", None) or ""))
+    def computes(self, function: Function, home: str, name: str) -> bool:
+        if home == "paddle._C_ops":  # which also holds the kernels that save, load and communicate
+            return any(self.is_operator(f"paddle.{at}{name}") for at in ("", "linalg.", "nn.functional."))
+        if _NOT_OPERATORS.search(name):
+            return False
+        if inspect.isbuiltin(function) or inspect.ismethoddescriptor(function):  # written in C++
+            return hasattr(paddle._C_ops, name)
+        return bool(_OPERATOR_HOMES.match(function.__module__ or ""))
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, paddle.Tensor)
@@ -104,13 +121,18 @@ class PaddleAdapter(Adapter):
     def dense(self, tensor: Tensor) -> Tensor:
         if tensor.is_selected_rows():  # the gradient of a sparse embedding
             rows, values = tensor.rows(), tensor.numpy()
-            whole = np.zeros(tuple(tensor.shape), values.dtype)
+            whole = np.zeros((tensor.get_selected_rows().height(), *values.shape[1:]), values.dtype)
             np.add.at(whole, rows, values)
             return paddle.to_tensor(whole)
         return tensor.to_dense() if tensor.is_sparse() else tensor
 
-    def in_mode(self, function: Callable[[], Any], wide: bool) -> Any:
-        return function()
+    def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
+        if self.side.is_compiled:
+            return _static(function, args, kwargs, "CINN" if self.side.mode.endswith("cinn") else None)
+        if wide or not self.side.autocast:
+            return function(*args, **kwargs)
+        with paddle.amp.auto_cast(dtype=self.side.autocast):
+            return function(*args, **kwargs)
 
     @contextmanager
     def default_float64(self) -> Iterator[None]:
@@ -128,6 +150,43 @@ class PaddleAdapter(Adapter):
         if isinstance(error, MemoryError) or "Fail to alloc memory" in str(error):
             return "too-large"
         return "no-kernel" if _NO_KERNEL.search(str(error)) else "raises"
+
+
+def _static(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str | None) -> Any:
+    """Run the call as one static graph, whose inputs are the tensors and nothing else."""
+    tensors: list[Tensor] = []
+    were_eager: list[bool] = []
+
+    def take(value: Any, _: object) -> Any:
+        if not isinstance(value, paddle.Tensor):
+            return value
+        tensors.append(value)
+        return Slot(str(len(tensors) - 1))
+
+    skeleton = walk((args, list(kwargs.values())), take)
+
+    @paddle.jit.not_to_static
+    def arguments(inputs: list[Any]) -> Any:
+        were_eager.append(paddle.in_dynamic_mode())
+        positional, values = walk(skeleton, lambda x, _: inputs[int(x.name)] if isinstance(x, Slot) else x)
+        return positional, dict(zip(kwargs, values, strict=True))
+
+    def whole(inputs: list[Any]) -> Any:
+        positional, keywords = arguments(inputs)
+        return function(*positional, **keywords)
+
+    os.environ["TRANSLATOR_DISABLE_NEW_ERROR"] = "1"  # errors as raised, without a listing of this code
+    try:
+        result = paddle.jit.to_static(whole, full_graph=True, backend=backend)(tensors)
+    except AttributeError as error:
+        if not re.search(r"(Value|Variable)' object has no attribute", str(error)):
+            raise
+        raise NotCompiled(f"a static graph lacks a method that the call needs: {error}") from None
+    finally:  # Paddle leaves this to an exit handler, which no worker runs
+        shutil.rmtree(paddle.jit.dy2static.utils.get_temp_dir(), ignore_errors=True)
+    if any(were_eager):
+        raise NotCompiled("to_static is switched off in this environment")
+    return result
 
 
 def _devices() -> list[str]:

@@ -19,10 +19,9 @@ from opdiff.ops.drawing import strided
 from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to
 from opdiff.sides.wire import Packed
-from opdiff.sides.worker.adapter import Adapter, Tensor
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 
 Values = dict[str, Packed | Absent]
-Function = Callable[..., Any]
 
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
 _OWN_HEAP = 2 << 30  # what a framework has mapped before it runs anything
@@ -82,6 +81,8 @@ class Runner:
         except _Stop as stop:
             if not call.differentiate or stop.failure.kind not in ("raises", "no-kernel", "error"):
                 raise
+            if self.adapter.side.device != "cpu" and not self.adapter.is_sound():
+                raise  # every retry would fail too, and in forward
         values = self.attempt(call, function, ())
         for name in call.differentiate:
             try:
@@ -143,9 +144,10 @@ class Runner:
             if name not in call.strides or name == call.receiver:
                 tensors[name] = tensors[name].clone()  # neither framework lets a leaf be overwritten
         args, kwargs = self.arguments(call, tensors)
-        result = self.adapter.in_mode(lambda: function(*args, **kwargs), call.wide)
+        result = self.adapter.in_mode(function, args, kwargs, call.wide)
         self.adapter.synchronize()
-        overwritten = call.receiver and (call.route == "api" or result is None)
+        is_static = self.adapter.side.mode.startswith("to_static")  # there, the new value is the result
+        overwritten = result is None or (call.route == "api" and not is_static)
         return tensors[call.receiver] if call.receiver and overwritten else result
 
     def flatten(self, result: Any, where: str) -> Iterator[tuple[str, Any]]:
@@ -190,6 +192,8 @@ class Runner:
             raise
         except NoTwin as reason:
             raise _Stop("no-twin", phase, str(reason)) from None
+        except NotCompiled as reason:
+            raise _Stop("no-kernel", phase, str(reason)) from None
         except Exception as error:
             kind = self.adapter.classify(error)
             if (
@@ -236,8 +240,10 @@ def _is_numbers(value: Any) -> bool:
     return isinstance(value, bool | int | float | complex | np.generic)
 
 
-def _message(error: Exception) -> str:
+def _message(error: BaseException) -> str:
     """The exception in one line, without Paddle's C++ traceback and source location."""
     text = str(error).rpartition("Error Message Summary:")[2].strip("\n- ")
     text = " ".join(re.sub(r"\(at [^()]*:\d+\)", "", text).split())
+    if isinstance(error, SystemError) and error.__cause__:  # C++ code let an exception through
+        text += f", after {_message(error.__cause__)}"
     return f"{type(error).__name__}: {text}"[:500]

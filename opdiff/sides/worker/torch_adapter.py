@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,15 +14,18 @@ import torch
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place
 from opdiff.errors import SideError
+from opdiff.ops import late
 from opdiff.sides.calls import FailureKind
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
-from opdiff.sides.worker.adapter import Adapter, Tensor
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 
 _NO_KERNEL = re.compile(
     r"not implemented for '|Could not run '|Low precision dtypes not supported|Unsupported dtype|"
     r"doesn't support float64"
 )
+_COMPILERS = ("torch._dynamo", "torch._inductor")
+_PYTHON_OPERATORS = ("torch.functional", "torch.nn.functional", "torch._C._nn", "torch._lowrank")
 
 
 class TorchAdapter(Adapter):
@@ -29,24 +34,43 @@ class TorchAdapter(Adapter):
         torch.set_num_threads(1)
         devices = _devices()
         device = side.device.replace("gpu", "cuda")
-        if device not in devices and f"{device}:0" not in devices:
-            raise SideError(f"this torch has no device {side.device}; it has {', '.join(devices)}")
+        self.require(device, devices)
         self.device = torch.device(device)
         hardware = torch.backends.cpu.get_cpu_capability()
         if device != "cpu":
-            torch.set_default_device(self.device)  # for the tensors that a twin makes itself
-            hardware = getattr(getattr(torch, self.device.type), "get_device_name", str)(self.device)
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = side.tf32
+            hardware = self.use_accelerator()
+        for name, value in side.flags:
+            _set_flag(name, value)
         self.build = self.describe(str(torch.__version__), torch.version.git_version, devices, hardware)
-        warm = torch.ones(1, requires_grad=True)
-        self.backward([warm * warm], [warm.detach()])
+        if side.is_compiled:
+            _bind_torch()
+        self.warm_up()
 
-    def is_operator(self, api: str) -> bool:
-        function = self.resolve(api)
-        name = api.rpartition(".")[2]
-        if api.startswith(("torch.nn.functional.", "torch.linalg.", "torch.fft.", "torch.special.")):
-            return str(getattr(function, "__module__", None) or "torch").startswith("torch")
-        return name.startswith("__") or hasattr(torch.ops.aten, name)
+    def use_accelerator(self) -> str:
+        """Returns the device's name."""
+        backend = getattr(torch, self.device.type)
+        if self.device.index:
+            backend.set_device(self.device)  # the one that `synchronize` waits for
+        torch.set_default_device(self.device)  # for the tensors that a twin makes itself
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.side.tf32
+        if self.device.type == "npu":  # Ascend's counterpart of TF32
+            backend.matmul.allow_hf32 = backend.conv.allow_hf32 = self.side.tf32
+        return getattr(backend, "get_device_name", str)(self.device)
+
+    def computes(self, function: Function, home: str, name: str) -> bool:
+        if name in ("cpu", "cuda", "pin_memory") or name.startswith("_"):
+            return False
+        module = getattr(function, "__module__", None)
+        if module in _PYTHON_OPERATORS and function in torch.overrides.get_testing_overrides():
+            return True
+        prefixes = ["", "linalg_"] if home in ("torch", "torch.Tensor") else ["", f"{home[6:]}_"]
+        schemas = [
+            x for prefix in prefixes for x in torch._C._jit_get_schemas_for_operator(f"aten::{prefix}{name}")
+        ]
+        if any(argument.name == "filename" for schema in schemas for argument in schema.arguments):
+            return False
+        returns = [str(value.type) for schema in schemas for value in schema.returns]
+        return name in ("equal", "allclose") or any("Tensor" in kind for kind in returns)
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
@@ -83,8 +107,13 @@ class TorchAdapter(Adapter):
     def dense(self, tensor: Tensor) -> Tensor:
         return tensor if tensor.layout == torch.strided else tensor.to_dense()
 
-    def in_mode(self, function: Callable[[], Any], wide: bool) -> Any:
-        return function()
+    def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
+        if self.side.is_compiled:
+            return _compiled(function, args, kwargs, self.side.mode.partition(":")[2] or "inductor")
+        if wide or not self.side.autocast:
+            return function(*args, **kwargs)
+        with torch.autocast(self.device.type, getattr(torch, self.side.autocast)):
+            return function(*args, **kwargs)
 
     @contextmanager
     def default_float64(self) -> Iterator[None]:
@@ -108,7 +137,7 @@ class TorchAdapter(Adapter):
             with _Witness() as witness:
                 function()
         except Exception as error:
-            return error is witness.error
+            return error is witness.error or type(error).__module__.startswith(_COMPILERS)
         return True
 
 
@@ -124,6 +153,46 @@ class _Witness(torch.overrides.TorchFunctionMode):
             if not re.search(r"invalid combination of arguments|argument '\w+'.* must be", str(error)):
                 self.error = error
             raise
+
+
+def _compiled(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str) -> Any:
+    def whole() -> tuple[Any, bool]:
+        return function(*args, **kwargs), torch.compiler.is_compiling()
+
+    torch.compiler.reset()  # every call has this same code, and torch compiles one code only so often
+    try:
+        result, was_compiled = torch.compile(whole, fullgraph=True, dynamic=False, backend=backend)()
+    except Exception as error:
+        if isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
+            raise
+        function(*args, **kwargs)  # a call that is wrong in itself is refused in torch's usual words
+        reason = str(error).strip().partition("\n")[0]
+        raise NotCompiled(f"torch.compile can't trace this call as one graph: {reason}") from None
+    if not was_compiled:
+        raise NotCompiled("torch.compile is switched off in this environment")
+    return result
+
+
+def _bind_torch() -> None:
+    """Give the table torch itself, since the compiler can't see through a late import."""
+    real = {id(late.torch): torch, id(late.F): torch.nn.functional}
+    for name in [name for name in sys.modules if name.startswith("opdiff.ops.")]:
+        names = vars(sys.modules[name])
+        names |= {key: real[id(value)] for key, value in names.items() if id(value) in real}
+
+
+def _set_flag(name: str, value: Any) -> None:
+    """torch's flags are the settings under `torch.backends`."""
+    *path, last = name.removeprefix("torch.").split(".")
+    try:
+        owner = functools.reduce(getattr, path, torch)
+        if path[:1] != ["backends"] or type(getattr(owner, last)) is not type(value):
+            raise AttributeError(name)
+        setattr(owner, last, value)
+    except (AttributeError, AssertionError, RuntimeError):
+        raise SideError(
+            f"torch has no flag {name} that takes {value!r}; its flags are such as backends.mkldnn.enabled"
+        ) from None
 
 
 def _devices() -> list[str]:
