@@ -2,7 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: reports test lab lint bench install install-gpu old-paddle clean
+# The usual index has paddlepaddle-gpu only up to 2.6.2. For 3.x, set PADDLE_INDEX to the index
+# that Paddle's installation guide gives for your CUDA version.
+PADDLE_GPU ?= paddlepaddle-gpu==$(if $(PADDLE_INDEX),3.3.1,2.6.2)
+TORCH_GPU ?= torch==2.13.0
+
+.PHONY: reports test lab lint bench install install-gpu old-paddle clean help
 
 reports: old-paddle ## Run every config into reports/index.html
 	$(BIN)/opdiff report
@@ -10,24 +15,38 @@ reports: old-paddle ## Run every config into reports/index.html
 test: old-paddle ## Run the tests, notebooks included
 	$(BIN)/pytest -n 2 --dist loadfile
 
+# This environment's own kernel comes first, even if you have installed another one named python3.
 lab: old-paddle ## Open the notebooks in JupyterLab
-	$(BIN)/jupyter lab notebooks
+	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PATH="$(CURDIR)/.venv/share/jupyter$${JUPYTER_PATH:+:$$JUPYTER_PATH}" \
+		$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks $(LAB_OPTIONS)
 
-lint: $(READY)
+lint: $(READY) ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-install: $(READY)
+bench: old-paddle ## Measure speed; CALLS=FILE gives it a list of calls
+	$(BIN)/python benchmarks/speed.py $(CALLS)
+
+install: $(READY) ## Make .venv, with Paddle for the CPU
+
+install-gpu: $(READY) ## Add the sides paddle@cuda:gpu and torch@cuda:cuda; PADDLE_INDEX=URL for Paddle 3
+	$(BIN)/opdiff env add paddle@cuda --package '$(PADDLE_GPU)' $(if $(PADDLE_INDEX),--extra-index-url '$(PADDLE_INDEX)')
+	$(BIN)/opdiff env add torch@cuda --package '$(TORCH_GPU)' $(if $(TORCH_INDEX),--extra-index-url '$(TORCH_INDEX)')
+	$(BIN)/opdiff doctor paddle@cuda:gpu torch@cuda:cuda
 
 # Several investigations compare the current release with this one.
 old-paddle: $(READY)
 	$(BIN)/opdiff env add paddle@3.0.0
 
 $(READY): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; (3, 10) <= sys.version_info[:2] <= (3, 13) or sys.exit("The frameworks need Python 3.10 to 3.13; run: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -r requirements.txt
 	touch $@
 
-clean:
+clean: ## Delete .venv and the generated reports
 	rm -rf .venv reports/*
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
