@@ -14,6 +14,7 @@ import numpy as np
 
 from opdiff.cases.arguments import TensorSpec
 from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Formula, evaluate
 from opdiff.ops.inputs import Draw, Index, Within
@@ -107,7 +108,14 @@ def has_repeats(positions: Array) -> bool:
 
 def as_sizes(first: Ints, more: tuple[Any, ...] = ()) -> list[int]:
     """`f(x, [2, 3])` or, since Paddle 3.2, `f(x, 2, 3)`. A trailing `name` is not a size."""
-    return as_ints([first, *more] if more and not isinstance(more[0], str | None) else first)
+    sizes = [first, *more] if more and not isinstance(more[0], str | None) else first
+    if isinstance(sizes, list | tuple) and any(type(n) is not int and _is_several(n) for n in sizes):
+        raise NoTwin("each entry of a shape must be one number")
+    return as_ints(sizes)
+
+
+def _is_several(size: Any) -> bool:
+    return isinstance(size, list | tuple) or (torch.is_tensor(size) and size.numel() != 1)
 
 
 def as_index(index: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from opdiff.ops.families._positions import Ints
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
 
-_ONE = 'Tensor([1],"float32")'
+_ONE = 'Tensor([],"float32")'
 
 
 @twin("paddle.shape")

@@ -9,8 +9,8 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.convert import as_dtype, as_ints, as_number
-from opdiff.ops.families._positions import Ints, small_size
+from opdiff.ops.convert import as_dtype, as_number
+from opdiff.ops.families._positions import Ints, as_sizes, small_size
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -33,7 +33,7 @@ def from_shape(name: str, *aliases: str, **facts: Any) -> None:
             shape = [shape, *more]
         elif more:
             dtype = more[0]
-        return getattr(torch, name)(as_ints(shape), dtype=result_type(dtype, placement))
+        return getattr(torch, name)(as_sizes(shape), dtype=result_type(dtype, placement))
 
     _row(
         create,
@@ -50,14 +50,12 @@ def from_tensor(name: str, **facts: Any) -> None:
     def create(x: Tensor, dtype: Any = None, **placement: Any) -> Tensor:
         return getattr(torch, name)(x, dtype=result_type(dtype, placement, x.dtype))
 
-    _row(create, f"torch.{name}(x, dtype=dtype)", name, **facts)
+    _row(create, f"torch.{name}(x, dtype=dtype)", name, example=_X, **facts)
 
 
 def _from_receiver(name: str, **facts: Any) -> None:
     def create(x: Tensor, size: Ints, *more: int, dtype: Any = None, **placement: Any) -> Tensor:
-        return getattr(x, name)(
-            as_ints([size, *more] if more else size), dtype=result_type(dtype, placement, x.dtype)
-        )
+        return getattr(x, name)(as_sizes(size, more), dtype=result_type(dtype, placement, x.dtype))
 
     _row(
         create,
@@ -97,7 +95,7 @@ def _fill_value(draw: Draw) -> Array:
 @twin("paddle.full", shape=small_size, fill_value=_fill_value, example="list[2,3,], 0.1")
 def full(shape: Ints, fill_value: Any, dtype: Any = None, **placement: Any) -> Tensor:
     default = {bool: torch.bool, complex: torch.complex128}.get(type(fill_value))
-    return torch.full(as_ints(shape), _fill(fill_value), dtype=result_type(dtype, placement, default))
+    return torch.full(as_sizes(shape), _fill(fill_value), dtype=result_type(dtype, placement, default))
 
 
 @twin("paddle.full_like", fill_value=_fill_value, example=f"{_X}, 0.1")
@@ -107,7 +105,7 @@ def full_like(x: Tensor, fill_value: Any, dtype: Any = None, **placement: Any) -
 
 @twin("paddle.Tensor.new_full", size=small_size, example=f"{_X}, list[4,], 0.1")
 def new_full(x: Tensor, size: Ints, fill_value: Any, *, dtype: Any = None, **placement: Any) -> Tensor:
-    return x.new_full(as_ints(size), _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
+    return x.new_full(as_sizes(size), _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
 
 
 @twin("paddle.Tensor.fill_", example=f"{_X}, 0.1")
@@ -207,10 +205,12 @@ def contiguous(x: Tensor) -> Tensor:
 def _as_tensor(data: Any) -> Tensor:
     if isinstance(data, list | tuple) and any(map(torch.is_tensor, data)):
         return torch.stack([_as_tensor(item) for item in data])
-    return torch.as_tensor(data)
+    return data if torch.is_tensor(data) else torch.as_tensor(np.array(data, ndmin=1))  # numpy's types
 
 
 @twin("paddle.assign")
 def assign(x: Any, output: Tensor = None) -> Tensor:
-    """Paddle replaces the shape, dtype and values of `output`, so nothing of it is left in the result."""
-    return _as_tensor([x] if isinstance(x, int | float) else x).clone()
+    if output is None or torch.is_tensor(x):  # nothing of `output` is left, not even its shape or dtype
+        return _as_tensor(x).clone()
+    output.data = _as_tensor(x)
+    return output

@@ -37,7 +37,10 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return torch.diag_embed(torch.as_tensor(input), offset, dim1, dim2)
 
 
-@twin("paddle.diagonal", definition=lambda x, offset, axis1, axis2: np.diagonal(x, offset, axis1, axis2))
+@twin(
+    *("paddle.diagonal", "paddle.linalg.diagonal"),
+    definition=lambda x, offset, axis1, axis2: np.diagonal(x, offset, axis1, axis2),
+)
 def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return torch.diagonal(x, offset, axis1, axis2)
 
@@ -84,7 +87,7 @@ def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any =
 
 @twin("paddle.vander", definition=lambda x, n, increasing: np.vander(x, n, increasing), example=_VECTOR)
 def vander(x: Tensor, n: int | None = None, increasing: bool = False) -> Tensor:
-    # torch.vander has no gradient, and torch.linalg.vander wants two columns or more.
-    n = x.size(0) if n is None else n
-    powers = torch.linalg.vander(x, N=max(n, 2)).narrow(-1, 0, n).to(x.dtype)
+    if x.ndim != 1 or (len(x) if n is None else n) < 2:
+        return torch.vander(x, n, increasing).to(x.dtype)
+    powers = torch.linalg.vander(x, N=n).to(x.dtype)  # the backward of torch.vander raises
     return powers if increasing else powers.flip(-1)

@@ -10,7 +10,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families._positions import Ints, any_axis, as_index, extent, has_repeats, mask_of
+from opdiff.ops.families._positions import Ints, any_axis, as_index, extent, has_repeats, mask_of, small_size
 from opdiff.ops.inputs import Draw, Index, Recipe, Within
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -213,6 +213,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 @twin(
     "paddle.scatter_nd",
     index=_coordinates(lambda shape: shape),
+    shape=small_size,
     example='Tensor([5, 1],"int64"), Tensor([5, 3],"float32"), list[4,3,]',
 )
 def scatter_nd(index: Tensor, updates: Tensor, shape: Ints) -> Tensor:

@@ -47,7 +47,6 @@ def _segments(reduce_op: str) -> None:
         groups = [data[segment_ids.ravel() == i] for i in range(segment_ids.max() + 1)]
         return np.stack([getattr(g, reduce_op)(0) if len(g) else np.zeros(data.shape[1:]) for g in groups])
 
-    segment.__twin_source__ = f"{reduce_op} of the rows of each segment, by index_add or scatter_reduce"  # type: ignore[attr-defined]
     names = (f"paddle.{home}.segment_{reduce_op}" for home in ("geometric", "incubate"))
     twin(*names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')(
         segment
@@ -67,11 +66,11 @@ def _receivers(x: Any, out_size: Any) -> int:
 
 
 def _message(left: Tensor, right: Tensor, message_op: str) -> Tensor:
-    """Both have a row for each edge; what follows the rows broadcasts."""
+    """Both have a row for each edge; what follows the rows broadcasts. A vector counts as a column."""
     if message_op not in _MESSAGES:
         raise NoTwin(f"message_op is one of {', '.join(_MESSAGES)}")
-    while left.ndim != right.ndim:
-        left, right = (left.unsqueeze(1), right) if left.ndim < right.ndim else (left, right.unsqueeze(1))
+    ndim = max(left.ndim, right.ndim, 2)
+    left, right = (rows[(slice(None),) + (None,) * (ndim - rows.ndim)] for rows in (left, right))
     return getattr(torch, message_op)(left, right)
 
 
@@ -144,7 +143,7 @@ def _must_choose(colptr: Array, input_nodes: Array, sample_size: int) -> bool:
     eids=Index(lambda row: row.size, distinct=True),
     perm_buffer=lambda draw: np.arange(draw.size),
     random=_must_choose,
-    example='Tensor([9],"int64"), Tensor([5],"int64"), Tensor([2],"int64")',
+    example='Tensor([9],"int64"), Tensor([5],"int64"), Tensor([2],"int64"), 9',
 )
 def sample_neighbors(
     row: Tensor,

@@ -19,6 +19,12 @@ _TWO = 'list[Tensor([2, 3],"float32"),Tensor([2, 3],"float32"),]'
 _VECTORS = 'list[Tensor([2],"float32"),Tensor([3],"float32"),]'
 
 
+def _several(x: Any) -> list[Tensor]:
+    if not isinstance(x, list | tuple):
+        raise NoTwin("x must be a list of tensors")
+    return list(x)
+
+
 def _one_of(draw: Draw, axes: list[int]) -> Array:
     return np.full(draw.shape, draw.rng.choice(axes or [0]))
 
@@ -37,17 +43,17 @@ def _joining_axis(draw: Draw) -> Array:
     example=f"{_TWO}, 1",
 )
 def concat(x: list[Tensor], axis: Ints = 0) -> Tensor:
-    return torch.cat(listed(x), int(axis))
+    return torch.cat(_several(x), int(axis))
 
 
 @twin("paddle.stack", definition=lambda x, axis: np.stack(x, axis), example=f"{_TWO}, 1")
 def stack(x: list[Tensor], axis: int = 0) -> Tensor:
-    return torch.stack(listed(x), axis)
+    return torch.stack(_several(x), axis)
 
 
 def _stacking(name: str, *aliases: str) -> None:
     def join(x: list[Tensor]) -> Tensor:
-        return getattr(torch, name)(listed(x))
+        return getattr(torch, name)(list(x))
 
     join.__twin_source__ = f"torch.{name}(x)"  # type: ignore[attr-defined]
     twin(f"paddle.{name}", *aliases, definition=lambda x: getattr(np, name)(x), example=_TWO)(join)

@@ -42,6 +42,8 @@ def pad(
     pad_from_left_axis: bool = True,
 ) -> Tensor:
     widths, value = as_ints(pad), as_number(value) if mode == "constant" else None
+    if torch.is_tensor(pad) and not widths:
+        return x.clone()
     if mode != "constant" or len(widths) == 2 * (x.ndim - 2):
         return _in_layout(data_format, F.pad, x, widths, mode, value)
     if len(widths) == 2 * x.ndim and pad_from_left_axis:  # torch always starts from the last axis

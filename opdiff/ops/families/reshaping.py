@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,28 +18,33 @@ from opdiff.ops.table import twin
 _X = 'Tensor([2, 3, 4],"float32")'
 
 
-def _copy_zeros(sizes: list[Any], shape: tuple[int, ...]) -> list[Any]:
+def _read_zeros(sizes: list[Any], shape: tuple[int, ...]) -> list[Any]:
     """In a new shape, 0 stands for the old length of that axis. In an empty tensor it is just 0."""
-    if 0 not in sizes or (0 in shape and -1 not in sizes):
+    if 0 not in sizes:
         return sizes
-    return [shape[axis] if n == 0 and axis < len(shape) else n for axis, n in enumerate(sizes)]
+    if 0 not in shape:
+        return [shape[axis] if n == 0 and axis < len(shape) else n for axis, n in enumerate(sizes)]
+    rest = math.prod(filter(None, shape)) // abs(
+        math.prod(filter(None, sizes))
+    )  # torch can't infer -1 beside 0
+    return [rest if n == -1 else n for n in sizes]
 
 
 @twin(
     "paddle.reshape",
-    shape=Numbers("shape", lambda x, known: factors(x.size, _copy_zeros(known, x.shape))),
-    definition=lambda x, shape, more: None if more else x.reshape(_copy_zeros(list(shape), x.shape)),
+    shape=Numbers("shape", lambda x, known: factors(x.size, _read_zeros(known, x.shape))),
+    definition=lambda x, shape, more: None if more else x.reshape(_read_zeros(list(shape), x.shape)),
     example=f"{_X}, list[0,-1,]",
 )
 def reshape(x: Tensor, shape: Ints, *more: int) -> Tensor:
-    return torch.reshape(x, _copy_zeros(as_sizes(shape, more), x.shape))
+    return torch.reshape(x, _read_zeros(as_sizes(shape, more), x.shape))
 
 
 @twin("paddle.view", example=f"{_X}, list[6,4,]")
 def view(x: Tensor, shape_or_dtype: Any, *more: int) -> Tensor:
     if isinstance(shape_or_dtype, str | torch.dtype):
         return x.view(as_dtype(shape_or_dtype))
-    return x.view(_copy_zeros(as_sizes(shape_or_dtype, more), x.shape))
+    return x.view(_read_zeros(as_sizes(shape_or_dtype, more), x.shape))
 
 
 @twin("paddle.view_as", example=f'{_X}, Tensor([6, 4],"float32")')
@@ -99,8 +105,8 @@ def _unit_axes_first(x: Array, known: Given) -> list[int]:
 
 @twin("paddle.squeeze", axis=Numbers("axis", _unit_axes_first), example='Tensor([2, 1, 4],"float32"), 1')
 def squeeze(x: Tensor, axis: Ints = None) -> Tensor:
-    axes = [] if axis is None else as_ints(axis)
-    return torch.squeeze(x, list(dict.fromkeys(axes))) if axes else torch.squeeze(x)
+    axes = [] if axis is None else sorted({a + x.ndim if -x.ndim <= a < 0 else a for a in as_ints(axis)})
+    return torch.squeeze(x, axes) if axes else torch.squeeze(x)
 
 
 @twin(
@@ -159,7 +165,10 @@ def reversed_axes(x: Tensor) -> Tensor:
     return torch.permute(x, list(reversed(range(x.ndim))))
 
 
-@twin("paddle.matrix_transpose", "paddle.Tensor.mT", definition=lambda x: x.swapaxes(-1, -2))
+@twin(
+    *("paddle.matrix_transpose", "paddle.linalg.matrix_transpose", "paddle.Tensor.mT"),
+    definition=lambda x: x.swapaxes(-1, -2),
+)
 def matrix_transpose(x: Tensor) -> Tensor:
     return torch.transpose(x, -2, -1)
 

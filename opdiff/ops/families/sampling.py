@@ -23,7 +23,7 @@ from_shape("randn", "standard_normal", random=True)
 from_tensor("randn_like", random=True)
 
 
-@twin("paddle.rand_like", random=True)
+@twin("paddle.rand_like", random=True, example=_X)
 def rand_like(input: Tensor, *, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.rand_like(input, dtype=result_type(dtype, placement, input.dtype))
 

@@ -18,6 +18,9 @@ from opdiff.ops.table import twin
 
 Key = tuple[Any, ...]
 
+_X = 'Tensor([4, 5],"float32")'
+_KEYED = f'{_X}, tuple(Tensor([3],"int64"),slice(1,None,2),)'
+
 
 def _items(key: Any) -> Key:
     return key if isinstance(key, tuple) else (key,)
@@ -154,7 +157,7 @@ def _numpy_read(x: Array, item: Any) -> Array | None:
     "paddle.Tensor.__getitem__",
     item=_indices("item", negative=True),
     definition=_numpy_read,
-    example='Tensor([4, 5],"float32"), tuple(slice(None,None,-2),Tensor([3],"int64"),)',
+    example=_KEYED,
 )
 def getitem(x: Tensor, item: Any) -> Tensor:
     key, flips = _translated(x, item)
@@ -165,12 +168,10 @@ def getitem(x: Tensor, item: Any) -> Tensor:
     "paddle.Tensor.__setitem__",
     item=_indices("item", distinct=True, negative=True),
     random=lambda x, item, value: _overwrites(x, item, value),
-    example='Tensor([4, 5],"float32"), tuple(slice(None,None,-2),Tensor([3],"int64"),), Tensor([3],"float32")',
+    example=f'{_KEYED}, Tensor([3, 2],"float32")',
 )
 def setitem(x: Tensor, item: Any, value: Any) -> Tensor:
     key, flips = _translated(x, item)
-    if isinstance(value, list | tuple):
-        value = torch.tensor(value, dtype=x.dtype)
     target = x.flip(flips) if flips else x
     target[key] = value.to(x.dtype) if torch.is_tensor(value) else value
     return target.flip(flips) if flips else target
@@ -180,7 +181,7 @@ def setitem(x: Tensor, item: Any, value: Any) -> Tensor:
     "paddle.index_put",
     indices=lambda draw: _indices("indices", distinct=not draw.specs["accumulate"])(draw),
     random=lambda x, indices, value, accumulate: not accumulate and _overwrites(x, tuple(indices), value),
-    example='Tensor([4, 5],"float32"), tuple(Tensor([3],"int64"),Tensor([3],"int64"),), Tensor([3],"float32")',
+    example=f'{_X}, tuple(Tensor([3],"int64"),Tensor([3],"int64"),), Tensor([3],"float32")',
 )
 def index_put(x: Tensor, indices: list[Tensor], value: Tensor, accumulate: bool = False) -> Tensor:
     return torch.index_put(x, tuple(indices), value, accumulate)
@@ -215,7 +216,7 @@ def _bounds(x: Array, axes: Any, part: int) -> list[int]:
     starts=Numbers("starts", lambda input, axes: _bounds(input, axes, 0)),
     ends=Numbers("ends", lambda input, axes: _bounds(input, axes, 1)),
     definition=lambda input, axes, starts, ends: _numpy_slice(input, axes, starts, ends),
-    example='Tensor([4, 5],"float32"), list[1,], list[1,], list[-1,]',
+    example=f"{_X}, list[1,], list[1,], list[-1,]",
 )
 def slice_(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     return input[_slices(input, axes, starts, ends)]
@@ -227,7 +228,7 @@ def slice_(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     ends=Numbers("ends", lambda x, axes: _bounds(x, axes, 1)),
     strides=Within(1, 2),
     definition=lambda x, axes, starts, ends, strides: _numpy_slice(x, axes, starts, ends, strides),
-    example='Tensor([4, 5],"float32"), list[1,], list[4,], list[0,], list[-2,]',
+    example=f"{_X}, list[1,], list[4,], list[0,], list[-2,]",
 )
 def strided_slice(x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Tensor:
     return getitem(x, _slices(x, axes, starts, ends, strides))
@@ -235,18 +236,18 @@ def strided_slice(x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints
 
 @twin(
     "paddle.slice_scatter",
-    example='Tensor([4, 5],"float32"), Tensor([4, 2],"float32"), list[1,], list[1,], list[5,], list[2,]',
+    example=f'{_X}, Tensor([4, 2],"float32"), list[1,], list[1,], list[5,], list[2,]',
 )
 def slice_scatter(x: Tensor, value: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Tensor:
     return setitem(x.clone(), _slices(x, axes, starts, ends, strides), value)
 
 
-@twin("paddle.select_scatter", example='Tensor([4, 5],"float32"), Tensor([4],"float32"), 1, 2')
+@twin("paddle.select_scatter", example=f'{_X}, Tensor([4],"float32"), 1, 2')
 def select_scatter(x: Tensor, values: Tensor, axis: int, index: int) -> Tensor:
     return torch.select_scatter(x, values, axis, index)
 
 
-@twin("paddle.narrow", start=Within(0, 0), example='Tensor([4, 5],"float32"), 1, 1, 3')
+@twin("paddle.narrow", start=Within(0, 0), example=f"{_X}, 1, 1, 3")
 def narrow(input: Tensor, dim: int, start: Ints, length: int) -> Tensor:
     return torch.narrow(input, dim, int(start), length)
 
@@ -255,7 +256,7 @@ def narrow(input: Tensor, dim: int, start: Ints, length: int) -> Tensor:
     "paddle.crop",
     shape=Numbers("shape", lambda x: [(n + 1) // 2 for n in x.shape]),
     offsets=Numbers("offsets", lambda x, shape: [int(0 < np.sum(k) < n) for n, k in _pairs(x, shape)]),
-    example='Tensor([4, 5],"float32"), list[2,-1,], list[1,2,]',
+    example=f"{_X}, list[2,-1,], list[1,2,]",
 )
 def crop(x: Tensor, shape: Ints = None, offsets: Ints = None) -> Tensor:
     lengths = [-1] * x.ndim if shape is None else as_ints(shape)
