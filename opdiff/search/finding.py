@@ -28,11 +28,13 @@ class Finding:
     right: str = "undecided"
     trouble: tuple[str, ...] = ("", "")
     """For each side, why it has no result here."""
+    degenerate: bool = False
+    """It involves NaN or inf, or is a missing gradient that would be zero: the less telling examples."""
     difference: Difference | None = field(default=None, compare=False)
 
     def is_kept_by(self, other: Finding) -> bool:
         same = (self.kind, self.where, self.trouble) == (other.kind, other.where, other.trouble)
-        return same and self.right in (other.right, "undecided")
+        return same and self.right in (other.right, "undecided") and other.degenerate <= self.degenerate
 
 
 def findings(record: Record) -> list[Finding]:
@@ -44,7 +46,7 @@ def findings(record: Record) -> list[Finding]:
     if record.verdict in ("crash", "timeout", "error"):
         return [Finding(record.verdict, trouble=trouble("out"))]
     own = [d for d in record.differences if not d.follows] or record.differences
-    found = [Finding(d.cause, d.where, d.right, trouble(d.where), d) for d in own]
+    found = [Finding(d.cause, d.where, d.right, trouble(d.where), _is_degenerate(record, d), d) for d in own]
     found += [Finding(SHARED, note.where, "neither") for note in record.notes if note.kind == SHARED]
     return sorted(found, key=seriousness)
 
@@ -66,6 +68,14 @@ def worst_index(record: Record, difference: Difference | None) -> tuple[int, ...
     with np.errstate(all="ignore"):
         gap = np.nan_to_num(distance(x, y) / np.fmax(np.abs(x * 1.0), np.abs(y * 1.0)), nan=2, posinf=2)
     return tuple(int(i) for i in np.unravel_index(at[gap.argmax()], a.shape))
+
+
+def _is_degenerate(record: Record, difference: Difference) -> bool:
+    arrays = [array for run in record.runs if (array := run.array(difference.where)) is not None]
+    if difference.cause == "missing-gradient":
+        return not any(array.any() for array in arrays)
+    mask = difference.mask
+    return mask is not None and any(not np.isfinite(x[mask]).all() for x in arrays if x.shape == mask.shape)
 
 
 def _trouble(run: Run, where: str) -> str:

@@ -82,7 +82,7 @@ def simplify_values(shrinker: Shrinker) -> None:
         roundable = span or is_elementwise(binding) or isinstance(recipe_of(binding, name), Within)
         if spec.values is None or not roundable:
             continue
-        if not (span and _try(shrinker, name, _patterns(spec.values, span))):
+        if not (span and _try(shrinker, name, _patterns(spec.values, _at_focus(shrinker, name), span))):
             _try(shrinker, name, _all_rounded(spec.values, span or Between()))
         if span:
             _round_each(shrinker, name, span)
@@ -98,14 +98,22 @@ def _try(shrinker: Shrinker, name: str, candidates: Iterator[Array]) -> bool:
     return False
 
 
-def _patterns(values: Array, span: Between) -> Iterator[Array]:
+def _at_focus(shrinker: Shrinker, name: str) -> Array:
+    """The value at which the difference shows best, if the input lines up with the result; or the first."""
+    array = shrinker.record.inputs[name]
+    lines_up = shrinker.focus is not None and array.shape == shrinker.result_shape
+    return np.reshape(array[shrinker.focus] if lines_up else array.flat[0], 1)
+
+
+def _patterns(values: Array, telling: Array, span: Between) -> Iterator[Array]:
     """Values that owe nothing to the present ones, or only a few that repeat."""
     inside = [v for v in (1, 0.5, 2, -1) if span.low < v < span.high]
     if values.size == 1 or not inside:
         return
     yield np.array(inside[:1])
+    yield telling
     if values.size > _FEW:
-        yield from (values[:n] for n in (1, 2, 7))
+        yield from (values[:n] for n in (2, 7))
     elif span.low < 1 and values.size < span.high and values.dtype != bool:
         yield np.arange(1, values.size + 1)
 
@@ -136,16 +144,12 @@ def _plainer(value: Any, span: Between) -> Iterator[Any]:
     sign = -1 if number.real < 0 else 1
     rounded = [_rounded(number, digits) for digits in (0, 1, 2, 4)]
     for candidate in (1, sign, 2 * sign, 0.5 * sign, *rounded):
-        if not dtypes.is_inexact(value.dtype) and not _is_value_of(candidate, value.dtype):
-            continue
+        if isinstance(number, int) and (candidate % 1 or abs(candidate) > max(abs(number), 1)):
+            continue  # a larger integer could overflow, which is another fault
         new = dtypes.cast(candidate, value.dtype)[()]
         same_place = _place(candidate, span) == _place(number, span)
         if same_place and np.isfinite(new) and _clutter(new) < _clutter(value):
             yield new
-
-
-def _is_value_of(number: float, dtype: Any) -> bool:
-    return number == int(number) and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
 
 
 def _clutter(value: Any) -> tuple[bool, int, bool, int]:

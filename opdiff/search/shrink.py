@@ -45,8 +45,7 @@ def shrink(
 
     A record with nothing wrong in it comes back as it is.
     """
-    if not (isinstance(budget, int | float) and budget > 0):
-        raise OpdiffError(f"the budget must be a positive number of seconds, not {budget!r}")
+    check_budget(budget)
     finding = finding or next(iter(findings(record)), None)
     if finding is None or finding.kind == "error" or record.case is None:
         return record
@@ -64,6 +63,11 @@ def shrink(
             if shrinker.kept_in(final := examine(case, record.settings)):
                 return replace(final, notes=[*final.notes, *(n for n in record.notes if n.kind == "scaled")])
     return record
+
+
+def check_budget(budget: float) -> None:
+    if not (isinstance(budget, int | float) and 0 < budget < math.inf):
+        raise OpdiffError(f"the budget must be a positive number of seconds, not {budget!r}")
 
 
 def _reproducers(record: Record) -> Iterator[Case]:

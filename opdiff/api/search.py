@@ -1,0 +1,217 @@
+"""Search an operator for differences, follow one across builds, and map an operator's accuracy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, overload
+
+from tqdm import tqdm
+
+from opdiff import dtypes
+from opdiff.api.result import Result
+from opdiff.cases.case import Case
+from opdiff.engine.record import FORMAT, Record
+from opdiff.engine.settings import TIMEOUT, Settings
+from opdiff.errors import OpdiffError
+from opdiff.search import accuracy as measuring
+from opdiff.search import history as following
+from opdiff.search import probe as probing
+from opdiff.show.accuracy import accuracy_blocks, plot_accuracy
+from opdiff.show.blocks import Block
+from opdiff.show.history import history_blocks, plot_history
+from opdiff.show.html import as_html
+from opdiff.show.markdown import Markdown, as_markdown
+from opdiff.show.probe import probe_blocks
+from opdiff.show.text import as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class _Shown:
+    """Displays itself in a terminal, in a notebook and in a pull request."""
+
+    def _blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    def to_markdown(self, lang: str = "en") -> Markdown:
+        """Text for a pull request or an issue, in `en` or `zh`."""
+        return as_markdown(self._blocks(), lang)
+
+    def __repr__(self) -> str:
+        return as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._blocks())
+
+
+class _Results(_Shown, Sequence[Result]):
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._results = [Result._of(record) for record in records]
+
+    @overload
+    def __getitem__(self, index: int) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Result]: ...
+    def __getitem__(self, index: int | slice) -> Result | list[Result]:
+        return self._results[index]
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+
+class Probe(_Results):
+    """A shrunk Result for each distinct finding, the most serious first."""
+
+    def __init__(self, search: probing.Search) -> None:
+        super().__init__(search.findings)
+        self._search = search
+
+    @property
+    def complete(self) -> bool:
+        """False if the budget ran out first."""
+        return self._search.complete
+
+    @property
+    def verdicts(self) -> set[str]:
+        """Those of the findings, and `match` if any call was compared at all."""
+        return self._search.verdicts
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "start": self._search.start.to_dict(),
+            "complete": self.complete,
+            "tried": {group: asdict(tried) for group, tried in self._search.tried.items()},
+            "results": [result.to_dict() for result in self],
+        }
+
+    def _blocks(self) -> list[Block]:
+        return probe_blocks(self._search)
+
+
+class History(_Results):
+    """A Result for each build, in the order given."""
+
+    @property
+    def summary(self) -> str:
+        """Where the behaviour changed: `differs on 3.0.0, matches from 3.1.0`."""
+        return following.story(self)
+
+    def plot(self) -> Figure:
+        return plot_history(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = following.labels(self)
+        return {
+            "format": FORMAT,
+            "summary": str(self.summary),
+            "changes": [{"from": names[i - 1], "to": names[i]} for i, *_ in following.spans(self)[1:]],
+            "results": [result.to_dict() for result in self],
+        }
+
+    def _blocks(self) -> list[Block]:
+        return history_blocks(self)
+
+
+class AccuracyMap(_Shown):
+    """Each side's error against the true value, forward and backward."""
+
+    def __init__(self, accuracy: measuring.Accuracy) -> None:
+        self._accuracy = accuracy
+
+    def plot(self) -> Figure:
+        return plot_accuracy(self._accuracy)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The error in ULP at each value: NaN where there is no true value, inf for a wrong NaN or inf."""
+        import pandas as pd
+
+        accuracy = self._accuracy
+        columns = {(curve.where, accuracy.names[curve.side]): curve.errors for curve in accuracy.curves}
+        return pd.DataFrame(columns, pd.Index(dtypes.widen(accuracy.x), name=accuracy.varied))
+
+    def _blocks(self) -> list[Block]:
+        return accuracy_blocks(self._accuracy)
+
+
+def probe(
+    api_or_line: str | Case,
+    subject: str = "paddle",
+    reference: str = "torch",
+    seed: int = 0,
+    *,
+    budget: float = probing.BUDGET,
+    timeout: float = probing.TIMEOUT,
+    progress: bool = True,
+) -> Probe:
+    """Search an operator for differences: special values, dtypes, shapes and optional arguments.
+
+    It starts from the table's example, or from your line. `budget` is seconds for the whole probe,
+    and `timeout` for each run. Errors that both sides share are reported too.
+    """
+    settings = Settings.of(subject, reference, seed, timeout=timeout)
+    with _bar(progress, bar_format="{elapsed} {n} calls{postfix} · {desc}") as bar:
+
+        def tell(doing: str, found: int) -> None:
+            bar.set_description_str(doing, refresh=False)
+            bar.set_postfix_str(f"{found} found", refresh=False)
+            bar.update()
+
+        return Probe(probing.probe(api_or_line, settings, budget, tell))
+
+
+def history(
+    line_or_case: str | Case,
+    sides: Sequence[str],
+    reference: str = "torch",
+    seed: int = 0,
+    *,
+    timeout: float = TIMEOUT,
+    **standard: Any,
+) -> History:
+    """Check one call on each of these builds, oldest first, and say where its behaviour changed.
+
+    The other keywords are those of `check`: `audit`, `rtol`, `atol` and `bitwise`.
+    """
+    if not isinstance(line_or_case, str | Case):
+        raise OpdiffError(f"history takes a line or a Case, not a {type(line_or_case).__name__}")
+    if isinstance(sides, str) or not (sides := list(sides)):
+        raise OpdiffError('give a list of builds, as in ["paddle@3.0.0", "paddle"]')
+    builds = [Settings.of(side, reference, seed, timeout=timeout, **standard) for side in sides]
+    return History(following.across(line_or_case, builds))
+
+
+def accuracy_map(
+    api_or_line: str | Case,
+    dtype: str | None = None,
+    subject: str = "paddle",
+    reference: str = "torch",
+    *,
+    vary: str | None = None,
+    samples: int = measuring.SAMPLES,
+    progress: bool = True,
+) -> AccuracyMap:
+    """Measure an elementwise operator against its true value, across the whole range of a dtype.
+
+    A 16-bit type is tried at every value, the others at about `samples`. The input `vary`, by default
+    the first, takes these values; each other tensor stays at its first element.
+    """
+    case, settings = probing.starting_case(api_or_line), Settings.of(subject, reference)
+    with _bar(progress, desc="true values") as bar:
+
+        def step(total: int) -> None:
+            bar.total = total
+            bar.update()
+
+        return AccuracyMap(measuring.measure(case, dtype, vary, samples, settings, step))
+
+
+def _bar(wanted: bool, **options: Any) -> tqdm[Any]:
+    """On stderr, and gone afterwards. A report has no use for one."""
+    return tqdm(
+        disable=not wanted or bool(os.environ.get("OPDIFF_HEADLESS")), leave=False, mininterval=0.5, **options
+    )

@@ -1,0 +1,136 @@
+"""The dtypes, shapes and layouts that a probe tries."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.case import Case
+from opdiff.ops.binding import bind
+from opdiff.search import editing
+from opdiff.search.editing import dense_strides, reshaped, tensors, with_tensors
+from opdiff.search.validity import is_elementwise, is_opaque
+from opdiff.search.values import free_inputs
+from opdiff.search.variation import Trust, Variation, redrawn
+
+DTYPES = (
+    "float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool",
+    "complex64", "complex128",
+)  # fmt: skip
+ODD = 19  # two vectors of eight and a tail
+LONG = 20_000
+_MOST_ELEMENTS = 200_000
+_MOST_TENSORS = 4
+
+
+def main_dtype(case: Case) -> str | None:
+    """The dtype of the data, as opposed to that of indices and masks."""
+    specs, free = tensors(case), free_inputs(case)
+    inexact = (x.dtype for x in specs.values() if dtypes.is_inexact(x.dtype))
+    return next(inexact, None) or next((specs[name].dtype for name in free), None)
+
+
+def _data(case: Case) -> list[str]:
+    main, binding, free = main_dtype(case), bind(case), free_inputs(case)
+    names = [name for name, x in tensors(case).items() if x.dtype == main]
+    return [
+        name for name in names if name in free or dtypes.is_inexact(main or "") or is_elementwise(binding)
+    ]
+
+
+def retyped(dtype: str, case: Case, names: Sequence[str] = ()) -> Case:
+    """The data, or only these inputs, in another dtype."""
+    specs = {name: x for name, x in tensors(case).items() if name in (names or _data(case))}
+    return with_tensors(
+        case, {k: replace(x, dtype=dtype, values=None) for k, x in specs.items() if x.dtype != dtype}
+    )
+
+
+def dtypes_for(case: Case) -> list[str]:
+    """The call's own first. A recipe for floats, rounded to integers, would no longer be valid."""
+    main, binding = main_dtype(case), bind(case)
+    if main is None:
+        return []
+    is_delicate = not is_elementwise(binding) and any(is_opaque(binding, name) for name in _data(case))
+    others = [d for d in DTYPES if not is_delicate or dtypes.is_inexact(d) == dtypes.is_inexact(main)]
+    return list(dict.fromkeys([main, *others]))
+
+
+def mixed_dtypes(case: Case) -> Iterator[Variation]:
+    """Type promotion, between tensors and with Python numbers."""
+    data, names = _data(case), editing.arguments(case)
+    if len(data) < 2 or not is_elementwise(bind(case)):
+        return
+    for name, dtype in itertools.product(data[:2], ("int64", "float64")):
+        yield Variation("mixed dtypes", partial(retyped, dtype, names=[name]), Trust.LIKELY)
+    if data[-1] in names and data[-1] in free_inputs(case):
+        for number in (2, 0.1, -1.5, 0):
+            yield Variation(f"{data[-1]}={number}", partial(_with_scalar, data[-1], number), Trust.GUESS)
+
+
+def _with_scalar(name: str, number: float, case: Case) -> Case:
+    return editing.with_arguments(case, {name: number})
+
+
+def sizes_of(case: Case) -> list[int]:
+    return list(dict.fromkeys(n for x in case.tensors for n in reversed(x.shape) if n > 1))
+
+
+def with_size(old: int, new: int, case: Case) -> Case:
+    return redrawn(editing.resized(case, {old: new}))
+
+
+def shape_variations(case: Case) -> Iterator[Variation]:
+    specs = dict(list(tensors(case).items())[:_MOST_TENSORS])
+    for n in sizes_of(case)[:4]:
+        yield Variation("empty tensors", partial(with_size, n, 0), Trust.LIKELY)
+        yield Variation("axes of length 1", partial(with_size, n, 1), Trust.GUESS)
+        yield Variation("odd lengths", partial(with_size, n, ODD), Trust.GUESS)
+        yield Variation("whole vectors", partial(with_size, n, 32), Trust.GUESS)
+    yield _shaped(
+        "0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if is_elementwise(bind(case)) else Trust.GUESS
+    )
+    yield _shaped("other ranks", {name: (x.size,) for name, x in specs.items()})
+    yield _shaped("other ranks", {name: (3, *x.shape) for name, x in specs.items()})
+    for name, x in specs.items() if len(specs) > 1 else ():
+        shapes = [(), (1,), x.shape[1:], *((*x.shape[:i], 1, *x.shape[i + 1 :]) for i in range(len(x.shape)))]
+        yield from (_shaped("broadcasting", {name: shape}) for shape in dict.fromkeys(shapes))
+    for name in specs:
+        yield Variation("non-contiguous tensors", partial(_strided, name, 1))
+        yield Variation("non-contiguous tensors", partial(_strided, name, 2))
+
+
+def _shaped(label: str, shapes: Mapping[str, Any], trust: Trust = Trust.GUESS) -> Variation:
+    def apply(case: Case) -> Case:
+        specs = {name: x for name, x in tensors(case).items() if name in shapes}
+        return redrawn(with_tensors(case, {name: reshaped(x, shapes[name]) for name, x in specs.items()}))
+
+    return Variation(label, apply, trust)
+
+
+def _strided(name: str, step: int, case: Case) -> Case:
+    """Transposed for a step of 1, or else with gaps."""
+    x, op = tensors(case).get(name), bind(case).op
+    if x is None or len(x.shape) < (2 if step == 1 else 1) or (op and op.sparse):
+        return case
+    order = range(len(x.shape))
+    strides = dense_strides(x.shape, order if step == 1 else order[::-1], step)
+    return with_tensors(case, {name: replace(x, strides=strides)})
+
+
+def lengthened(n: int, case: Case) -> Case:
+    """A long axis of one value that no float holds exactly, so that rounding errors add up."""
+    longer = with_size(n, LONG, case)
+    if sum(x.size for x in longer.tensors) > _MOST_ELEMENTS:
+        return case
+    specs = {
+        name: x for name, x in tensors(longer).items() if name in free_inputs(longer) and LONG in x.shape
+    }
+    tenth = {k: replace(x, values=dtypes.cast(np.array([0.1]), x.dtype)) for k, x in specs.items()}
+    return with_tensors(longer, {name: x for name, x in tenth.items() if dtypes.is_inexact(x.dtype)})
