@@ -80,7 +80,7 @@ def qr(x: Tensor, mode: str = "reduced") -> Any:
     return r if mode == "r" else (q, r)
 
 
-_REFLECTORS = {"x": usually(well_conditioned), "tau": Between(0, 1)}
+_REFLECTORS: dict[str, Any] = {"x": usually(well_conditioned), "tau": Between(0, 1)}
 
 
 @twin("paddle.linalg.householder_product", example=f'{TALL}, Tensor([3],"float32")', **_REFLECTORS)

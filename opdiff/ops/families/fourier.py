@@ -12,7 +12,7 @@ from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
 
-_OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_OPPOSITE: dict[str, Any] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 def _transformed(kind: str, x: Array, s: Any, axes: Any, norm: str) -> Array:
@@ -49,7 +49,7 @@ def _transforms(kind: str, dtype: str) -> None:
 
     for suffix, call, definition in (("", one, of_one), ("2", two, of_many), ("n", many, of_many)):
         source = f"torch.fft.{kind}{suffix}(x, {'s, axes' if suffix else 'n, axis'}, norm)"
-        call.__twin_source__ = source  # type: ignore[attr-defined]
+        call.__twin_source__ = source  # type: ignore[union-attr]
         twin(f"paddle.fft.{kind}{suffix}", definition=definition, example=f'Tensor([4, 6],"{dtype}")')(call)
 
 

@@ -23,6 +23,10 @@ def _promoted(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.to(dtype), y.to(dtype)
 
 
+def _sum_of_products(x: Array, y: Array, axis: int) -> Array:
+    return np.multiply(x, y, dtype=np.result_type(x, y, np.int64)).sum(axis)
+
+
 def _transposed(x: Tensor, wanted: bool) -> Tensor:
     """A vector is never transposed."""
     return x.swapaxes(-1, -2) if wanted and x.ndim > 1 else x
@@ -78,12 +82,14 @@ def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float
     return torch.baddbmm(input, x, y, beta=beta, alpha=alpha)
 
 
-@twin("paddle.dot", definition=lambda x, y: (x * y).sum(-1), example=_tensors([8], [8]))
+@twin("paddle.dot", definition=lambda x, y: _sum_of_products(x, y, -1), example=_tensors([8], [8]))
 def dot(x: Tensor, y: Tensor) -> Tensor:
     return torch.dot(x, y) if x.ndim == 1 else torch.sum(x * y, -1, dtype=torch.result_type(x, y))
 
 
-@twin("paddle.vecdot", "paddle.linalg.vecdot", definition=lambda x, y, axis: (x.conj() * y).sum(axis))
+@twin(
+    "paddle.vecdot", "paddle.linalg.vecdot", definition=lambda x, y, axis: _sum_of_products(x.conj(), y, axis)
+)
 def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     x, y = _promoted(x, y)
     if not (x.is_floating_point() or x.is_complex()):  # which torch.linalg.vecdot asks for

@@ -11,6 +11,7 @@ from opdiff.ops.families._lanes import usually
 from opdiff.ops.families._matrices import (
     SQUARE,
     TALL,
+    adjoint,
     cholesky_factor,
     hermitian_if_said,
     row_swaps,
@@ -107,7 +108,13 @@ def matrix_rank(
     return torch.linalg.matrix_rank(x, atol=atol, rtol=rtol, hermitian=hermitian)
 
 
-@twin("paddle.linalg.solve", x=well_conditioned, example=_SYSTEM)
+def _solution(x: Array, y: Array, left: bool) -> Array | None:
+    if y.ndim < x.ndim:  # it could be read as a batch of vectors or as one matrix
+        return None
+    return np.linalg.solve(x, y) if left else adjoint(np.linalg.solve(adjoint(x), adjoint(y)))
+
+
+@twin("paddle.linalg.solve", x=well_conditioned, definition=_solution, example=_SYSTEM)
 def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     return torch.linalg.solve(x, y, left=left)
 

@@ -161,7 +161,10 @@ def _some_on_edges(draw: Draw) -> Array:
     return draw.plant(anything(draw), list(draw.rng.choice(edges, draw.size // 3)) if edges.size else [])
 
 
-def _insertion_points(sequence: Array, values: Array, right: bool) -> Array:
+def _insertion_points(sequence: Array, values: Array, right: bool, sorter: Any = None) -> Array | None:
+    sequence = sequence if sorter is None else np.take_along_axis(sequence, sorter, -1)
+    if not (sequence[..., :-1] <= sequence[..., 1:]).all():
+        return None
     search = np.vectorize(np.searchsorted, [np.int64], excluded={"side"}, signature="(n),(m)->(m)")
     flat = values.reshape(-1) if sequence.ndim == 1 else values
     return search(sequence, flat, side="right" if right else "left").reshape(values.shape)
@@ -172,8 +175,8 @@ def _insertion_points(sequence: Array, values: Array, right: bool) -> Array:
     sorted_sequence=lambda draw: (ascending if draw.specs["sorter"] is None else anything)(draw),
     values=_some_on_edges,
     sorter=lambda draw: np.argsort(dtypes.widen(draw.args["sorted_sequence"])),
-    definition=lambda sorted_sequence, values, right, side: _insertion_points(
-        np.sort(sorted_sequence), values, right or side == "right"
+    definition=lambda sorted_sequence, values, right, side, sorter: _insertion_points(
+        sorted_sequence, values, right or side == "right", sorter
     ),
 )
 def searchsorted(

@@ -39,12 +39,11 @@ def _middle(lower: Any, x: Tensor, axis: Any, keepdim: bool, mode: str) -> Any:
 
 
 def _median(average: Any, quantile: Any) -> Formula:
-    def definition(x: Array, axis: Any, keepdim: bool, mode: str) -> Array | None:
+    def definition(x: Array, axis: Any, keepdim: bool, mode: str) -> Any:
         if mode == "avg":
             return average(x, numpy_axes(axis, x), keepdims=keepdim)
-        if isinstance(axis, int):  # an index comes with it
-            return None
-        return quantile(x, 0.5, numpy_axes(axis, x), keepdims=keepdim, method="lower")
+        values = quantile(x, 0.5, numpy_axes(axis, x), keepdims=keepdim, method="lower")
+        return (values, None) if isinstance(axis, int) else values  # the index is one of several
 
     return definition
 
