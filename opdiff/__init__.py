@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from opdiff.cases.case import Case as Case
     from opdiff.errors import NoTwin as NoTwin
     from opdiff.errors import OpdiffError as OpdiffError
-    from opdiff.judge.compare import compare as compare
+    from opdiff.api.compare import compare as compare
     from opdiff.ops.inputs import Between as Between
     from opdiff.ops.inputs import Index as Index
     from opdiff.ops.inputs import Within as Within
@@ -39,7 +39,7 @@ _HOMES = {
     "Within": "ops.inputs",
     "accuracy_map": "api.search",
     "check": "api.check",
-    "compare": "judge.compare",
+    "compare": "api.compare",
     "history": "api.search",
     "load": "api.load",
     "load_ipython_extension": "api.magic",

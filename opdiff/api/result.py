@@ -2,18 +2,146 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from opdiff.api import saving
+from opdiff.api.compare import Comparison
+from opdiff.api.rerun import case_with_its_inputs, settings_for
+from opdiff.dtypes import Array
+from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
+from opdiff.errors import OpdiffError
+from opdiff.judge.findings import SIDES
+from opdiff.search.hypotheses import hypotheses
+from opdiff.search.shrink import shrink
+from opdiff.show import plots, tables
+from opdiff.show.finding import finding
+from opdiff.show.html import as_html
+from opdiff.show.markdown import Copyable, Markdown
+from opdiff.show.pull_request import pull_request
+from opdiff.show.reproduce import calls
+from opdiff.show.reproduce.script import script
+from opdiff.show.reproduce.unit_test import unit_test, wrong_side
+from opdiff.show.text import as_text
+from opdiff.show.view import choose, view
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Result(Record):
-    """What `check` found: the verdict, each difference with its cause, and both sides' arrays."""
+    """What `check` found: the verdict, each difference with its cause, and both sides' arrays.
+
+    `where` names one of its results: `out`, `out[1]`, `grad:x`. By default it is the first that differs.
+    """
+
+    _saved_forward: calls.Forward | None = None
 
     @classmethod
     def _of(cls, record: Record) -> Result:
         return cls(**{field.name: getattr(record, field.name) for field in fields(record)})
 
+    # Look at it
+
     def __repr__(self) -> str:
-        lines = [f"{d.where} {d.cause} {d.right}: {d.summary}" for d in self.differences]
-        return "\n".join([f"{self.verdict}: {self.summary}", *lines])
+        return as_text(finding(self))
+
+    def _repr_html_(self) -> str:
+        return as_html(finding(self))
+
+    def values(self, where: str | None = None) -> tuple[Array | None, Array | None]:
+        """The subject's array and the reference's; None for a side that gave none."""
+        return view(self, choose(self, where)).results
+
+    def compare(self, where: str | None = None) -> Comparison | None:
+        """Measurements of one result; None unless both sides have it in the same shape."""
+        measured = super().compare(choose(self, None) if where is None else where)
+        return measured and Comparison._of(measured)
+
+    def to_frame(self, where: str | None = None) -> pd.DataFrame:
+        """A row for each element: its inputs, both sides' values, the errors, and whether it `differs`."""
+        return tables.frame(view(self, choose(self, where)))
+
+    def plot(
+        self,
+        where: str | None = None,
+        kind: str | None = None,
+        *,
+        against: str | None = None,
+        index: int | Sequence[int] = (),
+    ) -> Figure:
+        """The picture that fits, or this `kind`: `values`, `heatmap`, `ulp`, `gradients` or `summary`.
+
+        `against` is the input on the x axis of `values`, or "index". `index` fixes the leading axes.
+        """
+        return plots.plot(self, where, kind, against, [index] if isinstance(index, int) else index)
+
+    def explore(self) -> Any:
+        """Widgets that choose a result, a slice, the dtype, the seed and the sides. Static when headless."""
+        from opdiff.api.explorer import explorer
+
+        return explorer(self)
+
+    # Investigate further
+
+    def rerun(self, subject: str | None = None, reference: str | None = None) -> Result:
+        """Check the same call with the same inputs again, on other sides if they are named."""
+        return Result._of(examine(case_with_its_inputs(self), settings_for(self, subject, reference)))
+
+    def shrink(self, budget: float = 30.0) -> Result:
+        """The smallest case with the same difference and cause that `budget` seconds can find."""
+        is_live = all(map(saving.is_resolved, self.settings.sides))
+        return Result._of(shrink(self if is_live else self.rerun(), budget))
+
+    def hypotheses(
+        self, formulas: Mapping[str, Callable[..., Any]], where: str | None = None
+    ) -> pd.DataFrame:
+        """Which of these numpy formulas each side matches bit for bit.
+
+        A formula names what it needs: the call's parameters, `out`, and `g` for the upstream gradient.
+        """
+        return hypotheses(self, formulas, where)
+
+    # Share it
+
+    def to_markdown(self, lang: str = "en", template: bool = False) -> Markdown:
+        """Text for a pull request or an issue, in `en` or `zh`. `template` wraps it in Paddle's PR template."""
+        try:
+            reproducer = script(self, self._forward, may_pack=False)
+        except OpdiffError:  # the finding is worth telling without one
+            reproducer = None
+        return pull_request(self, reproducer, lang, template)
+
+    def to_script(self) -> Copyable:
+        """A reproducer that needs only numpy and the frameworks."""
+        return Copyable(script(self, self._forward))
+
+    def to_test(self, side: str | None = None) -> Copyable:
+        """A unittest that fails until the wrong side is fixed. `side` is "subject" or "reference"."""
+        if side is not None and side not in (*SIDES, *self.names):
+            raise OpdiffError(f'side must be "subject" or "reference", not {side!r}')
+        index = wrong_side(self) if side is None else (*SIDES, *self.names).index(side) % 2
+        return Copyable(unit_test(self, self._forward, index))
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the finding, its arrays and its environment to one file, for `opdiff.load`."""
+        try:
+            forward = self._forward
+        except OpdiffError:
+            forward = None
+        return saving.save(self, forward, path)
+
+    @cached_property
+    def _forward(self) -> calls.Forward:
+        """A loaded result brings each side's statements along, since it may have no side to trace them."""
+        if self._saved_forward:
+            return self._saved_forward
+        if self.case and not all(map(saving.is_resolved, self.settings.sides)):
+            raise OpdiffError("this result was saved without a reproducer; rerun() it first")
+        return calls.forward(self)

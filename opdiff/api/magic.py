@@ -1,0 +1,111 @@
+"""`%%opdiff`: check the calls in pasted lines or in an excerpt of a log."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from collections import Counter
+from typing import Any, NoReturn
+
+from opdiff.api.check import check
+from opdiff.api.result import Result
+from opdiff.cases.logs import calls_in
+from opdiff.errors import OpdiffError
+from opdiff.show.blocks import Block, Fold, Text, clipped
+from opdiff.show.finding import finding, headline
+from opdiff.show.html import as_html
+from opdiff.show.text import as_text
+
+_MOST_SHOWN = 50
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext opdiff` calls this."""
+
+    def opdiff(line: str, cell: str) -> Result | Results:
+        """Check the calls in this cell, which holds lines or an excerpt of a PaddleAPITest log.
+
+        %%opdiff [NAME] [--subject SIDE] [--reference SIDE] [--seed N] [--audit] [--scale-down] [--shrink]
+
+        The variable NAME gets the Result, or a list of them if the cell has several calls.
+        """
+        options = _options(line)
+        name, shrink = options.pop("name"), options.pop("shrink")
+        results = Results(_checked(call, shrink, options) for call in _with_progress(_calls(cell)))
+        answer = results[0] if len(results) == 1 else results
+        if name:
+            shell.user_ns[name] = answer
+        return answer
+
+    shell.register_magic_function(opdiff, "cell", "opdiff")
+
+
+class Results(list[Result]):
+    """The result of each call, in order."""
+
+    def __repr__(self) -> str:
+        return as_text([self._tally(), *(block for r in self[:_MOST_SHOWN] for block in finding(r))])
+
+    def _repr_html_(self) -> str:
+        troubled_first = sorted(range(len(self)), key=lambda i: self[i].verdict in ("match", "random"))
+        folds = [Fold(f"[{i}] {_title(self[i])}", finding(self[i])) for i in troubled_first[:_MOST_SHOWN]]
+        return as_html([self._tally(), *folds])
+
+    def _tally(self) -> Block:
+        counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(r.verdict for r in self).most_common())
+        return Text(
+            f"{len(self)} calls: {counts}." + f" {_MOST_SHOWN} are shown." * (len(self) > _MOST_SHOWN)
+        )
+
+
+def _title(result: Result) -> str:
+    head = headline(result, next(iter(result.differences), None))
+    api = result.case.api if result.case else clipped(result.to_dict()["case"], 40)
+    return " · ".join([api, head.verdict, *head.parts])
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OpdiffError(f"{message}\n{self.format_usage()}")
+
+
+def _options(line: str) -> dict[str, Any]:
+    parser = _Parser(prog="%%opdiff", add_help=False)
+    parser.add_argument("name", nargs="?", metavar="NAME")
+    parser.add_argument("--subject", default="paddle", metavar="SIDE")
+    parser.add_argument("--reference", default="torch", metavar="SIDE")
+    parser.add_argument("--seed", type=int, default=0)
+    for number in ("--rtol", "--atol", "--timeout"):
+        parser.add_argument(number, type=float, default=argparse.SUPPRESS)
+    for switch in ("--bitwise", "--audit", "--scale-down", "--shrink"):
+        parser.add_argument(switch, action="store_true")
+    try:
+        options = vars(parser.parse_args(shlex.split(line)))
+    except ValueError as error:
+        parser.error(str(error))
+    if options["name"] and not options["name"].isidentifier():
+        parser.error(f"{options['name']!r} is not a variable's name; calls go on the lines below")
+    return options
+
+
+def _calls(cell: str) -> list[str]:
+    """A log repeats each call in its failure lines."""
+    if calls := list(dict.fromkeys(calls_in(cell))):
+        return calls
+    raise OpdiffError(
+        'there is no call in this cell; paste a line such as paddle.sin(Tensor([8],"float32"), )'
+    )
+
+
+def _with_progress(calls: list[str]) -> Any:
+    if len(calls) == 1 or os.environ.get("OPDIFF_HEADLESS") == "1":
+        return calls
+    from tqdm.auto import tqdm
+
+    return tqdm(calls, unit="call", leave=False)
+
+
+def _checked(call: str, shrink: bool, options: dict[str, Any]) -> Result:
+    result = check(call, **options)
+    return result.shrink() if shrink and result.verdict in ("differs", "crash", "timeout") else result

@@ -1,0 +1,98 @@
+"""opdiff check LINE..."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from opdiff.api.check import check
+from opdiff.api.result import Result
+from opdiff.cases.logs import calls_in
+from opdiff.cli import common
+from opdiff.errors import OpdiffError
+from opdiff.show.finding import finding
+from opdiff.show.text import as_text
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("lines", nargs="+", metavar="LINE", help="a call; - reads lines or a log from stdin")
+    common.add_run_options(parser)
+    common.add_standard_options(parser)
+    parser.add_argument("--scale-down", action="store_true", help="try a large call at a million elements")
+    parser.add_argument("--shrink", action="store_true", help="find the smallest case with the same finding")
+    parser.add_argument(
+        "--budget", type=float, default=30.0, metavar="SECONDS", help="for shrinking each call"
+    )
+    common.add_output_options(parser)
+    parser.add_argument("--template", action="store_true", help="print Markdown in Paddle's PR template")
+    parser.add_argument("--details", action="store_true", help="also print measurements, inputs and the twin")
+    parser.add_argument("--script", type=Path, metavar="FILE", help="write a standalone reproducer")
+    parser.add_argument("--test", type=Path, metavar="FILE", help="write a unittest for the wrong side")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="save the result, for opdiff.load")
+
+
+def run(args: argparse.Namespace) -> int:
+    lines = [call for line in args.lines for call in (calls_in(sys.stdin.read()) if line == "-" else [line])]
+    _check_usage(args, lines)
+    common.load_twins(args.twins)
+    verdicts = []
+    for line in lines:
+        result = _result(line, args)
+        if verdicts and not args.json:
+            print()
+        print(_text(result, args), flush=True)
+        verdicts.append(result.verdict)
+    wrote_all = _write_files(result, args)
+    return common.exit_status(verdicts) or (0 if wrote_all else 2)
+
+
+def _check_usage(args: argparse.Namespace, lines: list[str]) -> None:
+    if not lines:
+        raise OpdiffError("there is no call in the input")
+    if args.template and args.json:
+        raise OpdiffError("--template is Markdown, so it doesn't go with --json")
+    if len(lines) > 1 and (args.script or args.test or args.save or args.template):
+        raise OpdiffError(f"--script, --test, --save and --template are for one call, not {len(lines)}")
+    paths = [path for path in (args.script, args.test, args.save) if path]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise OpdiffError("--script, --test and --save each need a file of their own")
+    for path in paths:  # now, and not after a long shrink
+        if path.is_dir() or not path.parent.is_dir():
+            raise OpdiffError(f"can't write {path}: name a file in a folder that exists")
+
+
+def _result(line: str, args: argparse.Namespace) -> Result:
+    options = {"timeout": args.timeout, "scale_down": args.scale_down, **common.standard_options(args)}
+    result = check(line, args.subject, args.reference, args.seed, **options)
+    if args.shrink and result.verdict in ("differs", "crash", "timeout"):
+        print(f"Shrinking, for up to {args.budget:g} s", file=sys.stderr)
+        return result.shrink(args.budget)
+    return result
+
+
+def _text(result: Result, args: argparse.Namespace) -> str:
+    if args.json:
+        return json.dumps(result.to_dict(), allow_nan=False)
+    if args.markdown or args.template:
+        return result.to_markdown(args.lang, args.template).rstrip("\n")
+    return as_text(finding(result), unfold=args.details)
+
+
+def _write_files(result: Result, args: argparse.Namespace) -> bool:
+    """A file that can't be made costs neither the others nor the verdict's exit status."""
+    writers = {
+        args.save: result.save,
+        args.script: lambda path: path.write_text(result.to_script(), "utf-8"),
+        args.test: lambda path: path.write_text(result.to_test(), "utf-8"),
+    }
+    wrote_all = True
+    for path in filter(None, writers):
+        try:
+            writers[path](path)
+            print(f"Wrote {path}", file=sys.stderr)
+        except (OpdiffError, OSError) as error:
+            print(f"opdiff: {path} was not written: {error}", file=sys.stderr)
+            wrote_all = False
+    return wrote_all

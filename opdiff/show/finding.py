@@ -1,0 +1,169 @@
+"""What is said about a record: verdict, extent, evidence, and the inputs beside the outputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from opdiff.cases.case import Case
+from opdiff.engine.record import Record
+from opdiff.judge.findings import Difference
+from opdiff.phrases import say
+from opdiff.show import tables
+from opdiff.show.blocks import Block, Bullets, Code, Fold, Headline, Table, Text, clipped
+from opdiff.show.view import places, view
+from opdiff.sides.calls import Build
+
+_MOST = 12  # differences, notes, results or inputs: a call can have a list of thousands of tensors
+_LONGEST_LINE = 4_000
+
+
+def finding(record: Record) -> list[Block]:
+    """Everything, for a notebook or a terminal."""
+    return [*statement(record), *footer(record), *details(record)]
+
+
+def statement(record: Record) -> list[Block]:
+    """The call, each difference with its evidence, and the notes."""
+    first, *others = record.differences or [None]
+    blocks: list[Block] = [headline(record, first), *_explanation(record, first)]
+    for difference in others[: _MOST - 1]:
+        blocks += [headline(record, difference), *_explanation(record, difference)]
+    if rest := record.differences[_MOST:]:
+        blocks.append(Text(say("More differences: {places}.", places=_listed([d.where for d in rest]))))
+    for note in record.notes[:_MOST]:
+        blocks.append(Text(say("Note on {where}: {text}", where=note.where, text=note.summary)))
+    return blocks
+
+
+def headline(record: Record, difference: Difference | None = None) -> Headline:
+    if difference is None:
+        return Headline(say(record.verdict), [_agreement(record.agreement)] if record.agreement else [])
+    return Headline(say(record.verdict), [difference.where, difference.cause, _who(record, difference)])
+
+
+def _agreement(agreement: str) -> str:
+    return {
+        "bit-identical": say("bit-identical"),
+        "rounding": say("apart by rounding only"),
+        "equivalent": say("equivalent"),
+        "tolerance": say("within the tolerance"),
+    }[agreement]
+
+
+def _who(record: Record, difference: Difference) -> str:
+    return {
+        "subject": say("{side} is right", side=record.names[0]),
+        "reference": say("{side} is right", side=record.names[1]),
+        "both": say("both are right"),
+        "neither": say("neither is right"),
+        "undecided": say("undecided who is right"),
+    }[difference.right]
+
+
+def _explanation(record: Record, difference: Difference | None) -> Iterator[Block]:
+    if difference is None:
+        if record.unreadable:
+            reason, _, excerpt = record.summary.partition("\n")
+            yield from (Text(reason), Code(excerpt))
+        elif record.summary:
+            yield Text(record.summary)
+        return
+    yield Text(difference.summary)
+    if difference.evidence:
+        yield Bullets(difference.evidence)
+    if difference.where in places(record):
+        seen = view(record, difference.where, difference)
+        lines_up = seen.mask is not None or difference.cause == "missing-gradient"
+        yield from tables.elements(seen) if lines_up else [tables.forms(seen)]
+
+
+def footer(record: Record) -> list[Block]:
+    """What was run, on what, and what was compared."""
+    if record.case is None:
+        return []
+    facts = {"subject": describe(record.subject), "reference": describe(record.reference)}
+    blocks: list[Block] = [
+        Code(line(record.case)),
+        Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True),
+    ]
+    if record.verdict == "random":
+        blocks.append(Text(say("Checked: {places}.", places=_listed(record.checked)), quiet=True))
+    elif record.checked:
+        checked = _listed(
+            [_with_share(record, where) for where in record.checked[:_MOST]], len(record.checked)
+        )
+        blocks.append(
+            Text(say("Checked, with the bit-identical share: {places}.", places=checked), quiet=True)
+        )
+    return blocks
+
+
+def line(case: Case) -> str:
+    """As it was typed, unless its values make it too long to read."""
+    small = sum(x.values.size for x in case.tensors if x.values is not None) + len(case.upstream or ()) < 500
+    return clipped(text if small and len(text := str(case)) < _LONGEST_LINE else case.brief(), _LONGEST_LINE)
+
+
+def describe(build: Build) -> str:
+    """`paddle 3.0.0 (cpu)`, and the side's own name if that says more."""
+    text = f"{build.framework} {build.version}".rstrip()
+    text += f" ({build.device})" if build.mode == "eager" else f" ({build.device}, {build.mode})"
+    is_plain = re.fullmatch(rf"{re.escape(build.framework)}(@[\d.]+)?(:.*)?", build.name)
+    return text if is_plain else f"{build.name}: {text}"
+
+
+def _with_share(record: Record, where: str) -> str:
+    comparison = record.compare(where)
+    return f"{where} ({tables.share(comparison.identical, comparison.size)})" if comparison else where
+
+
+def _listed(items: list[str], count: int = 0) -> str:
+    return ", ".join(items[:_MOST]) + (", …" if max(count, len(items)) > _MOST else "")
+
+
+def details(record: Record) -> list[Block]:
+    folds = [
+        Fold(say("Measurements"), _measurements(record)),
+        Fold(say("Inputs"), _inputs(record)),
+        Fold(say("The twin: this call in torch"), [Code(record.twin, "python")] if record.twin else []),
+        Fold(say("The two functions"), [Code(source, "python") for source in _sources(record)]),
+    ]
+    return [fold for fold in folds if fold.blocks]
+
+
+def _measurements(record: Record) -> list[Block]:
+    differing = dict.fromkeys(difference.where for difference in record.differences)
+    shown = [*differing, *(where for where in record.checked if where not in differing)][:_MOST]
+    comparisons = {where: comparison for where in shown if (comparison := record.compare(where))}
+    if not comparisons or record.verdict == "random":
+        return []
+    blocks: list[Block] = [
+        tables.measurements(comparisons),
+        Text(say("The errors are over the elements at which both sides are finite."), quiet=True),
+    ]
+    for where, comparison in comparisons.items():
+        if comparison.identical < comparison.size and list(comparison.classes) != [("finite", "finite")]:
+            blocks += [Text(say("The elements of {where}, by class:", where=where))]
+            blocks += tables.classes(comparison, record.names)
+    return blocks
+
+
+def _inputs(record: Record) -> list[Block]:
+    if record.case is None or not record.inputs:
+        return []
+    specs = zip(record.inputs.items(), record.case.tensors[:_MOST], strict=False)
+    arrays = [(name, x, spec.values is not None) for (name, x), spec in specs]
+    if any(where.startswith("grad:") for run in record.runs for where in run.values):
+        is_given = record.case.upstream is not None
+        arrays += [(f"upstream:{where}", g, is_given) for where, g in record.upstream.items()][:_MOST]
+    rows = [
+        (name, tables.kind_of(x), say("given") if is_given else say("drawn"), tables.preview(x))
+        for name, x, is_given in arrays
+    ]
+    return [Table((say("input"), say("type"), say("source"), say("values")), rows, words=range(4))]
+
+
+def _sources(record: Record) -> list[str]:
+    pair = record.case and record.case.callables
+    return list(dict.fromkeys(pair.sources)) if pair else []

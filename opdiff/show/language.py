@@ -1,0 +1,46 @@
+"""Put blocks into another language. A phrase that has no translation stays in English."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from opdiff.errors import OpdiffError
+from opdiff.phrases import Phrase
+from opdiff.show.blocks import Block
+
+LANGUAGES = ("en", "zh")
+
+
+@cache
+def catalogue(lang: str) -> Mapping[str, str]:
+    """The translation of each template of `say`."""
+    if lang == "en":
+        return {}
+    return yaml.load(resources.files(__package__).joinpath(f"{lang}.yaml").read_bytes(), yaml.BaseLoader)
+
+
+def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
+    if lang not in LANGUAGES:
+        raise OpdiffError(f"lang must be {' or '.join(LANGUAGES)}, not {lang!r}")
+    return _translated(list(blocks), catalogue(lang))
+
+
+def _translated(value: Any, templates: Mapping[str, str]) -> Any:
+    if isinstance(value, Phrase) and value.template in templates:
+        parts = {name: _translated(part, templates) for name, part in value.values.items()}
+        text = Phrase(templates[value.template].format_map(parts))
+        text.template, text.values = value.template, parts
+        return text
+    if isinstance(value, list | tuple):
+        return [_translated(item, templates) for item in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: _translated(getattr(value, f.name), templates) for f in fields(value)}
+        )
+    return value

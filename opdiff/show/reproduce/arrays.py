@@ -1,0 +1,191 @@
+"""Statements that give an array its exact values: written out, drawn again, or as a last resort, packed."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import textwrap
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
+from opdiff.ops.binding import Binding
+from opdiff.ops.drawing import draw_inputs
+from opdiff.ops.inputs import Draw, anything
+from opdiff.ops.table import Op
+from opdiff.sides.calls import _PERIOD
+from opdiff.sides.spelling import arguments, literal
+
+WRITTEN_OUT = 256
+_PATCHES = 16
+_WIDTH = 100
+
+Guess = tuple[list[str], str, Array]
+"""Statements to run first, an expression, and the values that it has."""
+
+
+class TooLong(OpdiffError):
+    """The values would have to be packed into the text, which was not wanted."""
+
+
+def carrier(array: Array) -> Array:
+    """The same values in a dtype that plain numpy has."""
+    return array.astype(np.float32) if dtypes.name_of(array.dtype) in dtypes.CARRIERS else array
+
+
+def number(value: Any) -> str:
+    if value.dtype.kind == "c":
+        return f"complex({number(value.real)}, {number(value.imag)})"
+    return dtypes.number_text(value) if np.isfinite(value) else literal(value)
+
+
+def written_out(name: str, array: Array) -> list[str]:
+    array = carrier(array)
+    dtype = literal(array.dtype.name)
+    if not array.size:
+        return [f"{name} = np.zeros({literal(array.shape)}, {dtype})"]
+
+    def nested(part: Any) -> str:
+        return f"[{', '.join(map(nested, part))}]" if part.ndim else number(part[()])
+
+    if len(line := f"{name} = np.array({nested(array)}, {dtype})") <= _WIDTH:
+        return [line]
+    text = ", ".join(map(number, array.reshape(-1))) + ","
+    reshape = f".reshape({literal(array.shape)})" if array.ndim > 1 else ""
+    rows = textwrap.wrap(text, _WIDTH - 4, break_on_hyphens=False)
+    return [f"{name} = np.array([", *(f"    {row}" for row in rows), f"], {dtype}){reshape}"]
+
+
+def define(name: str, array: Array, guesses: Callable[[], Iterator[Guess]], may_pack: bool) -> list[str]:
+    """The shortest way that gives every bit."""
+    if array.size <= 16:
+        return written_out(name, array)
+    if (start := _period(array)) is not None:
+        return [*written_out(name, start), f"{name} = np.resize({name}, {literal(array.shape)})"]
+    if array.size > 32:
+        for guess in guesses():
+            if lines := _corrected(name, array, guess):
+                return lines
+    if array.size <= WRITTEN_OUT:
+        return written_out(name, array)
+    if not may_pack and array.nbytes > 8192:
+        raise TooLong(f"the values of {name} are too long")
+    return _packed(name, carrier(array))
+
+
+def _bits(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(f"V{array.itemsize}")
+
+
+def _period(array: Array) -> Array | None:
+    """A short start that repeats to give the whole array."""
+    bits = _bits(array)
+    for n in np.flatnonzero(bits[1 : min(WRITTEN_OUT, bits.size // 2) + 1] == bits[0]) + 1:
+        if (bits[n : n + 512] == bits[:-n][:512]).all() and bits[n:].tobytes() == bits[:-n].tobytes():
+            return array.reshape(-1)[:n]
+    return None
+
+
+def _corrected(name: str, array: Array, guess: Guess) -> list[str] | None:
+    """A guess is good if a few assignments make it exact, as they do for planted edge values."""
+    before, expression, values = guess
+    wanted = carrier(array)
+    if np.shape(values) != array.shape or (np.iscomplexobj(values) and not np.iscomplexobj(wanted)):
+        return None
+    values = dtypes.cast(values, wanted.dtype)
+    lines = [*before, f"{name} = {expression}.astype({literal(wanted.dtype.name)})"]
+    if dtypes.name_of(array.dtype) == "bfloat16":
+        values = ((values.view("uint32") + 0x7FFF + (values.view("uint32") >> 16 & 1)) >> 16 << 16).view(
+            "float32"
+        )
+        lines += [
+            f'bits = {name}.view("uint32")',
+            f'{name} = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("float32")  # bfloat16 values',
+        ]
+    wrong = np.flatnonzero(_bits(values) != _bits(wanted))
+    if wrong.size > min(_PATCHES, array.size // 8):
+        return None
+    return lines + [f"{name}.flat[{at}] = {number(wanted.flat[at])}" for at in wrong]
+
+
+def _packed(name: str, array: Array) -> list[str]:
+    text = base64.b85encode(zlib.compress(array.tobytes(), 1)).decode()
+    rows = (f'    "{text[at : at + _WIDTH - 6]}"' for at in range(0, len(text), _WIDTH - 6))
+    tail = f")), {literal(array.dtype.name)}).reshape({literal(array.shape)}).copy()"
+    return [f"{name} = np.frombuffer(zlib.decompress(base64.b85decode(", *rows, tail]
+
+
+class _Listener:
+    """Stands in for a random generator, and notes what a recipe asks of it."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng, self.fresh = rng, copy.deepcopy(rng)
+        self.calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
+
+    def __getattr__(self, method: str) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self.calls.append((method, args, kwargs))
+            return getattr(self.rng, method)(*args, **kwargs)
+
+        return call
+
+
+def drawn(binding: Binding, name: str, seed: int) -> Iterator[Guess]:
+    """What the usual recipes make of their first one or two draws. numpy alone can repeat those."""
+    if (listener := _listen(binding, name, seed)) is None:
+        return
+    start = [f"rng = np.random.default_rng({literal(listener.fresh.bit_generator.seed_seq.entropy)})"]  # type: ignore[attr-defined]
+    draws = []
+    for method, args, kwargs in listener.calls[:2]:
+        if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
+            break
+        draws.append(
+            (
+                f"rng.{method}({arguments(args, kwargs, repr)})",
+                getattr(listener.fresh, method)(*args, **kwargs),
+            )
+        )
+    for code, a in draws[:1]:
+        yield start, code, a
+        if np.ndim(a):
+            yield start, f"np.sort({code})", np.sort(a)
+        for second, b in draws[1:]:
+            if np.shape(a) == np.shape(b):
+                yield start, f"({code} * {second})", a * b
+                yield start, f"({code} + 1j * {second})", a + 1j * b
+
+
+def _listen(binding: Binding, name: str, seed: int) -> _Listener | None:
+    """Draw the inputs again, listening to this one's recipe."""
+    op = binding.op if binding.op and not binding.misfit else Op((), anything)
+    tensor = binding.inputs[name]
+    recipe, heard = op.recipes.get(tensor.parameter, anything), []
+
+    def listening(draw: Draw) -> Any:
+        if draw.path == tensor.path:
+            heard.append(_Listener(draw.rng))
+            draw = replace(draw, rng=heard[-1])  # type: ignore[arg-type]
+        return recipe(draw)
+
+    listened = replace(op, recipes={**op.recipes, tensor.parameter: listening})
+    draw_inputs(replace(binding, op=listened, misfit=None), seed)
+    return next(iter(heard), None)
+
+
+def seeded_upstream(where: str, shape: tuple[int, ...], seed: int) -> Iterator[Guess]:
+    """The recipe of `Upstream`, in numpy's terms."""
+    entropy = seed, zlib.crc32(where.encode())
+    parts = np.random.default_rng(entropy).uniform(-1, 1, 2 * _PERIOD)
+    before = [
+        f"g = np.random.default_rng({entropy}).uniform(-1, 1, {parts.size})",
+        "g += np.copysign(0.5, g)",
+    ]
+    parts += np.copysign(0.5, parts)
+    yield before, f"np.resize(g[::2], {literal(shape)})", np.resize(parts[::2], shape)
+    yield before, f"np.resize(g.view(complex), {literal(shape)})", np.resize(parts.view(complex), shape)

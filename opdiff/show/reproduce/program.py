@@ -1,0 +1,197 @@
+"""The parts that a script and a test have in common: the arrays, and one side's forward and backward."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.engine.record import Record
+from opdiff.ops.binding import bind
+from opdiff.show.blocks import clipped, printable
+from opdiff.show.reproduce import arrays
+from opdiff.show.reproduce.calls import Forward, variables
+from opdiff.show.reproduce.dialects import DIALECTS, in_mode, indented, setup
+from opdiff.sides.calls import Absent, Upstream
+from opdiff.sides.spelling import literal
+
+TO_NUMPY = [
+    "def to_numpy(value):",
+    '    return value.detach().cpu().numpy() if hasattr(value, "detach") else np.asarray(value)',
+]
+_UNKNOWN_SIZE = 64
+
+
+def comment(text: str) -> str:
+    return f"# {clipped(printable(text), 400)}"
+
+
+class Program:
+    """`constants` gathers the arrays that the bodies written so far refer to."""
+
+    def __init__(self, record: Record, forward: Forward, may_pack: bool = True) -> None:
+        assert record.case is not None
+        self.record, self.forward, self.may_pack = record, forward, may_pack
+        self.builds = record.subject, record.reference
+        self.binding, self.names = bind(record.case), variables(record.inputs)
+        self.recipe = Upstream(record.seed, record.case.upstream)
+        self.constants: list[str] = []
+        self._upstreams: dict[tuple[str, tuple[int, ...], str], str] = {}
+        for name, array in record.inputs.items():
+            self._define_input(name, array)
+
+    def differentiable(self, side: int) -> list[str]:
+        """The inputs whose gradients this side gave, or can be asked for without an error."""
+        run = self.record.runs[side]
+        if run.failure:
+            return [name for name, x in self.record.inputs.items() if _has_gradient(x)]
+        states = {name: run.values.get(f"grad:{name}") for name in self.record.inputs}
+        return [name for name, state in states.items() if state is not None and not raises(state)]
+
+    def body(self, side: int, wanted: Sequence[str]) -> list[str]:
+        """Make the tensors, compute `out`, and run backward for the `wanted` inputs."""
+        build = self.builds[side]
+        lines = setup(build)
+        for name in self.record.inputs:
+            lines += self._leaf(side, name, name in wanted)
+        lines += in_mode(build, self.forward[side], self.names.values())
+        return lines + self._backward(side, wanted) if wanted else lines
+
+    def imports(self, side: int) -> list[str]:
+        lines = [f"import {self.builds[side].framework}"]
+        uses_f = self.builds[side].framework == "torch" and re.search(r"\bF\.", "\n".join(self.forward[side]))
+        return [*lines, "import torch.nn.functional as F"] if uses_f else lines
+
+    def standard_imports(self, sides: Sequence[int], *others: str) -> list[str]:
+        """The top of the file. Environment variables must be set before a framework is imported."""
+        env = {key: value for side in sides for key, value in self.builds[side].env.items()}
+        packed = any("b85decode" in line for line in self.constants)
+        modules = sorted([*others, *(["base64", "zlib"] if packed else []), *(["os"] if env else [])])
+        lines = [
+            *(f"import {module}" for module in modules),
+            *([""] if modules else []),
+            "import numpy as np",
+        ]
+        return [*lines, "", f"os.environ.update({literal(env)})"] if env else lines
+
+    def tensor(self, where: str) -> str:
+        """The expression for a result."""
+        if where.startswith("grad:"):
+            return f"{self.names[where.removeprefix('grad:')]}.grad"
+        keys = re.findall(r"\[(.*?)\]", where)
+        return "out" + "".join(f"[{int(key) if key.isdecimal() else literal(key)}]" for key in keys)
+
+    def readable(self, side: int, where: str) -> str:
+        """The same, in a form that converts to numpy."""
+        array, framework = self.record.runs[side].array(where), self.builds[side].framework
+        code = self.tensor(where)
+        if array is None:
+            return code
+        if framework == "torch" and where.startswith("grad:") and self.binding.named.get("sparse") is True:
+            code += ".to_dense()"
+        if dtypes.name_of(array.dtype) in dtypes.CARRIERS:
+            return DIALECTS[framework].cast.format(code, f"{framework}.float32")
+        return (
+            f"torch.as_tensor({code}).resolve_conj()"
+            if framework == "torch" and array.dtype.kind == "c"
+            else code
+        )
+
+    def _define_input(self, name: str, array: Array) -> None:
+        constant, spec = self.names[name].upper(), self.binding.inputs[name].spec
+        self.constants += arrays.define(
+            constant, array, lambda: arrays.drawn(self.binding, name, self.record.seed), self.may_pack
+        )
+        if spec.strides and spec.size:
+            steps = [n * arrays.carrier(array).itemsize for n in spec.strides]
+            self.constants += [
+                f"{constant}_STORAGE = np.zeros({spec.storage_size}, {constant}.dtype)",
+                f"np.lib.stride_tricks.as_strided({constant}_STORAGE, {constant}.shape, {steps})[...] = {constant}",
+            ]
+
+    def _to_tensor(self, side: int, source: str, dtype: str) -> str:
+        framework = self.builds[side].framework
+        code = DIALECTS[framework].tensor.format(source)
+        return (
+            DIALECTS[framework].cast.format(code, f"{framework}.{dtype}")
+            if dtype in dtypes.CARRIERS
+            else code
+        )
+
+    def _leaf(self, side: int, name: str, is_wanted: bool) -> list[str]:
+        dialect, variable = DIALECTS[self.builds[side].framework], self.names[name]
+        spec, constant = self.binding.inputs[name].spec, variable.upper()
+        if spec.strides and spec.size:
+            code = self._to_tensor(side, f"{constant}_STORAGE", spec.dtype)
+            code += f".as_strided({list(spec.shape)}, {list(spec.strides)}).detach()"
+        elif is_wanted and spec.dtype not in dtypes.CARRIERS:
+            return [f"{variable} = {dialect.leaf.format(constant)}"]
+        else:
+            code = self._to_tensor(side, constant, spec.dtype)
+        return [f"{variable} = {code}", *([dialect.track.format(variable)] if is_wanted else [])]
+
+    def _upstream(self, where: str, shape: tuple[int, ...], dtype: str) -> str:
+        key = where, shape, dtype
+        if key not in self._upstreams:
+            name = self._upstreams[key] = "UPSTREAM" + f"_{len(self._upstreams)}" * bool(self._upstreams)
+            array = self.record.upstream.get(where)
+            if array is None or (array.shape, dtypes.name_of(array.dtype)) != (shape, dtype):
+                array = self.recipe.at(*key).unpack()
+            self.constants += arrays.define(
+                name, array, lambda: arrays.seeded_upstream(where, shape, self.record.seed), self.may_pack
+            )
+        return self._upstreams[key]
+
+    def _backward(self, side: int, wanted: Sequence[str]) -> list[str]:
+        run = self.record.runs[side]
+        if run.failure:
+            return self._blind_backward(side)
+        fed = [
+            (self.tensor(where), self._to_tensor(side, self._upstream(where, y.shape, dtype), dtype))
+            for where, y in run.outputs.items()
+            if _has_gradient(y) and (dtype := dtypes.name_of(y.dtype))
+        ]
+        states = [run.values.get(f"grad:{name}") for name in wanted]
+        if len(fed) == 1 and not all(isinstance(s, Absent) and s.kind == "none" for s in states):
+            return ["{}.backward({})".format(*fed[0])]
+        return self._backward_of(side, f"[{', '.join(f'({y}, {g})' for y, g in fed)}]") if fed else []
+
+    def _blind_backward(self, side: int) -> list[str]:
+        """The side gave no outputs, so their shapes and dtypes are only known when the code runs."""
+        dialect = DIALECTS[self.builds[side].framework]
+        known = {where: y for where, y in self.record.runs[1 - side].outputs.items() if _has_gradient(y)}
+        if self.record.runs[1 - side].outputs and not known:
+            return []
+
+        def pair(output: str, where: str, size: int, dtype: str) -> str:
+            values = f"np.resize({self._upstream(where, (size,), dtype)}, tuple({output}.shape))"
+            return f"({output}, {dialect.cast.format(dialect.tensor.format(values), f'{output}.dtype')})"
+
+        if known:
+            pairs = (
+                pair(self.tensor(w), w, max(y.size, 1), dtypes.name_of(y.dtype)) for w, y in known.items()
+            )
+            return self._backward_of(side, f"[{', '.join(pairs)}]")
+        outputs = "out if isinstance(out, (list, tuple)) else [out]"
+        return self._backward_of(side, f"[{pair('y', 'out', _UNKNOWN_SIZE, 'float64')} for y in ({outputs})]")
+
+    def _backward_of(self, side: int, pairs: str) -> list[str]:
+        """Outputs that depend on no tracked input take no gradient."""
+        framework = self.builds[side].framework
+        is_tracked = DIALECTS[framework].is_tracked.format("y")
+        return [
+            f"fed = {pairs}",
+            f'fed = [(y, g) for y, g in fed if hasattr(y, "grad") and {is_tracked}]',
+            "if fed:",
+            *indented([f"{framework}.autograd.backward([y for y, _ in fed], [g for _, g in fed])"]),
+        ]
+
+
+def raises(state: object) -> bool:
+    """Whether asking for this gradient ended in an error."""
+    return isinstance(state, Absent) and state.kind != "none"
+
+
+def _has_gradient(array: Array) -> bool:
+    return dtypes.is_inexact(array.dtype) and array.itemsize > 1

@@ -1,0 +1,89 @@
+"""A script that runs both sides and prints what they give."""
+
+from __future__ import annotations
+
+from opdiff.engine.record import Record
+from opdiff.show.finding import describe, headline
+from opdiff.show.reproduce.calls import Forward
+from opdiff.show.reproduce.dialects import indented
+from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, raises
+from opdiff.show.view import places, view
+from opdiff.sides.spelling import literal
+
+_WHOLE = 32  # larger results are printed at their worst elements only
+_MOST_COMMENTS = 4
+
+_MAIN = """\
+if __name__ == "__main__":
+    for run in [{functions}]:
+        print(run.__name__, flush=True)
+        try:
+            results = run()
+        except Exception as error:
+            print(" ", type(error).__name__, error)
+            continue
+        for where, value in results.items():
+            if value is None:
+                print(" ", where, None)
+                continue
+            value = to_numpy(value)
+            print(" ", where, value.dtype, value.shape, {values})"""
+
+
+def script(record: Record, forward: Forward, may_pack: bool = True) -> str:
+    """Each side imports its framework itself, so the script also runs where only one is installed."""
+    program = Program(record, forward, may_pack)
+    functions = _functions(program)
+    worst = _worst(record)
+    values = "value.flat[WORST[where]] if where in WORST else value.ravel()" if worst else "value.ravel()"
+    lines = [*_header(record, len(functions)), *program.standard_imports((0, 1)), "", *program.constants]
+    if worst:
+        lines.append(f"WORST = {literal(worst)}  # the flat positions to print")
+    for name, body in functions.items():
+        lines += ["", "", f"def {name}():", *indented(body)]
+    lines += ["", "", *TO_NUMPY, "", "", _MAIN.format(functions=", ".join(functions), values=values)]
+    return "\n".join(lines) + "\n"
+
+
+def _header(record: Record, functions: int) -> list[str]:
+    lines = []
+    for difference in record.differences[:_MOST_COMMENTS] or [None]:
+        head = headline(record, difference)
+        lines += [", ".join([head.verdict, *head.parts]), (difference or record).summary]
+    lines.append(f"Seen with {describe(record.subject)} against {describe(record.reference)}.")
+    if functions == 1:
+        lines.append("Both sides run the same code: run this once with each build's Python.")
+    return [comment(line) for line in lines if line]
+
+
+def _functions(program: Program) -> dict[str, list[str]]:
+    """One for each side, and one for each gradient that ends in an error. What may be fatal goes last."""
+    record = program.record
+    frameworks = [build.framework for build in program.builds]
+    labels = frameworks if frameworks[0] != frameworks[1] else ["subject", "reference"]
+    functions: dict[str, list[str]] = {}
+    for side in sorted((0, 1), key=lambda side: record.runs[side].failure is not None):
+        variants = {f"run_{labels[side]}": program.differentiable(side)}
+        for difference in record.differences:
+            if raises(record.runs[side].values.get(difference.where)):
+                name = difference.where.removeprefix("grad:")
+                variants[f"run_{labels[side]}_grad_{program.names[name]}"] = [name]
+        for function, wanted in variants.items():
+            if (body := _body(program, side, wanted)) not in functions.values():
+                functions[function] = body
+    return {f"run_{frameworks[0]}": body for body in functions.values()} if len(functions) == 1 else functions
+
+
+def _body(program: Program, side: int, wanted: list[str]) -> list[str]:
+    runs = program.record.runs
+    outputs = runs[side].outputs or runs[1 - side].outputs
+    wheres = [*outputs, *(f"grad:{name}" for name in wanted)]
+    results = ", ".join(f"{literal(where)}: {program.readable(side, where)}" for where in wheres)
+    return [*program.imports(side), "", *program.body(side, wanted), f"return {{{results}}}"]
+
+
+def _worst(record: Record) -> dict[str, list[int]]:
+    differing = (
+        view(record, where) for where in places(record) if any(d.where == where for d in record.differences)
+    )
+    return {v.where: v.worst(8).tolist() for v in differing if v.pair and v.pair[0].size > _WHOLE}

@@ -1,0 +1,178 @@
+"""A unit test for the repository of the side that is wrong. It fails until that side gives the right values."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.engine.record import Record
+from opdiff.errors import OpdiffError
+from opdiff.judge.compare import distance
+from opdiff.judge.findings import SIDES, Difference
+from opdiff.show.finding import describe
+from opdiff.show.reproduce.arrays import carrier, written_out
+from opdiff.show.reproduce.calls import Forward
+from opdiff.show.reproduce.dialects import indented
+from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, raises
+from opdiff.show.view import View, pick, view
+from opdiff.sides.spelling import literal
+
+_WHOLE = 32  # larger results are checked at some of their elements only
+_USUAL_RTOL = {8: 1e-9, 4: 1e-5, 2: 2e-2, 1: 0.25}  # by the bytes of a real number
+
+
+def wrong_side(record: Record) -> int:
+    """The side that died or that the judge ruled against; without such a side, the subject."""
+    for side, run in enumerate(record.runs):
+        if run.failure and run.failure.kind in ("crash", "timeout"):
+            return side
+    return next((1 - SIDES.index(d.right) for d in record.differences if d.right in SIDES), 0)
+
+
+def unit_test(record: Record, forward: Forward, side: int) -> str:
+    assert record.case is not None
+    if record.verdict not in ("differs", "match", "crash", "timeout"):
+        raise OpdiffError(f"there are no right values to test for, because the verdict is {record.verdict}")
+    if record.agreement == "equivalent":
+        raise OpdiffError("the result is not unique, so a test can't expect any one set of values")
+    program = Program(record, forward)
+    methods = [
+        line
+        for name, body in _methods(program, side).items()
+        for line in ["", f"def {name}(self):", *indented(body)]
+    ]
+    words = re.findall(r"[A-Za-z0-9]+", record.case.api.rpartition(".")[2])
+    lines = [
+        comment(f"Seen with {describe(program.builds[side])}, against {describe(program.builds[1 - side])}."),
+        *program.standard_imports([side], "unittest"),
+        *program.imports(side),
+        *["", *program.constants, "", "", *TO_NUMPY, "", ""],
+        f"class Test{''.join(word.capitalize() for word in words)}(unittest.TestCase):",
+        *indented(methods[1:]),
+        *["", "", 'if __name__ == "__main__":', "    unittest.main()"],
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _methods(program: Program, side: int) -> dict[str, list[str]]:
+    """One for each result in which this side has to change. For a match or a crash, one for all results."""
+    record = program.record
+    if record.verdict != "differs":
+        return {"test_results": _all_results(program, side)}
+    against = [d for d in record.differences if d.right in (SIDES[1 - side], "neither")]
+    chosen = against or [d for d in record.differences if d.right != SIDES[side]]
+    if not chosen:
+        raise OpdiffError(f"{record.names[side]} is right, so the test belongs to {record.names[1 - side]}")
+    methods = {}
+    for where in dict.fromkeys(d.where for d in chosen):
+        differences = [d for d in chosen if d.where == where]
+        notes = [comment(d.summary) for d in differences]
+        if not against:
+            notes.append(
+                comment(f"This aligns with {record.names[1 - side]}; it is not shown to be a fault.")
+            )
+        name = "test_" + "_".join(re.findall(r"[A-Za-z0-9]+", where))
+        methods[name] = notes + _one_result(program, side, differences)
+    return methods
+
+
+def _all_results(program: Program, side: int) -> list[str]:
+    record, wanted = program.record, program.differentiable(side)
+    other = record.runs[1 - side]
+    if other.failure and other.failure.kind == "raises":
+        return [comment(record.summary), *_must_raise(program.body(side, wanted))]
+    lines = [comment(record.summary), *program.body(side, wanted)]
+    for where in [*other.outputs, *(f"grad:{name}" for name in wanted)]:
+        if other.array(where) is not None:
+            lines += _assertions(program, side, view(record, where), None)
+    return lines
+
+
+def _one_result(program: Program, side: int, differences: list[Difference]) -> list[str]:
+    record, where = program.record, differences[0].where
+    other = record.runs[1 - side]
+    wanted = [where.removeprefix("grad:")] if where.startswith("grad:") else []
+    body = program.body(side, wanted)
+    if other.failure or raises(other.values.get(where)):
+        return _must_raise(body)
+    if record.runs[side].failure:
+        return body + [
+            line for w in other.outputs for line in _assertions(program, side, view(record, w), None)
+        ]
+    if other.array(where) is None:
+        if wanted:
+            return [*body, f"self.assertIsNone({program.tensor(where)})"]
+        return [
+            *body,
+            f"self.assertEqual(len(out) if isinstance(out, (list, tuple)) else 1, {len(other.outputs)})",
+        ]
+    lines = [*body, f"self.assertIsNotNone({program.tensor(where)})"] if wanted else body
+    for difference in differences:
+        lines += _assertions(program, side, view(record, where, difference), difference)
+    return lines
+
+
+def _must_raise(body: list[str]) -> list[str]:
+    return ["with self.assertRaises(Exception):", *indented(body)]
+
+
+def _assertions(program: Program, side: int, seen: View, difference: Difference | None) -> list[str]:
+    actual, right = seen.results[side], seen.results[1 - side]
+    assert right is not None
+    lines = []
+    if difference and difference.cause == "dtype":
+        dtype = f"{program.builds[side].framework}.{dtypes.name_of(right.dtype)}"
+        lines.append(f"self.assertEqual({program.tensor(seen.where)}.dtype, {dtype})")
+    lines.append(f"actual = to_numpy({program.readable(side, seen.where)})")
+    if actual is None or actual.shape != right.shape:
+        lines.append(f"self.assertEqual(actual.shape, {literal(right.shape)})")
+    at, expected = _expected(program.record, seen, right, difference)
+    present = pick(actual, at) if actual is not None and seen.pair else None
+    faulty = pick(seen.mask, at) if seen.mask is not None else np.zeros(at.size, bool)
+    tolerance = _tolerance(expected, present, faulty, right.dtype)
+    if at.size == right.size:
+        lines += written_out("expected", expected.reshape(right.shape))
+    else:
+        lines += [f"actual = actual.flat[{at.tolist()}]", *written_out("expected", expected)]
+    check = (
+        f"assert_allclose(actual, expected, {tolerance})"
+        if tolerance
+        else "assert_array_equal(actual, expected)"
+    )
+    return [*lines, f"np.testing.{check}"]
+
+
+def _expected(record: Record, seen: View, right: Array, difference: Difference | None) -> tuple[Array, Array]:
+    """Flat positions, and their right values. Elements that differ in another way are left out."""
+    if difference and difference.right == "neither":
+        known = np.flatnonzero(~np.ma.getmaskarray(seen.truth) & seen.mask) if seen.truth is not None else []
+        if not len(known):
+            raise OpdiffError(f"neither side is right about {seen.where}, and the true values are not known")
+        at = np.asarray(known[:_WHOLE])
+        return at, dtypes.cast(pick(np.ma.getdata(seen.truth), at), right.dtype)
+    is_alone = sum(d.where == seen.where and d.mask is not None for d in record.differences) <= 1
+    at = np.arange(right.size) if right.size <= _WHOLE and is_alone else seen.worst(8)
+    return at, pick(right, at)
+
+
+@np.errstate(all="ignore")
+def _tolerance(expected: Array, present: Array | None, faulty: Array, dtype: np.dtype) -> str | None:
+    """As loose as is usual for the dtype, but tight enough to fail on the present fault."""
+    if not dtypes.is_inexact(dtype):
+        return None
+    rtol = _USUAL_RTOL[dtype.itemsize // (2 if dtype.kind == "c" else 1)]
+    size = np.nan_to_num(np.abs(dtypes.widen(carrier(expected))), nan=0, posinf=0)
+    atol = rtol * float(size.max(initial=0)) / 10
+    if present is not None:
+        gap = distance(present, expected)
+        rounding = gap[~faulty & np.isfinite(gap)]
+        atol = max(atol, 4 * float(rounding.max(initial=0)))
+        if (
+            faulty.any()
+            and (margin := float((gap / np.maximum(atol + rtol * size, 5e-324))[faulty].max())) < 4
+        ):
+            rtol, atol = rtol * margin / 4, atol * margin / 4
+    return f"rtol={rtol:.0e}, atol={atol:.0e}" if atol else f"rtol={rtol:.0e}"

@@ -1,0 +1,215 @@
+"""Write down the torch calls that a twin makes, so that a reproducer needs none of opdiff's helpers."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from opdiff.ops.table import is_in_place
+from opdiff.sides.calls import Failure
+from opdiff.sides.spelling import Trace, arguments, literal, subscript
+from opdiff.sides.worker.runner import Runner
+
+_WIDTH = 88
+_HOMES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft", "torch.Tensor")
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "matmul": "@", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
+_UNARY = {"neg": "-", "invert": "~"}
+
+
+class _Untraceable(BaseException):
+    """Not an `Exception`, which would pass for the twin's own."""
+
+
+@dataclass
+class _Step:
+    code: str
+    variable: str | None
+    """None for a statement that overwrites a tensor."""
+
+
+def trace(runner: Runner, request: Trace) -> list[str] | Failure:
+    """If a torch call raises, it is the last statement."""
+    call = request.call
+    tensors = {name: x.to("meta") if request.dry else x for name, x in runner.leaves(call, ()).items()}
+    recorder = _Recorder(
+        {request.variables[name]: x for name, x in tensors.items()}, runner.adapter.side.device
+    )
+    try:
+        try:
+            with recorder:
+                if call.receiver:
+                    tensors[call.receiver] = tensors[call.receiver].clone()
+                args, kwargs = runner.arguments(call, tensors)
+                result = runner.function(call)(*args, **kwargs)
+            last = recorder.result(tensors[call.receiver] if result is None and call.receiver else result)
+        except Exception as error:
+            if recorder.raised is None:
+                raise _Untraceable(f"{type(error).__name__}: {error}") from None
+            last = recorder.raised
+    except _Untraceable as reason:
+        return Failure("error", "forward", str(reason))
+    return _tidied(recorder.steps, last)
+
+
+class _Recorder(torch.overrides.TorchFunctionMode):
+    """Numbers that a twin reads from its tensors, such as sizes, end up as constants."""
+
+    def __init__(self, inputs: dict[str, Any], device: str) -> None:
+        super().__init__()
+        self.device = device.replace("gpu", "cuda")
+        self.known = {id(x): (x, name) for name, x in inputs.items()}  # holding x keeps its id from reuse
+        self.steps: list[_Step] = []
+        self.raised: str | None = None
+        self.latest: tuple[Any, str] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, _name(func)
+        if name.startswith("torch._C._set_grad"):
+            return func(*args, **kwargs)
+        self.raised = code = self.call(name, args, _without_defaults(func, kwargs))
+        result = func(*args, **kwargs)
+        self.raised, self.latest = None, (result, code)
+        if is_in_place(name) or name.endswith("__set__") or kwargs.get("inplace") or "out" in kwargs:
+            self.steps.append(_Step(code, None))
+        elif not (args and result is args[0]):
+            self.steps.append(_Step(code, variable := f"t{len(self.steps)}"))
+            self.learn(result, variable if torch.is_grad_enabled() else variable + "{detach}")
+        return result
+
+    def learn(self, value: Any, source: str) -> None:
+        if isinstance(value, torch.Tensor):
+            self.known.setdefault(id(value), (value, source.format(detach=".detach()")))
+        elif isinstance(value, list | tuple):
+            for i, item in enumerate(value):
+                self.learn(item, re.sub(r"(\{detach\})?$", rf"[{i}]\1", source, count=1))
+
+    def result(self, value: Any) -> str:
+        if any(
+            isinstance(x.grad_fn, torch.autograd.function.BackwardCFunction) for x, _ in self.known.values()
+        ):
+            raise _Untraceable("it has a backward of its own")
+        is_latest = self.latest and value is self.latest[0] and not isinstance(value, torch.Tensor)
+        return self.latest[1] if self.latest and is_latest else literal(value, self.other)
+
+    def call(self, name: str, args: Any, kwargs: dict[str, Any]) -> str:
+        if not name.startswith("torch.Tensor."):
+            return f"{name.replace('torch.nn.functional.', 'F.')}({arguments(args, kwargs, self.other)})"
+        method, (x, *rest) = name.removeprefix("torch.Tensor."), [literal(a, self.other) for a in args]
+        bare = method.strip("_")
+        if method.endswith(("__get__", "__set__")):
+            return " = ".join([f"{x}.{method.partition('.')[0]}", *rest])
+        if bare in ("getitem", "setitem"):
+            return " = ".join([f"{x}[{subscript(args[1], self.other)}]", *rest[1:]])
+        if not (kwargs or is_in_place(name)):
+            if not rest and bare in _UNARY:
+                return f"{_UNARY[bare]}{x}"
+            if len(rest) == 1 and bare in _OPERATORS:
+                return f"{x} {_OPERATORS[bare]} ({rest[0]})"
+            if len(rest) == 1 and method.startswith("__r") and bare[1:] in _OPERATORS:
+                return f"({rest[0]}) {_OPERATORS[bare[1:]]} {x}"
+        return f"{x}.{method}({arguments(args[1:], kwargs, self.other)})"
+
+    def other(self, value: Any) -> str:
+        if id(value) in self.known:
+            return self.known[id(value)][1]
+        if isinstance(value, torch.Tensor):
+            return f"torch.tensor({literal(value.tolist())}, dtype={value.dtype})"
+        if isinstance(value, np.ndarray):
+            return f"np.array({literal(value.tolist())}, {literal(value.dtype.name)})"
+        if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+            return str(value)
+        if isinstance(value, torch.device):
+            return literal(self.device)
+        if value in (bool, int, float, complex):
+            return value.__name__
+        raise _Untraceable(f"it passes a {type(value).__name__} to torch")
+
+
+def _name(func: Callable[..., Any]) -> str:
+    """The public name. torch's own table gives some functions under an alias, so it comes second."""
+    short = getattr(func, "__name__", "")
+    for home in _HOMES:
+        namespace = torch
+        for part in home.split(".")[1:]:
+            namespace = getattr(namespace, part)
+        for name in (short, short.partition("_")[2]):  # torch.linalg.inv calls itself linalg_inv
+            if inspect.getattr_static(namespace, name, None) is func:
+                return f"{home}.{name}"
+    return (
+        torch.overrides.resolve_name(func) or f"{getattr(func, '__module__', None) or 'torch.Tensor'}.{short}"
+    )
+
+
+def _without_defaults(func: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """torch.nn.functional passes every parameter on by name, given or not."""
+    defaults: dict[str, Any] = {"dtype": None, "device": None}
+    with contextlib.suppress(TypeError, ValueError):
+        defaults = {name: p.default for name, p in inspect.signature(func).parameters.items()}
+
+    def is_default(key: str, value: Any) -> bool:
+        return key in defaults and type(value) is type(defaults[key]) and value == defaults[key]
+
+    return {key: value for key, value in kwargs.items() if not is_default(key, value)}
+
+
+def _tidied(steps: list[_Step], last: str) -> list[str]:
+    """Drop what `out` doesn't depend on, fold what is used once into its user, and number the rest."""
+    kept = [ast.parse(last if _is_assignment(last) else f"out = {last}").body[0]]
+    uses = _names(kept[0])
+    for step in reversed(steps):
+        if step.variable is None or uses[step.variable]:
+            kept.insert(
+                0, ast.parse(f"{step.variable} = {step.code}" if step.variable else step.code).body[0]
+            )
+            uses += _names(kept[0])
+    if all(step.variable for step in steps):  # with writes in between, the order matters
+        kept = _folded(kept, uses)
+    temporaries = [name for name in map(_target, kept) if name not in (None, "out")]
+    renamed = _Substitute({old: ast.Name(f"t{i}") for i, old in enumerate(temporaries, 1)})
+    lines = [ast.unparse(renamed.visit(statement)) for statement in kept]
+    return [*lines, "out = None"] if _is_assignment(last) else lines
+
+
+def _is_assignment(code: str) -> bool:
+    return isinstance(ast.parse(code).body[0], ast.Assign)
+
+
+def _target(statement: ast.stmt) -> str | None:
+    return getattr(statement.targets[0], "id", None) if isinstance(statement, ast.Assign) else None
+
+
+def _names(node: ast.AST) -> Counter[str]:
+    return Counter(n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
+
+
+def _folded(statements: list[Any], uses: Counter[str]) -> list[ast.stmt]:
+    done: dict[str | None, Any] = {}
+    for statement in statements:
+        for name in _names(statement):
+            if name in done and uses[name] == 1:
+                width = len(ast.unparse(statement)) + len(ast.unparse(done[name].value))
+                if width <= _WIDTH or isinstance(statement.value, ast.Name):
+                    statement = _Substitute({name: done.pop(name).value}).visit(statement)
+        done[_target(statement)] = statement
+    return list(done.values())
+
+
+class _Substitute(ast.NodeTransformer):
+    def __init__(self, values: dict[Any, ast.expr]) -> None:
+        self.values = values
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.values.get(node.id, node)
