@@ -121,9 +121,8 @@ def _connective(name: str, also: str = "", **data: Any) -> None:
 
 for _name in ("and", "or", "xor"):
     _connective(f"logical_{_name}", x=_Truth, y=_Truth, example=tensors("bool", 2), conventions=PROMOTION)
-    _connective(
-        f"bitwise_{_name}", f"Tensor.__{_name}__ Tensor.__r{_name}__", x=_Bits, y=_Bits, example=INTEGER_PAIR
-    )
+    _connective(f"bitwise_{_name}", f"Tensor.__{_name}__", x=_Bits, y=_Bits, example=INTEGER_PAIR)
+    binary(f"Tensor.__r{_name}__", None, f"bitwise_{_name}", x=_Bits, example=f"{tensors('int32')}, 6")
 
 
 @twin("paddle.logical_not", x=_Truth, elementwise=True, definition=lambda x: x == 0, example=tensors("bool"))

@@ -1,0 +1,297 @@
+"""`paddle.sparse`, through dense equivalents.
+
+A line writes plain tensors. Paddle gets each sparse argument in COO form, and the twin gets it dense,
+with zeros where nothing is stored. Only stored elements have a gradient, which is what `_stored` says.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_axes, as_dtype
+from opdiff.ops.families._elements import row, tensors, with_zeros
+from opdiff.ops.families.nn_convolutions import conv2d, conv3d
+from opdiff.ops.families.nn_pooling import max_pool3d
+from opdiff.ops.families.reshaping import reshape
+from opdiff.ops.families.subscripts import slice_
+from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+_MATRICES = 'Tensor([2, 4],"float32"), Tensor([4, 3],"float32")'
+_IMAGE = 'Tensor([1, 4, 4, 2],"float32"), Tensor([3, 3, 2, 3],"float32")'
+_VOLUME = 'Tensor([1, 3, 4, 4, 2],"float32")'
+_VOLUME_AND_KERNEL = f'{_VOLUME}, Tensor([1, 3, 3, 2, 3],"float32")'
+
+
+def _stored(x: Tensor) -> Tensor:
+    return torch.where(x != 0, x, 0)
+
+
+def _sparse(name: str, arguments: str = "x", **data: Any) -> Any:
+    """An entry whose named arguments are sparse in every axis."""
+    names = arguments.split()
+    return twin(
+        f"paddle.sparse.{name}", sparse=dict.fromkeys(names, 0), **dict.fromkeys(names, with_zeros) | data
+    )
+
+
+# Functions that keep a zero
+
+
+def _unary(name: str, function: str = "", inputs: Recipe = anything) -> None:
+    def call(x: Tensor) -> Tensor:
+        return getattr(F if function else torch, function or name)(_stored(x))
+
+    source = f"{f'F.{function}' if function else f'torch.{name}'}(torch.where(x != 0, x, 0))"
+    row(f"sparse.{name}", call, source, sparse={"x": 0}, x=partial(with_zeros, recipe=inputs))
+
+
+for _name in (
+    "abs",
+    "neg",
+    "square",
+    "expm1",
+    "sin",
+    "tan",
+    "atan",
+    "sinh",
+    "tanh",
+    "asinh",
+    "deg2rad",
+    "rad2deg",
+    "isnan",
+):
+    _unary(_name)
+for _name in ("asin", "atanh", "log1p"):
+    _unary(_name, inputs=Within(-0.95, 0.95))
+_unary("sqrt", inputs=Within(0.1, 4))
+_unary("nn.functional.relu", "relu")
+_unary("nn.functional.relu6", "relu6", Within(-8, 8))
+
+
+@_sparse("nn.functional.leaky_relu", elementwise=True)
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return F.leaky_relu(_stored(x), negative_slope)
+
+
+@_sparse("pow", x=partial(with_zeros, recipe=Within(0.1, 4)), elementwise=True, example=f"{tensors()}, 2.0")
+def pow_(x: Tensor, factor: float) -> Tensor:
+    return torch.where(x != 0, torch.pow(_stored(x), factor), 0)
+
+
+@_sparse("cast", example=f'{tensors()}, "int32", "float64"')
+def cast(x: Tensor, index_dtype: Any = None, value_dtype: Any = None) -> Tensor:
+    return _stored(x).to(as_dtype(value_dtype, x.dtype))  # the dense equivalent has no indices
+
+
+@_sparse("nn.functional.softmax")
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    absent = x == 0
+    left_out = absent & ~absent.all(axis, keepdim=True)  # a lane of nothing but -inf would give NaN
+    return torch.softmax(x.masked_fill(left_out, -math.inf), axis).masked_fill(absent, 0)
+
+
+# Arithmetic
+
+
+def _binary(name: str, divisor: Recipe = with_zeros) -> None:
+    def call(x: Tensor, y: Any) -> Tensor:
+        if not torch.is_tensor(y):
+            return getattr(torch, name)(_stored(x), y)
+        if x.shape != y.shape:
+            raise NoTwin("with two shapes, y must be a dense bias, and a line can't say that it is")
+        if name == "divide" and not (x.is_floating_point() or x.is_complex()):
+            raise NoTwin("Paddle doesn't document how a quotient of sparse integers is rounded")
+        return getattr(torch, name)(_stored(x), _stored(y))
+
+    source = f"torch.{name}(torch.where(x != 0, x, 0), torch.where(y != 0, y, 0))"
+    row(f"sparse.{name}", call, source, sparse={"x": 0, "y": 0}, x=with_zeros, y=divisor)
+
+
+_binary("add")
+_binary("subtract")
+_binary("multiply")
+_binary("divide", nonzero)
+
+
+@_sparse("sum")
+def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
+    total = _stored(x).sum(as_axes(axis, x), keepdim, dtype=as_dtype(dtype))
+    return torch.atleast_1d(total)  # a sparse tensor has at least one axis
+
+
+@_sparse("matmul", example=_MATRICES)
+def matmul(x: Tensor, y: Tensor) -> Tensor:
+    return _stored(x) @ y
+
+
+@_sparse("mv", example='Tensor([2, 4],"float32"), Tensor([4],"float32")')
+def mv(x: Tensor, vec: Tensor) -> Tensor:
+    return torch.mv(_stored(x), vec)
+
+
+@_sparse("addmm", example=f'Tensor([2, 3],"float32"), {_MATRICES}')
+def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
+    return beta * input + alpha * (_stored(x) @ y)
+
+
+@_sparse("pca_lowrank", random=True)
+def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
+    return torch.pca_lowrank(_stored(x), q, center, niter)
+
+
+# Layout
+
+
+@twin("paddle.sparse.coalesce", "paddle.Tensor.coalesce", sparse={"x": 0}, x=with_zeros)
+def coalesce(x: Tensor) -> Tensor:
+    return _stored(x)
+
+
+@twin("paddle.Tensor.is_coalesced", sparse={"x": 0}, x=with_zeros)
+def is_coalesced(x: Tensor) -> bool:
+    return x.to_sparse().is_coalesced()
+
+
+@_sparse("is_same_shape", "x y")
+def is_same_shape(x: Tensor, y: Tensor) -> bool:
+    return x.shape == y.shape
+
+
+@_sparse("mask_as", "mask")
+def mask_as(x: Tensor, mask: Tensor) -> Tensor:
+    return torch.where(mask != 0, x, 0)
+
+
+@_sparse("reshape", example=f"{tensors()}, list[4,2,]")
+def sparse_reshape(x: Tensor, shape: Any) -> Tensor:
+    return reshape(_stored(x), shape)
+
+
+@_sparse("transpose", example=f"{tensors()}, list[1,0,]")
+def transpose(x: Tensor, perm: list[int]) -> Tensor:
+    return _stored(x).permute(perm)
+
+
+@_sparse("slice", example=f"{tensors()}, list[1,], list[1,], list[3,]")
+def sparse_slice(x: Tensor, axes: Any, starts: Any, ends: Any) -> Tensor:
+    return slice_(_stored(x), axes, starts, ends)
+
+
+# Windows. Channels come last and are dense: a site stores all of its channels or none.
+
+
+def _some_sites(draw: Draw) -> Array:
+    return anything(draw) * (draw.rng.random((*draw.shape[:-1], 1)) < 0.6)
+
+
+def _windowed(*names: str, example: str) -> Any:
+    return twin(
+        *(f"paddle.sparse.nn.functional.{n}" for n in names), sparse={"x": 1}, x=_some_sites, example=example
+    )
+
+
+def _sites(x: Tensor) -> Tensor:
+    return (x != 0).any(-1, keepdim=True)
+
+
+def _convolved(x: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
+    """Paddle's sparse kernels have their input and output channels last."""
+    dense = conv2d if x.ndim == 4 else conv3d
+    return dense(torch.where(_sites(x), x, 0), weight.movedim((-1, -2), (0, 1)), bias, *geometry)
+
+
+def _conv(x: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
+    """An output site exists if its window holds a stored one."""
+    reach = _convolved(_sites(x).to(x.dtype), torch.ones_like(weight[..., :1, :1]), None, *geometry)
+    return torch.where(reach != 0, _convolved(x, weight, bias, *geometry), 0)
+
+
+def _submanifold(x: Tensor, weight: Tensor, bias: Tensor, stride: Any, dilation: Any, *layout: Any) -> Tensor:
+    """The output has the input's sites, with the kernel centred on each, so padding has no effect."""
+    if (
+        np.any(np.array([stride]) != 1)
+        or np.any(np.array([dilation]) != 1)
+        or not math.prod(weight.shape[:-2]) % 2
+    ):
+        raise NoTwin("Paddle doesn't document where a strided, dilated or even submanifold kernel lies")
+    return torch.where(_sites(x), _convolved(x, weight, bias, 1, "SAME", 1, *layout), 0)
+
+
+@_windowed("conv2d", example=_IMAGE)
+def sparse_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NHWC",
+) -> Tensor:
+    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+@_windowed("conv3d", example=_VOLUME_AND_KERNEL)
+def sparse_conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NDHWC",
+) -> Tensor:
+    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+@_windowed("subm_conv2d", example=_IMAGE)
+def subm_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NHWC",
+    key: str | None = None,
+) -> Tensor:
+    return _submanifold(x, weight, bias, stride, dilation, groups, data_format)
+
+
+@_windowed("subm_conv3d", example=_VOLUME_AND_KERNEL)
+def subm_conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NDHWC",
+    key: str | None = None,
+) -> Tensor:
+    return _submanifold(x, weight, bias, stride, dilation, groups, data_format)
+
+
+@_windowed("max_pool3d", example=f"{_VOLUME}, 2")
+def sparse_max_pool3d(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NDHWC",
+) -> Tensor:
+    stored = torch.where(_sites(x), x, -math.inf)
+    pooled = max_pool3d(stored, kernel_size, stride, padding, ceil_mode=ceil_mode, data_format=data_format)
+    return torch.where(pooled == -math.inf, 0, pooled)
