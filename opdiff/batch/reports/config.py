@@ -35,6 +35,7 @@ def load_configs(arguments: Sequence[str]) -> list[Config]:
     """Every config is read before any runs, so that one message names all that are wrong."""
     folder = project_root() / "configs"
     paths = [path for argument in arguments for path in _named(argument, folder)] or _inside(folder)
+    paths = [path for path in paths if path.name not in SIDES_FILES] or paths  # as from configs/*.yaml
     configs: dict[str, Config] = {}
     problems = []
     for path in dict.fromkeys(Path(os.path.relpath(path)) for path in paths):

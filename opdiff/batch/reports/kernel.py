@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,6 +63,8 @@ class Kernel(AsyncKernelManager):
         reason = self._execute(notebook, config, on_cell_start) or _exception(
             notebook.cells[started[-1] :][:1]
         )
+        if self._killed:
+            raise CancelledError  # so that the last whole report stays
         return notebook, Stop(started[-1], reason) if reason else None
 
     def kill(self) -> None:

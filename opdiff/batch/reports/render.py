@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -15,6 +14,7 @@ from urllib.parse import quote
 import nbformat
 from nbformat import NotebookNode
 
+from opdiff.batch.durable import replacing
 from opdiff.batch.reports.config import Config
 from opdiff.batch.reports.kernel import Kernel
 from opdiff.batch.reports.notebook import checked_parameters, read_notebook, tagged, take_title
@@ -117,7 +117,5 @@ def _pictures(cell: NotebookNode) -> Iterator[str]:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """An interrupt leaves the old file or the new one, never half of either."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(text, "utf-8", "backslashreplace")
-    partial.replace(path)
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
