@@ -10,9 +10,10 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.facts import Equivalence, evaluate
-from opdiff.ops.families.nn_shared import channels_first, in_format, per_axis, spatial_sizes, tensors
+from opdiff.ops.facts import Equivalence
+from opdiff.ops.families.nn_shared import channels_first, in_format, spatial_sizes, tensors
 from opdiff.ops.families.nn_windows import (
+    TIES,
     adaptive_spans,
     average,
     fractional_spans,
@@ -25,7 +26,7 @@ from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
 
-_SHAPES = [1, 2, 7], [1, 2, 5, 7], [1, 2, 4, 5, 5]
+_SHAPES = [1, 2, 7], [1, 2, 5, 7], [1, 1, 5, 5, 5]
 _1D, _2D, _3D = (f"{tensors(shape)}, 3" for shape in _SHAPES)
 
 
@@ -58,10 +59,15 @@ def adaptive_avg_pool3d(x: Tensor, output_size: Any, data_format: str = "NCDHW")
     return _avg_pool(F.adaptive_avg_pool3d, x, output_size, data_format)
 
 
+def _maxima(x: Array, output_size: Any, return_mask: bool) -> Any:
+    values = largest(x, adaptive_spans(x.shape[2:], output_size))
+    return (values, None) if return_mask else values
+
+
 _MAXIMA: dict[str, Any] = {
-    "definition": lambda x, output_size: largest(x, adaptive_spans(x.shape[2:], output_size)),
+    "definition": _maxima,
     "equivalence": Equivalence(
-        "indices of tied maxima",
+        TIES,
         lambda x, output_size, outputs: without_ties(x, adaptive_spans(x.shape[2:], output_size), outputs),
     ),
 }
@@ -130,18 +136,25 @@ def fractional_max_pool3d(
 # Unpooling
 
 
-def _unpooled_sizes(x: Any, kernel_size: Any, stride: Any, padding: Any, data_format: str) -> list[int]:
-    sizes = spatial_sizes(x, data_format)
-    settings = (per_axis(value, len(sizes)) for value in (kernel_size, stride or kernel_size, padding))
+def _unpooled_sizes(draw: Draw) -> list[int]:
+    """Of the result's spatial axes, unless `output_size` says otherwise."""
+    sizes, kernel = draw.specs["x"].shape[2:], draw.args["kernel_size"]
+    settings = (
+        np.resize(n, len(sizes)) for n in (kernel, draw.args["stride"] or kernel, draw.args["padding"])
+    )
     return [(n - 1) * s + k - 2 * p for n, k, s, p in zip(sizes, *settings, strict=True)]
+
+
+def _output_size(draw: Draw) -> Array:
+    """For tensors among the sizes, which may begin with the batch and the channels."""
+    shape = [*draw.specs["x"].shape[:2], *_unpooled_sizes(draw)]
+    last = len(draw.specs["output_size"]) - draw.path[0] if draw.path else draw.size
+    return np.resize(shape[-last:], draw.shape)
 
 
 def _positions(draw: Draw) -> Array:
     """Distinct within each channel, since two values for one position would race."""
-    try:
-        sizes = evaluate(_unpooled_sizes, draw.specs)
-    except NoTwin:  # the twin will say why
-        return np.zeros(draw.shape)
+    sizes = _unpooled_sizes(draw)
     if (given := draw.args["output_size"]) is not None:
         sizes = [int(np.ravel(n)[0]) for n in given][-len(sizes) :]
     room, count = max(math.prod(sizes), 1), math.prod(draw.shape[2:])
@@ -167,7 +180,12 @@ def _pooled(*shape: int) -> str:
     return f"{tensors([*shape])}, {tensors([*shape], dtype='int32')}, 2"
 
 
-@twin("paddle.nn.functional.max_unpool1d", indices=_positions, example=_pooled(1, 2, 4))
+@twin(
+    "paddle.nn.functional.max_unpool1d",
+    indices=_positions,
+    output_size=_output_size,
+    example=_pooled(1, 2, 4),
+)
 def max_unpool1d(
     x: Tensor,
     indices: Tensor,
@@ -180,7 +198,12 @@ def max_unpool1d(
     return _unpool(x, indices, kernel_size, stride, padding, data_format, output_size)
 
 
-@twin("paddle.nn.functional.max_unpool2d", indices=_positions, example=_pooled(1, 2, 2, 3))
+@twin(
+    "paddle.nn.functional.max_unpool2d",
+    indices=_positions,
+    output_size=_output_size,
+    example=_pooled(1, 2, 2, 3),
+)
 def max_unpool2d(
     x: Tensor,
     indices: Tensor,
@@ -193,7 +216,12 @@ def max_unpool2d(
     return _unpool(x, indices, kernel_size, stride, padding, data_format, output_size)
 
 
-@twin("paddle.nn.functional.max_unpool3d", indices=_positions, example=_pooled(1, 2, 2, 2, 2))
+@twin(
+    "paddle.nn.functional.max_unpool3d",
+    indices=_positions,
+    output_size=_output_size,
+    example=_pooled(1, 2, 2, 2, 2),
+)
 def max_unpool3d(
     x: Tensor,
     indices: Tensor,

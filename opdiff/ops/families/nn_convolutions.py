@@ -43,6 +43,11 @@ def _geometry(
     return strides, dilations, extents, padding_pairs(padding, sizes, extents, strides, data_format)
 
 
+def _per_channel(bias: Tensor, channels: int) -> Tensor:
+    """Paddle broadcasts a bias of one element."""
+    return bias.reshape(1).expand(channels) if bias is not None and bias.numel() == 1 < channels else bias
+
+
 def _conv(
     x: Tensor,
     weight: Tensor,
@@ -57,6 +62,7 @@ def _conv(
     conv, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
     if (even := symmetric(pairs)) is None:
         x = padded(x, pairs)
+    bias = _per_channel(bias, weight.size(0))
     return in_format(conv(x, weight, bias, strides, even or 0, dilations, groups), data_format)
 
 
@@ -164,6 +170,7 @@ def _conv_transpose(
         least = _least_sizes(x, weight, stride, padding, dilation, data_format)
         extra = [size - n for size, n in zip(per_axis(output_size, len(pairs)), least, strict=True)]
     conv, even = getattr(F, f"conv_transpose{len(pairs)}d"), symmetric(pairs)
+    bias = _per_channel(bias, weight.size(1) * groups)
     result = conv(channels_first(x, data_format), weight, bias, strides, even or 0, extra, groups, dilations)
     return in_format(result if even else _cropped(result, pairs), data_format)
 

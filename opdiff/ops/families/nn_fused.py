@@ -6,7 +6,7 @@ from typing import Any
 
 from opdiff.errors import NoTwin
 from opdiff.ops.families.nn_shared import tensors
-from opdiff.ops.late import F, Tensor
+from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
 
 _PRODUCT = tensors([2, 8], [8, 8], [8])
@@ -38,7 +38,7 @@ def _unquantised(quant_scale: float) -> None:
         raise NoTwin("torch has no fused quantisation")
 
 
-@twin("paddle.incubate.nn.functional.swiglu")
+@twin("paddle.nn.functional.swiglu", "paddle.incubate.nn.functional.swiglu")
 def swiglu(x: Tensor, y: Tensor = None) -> Tensor:
     gate, value = x.tensor_split(2, -1) if y is None else (x, y)
     return F.silu(gate) * value
@@ -163,7 +163,13 @@ def fused_feedforward(
     return out if pre_layer_norm else _layer_norm(out, ln2_scale, ln2_bias, ln2_epsilon)
 
 
-@twin("paddle.incubate.nn.functional.fused_layer_norm", example=_ROWS)
+@twin(
+    "paddle.incubate.nn.functional.fused_layer_norm",
+    random=lambda norm_weight, norm_bias: (
+        norm_weight is None and norm_bias is None
+    ),  # the statistics stay unset
+    example=_ROWS,
+)
 def fused_layer_norm(
     x: Tensor,
     norm_weight: Tensor,
@@ -180,10 +186,10 @@ def fused_layer_norm(
 ) -> Any:
     _unquantised(quant_scale)
     total = _plus(x if residual is None else x + residual_alpha * residual, bias)
-    if norm_weight is None and norm_bias is None:
-        return (total,)
-    out = _layer_norm(total.flatten(begin_norm_axis), norm_weight, norm_bias, epsilon).reshape_as(x)
-    return out, None if residual is None else total
+    rows = total.flatten(begin_norm_axis)
+    out, mean, inverse_std = torch.native_layer_norm(rows, rows.shape[-1:], norm_weight, norm_bias, epsilon)
+    out = total if norm_weight is None and norm_bias is None else out.reshape_as(x)
+    return out, None if residual is None else total, mean.flatten(), inverse_std.flatten()
 
 
 @twin("paddle.incubate.nn.functional.fused_rms_norm", example=_ROWS)

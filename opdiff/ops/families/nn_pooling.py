@@ -9,7 +9,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.nn_shared import channels_first, in_format, padded, tensors
-from opdiff.ops.families.nn_windows import Sliding, average, largest, pooled, with_indices, without_ties
+from opdiff.ops.families.nn_windows import TIES, Sliding, average, largest, pooled, with_indices, without_ties
 from opdiff.ops.inputs import Positive
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
@@ -37,10 +37,17 @@ def _max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) 
 
 
 def _maxima(
-    x: Array, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
-) -> Array:
+    x: Array,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    return_mask: bool,
+    ceil_mode: bool,
+    data_format: str,
+) -> Any:
     spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
-    return in_format(largest(channels_first(x, data_format), spans), data_format)
+    values = in_format(largest(channels_first(x, data_format), spans), data_format)
+    return (values, None) if return_mask else values
 
 
 def _any_maximum(x: Array, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, outputs: Any) -> Any:
@@ -50,15 +57,15 @@ def _any_maximum(x: Array, kernel_size: Any, stride: Any, padding: Any, ceil_mod
     return without_ties(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, layout).spans, outputs)
 
 
-_TIES = Equivalence("indices of tied maxima", _any_maximum)
+_ANY_MAXIMUM = Equivalence(TIES, _any_maximum)
 
 
 @twin(
     "paddle.nn.functional.max_pool1d",
-    definition=lambda x, kernel_size, stride, padding, ceil_mode: _maxima(
-        x, kernel_size, stride, padding, ceil_mode, "NCL"
+    definition=lambda x, kernel_size, stride, padding, return_mask, ceil_mode: _maxima(
+        x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL"
     ),
-    equivalence=_TIES,
+    equivalence=_ANY_MAXIMUM,
     example=_1D,
 )
 def max_pool1d(
@@ -72,7 +79,7 @@ def max_pool1d(
     return _max_pool(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL"), return_mask, "NCL")
 
 
-@twin("paddle.nn.functional.max_pool2d", definition=_maxima, equivalence=_TIES, example=_2D)
+@twin("paddle.nn.functional.max_pool2d", definition=_maxima, equivalence=_ANY_MAXIMUM, example=_2D)
 def max_pool2d(
     x: Tensor,
     kernel_size: Any,
@@ -86,7 +93,7 @@ def max_pool2d(
     return _max_pool(x, windows, return_mask, data_format)
 
 
-@twin("paddle.nn.functional.max_pool3d", definition=_maxima, equivalence=_TIES, example=_3D)
+@twin("paddle.nn.functional.max_pool3d", definition=_maxima, equivalence=_ANY_MAXIMUM, example=_3D)
 def max_pool3d(
     x: Tensor,
     kernel_size: Any,

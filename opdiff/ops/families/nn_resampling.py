@@ -74,6 +74,8 @@ def _interpolated(
     for axis, (count, step) in enumerate(
         _targets(x.shape[2:], size, scale_factor, recompute_scale_factor), start=2
     ):
+        if count == x.shape[axis] and step != 1 and not align_corners:
+            return None  # copying an axis that keeps its size is as good as resampling it
         last, centre = x.shape[axis] - 1, 0 if align_mode == 1 and not cubic else 0.5
         source = np.linspace(0, last, count) if align_corners else (np.arange(count) + centre) * step - centre
         taps = np.floor(source)[:, None] + ([-1, 0, 1, 2] if cubic else [0, 1])
@@ -87,6 +89,8 @@ def _from_corner(x: Tensor, targets: list[tuple[int, float]]) -> Tensor:
     """Linear interpolation for align_mode=1, which torch lacks: pixel i comes from i * step."""
     if not x.is_floating_point():
         raise NoTwin("torch has no align_mode=1, and its composition needs floats")
+    if x.shape[2:] == tuple(count for count, _ in targets):
+        return x.clone()  # as in torch's own modes
     for axis, (count, step) in enumerate(targets, start=2):
         source = torch.arange(count, dtype=torch.promote_types(x.dtype, torch.float32)) * step
         left, right = ((source.long() + n).clamp(max=x.size(axis) - 1) for n in (0, 1))
@@ -116,12 +120,13 @@ def interpolate(
     mode, layout = mode.lower(), _layout(x, data_format)
     sizes, x = spatial_sizes(x, layout), channels_first(x, layout)
     size = None if size is None else per_axis(size, len(sizes))
-    scales: Any = None if size or scale_factor is None else _numbers(scale_factor)  # size has priority
+    scales: Any = None if scale_factor is None else _numbers(scale_factor)
     from_corner = align_mode == 1 and _LINEAR.get(mode) == len(sizes) and not (align_corners or antialias)
-    if from_corner and (size or (scales and min(scales) > 0)):
+    if from_corner and bool(size) != bool(scales):  # otherwise torch refuses, as it should
         return in_format(_from_corner(x, _targets(sizes, size, scales, recompute_scale_factor)), layout)
     scales = scales[0] if scales and len(scales) == 1 else scales
-    result = F.interpolate(x, size, scales, mode, align_corners or None, recompute_scale_factor, antialias)
+    aligned = True if align_corners and mode != "area" else None
+    result = F.interpolate(x, size, scales, mode, aligned, recompute_scale_factor, antialias)
     return in_format(result, layout)
 
 

@@ -14,6 +14,8 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.nn_shared import Pairs, padding_pairs, per_axis, spatial_sizes, symmetric
 
+TIES = "the indices of tied maxima"
+
 Spans = list[list[tuple[int, int]]]
 """For each spatial axis, where each window starts and stops. Padding lies below 0 and beyond the size."""
 
@@ -33,6 +35,8 @@ class Sliding:
         cls, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, layout: str
     ) -> Sliding:
         sizes = spatial_sizes(x, layout)
+        if ceil_mode and str(padding).upper() == "VALID":
+            raise NoTwin('padding="VALID" and ceil_mode exclude each other')
         kernel = per_axis(kernel_size, len(sizes))
         steps = kernel if stride is None else per_axis(stride, len(sizes))
         return cls(sizes, kernel, steps, padding_pairs(padding, sizes, kernel, steps, layout), ceil_mode)
