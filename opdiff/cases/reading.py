@@ -127,7 +127,7 @@ class _Reader:
             if self.text.isidentifier() and _EQUALS.match(self.line, self.token.end()):  # `nan=` too
                 key = self.advance()
                 if key in kwargs:
-                    self.fail(f"{key} is given twice", start)
+                    self.fail(f"{key[:30]} is given twice", start)
                 self.advance()
                 kwargs[key] = self.value()
             else:
@@ -238,7 +238,7 @@ class _Reader:
     def tensor(self, start: int) -> TensorSpec:
         args, options = self.arguments()
         if unknown := options.keys() - {"values", "strides", "is_contiguous", "place"}:
-            self.fail(f"a Tensor has no {min(unknown)}; it takes values, strides and place", start)
+            self.fail(f"a Tensor has no {min(unknown)[:30]}; it takes values, strides and place", start)
         if len(args) != 2 or not _are_counts(args[0]):
             self.fail('a Tensor takes a shape and a dtype, as in Tensor([2, 3],"float32")', start)
         shape, dtype, strides = tuple(args[0]), self.dtype(args[1], start), options.get("strides")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import traceback
+import warnings
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,11 @@ def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
         plan.arguments,
         lambda: upstream_of(plan.case, settings.seed, runs),
     )
-    with np.errstate(all="ignore"):
+    with (
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):  # experiments meet NaN and empty arrays on purpose
+        warnings.simplefilter("ignore")
         return judge(trial, settings.standard)
 
 

@@ -67,7 +67,7 @@ class Plan:
             call.route, call.function = "function", self._users_function(index)
             return call
         if is_in_place(case.api):
-            call.receiver = next(iter(specs), None)
+            call.receiver = "x" if "x" in specs else next(iter(specs), None)
         if binding.op:
             sparse = binding.op.sparse
             call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}

@@ -104,7 +104,7 @@ def _build_dict(build: Build) -> dict[str, Any]:
         "device": build.device,
         "name": build.name,
     }
-    extras = {"commit": build.commit, "flags": dict(build.flags), "env": dict(build.env)}
+    extras: dict[str, Any] = {"commit": build.commit, "flags": dict(build.flags), "env": dict(build.env)}
     data |= {key: value for key, value in extras.items() if value}
     if build.mode != "eager":
         data["mode"] = build.mode

@@ -9,8 +9,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise, truth
-from opdiff.judge.causes.formulas import is_symmetric
 from opdiff.judge.compare import distance
+from opdiff.judge.derivatives import is_hermitian
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import Note
 from opdiff.judge.referee import negligible, noise_around_zero
@@ -54,7 +54,7 @@ def _wrong(dispute: Dispute, known: Truth) -> Array:
 def _from_float64(dispute: Dispute, agreed: Array) -> Truth | None:
     if not dispute.is_narrow or dispute.wide is None:
         return None
-    at = np.flatnonzero(agreed & dispute.agree(dispute.wide))
+    at = np.flatnonzero(agreed & (distance(*dispute.wide) <= dispute.floor_at(*dispute.wide)))
     return Truth(say("float64 on both sides"), at, dispute.wide[1].flat[at])
 
 
@@ -70,7 +70,7 @@ def _from_definition(dispute: Dispute, agreed: Array) -> Truth | None:
 def _from_forward(dispute: Dispute, agreed: Array) -> Truth | None:
     """Only if the gradient belongs to neither side's forward."""
     trial, name = dispute.trial, dispute.input_name
-    if not name or trial.facts.exact or trial.facts.equivalence or is_symmetric(trial.floats[name]):
+    if not name or trial.facts.exact or trial.facts.equivalence or is_hermitian(trial.floats[name]):
         return None
     known = truth.from_forward(dispute, agreed, (1,), most=2)
     if known is None or not _wrong(dispute, known).any():

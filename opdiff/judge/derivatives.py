@@ -20,15 +20,30 @@ class Estimate(NamedTuple):
     error: float
 
 
-def finite_difference(trial: Trial, side: int, name: str, position: int) -> Estimate | None:
-    """The gradient at one element of an input; None at a kink, a jump or a pole."""
-    key = "finite difference", side, name, position
+def finite_difference(trial: Trial, side: int, name: str, position: int, hermitian: bool) -> Estimate | None:
+    """The gradient at one element of an input; None at a kink, a jump or a pole.
+
+    With `hermitian`, the element's mirror image moves along with it, and each gets half the credit.
+    """
+    key = "finite difference", side, name, position, hermitian
     if key not in trial.memo:
-        trial.memo[key] = _gradient(trial, side, name, position)
+        trial.memo[key] = _gradient(
+            trial.plain(side) if trial.plain else trial, side, name, position, hermitian
+        )
     return trial.memo[key]
 
 
-def _gradient(trial: Trial, side: int, name: str, position: int) -> Estimate | None:
+def adjoint(x: Array) -> Array:
+    return np.swapaxes(x, -1, -2).conj()
+
+
+def is_hermitian(x: Array) -> bool:
+    if x.ndim < 2 or not x.shape[-1] == x.shape[-2] > 1:
+        return False
+    return bool((np.abs(x - adjoint(x)) <= 1e-5 * noise.largest([x])).all())
+
+
+def _gradient(trial: Trial, side: int, name: str, position: int, hermitian: bool) -> Estimate | None:
     x = trial.floats[name]
     base = {k: out for k, out in trial.wide[side].outputs.items() if k in trial.upstream}
     if not (base and np.isfinite(x.flat[position])):
@@ -41,9 +56,12 @@ def _gradient(trial: Trial, side: int, name: str, position: int) -> Estimate | N
     )
     parts = []
     for direction in (1, 1j) if np.iscomplexobj(x) else (1,):
+        towards = np.zeros_like(x)
+        towards.flat[position] = direction
+        towards = (towards + adjoint(towards)) / 2 if hermitian else towards
         found: list[Estimate] = []
         for size in sizes:
-            if estimate := _slope(trial, side, base, name, position, _STEP * size * direction):
+            if estimate := _slope(trial, side, base, name, towards, _STEP * size):
                 found.append(estimate)
                 if estimate.error <= 1e-7 * abs(estimate.value):
                     break
@@ -54,10 +72,9 @@ def _gradient(trial: Trial, side: int, name: str, position: int) -> Estimate | N
     return Estimate(sum(part.value for part in parts), sum(part.error for part in parts))
 
 
-def _slope(trial: Trial, side: int, base: Arrays, name: str, position: int, step: complex) -> Estimate | None:
-    def quotient(h: complex) -> Estimate | None:
-        x = trial.floats[name].copy()
-        x.flat[position] += h
+def _slope(trial: Trial, side: int, base: Arrays, name: str, towards: Array, step: float) -> Estimate | None:
+    def quotient(h: float) -> Estimate | None:
+        x = np.where(towards == 0, trial.floats[name], trial.floats[name] + h * towards)
         moved = trial.rerun({name: x}, backward=False, sides=(side,), wide=True)[0].outputs
         change = _change(base, moved, trial.upstream)
         return change and Estimate(change.value / abs(h), change.error / abs(h))

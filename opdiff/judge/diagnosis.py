@@ -27,8 +27,9 @@ EXPERIMENTS = (
     kinks.special_point,
     constants.masked_output,
     precision.cancellation,
+    precision.narrow_scalar,
     constants.added_epsilon,
-    precision.narrow_constant,
+    precision.float32_accuracy,
     constants.clamp,
     constants.epsilon_floor,
 )
@@ -37,7 +38,7 @@ LAST_RESORTS = (formulas.forward_formula, formulas.gradient_formula)
 
 def diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Iterator[Difference]:
     """`forward` is how the outputs differ, which a gradient may merely inherit."""
-    dispute = replace(dispute, trusted=_trusted(forward))
+    dispute = replace(dispute, trusted=_trusted(dispute, forward))
     inherited = faults & _fed_by(dispute, forward)
     for claim in _claims(dispute, faults, inherited, forward):
         known = claim.opinion or truth.opinion(dispute, claim.mask)
@@ -45,7 +46,7 @@ def diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Iter
             *(dispute.where, claim.cause, known.right, "", claim.evidence + known.evidence),
             count=int(claim.mask.sum()),
             mask=np.asarray(claim.mask),
-            truth=known.truth and known.truth.whole(dispute.shape),
+            truth=known.true_values(dispute.shape),
         )
         origin = next((earlier for earlier in forward if earlier.cause == claim.cause), None)
         if origin and inherited[claim.mask].all():
@@ -66,32 +67,33 @@ def _claims(dispute: Dispute, left: Array, inherited: Array, forward: list[Diffe
         yield Claim("unexplained", left, (say("No experiment settled the cause."),))
 
 
-def _trusted(forward: list[Difference]) -> tuple[int, ...]:
-    rights = {difference.right for difference in _lasting(forward)}
+def _trusted(dispute: Dispute, forward: list[Difference]) -> tuple[int, ...]:
+    rights = {difference.right for difference in _lasting(dispute, forward)}
     return tuple(side for side in (1, 0) if rights <= {SIDES[side]})
 
 
-def _lasting(forward: list[Difference]) -> list[Difference]:
+def _lasting(dispute: Dispute, forward: list[Difference]) -> list[Difference]:
     """The differences of the outputs that float64 wouldn't take away."""
-    return [d for d in forward if d.cause not in ("precision-loss", "inf-propagation", "dtype", "rounding")]
+    passing = ("dtype", "rounding", *(("precision-loss", "inf-propagation") if dispute.is_narrow else ()))
+    return [difference for difference in forward if difference.cause not in passing]
 
 
 def _fed_by(dispute: Dispute, forward: list[Difference]) -> Array:
     """Where a gradient agrees once nothing flows back from the outputs that differ."""
     upstream = dict(dispute.trial.upstream) if dispute.input_name else {}
-    differing = [d for d in forward if d.mask is not None and d.where in upstream]
-    if not differing:
+    masks = [(d.where, d.mask) for d in forward if d.mask is not None and d.where in upstream]
+    if not masks:
         return np.zeros(dispute.shape, bool)
-    if dispute.trial.facts.elementwise and all(np.shape(d.mask) == dispute.shape for d in differing):
-        return np.asarray(np.any([d.mask for d in differing], axis=0))  # type: ignore[arg-type]
-    for difference in differing:
-        upstream[difference.where] = np.where(difference.mask, 0, upstream[difference.where])  # type: ignore[arg-type]
+    if dispute.trial.facts.elementwise and all(mask.shape == dispute.shape for _, mask in masks):
+        return np.asarray(np.any([mask for _, mask in masks], axis=0))
+    for where, mask in masks:
+        upstream[where] = np.where(mask, 0, upstream[where])
     return dispute.agree(dispute.again({}, upstream))
 
 
 def _inheritance(dispute: Dispute, mask: Array, forward: list[Difference]) -> Claim | None:
     """Each side's gradient is true to its own forward, so only forward needs mending."""
-    if not mask.any() or not (origins := _lasting(forward)):
+    if not mask.any() or not (origins := _lasting(dispute, forward)):
         return None
     true_to_forward = []
     for side in (0, 1):

@@ -11,7 +11,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise
-from opdiff.judge.compare import coarser, distance
+from opdiff.judge.compare import coarser, distance, same_bits
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.sides.calls import Run
 
@@ -98,18 +98,35 @@ class Dispute:
         return self.pair(self.trial.rerun(changed, upstream, backward=bool(self.input_name), **options))
 
     def agree(self, pair: Pair | None) -> Array:
-        """Where the two results of an experiment are equal but for rounding."""
+        """Where the two results of an experiment are equal but for rounding, and far closer than before.
+
+        Without the second condition, a fault just over the limit would seem cured by any change at all.
+        """
         if pair is None:
             return np.zeros(self.shape, bool)
-        floor = noise.floor(self.trial, noise.magnitude(*pair), self.dtype)
-        if np.any(self.sensitivity):  # allow as much conditioning as the case had, within reason
-            floor = floor * np.clip(np.nan_to_num(self.sensitivity / noise.magnitude(*self.values)), 1, 8)
-        return np.asarray(distance(*pair) <= self.limit * floor)
+        sizes = noise.magnitude(*self.values)
+        conditioning = np.clip(np.nan_to_num(self.sensitivity / sizes), 1, 8)
+        before = np.nan_to_num(self.gap / noise.floor(self.trial, sizes, self.dtype), posinf=np.inf)
+        floors = np.minimum(self.limit * conditioning, np.maximum(before / 8, 2))
+        return np.asarray(
+            distance(*pair) <= floors * noise.floor(self.trial, noise.magnitude(*pair), self.dtype)
+        )
 
-    def cured_by(self, changed: Arrays, upstream: Arrays | None = None, **options: Any) -> Array:
-        """Where the sides agree, on a finite value, once these inputs are changed."""
-        pair = self.again(changed, upstream, **options)
-        return self.agree(pair) & np.isfinite(pair[0]) if pair else self.agree(None)
+    def cured_by(self, changed: Arrays, upstream: Arrays | None = None) -> Array:
+        """Where the sides agree, on a finite value, once inputs that the element depends on are changed."""
+        trial = self.trial
+        pairs = [(x, trial.floats[name]) for name, x in changed.items()]
+        pairs += [(g, trial.upstream[where]) for where, g in (upstream or {}).items()]
+        touched = np.zeros(self.shape, bool)
+        for new, old in pairs:
+            moved = ~same_bits(new, old)
+            touched |= moved if trial.facts.elementwise and moved.shape == self.shape else moved.any()
+        pair = self.again(changed, upstream) if touched.any() else None
+        return self.agree(pair) & np.isfinite(pair[0]) & touched if pair else self.agree(None)
+
+    def element(self, position: int) -> str:
+        """How to refer to one element: `grad:x[2, 0]`."""
+        return f"{self.where}{self.trial.locate(position, self.shape) or ''}"
 
     def worst(self, mask: Array, most: int) -> Array:
         """Flat positions within the mask: half are the worst, and the others are spread out."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -12,15 +13,25 @@ from opdiff.judge.trial import Arrays, Rerun, Trial
 from opdiff.ops.facts import Equivalence, Facts, Formula, evaluate
 from opdiff.sides.calls import Failure, Run
 
+_BROKEN = (IndexError, ValueError, np.linalg.LinAlgError)  # an index out of range, say
+
 
 def canonical_trial(trial: Trial, equivalence: Equivalence) -> Trial | None:
-    """The same trial, with each output replaced by its canonical form, and gradients that don't depend on
-    the choice. None if a side's outputs are too broken to have such a form."""
+    """The same trial with canonical outputs, and gradients that don't depend on a side's choice.
 
-    def ask(formula: Formula, run: Run, inputs: Arrays, **extra: object) -> list[Array | None]:
+    None if a side's outputs are too broken to have a canonical form.
+    """
+
+    def ask(formula: Formula, run: Run, inputs: Arrays, **extra: object) -> Arrays:
         widened = {name: dtypes.widen(x) for name, x in inputs.items()}
         outputs = [dtypes.widen(x) for x in run.outputs.values()]
-        return list(evaluate(formula, trial.arguments(widened), outputs=outputs, **extra))
+        answers = evaluate(formula, trial.arguments(widened), outputs=outputs, **extra)
+        return {k: np.asarray(x) for k, x in zip(run.outputs, answers, strict=False) if x is not None}
+
+    def neutral(run: Run, inputs: Arrays, upstream: Arrays) -> Arrays:
+        if equivalence.upstream is None:
+            return upstream
+        return ask(equivalence.upstream, run, inputs, seeded=[upstream.get(where) for where in run.outputs])
 
     def canonical(run: Run, side: int, rerun: Rerun) -> Run:
         if run.failure:
@@ -28,27 +39,27 @@ def canonical_trial(trial: Trial, equivalence: Equivalence) -> Trial | None:
         try:
             forms = ask(equivalence.canonical, run, rerun.inputs)
             if equivalence.upstream and rerun.upstream:
-                seeded = [rerun.upstream.get(where) for where in run.outputs]
-                fed = zip(
-                    run.outputs, ask(equivalence.upstream, run, rerun.inputs, seeded=seeded), strict=True
-                )
-                upstream = {where: np.asarray(g) for where, g in fed if g is not None}
+                upstream = neutral(run, rerun.inputs, rerun.upstream)
                 run = trial.execute(replace(rerun, upstream=upstream, sides=(side,)))[0]
-        except (IndexError, ValueError, np.linalg.LinAlgError) as error:  # an index out of range, say
+        except _BROKEN as error:
             return Run(failure=Failure("error", "forward", str(error)))
         precision = max((x.dtype for x in run.outputs.values()), key=dtypes.eps, default=np.dtype(bool))
-        outputs = {
-            k: _rounded(np.asarray(form), precision) for k, form in zip(run.outputs, forms, strict=False)
-        }
-        return Run(run.values | outputs, run.failure)
+        return Run(run.values | {k: _rounded(form, precision) for k, form in forms.items()}, run.failure)
 
     def execute(rerun: Rerun) -> list[Run]:
         return [
             canonical(run, side, rerun) for side, run in zip(rerun.sides, trial.execute(rerun), strict=True)
         ]
 
+    @cache
+    def plain(side: int) -> Trial:
+        run = trial.runs[side] if trial.wide[side].failure else trial.wide[side]
+        return replace(trial, fed=lambda: neutral(run, trial.inputs, trial.upstream))
+
     a, b = (canonical(run, side, Rerun(trial.inputs, trial.upstream)) for side, run in enumerate(trial.runs))
-    return None if a.failure or b.failure else replace(trial, runs=(a, b), facts=Facts(), execute=execute)
+    if a.failure or b.failure:
+        return None
+    return replace(trial, runs=(a, b), facts=Facts(), execute=execute, plain=plain)
 
 
 def _rounded(form: Array, precision: np.dtype) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import TypeGuard
 
 import numpy as np
 
@@ -72,16 +73,14 @@ def floor(trial: Trial, sizes: Array, dtype: str) -> Array:
 @np.errstate(all="ignore")
 def sensitivity(trial: Trial, where: str, shape: tuple[int, ...]) -> Array:
     """How much each element moves for a relative change in the inputs. 0 at a jump, which is no noise."""
-    usable = [side for side in (1, 0) if is_wide(trial.wide[side].array(where), shape)]
+    usable = {side: x for side in (1, 0) if is_wide(x := trial.wide[side].array(where), shape)}
     if not usable:
         return np.zeros(shape)
-    side = max(usable, key=lambda side: np.isfinite(trial.wide[side].values[where]).sum())
-    base = trial.wide[side].array(where)
-    assert base is not None
+    side, base = max(usable.items(), key=lambda item: np.isfinite(item[1]).sum())
 
     def moves(step: float) -> Array:
         results = [_jittered(trial, side, step, draw).array(where) for draw in range(_JITTERS)]
-        gaps = [distance(result, base) for result in results if is_wide(result, shape)]  # type: ignore[arg-type]
+        gaps = [distance(result, base) for result in results if is_wide(result, shape)]
         return np.max([np.zeros(shape), *(np.where(np.isfinite(gap), gap, 0) for gap in gaps)], axis=0)
 
     moved = moves(_STEP)
@@ -90,7 +89,7 @@ def sensitivity(trial: Trial, where: str, shape: tuple[int, ...]) -> Array:
     return np.where(np.isfinite(moved / _STEP), moved / _STEP, 0)
 
 
-def is_wide(result: Array | None, shape: tuple[int, ...]) -> bool:
+def is_wide(result: Array | None, shape: tuple[int, ...]) -> TypeGuard[Array]:
     """Whether a float64 run really gave this result in float64."""
     return result is not None and result.shape == shape and 0 < dtypes.eps(result.dtype) < 1e-10
 

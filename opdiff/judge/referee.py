@@ -9,6 +9,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise, truth
+from opdiff.judge.compare import distance
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import Note
 from opdiff.phrases import say
@@ -47,9 +48,11 @@ def noise_around_zero(dispute: Dispute, error: Array) -> Array:
             noise.largest([trial.floats[dispute.input_name]]) or 1
         )
         terms = noise.largest(trial.upstream.values()) * max(gain, 1 / max(inputs, 1))
-    if noise.largest(dispute.wide) > 2.0**-40 * terms:  # the true result isn't zero throughout
+    eps = dtypes.eps(dispute.dtype)
+    if noise.largest(dispute.wide) > max(eps / 16, 2.0**-40) * terms:  # the true result isn't zero throughout
         return np.zeros(dispute.shape, bool)
-    return np.asarray(error <= min(2**12 * dtypes.eps(dispute.dtype), 2.0**-5) * terms)
+    is_noise = error <= min(2**12 * eps, 2.0**-5) * terms
+    return np.asarray(is_noise & (distance(*dispute.wide) <= error / 16) if dispute.is_narrow else is_noise)
 
 
 def negligible(dispute: Dispute, error: Array) -> Array:

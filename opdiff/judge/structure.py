@@ -48,7 +48,7 @@ def one_gradient(trial: Trial, where: str, diagnose: bool) -> Difference:
             known.evidence,
         ),
         refused=absent.kind == "refused",
-        truth=known.truth and known.truth.whole(gradient.shape),
+        truth=known.true_values(gradient.shape),
     )
 
 
@@ -74,10 +74,10 @@ def _verified(dispute: Dispute, side: int) -> Opinion:
             "undecided", (say("Finite differences don't confirm the gradient of {side} either.", side=name),)
         )
     evidence = say(
-        "Finite differences in float64 confirm the gradient of {side}: {truth} at {index}.",
+        "Finite differences in float64 confirm the gradient of {side}: {truth} for {element}.",
         side=name,
         truth=f"{known.values[0]:.7g}",
-        index=dispute.trial.locate(known.at[0], dispute.shape),
+        element=dispute.element(known.at[0]),
     )
     return Opinion(SIDES[side], (evidence,), known)
 

@@ -47,6 +47,8 @@ class Trial:
         int(n) for n in np.unravel_index(position, shape)
     ]
     """The index, as the user knows it, of a flat position in a result."""
+    plain: Callable[[int], Trial] | None = None
+    """If the outputs here are canonical forms: a side's trial with its real outputs and upstream."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
     """Experiments that serve every result of the trial."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array, number_text
 from opdiff.judge.compare import distance
-from opdiff.judge.derivatives import finite_difference
+from opdiff.judge.derivatives import finite_difference, is_hermitian
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import SIDES, Right
 from opdiff.judge.trial import Trial
@@ -40,6 +40,9 @@ class Opinion:
     evidence: tuple[str, ...] = ()
     truth: Truth | None = None
 
+    def true_values(self, shape: tuple[int, ...]) -> Array | None:
+        return None if self.truth is None else self.truth.whole(shape)
+
 
 def establish(dispute: Dispute, mask: Array) -> Truth | None:
     """The true values at some of the masked elements, from the firmest source that knows any."""
@@ -64,8 +67,8 @@ def weigh(dispute: Dispute, truth: Truth) -> Opinion:
         right = _nearly_right(dispute, truth, errors)
     shown = int(np.argmax(np.maximum(*errors)))
     evidence = say(
-        "At {index}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.",
-        index=dispute.trial.locate(truth.at[shown], dispute.shape),
+        "For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.",
+        element=dispute.element(truth.at[shown]),
         source=truth.source,
         truth=_text(truth.values[shown], dispute.dtype),
         a=dispute.trial.names[0],
@@ -118,14 +121,12 @@ def from_formula(dispute: Dispute, mask: Array, most: int = 24) -> Truth | None:
         return None
     from opdiff.judge import exact  # mpmath is slow to import, and most checks never need it
 
-    inputs = {key: aligned(x, dispute.shape) for key, x in trial.inputs.items()}
-    if any(x is None for x in inputs.values()) or (
-        name and any(map(np.iscomplexobj, [out, *inputs.values()]))
-    ):
+    inputs = {key: view for key, x in trial.inputs.items() if (view := aligned(x, dispute.shape)) is not None}
+    if len(inputs) < len(trial.inputs) or (name and any(np.iscomplexobj(x) for x in (out, *inputs.values()))):
         return None
 
     def true_value(position: int) -> Any:
-        elements = {key: x.flat[position] for key, x in inputs.items() if x is not None}
+        elements = {key: x.flat[position] for key, x in inputs.items()}
         if any(map(_is_beyond_mpmath, elements.values())):
             raise exact.Unknown
         point: dict[str, Any] = {key: exact.number(element) for key, element in elements.items()}
@@ -170,13 +171,13 @@ def from_forward(
     dispute: Dispute, mask: Array, sides: tuple[int, ...] | None = None, most: int = 4
 ) -> Truth | None:
     """Finite differences of a forward that can be trusted."""
-    if dispute.input_name is None or dispute.trial.floats[dispute.input_name].shape != dispute.shape:
+    trial, name = dispute.trial, dispute.input_name
+    if name is None or trial.floats[name].shape != dispute.shape:
         return None
+    # A function of a Hermitian matrix may read one triangle, yet share its gradient between the two.
+    hermitian = all(map(is_hermitian, (trial.floats[name], *dispute.values)))
     for side in dispute.trusted if sides is None else sides:
-        estimates = {
-            i: finite_difference(dispute.trial, side, dispute.input_name, i)
-            for i in dispute.worst(mask, most)
-        }
+        estimates = {i: finite_difference(trial, side, name, i, hermitian) for i in dispute.worst(mask, most)}
         if known := {i: estimate for i, estimate in estimates.items() if estimate}:
             values, errors = (np.array(column) for column in zip(*known.values(), strict=True))
             return Truth(
@@ -227,8 +228,10 @@ def _native(value: Any, dispute: Dispute, unknown: type[Exception]) -> Any:
         raise unknown
     if dtypes.is_inexact(dispute.dtype):
         return float(value.real)
-    if not (abs(value) <= 2**63 and int(value.real) == value and int(value.real) < 2**63):
-        raise unknown
+    ranges = [np.iinfo(x.dtype) for x in dispute.results if x.dtype.kind in "iu"]
+    low, high = min((r.min for r in ranges), default=0), max((r.max for r in ranges), default=1)
+    if not (abs(value) <= 2**64 and int(value.real) == value and low <= int(value.real) <= high):
+        raise unknown  # no integer, or one that neither side's dtype can hold
     return int(value.real)
 
 

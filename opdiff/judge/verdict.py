@@ -56,7 +56,11 @@ class _Hearing:
             if where in trial.runs[1].values and not (random and where.startswith("grad:")):
                 self.hear(where, compare_values=not random)
 
-        found = (self.checked, [self.worded(difference) for difference in self.differences], self.notes)
+        found = (
+            self.checked,
+            [self.focus.widened(d) for d in self.differences] if self.focus else self.differences,
+            self.notes,
+        )
         if self.differences:
             return Judgement("differs", found[1][0].summary, None, *found)
         if self.lacks_kernel:
@@ -69,10 +73,10 @@ class _Hearing:
         return Judgement("match", self.match_summary(agreement), agreement, *found)
 
     def hear(self, where: str, compare_values: bool) -> None:
-        trial = self.trial
+        trial = self.trial_for(where)
         a, b = (run.array(where) for run in trial.runs)
         if a is None or b is None:
-            return self.hear_absent(where, both=a is None and b is None)
+            return self.hear_absent(trial, where, both=a is None and b is None)
         self.checked.append(where)
         if a.shape != b.shape:
             return self.differences.append(structure.other_shape(trial, where, a, b))
@@ -83,20 +87,20 @@ class _Hearing:
         if compare_values:
             self.hear_values(Dispute(trial, where, (a, b)))
 
-    def hear_absent(self, where: str, both: bool) -> None:
+    def hear_absent(self, trial: Trial, where: str, both: bool) -> None:
         if both:
-            self.notes += filter(None, [structure.no_gradient(self.trial, where)])
+            self.notes += filter(None, [structure.no_gradient(trial, where)])
             return
-        for name, run in zip(self.trial.names, self.trial.runs, strict=True):
+        for name, run in zip(trial.names, trial.runs, strict=True):
             if isinstance(absent := run.values[where], Absent) and absent.kind == "no-kernel":
                 self.lacks_kernel = describe_failure(name, Failure("no-kernel", "backward", absent.message))
                 return self.notes.append(Note(where, "no-kernel", self.lacks_kernel))
         self.checked.append(where)
-        self.differences.append(structure.one_gradient(self.trial, where, self.standard.diagnose))
+        self.differences.append(structure.one_gradient(trial, where, self.standard.diagnose))
 
     def hear_values(self, dispute: Dispute) -> None:
         where, faults = dispute.where, None
-        if not is_identical(*self.whole_dispute(where).results):
+        if not is_identical(*(self.whole_dispute(where) if self.focus else dispute).results):
             dispute = self.in_canonical_form(dispute)
             ruling = self.rule(dispute)
             self.agreements.add("tolerance" if self.standard.is_fixed else "rounding")
@@ -134,7 +138,9 @@ class _Hearing:
             found = [*diagnose(dispute, faults, forward), *found]
         elif faults.any():
             found.insert(0, _plain(dispute, faults, "unexplained", "undecided"))
-        self.differences += [d for d in found if not self.is_consequence_of_choice(dispute, d)]
+        for difference in found:
+            if not self.is_consequence_of_choice(dispute, difference):
+                self.differences.append(self.worded(dispute, difference))
 
     # Results that are not unique
 
@@ -148,19 +154,28 @@ class _Hearing:
         )
         return canonical_trial(self.trial, equivalence) if usable and equivalence else None
 
+    def trial_for(self, where: str) -> Trial:
+        """Gradients are judged in canonical form if the sides chose differently, or a phase is free."""
+        equivalence = self.trial.facts.equivalence
+        if not equivalence or not where.startswith("grad:"):
+            return self.trial
+        has_phase = equivalence.upstream and any(map(np.iscomplexobj, self.trial.runs[0].outputs.values()))
+        return (self.canonical or self.trial) if has_phase or "equivalent" in self.agreements else self.trial
+
     def in_canonical_form(self, dispute: Dispute) -> Dispute:
-        """An output is swapped for its canonical form if that agrees; the gradients then go with it."""
-        if not self.trial.facts.equivalence or not dispute.apart.any():
-            return dispute
-        if (dispute.input_name and "equivalent" not in self.agreements) or not self.canonical:
+        """An output that differs is swapped for its canonical form, if that agrees."""
+        if (
+            dispute.input_name
+            or not self.trial.facts.equivalence
+            or not dispute.apart.any()
+            or not self.canonical
+        ):
             return dispute
         a, b = (run.array(dispute.where) for run in self.canonical.runs)
         if a is None or b is None or a.shape != b.shape:
             return dispute
         canonical = Dispute(self.canonical, dispute.where, (a, b))
-        if dispute.input_name:
-            return canonical
-        if self.rule(canonical).faults.any() or not self.rule(dispute).faults.any():
+        if self.rule(canonical).faults.any():
             return dispute
         self.agreements.add("equivalent")
         return canonical
@@ -174,15 +189,21 @@ class _Hearing:
 
     # Wording
 
-    def worded(self, difference: Difference) -> Difference:
+    def worded(self, dispute: Dispute, difference: Difference) -> Difference:
+        evidence = difference.evidence
+        if dispute.trial is not self.trial:
+            evidence += (
+                say(
+                    "These values come from an upstream gradient that doesn't depend on which valid output a side chose."
+                ),
+            )
+        if self.focus and not self.focus.complete:
+            evidence += (say("More elements differ than were examined, so the count is a lower bound."),)
+        difference = replace(difference, evidence=evidence)
         if self.focus:
-            difference = self.focus.widened(difference)
-            if not self.focus.complete and difference.count:
-                more = say("More elements differ than were examined, so the count is a lower bound.")
-                difference = replace(difference, evidence=(*difference.evidence, more))
-        return (
-            difference if difference.summary else describe(self.whole_dispute(difference.where), difference)
-        )
+            whole = describe(self.whole_dispute(dispute.where), self.focus.widened(difference))
+            return replace(difference, summary=whole.summary, rule=whole.rule)
+        return describe(dispute, difference)
 
     def match_summary(self, agreement: Agreement) -> str:
         equivalence = self.trial.facts.equivalence

@@ -25,9 +25,8 @@ def describe(dispute: Dispute, difference: Difference) -> Difference:
     rule = None if cause in ("rounding", "unexplained") else find_rule(dispute, mask, at_a_point)
     extent = say("{count} of {size} elements", count=f"{difference.count:,}", size=f"{mask.size:,}")
     if mask.all():
-        extent = (
-            say("the only element") if mask.size == 1 else say("all {size} elements", size=f"{mask.size:,}")
-        )
+        few = {1: say("the only element"), 2: say("both elements")}
+        extent = few.get(mask.size) or say("all {size} elements", size=f"{mask.size:,}")
     elif rule:
         extent = say("{extent}: exactly where {rule}", extent=extent, rule=rule)
     summary = _values(dispute, mask, extent)

@@ -12,7 +12,9 @@ from opdiff.cases.case import Case
 from opdiff.ops.table import Op, find
 
 # Paddle 3.2 and later also accept torch's names for these parameters.
-_ALIASES = {"input": "x", "other": "y", "dim": "axis"}
+_ALIASES = {
+    "input": "x", "other": "y", "dim": "axis", "eps": "epsilon", "target": "label", "return_indices": "return_mask",
+}  # fmt: skip
 _Parameter = inspect.Parameter
 
 
@@ -42,18 +44,23 @@ class Binding:
 def bind(case: Case) -> Binding:
     op = None if case.callables else find(case.api)
     positional, rest, keywords = _parameters(op) if op else (_plain_parameters(case), None, frozenset())
+    # A method's receiver is called x whatever its function calls it, unless that name is taken.
+    receiver = positional[0] if ".Tensor." in case.api and positional and "x" not in keywords else None
     inputs: dict[str, Input] = {}
 
     def slots(value: Any, parameter: str, start: Path = ()) -> Any:
         def visit(leaf: Any, path: Path) -> Any:
             if not isinstance(leaf, TensorSpec):
                 return leaf
-            inputs[name := indexed(parameter, path)] = Input(leaf, parameter, path)
+            name = indexed("x" if parameter == receiver else parameter, path)
+            inputs[name] = Input(leaf, parameter, path)
             return Slot(name)
 
         return walk(value, visit, start)
 
     def parameter(key: str) -> str:
+        if receiver and key == "x":
+            return receiver
         return _ALIASES[key] if key not in keywords and _ALIASES.get(key) in keywords else key
 
     names = [*positional, *(f"arg{i}" for i in range(len(positional), len(case.args)))]
@@ -70,6 +77,8 @@ def bind(case: Case) -> Binding:
         return Binding(None, inputs, args, kwargs, named, None)
 
     twin_args = args
+    if "out" not in keywords and renamed.get("out", 0) is None:
+        del renamed["out"]
     if "name" not in keywords:  # Paddle's last parameter only labels the node in a static graph
         renamed.pop("name", None)
         if not rest and len(args) == len(positional) + 1 and isinstance(args[-1], str | None):

@@ -6,14 +6,15 @@ from typing import Any
 
 from opdiff.ops.late import Tensor, torch
 
+# Paddle reads names as numpy does, and has an old one for bfloat16.
+_DTYPE_ALIASES = {"float": "float64", "int": "int64", "complex": "complex128", "uint16": "bfloat16"}
+
 
 def as_dtype(dtype: Any, default: Any = None) -> Any:
     """A torch dtype, from a name or a dtype."""
     if dtype is None:
         return default
-    if dtype == "uint16":  # Paddle's old name for bfloat16
-        return torch.bfloat16
-    return getattr(torch, dtype) if isinstance(dtype, str) else dtype
+    return getattr(torch, _DTYPE_ALIASES.get(dtype, dtype)) if isinstance(dtype, str) else dtype
 
 
 def as_number(value: Any) -> Any:

@@ -38,6 +38,10 @@ class Op:
 
     @cached_property
     def source(self) -> str:
+        if text := getattr(
+            self.twin, "__twin_source__", None
+        ):  # a twin made from a row has no source of its own
+            return text
         try:
             return textwrap.dedent(inspect.getsource(self.twin))
         except (OSError, TypeError):
@@ -49,7 +53,8 @@ class Op:
 
     def example_line(self, api: str | None = None) -> str:
         """A small valid call. Without an example of its own, each required argument is a 2×4 tensor."""
-        required = [p for p in self.signature.parameters.values() if p.default is p.empty]
+        parameters = self.signature.parameters.values()
+        required = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
         arguments = self.example or ", ".join('Tensor([2, 4],"float32")' for _ in required)
         return f"{api or self.names[0]}({arguments}, )"
 
@@ -104,7 +109,7 @@ def is_in_place(api: str) -> bool:
     name = api.rpartition(".")[2]
     if name.startswith("__"):
         return name == "__setitem__" or (name.startswith("__i") and name[3:-2] not in ("nvert", "nt", "ndex"))
-    return name.endswith("_")
+    return name.endswith("_") or name == "increment"
 
 
 def find(api: str) -> Op | None:

@@ -75,10 +75,10 @@ def added_epsilon(dispute: Dispute, mask: Array) -> Claim | None:
     """A constant that is added matters more as the inputs shrink, in step with them."""
     if not _has_room(dispute) or not 0 < (here := _relative_gap(dispute.wide, mask)) < 1e-2:
         return None
-    for factor in (2.0**-8, 2.0**8):
+    for factor in (0.5, 2.0**8):
         scaled = {name: x * factor for name, x in dispute.trial.floats.items()}
         ratio = _relative_gap(dispute.again(scaled, wide=True), mask) / here
-        if not (ratio > 32 if factor < 1 else ratio < 1 / 32):
+        if not (ratio > 1.5 if factor < 1 else ratio < 1 / 32):
             return None
     evidence = say(
         "The relative difference grows as the inputs are scaled down, and fades as they are scaled up, "

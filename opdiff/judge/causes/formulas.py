@@ -8,7 +8,9 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import truth
 from opdiff.judge.causes.claim import Claim
+from opdiff.judge.derivatives import adjoint, is_hermitian
 from opdiff.judge.dispute import Dispute
+from opdiff.judge.findings import SIDES
 from opdiff.judge.truth import Opinion
 from opdiff.phrases import say
 
@@ -41,25 +43,18 @@ def gradient_formula(dispute: Dispute, mask: Array) -> Claim | None:
             "The input is symmetric, and the gradients have the same symmetric part: the sides only share it out differently between the two triangles."
         )
         return Claim("gradient-formula", mask, (evidence,), Opinion("undecided", known.evidence))
-    evidence = say("The gradient of a side is not the derivative of the output.")
+    wrong = [name for name, side in zip(dispute.trial.names, SIDES, strict=True) if side != known.right]
+    evidence = say("The gradient of {side} is not the derivative of the output.", side=" / ".join(wrong))
     return Claim("gradient-formula", mask, (evidence,), known)
-
-
-def is_symmetric(x: Array) -> bool:
-    return x.ndim >= 2 and x.shape[-1] == x.shape[-2] > 1 and np.array_equal(x, _adjoint(x))
-
-
-def _adjoint(x: Array) -> Array:
-    return np.swapaxes(x, -1, -2).conj()
 
 
 def _agree_on_symmetric_part(dispute: Dispute) -> bool:
     """A function of a symmetric matrix may read one triangle, so its derivative by one element is moot."""
     assert dispute.input_name
-    if not is_symmetric(dispute.trial.floats[dispute.input_name]):
+    if not is_hermitian(dispute.trial.floats[dispute.input_name]):
         return False
-    a, b = (gradient + _adjoint(gradient) for gradient in dispute.values)
-    return bool(np.abs(a - b).max() <= 1e-3 * np.abs(b).max())
+    a, b = (gradient + adjoint(gradient) for gradient in dispute.values)
+    return bool(np.abs(a - b).max() <= dispute.gap.max() / 100)
 
 
 def _agree_in_float64(dispute: Dispute, mask: Array) -> bool:

@@ -62,18 +62,14 @@ def _around(dispute: Dispute, step: float) -> Array | None:
     pairs = [dispute.pair(runs) for runs in _nearby(dispute.trial, step)]
     if not (usable := [pair for pair in pairs if pair]):
         return None
-    agreed = np.all(
-        [
-            dispute.agree(pair) | ~np.isfinite(pair[0]) | ~np.isfinite(pair[1]) | _close(*pair)
-            for pair in usable
-        ],
-        axis=0,
-    )
+    agreed = np.all([_close(a, b) | ~np.isfinite(a) | ~np.isfinite(b) for a, b in usable], axis=0)
     return np.array([np.where(agreed & np.isfinite(a) & np.isfinite(b), b, np.nan) for a, b in usable])
 
 
 def _close(a: Array, b: Array) -> Array:
-    return np.asarray(np.abs(a - b) <= 1e-6 * np.abs(b))  # a near-tie is ill-conditioned, even in float64
+    """To six digits only: a near-tie is ill-conditioned, even in float64."""
+    sizes = noise.magnitude(a, b)
+    return np.asarray(np.abs(a - b) <= 1e-6 * sizes + 1e-9 * noise.typical(sizes))
 
 
 def _positive(trial: Trial) -> dict[str, Array]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from opdiff import dtypes
@@ -11,7 +13,6 @@ from opdiff.judge.causes.claim import Claim, ordinary
 from opdiff.judge.compare import distance, same_bits
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import SIDES
-from opdiff.judge.truth import Opinion
 from opdiff.phrases import say
 
 _EPS32, _EPS64 = 2.0**-23, 2.0**-52
@@ -44,33 +45,35 @@ def cancellation(dispute: Dispute, mask: Array) -> Claim | None:
     return Claim("precision-loss", mask, (evidence,))
 
 
-def narrow_constant(dispute: Dispute, mask: Array) -> Claim | None:
-    """A float64 result with float32's accuracy."""
+def narrow_scalar(dispute: Dispute, mask: Array) -> Claim | None:
+    """A float64 result whose scalar arguments went through float32."""
     if dispute.is_narrow or not dtypes.is_inexact(dispute.dtype):
         return None
-    sizes = noise.magnitude(*dispute.values) + dispute.sensitivity
-    sizes = sizes if dispute.trial.facts.elementwise else np.maximum(sizes, noise.typical(sizes))
-    if not (dispute.gap <= 64 * _EPS32 * sizes)[mask].all():
-        return None
     rounded = dispute.again({}, scalars=lambda value: float(np.float32(value)))
-    if rounded and dispute.agree(rounded)[mask].all():
-        unmoved = [bool(same_bits(rounded[i], dispute.values[i])[mask].all()) for i in (0, 1)]
-        if unmoved[0] != unmoved[1]:
-            evidence = say(
-                "With the scalar arguments rounded to float32, the sides agree, and the result of {side} "
-                "doesn't change at all: it holds them in float32.",
-                side=dispute.trial.names[unmoved.index(True)],
-            )
-            known = truth.opinion(dispute, mask)
-            return Claim(
-                "precision-loss",
-                mask,
-                (evidence,),
-                Opinion(SIDES[unmoved.index(False)], known.evidence, known.truth),
-            )
+    if rounded is None or not dispute.agree(rounded)[mask].all():
+        return None
+    unmoved = [bool(same_bits(rounded[i], dispute.values[i])[mask].all()) for i in (0, 1)]
+    if unmoved[0] == unmoved[1]:
+        return None
+    evidence = say(
+        "With the scalar arguments rounded to float32, the sides agree, and the result of {side} "
+        "doesn't change at all: it holds them in float32.",
+        side=dispute.trial.names[unmoved.index(True)],
+    )
+    known = replace(truth.opinion(dispute, mask), right=SIDES[unmoved.index(False)])
+    return Claim("precision-loss", mask, (evidence,), known)
+
+
+def float32_accuracy(dispute: Dispute, mask: Array) -> Claim | None:
+    """A float64 result that is only as good as a float32 one."""
+    if dispute.is_narrow or not dtypes.is_inexact(dispute.dtype):
+        return None
+    error = (dispute.gap / dispute.floor)[mask].max() * _EPS64
+    if not error <= 64 * _EPS32:
+        return None
     evidence = say(
         "The results are float64, but agree only as far as float32 would: to {error} of their size.",
-        error=f"{(dispute.gap / sizes)[mask].max():.1g}",
+        error=f"{error:.1g}",
     )
     return Claim("precision-loss", mask, (evidence,))
 
