@@ -28,7 +28,7 @@ def _attention(
     scores = np.einsum("...qhd,...khd->...hqk", query, key) * (
         query.shape[-1] ** -0.5 if scale is None else scale
     )
-    mask = np.tri(*scores.shape[-2:], dtype=bool) if is_causal else attn_mask
+    mask = np.tril(np.ones(scores.shape[-2:], bool)) if is_causal else attn_mask
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     if np.isneginf(scores).all(-1).any():

@@ -78,7 +78,7 @@ def _correlation(
 ) -> Array:
     strides, dilations, extents, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
     x = np.pad(channels_first(x, data_format), [(0, 0), (0, 0), *pairs])
-    patches = sliding_window_view(x, extents, tuple(range(2, x.ndim)))
+    patches: Any = sliding_window_view(x, extents, tuple(range(2, x.ndim)))
     patches = patches[(..., *(slice(None, None, step) for step in strides + dilations))]
     kernel = "ijk"[: len(pairs)]
     pieces = zip(np.split(patches, groups, 1), np.split(weight, groups), strict=True)

@@ -37,7 +37,7 @@ def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return F.l1_loss(input, label, reduction=reduction)
 
 
-def _huber(input: Array, label: Array, reduction: str, delta: float, is_huber: bool) -> Array:
+def _huber(input: Array, label: Array, reduction: str, delta: float, is_huber: bool) -> Array | None:
     error = abs(input - label)
     loss = np.where(error < delta, error**2 / 2, delta * (error - delta / 2))
     return reduced(loss if is_huber else loss / delta, reduction) if delta > 0 else None
