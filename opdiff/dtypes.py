@@ -84,4 +84,6 @@ def number_text(value: Any) -> str:
             if cast(short := float(f"{exact:.{digits}g}"), value.dtype) == value:
                 exact = short
                 break
+        if 1e7 <= abs(exact) < 1e16:  # repr would pad it with zeros that look like digits
+            return np.format_float_scientific(exact, trim="-")
     return "-0.0" if repr(exact) == "-0.0" else repr(exact).removesuffix(".0")

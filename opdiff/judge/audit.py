@@ -10,7 +10,6 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise, truth
 from opdiff.judge.compare import distance
-from opdiff.judge.derivatives import is_hermitian
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import Note
 from opdiff.judge.referee import negligible, noise_around_zero
@@ -70,7 +69,7 @@ def _from_definition(dispute: Dispute, agreed: Array) -> Truth | None:
 def _from_forward(dispute: Dispute, agreed: Array) -> Truth | None:
     """Only if the gradient belongs to neither side's forward."""
     trial, name = dispute.trial, dispute.input_name
-    if not name or trial.facts.exact or trial.facts.equivalence or is_hermitian(trial.floats[name]):
+    if not name or trial.facts.exact or trial.facts.equivalence:
         return None
     known = truth.from_forward(dispute, agreed, (1,), most=2)
     if known is None or not _wrong(dispute, known).any():

@@ -77,7 +77,7 @@ def _tails(dispute: Dispute, faults: Array) -> tuple[Array, Note | None]:
         better, worse = sorted(float(score.max(initial=0)) for score in truth.scores(dispute, known))
     if better > dispute.limit / 4 and worse < _ALIKE * better:
         text = say(
-            "Both sides lose digits in {count} elements, and alike: up to {a} and {b} times what rounding explains.",
+            "Both sides lose digits in {count} of the elements, and alike: up to {a} and {b} times what rounding explains.",
             count=int(lost.sum()),
             a=f"{better:.3g}",
             b=f"{worse:.3g}",
@@ -90,7 +90,7 @@ def _tails(dispute: Dispute, faults: Array) -> tuple[Array, Note | None]:
     if damning or not (lost := lost & small).any():
         return nothing, None
     text = say(
-        "{count} small elements have few digits in common, but differ by at most {gap}: "
+        "In {count} of the small elements the sides have few digits in common, but differ by at most {gap}: "
         "less than the rounding of the largest.",
         count=int(lost.sum()),
         gap=f"{dispute.gap[lost].max():.2g}",

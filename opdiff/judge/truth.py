@@ -175,7 +175,7 @@ def from_forward(
     if name is None or trial.floats[name].shape != dispute.shape:
         return None
     # A function of a Hermitian matrix may read one triangle, yet share its gradient between the two.
-    hermitian = all(map(is_hermitian, (trial.floats[name], *dispute.values)))
+    hermitian = all(map(is_hermitian, dispute.values))
     for side in dispute.trusted if sides is None else sides:
         estimates = {i: finite_difference(trial, side, name, i, hermitian) for i in dispute.worst(mask, most)}
         if known := {i: estimate for i, estimate in estimates.items() if estimate}:

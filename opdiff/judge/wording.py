@@ -22,7 +22,8 @@ def describe(dispute: Dispute, difference: Difference) -> Difference:
     mask, cause = difference.mask, difference.cause
     assert mask is not None
     at_a_point = cause in ("subgradient", "singular-gradient")
-    rule = None if cause in ("rounding", "unexplained") else find_rule(dispute, mask, at_a_point)
+    is_erratic = cause in ("rounding", "unexplained") or (cause == "precision-loss" and difference.count < 4)
+    rule = None if is_erratic else find_rule(dispute, mask, at_a_point)
     extent = say("{count} of {size} elements", count=f"{difference.count:,}", size=f"{mask.size:,}")
     if mask.all():
         few = {1: say("the only element"), 2: say("both elements")}

@@ -64,6 +64,13 @@ def epsilon_floor(dispute: Dispute, mask: Array) -> Claim | None:
     pair = dispute.again(beside, wide=True)
     if pair is None or (dispute.agree(pair) | np.isnan(pair[0]) | np.isnan(pair[1]))[mask].any():
         return None
+    assert dispute.wide is not None
+    held = [
+        distance(new, old) <= 1e-3 * noise.magnitude(old) + 1e-15
+        for new, old in zip(pair, dispute.wide, strict=True)
+    ]
+    if not (held[0] | held[1])[mask].all():  # both sides react wildly: a pole, not a floor
+        return None
     evidence = say(
         "The difference survives float64 and a tiny nudge, but vanishes once the inputs near 0 or 1 "
         "are moved well away: a side keeps them off with an epsilon."

@@ -54,6 +54,11 @@ def special_point(dispute: Dispute, mask: Array) -> Claim | None:
             "Right beside these inputs the sides agree, and the gradient jumps there: a tie or a kink."
         )
         return Claim("subgradient", found, (evidence,), _validity(dispute, found, around))
+    if (found := mask & ~bounded & (finite < 2)).any():
+        evidence = say(
+            "Right beside these inputs the sides agree, but the gradient grows without bound: it has no true value at the point itself."
+        )
+        return Claim("unexplained", found, (evidence,), Opinion())
     return None
 
 

@@ -1,0 +1,43 @@
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import opdiff
+
+PACKAGE = Path(opdiff.__file__).parent
+LAYERS = ["cases", "ops", "sides", "judge", "engine", "search", "show", "batch", "api", "cli"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    above = tuple(f"opdiff.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :])
+    files = (PACKAGE / layer).rglob("*.py")
+    assert [(path.name, name) for path in files for name in imports(path) if name.startswith(above)] == []
+
+
+def test_only_workers_import_a_framework():
+    files = [path for path in PACKAGE.rglob("*.py") if "worker" not in path.parts]
+    assert [
+        path.name for path in files for name in imports(path) if re.match(r"(torch|paddle)\b", name)
+    ] == []
+
+
+def test_the_judge_can_not_learn_an_operators_name():
+    for path in (PACKAGE / "judge").rglob("*.py"):
+        from_table = {name.rpartition(".")[0] for name in imports(path) if name.startswith("opdiff.ops")}
+        assert from_table <= {"opdiff.ops.facts"}
+        assert not re.search(r"paddle\.|torch\.|\.api\b", path.read_text())
+
+
+def test_every_public_name_exists_and_is_documented():
+    assert [name for name in opdiff.__all__ if not getattr(opdiff, name).__doc__] == []
