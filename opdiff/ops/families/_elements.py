@@ -70,11 +70,11 @@ def promoted(x: Tensor, y: Any) -> tuple[Tensor, Any]:
 
 
 def _promoted(x: Any, other: Any) -> Any:
-    if torch.is_tensor(x) and x.dtype == torch.bool:
+    if not torch.is_tensor(x):
+        return int(x) if isinstance(x, bool) and getattr(other, "dtype", None) != torch.bool else x
+    if x.dtype == torch.bool:
         return x.to(torch.result_type(x, other))
-    if torch.is_tensor(x) and x.dtype == torch.float16 and isinstance(other, complex):
-        return x.float()
-    return x
+    return x.float() if x.dtype == torch.float16 and isinstance(other, complex) else x
 
 
 def _are_unpromotable(x: Any, y: Any) -> bool:

@@ -20,7 +20,7 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _activation(name: str, exact: Formula | None = None, **data: Any) -> Any:
-    return twin(f"paddle.nn.functional.{name}", **({"exact": exact} if exact else {}), **data)
+    return twin(f"paddle.nn.functional.{name}", exact=exact, elementwise=exact is not None, **data)
 
 
 def _sigmoid(x: Any) -> Any:

@@ -22,7 +22,7 @@ from opdiff.ops.families._elements import (
     with_non_finite,
     with_zeros,
 )
-from opdiff.ops.inputs import Draw, anything
+from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, mp, torch
 from opdiff.ops.table import twin
 
@@ -65,10 +65,13 @@ _comparison("gt", "greater_than greater gt")
 _comparison("ge", "greater_equal ge")
 
 
+_TOLERANCES: dict[str, Any] = {"rtol": Within(0.01, 0.1), "atol": Within(0.01, 0.1)}  # if they are tensors
+
+
 def _near_x(draw: Draw, shares: list[float]) -> Array:
     """Off from x by these shares of the tolerance, clear of its edge, where rounding would decide."""
     x = _copy_of_x(draw)
-    tolerance = draw.args["atol"] + draw.args["rtol"] * np.abs(x)
+    tolerance = np.max(draw.args["atol"]) + np.max(draw.args["rtol"]) * np.abs(x)
     return x + draw.rng.choice(shares, draw.shape) * tolerance
 
 
@@ -81,6 +84,7 @@ def _is_close(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> Arra
     y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4, 3, -3])),
     definition=_is_close,
     elementwise=True,
+    **_TOLERANCES,
 )
 def isclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     return torch.isclose(x, y, float(rtol), float(atol), equal_nan)
@@ -90,6 +94,7 @@ def isclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_
     "paddle.allclose",
     y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4] if draw.rng.random() < 0.6 else [0, 3])),
     definition=lambda x, y, rtol, atol, equal_nan: _is_close(x, y, rtol, atol, equal_nan).all(),
+    **_TOLERANCES,
 )
 def allclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     return isclose(x, y, rtol, atol, equal_nan).all()

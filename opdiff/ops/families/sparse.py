@@ -37,9 +37,8 @@ def _stored(x: Tensor) -> Tensor:
 def _sparse(name: str, arguments: str = "x", **data: Any) -> Any:
     """An entry whose named arguments are sparse in every axis."""
     names = arguments.split()
-    return twin(
-        f"paddle.sparse.{name}", sparse=dict.fromkeys(names, 0), **dict.fromkeys(names, with_zeros) | data
-    )
+    recipes: dict[str, Any] = dict.fromkeys(names, with_zeros)
+    return twin(f"paddle.sparse.{name}", sparse=dict.fromkeys(names, 0), **recipes | data)
 
 
 # Functions that keep a zero
@@ -53,21 +52,9 @@ def _unary(name: str, function: str = "", inputs: Recipe = anything) -> None:
     row(f"sparse.{name}", call, source, sparse={"x": 0}, x=partial(with_zeros, recipe=inputs))
 
 
-for _name in (
-    "abs",
-    "neg",
-    "square",
-    "expm1",
-    "sin",
-    "tan",
-    "atan",
-    "sinh",
-    "tanh",
-    "asinh",
-    "deg2rad",
-    "rad2deg",
-    "isnan",
-):
+for _name in ("abs", "neg", "square", "expm1", "deg2rad", "rad2deg", "isnan"):
+    _unary(_name)
+for _name in ("sin", "tan", "atan", "sinh", "tanh", "asinh"):
     _unary(_name)
 for _name in ("asin", "atanh", "log1p"):
     _unary(_name, inputs=Within(-0.95, 0.95))

@@ -63,7 +63,7 @@ def multigammaln(x: Tensor, p: int) -> Tensor:
 
 def _gamma_share(a: Any, start: Any, stop: Any) -> Any:
     """The share of gamma(a)'s integral that lies between two points."""
-    if 0 < a < _FAR and 0 <= start <= stop and (stop < _FAR or (stop == mp.inf and start < _FAR)):
+    if 1 / _FAR < a < _FAR and 0 <= start <= stop and (stop < _FAR or (stop == mp.inf and start < _FAR)):
         return mp.gammainc(a, start, stop, regularized=True)
     return None
 
