@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from opdiff.batch.durable import opened_folder, replacing
 from opdiff.batch.sweep.findings import UNSTABLE, Data, is_unstable
 from opdiff.batch.sweep.inputs import Names, Selection, known_names
 from opdiff.cases.logs import encoding_of, is_log_line, listed_call
+from opdiff.durable import opened_folder, replacing
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Verdict
 
@@ -81,10 +81,10 @@ def triage(
     return Transfer([line.rstrip("\r\n") for line in taken], len(missing))
 
 
-def _beyond(present: Counter[str], lines: list[str]) -> Iterator[str]:
+def _beyond(present: Counter[str | None], lines: list[str]) -> Iterator[str]:
     """Duplicates are counted: a call that the source has twice ends up in the destination twice."""
     for line in lines:
-        present[call := listed_call(line) or ""] -= 1
+        present[call := listed_call(line)] -= 1
         if present[call] < 0:
             yield line
 

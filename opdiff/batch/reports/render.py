@@ -14,12 +14,12 @@ from urllib.parse import quote
 import nbformat
 from nbformat import NotebookNode
 
-from opdiff.batch.durable import replacing
 from opdiff.batch.reports.config import Config
 from opdiff.batch.reports.kernel import Kernel
 from opdiff.batch.reports.notebook import checked_parameters, read_notebook, tagged, take_title
 from opdiff.batch.reports.pages import report_page
 from opdiff.batch.reports.report import Report, published
+from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.sides.keepers import sharing
 

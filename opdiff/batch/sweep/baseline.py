@@ -68,7 +68,7 @@ class Changes(views.Viewable):
 
 
 def compare_sweeps(before: Path, after: Path) -> Changes:
-    manifests = Manifest.read_finished(before), Manifest.read_finished(after)
+    earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
     groups: defaultdict[str, dict[Key, Finding]] = defaultdict(dict)
     for old, now in _pairs(before, after):
         for change, row, key, difference in _changes(old, now):
@@ -77,7 +77,7 @@ def compare_sweeps(before: Path, after: Path) -> Changes:
         change: sorted(groups[change].values(), key=lambda finding: (-finding.count, finding.key))
         for change in ("new", "fixed", "remaining", "unchecked")
     }
-    return Changes(*manifests, **ranked)
+    return Changes(earlier, later, **ranked)
 
 
 def _pairs(before: Path, after: Path) -> Iterator[tuple[Data | None, Data | None]]:

@@ -20,7 +20,7 @@ from opdiff.batch.sweep.terms import Terms
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
-from opdiff.sides import pool, wire
+from opdiff.sides import keepers, pool, wire
 from opdiff.sides.calls import Build
 
 Builds = tuple[Build, ...]
@@ -83,8 +83,10 @@ class Lanes(Crew):
     def __init__(self, terms: Terms, twins: bytes, environments: Sequence[dict[str, str]]) -> None:
         self.terms, self.twins, self.size = terms, twins, len(environments)
         self.lanes: list[_Lane] = []
+        self.resources = contextlib.ExitStack()
         try:
-            self.lanes.extend(_Lane(terms, twins, environment) for environment in environments)
+            shared = self.resources.enter_context(keepers.sharing())  # each framework is imported only once
+            self.lanes.extend(_Lane(terms, twins, shared | environment) for environment in environments)
             self.builds = self.lanes[0].greeting()
             for lane in self.lanes[1:]:
                 self.check_builds(lane.greeting())
@@ -111,6 +113,7 @@ class Lanes(Crew):
             lane.channel.close()
         for lane in self.lanes:
             lane.fate()
+        self.resources.close()
 
     def _feed(self, job: Job, shards: Iterator[Shard], suspects: deque[Shard]) -> list[_Lane]:
         for lane in list(self.lanes):

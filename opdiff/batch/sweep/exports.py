@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from opdiff.batch.durable import replacing
 from opdiff.batch.sweep.findings import FAILING, PASSING, Data, is_unstable
 from opdiff.batch.sweep.inputs import api_of
+from opdiff.durable import replacing
 from opdiff.show.blocks import printable
 
 COLUMNS = [

@@ -111,7 +111,7 @@ class Finding:
         self.rights[difference["right"]] = self.rights.get(difference["right"], 0) + 1
         if not self.call or _bulk(row["case"]) < _bulk(self.call):
             self.call, self.file, self.line = row["case"], row["file"], row["line"]
-            self.example, self.summary = row.get("scaled", self.call), difference["summary"]
+            self.example, self.summary = row.get("scaled") or self.call, difference["summary"]
 
 
 @lru_cache(maxsize=1024)

@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opdiff.batch.durable import replacing
 from opdiff.batch.sweep.findings import Data, Example, Key
 from opdiff.batch.sweep.terms import Terms
+from opdiff.durable import replacing
 from opdiff.engine.record import side_names
 from opdiff.errors import OpdiffError
 

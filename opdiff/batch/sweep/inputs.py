@@ -31,8 +31,8 @@ def api_of(call: str) -> str:
 def expand(paths: Paths) -> list[str]:
     """The files that these names and globs stand for, each once."""
     files: dict[str, str] = {}
-    for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        path = os.path.expanduser(path)
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = os.path.expanduser(given)
         if os.path.isdir(path):
             raise OpdiffError(f"{path} is a folder; name its files, as in '{os.path.join(path, '*.txt')}'")
         if path == STDIN or os.path.exists(path):

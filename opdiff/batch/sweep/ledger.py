@@ -14,9 +14,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opdiff.batch.durable import replacing
 from opdiff.batch.sweep.folder import parse_row
 from opdiff.batch.sweep.jobs import Row
+from opdiff.durable import replacing
 
 _PLACE = b', "file": '  # JSON escapes the quotes in strings, so this can only be the key
 _SYNC_SECONDS = 2

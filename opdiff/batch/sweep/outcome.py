@@ -137,8 +137,12 @@ class Sweep(views.Viewable):
 
     def _destination(self, path: PathLike) -> Path:
         path = Path(path).expanduser()
-        precious = [*self._manifest.files.values(), self.folder / files.RESULTS, self.folder / files.MANIFEST]
-        if os.path.realpath(path) in map(os.path.realpath, precious):
+        precious: list[PathLike] = [
+            *self._manifest.files.values(),
+            self.folder / files.RESULTS,
+            self.folder / files.MANIFEST,
+        ]
+        if any(path.resolve() == Path(file).resolve() for file in precious):
             raise OpdiffError(f"{path} belongs to the sweep and would be overwritten; choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
         return path

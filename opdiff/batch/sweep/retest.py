@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from opdiff.batch.durable import replacing
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs, views
 from opdiff.batch.sweep.findings import FAILING, PASSING, Data
@@ -18,6 +17,7 @@ from opdiff.batch.sweep.ledger import scratch_database
 from opdiff.batch.sweep.progress import bar
 from opdiff.batch.sweep.staffing import Staffing
 from opdiff.batch.sweep.terms import Terms
+from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Table, Text, clipped

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from opdiff.batch.durable import replacing
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs
 from opdiff.batch.sweep.crew import Crew, identity
@@ -22,6 +21,7 @@ from opdiff.batch.sweep.outcome import Sweep
 from opdiff.batch.sweep.progress import bar
 from opdiff.batch.sweep.staffing import Staffing
 from opdiff.batch.sweep.terms import Terms
+from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 
 

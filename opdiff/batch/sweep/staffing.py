@@ -14,7 +14,7 @@ from opdiff.batch.sweep.crew import Crew, Lanes, ThisProcess
 from opdiff.batch.sweep.terms import Terms, pack_twins
 from opdiff.errors import OpdiffError
 
-_CALLS_PER_LANE = 16  # fewer don't repay starting two more frameworks
+_CALLS_PER_LANE = 16  # fewer don't repay starting another lane
 _BYTES_PER_LANE = 2 << 30
 _VISIBLE = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "xpu": "XPU_VISIBLE_DEVICES"}
 

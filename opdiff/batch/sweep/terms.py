@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import zlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import cloudpickle
@@ -42,9 +42,8 @@ class Terms:
         if not (isinstance(self.memory, int | float) and 0 < self.memory < 1e6):
             raise OpdiffError(f"the memory limit must be a positive number of GB, not {self.memory!r}")
         settings = Settings.of(self.subject, self.reference, self.seed, timeout=self.timeout, **self.standard)
-        # Differences are confirmed later, many to a new worker.
-        changes = {"memory": int(self.memory * 1e9), "confirm": False, "scale_down": self.scale_down}
-        return SweepSettings(**vars(settings) | changes)
+        own = SweepSettings(**vars(settings), scale_down=self.scale_down)
+        return replace(own, memory=int(self.memory * 1e9), confirm=False)  # confirming is a stage of its own
 
     def signature(self) -> dict[str, Any]:
         """What two runs must share, besides their builds, for their results to belong together."""
