@@ -44,11 +44,13 @@ def _side(old: Side, named: str | None, role: str) -> Side:
 
 
 def case_with_its_inputs(record: Record) -> Case | str:
-    """The case, with the values spelt out for any input that the seed no longer gives."""
+    """The case; with its values spelt out, if the seed no longer gives them."""
     if record.case is None:
         return record.unreadable[0] if record.unreadable else ""
     if not record.inputs:
         return record.case
     drawn = draw_inputs(bind(record.case), record.seed)
-    changed = [name for name, x in record.inputs.items() if x.tobytes() != drawn[name].tobytes()]
-    return spelt_out(record, record.inputs) if changed else record.case
+    is_same = all(
+        a.tobytes() == b.tobytes() for a, b in zip(record.inputs.values(), drawn.values(), strict=True)
+    )
+    return record.case if is_same else spelt_out(record, record.inputs)

@@ -19,7 +19,7 @@ from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.search.hypotheses import hypotheses
 from opdiff.search.shrink import shrink
-from opdiff.show import plots, tables
+from opdiff.show import tables
 from opdiff.show.finding import finding
 from opdiff.show.html import as_html
 from opdiff.show.markdown import Copyable, Markdown
@@ -80,7 +80,9 @@ class Result(Record):
 
         `against` is the input on the x axis of `values`, or "index". `index` fixes the leading axes.
         """
-        return plots.plot(self, where, kind, against, [index] if isinstance(index, int) else index)
+        from opdiff.show.plots import plot  # matplotlib is slow to import
+
+        return plot(self, where, kind, against, [index] if isinstance(index, int) else index)
 
     def explore(self) -> Any:
         """Widgets that choose a result, a slice, the dtype, the seed and the sides. Static when headless."""

@@ -44,12 +44,16 @@ _COPY = (
 
 
 def as_html(blocks: Iterable[Block], *, copy: str | None = None) -> str:
-    """With `copy`, a button above the blocks puts that text on the clipboard."""
+    return framed(_all(blocks), copy)
+
+
+def framed(body: str, copy: str | None = None) -> str:
+    """HTML in our style. With `copy`, a button above it puts that text on the clipboard."""
     button = ""
     if copy is not None:
         button = f'<button onclick="{_COPY}">Copy</button><textarea hidden readonly>{escape(copy)}</textarea>'
     style = " ".join(_CSS.split())
-    return f'<style>{style}</style><div class="opdiff tex2jax_ignore mathjax_ignore">{button}{_all(blocks)}</div>'
+    return f'<style>{style}</style><div class="opdiff tex2jax_ignore mathjax_ignore">{button}{body}</div>'
 
 
 def _all(blocks: Iterable[Block]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Bullets, Code, Headline, Table, Text, clipped, code_lines, printable
-from opdiff.show.html import as_html
+from opdiff.show.html import as_html, framed
 from opdiff.show.language import translated
 
 LIMIT = 60_000  # a body holds 65,536 characters, and the author needs some of them
@@ -47,6 +47,9 @@ class Copyable(str):
 
 
 class Markdown(Copyable):
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() if self.preview else framed(_rendered(self), copy=self)
+
     def _repr_markdown_(self) -> str:
         return str(self)
 
@@ -76,6 +79,18 @@ def as_markdown(
     text = Markdown(body)
     text.preview = kept
     return text
+
+
+def _rendered(text: str) -> str:
+    """Markdown that a user put together. Of the HTML in it, only the folds stay HTML."""
+    import mistune
+
+    page = str(mistune.create_markdown(escape=True, plugins=["table"])(text))
+    page = re.sub(
+        r"<p>&lt;details&gt;&lt;summary&gt;(.*)&lt;/summary&gt;</p>", r"<details><summary>\1</summary>", page
+    )
+    page = page.replace("<p>&lt;/details&gt;</p>", "</details>")
+    return page.replace("<table>", '<div class="od-scroll"><table>').replace("</table>", "</table></div>")
 
 
 def _one(block: Block) -> str:

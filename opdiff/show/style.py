@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SUBJECT, REFERENCE = SIDE_COLOURS = "#0072B2", "#E69F00"
+SIDE_INKS = SUBJECT, "#9A6A00"  # for text on white, where the orange is too faint
 DIFFERS, AGREES, MUTED, INK = "#B8430A", "#00795A", "#6E7781", "#1F2328"
 
 # A dot inside a ring, so that neither side hides the other where they agree. For `Axes.plot`.

@@ -86,7 +86,8 @@ def share(part: int, whole: int) -> str:
     """A percentage that reads 0 or 100 only if it is."""
     if part in (whole, 0):
         return "100%" if part == whole else "0%"
-    return f"{min(max(100 * part / whole, 0.1), 99.9):.1f}%"
+    percent = 100 * part / whole
+    return "< 0.1%" if percent < 0.1 else "> 99.9%" if percent > 99.9 else f"{percent:.1f}%"
 
 
 def measurements(comparisons: dict[str, Comparison]) -> Table:

@@ -26,6 +26,8 @@ class Trace:
     """What to call each input."""
     dry: bool = False
     """Use tensors without data, because the real ones kill the worker."""
+    verify: bool = True
+    """Run the statements, and insist that they give the twin's result."""
 
 
 def literal(value: Any, other: Other = repr) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
@@ -15,9 +15,6 @@ from opdiff.show.plots.overview import gradients, summary, ulp_histogram
 from opdiff.show.plots.values import values
 from opdiff.show.tables import kind_of
 from opdiff.show.view import View, choose, is_elementwise, places, view
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 KINDS = ("values", "heatmap", "ulp", "gradients", "summary")
 
@@ -93,9 +90,13 @@ def _title(record: Record, seen: View) -> str:
             return f"Only one side has {seen.label}"
         if not count:
             return f"{seen.label} is bit-identical on both sides"
-        return f"{seen.label} agrees, though {count:,} of {size:,} elements have other bits"
+        return f"{seen.label} agrees, though the bits differ in {_extent(count, size)}\n{record.summary * (record.verdict == 'match')}"
     verdict = " · ".join(headline(record, difference).parts[1:])
     if seen.mask is None:
         return f"{difference.summary}\n{verdict}"
     rule = f": {difference.rule}" if difference.rule and difference.count == count else ""
-    return f"{seen.label} differs in {count:,} of {size:,} element{'s' * (size != 1)}{rule}\n{verdict}"
+    return f"{seen.label} differs in {_extent(count, size)}{rule}\n{verdict}"
+
+
+def _extent(count: int, size: int) -> str:
+    return "its one element" if count == size == 1 else f"{count:,} of {size:,} elements"

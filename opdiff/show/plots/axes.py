@@ -11,6 +11,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.compare import distance
 from opdiff.show.plots.thinning import Scale, Series
+from opdiff.show.style import MUTED
 from opdiff.show.view import View, pick
 
 Part = Callable[[Array], Array]
@@ -48,6 +49,10 @@ def fit(axes: Any, which: str, values: Array) -> None:
     """Make the `x` or `y` axis logarithmic if the values need it."""
     scale = Scale.fitting(values)
     if scale.knee is None:
+        if which == "y":  # without zero in sight, a gap in the last digit would fill the plot
+            axes.axhline(0, color=MUTED, linewidth=0.5, alpha=0.5, zorder=0)
+            axes.update_datalim([(0, 0)], updatex=False)
+            axes.autoscale_view()
         return
     set_scale = getattr(axes, f"set_{which}scale")
     if scale.low > 0 and scale.high / scale.low < 1e250:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib import colors
+from matplotlib.figure import Figure
 
 from opdiff.dtypes import Array
 from opdiff.show import style
 from opdiff.show.plots.axes import gaps, part_of, series, short
 from opdiff.show.plots.thinning import Scale, pooled
 from opdiff.show.view import View, pick
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _CELLS = 96  # each way, so that one cell is still a few pixels
 _ANNOTATED = 12, 5  # rows and columns that leave room for numbers
@@ -32,14 +31,14 @@ def heatmap(view: View, title: str) -> Figure:
     figure = style.figure(title, width=9, height=4.3)
     panels = figure.subplots(1, 3, sharex=True, sharey=True)
     norm = _norm(np.concatenate([a, b]))
-    for axes, matrix, name, colour in zip(panels, (a, b), view.names, style.SIDE_COLOURS, strict=False):
+    for axes, matrix, name, colour in zip(panels, (a, b), view.names, style.SIDE_INKS, strict=False):
         image = _draw(axes, matrix, shape, "viridis", norm)
         axes.set_title(name, color=colour, size=10, weight="bold", parse_math=False)
-    figure.colorbar(image, ax=panels[:2], shrink=0.85, pad=0.02)
+    _scale_bar(figure, image, panels[:2])
     image = _draw(panels[2], gap, shape, "Reds", _norm(np.append(gap, 0)))
     panels[2].set_title("|difference|", size=10)
     if gap[np.isfinite(gap)].any():
-        figure.colorbar(image, ax=panels[2], shrink=0.85)
+        _scale_bar(figure, image, panels[2:])
     if view.mask is not None and at.shape > _ANNOTATED and 0 < (differs := pick(view.mask, at)).sum() <= 40:
         ring = {"markersize": 11, "fillstyle": "none", "color": style.DIFFERS, "clip_on": False}
         panels[2].plot(*_centres(differs, shape), "o", label="differs", **ring)
@@ -55,12 +54,17 @@ def heatmap(view: View, title: str) -> Figure:
 
 
 def _norm(values: Array) -> Any:
-    from matplotlib import colors
-
     scale = Scale.fitting(values)
     if scale.knee is None:
         return colors.Normalize(scale.low, scale.high if scale.high > scale.low else scale.low + 1)
     return colors.SymLogNorm(scale.knee, vmin=scale.low, vmax=scale.high)
+
+
+def _scale_bar(figure: Figure, image: Any, panels: Any) -> None:
+    bar = figure.colorbar(image, ax=panels, shrink=0.85, pad=0.06 / len(panels))
+    bar.ax.tick_params(labelsize=8)
+    if isinstance(image.norm, colors.SymLogNorm):
+        bar.locator.set_params(numticks=7)
 
 
 def _draw(axes: Any, matrix: Array, shape: tuple[int, int], colours: str, norm: Any) -> Any:

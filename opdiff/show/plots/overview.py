@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
@@ -16,9 +17,6 @@ from opdiff.show.finding import describe, headline
 from opdiff.show.tables import kind_of, share
 from opdiff.show.view import View, pick
 from opdiff.sides.calls import Absent, Run
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # The most steps that each bar of the histogram holds. The last is for pairs that aren't both finite.
 _BARS = {
@@ -95,10 +93,10 @@ def _gradient_text(run: Run, where: str) -> str:
 def summary(record: Record) -> Figure:
     """The verdict, and what became of the call on each side: for records with no elements to draw."""
     head = headline(record, next(iter(record.differences), None))
-    text = printable(record.summary.partition("\n")[0])
+    text = "" if any(run.failure for run in record.runs) else printable(record.summary.partition("\n")[0])
     has_run = any(run.failure or run.values for run in record.runs)
     figure = style.figure(
-        f"{' · '.join([head.verdict, *head.parts])}\n{text}", height=2.6 if has_run else 1.1
+        f"{' · '.join([head.verdict, *head.parts])}\n{text}", height=2.3 if has_run else 1.1
     )
     if has_run:
         axes = _grid(figure, record, [""])
@@ -110,7 +108,7 @@ def summary(record: Record) -> Figure:
 def _outcome_text(run: Run) -> str:
     if failure := run.failure:
         message = textwrap.fill(
-            printable(failure.signal or failure.message), 42, max_lines=3, placeholder=" …"
+            printable(failure.signal or failure.message), 42, max_lines=5, placeholder=" …"
         )
         return f"{failure.kind} in {failure.phase}\n{message}"
     return "\n".join(f"{where}: {kind_of(x)}" for where, x in list(run.outputs.items())[:4]) or "no output"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
@@ -13,9 +14,6 @@ from opdiff.show import style
 from opdiff.show.plots.axes import fit, gaps, part_of, series, short
 from opdiff.show.plots.thinning import Series, spread, thinned
 from opdiff.show.view import View, pick
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LABELLED = 10  # up to this many elements each get a tick of their own
 _CROWD = 200
@@ -40,14 +38,18 @@ def values(view: View, title: str, against: str) -> Figure:
     points = {i: (across(at), sides[i](at)) for i, at in shown.items()}
 
     lanes = [m for m in style.NON_FINITE if any(m in dict(style.non_finite(y)) for _, y in points.values())]
-    has_gap = bool(view.pair and suspects.size)
+    has_gap = bool(view.pair and suspects.size and not is_few)  # a few values are written out instead
     heights = {"lanes": 0.32 * len(lanes), "values": 2.4, "gap": 1.2 * has_gap}
     heights = {name: height for name, height in heights.items() if height}
     figure = style.figure(title, height=1.4 + sum(heights.values()))
-    panels = figure.subplot_mosaic([[name] for name in heights], sharex=True, height_ratios=list(heights.values()))
+    panels = figure.subplot_mosaic(
+        [[name] for name in heights], sharex=True, height_ratios=list(heights.values())
+    )
 
     for i, side_points in points.items():
         _draw_side(panels, lanes, side_points, i, view.names[i])
+    for i in {0, 1} - points.keys():
+        panels["values"].plot([], [], label=f"{view.names[i]}: None", **style.SIDE_MARKS[i])
     _draw_truth(panels["values"], view, across, suspects, part)
     fit(panels["values"], "y", np.concatenate([y for _, y in points.values()]))
     panels["values"].set_ylabel(label, parse_math=False)
@@ -57,6 +59,7 @@ def values(view: View, title: str, against: str) -> Figure:
     bottom = list(panels.values())[-1]
     if is_few:
         x_label = _label_each(view, list(panels.values()), max(sizes), against)
+        _write_values(panels["values"], points)
     elif x_label in view.beside:
         fit(bottom, "x", np.concatenate([x for x, _ in points.values()]))
     bottom.set_xlabel(x_label, parse_math=False)
@@ -119,6 +122,23 @@ def _draw_gap(axes: Any, view: View, across: Series, at: Array) -> None:
     if not gap[finite].any():
         axes.set(ylim=(-0.2, 1), yticks=[0])
     axes.set_ylabel("|difference|")
+
+
+def _write_values(axes: Any, points: dict[int, Points]) -> None:
+    """The subject's above its mark and the reference's below, with the digits that tell them apart."""
+    a, b = (points[side][1] if side in points else np.empty(0) for side in (0, 1))
+    for side, (_, ys) in points.items():
+        for at, y in enumerate(ys):
+            other = (b, a)[side][at : at + 1]
+            if not np.isfinite(y) or (side and y in other):
+                continue
+            text = next(
+                (f"{y:.{n}g}" for n in range(4, 18) if all(f"{y:.{n}g}" != f"{o:.{n}g}" for o in other)),
+                short(y),
+            )
+            place = {"xytext": (0, (8, -16)[side]), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(text, (at, y), size=8, color=style.SIDE_INKS[side], **place)
+    axes.margins(y=0.15)
 
 
 def _label_each(view: View, panels: Sequence[Any], size: int, against: str) -> str:

@@ -138,7 +138,7 @@ class _Listener:
 
 def drawn(binding: Binding, name: str, seed: int) -> Iterator[Guess]:
     """What the usual recipes make of their first one or two draws. numpy alone can repeat those."""
-    if (listener := _listen(binding, name, seed)) is None:
+    if name not in binding.inputs or (listener := _listen(binding, name, seed)) is None:
         return
     start = [f"rng = np.random.default_rng({literal(listener.fresh.bit_generator.seed_seq.entropy)})"]  # type: ignore[attr-defined]
     draws = []

@@ -69,12 +69,9 @@ def _speller(build: Build, names: dict[str, str]) -> Any:
 
 def _traced(record: Record, call: Call, side: int, names: dict[str, str]) -> list[str]:
     failure = record.runs[side].failure
-    is_fatal = bool(
-        failure and failure.kind in ("crash", "timeout", "too-large") and failure.phase != "backward"
-    )
-    request = Trace(
-        replace(call, inputs={n: Packed.of(x) for n, x in record.inputs.items()}), names, is_fatal
-    )
+    dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
+    call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
+    request = Trace(call, names, dry, verify=not dry and record.verdict != "random")
     (answer,) = pool.ask([(record.settings.sides[side], request)], record.settings.timeout)
     if isinstance(answer, Failure):
         raise OpdiffError(

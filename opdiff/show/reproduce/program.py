@@ -35,6 +35,7 @@ class Program:
         self.record, self.forward, self.may_pack = record, forward, may_pack
         self.builds = record.subject, record.reference
         self.binding, self.names = bind(record.case), variables(record.inputs)
+        self.specs = dict(zip(record.inputs, record.case.tensors, strict=True))
         self.recipe = Upstream(record.seed, record.case.upstream)
         self.constants: list[str] = []
         self._upstreams: dict[tuple[str, tuple[int, ...], str], str] = {}
@@ -99,7 +100,7 @@ class Program:
         )
 
     def _define_input(self, name: str, array: Array) -> None:
-        constant, spec = self.names[name].upper(), self.binding.inputs[name].spec
+        constant, spec = self.names[name].upper(), self.specs[name]
         self.constants += arrays.define(
             constant, array, lambda: arrays.drawn(self.binding, name, self.record.seed), self.may_pack
         )
@@ -121,7 +122,7 @@ class Program:
 
     def _leaf(self, side: int, name: str, is_wanted: bool) -> list[str]:
         dialect, variable = DIALECTS[self.builds[side].framework], self.names[name]
-        spec, constant = self.binding.inputs[name].spec, variable.upper()
+        spec, constant = self.specs[name], variable.upper()
         if spec.strides and spec.size:
             code = self._to_tensor(side, f"{constant}_STORAGE", spec.dtype)
             code += f".as_strided({list(spec.shape)}, {list(spec.strides)}).detach()"

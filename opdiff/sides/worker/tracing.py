@@ -17,6 +17,7 @@ import torch
 from opdiff.ops.table import is_in_place
 from opdiff.sides.calls import Failure
 from opdiff.sides.spelling import Trace, arguments, literal, subscript
+from opdiff.sides.wire import Packed
 from opdiff.sides.worker.runner import Runner
 
 _WIDTH = 88
@@ -42,26 +43,57 @@ class _Step:
 
 def trace(runner: Runner, request: Trace) -> list[str] | Failure:
     """If a torch call raises, it is the last statement."""
-    call = request.call
-    tensors = {name: x.to("meta") if request.dry else x for name, x in runner.leaves(call, ()).items()}
-    recorder = _Recorder(
-        {request.variables[name]: x for name, x in tensors.items()}, runner.adapter.side.device
-    )
     try:
-        try:
-            with recorder:
-                if call.receiver:
-                    tensors[call.receiver] = tensors[call.receiver].clone()
-                args, kwargs = runner.arguments(call, tensors)
-                result = runner.function(call)(*args, **kwargs)
-            last = recorder.result(tensors[call.receiver] if result is None and call.receiver else result)
-        except Exception as error:
-            if recorder.raised is None:
-                raise _Untraceable(f"{type(error).__name__}: {error}") from None
-            last = recorder.raised
+        with torch.random.fork_rng([]):  # so that the replay draws the same numbers
+            lines, result = _recorded(runner, request)
+        if request.verify and result is not None:
+            _verify(runner, request, lines, result)
     except _Untraceable as reason:
         return Failure("error", "forward", str(reason))
-    return _tidied(recorder.steps, last)
+    return lines
+
+
+def _recorded(runner: Runner, request: Trace) -> tuple[list[str], Any]:
+    call = request.call
+    tensors = {name: x.to("meta") if request.dry else x for name, x in runner.leaves(call, ()).items()}
+    recorder = _Recorder(_by_variable(request, tensors), runner.adapter.side.device)
+    try:
+        with recorder:
+            if call.receiver:
+                tensors[call.receiver] = tensors[call.receiver].clone()
+            args, kwargs = runner.arguments(call, tensors)
+            result = runner.function(call)(*args, **kwargs)
+    except Exception as error:
+        if recorder.raised is None:
+            raise _Untraceable(f"{type(error).__name__}: {error}") from None
+        return _tidied(recorder.steps, recorder.raised), None
+    result = tensors[call.receiver] if result is None and call.receiver else result
+    return _tidied(recorder.steps, recorder.result(result)), result
+
+
+def _by_variable(request: Trace, tensors: dict[str, Any]) -> dict[str, Any]:
+    return {request.variables[name]: x for name, x in tensors.items()}
+
+
+def _verify(runner: Runner, request: Trace, lines: list[str], result: Any) -> None:
+    """torch hides a few calls from the recorder, so the statements must show that they give the result."""
+    scope = {"np": np, "torch": torch, "F": torch.nn.functional}
+    scope |= _by_variable(request, runner.leaves(request.call, ()))
+
+    def contents(value: Any) -> list[Any]:
+        arrays = (
+            runner.adapter.packed(x) if torch.is_tensor(x) else Packed.of(x)
+            for _, x in runner.flatten(value, "")
+        )
+        return [x and (x.dtype, x.bits.shape, x.bits.tobytes()) for x in arrays]
+
+    try:
+        exec("\n".join(lines), scope)  # our own statements: a line's strings are in them only as literals
+        is_faithful = contents(scope["out"]) == contents(result)
+    except Exception as error:
+        raise _Untraceable(f"its recorded calls raise {type(error).__name__}: {error}") from None
+    if not is_faithful:
+        raise _Untraceable("its recorded calls give another result")
 
 
 class _Recorder(torch.overrides.TorchFunctionMode):
@@ -82,7 +114,12 @@ class _Recorder(torch.overrides.TorchFunctionMode):
         self.raised = code = self.call(name, args, _without_defaults(func, kwargs))
         result = func(*args, **kwargs)
         self.raised, self.latest = None, (result, code)
-        if is_in_place(name) or name.endswith("__set__") or kwargs.get("inplace") or "out" in kwargs:
+        if (
+            is_in_place(name)
+            or name.endswith("__set__")
+            or kwargs.get("inplace")
+            or kwargs.get("out") is not None
+        ):
             self.steps.append(_Step(code, None))
         elif not (args and result is args[0]):
             self.steps.append(_Step(code, variable := f"t{len(self.steps)}"))
