@@ -74,7 +74,12 @@ def tolist(x: Tensor) -> Any:
     return x.tolist()
 
 
-@twin("paddle.Tensor.__bool__", "paddle.Tensor.__nonzero__", example=_ONE)
+@twin(
+    "paddle.Tensor.__bool__",
+    "paddle.Tensor.__nonzero__",
+    definition=lambda x: x.reshape(()) != 0,
+    example=_ONE,
+)
 def as_bool(x: Tensor) -> bool:
     return bool(x)
 

@@ -17,7 +17,9 @@ _MATRIX = 'Tensor([3, 4],"float32")'
 
 @twin(
     "paddle.diag",
-    definition=lambda x, offset, padding_value: None if padding_value else np.diag(x, offset),
+    definition=lambda x, offset, padding_value: np.where(
+        np.diag(np.ones(x.shape), offset), np.diag(x, offset), x.dtype.type(padding_value)
+    ),
     example=f"{_VECTOR}, 1",
 )
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
@@ -32,7 +34,7 @@ def diagflat(x: Tensor, offset: int = 0) -> Tensor:
     return torch.diagflat(x, offset)
 
 
-@twin("paddle.diag_embed")
+@twin("paddle.diag_embed", "paddle.nn.functional.diag_embed")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     return torch.diag_embed(torch.as_tensor(input), offset, dim1, dim2)
 

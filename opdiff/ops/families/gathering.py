@@ -151,7 +151,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 @twin(
     "paddle.masked_fill",
     elementwise=True,
-    definition=lambda x, mask, value: np.where(mask, value, x).astype(x.dtype),
+    definition=lambda x, mask, value: np.asarray(np.where(mask, value, x), x.dtype),
     example=f"{_X}, {_MASK}, 0.5",
 )
 def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:

@@ -165,3 +165,23 @@ def sample_neighbors(
     edges = torch.cat([torch.arange(0), *chosen])
     counts = torch.tensor([len(each) for each in chosen], dtype=torch.int32)
     return [row.flatten()[edges], counts, *([eids.flatten()[edges]] if return_eids else [])]
+
+
+@twin(
+    "paddle.geometric.reindex_graph",
+    x=lambda draw: Index(2 * draw.size, distinct=True)(draw),
+    neighbors=Index(lambda x: 2 * x.size),
+    count=lambda draw: draw.rng.multinomial(draw.specs["neighbors"].size, [1 / draw.size] * draw.size),
+    example='Tensor([3],"int64"), Tensor([7],"int64"), Tensor([3],"int32")',
+)
+def reindex_graph(
+    x: Tensor,
+    neighbors: Tensor,
+    count: Tensor,
+    value_buffer: Tensor = None,  # both are scratch space of a GPU kernel
+    index_buffer: Tensor = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    nodes = x.new_tensor(list(dict.fromkeys(torch.cat([x, neighbors]).tolist())))  # by first appearance
+    ranked, places = nodes.sort()
+    sources = places[torch.searchsorted(ranked, neighbors)].to(x.dtype)
+    return sources, torch.arange(len(x), dtype=x.dtype).repeat_interleave(count), nodes

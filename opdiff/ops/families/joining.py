@@ -90,11 +90,6 @@ def parameters_to_vector(parameters: list[Tensor]) -> Tensor:
     return torch.nn.utils.parameters_to_vector(parameters)
 
 
-@twin("paddle.nn.utils.vector_to_parameters", example=f'Tensor([5],"float32"), {_VECTORS}')
-def vector_to_parameters(vec: Tensor, parameters: list[Tensor]) -> None:
-    torch.nn.utils.vector_to_parameters(vec, parameters)
-
-
 # Splitting
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families._positions import Ints
 from opdiff.ops.inputs import Draw, Within
@@ -51,12 +52,34 @@ def pad(
     return F.pad(x, widths, mode, value)
 
 
-@twin("paddle.nn.functional.pixel_shuffle", example=f"{_IMAGES}, 2")
+@twin("paddle.nn.functional.zeropad2d", padding=Within(0, 2), example=f"{_IMAGES}, list[1,2,0,1,]")
+def zeropad2d(x: Tensor, padding: Ints, data_format: str = "NCHW") -> Tensor:
+    return _in_layout(data_format, F.pad, x, as_ints(padding))
+
+
+def _numpy_shuffle(x: Array, up: int, down: int, data_format: str) -> Array:
+    """Channels become blocks of up × up pixels, and blocks of down × down pixels become channels."""
+    n, c, h, w = (x := x.transpose(0, 3, 1, 2) if data_format == "NHWC" else x).shape
+    c, h, w = c // up**2, h // down, w // down
+    blocks = x.reshape(n, c, up, up, h, down, w, down).transpose(0, 1, 5, 7, 4, 2, 6, 3)
+    out = blocks.reshape(n, c * down**2, h * up, w * up)
+    return out.transpose(0, 2, 3, 1) if data_format == "NHWC" else out
+
+
+@twin(
+    "paddle.nn.functional.pixel_shuffle",
+    definition=lambda x, upscale_factor, data_format: _numpy_shuffle(x, upscale_factor, 1, data_format),
+    example=f"{_IMAGES}, 2",
+)
 def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW") -> Tensor:
     return _in_layout(data_format, F.pixel_shuffle, x, upscale_factor)
 
 
-@twin("paddle.nn.functional.pixel_unshuffle", example=f"{_IMAGES}, 2")
+@twin(
+    "paddle.nn.functional.pixel_unshuffle",
+    definition=lambda x, downscale_factor, data_format: _numpy_shuffle(x, 1, downscale_factor, data_format),
+    example=f"{_IMAGES}, 2",
+)
 def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW") -> Tensor:
     return _in_layout(data_format, F.pixel_unshuffle, x, downscale_factor)
 

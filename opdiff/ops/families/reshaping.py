@@ -63,7 +63,19 @@ def as_strided(x: Tensor, shape: Ints, stride: Ints, offset: int = 0) -> Tensor:
     return torch.as_strided(x, as_ints(shape), as_ints(stride), _in_elements(offset, x))
 
 
-@twin("paddle.Tensor.set_", example='Tensor([2],"int64"), Tensor([3, 4],"int64"), list[5,], list[2,]')
+def _reads_beyond(source: Array | None, shape: Any, stride: Any, offset: int) -> bool:
+    """Past the end of the source, memory is unset."""
+    if source is None or shape is None:
+        return False
+    last = math.prod(shape) - 1 if stride is None else np.dot(np.subtract(shape, 1), stride)
+    return bool(offset // source.itemsize + last >= source.size)
+
+
+@twin(
+    "paddle.Tensor.set_",
+    random=_reads_beyond,
+    example='Tensor([2],"int64"), Tensor([3, 4],"int64"), list[5,], list[2,]',
+)
 def set_(
     x: Tensor, source: Tensor = None, shape: Ints = None, stride: Ints = None, offset: int = 0
 ) -> Tensor:

@@ -167,6 +167,11 @@ def geometric_(x: Tensor, probs: Any) -> Tensor:
     return x.geometric_(probs)
 
 
+@twin("paddle.Tensor.random_", random=True, example=f"{_X}, 0, 9")
+def random_(x: Tensor, from_: int = 0, to: int | None = None) -> Tensor:
+    return x.random_(from_, to)
+
+
 @twin("paddle.Tensor.exponential_", random=True)
 def exponential_(x: Tensor, lam: float = 1.0) -> Tensor:
     return x.exponential_(lam)
