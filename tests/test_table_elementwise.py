@@ -58,6 +58,11 @@ def test_refusing_to_mix_integers_is_a_convention():
     assert findings(line) == [("out", "raises", "both")]
 
 
+def test_logit_with_a_zero_eps_is_a_convention():
+    found = findings('paddle.logit(Tensor([3],"float32",values=[-1,0.5,2]), 0.0)')
+    assert [right for where, _, right in found if where == "out"] == ["both"]
+
+
 def test_integer_formulas_are_exact():
     line = 'paddle.Tensor.__pow__(Tensor([1],"int64",values=[7]), Tensor([1],"int64",values=[22]))'
     assert [right for _, _, right in findings(line, subject="paddle@3.0.0")] == ["reference"]

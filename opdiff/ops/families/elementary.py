@@ -51,13 +51,22 @@ unary("log1p", lambda x: mp.log1p(x), x=Between(-1))
 
 
 def _logit(x: Any, eps: float | None) -> Any:
-    p = min(max(x, mp.mpf(eps)), 1 - mp.mpf(eps)) if eps else x
+    if eps == 0 and not 0 <= x <= 1:  # the frameworks define it differently
+        return None
+    p = x if eps is None else min(max(x, mp.mpf(eps)), 1 - mp.mpf(eps))
     return mp.log(p / (1 - p))
 
 
-@twin("paddle.logit", x=Between(0, 1), exact=_logit)
+_ZERO_EPS = Convention(
+    "With eps=0, Paddle gives NaN outside [0, 1], and torch clamps to [0, 1] first.",
+    ("nan-fill", "hidden-constant", "forward-formula"),
+    lambda x, eps: (eps == 0) & ((x < 0) | (x > 1)),
+)
+
+
+@twin("paddle.logit", x=Between(0, 1), exact=_logit, conventions=(_ZERO_EPS,))
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
-    return torch.logit(x, eps or None)  # in Paddle, an eps of 0 means no clamping
+    return torch.logit(x, eps)
 
 
 # Circular and hyperbolic functions

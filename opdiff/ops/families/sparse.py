@@ -1,12 +1,14 @@
 """`paddle.sparse`, through dense equivalents.
 
 A line writes plain tensors. Paddle gets each sparse argument in COO form, and the twin gets it dense,
-with zeros where nothing is stored. Only stored elements have a gradient, which is what `_stored` says.
+with zeros where nothing is stored. Only stored elements have a gradient, which is what `_stored` says,
+and the formulas speak of stored elements alone.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from functools import partial
 from typing import Any
 
@@ -15,6 +17,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes, as_dtype
+from opdiff.ops.facts import Formula
 from opdiff.ops.families._elements import row, tensors, with_zeros
 from opdiff.ops.families.nn_convolutions import conv2d, conv3d
 from opdiff.ops.families.nn_pooling import max_pool3d
@@ -22,7 +25,7 @@ from opdiff.ops.families.reshaping import reshape
 from opdiff.ops.families.subscripts import slice_
 from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
+from opdiff.ops.table import find, twin
 
 _MATRICES = 'Tensor([2, 4],"float32"), Tensor([4, 3],"float32")'
 _IMAGE = 'Tensor([1, 4, 4, 2],"float32"), Tensor([3, 3, 2, 3],"float32")'
@@ -48,8 +51,12 @@ def _unary(name: str, function: str = "", inputs: Recipe = anything) -> None:
     def call(x: Tensor) -> Tensor:
         return getattr(F if function else torch, function or name)(_stored(x))
 
+    def exact(x: Any) -> Any:
+        dense = find(f"paddle.{name}")
+        return dense.facts.exact(x) if x and dense and dense.facts.exact else None
+
     source = f"{f'F.{function}' if function else f'torch.{name}'}(torch.where(x != 0, x, 0))"
-    row(f"sparse.{name}", call, source, sparse={"x": 0}, x=partial(with_zeros, recipe=inputs))
+    row(f"sparse.{name}", call, source, exact=exact, sparse={"x": 0}, x=partial(with_zeros, recipe=inputs))
 
 
 for _name in ("abs", "neg", "square", "expm1", "deg2rad", "rad2deg", "isnan"):
@@ -63,12 +70,20 @@ _unary("nn.functional.relu", "relu")
 _unary("nn.functional.relu6", "relu6", Within(-8, 8))
 
 
-@_sparse("nn.functional.leaky_relu", elementwise=True)
+@_sparse(
+    "nn.functional.leaky_relu",
+    exact=lambda x, negative_slope: x * (1 if x > 0 else negative_slope) if x else None,
+)
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     return F.leaky_relu(_stored(x), negative_slope)
 
 
-@_sparse("pow", x=partial(with_zeros, recipe=Within(0.1, 4)), elementwise=True, example=f"{tensors()}, 2.0")
+@_sparse(
+    "pow",
+    x=partial(with_zeros, recipe=Within(0.1, 4)),
+    exact=lambda x, factor: x**factor if x else None,
+    example=f"{tensors()}, 2.0",
+)
 def pow_(x: Tensor, factor: float) -> Tensor:
     return torch.where(x != 0, torch.pow(_stored(x), factor), 0)
 
@@ -88,7 +103,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 # Arithmetic
 
 
-def _binary(name: str, divisor: Recipe = with_zeros) -> None:
+def _binary(name: str, formula: Formula, divisor: Recipe = with_zeros) -> None:
     def call(x: Tensor, y: Any) -> Tensor:
         if not torch.is_tensor(y):
             return getattr(torch, name)(_stored(x), y)
@@ -98,14 +113,17 @@ def _binary(name: str, divisor: Recipe = with_zeros) -> None:
             raise NoTwin("Paddle doesn't document how a quotient of sparse integers is rounded")
         return getattr(torch, name)(_stored(x), _stored(y))
 
+    def exact(x: Any, y: Any) -> Any:
+        return formula(x, y) if x and y else None
+
     source = f"torch.{name}(torch.where(x != 0, x, 0), torch.where(y != 0, y, 0))"
-    row(f"sparse.{name}", call, source, sparse={"x": 0, "y": 0}, x=with_zeros, y=divisor)
+    row(f"sparse.{name}", call, source, exact=exact, sparse={"x": 0, "y": 0}, x=with_zeros, y=divisor)
 
 
-_binary("add")
-_binary("subtract")
-_binary("multiply")
-_binary("divide", nonzero)
+_binary("add", operator.add)
+_binary("subtract", operator.sub)
+_binary("multiply", operator.mul)
+_binary("divide", operator.truediv, nonzero)
 
 
 @_sparse("sum")
