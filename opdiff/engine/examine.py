@@ -14,7 +14,9 @@ from opdiff.engine.plan import Plan
 from opdiff.engine.record import Record, side_names, upstream_of
 from opdiff.engine.settings import Settings
 from opdiff.errors import LineError, NoTwin, OpdiffError
+from opdiff.judge.compare import is_identical
 from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.noise import is_near
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.judge.verdict import judge
 from opdiff.ops.drawing import draw_inputs
@@ -110,15 +112,17 @@ def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
 
 
 def _same(first: Run, second: Run) -> bool:
-    def key(run: Run, where: str) -> Any:
-        array = run.array(where)
-        return getattr(run.values[where], "kind", None) if array is None else (array.shape, array.tobytes())
+    """Whether two runs of one side tell the same story. Their last digits may depend on alignment."""
+
+    def same(where: str) -> bool:
+        a, b = first.array(where), second.array(where)
+        return (
+            a is b if a is None or b is None else (a.shape == b.shape and is_identical(a, b)) or is_near(a, b)
+        )
 
     if first.failure or second.failure:
         return bool(first.failure and second.failure and first.failure.kind == second.failure.kind)
-    return first.values.keys() == second.values.keys() and all(
-        key(first, k) == key(second, k) for k in first.values
-    )
+    return first.values.keys() == second.values.keys() and all(map(same, first.values))
 
 
 def _too_large(needed: int, limit: int) -> str:

@@ -20,8 +20,9 @@ _MARGIN = 8  # on top of the referee's limit: the last few digits are nobody's b
 
 
 def audit(dispute: Dispute, agreed: Array) -> Note | None:
-    if not agreed.any():
-        return None
+    trial = dispute.trial
+    if not agreed.any() or (trial.facts.equivalence and trial.facts.equivalence.upstream):
+        return None  # a re-run may rightly choose other signs or another order
     for source in (_from_float64, _from_formula, _from_definition, _from_forward):
         known = source(dispute, agreed)
         if not known or not _wrong(dispute, known).any():

@@ -43,9 +43,11 @@ class Dispute:
         outputs = [x for run in self.trial.runs for x in run.outputs.values()] if self.input_name else []
         return max([coarser(*self.results), *(dtypes.name_of(x.dtype) for x in outputs)], key=dtypes.eps)
 
-    @property
+    @cached_property
     def is_narrow(self) -> bool:
-        return dtypes.eps(self.dtype) > 1e-10
+        """Whether this is a floating result that a run in float64 could improve."""
+        involved = (self.dtype, *(x.dtype for x in self.trial.inputs.values()))
+        return dtypes.is_inexact(self.dtype) and max(map(dtypes.eps, involved)) > 1e-10
 
     @cached_property
     def values(self) -> Pair:

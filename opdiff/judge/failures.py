@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff.judge.findings import SIDES, Difference, Judgement
-from opdiff.judge.structure import is_as_defined
+from opdiff.judge.noise import is_near
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import defined
 from opdiff.phrases import say
@@ -40,7 +40,7 @@ def _one_side_raises(trial: Trial, computes: int) -> Difference:
     difference = Difference("out", "raises", "undecided", summary)
     if all(x.size for x in trial.inputs.values()) or not (expected := defined(trial)):
         return difference
-    if not all(where in outputs and is_as_defined(outputs[where], x) for where, x in expected.items()):
+    if not all(where in outputs and is_near(outputs[where], x) for where, x in expected.items()):
         return difference
     filled = {name: np.ones([n or 1 for n in x.shape]) for name, x in trial.inputs.items() if not x.size}
     if trial.rerun(filled, backward=False, sides=(1 - computes,))[0].failure:

@@ -54,6 +54,12 @@ def largest(arrays: Iterable[Array]) -> float:
     return max((float(magnitude(x).max(initial=0)) for x in arrays), default=0.0)
 
 
+def is_near(result: Array, expected: Array) -> bool:
+    """A rough test, for when the referee would be too much: the same shape, and two thirds of the digits."""
+    allowed = dtypes.eps(result.dtype) ** (2 / 3) * largest([expected])
+    return result.shape == expected.shape and bool((distance(result, expected) <= allowed).all())
+
+
 def typical(sizes: Array) -> float:
     """The median of the sizes that aren't zero."""
     sample = sizes.reshape(-1)[:: sizes.size // 1021 + 1]

@@ -60,7 +60,7 @@ def negligible(dispute: Dispute, error: Array) -> Array:
     scale = float(noise.magnitude(*dispute.values).max(initial=0))
     if dispute.input_name and dispute.trial.facts.elementwise:
         scale = max(scale, noise.largest(dispute.trial.upstream.values()))
-    return np.asarray(error <= (4 if dispute.is_narrow else 64) * dtypes.eps(dispute.dtype) * scale)
+    return np.asarray(error <= max(4 * dtypes.eps(dispute.dtype), 2.0**-46) * scale)
 
 
 def _tails(dispute: Dispute, faults: Array) -> tuple[Array, Note | None]:

@@ -120,7 +120,7 @@ def other_shape(trial: Trial, where: str, a: Array, b: Array) -> Difference:
     expected = truth.defined(trial).get(where)
     if expected is None:
         return Difference(where, "shape", "undecided", summary)
-    right = _only([is_as_defined(x, expected) for x in (a, b)])
+    right = _only([noise.is_near(x, expected) for x in (a, b)])
     evidence = say("By the definition, the result has the shape {shape}.", shape=list(expected.shape))
     return Difference(where, "shape", right, summary, (evidence,), truth=np.ma.array(expected))
 
@@ -151,13 +151,6 @@ def other_dtype(trial: Trial, where: str, a: Array, b: Array) -> tuple[Differenc
         where, "dtype", right, summary, (evidence,), count=int(lost.sum()), mask=np.asarray(lost)
     )
     return difference, not dtypes.is_inexact(narrow.dtype) and bool((lost == (distance(a, b) > 0)).all())
-
-
-def is_as_defined(result: Array, expected: Array) -> bool:
-    if result.shape != expected.shape:
-        return False
-    allowed = np.sqrt(dtypes.eps(result.dtype)) * noise.largest([expected])
-    return bool((distance(result, expected) <= allowed).all())
 
 
 def _holds_more(x: Array, y: Array) -> bool:

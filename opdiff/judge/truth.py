@@ -174,16 +174,29 @@ def from_forward(
     trial, name = dispute.trial, dispute.input_name
     if name is None or trial.floats[name].shape != dispute.shape:
         return None
+    at = dispute.worst(mask, most)
     # A function of a Hermitian matrix may read one triangle, yet share its gradient between the two.
-    hermitian = all(map(is_hermitian, dispute.values))
+    is_shared = [is_hermitian(gradient) for gradient in dispute.values]
     for side in dispute.trusted if sides is None else sides:
-        estimates = {i: finite_difference(trial, side, name, i, hermitian) for i in dispute.worst(mask, most)}
-        if known := {i: estimate for i, estimate in estimates.items() if estimate}:
-            values, errors = (np.array(column) for column in zip(*known.values(), strict=True))
-            return Truth(
-                say("a finite difference in float64"), np.array(list(known)), values * 1.0, 4 * errors
-            )
+        known = _finite_differences(trial, side, name, at, hermitian=all(is_shared))
+        if known and is_shared[0] != is_shared[1] and not _fits_a_side(dispute, known):
+            shared = _finite_differences(trial, side, name, at, hermitian=True)
+            known = shared if shared and _fits_a_side(dispute, shared) else known
+        if known:
+            return known
     return None
+
+
+def _finite_differences(trial: Trial, side: int, name: str, at: Array, hermitian: bool) -> Truth | None:
+    known = {i: estimate for i in at if (estimate := finite_difference(trial, side, name, i, hermitian))}
+    if not known:
+        return None
+    values, errors = (np.array(column) for column in zip(*known.values(), strict=True))
+    return Truth(say("a finite difference in float64"), np.array(list(known)), values * 1.0, 4 * errors)
+
+
+def _fits_a_side(dispute: Dispute, known: Truth) -> bool:
+    return any((score <= dispute.limit).all() for score in scores(dispute, known))
 
 
 def defined(trial: Trial) -> dict[str, Array]:

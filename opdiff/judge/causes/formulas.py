@@ -1,4 +1,4 @@
-"""The last resorts: the sides compute different functions, or one's gradient isn't its function's."""
+"""The sides compute different functions, or one's gradient isn't its function's."""
 
 from __future__ import annotations
 
@@ -7,12 +7,31 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import truth
-from opdiff.judge.causes.claim import Claim
+from opdiff.judge.causes.claim import Claim, ordinary
+from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import adjoint, is_hermitian
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import SIDES
 from opdiff.judge.truth import Opinion
 from opdiff.phrases import say
+
+
+def unrepeatable(dispute: Dispute, mask: Array) -> Claim | None:
+    """Memory that a kernel never set seems cured by any change, so it must be ruled out first."""
+    dispute.again(dispute.trial.changed(ordinary))  # leaves other values behind
+    if (again := dispute.again({})) is None:
+        return None
+    for side, name in enumerate(dispute.trial.names):
+        if (distance(again[side], dispute.values[side]) > dispute.limit * dispute.floor)[mask].any():
+            evidence = say(
+                "On the same inputs, {side} gives other values each time: they are unset memory, or random.",
+                side=name,
+            )
+            known = truth.weigh(dispute, found) if (found := truth.from_forward(dispute, mask)) else Opinion()
+            return Claim(
+                "unexplained" if known.right == "undecided" else "gradient-formula", mask, (evidence,), known
+            )
+    return None
 
 
 def forward_formula(dispute: Dispute, mask: Array) -> Claim | None:
