@@ -36,6 +36,8 @@ class Case:
     kwargs: dict[str, Any] = field(default_factory=dict)
     upstream: tuple[complex, ...] | None = None
     callables: Pair | None = None
+    parameters: tuple[str, ...] = ()
+    """For an API that the table lacks: the names in its signature, once a side has told them."""
     _text: str | None = field(default=None, init=False)  # as typed; `replace` drops it
 
     @classmethod
@@ -69,6 +71,11 @@ class Case:
         if not flat.size or flat.dtype.kind in "OSU":
             raise OpdiffError("upstream must hold at least one number")
         return replace(self, upstream=tuple(flat.tolist()))
+
+    def _with_parameters(self, names: tuple[str, ...]) -> Case:
+        case = replace(self, parameters=names)
+        object.__setattr__(case, "_text", self._text)
+        return case
 
     def map(self, change: Callable[[Any], Any]) -> Case:
         """The same call with every argument changed, inside lists too, from left to right."""

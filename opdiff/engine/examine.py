@@ -57,7 +57,7 @@ def examine(case: Case | str, settings: Settings) -> Record:
         return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
     except Exception as error:
         return record(case, Judgement("error", _our_fault(error)))
-    return record(case, judgement, ran=True, inputs=inputs, runs=runs, twin=plan.twin_source)
+    return record(plan.case, judgement, ran=True, inputs=inputs, runs=runs, twin=plan.twin_source)
 
 
 def estimate(case: Case) -> int:
@@ -102,6 +102,7 @@ def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
         plan.execute,
         plan.arguments,
         lambda: upstream_of(plan.case, settings.seed, runs),
+        sparse=tuple(plan.calls[0].sparse),
     )
     with (
         np.errstate(all="ignore"),

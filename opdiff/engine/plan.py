@@ -14,7 +14,7 @@ from opdiff.errors import NoTwin, OpdiffError
 from opdiff.judge.trial import Arrays, Rerun
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import Arguments
-from opdiff.ops.table import is_in_place, suggestion
+from opdiff.ops.table import find, is_in_place, suggestion
 from opdiff.sides import pool
 from opdiff.sides.calls import Call, Run, Upstream
 from opdiff.sides.shipping import ship
@@ -26,6 +26,9 @@ class Plan:
     """Raises `NoTwin` if a side has nothing to run."""
 
     def __init__(self, case: Case, settings: Settings) -> None:
+        is_native = all(side.framework == _home(case) for side in settings.sides)
+        if is_native and not (case.callables or case.parameters or find(case.api)):
+            case = case._with_parameters(pool.parameters(settings.subject, case.api))
         self.case, self.settings, self.binding = case, settings, bind(case)
         self.calls = [self._call(0), self._call(1)]
         """Each side's call, without its input values."""
@@ -71,11 +74,7 @@ class Plan:
         if binding.op:
             sparse = binding.op.sparse
             call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
-        return call if side.framework == self._home() else self._as_twin(call, side)
-
-    def _home(self) -> str:
-        """The framework that the line is written for. A user's own operator is Paddle's."""
-        return "torch" if self.case.api.startswith("torch.") else "paddle"
+        return call if side.framework == _home(case) else self._as_twin(call, side)
 
     def _as_twin(self, call: Call, side: Side) -> Call:
         api, op = self.case.api, self.binding.op
@@ -133,6 +132,11 @@ class Plan:
             },
             wide=rerun.wide,
         )
+
+
+def _home(case: Case) -> str:
+    """The framework that the line is written for. A user's own operator is Paddle's."""
+    return "torch" if case.api.startswith("torch.") else "paddle"
 
 
 def _has_gradient(dtype: str) -> bool:

@@ -54,6 +54,9 @@ def _wrong(dispute: Dispute, known: Truth) -> Array:
 def _from_float64(dispute: Dispute, agreed: Array) -> Truth | None:
     if not dispute.is_narrow or dispute.wide is None:
         return None
+    agreed = agreed & (
+        np.abs(dispute.wide[1]) < np.finfo(float).max
+    )  # "the largest value" depends on the dtype
     at = np.flatnonzero(agreed & (distance(*dispute.wide) <= dispute.floor_at(*dispute.wide)))
     return Truth(say("float64 on both sides"), at, dispute.wide[1].flat[at])
 

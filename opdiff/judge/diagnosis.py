@@ -50,7 +50,11 @@ def diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Iter
             truth=known.true_values(dispute.shape),
         )
         origin = next((earlier for earlier in forward if earlier.cause == claim.cause), None)
-        if origin and inherited[claim.mask].all():
+        # A backward that sums can lose digits of its own, in just the places where forward did.
+        is_its_own = (
+            claim.cause == "precision-loss" and dispute.is_narrow and not dispute.trial.facts.elementwise
+        )
+        if origin and inherited[claim.mask].all() and not is_its_own:
             right = origin.right if "both" in (origin.right, known.right) else known.right
             difference = replace(difference, follows=origin.where, right=right)
         yield difference

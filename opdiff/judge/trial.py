@@ -43,6 +43,8 @@ class Trial:
     """The call's arguments by name, given its tensors: what the table's formulas need."""
     fed: Callable[[], Arrays]
     """Makes `upstream`, which most trials never look at."""
+    sparse: tuple[str, ...] = ()
+    """The inputs whose zeros aren't stored, so that nothing can be differentiated by them."""
     locate: Callable[[int, tuple[int, ...]], list[int]] = lambda position, shape: [
         int(n) for n in np.unravel_index(position, shape)
     ]

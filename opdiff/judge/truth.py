@@ -174,7 +174,7 @@ def from_forward(
     trial, name = dispute.trial, dispute.input_name
     if name is None or trial.floats[name].shape != dispute.shape:
         return None
-    at = dispute.worst(mask, most)
+    at = dispute.worst(mask & (trial.floats[name] != 0) if name in trial.sparse else mask, most)
     # A function of a Hermitian matrix may read one triangle, yet share its gradient between the two.
     is_shared = [is_hermitian(gradient) for gradient in dispute.values]
     for side in dispute.trusted if sides is None else sides:

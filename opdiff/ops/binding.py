@@ -103,4 +103,4 @@ def _parameters(op: Op) -> tuple[tuple[str, ...], str | None, frozenset[str]]:
 def _plain_parameters(case: Case) -> tuple[str, ...]:
     if case.callables:
         return case.callables.parameters
-    return ("x",) if ".Tensor." in case.api else ()
+    return case.parameters or (("x",) if ".Tensor." in case.api else ())
