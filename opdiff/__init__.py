@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from opdiff.api.check import check as check
     from opdiff.api.load import load as load
     from opdiff.api.magic import load_ipython_extension as load_ipython_extension
+    from opdiff.api.narrate import claim as claim
+    from opdiff.api.narrate import curves as curves
+    from opdiff.api.narrate import overview as overview
     from opdiff.api.publish import publish as publish
     from opdiff.api.result import Result as Result
     from opdiff.api.search import accuracy_map as accuracy_map
@@ -39,10 +42,13 @@ _HOMES = {
     "Within": "ops.inputs",
     "accuracy_map": "api.search",
     "check": "api.check",
+    "claim": "api.narrate",
     "compare": "api.compare",
+    "curves": "api.narrate",
     "history": "api.search",
     "load": "api.load",
     "load_ipython_extension": "api.magic",
+    "overview": "api.narrate",
     "probe": "api.search",
     "publish": "api.publish",
     "sweep": "api.sweep",
