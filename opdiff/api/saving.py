@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
 import zipfile
 import zlib
 from dataclasses import fields, is_dataclass, replace
@@ -22,6 +21,7 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case, Pair
 from opdiff.cases.writing import write
 from opdiff.dtypes import Array
+from opdiff.durable import replacing
 from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
@@ -39,6 +39,7 @@ _KIND = "opdiff result"
 _INDEX = "result.json"
 _STAND_IN = "paddle.call"  # the line's reader admits only operators, and a pair's name is none
 _TYPES = {kind.__name__: kind for kind in (Absent, Build, Difference, Failure, Note, Run, Standard)}
+_ESSENTIAL = {"verdict", "checked", "differences", "notes", "inputs", "runs", "generator"}
 _LONGEST_LINE = 100_000  # values
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
@@ -47,21 +48,16 @@ _DAMAGE = (
 
 
 def save(record: Record, forward: Forward | None, path: str | os.PathLike[str]) -> Path:
-    """Write beside the target and then rename, so that a failure leaves the old file whole."""
+    """A failure leaves the old file whole."""
     path = Path(path).expanduser()
-    draft = path.parent / f".opdiff-{secrets.token_hex(6)}.part"
     try:
-        with draft.open("xb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                _Writer(archive).record(record, forward)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with (
+            replacing(path) as file,
+            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        ):
+            _Writer(archive).record(record, forward)
     except OSError as error:
         raise OpdiffError(f"can't save to {path}: {error.strerror}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
     return path
 
 
@@ -156,6 +152,8 @@ class _Reader:
 
     def record(self, index: dict[str, Any]) -> tuple[Record, Forward | None]:
         parts = self.items(index)
+        if missing := _ESSENTIAL - parts.keys():
+            raise ValueError(f"it lacks {min(missing)}")
         if parts["verdict"] not in get_args(Verdict):
             raise ValueError("its verdict is unknown")
         sides = [_unresolved(parts[role]) for role in ("subject", "reference")]

@@ -15,6 +15,7 @@ from opdiff.phrases import Phrase
 from opdiff.show.blocks import Block
 
 LANGUAGES = ("en", "zh")
+_TERMS = ("convention", "reason", "phase", "verdict")  # fields that hold fixed wording from elsewhere
 
 
 @cache
@@ -33,7 +34,10 @@ def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
 
 def _translated(value: Any, templates: Mapping[str, str]) -> Any:
     if isinstance(value, Phrase) and value.template in templates:
-        parts = {name: _translated(part, templates) for name, part in value.values.items()}
+        parts = {
+            name: templates.get(part, part) if name in _TERMS else _translated(part, templates)
+            for name, part in value.values.items()
+        }
         text = Phrase(templates[value.template].format_map(parts))
         text.template, text.values = value.template, parts
         return text

@@ -1,1 +1,354 @@
+# The Chinese for each template of `phrases.say`. A translation keeps the {fields} of its template.
+
+# Verdicts and phases
 "match": "一致"
+"differs": "不一致"
+"random": "结果随机"
+"rejected": "双方均拒绝"
+"no-kernel": "缺少 kernel"
+"no-twin": "无对应实现"
+"crash": "崩溃"
+"timeout": "超时"
+"too-large": "规模过大"
+"invalid": "无法解析"
+"error": "内部错误"
+"setup": "准备"
+"forward": "前向"
+"backward": "反向"
+"cleanup": "清理"
+
+# The table's conventions and equivalences
+"With eps=0, Paddle gives NaN outside [0, 1], and torch clamps to [0, 1] first.":
+  "eps=0 时，Paddle 在 [0, 1] 之外给出 NaN，torch 则先截断到 [0, 1]。"
+"torch rounds a half to the even neighbour; Paddle promises only a nearest value, which both neighbours are.":
+  "torch 把正中的值舍入到偶数；Paddle 只承诺取最近的值，而两侧的整数都符合。"
+"Paddle promotes between tensors only if both are floating or one is complex; torch promotes all dtypes.":
+  "Paddle 仅在两个 Tensor 都是浮点或其一为复数时做类型提升；torch 对所有 dtype 都做提升。"
+"Paddle documents zeros for the row at padding_idx, and torch the stored row. Neither trains it.":
+  "对 padding_idx 所在的行，Paddle 规定输出全零，torch 规定输出存储的值。双方都不训练该行。"
+"With soft labels Paddle weights each sample by its expected class weight, and torch weights each class.":
+  "使用软标签时，Paddle 按类别权重的期望对每个样本加权，torch 则对每个类别加权。"
+"torch floors each norm at eps, and Paddle their product.":
+  "torch 对每个范数分别取 eps 下限，Paddle 则对它们的乘积取下限。"
+"the signs, or the basis, of the singular vectors": "奇异向量的符号或基的选取"
+"the signs, or the basis, of the eigenvectors": "特征向量的符号或基的选取"
+"the order of the eigenvalues, or the phases of their vectors": "特征值的顺序或特征向量的相位"
+"the signs of the rows of R and the columns of Q": "矩阵 R 各行与 Q 各列的符号"
+"the choice among equally large pivots": "等大主元之间的选择"
+"the indices of tied maxima": "并列最大值的下标"
+"indices of equal elements": "相等元素的下标"
+"the order of equal elements": "相等元素的顺序"
+"indices of equal elements, or the order of an unsorted result": "相等元素的下标或未排序结果的顺序"
+"the choice among the most frequent elements": "多个众数之间的选择"
+
+# judge/
+"float64 on both sides": "双方的 float64 计算"
+"Both sides are wrong alike. {evidence}": "双方存在相同的错误。{evidence}"
+"With other values in the floating inputs, {side} still gives exactly 0 at these positions: an index, a mask or an argument selects them.":
+  "更换浮点输入的取值后，{side} 在这些位置上仍恰好为 0：这些位置由索引、掩码或某个参数选定。"
+"The difference survives float64 and a tiny nudge, but vanishes once the inputs near 0 or 1 are moved well away: a side keeps them off with an epsilon.":
+  "改用 float64 或微扰输入后差异仍在，但把靠近 0 或 1 的输入移远后差异消失：有一方用 epsilon 避开了这些点。"
+"The relative difference grows as the inputs are scaled down, and fades as they are scaled up, in float64 too: a side adds a constant.":
+  "输入缩小时相对差异增大，放大时减小，float64 下也是如此：有一方加上了一个常数。"
+"When the inputs grow by 6%, {other} follows and {side} stays where it is. With the large inputs made moderate, the sides agree: {side} clamps.":
+  "输入增大 6% 时，{other} 随之变化而 {side} 保持不变；把过大的输入改为适中的值后双方一致：{side} 做了截断。"
+"The gradient of {side} is not the derivative of the output.": "{side} 的梯度不是输出的导数。"
+"The results are exact, and differ.": "结果是精确值，且彼此不同。"
+"The input is symmetric, and the gradients have the same symmetric part: the sides only share it out differently between the two triangles.":
+  "输入是对称的，两个梯度的对称部分也相同：双方只是在上下三角之间的分配方式不同。"
+"On the same inputs, {side} gives other values each time: they are unset memory, or random.":
+  "输入相同时，{side} 每次给出的值都不同：它们来自未初始化的内存，或是随机的。"
+"With the inputs in float64 the sides agree: rounding tips a comparison or a conversion.":
+  "输入改为 float64 后双方一致：舍入改变了某次比较或类型转换的结果。"
+"The outputs differ in float64 too, so it isn't rounding.":
+  "输出在 float64 下同样不同，因此不是舍入误差。"
+"The outputs are float64, and differ by far more than its rounding.":
+  "输出为 float64，而差异远大于其舍入误差。"
+"The inputs are finite, and right beside them both sides give the same finite gradient: 0/0 or 0·inf arises only at the point itself.":
+  "输入是有限值，且在紧邻处双方给出相同的有限梯度：0/0 或 0·inf 只出现在该点本身。"
+"Right beside these inputs the sides agree, and the gradient jumps there: a tie or a kink.":
+  "在紧邻这些输入处双方一致，而梯度在此跳变：这里是并列值或不可导点。"
+"Right beside these inputs the sides agree, but the gradient grows without bound: it has no true value at the point itself.":
+  "在紧邻这些输入处双方一致，但梯度趋于无穷：该点本身没有真值。"
+"The choice of {side} lies outside the range of the gradients beside the point.":
+  "{side} 的取值超出了该点两侧梯度的范围。"
+"The choice of {side} is invalid: at every nearby point the gradients have the same sum, and its own add up to {ratio} times that.":
+  "{side} 的取值不合法：附近各点的梯度之和都相同，而它的梯度之和是该值的 {ratio} 倍。"
+"The choice of {side} is valid: it lies between the gradients beside the point.":
+  "{side} 的取值合法：它介于该点两侧的梯度之间。"
+"With ordinary numbers in place of the NaN inputs, the sides agree on these elements.":
+  "把输入中的 NaN 换成普通数值后，双方在这些元素上一致。"
+"With ordinary numbers in place of the infinite inputs, the sides agree on these elements.":
+  "把输入中的无穷换成普通数值后，双方在这些元素上一致。"
+"The result changes with the number that stands in for the NaN, so it is unknown too, and should be NaN.":
+  "结果随替代 NaN 的数值而变化，因此结果同样未知，应为 NaN。"
+"The inputs are finite, and in float64 both sides give the same finite value: an intermediate leaves the range of {dtype}.":
+  "输入是有限值，且在 float64 下双方给出相同的有限值：某个中间结果超出了 {dtype} 的范围。"
+"The inputs are finite, and with their extreme magnitudes made moderate, the sides agree.":
+  "输入是有限值，把其中极端的量级改为适中的值后双方一致。"
+"With the inputs moved a little, {nan} still gives NaN and {constant} the same constant.":
+  "略微改动输入后，{nan} 仍给出 NaN，{constant} 仍给出同一个常数。"
+"The output is NaN there on both sides, so no gradient exists, and a constant hides that.":
+  "双方在这些位置的输出都是 NaN，梯度并不存在，而填入常数掩盖了这一点。"
+"In float64 the sides agree, so they compute the same function, and digits are lost in {dtype}.":
+  "在 float64 下双方一致，说明计算的是同一个函数，精度是在 {dtype} 下丢失的。"
+"The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree.":
+  "结果非常小，差异不超过 1 附近数值的舍入误差。对普通输入，双方一致。"
+"With the scalar arguments rounded to float32, the sides agree, and the result of {side} doesn't change at all: it holds them in float32.":
+  "把标量参数舍入到 float32 后双方一致，且 {side} 的结果完全不变：它用 float32 保存这些参数。"
+"The results are float64, but agree only as far as float32 would: to {error} of their size.":
+  "结果为 float64，但只达到 float32 的一致程度：相对误差为 {error}。"
+"The integers are too large for {dtype}, differ only in the digits that it drops, and one side's is exactly a value of {dtype}.":
+  "这些整数超出了 {dtype} 的精度，差异只在被它舍去的数位上，且一方的结果恰好是 {dtype} 可表示的值。"
+"The gradient differs only through the elements of {where} that differ.":
+  "梯度的差异完全来自 {where} 中不一致的元素。"
+"No experiment settled the cause.": "各项实验都未能确定原因。"
+"{other} computes a result, and {side} raises {message}":
+  "{other} 能算出结果，而 {side} 抛出 {message}"
+"{side} accepts the call once no tensor is empty, and the result of {other} is what the definition gives.":
+  "没有空 Tensor 时 {side} 接受该调用，且 {other} 的结果符合定义。"
+"{side} raises {message}": "{side} 抛出 {message}"
+"Neither side accepts the call. {a} {b}": "双方都不接受该调用。{a} {b}"
+"{side} died in {phase} ({signal}).{output}":
+  "{side} 在{phase}阶段崩溃（{signal}）。{output}"
+"{side} hung in {phase}: {message}.": "{side} 在{phase}阶段卡住：{message}。"
+"{side} ran out of memory in {phase}: {message}":
+  "{side} 在{phase}阶段内存不足：{message}"
+"{side} has no kernel for this call: {message}":
+  "{side} 没有支持该调用的 kernel：{message}"
+"opdiff failed while running {side}, which is not the framework's fault: {message}":
+  "opdiff 在运行 {side} 时自身出错，与框架无关：{message}"
+"In {count} of the small elements the sides have few digits in common, but differ by at most {gap}: less than the rounding of the largest.":
+  "在 {count} 个较小的元素上，双方相同的有效数字很少，但差异至多为 {gap}，小于最大元素的舍入误差。"
+"Both sides lose digits in {count} of the elements, and alike: up to {a} and {b} times what rounding explains.":
+  "双方在 {count} 个元素上有程度相近的精度损失：最多分别为舍入误差的 {a} 倍和 {b} 倍。"
+"{name} is halfway between two integers": "{name} 恰在两个整数正中"
+"{a} or {b}": "{a} 或 {b}"
+"{name} is NaN": "{name} 为 NaN"
+"{name} is infinite": "{name} 为无穷"
+"Finite differences in float64 confirm the gradient of {side}: {truth} for {element}.":
+  "float64 有限差分验证了 {side} 的梯度：{element} 处为 {truth}。"
+"{a} returns {a_outputs}, and {b} returns {b_outputs}.":
+  "{a} 返回 {a_outputs}，而 {b} 返回 {b_outputs}。"
+"{a} gives the shape {a_shape}, and {b} gives {b_shape}.":
+  "{a} 给出的形状为 {a_shape}，而 {b} 为 {b_shape}。"
+"By the definition, the result has the shape {shape}.": "按定义，结果的形状应为 {shape}。"
+"{a} gives {a_dtype}, and {b} gives {b_dtype}.":
+  "{a} 给出 {a_dtype}，而 {b} 给出 {b_dtype}。"
+"{dtype} can't hold the result: {value} becomes {wrapped}.":
+  "{dtype} 无法容纳该结果：{value} 变成了 {wrapped}。"
+"{other} computes the gradient of {name}, and {side} raises in backward: {message}":
+  "{other} 能计算 {name} 的梯度，而 {side} 在反向中报错：{message}"
+"A gradient has the shape of its input, {shape}.": "梯度的形状应与其输入相同，即 {shape}。"
+"{other} computes the gradient of {name}, and {side} refuses to: {message}":
+  "{other} 能计算 {name} 的梯度，而 {side} 拒绝计算：{message}"
+"Neither side computes this gradient; asked for it, {side} raises {message}":
+  "双方都不计算该梯度；要求计算时，{side} 抛出 {message}"
+"{side} gives no gradient for {name}, and {other} computes one.":
+  "{side} 不给出 {name} 的梯度，而 {other} 会计算该梯度。"
+"{side} gives no gradient for {name}, and {other} gives zeros.":
+  "{side} 不给出 {name} 的梯度，而 {other} 给出全零。"
+"Finite differences are zero too: the output doesn't move with this input.":
+  "有限差分同样为零：输出不随该输入变化。"
+"Finite differences don't confirm the gradient of {side} either.":
+  "有限差分也未能验证 {side} 的梯度。"
+"For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.":
+  "在 {element} 处，{source}给出 {truth}；{a} 为 {a_value}，{b} 为 {b_value}。"
+"the definition": "数学定义"
+"exact arithmetic": "精确计算"
+"a finite difference in float64": "float64 有限差分"
+"The outputs have different shapes, so the gradients can't be expected to agree.":
+  "输出的形状不同，因此不能要求梯度一致。"
+"The results are equivalent: they differ only in {reason}.": "结果等价：区别仅在于{reason}。"
+"The results agree within rtol={rtol} and atol={atol}.":
+  "结果在 rtol={rtol}、atol={atol} 的容差内一致。"
+"The results are bit-identical.": "结果逐位一致。"
+"The results differ by rounding only.": "结果仅有舍入误差。"
+"The values are random or left unset. Shapes and dtypes agree.":
+  "数值是随机的或未初始化的；形状和 dtype 一致。"
+"These elements miss the standard that was asked for, but differ by rounding only.":
+  "这些元素未达到所要求的标准，但仅有舍入误差。"
+"These values come from an upstream gradient that doesn't depend on which valid output a side chose.":
+  "这些值所用的上游梯度与各方选择哪一个合法输出无关。"
+"More elements differ than were examined, so the count is a lower bound.":
+  "不一致的元素多于已检查的数量，因此该计数只是下限。"
+"{count} of {size} elements": "{size} 个元素中的 {count} 个"
+"{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}.":
+  "{a} 与 {b} 不一致，涉及{extent}。差异最大处 {a} 为 {a_value}，{b} 为 {b_value}。"
+"{summary} This follows from the difference in {where}.":
+  "{summary}这是由 {where} 的差异引起的。"
+"{a} gives {a_value} where {b} gives {b_value}, in {extent}.":
+  "{a} 给出 {a_value}，而 {b} 给出 {b_value}，涉及{extent}。"
+"the only element": "唯一的元素"
+"both elements": "全部两个元素"
+"all {size} elements": "全部 {size} 个元素"
+"{extent}: exactly where {rule}": "{extent}，恰好是满足 {rule} 的那些"
+"Both document their choice: {convention}": "双方的文档都说明了各自的约定：{convention}"
+
+# engine/
+"A second run, in fresh workers, gave another result. A kernel may read or damage leftover memory.":
+  "在新进程中再次运行得到了不同的结果，kernel 可能读取或破坏了残留内存。"
+"The call needs about {needed} GB, and the limit is {limit} GB. Try it scaled down: --scale-down.":
+  "该调用约需 {needed} GB 内存，上限为 {limit} GB。可用 --scale-down 缩小规模后再试。"
+"There is no twin for this call: {message}": "该调用没有对应的 torch 实现：{message}"
+"The machine ran out of memory while comparing.": "比较过程中内存不足。"
+
+# search/
+"{side} gives no {where}.": "{side} 没有给出 {where}。"
+"{behaviour} {extent}": "{extent}{behaviour}"
+"differs ({causes})": "不一致（{causes}）"
+"matches": "一致"
+"crashes": "崩溃"
+"hangs": "卡住"
+"ends as {verdict}": "结论为{verdict}"
+"from {first}": "自 {first} 起"
+"{earlier}, {later}": "{earlier}，{later}"
+"on {first} to {last}": "在 {first} 至 {last} 上"
+"on {first}": "在 {first} 上"
+"Scaled down from {line}. Faults that need 2^31 elements or more can't show at this size.":
+  "由 {line} 缩小而来。需要 2^31 个或更多元素才会出现的问题在此规模下无法暴露。"
+
+# show/
+"result": "结果"
+"side": "对比方"
+"within 1 ULP": "1 ULP 以内"
+"max ULP": "最大 ULP"
+"at {x}": "所在的 {x}"
+"{x} takes all {count} finite values of {dtype}.":
+  "{x} 取遍 {dtype} 的全部 {count} 个有限值。"
+"{x} takes {count} values from the whole range of {dtype}.":
+  "{x} 在 {dtype} 的整个范围内取 {count} 个值。"
+"{api} in {dtype}: the error against the true value":
+  "{dtype} 下的 {api}：相对于真值的误差"
+"{subject} and {reference}, against mpmath.":
+  "{subject} 和 {reference}，以 mpmath 为基准。"
+"wrong NaN or inf": "错误的 NaN 或 inf"
+"apart by rounding only": "仅有舍入误差"
+"equivalent": "等价"
+"within the tolerance": "在容差以内"
+"{side} is right": "{side} 正确"
+"both are right": "双方都正确"
+"neither is right": "双方都不正确"
+"undecided who is right": "无法判定哪一方正确"
+"{subject} against {reference}, seed {seed}.":
+  "{subject} 对比 {reference}，随机种子 {seed}。"
+"Measurements": "误差统计"
+"Inputs": "输入"
+"The twin: this call in torch": "对应的 torch 实现"
+"The two functions": "两个函数"
+"The errors are over the elements at which both sides are finite.":
+  "误差只统计双方均为有限值的元素。"
+"More differences: {places}.": "其他差异：{places}。"
+"Note on {where}: {text}": "关于 {where}：{text}"
+"Checked: {places}.": "已比较：{places}。"
+"given": "指定"
+"drawn": "随机生成"
+"input": "输入"
+"type": "类型"
+"source": "来源"
+"values": "取值"
+"Checked, with the bit-identical share: {places}.":
+  "已比较（括号内为逐位一致的比例）：{places}。"
+"The elements of {where}, by class:": "{where} 的元素按类别计数："
+"{api}: {story}": "{api}：{story}"
+"Each build against {reference}, seed {seed}.":
+  "各版本对比 {reference}，随机种子 {seed}。"
+"Builds": "各版本"
+"build": "版本"
+"verdict": "结论"
+"On {build}: {text}": "在 {build} 上：{text}"
+"version": "版本号"
+"commit": "提交"
+"Some details were left out to fit GitHub's limit.":
+  "为满足 GitHub 的长度限制，省略了部分细节。"
+"The budget ran out before the probe had finished. A larger one may find more.":
+  "探测尚未完成，时间预算已用尽。加大预算可能发现更多问题。"
+"{group}, {compared} of {calls} calls compared":
+  "{group}，{calls} 次调用中比较了 {compared} 次"
+"{text}.": "{text}。"
+"{count} findings": "发现 {count} 个问题"
+"{text}: {items}": "{text}：{items}"
+"{text}; refused by a side: {items}": "{text}；被某一方拒绝：{items}"
+"{api}: {found} in {calls} calls": "{api}：{calls} 次调用，{found}"
+"What was tried, starting from this call:": "从以下调用出发，尝试了："
+"Dtypes": "数据类型"
+"Values": "取值"
+"Arguments": "参数"
+"Shapes": "形状"
+"Random combinations of these": "以上各项的随机组合"
+"no findings": "未发现问题"
+"1 finding": "发现 1 个问题"
+"Evidence": "证据"
+"opdiff {version}, input generator {generator}.":
+  "opdiff {version}，输入生成器版本 {generator}。"
+"device": "设备"
+"settings": "设置"
+"Versions": "版本信息"
+"Reproducer": "复现脚本"
+"There is no short reproducer for this call; shrinking it may give one.":
+  "该调用没有简短的复现脚本；缩减用例后也许可以得到。"
+"{count} of {size} elements differ.": "{size} 个元素中有 {count} 个不一致。"
+"max abs": "最大绝对误差"
+"max rel": "最大相对误差"
+"index": "下标"
+"abs": "绝对误差"
+"rel": "相对误差"
+"finite": "有限值"
+"true value": "真值"
+"The worst {shown} of {count}.": "共 {count} 个，列出差异最大的 {shown} 个。"
+"The first {shown} of {count}.": "共 {count} 个，列出前 {shown} 个。"
+
+# batch/
+"{fixed} fixed, {new} new, {remaining} remain":
+  "已修复 {fixed} 项，新增 {new} 项，遗留 {remaining} 项"
+"Before: {before}. After: {after}.": "之前：{before}。之后：{after}。"
+"New": "新增"
+"Fixed": "已修复"
+"No longer compared": "不再比较"
+"Remaining": "遗留"
+"The two sweeps also differ in {settings}.": "两次扫描的 {settings} 也不同。"
+"opdiff failed, which is not a framework's fault: {message}":
+  "opdiff 自身出错，与框架无关：{message}"
+"The result changed from one run to the next. A kernel may read leftover memory.":
+  "两次运行的结果不同，kernel 可能读取了残留内存。"
+"{subject} against {reference}, with seeds {first} to {last}.":
+  "{subject} 对比 {reference}，随机种子 {first} 至 {last}。"
+"Every call is in {path}.": "全部调用见 {path}。"
+"The sweep has no failures to retest.": "这次扫描没有需要复测的失败项。"
+"fails": "失败情况"
+"with seeds": "随机种子"
+"call": "调用"
+"A side has no kernel for the dtype or the device.":
+  "有一方没有该 dtype 或设备的 kernel。"
+"The table has no torch counterpart for the call.": "算子表中没有与该调用对应的 torch 实现。"
+"Both sides refuse the call.": "双方都拒绝该调用。"
+"The call needs more memory than the limit.": "该调用所需内存超过上限。"
+"The line can't be read.": "无法解析该行。"
+"A fault in opdiff, not in a framework.": "opdiff 自身的问题，与框架无关。"
+"{subject} against {reference}": "{subject} 对比 {reference}"
+"Lines: {count}; the smallest is at {file}:{line}.":
+  "共 {count} 行，最小的一例在 {file}:{line}。"
+"Who is right: {side}.": "正确的一方：{side}。"
+"lines": "行数"
+"operator": "算子"
+"where": "位置"
+"cause": "原因"
+"right": "正确方"
+"example": "示例"
+"first at": "首次出现"
+"reason": "理由"
+"compared": "已比较"
+"bit-identical": "逐位一致"
+"close": "接近"
+"share": "占比"
+"failing lines: {failing} of {total}": "失败行数：{failing} / {total}"
+"findings: {findings}": "问题数：{findings}"
+"Lines whose result changed on a re-run: {count}.": "重跑后结果有变化的行数：{count}。"
+"This sweep is unfinished. Its command resumes it.": "这次扫描尚未完成，再次执行原命令即可继续。"
+"No line fails.": "没有失败的行。"
+"{count} more": "另有 {count} 项"
+"By API": "按 API 统计"
+"Every line was compared.": "每一行都已比较。"
+"No results were compared.": "没有比较任何结果。"
+"nothing compared": "未作比较"
+"lines: {count}": "行数：{count}"

@@ -58,7 +58,7 @@ def _statements(record: Record, call: Call, side: int) -> list[str]:
     which = (
         side if record.subject.framework == record.reference.framework else int(build.framework == "torch")
     )
-    lines, function = pairs.definition(record.case.callables, which)
+    lines, function = pairs.definition(record.case.callables, which, build.framework, names.values())
     copies = {name: variable + ".clone()" * (name not in call.strides) for name, variable in names.items()}
     return [*lines, f"out = {function}({arguments(call.args, call.kwargs, _speller(build, copies))})"]
 

@@ -8,7 +8,7 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -17,20 +17,25 @@ import numpy as np
 from opdiff.cases.case import Pair
 from opdiff.errors import OpdiffError
 from opdiff.show.reproduce.arrays import written_out
+from opdiff.show.reproduce.dialects import indented
 from opdiff.sides.spelling import literal
 
 _NAME = "function"
 
 
-def definition(pair: Pair, which: int) -> tuple[list[str], str]:
-    """Statements that define one of the functions, and the name that they give it."""
+def definition(pair: Pair, which: int, framework: str, taken: Iterable[str]) -> tuple[list[str], str]:
+    """Statements that define one of the functions, and the name that they give it. They leave `taken` alone."""
     if pair.functions is None:
         raise OpdiffError("a saved pair has no script unless it had one when it was saved")
     function = pair.functions[which]
     if public := _public_name(function):
         return [], public
     name = own if (own := getattr(function, "__name__", "")).isidentifier() else _NAME
-    return list(_defined(name, function, set())), name
+    seen = {"np", framework}
+    lines = list(_defined(name, function, seen))
+    if seen.isdisjoint(taken):
+        return lines, name
+    return ["", f"def {_NAME}():", *indented([*lines, f"return {name}"]), ""], f"{_NAME}()"
 
 
 def _defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
@@ -38,8 +43,7 @@ def _defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
         return
     seen.add(name)
     if isinstance(value, ModuleType):
-        if name not in ("np", "paddle", "torch"):
-            yield f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else "")
+        yield f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else "")
     elif public := _public_name(value):
         yield f"{name} = {public}"
     elif inspect.isfunction(value) or inspect.isclass(value):
