@@ -14,10 +14,8 @@ from collections import Counter
 from pathlib import Path
 
 import opdiff
-from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.ops.table import entries
-from opdiff.search.finding import findings
 from opdiff.sides import pool
 
 
@@ -26,13 +24,6 @@ def shard(text: str) -> slice:
     if not 1 <= index <= count:
         raise ValueError(text)
     return slice(index - 1, None, count)
-
-
-def label(record: Record) -> tuple[str, ...]:
-    """Its kind, its place, and who is right."""
-    if first := next(iter(record.differences), None):
-        return first.cause, first.where, first.right
-    return findings(record)[0].kind, findings(record)[0].where
 
 
 def main() -> int:
@@ -56,9 +47,9 @@ def main() -> int:
             unfinished += [api] * (not found.complete)
             uncompared += [api] * ("match" not in found.verdicts)
         print(f"{api}: {len(found)} in {time.perf_counter() - start:.1f} s", file=sys.stderr)
-        for result in found:
-            kinds[label(result)[0]] += 1
-            lines += [f"# {' · '.join(label(result))}", str(result.case)]
+        for finding, result in zip(found.to_dict()["findings"], found, strict=True):
+            kinds[finding["kind"]] += 1
+            lines += [f"# {' · '.join(finding.values())}", str(result.case)]
             if result.verdict == "error":
                 print(f"error: {result.case}\n    {result.summary}")
         if args.out:

@@ -67,7 +67,7 @@ class Probe(_Results):
     """A shrunk Result for each distinct finding, the most serious first."""
 
     def __init__(self, search: probing.Search) -> None:
-        super().__init__(search.findings)
+        super().__init__([record for _, record in search.examples])
         self._search = search
 
     @property
@@ -86,6 +86,9 @@ class Probe(_Results):
             "start": self._search.start.to_dict(),
             "complete": self.complete,
             "tried": {group: asdict(tried) for group, tried in self._search.tried.items()},
+            "findings": [
+                {"kind": f.kind, "where": f.where, "right": f.right} for f, _ in self._search.examples
+            ],
             "results": [result.to_dict() for result in self],
         }
 

@@ -113,7 +113,8 @@ def refitted(case: Case, changed: Mapping[str, TensorSpec]) -> Case:
     return with_arguments(with_tensors(case, changed), fitted)
 
 
-def _holds(shape: Sequence[int], size: int) -> bool:
+def holds(shape: Sequence[int], size: int) -> bool:
+    """Whether `reshape` could give this shape to so many elements."""
     product = abs(math.prod(shape))
     return size % product == 0 if -1 in shape and product else size == product
 
@@ -121,7 +122,7 @@ def _holds(shape: Sequence[int], size: int) -> bool:
 def _fit_shape(shape: Sequence[int], sizes: Mapping[int, int], old: int, new: int) -> list[int]:
     """A shape that held a tensor's `old` elements is made to hold its `new` ones."""
     fitted = [sizes.get(n, n) if n > 1 else n for n in shape]
-    if _holds(fitted, new) or not _holds(shape, old) or not new:
+    if holds(fitted, new) or not holds(shape, old) or not new:
         return fitted
     *others, widest = sorted(range(len(shape)), key=lambda i: math.inf if shape[i] == -1 else shape[i])
     for i in others:

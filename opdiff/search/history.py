@@ -62,7 +62,9 @@ def story(records: Sequence[Record]) -> str:
 
 def _behaviour(record: Record, with_causes: bool) -> str:
     if record.verdict == "differs" and with_causes:
-        return say("differs ({causes})", causes=", ".join(dict.fromkeys(c.split()[-1] for c in causes(record))))
+        return say(
+            "differs ({causes})", causes=", ".join(dict.fromkeys(c.split()[-1] for c in causes(record)))
+        )
     verbs = {
         "match": say("matches"),
         "differs": say("differs"),

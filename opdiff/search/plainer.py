@@ -67,6 +67,7 @@ def simplify_upstream(shrinker: Shrinker) -> None:
             candidates.append([dtypes.widen(fed[0])[shrinker.focus].item()])
         candidates += [[value] for value in (case.upstream or ())[:4]]
         candidates.append(_UNEVEN[: min(values.size, len(case.upstream or _UNEVEN))])
+        candidates += [[0.5], [2]] if case.upstream is None else []
     if case.upstream:
         given = np.array(case.upstream[: values.size])
         candidates += [[_short(_rounded(v, digits)) for v in given.tolist()] for digits in (0, 1, 3)]

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
-from opdiff.ops.binding import bind
-from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, suggestion
-from opdiff.search import forms
+from opdiff.search import distinct, forms
 from opdiff.search.explore import Explorer
-from opdiff.search.finding import Finding, findings, seriousness
+from opdiff.search.finding import SHARED, Finding, findings
 from opdiff.search.scale import scaled_down
 from opdiff.search.shrink import check_budget, shrink
 from opdiff.search.shrinker import Spent
+from opdiff.search.validity import Unsuitable, drawn
 from opdiff.search.variation import Trust, Variation
 
 Progress = Callable[[str, int], None]
@@ -33,7 +31,13 @@ BUDGET = 60.0
 TIMEOUT = 10.0  # for one run: the calls are small
 _SEARCH_SHARE = 0.7  # of the budget; the rest is kept for shrinking
 _SHRINK_ATTEMPTS = 40  # for each finding. A count, unlike a time, gives the same result on any machine.
+_EXAMPLES = 2  # of each finding, in case the first was the work of leftover memory
 _LARGEST_START = 2_000  # elements
+
+
+class Example(NamedTuple):
+    finding: Finding
+    record: Record
 
 
 @dataclass
@@ -51,7 +55,7 @@ class Search:
     """What a probe found, and what it tried."""
 
     start: Record
-    findings: list[Record]
+    examples: list[Example]
     tried: dict[str, Tried]
     complete: bool
     """False if the budget ran out first."""
@@ -60,7 +64,7 @@ class Search:
     def verdicts(self) -> set[str]:
         """Those of the findings; `match` if anything was compared; or else what stopped the first call."""
         compared = _is_compared(self.start) or any(tried.compared for tried in self.tried.values())
-        return {"match" if compared else self.start.verdict, *(record.verdict for record in self.findings)}
+        return {"match" if compared else self.start.verdict, *(record.verdict for _, record in self.examples)}
 
 
 def starting_case(api_or_line: str | Case) -> Case:
@@ -85,7 +89,7 @@ def probe(api_or_line: str | Case, settings: Settings, budget: float, progress: 
     settings = replace(settings, standard=replace(settings.standard, audit=True))
     progress("starting", 0)
     start = examine(case, replace(settings, confirm=False))
-    prober = _Prober(settings, budget, progress)  # the clock starts once the sides have
+    prober = _Prober(settings, budget, progress, forms.main_dtype(case))  # once the sides have started
     prober.note(start)
     complete = False
     with contextlib.suppress(Spent):
@@ -106,12 +110,14 @@ def _small(case: Case, settings: Settings) -> Case:
 
 
 class _Prober:
-    def __init__(self, settings: Settings, budget: float, progress: Progress) -> None:
+    def __init__(self, settings: Settings, budget: float, progress: Progress, dtype: str | None) -> None:
         self.settings, self.budget, self.progress = settings, budget, progress
         self.deadline = time.monotonic() + budget
         self.tried: dict[str, Tried] = {}
-        self.examples: dict[Hashable, tuple[Finding, Record]] = {}
-        self.outcomes: dict[Case, Record | None] = {}
+        self.seen: set[Case] = set()
+        self.examples: dict[Hashable, list[Example]] = {}
+        self.records: dict[Case, Record] = {}
+        self.dtype = dtype
 
     @property
     def left(self) -> float:
@@ -122,43 +128,77 @@ class _Prober:
             raise Spent
         try:
             case = variation.apply(case)
-            draw_inputs(bind(case), self.settings.seed)
-        except Exception:  # the recipes have no values for such a call, so it is no valid one
+            drawn(case, self.settings.seed)
+        except Unsuitable:
             return None
         tried = self.tried.setdefault(group, Tried())
-        if case not in self.outcomes:
-            self.progress(f"{group}: {variation.label}".rstrip(": "), len(self.examples))
-            standard = replace(self.settings.standard, audit=audit)
-            record = examine(case, replace(self.settings, confirm=False, standard=standard))
-            if _counts(record, variation.trust):
-                self.note(record)
-            self.outcomes[case] = record if _is_compared(record) else None
+        self.progress(f"{group}: {variation.label}".rstrip(": "), len(self.examples))
+        record = self.records.get(case) or self.examine(case, audit=audit)
+        compared = _is_compared(record)
+        if _counts(record, variation.trust):
+            self.note(record)
+        if case not in self.seen:
+            self.seen.add(case)
             tried.calls += 1
-            tried.compared += _is_compared(record)
+            tried.compared += compared
         if variation.label:
-            tried.labels[variation.label] = tried.labels.get(variation.label) or bool(self.outcomes[case])
-        return self.outcomes[case]
+            tried.labels[variation.label] = tried.labels.get(variation.label) or compared
+        return record if compared else None
 
     def note(self, record: Record) -> None:
         for finding in findings(record):
-            self.examples.setdefault(_identity(finding, record), (finding, record))
+            identity = distinct.identity(finding, record)
+            known = [example.record for example in self.examples.get(identity, [])]
+            if len(known) < _EXAMPLES and record not in known and not self.is_echo(finding, record):
+                self.examples.setdefault(identity, []).append(Example(finding, record))
 
-    def shrunk(self) -> list[Record]:
-        """One small example of each finding. One that fresh workers don't repeat is dropped."""
-        pending = sorted(self.examples.items(), key=lambda item: _rank(item[1][0]))
+    def is_echo(self, finding: Finding, record: Record) -> bool:
+        """Whether these elements only repeat a plainer finding: the output's, or that of ordinary values."""
+        mask = finding.difference.mask if finding.difference else None
+        if (
+            mask is None
+            or record.case is None
+            or (case := distinct.ordinary(record.case, self.dtype)) == record.case
+        ):
+            return False
+        plain = self.records.get(case) or self.examine(case, audit=False)
+        if distinct.covers(distinct.masks(plain, finding.where), mask):
+            self.note(plain)
+            return True
+        if not finding.where.startswith("grad") or distinct.masks(plain, "out"):
+            return False
+        forward = distinct.masks(record, "out")
+        return distinct.covers(forward, mask) or any(other.shape != mask.shape for other in forward)
+
+    def examine(self, case: Case, *, audit: bool) -> Record:
+        standard = replace(self.settings.standard, audit=audit)
+        self.records[case] = examine(case, replace(self.settings, confirm=False, standard=standard))
+        return self.records[case]
+
+    def shrunk(self) -> list[Example]:
+        """One small example of each finding."""
+        pending = sorted(self.examples.items(), key=lambda item: distinct.rank(item[1][0].finding))
         shown: dict[Hashable, Finding] = {}
         results = []
-        for i, (identity, (finding, record)) in enumerate(pending):
-            if identity in shown or _adds_nothing(finding, list(shown.values())):
+        for i, (identity, examples) in enumerate(pending):
+            if identity in shown or distinct.adds_nothing(examples[0].finding, list(shown.values())):
                 continue
-            self.progress(f"shrinking {finding.where}: {finding.kind}", len(self.examples))
-            share = max(self.left / math.sqrt(len(pending) - i), 1e-3)
-            example = replace(record, settings=self.settings)
-            small = shrink(example, share, finding=finding, attempts=_SHRINK_ATTEMPTS)
-            if small is not example or finding.kind == "error":
-                shown |= {_identity(f, small): f for f in findings(small) if f.kind == finding.kind}
-                results.append(_leading_with(finding, small))
+            if example := self.smallest(examples, self.left / math.sqrt(len(pending) - i)):
+                finding, record = example
+                alike = [f for f in findings(record) if f.kind in (finding.kind, SHARED)]
+                shown |= {distinct.identity(f, record): f for f in alike}
+                results.append(example)
         return results
+
+    def smallest(self, examples: list[Example], seconds: float) -> Example | None:
+        """None if fresh workers repeat none of them."""
+        for finding, record in examples:
+            self.progress(f"shrinking {finding.where}: {finding.kind}", len(self.examples))
+            record = replace(record, settings=self.settings)
+            small = shrink(record, max(seconds, 1e-3), finding=finding, attempts=_SHRINK_ATTEMPTS)
+            if small is not record or finding.kind == "error":
+                return Example(finding, distinct.leading_with(finding, small))
+        return None
 
 
 def _is_compared(record: Record) -> bool:
@@ -177,35 +217,3 @@ def _counts(record: Record, trust: Trust) -> bool:
         return True
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"
     return trust == Trust.LIKELY and not is_twin
-
-
-def _identity(finding: Finding, record: Record) -> Hashable:
-    """Integer, real and complex kernels are separate code, so the same cause in each is a separate fault."""
-    dtype = (record.case and forms.main_dtype(record.case)) or ""
-    family = "complex" if dtype in dtypes.COMPLEX else "real" if dtypes.is_inexact(dtype) else "integer"
-    is_about_values = finding.difference is not None and finding.difference.count > 0
-    return finding.kind, _parameter(finding), finding.right, finding.trouble, is_about_values and family
-
-
-def _parameter(finding: Finding) -> str:
-    """The tensors of a list are all alike."""
-    return re.sub(r"\[\d+\]", "", finding.where) if finding.where.startswith("grad") else finding.where
-
-
-def _rank(finding: Finding) -> tuple[object, ...]:
-    return *seriousness(finding), finding.right == "undecided"
-
-
-def _adds_nothing(finding: Finding, shown: list[Finding]) -> bool:
-    """An example that no experiment settled is likely a blurred copy of one that has been."""
-    here = [f for f in shown if _parameter(f) == _parameter(finding) and f.trouble == finding.trouble]
-    return finding.right == "undecided" and any(finding.kind == f.kind for f in here)
-
-
-def _leading_with(finding: Finding, record: Record) -> Record:
-    """The small case may differ in other ways too. The one that it was shrunk for comes first."""
-    first = next((f.difference for f in findings(record) if finding.is_kept_by(f)), None)
-    if first is None:
-        return record
-    others = [difference for difference in record.differences if difference is not first]
-    return replace(record, differences=[first, *others], summary=first.summary)

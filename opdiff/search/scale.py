@@ -53,10 +53,17 @@ def scaled_down(case: Case, elements: int) -> Iterator[Case]:
 
 
 def _shapes(case: Case) -> list[Shape]:
-    """Those of the tensors, and those that the arguments may ask for."""
-    asked = [editing.integers(case, name.__eq__) for name in editing.arguments(case) if "shape" in name]
-    shapes = [x.shape for x in case.tensors] + [tuple(n for n in shape if n > 0) for shape in asked]
-    return shapes if case.tensors or asked else [(n,) for n in editing.integers(case) if n > 0]
+    """Those of the tensors, and those that the arguments ask for."""
+    asked = [name for name in editing.arguments(case) if "shape" in name and not _is_reshape(case, name)]
+    shapes = [x.shape for x in case.tensors]
+    shapes += [tuple(n for n in editing.integers(case, name.__eq__) if n > 0) for name in asked]
+    return shapes or [(n,) for n in editing.integers(case) if n > 0]
+
+
+def _is_reshape(case: Case, name: str) -> bool:
+    """Whether the argument only rearranges a tensor's elements, so that it follows the tensor."""
+    shape = editing.integers(case, name.__eq__)
+    return "shape" in name and any(editing.holds(shape, x.size) for x in case.tensors[:1])
 
 
 def _largest(case: Case) -> int:
@@ -90,7 +97,8 @@ def _with_counts(smaller: Case, case: Case, sizes: dict[int, int]) -> Case:
         return count if n is None else int(math.copysign(max(1, abs(count) * sizes[n] // n), count))
 
     before, after = editing.arguments(case), editing.arguments(smaller)
-    return editing.map_integers(smaller, scaled, lambda k: editing.is_count(k) and before[k] == after[k])
+    untouched = {name for name in before if before[name] == after[name] and not _is_reshape(case, name)}
+    return editing.map_integers(smaller, scaled, lambda name: name in untouched and editing.is_count(name))
 
 
 def _noted(record: Record, original: Case, settings: Settings) -> Record:

@@ -77,7 +77,8 @@ def _reproducers(record: Record) -> Iterator[Case]:
     cases = [with_tensors(case, {k: replace(x, values=None) for k, x in long.items()})] if long else []
     fed = next(iter(record.upstream.values()), None)
     has_gradient = any(dtypes.is_inexact(x.dtype) for x in case.tensors)
+    kind = complex if fed is not None and fed.dtype.kind == "c" else float
     for variant in [*cases, case]:
         if case.upstream is None and has_gradient and fed is not None and 0 < fed.size <= _LONGEST:
-            yield variant.with_upstream(dtypes.widen(fed))
+            yield variant.with_upstream([kind(dtypes.number_text(value)) for value in fed.flat])
         yield variant

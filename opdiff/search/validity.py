@@ -8,11 +8,24 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases.case import Case
 from opdiff.dtypes import Array
-from opdiff.ops.binding import Binding
-from opdiff.ops.drawing import Arguments
+from opdiff.ops.binding import Binding, bind
+from opdiff.ops.drawing import Arguments, draw_inputs
 from opdiff.ops.facts import evaluate
 from opdiff.ops.inputs import Between, Index, Recipe, Within, anything
+
+
+class Unsuitable(Exception):
+    """The recipes have no values for this call, so it is not a valid one."""
+
+
+def drawn(case: Case, seed: int) -> dict[str, Array]:
+    """The inputs of a call that a search has made up."""
+    try:
+        return draw_inputs(bind(case), seed)
+    except Exception as error:
+        raise Unsuitable from error
 
 
 def recipe_of(binding: Binding, name: str) -> Recipe | None:

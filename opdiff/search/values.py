@@ -16,11 +16,10 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
-from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.inputs import Between
 from opdiff.search.editing import tensors, with_tensors
 from opdiff.search.shrinker import holding
-from opdiff.search.validity import domain, is_elementwise
+from opdiff.search.validity import domain, drawn, is_elementwise
 from opdiff.search.variation import Variation
 
 Pattern = Callable[[Array], Any]
@@ -221,8 +220,8 @@ def _times(factor: float) -> Pattern:
 
 
 def _placed(patterns: Mapping[str, Pattern], seed: int, case: Case) -> Case:
-    specs, drawn = tensors(case), draw_inputs(bind(case), seed)
+    specs, inputs = tensors(case), drawn(case, seed)
     with np.errstate(all="ignore"):
-        flat = {name: dtypes.widen(drawn[name]).reshape(-1) for name in patterns if specs[name].size}
+        flat = {name: dtypes.widen(inputs[name]).reshape(-1) for name in patterns if specs[name].size}
         values = {name: dtypes.cast(patterns[name](x), specs[name].dtype) for name, x in flat.items()}
     return with_tensors(case, {name: holding(specs[name], x) for name, x in values.items()})

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _FLOOR, _CEILING = 0.1, 1e18  # of the plot, in ULP
 _COLUMNS = 700
-_KNEE = 4  # the axis gives this many decades either side of 1 as much room as all the others
+_KNEE = 1.5  # decades either side of 1, beyond which the axis is squeezed
 
 
 def accuracy_blocks(accuracy: Accuracy) -> list[Block]:
@@ -137,7 +137,7 @@ class _Scale:
 
     def ticks(self) -> tuple[Array, list[str]]:
         far = int(self.highest * 0.6) // 5 * 5
-        decades = [-far, -3, 0, 3, far] if far > 5 else [-4, -2, 0, 2, 4]
+        decades = [-far, -6, -2, 0, 2, 6, far] if far > 6 else [-6, -4, -2, 0, 2, 4]
         labels = [f"1e{n}" if n else "1" for n in decades]
         sizes = 10.0 ** np.array(decades)
         values = np.concatenate([-sizes[:0:-1], [0], sizes[1:]])

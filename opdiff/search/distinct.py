@@ -1,0 +1,67 @@
+"""Which of a probe's findings are one and the same. One fault shows under many values, and is told once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.case import Case
+from opdiff.dtypes import Array
+from opdiff.engine.record import Record
+from opdiff.search import forms
+from opdiff.search.editing import tensors, with_tensors
+from opdiff.search.finding import Finding, findings, seriousness
+from opdiff.search.values import free_inputs
+
+_UNCLEAR = ("undecided", "neither")
+
+
+def identity(finding: Finding, record: Record) -> Hashable:
+    """Integer, real and complex kernels are separate code, so the same cause in each is a separate fault."""
+    dtype = (record.case and forms.main_dtype(record.case)) or ""
+    family = "complex" if dtype in dtypes.COMPLEX else "real" if dtypes.is_inexact(dtype) else "integer"
+    is_about_values = finding.difference is not None and finding.difference.count > 0
+    return finding.kind, _parameter(finding), finding.right, finding.trouble, is_about_values and family
+
+
+def _parameter(finding: Finding) -> str:
+    """The tensors of a list are all alike, and so are the outputs, whose numbers shift with the flags."""
+    return finding.where.partition("[")[0]
+
+
+def rank(finding: Finding) -> tuple[bool, int, bool]:
+    return *seriousness(finding), finding.right in _UNCLEAR
+
+
+def adds_nothing(finding: Finding, shown: list[Finding]) -> bool:
+    """An example that the experiments left unclear is likely a blurred copy of one that they settled."""
+    here = [f for f in shown if _parameter(f) == _parameter(finding) and f.trouble == finding.trouble]
+    return finding.right in _UNCLEAR and any(finding.kind in (f.kind, "unexplained") for f in here)
+
+
+def ordinary(case: Case, dtype: str | None) -> Case:
+    """The same shapes and arguments, with drawn values of this dtype."""
+    case = replace(forms.retyped(dtype, case) if dtype else case, upstream=None)
+    specs = tensors(case)
+    return with_tensors(case, {name: replace(specs[name], values=None) for name in free_inputs(case)})
+
+
+def masks(record: Record, where: str) -> list[Array]:
+    return [d.mask for d in record.differences if d.where == where and d.mask is not None]
+
+
+def covers(masks: list[Array], mask: Array) -> bool:
+    alike = [other for other in masks if other.shape == mask.shape]
+    return bool(alike) and bool(np.logical_or.reduce([~mask, *alike]).all())
+
+
+def leading_with(finding: Finding, record: Record) -> Record:
+    """The small case may differ in other ways too. The one that it was shrunk for comes first."""
+    first = next((f.difference for f in findings(record) if finding.is_kept_by(f)), None)
+    if first is None:
+        return record
+    others = [difference for difference in record.differences if difference is not first]
+    return replace(record, differences=[first, *others], summary=first.summary)
