@@ -96,8 +96,8 @@ def twin(
 
 @cache
 def _load_families() -> None:
-    for module in pkgutil.iter_modules(families.__path__):
-        importlib.import_module(f"{families.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(families.__path__, f"{families.__name__}."):
+        importlib.import_module(module.name)
 
 
 def entries() -> Mapping[str, Op]:

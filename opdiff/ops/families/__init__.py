@@ -1,1 +1,4 @@
-"""The entries, one file for each family. Every module here is loaded; there is nothing to register."""
+"""The entries, a module for each family. Every module below here is loaded; there is nothing to register.
+
+`common` holds what several packages use. A module whose name starts with `_` serves its own package.
+"""

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.rows import row
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -49,8 +52,7 @@ def _transforms(kind: str, dtype: str) -> None:
 
     for suffix, call, definition in (("", one, of_one), ("2", two, of_many), ("n", many, of_many)):
         source = f"torch.fft.{kind}{suffix}(x, {'s, axes' if suffix else 'n, axis'}, norm)"
-        call.__twin_source__ = source  # type: ignore[union-attr]
-        twin(f"paddle.fft.{kind}{suffix}", definition=definition, example=f'Tensor([4, 6],"{dtype}")')(call)
+        row(f"fft.{kind}{suffix}", call, source, definition=definition, example=tensors([4, 6], dtype=dtype))
 
 
 _transforms("fft", "complex64")
@@ -89,7 +91,35 @@ def ifftshift(x: Tensor, axes: Any = None) -> Tensor:
     return torch.fft.ifftshift(x, _ints(axes))
 
 
-@twin("paddle.signal.stft", example='Tensor([2, 24],"float32"), 8, window=Tensor([8],"float32")')
+# Frames lie along the last axis, or with axis=0 along the first, and each frame's elements beside it.
+
+
+def _first_or_last(axis: int) -> None:
+    if axis not in (0, -1):
+        raise NoTwin("frames lie along axis 0 or -1")
+
+
+@twin("paddle.signal.frame", example='Tensor([2, 9],"float32"), 4, 2')
+def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1) -> Tensor:
+    _first_or_last(axis)
+    return x.unfold(axis, frame_length, hop_length).movedim(-1, 1 if axis == 0 else -2)
+
+
+@twin("paddle.signal.overlap_add", example='Tensor([2, 4, 3],"float32"), 2')
+def overlap_add(x: Tensor, hop_length: int, axis: int = -1) -> Tensor:
+    _first_or_last(axis)
+    frames = x.movedim((0, 1), (-1, -2)) if axis == 0 else x
+    length, count = frames.size(-2), frames.size(-1)
+    places = torch.arange(length)[:, None] + hop_length * torch.arange(count)
+    signal = frames.new_zeros(*frames.shape[:-2], (count - 1) * hop_length + length)
+    return signal.index_add(-1, places.flatten(), frames.flatten(-2)).movedim(-1, axis)
+
+
+@twin(
+    "paddle.signal.stft",
+    "paddle.Tensor.stft",
+    example='Tensor([2, 24],"float32"), 8, window=Tensor([8],"float32")',
+)
 def stft(
     x: Tensor,
     n_fft: int,
@@ -104,7 +134,12 @@ def stft(
     return torch.stft(x, n_fft, hop_length, win_length, window, center, pad_mode, normalized, onesided, True)
 
 
-@twin("paddle.signal.istft", window=Within(0.5, 1.5), example='Tensor([2, 5, 6],"complex64"), 8')
+@twin(
+    "paddle.signal.istft",
+    "paddle.Tensor.istft",
+    window=Within(0.5, 1.5),
+    example='Tensor([2, 5, 6],"complex64"), 8',
+)
 def istft(
     x: Tensor,
     n_fft: int,

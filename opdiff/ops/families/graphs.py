@@ -8,7 +8,7 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families._positions import Ints, extent
+from opdiff.ops.families.common.positions import Ints, extent
 from opdiff.ops.inputs import Draw, Index, Within, anything, nonzero
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -91,6 +91,13 @@ def send_u_recv(
     x: Tensor, src_index: Tensor, dst_index: Tensor, reduce_op: str = "sum", out_size: Ints = None
 ) -> Tensor:
     return _reduced(x[src_index.flatten()], dst_index, _receivers(x, out_size), reduce_op)
+
+
+@twin("paddle.incubate.graph_send_recv", **_ROUTES, example=f"{_NODES}, {_EDGES}")
+def graph_send_recv(
+    x: Tensor, src_index: Tensor, dst_index: Tensor, pool_type: str = "sum", out_size: Ints = None
+) -> Tensor:
+    return send_u_recv(x, src_index, dst_index, pool_type, out_size)
 
 
 @twin(

@@ -18,11 +18,13 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
-from opdiff.ops.families._elements import row, tensors, with_zeros
-from opdiff.ops.families.nn_convolutions import conv2d, conv3d
-from opdiff.ops.families.nn_pooling import max_pool3d
-from opdiff.ops.families.reshaping import reshape
-from opdiff.ops.families.subscripts import slice_
+from opdiff.ops.families.common.examples import FLOAT32
+from opdiff.ops.families.common.recipes import with_zeros
+from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.nn.convolutions import conv2d, conv3d
+from opdiff.ops.families.nn.pooling import max_pool3d
+from opdiff.ops.families.shapes.reshaping import reshape
+from opdiff.ops.families.shapes.subscripts import slice_
 from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import find, twin
@@ -82,13 +84,13 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     "pow",
     x=partial(with_zeros, recipe=Within(0.1, 4)),
     exact=lambda x, factor: x**factor if x else None,
-    example=f"{tensors()}, 2.0",
+    example=f"{FLOAT32}, 2.0",
 )
 def pow_(x: Tensor, factor: float) -> Tensor:
     return torch.where(x != 0, torch.pow(_stored(x), factor), 0)
 
 
-@_sparse("cast", example=f'{tensors()}, "int32", "float64"')
+@_sparse("cast", example=f'{FLOAT32}, "int32", "float64"')
 def cast(x: Tensor, index_dtype: Any = None, value_dtype: Any = None) -> Tensor:
     return _stored(x).to(as_dtype(value_dtype, x.dtype))  # the dense equivalent has no indices
 
@@ -147,6 +149,11 @@ def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float =
     return beta * input + alpha * (_stored(x) @ y)
 
 
+@_sparse("masked_matmul", "mask", example=f'{_MATRICES}, Tensor([2, 3],"float32")')
+def masked_matmul(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+    return mask_as(x @ y, mask)
+
+
 @_sparse("pca_lowrank", random=True)
 def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
     return torch.pca_lowrank(_stored(x), q, center, niter)
@@ -175,17 +182,17 @@ def mask_as(x: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask != 0, x, 0)
 
 
-@_sparse("reshape", example=f"{tensors()}, list[4,2,]")
+@_sparse("reshape", example=f"{FLOAT32}, list[4,2,]")
 def sparse_reshape(x: Tensor, shape: Any) -> Tensor:
     return reshape(_stored(x), shape)
 
 
-@_sparse("transpose", example=f"{tensors()}, list[1,0,]")
+@_sparse("transpose", example=f"{FLOAT32}, list[1,0,]")
 def transpose(x: Tensor, perm: list[int]) -> Tensor:
     return _stored(x).permute(perm)
 
 
-@_sparse("slice", example=f"{tensors()}, list[1,], list[1,], list[3,]")
+@_sparse("slice", example=f"{FLOAT32}, list[1,], list[1,], list[3,]")
 def sparse_slice(x: Tensor, axes: Any, starts: Any, ends: Any) -> Tensor:
     return slice_(_stored(x), axes, starts, ends)
 

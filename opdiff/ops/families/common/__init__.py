@@ -1,0 +1,1 @@
+"""What entries of several packages share. Nothing here registers an operator."""

@@ -1,0 +1,60 @@
+"""The dtypes of operands, where torch accepts or mixes fewer than Paddle documents."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.ops.facts import Convention
+from opdiff.ops.late import Tensor, torch
+
+
+def is_integral(x: Any) -> bool:
+    """Whether this is a tensor of integers or bools."""
+    return torch.is_tensor(x) and not (x.is_floating_point() or x.is_complex())
+
+
+def floating(x: Tensor, dtype: Any = None) -> Tensor:
+    """For operators that Paddle documents for integers, and torch has for floats only."""
+    return x.to(dtype or torch.get_default_dtype()) if is_integral(x) else x
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    """For the statistics that a norm returns beside its result."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def in_one_dtype(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """For operators that promote in Paddle, and take a single dtype in torch."""
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    return x.to(dtype), y.to(dtype)
+
+
+def promoted(x: Tensor, y: Any) -> tuple[Tensor, Any]:
+    """Follow Paddle's promotion table where torch would refuse a bool, or compute in complex32."""
+    return _promoted(x, y), _promoted(y, x)
+
+
+def _promoted(x: Any, other: Any) -> Any:
+    if not torch.is_tensor(x):
+        return int(x) if isinstance(x, bool) and getattr(other, "dtype", None) != torch.bool else x
+    if x.dtype == torch.bool:
+        return x.to(torch.result_type(x, other))
+    return x.float() if x.dtype == torch.float16 and isinstance(other, complex) else x
+
+
+def _are_unpromotable(x: Any, y: Any) -> bool:
+    """Paddle treats 0-d tensors like Python numbers, which mix with every dtype."""
+    if not all(isinstance(operand, np.ndarray) for operand in (x, y)) or (x.ndim == 0) != (y.ndim == 0):
+        return False
+    return x.dtype != y.dtype and "c" not in (x.dtype.kind, y.dtype.kind)
+
+
+PROMOTION = (
+    Convention(
+        "Paddle promotes between tensors only if both are floating or one is complex; torch promotes all dtypes.",
+        ("raises",),
+        _are_unpromotable,
+    ),
+)

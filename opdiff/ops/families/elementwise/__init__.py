@@ -1,0 +1,1 @@
+"""Operators whose result at a position depends only on the inputs there."""

@@ -1,0 +1,230 @@
+"""Arithmetic on two or more operands, as functions and as Python's operators."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.facts import Formula
+from opdiff.ops.families.common.examples import FLOAT32, INTEGER_PAIR
+from opdiff.ops.families.common.operands import PROMOTION, floating, is_integral, promoted
+from opdiff.ops.families.common.recipes import spanning, usually, with_zeros
+from opdiff.ops.families.common.rows import binary, row
+from opdiff.ops.families.elementwise.elementary import truncated
+from opdiff.ops.inputs import Draw, Positive, Recipe, anything, nonzero
+from opdiff.ops.late import Tensor, mp, torch
+from opdiff.ops.table import twin
+
+_Divisor = usually(nonzero)
+
+
+@usually
+def _base(draw: Draw) -> Array:
+    """Only whole exponents are defined for a negative base."""
+    power = draw.specs["y"]
+    is_whole = isinstance(power, int) or (isinstance(power, float) and power.is_integer())
+    return nonzero(draw) if is_whole or draw.dtype in dtypes.INTEGERS else Positive(draw)
+
+
+@usually
+def _exponent(draw: Draw) -> Array:
+    """An integer to a negative power is no integer."""
+    return draw.uniform(0, 5) if draw.dtype in dtypes.INTEGERS else anything(draw)
+
+
+def _floor_quotient(x: Any, y: Any) -> Any:
+    return mp.floor(x / y) if mp.isfinite(x) and mp.isfinite(y) else None
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    return x % y if mp.isfinite(x) and mp.isfinite(y) and y else None
+
+
+def _power(x: Any, y: Any) -> Any:
+    return mp.power(x, y) if mp.isfinite(x) and mp.isfinite(y) else None  # C defines limits that mpmath lacks
+
+
+# Python's operators. A reflected one, such as `__rsub__(x, y)`, computes `y - x`.
+
+
+def _operator(name: str, symbol: str, exact: Formula, also: str = "", **recipes: Recipe) -> None:
+    apply: Callable[[Any, Any], Any] = getattr(operator, name)
+
+    def direct(x: Tensor, y: Any) -> Tensor:
+        return apply(*promoted(x, y))
+
+    def reflected(x: Tensor, y: Any) -> Tensor:
+        return apply(*promoted(y, x))
+
+    def names(prefix: str) -> str:
+        return " ".join(f"Tensor.__{prefix}{spelling}__" for spelling in (name, *also.split()))
+
+    swapped = {"y" if operand == "x" else "x": recipe for operand, recipe in recipes.items()}
+    row(names(""), direct, f"x {symbol} y", exact=exact, conventions=PROMOTION, **recipes)
+    row(
+        names("r"),
+        reflected,
+        f"y {symbol} x",
+        exact=lambda x, y: exact(y, x),
+        conventions=PROMOTION,
+        **swapped,
+    )
+
+
+_operator("add", "+", lambda x, y: x + y)
+_operator("sub", "-", lambda x, y: x - y)
+_operator("mul", "*", lambda x, y: x * y)
+_operator("truediv", "/", lambda x, y: x / y, also="div", y=_Divisor)
+_operator("floordiv", "//", _floor_quotient, y=_Divisor)
+_operator("mod", "%", _remainder, y=_Divisor)
+_operator("pow", "**", _power, x=_base, y=_exponent)
+
+# The same as functions
+
+binary("multiply mul", lambda x, y: x * y, "mul", conventions=PROMOTION)
+binary("floor_divide", _floor_quotient, y=_Divisor, conventions=PROMOTION)
+binary("remainder mod floor_mod", _remainder, y=_Divisor, conventions=PROMOTION)
+
+
+@twin("paddle.add", exact=lambda x, y, alpha: x + alpha * y, conventions=PROMOTION)
+def add(x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
+    return torch.add(x, y, alpha=alpha)
+
+
+@twin("paddle.subtract", "paddle.sub", exact=lambda x, y, alpha: x - alpha * y, conventions=PROMOTION)
+def subtract(x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
+    return torch.sub(*promoted(x, y), alpha=alpha)
+
+
+def _quotient(x: Any, y: Any, rounding_mode: str | None) -> Any:
+    if rounding_mode is None:
+        return x / y
+    return _floor_quotient(x, y) if rounding_mode == "floor" else truncated(x / y)
+
+
+@twin("paddle.divide", "paddle.div", "paddle.true_divide", y=_Divisor, exact=_quotient, conventions=PROMOTION)
+def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
+    return torch.div(x, y, rounding_mode=rounding_mode)
+
+
+@twin("paddle.pow", x=_base, y=_exponent, exact=_power, conventions=PROMOTION)
+def pow_(x: Tensor, y: Any) -> Tensor:
+    if is_integral(x) and isinstance(y, float):  # unlike `**`, the function keeps the dtype of x
+        return torch.pow(x, int(y)) if y.is_integer() else torch.pow(x.double(), y).to(x.dtype)
+    return torch.pow(x, y)
+
+
+# Other functions of two operands
+
+binary("maximum", lambda x, y: max(x, y), conventions=PROMOTION)
+binary("minimum", lambda x, y: min(x, y), conventions=PROMOTION)
+binary(
+    "fmax",
+    lambda x, y: max(x, y),
+    definition=lambda x, y: np.fmax(x, y),
+    drops_nan=True,
+    conventions=PROMOTION,
+)
+binary(
+    "fmin",
+    lambda x, y: min(x, y),
+    definition=lambda x, y: np.fmin(x, y),
+    drops_nan=True,
+    conventions=PROMOTION,
+)
+binary("heaviside", lambda x, y: y if x == 0 else int(x > 0), x=usually(with_zeros))
+binary("nextafter", conventions=PROMOTION)
+binary("gcd", lambda x, y: math.gcd(int(x), int(y)), x=spanning(60), y=spanning(60), example=INTEGER_PAIR)
+binary("lcm", lambda x, y: math.lcm(int(x), int(y)), example=INTEGER_PAIR)
+
+
+@twin("paddle.atan2", exact=lambda x, y: mp.atan2(x, y), conventions=PROMOTION)
+def atan2(x: Tensor, y: Tensor) -> Tensor:
+    return torch.atan2(x.double(), y.double()) if is_integral(x) and is_integral(y) else torch.atan2(x, y)
+
+
+@twin("paddle.hypot", exact=lambda x, y: mp.hypot(x, y))
+def hypot(x: Tensor, y: Tensor) -> Tensor:
+    return torch.hypot(floating(x), floating(y))
+
+
+@twin("paddle.logaddexp", exact=lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), conventions=PROMOTION)
+def logaddexp(x: Tensor, y: Tensor) -> Tensor:
+    return torch.logaddexp(floating(x), floating(y))
+
+
+@twin("paddle.ldexp", exact=lambda x, y: x * mp.power(2, y))
+def ldexp(x: Tensor, y: Tensor) -> Tensor:
+    dtype = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.get_default_dtype()
+    return torch.ldexp(x.to(dtype), y if is_integral(y) else y.to(dtype))
+
+
+def _copysign(x: Any, y: Any) -> Any:
+    return abs(x) * (math.copysign(1, y) if isinstance(y, float) else -1 if y < 0 else 1)
+
+
+@twin("paddle.copysign", exact=_copysign, definition=lambda x, y: np.copysign(x, y))
+def copysign(x: Tensor, y: Any) -> Tensor:
+    if not is_integral(x):
+        return torch.copysign(x, y)
+    # Paddle keeps the dtype of x, which torch would make a float.
+    sign = torch.copysign(torch.ones_like(x), y)
+    return x * sign.bool() if x.dtype == torch.bool else x.abs() * sign.long().to(x.dtype)
+
+
+# Linear combinations
+
+
+@twin("paddle.lerp", exact=lambda x, y, weight: x + weight * (y - x))
+def lerp(x: Tensor, y: Tensor, weight: Any) -> Tensor:
+    return torch.lerp(x, y, weight)
+
+
+@twin(
+    "paddle.add_n",
+    exact=lambda inputs: mp.fsum(inputs) if isinstance(inputs, list | tuple) else inputs,
+    example=f"list[{FLOAT32}, {FLOAT32}, {FLOAT32},]",
+)
+def add_n(inputs: Any) -> Tensor:
+    return functools.reduce(torch.add, inputs) if isinstance(inputs, list | tuple) else inputs.clone()
+
+
+def _scaled(x: Any, scale: Any, bias: Any, bias_after_scale: bool) -> Any:
+    return scale * x + bias if bias_after_scale else scale * (x + bias)
+
+
+@twin(
+    "paddle.scale",
+    exact=lambda x, scale, bias, bias_after_scale, act: (
+        None if act else _scaled(x, scale, bias, bias_after_scale)
+    ),
+    example=f"{FLOAT32}, 1.5, 0.25",
+)
+def scale_(
+    x: Tensor, scale: Any = 1.0, bias: float = 0.0, bias_after_scale: bool = True, act: str | None = None
+) -> Tensor:
+    if act not in (None, "relu", "sigmoid", "tanh"):
+        raise NoTwin(f"act={act!r} is not translated; check it as a call of its own")
+    scale = scale.reshape(()) if torch.is_tensor(scale) else _like(x, scale)
+    result = _scaled(x, scale, _like(x, bias), bias_after_scale).to(x.dtype)
+    return getattr(torch, act)(result) if act else result
+
+
+@twin("paddle.increment", exact=lambda x, value: x + value, example='Tensor([1],"float32"), 2.0')
+def increment(x: Tensor, value: float = 1.0) -> Tensor:
+    return (x + _like(x, value)).to(x.dtype)
+
+
+def _like(x: Tensor, number: Any) -> Any:
+    """A number that keeps integer arithmetic exact: whole, or else in float64."""
+    if not (is_integral(x) and isinstance(number, float)):
+        return number
+    return int(number) if number.is_integer() else torch.tensor(number, dtype=torch.float64)

@@ -1,0 +1,116 @@
+"""Casts, and the parts of complex numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.ops.convert import as_dtype
+from opdiff.ops.families.common.examples import COMPLEX64, FLOAT32, FLOAT64
+from opdiff.ops.families.common.recipes import usually, with_zeros
+from opdiff.ops.families.common.rows import row, unary
+from opdiff.ops.families.elementwise.elementary import truncated
+from opdiff.ops.inputs import Draw, Within
+from opdiff.ops.late import Tensor, mp, torch
+from opdiff.ops.table import twin
+
+
+def _name(dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype))
+
+
+def _fit_for(draw: Draw, target: str) -> Array:
+    """C leaves the cast of a negative float to an unsigned type undefined."""
+    return with_zeros(draw) if target == "bool" else draw.uniform(0 if target == "uint8" else -9, 9)
+
+
+_castable = usually(lambda draw: _fit_for(draw, _name(draw.specs["dtype"])))
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    name = _name(dtype)
+    if name in dtypes.INTEGERS:
+        whole = truncated(x.real)
+        return whole if np.iinfo(name).min <= whole <= np.iinfo(name).max else None
+    if name == "bool":
+        return x != 0
+    return x if name in dtypes.COMPLEX else x.real if name in dtypes.FLOATS else None
+
+
+@twin("paddle.cast", "paddle.Tensor.astype", x=_castable, exact=_cast, example=f'{FLOAT32}, "float64"')
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    return x.to(as_dtype(dtype))
+
+
+def _shorthand(dtype: str, also: str = "") -> None:
+    """A method that is named after the dtype that it casts to."""
+
+    def call(x: Tensor) -> Tensor:
+        return cast(x, dtype)
+
+    names = " ".join(f"Tensor.{name}" for name in (dtype, *also.split()))
+    values = usually(lambda draw: _fit_for(draw, dtype))
+    row(names, call, f"x.to(torch.{dtype})", x=values, exact=lambda x: _cast(x, dtype))
+
+
+_shorthand("float64", "double")
+_shorthand("float32", "float")
+_shorthand("float16", "half")
+_shorthand("bfloat16")
+_shorthand("complex128", "cdouble")
+_shorthand("complex64", "cfloat")
+_shorthand("int64", "long")
+_shorthand("int32", "int")
+_shorthand("int16", "short")
+_shorthand("int8", "char")
+_shorthand("uint8", "byte")
+_shorthand("bool")
+
+
+@twin("paddle.Tensor.type_as", example=f"{FLOAT32}, {FLOAT64}")
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.type_as(other)
+
+
+unary("real", lambda x: x.real, example=COMPLEX64)
+unary("imag", lambda x: x.imag, example=COMPLEX64)
+unary("conj", lambda x: mp.conj(x), example=COMPLEX64)
+unary("angle", lambda x: mp.arg(x), example=COMPLEX64)
+
+
+@twin("paddle.complex", elementwise=True, definition=lambda real, imag: real + 1j * imag)
+def complex_(real: Tensor, imag: Tensor) -> Tensor:
+    return torch.complex(real, imag)
+
+
+@twin(
+    "paddle.polar",
+    abs=Within(0.1, 4),  # torch leaves a negative modulus undefined
+    elementwise=True,
+    definition=lambda abs, angle: abs * np.exp(1j * angle),
+)
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    return torch.polar(abs, angle)
+
+
+@twin(
+    "paddle.as_real",
+    "paddle.view_as_real",
+    definition=lambda x: np.stack([x.real, x.imag], -1),
+    example=COMPLEX64,
+)
+def as_real(x: Tensor) -> Tensor:
+    return torch.view_as_real(x)
+
+
+@twin(
+    "paddle.as_complex",
+    "paddle.view_as_complex",
+    definition=lambda x: np.ascontiguousarray(x).view(complex)[..., 0],
+    example='Tensor([4, 2],"float32")',
+)
+def as_complex(x: Tensor) -> Tensor:
+    return torch.view_as_complex(x.contiguous())

@@ -1,0 +1,154 @@
+"""Elementary functions of one element, rounding, and tests of a value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.ops.facts import Convention
+from opdiff.ops.families.common.operands import is_integral
+from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
+from opdiff.ops.families.common.rows import unary
+from opdiff.ops.inputs import Between, Positive, nonzero
+from opdiff.ops.late import Tensor, mp, torch
+from opdiff.ops.table import twin
+
+
+def _inverse(name: str, x: Any) -> Any:
+    """The branch cuts lie on the axes, where mpmath and C take different sides."""
+    return None if isinstance(x, mp.mpc) and not (x.real and x.imag) else getattr(mp, name)(x)
+
+
+def truncated(x: Any) -> Any:
+    return mp.floor(x) if x >= 0 else mp.ceil(x)
+
+
+# Signs and powers
+
+unary("abs Tensor.__abs__", lambda x: abs(x))
+unary("neg negative Tensor.__neg__", lambda x: -x)
+unary("positive Tensor.__pos__", lambda x: x)
+unary("sgn", lambda x: mp.sign(x))
+unary("square", lambda x: x * x)
+unary("sqrt", lambda x: mp.sqrt(x), x=Positive)
+unary("rsqrt", lambda x: 1 / mp.sqrt(x), x=Positive)
+unary("reciprocal", lambda x: 1 / x, x=usually(nonzero))
+
+
+@twin("paddle.sign", exact=lambda x: mp.sign(x))
+def sign(x: Tensor) -> Tensor:
+    return torch.sgn(x) if x.is_complex() else torch.sign(x)
+
+
+# Exponentials and logarithms
+
+unary("exp", lambda x: mp.exp(x))
+unary("expm1 special.expm1", lambda x: mp.expm1(x))
+unary("log", lambda x: mp.log(x), x=Positive)
+unary("log2", lambda x: mp.log(x) / mp.ln2, x=Positive)
+unary("log10", lambda x: mp.log(x) / mp.ln10, x=Positive)
+unary("log1p", lambda x: mp.log1p(x), x=Between(-1))
+
+
+def _logit(x: Any, eps: float | None) -> Any:
+    if eps == 0 and not 0 <= x <= 1:  # the frameworks define it differently
+        return None
+    p = x if eps is None else min(max(x, mp.mpf(eps)), 1 - mp.mpf(eps))
+    return mp.log(p / (1 - p))
+
+
+_ZERO_EPS = Convention(
+    "With eps=0, Paddle gives NaN outside [0, 1], and torch clamps to [0, 1] first.",
+    ("nan-fill", "hidden-constant", "forward-formula"),
+    lambda x, eps: (eps == 0) & ((x < 0) | (x > 1)),
+)
+
+
+@twin("paddle.logit", x=Between(0, 1), exact=_logit, conventions=(_ZERO_EPS,))
+def logit(x: Tensor, eps: float | None = None) -> Tensor:
+    return torch.logit(x, eps)
+
+
+# Circular and hyperbolic functions
+
+unary("sin", lambda x: mp.sin(x))
+unary("cos", lambda x: mp.cos(x))
+unary("tan", lambda x: mp.tan(x))
+unary("asin", lambda x: _inverse("asin", x), x=Between(-1, 1))
+unary("acos", lambda x: _inverse("acos", x), x=Between(-1, 1))
+unary("atan", lambda x: _inverse("atan", x))
+unary("sinh", lambda x: mp.sinh(x))
+unary("cosh", lambda x: mp.cosh(x))
+unary("tanh nn.functional.tanh", lambda x: mp.tanh(x))
+unary("asinh", lambda x: _inverse("asinh", x))
+unary("acosh", lambda x: _inverse("acosh", x), x=Between(1))
+unary("atanh", lambda x: _inverse("atanh", x), x=Between(-1, 1))
+unary("sinc", lambda x: mp.sincpi(x))
+unary("deg2rad", lambda x: x * mp.pi / 180)
+unary("rad2deg", lambda x: x * 180 / mp.pi)
+
+
+@twin("paddle.stanh", exact=lambda x, scale_a, scale_b: scale_b * mp.tanh(scale_a * x))
+def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
+    return scale_b * torch.tanh(scale_a * x)
+
+
+# Rounding
+
+unary("floor", lambda x: mp.floor(x), x=spanning(9))
+unary("ceil", lambda x: mp.ceil(x), x=spanning(9))
+
+
+@twin("paddle.trunc", input=spanning(9), exact=lambda input: truncated(input))
+def trunc(input: Tensor) -> Tensor:
+    return torch.trunc(input)
+
+
+@twin("paddle.frac", x=spanning(9), exact=lambda x: x - truncated(x))
+def frac(x: Tensor) -> Tensor:
+    return x - torch.trunc(x) if is_integral(x) else torch.frac(x)
+
+
+def _is_halfway(x: Array, decimals: int) -> Array:
+    """Scaling by a power of ten rounds, and can itself land on a half."""
+    scaled = np.stack([x.real, x.imag]) * 10.0**decimals
+    slack = np.abs(scaled) * 2.0**-23 if decimals else 0
+    return (np.abs(np.abs(scaled) % 1 - 0.5) <= slack).any(0)
+
+
+_HALVES = Convention(
+    "torch rounds a half to the even neighbour; Paddle promises only a nearest value, which both neighbours are.",
+    ("forward-formula", "precision-loss"),
+    _is_halfway,
+)
+
+
+@twin(
+    "paddle.round",
+    x=spanning(9),
+    exact=lambda x, decimals: mp.nint(x * mp.mpf(10) ** decimals) / mp.mpf(10) ** decimals,
+    conventions=(_HALVES,),
+)
+def round_(x: Tensor, decimals: int = 0) -> Tensor:
+    if x.is_complex():
+        return torch.complex(round_(x.real, decimals), round_(x.imag, decimals))
+    return torch.round(x, decimals=decimals) if decimals else torch.round(x)
+
+
+@twin("paddle.frexp", x=spanning(9), elementwise=True, definition=lambda x: np.frexp(x))
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    mantissa, exponent = torch.frexp(x)
+    return mantissa, exponent.to(x.dtype)
+
+
+# Tests of a value. These are about NaN and -0, which mpmath can't judge, so numpy defines them.
+
+unary("isnan", definition=lambda x: np.isnan(x), x=with_non_finite)
+unary("isinf", definition=lambda x: np.isinf(x), x=with_non_finite)
+unary("isfinite", definition=lambda x: np.isfinite(x), x=with_non_finite)
+unary("isposinf", definition=lambda x: np.isposinf(x), x=with_non_finite)
+unary("isneginf", definition=lambda x: np.isneginf(x), x=with_non_finite)
+unary("isreal", definition=lambda x: np.isreal(x), x=usually(with_zeros))
+unary("signbit", definition=lambda x: np.signbit(x))

@@ -1,0 +1,248 @@
+"""Comparisons, logic, bitwise operators, and choosing between values."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.ops.facts import Formula
+from opdiff.ops.families.common.examples import BOOL, FLOAT32, INT32, INTEGER_PAIR
+from opdiff.ops.families.common.operands import PROMOTION, is_integral
+from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
+from opdiff.ops.families.common.rows import binary, row
+from opdiff.ops.inputs import Draw, Within, anything
+from opdiff.ops.late import Tensor, mp, torch
+from opdiff.ops.table import twin
+
+# Comparisons. Independent floats are never equal, so the recipes make the operands meet.
+
+
+@usually
+def _meeting_number(draw: Draw) -> Array:
+    values, y = np.array(anything(draw)), draw.specs["y"]
+    fits = isinstance(y, int | float) and draw.dtype != "bool" and abs(y) < 100
+    return (
+        draw.plant(values, [y] * (draw.size // 3)) if fits and (y >= 0 or draw.dtype != "uint8") else values
+    )
+
+
+def _copy_of_x(draw: Draw) -> Array:
+    """The values of x, in the shape of y as far as they fill it."""
+    x = dtypes.widen(np.asarray(draw.args["x"]))
+    return np.resize(x if draw.dtype in dtypes.COMPLEX else x.real, draw.shape)
+
+
+@usually
+def _meeting_x(draw: Draw) -> Array:
+    return np.where(draw.rng.random(draw.shape) < 0.4, _copy_of_x(draw), anything(draw))
+
+
+def _comparison(name: str, names: str) -> None:
+    def holds(x: Any, y: Any) -> Any:
+        return getattr(operator, name)(x, y)
+
+    facts: dict[str, Any] = {"definition": holds, "conventions": PROMOTION}
+    binary(f"{names} Tensor.__{name}__", holds, name, x=_meeting_number, y=_meeting_x, **facts)
+
+
+_comparison("eq", "equal eq")
+_comparison("ne", "not_equal ne")
+_comparison("lt", "less_than less lt")
+_comparison("le", "less_equal le")
+_comparison("gt", "greater_than greater gt")
+_comparison("ge", "greater_equal ge")
+
+
+_TOLERANCES: dict[str, Any] = {"rtol": Within(0.01, 0.1), "atol": Within(0.01, 0.1)}  # if they are tensors
+
+
+def _near_x(draw: Draw, shares: list[float]) -> Array:
+    """Off from x by these shares of the tolerance, clear of its edge, where rounding would decide."""
+    x = _copy_of_x(draw)
+    tolerance = np.max(draw.args["atol"]) + np.max(draw.args["rtol"]) * np.abs(x)
+    return x + draw.rng.choice(shares, draw.shape) * tolerance
+
+
+def _is_close(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> Array:
+    return np.isclose(x, y, rtol, atol, equal_nan)
+
+
+@twin(
+    "paddle.isclose",
+    y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4, 3, -3])),
+    definition=_is_close,
+    elementwise=True,
+    **_TOLERANCES,
+)
+def isclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    return torch.isclose(x, y, float(rtol), float(atol), equal_nan)
+
+
+@twin(
+    "paddle.allclose",
+    y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4] if draw.rng.random() < 0.6 else [0, 3])),
+    definition=lambda x, y, rtol, atol, equal_nan: _is_close(x, y, rtol, atol, equal_nan).all(),
+    **_TOLERANCES,
+)
+def allclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    return isclose(x, y, rtol, atol, equal_nan).all()
+
+
+@twin(
+    "paddle.equal_all",
+    y=usually(lambda draw: _copy_of_x(draw) if draw.rng.random() < 0.6 else _meeting_x(draw)),
+    definition=lambda x, y: np.array_equal(x, y),
+)
+def equal_all(x: Tensor, y: Tensor) -> Tensor:
+    return torch.tensor(torch.equal(x, y))
+
+
+# Logic and bits. Paddle's `out` only receives a copy of the result.
+
+_Truth = usually(with_zeros)
+_Bits = spanning(127)
+
+
+def _connective(name: str, also: str = "", **data: Any) -> None:
+    def call(x: Tensor, y: Any, out: Tensor = None) -> Tensor:
+        return getattr(torch, name)(x, y)
+
+    def definition(x: Array, y: Any) -> Array:
+        return getattr(np, name)(x, y)
+
+    row(f"{name} {also}", call, f"torch.{name}(x, y)", elementwise=True, definition=definition, **data)
+
+
+for _name in ("and", "or", "xor"):
+    _connective(f"logical_{_name}", x=_Truth, y=_Truth, example=f"{BOOL}, {BOOL}", conventions=PROMOTION)
+    _connective(f"bitwise_{_name}", f"Tensor.__{_name}__", x=_Bits, y=_Bits, example=INTEGER_PAIR)
+    binary(f"Tensor.__r{_name}__", None, f"bitwise_{_name}", x=_Bits, example=f"{INT32}, 6")
+
+
+@twin("paddle.logical_not", x=_Truth, elementwise=True, definition=lambda x: x == 0, example=BOOL)
+def logical_not(x: Tensor, out: Tensor = None) -> Tensor:
+    return torch.logical_not(x)
+
+
+@twin(
+    "paddle.bitwise_not",
+    "paddle.bitwise_invert",
+    "paddle.Tensor.__invert__",
+    x=_Bits,
+    elementwise=True,
+    definition=lambda x: ~x,
+    example=INT32,
+)
+def bitwise_not(x: Tensor, out: Tensor = None) -> Tensor:
+    return torch.bitwise_not(x)
+
+
+def _amount(draw: Draw) -> Array:
+    """Shifts by less than the width of the type; neither framework defines the others."""
+    return draw.uniform(0, 8 * dtypes.numpy_dtype(draw.dtype).itemsize - 1)
+
+
+def _shift(*names: str, amount: str = "y", definition: Formula | None = None) -> Any:
+    recipes: dict[str, Any] = {"x": _Bits, "y": _Bits, amount: _amount}
+    return twin(*names, elementwise=True, definition=definition, example=INTEGER_PAIR, **recipes)
+
+
+@_shift("paddle.bitwise_left_shift", "paddle.Tensor.__lshift__", definition=lambda x, y: x << y)
+def left_shift(x: Tensor, y: Any, is_arithmetic: bool = True, out: Tensor = None) -> Tensor:
+    return torch.bitwise_left_shift(x, y)  # both kinds of left shift bring in zeros
+
+
+@_shift(
+    "paddle.bitwise_right_shift",
+    "paddle.Tensor.__rshift__",
+    definition=lambda x, y, is_arithmetic: x >> y if is_arithmetic else None,
+)
+def right_shift(x: Tensor, y: Any, is_arithmetic: bool = True, out: Tensor = None) -> Tensor:
+    shifted = torch.bitwise_right_shift(x, y)
+    if is_arithmetic or not x.is_signed():
+        return shifted
+    kept = (torch.iinfo(x.dtype).bits - _operand(y, x)).clamp(min=0)
+    return shifted & ~(-1 << kept)  # clear the copies of the sign bit
+
+
+@_shift("paddle.Tensor.__rlshift__", amount="x")
+def reflected_left_shift(x: Tensor, y: Any, is_arithmetic: bool = True) -> Tensor:
+    return left_shift(_operand(y, x), x, is_arithmetic)
+
+
+@_shift("paddle.Tensor.__rrshift__", amount="x")
+def reflected_right_shift(x: Tensor, y: Any, is_arithmetic: bool = True) -> Tensor:
+    return right_shift(_operand(y, x), x, is_arithmetic)
+
+
+def _operand(value: Any, x: Tensor) -> Tensor:
+    """A Python int takes the dtype of the tensor, and wraps if it doesn't fit."""
+    return value if torch.is_tensor(value) else torch.tensor(value).to(x.dtype)
+
+
+# Choosing
+
+
+@twin(
+    "paddle.where",
+    condition=_Truth,
+    exact=lambda condition, x, y: x if condition else y,
+    drops_nan=True,
+    conventions=PROMOTION,
+    example=f"{BOOL}, {FLOAT32}, {FLOAT32}",
+)
+def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
+    return torch.where(condition) if x is None and y is None else torch.where(condition, x, y)
+
+
+def _lower_bound(draw: Draw) -> Array:
+    upper = draw.specs["max"]
+    return (min(upper, 0) if isinstance(upper, int | float) else 0) - draw.uniform(0.25, 1.5)
+
+
+def _upper_bound(draw: Draw) -> Array:
+    lower = draw.args["min"]
+    return np.max(0 if lower is None else lower, initial=0) + draw.uniform(0.25, 1.5)
+
+
+def _clipped(x: Any, min: Any, max: Any) -> Any:
+    x = min if min is not None and x < min else x
+    return max if max is not None and x > max else x
+
+
+@twin(
+    "paddle.clip",
+    "paddle.clamp",
+    min=_lower_bound,
+    max=_upper_bound,
+    exact=_clipped,
+    example=f"{FLOAT32}, -1.0, 0.5",
+)
+def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if torch.is_tensor(min) or torch.is_tensor(max):
+        return torch.clamp(x, _bound(min, x), _bound(max, x))
+    return x.clone() if min is None and max is None else torch.clamp(x, min, max)
+
+
+def _bound(bound: Any, x: Tensor) -> Tensor:
+    """torch takes two numbers or two tensors. In Paddle, a bound changes neither the shape nor a float's dtype."""
+    if bound is None:
+        return None
+    bound = torch.as_tensor(bound, dtype=None if is_integral(x) else x.dtype)
+    return bound.reshape(()) if bound.numel() == 1 else bound
+
+
+@twin(
+    "paddle.nan_to_num",
+    x=with_non_finite,
+    exact=lambda x: x if mp.isfinite(x) else None,
+    drops_nan=True,
+)
+def nan_to_num(
+    x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    return torch.nan_to_num(x, nan, posinf, neginf)

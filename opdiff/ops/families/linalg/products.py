@@ -1,0 +1,166 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.ops.convert import as_ints
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.operands import in_one_dtype
+from opdiff.ops.inputs import Draw
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+
+def _sum_of_products(x: Array, y: Array, axis: int) -> Array:
+    return np.multiply(x, y, dtype=np.result_type(x, y, np.int64)).sum(axis)
+
+
+def _transposed(x: Tensor, wanted: bool) -> Tensor:
+    """A vector is never transposed."""
+    return x.swapaxes(-1, -2) if wanted and x.ndim > 1 else x
+
+
+@twin(
+    "paddle.matmul",
+    "paddle.linalg.matmul",
+    "paddle.Tensor.__matmul__",
+    definition=lambda x, y, transpose_x, transpose_y: (
+        _transposed(x, transpose_x) @ _transposed(y, transpose_y)
+    ),
+    example=tensors([3, 4], [4, 5]),
+)
+def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    if x.is_complex() or y.is_complex():
+        x, y = in_one_dtype(x, y)
+    return torch.matmul(_transposed(x, transpose_x), _transposed(y, transpose_y))
+
+
+@twin("paddle.Tensor.__rmatmul__", definition=lambda x, y: y @ x, example=tensors([4, 5], [3, 4]))
+def rmatmul(x: Tensor, y: Tensor) -> Tensor:
+    return torch.matmul(y, x)
+
+
+@twin("paddle.mm", definition=lambda input, mat2: input @ mat2, example=tensors([3, 4], [4, 5]))
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    return torch.matmul(input, mat2)  # unlike torch.mm, Paddle's takes any rank
+
+
+@twin("paddle.bmm", definition=lambda x, y: x @ y, example=tensors([2, 3, 4], [2, 4, 5]))
+def bmm(x: Tensor, y: Tensor) -> Tensor:
+    return torch.bmm(x, y)
+
+
+@twin("paddle.mv", definition=lambda x, vec: x @ vec, example=tensors([3, 4], [4]))
+def mv(x: Tensor, vec: Tensor) -> Tensor:
+    return torch.mv(x, vec)
+
+
+def _scaled_sum(input: Array, x: Array, y: Array, beta: float, alpha: float) -> Array | None:
+    """A factor of zero may or may not hide a NaN, so that case has no definition."""
+    return beta * input + alpha * (x @ y) if alpha and beta else None
+
+
+@twin("paddle.addmm", definition=_scaled_sum, example=tensors([3, 5], [3, 4], [4, 5]))
+def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
+    return torch.addmm(input, x, y, beta=beta, alpha=alpha)
+
+
+@twin("paddle.baddbmm", definition=_scaled_sum, example=tensors([2, 3, 5], [2, 3, 4], [2, 4, 5]))
+def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
+    return torch.baddbmm(input, x, y, beta=beta, alpha=alpha)
+
+
+@twin("paddle.dot", definition=lambda x, y: _sum_of_products(x, y, -1), example=tensors([8], [8]))
+def dot(x: Tensor, y: Tensor) -> Tensor:
+    return torch.dot(x, y) if x.ndim == 1 else torch.sum(x * y, -1, dtype=torch.result_type(x, y))
+
+
+@twin(
+    "paddle.vecdot", "paddle.linalg.vecdot", definition=lambda x, y, axis: _sum_of_products(x.conj(), y, axis)
+)
+def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
+    x, y = in_one_dtype(x, y)
+    if not (x.is_floating_point() or x.is_complex()):  # which torch.linalg.vecdot asks for
+        return torch.sum(x * y, axis)
+    return torch.linalg.vecdot(x, y, dim=axis)
+
+
+@twin("paddle.inner", definition=lambda x, y: np.inner(x, y))
+def inner(x: Tensor, y: Tensor) -> Tensor:
+    return torch.inner(x, y)
+
+
+@twin("paddle.outer", "paddle.ger", definition=lambda x, y: np.outer(x, y), example=tensors([3], [4]))
+def outer(x: Tensor, y: Tensor) -> Tensor:
+    return torch.outer(x.flatten(), y.flatten())
+
+
+@twin("paddle.kron", definition=lambda x, y: np.kron(x, y))
+def kron(x: Tensor, y: Tensor) -> Tensor:
+    return torch.kron(x.contiguous(), y.contiguous())
+
+
+def _cross_axis(x: Tensor, axis: int | None) -> int:
+    """Paddle's default of 9 stands for the first axis of length 3."""
+    return next((i for i, n in enumerate(x.shape) if n == 3), -1) if axis is None or axis == 9 else axis
+
+
+@twin(
+    "paddle.cross",
+    "paddle.linalg.cross",
+    definition=lambda x, y, axis: np.cross(x, y, axis=_cross_axis(x, axis)),
+    example=tensors([4, 3], [4, 3]),
+)
+def cross(x: Tensor, y: Tensor, axis: int | None = 9) -> Tensor:
+    return torch.linalg.cross(x, y, dim=_cross_axis(x, axis))
+
+
+@twin("paddle.trace", definition=lambda x, offset, axis1, axis2: np.trace(x, offset, axis1, axis2))
+def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return torch.diagonal(x, offset, axis1, axis2).sum(-1, dtype=x.dtype)
+
+
+@twin(
+    "paddle.linalg.multi_dot",
+    definition=lambda x: np.linalg.multi_dot(x),
+    example=f"list[{tensors([3, 4], [4, 5], [5, 2])},]",
+)
+def multi_dot(x: list[Tensor]) -> Tensor:
+    return torch.linalg.multi_dot(x)
+
+
+@twin(
+    "paddle.einsum",
+    definition=lambda equation, operands: np.einsum(equation, *operands, optimize=len(operands) > 2),
+    example=f'"ij,jk->ik", {tensors([3, 4], [4, 5])}',
+)
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    return torch.einsum(equation, *operands)
+
+
+def _contractible(draw: Draw) -> Array:
+    """Axes of equal length: shared by both tensors if `axes` is one flat tensor, else a row for each."""
+    x, y = draw.specs["x"].shape, draw.specs["y"].shape
+    if not draw.path and len(draw.shape) < 2:
+        return np.resize([i for i, (m, n) in enumerate(zip(x, y, strict=False)) if m == n], draw.shape)
+    pairs: dict[int, int] = {}
+    for i, length in enumerate(x):
+        free = [j for j, n in enumerate(y) if n == length and j not in pairs.values()]
+        pairs |= {i: free[0]} if free else {}
+    rows = [np.resize(list(axes), draw.shape[-1:]) for axes in (pairs, pairs.values())]
+    return rows[draw.path[0] % 2] if draw.path else np.resize(rows, draw.shape)
+
+
+@twin("paddle.tensordot", axes=_contractible, example=tensors([2, 3, 4], [3, 4, 5]))
+def tensordot(x: Tensor, y: Tensor, axes: Any = 2) -> Tensor:
+    axes = axes.tolist() if torch.is_tensor(axes) else axes
+    if isinstance(axes, int):
+        return torch.tensordot(x, y, axes)
+    lists = [axes] if not axes or isinstance(axes[0], int) else axes
+    of_x, of_y = as_ints(lists[0]), as_ints(lists[1]) if len(lists) > 1 else []
+    # The shorter list is completed from the longer.
+    return torch.tensordot(x, y, (of_x + of_y[len(of_x) :], of_y + of_x[len(of_y) :]))

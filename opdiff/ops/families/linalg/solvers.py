@@ -1,0 +1,153 @@
+"""Inverses, determinants, ranks and linear systems."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.ops.families.common.recipes import usually
+from opdiff.ops.families.linalg._matrices import (
+    SQUARE,
+    TALL,
+    adjoint,
+    cholesky_factor,
+    hermitian_if_said,
+    row_swaps,
+    strong_diagonal,
+    well_conditioned,
+)
+from opdiff.ops.inputs import Draw, Within
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_SYSTEM = f"{SQUARE}, {TALL}"
+
+
+@twin(
+    "paddle.linalg.inv",
+    "paddle.inverse",
+    x=well_conditioned,
+    definition=lambda x: np.linalg.inv(x),
+    example=SQUARE,
+)
+def inv(x: Tensor) -> Tensor:
+    return torch.linalg.inv(x)
+
+
+@twin(
+    "paddle.linalg.pinv",
+    x=hermitian_if_said,
+    rcond=Within(0, 1e-3),
+    definition=lambda x, rcond, hermitian: np.linalg.pinv(x, rcond, hermitian),
+    example=TALL,
+)
+def pinv(x: Tensor, rcond: Any = 1e-15, hermitian: bool = False) -> Tensor:
+    return torch.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
+
+
+@twin("paddle.linalg.det", x=usually(well_conditioned), definition=lambda x: np.linalg.det(x), example=SQUARE)
+def det(x: Tensor) -> Tensor:
+    return torch.linalg.det(x)
+
+
+@twin(
+    "paddle.linalg.slogdet",
+    x=well_conditioned,
+    definition=lambda x: np.stack(np.linalg.slogdet(x)),
+    example=SQUARE,
+)
+def slogdet(x: Tensor) -> Tensor:
+    return torch.stack(torch.linalg.slogdet(x))
+
+
+@twin(
+    "paddle.linalg.matrix_power",
+    x=well_conditioned,
+    definition=lambda x, n: np.linalg.matrix_power(x, n),
+    example=f"{SQUARE}, 3",
+)
+def matrix_power(x: Tensor, n: int) -> Tensor:
+    return torch.linalg.matrix_power(x, n)
+
+
+@twin("paddle.linalg.matrix_exp", x=usually(well_conditioned), example=SQUARE)
+def matrix_exp(x: Tensor) -> Tensor:
+    return torch.linalg.matrix_exp(x)
+
+
+@twin("paddle.linalg.cond", x=well_conditioned, definition=lambda x, p: np.linalg.cond(x, p), example=SQUARE)
+def cond(x: Tensor, p: Any = None) -> Tensor:
+    return torch.linalg.cond(x, p)
+
+
+def _deficient(draw: Draw) -> Array:
+    """The last row and column are zero: any other loss of rank would be blurred by rounding."""
+    x = hermitian_if_said(draw)
+    if x.ndim > 1 and min(x.shape[-2:]) > 2:
+        x[..., -1, :] = x[..., :, -1] = 0
+    return x
+
+
+@twin(
+    "paddle.linalg.matrix_rank",
+    x=_deficient,
+    tol=Within(0.1, 1.5),
+    atol=Within(0.1, 1.5),
+    rtol=Within(0.1, 0.7),
+    example=TALL,
+)
+def matrix_rank(
+    x: Tensor, tol: Any = None, hermitian: bool = False, atol: Any = None, rtol: Any = None
+) -> Tensor:
+    if tol is not None:
+        atol, rtol = tol, 0.0
+    if torch.is_tensor(atol) or torch.is_tensor(rtol):  # then torch wants both to be
+        atol, rtol = (None if t is None else torch.as_tensor(t, device=x.device) for t in (atol, rtol))
+    return torch.linalg.matrix_rank(x, atol=atol, rtol=rtol, hermitian=hermitian)
+
+
+def _solution(x: Array, y: Array, left: bool) -> Array | None:
+    if y.ndim < x.ndim:  # it could be read as a batch of vectors or as one matrix
+        return None
+    return np.linalg.solve(x, y) if left else adjoint(np.linalg.solve(adjoint(x), adjoint(y)))
+
+
+@twin("paddle.linalg.solve", x=well_conditioned, definition=_solution, example=_SYSTEM)
+def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
+    return torch.linalg.solve(x, y, left=left)
+
+
+@twin("paddle.linalg.triangular_solve", x=strong_diagonal, example=_SYSTEM)
+def triangular_solve(
+    x: Tensor, y: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Tensor:
+    x = x.mT if transpose else x
+    return torch.linalg.solve_triangular(x, y, upper=upper != transpose, unitriangular=unitriangular)
+
+
+@twin("paddle.linalg.cholesky_solve", y=cholesky_factor, example=f"{TALL}, {SQUARE}")
+def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
+    return torch.cholesky_solve(x, y, upper)
+
+
+@twin("paddle.linalg.cholesky_inverse", x=cholesky_factor, example=SQUARE)
+def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
+    return torch.cholesky_inverse(x, upper)
+
+
+@twin(
+    "paddle.linalg.lu_solve",
+    lu=strong_diagonal,
+    pivots=lambda draw: row_swaps(draw, draw.shape[-1] if draw.shape else 1),
+    example=f'{TALL}, {SQUARE}, Tensor([4],"int32")',
+)
+def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N") -> Tensor:
+    lu = lu.conj() if trans == "T" else lu  # the adjoint of the conjugate is the transpose
+    return torch.linalg.lu_solve(lu, pivots, b, adjoint=trans != "N")
+
+
+@twin("paddle.linalg.lstsq", x=well_conditioned, example=f'{TALL}, {TALL}, driver="gelsd"')
+def lstsq(x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None = None) -> Any:
+    return torch.linalg.lstsq(x, y, rcond, driver=driver)

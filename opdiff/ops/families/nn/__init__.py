@@ -1,0 +1,1 @@
+"""`paddle.nn.functional`, and the fused layers of `paddle.incubate`."""

@@ -1,0 +1,87 @@
+"""Where the channels lie, and Paddle's forms of padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints
+from opdiff.ops.late import F, Tensor
+
+Pairs = list[tuple[int, int]]
+"""The padding before and after each spatial axis."""
+
+
+def is_channels_last(data_format: str) -> bool:
+    return data_format.upper()[1:2] != "C"
+
+
+def channels_first(x: Tensor, data_format: str) -> Tensor:
+    """A tensor or an array, in torch's layout."""
+    return x if not is_channels_last(data_format) else _moved(x, -1, 1)
+
+
+def in_format(x: Tensor, data_format: str) -> Tensor:
+    """The inverse of `channels_first`."""
+    return x if not is_channels_last(data_format) else _moved(x, 1, -1)
+
+
+def in_layout(
+    data_format: str, function: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    """Call a function that wants the channels first."""
+    return in_format(function(channels_first(x, data_format), *args, **kwargs), data_format)
+
+
+def _moved(x: Tensor, source: int, target: int) -> Tensor:
+    return np.moveaxis(x, source, target) if isinstance(x, np.ndarray) else x.movedim(source, target)
+
+
+def spatial_sizes(x: Any, data_format: str) -> Sequence[int]:
+    if len(x.shape) != len(data_format):
+        raise NoTwin(f"the input does not have the axes {data_format}")
+    return x.shape[1:-1] if is_channels_last(data_format) else x.shape[2:]
+
+
+def per_axis(value: Any, axes: int) -> list[int]:
+    """One int for each spatial axis."""
+    values = as_ints(value)
+    if len(values) not in (1, axes):
+        raise NoTwin(f"{values} does not fit {axes} spatial axes")
+    return values * axes if len(values) == 1 else values
+
+
+def padding_pairs(
+    padding: Any, sizes: Sequence[int], kernel: Sequence[int], stride: Sequence[int], data_format: str
+) -> Pairs:
+    """Read any of Paddle's forms: "SAME", "VALID", an int, or a list with one or two ints for each axis."""
+    if isinstance(padding, bool):
+        raise NoTwin("the arguments are in torch's order; pass ceil_mode by name")
+    if isinstance(padding, str):
+        if padding.upper() not in ("SAME", "VALID") or 0 in stride:
+            raise NoTwin(f"padding={padding!r} has no meaning here")
+        same = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, kernel, stride, strict=False)]
+        return [(n // 2, n - n // 2) if padding.upper() == "SAME" else (0, 0) for n in same]
+    if isinstance(padding, list | tuple) and padding and isinstance(padding[0], list | tuple):
+        spatial = padding[1:-1] if is_channels_last(data_format) else padding[2:]
+        if sum(map(any, padding)) != sum(map(any, spatial)):
+            raise NoTwin("torch can't pad the batch or the channels")
+        padding = [n for pair in spatial for n in pair]
+    flat = as_ints(padding)
+    if len(flat) == 2 * len(sizes):
+        return list(zip(flat[::2], flat[1::2], strict=True))
+    return [(n, n) for n in per_axis(flat, len(sizes))]
+
+
+def symmetric(pairs: Pairs) -> list[int] | None:
+    """The padding as torch takes it, if it is the same on both sides."""
+    return [before for before, _ in pairs] if all(before == after for before, after in pairs) else None
+
+
+def padded(x: Tensor, pairs: Pairs, value: float = 0) -> Tensor:
+    """Pad the last axes; negative amounts crop."""
+    amounts = [n for pair in reversed(pairs) for n in pair]
+    return F.pad(x, amounts, value=value) if any(amounts) else x

@@ -1,0 +1,208 @@
+"""The activations of `paddle.nn.functional`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_dtype
+from opdiff.ops.facts import Formula
+from opdiff.ops.families.common.examples import FLOAT32
+from opdiff.ops.families.common.recipes import spanning
+from opdiff.ops.families.common.rows import unary
+from opdiff.ops.families.nn._layouts import in_layout
+from opdiff.ops.families.nn._scores import np_log_softmax
+from opdiff.ops.late import F, Tensor, mp, torch
+from opdiff.ops.table import twin
+
+_Wide = spanning(8)  # reaches past the kinks at 3 and 6
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _activation(name: str, exact: Formula | None = None, **data: Any) -> Any:
+    return twin(f"paddle.nn.functional.{name}", exact=exact, elementwise=exact is not None, **data)
+
+
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + mp.exp(-x))
+
+
+def _softplus(x: Any) -> Any:
+    return mp.log1p(mp.exp(x))
+
+
+def _elu(x: Any, alpha: float) -> Any:
+    return x if x > 0 else alpha * mp.expm1(x)
+
+
+def _leaky(x: Any, slope: Any) -> Any:
+    return x if x >= 0 else slope * x
+
+
+def _clamped(x: Any, low: Any, high: Any) -> Any:
+    return min(max(x, low), high)
+
+
+# Without parameters
+
+unary("nn.functional.relu", lambda x: max(x, 0))
+unary("nn.functional.relu6", lambda x: _clamped(x, 0, 6), x=_Wide)
+unary("nn.functional.hardswish", lambda x: x * _clamped(x + 3, 0, 6) / 6, x=_Wide)
+unary("nn.functional.sigmoid sigmoid", _sigmoid, "sigmoid")
+unary("nn.functional.logsigmoid nn.functional.log_sigmoid", lambda x: -_softplus(-x))
+unary("nn.functional.swish", lambda x: x * _sigmoid(x), "nn.functional.silu")
+unary("nn.functional.mish", lambda x: x * mp.tanh(_softplus(x)))
+unary("nn.functional.softsign", lambda x: x / (1 + abs(x)))
+unary("nn.functional.tanhshrink", lambda x: x - mp.tanh(x))
+
+# Smooth
+
+
+@_activation("silu", lambda x: x * _sigmoid(x))
+def silu(x: Tensor, inplace: bool = False) -> Tensor:
+    if inplace:
+        raise NoTwin("inplace=True overwrites an input that needs a gradient; leave it out")
+    return F.silu(x)
+
+
+def _uses_tanh(approximate: bool | str) -> bool:
+    return approximate not in (False, "none")
+
+
+def _gelu(x: Any, approximate: bool | str) -> Any:
+    if _uses_tanh(approximate):
+        return x * _sigmoid(mp.sqrt(8 / mp.pi) * (x + mp.mpf("0.044715") * x**3))
+    return x * mp.ncdf(x)
+
+
+@_activation("gelu", _gelu)
+def gelu(x: Tensor, approximate: bool | str = False) -> Tensor:
+    return F.gelu(x, approximate="tanh" if _uses_tanh(approximate) else "none")
+
+
+@_activation("softplus", lambda x, beta, threshold: x if beta * x > threshold else _softplus(beta * x) / beta)
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    return F.softplus(x, beta, threshold)
+
+
+@_activation("elu", _elu)
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return F.elu(x, alpha)
+
+
+@_activation("celu", lambda x, alpha: x if x > 0 else alpha * mp.expm1(x / alpha))
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return F.celu(x, alpha)
+
+
+@_activation("selu", lambda x, scale, alpha: scale * _elu(x, alpha))
+def selu(x: Tensor, scale: float = _SELU_SCALE, alpha: float = _SELU_ALPHA) -> Tensor:
+    return F.selu(x) if (scale, alpha) == (_SELU_SCALE, _SELU_ALPHA) else scale * F.elu(x, alpha)
+
+
+# Piecewise linear
+
+
+@_activation("leaky_relu", lambda x, negative_slope: _leaky(x, negative_slope))
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return F.leaky_relu(x, negative_slope)
+
+
+@_activation(
+    "rrelu",
+    lambda x, lower, upper: _leaky(x, (lower + upper) / 2),
+    random=lambda lower, upper, training: training and lower != upper,
+    example=f"{FLOAT32}, training=False",
+)
+def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = True) -> Tensor:
+    return F.rrelu(x, lower, upper, training)
+
+
+def _prelu(x: Array, weight: Array, data_format: str) -> Array:
+    if weight.size == 1:
+        return np.where(x > 0, x, weight.item() * x)
+    slopes = weight.reshape(-1, *[1] * (x.ndim - 2 if data_format[1] == "C" else 0))
+    return np.where(x > 0, x, slopes * x)
+
+
+@_activation("prelu", definition=_prelu, example=f'{FLOAT32}, Tensor([4],"float32")')
+def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
+    if weight.numel() == 1:
+        return F.prelu(x, weight)
+    return in_layout(data_format, F.prelu, x, weight)
+
+
+@_activation("thresholded_relu", lambda x, threshold, value: x if x > threshold else value)
+def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> Tensor:
+    return F.threshold(x, threshold, value)
+
+
+@_activation("hardtanh", lambda x, min, max: _clamped(x, min, max))
+def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0) -> Tensor:
+    return F.hardtanh(x, min, max)
+
+
+@_activation("hardsigmoid", lambda x, slope, offset: _clamped(slope * x + offset, 0, 1), x=_Wide)
+def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Tensor:
+    return F.hardtanh(slope * x + offset, 0, 1)  # torch's own has a fixed slope, and 1/6 is not 0.1666667
+
+
+@_activation("hardshrink", lambda x, threshold: x if abs(x) > threshold else 0)
+def hardshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
+    return F.hardshrink(x, threshold)
+
+
+@_activation("softshrink", lambda x, threshold: x - _clamped(x, -threshold, threshold))
+def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
+    return F.softshrink(x, threshold)
+
+
+# Along an axis
+
+
+def _log_softmax(x: Array, axis: int) -> Array:
+    return np_log_softmax(np.atleast_1d(x), axis).reshape(x.shape)
+
+
+@twin("paddle.nn.functional.softmax", definition=lambda x, axis: np.exp(_log_softmax(x, axis)))
+def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
+    return torch.softmax(x, axis, dtype=as_dtype(dtype))
+
+
+@twin("paddle.softmax", "paddle.special.softmax", example=f"{FLOAT32}, -1")
+def softmax_as_in_torch(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
+    return F.softmax(input, dim, dtype=as_dtype(dtype))
+
+
+@_activation("log_softmax", definition=_log_softmax)
+def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
+    return torch.log_softmax(x, axis, dtype=as_dtype(dtype))
+
+
+@_activation("gumbel_softmax", random=True)
+def gumbel_softmax(x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1) -> Tensor:
+    return F.gumbel_softmax(x, temperature, hard, dim=axis)
+
+
+def _glu(x: Array, axis: int) -> Array:
+    values, gates = np.split(x, 2, axis)
+    return values / (1 + np.exp(-gates))
+
+
+@_activation("glu", definition=_glu)
+def glu(x: Tensor, axis: int = -1) -> Tensor:
+    return F.glu(x, axis)
+
+
+def _maxout(x: Array, groups: int, axis: int) -> Array:
+    channels = np.moveaxis(x, axis, -1)
+    return np.moveaxis(channels.reshape(*channels.shape[:-1], -1, groups).max(-1), -1, axis)
+
+
+@_activation("maxout", definition=_maxout, example='Tensor([1, 4, 2, 3],"float32"), 2')
+def maxout(x: Tensor, groups: int, axis: int = 1) -> Tensor:
+    axis = axis + x.ndim if axis < 0 else axis
+    return x.unflatten(axis, (-1, groups)).max(axis + 1).values

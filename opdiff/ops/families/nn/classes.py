@@ -1,0 +1,274 @@
+"""Losses over classes: cross entropy and its relatives."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.facts import Convention
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.nn._scores import Weight, distribution, np_log_softmax, reduced
+from opdiff.ops.inputs import Draw, Index, Recipe, Within, anything
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+_SCORES_AND_LABELS = f"{tensors([4, 3])}, {tensors([4], dtype='int64')}"
+_SCORES_AND_COLUMN = f"{tensors([4, 3])}, {tensors([4, 1], dtype='int64')}"
+
+
+def _labels(scores: str, axis: int = -1) -> Recipe:
+    """Classes along an axis of `scores`, with `ignore_index` among them; for soft labels, distributions."""
+
+    def recipe(draw: Draw) -> Any:
+        along, shape = draw.args.get("axis", axis), draw.specs[scores].shape
+        smoothed = bool(draw.args.get("label_smoothing"))
+        if draw.dtype in dtypes.FLOATS and (
+            draw.args.get("soft_label") or (smoothed and draw.shape == shape)
+        ):
+            return distribution(draw, along)
+        classes = shape[along] if -len(shape) <= along < len(shape) else 1
+        fits = not smoothed and draw.dtype != "uint8"  # smoothing starts from one-hot rows
+        return Index(classes, including=draw.args.get("ignore_index") if fits else None)(draw)
+
+    return recipe
+
+
+def _nll(log_p: Array, label: Array, weight: Array | None, ignore_index: int, reduction: str) -> Array | None:
+    """The classes lie along the last axis."""
+    kept = label != ignore_index
+    index = np.where(kept, label, 0).astype(int)
+    weights = kept * (1.0 if weight is None else weight[index])
+    if np.any(index < 0) or (reduction == "mean" and not weights.sum()):
+        return None
+    picked = np.take_along_axis(log_p, index.reshape(*log_p.shape[:-1], 1), -1).reshape(label.shape)
+    loss = np.where(kept, -weights * picked, 0)
+    return loss.sum() / weights.sum() if reduction == "mean" else reduced(loss, reduction)
+
+
+@twin(
+    "paddle.nn.functional.nll_loss",
+    label=_labels("input", axis=1),
+    weight=Weight,
+    definition=lambda input, label, weight, ignore_index, reduction: _nll(
+        np.moveaxis(input, 1, -1), label, weight, ignore_index, reduction
+    ),
+    example=_SCORES_AND_LABELS,
+)
+def nll_loss(
+    input: Tensor, label: Tensor, weight: Tensor = None, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    return F.nll_loss(input, label, weight, ignore_index=ignore_index, reduction=reduction)
+
+
+def _cross_entropy(
+    input: Array,
+    label: Array,
+    weight: Array | None,
+    ignore_index: int,
+    reduction: str,
+    soft_label: bool,
+    axis: int,
+    use_softmax: bool,
+    label_smoothing: float,
+) -> Array | None:
+    log_p = np_log_softmax(input, axis) if use_softmax else np.log(input)
+    if not (soft_label or label_smoothing):
+        return _nll(np.moveaxis(log_p, axis, -1), label, weight, ignore_index, reduction)
+    if weight is not None or label.shape != input.shape:
+        return None
+    smoothed = label * (1 - label_smoothing) + label_smoothing / input.shape[axis]
+    return reduced(-(smoothed * log_p).sum(axis, keepdims=True), reduction)
+
+
+_WEIGHTED_SOFT_LABELS = Convention(
+    "With soft labels Paddle weights each sample by its expected class weight, and torch weights each class.",
+    ("forward-formula", "gradient-formula"),
+    lambda weight, soft_label, label_smoothing: weight is not None and bool(soft_label or label_smoothing),
+)
+
+
+@twin(
+    "paddle.nn.functional.cross_entropy",
+    input=lambda draw: anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"]),
+    label=_labels("input"),
+    weight=Weight,
+    definition=_cross_entropy,
+    conventions=(_WEIGHTED_SOFT_LABELS,),
+    example=f"{_SCORES_AND_LABELS}, ignore_index=1",
+)
+def cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    classes = 1 if input.ndim > 1 else 0  # the axis where torch expects them
+    scores, kept_axis = input.movedim(axis, classes), label.ndim == input.ndim
+    options: dict[str, Any] = {"weight": weight, "reduction": reduction}
+    if soft := label.shape == input.shape and (soft_label or (label_smoothing and label.is_floating_point())):
+        target = label.movedim(axis, classes)
+    else:
+        target, options["ignore_index"] = (label.squeeze(axis) if kept_axis else label).long(), ignore_index
+    if use_softmax:
+        loss = F.cross_entropy(scores, target, label_smoothing=label_smoothing, **options)
+    elif label_smoothing or (soft and weight is not None):
+        raise NoTwin("torch smooths labels, and weights soft ones, only for logits")
+    elif soft:
+        loss = reduced(-(target * scores.log()).sum(classes), reduction)
+    else:
+        loss = F.nll_loss(scores.log(), target, **options)
+    return loss.unsqueeze(axis) if reduction == "none" and (kept_axis or soft_label) else loss
+
+
+def _softmax_loss(
+    logits: Array, label: Array, soft_label: bool, ignore_index: int, return_softmax: bool, axis: int
+) -> Any:
+    loss = _cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis, True, 0)
+    return (loss, np.exp(np_log_softmax(logits, axis))) if return_softmax and loss is not None else loss
+
+
+@twin(
+    "paddle.nn.functional.softmax_with_cross_entropy",
+    label=_labels("logits"),
+    definition=_softmax_loss,
+    example=_SCORES_AND_COLUMN,
+)
+def softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,  # chooses between two algorithms for the same function
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    label = label if label.ndim == logits.ndim else label.unsqueeze(axis)
+    loss = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    return (loss, logits.softmax(axis)) if return_softmax else loss
+
+
+@twin(
+    "paddle.nn.functional.margin_cross_entropy",
+    logits=Within(-0.95, 0.95),
+    label=_labels("logits"),
+    example=_SCORES_AND_LABELS,
+)
+def margin_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    margin1: float = 1.0,
+    margin2: float = 0.5,
+    margin3: float = 0.0,
+    scale: float = 64.0,
+    group: bool | None = None,  # there is only one process
+    return_softmax: bool = False,
+    reduction: str | None = "mean",
+) -> Any:
+    index = label.reshape(-1, 1).long()
+    with_margin = torch.cos(margin1 * logits.gather(1, index).acos() + margin2) - margin3
+    scores = scale * logits.scatter(1, index, with_margin)
+    loss = reduced(-scores.log_softmax(1).gather(1, index), reduction)
+    return (loss, scores.softmax(1)) if return_softmax else loss
+
+
+@twin(
+    "paddle.nn.functional.dice_loss", input=distribution, label=_labels("input"), example=_SCORES_AND_COLUMN
+)
+def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
+    truth = F.one_hot(label.squeeze(-1).long(), input.size(-1))
+    overlap, total = (input * truth).flatten(1).sum(1), (input + truth).flatten(1).sum(1)
+    return (1 - 2 * overlap / (total + epsilon)).mean()
+
+
+@twin(
+    "paddle.nn.functional.multi_margin_loss",
+    label=_labels("input"),
+    weight=Weight,
+    example=_SCORES_AND_LABELS,
+)
+def multi_margin_loss(
+    input: Tensor,
+    label: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor = None,
+    reduction: str = "mean",
+) -> Tensor:
+    return F.multi_margin_loss(input, label.long(), p, margin, weight, reduction=reduction)
+
+
+def _label_sets(draw: Draw) -> Array:
+    """Each row has some distinct classes, and then -1."""
+    shape = draw.shape or (1,)
+    sizes = draw.rng.integers(1, max(shape[-1], 2), (*shape[:-1], 1))
+    return np.where(np.arange(shape[-1]) < sizes, draw.rng.random(shape).argsort(), -1)
+
+
+@twin(
+    "paddle.nn.functional.multi_label_margin_loss",
+    label=_label_sets,
+    example=f"{tensors([3, 4])}, {tensors([3, 4], dtype='int64')}",
+)
+def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
+    return F.multilabel_margin_loss(input, label.long(), reduction=reduction)
+
+
+@twin(
+    "paddle.nn.functional.hsigmoid_loss",
+    label=Index(lambda num_classes: num_classes),
+    path_table=Index(lambda weight: len(weight)),
+    path_code=Index(2),
+    example=f"{_SCORES_AND_COLUMN}, 4, {tensors([3, 3])}",
+)
+def hsigmoid_loss(
+    input: Tensor,
+    label: Tensor,
+    num_classes: int,
+    weight: Tensor,
+    bias: Tensor = None,
+    path_table: Tensor = None,
+    path_code: Tensor = None,
+    is_sparse: bool = False,  # how the gradient is stored
+) -> Tensor:
+    if path_table is None or path_code is None:  # the default tree is a heap, with the classes as its leaves
+        ancestors = (label.reshape(-1, 1) + num_classes) >> torch.arange((num_classes - 1).bit_length())
+        path_table, path_code = ancestors // 2 - 1, ancestors % 2
+    scores = F.linear(input, weight, None if bias is None else bias.flatten()).gather(
+        1, path_table.clamp(min=0)
+    )
+    losses = F.binary_cross_entropy_with_logits(scores, path_code.to(scores.dtype), reduction="none")
+    return (losses * (path_table >= 0)).sum(1, keepdim=True)
+
+
+@twin(
+    "paddle.nn.functional.adaptive_log_softmax_with_loss",
+    label=Index(lambda cutoffs: max(cutoffs, default=1)),
+    example=f"{_SCORES_AND_LABELS}, {tensors([3, 3])}, list[list[{tensors([3, 2], [2, 3])}]], list[2, 5]",
+)
+def adaptive_log_softmax_with_loss(
+    input: Tensor,
+    label: Tensor,
+    head_weight: Tensor,
+    tail_weights: list[list[Tensor]],
+    cutoffs: list[int],
+    head_bias: Tensor = None,
+) -> tuple[Tensor, Tensor]:
+    head = F.linear(input, head_weight.T, head_bias).log_softmax(-1)
+    log_p = [head[..., : cutoffs[0]]]
+    for cluster, ((low, high), (narrow, widen)) in enumerate(
+        zip(pairwise(cutoffs), tail_weights, strict=False)
+    ):
+        within = (input @ narrow @ widen).log_softmax(-1).narrow(-1, 0, high - low)
+        log_p.append(head[..., cutoffs[0] + cluster, None] + within)
+    output = torch.cat(log_p, -1).gather(-1, label.long().unsqueeze(-1)).squeeze(-1)
+    return output, -output.mean()

@@ -1,0 +1,259 @@
+"""Convolutions, their transposes, and the patches that they are made of."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints
+from opdiff.ops.facts import evaluate
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.nn._layouts import (
+    Pairs,
+    channels_first,
+    in_format,
+    padded,
+    padding_pairs,
+    per_axis,
+    spatial_sizes,
+    symmetric,
+)
+from opdiff.ops.inputs import Draw
+from opdiff.ops.late import F, Tensor
+from opdiff.ops.table import twin
+
+_1D = tensors([2, 2, 6], [2, 2, 3], [2])
+_2D = tensors([1, 2, 4, 5], [2, 2, 3, 3], [2])
+_3D = tensors([1, 2, 3, 3, 4], [2, 2, 2, 2, 2], [2])
+
+
+def _geometry(
+    x: Any, weight: Any, stride: Any, padding: Any, dilation: Any, data_format: str
+) -> tuple[list[int], list[int], list[int], Pairs]:
+    """For each spatial axis: the stride, the dilation, the extent of the dilated kernel, and the padding."""
+    sizes = spatial_sizes(x, data_format)
+    if len(weight.shape) != len(x.shape):
+        raise NoTwin("the input and the weight have different numbers of axes")
+    strides, dilations = per_axis(stride, len(sizes)), per_axis(dilation, len(sizes))
+    extents = [d * (k - 1) + 1 for k, d in zip(weight.shape[2:], dilations, strict=True)]
+    return strides, dilations, extents, padding_pairs(padding, sizes, extents, strides, data_format)
+
+
+def _per_channel(bias: Tensor, channels: int) -> Tensor:
+    """Paddle broadcasts a bias of one element."""
+    return bias.reshape(1).expand(channels) if bias is not None and bias.numel() == 1 < channels else bias
+
+
+def _conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    data_format: str,
+) -> Tensor:
+    strides, dilations, _, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    conv, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
+    if (even := symmetric(pairs)) is None:
+        x = padded(x, pairs)
+    bias = _per_channel(bias, weight.size(0))
+    return in_format(conv(x, weight, bias, strides, even or 0, dilations, groups), data_format)
+
+
+def _correlation(
+    x: Array,
+    weight: Array,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    data_format: str,
+) -> Array:
+    strides, dilations, extents, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    x = np.pad(channels_first(x, data_format), [(0, 0), (0, 0), *pairs])
+    patches: Any = sliding_window_view(x, extents, tuple(range(2, x.ndim)))
+    patches = patches[(..., *(slice(None, None, step) for step in strides + dilations))]
+    kernel = "ijk"[: len(pairs)]
+    pieces = zip(np.split(patches, groups, 1), np.split(weight, groups), strict=True)
+    result = np.concatenate([np.einsum(f"nc...{kernel},oc{kernel}->n...o", *piece) for piece in pieces], -1)
+    return in_format(np.moveaxis(result if bias is None else result + bias, -1, 1), data_format)
+
+
+@twin("paddle.nn.functional.conv1d", "paddle.conv1d", definition=_correlation, example=_1D)
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NCL",
+) -> Tensor:
+    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+@twin("paddle.nn.functional.conv2d", "paddle.conv2d", definition=_correlation, example=_2D)
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+) -> Tensor:
+    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+@twin("paddle.nn.functional.conv3d", "paddle.conv3d", definition=_correlation, example=_3D)
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+) -> Tensor:
+    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+# Transposed
+
+
+def _least_sizes(
+    x: Any, weight: Any, stride: Any, padding: Any, dilation: Any, data_format: str
+) -> list[int]:
+    """The size of the result without `output_padding`."""
+    strides, _, extents, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    axes = zip(spatial_sizes(x, data_format), strides, extents, pairs, strict=True)
+    return [(size - 1) * step + extent - sum(pair) for size, step, extent, pair in axes]
+
+
+def _output_size(draw: Draw) -> Array:
+    """The largest size that the stride allows."""
+    try:
+        least = evaluate(_least_sizes, draw.specs)
+    except NoTwin:  # the twin will say why
+        return np.ones(draw.shape)
+    sizes = np.add(least, per_axis(draw.args["stride"], len(least))) - 1
+    return np.resize(np.roll(sizes, -sum(draw.path)), draw.shape)
+
+
+def _conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    dilation: Any,
+    groups: int,
+    output_size: Any,
+    data_format: str,
+) -> Tensor:
+    strides, dilations, _, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    extra = per_axis(output_padding, len(pairs))
+    if output_size is not None:
+        if any(extra):
+            raise NoTwin("output_size and output_padding exclude each other")
+        least = _least_sizes(x, weight, stride, padding, dilation, data_format)
+        extra = [size - n for size, n in zip(per_axis(output_size, len(pairs)), least, strict=True)]
+    conv, even = getattr(F, f"conv_transpose{len(pairs)}d"), symmetric(pairs)
+    bias = _per_channel(bias, weight.size(1) * groups)
+    result = conv(channels_first(x, data_format), weight, bias, strides, even or 0, extra, groups, dilations)
+    return in_format(result if even else _cropped(result, pairs), data_format)
+
+
+def _cropped(x: Tensor, pairs: Pairs) -> Tensor:
+    return padded(x, [(-before, -after) for before, after in pairs])
+
+
+@twin("paddle.nn.functional.conv1d_transpose", output_size=_output_size, example=_1D)
+def conv1d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+    output_size: Any = None,
+    data_format: str = "NCL",
+) -> Tensor:
+    return _conv_transpose(
+        x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+    )
+
+
+@twin("paddle.nn.functional.conv2d_transpose", output_size=_output_size, example=_2D)
+def conv2d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    output_size: Any = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    return _conv_transpose(
+        x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+    )
+
+
+@twin("paddle.nn.functional.conv3d_transpose", output_size=_output_size, example=_3D)
+def conv3d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+    output_size: Any = None,
+    data_format: str = "NCDHW",
+) -> Tensor:
+    return _conv_transpose(
+        x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+    )
+
+
+# Patches
+
+
+def _borders(paddings: Any) -> Pairs:
+    """Unlike elsewhere, four numbers mean top, left, bottom, right."""
+    sides = as_ints(paddings)
+    top, left, bottom, right = sides if len(sides) == 4 else per_axis(sides, 2) * 2
+    return [(top, bottom), (left, right)]
+
+
+@twin("paddle.nn.functional.unfold", example=f"{tensors([1, 2, 3, 4])}, 2")
+def unfold(x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1) -> Tensor:
+    even = symmetric(pairs := _borders(paddings))
+    return F.unfold(x if even else padded(x, pairs), kernel_sizes, dilations, even or 0, strides)
+
+
+@twin("paddle.nn.functional.fold", example=f"{tensors([1, 8, 6])}, list[3, 4], 2")
+def fold(
+    x: Tensor, output_sizes: Any, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1
+) -> Tensor:
+    if even := symmetric(pairs := _borders(paddings)):
+        return F.fold(x, output_sizes, kernel_sizes, dilations, even, strides)
+    sizes = [size + sum(pair) for size, pair in zip(per_axis(output_sizes, 2), pairs, strict=True)]
+    return _cropped(F.fold(x, sizes, kernel_sizes, dilations, 0, strides), pairs)

@@ -1,0 +1,71 @@
+"""Dropout. Values are compared outside training, and at the rates 0 and 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints, as_number
+from opdiff.ops.families.common.examples import FLOAT32
+from opdiff.ops.families.common.positions import Ints
+from opdiff.ops.families.nn._layouts import in_layout
+from opdiff.ops.inputs import Within
+from opdiff.ops.late import F, Tensor
+from opdiff.ops.table import twin
+
+_Rate = Within(0.1, 0.9)
+
+
+def _drops(p: Any, training: bool) -> bool:
+    return bool(training and np.any((p > 0) & (p < 1)))
+
+
+@twin("paddle.nn.functional.dropout", p=_Rate, random=_drops, example=f"{FLOAT32}, 0.25, training=False")
+def dropout(
+    x: Tensor,
+    p: Any = 0.5,
+    axis: Ints = None,
+    training: bool = True,
+    inplace: bool = False,
+    mode: str = "upscale_in_train",
+) -> Tensor:
+    if isinstance(inplace, str):
+        raise NoTwin("the fifth argument is mode in some releases and inplace in others; write mode=...")
+    p = as_number(p)
+    if axis is None or not training:
+        out = F.dropout(x, p, training, inplace)
+    else:  # one draw serves all elements that share their position on these axes
+        out = x * F.dropout(x.new_ones([n if a in as_ints(axis) else 1 for a, n in enumerate(x.shape)]), p)
+    return out if mode == "upscale_in_train" else out * (1 - p)
+
+
+@twin("paddle.nn.functional.dropout1d", random=_drops, example='Tensor([2, 3, 4],"float32")')
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return F.dropout1d(input, p, training, inplace)
+
+
+@twin("paddle.nn.functional.dropout2d", p=_Rate, random=_drops, example='Tensor([2, 3, 2, 2],"float32")')
+def dropout2d(x: Tensor, p: Any = 0.5, training: bool = True, data_format: str = "NCHW") -> Tensor:
+    return in_layout(data_format, F.dropout2d, x, as_number(p), training)
+
+
+@twin(
+    "paddle.nn.functional.dropout3d",
+    p=_Rate,
+    random=_drops,
+    example='Tensor([2, 3, 2, 2, 2],"float32")',
+)
+def dropout3d(x: Tensor, p: Any = 0.5, training: bool = True, data_format: str = "NCDHW") -> Tensor:
+    return in_layout(data_format, F.dropout3d, x, as_number(p), training)
+
+
+@twin("paddle.nn.functional.alpha_dropout", random=_drops)
+def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    return F.alpha_dropout(x, p, training)
+
+
+@twin("paddle.nn.functional.feature_alpha_dropout", random=_drops)
+def feature_alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    return F.feature_alpha_dropout(x, p, training)

@@ -1,0 +1,214 @@
+"""The fused layers of `paddle.incubate`, as compositions. Most have only GPU kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opdiff.errors import NoTwin
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.operands import at_least_float32
+from opdiff.ops.families.nn.dropout import dropout
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+_PRODUCT = tensors([2, 8], [8, 8], [8])
+_ROWS = f"{tensors([2, 16], [16], [16])}, 1e-05"
+
+
+def _plus(x: Tensor, term: Tensor) -> Tensor:
+    return x if term is None else x + term
+
+
+def _activated(x: Tensor, activation: str | None) -> Tensor:
+    if activation not in ("relu", "gelu", "none", None):
+        raise NoTwin(f"the activation {activation!r} is not known")
+    return F.relu(x) if activation == "relu" else F.gelu(x) if activation == "gelu" else x
+
+
+def _dropout(x: Tensor, p: float, training: bool, mode: str) -> Tensor:
+    return dropout(x, p, training=training, mode=mode)
+
+
+def _layer_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], weight, bias, epsilon)
+
+
+def _unquantised(quant_scale: float) -> None:
+    """The other `quant_*` arguments matter only with a positive scale."""
+    if quant_scale > 0:
+        raise NoTwin("torch has no fused quantisation")
+
+
+@twin("paddle.nn.functional.swiglu", "paddle.incubate.nn.functional.swiglu")
+def swiglu(x: Tensor, y: Tensor = None) -> Tensor:
+    gate, value = x.tensor_split(2, -1) if y is None else (x, y)
+    return F.silu(gate) * value
+
+
+@twin("paddle.incubate.nn.functional.fused_matmul_bias", example=tensors([2, 8], [8, 8]))
+def fused_matmul_bias(
+    x: Tensor, y: Tensor, bias: Tensor = None, transpose_x: bool = False, transpose_y: bool = False
+) -> Tensor:
+    return _plus(
+        (x.transpose(-1, -2) if transpose_x else x) @ (y.transpose(-1, -2) if transpose_y else y), bias
+    )
+
+
+@twin("paddle.incubate.nn.functional.fused_linear", example=tensors([2, 8], [8, 8]))
+def fused_linear(x: Tensor, weight: Tensor, bias: Tensor = None, transpose_weight: bool = False) -> Tensor:
+    return F.linear(x, weight if transpose_weight else weight.T, bias)
+
+
+@twin("paddle.incubate.nn.functional.fused_linear_activation", example=f'{_PRODUCT}, activation="relu"')
+def fused_linear_activation(
+    x: Tensor,
+    y: Tensor,
+    bias: Tensor,
+    trans_x: bool = False,
+    trans_y: bool = False,
+    activation: str | None = None,
+) -> Tensor:
+    return _activated(fused_matmul_bias(x, y, bias, trans_x, trans_y), activation)
+
+
+@twin("paddle.incubate.nn.functional.fused_bias_act", example=tensors([2, 8], [8]))
+def fused_bias_act(
+    x: Tensor,
+    bias: Tensor = None,
+    dequant_scales: Tensor = None,
+    shift: Tensor = None,
+    smooth: Tensor = None,
+    act_method: str = "gelu",
+    compute_dtype: str = "default",
+    quant_scale: float = -1,
+    quant_round_type: int = 0,
+    quant_max_bound: float = 0,
+    quant_min_bound: float = 0,
+) -> Tensor:
+    _unquantised(quant_scale)
+    if any(tensor is not None for tensor in (dequant_scales, shift, smooth)) or compute_dtype != "default":
+        raise NoTwin("torch has no fused dequantisation or smoothing")
+    x = _plus(x, bias)
+    if act_method == "geglu":
+        gate, value = x.tensor_split(2, -1)
+        return F.gelu(gate) * value
+    return swiglu(x) if act_method == "swiglu" else _activated(x, act_method)
+
+
+@twin(
+    "paddle.incubate.nn.functional.fused_dropout_add",
+    random=lambda p, training: bool(training and 0 < p < 1),
+    example=f"{tensors([2, 4], [2, 4])}, training=False",
+)
+def fused_dropout_add(
+    x: Tensor, y: Tensor, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train"
+) -> Tensor:
+    return _dropout(x, p, training, mode) + y
+
+
+@twin(
+    "paddle.incubate.nn.functional.fused_bias_dropout_residual_layer_norm",
+    random=lambda dropout_rate, training: bool(training and dropout_rate),
+    example=f"{tensors([1, 2, 4], [1, 2, 4], [4], [4], [4])}, 0.0",
+)
+def fused_bias_dropout_residual_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    bias: Tensor = None,
+    ln_scale: Tensor = None,
+    ln_bias: Tensor = None,
+    dropout_rate: float = 0.5,
+    ln_epsilon: float = 1e-5,
+    training: bool = True,
+    mode: str = "upscale_in_train",
+) -> Tensor:
+    return _layer_norm(
+        residual + _dropout(_plus(x, bias), dropout_rate, training, mode), ln_scale, ln_bias, ln_epsilon
+    )
+
+
+@twin(
+    "paddle.incubate.nn.functional.fused_feedforward",
+    random=lambda dropout1_rate, dropout2_rate, training: bool(training and (dropout1_rate or dropout2_rate)),
+    example=f"{tensors([1, 2, 4], [4, 8], [8, 4])}, training=False",
+)
+def fused_feedforward(
+    x: Tensor,
+    linear1_weight: Tensor,
+    linear2_weight: Tensor,
+    linear1_bias: Tensor = None,
+    linear2_bias: Tensor = None,
+    ln1_scale: Tensor = None,
+    ln1_bias: Tensor = None,
+    ln2_scale: Tensor = None,
+    ln2_bias: Tensor = None,
+    dropout1_rate: float = 0.5,
+    dropout2_rate: float = 0.5,
+    activation: str = "relu",
+    ln1_epsilon: float = 1e-5,
+    ln2_epsilon: float = 1e-5,
+    pre_layer_norm: bool = False,
+    training: bool = True,
+    mode: str = "upscale_in_train",
+    ring_id: int = -1,
+    add_residual: bool = True,
+) -> Tensor:
+    if ring_id != -1:
+        raise NoTwin("tensor parallelism needs several processes")
+    out = _layer_norm(x, ln1_scale, ln1_bias, ln1_epsilon) if pre_layer_norm else x
+    out = _dropout(
+        _activated(fused_linear(out, linear1_weight, linear1_bias), activation), dropout1_rate, training, mode
+    )
+    out = _dropout(fused_linear(out, linear2_weight, linear2_bias), dropout2_rate, training, mode)
+    out = x + out if add_residual else out
+    return out if pre_layer_norm else _layer_norm(out, ln2_scale, ln2_bias, ln2_epsilon)
+
+
+def _only_adds(norm_weight: Any, norm_bias: Any) -> bool:
+    """Then nothing is normalised, and the statistics stay unset."""
+    return norm_weight is None and norm_bias is None
+
+
+@twin("paddle.incubate.nn.functional.fused_layer_norm", random=_only_adds, example=_ROWS)
+def fused_layer_norm(
+    x: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor,
+    epsilon: float,
+    residual_alpha: float = 1.0,
+    begin_norm_axis: int = 1,
+    bias: Tensor = None,
+    residual: Tensor = None,
+    quant_scale: float = -1,
+    quant_round_type: int = 0,
+    quant_max_bound: float = 0,
+    quant_min_bound: float = 0,
+) -> Any:
+    _unquantised(quant_scale)
+    total = _plus(x if residual is None else x + residual_alpha * residual, bias)
+    rows = total.flatten(begin_norm_axis)
+    out = total if _only_adds(norm_weight, norm_bias) else _layer_norm(rows, norm_weight, norm_bias, epsilon)
+    variance, mean = torch.var_mean(at_least_float32(rows), -1, correction=0)
+    inverse_std = torch.rsqrt(variance + epsilon)
+    return out.reshape_as(x), None if residual is None else total, mean.flatten(), inverse_std.flatten()
+
+
+@twin("paddle.incubate.nn.functional.fused_rms_norm", example=_ROWS)
+def fused_rms_norm(
+    x: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor,
+    epsilon: float,
+    begin_norm_axis: int = 1,
+    bias: Tensor = None,
+    residual: Tensor = None,
+    quant_scale: float = -1,
+    quant_round_type: int = 0,
+    quant_max_bound: float = 0,
+    quant_min_bound: float = 0,
+) -> Any:
+    _unquantised(quant_scale)
+    total = _plus(_plus(x, residual), bias)
+    rows = total.flatten(begin_norm_axis)
+    out = _plus(F.rms_norm(rows, rows.shape[-1:], norm_weight, epsilon), norm_bias).reshape_as(x)
+    return out, None if residual is None else total

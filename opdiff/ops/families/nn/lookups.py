@@ -1,0 +1,133 @@
+"""Operators that turn ids and lengths into rows, masks and other ids."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_dtype
+from opdiff.ops.facts import Convention
+from opdiff.ops.families.common.positions import Ints, as_index, extent
+from opdiff.ops.inputs import Between, Draw, Index, Within
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+
+def _padding_id(weight: Array, padding_idx: int | None) -> int | None:
+    return None if padding_idx is None else padding_idx % max(extent(weight, 0), 1)
+
+
+def _ids(draw: Draw) -> Array:
+    """They include the padding id, and as far as there is room, another one."""
+    rows, padding = max(extent(draw.specs["weight"], 0), 1), draw.resolve(_padding_id)
+    ids = Index(rows)(draw)
+    return ids if padding is None else draw.plant(ids, [padding, (padding + 1) % rows])
+
+
+_PADDING_ROW = Convention(
+    "Paddle documents zeros for the row at padding_idx, and torch the stored row. Neither trains it.",
+    ("masked-output",),
+    lambda x, weight, padding_idx: np.expand_dims(x == _padding_id(weight, padding_idx), -1),
+)
+
+
+@twin(
+    "paddle.nn.functional.embedding",
+    x=_ids,
+    definition=lambda x, weight, padding_idx, max_norm: (
+        weight[x] if padding_idx is max_norm is None else None
+    ),
+    conventions=(_PADDING_ROW,),
+    example='Tensor([2, 3],"int64"), Tensor([5, 4],"float32"), padding_idx=1',
+)
+def embedding(
+    x: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    sparse: bool = False,
+    scale_grad_by_freq: bool = False,
+) -> Tensor:
+    return F.embedding(x, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+
+
+def _count(value: Any, otherwise: int) -> int:
+    """A positive count that the call gives, as a number or a tensor."""
+    return int(np.sum(value)) if value is not None and np.sum(value) > 0 else otherwise
+
+
+@twin(
+    "paddle.nn.functional.one_hot",
+    x=Index(lambda num_classes: _count(num_classes, 5)),
+    num_classes=Within(3, 6),
+    example='Tensor([4],"int64"), 5',
+)
+def one_hot(x: Tensor, num_classes: Ints = -1) -> Tensor:
+    return F.one_hot(as_index(x), int(num_classes)).to(torch.float32)
+
+
+@twin(
+    "paddle.nn.functional.label_smooth",
+    label=Between(0, 1),
+    prior_dist=Between(0, 1),
+    definition=lambda label, prior_dist, epsilon: (
+        (1 - epsilon) * label + epsilon * (1 / label.shape[-1] if prior_dist is None else prior_dist.ravel())
+    ),
+)
+def label_smooth(label: Tensor, prior_dist: Tensor = None, epsilon: float = 0.1) -> Tensor:
+    prior = 1 / max(label.size(-1), 1) if prior_dist is None else prior_dist.flatten()
+    return (1 - epsilon) * label + epsilon * prior
+
+
+@twin(
+    "paddle.nn.functional.sequence_mask",
+    x=Index(lambda maxlen: _count(maxlen, 6) + 1, including=1),
+    maxlen=Within(3, 6),
+    example='Tensor([4],"int64"), 5',
+)
+def sequence_mask(x: Tensor, maxlen: Ints = None, dtype: Any = "int64") -> Tensor:
+    length = int(x.max() if maxlen is None or maxlen < 0 else maxlen)
+    return (torch.arange(length) < x.unsqueeze(-1)).to(as_dtype(dtype))
+
+
+@twin(
+    "paddle.nn.functional.gather_tree",
+    ids=Index(100),
+    parents=Index(lambda ids: extent(ids, 2)),
+    example='Tensor([3, 2, 4],"int64"), Tensor([3, 2, 4],"int64")',
+)
+def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
+    out, beams = torch.empty_like(ids), torch.arange(ids.size(2)).expand(ids.shape[1:])
+    for step in reversed(range(len(ids))):
+        out[step] = ids[step].gather(1, beams)
+        beams = as_index(parents[step].gather(1, beams))
+    return out
+
+
+@twin(
+    "paddle.shard_index", input=Index(lambda index_num: index_num), example='Tensor([6, 1],"int64"), 20, 2, 1'
+)
+def shard_index(input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Tensor:
+    size = (index_num + nshards - 1) // max(nshards, 1)
+    return torch.where(input // size == shard_id, input % size, ignore_value)
+
+
+@twin(
+    "paddle.nn.functional.class_center_sample",
+    label=Index(lambda num_classes: num_classes),
+    random=lambda label, num_samples: len(np.unique(label)) < num_samples,
+    example='Tensor([6],"int64"), 10, 8',
+)
+def class_center_sample(
+    label: Tensor, num_classes: int, num_samples: int, group: Any = None
+) -> tuple[Tensor, Tensor]:
+    if num_samples > num_classes:
+        raise NoTwin("more samples than classes")
+    present, remapped = torch.unique(label, return_inverse=True)
+    classes = torch.randperm(num_classes, dtype=label.dtype)
+    others = classes[~torch.isin(classes, present)][: max(num_samples - len(present), 0)]
+    return remapped.to(label.dtype), torch.cat([present, others])

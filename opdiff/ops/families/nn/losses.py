@@ -1,0 +1,273 @@
+"""Losses that compare a prediction with a target of its own shape, and losses on embeddings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.families.common.examples import FLOAT32, tensors
+from opdiff.ops.families.nn._scores import Probability, Weight, distribution, reduced, signs
+from opdiff.ops.inputs import Draw, Index, Within, anything
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+# Regression
+
+
+@twin(
+    "paddle.nn.functional.mse_loss",
+    definition=lambda input, label, reduction: reduced((input - label) ** 2, reduction),
+)
+def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
+    return F.mse_loss(input, label, reduction=reduction)
+
+
+@twin("paddle.nn.functional.square_error_cost", exact=lambda input, label: (input - label) ** 2)
+def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
+    return F.mse_loss(input, label, reduction="none")
+
+
+@twin(
+    "paddle.nn.functional.l1_loss",
+    definition=lambda input, label, reduction: reduced(abs(input - label), reduction),
+)
+def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
+    return F.l1_loss(input, label, reduction=reduction)
+
+
+def _huber(input: Array, label: Array, reduction: str, delta: float, is_huber: bool) -> Array | None:
+    error = abs(input - label)
+    loss = np.where(error < delta, error**2 / 2, delta * (error - delta / 2))
+    return reduced(loss if is_huber else loss / delta, reduction) if delta > 0 else None
+
+
+@twin("paddle.nn.functional.smooth_l1_loss", definition=_huber)
+def smooth_l1_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True
+) -> Tensor:
+    if is_huber:
+        return F.huber_loss(input, label, reduction=reduction, delta=delta)
+    return F.smooth_l1_loss(input, label, reduction=reduction, beta=delta)
+
+
+@twin(
+    "paddle.nn.functional.poisson_nll_loss",
+    input=lambda draw: anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4),
+    label=Within(0.1, 4),
+)
+def poisson_nll_loss(
+    input: Tensor,
+    label: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    epsilon: float = 1e-8,
+    reduction: str = "mean",
+) -> Tensor:
+    return F.poisson_nll_loss(input, label, log_input, full, eps=epsilon, reduction=reduction)
+
+
+@twin("paddle.nn.functional.gaussian_nll_loss", variance=Weight)
+def gaussian_nll_loss(
+    input: Tensor,
+    label: Tensor,
+    variance: Tensor,
+    full: bool = False,
+    epsilon: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    return F.gaussian_nll_loss(input, label, variance, full, epsilon, reduction)
+
+
+# Probabilities
+
+
+def _weighted(loss: Array, weight: Array | None) -> Array:
+    return loss if weight is None else loss * weight
+
+
+def _bce(input: Array, label: Array, weight: Array | None, reduction: str) -> Array | None:
+    if np.any((input < np.exp(-100)) | (input >= 1)):
+        return None  # both frameworks stop the logarithm at -100
+    return reduced(_weighted(-label * np.log(input) - (1 - label) * np.log1p(-input), weight), reduction)
+
+
+@twin(
+    "paddle.nn.functional.binary_cross_entropy",
+    input=Probability,
+    label=Probability,
+    weight=Weight,
+    definition=_bce,
+)
+def binary_cross_entropy(
+    input: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean"
+) -> Tensor:
+    return F.binary_cross_entropy(input, label, weight, reduction=reduction)
+
+
+def _bce_of_logits(logit: Array, label: Array, weight: Any, reduction: str, pos_weight: Any) -> Array:
+    positive = _weighted(label * np.logaddexp(0, -logit), pos_weight)
+    return reduced(_weighted(positive + (1 - label) * np.logaddexp(0, logit), weight), reduction)
+
+
+@twin(
+    "paddle.nn.functional.binary_cross_entropy_with_logits",
+    label=Probability,
+    weight=Weight,
+    pos_weight=Weight,
+    definition=_bce_of_logits,
+)
+def binary_cross_entropy_with_logits(
+    logit: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean", pos_weight: Tensor = None
+) -> Tensor:
+    return F.binary_cross_entropy_with_logits(
+        logit, label, weight, reduction=reduction, pos_weight=pos_weight
+    )
+
+
+@twin("paddle.nn.functional.log_loss", input=Probability, label=Probability, example=tensors([4, 1], [4, 1]))
+def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
+    return -label * torch.log(input + epsilon) - (1 - label) * torch.log(1 - input + epsilon)
+
+
+def _binary(draw: Draw) -> Array:
+    return (signs(draw) + 1) // 2
+
+
+@twin("paddle.nn.functional.sigmoid_focal_loss", label=_binary, normalizer=Within(1, 4))
+def sigmoid_focal_loss(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+) -> Tensor:
+    missed = label * torch.sigmoid(-logit) + (1 - label) * torch.sigmoid(logit)
+    balance = alpha * label + (1 - alpha) * (1 - label)
+    loss = balance * missed**gamma * F.binary_cross_entropy_with_logits(logit, label, reduction="none")
+    return reduced(loss if normalizer is None else loss / normalizer, reduction)
+
+
+@twin("paddle.nn.functional.multi_label_soft_margin_loss", label=_binary, weight=Weight)
+def multi_label_soft_margin_loss(
+    input: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean"
+) -> Tensor:
+    return F.multilabel_soft_margin_loss(input, label, weight, reduction=reduction)
+
+
+def _kl(input: Array, label: Array, reduction: str, log_target: bool) -> Array | None:
+    if log_target:
+        loss = np.exp(label) * (label - input)
+    elif np.any(label < 0):
+        return None
+    else:
+        loss = np.where(label == 0, 0, label * (np.log(label) - input))
+    return loss.sum() / len(np.atleast_1d(input)) if reduction == "batchmean" else reduced(loss, reduction)
+
+
+@twin(
+    "paddle.nn.functional.kl_div",
+    label=lambda draw: np.log(distribution(draw)) if draw.args["log_target"] else distribution(draw),
+    definition=_kl,
+)
+def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    return F.kl_div(input, label, reduction=reduction, log_target=log_target)
+
+
+# Labels of 1 and -1
+
+
+@twin(
+    "paddle.nn.functional.soft_margin_loss",
+    label=signs,
+    definition=lambda input, label, reduction: reduced(np.logaddexp(0, -label * input), reduction),
+)
+def soft_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
+    return F.soft_margin_loss(input, label.to(input.dtype), reduction=reduction)
+
+
+def _ranking(input: Array, other: Array, label: Array, margin: float, reduction: str) -> Array:
+    return reduced(np.maximum(margin - label * (input - other), 0), reduction)
+
+
+@twin("paddle.nn.functional.margin_ranking_loss", label=signs, definition=_ranking)
+def margin_ranking_loss(
+    input: Tensor, other: Tensor, label: Tensor, margin: float = 0.0, reduction: str = "mean"
+) -> Tensor:
+    return F.margin_ranking_loss(*torch.broadcast_tensors(input, other, label), margin, reduction=reduction)
+
+
+@twin("paddle.nn.functional.hinge_embedding_loss", label=signs)
+def hinge_embedding_loss(
+    input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean"
+) -> Tensor:
+    return F.hinge_embedding_loss(input, label, margin, reduction=reduction)
+
+
+# Embeddings
+
+
+def _cosine_loss(input1: Array, input2: Array, label: Array, margin: float, reduction: str) -> Array | None:
+    lengths = np.linalg.norm(input1, axis=-1) * np.linalg.norm(input2, axis=-1)
+    cosine = (input1 * input2).sum(-1) / lengths
+    loss = np.where(label == 1, 1 - cosine, np.maximum(cosine - margin, 0))
+    return reduced(loss, reduction) if np.all(lengths) and np.all(abs(label) == 1) else None
+
+
+@twin(
+    "paddle.nn.functional.cosine_embedding_loss",
+    label=signs,
+    definition=_cosine_loss,
+    example=f"{tensors([4, 3], [4, 3])}, {tensors([4], dtype='int64')}",
+)
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, label: Tensor, margin: float = 0, reduction: str = "mean"
+) -> Tensor:
+    rows = torch.atleast_2d(input1, input2)  # Paddle's label for a single pair has the shape [1]
+    return F.cosine_embedding_loss(*rows, label, margin, reduction=reduction)
+
+
+@twin("paddle.nn.functional.triplet_margin_loss")
+def triplet_margin_loss(
+    input: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    epsilon: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    return F.triplet_margin_loss(input, positive, negative, margin, p, epsilon, swap, reduction=reduction)
+
+
+@twin("paddle.nn.functional.triplet_margin_with_distance_loss")
+def triplet_margin_with_distance_loss(
+    input: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    distance_function: None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    if distance_function is not None:
+        raise NoTwin("a distance function can't be carried from one framework to the other")
+    return F.triplet_margin_with_distance_loss(
+        input, positive, negative, margin=margin, swap=swap, reduction=reduction
+    )
+
+
+@twin("paddle.nn.functional.npair_loss", labels=Index(3), example=tensors([4, 3], [4, 3], [4]))
+def npair_loss(anchor: Tensor, positive: Tensor, labels: Tensor, l2_reg: float = 0.002) -> Tensor:
+    alike = (labels.reshape(-1, 1) == labels.reshape(1, -1)).to(anchor.dtype)
+    penalty = (anchor.square().sum(1).mean() + positive.square().sum(1).mean()) * l2_reg / 4
+    return F.cross_entropy(anchor @ positive.T, alike / alike.sum(1, keepdim=True)) + penalty
+
+
+@twin("paddle.incubate.identity_loss", example=f'{FLOAT32}, "mean"')
+def identity_loss(x: Tensor, reduction: Any = "none") -> Tensor:
+    return reduced(x.clone(), {0: "sum", 1: "mean", 2: "none"}.get(reduction, reduction))

@@ -1,0 +1,169 @@
+"""Normalisation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.operands import at_least_float32
+from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout
+from opdiff.ops.families.nn._scores import Weight
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+
+def _standardised(x: Array, axes: Any, epsilon: float) -> Array:
+    return (x - x.mean(tuple(axes), keepdims=True)) / np.sqrt(x.var(tuple(axes), keepdims=True) + epsilon)
+
+
+def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Any) -> Array:
+    scaled = x if weight is None else x * weight.reshape(shape)
+    return scaled if bias is None else scaled + bias.reshape(shape)
+
+
+def _channels(x: Array) -> tuple[int, ...]:
+    """The shape in which one number for each channel broadcasts."""
+    return (-1, *[1] * (x.ndim - 2))
+
+
+def _uses_batch(training: bool, use_global_stats: bool | None) -> bool:
+    return bool(training) if use_global_stats is None else not use_global_stats
+
+
+def _batch_norm(
+    x: Array,
+    running_mean: Array,
+    running_var: Array,
+    weight: Any,
+    bias: Any,
+    training: bool,
+    epsilon: float,
+    data_format: str,
+    use_global_stats: bool | None,
+) -> Array:
+    x = channels_first(x, data_format)
+    if _uses_batch(training, use_global_stats):
+        x = _standardised(x, [0, *range(2, x.ndim)], epsilon)
+    else:
+        x = (x - running_mean.reshape(_channels(x))) / np.sqrt(running_var + epsilon).reshape(_channels(x))
+    return in_format(_affine(x, weight, bias, _channels(x)), data_format)
+
+
+@twin(
+    "paddle.nn.functional.batch_norm",
+    running_var=Weight,
+    definition=_batch_norm,
+    example=f"{tensors([4, 3, 2, 2], [3], [3], [3], [3])}, training=True",
+)
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor = None,
+    bias: Tensor = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+) -> Tensor:
+    x, training = channels_first(x, data_format), _uses_batch(training, use_global_stats)
+    result = F.batch_norm(x, running_mean, running_var, weight, bias, training, 1 - momentum, epsilon)
+    return in_format(result, data_format)
+
+
+def _layer_norm(x: Array, normalized_shape: Any, weight: Any, bias: Any, epsilon: float) -> Array:
+    shape = np.atleast_1d(normalized_shape)
+    return _affine(_standardised(x, range(-len(shape), 0), epsilon), weight, bias, shape)
+
+
+@twin(
+    "paddle.nn.functional.layer_norm",
+    "paddle.layer_norm",
+    definition=_layer_norm,
+    example=f"{tensors([2, 6])}, 6, {tensors([6], [6])}",
+)
+def layer_norm(
+    x: Tensor, normalized_shape: Any, weight: Tensor = None, bias: Tensor = None, epsilon: float = 1e-5
+) -> Tensor:
+    shape = as_ints(normalized_shape)
+    weight, bias = (None if flat is None else flat.reshape(shape) for flat in (weight, bias))
+    return F.layer_norm(x, shape, weight, bias, epsilon)
+
+
+@twin("paddle.nn.functional.rms_norm", example=f"{tensors([2, 6])}, list[6], {tensors([6])}")
+def rms_norm(
+    input: Tensor, normalized_shape: Any, weight: Tensor = None, eps: float = 1e-5
+) -> tuple[Tensor, Tensor]:
+    shape = as_ints(normalized_shape)
+    mean_square = at_least_float32(input).flatten(-len(shape)).square().mean(-1)
+    return F.rms_norm(input, shape, weight, eps), torch.rsqrt(mean_square + eps).flatten()
+
+
+def _group_norm(x: Array, num_groups: int, epsilon: float, weight: Any, bias: Any, data_format: str) -> Array:
+    x = channels_first(x, data_format)
+    groups = [_standardised(group, range(1, x.ndim), epsilon) for group in np.split(x, num_groups, 1)]
+    return in_format(_affine(np.concatenate(groups, 1), weight, bias, _channels(x)), data_format)
+
+
+@twin(
+    "paddle.nn.functional.group_norm",
+    "paddle.group_norm",
+    definition=_group_norm,
+    example=f"{tensors([2, 4, 2, 2])}, 2, 1e-05, {tensors([4], [4])}",
+)
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: Tensor = None,
+    bias: Tensor = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    if epsilon is None or torch.is_tensor(epsilon):
+        raise NoTwin("the arguments are in torch's order; pass weight, bias and epsilon by name")
+    return in_layout(data_format, F.group_norm, x, num_groups, weight, bias, epsilon)
+
+
+def _instance_norm(x: Array, weight: Any, bias: Any, eps: float, data_format: str) -> Array:
+    return _group_norm(x, channels_first(x, data_format).shape[1], eps, weight, bias, data_format)
+
+
+@twin(
+    "paddle.nn.functional.instance_norm",
+    definition=_instance_norm,
+    example=f"{tensors([2, 3, 2, 3])}, None, None, {tensors([3], [3])}",
+)
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor = None,
+    running_var: Tensor = None,
+    weight: Tensor = None,
+    bias: Tensor = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+) -> Tensor:
+    # Paddle documents the running statistics and use_input_stats as obsolete: it always uses the input's own.
+    return in_layout(data_format, F.instance_norm, x, weight=weight, bias=bias, eps=eps)
+
+
+@twin("paddle.nn.functional.local_response_norm", example=f"{tensors([1, 4, 2, 2])}, 3, 0.5")
+def local_response_norm(
+    x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, data_format: str = "NCHW"
+) -> Tensor:
+    return in_layout(data_format, F.local_response_norm, x, size, alpha, beta, k)
+
+
+@twin(
+    "paddle.nn.functional.normalize",
+    definition=lambda x, p, axis, epsilon: x / np.maximum(np.linalg.norm(x, p, axis, keepdims=True), epsilon),
+)
+def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Tensor:
+    return F.normalize(x, p, axis, epsilon)

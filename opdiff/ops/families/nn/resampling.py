@@ -1,0 +1,179 @@
+"""Resizing images, and sampling them on grids."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.nn._layouts import channels_first, in_format, per_axis, spatial_sizes
+from opdiff.ops.inputs import Between, Draw, Within
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+_LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
+_LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
+
+
+def _layout(x: Any, data_format: str | None) -> str:
+    return data_format or _LAYOUTS.get(x.ndim, "NCHW")
+
+
+def _numbers(value: Any) -> list[float]:
+    """From a number, a tensor, an array, or a sequence of those."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return (
+        [n for item in value for n in _numbers(item)] if isinstance(value, list | tuple) else [float(value)]
+    )
+
+
+def _targets(
+    sizes: Sequence[int], size: Any, scale_factor: Any, recompute: bool | None
+) -> list[tuple[int, float]]:
+    """For each axis: its new size, and the distance in the input between two neighbours of the result."""
+    if size is not None:
+        return [
+            (new, old / max(new, 1))
+            for old, new in zip(sizes, per_axis(_numbers(size), len(sizes)), strict=True)
+        ]
+    scales = np.resize(_numbers(scale_factor), len(sizes)).tolist()
+    new = [math.floor(old * scale) for old, scale in zip(sizes, scales, strict=True)]
+    return (
+        _targets(sizes, new, None, None)
+        if recompute
+        else [(n, 1 / s) for n, s in zip(new, scales, strict=True)]
+    )
+
+
+def _cubic(distance: Array) -> Array:
+    """Keys' kernel, with the a = -0.75 of both frameworks."""
+    near, far = (1.25 * distance - 2.25) * distance**2 + 1, -0.75 * (distance - 1) * (distance - 2) ** 2
+    return np.where(distance <= 1, near, far)
+
+
+def _interpolated(
+    x: Array,
+    size: Any,
+    scale_factor: Any,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    data_format: str | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
+) -> Array | None:
+    cubic, layout = mode.lower() == "bicubic", _layout(x, data_format)
+    if antialias or not (cubic or mode.lower() in _LINEAR) or x.dtype.kind != "f" or not np.isfinite(x).all():
+        return None
+    x = channels_first(x, layout)
+    for axis, (count, step) in enumerate(
+        _targets(x.shape[2:], size, scale_factor, recompute_scale_factor), start=2
+    ):
+        if count == x.shape[axis] and step != 1 and not align_corners:
+            return None  # copying an axis that keeps its size is as good as resampling it
+        last, centre = x.shape[axis] - 1, 0 if align_mode == 1 and not cubic else 0.5
+        source = np.linspace(0, last, count) if align_corners else (np.arange(count) + centre) * step - centre
+        taps = np.floor(source)[:, None] + ([-1, 0, 1, 2] if cubic else [0, 1])
+        distance = abs(taps - source[:, None])
+        values = np.moveaxis(x, axis, -1)[..., taps.clip(0, last).astype(int)]
+        x = np.moveaxis((values * (_cubic(distance) if cubic else 1 - distance)).sum(-1), -1, axis)
+    return in_format(x, layout)
+
+
+def _from_corner(x: Tensor, targets: list[tuple[int, float]]) -> Tensor:
+    """Linear interpolation for align_mode=1, which torch lacks: pixel i comes from i * step."""
+    if not x.is_floating_point():
+        raise NoTwin("torch has no align_mode=1, and its composition needs floats")
+    if x.shape[2:] == tuple(count for count, _ in targets):
+        return x.clone()  # as in torch's own modes
+    for axis, (count, step) in enumerate(targets, start=2):
+        source = torch.arange(count, dtype=torch.promote_types(x.dtype, torch.float32)) * step
+        left, right = ((source.long() + n).clamp(max=x.size(axis) - 1) for n in (0, 1))
+        share = source.frac().reshape(count, *[1] * (x.ndim - axis - 1)).to(x.dtype)
+        x = torch.lerp(x.index_select(axis, left), x.index_select(axis, right), share)
+    return x
+
+
+_SIZES: dict[str, Any] = {"size": Within(2, 7), "scale_factor": Within(1, 3)}
+_IMAGE = f'{tensors([1, 2, 3, 4])}, list[5, 7], mode="bilinear"'
+
+
+@twin("paddle.nn.functional.interpolate", **_SIZES, definition=_interpolated, example=_IMAGE)
+def interpolate(
+    x: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    if align_mode is None or isinstance(align_mode, bool):
+        raise NoTwin("the arguments are in torch's order; pass recompute_scale_factor and antialias by name")
+    mode, layout = mode.lower(), _layout(x, data_format)
+    sizes, x = spatial_sizes(x, layout), channels_first(x, layout)
+    size = None if size is None else per_axis(size, len(sizes))
+    scales: Any = None if scale_factor is None else _numbers(scale_factor)
+    from_corner = align_mode == 1 and _LINEAR.get(mode) == len(sizes) and not (align_corners or antialias)
+    if from_corner and bool(size) != bool(scales):  # otherwise torch refuses, as it should
+        return in_format(_from_corner(x, _targets(sizes, size, scales, recompute_scale_factor)), layout)
+    scales = scales[0] if scales and len(scales) == 1 else scales
+    aligned = True if align_corners and mode != "area" else None
+    result = F.interpolate(x, size, scales, mode, aligned, recompute_scale_factor, antialias)
+    return in_format(result, layout)
+
+
+@twin(
+    "paddle.nn.functional.upsample",
+    **_SIZES,
+    definition=lambda x, size, scale_factor, mode, align_corners, align_mode, data_format: _interpolated(
+        x, size, scale_factor, mode, align_corners, align_mode, data_format, None, False
+    ),
+    example=_IMAGE,
+)
+def upsample(
+    x: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+) -> Tensor:
+    return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
+
+
+def _image_shape(draw: Draw) -> Array:
+    """Small sizes, after theta's own batch size."""
+    sizes = draw.uniform(2, 5)
+    if not any(draw.path):
+        sizes.flat[0] = draw.specs["theta"].shape[0]
+    return sizes
+
+
+@twin(
+    "paddle.nn.functional.affine_grid",
+    out_shape=_image_shape,
+    example=f"{tensors([2, 2, 3])}, list[2, 1, 3, 4]",
+)
+def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True) -> Tensor:
+    return F.affine_grid(theta, as_ints(out_shape), align_corners)
+
+
+@twin(
+    "paddle.nn.functional.grid_sample",
+    grid=Between(-1.3, 1.3),  # the image ends at 1, so some points meet the padding
+    example=tensors([1, 2, 3, 4], [1, 3, 3, 2]),
+)
+def grid_sample(
+    x: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
+) -> Tensor:
+    return F.grid_sample(x, grid, mode, padding_mode, align_corners)

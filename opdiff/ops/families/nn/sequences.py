@@ -1,0 +1,93 @@
+"""Losses of label sequences, summed over all their alignments."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.nn._scores import distribution, reduced
+from opdiff.ops.inputs import Draw, Recipe
+from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.table import twin
+
+
+def _symbols(scores: str) -> Recipe:
+    """Any class but the blank."""
+
+    def recipe(draw: Draw) -> Array:
+        values = draw.rng.integers(0, max(draw.specs[scores].shape[-1] - 1, 1), draw.shape)
+        return values + (values >= draw.args["blank"])
+
+    return recipe
+
+
+def _lengths(draw: Draw, longest: int) -> Array:
+    return draw.plant(draw.uniform((longest + 1) // 2, longest), [longest])
+
+
+def _alignable_lengths(draw: Draw) -> Array:
+    """Short enough for a blank between any two labels, so that the loss is finite."""
+    room = (np.resize(draw.args["input_lengths"], draw.shape) + 1) // 2
+    return np.minimum(_lengths(draw, draw.specs["labels"].shape[-1]), room)
+
+
+@twin(
+    "paddle.nn.functional.ctc_loss",
+    labels=_symbols("log_probs"),
+    input_lengths=lambda draw: _lengths(draw, draw.specs["log_probs"].shape[0]),
+    label_lengths=_alignable_lengths,
+    example=f"{tensors([5, 2, 4])}, {tensors([2, 3], dtype='int32')}, {tensors([2], [2], dtype='int64')}",
+)
+def ctc_loss(
+    log_probs: Tensor,
+    labels: Tensor,
+    input_lengths: Tensor,
+    label_lengths: Tensor,
+    blank: int = 0,
+    reduction: str = "mean",
+    norm_by_times: bool = False,
+    zero_infinity: bool = False,
+) -> Tensor:
+    if norm_by_times:
+        raise NoTwin("norm_by_times rescales the gradient alone, which torch can't")
+    log_probs = log_probs.log_softmax(-1)  # despite their name, Paddle's are logits
+    return F.ctc_loss(log_probs, labels, input_lengths, label_lengths, blank, reduction, zero_infinity)
+
+
+@twin(
+    "paddle.nn.functional.rnnt_loss",
+    input=lambda draw: np.log(distribution(draw)),
+    label=_symbols("input"),
+    input_lengths=lambda draw: _lengths(draw, draw.specs["input"].shape[1]),
+    label_lengths=lambda draw: _lengths(draw, draw.specs["label"].shape[-1]),
+    example=f"{tensors([2, 3, 3, 4])}, {tensors([2, 2], [2], [2], dtype='int32')}, fastemit_lambda=0.0",
+)
+def rnnt_loss(
+    input: Tensor,
+    label: Tensor,
+    input_lengths: Tensor,
+    label_lengths: Tensor,
+    blank: int = 0,
+    fastemit_lambda: float = 0.001,
+    reduction: str = "mean",
+) -> Tensor:
+    if fastemit_lambda:
+        raise NoTwin("FastEmit rescales part of the gradient, which torch can't; pass fastemit_lambda=0.0")
+    samples = zip(input, label.tolist(), input_lengths.tolist(), label_lengths.tolist(), strict=False)
+    losses = [-_transduced(log_p[:steps], symbols[:n], blank) for log_p, symbols, steps, n in samples]
+    return reduced(torch.stack(losses), reduction)
+
+
+def _transduced(log_p: Tensor, symbols: list[int], blank: int) -> Tensor:
+    """The log-probability of all alignments. `reached[u]` is that of having emitted u symbols so far."""
+    reached = [log_p.new_zeros(())]
+    for step in log_p:
+        for u, symbol in enumerate(symbols):
+            emitted = reached[u] + step[u, symbol]
+            reached[u + 1 : u + 2] = [
+                torch.logaddexp(reached[u + 1], emitted) if reached[u + 1 :] else emitted
+            ]
+        reached = [total + step[u, blank] for u, total in enumerate(reached)]
+    return reached[-1]

@@ -1,0 +1,1 @@
+"""Operators that combine, order or search the elements along an axis."""

@@ -1,0 +1,235 @@
+"""Sorting, selecting and searching."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.ops.convert import as_dtype, as_number
+from opdiff.ops.facts import Formula
+from opdiff.ops.families.common.lanes import along, some_axes
+from opdiff.ops.families.common.recipes import repeating, usually
+from opdiff.ops.families.reductions import _ties as ties
+from opdiff.ops.inputs import Draw, Within, anything, ascending
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_ROWS = 'Tensor([3, 8],"float32")'
+
+
+def _order(x: Array, axis: int | None, descending: bool) -> Array:
+    """The stable order of each lane, along the last axis. NaN is the largest value."""
+    x = ties.lanes(x, axis)
+    if descending:
+        return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+    return np.argsort(x, kind="stable")
+
+
+def _ranked(x: Array, axis: int | None, descending: bool, ranks: slice = slice(None)) -> tuple[Array, ...]:
+    """The values and indices of the elements with these ranks."""
+    order = _order(x, axis, descending)[..., ranks]
+    parts = np.take_along_axis(ties.lanes(x, axis), order, -1), order
+    return tuple(np.moveaxis(part, -1, -1 if axis is None else axis) if x.ndim else part[0] for part in parts)
+
+
+@twin(
+    "paddle.sort",
+    definition=lambda x, axis, descending: _ranked(x, axis, descending)[0],
+    example=_ROWS,
+)
+def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
+    return torch.sort(x, dim=axis, descending=descending, stable=stable).values
+
+
+@twin("paddle.msort", definition=lambda input: np.sort(input, 0))
+def msort(input: Tensor) -> Tensor:
+    return torch.msort(input)
+
+
+@twin(
+    "paddle.argsort",
+    definition=lambda x, axis, descending: _ranked(x, axis, descending)[1],
+    equivalence=ties.PERMUTATION,
+    example=_ROWS,
+)
+def argsort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
+    return torch.argsort(x, dim=axis, descending=descending, stable=stable)
+
+
+def _position(function: Any) -> Formula:
+    def definition(x: Array, axis: Any, keepdim: bool) -> Array:
+        return function(x, None if axis is None or not x.ndim else along(x, axis)[1], keepdims=bool(keepdim))
+
+    return definition
+
+
+@twin("paddle.argmax", axis=some_axes, definition=_position(np.argmax), equivalence=ties.EXTREME)
+def argmax(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
+    return torch.argmax(x, as_number(axis), bool(keepdim)).to(as_dtype(dtype))
+
+
+@twin("paddle.argmin", axis=some_axes, definition=_position(np.argmin), equivalence=ties.EXTREME)
+def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
+    return torch.argmin(x, as_number(axis), bool(keepdim)).to(as_dtype(dtype))
+
+
+@twin(
+    "paddle.topk",
+    k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]),
+    definition=lambda x, k, axis, largest: _ranked(x, axis, largest, slice(np.asarray(k).item())),
+    equivalence=ties.TOP,
+    example=f"{_ROWS}, 3",
+)
+def topk(x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True) -> Any:
+    return torch.topk(x, as_number(k), -1 if axis is None else axis, largest, sorted)
+
+
+def _kth(x: Array, k: int, axis: int | None, keepdim: bool) -> tuple[Array, ...]:
+    parts = _ranked(x, axis, False, slice(k - 1, k))
+    return parts if keepdim else tuple(part.squeeze(-1 if axis is None else axis) for part in parts)
+
+
+@twin("paddle.kthvalue", definition=_kth, equivalence=ties.SELECTED, example=f"{_ROWS}, 3")
+def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False) -> Any:
+    return torch.kthvalue(x, k, -1 if axis is None else axis, keepdim)
+
+
+@twin("paddle.mode", x=repeating, equivalence=ties.MODE, example=_ROWS)
+def mode(x: Tensor, axis: int = -1, keepdim: bool = False) -> Any:
+    return torch.mode(x, axis, keepdim)
+
+
+def _wanted(values: Any, *extras: tuple[bool, Any]) -> Any:
+    """The values alone, or in a tuple with the extras that were asked for."""
+    chosen = [extra for wanted, extra in extras if wanted]
+    return (values, *chosen) if chosen else values
+
+
+def _unique(x: Array, return_index: bool, return_inverse: bool, return_counts: bool, axis: int | None) -> Any:
+    if np.isnan(x).sum() > (1 if axis is None else 0):  # whether NaNs count as equal is a matter of taste
+        return None
+    values, first, inverse, counts = np.unique(x, True, True, True, axis)
+    return _wanted(values, (return_index, first), (return_inverse, inverse.ravel()), (return_counts, counts))
+
+
+@twin("paddle.unique", x=repeating, definition=_unique, example='Tensor([12],"float32")')
+def unique(
+    x: Tensor,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    dtype: Any = "int64",
+    sorted: bool = True,  # documented to have no effect
+) -> Any:
+    values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True, dim=axis)
+    inverse, dtype = inverse.flatten(), as_dtype(dtype)
+    extras = [inverse] * return_inverse + [counts] * return_counts
+    if return_index:  # sorted stably, each group starts with its first occurrence
+        extras.insert(0, torch.argsort(inverse, stable=True)[counts.cumsum(0) - counts])
+    return (values, *(extra.to(dtype) for extra in extras)) if extras else values
+
+
+def _runs(x: Array, return_inverse: bool, return_counts: bool, axis: int | None) -> Any:
+    x, axis = along(x, axis)
+    items = np.moveaxis(x, axis, 0)
+    starts = np.ones(len(items), bool)
+    starts[1:] = (items[1:] != items[:-1]).any(tuple(range(1, x.ndim)))
+    inverse = starts.cumsum() - 1
+    return _wanted(x.compress(starts, axis), (return_inverse, inverse), (return_counts, np.bincount(inverse)))
+
+
+@twin("paddle.unique_consecutive", x=repeating, definition=_runs, example='Tensor([12],"float32")')
+def unique_consecutive(
+    x: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    dtype: Any = "int64",
+) -> Any:
+    values, inverse, counts = torch.unique_consecutive(x, return_inverse=True, return_counts=True, dim=axis)
+    extras = [inverse.flatten()] * return_inverse + [counts] * return_counts
+    return (values, *(extra.to(as_dtype(dtype)) for extra in extras)) if extras else values
+
+
+@usually
+def _some_on_edges(draw: Draw) -> Array:
+    """Only a value that is in the sequence tells `right` from left."""
+    edges = dtypes.widen(draw.args["sorted_sequence"]).ravel()
+    return draw.plant(anything(draw), list(draw.rng.choice(edges, draw.size // 3)) if edges.size else [])
+
+
+def _insertion_points(sequence: Array, values: Array, right: bool, sorter: Any = None) -> Array | None:
+    sequence = sequence if sorter is None else np.take_along_axis(sequence, sorter, -1)
+    if not (sequence[..., :-1] <= sequence[..., 1:]).all():
+        return None
+    search = np.vectorize(np.searchsorted, [np.int64], excluded={"side"}, signature="(n),(m)->(m)")
+    flat = values.reshape(-1) if sequence.ndim == 1 else values
+    return search(sequence, flat, side="right" if right else "left").reshape(values.shape)
+
+
+@twin(
+    "paddle.searchsorted",
+    sorted_sequence=lambda draw: (ascending if draw.specs["sorter"] is None else anything)(draw),
+    values=_some_on_edges,
+    sorter=lambda draw: np.argsort(dtypes.widen(draw.args["sorted_sequence"])),
+    definition=lambda sorted_sequence, values, right, side, sorter: _insertion_points(
+        sorted_sequence, values, right or side == "right", sorter
+    ),
+)
+def searchsorted(
+    sorted_sequence: Tensor,
+    values: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    *,
+    side: str | None = None,
+    sorter: Tensor = None,
+) -> Tensor:
+    return torch.searchsorted(
+        sorted_sequence, values, out_int32=out_int32, right=right, side=side, sorter=sorter
+    )
+
+
+@twin(
+    "paddle.bucketize",
+    x=_some_on_edges,
+    sorted_sequence=ascending,
+    definition=lambda x, sorted_sequence, right: _insertion_points(sorted_sequence, x, right),
+    example='Tensor([2, 4],"float32"), Tensor([5],"float32")',
+)
+def bucketize(x: Tensor, sorted_sequence: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
+    return torch.bucketize(x, sorted_sequence, out_int32=out_int32, right=right)
+
+
+def _members(draw: Draw) -> Array:
+    """Whole numbers from a pool so large that some, but not all, are in the other tensor."""
+    pool = 2 * max(np.prod(draw.specs[name].shape, dtype=int) for name in ("x", "test_x"))
+    return draw.rng.choice(pool, draw.shape, replace=not draw.args["assume_unique"]) - pool // 2
+
+
+@twin(
+    "paddle.isin",
+    x=_members,
+    test_x=_members,
+    definition=lambda x, test_x, invert: np.isin(x, test_x) != invert,
+)
+def isin(x: Tensor, test_x: Tensor, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    return torch.isin(x, test_x, assume_unique=assume_unique, invert=invert)
+
+
+@twin(
+    "paddle.nonzero",
+    x=repeating,
+    definition=lambda x, as_tuple: np.nonzero(x) if as_tuple else np.argwhere(x),
+)
+def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
+    return torch.nonzero(x, as_tuple=as_tuple)
+
+
+@twin("paddle.argwhere", input=repeating, definition=lambda input: np.argwhere(input))
+def argwhere(input: Tensor) -> Tensor:
+    return torch.argwhere(input)

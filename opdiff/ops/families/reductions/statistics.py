@@ -1,0 +1,217 @@
+"""Medians, quantiles, histograms and covariances."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_axes
+from opdiff.ops.facts import Formula
+from opdiff.ops.families.common.lanes import numpy_axes, over_axes
+from opdiff.ops.families.common.operands import floating
+from opdiff.ops.families.common.recipes import usually, with_nan
+from opdiff.ops.families.reductions._ties import SELECTED
+from opdiff.ops.inputs import Draw, Within, anything
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_ROWS = 'Tensor([3, 8],"float32")'
+_POINTS = 'Tensor([24],"float32"), bins=5'
+
+
+def _middle(lower: Any, x: Tensor, axis: Any, keepdim: bool, mode: str) -> Any:
+    """`lower` is a torch median, which gives the smaller of two middle values."""
+    if mode == "min" and isinstance(axis, int):
+        return lower(x, axis, keepdim)
+
+    def values(x: Tensor) -> Tensor:
+        if axis is None:
+            return lower(x).reshape([1] * x.ndim) if keepdim else lower(x)
+        return over_axes(lambda *lanes: lower(*lanes).values, x, axis, keepdim)
+
+    if mode == "min":
+        return values(x)
+    x = x.to(torch.result_type(x, 1.0))
+    # The mirror image has the upper middle value. torch.quantile would turn an infinite one into NaN.
+    return values(x) / 2 - values(-x.flip(as_axes(axis, x))) / 2
+
+
+def _median(average: Any, quantile: Any) -> Formula:
+    def definition(x: Array, axis: Any, keepdim: bool, mode: str) -> Any:
+        if mode == "avg":
+            return average(x, numpy_axes(axis, x), keepdims=keepdim)
+        values = quantile(x, 0.5, numpy_axes(axis, x), keepdims=keepdim, method="lower")
+        return (values, None) if isinstance(axis, int) else values  # the index is one of several
+
+    return definition
+
+
+@twin(
+    "paddle.median", definition=_median(np.median, np.quantile), equivalence=SELECTED, example=f"{_ROWS}, 1"
+)
+def median(
+    x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg", *, dim: Any = None
+) -> Any:
+    if dim is not None:
+        raise NoTwin("the alias dim also changes the default of mode; write axis and mode instead")
+    return _middle(
+        torch.median, x if mode == "min" or x.dtype == torch.float64 else x.float(), axis, keepdim, mode
+    )
+
+
+@twin(
+    "paddle.nanmedian",
+    x=with_nan,
+    definition=_median(np.nanmedian, np.nanquantile),
+    equivalence=SELECTED,
+    drops_nan=True,
+    example=f"{_ROWS}, 1",
+)
+def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
+    return _middle(torch.nanmedian, x, axis, keepdim, mode)
+
+
+def _quantiles(function: Any, x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str) -> Tensor:
+    if not x.is_floating_point():  # torch takes only floats
+        result = _quantiles(function, x.double(), q, axis, keepdim, interpolation)
+        return result if interpolation in ("linear", "midpoint") else result.to(x.dtype)
+    q = q.to(x.dtype) if torch.is_tensor(q) else torch.tensor(q, dtype=x.dtype, device=x.device)
+    return over_axes(lambda x, *lane: function(x, q, *lane, interpolation=interpolation), x, axis, keepdim)
+
+
+def _quantile(function: Any) -> Formula:
+    """Where ranks are rounded, a level's last bit decides; between infinities, numpy is no authority."""
+
+    def definition(x: Array, q: Any, axis: Any, keepdim: bool, interpolation: str) -> Array | None:
+        if interpolation != "linear" or np.isinf(x).any():
+            return None
+        return function(x, q, numpy_axes(axis, x), keepdims=keepdim)
+
+    return definition
+
+
+@twin("paddle.quantile", q=Within(0, 1), definition=_quantile(np.quantile), example=f"{_ROWS}, 0.3, 1")
+def quantile(
+    x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear"
+) -> Tensor:
+    return _quantiles(torch.quantile, x, q, axis, keepdim, interpolation)
+
+
+@twin(
+    "paddle.nanquantile",
+    x=with_nan,
+    q=Within(0, 1),
+    definition=_quantile(np.nanquantile),
+    drops_nan=True,
+    example=f"{_ROWS}, 0.3, 1",
+)
+def nanquantile(
+    x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear"
+) -> Tensor:
+    return _quantiles(torch.nanquantile, x, q, axis, keepdim, interpolation)
+
+
+def _around(draw: Draw, low: Any, high: Any) -> Array:
+    """Mostly between the outer edges of a histogram, and a few beyond."""
+    values = low + (high - low) * draw.rng.uniform(-0.1, 1.1, draw.shape)
+    return values if dtypes.is_inexact(draw.dtype) else values.round()
+
+
+@usually
+def _samples(draw: Draw) -> Array:
+    low, high = draw.args["min"], draw.args["max"]
+    return _around(draw, low, high) if low < high else anything(draw)
+
+
+@usually
+def _points(draw: Draw) -> Array:
+    ranges = np.asarray(draw.args["ranges"] or [])
+    return (
+        _around(draw, ranges[::2], ranges[1::2]) if (ranges.size / 2,) == draw.shape[-1:] else anything(draw)
+    )
+
+
+def _edges(draw: Draw) -> Array:
+    return np.linspace(-2, 2, draw.size) + draw.rng.uniform(-1, 1, draw.size) / draw.size
+
+
+def _binned(points: Tensor, bins: int, low: float, high: float, **options: Any) -> Any:
+    return torch.histogram(points, bins, range=None if low == high == 0 else (low, high), **options)
+
+
+@twin("paddle.histogram", input=_samples, weight=Within(0.1, 3), example=_POINTS)
+def histogram(
+    input: Tensor,
+    bins: int = 100,
+    min: float = 0.0,
+    max: float = 0.0,
+    weight: Tensor = None,
+    density: bool = False,
+) -> Tensor:
+    points = floating(input, torch.float64)
+    if weight is None and not density:
+        return torch.histc(points, bins, min, max).long()
+    weight = None if weight is None else weight.to(points.dtype)
+    return _binned(points, bins, min, max, weight=weight, density=density).hist
+
+
+@twin("paddle.histogram_bin_edges", input=_samples, example=_POINTS)
+def histogram_bin_edges(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
+    return _binned(floating(input, torch.float64), bins, min, max).bin_edges.to(torch.get_default_dtype())
+
+
+@twin(
+    "paddle.histogramdd",
+    x=_points,
+    bins=_edges,
+    weights=Within(0.1, 3),
+    example='Tensor([24, 2],"float32"), 3',
+)
+def histogramdd(
+    x: Tensor, bins: Any = 10, ranges: Any = None, density: bool = False, weights: Tensor = None
+) -> Any:
+    if not isinstance(bins, int) and not isinstance(bins[0], int):  # the edges themselves
+        edges = [torch.as_tensor(row, dtype=x.dtype, device=x.device) for row in bins]
+        return torch.histogramdd(x, edges, weight=weights, density=density)
+    return torch.histogramdd(x, bins, range=ranges, weight=weights, density=density)
+
+
+@twin(
+    "paddle.bincount",
+    x=Within(0, 9),
+    minlength=Within(0, 14),
+    definition=lambda x, weights, minlength: np.bincount(x, weights, np.asarray(minlength).item()),
+    example='Tensor([16],"int64")',
+)
+def bincount(x: Tensor, weights: Tensor = None, minlength: Any = 0) -> Tensor:
+    return torch.bincount(x, weights, int(minlength))
+
+
+def _by_rows(x: Tensor, rowvar: bool) -> Tensor:
+    return x if rowvar or x.ndim < 2 else x.T
+
+
+@twin(
+    "paddle.linalg.cov",
+    fweights=lambda draw: draw.rng.integers(1, 5, draw.shape),
+    aweights=Within(0.5, 3),
+    definition=lambda x, rowvar, ddof, fweights, aweights: np.cov(
+        _by_rows(x, rowvar), ddof=int(ddof), fweights=fweights, aweights=aweights
+    ),
+    example=_ROWS,
+)
+def cov(
+    x: Tensor, rowvar: bool = True, ddof: bool = True, fweights: Tensor = None, aweights: Tensor = None
+) -> Tensor:
+    fweights = None if fweights is None else fweights.round().long()
+    aweights = None if aweights is None else aweights.to(x.dtype)
+    return torch.cov(_by_rows(x, rowvar), correction=int(ddof), fweights=fweights, aweights=aweights)
+
+
+@twin("paddle.linalg.corrcoef", definition=lambda x, rowvar: np.corrcoef(_by_rows(x, rowvar)), example=_ROWS)
+def corrcoef(x: Tensor, rowvar: bool = True) -> Tensor:
+    return torch.corrcoef(_by_rows(x, rowvar))

@@ -1,0 +1,131 @@
+"""Sums, products, extremes and moments over axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.ops.convert import as_axes, as_dtype
+from opdiff.ops.facts import Formula
+from opdiff.ops.families.common.lanes import (
+    extended,
+    near_one,
+    numpy_axes,
+    over_axes,
+    reduced,
+    reduction,
+    some_axes,
+)
+from opdiff.ops.families.common.recipes import repeating, usually, with_nan
+from opdiff.ops.families.common.rows import row
+from opdiff.ops.inputs import Draw, Recipe, anything
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_ROWS = 'Tensor([3, 8],"float32"), axis=1'
+
+
+def _plain(names: str, name: str, definition: Any, example: str = _ROWS, **data: Any) -> None:
+    """A reduction whose only options are `axis` and `keepdim`."""
+
+    def call(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+        return getattr(torch, name)(x, as_axes(axis, x), bool(keepdim))
+
+    source = f"torch.{name}(x, axis, keepdim)"
+    row(names, call, source, axis=some_axes, definition=reduction(definition), example=example, **data)
+
+
+def _typed(function: Any) -> Formula:
+    """The definition of a reduction that first casts to `dtype`."""
+    return lambda x, axis, keepdim, dtype: reduced(function, extended(x, dtype), axis, keepdim)
+
+
+def _mostly(truth: bool) -> Recipe:
+    """About half of the lanes hold an exception, so that `all` and `any` give both answers."""
+
+    def recipe(draw: Draw) -> Array:
+        axes = numpy_axes(draw.args["axis"], values := anything(draw))
+        lane = np.prod([n for i, n in enumerate(draw.shape) if not axes or {i, i - values.ndim} & {*axes}])
+        exception = draw.rng.random(draw.shape) > 0.5 ** (1 / lane)
+        return np.where(exception == truth, 0, np.where(values == 0, 1, values))
+
+    return usually(recipe)
+
+
+def _log_sum_exp(x: Array, **options: Any) -> Array:
+    return np.logaddexp.reduce(x * np.longdouble(1), initial=-np.inf, **options)
+
+
+_plain("max", "amax", np.max)  # torch.max would return an index too
+_plain("min", "amin", np.min)
+_plain("amax", "amax", np.max)
+_plain("amin", "amin", np.min)
+_plain("logsumexp special.logsumexp", "logsumexp", _log_sum_exp)
+_plain("nanmean", "nanmean", np.nanmean, x=with_nan, drops_nan=True)
+_plain("all", "all", np.all, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(True))
+_plain("any", "any", np.any, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(False))
+
+
+@twin("paddle.sum", axis=some_axes, definition=_typed(np.sum), example=_ROWS)
+def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: Any = False) -> Tensor:
+    if isinstance(dtype, bool):  # Paddle also takes these two in torch's order
+        dtype, keepdim = keepdim or None, dtype
+    if dtype is None and x.dtype in (torch.uint8, torch.int8, torch.int16):  # documented not to widen
+        dtype = x.dtype
+    return torch.sum(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
+
+
+@twin(
+    "paddle.nansum", x=with_nan, axis=some_axes, definition=_typed(np.nansum), drops_nan=True, example=_ROWS
+)
+def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
+    return torch.nansum(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
+
+
+@twin("paddle.mean", axis=some_axes, definition=_typed(np.mean), example=_ROWS)
+def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return torch.mean(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
+
+
+@twin("paddle.prod", x=near_one, axis=some_axes, definition=_typed(np.prod), example=_ROWS)
+def prod(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    dtype = as_dtype(dtype, x.dtype)
+    return over_axes(lambda x, dim, keep: torch.prod(x, dim, keep, dtype=dtype), x.to(dtype), axis, keepdim)
+
+
+@twin(
+    "paddle.count_nonzero", x=repeating, axis=some_axes, definition=reduction(np.count_nonzero), example=_ROWS
+)
+def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    axes = as_axes(axis, x)
+    counts = torch.count_nonzero(x, axes)
+    kept = [1 if i in axes or i - x.ndim in axes else n for i, n in enumerate(x.shape)]
+    return counts.reshape(kept) if keepdim else counts
+
+
+def _variance(x: Array, axis: Any, keepdim: bool, unbiased: bool | None, correction: float) -> Array:
+    return reduced(np.var, x, axis, keepdim, ddof=correction if unbiased is None else int(unbiased))
+
+
+@twin("paddle.var", axis=some_axes, definition=_variance, example=_ROWS)
+def var(
+    x: Tensor, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+) -> Tensor:
+    correction = correction if unbiased is None else int(unbiased)
+    return torch.var(x, as_axes(axis, x), correction=correction, keepdim=bool(keepdim))
+
+
+def _deviation(x: Array, axis: Any, keepdim: bool, unbiased: bool | None) -> Array:
+    return reduced(np.std, x, axis, keepdim, ddof=int(unbiased is None or unbiased))
+
+
+@twin("paddle.std", axis=some_axes, definition=_deviation, example=_ROWS)
+def std(x: Tensor, axis: Any = None, unbiased: bool | None = True, keepdim: bool = False) -> Tensor:
+    return torch.std(x, as_axes(axis, x), correction=int(unbiased is None or unbiased), keepdim=bool(keepdim))
+
+
+@twin("paddle.reduce_as", example='Tensor([2, 3, 4],"float32"), Tensor([3, 1],"float32")')
+def reduce_as(x: Tensor, target: Tensor) -> Tensor:
+    return x.sum_to_size(target.shape)

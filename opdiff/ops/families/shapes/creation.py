@@ -1,0 +1,237 @@
+"""New tensors: constants, ranges and copies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_dtype, as_number
+from opdiff.ops.families.common.positions import Ints, as_sizes, small_size
+from opdiff.ops.families.common.rows import row
+from opdiff.ops.inputs import Draw, Within
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_X = 'Tensor([2, 3],"float32")'
+
+
+def result_type(dtype: Any, placement: dict[str, Any], default: Any = None) -> Any:
+    """The dtype to create. Where the result lives, and whether it is a leaf, can't change its values."""
+    if unknown := placement.keys() - {"device", "requires_grad", "pin_memory"}:
+        raise NoTwin(f"the twin has no argument {min(unknown)}")
+    return as_dtype(dtype, default or torch.get_default_dtype())
+
+
+def from_shape(names: str, **facts: Any) -> None:
+    """An operator that takes a shape and a dtype; since Paddle 3.2, also `f(2, 3, dtype=...)`."""
+    name = names.split()[0]
+
+    def create(shape: Ints, *more: Any, dtype: Any = None, **placement: Any) -> Tensor:
+        if more and isinstance(more[0], int):
+            shape = [shape, *more]
+        elif more:
+            dtype = more[0]
+        return getattr(torch, name)(as_sizes(shape), dtype=result_type(dtype, placement))
+
+    row(names, create, f"torch.{name}(shape, dtype=dtype)", shape=small_size, example="list[2,3,]", **facts)
+
+
+def from_tensor(name: str, **facts: Any) -> None:
+    def create(x: Tensor, dtype: Any = None, **placement: Any) -> Tensor:
+        return getattr(torch, name)(x, dtype=result_type(dtype, placement, x.dtype))
+
+    row(name, create, f"torch.{name}(x, dtype=dtype)", example=_X, **facts)
+
+
+def _from_receiver(name: str, **facts: Any) -> None:
+    def create(x: Tensor, size: Ints, *more: int, dtype: Any = None, **placement: Any) -> Tensor:
+        return getattr(x, name)(as_sizes(size, more), dtype=result_type(dtype, placement, x.dtype))
+
+    source = f"x.{name}(size, dtype=dtype)"
+    row(f"Tensor.{name}", create, source, size=small_size, example=f"{_X}, list[4,]", **facts)
+
+
+from_shape("zeros")
+from_shape("ones")
+from_shape("empty", random=True)
+from_tensor("zeros_like")
+from_tensor("ones_like")
+from_tensor("empty_like", random=True)
+_from_receiver("new_zeros")
+_from_receiver("new_ones")
+_from_receiver("new_empty", random=True)
+
+
+def _fill(value: Any) -> Any:
+    return float(value) if isinstance(value, str) else as_number(value)
+
+
+def _fill_value(draw: Draw) -> Array:
+    """Not negative, so that every dtype can hold it."""
+    return draw.uniform(1, 9)
+
+
+@twin("paddle.full", shape=small_size, fill_value=_fill_value, example="list[2,3,], 0.1")
+def full(shape: Ints, fill_value: Any, dtype: Any = None, **placement: Any) -> Tensor:
+    default = {bool: torch.bool, complex: torch.complex128}.get(type(fill_value))
+    return torch.full(as_sizes(shape), _fill(fill_value), dtype=result_type(dtype, placement, default))
+
+
+@twin("paddle.full_like", fill_value=_fill_value, example=f"{_X}, 0.1")
+def full_like(x: Tensor, fill_value: Any, dtype: Any = None, **placement: Any) -> Tensor:
+    return torch.full_like(x, _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
+
+
+@twin("paddle.Tensor.new_full", size=small_size, example=f"{_X}, list[4,], 0.1")
+def new_full(x: Tensor, size: Ints, fill_value: Any, *, dtype: Any = None, **placement: Any) -> Tensor:
+    return x.new_full(as_sizes(size), _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
+
+
+@twin("paddle.Tensor.fill_", example=f"{_X}, 0.1")
+def fill_(x: Tensor, value: float) -> Tensor:
+    return x.fill_(value)
+
+
+@twin("paddle.Tensor.zero_")
+def zero_(x: Tensor) -> Tensor:
+    return x.zero_()
+
+
+@twin("paddle.eye", num_rows=small_size, num_columns=small_size, example="3, 4")
+def eye(num_rows: Ints, num_columns: Ints = None, dtype: Any = None, **placement: Any) -> Tensor:
+    columns = num_rows if num_columns is None else num_columns
+    return torch.eye(int(num_rows), int(columns), dtype=result_type(dtype, placement))
+
+
+# Ranges
+
+
+def _number(value: Any) -> Any:
+    return np.ravel(value)[0].item() if np.size(value) else 0
+
+
+def _on_range(draw: Draw, low: float, high: float) -> Array:
+    """Quarters, so that the length of a range doesn't hang on rounding; whole if the result is."""
+    whole = "int" in draw.dtype or "int" in str(draw.specs["dtype"])
+    grain = 1 if whole else 4
+    return np.round(draw.rng.uniform(low, high, draw.shape) * grain) / grain
+
+
+def _range_start(draw: Draw) -> Array:
+    end, step = draw.specs["end"], draw.specs["step"]
+    if not isinstance(end, int | float):
+        return _on_range(draw, 3, 9) if end is None else _on_range(draw, -2, 2)
+    return end - _on_range(draw, 3, 9) * (-1 if isinstance(step, int | float) and step < 0 else 1)
+
+
+def _range_end(draw: Draw) -> Array:
+    return _number(draw.args["start"]) + _on_range(draw, 3, 9) * np.sign(_number(draw.args["step"]))
+
+
+def _range_step(draw: Draw) -> Array:
+    start, end = draw.specs["start"], draw.specs["end"]
+    descends = isinstance(start, int | float) and isinstance(end, int | float) and end < start
+    return _on_range(draw, 1, 2) * (-1 if descends else 1)
+
+
+@twin("paddle.arange", start=_range_start, end=_range_end, step=_range_step, example="0.5, 4, 0.25")
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, **placement: Any) -> Tensor:
+    numbers = [as_number(n) for n in ((0, start, step) if end is None else (start, end, step))]
+    default = torch.int64 if all(isinstance(n, int) for n in numbers) else None
+    return torch.arange(*numbers, dtype=result_type(dtype, placement, default))
+
+
+@twin("paddle.range", start=_range_start, end=_range_end, step=_range_step, example="0.5, 4, 0.25")
+def range_(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, **placement: Any) -> Tensor:
+    numbers = (0, start, step) if end is None else (start, end, step)
+    return torch.range(*map(as_number, numbers), dtype=result_type(dtype, placement))
+
+
+def _spaced(start: Any, stop: Any, num: Any, dtype: Any) -> Array | None:
+    return None if "int" in str(dtype) else np.linspace(_number(start), _number(stop), int(_number(num)))
+
+
+@twin("paddle.linspace", num=Within(3, 9), definition=_spaced, example="-1, 2, 7")
+def linspace(start: Any, stop: Any, num: Ints, dtype: Any = None, **placement: Any) -> Tensor:
+    return torch.linspace(as_number(start), as_number(stop), int(num), dtype=result_type(dtype, placement))
+
+
+@twin(
+    "paddle.logspace",
+    num=Within(3, 9),
+    base=Within(2, 4),
+    definition=lambda start, stop, num, base, dtype: _number(base) ** _spaced(start, stop, num, dtype),
+    example="-1, 2, 7",
+)
+def logspace(start: Any, stop: Any, num: Ints, base: Any = 10.0, dtype: Any = None) -> Tensor:
+    return torch.logspace(
+        as_number(start), as_number(stop), int(num), as_number(base), dtype=result_type(dtype, {})
+    )
+
+
+# Copies
+
+
+@twin("paddle.clone", elementwise=True, definition=lambda x: x)
+def clone(x: Tensor) -> Tensor:
+    return torch.clone(x)
+
+
+@twin("paddle.Tensor.detach")
+def detach(x: Tensor) -> Tensor:
+    return x.detach()
+
+
+@twin("paddle.Tensor.contiguous")
+def contiguous(x: Tensor) -> Tensor:
+    return x.contiguous()
+
+
+@twin("paddle.Tensor.copy_")
+def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
+    if x.shape != src.shape or x.dtype != src.dtype:
+        raise NoTwin("torch broadcasts and casts the source, and Paddle doesn't document what it does")
+    return x.copy_(src, non_blocking=not blocking)
+
+
+_DATA = "list[list[0.1,2,],list[3,4,],]"
+
+
+@twin("paddle.to_tensor", example=_DATA)
+def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+    if isinstance(data, list | tuple) and any(map(torch.is_tensor, data)):
+        data = _as_tensor(data)
+    if torch.is_tensor(data) and not stop_gradient:
+        return data.to(as_dtype(dtype, data.dtype), copy=True)
+    return torch.tensor(data, dtype=as_dtype(dtype))
+
+
+@twin("paddle.as_tensor", example=_DATA)
+def as_tensor(
+    data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
+) -> Tensor:
+    return to_tensor(data, dtype, device, not requires_grad)
+
+
+@twin("paddle.asarray", example=_DATA)
+def asarray(
+    obj: Any, *, dtype: Any = None, device: Any = None, copy: Any = None, requires_grad: bool = False
+) -> Tensor:
+    return to_tensor(obj, dtype, device, not requires_grad)  # `copy` is documented to have no effect
+
+
+def _as_tensor(data: Any) -> Tensor:
+    if isinstance(data, list | tuple) and any(map(torch.is_tensor, data)):
+        return torch.stack([_as_tensor(item) for item in data])
+    return data if torch.is_tensor(data) else torch.as_tensor(np.array(data, ndmin=1))  # numpy's types
+
+
+@twin("paddle.assign")
+def assign(x: Any, output: Tensor = None) -> Tensor:
+    if output is None or torch.is_tensor(x):  # nothing of `output` is left, not even its shape or dtype
+        return _as_tensor(x).clone()
+    output.data = _as_tensor(x)
+    return output

@@ -1,0 +1,96 @@
+"""Diagonals and triangles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_dtype
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_VECTOR = 'Tensor([3],"float32")'
+_MATRIX = 'Tensor([3, 4],"float32")'
+
+
+@twin(
+    "paddle.diag",
+    definition=lambda x, offset, padding_value: np.where(
+        np.diag(np.ones(x.shape), offset), np.diag(x, offset), x.dtype.type(padding_value)
+    ),
+    example=f"{_VECTOR}, 1",
+)
+def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
+    if x.ndim != 1 or not padding_value:
+        return torch.diag(x, offset)
+    size = len(x) + abs(offset)
+    return torch.diagonal_scatter(x.new_full((size, size), padding_value), x, offset)
+
+
+@twin("paddle.diagflat", definition=lambda x, offset: np.diagflat(x, offset))
+def diagflat(x: Tensor, offset: int = 0) -> Tensor:
+    return torch.diagflat(x, offset)
+
+
+@twin("paddle.diag_embed", "paddle.nn.functional.diag_embed")
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    return torch.diag_embed(torch.as_tensor(input), offset, dim1, dim2)
+
+
+@twin(
+    "paddle.diagonal",
+    "paddle.linalg.diagonal",
+    definition=lambda x, offset, axis1, axis2: np.diagonal(x, offset, axis1, axis2),
+)
+def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return torch.diagonal(x, offset, axis1, axis2)
+
+
+@twin("paddle.diagonal_scatter", example=f"{_MATRIX}, {_VECTOR}")
+def diagonal_scatter(x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return torch.diagonal_scatter(x, y, offset, axis1, axis2)
+
+
+@twin("paddle.Tensor.fill_diagonal_tensor", example=f"{_MATRIX}, {_VECTOR}")
+def fill_diagonal_tensor(x: Tensor, y: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    return torch.diagonal_scatter(x, y.squeeze(0) if y.ndim == x.ndim else y, offset, dim1, dim2)
+
+
+@twin("paddle.Tensor.fill_diagonal_", example=f"{_MATRIX}, 0.5")
+def fill_diagonal_(x: Tensor, value: float, offset: int = 0, wrap: bool = False) -> Tensor:
+    if not offset:
+        return x.fill_diagonal_(value, wrap)
+    if x.ndim != 2 or x.size(0) > x.size(1):
+        raise NoTwin("torch has no offset, and only in a square or wide matrix is its meaning documented")
+    x.diagonal(offset).fill_(value)
+    return x
+
+
+@twin("paddle.tril", definition=lambda x, diagonal: np.tril(x, diagonal) if x.ndim > 1 else None)
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    return torch.tril(x, diagonal)
+
+
+@twin("paddle.triu", definition=lambda x, diagonal: np.triu(x, diagonal) if x.ndim > 1 else None)
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    return torch.triu(x, diagonal)
+
+
+@twin("paddle.tril_indices", example="3, 4")
+def tril_indices(row: int, col: int | None, offset: int = 0, dtype: Any = "int64") -> Tensor:
+    return torch.tril_indices(row, row if col is None else col, offset, dtype=as_dtype(dtype))
+
+
+@twin("paddle.triu_indices", example="3, 4")
+def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
+    return torch.triu_indices(row, row if col is None else col, offset, dtype=as_dtype(dtype))
+
+
+@twin("paddle.vander", definition=lambda x, n, increasing: np.vander(x, n, increasing), example=_VECTOR)
+def vander(x: Tensor, n: int | None = None, increasing: bool = False) -> Tensor:
+    if x.ndim != 1 or (len(x) if n is None else n) < 2:
+        return torch.vander(x, n, increasing).to(x.dtype)
+    powers = torch.linalg.vander(x, N=n).to(x.dtype)  # the backward of torch.vander raises
+    return powers if increasing else powers.flip(-1)

@@ -1,0 +1,189 @@
+"""Several tensors into one, and one into several."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints
+from opdiff.ops.families.common.positions import Given, Ints, Numbers, extent, filled, given, listed
+from opdiff.ops.families.common.rows import row
+from opdiff.ops.inputs import Draw, Recipe
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_X = 'Tensor([4, 6, 2],"float32")'
+_TWO = 'list[Tensor([2, 3],"float32"),Tensor([2, 3],"float32"),]'
+_VECTORS = 'list[Tensor([2],"float32"),Tensor([3],"float32"),]'
+
+
+def _several(x: Any) -> list[Tensor]:
+    if not isinstance(x, list | tuple):
+        raise NoTwin("x must be a list of tensors")
+    return list(x)
+
+
+def _one_of(draw: Draw, axes: list[int]) -> Array:
+    return np.full(draw.shape, draw.rng.choice(axes or [0]))
+
+
+def _joining_axis(draw: Draw) -> Array:
+    """The axis on which the shapes differ, or any if they don't."""
+    lengths = list(zip(*(getattr(x, "shape", ()) for x in listed(draw.specs["x"])), strict=False))
+    uneven = [axis for axis, each in enumerate(lengths) if len(set(each)) > 1]
+    return _one_of(draw, uneven or list(range(len(lengths))))
+
+
+@twin(
+    "paddle.concat",
+    "paddle.cat",
+    "paddle.concatenate",
+    axis=_joining_axis,
+    definition=lambda x, axis: np.concatenate(x, axis),
+    example=f"{_TWO}, 1",
+)
+def concat(x: list[Tensor], axis: Ints = 0) -> Tensor:
+    return torch.cat(_several(x), int(axis))
+
+
+@twin("paddle.stack", definition=lambda x, axis: np.stack(x, axis), example=f"{_TWO}, 1")
+def stack(x: list[Tensor], axis: int = 0) -> Tensor:
+    return torch.stack(_several(x), axis)
+
+
+def _stacking(names: str) -> None:
+    name = names.split()[0]
+
+    def join(x: list[Tensor]) -> Tensor:
+        return getattr(torch, name)(list(x))
+
+    row(names, join, f"torch.{name}(x)", definition=lambda x: getattr(np, name)(x), example=_TWO)
+
+
+_stacking("hstack")
+_stacking("vstack row_stack")
+_stacking("dstack")
+_stacking("column_stack")
+
+
+@twin("paddle.block_diag", example=_TWO)
+def block_diag(inputs: list[Tensor]) -> Tensor:
+    return torch.block_diag(*inputs)
+
+
+@twin("paddle.meshgrid", example=_VECTORS)
+def meshgrid(*args: Any, indexing: str | None = None) -> list[Tensor]:
+    return torch.meshgrid(*args, indexing=indexing or "ij")
+
+
+@twin("paddle.cartesian_prod", example=_VECTORS)
+def cartesian_prod(x: list[Tensor]) -> Tensor:
+    return torch.cartesian_prod(*x)
+
+
+@twin("paddle.combinations", example='Tensor([4],"float32")')
+def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    return torch.combinations(x, r, with_replacement)
+
+
+@twin("paddle.nn.utils.parameters_to_vector", example=_VECTORS)
+def parameters_to_vector(parameters: list[Tensor]) -> Tensor:
+    return torch.nn.utils.parameters_to_vector(parameters)
+
+
+# Splitting
+
+
+def _splitting_axis(parameter: str) -> Recipe:
+    """An axis that the number of pieces divides, or that the sections fill."""
+
+    def recipe(draw: Draw) -> Array:
+        pieces = draw.specs[parameter]
+        sections = given(pieces)
+        total = sum(n for n in sections if n and n > 0)
+
+        def fits(size: int) -> bool:
+            if isinstance(pieces, int):
+                return size % max(pieces, 1) == 0
+            return size >= total if None in sections or -1 in sections else size == total
+
+        return _one_of(draw, [axis for axis, size in enumerate(draw.specs["x"].shape) if fits(size)])
+
+    return recipe
+
+
+def _sections(x: Array, axis: Any, known: Given) -> list[int]:
+    left = max(extent(x, axis) - sum(n for n in known if n and n > 0), 0)
+    count = known.count(None) + (-1 in known)
+    return filled(known, [(left + i) // count for i in range(count)])
+
+
+@twin(
+    "paddle.split",
+    num_or_sections=Numbers("num_or_sections", _sections),
+    axis=_splitting_axis("num_or_sections"),
+    example=f"{_X}, list[1,-1,2,], 1",
+)
+def split(x: Tensor, num_or_sections: Ints, axis: Ints = 0) -> list[Tensor]:
+    size = x.size(axis := int(axis))
+    if isinstance(num_or_sections, int):  # Paddle counts the pieces; torch measures them
+        return torch.split(x, [size // num_or_sections for _ in range(num_or_sections)], axis)
+    sections = as_ints(num_or_sections)
+    return torch.split(x, [size - sum(sections) - 1 if n == -1 else n for n in sections], axis)
+
+
+@twin("paddle.Tensor.split_with_sizes", example=f"{_X}, list[1,3,]")
+def split_with_sizes(x: Tensor, split_sizes: list[int], dim: int = 0) -> list[Tensor]:
+    return x.split_with_sizes(split_sizes, dim)
+
+
+@twin(
+    "paddle.chunk",
+    axis=_splitting_axis("chunks"),
+    definition=lambda x, chunks, axis: tuple(np.split(x, chunks, axis)),
+    example=f"{_X}, 3, 1",
+)
+def chunk(x: Tensor, chunks: int, axis: Ints = 0) -> list[Tensor]:
+    return torch.chunk(x, chunks, int(axis))
+
+
+@twin(
+    "paddle.tensor_split",
+    definition=lambda x, num_or_indices, axis: tuple(np.array_split(x, num_or_indices, axis)),
+    example=f"{_X}, 4, 1",
+)
+def tensor_split(x: Tensor, num_or_indices: Ints, axis: int = 0) -> list[Tensor]:
+    return torch.tensor_split(x, num_or_indices, axis)
+
+
+# Paddle defines these three by tensor_split, so they allow uneven pieces, which torch's namesakes don't.
+
+
+@twin("paddle.hsplit", example=f"{_X}, 3")
+def hsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
+    return torch.tensor_split(x, num_or_indices, 1 if x.ndim > 1 else 0)
+
+
+@twin("paddle.vsplit", example=f"{_X}, list[1,3,]")
+def vsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
+    return torch.tensor_split(x, num_or_indices, 0) if x.ndim > 1 else torch.vsplit(x, num_or_indices)
+
+
+@twin("paddle.dsplit", example=f"{_X}, 2")
+def dsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
+    return torch.tensor_split(x, num_or_indices, 2)
+
+
+@twin("paddle.unbind")
+def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
+    return torch.unbind(input, axis)
+
+
+@twin("paddle.unstack")
+def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
+    if num not in (None, x.size(axis)):
+        raise NoTwin("num must be the length of the axis; torch has no such argument")
+    return torch.unbind(x, axis)

@@ -1,0 +1,289 @@
+"""The same elements in another shape or order, or repeated."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_dtype, as_ints
+from opdiff.ops.families.common.positions import Given, Ints, Numbers, as_sizes, extent, factors, filled
+from opdiff.ops.inputs import Within
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import twin
+
+_X = 'Tensor([2, 3, 4],"float32")'
+
+
+def _read_zeros(sizes: list[Any], shape: tuple[int, ...]) -> list[Any]:
+    """In a new shape, 0 stands for the old length of that axis. In an empty tensor it is just 0."""
+    if 0 not in sizes:
+        return sizes
+    if 0 not in shape:
+        return [shape[axis] if n == 0 and axis < len(shape) else n for axis, n in enumerate(sizes)]
+    # torch can't infer -1 beside 0
+    rest = math.prod(filter(None, shape)) // abs(math.prod(filter(None, sizes)))
+    return [rest if n == -1 else n for n in sizes]
+
+
+@twin(
+    "paddle.reshape",
+    shape=Numbers("shape", lambda x, known: factors(x.size, _read_zeros(known, x.shape))),
+    definition=lambda x, shape, more: None if more else x.reshape(_read_zeros(list(shape), x.shape)),
+    example=f"{_X}, list[0,-1,]",
+)
+def reshape(x: Tensor, shape: Ints, *more: int) -> Tensor:
+    return torch.reshape(x, _read_zeros(as_sizes(shape, more), x.shape))
+
+
+@twin("paddle.view", example=f"{_X}, list[6,4,]")
+def view(x: Tensor, shape_or_dtype: Any, *more: int) -> Tensor:
+    if isinstance(shape_or_dtype, str | torch.dtype):
+        return x.view(as_dtype(shape_or_dtype))
+    return x.view(_read_zeros(as_sizes(shape_or_dtype, more), x.shape))
+
+
+@twin("paddle.view_as", example=f'{_X}, Tensor([6, 4],"float32")')
+def view_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.view_as(other)
+
+
+def _in_elements(offset: int, x: Tensor) -> int:
+    if offset % x.element_size():
+        raise NoTwin("Paddle counts the offset in bytes, and torch can't start inside an element")
+    return offset // x.element_size()
+
+
+@twin("paddle.as_strided", example=f"{_X}, list[3,4,], list[6,1,]")
+def as_strided(x: Tensor, shape: Ints, stride: Ints, offset: int = 0) -> Tensor:
+    return torch.as_strided(x, as_ints(shape), as_ints(stride), _in_elements(offset, x))
+
+
+def _reads_beyond(source: Array | None, shape: Any, stride: Any, offset: int) -> bool:
+    """Past the end of the source, memory is unset."""
+    if source is None or shape is None:
+        return False
+    last = math.prod(shape) - 1 if stride is None else np.dot(np.subtract(shape, 1), stride)
+    return bool(offset // source.itemsize + last >= source.size)
+
+
+@twin(
+    "paddle.Tensor.set_",
+    random=_reads_beyond,
+    example='Tensor([2],"int64"), Tensor([3, 4],"int64"), list[5,], list[2,]',
+)
+def set_(
+    x: Tensor, source: Tensor = None, shape: Ints = None, stride: Ints = None, offset: int = 0
+) -> Tensor:
+    if source is None:
+        return x.set_()
+    if shape is None:
+        shape, stride = source.shape, stride or source.stride()
+    return x.set_(source, _in_elements(offset, source), shape, stride or ())
+
+
+@twin(
+    "paddle.Tensor.resize_",
+    random=lambda x, shape, fill_zero: not fill_zero and math.prod(shape) > x.size,
+    example='Tensor([2, 3],"int64"), list[4,2,], True',
+)
+def resize_(x: Tensor, shape: Ints, fill_zero: bool = False) -> Tensor:
+    kept = x.numel()
+    x.resize_(as_ints(shape))
+    if fill_zero:
+        x.view(-1)[kept:] = 0
+    return x
+
+
+@twin("paddle.unfold", example=f"{_X}, 2, 2, 1")
+def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    return x.unfold(axis, size, step)
+
+
+@twin("paddle.flatten", example=f"{_X}, 1")
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
+    return torch.flatten(x, start_axis, stop_axis)
+
+
+@twin("paddle.ravel", definition=lambda input: input.ravel())
+def ravel(input: Tensor) -> Tensor:
+    return torch.ravel(input)
+
+
+@twin(
+    "paddle.unflatten",
+    shape=Numbers("shape", lambda x, axis, known: factors(extent(x, axis), known)),
+    example=f"{_X}, 2, list[2,-1,]",
+)
+def unflatten(x: Tensor, axis: int, shape: Ints) -> Tensor:
+    return torch.unflatten(x, axis, as_ints(shape))
+
+
+def _unit_axes_first(x: Array, known: Given) -> list[int]:
+    axes = sorted((axis for axis in range(x.ndim) if axis not in known), key=lambda a: x.shape[a] != 1)
+    return filled(known, axes + [0] * len(known))
+
+
+@twin("paddle.squeeze", axis=Numbers("axis", _unit_axes_first), example='Tensor([2, 1, 4],"float32"), 1')
+def squeeze(x: Tensor, axis: Ints = None) -> Tensor:
+    axes = [] if axis is None else sorted({a + x.ndim if -x.ndim <= a < 0 else a for a in as_ints(axis)})
+    return torch.squeeze(x, axes) if axes else torch.squeeze(x)
+
+
+@twin(
+    "paddle.unsqueeze",
+    axis=Numbers("axis", lambda x, known: [min(2 * i + 1, x.ndim + i) for i in range(len(known))]),
+    definition=lambda x, axis: np.expand_dims(x, axis) if isinstance(axis, int) else None,
+    example=f"{_X}, list[0,2,]",
+)
+def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
+    for each in as_ints(axis):
+        x = torch.unsqueeze(x, each)
+    return x
+
+
+@twin("paddle.atleast_1d", example='Tensor([],"float32")')
+def atleast_1d(*inputs: Any) -> Tensor:
+    return torch.atleast_1d(*map(torch.as_tensor, inputs))
+
+
+@twin("paddle.atleast_2d", example='Tensor([3],"float32")')
+def atleast_2d(*inputs: Any) -> Tensor:
+    return torch.atleast_2d(*map(torch.as_tensor, inputs))
+
+
+@twin("paddle.atleast_3d", example='Tensor([3],"float32"), Tensor([2, 3],"float32")')
+def atleast_3d(*inputs: Any) -> Tensor:
+    return torch.atleast_3d(*map(torch.as_tensor, inputs))
+
+
+# Orders
+
+
+@twin(
+    "paddle.transpose",
+    "paddle.swapaxes",
+    "paddle.swapdims",
+    definition=lambda x, perm: x.transpose(perm) if isinstance(perm, list | tuple) else None,
+    example=f"{_X}, list[2,0,1,]",
+)
+def transpose(x: Tensor, perm: Ints, *more: int) -> Tensor:
+    if isinstance(perm, int) and more:  # torch's own form, since Paddle 3.2
+        return torch.transpose(x, perm, more[0])
+    return torch.permute(x, as_ints(perm))
+
+
+@twin("paddle.permute", example=f"{_X}, list[2,0,1,]")
+def permute(input: Tensor, dims: Ints, *more: int) -> Tensor:
+    return torch.permute(input, as_sizes(dims, more))
+
+
+@twin("paddle.t", definition=lambda input: input.T if input.ndim <= 2 else None)
+def t(input: Tensor) -> Tensor:
+    return torch.t(input)
+
+
+@twin("paddle.Tensor.T", definition=lambda x: x.T)
+def reversed_axes(x: Tensor) -> Tensor:
+    return torch.permute(x, list(reversed(range(x.ndim))))
+
+
+@twin(
+    "paddle.matrix_transpose",
+    "paddle.linalg.matrix_transpose",
+    "paddle.Tensor.mT",
+    definition=lambda x: x.swapaxes(-1, -2),
+)
+def matrix_transpose(x: Tensor) -> Tensor:
+    return torch.transpose(x, -2, -1)
+
+
+@twin(
+    "paddle.moveaxis",
+    definition=lambda x, source, destination: np.moveaxis(x, source, destination),
+    example=f"{_X}, 0, 2",
+)
+def moveaxis(x: Tensor, source: Ints, destination: Ints) -> Tensor:
+    return torch.moveaxis(x, as_ints(source), as_ints(destination))
+
+
+@twin("paddle.flip", "paddle.reverse", definition=lambda x, axis: np.flip(x, axis), example=f"{_X}, list[1,]")
+def flip(x: Tensor, axis: Ints) -> Tensor:
+    return torch.flip(x, as_ints(axis))
+
+
+@twin("paddle.rot90", definition=lambda x, k, axes: np.rot90(x, k, axes))
+def rot90(x: Tensor, k: int = 1, axes: Ints = (0, 1)) -> Tensor:
+    return torch.rot90(x, k, as_ints(axes))
+
+
+@twin("paddle.roll", definition=lambda x, shifts, axis: np.roll(x, shifts, axis), example=f"{_X}, 1, 2")
+def roll(x: Tensor, shifts: Ints, axis: Ints = None) -> Tensor:
+    return torch.roll(x, as_ints(shifts), [] if axis is None else as_ints(axis))
+
+
+# Repeats
+
+
+def _broadcastable(x: Array, known: Given) -> list[int]:
+    aligned = ([1] * len(known) + list(x.shape))[-len(known) :]
+    return [3 if n == 1 else n for n in aligned]
+
+
+@twin(
+    "paddle.expand",
+    "paddle.broadcast_to",
+    shape=Numbers("shape", _broadcastable),
+    definition=lambda x, shape, more: None if more else np.broadcast_to(x, shape),
+    example='Tensor([3, 1],"float32"), list[2,3,4,]',
+)
+def expand(x: Tensor, shape: Ints, *more: int) -> Tensor:
+    return x.expand(as_sizes(shape, more))
+
+
+@twin(
+    "paddle.expand_as",
+    definition=lambda x, y: np.broadcast_to(x, y.shape),
+    example=f'Tensor([3, 1],"float32"), {_X}',
+)
+def expand_as(x: Tensor, y: Tensor) -> Tensor:
+    return x.expand_as(y)
+
+
+@twin(
+    "paddle.broadcast_tensors",
+    definition=lambda input: tuple(np.broadcast_arrays(*input)),
+    example='list[Tensor([3, 1],"float32"),Tensor([1, 4],"float32"),]',
+)
+def broadcast_tensors(input: list[Tensor]) -> list[Tensor]:
+    return torch.broadcast_tensors(*input)
+
+
+@twin(
+    "paddle.tile",
+    repeat_times=Within(1, 3),
+    definition=lambda x, repeat_times, more: None if more else np.tile(x, repeat_times),
+    example=f"{_X}, list[2,1,]",
+)
+def tile(x: Tensor, repeat_times: Ints, *more: int) -> Tensor:
+    return torch.tile(x, as_sizes(repeat_times, more))
+
+
+@twin("paddle.Tensor.repeat", repeats=Within(1, 3), example=f"{_X}, list[1,2,1,]")
+def repeat(x: Tensor, repeats: Ints, *more: int) -> Tensor:
+    return x.repeat(as_sizes(repeats, more))
+
+
+@twin(
+    "paddle.repeat_interleave",
+    repeats=Within(1, 3),
+    definition=lambda x, repeats, axis: np.repeat(x, repeats, axis),
+    example=f'{_X}, Tensor([3],"int64"), 1',
+)
+def repeat_interleave(
+    x: Tensor, repeats: Ints, axis: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    return torch.repeat_interleave(x, repeats, axis, output_size=output_size)
