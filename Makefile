@@ -16,9 +16,9 @@ test: old-paddle ## Run the tests, notebooks included
 	$(BIN)/pytest -n 2 --dist loadfile
 
 # This environment's own kernel comes first, even if you have installed another one named python3.
-lab: old-paddle ## Open the notebooks in JupyterLab
+lab: old-paddle ## Open the notebooks in JupyterLab; LAB_OPTIONS go to it
 	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PATH="$(CURDIR)/.venv/share/jupyter$${JUPYTER_PATH:+:$$JUPYTER_PATH}" \
-		$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks $(LAB_OPTIONS)
+		$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS)
 
 lint: $(READY) ## Check style and types
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -72,27 +73,34 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > _LARGEST:
             raise OpdiffError(f"{path} is too large to be a config")
-        documents = [x for x in yaml.load_all(path.read_bytes(), _Loader) if x is not None]
+        documents = [x for x in yaml.load_all(_text(path.read_bytes()), _Loader) if x is not None]
     except OSError as error:
         raise OpdiffError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         raise OpdiffError(_explained(path, error)) from None
-    except yaml.YAMLError:
+    except (yaml.YAMLError, UnicodeError):
         raise OpdiffError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     except (RecursionError, ValueError, KeyError, TypeError) as error:
         raise OpdiffError(f"{path} can't be read as YAML: {error}") from None
     if len(documents) > 1:
         raise OpdiffError(f"{path} holds {len(documents)} documents, parted by ---; give each its own file")
     config = as_mapping(documents[0] if documents else None, str(path))
-    if (version := config.pop("format", FORMAT)) != FORMAT:
+    if (version := config.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise OpdiffError(f"{path} has format {version!r}, and this opdiff reads format {FORMAT}")
     return config
+
+
+def _text(data: bytes) -> str:
+    """Text copied from a web page has no-break spaces, which YAML doesn't count as spaces."""
+    return re.sub("[\u00a0\u3000]", " ", data.decode(json.detect_encoding(data)))
 
 
 def _explained(path: Path, error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
     if "'\\t'" in problem:
         problem = "YAML allows no tab here; use spaces"
+    elif "'`'" in problem:
+        problem = "remove the ``` around the YAML"
     elif "mapping values are not allowed" in problem:
         problem += "; check the indentation, and quote any value that holds a colon"
     line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

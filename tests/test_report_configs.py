@@ -55,7 +55,7 @@ def test_values_mean_what_they_mean_in_python(root, written, meant):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_windows_saves_them(root, encoding):
     path = configured(root, "")
-    path.write_bytes("notebook: notebooks\\demo.ipynb\r\ntitle: 梯度\r\nformat: 1\r\n".encode(encoding))
+    path.write_bytes("notebook: notebooks\\demo.ipynb\r\ntitle:\u00a0梯度\r\nformat: 1\r\n".encode(encoding))
     config = load_config(path)
     assert (config.title, config.notebook) == ("梯度", root / "notebooks/demo.ipynb")
 

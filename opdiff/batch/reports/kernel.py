@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import os
 import signal
@@ -12,19 +13,22 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
-import papermill
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_core.utils import run_sync
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 from papermill.engines import NBClientEngine
+from papermill.iorw import load_notebook_node
+from papermill.parameterize import parameterize_notebook
 
 from opdiff.batch.reports.config import Config
 from opdiff.sides.keepers import socket_folder
 
 _START_LIMIT = 300
 _ENVIRONMENT = {"OPDIFF_HEADLESS": "1", "MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+
+logging.getLogger("papermill").addHandler(logging.NullHandler())  # each report says what went wrong
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,12 @@ class Kernel(AsyncKernelManager):
         self, notebook: NotebookNode, config: Config, on_cell: Callable[[], object]
     ) -> tuple[NotebookNode, Stop | None]:
         """The notebook with its outputs, as far as it got."""
-        notebook = papermill.execute_notebook(
-            notebook, None, config.parameters, prepare_only=True, kernel_name="python3", language="python"
-        )
-        notebook.metadata.papermill.update(input_path=config.notebook.name, parameters={})  # NaN isn't JSON
+        notebook = load_notebook_node(notebook)
+        if config.parameters:
+            notebook = parameterize_notebook(
+                notebook, config.parameters, kernel_name="python3", language="python"
+            )
+            notebook.metadata.papermill.parameters = {}  # the injected cell has them, and NaN isn't JSON
         started = [0]
 
         def on_cell_start(cell: NotebookNode, cell_index: int) -> None:

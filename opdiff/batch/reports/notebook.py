@@ -102,7 +102,7 @@ def _check_kind(value: Any, default: ast.expr, place: str) -> None:
 
 
 def _kind(value: Any) -> str | None:
-    return next((name for kind, name in _KINDS.items() if isinstance(value, kind)), None)  # type: ignore[arg-type]
+    return next((name for kind, name in _KINDS.items() if isinstance(value, kind)), None)
 
 
 def _plain(value: Any, place: str) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 from nbconvert.filters import ansi2html
-from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
+from nbconvert.filters.markdown_mistune import InvalidNotebook, IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
 from PIL import Image
 from pygments import highlight
@@ -105,7 +105,10 @@ def _markdown(source: str, folder: Path | None = None, attachments: Any = None) 
         path=str(folder),
         attachments=attachments,
     )
-    return Markup(MarkdownWithMath(renderer).render(source))
+    try:
+        return Markup(MarkdownWithMath(renderer).render(source))
+    except InvalidNotebook:  # a picture that the cell no longer has is no reason to lose the report
+        return _text(source, "stderr")
 
 
 def _inline(title: str) -> Markup:
