@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"environments in {environments_home()}")
     names, problems = args.sides or [*PACKAGES, *(environment.name for environment in environments())], 0
     try:
-        names += [] if args.sides else named_sides()[1]
+        names += [] if args.sides else list(named_sides()[1])
     except OpdiffError as error:
         print(f"\nproblem: {error}")
         problems += 1
@@ -48,7 +48,6 @@ def run(args: argparse.Namespace) -> int:
             except OpdiffError as error:
                 lines, problems = [("problem", str(error))], problems + 1
             print(f"\n{name}", *(f"  {label:<8} {text}" for label, text in lines), sep="\n", flush=True)
-        pool.close()
     print(f"\nProblems: {problems}" if problems else "\nEvery side works.")
     return 2 if problems else 0
 

@@ -95,7 +95,7 @@ def _unpacked(answer: Failure | dict[str, Any]) -> Run:
 
 
 def _raised(result: Run) -> bool:
-    kinds = [value.kind for value in (result.failure, *result.values.values()) if hasattr(value, "kind")]
+    kinds = [x.kind for x in (result.failure, *result.values.values()) if isinstance(x, Failure | Absent)]
     return not {"raises", "error", "too-large", "no-kernel"}.isdisjoint(kinds)
 
 

@@ -33,7 +33,7 @@ class Packed:
         return self.bits.view(dtypes.numpy_dtype(self.dtype))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        flat = np.ascontiguousarray(self.bits).reshape(-1)
+        flat: Any = np.ascontiguousarray(self.bits).reshape(-1)
         return _rebuild, (self.dtype, self.bits.shape, pickle.PickleBuffer(flat))
 
 

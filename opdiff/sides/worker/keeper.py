@@ -49,7 +49,7 @@ def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
 def _fork_for_each(listener: socket.socket, lifeline_fd: int) -> socket.socket:
     """Returns in a child, with its caller's socket."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that children leave no zombies
-    while lifeline_fd not in select.select([listener, lifeline_fd], [], [])[0]:
+    while lifeline_fd not in select.select([listener.fileno(), lifeline_fd], [], [])[0]:
         control = listener.accept()[0]
         if os.fork() == 0:
             os.setsid()
@@ -74,7 +74,7 @@ def _serve(control: socket.socket, side: Side, adapter: Adapter | str | None) ->
             _work(socket.socket(fileno=descriptors[0]), side, adapter, phase)
         os.close(living)
         os.close(descriptors[0])
-        if ended not in select.select([ended, control], [], [])[0]:
+        if ended not in select.select([ended, control.fileno()], [], [])[0]:
             break  # the caller says nothing while a worker lives, so it has gone
         os.close(ended)
         wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
