@@ -32,6 +32,7 @@ class SideProcess:
         self._build: Build | None = None
         self._channel: socket.socket | None = None
         self._pid = 0
+        self._printed = 0
         self._busy = False
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with tempfile.TemporaryFile() as phase:
@@ -57,7 +58,7 @@ class SideProcess:
             self.refresh()
         channel = self._channel or self._fork()
         channel.settimeout(timeout + COMPILE_LIMIT if self.side.is_compiled else timeout)
-        self._busy = True
+        self._busy, self._printed = True, self._log_size()
         self.served += 1
         with contextlib.suppress(OSError):  # `receive` reports the death
             wire.send(channel, request)
@@ -122,7 +123,6 @@ class SideProcess:
             ours.close()
             self.close()
             raise SideError(f"{self.side.name} did not start: {greeting}")
-        self._log.truncate(0)
         self._build, self._channel, self.served = greeting, ours, 0
         return ours
 
@@ -140,9 +140,13 @@ class SideProcess:
             raise
 
     def _last_output(self) -> str:
-        size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), 600, max(0, size - 600)).decode(errors="replace")
+        """The end of what the side has printed since the last request."""
+        start = max(self._printed, self._log_size() - 600)
+        text = os.pread(self._log.fileno(), 600, start).decode(errors="replace")
         return " ".join(text.strip().splitlines()[-2:])
+
+    def _log_size(self) -> int:
+        return os.fstat(self._log.fileno()).st_size
 
 
 def _ending(status: int) -> str:

@@ -25,8 +25,8 @@ from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 
 _NO_KERNEL = re.compile(
     r"kernel .* is not registered|no kernels? (which are )?registered|does not have kernel|"
-    r"data type of '.*' in .* must be|not compiled with|only support(ed on|s) GPU|"
-    r"not support \w+ for cpu kernel|module 'paddle[\w.]*(\.ops|_C_ops)[\w.]*' has no attribute",
+    r"data type of '.*' in .* must be|not compiled with|only support(ed on|s)? (GPU|CUDA)|"
+    r"not support (\w+ for )?cpu kernel|module 'paddle[\w.]*(\.ops|_C_ops)[\w.]*' has no attribute",
     re.IGNORECASE | re.DOTALL,
 )
 _OPERATOR_HOMES = re.compile(
