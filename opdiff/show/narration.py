@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from html import escape
 
 from opdiff.engine.record import Record
+from opdiff.judge.findings import Difference
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Table, clipped
 from opdiff.show.finding import headline
@@ -41,7 +42,7 @@ def _inline(text: str) -> str:
 
 
 def overview_blocks(records: Mapping[str, Record], heading: str) -> list[Block]:
-    header = heading, say("verdict"), say("result"), say("cause"), say("elements"), ""
+    header = heading, say("verdict"), say("result"), say("cause"), say("extent"), ""
     rows = [
         ("", "", *row) if n else (label, say(record.verdict), *row)
         for label, record in records.items()
@@ -55,10 +56,15 @@ def overview_blocks(records: Mapping[str, Record], heading: str) -> list[Block]:
 def _rows(record: Record) -> Iterator[tuple[str, str, str, str]]:
     """The result, the cause, the extent and who is right, for each difference; or else how it ended."""
     for difference in record.differences:
-        array = record.runs[0].array(difference.where)
-        is_counted = array is not None and difference.count
-        extent = f"{difference.count:,} / {array.size:,}" if array is not None and is_counted else ""
-        yield difference.where, difference.cause, extent, headline(record, difference).parts[-1]
+        who = headline(record, difference).parts[-1]
+        yield difference.where, difference.cause, _extent(record, difference), who
     if not record.differences:
         reason = clipped(record.summary.partition(":")[0], 100)
         yield "", "", "", next(iter(headline(record).parts), reason)
+
+
+def _extent(record: Record, difference: Difference) -> str:
+    if difference.cause == "missing-gradient":
+        return say("refused") if difference.refused else "None"
+    array = record.runs[0].array(difference.where)
+    return f"{difference.count:,} / {array.size:,}" if array is not None and difference.count else ""

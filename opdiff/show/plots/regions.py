@@ -14,18 +14,21 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
+from opdiff.judge.compare import ulps
 from opdiff.show import style
 from opdiff.show.view import View, choose, view
 
+_NEAR = 8  # a map shows what the values do, even where the judge finds that too small to matter
+
 # What can become of an element, in the order of `_outcomes`. {0} and {1} are the sides.
 _OUTCOMES = {
-    "they agree": "#E3F1EC",
+    f"at most {_NEAR} ULP apart": "#E3F1EC",
     "both are inf or NaN": "#C9CED6",
     "only {0} is inf or NaN": style.SUBJECT,
     "only {1} is inf or NaN": style.REFERENCE,
     "only {0} is 0": "#8CC0DE",
     "only {1} is 0": "#F5D48A",
-    "they differ otherwise": style.DIFFERS,
+    "further apart": style.DIFFERS,
 }
 _ALIKE = 2  # outcomes in which the sides don't part
 
@@ -34,19 +37,20 @@ def regions(records: Mapping[str, Record], x: str, y: str, where: str | None) ->
     first = next(iter(records.values()))
     views = {label: view(record, choose(record, where)) for label, record in records.items()}
     outcomes = {label: _outcomes(seen) for label, seen in views.items()}
-    present = np.unique(np.concatenate([codes.ravel() for codes in outcomes.values()]))
+    counts = sum(np.bincount(codes.ravel(), minlength=len(_OUTCOMES)) for codes in outcomes.values())
     labels = [text.format(*first.names).replace("$", r"\$") for text in _OUTCOMES]
     colours = list(_OUTCOMES.values())
 
-    partings = [labels[code] for code in present if code >= _ALIKE]
-    message = f"the sides part where {', or '.join(partings)}" if partings else "the sides agree everywhere"
+    partings = counts[_ALIKE:]
+    commonest = labels[_ALIKE + partings.argmax()]
+    message = f"where the sides part. Most often: {commonest}" if partings.any() else "the sides never part"
     rows, columns = -(-len(views) // 2), min(len(views), 2)
     figure = style.figure(f"{next(iter(views.values())).where}: {message}", height=1.1 + 2.8 * rows)
     for n, (label, seen) in enumerate(views.items(), 1):
         axes = figure.add_subplot(rows, columns, n)
         _draw(axes, seen, outcomes[label], x, y, ListedColormap(colours))
         axes.set_title(label, size=10, loc="left", parse_math=False)
-    patches = [Patch(color=colours[code], label=labels[code]) for code in present]
+    patches = [Patch(color=colours[code], label=labels[code]) for code in np.flatnonzero(counts)]
     figure.legend(handles=patches, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return figure
 
@@ -56,7 +60,7 @@ def _outcomes(seen: View) -> Array:
         raise OpdiffError(f"a map needs {seen.where} from both sides, in one shape")
     a, b = map(dtypes.widen, seen.pair)
     lost_a, lost_b = ~np.isfinite(a), ~np.isfinite(b)
-    differs = np.zeros(a.shape, bool) if seen.mask is None else seen.mask
+    differs = ulps(*map(np.ravel, seen.pair)).reshape(a.shape) > _NEAR
     tests = [lost_a & lost_b & ~differs, lost_a > lost_b, lost_b > lost_a]
     tests += [differs & (a == 0), differs & (b == 0), differs]
     return np.select(tests, range(1, len(_OUTCOMES)))
