@@ -1,0 +1,4 @@
+notebook: notebooks/false_alarms.ipynb
+parameters:
+  subject: paddle
+  reference: torch
