@@ -19,7 +19,7 @@ from opdiff.engine.examine import examine
 from opdiff.errors import OpdiffError
 from opdiff.show import plots, tables
 from opdiff.show.blocks import Block, Text
-from opdiff.show.finding import footer, headline
+from opdiff.show.finding import footer, headline, or_whole
 from opdiff.show.html import as_html
 from opdiff.show.view import choose, places, view
 
@@ -149,7 +149,7 @@ def _offer(dropdown: widgets.Dropdown, options: list[tuple[str, Any]], default: 
 def _page(result: Result, where: str | None, kind: str | None, index: tuple[int, ...]) -> str:
     differences = [d for d in result.differences if d.where == where] or result.differences[:1]
     above: list[Block] = []
-    for difference in differences or [None]:
+    for difference in or_whole(differences):
         above += [headline(result, difference), Text((difference or result).summary)]
     below: list[Block] = []
     if where:

@@ -50,7 +50,7 @@ class Result(Record):
     # Look at it
 
     def __repr__(self) -> str:
-        return as_text(finding(self))
+        return as_text(finding(self, detailed=False))
 
     def _repr_html_(self) -> str:
         return as_html(finding(self))
@@ -62,7 +62,7 @@ class Result(Record):
     def compare(self, where: str | None = None) -> Comparison | None:
         """Measurements of one result; None unless both sides have it in the same shape."""
         measured = super().compare(choose(self, None) if where is None else where)
-        return measured and Comparison._of(measured)
+        return None if measured is None else Comparison._of(measured)
 
     def to_frame(self, where: str | None = None) -> pd.DataFrame:
         """A row for each element: its inputs, both sides' values, the errors, and whether it `differs`."""

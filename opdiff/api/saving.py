@@ -140,6 +140,7 @@ def _case_parts(case: Case) -> dict[str, Any]:
         "api": case.api,
         "line": str(case) if is_short and not pair else None,
         "arguments": write("", case.args, case.kwargs, most=0),
+        "parameters": case.parameters,
         "values": given,
         "upstream": None if case.upstream is None else np.array(case.upstream),
         "pair": pair and (pair.sources, pair.parameters),
@@ -156,8 +157,8 @@ class _Reader:
             raise ValueError(f"it lacks {min(missing)}")
         if parts["verdict"] not in get_args(Verdict):
             raise ValueError("its verdict is unknown")
-        sides = [_unresolved(parts[role]) for role in ("subject", "reference")]
-        checked = Settings.of(*sides, parts["seed"], timeout=parts["timeout"])
+        subject, reference = _unresolved(parts["subject"]), _unresolved(parts["reference"])
+        checked = Settings.of(subject, reference, parts["seed"], timeout=parts["timeout"])
         parts["settings"] = replace(checked, standard=parts["standard"])
         parts["case"] = parts["case"] and _case(parts["case"], list(parts["inputs"]))
         record = _made(Record, parts)
@@ -208,18 +209,19 @@ def is_resolved(side: Side) -> bool:
 
 
 def _case(parts: dict[str, Any], inputs: list[str]) -> Case:
-    api, pair = parts["api"], parts["pair"]
+    api, pair = str(parts["api"]), parts["pair"]
     if pair is None and is_allowed(api) and parts["line"]:
-        return Case.parse(parts["line"])
+        return Case.parse(parts["line"])._with_parameters(parts["parameters"])
+    if pair is None and not is_allowed(api):
+        # Somebody's own operator. Like a pair, it can be looked at and never run.
+        names = tuple(dict.fromkeys(name.partition("[")[0] for name in inputs))
+        pair = (api + parts["arguments"],) * 2, names
     values = iter(parts["values"])
     bare = Case.parse(_STAND_IN + parts["arguments"])
-    case = bare.map(lambda leaf: replace(leaf, values=next(values)) if isinstance(leaf, TensorSpec) else leaf)
-    if pair is None and not is_allowed(
-        api
-    ):  # somebody's own operator: like a pair, it is shown and never run
-        pair = (
-            (api + parts["arguments"],) * 2,
-            tuple(dict.fromkeys(name.partition("[")[0] for name in inputs)),
-        )
-    upstream = None if parts["upstream"] is None else tuple(parts["upstream"].tolist())
-    return replace(case, api=str(api), upstream=upstream, callables=pair and Pair(*pair))
+    return replace(
+        bare.map(lambda leaf: replace(leaf, values=next(values)) if isinstance(leaf, TensorSpec) else leaf),
+        api=api,
+        upstream=None if parts["upstream"] is None else tuple(parts["upstream"].tolist()),
+        callables=pair and Pair(*pair),
+        parameters=parts["parameters"],
+    )

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     lines = [call for line in args.lines for call in (calls_in(sys.stdin.read()) if line == "-" else [line])]
     _check_usage(args, lines)
     common.load_twins(args.twins)
-    verdicts = []
+    verdicts: list[str] = []
     for line in lines:
         result = _result(line, args)
         if verdicts and not args.json:
@@ -77,7 +77,7 @@ def _text(result: Result, args: argparse.Namespace) -> str:
         return json.dumps(result.to_dict(), allow_nan=False)
     if args.markdown or args.template:
         return result.to_markdown(args.lang, args.template).rstrip("\n")
-    return as_text(finding(result), unfold=args.details)
+    return as_text(finding(result, detailed=args.details), unfold=True)
 
 
 def _write_files(result: Result, args: argparse.Namespace) -> bool:

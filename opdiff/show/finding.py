@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from opdiff.cases.case import Case
 from opdiff.engine.record import Record
@@ -18,22 +18,26 @@ _MOST = 12  # differences, notes, results or inputs: a call can have a list of t
 _LONGEST_LINE = 4_000
 
 
-def finding(record: Record) -> list[Block]:
-    """Everything, for a notebook or a terminal."""
-    return [*statement(record), *footer(record), *details(record)]
+def finding(record: Record, *, detailed: bool = True) -> list[Block]:
+    """Everything. The details take another pass over the arrays, and a terminal can't fold them."""
+    return [*statement(record), *footer(record), *(details(record) if detailed else [])]
 
 
 def statement(record: Record) -> list[Block]:
-    """The call, each difference with its evidence, and the notes."""
-    first, *others = record.differences or [None]
-    blocks: list[Block] = [headline(record, first), *_explanation(record, first)]
-    for difference in others[: _MOST - 1]:
+    """Each difference with its evidence, and the notes."""
+    blocks: list[Block] = []
+    for difference in or_whole(record.differences[:_MOST]):
         blocks += [headline(record, difference), *_explanation(record, difference)]
     if rest := record.differences[_MOST:]:
         blocks.append(Text(say("More differences: {places}.", places=_listed([d.where for d in rest]))))
     for note in record.notes[:_MOST]:
         blocks.append(Text(say("Note on {where}: {text}", where=note.where, text=note.summary)))
     return blocks
+
+
+def or_whole(differences: Sequence[Difference]) -> Sequence[Difference | None]:
+    """What gets a headline: each difference; or without any, None for the record as a whole."""
+    return differences or [None]
 
 
 def headline(record: Record, difference: Difference | None = None) -> Headline:

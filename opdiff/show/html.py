@@ -18,6 +18,7 @@ _CSS = f"""
 .opdiff .od-quiet {{ opacity: .75; font-size: .92em; }}
 .opdiff.opdiff pre {{ margin: .5em 0; padding: .5em .7em; border-radius: 4px; background: #8882; color: inherit;
   font-size: .92em; white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; }}
+.opdiff.opdiff pre.od-lines {{ white-space: pre; overflow-x: auto; }}
 .opdiff .od-scroll {{ overflow-x: auto; margin: .5em 0; }}
 .opdiff.opdiff table {{ margin: 0; width: auto; border-collapse: collapse; table-layout: auto; color: inherit;
   font-size: .95em; font-variant-numeric: tabular-nums; }}
@@ -75,7 +76,8 @@ def _one(block: Block) -> str:
         case Bullets(items):
             return f"<ul>{''.join(f'<li>{_plain(item)}</li>' for item in items)}</ul>"
         case Code():
-            return "<pre>{}</pre>".format(escape("\n".join(code_lines(block))))
+            text = escape("\n".join(code_lines(block)))  # one long line may wrap, but code may not
+            return f'<pre class="od-lines">{text}</pre>' if "\n" in text else f"<pre>{text}</pre>"
         case Table(header, rows):
             head, body = _row(block, "th", header), "".join(_row(block, "td", row) for row in rows)
             return f'<div class="od-scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'

@@ -30,6 +30,10 @@ SIDE_MARKS: tuple[dict[str, Any], dict[str, Any]] = (
     },
 )
 
+# Around the few differing elements in a crowd.
+RING: dict[str, Any] = SIDE_MARKS[1] | {"color": DIFFERS, "markersize": 11, "mew": 1, "clip_on": False}
+MOST_RINGS = 40
+
 
 @dataclass(frozen=True)
 class Mark:

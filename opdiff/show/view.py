@@ -78,8 +78,10 @@ class View:
             if len(index) > len(shape) or not all(-n <= i < n for i, n in zip(index, shape, strict=False)):
                 raise OpdiffError(f"{self.where} has the shape {list(shape)}, and no part at {list(index)}")
 
+        key: Any = (*index, ...)  # with the ellipsis, a single element is still an array
+
         def part(array: Array | None) -> Any:
-            return None if array is None else array[(*index, ...)]
+            return None if array is None else array[key]
 
         return replace(
             self,

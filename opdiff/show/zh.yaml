@@ -172,7 +172,7 @@
   "这些值所用的上游梯度与各方选择哪一个合法输出无关。"
 "More elements differ than were examined, so the count is a lower bound.":
   "不一致的元素多于已检查的数量，因此该计数只是下限。"
-"{count} of {size} elements": "{size} 个元素中的 {count} 个"
+"{count} of {size} elements": "全部 {size} 个元素中的 {count} 个"
 "{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}.":
   "{a} 与 {b} 不一致，涉及{extent}。差异最大处 {a} 为 {a_value}，{b} 为 {b_value}。"
 "{summary} This follows from the difference in {where}.":
@@ -293,6 +293,8 @@
 "index": "下标"
 "abs": "绝对误差"
 "rel": "相对误差"
+"extent": "范围"
+"refused": "拒绝计算"
 "finite": "有限值"
 "true value": "真值"
 "The worst {shown} of {count}.": "共 {count} 个，列出差异最大的 {shown} 个。"
@@ -352,3 +354,6 @@
 "No results were compared.": "没有比较任何结果。"
 "nothing compared": "未作比较"
 "lines: {count}": "行数：{count}"
+"extent": "范围"
+"refused": "报错拒绝"
+"silent": "无提示"

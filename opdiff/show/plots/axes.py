@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import FixedLocator, NullLocator
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
@@ -20,7 +21,7 @@ _ROOM = 1e300  # matplotlib overflows when it pads an axis that reaches further
 
 def part_of(view: View) -> tuple[Part, str]:
     """Of complex results, the part that differs more, and a label that says which."""
-    if not any(np.iscomplexobj(result) for result in view.results):
+    if not any(result is not None and np.iscomplexobj(result) for result in view.results):
         return np.real, view.label
     if view.pair and view.suspects.size:
         a, b = (pick(result, view.worst(1)) for result in view.pair)
@@ -45,7 +46,7 @@ def _within_reach(values: Array) -> Array:
     return np.where(np.isinf(values), values, np.clip(values, -_ROOM, _ROOM))
 
 
-def fit(axes: Any, which: str, values: Array) -> None:
+def fit(axes: Any, which: str, values: Array, ticks: int = 6) -> None:
     """Make the `x` or `y` axis logarithmic if the values need it."""
     scale = Scale.fitting(values)
     if scale.knee is None:
@@ -57,10 +58,25 @@ def fit(axes: Any, which: str, values: Array) -> None:
     set_scale = getattr(axes, f"set_{which}scale")
     if scale.low > 0 and scale.high / scale.low < 1e250:
         set_scale("log")
-    else:
-        decades = np.log10(max(-scale.low, scale.high)) - np.log10(scale.knee)
-        set_scale("symlog", linthresh=scale.knee, linscale=max(1, decades / 6))
-    getattr(axes, f"{which}axis").get_major_locator().set_params(numticks=7)
+        getattr(axes, f"{which}axis").get_major_locator().set_params(numticks=ticks + 1)
+        return
+    step = _decades_apart(scale, ticks)
+    set_scale("symlog", linthresh=scale.knee, linscale=step)
+    getattr(axes, f"{which}axis").set_major_locator(FixedLocator(powers(scale, ticks)))
+    getattr(axes, f"{which}axis").set_minor_locator(NullLocator())
+
+
+def powers(scale: Scale, most: int) -> list[float]:
+    """Ticks for a symmetric logarithmic axis. matplotlib's own crowd around zero."""
+    assert scale.knee is not None
+    exponents = np.arange(np.log10(scale.knee), 308, _decades_apart(scale, most)).round()
+    return sorted(x for x in [0, *10**exponents, *-(10**exponents)] if scale.low <= x <= scale.high)
+
+
+def _decades_apart(scale: Scale, ticks: int) -> int:
+    assert scale.knee is not None
+    reach = (np.log10(max(end, scale.knee)) - np.log10(scale.knee) for end in (-scale.low, scale.high))
+    return max(1, int(np.ceil(sum(reach) / (ticks - 1))))
 
 
 def short(value: Any) -> str:

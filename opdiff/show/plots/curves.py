@@ -22,13 +22,14 @@ def curves(title: str, columns: Mapping[str, Array], y_label: str, sides: Sequen
     (x_label, x), *lines = columns.items()
     figure = style.figure(title, height=3.8)
     axes, others = figure.subplots(), cycle(_OTHERS)
+    dot = None if sides else "."  # it would hide the subject's
     for name, y in lines:
         if name in sides[:2]:
             side = list(sides).index(name)
             look = style.SIDE_MARKS[side] | {"linestyle": "-", "linewidth": (1.4, 2.6)[side]}
         else:
             colour, dashes = next(others)
-            look = {"color": colour, "linestyle": dashes, "linewidth": 1.2, "marker": ".", "zorder": 4}
+            look = {"color": colour, "linestyle": dashes, "linewidth": 1.2, "marker": dot, "zorder": 4}
         _draw(axes, x, y, name.replace("$", r"\$"), look)
     fit(axes, "x", x)
     fit(axes, "y", np.concatenate([y for _, y in lines]))

@@ -10,12 +10,11 @@ from matplotlib.figure import Figure
 
 from opdiff.dtypes import Array
 from opdiff.show import style
-from opdiff.show.plots.axes import gaps, part_of, series, short
+from opdiff.show.plots.axes import gaps, part_of, powers, series, short
 from opdiff.show.plots.thinning import Scale, pooled
 from opdiff.show.view import View, pick
 
 _CELLS = 96  # each way, so that one cell is still a few pixels
-_ANNOTATED = 12, 5  # rows and columns that leave room for numbers
 
 
 def heatmap(view: View, title: str) -> Figure:
@@ -39,9 +38,9 @@ def heatmap(view: View, title: str) -> Figure:
     panels[2].set_title("|difference|", size=10)
     if gap[np.isfinite(gap)].any():
         _scale_bar(figure, image, panels[2:])
-    if view.mask is not None and at.shape > _ANNOTATED and 0 < (differs := pick(view.mask, at)).sum() <= 40:
-        ring = {"markersize": 11, "fillstyle": "none", "color": style.DIFFERS, "clip_on": False}
-        panels[2].plot(*_centres(differs, shape), "o", label="differs", **ring)
+    differs = np.zeros(at.shape, bool) if view.mask is None else pick(view.mask, at)
+    if not _has_room(shape) and 0 < differs.sum() <= style.MOST_RINGS:
+        panels[2].plot(*_centres(differs, shape), label="differs", **style.RING)
 
     rows = ", ".join(map(str, axes_kept[:-1]))
     panels[0].set_ylabel(f"axes {rows}, stacked" if axes_kept[2:] else f"axis {rows}" if rows else "")
@@ -53,18 +52,25 @@ def heatmap(view: View, title: str) -> Figure:
     return figure
 
 
+def _has_room(shape: tuple[int, int]) -> bool:
+    """For a number in each cell."""
+    return shape[0] <= 12 and shape[1] <= 5
+
+
 def _norm(values: Array) -> Any:
     scale = Scale.fitting(values)
     if scale.knee is None:
         return colors.Normalize(scale.low, scale.high if scale.high > scale.low else scale.low + 1)
-    return colors.SymLogNorm(scale.knee, vmin=scale.low, vmax=scale.high)
+    return colors.SymLogNorm(scale.knee, linscale=2, vmin=scale.low, vmax=scale.high)
 
 
 def _scale_bar(figure: Figure, image: Any, panels: Any) -> None:
     bar = figure.colorbar(image, ax=panels, shrink=0.85, pad=0.06 / len(panels))
     bar.ax.tick_params(labelsize=8)
-    if isinstance(image.norm, colors.SymLogNorm):
-        bar.locator.set_params(numticks=7)
+    if isinstance(norm := image.norm, colors.SymLogNorm):
+        low, high = image.get_clim()
+        bar.set_ticks(powers(Scale(low, high, norm.linthresh), 6))
+        bar.minorticks_off()
 
 
 def _draw(axes: Any, matrix: Array, shape: tuple[int, int], colours: str, norm: Any) -> Any:
@@ -73,7 +79,7 @@ def _draw(axes: Any, matrix: Array, shape: tuple[int, int], colours: str, norm: 
     image = axes.imshow(np.ma.masked_invalid(matrix), **look)
     axes.set_facecolor("#D0D7DE")
     axes.locator_params(integer=True, nbins=5, min_n_ticks=1)
-    if shape[0] <= _ANNOTATED[0] and shape[1] <= _ANNOTATED[1]:
+    if _has_room(shape):
         for (row, column), value in np.ndenumerate(matrix):
             is_dark = np.isfinite(value) and np.dot(image.to_rgba(value)[:3], (0.3, 0.6, 0.1)) < 0.5
             ink = "white" if is_dark else style.INK

@@ -47,8 +47,8 @@ def ulp_histogram(view: View) -> Figure:
     figure = style.figure(title, height=3.4)
     axes = figure.subplots()
     axes.bar(list(_BARS), counts[0], color=style.MUTED, log=True, label="agree")
-    bars = axes.bar(list(_BARS), counts[1], bottom=counts[0], color=style.DIFFERS, label="differ")
-    axes.bar_label(bars, [f"{n:,}" if n else "" for n in totals], size=8, padding=2)
+    tops = axes.bar(list(_BARS), counts[1], bottom=counts[0], color=style.DIFFERS, label="differ")
+    axes.bar_label(tops, [f"{n:,}" if n else "" for n in totals], size=8, padding=2)
     axes.set(ylim=(0.5, totals.max() * 4), ylabel="elements")
     axes.set_xlabel("ULP: how many representable values apart the two sides are")
     if counts[1].any():
@@ -93,7 +93,7 @@ def _gradient_text(run: Run, where: str) -> str:
 def summary(record: Record) -> Figure:
     """The verdict, and what became of the call on each side: for records with no elements to draw."""
     head = headline(record, next(iter(record.differences), None))
-    text = "" if any(run.failure for run in record.runs) else printable(record.summary.partition("\n")[0])
+    text = clipped(printable(record.summary.partition("\n")[0]), 160)
     has_run = any(run.failure or run.values for run in record.runs)
     figure = style.figure(
         f"{' · '.join([head.verdict, *head.parts])}\n{text}", height=2.3 if has_run else 1.1

@@ -17,6 +17,7 @@ from opdiff.show.view import View, pick
 
 _LABELLED = 10  # up to this many elements each get a tick of their own
 _CROWD = 200
+_LANE = "#F3F4F6"
 
 Points = tuple[Array, Array]
 
@@ -48,6 +49,8 @@ def values(view: View, title: str, against: str) -> Figure:
 
     for i, side_points in points.items():
         _draw_side(panels, lanes, side_points, i, view.names[i])
+        if view.mask is not None and suspects.size <= style.MOST_RINGS and sizes[i] > _CROWD:
+            panels["values"].plot(across(suspects), sides[i](suspects), **style.RING)
     for i in {0, 1} - points.keys():
         panels["values"].plot([], [], label=f"{view.names[i]}: None", **style.SIDE_MARKS[i])
     _draw_truth(panels["values"], view, across, suspects, part)
@@ -92,7 +95,7 @@ def _draw_side(panels: dict[Any, Any], lanes: list[style.Mark], points: Points, 
         panels["lanes"].plot(x[mask], np.full(mask.sum(), lanes.index(mark)), **look)
     if lanes:
         panels["lanes"].set_yticks(range(len(lanes)), [mark.label for mark in lanes])
-        panels["lanes"].set(ylim=(-0.6, len(lanes) - 0.4), facecolor="#F3F4F6")
+        panels["lanes"].set(ylim=(-0.6, len(lanes) - 0.4), facecolor=_LANE)
         panels["lanes"].spines["bottom"].set_visible(False)
         panels["lanes"].tick_params(which="both", bottom=False)
 
@@ -103,7 +106,7 @@ def _draw_truth(axes: Any, view: View, across: Series, at: Array, part: Any) -> 
     at = at[~pick(np.ma.getmaskarray(view.truth), at)]
     truth = series(np.ma.getdata(view.truth), part)(at)
     if np.isfinite(truth).any():
-        size = 18 if at.size < _CROWD else 3
+        size = 18 if np.prod(view.shape) <= _LABELLED else 6 if at.size < _CROWD else 3
         axes.plot(across(at), truth, "_", color=style.INK, markersize=size, zorder=4, label="true value")
 
 
@@ -115,10 +118,13 @@ def _draw_gap(axes: Any, view: View, across: Series, at: Array) -> None:
     axes.plot(x[finite & ~differs], gap[finite & ~differs], ".", color=style.MUTED, markersize=size)
     if (mask := finite & differs).any():
         axes.plot(x[mask], gap[mask], "D", color=style.DIFFERS, markersize=size, mew=0, label="differs")
-    if not finite.all():
+    if not finite.all():  # in a lane of their own, above the axis
+        axes.fill_between([0, 1], 1.04, 1.24, transform=axes.transAxes, clip_on=False, color=_LANE)
+        axes.text(-0.012, 1.14, "inf", transform=axes.transAxes, ha="right", va="center", size=9)
         on_top = {"transform": axes.get_xaxis_transform(), "clip_on": False, "color": style.DIFFERS}
-        axes.plot(x[~finite], np.ones((~finite).sum()), "^", label="differs by inf or NaN", **on_top)
-    fit(axes, "y", gap)
+        axes.plot(x[~finite], np.full((~finite).sum(), 1.14), "^", label="differs by inf or NaN", **on_top)
+        axes.yaxis.set_major_formatter("{x:.3g}")  # the usual one puts its exponent where the lane is
+    fit(axes, "y", gap, ticks=4)
     if not gap[finite].any():
         axes.set(ylim=(-0.2, 1), yticks=[0])
     axes.set_ylabel("|difference|")

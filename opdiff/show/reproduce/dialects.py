@@ -45,7 +45,7 @@ DIALECTS = {
         is_tracked="{}.requires_grad",
         cast="{}.to({})",
         autocast="with torch.autocast({device}, getattr(torch, {dtype})):",
-        compile="@torch.compile",
+        compile="@torch.compile(fullgraph=True, dynamic=False, backend={backend})",
     ),
 }
 
@@ -71,7 +71,8 @@ def in_mode(build: Build, statements: list[str], inputs: Iterable[str]) -> list[
     if mode == "autocast":
         device = literal(build.device.replace("gpu", "cuda").partition(":")[0])
         return [dialect.autocast.format(dtype=literal(option), device=device), *indented(statements)]
-    decorator = dialect.compile.format(backend=literal(option.upper() or None))
+    backend = (option.upper() or None) if build.framework == "paddle" else option or "inductor"
+    decorator = dialect.compile.format(backend=literal(backend))
     header = f"forward({', '.join(inputs)})"
     return ["", decorator, f"def {header}:", *indented([*statements, "return out"]), "", f"out = {header}"]
 

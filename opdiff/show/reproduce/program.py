@@ -10,6 +10,7 @@ from opdiff.dtypes import Array
 from opdiff.engine.record import Record
 from opdiff.ops.binding import bind
 from opdiff.show.blocks import clipped, printable
+from opdiff.show.finding import describe
 from opdiff.show.reproduce import arrays
 from opdiff.show.reproduce.calls import Forward, variables
 from opdiff.show.reproduce.dialects import DIALECTS, in_mode, indented, setup
@@ -25,6 +26,14 @@ _UNKNOWN_SIZE = 64
 
 def comment(text: str) -> str:
     return f"# {clipped(printable(text), 400)}"
+
+
+def provenance(record: Record) -> list[str]:
+    """Comments that say where the finding was seen, and what it takes to see it again."""
+    lines = [f"Seen with {describe(record.subject)} against {describe(record.reference)}."]
+    if any(run.failure and run.failure.signal == "SIGABRT" for run in record.runs):
+        lines.append("Heap damage may only show under LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3.")
+    return [comment(line) for line in lines]
 
 
 class Program:
@@ -156,6 +165,10 @@ class Program:
         states = [run.values.get(f"grad:{name}") for name in wanted]
         if len(fed) == 1 and not all(isinstance(s, Absent) and s.kind == "none" for s in states):
             return ["{}.backward({})".format(*fed[0])]
+        other = self.record.runs[1 - side]
+        if len(fed) == 1 and any(other.array(f"grad:{name}") is not None for name in wanted):
+            is_tracked = DIALECTS[self.builds[side].framework].is_tracked.format(fed[0][0])
+            return [f"if {is_tracked}:", "    {}.backward({})".format(*fed[0])]
         return self._backward_of(side, f"[{', '.join(f'({y}, {g})' for y, g in fed)}]") if fed else []
 
     def _blind_backward(self, side: int) -> list[str]:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from opdiff.engine.record import Record
-from opdiff.show.finding import describe, headline
+from opdiff.show.finding import headline, or_whole
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
-from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, raises
+from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, provenance, raises
 from opdiff.show.view import places, view
 from opdiff.sides.spelling import literal
 
 _WHOLE = 32  # larger results are printed at their worst elements only
-_MOST_COMMENTS = 4
+_MOST = 4  # differences to describe, and gradients to ask for alone
 
 _MAIN = """\
 if __name__ == "__main__":
@@ -47,13 +47,12 @@ def script(record: Record, forward: Forward, may_pack: bool = True) -> str:
 
 def _header(record: Record, functions: int) -> list[str]:
     lines = []
-    for difference in record.differences[:_MOST_COMMENTS] or [None]:
+    for difference in or_whole(record.differences[:_MOST]):
         head = headline(record, difference)
         lines += [", ".join([head.verdict, *head.parts]), (difference or record).summary]
-    lines.append(f"Seen with {describe(record.subject)} against {describe(record.reference)}.")
     if functions == 1:
         lines.append("Both sides run the same code: run this once with each build's Python.")
-    return [comment(line) for line in lines if line]
+    return [comment(line) for line in lines if line] + provenance(record)
 
 
 def _functions(program: Program) -> dict[str, list[str]]:
@@ -64,14 +63,22 @@ def _functions(program: Program) -> dict[str, list[str]]:
     functions: dict[str, list[str]] = {}
     for side in sorted((0, 1), key=lambda side: record.runs[side].failure is not None):
         variants = {f"run_{labels[side]}": program.differentiable(side)}
-        for difference in record.differences:
-            if raises(record.runs[side].values.get(difference.where)):
-                name = difference.where.removeprefix("grad:")
-                variants[f"run_{labels[side]}_grad_{program.names[name]}"] = [name]
+        variants |= {
+            f"run_{labels[side]}_grad_{program.names[name]}": [name] for name in _alone(program, side)
+        }
         for function, wanted in variants.items():
             if (body := _body(program, side, wanted)) not in functions.values():
                 functions[function] = body
     return {f"run_{frameworks[0]}": body for body in functions.values()} if len(functions) == 1 else functions
+
+
+def _alone(program: Program, side: int) -> list[str]:
+    """Once backward has raised, a check asks for each gradient alone. A crash may have come only then."""
+    run = program.record.runs[side]
+    if run.failure and run.failure.phase == "backward":
+        return program.differentiable(side)[:_MOST]
+    wheres = (difference.where for difference in program.record.differences)
+    return [where.removeprefix("grad:") for where in wheres if raises(run.values.get(where))][:_MOST]
 
 
 def _body(program: Program, side: int, wanted: list[str]) -> list[str]:

@@ -12,11 +12,10 @@ from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES, Difference
-from opdiff.show.finding import describe
 from opdiff.show.reproduce.arrays import carrier, written_out
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
-from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, raises
+from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, provenance, raises
 from opdiff.show.view import View, pick, view
 from opdiff.sides.spelling import literal
 
@@ -46,7 +45,7 @@ def unit_test(record: Record, forward: Forward, side: int) -> str:
     ]
     words = re.findall(r"[A-Za-z0-9]+", record.case.api.rpartition(".")[2])
     lines = [
-        comment(f"Seen with {describe(program.builds[side])}, against {describe(program.builds[1 - side])}."),
+        *provenance(record),
         *program.standard_imports([side], "unittest"),
         *program.imports(side),
         *["", *program.constants, "", "", *TO_NUMPY, "", ""],
@@ -95,6 +94,8 @@ def _one_result(program: Program, side: int, differences: list[Difference]) -> l
     record, where = program.record, differences[0].where
     other = record.runs[1 - side]
     wanted = [where.removeprefix("grad:")] if where.startswith("grad:") else []
+    if wanted and not any(raises(run.values.get(where)) for run in record.runs):
+        wanted = program.differentiable(side)  # as in the check: a kernel may take another path for fewer
     body = program.body(side, wanted)
     if other.failure or raises(other.values.get(where)):
         return _must_raise(body)
@@ -148,11 +149,11 @@ def _assertions(program: Program, side: int, seen: View, difference: Difference 
 def _expected(record: Record, seen: View, right: Array, difference: Difference | None) -> tuple[Array, Array]:
     """Flat positions, and their right values. Elements that differ in another way are left out."""
     if difference and difference.right == "neither":
-        known = np.flatnonzero(~np.ma.getmaskarray(seen.truth) & seen.mask) if seen.truth is not None else []
-        if not len(known):
+        truth = np.ma.masked_all(seen.shape) if seen.truth is None else seen.truth
+        at = seen.suspects[~pick(np.ma.getmaskarray(truth), seen.suspects)][:_WHOLE]
+        if not at.size:
             raise OpdiffError(f"neither side is right about {seen.where}, and the true values are not known")
-        at = np.asarray(known[:_WHOLE])
-        return at, dtypes.cast(pick(np.ma.getdata(seen.truth), at), right.dtype)
+        return at, dtypes.cast(pick(np.ma.getdata(truth), at), right.dtype)
     is_alone = sum(d.where == seen.where and d.mask is not None for d in record.differences) <= 1
     at = np.arange(right.size) if right.size <= _WHOLE and is_alone else seen.worst(8)
     return at, pick(right, at)

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -212,8 +213,10 @@ def _tidied(steps: list[_Step], last: str) -> list[str]:
                 0, ast.parse(f"{step.variable} = {step.code}" if step.variable else step.code).body[0]
             )
             uses += _names(kept[0])
-    if all(step.variable for step in steps):  # with writes in between, the order matters
-        kept = _folded(kept, uses)
+    ends = [
+        i for i, statement in enumerate(kept, 1) if _target(statement) is None
+    ]  # nothing moves past a write
+    kept = [s for start, end in pairwise([0, *ends, len(kept)]) for s in _folded(kept[start:end], uses)]
     temporaries = [name for name in map(_target, kept) if name not in (None, "out")]
     renamed = _Substitute({old: ast.Name(f"t{i}") for i, old in enumerate(temporaries, 1)})
     lines = [ast.unparse(renamed.visit(statement)) for statement in kept]
