@@ -80,10 +80,10 @@ def number_text(value: Any) -> str:
         return str(value.item())
     exact = float(value)  # type: ignore[arg-type]
     if value.dtype.itemsize < 8:
-        for digits in range(1, 10):
-            if cast(short := float(f"{exact:.{digits}g}"), value.dtype) == value:
-                exact = short
-                break
+        is_numpys = name_of(value.dtype) in ("float32", "float16")  # numpy finds their shortest text itself
+        texts = [str(value)] if is_numpys else [f"{exact:.{digits}g}" for digits in range(1, 5)]
+        with np.errstate(over="ignore"):
+            exact = next((short for short in map(float, texts) if type(value)(short) == value), exact)
         if 1e7 <= abs(exact) < 1e16:  # repr would pad it with zeros that look like digits
             return np.format_float_scientific(exact, trim="-")
     return "-0.0" if repr(exact) == "-0.0" else repr(exact).removesuffix(".0")

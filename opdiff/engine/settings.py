@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 
 from opdiff.errors import OpdiffError
-from opdiff.judge.verdict import Standard
+from opdiff.judge.standard import Standard
 from opdiff.sides.named import resolve
 from opdiff.sides.side import Side
 

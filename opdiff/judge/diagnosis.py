@@ -12,7 +12,9 @@ from opdiff.judge import truth
 from opdiff.judge.causes import constants, formulas, kinks, nonfinite, precision
 from opdiff.judge.causes.claim import Claim
 from opdiff.judge.dispute import Dispute
-from opdiff.judge.findings import SIDES, Difference
+from opdiff.judge.findings import SIDES, Cause, Difference, Right
+from opdiff.judge.referee import Ruling, referee
+from opdiff.judge.standard import Standard
 from opdiff.judge.truth import Opinion
 from opdiff.phrases import say
 
@@ -37,8 +39,30 @@ EXPERIMENTS = (
 LAST_RESORTS = (formulas.forward_formula, formulas.gradient_formula)
 
 
-def diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Iterator[Difference]:
-    """`forward` is how the outputs differ, which a gradient may merely inherit."""
+def account_for(ruling: Ruling, forward: list[Difference], standard: Standard) -> Iterator[Difference]:
+    """A difference, not yet worded, for each cause. `forward` is what a gradient may merely inherit."""
+
+    def plain(mask: Array, cause: Cause, right: Right, *evidence: str) -> Difference:
+        return Difference(
+            ruling.dispute.where, cause, right, "", evidence, count=int(mask.sum()), mask=np.asarray(mask)
+        )
+
+    if origin := next((earlier for earlier in forward if earlier.cause == "shape"), None):
+        evidence = say("The outputs have different shapes, so the gradients can't be expected to agree.")
+        yield replace(plain(ruling.faults, "shape", "undecided", evidence), follows=origin.where)
+        return
+    refereed = referee(ruling.dispute) if standard.is_fixed else ruling  # a miss may still be mere rounding
+    if (faults := ruling.faults & refereed.faults).any():
+        if standard.diagnose:
+            yield from _diagnose(refereed.dispute, faults, forward)
+        else:
+            yield plain(faults, "unexplained", "undecided")
+    if (rounding := ruling.faults & ~faults).any():
+        evidence = say("These elements miss the standard that was asked for, but differ by rounding only.")
+        yield plain(rounding, "rounding", "both", evidence)
+
+
+def _diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Iterator[Difference]:
     dispute = replace(dispute, trusted=_trusted(dispute, forward))
     inherited = faults & _fed_by(dispute, forward)
     for claim in _claims(dispute, faults, inherited, forward):
@@ -100,11 +124,12 @@ def _inheritance(dispute: Dispute, mask: Array, forward: list[Difference]) -> Cl
     """Each side's gradient is true to its own forward, so only forward needs mending."""
     if not mask.any() or not (origins := _lasting(dispute, forward)):
         return None
+    limit = dispute.limit if dispute.is_narrow else 2.0**33  # in float64, overlook a float32 constant here
     true_to_forward = []
     for side in (0, 1):
         if (own := truth.from_forward(dispute, mask, (side,))) is None:
             true_to_forward.append(False)
-        elif (truth.scores(dispute, own)[side] > dispute.limit).any():
+        elif (truth.scores(dispute, own)[side] > limit).any():
             return None
         else:
             true_to_forward.append(True)

@@ -28,6 +28,12 @@ class Dispute:
     trusted: tuple[int, ...] = (1, 0)
     """The sides whose forward is fit to be differentiated numerically."""
 
+    @classmethod
+    def over(cls, trial: Trial, where: str) -> Dispute | None:
+        """None unless both sides have the result, in one shape."""
+        a, b = (run.array(where) for run in trial.runs)
+        return None if a is None or b is None or a.shape != b.shape else cls(trial, where, (a, b))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.results[0].shape

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.judge.compare import ulps, unlike_bits
+from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import Difference
+from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Trial
 from opdiff.sides.calls import Run
 
@@ -35,8 +36,7 @@ class Focus:
         return replace(difference, mask=mask, truth=None)
 
 
-def focus(trial: Trial, suspect: Callable[[str, Array, Array], Array]) -> Focus | None:
-    """`suspect` says which of some elements of a result may be faults."""
+def focus(trial: Trial, standard: Standard) -> Focus | None:
     out = trial.runs[0].array("out")
     if not trial.facts.elementwise or out is None or out.size <= LARGE:
         return None
@@ -49,7 +49,9 @@ def focus(trial: Trial, suspect: Callable[[str, Array, Array], Array]) -> Focus 
         a, b = (run.array(where) for run in trial.runs)
         room = LARGE
         for at, x, y in unlike_bits(a, b) if a is not None and b is not None else ():
-            found = np.flatnonzero(suspect(where, x, y))
+            found = np.flatnonzero(
+                standard.fails(x, y) if standard.is_fixed else Dispute(trial, where, (x, y)).apart
+            )
             if room < found.size > _WORST_OF_A_BATCH:
                 worst = np.argpartition(-ulps(x[found], y[found]), _WORST_OF_A_BATCH)[:_WORST_OF_A_BATCH]
                 found, complete = found[worst], False

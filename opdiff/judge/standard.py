@@ -9,6 +9,8 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.judge import noise
 from opdiff.judge.compare import distance, same_bits
+from opdiff.judge.dispute import Dispute
+from opdiff.judge.referee import Ruling, referee
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Standard:
     @property
     def is_fixed(self) -> bool:
         return self.bitwise or self.rtol is not None or self.atol is not None
+
+    def rule(self, dispute: Dispute) -> Ruling:
+        return Ruling(dispute, self.fails(*dispute.results)) if self.is_fixed else referee(dispute)
 
     def fails(self, a: Array, b: Array) -> Array:
         """Where the subject's values miss a fixed standard."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff.dtypes import Array, number_text
-from opdiff.judge.compare import same_bits, ulps
+from opdiff.judge.compare import distance, same_bits
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import Difference
 from opdiff.judge.rules import find_rule
@@ -42,7 +42,7 @@ def describe(dispute: Dispute, difference: Difference) -> Difference:
 
 def _values(dispute: Dispute, mask: Array, extent: str) -> str:
     a, b = (result[mask] for result in dispute.results)
-    worst = int(np.argmax(ulps(a, b)))
+    worst = int(np.argmax(distance(a, b)))
     facts = {
         "a": dispute.trial.names[0],
         "b": dispute.trial.names[1],
