@@ -13,7 +13,7 @@ reports: old-paddle ## Run every config into reports/index.html
 	$(BIN)/opdiff report
 
 test: old-paddle ## Run the tests, notebooks included
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # This environment's own kernel comes first, even if you have installed another one named python3.
 lab: old-paddle ## Open the notebooks in JupyterLab; LAB_OPTIONS go to it

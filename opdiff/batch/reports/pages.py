@@ -36,6 +36,8 @@ class _Cell:
     code: str | None = None
     label: str = "Code"
     is_open: bool = False
+    is_quiet: bool = False
+    """It shows nothing but sentences, so even its fold stays out of the way until all code is asked for."""
 
 
 def report_page(
@@ -49,8 +51,13 @@ def report_page(
             cells.append(_Cell([_markdown(source, config.notebook.parent, cell.get("attachments"))]))
         elif cell.cell_type == "code" and cell.source.strip():
             is_open = tagged(cell, "show-code") or (stop is not None and index == stop.cell)
-            cells.append(_Cell(list(map(_output, cell.outputs)), cell.source, _label(cell), is_open))
-    return _templates().get_template("report.html").render(report=report, cells=cells, indexed=indexed)
+            is_quiet = not is_open and len(_claims(cell)) == len(cell.outputs)
+            cells.append(
+                _Cell(list(map(_output, cell.outputs)), cell.source, _label(cell), is_open, is_quiet)
+            )
+    stale = sum(not claim["holds"] for cell in notebook.cells for claim in _claims(cell))
+    page = _templates().get_template("report.html")
+    return page.render(report=report, cells=cells, stale=stale, indexed=indexed)
 
 
 def index_page(folder: Path) -> str:
@@ -61,6 +68,11 @@ def index_page(folder: Path) -> str:
         report.name: _thumbnail(folder / report.thumbnail) for report in reports if report.thumbnail
     }
     return _templates().get_template("index.html").render(reports=reports, thumbnails=thumbnails)
+
+
+def _claims(cell: NotebookNode) -> list[dict[str, Any]]:
+    metadata = [output.get("metadata", {}) for output in cell.get("outputs", ())]
+    return [data["opdiff-claim"] for data in metadata if "opdiff-claim" in data]
 
 
 def _label(cell: NotebookNode) -> str:
