@@ -10,6 +10,7 @@ import contextlib
 import json
 import mmap
 import os
+import signal
 import sys
 import time
 import warnings
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+HANG = 5  # seconds after which a line is given up, and which then don't count
 STARTED = time.perf_counter()
 
 
@@ -53,11 +55,13 @@ def main() -> None:
     warnings.simplefilter("ignore")
     subject, reference = PaddleAdapter(resolve("paddle")), TorchAdapter(resolve("torch"))
     lines = Path(sys.argv[1]).read_text("utf-8").splitlines()
-    done, deaths = np.frombuffer(mmap.mmap(-1, 8), np.int64), 0  # shared with the forks
+    done = np.frombuffer(mmap.mmap(-1, 8), np.int64)  # shared with the forks
+    endings = []
     while done[0] < len(lines):
         if os.fork() == 0:
             for line in lines[done[0] :]:
                 done[0] += 1
+                signal.alarm(HANG)
                 with contextlib.suppress(Exception):
                     binding = bind(case := Case.parse(line))
                     inputs = draw_inputs(binding, 0)
@@ -70,8 +74,9 @@ def main() -> None:
                     )
                     run(reference, torch.ones_like, binding.op and binding.op.twin, binding.twin_call, inputs)
             os._exit(0)
-        deaths += os.wait()[1] != 0
-    print("\n" + json.dumps({"lines": len(lines) - deaths, "seconds": time.perf_counter() - STARTED}))
+        endings.append(os.waitstatus_to_exitcode(os.wait()[1]))
+    seconds = time.perf_counter() - STARTED - HANG * endings.count(-signal.SIGALRM)
+    print("\n" + json.dumps({"lines": len(lines) - sum(map(bool, endings)), "seconds": seconds}))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ import psutil
 
 import opdiff
 from opdiff.batch.sweep.inputs import calls_of
+from opdiff.ops.table import entries
 
 BARE_LOOP = Path(__file__).with_name("bare_loop.py")
 SMALL = 'paddle.tanh(Tensor([8, {n}],"float32"), )'
@@ -99,14 +100,18 @@ class Bench:
     """Each row of the table is a method."""
 
     def __init__(self, calls: Path | None, scratch: Path, timeout: float) -> None:
-        self.calls, self.scratch, self.timeout = calls, scratch, timeout
+        self.scratch, self.timeout = scratch, timeout
+        examples = (
+            f"{op.example_line(api)} upstream=[1,{n}]" for api, op in entries().items() for n in range(20)
+        )
+        self.calls = calls or self._list("examples", list(examples))
 
     def sweep(self) -> Iterator[Figure]:
         ours = self._comparing_pass.seconds
         rows = list(opdiff.load(self.scratch / "comparing"))
         fatal = ("crash", "timeout", "too-large", "invalid", "no-twin")
         survivors = self._list("survivors", [row["case"] for row in rows if row["verdict"] not in fatal])
-        output = subprocess.run([sys.executable, BARE_LOOP, survivors], check=True, stdout=subprocess.PIPE)
+        output = subprocess.run([sys.executable, BARE_LOOP, survivors], check=True, capture_output=True)
         bare = json.loads(output.stdout.splitlines()[-1])
         detail = f"{ours:.1f} s ({len(rows) / ours:.0f} lines/s) against {bare['seconds']:.1f} s for {bare['lines']:,} lines"
         yield Figure("Comparing pass / bare loop", ours / bare["seconds"], 1.5, detail)
@@ -183,7 +188,7 @@ class Bench:
     def _comparing_pass(self) -> Cost:
         return self._sweep(self.calls, "comparing", "--no-diagnosis")
 
-    def _sweep(self, calls: Path | None, name: str, *options: Any) -> Cost:
+    def _sweep(self, calls: Path, name: str, *options: Any) -> Cost:
         options = (
             "--out",
             self.scratch / name,
@@ -205,9 +210,7 @@ class Bench:
 def main() -> int:
     rows = [name for name in vars(Bench) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "calls", nargs="?", type=Path, help="a call list; without one, the sweeps are left out"
-    )
+    parser.add_argument("calls", nargs="?", type=Path, help="a call list; by default, the table's examples")
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     parser.add_argument("--timeout", type=float, default=10, help="of the sweeps")
     args = parser.parse_args()
@@ -217,10 +220,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.calls, Path(scratch), args.timeout)
         for row in args.rows:
-            if args.calls or row not in ("sweep", "diagnosis", "scaling"):
-                for figure in getattr(bench, row)():
-                    print(figure, flush=True)
-                    holds &= figure.holds
+            for figure in getattr(bench, row)():
+                print(figure, flush=True)
+                holds &= figure.holds
     return 0 if holds else 1
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import os
 import resource
@@ -18,6 +19,7 @@ from opdiff.batch.sweep.findings import keys_of
 from opdiff.batch.sweep.staffing import Staffing
 from opdiff.batch.sweep.terms import Terms
 from opdiff.cli import main
+from opdiff.cli.common import load_twins
 from opdiff.ops import table
 
 HOSTILE = "=cmd|<b>&\x07]]> @someone #12"
@@ -240,12 +242,13 @@ def test_a_crash_a_hang_and_an_unstable_line_cost_only_themselves(twins, tmp_pat
 
 
 def test_a_retest_names_the_seeds_that_fail(twins, tmp_path, capsys):
-    opdiff.cli.common.load_twins([twins])
-    failing = [seed for seed in range(8) if opdiff.check(calls.SOMETIMES, seed=seed).verdict == "differs"]
+    load_twins([twins])
+    fails = (opdiff.check(calls.SOMETIMES, seed=seed).verdict == "differs" for seed in itertools.count())
+    seed = next(seed for seed, pair in enumerate(itertools.pairwise(fails)) if pair == (True, False))
     listed = write(tmp_path / "calls.txt", [MATCH(n=1), calls.SOMETIMES, calls.SOMETIMES])
-    assert cli(listed, "--out", tmp_path, "--seed", failing[0], "--retest", "--seeds", 8 - failing[0]) == 1
+    assert cli(listed, "--out", tmp_path, "--seed", seed, "--no-diagnosis", "--retest", "--seeds", 2) == 1
     (row,) = map(json.loads, (tmp_path / "retest.jsonl").read_text().splitlines())
-    assert (row["fails"], row["failing_seeds"], row["line"]) == ("sometimes", failing, 2)
+    assert (row["fails"], row["failing_seeds"], row["line"]) == ("sometimes", [seed], 2)
     assert "1 sometimes" in capsys.readouterr().out
 
 

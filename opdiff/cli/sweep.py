@@ -9,6 +9,7 @@ from typing import Any
 
 from opdiff.api.sweep import sweep
 from opdiff.batch.sweep import Sweep, load_sweep
+from opdiff.batch.sweep.findings import FAILING
 from opdiff.batch.sweep.folder import MANIFEST, Manifest, Mismatch
 from opdiff.batch.sweep.inputs import STDIN
 from opdiff.batch.sweep.retest import SEEDS
@@ -57,7 +58,11 @@ def run(args: argparse.Namespace) -> int:
         Manifest.read_finished(args.baseline)
         if args.baseline.resolve() == args.out.resolve():
             raise OpdiffError("--baseline and --out are the same folder; sweep into a new one")
-    result = _sweep(args)
+    try:
+        result = _sweep(args)
+    except KeyboardInterrupt:
+        print("opdiff: the results so far are kept, and the same command resumes", file=sys.stderr)
+        raise
     if args.csv:
         result.to_csv(args.csv)
     if args.junit:
@@ -66,20 +71,25 @@ def run(args: argparse.Namespace) -> int:
         print(retest := result.retest(args.seeds, **_sides(args), **_staffing(args)))
         return common.exit_status([_AS_VERDICT[fails] for fails in retest.counts] or result.counts)
     if args.baseline:
-        changes = result.since(args.baseline)
-        print(changes.to_markdown(args.lang), end="")
-        known = [
-            "match" if verdict in ("differs", "crash", "timeout") else verdict for verdict in result.counts
-        ]
-        return 1 if changes.new else common.exit_status(known)
+        return _show_changes(load_sweep(args.baseline), result, args.lang)
     print(result)
     print(f"\nEverything is in {args.out}: {', '.join(_products(result))}", file=sys.stderr)
     return common.exit_status(result.counts)
 
 
+def _show_changes(baseline: Sweep, result: Sweep, lang: str) -> int:
+    """What the baseline has already counts as a pass, our own errors included."""
+    changes = result.since(baseline)
+    print(changes.to_markdown(lang), end="")
+    verdicts = {"match" if verdict in FAILING else verdict for verdict in result.counts}
+    if result.counts.get("error", 0) <= baseline.counts.get("error", 0):
+        verdicts.discard("error")
+    return 1 if changes.new else common.exit_status(verdicts)
+
+
 def _sweep(args: argparse.Namespace) -> Sweep:
     has_use = args.retest or args.baseline or args.csv or args.junit
-    if not args.files and has_use and (args.out / MANIFEST).exists():
+    if not args.files and has_use and (args.out / MANIFEST).exists() and Manifest.read(args.out).finished:
         return load_sweep(args.out)
     if not args.files and sys.stdin.isatty():
         raise OpdiffError("name the call lists or logs to sweep, or pipe them in")

@@ -73,8 +73,9 @@ def is_unstable(row: Data) -> bool:
 @lru_cache(maxsize=4096)
 def operator_of(api: str) -> str:
     """A method is the same operator as its function."""
-    function = api.replace("paddle.Tensor.", "paddle.")
-    return function if (op := find(api)) and function in op.names else api
+    op = find(api)
+    functions = (api.replace("paddle.Tensor.", home) for home in ("paddle.", "paddle.linalg."))
+    return next((function for function in functions if op and function in op.names), api)
 
 
 @dataclass

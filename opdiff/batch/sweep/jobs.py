@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from opdiff.batch.sweep.findings import Example, Key, keys_of
+from opdiff.batch.sweep.findings import UNSTABLE, Example, Key, keys_of
 from opdiff.batch.sweep.terms import SweepSettings
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
@@ -32,7 +32,7 @@ class Row(NamedTuple):
     body: bytes
     """`to_dict()` as JSON, without the closing brace, so that the file and line can follow."""
     unconfirmed: str | None = None
-    """For a difference that has been seen only once: a digest of both sides' results."""
+    """For a difference that has been seen only once: digests of the results and of the finding."""
 
     @classmethod
     def of(cls, call: str, record: Record, unconfirmed: str | None = None) -> Row:
@@ -62,19 +62,19 @@ class Job:
 def _compare(call: str, settings: SweepSettings) -> Row:
     record = _examine(call, settings)
     doubtful = record.verdict == "differs" and settings.standard.diagnose
-    return Row.of(call, record, _digest(record) if doubtful else None)
+    return Row.of(call, record, f"{_bits(record)} {_gist(record)}" if doubtful else None)
 
 
 def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
-    """Run a differing call again, after other calls than before. Returns its new row, if it changes."""
-    call, digest = item
-    if _digest(_examine(call, _bare(settings, bitwise=True, rtol=None, atol=None))) == digest:
+    """Run a differing call again, after other calls than before. Returns its new row, if it may change."""
+    call, (bits, _, gist) = item[0], item[1].partition(" ")
+    if _bits(_examine(call, _bare(settings, bitwise=True, rtol=None, atol=None))) == bits:
         return None
-    pool.refresh(*settings.sides)
-    record = _examine(call, settings)
-    if not any(note.kind == "unstable" for note in record.notes):
+    # Last digits may depend on alignment, so other bits alone don't make a call unstable.
+    record = _examine(call, replace(settings, confirm=True))
+    if _gist(record) != gist and all(note.kind != UNSTABLE for note in record.notes):
         text = say("The result changed from one run to the next. A kernel may read leftover memory.")
-        record.notes.append(Note("out", "unstable", text))
+        record.notes.append(Note("out", UNSTABLE, text))
     return Row.of(call, record)
 
 
@@ -109,7 +109,12 @@ def _bare(settings: SweepSettings, **standard: Any) -> SweepSettings:
     return replace(settings, standard=replace(settings.standard, diagnose=False, audit=False, **standard))
 
 
-def _digest(record: Record) -> str:
+def _gist(record: Record) -> str:
+    said = record.verdict, [(d.where, d.cause, d.count) for d in record.differences]
+    return hashlib.blake2b(repr(said).encode(), digest_size=8).hexdigest()
+
+
+def _bits(record: Record) -> str:
     digest = hashlib.blake2b(digest_size=8)
     for run in record.runs:
         digest.update(run.failure.kind.encode() if run.failure else b"")

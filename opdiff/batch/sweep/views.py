@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opdiff.batch.sweep.findings import FAILING, PASSING, Agreement, Finding, Gap, Tally
+from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Agreement, Finding, Gap, Tally
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.phrases import say
 from opdiff.show import style
@@ -90,7 +90,7 @@ def overview(manifest: Manifest, tally: Tally, found: Sequence[Finding]) -> list
         blocks.append(Text(say("This sweep is unfinished. Its command resumes it.")))
     header = [say("lines"), say("operator"), say("where"), say("cause"), say("right")]
     rows = [(f"{f.count:,}", *f.key, _right(f, manifest.names)) for f in found]
-    return blocks + _table(header, rows, words=(1, 2, 3, 4))
+    return blocks + _first_rows(header, rows, _SHOWN)
 
 
 def findings(found: Sequence[Finding], names: tuple[str, str]) -> list[Block]:
@@ -104,17 +104,20 @@ def findings(found: Sequence[Finding], names: tuple[str, str]) -> list[Block]:
 def _finding(finding: Finding, names: tuple[str, str]) -> list[Block]:
     place = {"count": f"{finding.count:,}", "file": finding.file, "line": finding.line}
     extent = say("Lines: {count}; the smallest is at {file}:{line}.", **place)
-    right = say("Who is right: {side}.", side=_right(finding, names))
+    if right := _right(finding, names):
+        extent = f"{extent} {say('Who is right: {side}.', side=right)}"
     verdict, *cause = [finding.cause] if finding.cause in FAILING else ["differs", finding.cause]
     return [
         Headline(verdict, [finding.operator, finding.where, *cause]),
         Text(finding.summary),
         Code(clipped(finding.example, 10 * LONGEST_CALL)),
-        Text(f"{extent} {right}" if cause else extent, quiet=True),
+        Text(extent, quiet=True),
     ]
 
 
 def _right(finding: Finding, names: tuple[str, str]) -> str:
+    if finding.cause in (*FAILING, UNSTABLE):
+        return ""
     return {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
 
 
@@ -123,11 +126,15 @@ def section(title: str, found: Sequence[Finding]) -> list[Block]:
     if not found:
         return []
     header = [say("lines"), say("operator"), say("where"), say("cause"), say("example")]
-    rows = [(f"{f.count:,}", *f.key, clipped(f.example, LONGEST_CALL // 2)) for f in found[:_IN_SECTION]]
-    blocks: list[Block] = [Headline(title), Table(header, rows, words=(1, 2, 3, 4))]
-    if len(found) > _IN_SECTION:
-        blocks.append(Text(say("{count} more", count=len(found) - _IN_SECTION), quiet=True))
-    return blocks
+    rows = [(f"{f.count:,}", *f.key, clipped(f.example, LONGEST_CALL // 2)) for f in found]
+    return [Headline(title), *_first_rows(header, rows, _IN_SECTION)]
+
+
+def _first_rows(header: Sequence[str], rows: Sequence[Sequence[str]], most: int) -> list[Block]:
+    """A table of findings, each with its count first."""
+    table = Table(header, rows[:most], words=range(1, len(header)))
+    rest = [Text(say("{count} more", count=f"{len(rows) - most:,}"), quiet=True)] if rows[most:] else []
+    return [table, *rest] if rows else []
 
 
 def gaps(missed: Sequence[Gap]) -> list[Block]:
@@ -160,7 +167,8 @@ def agreement(apis: Sequence[Agreement]) -> list[Block]:
         )
         for api in apis
     ]
-    return _table(header, rows, words=(0,)) or [Text(say("No results were compared."))]
+    first, rest = (Table(header, part, words=(0,)) for part in (rows[:_SHOWN], rows[_SHOWN:]))
+    return [first, *_more(len(rest.rows), [rest])] if rows else [Text(say("No results were compared."))]
 
 
 def agreement_plot(apis: Sequence[Agreement]) -> Figure:
@@ -194,11 +202,6 @@ def agreement_plot(apis: Sequence[Agreement]) -> Figure:
 def _percent(share: float) -> str:
     """Rounded down, so that 100% means all."""
     return f"{int(share * 1000 + 1e-9) / 10:g}%"
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: Sequence[int]) -> list[Block]:
-    first, rest = (Table(header, part, words=words) for part in (rows[:_SHOWN], rows[_SHOWN:]))
-    return [first, *_more(len(rest.rows), [rest])] if rows else []
 
 
 def _more(count: int, blocks: Sequence[Block]) -> list[Block]:
