@@ -24,8 +24,8 @@ def claim(holds: Any, text: str, otherwise: str = "") -> None:
     `holds` is a truth value, or an array or list that must be true throughout and not empty.
     Both texts are plain, apart from `code spans`.
     """
-    truths = np.asarray(holds)
-    if holds is not None and truths.size and truths.dtype != bool:
+    truths = np.asarray(holds, object).ravel()
+    if not all(isinstance(truth, bool | np.bool_ | None) for truth in truths):
         raise OpdiffError(f"claim takes true or false first, and then the sentence; not {holds!r:.60}")
     shown = Claim(bool(truths.size and truths.all()), str(text), str(otherwise))
     display(shown, metadata={"opdiff-claim": {"holds": shown.holds, "text": shown.text}})

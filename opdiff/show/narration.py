@@ -65,6 +65,6 @@ def _rows(record: Record) -> Iterator[tuple[str, str, str, str]]:
 
 def _extent(record: Record, difference: Difference) -> str:
     if difference.cause == "missing-gradient":
-        return say("refused") if difference.refused else "None"
+        return say("refused") if difference.refused else say("silent")
     array = record.runs[0].array(difference.where)
     return f"{difference.count:,} / {array.size:,}" if array is not None and difference.count else ""
