@@ -31,7 +31,7 @@ from opdiff.sides.calls import Absent, Build, Run
 
 SAMPLES = 4096
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
-_EVERYDAY = 2.0**-12, 2.0**10  # half of the samples lie here, where functions do most of their bending
+_EVERYDAY = -12, 10  # half of the samples lie between these powers of two, where functions bend the most
 
 
 @dataclass(frozen=True)
@@ -134,8 +134,8 @@ def grid(dtype: str, samples: int, span: Between) -> Array:
         x = np.arange(1 << 16, dtype=np.uint16).view(dtypes.numpy_dtype(dtype))
         x = dtypes.widen(x)
     else:
-        ends = np.log2([float(info.smallest_subnormal), float(info.max)])
-        powers = [np.linspace(*ends, samples // 4)[:-1], np.linspace(*np.log2(_EVERYDAY), samples // 4)]
+        ranges = (math.log2(info.smallest_subnormal), math.log2(info.max)), _EVERYDAY
+        powers = [np.linspace(low, high, samples // 4, endpoint=False) for low, high in ranges]
         sizes = np.append(2.0 ** np.concatenate(powers), [0, float(info.max)])
         gaps = np.geomspace(float(info.eps) / 2, 1, samples // 32)
         edges = [edge + sign * gaps for edge in (span.low, span.high) for sign in (1, -1)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +11,12 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.engine.record import Record
+from opdiff.ops.binding import bind
 from opdiff.search import forms
 from opdiff.search.editing import tensors, with_tensors
-from opdiff.search.finding import Finding, findings, seriousness
+from opdiff.search.finding import Finding, findings, seriousness, worst_index
+from opdiff.search.shrinker import as_upstream, period
+from opdiff.search.validity import is_elementwise
 from opdiff.search.values import free_inputs
 
 _UNCLEAR = ("undecided", "neither")
@@ -47,6 +50,24 @@ def ordinary(case: Case, dtype: str | None) -> Case:
     case = replace(forms.retyped(dtype, case) if dtype else case, upstream=None)
     specs = tensors(case)
     return with_tensors(case, {name: replace(specs[name], values=None) for name in free_inputs(case)})
+
+
+def isolated(record: Record, finding: Finding) -> Iterator[Case]:
+    """For an elementwise call: the same call filled with one of its differing elements, the worst first."""
+    case, difference = record.case, finding.difference
+    worst = worst_index(record, difference)
+    if case is None or worst is None or not is_elementwise(bind(case)):
+        return
+    assert difference is not None and difference.mask is not None
+    specs, mask = tensors(case), difference.mask
+    arrays = [*record.inputs.values(), *record.upstream.values()]
+    if any(x.shape != mask.shape for x in arrays) or all(period(x.reshape(-1)).size == 1 for x in arrays):
+        return
+    first, last = map(tuple, np.argwhere(mask)[[0, -1]])
+    for index in dict.fromkeys([worst, first, last]):
+        filled = {k: replace(x, values=np.reshape(record.inputs[k][index], 1)) for k, x in specs.items()}
+        upstream = next((as_upstream(g[index]) for g in record.upstream.values()), None)
+        yield replace(with_tensors(case, filled), upstream=upstream)
 
 
 def masks(record: Record, where: str) -> list[Array]:

@@ -93,12 +93,13 @@ def shape_variations(case: Case) -> Iterator[Variation]:
         yield Variation("axes of length 1", partial(with_size, n, 1), Trust.GUESS)
         yield Variation("odd lengths", partial(with_size, n, ODD), Trust.GUESS)
         yield Variation("whole vectors", partial(with_size, n, 32), Trust.GUESS)
-    yield _shaped(
-        "0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if is_elementwise(bind(case)) else Trust.GUESS
-    )
+    takes_any_shape = is_elementwise(binding := bind(case)) and not (binding.op and binding.op.sparse)
+    yield _shaped("0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if takes_any_shape else Trust.GUESS)
     yield _shaped("other ranks", {name: (x.size,) for name, x in specs.items()})
     yield _shaped("other ranks", {name: (3, *x.shape) for name, x in specs.items()})
-    for name, x in specs.items() if len(specs) > 1 else ():
+    # A twin that is composed of several calls may broadcast labels or lengths that the operator doesn't.
+    data = {name: x for name, x in specs.items() if takes_any_shape or name in free_inputs(case)}
+    for name, x in data.items() if len(data) > 1 else ():
         shapes = [(), (1,), x.shape[1:], *((*x.shape[:i], 1, *x.shape[i + 1 :]) for i in range(len(x.shape)))]
         yield from (_shaped("broadcasting", {name: shape}) for shape in dict.fromkeys(shapes))
     for name in specs:

@@ -112,7 +112,8 @@ def _declared(op: Op, parameter: inspect.Parameter) -> tuple[set[Any], list[Any]
         ]
     except Exception:  # such as torch.Tensor in a user's twin, while torch is not imported
         return set(), []
-    kinds, literals = set(), []
+    kinds = set()
+    literals: list[Any] = []
     while pending:
         hint = pending.pop()
         if typing.get_origin(hint) is Literal:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from opdiff.cases.case import Case
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
@@ -128,12 +130,13 @@ class _Prober:
             raise Spent
         try:
             case = variation.apply(case)
-            drawn(case, self.settings.seed)
+            inputs = drawn(case, self.settings.seed)
         except Unsuitable:
             return None
         tried = self.tried.setdefault(group, Tried())
         self.progress(f"{group}: {variation.label}".rstrip(": "), len(self.examples))
-        record = self.records.get(case) or self.examine(case, audit=audit)
+        has_truth = all(np.isfinite(x).all() for x in inputs.values())
+        record = self.examine(case, audit=audit and has_truth)
         compared = _is_compared(record)
         if _counts(record, variation.trust):
             self.note(record)
@@ -149,8 +152,20 @@ class _Prober:
         for finding in findings(record):
             identity = distinct.identity(finding, record)
             known = [example.record for example in self.examples.get(identity, [])]
-            if len(known) < _EXAMPLES and record not in known and not self.is_echo(finding, record):
+            if len(known) >= _EXAMPLES or record in known:
+                continue
+            if not (self.is_echo(finding, record) or self.shows_alone(finding, record)):
                 self.examples.setdefault(identity, []).append(Example(finding, record))
+
+    def shows_alone(self, finding: Finding, record: Record) -> bool:
+        """Many special values in one call blur the cause, so its elements are judged one at a time."""
+        shows = False
+        for case in distinct.isolated(record, finding):
+            self.note(single := self.examine(case))
+            shows |= bool(distinct.masks(single, finding.where))
+            if any(map(finding.is_kept_by, findings(single))):
+                break
+        return shows
 
     def is_echo(self, finding: Finding, record: Record) -> bool:
         """Whether these elements only repeat a plainer finding: the output's, or that of ordinary values."""
@@ -161,7 +176,7 @@ class _Prober:
             or (case := distinct.ordinary(record.case, self.dtype)) == record.case
         ):
             return False
-        plain = self.records.get(case) or self.examine(case, audit=False)
+        plain = self.examine(case)
         if distinct.covers(distinct.masks(plain, finding.where), mask):
             self.note(plain)
             return True
@@ -170,9 +185,10 @@ class _Prober:
         forward = distinct.masks(record, "out")
         return distinct.covers(forward, mask) or any(other.shape != mask.shape for other in forward)
 
-    def examine(self, case: Case, *, audit: bool) -> Record:
-        standard = replace(self.settings.standard, audit=audit)
-        self.records[case] = examine(case, replace(self.settings, confirm=False, standard=standard))
+    def examine(self, case: Case, *, audit: bool = False) -> Record:
+        if case not in self.records:
+            standard = replace(self.settings.standard, audit=audit)
+            self.records[case] = examine(case, replace(self.settings, confirm=False, standard=standard))
         return self.records[case]
 
     def shrunk(self) -> list[Example]:
@@ -213,7 +229,9 @@ def _counts(record: Record, trust: Trust) -> bool:
     if all(failures):
         return False
     side = 0 if failures[0] else 1
-    if record.verdict in ("crash", "timeout"):
+    if record.verdict == "timeout":  # a long axis may be merely slow
+        return all(x.size < forms.LONG for x in record.inputs.values())
+    if record.verdict == "crash":
         return True
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"
     return trust == Trust.LIKELY and not is_twin

@@ -49,7 +49,9 @@ def scaled_down(case: Case, elements: int) -> Iterator[Case]:
     shapes = _shapes(case)
     for sizes in (_longest_first(shapes, elements), _evenly(shapes, elements)):
         if sizes:
-            yield _with_counts(editing.resized(case, sizes), case, sizes)
+            yield _with_counts(smaller := editing.resized(case, sizes), case, sizes)
+            if case.tensors != smaller.tensors:
+                yield smaller
 
 
 def _shapes(case: Case) -> list[Shape]:
@@ -92,9 +94,13 @@ def _evenly(shapes: list[Shape], elements: int) -> dict[int, int]:
 def _with_counts(smaller: Case, case: Case, sizes: dict[int, int]) -> Case:
     """Sizes and positions among the arguments shrink with the shortest axis that they fitted in."""
 
+    kept = {n for x in case.tensors for n in x.shape if n not in sizes}
+
     def scaled(count: int) -> int:
         n = min((n for n in sizes if sizes[n] < abs(count) <= n), default=None)
-        return count if n is None else int(math.copysign(max(1, abs(count) * sizes[n] // n), count))
+        if n is None or count in kept:
+            return count
+        return int(math.copysign(max(1, abs(count) * sizes[n] // n), count))
 
     before, after = editing.arguments(case), editing.arguments(smaller)
     untouched = {name for name in before if before[name] == after[name] and not _is_reshape(case, name)}

@@ -21,7 +21,7 @@ from opdiff.errors import OpdiffError
 from opdiff.search import plainer, smaller
 from opdiff.search.editing import tensors, with_tensors
 from opdiff.search.finding import Finding, findings
-from opdiff.search.shrinker import Shrinker, Spent, spelt_out
+from opdiff.search.shrinker import Shrinker, Spent, as_upstream, spelt_out
 
 _LONGEST = 1000  # values that a line should carry for one tensor
 _STEPS = (
@@ -77,8 +77,7 @@ def _reproducers(record: Record) -> Iterator[Case]:
     cases = [with_tensors(case, {k: replace(x, values=None) for k, x in long.items()})] if long else []
     fed = next(iter(record.upstream.values()), None)
     has_gradient = any(dtypes.is_inexact(x.dtype) for x in case.tensors)
-    kind = complex if fed is not None and fed.dtype.kind == "c" else float
     for variant in [*cases, case]:
         if case.upstream is None and has_gradient and fed is not None and 0 < fed.size <= _LONGEST:
-            yield variant.with_upstream([kind(dtypes.number_text(value)) for value in fed.flat])
+            yield replace(variant, upstream=as_upstream(fed))
         yield variant

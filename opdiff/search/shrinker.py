@@ -6,16 +6,17 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
-from opdiff.dtypes import Array
+from opdiff.dtypes import Array, number_text
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.ops.binding import bind
-from opdiff.ops.drawing import draw_inputs
 from opdiff.search.editing import tensors, with_tensors
 from opdiff.search.finding import SHARED, Finding, findings, worst_index
-from opdiff.search.validity import is_elementwise, is_opaque, out_of_range
+from opdiff.search.validity import Unsuitable, drawn, is_elementwise, is_opaque, out_of_range
 
 _LEAST_TIMEOUT = 5.0
 
@@ -54,7 +55,11 @@ class Shrinker:
             raise Spent
         self.attempts -= 1
         timeout = min(self.settings.timeout, max(left, _LEAST_TIMEOUT))
-        record = examine(self._within_range(case), replace(self.settings, timeout=timeout))
+        try:
+            record = examine(self._within_range(case), replace(self.settings, timeout=timeout))
+        except Unsuitable:
+            self.was_refused = True
+            return False
         if kept := self.kept_in(record):
             self._accept(record, kept)
         else:
@@ -83,15 +88,14 @@ class Shrinker:
         self.seen.add(hash(self.case))
 
     def _within_range(self, case: Case) -> Case:
-        """Indices that no longer fit are left for their recipe to draw."""
+        """Indices that no longer fit are drawn anew. Raises `Unsuitable` if none can fit."""
         binding = bind(case)
         if not (binding.op and binding.op.recipes) or binding.misfit:
             return case
-        try:
-            broken = out_of_range(binding, draw_inputs(binding, self.settings.seed)) - self.exempt
-        except Exception:  # a recipe needs a valid call, and `examine` will say that this is none
-            return case
-        return with_tensors(case, {name: replace(binding.inputs[name].spec, values=None) for name in broken})
+        if broken := out_of_range(binding, drawn(case, self.settings.seed)) - self.exempt:
+            case = with_tensors(case, {k: replace(binding.inputs[k].spec, values=None) for k in broken})
+            drawn(case, self.settings.seed)
+        return case
 
 
 def spelt_out(record: Record, names: Iterable[str]) -> Case:
@@ -103,6 +107,12 @@ def spelt_out(record: Record, names: Iterable[str]) -> Case:
 
 def holding(spec: TensorSpec, array: Array) -> TensorSpec:
     return replace(spec, values=period(array.reshape(-1)) if array.size else None)
+
+
+def as_upstream(values: Array) -> tuple[complex, ...]:
+    """Python numbers with no more digits than the dtype needs."""
+    kind = complex if np.iscomplexobj(values) else float
+    return tuple(kind(number_text(value)) for value in np.ravel(values))
 
 
 def period(values: Array) -> Array:

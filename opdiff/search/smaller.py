@@ -13,9 +13,11 @@ from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
+from opdiff.ops.binding import bind
 from opdiff.search import editing
 from opdiff.search.editing import reshaped, tensors, with_tensors
 from opdiff.search.shrinker import Shrinker, holding
+from opdiff.search.validity import domain
 
 Axis = tuple[str, int]
 """A tensor's name and one of its axes, counted from the end as broadcasting does."""
@@ -38,7 +40,7 @@ def flatten(shrinker: Shrinker) -> None:
 
 def shorten_axes(shrinker: Shrinker) -> None:
     done: set[Group] = set()
-    while group := next((group for group in _groups(shrinker.case) if group not in done), None):
+    while group := next((group for group in _groups(shrinker) if group not in done), None):
         done.add(group)
         if _keep_window(shrinker, group) or not shrinker.was_refused:
             while _delete_chunk(shrinker, group):
@@ -76,10 +78,14 @@ def _by_size(case: Case) -> dict[int, list[Axis]]:
     return {n: axes[n] for n in sorted(axes, reverse=True) if n > 1}
 
 
-def _groups(case: Case) -> Iterator[Group]:
+def _groups(shrinker: Shrinker) -> Iterator[Group]:
     """Axes that may have to agree. Equal sizes are the only clue, so the likeliest sets come first."""
-    for axes in _by_size(case).values():
+    binding = bind(shrinker.case)
+    is_blind = shrinker.finding.kind in ("crash", "timeout", "unexplained")
+    for axes in _by_size(shrinker.case).values():
         yield tuple(axes)
+        if is_blind and any(domain(binding, name) is None for name, _ in axes):
+            continue  # too few labels or lengths could crash a kernel too, and that would be our doing
         for position in sorted({position for _, position in axes}):
             yield tuple(axis for axis in axes if axis[1] == position)
         if len(axes) <= 6:
@@ -111,7 +117,7 @@ def _delete_chunk(shrinker: Shrinker, group: Group) -> bool:
     """For elements that matter together but lie apart, such as ties."""
     n = _length(shrinker, group)
     specs = tensors(shrinker.case)
-    varied = any(specs[name].values is not None and np.size(specs[name].values) > 16 for name, _ in group)
+    varied = any((values := specs[name].values) is not None and values.size > 16 for name, _ in group)
     if n < 2 or (n > 16 and not varied):  # only the length matters, and it is round already
         return False
     for parts in (2, 8):

@@ -23,9 +23,13 @@ class Unsuitable(Exception):
 def drawn(case: Case, seed: int) -> dict[str, Array]:
     """The inputs of a call that a search has made up."""
     try:
-        return draw_inputs(bind(case), seed)
+        inputs = draw_inputs(binding := bind(case), seed)
+        broken = out_of_range(binding, inputs)
     except Exception as error:
         raise Unsuitable from error
+    if any(binding.inputs[name].spec.values is None for name in broken):  # the range is empty
+        raise Unsuitable
+    return inputs
 
 
 def recipe_of(binding: Binding, name: str) -> Recipe | None:
@@ -63,7 +67,9 @@ def out_of_range(binding: Binding, inputs: Mapping[str, Array]) -> set[str]:
         if isinstance(recipe, Index):
             bound = setting(recipe.bound)
             inside = ((values >= -bound) & (values < bound)) | (values == setting(recipe.including))
-            return bool(inside.all()) and not (recipe.distinct and np.unique(values).size < values.size)
+            return bool(inside.all()) and not (
+                recipe.distinct and np.unique(values).size < min(values.size, bound)
+            )
         return True
 
     return {name for name, x in inputs.items() if not obeys(recipe_of(binding, name), dtypes.widen(x))}

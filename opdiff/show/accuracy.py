@@ -137,7 +137,7 @@ class _Scale:
 
     def ticks(self) -> tuple[Array, list[str]]:
         far = int(self.highest * 0.6) // 5 * 5
-        decades = [-far, -6, -2, 0, 2, 6, far] if far > 6 else [-6, -4, -2, 0, 2, 4]
+        decades = [-far, -8, -2, 0, 2, 6, far] if far > 6 else [-6, -4, -2, 0, 2, 4]
         labels = [f"1e{n}" if n else "1" for n in decades]
         sizes = 10.0 ** np.array(decades)
         values = np.concatenate([-sizes[:0:-1], [0], sizes[1:]])
