@@ -1,12 +1,5 @@
-"""The explorer and `%%opdiff`: in this process, and in a real JupyterLab."""
+"""The explorer, `%%opdiff`, and a result in a browser."""
 
-import json
-import os
-import subprocess
-import sys
-import time
-
-import nbformat
 import pytest
 from browser import browser, page  # noqa: F401
 from IPython.core.interactiveshell import InteractiveShell
@@ -82,51 +75,16 @@ def test_the_magic_says_what_is_wrong(shell, line, cell, message):
         shell.run_cell_magic("opdiff", line, cell)
 
 
-@pytest.fixture
-def lab(tmp_path):
-    """The address of a notebook in a JupyterLab of our own."""
-    pytest.importorskip("jupyterlab")
-    cells = [
-        "%load_ext opdiff",
-        f"%%opdiff found --subject {OLD}\n{LINES['logit']}",
-        "found.plot()",
-        "found.to_markdown()",
-        "found.explore()",
-    ]
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, tmp_path / "a.ipynb")
-    homes = "JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"
-    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.news_url=None"]
-    options += [
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-    ]
-    env = os.environ | dict.fromkeys(homes, str(tmp_path / "home"))
-    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=env) as server:
-        try:
-            while not (found := list(tmp_path.glob("home/jpserver-*-open.html"))):
-                assert server.poll() is None
-                time.sleep(0.1)
-            info = json.loads(found[0].with_name(found[0].name.replace("-open.html", ".json")).read_text())
-            yield f"{info['url']}lab/tree/a.ipynb?token={info['token']}"
-        finally:
-            server.terminate()
+def test_the_button_copies_the_exact_text(page):  # noqa: F811
+    text = result("hostile").to_markdown("zh")
+    page.set_content(text._repr_html_() + "<textarea id=target></textarea>")
+    page.get_by_role("button", name="Copy").click()
+    page.locator("#target").press("ControlOrMeta+v")
+    assert page.locator("#target").input_value() == text
+    assert page.problems == []
 
 
-def test_in_jupyterlab_a_plot_shows_once_the_text_is_copied_and_the_explorer_responds(lab, page):  # noqa: F811
-    page.set_default_timeout(120_000)
-    page.set_viewport_size({"width": 1200, "height": 3200})
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.goto(lab)
-    page.get_by_text("| Idle").wait_for()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.locator("[data-command='runmenu:run-all']").click()
-    *_, plot, text, explorer = (page.locator(".jp-CodeCell").nth(i) for i in range(5))
-
-    explorer.locator("img[alt*='grad:x differs in 2 of 3']").wait_for()
-    assert plot.locator("img").count() == 1
-    text.get_by_role("button", name="Copy", exact=True).click()
-    assert page.evaluate("navigator.clipboard.readText()") == result("logit").to_markdown()
-    explorer.get_by_label("result").select_option(label="out")
-    explorer.locator("img[alt*='out is bit-identical']").wait_for()
+def test_a_result_fits_a_phone(page):  # noqa: F811
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_content(result("logit")._repr_html_().replace("<details>", "<details open>"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360

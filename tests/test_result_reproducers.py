@@ -36,6 +36,7 @@ CASES = {
     "lists": 'paddle.concat(list[Tensor([2],"float32"),Tensor([3],"float32")])',
     "several outputs": 'paddle.topk(Tensor([3, 5],"float32"), 2)',
     "composed": 'paddle.nn.functional.normalize(Tensor([3, 5],"float32"), axis=0)',
+    "storage": 'paddle.Tensor.set_(Tensor([2],"float32"), Tensor([2],"float32"))',
     "refused": f"paddle.nn.functional.binary_cross_entropy({floats(0.2, 0.7)}, {floats(0, 1)}, {floats(1, 2)})",
     "pair": opdiff.Case.pair(lambda x: scaled(x).sin(), lambda x: scaled(x).cos(), np.arange(3.0)),
 }

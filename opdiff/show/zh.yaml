@@ -28,8 +28,8 @@
   "对 padding_idx 所在的行，Paddle 规定输出全零，torch 规定输出存储的值。双方都不训练该行。"
 "With soft labels Paddle weights each sample by its expected class weight, and torch weights each class.":
   "使用软标签时，Paddle 按类别权重的期望对每个样本加权，torch 则对每个类别加权。"
-"torch floors each norm at eps, and Paddle their product.":
-  "torch 对每个范数分别取 eps 下限，Paddle 则对它们的乘积取下限。"
+"torch documents that it floors each norm at eps; Paddle promises only to avoid a division by zero.":
+  "torch 规定对每个范数分别取 eps 下限；Paddle 只承诺避免除以零。"
 "the signs, or the basis, of the singular vectors": "奇异向量的符号或基的选取"
 "the signs, or the basis, of the eigenvectors": "特征向量的符号或基的选取"
 "the order of the eigenvalues, or the phases of their vectors": "特征值的顺序或特征向量的相位"
@@ -293,8 +293,6 @@
 "index": "下标"
 "abs": "绝对误差"
 "rel": "相对误差"
-"extent": "范围"
-"refused": "拒绝计算"
 "finite": "有限值"
 "true value": "真值"
 "The worst {shown} of {count}.": "共 {count} 个，列出差异最大的 {shown} 个。"
@@ -357,3 +355,9 @@
 "extent": "范围"
 "refused": "报错拒绝"
 "silent": "无提示"
+
+# Catalogues
+"all": "合计"
+"any build": "任一版本"
+"undecided": "未判定"
+"Calls without a finding: {count}": "未发现问题的调用：{count} 个"

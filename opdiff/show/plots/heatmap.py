@@ -25,7 +25,11 @@ def heatmap(view: View, title: str) -> Figure:
     at = pooled(shape, _CELLS, view.suspects, gaps(view.pair))
     part, _ = part_of(view)
     a, b = (series(result, part)(at) for result in view.pair)
+    differs = np.zeros(at.shape, bool) if view.mask is None else pick(view.mask, at)
     gap = gaps(view.pair)(at)
+    gap_title = "|difference|"
+    if view.mask is not None and gap[~differs].any():  # beside a fault, rounding would only distract
+        gap, gap_title = np.where(differs, gap, 0), "|difference|, less rounding"
 
     figure = style.figure(title, width=9, height=4.3)
     panels = figure.subplots(1, 3, sharex=True, sharey=True)
@@ -35,10 +39,9 @@ def heatmap(view: View, title: str) -> Figure:
         axes.set_title(name, color=colour, size=10, weight="bold", parse_math=False)
     _scale_bar(figure, image, panels[:2])
     image = _draw(panels[2], gap, shape, "Reds", _norm(np.append(gap, 0)))
-    panels[2].set_title("|difference|", size=10)
+    panels[2].set_title(gap_title, size=10)
     if gap[np.isfinite(gap)].any():
         _scale_bar(figure, image, panels[2:])
-    differs = np.zeros(at.shape, bool) if view.mask is None else pick(view.mask, at)
     if not _has_room(shape) and 0 < differs.sum() <= style.MOST_RINGS:
         panels[2].plot(*_centres(differs, shape), label="differs", **style.RING)
 
@@ -83,7 +86,15 @@ def _draw(axes: Any, matrix: Array, shape: tuple[int, int], colours: str, norm: 
         for (row, column), value in np.ndenumerate(matrix):
             is_dark = np.isfinite(value) and np.dot(image.to_rgba(value)[:3], (0.3, 0.6, 0.1)) < 0.5
             ink = "white" if is_dark else style.INK
-            axes.text(column, row, short(value), ha="center", va="center", size=7.5, color=ink)
+            axes.text(
+                column,
+                row,
+                short(value),
+                ha="center",
+                va="center",
+                size=10 if shape[1] <= 3 else 7.5,
+                color=ink,
+            )
         return image
     for mark, mask in style.non_finite(matrix):
         look = {"markersize": 6 if mask.sum() < 200 else 2, "color": "#CC3399", "mew": 0, "clip_on": False}

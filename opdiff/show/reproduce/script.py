@@ -15,6 +15,7 @@ _MOST = 4  # differences to describe, and gradients to ask for alone
 
 _MAIN = """\
 if __name__ == "__main__":
+    np.set_printoptions(floatmode="unique")
     for run in [{functions}]:
         print(run.__name__, flush=True)
         try:

@@ -7,7 +7,7 @@ import contextlib
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -59,7 +59,7 @@ def _recorded(runner: Runner, request: Trace) -> tuple[list[str], Any]:
     tensors = {name: x.to("meta") if request.dry else x for name, x in runner.leaves(call, ()).items()}
     recorder = _Recorder(_by_variable(request, tensors), runner.adapter.side.device)
     try:
-        with recorder:
+        with recorder, _announcing_set():
             if call.receiver:
                 tensors[call.receiver] = tensors[call.receiver].clone()
             args, kwargs = runner.arguments(call, tensors)
@@ -70,6 +70,22 @@ def _recorded(runner: Runner, request: Trace) -> tuple[list[str], Any]:
         return _tidied(recorder.steps, recorder.raised), None
     result = tensors[call.receiver] if result is None and call.receiver else result
     return _tidied(recorder.steps, recorder.result(result)), result
+
+
+@contextlib.contextmanager
+def _announcing_set() -> Iterator[None]:
+    """`Tensor.set_` doesn't tell modes of its calls, as the other methods do."""
+
+    def set_(x: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.overrides.has_torch_function([x]):
+            return torch.overrides.handle_torch_function(set_, [x], x, *args, **kwargs)
+        return torch._C.TensorBase.set_(x, *args, **kwargs)
+
+    torch.Tensor.set_ = set_
+    try:
+        yield
+    finally:
+        del torch.Tensor.set_
 
 
 def _by_variable(request: Trace, tensors: dict[str, Any]) -> dict[str, Any]:
@@ -236,15 +252,17 @@ def _names(node: ast.AST) -> Counter[str]:
 
 
 def _folded(statements: list[Any], uses: Counter[str]) -> list[ast.stmt]:
-    done: dict[str | None, Any] = {}
+    """The calls keep their order, since it decides how backward rounds its sums."""
+    done: list[Any] = []
     for statement in statements:
-        for name in _names(statement):
-            if name in done and uses[name] == 1:
-                width = len(ast.unparse(statement)) + len(ast.unparse(done[name].value))
+        names = [node for node in ast.walk(statement.value) if isinstance(node, ast.Name)]
+        for node in sorted(names, key=lambda node: -node.col_offset):
+            if done and _target(done[-1]) == node.id and uses[node.id] == 1:
+                width = len(ast.unparse(statement)) + len(ast.unparse(done[-1].value))
                 if width <= _WIDTH or isinstance(statement.value, ast.Name):
-                    statement = _Substitute({name: done.pop(name).value}).visit(statement)
-        done[_target(statement)] = statement
-    return list(done.values())
+                    statement = _Substitute({node.id: done.pop().value}).visit(statement)
+        done.append(statement)
+    return done
 
 
 class _Substitute(ast.NodeTransformer):
