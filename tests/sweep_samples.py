@@ -57,7 +57,7 @@ def rows_so_far(folder):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 150
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

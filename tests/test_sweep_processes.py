@@ -23,6 +23,12 @@ def twins(tmp_path, monkeypatch):
     return path
 
 
+@pytest.fixture
+def unshared(monkeypatch):
+    """Imports that the whole test session shares would rightly outlive a killed sweep."""
+    monkeypatch.delenv("OPDIFF_SHARED_SIDES", raising=False)
+
+
 def are_gone(processes):
     def is_gone(process):
         try:
@@ -33,7 +39,7 @@ def are_gone(processes):
     return all(map(is_gone, processes))
 
 
-def test_a_killed_sweep_leaves_no_process_and_resumes(twins, tmp_path):
+def test_a_killed_sweep_leaves_no_process_and_resumes(twins, unshared, tmp_path):
     lines = [calls.OVERFLOW, MATCH(n=1), calls.OVERFLOW, calls.HANG, NO_LABEL_GRADIENT(n=3), MATCH(n=2)]
     listed, out = write(tmp_path / "calls.txt", lines), tmp_path / "out"
     command = [sys.executable, "-m", "opdiff", "sweep", listed, "--out", out, "--twins", twins]
@@ -61,7 +67,7 @@ def test_a_call_that_kills_its_lane_is_an_error_of_ours(twins, tmp_path):
     assert "SIGKILL" in found[1]["summary"]
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_results(twins, tmp_path):
+def test_a_cluster_that_loses_a_worker_gives_the_local_results(twins, unshared, tmp_path):
     distributed = pytest.importorskip("distributed")
     lines = [*(MATCH(n=n) for n in range(1, 40)), calls.HANG, calls.CRASH, calls.OVERFLOW, calls.CUT_OFF]
     listed, out = write(tmp_path / "calls.txt", lines), tmp_path / "out"

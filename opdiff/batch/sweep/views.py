@@ -103,7 +103,7 @@ def findings(found: Sequence[Finding], names: tuple[str, str]) -> list[Block]:
 
 def _finding(finding: Finding, names: tuple[str, str]) -> list[Block]:
     place = {"count": f"{finding.count:,}", "file": finding.file, "line": finding.line}
-    extent = say("Lines: {count}; the smallest is at {file}:{line}.", **place)
+    extent: str = say("Lines: {count}; the smallest is at {file}:{line}.", **place)
     if right := _right(finding, names):
         extent = f"{extent} {say('Who is right: {side}.', side=right)}"
     verdict, *cause = [finding.cause] if finding.cause in FAILING else ["differs", finding.cause]
