@@ -361,3 +361,4 @@
 "any build": "任一版本"
 "undecided": "未判定"
 "Calls without a finding: {count}": "未发现问题的调用：{count} 个"
+"nothing new": "没有新增失败"

@@ -42,7 +42,7 @@ class Changes(views.Viewable):
             "{fixed} fixed, {new} new, {remaining} remain", fixed=fixed, new=new, remaining=remaining
         )
         blocks: list[Block] = [
-            Headline("differs" if self.new else "match", [counts]),
+            Headline("differs" if self.new else say("nothing new"), [counts]),
             Text(
                 say(
                     "Before: {before}. After: {after}.",
