@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from opdiff.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from opdiff.api.catalogue import catalogue as catalogue
     from opdiff.api.check import check as check
     from opdiff.api.load import load as load
     from opdiff.api.magic import load_ipython_extension as load_ipython_extension
@@ -41,6 +42,7 @@ _HOMES = {
     "Result": "api.result",
     "Within": "ops.inputs",
     "accuracy_map": "api.search",
+    "catalogue": "api.catalogue",
     "check": "api.check",
     "claim": "api.narrate",
     "compare": "api.compare",

@@ -14,7 +14,7 @@ Row = Sequence[Record]
 
 @dataclass(frozen=True)
 class Entry:
-    """One finding of one call. All the results that differ for the same cause count as one."""
+    """One finding of one call. Results that share their cause, and the side that is right, count as one."""
 
     row: Row
     affected: tuple[bool, ...]
@@ -40,17 +40,17 @@ class Entry:
 
 
 def entries(rows: Sequence[Row]) -> list[Entry]:
-    """By cause, the most serious first. Each call has an entry for its main finding.
+    """By cause, the most serious first.
 
-    Its other findings, such as a gradient that the operator never gives, are listed only once.
+    A finding that many calls share, such as a gradient that the operator never gives, is listed once.
+    A call that has no other is listed all the same, since one cause can stand for several faults.
     """
-    found = [each for row in rows if (each := list(_entries_of(row)))]
-    kept = [main for main, *_ in found]
-    told = {key for entry in kept for key in _keys(entry)}
-    for entry in (entry for _, *others in found for entry in others):
-        if _keys(entry) - told:
-            kept.append(entry)
-            told |= _keys(entry)
+    kept: list[Entry] = []
+    told: set[Hashable] = set()
+    for row in rows:
+        found = list(_entries_of(row))
+        kept += [entry for entry in found if _keys(entry) - told] or found[:1]
+        told.update(*map(_keys, found))
     return sorted(kept, key=lambda entry: (KINDS.index(entry.kind), entry.api, entry.places))
 
 
@@ -59,10 +59,15 @@ def without_findings(rows: Sequence[Row]) -> list[Row]:
 
 
 def _entries_of(row: Row) -> Iterator[Entry]:
-    """The newest build's findings come first."""
+    """The newest build's findings come first, and it is that build which says who is right."""
     found = [findings(record) for record in row]
-    for kind in dict.fromkeys(finding.kind for each in reversed(found) for finding in each):
-        alike = [[finding for finding in each if finding.kind == kind] for each in found]
+    places: dict[tuple[str, str], set[str]] = {}
+    rights: dict[tuple[str, str], str] = {}
+    for finding in (finding for each in reversed(found) for finding in each):
+        right = rights.setdefault((finding.kind, finding.where), finding.right)
+        places.setdefault((finding.kind, right), set()).add(finding.where)
+    for (kind, _), wheres in places.items():
+        alike = [[f for f in each if f.kind == kind and f.where in wheres] for each in found]
         newest = max(build for build, each in enumerate(alike) if each)
         yield Entry(row, tuple(map(bool, alike)), row[newest], alike[newest])
 

@@ -362,3 +362,4 @@
 "undecided": "未判定"
 "Calls without a finding: {count}": "未发现问题的调用：{count} 个"
 "nothing new": "没有新增失败"
+"Some inputs are so small that their squares underflow even float64. With those raised, the sides agree.": "部分输入过小，其平方在 float64 下也会下溢。把这些输入调大后，双方结果一致。"

@@ -149,11 +149,6 @@ def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float =
     return beta * input + alpha * (_stored(x) @ y)
 
 
-@_sparse("masked_matmul", "mask", example=f'{_MATRICES}, Tensor([2, 3],"float32")')
-def masked_matmul(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    return mask_as(x @ y, mask)
-
-
 @_sparse("pca_lowrank", random=True)
 def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
     return torch.pca_lowrank(_stored(x), q, center, niter)

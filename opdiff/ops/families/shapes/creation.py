@@ -202,10 +202,9 @@ _DATA = "list[list[0.1,2,],list[3,4,],]"
 
 @twin("paddle.to_tensor", example=_DATA)
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+    """In both frameworks the result is a new leaf, so no gradient reaches `data` either way."""
     if isinstance(data, list | tuple) and any(map(torch.is_tensor, data)):
         data = _as_tensor(data)
-    if torch.is_tensor(data) and not stop_gradient:
-        return data.to(as_dtype(dtype, data.dtype), copy=True)
     return torch.tensor(data, dtype=as_dtype(dtype))
 
 
