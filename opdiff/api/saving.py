@@ -26,7 +26,7 @@ from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Difference, Note, Verdict
-from opdiff.judge.verdict import Standard
+from opdiff.judge.standard import Standard
 from opdiff.phrases import Phrase
 from opdiff.show.reproduce.calls import Forward
 from opdiff.sides.calls import Absent, Build, Failure, Run

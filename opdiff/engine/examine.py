@@ -23,7 +23,7 @@ from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.facts import Facts
 from opdiff.phrases import say
 from opdiff.sides import pool
-from opdiff.sides.calls import Run
+from opdiff.sides.calls import Build, Run
 
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
 
@@ -31,9 +31,11 @@ _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in
 def examine(case: Case | str, settings: Settings) -> Record:
     """Whatever becomes of the call is a verdict. Only a side that can't be used raises."""
 
-    def record(case: Case | None, judgement: Judgement, *, ran: bool = False, **data: Any) -> Record:
-        builds = pool.builds(*settings.sides) if ran else map(pool.known_build, settings.sides)
-        return Record(case, settings, *builds, **vars(judgement), **data)  # type: ignore[misc]
+    builds: list[Build] = []
+
+    def record(case: Case | None, judgement: Judgement, **data: Any) -> Record:
+        subject, reference = builds or map(pool.known_build, settings.sides)
+        return Record(case, settings, subject, reference, **vars(judgement), **data)
 
     if isinstance(case, str):
         try:
@@ -44,7 +46,7 @@ def examine(case: Case | str, settings: Settings) -> Record:
         return record(case, Judgement("too-large", _too_large(needed, settings.memory)))
     try:
         plan = Plan(case, settings)
-        pool.builds(*settings.sides)
+        builds += pool.builds(*settings.sides)
         inputs = draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs)
     except NoTwin as reason:
@@ -57,7 +59,7 @@ def examine(case: Case | str, settings: Settings) -> Record:
         return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
     except Exception as error:
         return record(case, Judgement("error", _our_fault(error)))
-    return record(plan.case, judgement, ran=True, inputs=inputs, runs=runs, twin=plan.twin_source)
+    return record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
 
 
 def estimate(case: Case) -> int:

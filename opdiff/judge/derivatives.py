@@ -50,6 +50,10 @@ def _gradient(trial: Trial, side: int, name: str, position: int, hermitian: bool
         return None
     if not all(noise.is_wide(out, trial.upstream[k].shape) for k, out in base.items()):
         return None
+    if not trial.facts.elementwise and not all(np.isfinite(out).all() for out in base.values()):
+        return None  # an output that stays NaN may depend on the element all the same
+    if 0 < abs(x.flat[position]) < noise.UNDERFLOWS:
+        return None
     # A step in proportion to the element suits 1/x near 0; one of ordinary size suits a sum.
     sizes = dict.fromkeys(
         s for s in (abs(x.flat[position]), min(noise.typical(noise.magnitude(x)), 1), 1) if s

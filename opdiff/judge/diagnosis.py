@@ -30,6 +30,7 @@ EXPERIMENTS = (
     kinks.special_point,
     constants.masked_output,
     precision.cancellation,
+    precision.underflow,
     precision.narrow_scalar,
     constants.added_epsilon,
     precision.float32_accuracy,

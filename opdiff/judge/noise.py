@@ -18,6 +18,9 @@ from opdiff.judge.compare import distance
 from opdiff.judge.trial import Trial
 from opdiff.sides.calls import Run
 
+UNDERFLOWS, OVERFLOWS = 1e-150, 1e150
+"""Beyond these sizes, a square leaves even float64, which then proves nothing."""
+
 _JITTERS = 4
 _STEP = 2.0**-30  # relative; far above float64's own noise, and small enough to act linearly
 _FINER = 2.0**-10
@@ -52,6 +55,11 @@ def magnitude(*arrays: Array) -> Array:
 def largest(arrays: Iterable[Array]) -> float:
     """The largest finite size in any of the arrays."""
     return max((float(magnitude(x).max(initial=0)) for x in arrays), default=0.0)
+
+
+def strains_float64(trial: Trial) -> bool:
+    sizes = (magnitude(x) for x in trial.floats.values())
+    return any(((size > OVERFLOWS) | ((size > 0) & (size < UNDERFLOWS))).any() for size in sizes)
 
 
 def is_near(result: Array, expected: Array) -> bool:

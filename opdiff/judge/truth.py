@@ -10,6 +10,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array, number_text
+from opdiff.judge import noise
 from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import finite_difference, is_hermitian
 from opdiff.judge.dispute import Dispute
@@ -157,13 +158,13 @@ def from_definition(dispute: Dispute, mask: Array) -> Truth | None:
     values = defined(trial).get(dispute.where)
     if values is None or values.shape != dispute.shape:
         return None
-    sizes = np.concatenate([np.ones(1), *(np.abs(x).reshape(-1) for x in trial.floats.values())])
-    if ((sizes > 1e150) & np.isfinite(sizes)).any() or ((sizes < 1e-150) & (sizes > 0)).any():
-        return None  # numpy's float64 has no more range than the kernels have
-    if np.isfinite(sizes).all() and all(x.size for x in trial.inputs.values()):
-        mask = mask & np.isfinite(values)
-    elif not np.isnan(sizes).any() and all(x.size for x in trial.inputs.values()):
-        mask = mask & ~np.isnan(values)
+    if noise.strains_float64(trial):
+        return None  # numpy has no more range than the kernels have
+    if all(x.size for x in trial.inputs.values()):  # a NaN or inf that no input brought is numpy's own
+        if not any(np.isnan(x).any() for x in trial.floats.values()):
+            mask = mask & ~np.isnan(values)
+        if all(np.isfinite(x).all() for x in trial.floats.values()):
+            mask = mask & ~np.isinf(values)
     return Truth(_by_definition(), at := np.flatnonzero(mask), values.flat[at])
 
 

@@ -36,7 +36,7 @@ def masked_output(dispute: Dispute, mask: Array) -> Claim | None:
 def clamp(dispute: Dispute, mask: Array) -> Claim | None:
     """Beyond some size, one side stops following its inputs."""
     trial = dispute.trial
-    if not _has_room(dispute) or not (moved := dispute.again(trial.changed(lambda x: x * (1 + 1 / 16)))):
+    if not _is_float(dispute) or not (moved := dispute.again(trial.changed(lambda x: x * (1 + 1 / 16)))):
         return None
     moves = [distance(moved[side], dispute.values[side]) for side in (0, 1)]
     for side in (0, 1):
@@ -82,11 +82,12 @@ def added_epsilon(dispute: Dispute, mask: Array) -> Claim | None:
     """A constant that is added matters more as the inputs shrink, in step with them."""
     if not _has_room(dispute) or not 0 < (here := _relative_gap(dispute.wide, mask)) < 1e-2:
         return None
-    for factor in (0.5, 2.0**8):
+    powers = []
+    for factor in (0.5, 2.0, 16.0):
         scaled = {name: x * factor for name, x in dispute.trial.floats.items()}
-        ratio = _relative_gap(dispute.again(scaled, wide=True), mask) / here
-        if not (ratio > 1.5 if factor < 1 else ratio < 1 / 32):
-            return None
+        powers.append(np.log(here / _relative_gap(dispute.again(scaled, wide=True), mask)) / np.log(factor))
+    if not any(np.allclose(powers, power, atol=0.15) for power in (1, 2)):  # added to x, or to its square
+        return None
     evidence = say(
         "The relative difference grows as the inputs are scaled down, and fades as they are scaled up, "
         "in float64 too: a side adds a constant."
@@ -98,8 +99,10 @@ def _relative_gap(pair: Pair | None, mask: Array) -> float:
     return np.nan if pair is None else float(np.median((distance(*pair) / noise.magnitude(*pair))[mask]))
 
 
+def _is_float(dispute: Dispute) -> bool:
+    return bool(dispute.trial.floats) and dispute.wide is not None and dtypes.is_inexact(dispute.dtype)
+
+
 def _has_room(dispute: Dispute) -> bool:
     """Whether float64 can rule out range and rounding as the cause."""
-    sizes = [noise.magnitude(x) for x in dispute.trial.floats.values()]
-    extreme = any(((size > 1e150) | ((size > 0) & (size < 1e-150))).any() for size in sizes)
-    return bool(sizes) and not extreme and dispute.wide is not None and dtypes.is_inexact(dispute.dtype)
+    return _is_float(dispute) and not noise.strains_float64(dispute.trial)

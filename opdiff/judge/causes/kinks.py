@@ -96,7 +96,9 @@ def _nearby(trial: Trial, step: float) -> list[list[Run]]:
 
 def _nudge(x: Array, rng: np.random.Generator, one_sign: bool) -> Array:
     size = noise.magnitude(x)
-    nudge = np.where(size > 0, size, min(noise.typical(size) or 1, 1)) * rng.uniform(0.25, 1, x.shape)
+    nudge = np.where(size > 1e-300, size, min(noise.typical(size * (size > 1e-300)) or 1, 1)) * rng.uniform(
+        0.25, 1, x.shape
+    )
     return nudge if one_sign else nudge * rng.choice([-1, 1], x.shape)
 
 

@@ -55,7 +55,9 @@ def overflow(dispute: Dispute, mask: Array) -> Claim | None:
         )
         return Claim("inf-propagation", cured, (evidence,))
     upstream = {where: tamed(g) for where, g in trial.upstream.items()}
-    if (cured := mask & ~np.isfinite(dispute.gap) & dispute.cured_by(trial.changed(tamed), upstream)).any():
+    if noise.largest(trial.floats.values()) <= noise.OVERFLOWS:  # or else a 0 may come from 1/inf here too
+        mask = mask & ~np.isfinite(dispute.gap)
+    if (cured := mask & dispute.cured_by(trial.changed(tamed), upstream)).any():
         evidence = say(
             "The inputs are finite, and with their extreme magnitudes made moderate, the sides agree."
         )

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise, truth
-from opdiff.judge.causes.claim import Claim, ordinary
+from opdiff.judge.causes.claim import Claim, lifted, ordinary
 from opdiff.judge.compare import distance, same_bits
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import SIDES
@@ -41,6 +41,18 @@ def cancellation(dispute: Dispute, mask: Array) -> Claim | None:
     evidence = say(
         "The results are tiny, and differ by no more than the rounding of a number near 1. "
         "On ordinary inputs the sides agree."
+    )
+    return Claim("precision-loss", mask, (evidence,))
+
+
+def underflow(dispute: Dispute, mask: Array) -> Claim | None:
+    """Inputs so small that no wider type is left to try."""
+    trial = dispute.trial
+    raised = trial.changed(lambda x: np.where((np.abs(x) < noise.UNDERFLOWS) & (x != 0), lifted(x), x))
+    if not (mask := mask & dispute.cured_by(raised)).any():
+        return None
+    evidence = say(
+        "Some inputs are so small that their squares underflow even float64. With those raised, the sides agree."
     )
     return Claim("precision-loss", mask, (evidence,))
 
