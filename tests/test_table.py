@@ -1,5 +1,8 @@
 """Every entry of the table, on its own example."""
 
+import subprocess
+import sys
+
 import pytest
 
 from opdiff.engine.examine import examine
@@ -24,6 +27,31 @@ def test_the_example_is_compared_and_the_facts_hold(api):
     assert [
         d.summary for d in record.differences if d.cause == "forward-formula" and d.right == "neither"
     ] == []
+
+
+_FACTS_ALONE = """
+import sys
+from opdiff import Case, dtypes
+from opdiff.ops.binding import bind
+from opdiff.ops.drawing import Arguments, draw_inputs
+from opdiff.ops.facts import evaluate
+from opdiff.ops.table import entries
+
+for api, op in entries().items():
+    binding = bind(Case.parse(op.example_line(api)))
+    inputs = draw_inputs(binding, 0)
+    for formula in filter(callable, [op.facts.definition, op.facts.random]):
+        try:
+            evaluate(formula, Arguments(binding.named, lambda name: dtypes.widen(inputs[name])))
+        except ValueError:  # a definition may decline
+            pass
+    assert "torch" not in sys.modules, api
+"""
+
+
+def test_recipes_and_facts_need_no_torch():
+    """They run in the caller's process, which never imports a framework."""
+    subprocess.run([sys.executable, "-c", _FACTS_ALONE], check=True)
 
 
 def test_methods_and_in_place_forms_share_their_functions_entry():

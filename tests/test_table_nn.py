@@ -9,9 +9,10 @@ from opdiff.engine.settings import Settings
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.nn._windows import adaptive_spans, without_ties
+from opdiff.ops.families.nn._windows import adaptive_spans, fractional_spans, without_ties
 
 IMAGE, KERNEL = tensors([1, 2, 6, 7]), tensors([2, 2, 3, 2])
+TINY = 'Tensor([1,1],"float64",values=[1e-05])'  # above eps, though its square is below
 
 
 def check(call):
@@ -62,11 +63,17 @@ def test_both_sides_and_the_definition_agree(call):
         (f"avg_pool2d({IMAGE}, 3, 2, 1, divisor_override=4)", "forward-formula", "reference"),
         (f"cross_entropy({tensors([4, 3])}, {ints([4])})", "forward-formula", "reference"),
         (f"cross_entropy({tensors([4, 3], [4, 3], [3])}, soft_label=True)", "forward-formula", "both"),
+        (f"cosine_similarity({TINY}, {TINY})", "hidden-constant", "reference"),
     ],
 )
 def test_facts_say_who_is_right(call, cause, right):
     first = check(call).differences[0]
     assert (first.where, first.cause, first.right) == ("out", cause, right)
+
+
+def test_fractional_windows_follow_the_documented_formula():
+    assert fractional_spans(7, 5, 0.3) == [(0, 1), (1, 3), (3, 4), (4, 6), (6, 7)]
+    assert fractional_spans(7, 3, 0.3) == [(0, 3), (3, 5), (5, 7)]
 
 
 def test_only_indices_of_a_maximum_inside_the_window_are_equivalent():

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opdiff.errors import NoTwin
-from opdiff.ops.convert import as_ints
 from opdiff.ops.late import F, Tensor
 
 Pairs = list[tuple[int, int]]
@@ -46,9 +45,15 @@ def spatial_sizes(x: Any, data_format: str) -> Sequence[int]:
     return x.shape[1:-1] if is_channels_last(data_format) else x.shape[2:]
 
 
+def numbers(value: Any) -> list[Any]:
+    """From a number, a tensor, an array, or a sequence of those. Facts use it, so it can't ask torch."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [n for item in value for n in numbers(item)] if isinstance(value, list | tuple) else [value]
+
+
 def per_axis(value: Any, axes: int) -> list[int]:
     """One int for each spatial axis."""
-    values = as_ints(value)
+    values = [int(n) for n in numbers(value)]
     if len(values) not in (1, axes):
         raise NoTwin(f"{values} does not fit {axes} spatial axes")
     return values * axes if len(values) == 1 else values
@@ -70,7 +75,7 @@ def padding_pairs(
         if sum(map(any, padding)) != sum(map(any, spatial)):
             raise NoTwin("torch can't pad the batch or the channels")
         padding = [n for pair in spatial for n in pair]
-    flat = as_ints(padding)
+    flat = [int(n) for n in numbers(padding)]
     if len(flat) == 2 * len(sizes):
         return list(zip(flat[::2], flat[1::2], strict=True))
     return [(n, n) for n in per_axis(flat, len(sizes))]

@@ -71,7 +71,7 @@ def output_sizes(output_size: Any, sizes: Sequence[int]) -> list[int]:
     """None keeps an axis as it is."""
     if isinstance(output_size, list | tuple) and len(output_size) == len(sizes):
         output_size = [size if n is None else n for n, size in zip(output_size, sizes, strict=True)]
-    return per_axis(output_size.tolist() if isinstance(output_size, np.ndarray) else output_size, len(sizes))
+    return per_axis(output_size, len(sizes))
 
 
 def adaptive_spans(sizes: Sequence[int], output_size: Any) -> Spans:

@@ -12,7 +12,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.nn._layouts import channels_first, in_format, per_axis, spatial_sizes
+from opdiff.ops.families.nn._layouts import channels_first, in_format, numbers, per_axis, spatial_sizes
 from opdiff.ops.inputs import Between, Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
@@ -25,24 +25,13 @@ def _layout(x: Any, data_format: str | None) -> str:
     return data_format or _LAYOUTS.get(x.ndim, "NCHW")
 
 
-def _numbers(value: Any) -> list[float]:
-    """From a number, a tensor, an array, or a sequence of those."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return (
-        [n for item in value for n in _numbers(item)] if isinstance(value, list | tuple) else [float(value)]
-    )
-
-
 def _targets(
     sizes: Sequence[int], size: Any, scale_factor: Any, recompute: bool | None
 ) -> list[tuple[int, float]]:
     """For each axis: its new size, and the distance in the input between two neighbours of the result."""
     if size is not None:
-        return [
-            (new, old / max(new, 1))
-            for old, new in zip(sizes, per_axis(_numbers(size), len(sizes)), strict=True)
-        ]
-    scales = np.resize(_numbers(scale_factor), len(sizes)).tolist()
+        return [(new, old / max(new, 1)) for old, new in zip(sizes, per_axis(size, len(sizes)), strict=True)]
+    scales = np.resize(numbers(scale_factor), len(sizes)).tolist()
     new = [math.floor(old * scale) for old, scale in zip(sizes, scales, strict=True)]
     return (
         _targets(sizes, new, None, None)
@@ -121,7 +110,7 @@ def interpolate(
     mode, layout = mode.lower(), _layout(x, data_format)
     sizes, x = spatial_sizes(x, layout), channels_first(x, layout)
     size = None if size is None else per_axis(size, len(sizes))
-    scales: Any = None if scale_factor is None else _numbers(scale_factor)
+    scales: Any = None if scale_factor is None else [float(n) for n in numbers(scale_factor)]
     from_corner = align_mode == 1 and _LINEAR.get(mode) == len(sizes) and not (align_corners or antialias)
     if from_corner and bool(size) != bool(scales):  # otherwise torch refuses, as it should
         return in_format(_from_corner(x, _targets(sizes, size, scales, recompute_scale_factor)), layout)

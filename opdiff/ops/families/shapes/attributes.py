@@ -113,7 +113,8 @@ def index(x: Tensor) -> int:
 def broadcast_shapes(*shapes: Ints) -> list[int]:
     if any(-1 in shape for shape in shapes):
         raise NoTwin("torch has no unknown lengths (-1) in a shape")
-    return list(torch.broadcast_tensors(*(torch.empty(s, device="meta") for s in ([], *shapes)))[0].shape)
+    blanks = [torch.empty(shape, device="meta") for shape in shapes or [()]]
+    return list(torch.broadcast_tensors(*blanks)[0].shape)
 
 
 @twin("paddle.broadcast_shape", example="list[2,1,3,], list[4,1,]")
