@@ -55,7 +55,10 @@ def lower_integers(shrinker: Shrinker) -> None:
 def simplify_upstream(shrinker: Shrinker) -> None:
     """A constant goes first, since it stays right whichever elements are removed."""
     case, fed = shrinker.case, list(shrinker.record.upstream.values())
-    if case.upstream == (1,) or not any(dtypes.is_inexact(x.dtype) for x in case.tensors):
+    if not any(dtypes.is_inexact(x.dtype) for x in case.tensors):  # there is no backward
+        shrinker.attempt(replace(case, upstream=None))
+        return
+    if case.upstream == (1,):
         return
     if not (fed and fed[0].size):
         shrinker.attempt(replace(case, upstream=(1,) if case.upstream or not fed else None))

@@ -16,6 +16,7 @@ from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
+from opdiff.ops.binding import bind
 from opdiff.ops.table import find, suggestion
 from opdiff.search import distinct, forms
 from opdiff.search.explore import Explorer
@@ -23,7 +24,7 @@ from opdiff.search.finding import SHARED, Finding, findings
 from opdiff.search.scale import scaled_down
 from opdiff.search.shrink import check_budget, shrink
 from opdiff.search.shrinker import Spent
-from opdiff.search.validity import Unsuitable, drawn
+from opdiff.search.validity import Unsuitable, drawn, has_unchecked_indices
 from opdiff.search.variation import Trust, Variation
 
 Progress = Callable[[str, int], None]
@@ -232,6 +233,6 @@ def _counts(record: Record, trust: Trust) -> bool:
     if record.verdict == "timeout":  # a long axis may be merely slow
         return all(x.size < forms.LONG for x in record.inputs.values())
     if record.verdict == "crash":
-        return True
+        return record.case is not None and not has_unchecked_indices(bind(record.case))
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"
     return trust == Trust.LIKELY and not is_twin

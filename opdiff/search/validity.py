@@ -54,6 +54,12 @@ def is_opaque(binding: Binding, name: str) -> bool:
     return not isinstance(recipe_of(binding, name), Between | Index | Within | None)
 
 
+def has_unchecked_indices(binding: Binding) -> bool:
+    """Whether a recipe drew integers that a made-up shape may have left out of range."""
+    integers = (name for name, x in binding.inputs.items() if x.spec.dtype in dtypes.INTEGERS and x.spec.size)
+    return any(is_opaque(binding, name) for name in integers)
+
+
 def out_of_range(binding: Binding, inputs: Mapping[str, Array]) -> set[str]:
     """The inputs that break their `Index` or `Within`."""
     arguments = Arguments(binding.named, inputs.__getitem__)
