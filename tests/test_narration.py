@@ -84,10 +84,12 @@ def test_a_map_needs_two_inputs_that_form_a_grid(y, problem):
 
 def test_curves_keep_the_sides_colours_and_mark_what_is_not_finite():
     columns = {"n": [1, 1e3, 1e9], "torch": [1, 2, np.inf], "paddle": [1, np.nan, 3], "exact": [1, 2, 3]}
-    axes = opdiff.curves("Drift", columns, "sum", sides=("paddle", "torch")).axes[0]
+    lanes, axes = opdiff.curves("Drift", columns, "sum", sides=("paddle", "torch")).axes
     colours = {line.get_label(): line.get_color() for line in axes.lines}
-    assert colours["paddle"] == colours["paddle: NaN"] == style.SUBJECT
-    assert colours["torch"] == colours["torch: +inf"] == style.REFERENCE
+    assert (colours["paddle"], colours["torch"]) == style.SIDE_COLOURS
+    labels = [label.get_text() for label in lanes.get_yticklabels()]
+    marks = {(line.get_color(), x, labels[int(y)]) for line in lanes.lines for x, y in line.get_xydata()}
+    assert marks == {(style.SUBJECT, 1e3, "NaN"), (style.REFERENCE, 1e9, "+inf")}
     assert (axes.get_xlabel(), axes.get_xscale(), axes.get_ylabel()) == ("n", "log", "sum")
 
 

@@ -1,6 +1,7 @@
 """The project's own notebooks. Each run is a test of its own, so workers can share them out."""
 
 import ast
+import re
 from pathlib import Path
 
 import nbformat
@@ -101,7 +102,7 @@ def test_it_uses_only_public_names(path):
     used = {node.attr for node in attributes if ast.unparse(node.value) == "opdiff"}
     used |= {name.removeprefix("opdiff.") for name in modules(nodes) if name.startswith("opdiff.")}
     assert used <= set(opdiff.__all__)
-    assert [node.attr for node in attributes if node.attr.startswith("_")] == []
+    assert [node.attr for node in attributes if re.match("_(?!_)", node.attr)] == []
 
 
 @each_notebook

@@ -49,8 +49,8 @@ def overview_blocks(records: Mapping[str, Record], heading: str) -> list[Block]:
         for n, row in enumerate(_rows(record))
     ]
     used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    header, *body = (tuple(row[column] for column in used) for row in (header, *rows))
-    return [Table(header, body, words=range(len(used)))]
+    head, *body = ([row[column] for column in used] for row in (header, *rows))
+    return [Table(head, body, words=range(len(used)))]
 
 
 def _rows(record: Record) -> Iterator[tuple[str, str, str, str]]:

@@ -37,7 +37,7 @@ def regions(records: Mapping[str, Record], x: str, y: str, where: str | None) ->
     first = next(iter(records.values()))
     views = {label: view(record, choose(record, where)) for label, record in records.items()}
     outcomes = {label: _outcomes(seen) for label, seen in views.items()}
-    counts = sum(np.bincount(codes.ravel(), minlength=len(_OUTCOMES)) for codes in outcomes.values())
+    counts = np.bincount(np.concatenate([*outcomes.values()], axis=None), minlength=len(_OUTCOMES))
     labels = [text.format(*first.names).replace("$", r"\$") for text in _OUTCOMES]
     colours = list(_OUTCOMES.values())
 
