@@ -117,6 +117,7 @@ class _Prober:
         self.settings, self.budget, self.progress = settings, budget, progress
         self.deadline = time.monotonic() + budget
         self.tried: dict[str, Tried] = {}
+        self.noting: list[Record] = []
         self.seen: set[Case] = set()
         self.examples: dict[Hashable, list[Example]] = {}
         self.records: dict[Case, Record] = {}
@@ -150,13 +151,16 @@ class _Prober:
         return record if compared else None
 
     def note(self, record: Record) -> None:
+        is_circling = record in self.noting  # the plainer cases have led back here, so this one stands
+        self.noting.append(record)
         for finding in findings(record):
             identity = distinct.identity(finding, record)
             known = [example.record for example in self.examples.get(identity, [])]
             if len(known) >= _EXAMPLES or record in known:
                 continue
-            if not (self.is_echo(finding, record) or self.shows_alone(finding, record)):
+            if is_circling or not (self.is_echo(finding, record) or self.shows_alone(finding, record)):
                 self.examples.setdefault(identity, []).append(Example(finding, record))
+        self.noting.pop()
 
     def shows_alone(self, finding: Finding, record: Record) -> bool:
         """Many special values in one call blur the cause, so its elements are judged one at a time."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.judge import truth
+from opdiff.judge import noise, truth
 from opdiff.judge.causes.claim import Claim, ordinary
 from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import adjoint, is_hermitian
@@ -35,9 +35,13 @@ def unrepeatable(dispute: Dispute, mask: Array) -> Claim | None:
 
 
 def forward_formula(dispute: Dispute, mask: Array) -> Claim | None:
-    if dispute.input_name or dispute.wide is None:
+    if dispute.input_name:
         return None
-    if not dtypes.is_inexact(dispute.dtype):
+    if dispute.wide is None:
+        if dispute.trial.floats or not (dispute.gap > noise.magnitude(*dispute.values) / 16)[mask].all():
+            return None
+        evidence = say("The inputs are exact, and the outputs have not one digit in common.")
+    elif not dtypes.is_inexact(dispute.dtype):
         if _agree_in_float64(dispute, mask):
             evidence = say(
                 "With the inputs in float64 the sides agree: rounding tips a comparison or a conversion."

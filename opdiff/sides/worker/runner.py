@@ -155,7 +155,8 @@ class Runner:
         if self.adapter.is_tensor(result):
             yield where, self.adapter.dense(result)
         elif isinstance(result, np.ndarray) or (_is_numbers(result) and result not in ([], ())):
-            yield where, np.asarray(result)
+            array = np.asarray(result)
+            yield where, array.astype(float) if array.dtype == object else array  # integers beyond 64 bits
         elif isinstance(result, list | tuple | dict):
             for key, item in result.items() if isinstance(result, dict) else enumerate(result):
                 yield from self.flatten(item, f"{where}[{key}]")

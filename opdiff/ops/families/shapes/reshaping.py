@@ -80,6 +80,8 @@ def set_(
 ) -> Tensor:
     if source is None:
         return x.set_()
+    if not source.is_contiguous():
+        raise NoTwin("torch's set_ takes only a contiguous source")
     if shape is None:
         shape, stride = source.shape, stride or source.stride()
     return x.set_(source, _in_elements(offset, source), shape, stride or ())
