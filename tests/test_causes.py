@@ -155,3 +155,11 @@ def test_a_shared_error_is_a_note_only_when_audited():
     audited = check(naive, naive, [3e25, 4e25], audit=True)
     assert audited.verdict == "match"
     assert (audited.notes[0].where, audited.notes[0].kind) == ("out", "shared-error")
+
+
+def test_a_tiny_true_value_is_not_mistaken_for_noise_around_zero():
+    def product(x):
+        return x[0] * x[1] * x[2]
+
+    audited = check(product, product, [1e-30, 1e-20, 1e30], audit=True)
+    assert (audited.notes[0].where, audited.notes[0].kind) == ("out", "shared-error")

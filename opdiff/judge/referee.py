@@ -9,7 +9,6 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise, truth
-from opdiff.judge.compare import distance
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import Note
 from opdiff.phrases import say
@@ -52,7 +51,9 @@ def noise_around_zero(dispute: Dispute, error: Array) -> Array:
     if noise.largest(dispute.wide) > max(eps / 16, 2.0**-40) * terms:  # the true result isn't zero throughout
         return np.zeros(dispute.shape, bool)
     is_noise = error <= min(2**12 * eps, 2.0**-5) * terms
-    return np.asarray(is_noise & (distance(*dispute.wide) <= error / 16) if dispute.is_narrow else is_noise)
+    if dispute.is_narrow:  # noise shrinks with the precision; a tiny true value stays
+        is_noise &= np.maximum(*map(np.abs, dispute.wide)) <= error / 16
+    return np.asarray(is_noise)
 
 
 def negligible(dispute: Dispute, error: Array) -> Array:

@@ -40,11 +40,12 @@ def hypotheses(record: Record, formulas: Mapping[str, Formula], where: str | Non
             known = _known(record, run)
             guesses = [_guess(name, formula, known, actual) for name, formula in formulas.items()]
             matches[side] = [bool(same_bits(guess, actual).all()) for guess in guesses]
-            errors[f"ULP from {side}"] = [float(ulps(guess, actual).max(initial=0)) for guess in guesses]
+            steps = [float(ulps(guess, actual).max(initial=0)) for guess in guesses]
+            errors[f"ULP from {side}"] = np.array([int(n) if n < np.inf else n for n in steps], object)
     if not matches:
         there = ", ".join(record.checked) or f"none, since the verdict is {record.verdict}"
         raise OpdiffError(f"neither side has a result {where}; the results are {there}")
-    return pd.DataFrame(matches | errors, pd.Index(list(formulas), name=where))
+    return pd.DataFrame(matches | errors, list(formulas)).rename_axis(columns=where)
 
 
 def _known(record: Record, run: Run) -> dict[str, Any]:
