@@ -55,9 +55,7 @@ class Explorer(widgets.VBox):
         self._is_adjusting = False
         self._dtype = _main_dtype(result.case)
         self.where = _control(widgets.Dropdown, "result")
-        self.kind = _control(
-            widgets.Dropdown, "plot", options=[("best", None), *((k, k) for k in plots.KINDS)]
-        )
+        self.kind = _control(widgets.Dropdown, "plot", options=[("best", ""), *((k, k) for k in plots.KINDS)])
         self.depth = _control(widgets.Dropdown, "slice")
         self.sliders = _row()
         choices = list(dict.fromkeys([self._dtype or "as given", *_DTYPES]))
@@ -124,7 +122,7 @@ class Explorer(widgets.VBox):
         index = tuple(slider.value for slider in self.sliders.children) if self.where.value else ()
         try:
             self.page.value, self.status.value = (
-                _page(self.result, self.where.value, self.kind.value, index),
+                _page(self.result, self.where.value, self.kind.value or None, index),
                 "",
             )
         except OpdiffError as error:

@@ -9,10 +9,10 @@ import numpy as np
 from IPython.display import display
 
 from opdiff.api.result import Result
-from opdiff.api.search import _Shown
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block
 from opdiff.show.narration import Claim, overview_blocks
+from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,7 +31,7 @@ def claim(holds: Any, text: str, otherwise: str = "") -> None:
     display(shown, metadata={"opdiff-claim": {"holds": shown.holds, "text": shown.text}})
 
 
-class Overview(_Shown):
+class Overview(Viewable):
     """Several results side by side."""
 
     def __init__(self, results: Mapping[str, Result], heading: str) -> None:

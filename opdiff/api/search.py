@@ -21,34 +21,15 @@ from opdiff.search import probe as probing
 from opdiff.show.accuracy import accuracy_blocks, plot_accuracy
 from opdiff.show.blocks import Block
 from opdiff.show.history import history_blocks, plot_history
-from opdiff.show.html import as_html
-from opdiff.show.markdown import Markdown, as_markdown
 from opdiff.show.probe import probe_blocks
-from opdiff.show.text import as_text
+from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 
-class _Shown:
-    """Displays itself in a terminal, in a notebook and in a pull request."""
-
-    def _blocks(self) -> list[Block]:
-        raise NotImplementedError
-
-    def to_markdown(self, lang: str = "en") -> Markdown:
-        """Text for a pull request or an issue, in `en` or `zh`."""
-        return as_markdown(self._blocks(), lang)
-
-    def __repr__(self) -> str:
-        return as_text(self._blocks())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._blocks())
-
-
-class _Results(_Shown, Sequence[Result]):
+class _Results(Viewable, Sequence[Result]):
     def __init__(self, records: Sequence[Record]) -> None:
         self._results = [Result._of(record) for record in records]
 
@@ -120,7 +101,7 @@ class History(_Results):
         return history_blocks(self)
 
 
-class AccuracyMap(_Shown):
+class AccuracyMap(Viewable):
     """Each side's error against the true value, forward and backward."""
 
     def __init__(self, accuracy: measuring.Accuracy) -> None:

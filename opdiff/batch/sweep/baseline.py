@@ -16,13 +16,14 @@ from opdiff.batch.sweep.inputs import api_of
 from opdiff.batch.sweep.ledger import scratch_database
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Text
+from opdiff.show.viewable import Viewable
 
 _NEEDED = "case", "verdict", "summary", "checked", "differences", "notes", "failure", "file", "line"
 _SCHEMA = "CREATE TABLE earlier (call TEXT PRIMARY KEY, row TEXT, met INTEGER) WITHOUT ROWID;"
 
 
 @dataclass(repr=False)
-class Changes(views.Viewable):
+class Changes(Viewable):
     """Each list counts lines, so a finding can be partly fixed and partly remain."""
 
     before: Manifest

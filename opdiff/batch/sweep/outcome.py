@@ -18,6 +18,7 @@ from opdiff.batch.sweep.retest import SEEDS, Retest, retest
 from opdiff.batch.sweep.staffing import Gpus, Staffing
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block
+from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +33,7 @@ def load_sweep(folder: PathLike) -> Sweep:
     return Sweep(path.parent if path.name in (files.RESULTS, files.MANIFEST) else path)
 
 
-class Sweep(views.Viewable):
+class Sweep(Viewable):
     """What `sweep` found. Iterating gives each line's `to_dict()`, with its `file` and `line`."""
 
     def __init__(self, folder: Path) -> None:

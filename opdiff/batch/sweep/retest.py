@@ -21,6 +21,7 @@ from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Table, Text, clipped
+from opdiff.show.viewable import Viewable
 
 SEEDS = 5
 _SHOWN = 20
@@ -28,7 +29,7 @@ _SCHEMA = "CREATE TABLE failures (call TEXT UNIQUE, file TEXT, line INTEGER, ver
 
 
 @dataclass(repr=False)
-class Retest(views.Viewable):
+class Retest(Viewable):
     """Iterating gives the rows of `retest.jsonl`, one for each distinct failing call."""
 
     path: Path

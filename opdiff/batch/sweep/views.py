@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,8 +12,6 @@ from opdiff.phrases import say
 from opdiff.show import style
 from opdiff.show.blocks import Block, Code, Fold, Headline, Table, Text, clipped
 from opdiff.show.html import as_html
-from opdiff.show.markdown import Markdown, as_markdown
-from opdiff.show.text import as_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,21 +29,6 @@ _MEANINGS = {
     "invalid": say("The line can't be read."),
     "error": say("A fault in opdiff, not in a framework."),
 }
-
-
-class Viewable(ABC):
-    @abstractmethod
-    def _blocks(self) -> list[Block]: ...
-
-    def to_markdown(self, lang: str = "en") -> Markdown:
-        """Text for a pull request."""
-        return as_markdown(self._blocks(), lang)
-
-    def __repr__(self) -> str:
-        return as_text(self._blocks())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._blocks())
 
 
 class Listing(list[_Item]):
