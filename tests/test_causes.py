@@ -163,3 +163,8 @@ def test_a_tiny_true_value_is_not_mistaken_for_noise_around_zero():
 
     audited = check(product, product, [1e-30, 1e-20, 1e30], audit=True)
     assert (audited.notes[0].where, audited.notes[0].kind) == ("out", "shared-error")
+
+
+def test_a_difference_that_vanishes_when_scaled_is_no_added_constant():
+    result = check(lambda x: x.clamp(min=-64) + 1e4, lambda x: x + 1e4, [-64.5], dtype="float64")
+    assert result.verdict == "differs" and "adds a constant" not in str(result)

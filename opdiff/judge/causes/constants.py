@@ -85,7 +85,9 @@ def added_epsilon(dispute: Dispute, mask: Array) -> Claim | None:
     powers = []
     for factor in (0.5, 2.0, 16.0):
         scaled = {name: x * factor for name, x in dispute.trial.floats.items()}
-        powers.append(np.log(here / _relative_gap(dispute.again(scaled, wide=True), mask)) / np.log(factor))
+        powers.append(
+            (np.log(here) - np.log(_relative_gap(dispute.again(scaled, wide=True), mask))) / np.log(factor)
+        )
     if not any(np.allclose(powers, power, atol=0.15) for power in (1, 2)):  # added to x, or to its square
         return None
     evidence = say(

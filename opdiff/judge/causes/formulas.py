@@ -61,9 +61,10 @@ def gradient_formula(dispute: Dispute, mask: Array) -> Claim | None:
     known = truth.opinion(dispute, mask)
     if known.right == "undecided":
         return None
-    if _agree_on_symmetric_part(dispute):
+    may_read_a_triangle = known.right == "neither" or is_hermitian(dispute.trial.floats[dispute.input_name])
+    if may_read_a_triangle and _agree_on_symmetric_part(dispute):
         evidence = say(
-            "The input is symmetric, and the gradients have the same symmetric part: the sides only share it out differently between the two triangles."
+            "The gradients have the same symmetric part: the sides only share it out differently between the two triangles."
         )
         return Claim("gradient-formula", mask, (evidence,), Opinion("undecided", known.evidence))
     wrong = [name for name, side in zip(dispute.trial.names, SIDES, strict=True) if side != known.right]
@@ -73,8 +74,7 @@ def gradient_formula(dispute: Dispute, mask: Array) -> Claim | None:
 
 def _agree_on_symmetric_part(dispute: Dispute) -> bool:
     """A function of a symmetric matrix may read one triangle, so its derivative by one element is moot."""
-    assert dispute.input_name
-    if not is_hermitian(dispute.trial.floats[dispute.input_name]):
+    if len(dispute.shape) < 2 or not dispute.shape[-1] == dispute.shape[-2] > 1:
         return False
     a, b = (gradient + adjoint(gradient) for gradient in dispute.values)
     return bool(np.abs(a - b).max() <= dispute.gap.max() / 100)
