@@ -168,3 +168,13 @@ def test_a_tiny_true_value_is_not_mistaken_for_noise_around_zero():
 def test_a_difference_that_vanishes_when_scaled_is_no_added_constant():
     result = check(lambda x: x.clamp(min=-64) + 1e4, lambda x: x + 1e4, [-64.5], dtype="float64")
     assert result.verdict == "differs" and "adds a constant" not in str(result)
+
+
+def test_a_floor_is_not_called_cancellation_because_its_results_are_tiny():
+    result = check(
+        lambda x: x / x.norm().clamp(min=1e-6),
+        lambda x: x / x.norm().clamp(min=1e-8),
+        [3e-36],
+        dtype="float64",
+    )
+    assert findings(result)[0][:2] == ("out", "hidden-constant")

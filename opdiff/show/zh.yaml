@@ -55,7 +55,7 @@
 "The gradient of {side} is not the derivative of the output.": "{side} 的梯度不是输出的导数。"
 "The results are exact, and differ.": "结果是精确值，且彼此不同。"
 "The gradients have the same symmetric part: the sides only share it out differently between the two triangles.":
-  "输入是对称的，两个梯度的对称部分也相同：双方只是在上下三角之间的分配方式不同。"
+  "两个梯度的对称部分相同：双方只是在上下三角之间的分配方式不同。"
 "On the same inputs, {side} gives other values each time: they are unset memory, or random.":
   "输入相同时，{side} 每次给出的值都不同：它们来自未初始化的内存，或是随机的。"
 "With the inputs in float64 the sides agree: rounding tips a comparison or a conversion.":

@@ -7,7 +7,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise
-from opdiff.judge.causes.claim import Claim, lifted, lowered, ordinary
+from opdiff.judge.causes.claim import SMALL, Claim, lifted, lowered, ordinary
 from opdiff.judge.compare import distance
 from opdiff.judge.dispute import Dispute, Pair
 from opdiff.phrases import say
@@ -60,6 +60,10 @@ def epsilon_floor(dispute: Dispute, mask: Array) -> Claim | None:
         or not dispute.cured_by(trial.changed(lambda x: lifted(x, zeros=True)))[mask].all()
     ):
         return None
+    rng = np.random.default_rng(0)
+    still_tiny = trial.changed(lambda x: np.where(np.abs(x) < SMALL, x * rng.uniform(0.75, 1, x.shape), x))
+    if dispute.cured_by(still_tiny)[mask].any():
+        return None  # other tiny values do as well, so their size isn't what matters
     beside = trial.changed(lambda x: np.where(x == 0, 1e-30, x * (1 - 2.0**-45)))
     pair = dispute.again(beside, wide=True)
     if pair is None or (dispute.agree(pair) | np.isnan(pair[0]) | np.isnan(pair[1]))[mask].any():

@@ -35,6 +35,8 @@ def cancellation(dispute: Dispute, mask: Array) -> Claim | None:
         return None
     scale = noise.largest(trial.upstream.values()) if dispute.input_name else 1.0
     mask = mask & (distance(*dispute.wide) <= 64 * _EPS64 * scale)
+    smaller = noise.magnitude(*dispute.wide)  # what cancellation leaves is 0, or some multiple of eps
+    mask = mask & ((smaller == 0) | (smaller >= _EPS64 * scale / 2**12))
     mask = mask & (dispute.wide[0].real * np.sign(dispute.wide[1].real) >= 0)
     if not mask.any() or not dispute.cured_by(trial.changed(ordinary))[mask].all():
         return None
