@@ -102,6 +102,14 @@ def test_an_invalid_call_reaches_the_frameworks(call):
     assert check(call).verdict == "rejected"
 
 
+@pytest.mark.parametrize(
+    "call",
+    ["add_n(list[f[],f[2],])", "increment(f[2])", "nn.functional.max_pool1d(f[1,1,1], 1, padding=1)"],
+)
+def test_a_composed_twin_invents_no_answer_for_an_undefined_call(call):
+    assert check(call).verdict == "no-twin"
+
+
 @pytest.mark.parametrize("padding_idx", [0, 37, -1])
 def test_the_padding_row_is_a_convention(padding_idx):
     record = check(f"nn.functional.embedding(i[3], f[50,2], {padding_idx})")

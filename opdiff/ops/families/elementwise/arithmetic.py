@@ -194,7 +194,11 @@ def lerp(x: Tensor, y: Tensor, weight: Any) -> Tensor:
     example=f"list[{FLOAT32}, {FLOAT32}, {FLOAT32},]",
 )
 def add_n(inputs: Any) -> Tensor:
-    return functools.reduce(torch.add, inputs) if isinstance(inputs, list | tuple) else inputs.clone()
+    if not isinstance(inputs, list | tuple):
+        return inputs.clone()
+    if len({x.shape for x in inputs}) > 1:
+        raise NoTwin("add_n is documented for tensors of one shape")
+    return functools.reduce(torch.add, inputs)
 
 
 def _scaled(x: Any, scale: Any, bias: Any, bias_after_scale: bool) -> Any:
@@ -220,6 +224,8 @@ def scale_(
 
 @twin("paddle.increment", exact=lambda x, value: x + value, example='Tensor([1],"float32"), 2.0')
 def increment(x: Tensor, value: float = 1.0) -> Tensor:
+    if x.numel() != 1:
+        raise NoTwin("increment is documented for a tensor of one element")
     return (x + _like(x, value)).to(x.dtype)
 
 

@@ -61,6 +61,12 @@ class Sliding:
         return [(start, min(start + kernel, end)) for start in starts]
 
     @property
+    def miss_the_input(self) -> bool:
+        """Whether any window lies wholly in the padding."""
+        axes = zip(self.sizes, self.spans, strict=True)
+        return any(stop <= 0 or start >= size for size, spans in axes for start, stop in spans)
+
+    @property
     def reach(self) -> Pairs:
         """The padding with which every window fits whole, and no other does."""
         axes = zip(self.sizes, self.kernel, self.pairs, self.spans, strict=True)

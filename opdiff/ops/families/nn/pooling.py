@@ -32,6 +32,8 @@ def _max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) 
     pool, x = getattr(F, f"max_pool{len(windows.sizes)}d"), channels_first(x, data_format)
     if (padding := windows.torch_padding) is not None:
         result = pool(x, windows.kernel, windows.stride, padding, 1, windows.ceil_mode, return_mask)
+    elif windows.miss_the_input:
+        raise NoTwin("a window that covers only padding has no maximum")
     else:
         result = pool(
             padded(x, windows.reach, -math.inf), windows.kernel, windows.stride, 0, 1, False, return_mask

@@ -62,6 +62,11 @@ def as_strided(x: Tensor, shape: Ints, stride: Ints, offset: int = 0) -> Tensor:
     return torch.as_strided(x, as_ints(shape), as_ints(stride), _in_elements(offset, x))
 
 
+def _in_memory_order(x: Tensor) -> None:
+    if not x.is_contiguous():
+        raise NoTwin("torch works on the storage, so its elements must lie in the tensor's own order")
+
+
 def _reads_beyond(source: Array | None, shape: Any, stride: Any, offset: int) -> bool:
     """Past the end of the source, memory is unset."""
     if source is None or shape is None:
@@ -80,6 +85,7 @@ def set_(
 ) -> Tensor:
     if source is None:
         return x.set_()
+    _in_memory_order(source)
     if not source.is_contiguous():
         raise NoTwin("torch's set_ takes only a contiguous source")
     if shape is None:
@@ -93,6 +99,7 @@ def set_(
     example='Tensor([2, 3],"int64"), list[4,2,], True',
 )
 def resize_(x: Tensor, shape: Ints, fill_zero: bool = False) -> Tensor:
+    _in_memory_order(x)
     kept = x.numel()
     x.resize_(as_ints(shape))
     if fill_zero:
