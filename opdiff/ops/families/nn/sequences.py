@@ -75,6 +75,8 @@ def rnnt_loss(
 ) -> Tensor:
     if fastemit_lambda:
         raise NoTwin("FastEmit rescales part of the gradient, which torch can't; pass fastemit_lambda=0.0")
+    if input.ndim != 4 or input.size(2) != label.size(-1) + 1:
+        raise NoTwin("the input needs a row for each number of labels emitted, from none to all")
     samples = zip(input, label.tolist(), input_lengths.tolist(), label_lengths.tolist(), strict=False)
     losses = [-_transduced(log_p[:steps], symbols[:n], blank) for log_p, symbols, steps, n in samples]
     return reduced(torch.stack(losses), reduction)
