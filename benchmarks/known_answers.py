@@ -28,7 +28,11 @@ def score(row: dict[str, Any], release: str, result: opdiff.Result) -> list[str]
         return ["MISSED"]
     rights = {d.right for d in found} - {"undecided"}
     cause = "cause right" if all(d.cause in row["causes"] for d in found) else "CAUSE WRONG"
-    return ["found", cause, "UNDECIDED" if not rights else "side right" if rights == {row["right"]} else "SIDE WRONG"]
+    return [
+        "found",
+        cause,
+        "UNDECIDED" if not rights else "side right" if rights == {row["right"]} else "SIDE WRONG",
+    ]
 
 
 def main() -> None:

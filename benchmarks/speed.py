@@ -122,9 +122,18 @@ class Bench:
         yield Figure("Whole sweep / comparing pass", whole / comparing, 3, detail)
 
     def scaling(self) -> Iterator[Figure]:
-        large = self._comparing_pass
-        tenth = self._list("tenth", list(dict.fromkeys(call for _, call in calls_of(str(self.calls))))[::10])
-        small = self._sweep(tenth, "small", "--no-diagnosis")
+        """Both lists have the same mix of calls, or else the largest single call would decide the peak."""
+        sample = list(
+            dict.fromkeys(call.partition(" upstream=")[0] for _, call in calls_of(str(self.calls)))
+        )[::20]
+        small, large = (
+            self._sweep(
+                self._list(f"x{n}", [f"{call} upstream=[1,{i}]" for i in range(n) for call in sample]),
+                f"x{n}",
+                "--no-diagnosis",
+            )
+            for n in (1, 10)
+        )
         detail = f"{large.seconds:.1f} s against {small.seconds:.1f} s"
         yield Figure("Ten times the lines: time", large.seconds / small.seconds, 11, detail)
         detail = (

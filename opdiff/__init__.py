@@ -13,6 +13,7 @@ from opdiff.version import __version__ as __version__
 if TYPE_CHECKING:
     from opdiff.api.catalogue import catalogue as catalogue
     from opdiff.api.check import check as check
+    from opdiff.api.compare import compare as compare
     from opdiff.api.load import load as load
     from opdiff.api.magic import load_ipython_extension as load_ipython_extension
     from opdiff.api.narrate import claim as claim
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from opdiff.cases.case import Case as Case
     from opdiff.errors import NoTwin as NoTwin
     from opdiff.errors import OpdiffError as OpdiffError
-    from opdiff.api.compare import compare as compare
     from opdiff.ops.inputs import Between as Between
     from opdiff.ops.inputs import Index as Index
     from opdiff.ops.inputs import Within as Within

@@ -61,8 +61,11 @@ def widest(dtype: np.dtype[Any] | str) -> str:
 
 def cast(values: ArrayLike, dtype: np.dtype[Any] | str) -> Array:
     """Round to a type, without a warning where that overflows."""
+    array, target = np.asarray(values), numpy_dtype(name_of(dtype))
+    if array.dtype == target:
+        return array
     with np.errstate(all="ignore"):
-        return np.asarray(values).astype(numpy_dtype(name_of(dtype)), copy=False)
+        return array.astype(target)
 
 
 def widen(array: Array) -> Array:

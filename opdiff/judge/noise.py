@@ -21,7 +21,7 @@ from opdiff.sides.calls import Run
 UNDERFLOWS, OVERFLOWS = 1e-150, 1e150
 """Beyond these sizes, a square leaves even float64, which then proves nothing."""
 
-_JITTERS = 4
+JITTERS = 4
 _STEP = 2.0**-30  # relative; far above float64's own noise, and small enough to act linearly
 _FINER = 2.0**-10
 
@@ -85,7 +85,7 @@ def floor(trial: Trial, sizes: Array, dtype: str) -> Array:
 
 
 @np.errstate(all="ignore")
-def sensitivity(trial: Trial, where: str, shape: tuple[int, ...]) -> Array:
+def sensitivity(trial: Trial, where: str, shape: tuple[int, ...], jitters: int = JITTERS) -> Array:
     """How much each element moves for a relative change in the inputs. 0 at a jump, which is no noise."""
     usable = {side: x for side in (1, 0) if is_wide(x := trial.wide[side].array(where), shape)}
     if not usable:
@@ -93,7 +93,7 @@ def sensitivity(trial: Trial, where: str, shape: tuple[int, ...]) -> Array:
     side, base = max(usable.items(), key=lambda item: np.isfinite(item[1]).sum())
 
     def moves(step: float) -> Array:
-        results = [_jittered(trial, side, step, draw).array(where) for draw in range(_JITTERS)]
+        results = [_jittered(trial, side, step, draw).array(where) for draw in range(jitters)]
         gaps = [distance(result, base) for result in results if is_wide(result, shape)]
         return np.max([np.zeros(shape), *(np.where(np.isfinite(gap), gap, 0) for gap in gaps)], axis=0)
 

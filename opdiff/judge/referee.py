@@ -26,9 +26,11 @@ class Ruling:
 
 
 def referee(dispute: Dispute) -> Ruling:
-    if not dispute.apart.any() or not dtypes.is_inexact(dispute.dtype):
-        return Ruling(dispute, dispute.apart)
-    dispute = replace(dispute, sensitivity=noise.sensitivity(dispute.trial, dispute.where, dispute.shape))
+    for jitters in (1, noise.JITTERS):  # more of them can only raise the floor
+        if not dispute.apart.any() or not dtypes.is_inexact(dispute.dtype):
+            return Ruling(dispute, dispute.apart)
+        measured = noise.sensitivity(dispute.trial, dispute.where, dispute.shape, jitters)
+        dispute = replace(dispute, sensitivity=measured)
     faults = dispute.apart & ~noise_around_zero(dispute, dispute.gap)
     if not faults.any():
         return Ruling(dispute, faults)

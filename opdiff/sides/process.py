@@ -9,14 +9,18 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import select
 import signal
 import socket
 import tempfile
+import time
 from typing import Any
+
+import psutil
 
 from opdiff.errors import SideError
 from opdiff.sides import keepers, wire
-from opdiff.sides.calls import PHASES, Build, Failure
+from opdiff.sides.calls import PHASES, Build, Call, Failure
 from opdiff.sides.side import Side
 
 START_LIMIT = 300.0
@@ -33,6 +37,7 @@ class SideProcess:
         self._channel: socket.socket | None = None
         self._pid = 0
         self._printed = 0
+        self._only_computes = False
         self._busy = False
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with tempfile.TemporaryFile() as phase:
@@ -59,6 +64,9 @@ class SideProcess:
         channel = self._channel or self._fork()
         channel.settimeout(timeout + COMPILE_LIMIT if self.side.is_compiled else timeout)
         self._busy, self._printed = True, self._log_size()
+        calls = request if isinstance(request, list) else [request]
+        is_plain = self.side.device == "cpu" and not self.side.is_compiled
+        self._only_computes = is_plain and all(isinstance(x, Call) and x.function is None for x in calls)
         self.served += 1
         with contextlib.suppress(OSError):  # `receive` reports the death
             wire.send(channel, request)
@@ -67,6 +75,8 @@ class SideProcess:
         """The answer to the last request, or a `Failure` if the worker dies or hangs first."""
         assert self._channel is not None
         try:
+            if self._is_deadlocked():
+                os.kill(self._pid, signal.SIGABRT)
             answer = wire.receive(self._channel)
         except TimeoutError:
             limit = self._channel.gettimeout()
@@ -78,6 +88,28 @@ class SideProcess:
             return Failure("crash", phase, output, _ending(status))
         self._busy = False
         return answer
+
+    def _is_deadlocked(self) -> bool:
+        """Wait for an answer to begin.
+
+        When glibc's heap check finds a corrupted heap, it can wait for its own lock on the way to
+        aborting. A kernel never has another reason to sleep on a worker's only thread.
+        """
+        assert self._channel is not None
+        deadline, before = time.monotonic() + (self._channel.gettimeout() or 0), None
+        waiting = select.poll()
+        waiting.register(self._channel, select.POLLIN)
+        while self._only_computes and not waiting.poll(200):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            with contextlib.suppress(psutil.Error):
+                worker = psutil.Process(self._pid)
+                is_asleep = worker.status() == psutil.STATUS_SLEEPING and worker.num_threads() == 1
+                now = worker.num_ctx_switches() if is_asleep else None
+                if now and now == before:
+                    return True
+                before = now
+        return False
 
     def abandon(self) -> None:
         """Stop the call that is running, if one is."""
