@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import opdiff
+from opdiff.engine.settings import Settings
 from opdiff.sides import keepers, pool
 from opdiff.sides.calls import Question
 from opdiff.sides.named import resolve
@@ -158,3 +159,12 @@ def test_the_caller_imports_no_framework():
 @pytest.mark.parametrize("side", ["paddle", "torch"])
 def test_a_working_device_is_sound(side):
     assert pool.ask([(resolve(side), Question("is_sound"))], 60) == [True]
+
+
+def test_a_corrupted_heap_is_never_mistaken_for_a_hang():
+    """Whether and where this call dies depends on the heap, but glibc's own deadlock isn't Paddle's."""
+    labels = 'Tensor([12],"int64",values=[1,-100])'
+    line = f'paddle.nn.functional.nll_loss(Tensor([12, 9],"float64"), {labels}, reduction="sum")'
+    verdicts = {opdiff.check(line, timeout=30).verdict for _ in range(4)}
+    pool.refresh(*Settings.of().sides)
+    assert verdicts <= {"crash", "match", "differs"}

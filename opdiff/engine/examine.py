@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,15 +28,7 @@ from opdiff.sides.calls import Build, Run
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
 
 
-class Started(NamedTuple):
-    """A case that both sides have already run."""
-
-    plan: Plan
-    inputs: Arrays
-    runs: tuple[Run, Run]
-
-
-def examine(case: Case | str | Started, settings: Settings) -> Record:
+def examine(case: Case | str, settings: Settings) -> Record:
     """Whatever becomes of the call is a verdict. Only a side that can't be used raises."""
 
     builds: list[Build] = []
@@ -45,9 +37,6 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         subject, reference = builds or map(pool.known_build, settings.sides)
         return Record(case, settings, subject, reference, **vars(judgement), **data)
 
-    started = None
-    if isinstance(case, Started):
-        started, case = case, case.plan.case
     if isinstance(case, str):
         try:
             case = Case.parse(case)
@@ -56,10 +45,10 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
     if (needed := estimate(case)) > settings.memory:
         return record(case, Judgement("too-large", _too_large(needed, settings.memory)))
     try:
-        plan = started.plan if started else Plan(case, settings)
+        plan = Plan(case, settings)
         builds += pool.builds(*settings.sides)
-        inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
-        judgement, runs = _decide(plan, inputs, started.runs if started else None)
+        inputs = draw_inputs(plan.binding, settings.seed)
+        judgement, runs = _decide(plan, inputs)
     except NoTwin as reason:
         return record(
             case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))
@@ -79,17 +68,17 @@ def estimate(case: Case) -> int:
     return _COPIES * sum(sizes)
 
 
-def _decide(plan: Plan, inputs: Arrays, runs: tuple[Run, Run] | None) -> tuple[Judgement, tuple[Run, Run]]:
+def _decide(plan: Plan, inputs: Arrays) -> tuple[Judgement, tuple[Run, Run]]:
     """Judge the call. An earlier call can damage a worker, so bad news is confirmed in fresh ones."""
     settings = plan.settings
-    were_fresh = runs is None and pool.are_fresh(*settings.sides)
-    runs = runs or plan.run(inputs)
+    were_fresh = pool.are_fresh(*settings.sides)
+    runs = _run(plan, inputs)
     judgement = _judge(plan, inputs, runs)
     doubtful = judgement.verdict == "crash" or (judgement.verdict == "differs" and settings.confirm)
     if not doubtful or (were_fresh and judgement.verdict == "crash"):
         return judgement, runs
     pool.refresh(*settings.sides)
-    again = plan.run(inputs)
+    again = _run(plan, inputs)
     if all(map(_same, runs, again)):
         return judgement, runs
     judgement = _judge(plan, inputs, again)
@@ -98,6 +87,11 @@ def _decide(plan: Plan, inputs: Arrays, runs: tuple[Run, Run] | None) -> tuple[J
     )
     judgement.notes.append(Note("out", "unstable", text))
     return judgement, again
+
+
+def _run(plan: Plan, inputs: Arrays) -> tuple[Run, Run]:
+    subject, reference = plan.run(inputs)
+    return subject, reference
 
 
 def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
