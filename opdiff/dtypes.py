@@ -81,7 +81,7 @@ def number_text(value: Any) -> str:
         return f"{number_text(value.real)}{'' if imag[0] == '-' else '+'}{imag}j"
     if not is_inexact(value.dtype):
         return str(value.item())
-    exact = float(value)  # type: ignore[arg-type]
+    exact = float(value)
     if value.dtype.itemsize < 8:
         is_numpys = name_of(value.dtype) in ("float32", "float16")  # numpy finds their shortest text itself
         texts = [str(value)] if is_numpys else [f"{exact:.{digits}g}" for digits in range(1, 5)]
