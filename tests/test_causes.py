@@ -51,6 +51,8 @@ PLANTED = {
     "valid kink": (lambda x: x.clamp(min=0), lambda x: x.maximum(x * 0), [0, 1], "grad:x", "subgradient", "both"),
     "valid tie": (lambda x: x.max(0).values, lambda x: x.amax(), [4, 1, 4], "grad:x", "subgradient", "both"),
     "invalid tie": (with_gradient(lambda x: x.amax(), lambda g, x: g.sum() * (x == x.max())), lambda x: x.amax(), [4, 1, 4], "grad:x", "subgradient", "reference"),
+    "invalid tie of magnitudes": (with_gradient(lambda x: x.abs().amax(), lambda g, x: g.abs().sum() * g.sign()), lambda x: x.abs().amax(), [3, -3], "grad:x", "subgradient", "reference"),
+    "valid tie of magnitudes": (lambda x: x.abs().max(0).values, lambda x: x.abs().amax(), [3, -3], "grad:x", "subgradient", "both"),
     "negated": (with_gradient(sine, lambda g, x: -g), sine, [1, 2], "grad:x", "gradient-formula", "reference"),
     "zeroed": (with_gradient(sine, lambda g, x: 0 * g), sine, [1, 2], "grad:x", "gradient-formula", "reference"),
     "slightly off": (with_gradient(sine, lambda g, x: g * 1.0001), sine, [1, 3], "grad:x", "gradient-formula", "reference"),
@@ -178,3 +180,51 @@ def test_a_floor_is_not_called_cancellation_because_its_results_are_tiny():
         dtype="float64",
     )
     assert findings(result)[0][:2] == ("out", "hidden-constant")
+
+
+def clamped_softmax(x):
+    return x.clamp(min=-64).softmax(0)
+
+
+def test_an_infinite_input_is_not_blamed_for_its_neighbours():
+    result = check(clamped_softmax, lambda x: x.softmax(0), [0, -70, -INF])
+    assert [(d.cause, d.mask.tolist()) for d in result.differences if d.where == "out"] == [
+        ("inf-propagation", [False, False, True]),
+        ("hidden-constant", [False, True, False]),
+    ]
+
+
+def test_a_step_that_a_large_output_swallows_convicts_nobody():
+    result = check(clamped_softmax, lambda x: x.softmax(0), [0, -70, -INF])
+    assert {d.right for d in result.differences} <= {"reference", "undecided"}
+
+
+def test_an_audit_notes_tiny_elements_that_hide_among_large_ones():
+    result = check(clamped_softmax, lambda x: x.softmax(0), [0, -1, -70], audit=True)
+    assert result.verdict == "match"
+    assert ("out", "negligible") in [(note.where, note.kind) for note in result.notes]
+
+
+def test_an_epsilon_is_found_although_float64_never_quite_loses_it():
+    result = check(
+        lambda x: x / (x * x + 1e-10).sum().sqrt(), lambda x: x / x.norm(), [3e-7, 4e-7], dtype="float64"
+    )
+    assert findings(result)[0][:2] == ("out", "hidden-constant")
+
+
+@pytest.mark.parametrize(
+    ("line", "rule"),
+    [
+        ('paddle.round(Tensor([3],"float32",values=[0.5,0.7,1]))', "|x| mod 2 = 0.5"),
+        ('paddle.round(Tensor([4],"float32",values=[-2.5,1.5,4.5,1]))', "|x| mod 2 = 0.5"),
+    ],
+)
+def test_a_rule_about_halves_is_tried_on_other_halves(line, rule):
+    assert opdiff.check(line, "paddle@3.0.0").differences[0].rule == rule
+
+
+def test_a_threshold_that_happens_to_be_a_half_is_no_rule_about_halves():
+    line = 'paddle.nn.functional.hardshrink(Tensor([3],"float32",values=[0.1,0.5,1]))'
+    if not (rules := [d.rule for d in opdiff.check(line).differences if d.where == "out"]):
+        pytest.skip("this release agrees with torch at the threshold")
+    assert rules == ["x = 0.5"]

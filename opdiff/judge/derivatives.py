@@ -80,7 +80,7 @@ def _slope(trial: Trial, side: int, base: Arrays, name: str, towards: Array, ste
     def quotient(h: float) -> Estimate | None:
         x = np.where(towards == 0, trial.floats[name], trial.floats[name] + h * towards)
         moved = trial.rerun({name: x}, backward=False, sides=(side,), wide=True)[0].outputs
-        change = _change(base, moved, trial.upstream)
+        change = _change(base, moved, trial.upstream, trial.facts.elementwise)
         return change and Estimate(change.value / abs(h), change.error / abs(h))
 
     up, down = ([quotient(sign * step / n) for n in (1, 4)] for sign in (1, -1))
@@ -99,7 +99,7 @@ def _slope(trial: Trial, side: int, base: Arrays, name: str, towards: Array, ste
     return Estimate(slope, (spread if len(sides) == 2 else bend) + rounding)
 
 
-def _change(base: Arrays, moved: Arrays, upstream: Arrays) -> Estimate | None:
+def _change(base: Arrays, moved: Arrays, upstream: Arrays, elementwise: bool) -> Estimate | None:
     """The change in sum(upstream * out), taken element by element so that unmoved ones add no noise."""
     terms: list[Array] = []
     total = 0.0
@@ -111,7 +111,10 @@ def _change(base: Arrays, moved: Arrays, upstream: Arrays) -> Estimate | None:
         total += np.vdot(upstream[where][changed], after[changed] - before[changed]).real
         terms.append(np.abs(upstream[where] * before)[changed])
     sizes = np.concatenate(terms)
-    if not sizes.size:  # nothing moved: a true zero, a step lost in rounding, or a NaN that stays NaN
-        sizes = np.array([np.abs(upstream[where] * out).max(initial=0) for where, out in base.items()])
+    # An output that didn't move may be independent, or may have lost the step in rounding.
+    if not (elementwise and sizes.size):
+        sizes = np.append(
+            sizes, [np.abs(upstream[where] * out).max(initial=0) for where, out in base.items()]
+        )
     error = 4 * _EPS * float(sizes.sum())
     return Estimate(total, error) if np.isfinite([total, error]).all() else None

@@ -80,7 +80,8 @@ def _diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Ite
             claim.cause == "precision-loss" and dispute.is_narrow and not dispute.trial.facts.elementwise
         )
         if origin and inherited[claim.mask].all() and not is_its_own:
-            right = origin.right if "both" in (origin.right, known.right) else known.right
+            is_moot = "both" in (origin.right, known.right) or (claim.cause == "nan-fill" and not known.truth)
+            right = origin.right if is_moot else known.right
             difference = replace(difference, follows=origin.where, right=right)
         yield difference
 

@@ -52,8 +52,8 @@ class Dispute:
     @cached_property
     def is_narrow(self) -> bool:
         """Whether this is a floating result that a run in float64 could improve."""
-        involved = (self.dtype, *(x.dtype for x in self.trial.inputs.values()))
-        return dtypes.is_inexact(self.dtype) and max(map(dtypes.eps, involved)) > 1e-10
+        involved = [dtypes.eps(self.dtype), *(dtypes.eps(x.dtype) for x in self.trial.inputs.values())]
+        return dtypes.is_inexact(self.dtype) and max(involved) > 1e-10
 
     @cached_property
     def values(self) -> Pair:
@@ -116,8 +116,11 @@ class Dispute:
         conditioning = np.clip(np.nan_to_num(self.sensitivity / sizes), 1, 8)
         before = np.nan_to_num(self.gap / noise.floor(self.trial, sizes, self.dtype), posinf=np.inf)
         floors = np.minimum(self.limit * conditioning, np.maximum(before / 8, 2))
+        gap, sizes = distance(*pair), noise.magnitude(*pair)
+        # A tiny element may be as wrong as ever, and only have got larger neighbours to hide among.
+        persists = (gap > self.gap / 16) & (gap > sizes)
         return np.asarray(
-            distance(*pair) <= floors * noise.floor(self.trial, noise.magnitude(*pair), self.dtype)
+            (gap <= floors * noise.floor(self.trial, sizes, self.dtype)) & ~(persists & self.apart)
         )
 
     def cured_by(self, changed: Arrays, upstream: Arrays | None = None) -> Array:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from opdiff import dtypes
 from opdiff.judge import structure
 from opdiff.judge.audit import audit
 from opdiff.judge.compare import is_identical
@@ -16,6 +17,7 @@ from opdiff.judge.equivalence import canonical_trial
 from opdiff.judge.failures import describe_failure
 from opdiff.judge.findings import Agreement, Difference, Note
 from opdiff.judge.focus import focus
+from opdiff.judge.referee import overshadowed
 from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Trial
 from opdiff.judge.wording import describe
@@ -73,6 +75,8 @@ class Hearing:
             ruling = self.standard.rule(dispute)
             self.agreements.add("tolerance" if self.standard.is_fixed else "rounding")
             self.note(ruling.note)
+            if self.standard.audit and not ruling.note and dtypes.is_inexact(dispute.dtype):
+                self.note(overshadowed(ruling.dispute))
             if ruling.faults.any():
                 forward = [d for d in self.differences if d.where.startswith("out") and dispute.input_name]
                 for difference in account_for(ruling, forward, self.standard):

@@ -9,6 +9,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import noise, truth
+from opdiff.judge.compare import distance
 from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import Note
 from opdiff.phrases import say
@@ -36,6 +37,16 @@ def referee(dispute: Dispute) -> Ruling:
         return Ruling(dispute, faults)
     excused, note = _tails(dispute, faults)
     return Ruling(dispute, faults & ~excused, note)
+
+
+def overshadowed(dispute: Dispute) -> Note | None:
+    """Elements that pass only because their neighbours are far larger, and on which float64 is no closer."""
+    foreign = (dispute.gap > noise.magnitude(*dispute.values)) & ~dispute.apart
+    foreign &= dispute.gap > float(dtypes.finfo(dispute.dtype).tiny)
+    if not (dispute.is_narrow and foreign.any()) or dispute.wide is None:
+        return None
+    foreign &= distance(*dispute.wide) > dispute.gap / 2
+    return _too_small_to_matter(dispute, foreign) if foreign.any() else None
 
 
 def noise_around_zero(dispute: Dispute, error: Array) -> Array:
@@ -92,10 +103,14 @@ def _tails(dispute: Dispute, faults: Array) -> tuple[Array, Note | None]:
     )
     if damning or not (lost := lost & small).any():
         return nothing, None
+    return lost, _too_small_to_matter(dispute, lost)
+
+
+def _too_small_to_matter(dispute: Dispute, lost: Array) -> Note:
     text = say(
         "In {count} of the small elements the sides have few digits in common, but differ by at most {gap}: "
         "less than the rounding of the largest.",
         count=int(lost.sum()),
         gap=f"{dispute.gap[lost].max():.2g}",
     )
-    return lost, Note(dispute.where, "negligible", text)
+    return Note(dispute.where, "negligible", text)

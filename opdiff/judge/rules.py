@@ -59,7 +59,7 @@ def _special_values(inputs: dict[str, Array], mask: Array, at_a_point: bool) -> 
             yield f"{name} = {number_text(x.flat[first])}", x == x.flat[first]
             yield say("{name} is infinite", name=name), np.isinf(x)
     for (a, x), (b, y) in itertools.combinations(inputs.items(), 2):
-        if x.flat[first] == y.flat[first]:
+        if x.flat[first] == y.flat[first] and dtypes.is_inexact(x.dtype) == dtypes.is_inexact(y.dtype):
             yield f"{a} = {b}", x == y
     for name, x in inputs.items():
         value = x.flat[first]
@@ -73,12 +73,17 @@ def _halves(dispute: Dispute, inputs: dict[str, Array], name: str, mask: Array) 
     x, first = dtypes.widen(inputs[name]), int(np.argmax(mask))
     if np.iscomplexobj(x) or x.flat[first] % 1 != 0.5:
         return None
-    beside = _differs_along(dispute, inputs, name, first, x.flat[first] + np.array([-0.125, 0.125]))
-    if beside is None or beside.any():
+    value = x.flat[first]
+    steps = np.array([-0.125, 0.125, 1, 2]) * np.sign(value)
+    if (differs := _differs_along(dispute, inputs, name, first, value + steps)) is None or differs[:2].any():
         return None
-    if np.array_equal(x % 1 == 0.5, mask):
-        return say("{name} is halfway between two integers", name=name)
-    return f"|{name}| mod 2 = 0.5" if np.array_equal(abs(x) % 2 == 0.5, mask) else None
+    if not differs[3]:  # only a threshold that happens to be a half
+        rule, holds = f"{name} = {number_text(value)}", x == value
+    elif differs[2]:
+        rule, holds = say("{name} is halfway between two integers", name=name), x % 1 == 0.5
+    else:
+        rule, holds = f"|{name}| mod 2 = {abs(value) % 2}", abs(x) % 2 == abs(value) % 2
+    return rule if np.array_equal(holds, mask) else None
 
 
 def _range(dispute: Dispute, inputs: dict[str, Array], name: str, mask: Array) -> str | None:

@@ -10,6 +10,7 @@ from opdiff.judge import noise
 from opdiff.judge.causes.claim import SMALL, Claim, lifted, lowered, ordinary
 from opdiff.judge.compare import distance
 from opdiff.judge.dispute import Dispute, Pair
+from opdiff.judge.trial import Arrays
 from opdiff.phrases import say
 
 
@@ -55,10 +56,7 @@ def clamp(dispute: Dispute, mask: Array) -> Claim | None:
 def epsilon_floor(dispute: Dispute, mask: Array) -> Claim | None:
     """The sides part in a whole neighbourhood of 0 or 1, not just at the point, and nowhere else."""
     trial = dispute.trial
-    if (
-        not _has_room(dispute)
-        or not dispute.cured_by(trial.changed(lambda x: lifted(x, zeros=True)))[mask].all()
-    ):
+    if not _has_room(dispute) or not _fades(dispute, mask, trial.changed(lambda x: lifted(x, zeros=True))):
         return None
     rng = np.random.default_rng(0)
     still_tiny = trial.changed(lambda x: np.where(np.abs(x) < SMALL, x * rng.uniform(0.75, 1, x.shape), x))
@@ -99,6 +97,17 @@ def added_epsilon(dispute: Dispute, mask: Array) -> Claim | None:
         "in float64 too: a side adds a constant."
     )
     return Claim("hidden-constant", mask, (evidence,))
+
+
+def _fades(dispute: Dispute, mask: Array, changed: Arrays) -> bool:
+    """Cured, or all but: an epsilon that is added leaves a trace on ordinary inputs too."""
+    if dispute.cured_by(changed)[mask].all():
+        return True
+    here = _relative_gap(dispute.wide, mask)
+    if not (there := _relative_gap(dispute.again(changed, wide=True), mask)) < min(here / 16, 1e-3):
+        return False
+    further = _relative_gap(dispute.again({name: 64 * x for name, x in changed.items()}, wide=True), mask)
+    return here > 1e-3 and min(there, further) < 1e-6
 
 
 def _relative_gap(pair: Pair | None, mask: Array) -> float:

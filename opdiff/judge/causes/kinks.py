@@ -6,6 +6,8 @@ nudges the inputs each way, and reads the range off the gradients on which both 
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from opdiff import dtypes
@@ -146,17 +148,25 @@ def _validity(dispute: Dispute, mask: Array, around: Array) -> Opinion:
 
 
 def _broken_total(dispute: Dispute, run: Run) -> float | None:
-    """If all nearby gradients have one sum, as when they share out a maximum, so must every mixture."""
-    nearby = [runs[1] for runs in _nearby(dispute.trial, _NUDGE)]
-    shared = [
-        k for k in run.values if k.startswith("grad:") and all(r.array(k) is not None for r in (run, *nearby))
-    ]
-    for places in ([dispute.where], shared):
-        if not set(places) <= set(shared):
-            continue
-        totals = [sum(dtypes.widen(r.values[k]).real.sum() for k in places) for r in (run, *nearby)]  # type: ignore[arg-type]
-        scale = sum(np.abs(dtypes.widen(nearby[0].values[k])).sum() for k in places)  # type: ignore[arg-type]
-        steady = np.ptp(totals[1:]) <= 1e-5 * scale
-        if steady and abs(totals[0] - totals[1]) > max(1e-3, 8 * dtypes.eps(dispute.dtype)) * scale > 0:
-            return float(totals[0] / totals[1])
+    """If all nearby gradients have one sum, as when they share out a maximum, so must every mixture.
+
+    For a maximum of magnitudes, that is the sum with each input's sign.
+    """
+    trial = dispute.trial
+    runs = [run, *(nearby[1] for nearby in _nearby(trial, _NUDGE))]
+    gradients = {
+        name: np.array([dtypes.widen(g).real for g in found])
+        for name in trial.floats
+        if len(found := [g for r in runs if (g := r.array(f"grad:{name}")) is not None]) == len(runs)
+    }
+    if dispute.input_name not in gradients:
+        return None
+    for signed, names in itertools.product((False, True), ([dispute.input_name], list(gradients))):
+        weights = {name: np.sign(trial.floats[name].real) if signed else 1 for name in names}
+        terms = np.hstack([(gradients[name] * weights[name]).reshape(len(runs), -1) for name in names])
+        own, *others = terms.sum(axis=1)
+        scale = np.abs(terms[1]).sum()
+        steady = np.ptp(others) <= 1e-5 * scale
+        if steady and abs(own - others[0]) > max(1e-3, 8 * dtypes.eps(dispute.dtype)) * scale > 0:
+            return float(own / others[0])
     return None
