@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,11 @@ class Claim:
 
 
 def ordinary(x: Array, seed: int = 0) -> Array:
-    """Values in the shape of x that lie inside nearly every domain, no two alike."""
-    return np.random.default_rng(seed).uniform(0.25, 0.75, x.shape)
+    """Values in the shape of x that lie inside nearly every domain, no two alike.
+
+    Different inputs get different values, or else a distance between two of them would vanish.
+    """
+    return np.random.default_rng((seed, zlib.crc32(x.flat[:64].tobytes()))).uniform(0.25, 0.75, x.shape)
 
 
 def lifted(x: Array, zeros: bool = False) -> Array:
