@@ -131,6 +131,7 @@ class Bench:
                 self._list(f"x{n}", [f"{call} upstream=[1,{i}]" for i in range(n) for call in sample]),
                 f"x{n}",
                 "--no-diagnosis",
+                memory="rss",
             )
             for n in (1, 10)
         )
@@ -197,7 +198,7 @@ class Bench:
     def _comparing_pass(self) -> Cost:
         return self._sweep(self.calls, "comparing", "--no-diagnosis")
 
-    def _sweep(self, calls: Path, name: str, *options: Any) -> Cost:
+    def _sweep(self, calls: Path, name: str, *options: Any, memory: str = "") -> Cost:
         options = (
             "--out",
             self.scratch / name,
@@ -208,7 +209,7 @@ class Bench:
             "--no-report",
             *options,
         )
-        return cost("-m", "opdiff", "sweep", calls, *options, memory="rss")
+        return cost("-m", "opdiff", "sweep", calls, *options, memory=memory)
 
     def _list(self, name: str, lines: list[str]) -> Path:
         path = self.scratch / f"{name}.txt"

@@ -43,9 +43,11 @@ def is_inexact(dtype: np.dtype[Any] | str) -> bool:
 
 @cache
 def finfo(dtype: np.dtype[Any] | str) -> Any:
+    if (name := name_of(dtype)) not in CARRIERS:
+        return np.finfo(name)
     import ml_dtypes
 
-    return ml_dtypes.finfo(numpy_dtype(name_of(dtype)))
+    return ml_dtypes.finfo(numpy_dtype(name))
 
 
 def eps(dtype: np.dtype[Any] | str) -> float:

@@ -1,8 +1,10 @@
 """Sweeps whose processes are killed: the sweep itself, a lane, and a Dask worker."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 import pytest
@@ -10,6 +12,10 @@ import sweep_samples as calls
 from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, rows_so_far, wait_until, write
 
 import opdiff
+from opdiff.batch.sweep.crew import Lanes
+from opdiff.batch.sweep.jobs import COMPARE
+from opdiff.batch.sweep.staffing import Staffing
+from opdiff.batch.sweep.terms import Terms, pack_twins
 from opdiff.cli.common import load_twins
 from opdiff.ops import table
 
@@ -98,3 +104,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(twins, unshared, 
         (tmp_path / "gate").touch()
         future.result()
     assert rows(out) == list(opdiff.sweep(listed, out=tmp_path / "local", workers=0, **QUIET))
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the system doesn't place processes")
+def test_lanes_that_fill_the_machine_each_keep_to_a_core():
+    cores = sorted(os.sched_getaffinity(0))
+    assert Staffing(workers=len(cores) + 1).environments(Terms(), 100) == [{}] * (len(cores) + 1)
+    environments = Staffing(workers=len(cores)).environments(Terms(), 100)
+    with closing(Lanes(Terms(), pack_twins(), environments[-1:])) as crew:
+        assert len(list(crew.run(COMPARE, ['paddle.sin(Tensor([2],"float32"))'], 1))) == 1
+        assert os.sched_getaffinity(crew.lanes[0].process.pid) == {cores[-1]}
+    assert sorted(os.sched_getaffinity(0)) == cores

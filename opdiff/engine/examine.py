@@ -77,9 +77,11 @@ def _decide(plan: Plan, inputs: Arrays) -> tuple[Judgement, tuple[Run, Run]]:
     doubtful = judgement.verdict == "crash" or (judgement.verdict == "differs" and settings.confirm)
     if not doubtful or (were_fresh and judgement.verdict == "crash"):
         return judgement, runs
-    pool.refresh(*settings.sides)
+    if judgement.verdict == "differs":  # a worker that died is replaced anyway
+        pool.refresh(*settings.sides)
     again = _run(plan, inputs)
-    if all(map(_same, runs, again)):
+    pairs = zip(runs, again, strict=True)
+    if all(_same(a, b) for a, b in pairs if judgement.verdict == "differs" or a.failure or b.failure):
         return judgement, runs
     judgement = _judge(plan, inputs, again)
     text = say(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import threading
 from collections.abc import Sequence
@@ -41,6 +42,16 @@ def builds(*sides: Side) -> list[Build]:
     """Start these sides, all at once, and say what they are. Raises `SideError`."""
     with _lock:
         return [process.build for process in [_process(side) for side in sides]]
+
+
+def pin(core: int, *sides: Side) -> None:
+    """Run this process and these sides on one core. For a small call, waking another costs more than it saves."""
+    with _lock:
+        builds(*sides)
+        for side in sides:
+            _process(side).pin(core)
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, {core})
 
 
 def known_build(side: Side) -> Build:

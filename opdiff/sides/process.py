@@ -110,6 +110,12 @@ class SideProcess:
                 before = now
         return False
 
+    def pin(self, core: int) -> None:
+        """Keep the worker on this core, and through its keeper every later one."""
+        with contextlib.suppress(OSError):
+            for pid in (self._pid, os.getpgid(self._pid)):  # the keeper leads the group
+                os.sched_setaffinity(pid, {core})
+
     def abandon(self) -> None:
         """Stop the call that is running, if one is."""
         if self._busy:

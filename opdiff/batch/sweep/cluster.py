@@ -26,7 +26,7 @@ class Cluster(Crew):
         try:
             import distributed
         except ImportError:
-            raise OpdiffError("a scheduler needs Dask; run: pip install 'opdiff[cluster]'") from None
+            raise OpdiffError("a scheduler needs Dask; run: pip install distributed") from None
         self.sweep = uuid.uuid4().hex
         self.context = self.sweep, terms, twins
         try:

@@ -15,6 +15,7 @@ from opdiff.batch.sweep.terms import unpack_twins
 from opdiff.errors import OpdiffError
 from opdiff.sides import pool, wire
 
+CORE = "OPDIFF_LANE_CORE"
 _BEAT = 100  # milliseconds between reports; one for each result would cost more than the result
 
 
@@ -32,10 +33,13 @@ def serve(descriptor: int) -> None:
 
 
 def _work(channel: socket.socket, outbox: _Outbox) -> None:
+    core = os.environ.pop(CORE, None)  # lanes share an import only if their environments are the same
     terms, twins = wire.receive(channel)
     unpack_twins(twins)
     settings = terms.settings()
     outbox.send(tuple(pool.builds(*settings.sides)))
+    if core:
+        pool.pin(int(core), *settings.sides)
     gc.freeze()
     # Sides have their timeout. This timer ends the lane if our own code spins on one item.
     own_seconds = 30 + 2 * settings.timeout

@@ -11,6 +11,7 @@ import psutil
 
 from opdiff.batch.sweep.cluster import Cluster
 from opdiff.batch.sweep.crew import Crew, Lanes, ThisProcess
+from opdiff.batch.sweep.lane import CORE
 from opdiff.batch.sweep.terms import Terms, pack_twins
 from opdiff.errors import OpdiffError
 
@@ -46,7 +47,7 @@ class Staffing:
         """What sets each lane apart."""
         devices = {side.device for side in terms.settings().sides} - {"cpu"}
         if self.gpus is None:
-            return [{}] * (self.workers or (1 if devices else _cpu_lanes(calls)))
+            return [{}] * (self.workers or 1) if devices else _on_cores(self.workers or _cpu_lanes(calls))
         if not devices or any(":" in device for device in devices):
             raise OpdiffError("gpus needs a side on a device without a number, such as paddle:gpu")
         variables = {_VISIBLE.get(device, "CUDA_VISIBLE_DEVICES") for device in devices}
@@ -54,8 +55,18 @@ class Staffing:
 
 
 def _cpu_lanes(calls: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(_cores()) or os.cpu_count() or 1
     return max(1, min(cores, calls // _CALLS_PER_LANE, psutil.virtual_memory().total // _BYTES_PER_LANE))
+
+
+def _on_cores(lanes: int) -> list[dict[str, str]]:
+    """A core of its own for each lane, unless some would be left for the system to choose from."""
+    return [{CORE: str(core)} for core in cores] if len(cores := _cores()) == lanes else [{}] * lanes
+
+
+def _cores() -> list[int]:
+    """Those that this process may use; none where the system doesn't say."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
 def _numbers(gpus: str | Iterable[int]) -> list[int]:
