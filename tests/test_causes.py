@@ -228,3 +228,25 @@ def test_a_threshold_that_happens_to_be_a_half_is_no_rule_about_halves():
     if not (rules := [d.rule for d in opdiff.check(line).differences if d.where == "out"]):
         pytest.skip("this release agrees with torch at the threshold")
     assert rules == ["x = 0.5"]
+
+
+@pytest.mark.parametrize("low", [-200, -1e20])
+def test_a_clamp_is_found_where_the_true_value_underflows(low):
+    result = check(lambda x: clamped_softmax(x).sqrt()[1:] ** 2, lambda x: x.softmax(0)[1:], [0, low])
+    assert findings(result)[0][:2] == ("out", "hidden-constant")
+
+
+def test_lost_digits_do_not_make_the_side_with_the_true_formula_wrong_too():
+    def rough(g, x):
+        return (g + 1e5) - 1e5
+
+    result = check(with_gradient(sine, lambda g, x: 3 * g), with_gradient(sine, rough), [1.0])
+    assert findings(result) == [("grad:x", "gradient-formula", "reference")]
+
+
+def test_dividing_by_an_input_that_is_zero_is_no_epsilon():
+    def undone(gradient, x):
+        return gradient * (((1 + x) - 1) / x).nan_to_num(0)
+
+    result = check(with_gradient(sine, undone), sine, [0, 1], dtype="float64")
+    assert findings(result) == [("grad:x", "gradient-formula", "reference")]

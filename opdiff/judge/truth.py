@@ -96,11 +96,19 @@ def scores(dispute: Dispute, truth: Truth) -> list[Array]:
 
 
 def _nearly_right(dispute: Dispute, truth: Truth, errors: list[Array]) -> Right:
-    """Both sides miss. One still counts as right if it has three digits and the other is far worse."""
+    """Both sides miss. One still counts as right if the other is far worse, and it has three digits.
+
+    One digit will do if float64 mends this side and not the other, which then has the only real fault.
+    """
+
+    def is_within(share: float, values: Array) -> bool:
+        return bool((distance(values.flat[truth.at], truth.values) <= share * np.abs(truth.values)).all())
+
     better = int(errors[1].max() < errors[0].max())
-    gap = distance(dispute.values[better].flat[truth.at], truth.values)
-    if errors[better].max() < errors[1 - better].max() / 32 and (gap <= 1e-3 * np.abs(truth.values)).all():
-        return SIDES[better]
+    if errors[better].max() < errors[1 - better].max() / 32:
+        mended = [is_within(1e-3, values) for values in dispute.wide or dispute.values]
+        if is_within(0.1 if mended[better] and not mended[1 - better] else 1e-3, dispute.values[better]):
+            return SIDES[better]
     return "undecided" if truth.source == _by_definition() else "neither"  # the definition may be what is off
 
 

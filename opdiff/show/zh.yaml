@@ -50,8 +50,8 @@
   "改用 float64 或微扰输入后差异仍在，但把靠近 0 或 1 的输入移远后差异消失：有一方用 epsilon 避开了这些点。"
 "The relative difference grows as the inputs are scaled down, and fades as they are scaled up, in float64 too: a side adds a constant.":
   "输入缩小时相对差异增大，放大时减小，float64 下也是如此：有一方加上了一个常数。"
-"When the inputs grow by 6%, {other} follows and {side} stays where it is. With the large inputs made moderate, the sides agree: {side} clamps.":
-  "输入增大 6% 时，{other} 随之变化而 {side} 保持不变；把过大的输入改为适中的值后双方一致：{side} 做了截断。"
+"When the inputs grow by 6%, {side} stays where it is. With the large inputs made moderate, the sides agree: {side} clamps.":
+  "输入增大 6% 时，{side} 保持不变；把过大的输入改为适中的值后双方一致：{side} 做了截断。"
 "The gradient of {side} is not the derivative of the output.": "{side} 的梯度不是输出的导数。"
 "The results are exact, and differ.": "结果是精确值，且彼此不同。"
 "The gradients have the same symmetric part: the sides only share it out differently between the two triangles.":

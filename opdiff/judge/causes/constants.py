@@ -13,6 +13,8 @@ from opdiff.judge.dispute import Dispute, Pair
 from opdiff.judge.trial import Arrays
 from opdiff.phrases import say
 
+_VANISHING = 2.0**-64  # no rounding of an ordinary number leaves so little
+
 
 def masked_output(dispute: Dispute, mask: Array) -> Claim | None:
     trial = dispute.trial
@@ -41,13 +43,14 @@ def clamp(dispute: Dispute, mask: Array) -> Claim | None:
         return None
     moves = [distance(moved[side], dispute.values[side]) for side in (0, 1)]
     for side in (0, 1):
-        flat = mask & (moves[side] < moves[1 - side] / 16) & np.isfinite(dispute.values[side])
+        has_underflowed = (dispute.values[1 - side] == 0) & (np.abs(dispute.values[side]) < _VANISHING)
+        stays = (moves[side] < moves[1 - side] / 16) | (has_underflowed & (moves[side] == 0))
+        flat = mask & stays & np.isfinite(dispute.values[side])
         if flat.sum() >= 0.9 * mask.sum() and dispute.cured_by(trial.changed(lowered))[mask].all():
             evidence = say(
-                "When the inputs grow by 6%, {other} follows and {side} stays where it is. "
+                "When the inputs grow by 6%, {side} stays where it is. "
                 "With the large inputs made moderate, the sides agree: {side} clamps.",
                 side=trial.names[side],
-                other=trial.names[1 - side],
             )
             return Claim("hidden-constant", mask, (evidence,))
     return None
@@ -67,6 +70,8 @@ def epsilon_floor(dispute: Dispute, mask: Array) -> Claim | None:
     if pair is None or (dispute.agree(pair) | np.isnan(pair[0]) | np.isnan(pair[1]))[mask].any():
         return None
     assert dispute.wide is not None
+    if _mends_beside_zero(dispute, mask):
+        return None
     held = [
         distance(new, old) <= 1e-3 * noise.magnitude(old) + 1e-15
         for new, old in zip(pair, dispute.wide, strict=True)
@@ -97,6 +102,14 @@ def added_epsilon(dispute: Dispute, mask: Array) -> Claim | None:
         "in float64 too: a side adds a constant."
     )
     return Claim("hidden-constant", mask, (evidence,))
+
+
+def _mends_beside_zero(dispute: Dispute, mask: Array) -> bool:
+    """A kernel that divides by an input fails at 0, but recovers sooner than any usual epsilon would let it."""
+    pair = dispute.again(dispute.trial.changed(lambda x: np.where(x == 0, 1e-13, x)), wide=True)
+    if pair is None or not np.isfinite(dispute.gap[mask]).all():
+        return False
+    return bool((distance(*pair) < dispute.gap / 100)[mask].all())
 
 
 def _fades(dispute: Dispute, mask: Array, changed: Arrays) -> bool:

@@ -37,6 +37,9 @@ def cancellation(dispute: Dispute, mask: Array) -> Claim | None:
     mask = mask & (distance(*dispute.wide) <= 64 * _EPS64 * scale)
     smaller = noise.magnitude(*dispute.wide)  # what cancellation leaves is 0, or some multiple of eps
     mask = mask & ((smaller == 0) | (smaller >= _EPS64 * scale / 2**12))
+    if mask.any() and (moved := dispute.again(trial.changed(lambda x: x * (1 - 1 / 16)), wide=True)):
+        follows = ~same_bits(moved[0], dispute.wide[0]) | ~same_bits(moved[1], dispute.wide[1])
+        mask = mask & (follows | (smaller > 0) | (dispute.gap >= _EPS64 * scale / 2**12))  # or it is a floor
     mask = mask & (dispute.wide[0].real * np.sign(dispute.wide[1].real) >= 0)
     if not mask.any() or not dispute.cured_by(trial.changed(ordinary))[mask].all():
         return None
