@@ -152,3 +152,17 @@ def test_a_16_bit_type_is_tried_at_every_value():
 def test_an_accuracy_map_needs_a_formula():
     with pytest.raises(OpdiffError, match="elementwise operator"):
         opdiff.accuracy_map("paddle.sum")
+
+
+def test_the_logits_of_a_loss_get_special_values():
+    found = opdiff.probe("paddle.nn.functional.cross_entropy", "paddle@3.0.0", progress=False)
+    assert ("out", "hidden-constant") in [(d.where, d.cause) for result in found for d in result.differences]
+
+
+def test_a_restricted_input_is_tried_at_the_ends_of_its_range():
+    case = opdiff.Case.parse(
+        'paddle.nn.functional.binary_cross_entropy(Tensor([3],"float32"), Tensor([3],"float32"))'
+    )
+    cases = [variation.apply(case) for variation in value_variations(case, "float32", 0, thorough=True)]
+    values = np.concatenate([c.tensors[0].values for c in cases if c.tensors[0].values is not None])
+    assert (values.min(), values.max()) == (0, 1)

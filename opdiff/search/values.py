@@ -16,10 +16,10 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
-from opdiff.ops.inputs import Between
+from opdiff.ops.inputs import Between, Within
 from opdiff.search.editing import tensors, with_tensors
 from opdiff.search.shrinker import holding
-from opdiff.search.validity import domain, drawn, is_elementwise
+from opdiff.search.validity import domain, drawn, is_elementwise, recipe_of
 from opdiff.search.variation import Variation
 
 Pattern = Callable[[Array], Any]
@@ -40,6 +40,8 @@ def value_variations(case: Case, dtype: str, seed: int, *, thorough: bool) -> It
     """Special values for the free inputs of this dtype. `thorough` also takes each input on its own."""
     specs = tensors(case)
     spans = {name: span for name, span in free_inputs(case).items() if specs[name].dtype == dtype}
+    if thorough and dtype in dtypes.FLOATS:
+        yield from _limits(case, dtype, seed)
     if not spans or dtype == "bool":
         return
     if is_elementwise(bind(case)):
@@ -57,6 +59,22 @@ def value_variations(case: Case, dtype: str, seed: int, *, thorough: bool) -> It
 
 def _with_upstream(variation: Variation, upstream: float, case: Case) -> Case:
     return replace(variation.apply(case), upstream=(upstream, -2 * upstream, 3 * upstream))
+
+
+def _limits(case: Case, dtype: str, seed: int) -> Iterator[Variation]:
+    """An input that must stay within a range may still touch its ends, as a probability does."""
+    binding, near = bind(case), float(dtypes.finfo(dtype).eps)
+    for name, spec in tensors(case).items():
+        recipe = recipe_of(binding, name)
+        if (
+            spec.dtype != dtype
+            or not isinstance(recipe, Within)
+            or callable(recipe.low)
+            or callable(recipe.high)
+        ):
+            continue
+        for value in (recipe.low, recipe.low + near**3, recipe.low + near, recipe.high - near, recipe.high):
+            yield Variation("domain edges", partial(_placed, {name: _at(0.5, value)}, seed))
 
 
 # Elementwise operators take many special values in one call.

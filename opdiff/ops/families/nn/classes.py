@@ -12,6 +12,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.nn._scores import Weight, distribution, np_log_softmax, reduced
 from opdiff.ops.inputs import Draw, Index, Recipe, Within, anything
 from opdiff.ops.late import F, Tensor, torch
@@ -94,7 +95,9 @@ _WEIGHTED_SOFT_LABELS = Convention(
 
 @twin(
     "paddle.nn.functional.cross_entropy",
-    input=lambda draw: anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"]),
+    input=usually(
+        lambda draw: anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"])
+    ),
     label=_labels("input"),
     weight=Weight,
     definition=_cross_entropy,

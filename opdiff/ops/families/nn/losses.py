@@ -9,6 +9,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.examples import FLOAT32, tensors
+from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.nn._scores import Probability, Weight, distribution, reduced, signs
 from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
@@ -55,7 +56,7 @@ def smooth_l1_loss(
 
 @twin(
     "paddle.nn.functional.poisson_nll_loss",
-    input=lambda draw: anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4),
+    input=usually(lambda draw: anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4)),
     label=Within(0.1, 4),
 )
 def poisson_nll_loss(
@@ -170,7 +171,7 @@ def _kl(input: Array, label: Array, reduction: str, log_target: bool) -> Array |
 
 @twin(
     "paddle.nn.functional.kl_div",
-    label=lambda draw: np.log(distribution(draw)) if draw.args["log_target"] else distribution(draw),
+    label=usually(lambda draw: np.log(distribution(draw)) if draw.args["log_target"] else distribution(draw)),
     definition=_kl,
 )
 def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False) -> Tensor:
