@@ -120,3 +120,9 @@ def test_a_build_tells_its_parameter_names():
     assert pool.parameters(paddle, "paddle.audio.functional.hz_to_mel") == ("freq", "htk")
     assert pool.parameters(paddle, "paddle.Tensor.clone") == ("x",)
     assert pool.parameters(paddle, "paddle.no_such_thing") == ()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool", "bfloat16"])
+def test_a_large_view_comes_back_with_its_own_layout(dtype):
+    result = opdiff.check(f'paddle.transpose(Tensor([1030, 1024],"{dtype}"), list[1,0,], )')
+    assert np.array_equal(result.values("out")[0], result.inputs["x"].T)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import math
 import os
 import platform
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import paddle
 
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot, walk
+from opdiff.dtypes import Array
 from opdiff.errors import SideError
 from opdiff.sides.calls import FailureKind
 from opdiff.sides.side import Side
@@ -38,6 +40,7 @@ _OPERATOR_HOMES = re.compile(
 _NOT_OPERATORS = re.compile(
     r"^(create_(?!dct)|array_|sdp_kernel|from_numpy|monkey_|_)|file|load|save|print|^set_."
 )
+_LARGE = 1 << 20  # elements
 _VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _BUILTINS = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
 
@@ -90,7 +93,7 @@ class PaddleAdapter(Adapter):
         carrier = dtypes.CARRIERS.get(dtype, dtype)
         if 0 in tensor.shape:
             return Packed(dtype, np.empty(tuple(tensor.shape), carrier))
-        return Packed(dtype, tensor.numpy().view(carrier)) if tensor._is_initialized() else None
+        return Packed(dtype, _as_numpy(tensor).view(carrier)) if tensor._is_initialized() else None
 
     def constant(self, value: DType | Place) -> Any:
         match value:
@@ -150,6 +153,14 @@ class PaddleAdapter(Adapter):
         if isinstance(error, MemoryError) or "Fail to alloc memory" in str(error):
             return "too-large"
         return "no-kernel" if _NO_KERNEL.search(str(error)) else "raises"
+
+
+def _as_numpy(tensor: Tensor) -> Array:
+    """A large tensor is not copied, if this build can share it."""
+    if math.prod(tensor.shape) >= _LARGE and tensor.place.is_cpu_place():
+        with suppress(AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+            return np.from_dlpack(tensor.detach())
+    return tensor.numpy()
 
 
 def _static(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str | None) -> Any:
