@@ -41,3 +41,9 @@ def test_the_judge_can_not_learn_an_operators_name():
 
 def test_every_public_name_exists_and_is_documented():
     assert [name for name in opdiff.__all__ if not getattr(opdiff, name).__doc__] == []
+
+
+def test_no_module_imports_anothers_private_name():
+    names = [name for path in PACKAGE.rglob("*.py") for name in imports(path) if name.startswith("opdiff.")]
+    modules = {path.stem for path in PACKAGE.rglob("*.py")}
+    assert [x for x in names if re.search(r"\._[^_.]\w*$", x) and x.rpartition(".")[2] not in modules] == []

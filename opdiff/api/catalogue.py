@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from opdiff.api.search import _bar, _Results
+from opdiff.api.result import Results
 from opdiff.batch.sweep.inputs import Paths, calls_of, expand
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
@@ -14,13 +14,14 @@ from opdiff.search.catalogue import Row, entries, without_findings
 from opdiff.search.history import across
 from opdiff.show.blocks import Block
 from opdiff.show.catalogue import catalogue_blocks, catalogue_html, plot_catalogue
+from opdiff.show.progress import progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 
-class Catalogue(_Results):
+class Catalogue(Results):
     """A Result for each finding, from the newest build that has it. The most serious cause comes first."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
@@ -72,5 +73,5 @@ def catalogue(
     files = expand(paths)
     if not (calls := list(dict.fromkeys(call for file in files for _, call in calls_of(file)))):
         raise OpdiffError(f"there is no call in {', '.join(files) or 'an empty list of files'}")
-    with _bar(progress, iterable=calls, unit=" calls") as each:
+    with progress_bar(progress, iterable=calls, unit=" calls") as each:
         return Catalogue([across(call, builds) for call in each])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from opdiff.api import saving
 from opdiff.api.compare import Comparison
@@ -29,6 +29,7 @@ from opdiff.show.reproduce.script import script
 from opdiff.show.reproduce.unit_test import unit_test, wrong_side
 from opdiff.show.text import as_text
 from opdiff.show.view import choose, view
+from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,3 +148,20 @@ class Result(Record):
         if self.case and not all(map(saving.is_resolved, self.settings.sides)):
             raise OpdiffError("this result was saved without a reproducer; rerun() it first")
         return calls.forward(self)
+
+
+class Results(Viewable, Sequence[Result]):
+    """A list of Results that can be shown as a whole."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._results = [Result._of(record) for record in records]
+
+    @overload
+    def __getitem__(self, index: int) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Result]: ...
+    def __getitem__(self, index: int | slice) -> Result | list[Result]:
+        return self._results[index]
+
+    def __len__(self) -> int:
+        return len(self._results)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, overload
-
-from tqdm import tqdm
+from typing import TYPE_CHECKING, Any
 
 from opdiff import dtypes
-from opdiff.api.result import Result
+from opdiff.api.result import Results
 from opdiff.cases.case import Case
-from opdiff.engine.record import FORMAT, Record
+from opdiff.engine.record import FORMAT
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.search import accuracy as measuring
@@ -22,6 +19,7 @@ from opdiff.show.accuracy import accuracy_blocks, plot_accuracy
 from opdiff.show.blocks import Block
 from opdiff.show.history import history_blocks, plot_history
 from opdiff.show.probe import probe_blocks
+from opdiff.show.progress import progress_bar
 from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
@@ -29,22 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class _Results(Viewable, Sequence[Result]):
-    def __init__(self, records: Sequence[Record]) -> None:
-        self._results = [Result._of(record) for record in records]
-
-    @overload
-    def __getitem__(self, index: int) -> Result: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Result]: ...
-    def __getitem__(self, index: int | slice) -> Result | list[Result]:
-        return self._results[index]
-
-    def __len__(self) -> int:
-        return len(self._results)
-
-
-class Probe(_Results):
+class Probe(Results):
     """A shrunk Result for each distinct finding, the most serious first."""
 
     def __init__(self, search: probing.Search) -> None:
@@ -77,7 +60,7 @@ class Probe(_Results):
         return probe_blocks(self._search)
 
 
-class History(_Results):
+class History(Results):
     """A Result for each build, in the order given."""
 
     @property
@@ -138,7 +121,7 @@ def probe(
     and `timeout` for each run. Errors that both sides share are reported too.
     """
     settings = Settings.of(subject, reference, seed, timeout=timeout)
-    with _bar(progress, bar_format="{elapsed} {n} calls{postfix} · {desc}") as bar:
+    with progress_bar(progress, bar_format="{elapsed} {n} calls{postfix} · {desc}") as bar:
 
         def tell(doing: str, found: int) -> None:
             bar.set_description_str(doing, refresh=False)
@@ -154,17 +137,21 @@ def history(
     reference: str = "torch",
     seed: int = 0,
     *,
+    audit: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    bitwise: bool = False,
     timeout: float = TIMEOUT,
-    **standard: Any,
 ) -> History:
     """Check one call on each of these builds, oldest first, and say where its behaviour changed.
 
-    The other keywords are those of `check`: `audit`, `rtol`, `atol` and `bitwise`.
+    The keywords are those of `check`.
     """
     if not isinstance(line_or_case, str | Case):
         raise OpdiffError(f"history takes a line or a Case, not a {type(line_or_case).__name__}")
     if isinstance(sides, str) or not (sides := list(sides)):
         raise OpdiffError('give a list of builds, as in ["paddle@3.0.0", "paddle"]')
+    standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise}
     builds = [Settings.of(side, reference, seed, timeout=timeout, **standard) for side in sides]
     return History(following.across(line_or_case, builds))
 
@@ -185,17 +172,10 @@ def accuracy_map(
     the first, takes these values; each other tensor stays at its first element.
     """
     case, settings = probing.starting_case(api_or_line), Settings.of(subject, reference)
-    with _bar(progress, desc="true values") as bar:
+    with progress_bar(progress, desc="true values") as bar:
 
         def step(total: int) -> None:
             bar.total = total
             bar.update()
 
         return AccuracyMap(measuring.measure(case, dtype, vary, samples, settings, step))
-
-
-def _bar(wanted: bool, **options: Any) -> tqdm[Any]:
-    """On stderr, and gone afterwards. A report has no use for one."""
-    return tqdm(
-        disable=not wanted or bool(os.environ.get("OPDIFF_HEADLESS")), leave=False, mininterval=0.5, **options
-    )

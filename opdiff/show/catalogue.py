@@ -15,8 +15,7 @@ from opdiff.search.catalogue import Entry, Row, without_findings
 from opdiff.search.history import labels
 from opdiff.show import finding, style
 from opdiff.show.blocks import Block, Code, Fold, Table, Text, clipped, printable
-from opdiff.show.html import _all as unframed
-from opdiff.show.html import framed
+from opdiff.show.html import framed, unframed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

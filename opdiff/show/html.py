@@ -45,7 +45,7 @@ _COPY = (
 
 
 def as_html(blocks: Iterable[Block], *, copy: str | None = None) -> str:
-    return framed(_all(blocks), copy)
+    return framed(unframed(blocks), copy)
 
 
 def framed(body: str, copy: str | None = None) -> str:
@@ -57,7 +57,7 @@ def framed(body: str, copy: str | None = None) -> str:
     return f'<style>{style}</style><div class="opdiff tex2jax_ignore mathjax_ignore">{button}{body}</div>'
 
 
-def _all(blocks: Iterable[Block]) -> str:
+def unframed(blocks: Iterable[Block]) -> str:
     return "".join(map(_one, blocks))
 
 
@@ -81,7 +81,7 @@ def _one(block: Block) -> str:
         case Table(header, rows):
             head, body = _row(block, "th", header), "".join(_row(block, "td", row) for row in rows)
             return f'<div class="od-scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
-    return f"<details><summary>{_plain(block.title)}</summary>{_all(block.blocks)}</details>"
+    return f"<details><summary>{_plain(block.title)}</summary>{unframed(block.blocks)}</details>"
 
 
 def _row(table: Table, tag: str, cells: Sequence[str]) -> str:

@@ -15,7 +15,7 @@ from opdiff.dtypes import Array
 from opdiff.sides.wire import Packed
 
 PHASES = ("setup", "forward", "backward", "cleanup")
-_PERIOD = 8191  # a prime, so that the seeded gradient repeats in step with no usual shape
+PERIOD = 8191  # a prime, so that the seeded gradient repeats in step with no usual shape
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Upstream:
 @lru_cache(maxsize=64)
 def _seeded(seed: int, output: str) -> Array:
     """Mixed signs and no two alike, since all ones would hide index bugs and zero softmax's gradient."""
-    parts = np.random.default_rng((seed, zlib.crc32(output.encode()))).uniform(-1, 1, 2 * _PERIOD)
+    parts = np.random.default_rng((seed, zlib.crc32(output.encode()))).uniform(-1, 1, 2 * PERIOD)
     return (parts + np.copysign(0.5, parts)).view(np.complex128)
 
 

@@ -14,13 +14,13 @@ from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs, views
 from opdiff.batch.sweep.findings import FAILING, PASSING, Data
 from opdiff.batch.sweep.ledger import scratch_database
-from opdiff.batch.sweep.progress import bar
 from opdiff.batch.sweep.staffing import Staffing
 from opdiff.batch.sweep.terms import Terms
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Table, Text, clipped
+from opdiff.show.progress import stage_bar
 from opdiff.show.viewable import Viewable
 
 SEEDS = 5
@@ -79,7 +79,7 @@ def retest(folder: Path, terms: Terms, count: int, staffing: Staffing, progress:
             items = ((call, seeds) for (call,) in index.execute("SELECT call FROM failures"))
             with (
                 closing(staffing.hire(terms, total * count)) as crew,
-                bar("retesting", total, shown=progress) as shown,
+                stage_bar("retesting", total, shown=progress) as shown,
             ):
                 for batch in crew.run(jobs.RETEST, items, total):
                     answers = [(json.dumps(verdicts), call) for call, verdicts in batch]

@@ -18,11 +18,11 @@ from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.inputs import Selection, calls_of
 from opdiff.batch.sweep.ledger import Ledger
 from opdiff.batch.sweep.outcome import Sweep
-from opdiff.batch.sweep.progress import bar
 from opdiff.batch.sweep.staffing import Staffing
 from opdiff.batch.sweep.terms import Terms
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
+from opdiff.show.progress import stage_bar
 
 
 def run_sweep(
@@ -100,7 +100,7 @@ def _plan(ledger: Ledger, names: dict[str, str], selection: Selection) -> int:
 
 def _compare(crew: Crew, ledger: Ledger, pending: int, progress: bool) -> None:
     counts = ledger.verdicts()
-    with bar("comparing", ledger.size, done=counts.total(), shown=progress) as shown:
+    with stage_bar("comparing", ledger.size, done=counts.total(), shown=progress) as shown:
         for rows in crew.run(jobs.COMPARE, ledger.todo(), pending):
             counts.update(written := ledger.append(rows))
             shown.set_postfix_str(", ".join(f"{n} {v}" for v, n in counts.most_common()), refresh=False)
@@ -109,7 +109,7 @@ def _compare(crew: Crew, ledger: Ledger, pending: int, progress: bool) -> None:
 
 def _confirm(crew: Crew, ledger: Ledger, progress: bool) -> None:
     count, doubts = ledger.unconfirmed()
-    with bar("confirming", count, shown=progress) as shown:
+    with stage_bar("confirming", count, shown=progress) as shown:
         for changed in crew.run(jobs.CONFIRM, doubts, count):
             for row in filter(None, changed):
                 ledger.amend(row)
@@ -121,7 +121,7 @@ def _shrink(crew: Crew, sweep: Sweep, progress: bool) -> None:
     wanted = [(f.key, f.call) for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
     known = files.read_examples(sweep.folder)
     todo = [item for item in wanted if item not in known]
-    with bar("shrinking", len(todo), unit="finding", shown=progress) as shown:
+    with stage_bar("shrinking", len(todo), unit="finding", shown=progress) as shown:
         for examples in crew.run(jobs.SHRINK, todo, len(todo)):
             files.add_examples(sweep.folder, examples)
             shown.update(len(examples))

@@ -19,7 +19,7 @@ from opdiff.ops.binding import Binding
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.inputs import Draw, anything
 from opdiff.ops.table import Op
-from opdiff.sides.calls import _PERIOD
+from opdiff.sides.calls import PERIOD
 from opdiff.sides.spelling import arguments, literal
 
 WRITTEN_OUT = 256
@@ -181,7 +181,7 @@ def _listen(binding: Binding, name: str, seed: int) -> _Listener | None:
 def seeded_upstream(where: str, shape: tuple[int, ...], seed: int) -> Iterator[Guess]:
     """The recipe of `Upstream`, in numpy's terms."""
     entropy = seed, zlib.crc32(where.encode())
-    parts = np.random.default_rng(entropy).uniform(-1, 1, 2 * _PERIOD)
+    parts = np.random.default_rng(entropy).uniform(-1, 1, 2 * PERIOD)
     before = [
         f"g = np.random.default_rng({entropy}).uniform(-1, 1, {parts.size})",
         "g += np.copysign(0.5, g)",
