@@ -126,3 +126,17 @@ def test_a_build_tells_its_parameter_names():
 def test_a_large_view_comes_back_with_its_own_layout(dtype):
     result = opdiff.check(f'paddle.transpose(Tensor([1030, 1024],"{dtype}"), list[1,0,], )')
     assert np.array_equal(result.values("out")[0], result.inputs["x"].T)
+
+
+@pytest.mark.parametrize("last", [1, 2])
+def test_a_huge_result_that_is_constant_or_nearly_so_arrives_whole(last, tmp_path):
+    def nearly(x):
+        out = x.detach().repeat(5_000_000)
+        out[-1] = last
+        return out
+
+    case = opdiff.Case.pair(nearly, lambda x: 2 * x.detach().repeat(5_000_000), np.ones(1, "float32"))
+    result = opdiff.load(opdiff.check(case, "torch", "torch").save(tmp_path / "huge"))
+    subject, reference = result.values("out")
+    assert (subject.sum(dtype=float), reference.sum(dtype=float)) == (4_999_999 + last, 10_000_000)
+    assert result.verdict == "differs"

@@ -105,9 +105,15 @@ def _tally(result: Comparison, at: Array, x: Array, y: Array, rtol: float, atol:
 
 def blocks(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
     """Matching flat pieces of two arrays, with the position at which they start."""
-    x, y = (array.reshape(-1) if array.flags.c_contiguous else array.flat for array in (a, b))
+    x, y = map(_flat, (a, b))
     for start in range(0, a.size, BLOCK):
         yield start, x[start : start + BLOCK], y[start : start + BLOCK]
+
+
+def _flat(array: Array) -> Any:
+    """Never a copy. A view is far quicker to slice than the iterator, and a broadcast constant has one too."""
+    is_constant = not any(array.strides) and array.itemsize <= 8
+    return array.reshape(-1) if array.flags.c_contiguous or is_constant else array.flat
 
 
 def unlike_bits(a: Array, b: Array) -> Iterator[tuple[Array, Array, Array]]:

@@ -15,6 +15,7 @@ from opdiff.dtypes import Array
 
 _HEADER = struct.Struct("<QQ")  # the pickle's length, and how many large buffers follow it
 _LARGE = 1 << 16
+_HUGE = 1 << 24
 
 
 @dataclass
@@ -32,9 +33,26 @@ class Packed:
     def unpack(self) -> Array:
         return self.bits.view(dtypes.numpy_dtype(self.dtype))
 
+    def compact(self) -> Packed:
+        """A huge constant, as `full` or `zeros` makes from one short line, travels as a single element."""
+        if self.bits.nbytes < _HUGE or self.bits.itemsize > 8 or not self.bits.flags.c_contiguous:
+            return self
+        flat = self.bits.reshape(-1).view(f"u{self.bits.itemsize}")
+        is_constant = all((flat[i : i + _LARGE] == flat[0]).all() for i in range(0, flat.size, _LARGE))
+        return _Constant(self.dtype, self.bits) if is_constant else self
+
     def __reduce__(self) -> tuple[Any, ...]:
         flat: Any = np.ascontiguousarray(self.bits).reshape(-1)
         return _rebuild, (self.dtype, self.bits.shape, pickle.PickleBuffer(flat))
+
+
+class _Constant(Packed):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _spread, (Packed(self.dtype, self.bits.flat[:1]), self.bits.shape)
+
+
+def _spread(element: Packed, shape: tuple[int, ...]) -> Packed:
+    return Packed(element.dtype, np.broadcast_to(element.bits, shape))
 
 
 def _rebuild(dtype: str, shape: tuple[int, ...], buffer: Any) -> Packed:

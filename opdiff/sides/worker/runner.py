@@ -105,7 +105,7 @@ class Runner:
         for where, output in outputs.items():
             packed = adapter.packed(output) if adapter.is_tensor(output) else Packed.of(output)
             if packed is not None:
-                values[where] = packed
+                values[where] = packed.compact()
         if differentiate:
             self.backward(call, outputs, values)
         for name in differentiate:
