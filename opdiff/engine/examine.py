@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,15 @@ from opdiff.sides.calls import Build, Run
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
 
 
-def examine(case: Case | str, settings: Settings) -> Record:
+class Started(NamedTuple):
+    """A case that both sides have already run."""
+
+    plan: Plan
+    inputs: Arrays
+    runs: tuple[Run, Run]
+
+
+def examine(case: Case | str | Started, settings: Settings) -> Record:
     """Whatever becomes of the call is a verdict. Only a side that can't be used raises."""
 
     builds: list[Build] = []
@@ -37,6 +45,9 @@ def examine(case: Case | str, settings: Settings) -> Record:
         subject, reference = builds or map(pool.known_build, settings.sides)
         return Record(case, settings, subject, reference, **vars(judgement), **data)
 
+    started = None
+    if isinstance(case, Started):
+        started, case = case, case.plan.case
     if isinstance(case, str):
         try:
             case = Case.parse(case)
@@ -45,10 +56,10 @@ def examine(case: Case | str, settings: Settings) -> Record:
     if (needed := estimate(case)) > settings.memory:
         return record(case, Judgement("too-large", _too_large(needed, settings.memory)))
     try:
-        plan = Plan(case, settings)
+        plan = started.plan if started else Plan(case, settings)
         builds += pool.builds(*settings.sides)
-        inputs = draw_inputs(plan.binding, settings.seed)
-        judgement, runs = _decide(plan, inputs)
+        inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
+        judgement, runs = _decide(plan, inputs, started.runs if started else None)
     except NoTwin as reason:
         return record(
             case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))
@@ -68,18 +79,18 @@ def estimate(case: Case) -> int:
     return _COPIES * sum(sizes)
 
 
-def _decide(plan: Plan, inputs: Arrays) -> tuple[Judgement, tuple[Run, Run]]:
+def _decide(plan: Plan, inputs: Arrays, runs: tuple[Run, Run] | None) -> tuple[Judgement, tuple[Run, Run]]:
     """Judge the call. An earlier call can damage a worker, so bad news is confirmed in fresh ones."""
     settings = plan.settings
-    were_fresh = pool.are_fresh(*settings.sides)
-    runs = _run(plan, inputs)
+    were_fresh = runs is None and pool.are_fresh(*settings.sides)
+    runs = runs or plan.run(inputs)
     judgement = _judge(plan, inputs, runs)
     doubtful = judgement.verdict == "crash" or (judgement.verdict == "differs" and settings.confirm)
     if not doubtful or (were_fresh and judgement.verdict == "crash"):
         return judgement, runs
     if judgement.verdict == "differs":  # a worker that died is replaced anyway
         pool.refresh(*settings.sides)
-    again = _run(plan, inputs)
+    again = plan.run(inputs)
     pairs = zip(runs, again, strict=True)
     if all(_same(a, b) for a, b in pairs if judgement.verdict == "differs" or a.failure or b.failure):
         return judgement, runs
@@ -89,11 +100,6 @@ def _decide(plan: Plan, inputs: Arrays) -> tuple[Judgement, tuple[Run, Run]]:
     )
     judgement.notes.append(Note("out", "unstable", text))
     return judgement, again
-
-
-def _run(plan: Plan, inputs: Arrays) -> tuple[Run, Run]:
-    subject, reference = plan.run(inputs)
-    return subject, reference
 
 
 def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:

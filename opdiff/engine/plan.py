@@ -38,10 +38,14 @@ class Plan:
         op = self.binding.op
         return op.source if op and any(call.route == "twin" for call in self.calls) else None
 
-    def run(self, inputs: Arrays) -> list[Run]:
+    def calls_with(self, inputs: Arrays) -> list[Call]:
         packed = {name: Packed.of(array) for name, array in inputs.items()}
-        calls = [replace(call, inputs=packed) for call in self.calls]
-        return pool.run(list(zip(self.settings.sides, calls, strict=True)), self.settings.timeout)
+        return [replace(call, inputs=packed) for call in self.calls]
+
+    def run(self, inputs: Arrays) -> tuple[Run, Run]:
+        calls = list(zip(self.settings.sides, self.calls_with(inputs), strict=True))
+        subject, reference = pool.run(calls, self.settings.timeout)
+        return subject, reference
 
     def execute(self, rerun: Rerun) -> list[Run]:
         """One of the judge's experiments."""

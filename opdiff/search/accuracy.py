@@ -143,7 +143,7 @@ def grid(dtype: str, samples: int, span: Between) -> Array:
     return dtypes.cast(np.unique(dtypes.widen(dtypes.cast(x[np.isfinite(x)], dtype))), dtype)
 
 
-def _results(accuracy: Accuracy, runs: list[Run]) -> dict[tuple[str, int], Array]:
+def _results(accuracy: Accuracy, runs: tuple[Run, Run]) -> dict[tuple[str, int], Array]:
     """The arrays that can be measured. The others get a remark."""
     results = {}
     for side, (name, run) in enumerate(zip(accuracy.names, runs, strict=True)):

@@ -89,6 +89,16 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
     return runs
 
 
+def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> list[list[Run | None]]:
+    """Each side's runs. None stands for one too large to send along, or lost with its worker."""
+    return [
+        [None] * len(calls)
+        if isinstance(answers, Failure)
+        else [None if x is None else _unpacked(x) for x in answers]
+        for (_, calls), answers in zip(batches, ask(batches, timeout), strict=True)
+    ]
+
+
 def parameters(side: Side, api: str) -> tuple[str, ...]:
     """The names of an operator's positional parameters in this build, if it has a signature."""
     names = _answer(side, Question("parameters", (api,)))

@@ -6,10 +6,12 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from opdiff.batch.sweep.findings import UNSTABLE, Example, Key, keys_of
 from opdiff.batch.sweep.terms import SweepSettings
+from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.judge.findings import Note
@@ -45,7 +47,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    each: Callable[[Any, SweepSettings], Any]
+    work: Callable[[Sequence[Any], SweepSettings], Iterator[Any]]
     lost: Callable[[Any, Record], Any]
     """The outcome for an item that stopped opdiff itself, given an `error` record that says so."""
     shard: int
@@ -56,13 +58,22 @@ class Job:
     def outcomes(self, items: Sequence[Any], settings: SweepSettings) -> Iterator[Any]:
         if self.fresh:
             pool.refresh(*settings.sides)
-        return (self.each(item, settings) for item in items)
+        return self.work(items, settings)
 
 
-def _compare(call: str, settings: SweepSettings) -> Row:
-    record = _examine(call, settings)
-    doubtful = record.verdict == "differs" and settings.standard.diagnose
-    return Row.of(call, record, f"{_bits(record)} {_gist(record)}" if doubtful else None)
+def _one_by_one(
+    work: Callable[[Any, SweepSettings], Any], items: Sequence[Any], settings: SweepSettings
+) -> Iterator[Any]:
+    return (work(item, settings) for item in items)
+
+
+def _compare(calls: Sequence[str], settings: SweepSettings) -> Iterator[Row]:
+    records = (
+        _one_by_one(examine_scaled, calls, settings) if settings.scale_down else examine_all(calls, settings)
+    )
+    for call, record in zip(calls, records, strict=True):
+        doubtful = record.verdict == "differs" and settings.standard.diagnose
+        yield Row.of(call, record, f"{_bits(record)} {_gist(record)}" if doubtful else None)
 
 
 def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
@@ -140,6 +151,6 @@ def _lost_retest(item: tuple[str, range], error: Record) -> tuple[str, dict[int,
 
 
 COMPARE = Job(_compare, Row.of, shard=128)
-CONFIRM = Job(_confirm, _lost_confirmation, shard=64, fresh=True)
-SHRINK = Job(_shrink, _lost_example, shard=4, fresh=True)
-RETEST = Job(_retest, _lost_retest, shard=4)
+CONFIRM = Job(partial(_one_by_one, _confirm), _lost_confirmation, shard=64, fresh=True)
+SHRINK = Job(partial(_one_by_one, _shrink), _lost_example, shard=4, fresh=True)
+RETEST = Job(partial(_one_by_one, _retest), _lost_retest, shard=4)

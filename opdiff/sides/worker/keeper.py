@@ -125,6 +125,8 @@ def _work(channel: socket.socket, side: Side, adapter: Adapter | str | None, pha
 def _answer(runner: Runner, request: object) -> object:
     if isinstance(request, Call):
         return runner.run(request)
+    if isinstance(request, list):
+        return [runner.run_if_small(call) for call in request]
     from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack
 
     return trace(runner, request)  # type: ignore[arg-type]

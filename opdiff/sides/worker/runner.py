@@ -24,6 +24,7 @@ from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 Values = dict[str, Packed | Absent]
 
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
+_BATCHED_BYTES = 1 << 23
 _OWN_HEAP = 2 << 30  # what a framework has mapped before it runs anything
 
 
@@ -49,6 +50,14 @@ class Runner:
             return Failure(kind, PHASES[self.phase[0]], _message(error))
         finally:
             self.enter("cleanup")
+
+    def run_if_small(self, call: Call) -> Values | Failure | None:
+        """For a batch, whose answers are all held at once."""
+        values = self.run(call)
+        if isinstance(values, Failure):
+            return values
+        size = sum(value.bits.nbytes for value in values.values() if isinstance(value, Packed))
+        return values if size <= _BATCHED_BYTES else None
 
     def enter(self, phase: str) -> None:
         self.phase[0] = PHASES.index(phase)
