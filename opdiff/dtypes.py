@@ -62,10 +62,12 @@ def widest(dtype: np.dtype[Any] | str) -> str:
 
 
 def cast(values: ArrayLike, dtype: np.dtype[Any] | str) -> Array:
-    """Round to a type, without a warning where that overflows."""
+    """Round to a type, without a warning where that overflows or drops an imaginary part."""
     array, target = np.asarray(values), numpy_dtype(name_of(dtype))
     if array.dtype == target:
         return array
+    if array.dtype.kind == "c" and target.kind not in "cb":
+        array = array.real
     with np.errstate(all="ignore"):
         return array.astype(target)
 

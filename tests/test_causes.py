@@ -250,3 +250,16 @@ def test_dividing_by_an_input_that_is_zero_is_no_epsilon():
 
     result = check(with_gradient(sine, undone), sine, [0, 1], dtype="float64")
     assert findings(result) == [("grad:x", "gradient-formula", "reference")]
+
+
+def test_a_gradient_that_cancellation_has_emptied_is_no_clamp():
+    result = check(lambda x: (x * 1e3 + 1) - x * 1e3, lambda x: x * 1e-30 + 1, [1e20], dtype="float64")
+    assert result.verdict == "differs" and "hidden-constant" not in [d.cause for d in result.differences]
+
+
+def test_a_misread_layout_is_not_blamed_on_precision():
+    line = 'paddle.narrow(Tensor([2, 2],"float32",is_contiguous=False,strides=[1,2]), 1, 1, 1)'
+    if (result := opdiff.check(line)).verdict != "differs":
+        pytest.skip("this release reads the strides correctly, or has no narrow")
+    assert findings(result) == [("grad:input", "gradient-formula", "reference")]
+    assert "layout" in result.differences[0].evidence[0]

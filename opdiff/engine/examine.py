@@ -113,6 +113,7 @@ def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
         plan.arguments,
         lambda: upstream_of(plan.case, settings.seed, runs),
         sparse=tuple(plan.calls[0].sparse),
+        is_strided=bool(plan.calls[0].strides),
     )
     with (
         np.errstate(all="ignore"),

@@ -116,12 +116,13 @@ class Plan:
             )
 
         inputs, strides = {}, {}
+        keeps_layout = not (rerun.wide or rerun.contiguous)
         for name, array in rerun.inputs.items():
             spec = self.binding.inputs[name].spec
             inputs[name] = Packed.of(
                 dtypes.cast(array, dtypes.widest(spec.dtype) if rerun.wide else spec.dtype)
             )
-            if name in call.strides and inputs[name].bits.shape == spec.shape and not rerun.wide:
+            if name in call.strides and inputs[name].bits.shape == spec.shape and keeps_layout:
                 strides[name] = call.strides[name]
         return replace(
             call,

@@ -21,6 +21,7 @@ from opdiff.phrases import say
 # The most specific first. An experiment sees only the elements that those before it left.
 EXPERIMENTS = (
     formulas.unrepeatable,
+    formulas.layout,
     nonfinite.nan_input,
     nonfinite.infinite_input,
     nonfinite.overflow,

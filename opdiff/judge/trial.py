@@ -26,7 +26,8 @@ class Rerun:
     """By output; None skips backward."""
     sides: tuple[int, ...] = (0, 1)
     wide: bool = False
-    """In float64 or complex128."""
+    """In float64 or complex128, and contiguous."""
+    contiguous: bool = False
     scalars: Callable[[float], float] | None = None
     """Applied to every Python float among the arguments."""
 
@@ -45,6 +46,8 @@ class Trial:
     """Makes `upstream`, which most trials never look at."""
     sparse: tuple[str, ...] = ()
     """The inputs whose zeros aren't stored, so that nothing can be differentiated by them."""
+    is_strided: bool = False
+    """Whether an input has a layout of its own."""
     locate: Callable[[int, tuple[int, ...]], list[int]] = lambda position, shape: [
         int(n) for n in np.unravel_index(position, shape)
     ]

@@ -59,7 +59,8 @@ def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
         return drawn[name]
 
     try:
-        return {name: array(name) for name in binding.inputs}
+        with np.errstate(all="ignore"):  # a recipe may build on another input that holds inf
+            return {name: array(name) for name in binding.inputs}
     finally:
         drawn.clear()  # the closures form a cycle, which would keep large arrays alive
 

@@ -50,6 +50,8 @@
   "改用 float64 或微扰输入后差异仍在，但把靠近 0 或 1 的输入移远后差异消失：有一方用 epsilon 避开了这些点。"
 "The relative difference grows as the inputs are scaled down, and fades as they are scaled up, in float64 too: a side adds a constant.":
   "输入缩小时相对差异增大，放大时减小，float64 下也是如此：有一方加上了一个常数。"
+"With the same values in contiguous tensors, the sides agree: the layout decides.":
+  "把同样的值放入连续张量后双方一致：差异由内存布局决定。"
 "When the inputs grow by 6%, {side} stays where it is. With the large inputs made moderate, the sides agree: {side} clamps.":
   "输入增大 6% 时，{side} 保持不变；把过大的输入改为适中的值后双方一致：{side} 做了截断。"
 "The gradient of {side} is not the derivative of the output.": "{side} 的梯度不是输出的导数。"

@@ -39,13 +39,20 @@ def masked_output(dispute: Dispute, mask: Array) -> Claim | None:
 def clamp(dispute: Dispute, mask: Array) -> Claim | None:
     """Beyond some size, one side stops following its inputs."""
     trial = dispute.trial
-    if not _is_float(dispute) or not (moved := dispute.again(trial.changed(lambda x: x * (1 + 1 / 16)))):
+    grown = trial.changed(lambda x: x * (1 + 1 / 16))
+    # In float64, since a result that cancellation has emptied stays where it is too.
+    if not _is_float(dispute) or not (moved := dispute.again(grown, wide=True)):
         return None
-    moves = [distance(moved[side], dispute.values[side]) for side in (0, 1)]
+    assert dispute.wide is not None
+    moves = [distance(moved[side], dispute.wide[side]) for side in (0, 1)]
+    cancels_in_float64 = noise.largest(trial.floats.values()) > 2.0**24
     for side in (0, 1):
-        has_underflowed = (dispute.values[1 - side] == 0) & (np.abs(dispute.values[side]) < _VANISHING)
+        own, other = dispute.values[side], dispute.values[1 - side]
+        has_underflowed = (other == 0) & (np.abs(own) < _VANISHING)
         stays = (moves[side] < moves[1 - side] / 16) | (has_underflowed & (moves[side] == 0))
-        flat = mask & stays & np.isfinite(dispute.values[side])
+        if cancels_in_float64:  # what is left of 1 + x - x looks just like a plateau
+            stays &= (own != 0) & (has_underflowed | (dispute.input_name is None))
+        flat = mask & stays & np.isfinite(own)
         if flat.sum() >= 0.9 * mask.sum() and dispute.cured_by(trial.changed(lowered))[mask].all():
             evidence = say(
                 "When the inputs grow by 6%, {side} stays where it is. "

@@ -34,6 +34,17 @@ def unrepeatable(dispute: Dispute, mask: Array) -> Claim | None:
     return None
 
 
+def layout(dispute: Dispute, mask: Array) -> Claim | None:
+    """A kernel that misreads strides. Runs in float64 are contiguous, and so would seem to cure it."""
+    if not dispute.trial.is_strided:
+        return None
+    mask = mask & (dispute.gap > 2.0**-8 * noise.magnitude(*dispute.values))  # or it is the order of a sum
+    if not (mask := mask & dispute.agree(dispute.again({}, contiguous=True))).any():
+        return None
+    evidence = say("With the same values in contiguous tensors, the sides agree: the layout decides.")
+    return Claim("gradient-formula" if dispute.input_name else "forward-formula", mask, (evidence,))
+
+
 def forward_formula(dispute: Dispute, mask: Array) -> Claim | None:
     if dispute.input_name:
         return None

@@ -54,7 +54,7 @@ def underflow(dispute: Dispute, mask: Array) -> Claim | None:
     """Inputs so small that no wider type is left to try."""
     trial = dispute.trial
     raised = trial.changed(lambda x: np.where((np.abs(x) < noise.UNDERFLOWS) & (x != 0), lifted(x), x))
-    if not (mask := mask & dispute.cured_by(raised)).any():
+    if not dtypes.is_inexact(dispute.dtype) or not (mask := mask & dispute.cured_by(raised)).any():
         return None
     evidence = say(
         "Some inputs are so small that their squares underflow even float64. With those raised, the sides agree."
