@@ -263,3 +263,11 @@ def test_a_misread_layout_is_not_blamed_on_precision():
         pytest.skip("this release reads the strides correctly, or has no narrow")
     assert findings(result) == [("grad:input", "gradient-formula", "reference")]
     assert "layout" in result.differences[0].evidence[0]
+
+
+def test_a_fault_that_moves_with_the_inputs_is_not_cured_by_moving_them():
+    def faulty(x):
+        return x + 0.01 * x.detach() * (x.detach() == x.detach().median())
+
+    result = check(faulty, lambda x: x * 1, [1e-4, 2e-4, 3e-4, 0.05, 0.06, 0.7, 2])
+    assert findings(result) == [("out", "forward-formula", "undecided")]

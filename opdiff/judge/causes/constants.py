@@ -121,10 +121,15 @@ def _mends_beside_zero(dispute: Dispute, mask: Array) -> bool:
 
 def _fades(dispute: Dispute, mask: Array, changed: Arrays) -> bool:
     """Cured, or all but: an epsilon that is added leaves a trace on ordinary inputs too."""
+    if (pair := dispute.again(changed, wide=True)) is None:
+        return False
+    sizes = noise.magnitude(*pair)
+    if ((distance(*pair) > 1e-3 * np.maximum(sizes, noise.typical(sizes))) & ~dispute.apart).any():
+        return False  # the difference has only moved to other elements
     if dispute.cured_by(changed)[mask].all():
         return True
     here = _relative_gap(dispute.wide, mask)
-    if not (there := _relative_gap(dispute.again(changed, wide=True), mask)) < min(here / 16, 1e-3):
+    if not (there := _relative_gap(pair, mask)) < min(here / 16, 1e-3):
         return False
     further = _relative_gap(dispute.again({name: 64 * x for name, x in changed.items()}, wide=True), mask)
     return here > 1e-3 and min(there, further) < 1e-6
