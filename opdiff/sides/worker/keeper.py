@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
+import importlib
 import json
 import mmap
 import os
@@ -31,8 +33,7 @@ def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     side = Side(**json.loads(os.environ.pop("OPDIFF_SIDE")))
     gc.disable()  # importing makes many objects and no garbage
-    # An initialised accelerator doesn't survive a fork, so its workers import for themselves.
-    adapter = _start(side) if side.device == "cpu" else None
+    adapter = _start_before_forking(side)
     gc.freeze()
     gc.enable()
     control = socket.socket(fileno=socket_fd)
@@ -78,6 +79,17 @@ def _serve(control: socket.socket, side: Side, adapter: Adapter | str | None) ->
             break  # the caller says nothing while a worker lives, so it has gone
         os.close(ended)
         wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _start_before_forking(side: Side) -> Adapter | str | None:
+    """None if each worker must start for itself: neither a device nor a thread survives a fork."""
+    if side.device != "cpu":
+        return None
+    if side.mode.startswith("to_static"):  # its executor starts threads, which may hold a lock at the fork
+        with contextlib.suppress(Exception):  # the worker meets it again, and reports it
+            importlib.import_module(side.framework)
+        return None
+    return _start(side)
 
 
 def _start(side: Side) -> Adapter | str:
