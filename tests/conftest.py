@@ -3,6 +3,8 @@ from unittest.mock import patch
 
 import pytest
 
+from opdiff.cases import allowed
+from opdiff.ops import table
 from opdiff.sides import keepers
 
 
@@ -11,3 +13,10 @@ def shared_imports():
     """The commands and kernels that tests start all fork from one import of each side."""
     with keepers.sharing() as env, patch.dict(os.environ, env):
         yield
+
+
+@pytest.fixture(autouse=True)
+def own_table(monkeypatch):
+    """A twin that a test registers is gone after it."""
+    monkeypatch.setattr(table, "_entries", dict(table.entries()))
+    monkeypatch.setattr(allowed, "_registered", set(allowed._registered))

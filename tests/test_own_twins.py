@@ -11,19 +11,11 @@ import numpy as np
 import pytest
 
 import opdiff
-from opdiff.cases import allowed
 from opdiff.cli import main
-from opdiff.ops import table
 from opdiff.ops.late import torch  # users import torch itself; this keeps it out of the test process
 
 SQUARE = 'paddle.square(Tensor([6],"float32"), )'
 MANUAL = Path(__file__).parents[1] / "docs" / "operators.md"
-
-
-@pytest.fixture(autouse=True)
-def own_table(monkeypatch):
-    monkeypatch.setattr(table, "_entries", dict(table.entries()))
-    monkeypatch.setattr(allowed, "_registered", set(allowed._registered))
 
 
 def test_a_twin_replaces_the_tables_and_is_shown():

@@ -4,11 +4,13 @@ import os
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
 import opdiff
 from opdiff.cli import main
 from opdiff.errors import SideError
+from opdiff.sides import pool
 from opdiff.sides.named import resolve
 
 X = np.float32([[1, 2], [3, 4]])
@@ -121,3 +123,8 @@ def test_doctor_describes_sides_and_their_problems(capsys):
     text = capsys.readouterr().out
     for fact in ("paddle 3.0.0, commit", "FLAGS_call_stack_level=0", "run: opdiff env add torch@0.0.1"):
         assert fact in text
+
+
+def test_a_static_side_is_forked_from_a_process_without_threads():
+    pool.builds(side := resolve("static"))
+    assert psutil.Process(os.getpgid(pool._processes[side]._pid)).num_threads() == 1

@@ -20,7 +20,6 @@ from opdiff.batch.sweep.staffing import Staffing
 from opdiff.batch.sweep.terms import Terms
 from opdiff.cli import main
 from opdiff.cli.common import load_twins
-from opdiff.ops import table
 
 HOSTILE = "=cmd|<b>&\x07]]> @someone #12"
 LINES = [
@@ -62,8 +61,7 @@ def copied(swept, tmp_path):
 
 
 @pytest.fixture
-def twins(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_entries", dict(table.entries()))
+def twins(tmp_path):
     return calls.write_twins(tmp_path)
 
 

@@ -17,14 +17,12 @@ from opdiff.batch.sweep.jobs import COMPARE
 from opdiff.batch.sweep.staffing import Staffing
 from opdiff.batch.sweep.terms import Terms, pack_twins
 from opdiff.cli.common import load_twins
-from opdiff.ops import table
 
 ONE_SIDE = {"subject": "torch", **QUIET}  # a lane then starts one framework, not two
 
 
 @pytest.fixture
-def twins(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_entries", dict(table.entries()))
+def twins(tmp_path):
     load_twins([path := calls.write_twins(tmp_path)])
     return path
 
