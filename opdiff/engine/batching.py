@@ -22,7 +22,7 @@ _PATIENCE = 2.0  # seconds for a whole batch
 def examine_all(lines: Sequence[str], settings: Settings) -> Iterator[Record]:
     """The same records as `examine` gives. Whatever a batch can't settle is left to that, one line at a time."""
     sides = settings.sides
-    can_batch = sides[0] != sides[1] and all(side.device == "cpu" and not side.is_compiled for side in sides)
+    can_batch = sides[0] != sides[1] and all(side.is_plain_cpu for side in sides)
     for start in range(0, len(lines), _BATCH):
         batch = lines[start : start + _BATCH]
         started = _run_together(batch, settings) if can_batch else {}

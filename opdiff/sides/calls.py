@@ -46,7 +46,6 @@ def _seeded(seed: int, output: str) -> Array:
 
 def round_to(values: Array, dtype: str) -> Array:
     """Round once, here, so that both frameworks get the same bits. Needs numpy alone."""
-    values = values if dtype in dtypes.COMPLEX else values.real
     if dtype != "bfloat16":
         return dtypes.cast(values, dtype)
     bits = np.ascontiguousarray(dtypes.cast(values, "float32")).view(np.uint32)

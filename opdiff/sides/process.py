@@ -65,8 +65,9 @@ class SideProcess:
         channel.settimeout(timeout + COMPILE_LIMIT if self.side.is_compiled else timeout)
         self._busy, self._printed = True, self._log_size()
         calls = request if isinstance(request, list) else [request]
-        is_plain = self.side.device == "cpu" and not self.side.is_compiled
-        self._only_computes = is_plain and all(isinstance(x, Call) and x.function is None for x in calls)
+        self._only_computes = self.side.is_plain_cpu and all(
+            isinstance(x, Call) and x.function is None for x in calls
+        )
         self.served += 1
         with contextlib.suppress(OSError):  # `receive` reports the death
             wire.send(channel, request)

@@ -32,6 +32,11 @@ class Side:
         return self.mode.startswith(("to_static", "compile"))
 
     @property
+    def is_plain_cpu(self) -> bool:
+        """Whether a call only runs kernels, and waits for no device or compiler."""
+        return self.device == "cpu" and not self.is_compiled
+
+    @property
     def autocast(self) -> str | None:
         """The dtype that it casts to."""
         return self.mode.partition(":")[2] if self.mode in _AUTOCAST else None

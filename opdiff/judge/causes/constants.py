@@ -39,9 +39,10 @@ def masked_output(dispute: Dispute, mask: Array) -> Claim | None:
 def clamp(dispute: Dispute, mask: Array) -> Claim | None:
     """Beyond some size, one side stops following its inputs."""
     trial = dispute.trial
-    grown = trial.changed(lambda x: x * (1 + 1 / 16))
+    if not _is_float(dispute):
+        return None
     # In float64, since a result that cancellation has emptied stays where it is too.
-    if not _is_float(dispute) or not (moved := dispute.again(grown, wide=True)):
+    if not (moved := dispute.again(trial.changed(lambda x: x * (1 + 1 / 16)), wide=True)):
         return None
     assert dispute.wide is not None
     moves = [distance(moved[side], dispute.wide[side]) for side in (0, 1)]
