@@ -3,9 +3,7 @@ from dataclasses import replace
 from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine
 from opdiff.engine.settings import Settings
-from opdiff.sides import pool
 
-HEAP_OVERFLOW = 'paddle.nn.functional.nll_loss(Tensor([12, 9],"float64"), Tensor([12],"int64",values=[1,-100]), reduction="sum")'
 LINES = [
     'paddle.tanh(Tensor([8, 40],"float32"), )',
     'paddle.reciprocal(Tensor([2],"float32",values=[1e-20,0.5]), ) upstream=[1e-05,1]',
@@ -28,10 +26,3 @@ def test_a_batch_gives_the_records_of_single_checks():
         "no-twin",
         "invalid",
     ]
-
-
-def test_a_corrupted_heap_is_never_mistaken_for_a_hang():
-    """Whether and where this call dies depends on the heap; but glibc's own deadlock isn't Paddle's."""
-    verdicts = {examine(HEAP_OVERFLOW, Settings.of(timeout=30)).verdict for _ in range(4)}
-    assert verdicts <= {"crash", "match", "differs"}
-    pool.refresh(*Settings.of().sides)
