@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 import opdiff
 from opdiff.judge.findings import Difference
+from opdiff.keys import OUT
 from opdiff.sides.calls import Run
 
 
@@ -26,8 +27,8 @@ def planted(elements: int, share: float) -> opdiff.Result:
         opdiff.check('paddle.sin(Tensor([2],"float32"), )'),
         verdict="differs",
         inputs={"x": x},
-        runs=(Run({"out": np.where(mask, right * 1.1, right)}), Run({"out": right})),
-        differences=[Difference("out", "unexplained", "undecided", "", mask=mask)],
+        runs=(Run({OUT: np.where(mask, right * 1.1, right)}), Run({OUT: right})),
+        differences=[Difference(OUT, "unexplained", "undecided", "", mask=mask)],
     )
 
 
@@ -35,7 +36,7 @@ def every_point(result: opdiff.Result) -> Figure:
     figure = Figure()
     axes = figure.subplots()
     for run in result.runs:
-        axes.plot(result.inputs["x"].ravel(), run.outputs["out"].ravel(), ".")
+        axes.plot(result.inputs["x"].ravel(), run.outputs[OUT].ravel(), ".")
     return figure
 
 

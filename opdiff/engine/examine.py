@@ -83,14 +83,14 @@ def _decide(plan: Plan, inputs: Arrays, runs: tuple[Run, Run] | None) -> tuple[J
     """Judge the call. An earlier call can damage a worker, so bad news is confirmed in fresh ones."""
     settings = plan.settings
     were_fresh = runs is None and pool.are_fresh(*settings.sides)
-    runs = runs or plan.run(inputs)
+    runs = with_changed_inputs(runs or plan.run(inputs), inputs)
     judgement = _judge(plan, inputs, runs)
     doubtful = judgement.verdict == "crash" or (judgement.verdict == "differs" and settings.confirm)
     if not doubtful or (were_fresh and judgement.verdict == "crash"):
         return judgement, runs
     if judgement.verdict == "differs":  # a worker that died is replaced anyway
         pool.refresh(*settings.sides)
-    again = plan.run(inputs)
+    again = with_changed_inputs(plan.run(inputs), inputs)
     pairs = zip(runs, again, strict=True)
     if all(_same(a, b) for a, b in pairs if judgement.verdict == "differs" or a.failure or b.failure):
         return judgement, runs
@@ -100,6 +100,15 @@ def _decide(plan: Plan, inputs: Arrays, runs: tuple[Run, Run] | None) -> tuple[J
     )
     judgement.notes.append(Note("out", "unstable", text))
     return judgement, again
+
+
+def with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run]:
+    """An input that one side has changed is a result of the other side too."""
+    for run, other in (runs, runs[::-1]):
+        for where in other.values if not run.failure else ():
+            if where.kind == "after":
+                run.values.setdefault(where, inputs[where.input])
+    return runs
 
 
 def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:

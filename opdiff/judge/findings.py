@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opdiff.dtypes import Array
+from opdiff.keys import Key
 
 Verdict = Literal[
     "match", "differs", "random", "rejected", "no-kernel", "no-twin",
@@ -14,8 +15,8 @@ Verdict = Literal[
 
 # The most serious first.
 Cause = Literal[
-    "forward-formula", "gradient-formula", "shape", "missing-gradient", "singular-gradient",
-    "hidden-constant", "masked-output", "inf-propagation", "nan-fill", "nan-propagation",
+    "unset-memory", "forward-formula", "gradient-formula", "dtype-kernel", "layout", "shape",
+    "missing-gradient", "singular-gradient", "conversion", "hidden-constant", "masked-output", "inf-propagation", "nan-fill", "nan-propagation",
     "precision-loss", "raises", "subgradient", "dtype", "unexplained", "rounding",
 ]  # fmt: skip
 
@@ -29,8 +30,7 @@ SIDES: tuple[Right, Right] = ("subject", "reference")
 class Difference:
     """One way in which one result differs. A result can differ in several ways, on different elements."""
 
-    where: str
-    """`out`, `out[1]`, `grad:x` or `grad:x[1]`."""
+    where: Key
     cause: Cause
     right: Right
     summary: str
@@ -48,6 +48,9 @@ class Difference:
     """True at the differing elements."""
     truth: Array | None = field(default=None, repr=False, compare=False)
     """The independently established values, as a masked array; masked where they aren't known."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "where", Key(self.where))
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ class Trial:
     """The inputs whose zeros aren't stored, so that nothing can be differentiated by them."""
     is_strided: bool = False
     """Whether an input has a layout of its own."""
+    recorded: tuple[int, ...] = ()
+    """The sides whose results were given. `execute` answers their wide runs with a live stand-in, and no others."""
     locate: Callable[[int, tuple[int, ...]], list[int]] = lambda position, shape: [
         int(n) for n in np.unravel_index(position, shape)
     ]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -21,11 +21,16 @@ class Convention:
 
     It excuses a difference of one of the `causes`, and only if `where` is true at every differing
     element. `where` returns a bool, or a mask that broadcasts to the result.
+
+    A side must also meet its own formula, which is like a `definition`, or a dict of such results by
+    name: `{"after:running_var": ...}`. Without formulas, a convention excuses no values, only a refusal.
     """
 
     text: str
     causes: tuple[str, ...]
     where: Formula | None = None
+    formulas: Mapping[str, Formula] = field(default_factory=dict, hash=False)
+    """What each framework documents, by its name."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,8 @@ class Facts:
     equivalence: Equivalence | None = None
     random: bool | Formula = False
     """Whether values are random or left unset, so that only shapes and dtypes can be compared."""
+    documented: bool | Formula = False
+    """Whether the subject's documentation promises that a call in this form works, so that refusing it is wrong."""
 
 
 @cache

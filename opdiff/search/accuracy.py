@@ -19,6 +19,7 @@ from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
 from opdiff.judge import exact
 from opdiff.judge.failures import describe_failure
+from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.inputs import Between
@@ -149,8 +150,8 @@ def _results(accuracy: Accuracy, runs: tuple[Run, Run]) -> dict[tuple[str, int],
     for side, (name, run) in enumerate(zip(accuracy.names, runs, strict=True)):
         if run.failure:
             accuracy.remarks.append(describe_failure(name, run.failure))
-        for where in ("out", f"grad:{accuracy.varied}"):
-            value = run.values.get(where)
+        for where in ("out", Key.of("grad", accuracy.varied)):
+            value = run.get(where)
             if isinstance(value, Absent):
                 accuracy.remarks.append(say("{side} gives no {where}.", side=name, where=where))
             elif value is not None and value.shape == accuracy.x.shape and "float" in value.dtype.name:

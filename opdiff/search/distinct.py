@@ -11,6 +11,7 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.engine.record import Record
+from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.search import forms
 from opdiff.search.editing import tensors, with_tensors
@@ -32,7 +33,7 @@ def identity(finding: Finding, record: Record) -> Hashable:
 
 def _parameter(finding: Finding) -> str:
     """The tensors of a list are all alike, and so are the outputs, whose numbers shift with the flags."""
-    return finding.where.partition("[")[0]
+    return Key(finding.where).whole
 
 
 def rank(finding: Finding) -> tuple[bool, int, bool]:

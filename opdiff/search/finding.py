@@ -82,7 +82,7 @@ def _trouble(run: Run, where: str) -> str:
     if failure := run.failure:  # one fault in a kernel can end in any of several signals
         died = failure.kind in ("crash", "timeout")
         return f"{failure.kind} in {failure.phase}" if died else f"{failure.kind} {_gist(failure.message)}"
-    value = run.values.get(where)
+    value = run.get(where)
     if isinstance(value, Absent):
         return f"raises {_gist(value.message)}" if value.kind == "raises" else value.kind
     return ""

@@ -51,7 +51,7 @@ def hypotheses(record: Record, formulas: Mapping[str, Formula], where: str | Non
 def _known(record: Record, run: Run) -> dict[str, Any]:
     """What a formula can ask for."""
 
-    def whole(arrays: Mapping[str, Array]) -> Any:
+    def whole(arrays: Mapping[Any, Array]) -> Any:
         return next(iter(arrays.values())) if len(arrays) == 1 else list(arrays.values())
 
     assert record.case is not None

@@ -16,6 +16,7 @@ from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
+from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.table import find, suggestion
 from opdiff.search import distinct, forms
@@ -185,7 +186,7 @@ class _Prober:
         if distinct.covers(distinct.masks(plain, finding.where), mask):
             self.note(plain)
             return True
-        if not finding.where.startswith("grad") or distinct.masks(plain, "out"):
+        if not Key(finding.where).is_gradient or distinct.masks(plain, "out"):
             return False
         forward = distinct.masks(record, "out")
         return distinct.covers(forward, mask) or any(other.shape != mask.shape for other in forward)

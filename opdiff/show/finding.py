@@ -158,7 +158,7 @@ def _inputs(record: Record) -> list[Block]:
         return []
     specs = zip(record.inputs.items(), record.case.tensors[:_MOST], strict=False)
     arrays = [(name, x, spec.values is not None) for (name, x), spec in specs]
-    if any(where.startswith("grad:") for run in record.runs for where in run.values):
+    if any(where.is_gradient for run in record.runs for where in run.values):
         is_given = record.case.upstream is not None
         arrays += [(f"upstream:{where}", g, is_given) for where, g in record.upstream.items()][:_MOST]
     rows = [

@@ -9,6 +9,7 @@ import numpy as np
 
 from opdiff.dtypes import number_text
 from opdiff.engine.record import Record
+from opdiff.keys import Key
 from opdiff.phrases import say
 from opdiff.search.history import causes, labels, spans, story
 from opdiff.show import finding, style, tables
@@ -70,7 +71,7 @@ def _values(records: Sequence[Record], differing: Record, where: str) -> list[Bl
     def cells(record: Record, side: int) -> list[str]:
         run = record.runs[side]
         if (array := run.array(where)) is None:
-            kind = getattr(run.failure or run.values.get(where), "kind", "none")
+            kind = getattr(run.failure or run.get(where), "kind", "none")
             return ["None" if kind == "none" else kind] * at.size
         if array.shape != seen.shape:
             return [tables.kind_of(array)] * at.size
@@ -87,7 +88,7 @@ def _values(records: Sequence[Record], differing: Record, where: str) -> list[Bl
 def plot_history(records: Sequence[Record]) -> Figure:
     """A row for each result and a column for each build, with a line wherever the behaviour changes."""
     wheres = list(dict.fromkeys(w for r in records for w in (*(d.where for d in r.differences), *r.checked)))
-    wheres = sorted(wheres[:_MOST_ROWS], key=lambda where: (where.startswith("grad"), where)) or ["out"]
+    wheres = sorted(wheres[:_MOST_ROWS], key=lambda where: (Key(where).is_gradient, where)) or ["out"]
     title = f"{records[0].case.api}: {story(records)}" if records[0].case else story(records)
     figure = style.figure(title, max(7.5, 1.5 + 1.5 * len(records)), 1.3 + 0.65 * len(wheres))
     axes = figure.subplots()

@@ -20,10 +20,11 @@ _TERMS = ("convention", "reason", "phase", "verdict")  # fields that hold fixed 
 
 @cache
 def catalogue(lang: str) -> Mapping[str, str]:
-    """The translation of each template of `say`."""
+    """The translation of each template of `say`, from the files in the language's folder. It keeps the {fields}."""
     if lang == "en":
         return {}
-    return yaml.load(resources.files(__package__).joinpath(f"{lang}.yaml").read_bytes(), yaml.BaseLoader)
+    files = resources.files(__package__).joinpath(lang).iterdir()
+    return {k: v for file in files for k, v in yaml.load(file.read_bytes(), yaml.BaseLoader).items()}
 
 
 def translated(blocks: Iterable[Block], lang: str) -> list[Block]:

@@ -16,12 +16,13 @@ from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.compare import BLOCK, distance, same_bits, unlike_bits
 from opdiff.judge.findings import Difference
+from opdiff.keys import Key
 from opdiff.ops.table import find
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    where: str
+    where: Key
     names: tuple[str, str]
     results: tuple[Array | None, Array | None]
     mask: Array | None = None
@@ -107,13 +108,13 @@ def _largest(values: Array, most: int) -> Array:
     return np.union1d(above, np.flatnonzero(values == bar)[: most - above.size])
 
 
-def places(record: Record) -> list[str]:
+def places(record: Record) -> list[Key]:
     """Every result that either side has an array for."""
     everything = dict.fromkeys(where for run in record.runs for where in run.values)
     return [where for where in everything if any(run.array(where) is not None for run in record.runs)]
 
 
-def choose(record: Record, where: str | None) -> str:
+def choose(record: Record, where: str | None) -> Key:
     """The result that the user named; by default the first that differs, be it only in its last bits."""
     known = places(record)
     if not known:
@@ -126,11 +127,12 @@ def choose(record: Record, where: str | None) -> str:
         close = difflib.get_close_matches(str(where), known, 1)
         hint = f" Did you mean {close[0]}?" if close else ""
         raise OpdiffError(f"neither side has a value for {where!r}; there are {', '.join(known)}.{hint}")
-    return where
+    return Key(where)
 
 
 def view(record: Record, where: str, only: Difference | None = None) -> View:
     """The mask covers all differences in this result, or `only` that one."""
+    where = Key(where)
     differences = [only] if only else [d for d in record.differences if d.where == where]
     bare = View(where, record.names, (record.runs[0].array(where), record.runs[1].array(where)))
     if not bare.lines_up:
@@ -152,8 +154,8 @@ def is_elementwise(record: Record) -> bool:
     return bool(op and op.facts.elementwise)
 
 
-def _beside(record: Record, where: str, shape: tuple[int, ...], by_row: bool) -> dict[str, Array]:
-    elementwise, own = is_elementwise(record), where.removeprefix("grad:")
+def _beside(record: Record, where: Key, shape: tuple[int, ...], by_row: bool) -> dict[str, Array]:
+    elementwise, own = is_elementwise(record), where.input
     columns = {}
     for name in sorted(record.inputs, key=lambda name: name != own):
         x = record.inputs[name]
@@ -161,7 +163,7 @@ def _beside(record: Record, where: str, shape: tuple[int, ...], by_row: bool) ->
             x = np.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape)
         if x.shape == shape or (elementwise and _broadcasts(x.shape, shape)):
             columns[name] = np.broadcast_to(x, shape)
-    if where.startswith("grad:"):
+    if where.is_gradient:
         out, upstream = record.runs[1].array("out"), record.upstream.get("out")
         out_agrees = all(difference.where != "out" for difference in record.differences)
         if out is not None and out.shape == shape and out_agrees and "out" not in columns:

@@ -12,9 +12,11 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
+from opdiff.keys import Key
 from opdiff.sides.wire import Packed
 
 PHASES = ("setup", "forward", "backward", "cleanup")
+DIRT = (0x4B, 0xC7)  # bytes for new memory; in every floating type one is large and the other negative
 PERIOD = 8191  # a prime, so that the seeded gradient repeats in step with no usual shape
 
 
@@ -75,6 +77,8 @@ class Call:
     wide: bool = False
     """Make float64 the default dtype, and leave autocast off."""
     memory: int | None = None
+    dirt: int = DIRT[0]
+    """The byte that memory holds when the call allocates it."""
 
 
 @dataclass(frozen=True)
@@ -114,16 +118,22 @@ class Failure:
 class Run:
     """One side's results by place: `out`, `out[1]`, `grad:x`."""
 
-    values: dict[str, Array | Absent] = field(default_factory=dict)
+    values: dict[Key, Array | Absent] = field(default_factory=dict)
     failure: Failure | None = None
 
+    def __post_init__(self) -> None:
+        self.values = {Key(where): value for where, value in self.values.items()}
+
+    def get(self, where: str) -> Array | Absent | None:
+        return self.values.get(Key(where))
+
     def array(self, where: str) -> Array | None:
-        value = self.values.get(where)
+        value = self.get(where)
         return value if isinstance(value, np.ndarray) else None
 
     @property
-    def outputs(self) -> dict[str, Array]:
-        return {k: v for k, v in self.values.items() if k.startswith("out") and isinstance(v, np.ndarray)}
+    def outputs(self) -> dict[Key, Array]:
+        return {k: v for k, v in self.values.items() if k.is_output and isinstance(v, np.ndarray)}
 
 
 @dataclass(frozen=True)

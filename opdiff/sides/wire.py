@@ -33,6 +33,13 @@ class Packed:
     def unpack(self) -> Array:
         return self.bits.view(dtypes.numpy_dtype(self.dtype))
 
+    def has_bits_of(self, other: Packed) -> bool:
+        if self.bits.nbytes < _LARGE:
+            return self.bits.tobytes() == other.bits.tobytes()
+        return np.array_equal(
+            *(np.ascontiguousarray(x.bits).reshape(-1).view(np.uint8) for x in (self, other))
+        )
+
     def compact(self) -> Packed:
         """A huge constant, as `full` or `zeros` makes from one short line, travels as a single element."""
         if self.bits.nbytes < _HUGE or self.bits.itemsize > 8 or not self.bits.flags.c_contiguous:

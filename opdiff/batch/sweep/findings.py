@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from opdiff import keys
 from opdiff.batch.sweep.inputs import api_of
 from opdiff.ops.table import find
 
@@ -59,9 +60,11 @@ def keys_of(row: Data) -> dict[Key, Data]:
 
 def _place(difference: Data, differences: list[Data]) -> str:
     """The tensors of one list are one place. So are several outputs that differ alike, as split's would."""
-    whole = difference["where"].partition("[")[0]
+    whole = keys.Key(difference["where"]).whole
     alike = {
-        d["where"] for d in differences if d["cause"] == difference["cause"] and d["where"][:4] == "out["
+        d["where"]
+        for d in differences
+        if d["cause"] == difference["cause"] and keys.Key(d["where"]).is_output
     }
     return difference["where"] if whole == "out" and len(alike) == 1 else whole
 

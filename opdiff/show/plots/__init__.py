@@ -52,7 +52,7 @@ def _has_picture(record: Record) -> bool:
 
 
 def _fitting(record: Record, seen: View, was_named: bool) -> str:
-    if seen.lines_up and not seen.pair and seen.where.startswith("grad:") and not was_named:
+    if seen.lines_up and not seen.pair and seen.where.is_gradient and not was_named:
         return "gradients"
     if not any(result is not None and result.size for result in seen.results):
         return "summary"
@@ -75,7 +75,7 @@ def _comparable(seen: View, kind: str) -> View:
 
 def _cause_of(record: Record, seen: View) -> str:
     """The input to plot against: each element of an elementwise result is a function of it."""
-    pointwise = is_elementwise(record) or (seen.where.startswith("grad:") and not seen.pair)
+    pointwise = is_elementwise(record) or (seen.where.is_gradient and not seen.pair)
     inputs = [name for name in seen.beside if name in record.inputs] if pointwise else []
     return max(inputs, key=lambda name: record.inputs[name].size, default="index")
 

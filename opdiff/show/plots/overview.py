@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def ulp_histogram(view: View) -> Figure:
 
 def gradients(record: Record) -> Figure:
     """Which inputs get a gradient on which side. None, zero and an error are different things."""
-    wheres = list(dict.fromkeys(w for run in record.runs for w in run.values if w.startswith("grad:")))
+    wheres = list(dict.fromkeys(w for run in record.runs for w in run.values if w.is_gradient))
     if not wheres:
         raise OpdiffError("no gradient was asked for: the call has no floating input, or it did not run")
     lacking = [[run.array(where) is None for run in record.runs] for where in wheres]
@@ -68,7 +69,7 @@ def gradients(record: Record) -> Figure:
     claims = [
         f"Only {name} gives a gradient for {', '.join(names[:_MOST_ROWS])}"
         for side, name in enumerate(record.names)
-        if (names := [where.removeprefix("grad:") for where in lopsided if lopsided[where] == side])
+        if (names := [where.input for where in lopsided if lopsided[where] == side])
     ]
     if len(wheres) > _MOST_ROWS:
         wheres = sorted(wheres, key=lambda where: where not in lopsided)[:_MOST_ROWS]
@@ -85,7 +86,7 @@ def gradients(record: Record) -> Figure:
 def _gradient_text(run: Run, where: str) -> str:
     if (gradient := run.array(where)) is not None:
         return "gradient" if gradient.astype(bool).any() or not gradient.size else "gradient, all zero"
-    absent = run.values.get(where)
+    absent = run.get(where)
     words = {"none": "None", "refused": "refused with an error", "raises": "backward raises"}
     return words.get(absent.kind, "no kernel") if isinstance(absent, Absent) else "did not run"
 
@@ -114,7 +115,7 @@ def _outcome_text(run: Run) -> str:
     return "\n".join(f"{where}: {kind_of(x)}" for where, x in list(run.outputs.items())[:4]) or "no output"
 
 
-def _grid(figure: Figure, record: Record, rows: list[str]) -> Any:
+def _grid(figure: Figure, record: Record, rows: Sequence[str]) -> Any:
     axes = figure.subplots()
     axes.set(xlim=(-0.5, 1.5), ylim=(len(rows) - 0.5, -0.5))
     builds = [clipped(describe(build), 40) for build in (record.subject, record.reference)]

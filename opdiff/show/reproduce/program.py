@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.engine.record import Record
+from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.show.blocks import clipped, printable
 from opdiff.show.finding import describe
@@ -56,7 +57,7 @@ class Program:
         run = self.record.runs[side]
         if run.failure:
             return [name for name, x in self.record.inputs.items() if _has_gradient(x)]
-        states = {name: run.values.get(f"grad:{name}") for name in self.record.inputs}
+        states = {name: run.values.get(Key.of("grad", name)) for name in self.record.inputs}
         return [name for name, state in states.items() if state is not None and not raises(state)]
 
     def body(self, side: int, wanted: Sequence[str]) -> list[str]:
@@ -85,20 +86,19 @@ class Program:
         ]
         return [*lines, "", f"os.environ.update({literal(env)})"] if env else lines
 
-    def tensor(self, where: str) -> str:
+    def tensor(self, where: Key) -> str:
         """The expression for a result."""
-        if where.startswith("grad:"):
-            return f"{self.names[where.removeprefix('grad:')]}.grad"
-        keys = re.findall(r"\[(.*?)\]", where)
-        return "out" + "".join(f"[{int(key) if key.isdecimal() else literal(key)}]" for key in keys)
+        if where.input:
+            return self.names[where.input] + (".grad" if where.is_gradient else "")
+        return "out" + "".join(f"[{literal(subscript)}]" for subscript in where.subscripts)
 
-    def readable(self, side: int, where: str) -> str:
+    def readable(self, side: int, where: Key) -> str:
         """The same, in a form that converts to numpy."""
         array, framework = self.record.runs[side].array(where), self.builds[side].framework
         code = self.tensor(where)
         if array is None:
             return code
-        if framework == "torch" and where.startswith("grad:") and self.binding.named.get("sparse") is True:
+        if framework == "torch" and where.is_gradient and self.binding.named.get("sparse") is True:
             code += ".to_dense()"
         if dtypes.name_of(array.dtype) in dtypes.CARRIERS:
             return DIALECTS[framework].cast.format(code, f"{framework}.float32")
@@ -162,11 +162,11 @@ class Program:
             for where, y in run.outputs.items()
             if _has_gradient(y) and (dtype := dtypes.name_of(y.dtype))
         ]
-        states = [run.values.get(f"grad:{name}") for name in wanted]
+        states = [run.values.get(Key.of("grad", name)) for name in wanted]
         if len(fed) == 1 and not all(isinstance(s, Absent) and s.kind == "none" for s in states):
             return ["{}.backward({})".format(*fed[0])]
         other = self.record.runs[1 - side]
-        if len(fed) == 1 and any(other.array(f"grad:{name}") is not None for name in wanted):
+        if len(fed) == 1 and any(other.array(Key.of("grad", name)) is not None for name in wanted):
             is_tracked = DIALECTS[self.builds[side].framework].is_tracked.format(fed[0][0])
             return [f"if {is_tracked}:", "    {}.backward({})".format(*fed[0])]
         return self._backward_of(side, f"[{', '.join(f'({y}, {g})' for y, g in fed)}]") if fed else []

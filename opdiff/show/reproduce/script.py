@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opdiff.engine.record import Record
+from opdiff.keys import Key
 from opdiff.show.finding import headline, or_whole
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
@@ -79,13 +80,13 @@ def _alone(program: Program, side: int) -> list[str]:
     if run.failure and run.failure.phase == "backward":
         return program.differentiable(side)[:_MOST]
     wheres = (difference.where for difference in program.record.differences)
-    return [where.removeprefix("grad:") for where in wheres if raises(run.values.get(where))][:_MOST]
+    return [where.input for where in wheres if raises(run.values.get(where))][:_MOST]
 
 
 def _body(program: Program, side: int, wanted: list[str]) -> list[str]:
     runs = program.record.runs
     outputs = runs[side].outputs or runs[1 - side].outputs
-    wheres = [*outputs, *(f"grad:{name}" for name in wanted)]
+    wheres = [*outputs, *(Key.of("grad", name) for name in wanted)]
     results = ", ".join(f"{literal(where)}: {program.readable(side, where)}" for where in wheres)
     return [*program.imports(side), "", *program.body(side, wanted), f"return {{{results}}}"]
 

@@ -12,6 +12,7 @@ from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES, Difference
+from opdiff.keys import Key
 from opdiff.show.reproduce.arrays import carrier, written_out
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
@@ -84,7 +85,7 @@ def _all_results(program: Program, side: int) -> list[str]:
     if other.failure and other.failure.kind == "raises":
         return [comment(record.summary), *_must_raise(program.body(side, wanted))]
     lines = [comment(record.summary), *program.body(side, wanted)]
-    for where in [*other.outputs, *(f"grad:{name}" for name in wanted)]:
+    for where in [*other.outputs, *(Key.of("grad", name) for name in wanted)]:
         if other.array(where) is not None:
             lines += _assertions(program, side, view(record, where), None)
     return lines
@@ -93,7 +94,7 @@ def _all_results(program: Program, side: int) -> list[str]:
 def _one_result(program: Program, side: int, differences: list[Difference]) -> list[str]:
     record, where = program.record, differences[0].where
     other = record.runs[1 - side]
-    wanted = [where.removeprefix("grad:")] if where.startswith("grad:") else []
+    wanted = [where.input] if where.is_gradient else []
     if wanted and not any(raises(run.values.get(where)) for run in record.runs):
         wanted = program.differentiable(side)  # as in the check: a kernel may take another path for fewer
     body = program.body(side, wanted)

@@ -15,13 +15,15 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot, walk
 from opdiff.errors import NoTwin
+from opdiff.keys import OUT, Key
 from opdiff.ops.drawing import strided
 from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
+from opdiff.sides.worker.heap import dirtied
 
-Values = dict[str, Packed | Absent]
+Values = dict[Key, Packed | Absent]
 
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
 _BATCHED_BYTES = 1 << 23
@@ -41,7 +43,10 @@ class Runner:
         try:
             self.enter("setup")
             self.limit_memory(call.memory)
-            with self.adapter.default_float64() if call.wide else contextlib.nullcontext():
+            with (
+                dirtied(call.dirt),
+                self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
+            ):
                 return self.with_retries(call, self.function(call))
         except _Stop as stop:
             return stop.failure
@@ -94,12 +99,13 @@ class Runner:
                 raise  # every retry would fail too, and in forward
         values = self.attempt(call, function, ())
         for name in call.differentiate:
+            where = Key.of("grad", name)
             try:
-                values[f"grad:{name}"] = self.attempt(call, function, (name,))[f"grad:{name}"]
+                values[where] = self.attempt(call, function, (name,))[where]
             except _Stop as stop:
                 if stop.failure.kind not in ("raises", "no-kernel"):
                     raise
-                values[f"grad:{name}"] = _absence(stop.failure)
+                values[where] = _absence(stop.failure)
         return values
 
     def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values:
@@ -108,19 +114,21 @@ class Runner:
         with self.blaming(
             call, "forward", lambda: self.forward(call, function, self.leaves(call, differentiate))
         ):
-            result = self.forward(call, function, leaves)
-            outputs = dict(self.flatten(result, "out"))
+            passed = self.passed(call, leaves)
+            outputs = dict(self.flatten(self.apply(call, function, passed), OUT))
         values: Values = {}
         for where, output in outputs.items():
             packed = adapter.packed(output) if adapter.is_tensor(output) else Packed.of(output)
             if packed is not None:
                 values[where] = packed.compact()
+        changed = self.changed(call, passed)
         if differentiate:
             self.backward(call, outputs, values)
+        values |= changed
         for name in differentiate:
             gradient = leaves[name].grad
             packed = None if gradient is None else adapter.packed(adapter.dense(gradient))
-            values[f"grad:{name}"] = packed or Absent("none")
+            values[Key.of("grad", name)] = packed or Absent("none")
         return values
 
     def leaves(self, call: Call, differentiate: tuple[str, ...]) -> dict[str, Tensor]:
@@ -145,6 +153,10 @@ class Runner:
         return walk(call.args, fill), {key: walk(value, fill) for key, value in call.kwargs.items()}
 
     def forward(self, call: Call, function: Function, leaves: dict[str, Tensor]) -> Any:
+        return self.apply(call, function, self.passed(call, leaves))
+
+    def passed(self, call: Call, leaves: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The tensors that the function gets."""
         self.enter("forward")
         tensors = dict(leaves)
         for name, dense_axes in call.sparse.items():
@@ -152,6 +164,20 @@ class Runner:
         for name in tensors if call.route == "function" else [call.receiver] if call.receiver else []:
             if name not in call.strides or name == call.receiver:
                 tensors[name] = tensors[name].clone()  # neither framework lets a leaf be overwritten
+        return tensors
+
+    def changed(self, call: Call, passed: dict[str, Tensor]) -> Values:
+        """The inputs that the call has written to, apart from the one that is its result."""
+        found: Values = {}
+        for name, before in call.inputs.items():
+            after = (
+                None if name == call.receiver or name in call.sparse else self.adapter.packed(passed[name])
+            )
+            if after and not after.has_bits_of(before):
+                found[Key.of("after", name)] = after
+        return found
+
+    def apply(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> Any:
         args, kwargs = self.arguments(call, tensors)
         result = self.adapter.in_mode(function, args, kwargs, call.wide)
         self.adapter.synchronize()
@@ -159,7 +185,7 @@ class Runner:
         overwritten = result is None or (call.route == "api" and not is_static)
         return tensors[call.receiver] if call.receiver and overwritten else result
 
-    def flatten(self, result: Any, where: str) -> Iterator[tuple[str, Any]]:
+    def flatten(self, result: Any, where: Key) -> Iterator[tuple[Key, Any]]:
         """Each tensor in a nested result, by place. Python numbers, and lists of them, become arrays."""
         if self.adapter.is_tensor(result):
             yield where, self.adapter.dense(result)
@@ -168,13 +194,13 @@ class Runner:
             yield where, array.astype(float) if array.dtype == object else array  # integers beyond 64 bits
         elif isinstance(result, list | tuple | dict):
             for key, item in result.items() if isinstance(result, dict) else enumerate(result):
-                yield from self.flatten(item, f"{where}[{key}]")
+                yield from self.flatten(item, where.item(key))
         elif result is not None:
             raise _Stop(
                 "no-twin", "forward", f"the result is a {type(result).__name__}, not tensors or numbers"
             )
 
-    def backward(self, call: Call, outputs: dict[str, Any], values: Values) -> None:
+    def backward(self, call: Call, outputs: dict[Key, Any], values: Values) -> None:
         adapter, roots, gradients = self.adapter, [], []
         for where, packed in values.items():
             output = outputs[where]

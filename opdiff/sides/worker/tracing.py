@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opdiff.keys import OUT
 from opdiff.ops.table import is_in_place
 from opdiff.sides.calls import Failure
 from opdiff.sides.spelling import Trace, arguments, literal, subscript
@@ -100,7 +101,7 @@ def _verify(runner: Runner, request: Trace, lines: list[str], result: Any) -> No
     def contents(value: Any) -> list[Any]:
         arrays = (
             runner.adapter.packed(x) if torch.is_tensor(x) else Packed.of(x)
-            for _, x in runner.flatten(value, "")
+            for _, x in runner.flatten(value, OUT)
         )
         return [x and (x.dtype, x.bits.shape, x.bits.tobytes()) for x in arrays]
 

@@ -1,0 +1,7 @@
+"all": "合计"
+"any build": "任一版本"
+"undecided": "未判定"
+"Calls without a finding: {count}": "未发现问题的调用：{count} 个"
+"nothing new": "没有新增失败"
+"Some inputs are so small that their squares underflow even float64. With those raised, the sides agree.": "部分输入过小，其平方在 float64 下也会下溢。把这些输入调大后，双方结果一致。"
+"The inputs are exact, and the outputs have not one digit in common.": "输入是精确值，而双方的输出连一位有效数字都不相同。"

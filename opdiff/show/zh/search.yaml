@@ -1,0 +1,13 @@
+"{side} gives no {where}.": "{side} 没有给出 {where}。"
+"{behaviour} {extent}": "{extent}{behaviour}"
+"differs ({causes})": "不一致（{causes}）"
+"matches": "一致"
+"crashes": "崩溃"
+"hangs": "卡住"
+"ends as {verdict}": "结论为{verdict}"
+"from {first}": "自 {first} 起"
+"{earlier}, {later}": "{earlier}，{later}"
+"on {first} to {last}": "在 {first} 至 {last} 上"
+"on {first}": "在 {first} 上"
+"Scaled down from {line}. Faults that need 2^31 elements or more can't show at this size.":
+  "由 {line} 缩小而来。需要 2^31 个或更多元素才会出现的问题在此规模下无法暴露。"
