@@ -25,6 +25,12 @@ def test_imports_point_one_way(layer):
     assert [(path.name, name) for path in files for name in imports(path) if name.startswith(above)] == []
 
 
+def test_show_only_presents():
+    files = (PACKAGE / "show").rglob("*.py")
+    running = re.compile(r"opdiff\.(sides\.(pool|process|keepers|worker)|engine\.(?!record\.|settings\.))")
+    assert [(path.name, name) for path in files for name in imports(path) if running.match(name)] == []
+
+
 def test_only_workers_import_a_framework():
     files = [path for path in PACKAGE.rglob("*.py") if "worker" not in path.parts]
     assert [

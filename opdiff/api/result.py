@@ -15,6 +15,7 @@ from opdiff.api.rerun import case_with_its_inputs, settings_for
 from opdiff.dtypes import Array
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
+from opdiff.engine.twins import plain_calls
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.search.hypotheses import hypotheses
@@ -147,7 +148,7 @@ class Result(Record):
             return self._saved_forward
         if self.case and not all(map(saving.is_resolved, self.settings.sides)):
             raise OpdiffError("this result was saved without a reproducer; rerun() it first")
-        return calls.forward(self)
+        return calls.forward(self, plain_calls(self, calls.variables(self.inputs)))
 
 
 class Results(Viewable, Sequence[Result]):

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opdiff.cases.arguments import Slot
-from opdiff.engine.plan import Plan
 from opdiff.engine.record import Record
-from opdiff.errors import OpdiffError
 from opdiff.show.reproduce import pairs
 from opdiff.show.reproduce.dialects import constant
-from opdiff.sides import pool
-from opdiff.sides.calls import Build, Call, Failure
-from opdiff.sides.spelling import Trace, arguments, literal, subscript
-from opdiff.sides.wire import Packed
+from opdiff.sides.calls import Build, Call
+from opdiff.sides.spelling import arguments, literal, subscript
 
 Forward = tuple[list[str], list[str]]
 """The subject's statements and the reference's."""
@@ -40,18 +35,16 @@ def variables(names: Iterable[str]) -> dict[str, str]:
     return chosen
 
 
-def forward(record: Record) -> Forward:
-    """A twin is traced, so this needs the torch side."""
-    if record.case is None or not any(run.values or run.failure for run in record.runs):
-        raise OpdiffError(f"the call did not run, so there is nothing to reproduce: {record.summary}")
-    subject, reference = Plan(record.case, record.settings).calls
-    return _statements(record, subject, 0), _statements(record, reference, 1)
+def forward(record: Record, calls: Sequence[Call | list[str]]) -> Forward:
+    """`calls` has each side's call, or for a twin the statements that it was traced to."""
+    subject, reference = (
+        _statements(record, call, side) if isinstance(call, Call) else call for side, call in enumerate(calls)
+    )
+    return subject, reference
 
 
 def _statements(record: Record, call: Call, side: int) -> list[str]:
     names, build = variables(record.inputs), (record.subject, record.reference)[side]
-    if call.route == "twin":
-        return _traced(record, call, side, names)
     if call.route == "api":
         return _api_call(call, build, names)
     assert record.case and record.case.callables
@@ -65,19 +58,6 @@ def _statements(record: Record, call: Call, side: int) -> list[str]:
 
 def _speller(build: Build, names: dict[str, str]) -> Any:
     return lambda value: names[value.name] if isinstance(value, Slot) else constant(value, build)
-
-
-def _traced(record: Record, call: Call, side: int, names: dict[str, str]) -> list[str]:
-    failure = record.runs[side].failure
-    dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
-    call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
-    request = Trace(call, names, dry, verify=not dry and record.verdict != "random")
-    (answer,) = pool.ask([(record.settings.sides[side], request)], record.settings.timeout)
-    if isinstance(answer, Failure):
-        raise OpdiffError(
-            f"the twin can't be written as plain torch calls: {answer.signal or answer.message}"
-        )
-    return answer
 
 
 def _api_call(call: Call, build: Build, names: dict[str, str]) -> list[str]:
