@@ -63,4 +63,4 @@ def figure(title: str, width: float = 7.5, height: float = 4.2) -> Figure:
     """An empty figure whose title is its message. It needs no display, and a notebook shows it once."""
     from opdiff.show.canvas import Canvas  # matplotlib is slow to import, and most commands draw nothing
 
-    return Canvas.titled(title, width, height)
+    return Canvas(title, width, height, ink=INK, frame=MUTED)

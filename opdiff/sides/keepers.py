@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import IO
 
 import cloudpickle
+import lazy_loader
 
 from opdiff.errors import SideError
 from opdiff.sides import wire
@@ -94,7 +95,7 @@ def _join(side: Side, env: dict[str, str], log: IO[bytes]) -> socket.socket | No
 
 
 def _spawn(side: Side, env: dict[str, str], log: IO[bytes], *descriptors: int) -> Keeper:
-    arguments = [_BOOT, Path(cloudpickle.__file__).parent, *descriptors]
+    arguments = [_BOOT, os.pathsep.join([*cloudpickle.__path__, *lazy_loader.__path__]), *descriptors]
     try:
         return subprocess.Popen(
             [side.python, *map(str, arguments)],

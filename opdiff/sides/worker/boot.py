@@ -1,10 +1,11 @@
-"""Start a keeper under any interpreter: `python boot.py CLOUDPICKLE_FOLDER SOCKET_FD [LIFELINE_FD]`.
+"""Start a keeper under any interpreter: `python boot.py PACKAGE_FOLDERS SOCKET_FD [LIFELINE_FD]`.
 
-The two packages are loaded by path. Adding their parent folder to `sys.path` would also expose
-the caller's Paddle, in place of the build under test.
+opdiff and the pure-Python packages that it needs are loaded by path. Adding their parent folder
+to `sys.path` would also expose the caller's Paddle, in place of the build under test.
 """
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -23,7 +24,8 @@ if __name__ == "__main__":
         sys.exit(f"a side needs numpy and its framework, and {sys.executable} has no numpy")
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry) != here]
-    load(Path(sys.argv[1]))
+    for folder in sys.argv[1].split(os.pathsep):
+        load(Path(folder))
     load(here.parents[1])
 
     from opdiff.sides.worker.keeper import keep
