@@ -1,0 +1,185 @@
+"""A plan in which one side, or both, has already run.
+
+Each recorded side has a stand-in: its framework on the CPU, which answers the judge's runs in float64.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from opdiff import dtypes
+from opdiff.cases.case import Case
+from opdiff.dtypes import Array
+from opdiff.engine.fitting import fitted, from_bits, require_known, require_shape, with_inputs
+from opdiff.engine.plan import Plan, home
+from opdiff.engine.settings import Settings
+from opdiff.errors import OpdiffError
+from opdiff.judge.compare import is_identical
+from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.trial import Arrays, Rerun
+from opdiff.keys import Key
+from opdiff.phrases import say
+from opdiff.sides import pool
+from opdiff.sides.calls import Absent, Build, Failure, Run, Upstream
+from opdiff.sides.named import resolve
+from opdiff.sides.recorded import Recorded
+from opdiff.sides.wire import Packed
+
+
+class Replay(Plan):
+    """`settings` holds the stand-ins. Raises `OpdiffError` for an array that doesn't fit the call."""
+
+    def __init__(self, case: Case, settings: Settings) -> None:
+        self.dumps = {i: side for i, side in enumerate(settings.sides) if isinstance(side, Recorded)}
+        self.recorded, self.names = tuple(self.dumps), [side.name for side in settings.sides]
+        subject, reference = (
+            resolve(side.framework or usual) if isinstance(side, Recorded) else side
+            for side, usual in zip(settings.sides, (home(case), "torch"), strict=True)
+        )
+        for dump in self.dumps.values():
+            if dump.line and Case.parse(dump.line).brief(0) != case.brief(0):
+                raise OpdiffError(f"{dump.name} was recorded for another call: {dump.line}")
+            case = with_inputs(case, dump.inputs, dump.name)
+        super().__init__(case, replace(settings, subject=subject, reference=reference))
+        self.given = {i: self._results(dump) for i, dump in self.dumps.items()}
+        self.fed = self._upstream()
+        self.widened: int | None = None
+        """The live side, if it lacks the kernel and its float64 results were rounded instead."""
+        for call in self.calls:
+            self.unrecorded = [name for name in call.differentiate if not self._has_gradient(name)]
+            call.differentiate = tuple(name for name in call.differentiate if self._has_gradient(name))
+            call.upstream = {where: Packed.of(g) for where, g in self.fed.items()}
+
+    def builds(self) -> list[Build]:
+        return [
+            self.dumps[i].build(side.framework) if i in self.dumps else pool.builds(side)[0]
+            for i, side in enumerate(self.settings.sides)
+        ]
+
+    def upstream(self, runs: tuple[Run, Run]) -> Arrays:
+        return self.fed
+
+    def run(self, inputs: Arrays) -> tuple[Run, Run]:
+        runs = {i: Run(dict(run.values)) for i, run in self.given.items()}
+        for i in {0, 1} - runs.keys():
+            runs[i] = self._live(i, inputs)
+        if any(_shapes(runs[i]) != _shapes(runs[1 - i]) for i in self.dumps):
+            self._require_outputs(inputs, runs)
+        for i in self.dumps:  # a dump that says nothing of a changed input isn't accused of leaving it alone
+            unknown = {where for where in runs[1 - i].values if where.kind == "after"} - runs[i].values.keys()
+            for where in unknown if not self.dumps[i].line else ():
+                del runs[1 - i].values[where]
+        return runs[0], runs[1]
+
+    def execute(self, rerun: Rerun) -> list[Run]:
+        if rerun.wide:
+            return super().execute(rerun)
+        live = tuple(i for i in rerun.sides if i not in self.dumps)
+        runs = iter(super().execute(replace(rerun, sides=live)) if live else ())
+        impossible = Failure("no-kernel", "setup", "its results were recorded")
+        return [next(runs) if i in live else Run(failure=impossible) for i in rerun.sides]
+
+    def notes(self, judgement: Judgement) -> list[Note]:
+        texts = []
+        if self.unrecorded:
+            places = ", ".join(Key.of("grad", name) for name in self.unrecorded)
+            texts.append(say("Not recorded, and so not checked: {places}.", places=places))
+        if self.widened is not None:
+            side = self.names[self.widened]
+            texts.append(say("{side} has no kernel for this dtype here, so its float64 results were rounded.", side=side))
+        assumed = [name for name, x in self.binding.inputs.items() if x.spec.values is None and x.spec.size]
+        if any(d.where.is_gradient for d in judgement.differences) and self.case.upstream is None:
+            assumed += [] if any(dump.upstream for dump in self.dumps.values()) else ["upstream"]
+        if judgement.differences and assumed:
+            texts.append(
+                say(
+                    "No values were given for {names}, so those of seed {seed} were used. If the recorded run had others, this finding is void.",
+                    names=", ".join(assumed),
+                    seed=self.settings.seed,
+                )
+            )
+        return [Note("out", "recorded", text) for text in texts]
+
+    def _has_gradient(self, name: str) -> bool:
+        return all(Key.of("grad", name) in run.values for run in self.given.values())
+
+    def _results(self, dump: Recorded) -> Run:
+        specs = {name: tensor.spec for name, tensor in self.binding.inputs.items()}
+        outputs = [where for where, x in dump.results.items() if where.is_output and x is not None]
+        if not outputs:
+            raise OpdiffError(f"{dump.name} lacks out, the result of forward")
+        known = [*outputs, *(Key.of("grad", name) for name in self.calls[0].differentiate)]
+        known += [Key.of("after", name) for name in specs]
+        require_known([k for k, x in dump.results.items() if x is not None], known, dump.name, "the results")
+        values: dict[Key, Array | Absent] = {}
+        for where in (where for where in known if where in dump.results):
+            array, what, spec = dump.results[where], f"{where} of {dump.name}", specs.get(where.input)
+            if array is None:
+                values |= {where: Absent("none")} if where.is_gradient else {}
+                continue
+            if spec and not dump.line:
+                require_shape(array, spec.shape, what)
+            dtype = dump.dtype_of(where) or (spec.dtype if spec else self._narrow_dtype(array))
+            values[where] = array = from_bits(array, dtype, what)
+            # The usual way to get such a tensor into numpy is through float32.
+            if dtype in dtypes.CARRIERS and dtypes.is_inexact(array.dtype) and not dump.line:
+                values[where] = exact if is_identical(exact := dtypes.cast(array, dtype), array) else array
+        return Run(values)
+
+    def _narrow_dtype(self, output: Array) -> str | None:
+        """The dtype that numpy lacks, if the call has one."""
+        line = self.case.brief(0)
+        if output.dtype.kind == "V" and output.itemsize == 1:
+            return next((name for name in dtypes.CARRIERS if name.startswith("float8") and name in line), None)
+        return "bfloat16" if "bfloat16" in line else None
+
+    def _upstream(self) -> Arrays:
+        recipe = Upstream(self.settings.seed, self.case.upstream)
+        fed: Arrays = {}
+        told: Arrays = {}
+        for i, dump in self.dumps.items():
+            outputs = {where: y for where, y in self.given[i].outputs.items() if dtypes.is_inexact(y.dtype)}
+            require_known(dump.upstream, outputs, f"the upstream of {dump.name}", "the floating outputs")
+            for where, y in outputs.items():
+                dtype = dtypes.name_of(y.dtype)
+                fed.setdefault(where, recipe.at(where, y.shape, dtype).unpack())
+                if where in dump.upstream:
+                    g = fitted(dump.upstream[where], y.shape, dtype, f"upstream:{where} of {dump.name}")
+                    if not is_identical(told.setdefault(where, g), g):
+                        raise OpdiffError(f"the two recorded sides were given different upstream:{where}")
+                elif dump.upstream:  # an output that the loss didn't use
+                    fed[where] = fed[where] * 0
+        return fed | told
+
+    def _live(self, side: int, inputs: Arrays) -> Run:
+        (run,) = pool.run([(self.settings.sides[side], self.calls_with(inputs)[side])], self.settings.timeout)
+        kinds = [x.kind for x in (run.failure, *run.values.values()) if isinstance(x, Failure | Absent)]
+        if "no-kernel" not in kinds:
+            return run
+        (wide,) = self.execute(Rerun(inputs, self.fed, (side,), wide=True))
+        if wide.failure:
+            return run
+        self.widened = side
+        for where, x in wide.values.items():
+            like = inputs.get(where.input, self.given[1 - side].array(where))
+            if not isinstance(x, Absent) and like is not None and dtypes.widest(like.dtype) == x.dtype.name:
+                wide.values[where] = dtypes.cast(x, like.dtype)
+        return wide
+
+    def _require_outputs(self, inputs: Arrays, runs: dict[int, Run]) -> None:
+        """Outputs that no live run has are a slip in the dump, unless the recording script wrote it."""
+        for i, dump in self.dumps.items():
+            if dump.line:
+                continue
+            (own,) = self.execute(Rerun(inputs, None, (i,), wide=True))
+            if (expected := runs[1 - i] if own.failure else own).failure:
+                continue
+            if missing := [where for where in expected.outputs if where not in runs[i].outputs]:
+                raise OpdiffError(f"{dump.name} lacks {missing[0]}; the outputs are {', '.join(expected.outputs)}")
+            require_known(runs[i].outputs, expected.outputs, dump.name, "the outputs")
+            for where, y in expected.outputs.items():
+                require_shape(runs[i].outputs[where], y.shape, f"{where} of {dump.name}")
+
+
+def _shapes(run: Run) -> dict[Key, tuple[int, ...]]:
+    return {where: y.shape for where, y in run.outputs.items()}

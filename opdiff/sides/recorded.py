@@ -1,0 +1,98 @@
+"""A side that has already run. `docs/dumps.md` describes its files."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
+from opdiff.keys import Key
+from opdiff.sides.calls import Build
+from opdiff.sides.files import Source, named_arrays
+from opdiff.sides.side import MODES, Side
+
+FORMAT = 1
+ABOUT = "opdiff"
+"""The entry in which the recording script says what it ran, and on what."""
+
+_RESULT = re.compile(r"out(\[.*\])?|(grad|grad2|after):.+")
+_UPSTREAM = re.compile(r"upstream(?::out)?(\[.*\])?")
+_OTHER_SPELLINGS = re.compile(r"^(grad|grad2|after|upstream)_(?=.)")  # a file's or a keyword's name has no colon
+
+
+class Recorded(Side):
+    """A side whose results are given, such as `Recorded({"out": y, "grad:x": dx}, name="A100")`.
+
+    Each value is a numpy, Paddle or torch array, or a file; None is a gradient that backward didn't give.
+    `inputs` (by parameter name) and `upstream` are what it was fed, unless the case says so. They can also
+    stand among the results. Runs in float64 use `framework` on the CPU: by default Paddle for a subject.
+    """
+
+    results: dict[Key, Array | None]
+    inputs: dict[str, Array]
+    upstream: dict[str, Array]
+    """By output."""
+    line: str | None
+    """The call, if the recording script made the file."""
+    _about: dict[str, Any]
+
+    def __init__(
+        self,
+        results: Source,
+        name: str = "recorded",
+        *,
+        inputs: Source = None,
+        upstream: Source = None,
+        framework: str | None = None,
+    ) -> None:
+        arrays = named_arrays(results, "out")
+        about = _about(arrays.pop(ABOUT, None), name)
+        if (framework := framework or about.get("framework")) not in (None, *MODES):
+            raise OpdiffError(f"framework must be paddle or torch, not {framework!r}")
+        super().__init__(str(name), framework or "", device=str(about.get("device", "unknown")))
+        self.results, self.inputs, self.upstream = {}, {}, {}
+        self.line, self._about = about.get("line"), about
+        for key, array in arrays.items():
+            if _RESULT.fullmatch(spelt := _OTHER_SPELLINGS.sub(r"\1:", key)):
+                self.results[Key(spelt)] = array
+            elif array is not None and (fed := _UPSTREAM.fullmatch(spelt)):
+                self.upstream[f"out{fed[1] or ''}"] = array
+            elif array is not None:
+                self.inputs[key.removeprefix("input:")] = array
+        self.results |= dict.fromkeys(map(Key, about.get("none", ())))
+        self.inputs |= {k: x for k, x in named_arrays(inputs, "").items() if x is not None}
+        self.upstream |= {k: x for k, x in named_arrays(upstream, "out").items() if x is not None}
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], name: str | None = None, **options: Any) -> Recorded:
+        """From a `.npy`, `.npz`, `.safetensors`, `.pt` or `.pdtensor` file, or a folder of them."""
+        return cls(Path(path), name or Path(path).name, **options)
+
+    def build(self, framework: str) -> Build:
+        told = {key: str(self._about.get(key, "")) for key in ("version", "commit", "python", "hardware")}
+        return replace(Build(self.name, framework, "", self.device, recorded=True), **told)  # type: ignore[arg-type]
+
+    def dtype_of(self, name: str) -> str | None:
+        """What the recording script says that an array's dtype was."""
+        return self._about.get("dtypes", {}).get(name)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<Recorded {self.name}: {', '.join(self.results)}>"
+
+
+def _about(entry: Array | None, name: str) -> dict[str, Any]:
+    try:
+        about = {"format": FORMAT} if entry is None else json.loads(str(entry))
+        version = about["format"]
+    except (ValueError, TypeError, KeyError):
+        raise OpdiffError(f"the entry {ABOUT!r} of {name} is not what the recording script wrote") from None
+    if version != FORMAT:
+        raise OpdiffError(f"{name} has format {version}, and this opdiff reads format {FORMAT}; upgrade opdiff")
+    return about

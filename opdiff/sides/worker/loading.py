@@ -1,0 +1,19 @@
+"""Read the files that only a framework can read. These functions run in its worker."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def torch_file(path: str) -> Any:
+    import torch
+
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def paddle_binary_file(path: str) -> Any:
+    """Only for a file that is known not to be a pickle."""
+    import numpy as np
+    import paddle
+
+    return np.array(paddle.load(path))
