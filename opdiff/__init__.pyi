@@ -23,3 +23,4 @@ from .ops.inputs import Within as Within
 from .ops.table import twin as twin
 
 __version__: str
+from .sides.recorded import Recorded as Recorded

@@ -8,12 +8,13 @@ from opdiff.engine.examine import examine
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.search.scale import examine_scaled
+from opdiff.sides.side import Side
 
 
 def check(
     line_or_case: str | Case,
-    subject: str = "paddle",
-    reference: str = "torch",
+    subject: str | Side = "paddle",
+    reference: str | Side = "torch",
     seed: int = 0,
     audit: bool = False,
     *,

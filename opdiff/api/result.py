@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
@@ -47,7 +48,20 @@ class Result(Record):
 
     @classmethod
     def _of(cls, record: Record) -> Result:
-        return cls(**{field.name: getattr(record, field.name) for field in fields(record)})
+        result = cls(**{field.name: getattr(record, field.name) for field in fields(record)})
+        vars(result).update(vars(record))  # with an upstream that was given
+        return result
+
+    def assert_match(self) -> None:
+        """Raise `AssertionError` with the whole finding, unless the verdict is `match`."""
+        __tracebackhide__ = True  # pytest then points at the test's own line
+        if self.verdict != "match":
+            raise AssertionError(repr(self))
+
+    def __bool__(self) -> bool:
+        advice = "A Result is always true, whatever its verdict: use assert_match() or compare its verdict."
+        warnings.warn(advice, stacklevel=2)
+        return True
 
     # Look at it
 

@@ -11,7 +11,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.engine.plan import Plan
-from opdiff.engine.record import Record, side_names, upstream_of
+from opdiff.engine.planning import plan_for
+from opdiff.engine.record import Record, side_names
 from opdiff.engine.settings import Settings
 from opdiff.errors import LineError, NoTwin, OpdiffError
 from opdiff.judge.compare import is_identical
@@ -56,8 +57,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
     if (needed := estimate(case)) > settings.memory:
         return record(case, Judgement("too-large", _too_large(needed, settings.memory)))
     try:
-        plan = started.plan if started else Plan(case, settings)
-        builds += pool.builds(*settings.sides)
+        plan = started.plan if started else plan_for(case, settings)
+        builds += plan.builds()
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
     except NoTwin as reason:
@@ -70,7 +71,11 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
     except Exception as error:
         return record(case, Judgement("error", _our_fault(error)))
-    return record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
+    judgement.notes += plan.notes(judgement)
+    found = record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
+    if plan.recorded:  # no seed gives what such a side was fed
+        found.upstream = plan.upstream(runs)
+    return found
 
 
 def estimate(case: Case) -> int:
@@ -114,14 +119,15 @@ def with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run
 def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
     settings, op = plan.settings, None if plan.binding.misfit else plan.binding.op
     trial = Trial(
-        side_names(settings.subject.name, settings.reference.name),
+        side_names(*plan.names),
         inputs,
         runs,
         op.facts if op else Facts(),
         plan.execute,
         plan.arguments,
-        lambda: upstream_of(plan.case, settings.seed, runs),
+        lambda: plan.upstream(runs),
         sparse=tuple(plan.calls[0].sparse),
+        recorded=plan.recorded,
         is_strided=bool(plan.calls[0].strides),
     )
     with (

@@ -9,14 +9,16 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, walk
 from opdiff.cases.case import Case
+from opdiff.engine.record import upstream_of
 from opdiff.engine.settings import Settings
 from opdiff.errors import NoTwin, OpdiffError
+from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays, Rerun
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import Arguments
 from opdiff.ops.table import find, is_in_place, suggestion
 from opdiff.sides import pool
-from opdiff.sides.calls import Call, Run, Upstream
+from opdiff.sides.calls import Build, Call, Run, Upstream
 from opdiff.sides.shipping import ship
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
@@ -25,11 +27,15 @@ from opdiff.sides.wire import Packed
 class Plan:
     """Raises `NoTwin` if a side has nothing to run."""
 
+    recorded: tuple[int, ...] = ()
+    """The sides whose results were given."""
+
     def __init__(self, case: Case, settings: Settings) -> None:
-        is_native = all(side.framework == _home(case) for side in settings.sides)
+        is_native = all(side.framework == home(case) for side in settings.sides)
         if is_native and not (case.callables or case.parameters or find(case.api)):
             case = case._with_parameters(pool.parameters(settings.subject, case.api))
         self.case, self.settings, self.binding = case, settings, bind(case)
+        self.names = [side.name for side in settings.sides]
         self.calls = [self._call(0), self._call(1)]
         """Each side's call, without its input values."""
 
@@ -37,6 +43,16 @@ class Plan:
     def twin_source(self) -> str | None:
         op = self.binding.op
         return op.source if op and any(call.route == "twin" for call in self.calls) else None
+
+    def builds(self) -> list[Build]:
+        return pool.builds(*self.settings.sides)
+
+    def upstream(self, runs: tuple[Run, Run]) -> Arrays:
+        return upstream_of(self.case, self.settings.seed, runs)
+
+    def notes(self, judgement: Judgement) -> list[Note]:
+        """What the reader should know about how the runs were made."""
+        return []
 
     def calls_with(self, inputs: Arrays) -> list[Call]:
         packed = {name: Packed.of(array) for name, array in inputs.items()}
@@ -78,7 +94,7 @@ class Plan:
         if binding.op:
             sparse = binding.op.sparse
             call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
-        return call if side.framework == _home(case) else self._as_twin(call, side)
+        return call if side.framework == home(case) else self._as_twin(call, side)
 
     def _as_twin(self, call: Call, side: Side) -> Call:
         api, op = self.case.api, self.binding.op
@@ -139,7 +155,7 @@ class Plan:
         )
 
 
-def _home(case: Case) -> str:
+def home(case: Case) -> str:
     """The framework that the line is written for. A user's own operator is Paddle's."""
     return "torch" if case.api.startswith("torch.") else "paddle"
 

@@ -31,7 +31,7 @@ class Replay(Plan):
 
     def __init__(self, case: Case, settings: Settings) -> None:
         self.dumps = {i: side for i, side in enumerate(settings.sides) if isinstance(side, Recorded)}
-        self.recorded, self.names = tuple(self.dumps), [side.name for side in settings.sides]
+        self.recorded = tuple(self.dumps)
         subject, reference = (
             resolve(side.framework or usual) if isinstance(side, Recorded) else side
             for side, usual in zip(settings.sides, (home(case), "torch"), strict=True)
@@ -41,6 +41,7 @@ class Replay(Plan):
                 raise OpdiffError(f"{dump.name} was recorded for another call: {dump.line}")
             case = with_inputs(case, dump.inputs, dump.name)
         super().__init__(case, replace(settings, subject=subject, reference=reference))
+        self.names = [side.name for side in settings.sides]
         self.given = {i: self._results(dump) for i, dump in self.dumps.items()}
         self.fed = self._upstream()
         self.widened: int | None = None
@@ -48,7 +49,7 @@ class Replay(Plan):
         for call in self.calls:
             self.unrecorded = [name for name in call.differentiate if not self._has_gradient(name)]
             call.differentiate = tuple(name for name in call.differentiate if self._has_gradient(name))
-            call.upstream = {where: Packed.of(g) for where, g in self.fed.items()}
+            call.upstream = {where: Packed.of(dtypes.widen(g)) for where, g in self.fed.items()}
 
     def builds(self) -> list[Build]:
         return [
@@ -86,7 +87,12 @@ class Replay(Plan):
             texts.append(say("Not recorded, and so not checked: {places}.", places=places))
         if self.widened is not None:
             side = self.names[self.widened]
-            texts.append(say("{side} has no kernel for this dtype here, so its float64 results were rounded.", side=side))
+            texts.append(
+                say(
+                    "{side} has no kernel for this dtype here, so its float64 results were rounded.",
+                    side=side,
+                )
+            )
         assumed = [name for name, x in self.binding.inputs.items() if x.spec.values is None and x.spec.size]
         if any(d.where.is_gradient for d in judgement.differences) and self.case.upstream is None:
             assumed += [] if any(dump.upstream for dump in self.dumps.values()) else ["upstream"]
@@ -130,7 +136,9 @@ class Replay(Plan):
         """The dtype that numpy lacks, if the call has one."""
         line = self.case.brief(0)
         if output.dtype.kind == "V" and output.itemsize == 1:
-            return next((name for name in dtypes.CARRIERS if name.startswith("float8") and name in line), None)
+            return next(
+                (name for name in dtypes.CARRIERS if name.startswith("float8") and name in line), None
+            )
         return "bfloat16" if "bfloat16" in line else None
 
     def _upstream(self) -> Arrays:
@@ -175,7 +183,9 @@ class Replay(Plan):
             if (expected := runs[1 - i] if own.failure else own).failure:
                 continue
             if missing := [where for where in expected.outputs if where not in runs[i].outputs]:
-                raise OpdiffError(f"{dump.name} lacks {missing[0]}; the outputs are {', '.join(expected.outputs)}")
+                raise OpdiffError(
+                    f"{dump.name} lacks {missing[0]}; the outputs are {', '.join(expected.outputs)}"
+                )
             require_known(runs[i].outputs, expected.outputs, dump.name, "the outputs")
             for where, y in expected.outputs.items():
                 require_shape(runs[i].outputs[where], y.shape, f"{where} of {dump.name}")

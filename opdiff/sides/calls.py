@@ -153,3 +153,5 @@ class Build:
     env: dict[str, str] = field(default_factory=dict)
     devices: tuple[str, ...] = ()
     tf32: bool = False
+    recorded: bool = False
+    """Whether its results were given, and not computed here."""

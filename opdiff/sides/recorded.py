@@ -22,7 +22,9 @@ ABOUT = "opdiff"
 
 _RESULT = re.compile(r"out(\[.*\])?|(grad|grad2|after):.+")
 _UPSTREAM = re.compile(r"upstream(?::out)?(\[.*\])?")
-_OTHER_SPELLINGS = re.compile(r"^(grad|grad2|after|upstream)_(?=.)")  # a file's or a keyword's name has no colon
+_OTHER_SPELLINGS = re.compile(
+    r"^(grad|grad2|after|upstream)_(?=.)"
+)  # a file's or a keyword's name has no colon
 
 
 class Recorded(Side):
@@ -94,5 +96,7 @@ def _about(entry: Array | None, name: str) -> dict[str, Any]:
     except (ValueError, TypeError, KeyError):
         raise OpdiffError(f"the entry {ABOUT!r} of {name} is not what the recording script wrote") from None
     if version != FORMAT:
-        raise OpdiffError(f"{name} has format {version}, and this opdiff reads format {FORMAT}; upgrade opdiff")
+        raise OpdiffError(
+            f"{name} has format {version}, and this opdiff reads format {FORMAT}; upgrade opdiff"
+        )
     return about
