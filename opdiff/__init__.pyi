@@ -9,6 +9,7 @@ from .api.narrate import claim as claim
 from .api.narrate import curves as curves
 from .api.narrate import overview as overview
 from .api.publish import publish as publish
+from .api.publish import require as require
 from .api.result import Result as Result
 from .api.search import accuracy_map as accuracy_map
 from .api.search import history as history

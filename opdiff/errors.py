@@ -26,5 +26,9 @@ class SideError(OpdiffError):
     """A side that is misspelt, not installed, or lacks the device."""
 
 
+class NothingCompared(OpdiffError):
+    """Ends a notebook whose call a side can't run. Its report is finished, and says so."""
+
+
 class NoTwin(OpdiffError):
     """Raised by a twin for an argument that torch can't express."""

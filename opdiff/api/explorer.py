@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import base64
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
@@ -16,6 +17,7 @@ from opdiff.api.rerun import case_with_its_inputs, settings_for
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.engine.examine import examine
+from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.show import plots, tables
 from opdiff.show.blocks import Block, Text
@@ -23,21 +25,18 @@ from opdiff.show.finding import footer, headline, or_whole
 from opdiff.show.html import as_html
 from opdiff.show.view import choose, places, view
 
-if TYPE_CHECKING:
-    from opdiff.api.result import Result
-
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
 
 
-def explorer(result: Result) -> Explorer | StaticView:
+def explorer(result: Record, as_result: Callable[[Record], Record]) -> LiveView | StaticView:
     """Widgets need a live kernel, which a report's reader doesn't have."""
-    return StaticView(result) if os.environ.get("OPDIFF_HEADLESS") == "1" else Explorer(result)
+    return StaticView(result) if os.environ.get("OPDIFF_HEADLESS") == "1" else LiveView(result, as_result)
 
 
 class StaticView:
     """What the explorer shows at first."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Record) -> None:
         self.result = result
 
     def __repr__(self) -> str:
@@ -47,11 +46,12 @@ class StaticView:
         return _page(self.result, choose(self.result, None) if places(self.result) else None, None, ())
 
 
-class Explorer(widgets.VBox):
+class LiveView(widgets.VBox):
     """`result` is the one on show, which follows the dtype, the seed and the sides."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Record, as_result: Callable[[Record], Record]) -> None:
         self.original = self.result = result
+        self._as_result = as_result
         self._is_adjusting = False
         self._dtype = _main_dtype(result.case)
         self.where = _control(widgets.Dropdown, "result")
@@ -87,7 +87,7 @@ class Explorer(widgets.VBox):
             case = case_with_its_inputs(original) if settings.seed == original.seed else original.case
             if isinstance(case, Case) and self._dtype and self.dtype.value != self._dtype:
                 case = _retyped(case, self._dtype, self.dtype.value)
-            self.result = original._of(examine(case or "", settings))
+            self.result = self._as_result(examine(case or "", settings))
         except OpdiffError as error:
             self.status.value = as_html([Text(f"{error}. The last result is still shown.")])
         else:
@@ -144,7 +144,7 @@ def _offer(dropdown: widgets.Dropdown, options: list[tuple[str, Any]], default: 
     dropdown.disabled = len(options) < 2
 
 
-def _page(result: Result, where: str | None, kind: str | None, index: tuple[int, ...]) -> str:
+def _page(result: Record, where: str | None, kind: str | None, index: tuple[int, ...]) -> str:
     differences = [d for d in result.differences if d.where == where] or result.differences[:1]
     above: list[Block] = []
     for difference in or_whole(differences):

@@ -11,7 +11,7 @@ from IPython.display import display
 from opdiff.api.result import Result
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block
-from opdiff.show.narration import Claim, overview_blocks
+from opdiff.show.narration import CheckedSentence, overview_blocks
 from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def claim(holds: Any, text: str, otherwise: str = "") -> None:
     truths = np.asarray(holds, object).ravel()
     if not all(isinstance(truth, bool | np.bool_ | None) for truth in truths):
         raise OpdiffError(f"claim takes true or false first, and then the sentence; not {holds!r:.60}")
-    shown = Claim(bool(truths.size and truths.all()), str(text), str(otherwise))
+    shown = CheckedSentence(bool(truths.size and truths.all()), str(text), str(otherwise))
     display(shown, metadata={"opdiff-claim": {"holds": shown.holds, "text": shown.text}})
 
 

@@ -1,4 +1,4 @@
-"""A notebook's last cell."""
+"""How a notebook ends: in its last cell, or early if there is nothing to investigate."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from IPython.display import display
 
 from opdiff.api.result import Result
-from opdiff.errors import OpdiffError
+from opdiff.errors import NothingCompared, OpdiffError
 from opdiff.show.markdown import Markdown
 
 
@@ -26,6 +26,16 @@ def publish(results: Result | Iterable[Result], text: str | None = None) -> None
         raise OpdiffError(f"the text to publish must be a string of Markdown, not a {type(text).__name__}")
     finding = {"format": 1, "text": str(text), "results": [result.to_dict() for result in found]}
     display(text if isinstance(text, Markdown) else Markdown(text), metadata={"opdiff": finding})
+
+
+def require(result: Result) -> Result:
+    """The result, if both sides ran the call. If not, publish it and end the notebook with one line."""
+    if not isinstance(result, Result):
+        raise OpdiffError(f"require takes a Result, not a {type(result).__name__}")
+    if result.checked and not any(run.failure for run in result.runs):
+        return result
+    publish(result)
+    raise NothingCompared(f"the rest of this notebook needs values from both sides. {result.summary}")
 
 
 def _joined(texts: list[Markdown]) -> Markdown:

@@ -73,7 +73,8 @@ class Result(Record):
 
     def values(self, where: str | None = None) -> tuple[Array | None, Array | None]:
         """The subject's array and the reference's; None for a side that gave none."""
-        return view(self, choose(self, where)).results
+        was_asked_for = any(where in run.values for run in self.runs)
+        return view(self, where if where and was_asked_for else choose(self, where)).results
 
     def compare(self, where: str | None = None) -> Comparison | None:
         """Measurements of one result; None unless both sides have it in the same shape."""
@@ -104,7 +105,7 @@ class Result(Record):
         """Widgets that choose a result, a slice, the dtype, the seed and the sides. Static when headless."""
         from opdiff.api.explorer import explorer
 
-        return explorer(self)
+        return explorer(self, Result._of)
 
     # Investigate further
 

@@ -22,7 +22,7 @@ _PARAGRAPH = (
 
 
 @dataclass(frozen=True, repr=False)
-class Claim:
+class CheckedSentence:
     holds: bool
     text: str
     otherwise: str
