@@ -42,6 +42,11 @@ class Key(str):
         return Key(self.partition("[")[0])
 
     @property
+    def upstream_name(self) -> str:
+        """What an output's upstream gradient is called as an input: `upstream[1]` for `out[1]`."""
+        return "upstream" + self.removeprefix("out")
+
+    @property
     def subscripts(self) -> list[int | str]:
         return [int(text) if text.isdecimal() else text for text in re.findall(r"\[(.*?)\]", self)]
 

@@ -18,6 +18,7 @@ def check(
     seed: int = 0,
     audit: bool = False,
     *,
+    order: int = 1,
     rtol: float | None = None,
     atol: float | None = None,
     bitwise: bool = False,
@@ -28,10 +29,10 @@ def check(
 
     A referee tells rounding from faults, unless `rtol`, `atol` or `bitwise` sets the standard.
     With `audit`, errors that both sides share become notes. `timeout` is seconds for each run.
-    With `scale_down`, a large call is tried at about a million elements.
+    `order=2` also compares second derivatives. With `scale_down`, a large call is tried at about a million elements.
     """
     if not isinstance(line_or_case, str | Case):
         raise OpdiffError(f"check takes a line or a Case, not a {type(line_or_case).__name__}")
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise}
-    settings = Settings.of(subject, reference, seed, timeout=timeout, **standard)
+    settings = Settings.of(subject, reference, seed, timeout=timeout, order=order, **standard)
     return Result._of((examine_scaled if scale_down else examine)(line_or_case, settings))

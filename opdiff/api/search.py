@@ -111,6 +111,7 @@ def probe(
     reference: str = "torch",
     seed: int = 0,
     *,
+    order: int = 1,
     budget: float = probing.BUDGET,
     timeout: float = probing.TIMEOUT,
     progress: bool = True,
@@ -118,9 +119,9 @@ def probe(
     """Search an operator for differences: special values, dtypes, shapes and optional arguments.
 
     It starts from the table's example, or from your line. `budget` is seconds for the whole probe,
-    and `timeout` for each run. Errors that both sides share are reported too.
+    and `timeout` for each run. Errors that both sides share are reported too. `order=2` adds second derivatives.
     """
-    settings = Settings.of(subject, reference, seed, timeout=timeout)
+    settings = Settings.of(subject, reference, seed, timeout=timeout, order=order)
     with progress_bar(progress, bar_format="{elapsed} {n} calls{postfix} · {desc}") as bar:
 
         def tell(doing: str, found: int) -> None:
@@ -137,6 +138,7 @@ def history(
     reference: str = "torch",
     seed: int = 0,
     *,
+    order: int = 1,
     audit: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
@@ -152,7 +154,7 @@ def history(
     if isinstance(sides, str) or not (sides := list(sides)):
         raise OpdiffError('give a list of builds, as in ["paddle@3.0.0", "paddle"]')
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise}
-    builds = [Settings.of(side, reference, seed, timeout=timeout, **standard) for side in sides]
+    builds = [Settings.of(side, reference, seed, timeout=timeout, order=order, **standard) for side in sides]
     return History(following.across(line_or_case, builds))
 
 

@@ -64,7 +64,12 @@ def _check_usage(args: argparse.Namespace, lines: list[str]) -> None:
 
 
 def _result(line: str, args: argparse.Namespace) -> Result:
-    options = {"timeout": args.timeout, "scale_down": args.scale_down, **common.standard_options(args)}
+    options = {
+        "order": args.order,
+        "timeout": args.timeout,
+        "scale_down": args.scale_down,
+        **common.standard_options(args),
+    }
     result = check(line, args.subject, args.reference, args.seed, **options)
     if args.shrink and result.verdict in ("differs", "crash", "timeout"):
         print(f"Shrinking, for up to {args.budget:g} s", file=sys.stderr)

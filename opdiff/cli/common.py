@@ -16,6 +16,7 @@ def add_run_options(parser: argparse.ArgumentParser, *, subject: bool = True) ->
         parser.add_argument("--subject", default="paddle", metavar="SIDE", help="default: paddle")
     parser.add_argument("--reference", default="torch", metavar="SIDE", help="default: torch")
     parser.add_argument("--seed", type=int, default=0, help="for the values that the line doesn't give")
+    parser.add_argument("--order", type=int, choices=(1, 2), default=1, help="2 adds second derivatives")
     parser.add_argument("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help="for each run")
     parser.add_argument(
         "--twins", action="append", default=[], metavar="FILE", help="a Python file of your twins"

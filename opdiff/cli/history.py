@@ -19,8 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     common.load_twins(args.twins)
-    standard = common.standard_options(args)
-    builds = history(args.line, args.sides, args.reference, args.seed, timeout=args.timeout, **standard)
+    options = {"order": args.order, "timeout": args.timeout, **common.standard_options(args)}
+    builds = history(args.line, args.sides, args.reference, args.seed, **options)
     print_outcome(builds, args)
     return common.exit_status(result.verdict for result in builds)
 

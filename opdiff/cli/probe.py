@@ -26,6 +26,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     common.load_twins(args.twins)
-    found = probe(args.api, args.subject, args.reference, args.seed, budget=args.budget, timeout=args.timeout)
+    found = probe(
+        args.api,
+        args.subject,
+        args.reference,
+        args.seed,
+        budget=args.budget,
+        timeout=args.timeout,
+        order=args.order,
+    )
     print_outcome(found, args)
     return common.exit_status(found.verdicts)

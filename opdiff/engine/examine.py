@@ -12,16 +12,16 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.engine.plan import Plan
 from opdiff.engine.planning import plan_for
-from opdiff.engine.record import Record, side_names
+from opdiff.engine.record import Record
+from opdiff.engine.second_order import SecondOrder, add_second_order
 from opdiff.engine.settings import Settings
 from opdiff.errors import LineError, NoTwin, OpdiffError
 from opdiff.judge.compare import is_identical
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.noise import is_near
-from opdiff.judge.trial import Arrays, Trial
+from opdiff.judge.trial import Arrays
 from opdiff.judge.verdict import judge
 from opdiff.ops.drawing import draw_inputs
-from opdiff.ops.facts import Facts
 from opdiff.phrases import say
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Run
@@ -61,6 +61,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         builds += plan.builds()
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
+        if settings.order == 2:
+            judgement, runs = add_second_order(plan, inputs, judgement, runs, _decide)
     except NoTwin as reason:
         return record(
             case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))
@@ -84,7 +86,9 @@ def estimate(case: Case) -> int:
     return _COPIES * sum(sizes)
 
 
-def _decide(plan: Plan, inputs: Arrays, runs: tuple[Run, Run] | None) -> tuple[Judgement, tuple[Run, Run]]:
+def _decide(
+    plan: Plan | SecondOrder, inputs: Arrays, runs: tuple[Run, Run] | None = None
+) -> tuple[Judgement, tuple[Run, Run]]:
     """Judge the call. An earlier call can damage a worker, so bad news is confirmed in fresh ones."""
     settings = plan.settings
     were_fresh = runs is None and pool.are_fresh(*settings.sides)
@@ -116,26 +120,13 @@ def with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run
     return runs
 
 
-def _judge(plan: Plan, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
-    settings, op = plan.settings, None if plan.binding.misfit else plan.binding.op
-    trial = Trial(
-        side_names(*plan.names),
-        inputs,
-        runs,
-        op.facts if op else Facts(),
-        plan.execute,
-        plan.arguments,
-        lambda: plan.upstream(runs),
-        sparse=tuple(plan.calls[0].sparse),
-        recorded=plan.recorded,
-        is_strided=bool(plan.calls[0].strides),
-    )
+def _judge(plan: Plan | SecondOrder, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
     with (
         np.errstate(all="ignore"),
         warnings.catch_warnings(),
     ):  # experiments meet NaN and empty arrays on purpose
         warnings.simplefilter("ignore")
-        return judge(trial, settings.standard)
+        return judge(plan.trial(inputs, runs), plan.settings.standard)
 
 
 def _same(first: Run, second: Run) -> bool:

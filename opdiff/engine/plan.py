@@ -9,13 +9,14 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, walk
 from opdiff.cases.case import Case
-from opdiff.engine.record import upstream_of
+from opdiff.engine.record import side_names, upstream_of
 from opdiff.engine.settings import Settings
 from opdiff.errors import NoTwin, OpdiffError
 from opdiff.judge.findings import Judgement, Note
-from opdiff.judge.trial import Arrays, Rerun
+from opdiff.judge.trial import Arrays, Rerun, Trial
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import Arguments
+from opdiff.ops.facts import Facts
 from opdiff.ops.table import find, is_in_place, suggestion
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Call, Run, Upstream
@@ -62,6 +63,21 @@ class Plan:
         calls = list(zip(self.settings.sides, self.calls_with(inputs), strict=True))
         subject, reference = pool.run(calls, self.settings.timeout)
         return subject, reference
+
+    def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
+        settings, op = self.settings, None if self.binding.misfit else self.binding.op
+        return Trial(
+            side_names(*self.names),
+            inputs,
+            runs,
+            op.facts if op else Facts(),
+            self.execute,
+            self.arguments,
+            lambda: self.upstream(runs),
+            sparse=tuple(self.calls[0].sparse),
+            recorded=self.recorded,
+            is_strided=bool(self.calls[0].strides),
+        )
 
     def execute(self, rerun: Rerun) -> list[Run]:
         """One of the judge's experiments."""

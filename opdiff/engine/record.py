@@ -45,6 +45,10 @@ class Record:
         return self.settings.seed
 
     @property
+    def order(self) -> int:
+        return self.settings.order
+
+    @property
     def names(self) -> tuple[str, str]:
         return side_names(self.subject.name, self.reference.name)
 
@@ -52,6 +56,11 @@ class Record:
     def upstream(self) -> dict[str, Array]:
         """The gradient that backward was given for each floating output."""
         return upstream_of(self.case, self.seed, self.runs)
+
+    @cached_property
+    def directions(self) -> dict[str, Array]:
+        """At order 2: the v that the second backward was given for each input's gradient."""
+        return directions_of(self.seed, self.runs) if self.order == 2 else {}
 
     def compare(self, where: str) -> Comparison | None:
         """Measurements of one result, if both sides have it in the same shape."""
@@ -66,6 +75,7 @@ class Record:
             "case": line if self.case is None or self.case.callables else str(self.case),
             "seed": self.seed,
             "generator": self.generator,
+            "order": self.order,
             "subject": _build_dict(self.subject),
             "reference": _build_dict(self.reference),
             "verdict": self.verdict,
@@ -95,6 +105,18 @@ def upstream_of(case: Case | None, seed: int, runs: tuple[Run, Run]) -> dict[str
         for where, output in outputs.items()
         if dtypes.is_inexact(output.dtype)
     }
+
+
+def directions_of(seed: int, runs: tuple[Run, Run]) -> dict[str, Array]:
+    """One for each input whose gradient both sides have. A side that died has no say."""
+    alive = [run for run in runs if not run.failure]
+    found = {}
+    for where in (where for run in alive[:1] for where in run.values if where.kind == "grad"):
+        gradients = [x for run in alive if (x := run.array(where)) is not None]
+        if len(gradients) == len(alive) and len({x.shape for x in gradients}) == 1:
+            shape, dtype = gradients[0].shape, dtypes.name_of(gradients[0].dtype)
+            found[where.input] = Upstream(seed).at(where, shape, dtype).unpack()
+    return found
 
 
 def _build_dict(build: Build) -> dict[str, Any]:

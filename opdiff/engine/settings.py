@@ -28,6 +28,8 @@ class Settings:
     """Bytes that one call may need."""
     confirm: bool = True
     """Repeat a difference in fresh workers before believing it. A crash is always repeated."""
+    order: int = 1
+    """2 also compares second derivatives."""
 
     @classmethod
     def of(
@@ -37,6 +39,7 @@ class Settings:
         seed: int = 0,
         *,
         timeout: float = TIMEOUT,
+        order: int = 1,
         **standard: Any,
     ) -> Settings:
         """From what a user typed. `standard` holds fields of `Standard`."""
@@ -44,6 +47,8 @@ class Settings:
             raise OpdiffError(f"the seed must be a whole number, 0 or more, not {seed!r}")
         if not (isinstance(timeout, int | float) and 0 < timeout < 1e7):
             raise OpdiffError(f"the timeout must be a positive number of seconds, not {timeout!r}")
+        if isinstance(order, bool) or order not in (1, 2):
+            raise OpdiffError(f"the order must be 1, or 2 for second derivatives, not {order!r}")
         for name in ("rtol", "atol"):
             if (value := standard.get(name)) is None:
                 continue
@@ -51,7 +56,9 @@ class Settings:
                 raise OpdiffError(f"{name} must be a number, 0 or more, not {value!r}")
             if standard.get("bitwise"):
                 raise OpdiffError(f"ask for either bit-identical results or {name}, not both")
-        return cls(resolve(subject), resolve(reference), int(seed), Standard(**standard), timeout)
+        return cls(
+            resolve(subject), resolve(reference), int(seed), Standard(**standard), timeout, order=int(order)
+        )
 
     @property
     def sides(self) -> tuple[Side, Side]:

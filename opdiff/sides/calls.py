@@ -79,6 +79,8 @@ class Call:
     memory: int | None = None
     dirt: int = DIRT[0]
     """The byte that memory holds when the call allocates it."""
+    directions: dict[str, Packed] | None = None
+    """For second derivatives: what is fed back to the gradient of each input in `differentiate`."""
 
 
 @dataclass(frozen=True)

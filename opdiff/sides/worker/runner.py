@@ -22,6 +22,7 @@ from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstr
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.heap import dirtied
+from opdiff.sides.worker.twice import differentiate_twice, second_keys
 
 Values = dict[Key, Packed | Absent]
 
@@ -47,7 +48,8 @@ class Runner:
                 dirtied(call.dirt),
                 self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
             ):
-                return self.with_retries(call, self.function(call))
+                passes = self.with_retries if call.directions is None else self.twice
+                return passes(call, self.function(call))
         except _Stop as stop:
             return stop.failure
         except Exception as error:
@@ -107,6 +109,23 @@ class Runner:
                     raise
                 values[where] = _absence(stop.failure)
         return values
+
+    def twice(self, call: Call, function: Function) -> Values:
+        """Each second derivative depends on all the first ones, so only those by the upstream can be spared."""
+        lost: Values = {}
+        for by_upstream in (True, False):
+            leaves = self.leaves(call, call.differentiate)
+            try:
+                with self.blaming(call, "forward"):
+                    outputs = dict(self.flatten(self.forward(call, function, leaves), OUT))
+                self.enter("backward")
+                with self.blaming(call, "backward"):
+                    return lost | differentiate_twice(self.adapter, call, leaves, outputs, by_upstream)
+            except _Stop as stop:
+                if stop.failure.kind not in ("raises", "no-kernel"):
+                    raise
+                lost = dict.fromkeys(second_keys(call), Absent("raises", stop.failure.message))
+        return self.with_retries(call, function) | lost
 
     def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values:
         adapter = self.adapter
