@@ -17,6 +17,9 @@ from opdiff.errors import LineError
 MAX_DEPTH = 32
 MAX_RANK = 32
 MAX_DIGITS = 40
+MAX_LINE = 1 << 24
+
+_CUT = " … [too long]"
 
 _REAL = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?:(?:math|numpy|np)\.)?(?:inf|nan))"
 _TOKEN = re.compile(
@@ -44,7 +47,15 @@ class Parsed(NamedTuple):
 
 def read(line: str) -> Parsed:
     """Raises `LineError`, with the column, for anything but one whole call of an operator."""
+    if (line := bounded(line)).endswith(_CUT):
+        reason = f"a line may hold {MAX_LINE:,} characters; give this many values as arrays, to Case.of"
+        raise LineError(reason, line, 1)
     return _Reader(line).call()
+
+
+def bounded(line: str) -> str:
+    """Of a line past the limit, only a beginning that `read` will refuse as too long."""
+    return line if len(line) <= MAX_LINE else line[:200] + _CUT
 
 
 class _Reader:
@@ -201,8 +212,8 @@ class _Reader:
                 value = self.place() if name == "Place" else self.dtype_object(name)
                 self.expect(")")
                 return value
-        framework, _, dtype = name.partition(".")
-        if framework in ("paddle", "torch") and dtype in dtypes.NAMES:
+        framework, _, dtype = name.partition(".") if "." in name else ("", "", name)
+        if framework in ("paddle", "torch", "") and dtype in dtypes.NAMES:
             return DType(dtype)
         if framework == "paddle" and self.text == "(":
             self.fail("a call inside a call; are two lines glued together?", start)
@@ -237,6 +248,7 @@ class _Reader:
 
     def tensor(self, start: int) -> TensorSpec:
         args, options = self.arguments()
+        args += [options.pop(key) for key in ("shape", "dtype")[len(args) :] if key in options]
         if unknown := options.keys() - {"values", "strides", "is_contiguous", "place"}:
             self.fail(f"a Tensor has no {min(unknown)[:30]}; it takes values, strides and place", start)
         if len(args) != 2 or not _are_counts(args[0]):
