@@ -29,7 +29,7 @@ def check(
 
     A referee tells rounding from faults, unless `rtol`, `atol` or `bitwise` sets the standard.
     With `audit`, errors that both sides share become notes. `timeout` is seconds for each run.
-    `order=2` also compares second derivatives. With `scale_down`, a large call is tried at about a million elements.
+    With `scale_down`, a large call is tried at about a million elements. `order=2` adds second derivatives.
     """
     if not isinstance(line_or_case, str | Case):
         raise OpdiffError(f"check takes a line or a Case, not a {type(line_or_case).__name__}")

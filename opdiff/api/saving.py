@@ -90,7 +90,12 @@ class _Writer:
         parts = {
             f.name: getattr(record, f.name) for f in fields(record) if f.name not in ("case", "settings")
         }
-        parts |= {"seed": settings.seed, "timeout": settings.timeout, "standard": settings.standard}
+        parts |= {
+            "seed": settings.seed,
+            "order": settings.order,
+            "timeout": settings.timeout,
+            "standard": settings.standard,
+        }
         parts |= {
             "case": record.case and _case_parts(record.case),
             "upstream": record.upstream,
@@ -158,7 +163,9 @@ class _Reader:
         if parts["verdict"] not in get_args(Verdict):
             raise ValueError("its verdict is unknown")
         subject, reference = _unresolved(parts["subject"]), _unresolved(parts["reference"])
-        checked = Settings.of(subject, reference, parts["seed"], timeout=parts["timeout"])
+        checked = Settings.of(
+            subject, reference, parts["seed"], timeout=parts["timeout"], order=parts.get("order", 1)
+        )
         parts["settings"] = replace(checked, standard=parts["standard"])
         parts["case"] = parts["case"] and _case(parts["case"], list(parts["inputs"]))
         record = _made(Record, parts)

@@ -65,7 +65,7 @@ class Plan:
         return subject, reference
 
     def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
-        settings, op = self.settings, None if self.binding.misfit else self.binding.op
+        op = None if self.binding.misfit else self.binding.op
         return Trial(
             side_names(*self.names),
             inputs,

@@ -143,11 +143,11 @@ def add_second_order(
         return replace(first, notes=[*first.notes, Note(OUT, "no-gradient", text)]), runs
     second, _ = decide(stage, stage.inputs)
     pairs = list(zip(runs, stage.given, strict=True))
+    for run, later in pairs:
+        run.values |= {where: value for where, value in later.values.items() if where.kind == "grad2"}
     if any(run.failure for run in stage.given):
         subject, reference = (later if later.failure else run for run, later in pairs)
         return replace(second, summary=say("At order 2: {text}", text=second.summary)), (subject, reference)
-    for run, later in pairs:
-        run.values |= {where: value for where, value in later.values.items() if where.kind == "grad2"}
     return _merged(first, second, stage, runs), runs
 
 

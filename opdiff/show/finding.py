@@ -161,6 +161,7 @@ def _inputs(record: Record) -> list[Block]:
     if any(where.is_gradient for run in record.runs for where in run.values):
         is_given = record.case.upstream is not None
         arrays += [(f"upstream:{where}", g, is_given) for where, g in record.upstream.items()][:_MOST]
+        arrays += [(f"v:{name}", v, False) for name, v in record.directions.items()][:_MOST]
     rows = [
         (name, tables.kind_of(x), say("given") if is_given else say("drawn"), tables.preview(x))
         for name, x, is_given in arrays

@@ -172,6 +172,9 @@ def _beside(record: Record, where: Key, shape: tuple[int, ...], by_row: bool) ->
             columns["upstream"] = np.broadcast_to(
                 upstream.reshape(shape if upstream.size != 1 else ()), shape
             )
+    if where.kind == "grad2":
+        fed = {name: v for name, v in record.directions.items() if v.shape == shape and elementwise}
+        columns |= {"v" if len(record.directions) == 1 else f"v:{name}": v for name, v in fed.items()}
     return columns
 
 

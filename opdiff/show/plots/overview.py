@@ -64,12 +64,15 @@ def gradients(record: Record) -> Figure:
         raise OpdiffError("no gradient was asked for: the call has no floating input, or it did not run")
     lacking = [[run.array(where) is None for run in record.runs] for where in wheres]
     lopsided = {
-        where: pair.index(False) for where, pair in zip(wheres, lacking, strict=True) if sum(pair) == 1
+        where: pair.index(False)
+        for where, pair in zip(wheres, lacking, strict=True)
+        if sum(pair) == 1 and (where.kind == "grad" or not _is_zero(record, where))
     }
     claims = [
-        f"Only {name} gives a gradient for {', '.join(names[:_MOST_ROWS])}"
+        f"Only {name} gives {what} {', '.join(names[:_MOST_ROWS])}"
         for side, name in enumerate(record.names)
-        if (names := [where.input for where in lopsided if lopsided[where] == side])
+        for kind, what in (("grad", "a gradient for"), ("grad2", "a second derivative by"))
+        if (names := [where.input for where in lopsided if lopsided[where] == side and where.kind == kind])
     ]
     if len(wheres) > _MOST_ROWS:
         wheres = sorted(wheres, key=lambda where: where not in lopsided)[:_MOST_ROWS]
@@ -81,6 +84,11 @@ def gradients(record: Record) -> Figure:
             alarm = where in lopsided and lopsided[where] != side
             _cell(axes, side, row, _gradient_text(run, where), run.array(where) is not None, alarm)
     return figure
+
+
+def _is_zero(record: Record, where: str) -> bool:
+    """For a second derivative, None is one way of saying so."""
+    return where in record.checked and all(difference.where != where for difference in record.differences)
 
 
 def _gradient_text(run: Run, where: str) -> str:

@@ -19,6 +19,7 @@ Forward = tuple[list[str], list[str]]
 
 _TAKEN = re.compile(
     r"np|paddle|torch|f|g|out|t\d+|fed|rng|bits|self|forward|function|run|upstream.*|expected.*"
+    r"|first|gradients|(grad2|v)_.*"
 )
 _PROPERTIES = {"shape", "ndim", "size", "T", "mT", "H", "mH", "data", "strides"}
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from opdiff.engine.record import Record
-from opdiff.keys import Key
+from opdiff.keys import Key, Kind
 from opdiff.show.finding import headline, or_whole
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
 from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, provenance, raises
+from opdiff.show.reproduce.twice import TwiceProgram
 from opdiff.show.view import places, view
 from opdiff.sides.spelling import literal
 
@@ -64,14 +65,24 @@ def _functions(program: Program) -> dict[str, list[str]]:
     labels = frameworks if frameworks[0] != frameworks[1] else ["subject", "reference"]
     functions: dict[str, list[str]] = {}
     for side in sorted((0, 1), key=lambda side: record.runs[side].failure is not None):
-        variants = {f"run_{labels[side]}": program.differentiable(side)}
-        variants |= {
-            f"run_{labels[side]}_grad_{program.names[name]}": [name] for name in _alone(program, side)
-        }
-        for function, wanted in variants.items():
-            if (body := _body(program, side, wanted)) not in functions.values():
-                functions[function] = body
+        for suffix, body in _variants(program, side).items():
+            if body not in functions.values():
+                functions[f"run_{labels[side]}{suffix}"] = body
     return {f"run_{frameworks[0]}": body for body in functions.values()} if len(functions) == 1 else functions
+
+
+def _variants(program: Program, side: int) -> dict[str, list[str]]:
+    """By the ending of the function's name. The first order is left out if only the second has a finding."""
+    twice, bodies = TwiceProgram(program), {}
+    if not twice.keys or any(difference.where.kind != "grad2" for difference in program.record.differences):
+        bodies[""] = _body(program, side, program.differentiable(side))
+        bodies |= {f"_grad_{program.names[x]}": _body(program, side, [x]) for x in _alone(program, side)}
+    if twice.keys:
+        ending = "_twice" if bodies else ""
+        bodies[ending] = _body(twice, side, twice.differentiable(side), "grad2")
+        if (every := [where.input for where in twice.keys]) != twice.differentiable(side):
+            bodies[f"{ending}_grad2_upstream"] = _body(twice, side, every, "grad2")
+    return bodies
 
 
 def _alone(program: Program, side: int) -> list[str]:
@@ -79,14 +90,16 @@ def _alone(program: Program, side: int) -> list[str]:
     run = program.record.runs[side]
     if run.failure and run.failure.phase == "backward":
         return program.differentiable(side)[:_MOST]
-    wheres = (difference.where for difference in program.record.differences)
+    wheres = (
+        difference.where for difference in program.record.differences if difference.where.kind == "grad"
+    )
     return [where.input for where in wheres if raises(run.values.get(where))][:_MOST]
 
 
-def _body(program: Program, side: int, wanted: list[str]) -> list[str]:
+def _body(program: Program, side: int, wanted: list[str], kind: Kind = "grad") -> list[str]:
     runs = program.record.runs
     outputs = runs[side].outputs or runs[1 - side].outputs
-    wheres = [*outputs, *(Key.of("grad", name) for name in wanted)]
+    wheres = [*outputs, *(Key.of(kind, name) for name in wanted)]
     results = ", ".join(f"{literal(where)}: {program.readable(side, where)}" for where in wheres)
     return [*program.imports(side), "", *program.body(side, wanted), f"return {{{results}}}"]
 

@@ -12,11 +12,12 @@ from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES, Difference
-from opdiff.keys import Key
+from opdiff.keys import Key, Kind
 from opdiff.show.reproduce.arrays import carrier, written_out
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
 from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, provenance, raises
+from opdiff.show.reproduce.twice import TwiceProgram
 from opdiff.show.view import View, pick, view
 from opdiff.sides.spelling import literal
 
@@ -61,7 +62,9 @@ def _methods(program: Program, side: int) -> dict[str, list[str]]:
     """One for each result in which this side has to change. For a match or a crash, one for all results."""
     record = program.record
     if record.verdict != "differs":
-        return {"test_results": _all_results(program, side)}
+        twice = TwiceProgram(program)
+        second = {"test_second_derivatives": _all_results(twice, side, "grad2")} if twice.keys else {}
+        return {"test_results": _all_results(program, side), **second}
     against = [d for d in record.differences if d.right in (SIDES[1 - side], "neither")]
     chosen = against or [d for d in record.differences if d.right != SIDES[side]]
     if not chosen:
@@ -75,18 +78,22 @@ def _methods(program: Program, side: int) -> dict[str, list[str]]:
                 comment(f"This aligns with {record.names[1 - side]}; it is not shown to be a fault.")
             )
         name = "test_" + "_".join(re.findall(r"[A-Za-z0-9]+", where))
-        methods[name] = notes + _one_result(program, side, differences)
+        methods[name] = notes + (_second_derivative if where.kind == "grad2" else _one_result)(
+            program, side, differences
+        )
     return methods
 
 
-def _all_results(program: Program, side: int) -> list[str]:
+def _all_results(program: Program, side: int, kind: Kind = "grad") -> list[str]:
     record, wanted = program.record, program.differentiable(side)
     other = record.runs[1 - side]
     if other.failure and other.failure.kind == "raises":
         return [comment(record.summary), *_must_raise(program.body(side, wanted))]
     lines = [comment(record.summary), *program.body(side, wanted)]
-    for where in [*other.outputs, *(Key.of("grad", name) for name in wanted)]:
-        if other.array(where) is not None:
+    for where in [*other.outputs, *(Key.of(kind, name) for name in wanted)]:
+        if (right := other.array(where)) is not None and (
+            kind == "grad" or right.any()
+        ):  # None is a zero too
             lines += _assertions(program, side, view(record, where), None)
     return lines
 
@@ -115,6 +122,22 @@ def _one_result(program: Program, side: int, differences: list[Difference]) -> l
     for difference in differences:
         lines += _assertions(program, side, view(record, where, difference), difference)
     return lines
+
+
+def _second_derivative(program: Program, side: int, differences: list[Difference]) -> list[str]:
+    twice, where = TwiceProgram(program), differences[0].where
+    other, result = program.record.runs[1 - side], twice.tensor(where)
+    wanted = twice.differentiable(side)
+    body = twice.body(side, wanted if where.input in wanted else [key.input for key in twice.keys])
+    if raises(other.get(where)):
+        return _must_raise(body)
+    if (right := other.array(where)) is None or not (right.any() or differences[0].right == "neither"):
+        return [
+            *body,
+            f"self.assertTrue({result} is None or not to_numpy({twice.readable(side, where)}).any())",
+        ]
+    checks = (_assertions(twice, side, view(program.record, where, d), d) for d in differences)
+    return [*body, f"self.assertIsNotNone({result})", *(line for lines in checks for line in lines)]
 
 
 def _must_raise(body: list[str]) -> list[str]:
