@@ -15,9 +15,9 @@ import sweep_samples as calls
 from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, write
 
 import opdiff
-from opdiff.batch.sweep.findings import keys_of
-from opdiff.batch.sweep.staffing import Staffing
-from opdiff.batch.sweep.terms import Terms
+from opdiff.batch.sweep.executor import Placement
+from opdiff.batch.sweep.findings import symptoms_of
+from opdiff.batch.sweep.options import Options
 from opdiff.cli import main
 from opdiff.cli.common import load_twins
 
@@ -92,7 +92,9 @@ def test_lists_and_methods_do_not_split_a_finding():
         listed = [{"where": where, "cause": "dtype", "follows": follows} for where, follows in differences]
         return [
             key[:2]
-            for key in keys_of({"case": f"{api}()", "verdict": "differs", "notes": [], "differences": listed})
+            for key in symptoms_of(
+                {"case": f"{api}()", "verdict": "differs", "notes": [], "differences": listed}
+            )
         ]
 
     assert places("paddle.concat", ("grad:x[0]", None), ("grad:x[1]", None)) == [("paddle.concat", "grad:x")]
@@ -250,9 +252,9 @@ def test_a_retest_names_the_seeds_that_fail(twins, tmp_path, capsys):
     assert "1 sometimes" in capsys.readouterr().out
 
 
-def test_each_gpu_gets_a_lane(monkeypatch):
+def test_each_gpu_gets_a_process(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
-    lanes = Staffing(gpus="0,2-3").environments(Terms("paddle:gpu", "torch:cuda"), 100)
-    assert lanes == [{"CUDA_VISIBLE_DEVICES": number} for number in "467"]
+    environments = Placement(gpus="0,2-3").environments(Options("paddle:gpu", "torch:cuda"), 100)
+    assert environments == [{"CUDA_VISIBLE_DEVICES": number} for number in "467"]
     with pytest.raises(opdiff.OpdiffError, match="needs a side on a device"):
-        Staffing(gpus="0").environments(Terms(), 100)
+        Placement(gpus="0").environments(Options(), 100)

@@ -1,4 +1,4 @@
-"""Sweeps whose processes are killed: the sweep itself, a lane, and a Dask worker."""
+"""Sweeps whose processes are killed: the sweep itself, one that runs its jobs, and a Dask worker."""
 
 import os
 import subprocess
@@ -12,13 +12,13 @@ import sweep_samples as calls
 from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, rows_so_far, wait_until, write
 
 import opdiff
-from opdiff.batch.sweep.crew import Lanes
+from opdiff.batch.sweep.executor import Placement
+from opdiff.batch.sweep.executor.local import LocalExecutor
 from opdiff.batch.sweep.jobs import COMPARE
-from opdiff.batch.sweep.staffing import Staffing
-from opdiff.batch.sweep.terms import Terms, pack_twins
+from opdiff.batch.sweep.options import Options
 from opdiff.cli.common import load_twins
 
-ONE_SIDE = {"subject": "torch", **QUIET}  # a lane then starts one framework, not two
+ONE_SIDE = {"subject": "torch", **QUIET}  # a process then starts one framework, not two
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_killed_sweep_leaves_no_process_and_resumes(twins, unshared, tmp_path)
     assert list(resumed) == list(whole) and len(whole) == len(lines)
 
 
-def test_a_call_that_kills_its_lane_is_an_error_of_ours(twins, tmp_path):
+def test_a_call_that_kills_its_process_is_an_error_of_ours(twins, tmp_path):
     lines = [MATCH(n=1), calls.FATAL, *(MATCH(n=n) for n in range(2, 8))]
     found = list(opdiff.sweep(write(tmp_path / "calls.txt", lines), out=tmp_path / "out", **ONE_SIDE))
     assert [row["verdict"] for row in found] == ["match", "error", *["match"] * 6]
@@ -105,11 +105,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(twins, unshared, 
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the system doesn't place processes")
-def test_lanes_that_fill_the_machine_each_keep_to_a_core():
+def test_processes_that_fill_the_machine_each_keep_to_a_core():
     cores = sorted(os.sched_getaffinity(0))
-    assert Staffing(workers=len(cores) + 1).environments(Terms(), 100) == [{}] * (len(cores) + 1)
-    environments = Staffing(workers=len(cores)).environments(Terms(), 100)
-    with closing(Lanes(Terms(), pack_twins(), environments[-1:])) as crew:
-        assert len(list(crew.run(COMPARE, ['paddle.sin(Tensor([2],"float32"))'], 1))) == 1
-        assert os.sched_getaffinity(crew.lanes[0].process.pid) == {cores[-1]}
+    assert Placement(workers=len(cores) + 1).environments(Options(), 100) == [{}] * (len(cores) + 1)
+    environments = Placement(workers=len(cores)).environments(Options(), 100)
+    with closing(LocalExecutor(Options(), Options().pack(), environments[-1:])) as executor:
+        assert len(list(executor.map(COMPARE, ['paddle.sin(Tensor([2],"float32"))'], 1))) == 1
+        assert os.sched_getaffinity(executor.processes[0].pid) == {cores[-1]}
     assert sorted(os.sched_getaffinity(0)) == cores

@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 from opdiff.batch.sweep import Sweep
+from opdiff.batch.sweep.executor import Gpus, Placement
 from opdiff.batch.sweep.inputs import Names, Paths, Selection, expand
+from opdiff.batch.sweep.options import MEMORY, Options
 from opdiff.batch.sweep.run import run_sweep
-from opdiff.batch.sweep.staffing import Gpus, Staffing
-from opdiff.batch.sweep.terms import MEMORY, Terms
 from opdiff.engine.settings import TIMEOUT
 
 
@@ -47,9 +47,9 @@ def sweep(
     return run_sweep(
         expand(paths),
         Path(out).expanduser(),
-        Terms(subject, reference, seed, timeout, memory, standard, scale_down),
+        Options(subject, reference, seed, timeout, memory, standard, scale_down),
         Selection.of(api, dtype),
-        Staffing(workers, gpus, scheduler),
+        Placement(workers, gpus, scheduler),
         report=report,
         progress=progress,
     )

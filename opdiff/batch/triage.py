@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from opdiff.batch.sweep.findings import UNSTABLE, Data, is_unstable
+from opdiff.batch.sweep.findings import UNSTABLE, Row, is_unstable
 from opdiff.batch.sweep.inputs import Names, Selection, known_names
 from opdiff.cases.logs import encoding_of, is_log_line, listed_call
 from opdiff.durable import opened_folder, replacing
@@ -40,7 +40,7 @@ class Criteria:
             raise OpdiffError("say which lines to take, with --cause, --verdict or --api")
         return criteria
 
-    def __contains__(self, row: Data) -> bool:
+    def __contains__(self, row: Row) -> bool:
         causes = {d["cause"] for d in row["differences"]} | ({UNSTABLE} if is_unstable(row) else set())
         return (
             (not self.causes or not causes.isdisjoint(self.causes))
@@ -58,7 +58,7 @@ class Transfer:
 
 
 def triage(
-    rows: Iterable[Data], criteria: Criteria, source: Path, destination: Path, *, copy: bool, dry_run: bool
+    rows: Iterable[Row], criteria: Criteria, source: Path, destination: Path, *, copy: bool, dry_run: bool
 ) -> Transfer:
     """Lines are recognised by their call, not their number, so the source may have been edited since."""
     if not source.is_file():

@@ -12,8 +12,8 @@ from opdiff.batch.sweep import Sweep, load_sweep
 from opdiff.batch.sweep.findings import FAILING
 from opdiff.batch.sweep.folder import MANIFEST, Manifest, Mismatch
 from opdiff.batch.sweep.inputs import STDIN
+from opdiff.batch.sweep.options import MEMORY
 from opdiff.batch.sweep.retest import SEEDS
-from opdiff.batch.sweep.terms import MEMORY
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
 
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     if args.junit:
         result.to_junit(args.junit)
     if args.retest:
-        print(retest := result.retest(args.seeds, **_sides(args), **_staffing(args)))
+        print(retest := result.retest(args.seeds, **_sides(args), **_placement(args)))
         return common.exit_status([_AS_VERDICT[fails] for fails in retest.counts] or result.counts)
     if args.baseline:
         return _show_changes(load_sweep(args.baseline), result, args.lang)
@@ -100,7 +100,7 @@ def _sweep(args: argparse.Namespace) -> Sweep:
             **_sides(args),
             **{name: getattr(args, name) for name in ("seed", "api", "dtype", "timeout", "memory")},
             **common.standard_options(args),
-            **_staffing(args),
+            **_placement(args),
             scale_down=args.scale_down,
             diagnose=not args.no_diagnosis,
             report=not args.no_report,
@@ -115,7 +115,7 @@ def _sides(args: argparse.Namespace) -> dict[str, Any]:
     return {side: name for side in ("subject", "reference") if (name := getattr(args, side)) is not None}
 
 
-def _staffing(args: argparse.Namespace) -> dict[str, Any]:
+def _placement(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("workers", "gpus", "scheduler")}
 
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.batch.sweep import views
-from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Data, Finding, Key, keys_of
+from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Group, Row, Symptom, symptoms_of
 from opdiff.batch.sweep.folder import RESULTS, Manifest, read_rows
 from opdiff.batch.sweep.inputs import api_of
-from opdiff.batch.sweep.ledger import scratch_database
+from opdiff.batch.sweep.journal import scratch_database
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Text
 from opdiff.show.viewable import Viewable
@@ -28,12 +28,12 @@ class Changes(Viewable):
 
     before: Manifest
     after: Manifest
-    new: list[Finding]
+    new: list[Group]
     """Failures that the baseline doesn't have for that call."""
-    fixed: list[Finding]
+    fixed: list[Group]
     """Failures of the baseline whose result is now compared, and agrees."""
-    remaining: list[Finding]
-    unchecked: list[Finding]
+    remaining: list[Group]
+    unchecked: list[Group]
     """Calls that the baseline compared, and this sweep lacks or could not compare."""
 
     def _blocks(self) -> list[Block]:
@@ -70,10 +70,10 @@ class Changes(Viewable):
 
 def compare_sweeps(before: Path, after: Path) -> Changes:
     earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
-    groups: defaultdict[str, dict[Key, Finding]] = defaultdict(dict)
+    groups: defaultdict[str, dict[Symptom, Group]] = defaultdict(dict)
     for old, now in _pairs(before, after):
         for change, row, key, difference in _changes(old, now):
-            groups[change].setdefault(key, Finding(*key)).add(row, difference)
+            groups[change].setdefault(key, Group(*key)).add(row, difference)
     ranked = {
         change: sorted(groups[change].values(), key=lambda finding: (-finding.count, finding.key))
         for change in ("new", "fixed", "remaining", "unchecked")
@@ -81,7 +81,7 @@ def compare_sweeps(before: Path, after: Path) -> Changes:
     return Changes(earlier, later, **ranked)
 
 
-def _pairs(before: Path, after: Path) -> Iterator[tuple[Data | None, Data | None]]:
+def _pairs(before: Path, after: Path) -> Iterator[tuple[Row | None, Row | None]]:
     """Each row with the baseline's row for its call, and then the baseline's failures that have none."""
     with closing(scratch_database(_SCHEMA)) as index:
         index.executemany(
@@ -101,8 +101,8 @@ def _pairs(before: Path, after: Path) -> Iterator[tuple[Data | None, Data | None
             yield json.loads(text), None
 
 
-def _changes(old: Data | None, now: Data | None) -> Iterator[tuple[str, Data, Key, Data]]:
-    was, is_now = (keys_of(row) if row else {} for row in (old, now))
+def _changes(old: Row | None, now: Row | None) -> Iterator[tuple[str, Row, Symptom, Row]]:
+    was, is_now = (symptoms_of(row) if row else {} for row in (old, now))
     erratic = was and any(key.cause == UNSTABLE for key in (*was, *is_now))
     if now:
         for key, difference in is_now.items():
@@ -111,14 +111,14 @@ def _changes(old: Data | None, now: Data | None) -> Iterator[tuple[str, Data, Ke
         return
     if not now or now["verdict"] not in FAILING + PASSING:
         reason = {"summary": now["summary"] if now else "", "right": "undecided"}
-        yield "unchecked", old, Key(api_of(old["case"]), "", now["verdict"] if now else "absent"), reason
+        yield "unchecked", old, Symptom(api_of(old["case"]), "", now["verdict"] if now else "absent"), reason
         return
     for key, difference in was.items():
         if key not in is_now and _agrees(now, difference):
             yield "fixed", old, key, difference
 
 
-def _agrees(row: Data, earlier: Data) -> bool:
+def _agrees(row: Row, earlier: Row) -> bool:
     """A failure that has merely given way to another one in the same place isn't fixed."""
     where = earlier.get("where")
     is_clean = where in row["checked"] and all(d["where"] != where for d in row["differences"])

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from opdiff.batch.sweep.findings import FAILING, PASSING, Data, is_unstable
+from opdiff.batch.sweep.findings import FAILING, PASSING, Row, is_unstable
 from opdiff.batch.sweep.inputs import api_of
 from opdiff.durable import replacing
 from opdiff.show.blocks import printable
@@ -30,14 +30,14 @@ COLUMNS = [
 ]
 
 
-def flat(row: Data) -> dict[str, Any]:
+def flat(row: Row) -> dict[str, Any]:
     """Where a line has several differences, `where`, `cause` and `right` list them in step."""
     differences = {key: ", ".join(d[key] for d in row["differences"]) for key in ("where", "cause", "right")}
     whole = row | differences | {"api": api_of(row["case"]), "unstable": is_unstable(row)}
     return {column: whole[column] for column in COLUMNS}
 
 
-def write_csv(rows: Iterable[Data], path: Path) -> None:
+def write_csv(rows: Iterable[Row], path: Path) -> None:
     with replacing(path) as file:
         writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
         writer.writerow(COLUMNS)
@@ -51,7 +51,7 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if cell[1:] and cell[0] in "=+-@\t\r" else cell
 
 
-def write_junit(rows: Iterable[Data], verdicts: Counter[str], path: Path) -> None:
+def write_junit(rows: Iterable[Row], verdicts: Counter[str], path: Path) -> None:
     outcomes: Counter[str | None] = Counter()
     for verdict, count in verdicts.items():
         outcomes[_outcome(verdict)] += count
@@ -72,7 +72,7 @@ def _outcome(verdict: str) -> str | None:
     return "failure" if verdict in FAILING else "error" if verdict == "error" else "skipped"
 
 
-def _test_case(row: Data) -> ElementTree.Element:
+def _test_case(row: Row) -> ElementTree.Element:
     """XML can't hold control characters, even escaped, so they are spelt out."""
     names = {"classname": api_of(row["case"]) or "invalid", "name": row["case"], "file": row["file"]}
     case = ElementTree.Element("testcase", {k: printable(v) for k, v in names.items()}, line=str(row["line"]))

@@ -18,29 +18,29 @@ FAILING = ("differs", "crash", "timeout")
 PASSING = ("match", "random")
 UNSTABLE = "unstable"
 
-Data = dict[str, Any]
+Row = dict[str, Any]
 """A row of `results.jsonl`."""
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
 
 
-class Key(NamedTuple):
+class Symptom(NamedTuple):
     operator: str
     where: str
     """A result such as `grad:x`; for a crash or a timeout, the side and the phase."""
     cause: str
 
 
-class Example(NamedTuple):
+class Shrunk(NamedTuple):
     """What became of shrinking a finding's smallest call. `shrunk` is empty if it didn't fail again."""
 
-    key: Key
+    key: Symptom
     call: str
     shrunk: str = ""
     summary: str = ""
 
 
-def keys_of(row: Data) -> dict[Key, Data]:
+def symptoms_of(row: Row) -> dict[Symptom, Row]:
     """The findings that a row belongs to, each with the difference that puts it there."""
     if row["verdict"] not in FAILING:
         return {}
@@ -48,17 +48,17 @@ def keys_of(row: Data) -> dict[Key, Data]:
     if row["verdict"] != "differs":
         failure = row.get("failure", {})
         where = f"{failure.get('side', '')} {failure.get('phase', '')}".strip()
-        return {Key(operator, where, row["verdict"]): {"summary": row["summary"], "right": "undecided"}}
+        return {Symptom(operator, where, row["verdict"]): {"summary": row["summary"], "right": "undecided"}}
     own = [d for d in row["differences"] if not d.get("follows")] or row["differences"]
     if is_unstable(row):  # leftover memory looks like another cause each time
-        return {Key(operator, "any", UNSTABLE): own[0] | {"right": "undecided"}}
-    keys: dict[Key, Data] = {}
+        return {Symptom(operator, "any", UNSTABLE): own[0] | {"right": "undecided"}}
+    keys: dict[Symptom, Row] = {}
     for difference in own:
-        keys.setdefault(Key(operator, _place(difference, own), difference["cause"]), difference)
+        keys.setdefault(Symptom(operator, _place(difference, own), difference["cause"]), difference)
     return keys
 
 
-def _place(difference: Data, differences: list[Data]) -> str:
+def _place(difference: Row, differences: list[Row]) -> str:
     """The tensors of one list are one place. So are several outputs that differ alike, as split's would."""
     whole = keys.Key(difference["where"]).whole
     alike = {
@@ -69,7 +69,7 @@ def _place(difference: Data, differences: list[Data]) -> str:
     return difference["where"] if whole == "out" and len(alike) == 1 else whole
 
 
-def is_unstable(row: Data) -> bool:
+def is_unstable(row: Row) -> bool:
     return any(note["kind"] == UNSTABLE for note in row["notes"])
 
 
@@ -82,7 +82,7 @@ def operator_of(api: str) -> str:
 
 
 @dataclass
-class Finding:
+class Group:
     """The lines on which one operator fails in one place for one cause."""
 
     operator: str
@@ -101,8 +101,8 @@ class Finding:
     """What happens on the example."""
 
     @property
-    def key(self) -> Key:
-        return Key(self.operator, self.where, self.cause)
+    def key(self) -> Symptom:
+        return Symptom(self.operator, self.where, self.cause)
 
     @property
     def right(self) -> str:
@@ -110,7 +110,7 @@ class Finding:
         settled = set(self.rights) - {"undecided"}
         return settled.pop() if len(settled) == 1 else "undecided"
 
-    def add(self, row: Data, difference: Data) -> None:
+    def add(self, row: Row, difference: Row) -> None:
         self.count += 1
         self.rights[difference["right"]] = self.rights.get(difference["right"], 0) + 1
         if not self.call or _bulk(row["case"]) < _bulk(self.call):
@@ -154,7 +154,7 @@ class Agreement:
     def share(self) -> float:
         return self.identical / self.compared
 
-    def add(self, row: Data) -> None:
+    def add(self, row: Row) -> None:
         if row["verdict"] == "differs":
             self.differs += 1
         elif row["agreement"] == "bit-identical":
@@ -166,16 +166,16 @@ class Agreement:
 class Tally:
     """Its size depends on the number of APIs, not of rows."""
 
-    def __init__(self, rows: Iterable[Data]) -> None:
+    def __init__(self, rows: Iterable[Row]) -> None:
         self.verdicts: Counter[str] = Counter()
         self.unstable = 0
-        self.findings: dict[Key, Finding] = {}
+        self.findings: dict[Symptom, Group] = {}
         self.gaps: dict[tuple[str, str], Gap] = {}
         self.agreements: dict[str, Agreement] = {}
         for row in rows:
             self._add(row)
 
-    def _add(self, row: Data) -> None:
+    def _add(self, row: Row) -> None:
         verdict = row["verdict"]
         api = "" if verdict == "invalid" else api_of(row["case"])
         self.verdicts[verdict] += 1
@@ -185,5 +185,5 @@ class Tally:
         if verdict not in FAILING + PASSING:
             gap = Gap(verdict, api, row["summary"], row["file"], row["line"])
             self.gaps.setdefault((verdict, api), gap).count += 1
-        for key, difference in keys_of(row).items():
-            self.findings.setdefault(key, Finding(*key)).add(row, difference)
+        for key, difference in symptoms_of(row).items():
+            self.findings.setdefault(key, Group(*key)).add(row, difference)

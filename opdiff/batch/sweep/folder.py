@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opdiff.batch.sweep.findings import Data, Example, Key
-from opdiff.batch.sweep.terms import Terms
+from opdiff.batch.sweep.findings import Row, Shrunk, Symptom
+from opdiff.batch.sweep.options import Options
 from opdiff.durable import replacing
 from opdiff.engine.record import side_names
 from opdiff.errors import OpdiffError
@@ -29,7 +29,7 @@ class Mismatch(OpdiffError):
 
 @dataclass
 class Manifest:
-    terms: Terms
+    options: Options
     signature: dict[str, Any]
     """The settings, and once the sides have started, the builds under `subject` and `reference`."""
     files: dict[str, str] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Manifest:
             data = json.loads((folder / MANIFEST).read_bytes())
             if data["format"] != FORMAT:
                 raise OpdiffError(f"{folder} has format {data['format']}; update opdiff to read it")
-            return cls(Terms(**data["terms"]), data["signature"], data["files"], data["finished"])
+            return cls(Options(**data["terms"]), data["signature"], data["files"], data["finished"])
         except (FileNotFoundError, NotADirectoryError):
             raise OpdiffError(f"{folder} is not the folder of a sweep: it has no {MANIFEST}") from None
         except (ValueError, KeyError, TypeError):
@@ -56,12 +56,14 @@ class Manifest:
 
     @property
     def names(self) -> tuple[str, str]:
-        return side_names(self.terms.subject, self.terms.reference)
+        return side_names(self.options.subject, self.options.reference)
 
     def mark(self, folder: Path, *, finished: bool) -> None:
         self.finished = finished
+        data = {"format": FORMAT, **asdict(self)}
+        data["terms"] = data.pop("options")
         with replacing(folder / MANIFEST) as file:
-            file.write(json.dumps({"format": FORMAT, **asdict(self)}, indent=1, default=int).encode())
+            file.write(json.dumps(data, indent=1, default=int).encode())
 
     def agree(self, signature: dict[str, Any], folder: Path) -> None:
         """Adopt these settings or builds, unless the folder has others."""
@@ -94,7 +96,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def parse_row(line: bytes) -> Data | None:
+def parse_row(line: bytes) -> Row | None:
     """None for what a kill, a full disk or a power cut has left of a row."""
     try:
         row = json.loads(line)
@@ -103,22 +105,22 @@ def parse_row(line: bytes) -> Data | None:
     return row if isinstance(row, dict) and row.keys() >= _ROW_KEYS and line.endswith(b"\n") else None
 
 
-def read_rows(path: Path) -> Iterator[Data]:
+def read_rows(path: Path) -> Iterator[Row]:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         yield from filter(None, map(parse_row, file))
 
 
-def add_examples(folder: Path, examples: Iterable[Example]) -> None:
+def add_examples(folder: Path, examples: Iterable[Shrunk]) -> None:
     with open(folder / EXAMPLES, "a", encoding="ascii") as file:
         # The newline comes first, to end whatever a kill has cut short.
         file.writelines(f"\n{json.dumps(example)}" for example in examples)
 
 
-def read_examples(folder: Path) -> dict[tuple[Key, str], Example]:
+def read_examples(folder: Path) -> dict[tuple[Symptom, str], Shrunk]:
     examples = {}
     with contextlib.suppress(FileNotFoundError), open(folder / EXAMPLES, "rb") as file:
         for line in file:
             with contextlib.suppress(ValueError, TypeError):
                 key, call, *rest = json.loads(line)
-                examples[Key(*key), call] = Example(Key(*key), call, *rest)
+                examples[Symptom(*key), call] = Shrunk(Symptom(*key), call, *rest)
     return examples

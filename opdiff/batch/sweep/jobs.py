@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from opdiff.batch.sweep.findings import UNSTABLE, Example, Key, keys_of
-from opdiff.batch.sweep.terms import SweepSettings
+from opdiff.batch.sweep.findings import UNSTABLE, Row, Shrunk, Symptom, symptoms_of
+from opdiff.batch.sweep.options import SweepSettings
 from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
@@ -26,23 +25,12 @@ _ATTEMPTS = 40
 _CRASH_ATTEMPTS = 8  # each costs a new worker or two
 
 
-class Row(NamedTuple):
-    """A result on its way to `results.jsonl`."""
-
-    call: str
-    verdict: str
-    body: bytes
-    """`to_dict()` as JSON, without the closing brace, so that the file and line can follow."""
-    unconfirmed: str | None = None
-    """For a difference that has been seen only once: digests of the results and of the finding."""
-
-    @classmethod
-    def of(cls, call: str, record: Record, unconfirmed: str | None = None) -> Row:
-        data = record.to_dict()
-        if any(note.kind == "scaled" for note in record.notes):
-            data["scaled"] = data["case"]
-        data["case"] = call  # as the input has it, which is how a resume or a triage finds it again
-        return cls(call, record.verdict, json.dumps(data, allow_nan=False)[:-1].encode(), unconfirmed)
+def row_of(call: str, record: Record) -> Row:
+    """A row of `results.jsonl`, but for its file and line."""
+    row = record.to_dict()
+    if any(note.kind == "scaled" for note in record.notes):
+        row["scaled"] = row["case"]
+    return row | {"case": call}  # as the input has it, which is how a resume or a triage finds it again
 
 
 @dataclass(frozen=True)
@@ -72,8 +60,10 @@ def _compare(calls: Sequence[str], settings: SweepSettings) -> Iterator[Row]:
         _one_by_one(examine_scaled, calls, settings) if settings.scale_down else examine_all(calls, settings)
     )
     for call, record in zip(calls, records, strict=True):
-        doubtful = record.verdict == "differs" and settings.standard.diagnose
-        yield Row.of(call, record, f"{_bits(record)} {_gist(record)}" if doubtful else None)
+        row = row_of(call, record)
+        if record.verdict == "differs" and settings.standard.diagnose:
+            row["unconfirmed"] = f"{_bits(record)} {_gist(record)}"
+        yield row
 
 
 def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
@@ -86,21 +76,21 @@ def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
     if _gist(record) != gist and all(note.kind != UNSTABLE for note in record.notes):
         text = say("The result changed from one run to the next. A kernel may read leftover memory.")
         record.notes.append(Note("out", UNSTABLE, text))
-    return Row.of(call, record)
+    return row_of(call, record)
 
 
-def _shrink(item: tuple[Key, str], settings: SweepSettings) -> Example:
+def _shrink(item: tuple[Symptom, str], settings: SweepSettings) -> Shrunk:
     """The budget is a number of attempts, so that the example doesn't depend on the machine's speed."""
     key, call = item
     record = _examine(call, settings)
-    if difference := keys_of(record.to_dict()).get(key):
+    if difference := symptoms_of(record.to_dict()).get(key):
         own = [x for x in findings(record) if x.kind == key.cause]
         finding = next((x for x in own if x.where == difference.get("where")), own[0])
         attempts = _CRASH_ATTEMPTS if key.cause == "crash" else _ATTEMPTS
         record = shrink(record, _SHRINK_SECONDS, finding=finding, attempts=attempts)
         for kept in filter(finding.is_kept_by, findings(record)):
-            return Example(key, call, str(record.case), str((kept.difference or record).summary))
-    return Example(key, call)
+            return Shrunk(key, call, str(record.case), str((kept.difference or record).summary))
+    return Shrunk(key, call)
 
 
 def _retest(item: tuple[str, range], settings: SweepSettings) -> tuple[str, dict[int, str]]:
@@ -139,18 +129,18 @@ def _bits(record: Record) -> str:
 
 
 def _lost_confirmation(item: tuple[str, str], error: Record) -> Row:
-    return Row.of(item[0], error)
+    return row_of(item[0], error)
 
 
-def _lost_example(item: tuple[Key, str], error: Record) -> Example:
-    return Example(*item)
+def _lost_example(item: tuple[Symptom, str], error: Record) -> Shrunk:
+    return Shrunk(*item)
 
 
 def _lost_retest(item: tuple[str, range], error: Record) -> tuple[str, dict[int, str]]:
     return item[0], dict.fromkeys(item[1], error.verdict)
 
 
-COMPARE = Job(_compare, Row.of, shard=128)
+COMPARE = Job(_compare, row_of, shard=128)
 CONFIRM = Job(partial(_one_by_one, _confirm), _lost_confirmation, shard=64, fresh=True)
 SHRINK = Job(partial(_one_by_one, _shrink), _lost_example, shard=4, fresh=True)
 RETEST = Job(partial(_one_by_one, _retest), _lost_retest, shard=4)

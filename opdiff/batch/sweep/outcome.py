@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from opdiff.batch.sweep import exports, views
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep.baseline import Changes, compare_sweeps
-from opdiff.batch.sweep.findings import Agreement, Data, Finding, Gap, Tally
+from opdiff.batch.sweep.executor import Gpus, Placement
+from opdiff.batch.sweep.findings import Agreement, Gap, Group, Row, Tally
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.retest import SEEDS, Retest, retest
-from opdiff.batch.sweep.staffing import Gpus, Staffing
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block
 from opdiff.show.viewable import Viewable
@@ -40,7 +40,7 @@ class Sweep(Viewable):
         self.folder = folder.absolute()
         self._manifest = Manifest.read(folder)
 
-    def __iter__(self) -> Iterator[Data]:
+    def __iter__(self) -> Iterator[Row]:
         return files.read_rows(self.folder / files.RESULTS)
 
     def __len__(self) -> int:
@@ -56,7 +56,7 @@ class Sweep(Viewable):
         return dict(self._tally.verdicts.most_common())
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[Group]:
         """The failures by operator, place and cause, the commonest first."""
         findings = sorted(self._tally.findings.values(), key=lambda finding: (-finding.count, finding.key))
         examples = files.read_examples(self.folder)
@@ -128,9 +128,11 @@ class Sweep(Viewable):
         progress: bool = True,
     ) -> Retest:
         """Run each failing call with several seeds, in fresh workers, on the same sides or on others."""
-        terms = self._manifest.terms
-        terms = replace(terms, subject=subject or terms.subject, reference=reference or terms.reference)
-        return retest(self.folder, terms, seeds, Staffing(workers, gpus, scheduler), progress)
+        options = self._manifest.options
+        options = replace(
+            options, subject=subject or options.subject, reference=reference or options.reference
+        )
+        return retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
 
     @cached_property
     def _tally(self) -> Tally:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs, views
-from opdiff.batch.sweep.findings import FAILING, PASSING, Data
-from opdiff.batch.sweep.ledger import scratch_database
-from opdiff.batch.sweep.staffing import Staffing
-from opdiff.batch.sweep.terms import Terms
+from opdiff.batch.sweep.executor import Placement
+from opdiff.batch.sweep.findings import FAILING, PASSING, Row
+from opdiff.batch.sweep.journal import scratch_database
+from opdiff.batch.sweep.options import Options
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
@@ -33,10 +33,10 @@ class Retest(Viewable):
     """Iterating gives the rows of `retest.jsonl`, one for each distinct failing call."""
 
     path: Path
-    terms: Terms
+    options: Options
     seeds: range
 
-    def __iter__(self) -> Iterator[Data]:
+    def __iter__(self) -> Iterator[Row]:
         with open(self.path, "rb") as file:
             yield from map(json.loads, file)
 
@@ -49,7 +49,7 @@ class Retest(Viewable):
         counts = self.counts
         if not counts:
             return [Text(say("The sweep has no failures to retest."))]
-        sides = {"subject": self.terms.subject, "reference": self.terms.reference}
+        sides = {"subject": self.options.subject, "reference": self.options.reference}
         seeds = {"first": self.seeds[0], "last": self.seeds[-1]}
         blocks: list[Block] = [
             Headline("retest", [f"{count:,} {fails}" for fails, count in counts.items()]),
@@ -64,11 +64,11 @@ class Retest(Viewable):
         return [*blocks, Text(say("Every call is in {path}.", path=self.path), quiet=True)]
 
 
-def retest(folder: Path, terms: Terms, count: int, staffing: Staffing, progress: bool) -> Retest:
+def retest(folder: Path, options: Options, count: int, placement: Placement, progress: bool) -> Retest:
     """The sweep's own results stay as they are, so the sides may be other builds."""
     if not (isinstance(count, int) and 1 <= count <= 1000):
         raise OpdiffError(f"the number of seeds must be from 1 to 1000, not {count!r}")
-    seeds = range(terms.seed, terms.seed + count)
+    seeds = range(options.seed, options.seed + count)
     with files.locked(folder), closing(scratch_database(_SCHEMA)) as index:
         failures = (row for row in files.read_rows(folder / files.RESULTS) if row["verdict"] in FAILING)
         total = index.executemany(
@@ -78,22 +78,22 @@ def retest(folder: Path, terms: Terms, count: int, staffing: Staffing, progress:
         if total > 0:
             items = ((call, seeds) for (call,) in index.execute("SELECT call FROM failures"))
             with (
-                closing(staffing.hire(terms, total * count)) as crew,
+                closing(placement.start(options, total * count)) as executor,
                 stage_bar("retesting", total, shown=progress) as shown,
             ):
-                for batch in crew.run(jobs.RETEST, items, total):
+                for batch in executor.map(jobs.RETEST, items, total):
                     answers = [(json.dumps(verdicts), call) for call, verdicts in batch]
                     index.executemany("UPDATE failures SET verdicts = ? WHERE call = ?", answers)
                     shown.update(len(batch))
         with replacing(folder / files.RETEST) as file:
             for call, name, line, verdicts in index.execute("SELECT * FROM failures ORDER BY rowid"):
                 row = {"format": files.FORMAT, "case": call, "file": json.loads(name), "line": line}
-                row |= {"subject": terms.subject, "reference": terms.reference}
+                row |= {"subject": options.subject, "reference": options.reference}
                 file.write(json.dumps(row | _outcome(json.loads(verdicts))).encode() + b"\n")
-    return Retest(folder / files.RETEST, terms, seeds)
+    return Retest(folder / files.RETEST, options, seeds)
 
 
-def _outcome(verdicts: dict[str, str]) -> Data:
+def _outcome(verdicts: dict[str, str]) -> Row:
     failing = [int(seed) for seed, verdict in verdicts.items() if verdict in FAILING]
     if failing:
         fails = "always" if len(failing) == len(verdicts) else "sometimes"

@@ -12,14 +12,13 @@ from pathlib import Path
 
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs
-from opdiff.batch.sweep.crew import Crew, identity
+from opdiff.batch.sweep.executor import Executor, Placement, identity
 from opdiff.batch.sweep.findings import UNSTABLE
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.inputs import Selection, calls_of
-from opdiff.batch.sweep.ledger import Ledger
+from opdiff.batch.sweep.journal import Journal
+from opdiff.batch.sweep.options import Options
 from opdiff.batch.sweep.outcome import Sweep
-from opdiff.batch.sweep.staffing import Staffing
-from opdiff.batch.sweep.terms import Terms
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.show.progress import stage_bar
@@ -28,33 +27,33 @@ from opdiff.show.progress import stage_bar
 def run_sweep(
     inputs: list[str],
     folder: Path,
-    terms: Terms,
+    options: Options,
     selection: Selection,
-    staffing: Staffing,
+    placement: Placement,
     *,
     report: bool,
     progress: bool,
 ) -> Sweep:
     """Each stage does only what the folder still lacks, so starting and resuming are the same."""
-    signature = terms.signature()
+    signature = options.signature()
     with _resumable(folder), files.locked(folder):
-        manifest = _manifest(folder, terms)
+        manifest = _manifest(folder, options)
         manifest.agree(signature, folder)
         names = {manifest.name_of(file): file for file in inputs}
-        with closing(Ledger(folder / files.RESULTS, manifest.files)) as ledger:
-            pending = _plan(ledger, names, selection)
-            with closing(staffing.hire(terms, pending)) as crew:
+        with closing(Journal(folder / files.RESULTS, manifest.files)) as journal:
+            pending = _plan(journal, names, selection)
+            with closing(placement.start(options, pending)) as executor:
                 manifest.agree(
-                    dict(zip(("subject", "reference"), map(identity, crew.builds), strict=True)), folder
+                    dict(zip(("subject", "reference"), map(identity, executor.builds), strict=True)), folder
                 )
                 manifest.mark(folder, finished=False)
-                _compare(crew, ledger, pending, progress)
-                _confirm(crew, ledger, progress)
-                ledger.settle()
+                _compare(executor, journal, pending, progress)
+                _confirm(executor, journal, progress)
+                journal.settle()
                 manifest.mark(folder, finished=True)
                 sweep = Sweep(folder)
                 if signature["diagnose"]:
-                    _shrink(crew, sweep, progress)
+                    _shrink(executor, sweep, progress)
         _write_findings(sweep)
         if report:
             _write_report(sweep)
@@ -72,16 +71,16 @@ def _resumable(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _manifest(folder: Path, terms: Terms) -> Manifest:
+def _manifest(folder: Path, options: Options) -> Manifest:
     results = folder / files.RESULTS
     if results.exists() and results.stat().st_size:
         return Manifest.read(folder)
     (folder / files.EXAMPLES).unlink(missing_ok=True)
-    return Manifest(terms, {})
+    return Manifest(options, {})
 
 
-def _plan(ledger: Ledger, names: dict[str, str], selection: Selection) -> int:
-    ledger.recall(rereading=names)
+def _plan(journal: Journal, names: dict[str, str], selection: Selection) -> int:
+    journal.recall(rereading=names)
     wanted = 0
 
     def calls(file: str) -> Iterator[tuple[int, str, bool]]:
@@ -91,38 +90,38 @@ def _plan(ledger: Ledger, names: dict[str, str], selection: Selection) -> int:
             yield line, call, is_wanted
 
     for name, file in names.items():
-        ledger.add_calls(name, calls(file))
+        journal.add_calls(name, calls(file))
     if not wanted:
         filtered = "" if selection == Selection() else " that pass the filters"
         raise OpdiffError(f"there are no calls in {', '.join(names.values())}{filtered}")
-    return ledger.plan()
+    return journal.plan()
 
 
-def _compare(crew: Crew, ledger: Ledger, pending: int, progress: bool) -> None:
-    counts = ledger.verdicts()
-    with stage_bar("comparing", ledger.size, done=counts.total(), shown=progress) as shown:
-        for rows in crew.run(jobs.COMPARE, ledger.todo(), pending):
-            counts.update(written := ledger.append(rows))
+def _compare(executor: Executor, journal: Journal, pending: int, progress: bool) -> None:
+    counts = journal.verdicts()
+    with stage_bar("comparing", journal.size, done=counts.total(), shown=progress) as shown:
+        for rows in executor.map(jobs.COMPARE, journal.todo(), pending):
+            counts.update(written := journal.append(rows))
             shown.set_postfix_str(", ".join(f"{n} {v}" for v, n in counts.most_common()), refresh=False)
             shown.update(written.total())
 
 
-def _confirm(crew: Crew, ledger: Ledger, progress: bool) -> None:
-    count, doubts = ledger.unconfirmed()
+def _confirm(executor: Executor, journal: Journal, progress: bool) -> None:
+    count, doubts = journal.unconfirmed()
     with stage_bar("confirming", count, shown=progress) as shown:
-        for changed in crew.run(jobs.CONFIRM, doubts, count):
+        for changed in executor.map(jobs.CONFIRM, doubts, count):
             for row in filter(None, changed):
-                ledger.amend(row)
+                journal.amend(row)
             shown.update(len(changed))
 
 
-def _shrink(crew: Crew, sweep: Sweep, progress: bool) -> None:
+def _shrink(executor: Executor, sweep: Sweep, progress: bool) -> None:
     # Each attempt at a hang would take the whole timeout, and an unstable call may not fail twice.
     wanted = [(f.key, f.call) for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
     known = files.read_examples(sweep.folder)
     todo = [item for item in wanted if item not in known]
     with stage_bar("shrinking", len(todo), unit="finding", shown=progress) as shown:
-        for examples in crew.run(jobs.SHRINK, todo, len(todo)):
+        for examples in executor.map(jobs.SHRINK, todo, len(todo)):
             files.add_examples(sweep.folder, examples)
             shown.update(len(examples))
 

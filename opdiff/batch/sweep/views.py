@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Agreement, Finding, Gap, Tally
+from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Agreement, Gap, Group, Tally
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.phrases import say
 from opdiff.show import style
@@ -54,7 +54,7 @@ def _build(build: dict[str, Any]) -> str:
     return f"{build['framework']} {build['version']} ({shown})"
 
 
-def overview(manifest: Manifest, tally: Tally, found: Sequence[Finding]) -> list[Block]:
+def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Block]:
     verdicts = tally.verdicts
     failing, passing = (sum(verdicts[verdict] for verdict in group) for group in (FAILING, PASSING))
     numbers = {"failing": f"{failing:,}", "total": f"{verdicts.total():,}", "findings": f"{len(found):,}"}
@@ -75,7 +75,7 @@ def overview(manifest: Manifest, tally: Tally, found: Sequence[Finding]) -> list
     return blocks + _first_rows(header, rows, _SHOWN)
 
 
-def findings(found: Sequence[Finding], names: tuple[str, str]) -> list[Block]:
+def findings(found: Sequence[Group], names: tuple[str, str]) -> list[Block]:
     if not found:
         return [Text(say("No line fails."))]
     pages = [_finding(finding, names) for finding in found]
@@ -83,7 +83,7 @@ def findings(found: Sequence[Finding], names: tuple[str, str]) -> list[Block]:
     return first + _more(len(found) - _SHOWN, rest)
 
 
-def _finding(finding: Finding, names: tuple[str, str]) -> list[Block]:
+def _finding(finding: Group, names: tuple[str, str]) -> list[Block]:
     place = {"count": f"{finding.count:,}", "file": finding.file, "line": finding.line}
     extent: str = say("Lines: {count}; the smallest is at {file}:{line}.", **place)
     if right := _right(finding, names):
@@ -97,13 +97,13 @@ def _finding(finding: Finding, names: tuple[str, str]) -> list[Block]:
     ]
 
 
-def _right(finding: Finding, names: tuple[str, str]) -> str:
+def _right(finding: Group, names: tuple[str, str]) -> str:
     if finding.cause in (*FAILING, UNSTABLE):
         return ""
     return {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
 
 
-def section(title: str, found: Sequence[Finding]) -> list[Block]:
+def section(title: str, found: Sequence[Group]) -> list[Block]:
     """One kind of change since a baseline."""
     if not found:
         return []

@@ -1,4 +1,4 @@
-"""The terms of a sweep: all that decides a result, in a form that can travel to another machine."""
+"""All that decides a sweep's results, in a form that can travel to another machine."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class SweepSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Terms:
+class Options:
     """Sides are given by name, and each machine finds its own interpreter for them."""
 
     subject: str = "paddle"
@@ -38,7 +38,7 @@ class Terms:
     scale_down: bool = False
 
     def settings(self) -> SweepSettings:
-        """Raises `OpdiffError` for terms that make no sense."""
+        """Raises `OpdiffError` for options that make no sense."""
         if not (isinstance(self.memory, int | float) and 0 < self.memory < 1e6):
             raise OpdiffError(f"the memory limit must be a positive number of GB, not {self.memory!r}")
         settings = Settings.of(self.subject, self.reference, self.seed, timeout=self.timeout, **self.standard)
@@ -59,22 +59,24 @@ class Terms:
             "opdiff": __version__,
         }
 
+    def pack(self) -> bytes:
+        """For another process, with the twins that the user has registered in this one."""
+        try:
+            return cloudpickle.dumps((self, list(dict.fromkeys(_users_twins().values()))))
+        except (pickle.PicklingError, TypeError, RuntimeError) as error:
+            raise OpdiffError(f"your twins can't be sent to the sweep's workers: {error}") from None
 
-def pack_twins() -> bytes:
-    """The twins that the user has registered in this process."""
-    try:
-        return cloudpickle.dumps(list(dict.fromkeys(_users_twins().values())))
-    except (pickle.PicklingError, TypeError, RuntimeError) as error:
-        raise OpdiffError(f"your twins can't be sent to the sweep's workers: {error}") from None
-
-
-def unpack_twins(packed: bytes) -> None:
-    try:
-        ops: list[Op] = pickle.loads(packed)
-    except Exception as error:
-        raise OpdiffError(f"your twins did not load in a worker: {type(error).__name__}: {error}") from None
-    for op in ops:
-        twin(*op.names, example=op.example, sparse=op.sparse, **op.recipes, **vars(op.facts))(op.twin)
+    @staticmethod
+    def unpack(packed: bytes) -> Options:
+        """Registers the twins too."""
+        try:
+            options, ops = pickle.loads(packed)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise OpdiffError(f"your twins did not load in a worker: {reason}") from None
+        for op in ops:
+            twin(*op.names, example=op.example, sparse=op.sparse, **op.recipes, **vars(op.facts))(op.twin)
+        return options
 
 
 def _users_twins() -> dict[str, Op]:

@@ -1,4 +1,4 @@
-"""Run a sweep's shards on a Dask cluster. Each thread of a Dask worker drives one lane."""
+"""Run jobs on a Dask cluster. Each thread of a Dask worker drives a local executor of one process."""
 
 from __future__ import annotations
 
@@ -6,29 +6,31 @@ import contextlib
 import threading
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from opdiff.batch.sweep.crew import Builds, Crew, Lanes, Shard
+from opdiff.batch.sweep.executor.base import Builds, Executor, Shard
+from opdiff.batch.sweep.executor.local import LocalExecutor
 from opdiff.batch.sweep.jobs import COMPARE, Job
-from opdiff.batch.sweep.terms import Terms
+from opdiff.batch.sweep.options import Options
 from opdiff.errors import OpdiffError
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 300
-_IDLE_SECONDS = 60  # a lane that gets no shard for this long ends: its sweep may have been killed
+_IDLE_SECONDS = 60  # a process that gets no shard for this long ends: its sweep may have been killed
 
 
-class Cluster(Crew):
+class DaskExecutor(Executor):
     """Dask runs a lost worker's shards again elsewhere. Only the caller writes, so none counts twice."""
 
-    def __init__(self, terms: Terms, twins: bytes, address: str) -> None:
+    def __init__(self, options: Options, address: str) -> None:
         try:
             import distributed
         except ImportError:
             raise OpdiffError("a scheduler needs Dask; run: pip install distributed") from None
         self.sweep = uuid.uuid4().hex
-        self.context = self.sweep, terms, twins
+        self.context = self.sweep, options, options.pack()
         try:
             self.client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -37,13 +39,13 @@ class Cluster(Crew):
             with _explained():
                 self.client.wait_for_workers(1, timeout=_WORKER_SECONDS)
                 self.size = self._threads()
-                # One for each thread, so that all the lanes start together.
+                # One for each thread, so that all the processes start together.
                 self.builds = self.client.gather([self._submit(COMPARE, []) for _ in range(self.size)])[0][0]
         except BaseException:
             self.close()
             raise
 
-    def run_shards(self, job: Job, shards: Iterator[Shard]) -> Iterator[list[Any]]:
+    def map_shards(self, job: Job, shards: Iterator[Shard]) -> Iterator[list[Any]]:
         from distributed import as_completed
 
         running = as_completed(loop=self.client.loop)
@@ -58,13 +60,14 @@ class Cluster(Crew):
             yield outcomes
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):  # without a scheduler, the lanes end once they are idle
+        with contextlib.suppress(Exception):  # without a scheduler, the processes end once they are idle
             if self.client.status == "running":
-                self.client.run(_dismiss, self.sweep, on_error="ignore")
+                self.client.run(_close_idle, self.sweep, on_error="ignore")
         self.client.close()
 
     def _submit(self, job: Job, shard: Shard) -> Any:
-        return self.client.submit(_run_shard, _Parcel(*self.context, job, shard), pure=False)
+        task = partial(_run_shard, *self.context, job, shard)  # Dask would search arguments for its keys
+        return self.client.submit(task, pure=False)
 
     def _threads(self) -> int:
         return max(1, sum(self.client.nthreads().values()))
@@ -86,42 +89,37 @@ def _explained() -> Iterator[None]:
 # What follows runs on the workers.
 
 
-class _Parcel:
-    """A task's arguments, in a type that Dask doesn't search for keys."""
-
-    def __init__(self, sweep: str, terms: Terms, twins: bytes, job: Job, shard: Shard) -> None:
-        self.sweep, self.terms, self.twins, self.job, self.shard = sweep, terms, twins, job, shard
-
-
-_idle: dict[Lanes, tuple[str, threading.Timer]] = {}
+_idle: dict[LocalExecutor, tuple[str, threading.Timer]] = {}
 _lock = threading.Lock()
 
 
-def _run_shard(parcel: _Parcel) -> tuple[Builds, list[Any]]:
-    lane = _take(parcel.sweep) or Lanes(parcel.terms, parcel.twins, [{}])
+def _run_shard(
+    sweep: str, options: Options, packed: bytes, job: Job, shard: Shard
+) -> tuple[Builds, list[Any]]:
+    executor = _take(sweep) or LocalExecutor(options, packed, [{}])
     try:
-        outcomes = [x for batch in lane.run_shards(parcel.job, iter([parcel.shard])) for x in batch]
+        outcomes = [x for batch in executor.map_shards(job, iter([shard])) for x in batch]
     except BaseException:
-        lane.close()
+        executor.close()
         raise
-    timer = threading.Timer(_IDLE_SECONDS, _dismiss, [parcel.sweep, lane])
+    timer = threading.Timer(_IDLE_SECONDS, _close_idle, [sweep, executor])
     timer.daemon = True
     with _lock:
-        _idle[lane] = parcel.sweep, timer
+        _idle[executor] = sweep, timer
         timer.start()
-    return lane.builds, outcomes
+    return executor.builds, outcomes
 
 
-def _take(sweep: str, only: Lanes | None = None) -> Lanes | None:
+def _take(sweep: str, only: LocalExecutor | None = None) -> LocalExecutor | None:
     with _lock:
-        for lane, (owner, timer) in _idle.items():
-            if owner == sweep and only in (None, lane):
+        for executor, (owner, timer) in _idle.items():
+            if owner == sweep and only in (None, executor):
                 timer.cancel()
-                del _idle[lane]
-                return lane
+                del _idle[executor]
+                return executor
     return None
 
 
-def _dismiss(sweep: str, only: Lanes | None = None) -> None:
-    while lane := _take(sweep, only):
-        lane.close()
+def _close_idle(sweep: str, only: LocalExecutor | None = None) -> None:
+    while executor := _take(sweep, only):
+        executor.close()

@@ -1,4 +1,4 @@
-"""Choose the crew that the user's options ask for."""
+"""Choose the executor that the user's options ask for."""
 
 from __future__ import annotations
 
@@ -9,21 +9,22 @@ from dataclasses import dataclass
 
 import psutil
 
-from opdiff.batch.sweep.cluster import Cluster
-from opdiff.batch.sweep.crew import Crew, Lanes, ThisProcess
-from opdiff.batch.sweep.lane import CORE
-from opdiff.batch.sweep.terms import Terms, pack_twins
+from opdiff.batch.sweep.executor.base import Executor
+from opdiff.batch.sweep.executor.dask import DaskExecutor
+from opdiff.batch.sweep.executor.local import InlineExecutor, LocalExecutor
+from opdiff.batch.sweep.executor.process import CORE
+from opdiff.batch.sweep.options import Options
 from opdiff.errors import OpdiffError
 
-_CALLS_PER_LANE = 16  # fewer don't repay starting another lane
-_BYTES_PER_LANE = 2 << 30
+_CALLS_PER_PROCESS = 16  # fewer don't repay starting another
+_BYTES_PER_PROCESS = 2 << 30
 _VISIBLE = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "xpu": "XPU_VISIBLE_DEVICES"}
 
 Gpus = str | Iterable[int] | None
 
 
 @dataclass(frozen=True)
-class Staffing:
+class Placement:
     """Where the work is done. It never changes a result."""
 
     workers: int | None = None
@@ -34,34 +35,36 @@ class Staffing:
         if not (self.workers is None or (isinstance(self.workers, int) and 0 <= self.workers <= 1024)):
             raise OpdiffError(f"workers must be a whole number from 0 to 1024, not {self.workers!r}")
         if sum(option is not None for option in (self.workers, self.gpus, self.scheduler)) > 1:
-            raise OpdiffError("give only one of workers, gpus and scheduler; each says how many lanes to run")
+            raise OpdiffError("give only one of workers, gpus and scheduler; each says where the work runs")
 
-    def hire(self, terms: Terms, calls: int) -> Crew:
+    def start(self, options: Options, calls: int) -> Executor:
         if self.scheduler is not None:
-            return Cluster(terms, pack_twins(), self.scheduler)
+            return DaskExecutor(options, self.scheduler)
         if self.workers == 0:
-            return ThisProcess(terms)
-        return Lanes(terms, pack_twins(), self.environments(terms, calls))
+            return InlineExecutor(options)
+        return LocalExecutor(options, options.pack(), self.environments(options, calls))
 
-    def environments(self, terms: Terms, calls: int) -> list[dict[str, str]]:
-        """What sets each lane apart."""
-        devices = {side.device for side in terms.settings().sides} - {"cpu"}
+    def environments(self, options: Options, calls: int) -> list[dict[str, str]]:
+        """The variables that set each process apart."""
+        devices = {side.device for side in options.settings().sides} - {"cpu"}
         if self.gpus is None:
-            return [{}] * (self.workers or 1) if devices else _on_cores(self.workers or _cpu_lanes(calls))
+            return [{}] * (self.workers or 1) if devices else _on_cores(self.workers or _cpu_processes(calls))
         if not devices or any(":" in device for device in devices):
             raise OpdiffError("gpus needs a side on a device without a number, such as paddle:gpu")
         variables = {_VISIBLE.get(device, "CUDA_VISIBLE_DEVICES") for device in devices}
         return [{name: _visible(name, number) for name in variables} for number in _numbers(self.gpus)]
 
 
-def _cpu_lanes(calls: int) -> int:
+def _cpu_processes(calls: int) -> int:
     cores = len(_cores()) or os.cpu_count() or 1
-    return max(1, min(cores, calls // _CALLS_PER_LANE, psutil.virtual_memory().total // _BYTES_PER_LANE))
+    return max(
+        1, min(cores, calls // _CALLS_PER_PROCESS, psutil.virtual_memory().total // _BYTES_PER_PROCESS)
+    )
 
 
-def _on_cores(lanes: int) -> list[dict[str, str]]:
-    """A core of its own for each lane, unless some would be left for the system to choose from."""
-    return [{CORE: str(core)} for core in cores] if len(cores := _cores()) == lanes else [{}] * lanes
+def _on_cores(count: int) -> list[dict[str, str]]:
+    """A core of its own for each process, unless some would be left for the system to choose from."""
+    return [{CORE: str(core)} for core in cores] if len(cores := _cores()) == count else [{}] * count
 
 
 def _cores() -> list[int]:

@@ -14,16 +14,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from opdiff.batch.sweep.findings import Row
 from opdiff.batch.sweep.folder import parse_row
-from opdiff.batch.sweep.jobs import Row
 from opdiff.durable import replacing
 
-_PLACE = b', "file": '  # JSON escapes the quotes in strings, so this can only be the key
 _SYNC_SECONDS = 2
 _SCHEMA = """
     CREATE TABLE places (file INTEGER, line INTEGER, call TEXT);
     CREATE TABLE results (
-        call TEXT PRIMARY KEY, verdict TEXT, unconfirmed TEXT, start INTEGER, size INTEGER, amended BLOB
+        call TEXT PRIMARY KEY, verdict TEXT, unconfirmed TEXT, start INTEGER, amended TEXT
     ) WITHOUT ROWID;
 """
 
@@ -35,13 +34,13 @@ def scratch_database(schema: str) -> sqlite3.Connection:
     return database
 
 
-class Ledger:
+class Journal:
     """Call `recall`, then `add_calls` for each input, then `plan`. A call that occurs twice runs once."""
 
     def __init__(self, path: Path, files: Iterable[str]) -> None:
         self.path, self.index = path, scratch_database(_SCHEMA)
         self.numbers = {name: number for number, name in enumerate(files)}
-        self.quoted = [json.dumps(name).encode() for name in self.numbers]
+        self.names = list(self.numbers)
         self.end = 0
         """Where the last whole row ends."""
         self.file = open(path, "a+b")  # noqa: SIM115
@@ -56,8 +55,8 @@ class Ledger:
         kept, start = self.numbers.keys() - set(rereading), 0
         self.file.seek(0)
         for line in self.file:
-            if (row := parse_row(line)) and (size := line.rfind(_PLACE)) > 0:
-                self._note(row["case"], row["verdict"], row.get("unconfirmed"), start, size)
+            if row := parse_row(line):
+                self._note(row, start)
                 if row["file"] in kept:
                     place = self.numbers[row["file"]], row["line"], row["case"]
                     self.index.execute("INSERT INTO places VALUES (?, ?, ?)", place)
@@ -99,10 +98,10 @@ class Ledger:
         if self.file.seek(0, os.SEEK_END) != self.end:
             self.file.truncate(self.end)  # half a row, from the run before
         for row in rows:
-            self._note(row.call, row.verdict, row.unconfirmed, self.end, len(row.body))
-            for file, line in self.index.execute("SELECT file, line FROM places WHERE call = ?", [row.call]):
-                self.end += self.file.write(self._line(row.body, file, line, row.unconfirmed))
-                written[row.verdict] += 1
+            self._note(row, self.end)
+            for place in self.index.execute("SELECT file, line FROM places WHERE call = ?", [row["case"]]):
+                self.end += self.file.write(self._line(row, *place))
+                written[row["verdict"]] += 1
         self.file.flush()
         if time.monotonic() - self.synced > _SYNC_SECONDS:
             os.fsync(self.file.fileno())
@@ -118,25 +117,27 @@ class Ledger:
         return self._count("doubts"), self.index.execute("SELECT * FROM doubts ORDER BY rowid")
 
     def amend(self, row: Row) -> None:
-        self.index.execute("UPDATE results SET amended = ? WHERE call = ?", (row.body, row.call))
+        self.index.execute("UPDATE results SET amended = ? WHERE call = ?", (json.dumps(row), row["case"]))
 
     def settle(self) -> None:
         """Replace the file by one confirmed row for each place, in the order of the input."""
         query = (
-            "SELECT file, line, start, size, amended FROM places CROSS JOIN results USING (call)"
+            "SELECT file, line, start, amended FROM places CROSS JOIN results USING (call)"
             " ORDER BY file, line, places.rowid"
         )
         with replacing(self.path) as settled:
-            for file, line, start, size, amended in self.index.execute(query):
-                settled.write(self._line(amended or os.pread(self.file.fileno(), size, start), file, line))
+            for file, line, start, amended in self.index.execute(query):
+                self.file.seek(start)
+                row = json.loads(amended or self.file.readline())
+                row.pop("unconfirmed", None)
+                settled.write(self._line(row, file, line))
 
-    def _line(self, body: bytes, file: int, line: int, unconfirmed: str | None = None) -> bytes:
-        doubt = b', "unconfirmed": "%s"' % unconfirmed.encode() if unconfirmed else b""
-        return b'%s%s%s, "line": %d%s}\n' % (body, _PLACE, self.quoted[file], line, doubt)
+    def _line(self, row: Row, file: int, line: int) -> bytes:
+        return f"{json.dumps(row | {'file': self.names[file], 'line': line}, allow_nan=False)}\n".encode()
 
-    def _note(self, call: str, verdict: str, unconfirmed: str | None, start: int, size: int) -> None:
-        result = call, verdict, unconfirmed, start, size
-        self.index.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?, NULL)", result)
+    def _note(self, row: Row, start: int) -> None:
+        result = row["case"], row["verdict"], row.get("unconfirmed"), start
+        self.index.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, NULL)", result)
 
     def _count(self, table: str) -> int:
         return self.index.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
