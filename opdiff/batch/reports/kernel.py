@@ -23,6 +23,7 @@ from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 
 from opdiff.batch.reports.config import Config
+from opdiff.errors import NothingCompared
 from opdiff.sides.keepers import socket_folder
 
 _START_LIMIT = 300
@@ -37,6 +38,10 @@ class Stop:
 
     cell: int
     reason: str
+
+    @property
+    def is_failure(self) -> bool:
+        return not self.reason.startswith(f"{NothingCompared.__name__}:")
 
 
 class Kernel(AsyncKernelManager):

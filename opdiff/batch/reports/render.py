@@ -75,7 +75,7 @@ def _render(
         config.title or take_title(notebook)[0] or config.name,
         created=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
         results=[result for finding in findings for result in finding["results"]],
-        failure=stop.reason if stop else None,
+        failure=stop.reason if stop and stop.is_failure else None,
         thumbnail=thumbnail,
         has_text=bool(findings),
         command=config.command,
