@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import json
 import re
@@ -9,52 +10,43 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, MappingNode, SafeConstructor, ScalarNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from opdiff.errors import OpdiffError
 
 FORMAT = 1
 SIDES_FILES = ("sides.yaml", "sides.yml")
 
-_TAG = "tag:yaml.org,2002:"
 _LARGEST = 1 << 22
-_SCALARS = {
-    "null": r"~|null|Null|NULL|None|",
-    "bool": r"(?i:true|false|yes|no|on|off)",
-    "int": r"[-+]?\d+(_\d+)*",
-    "float": r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|\.?(?i:inf|nan))",
-}
+_TAG = "tag:yaml.org,2002:"
+_WORDS = {_TAG + kind for kind in ("str", "timestamp", "value", "merge")}
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class _Loader(yaml.SafeLoader):
-    """Numbers as Python reads them. To YAML 1.1, `1e-5` and `nan` are text, `010` is 8 and `1:30` is 90."""
+class _Constructor(SafeConstructor):
+    """YAML 1.2, and the words that Python's users type: `None`, `yes`, `nan`. Keys and dates are text."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        None: [(_TAG + tag, re.compile(rf"(?:{form})\Z", re.ASCII)) for tag, form in _SCALARS.items()]
-    }
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # a few nested ones expand to gigabytes
-            raise _problem("aliases (*name) are not supported; write the value out", self.peek_event())
-        return super().compose_node(parent, index)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        mapping = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if node in self.constructed_objects:  # a few nested ones expand to gigabytes
+            raise _problem("aliases (*name) are not supported; write the value out", node)
+        for key, _ in node.value if isinstance(node, MappingNode) else ():
+            if not isinstance(key, ScalarNode):
                 raise _problem("a key must be a plain name", key)
-            if key.value in mapping:
-                raise _problem(f"{key.value} is given twice; keep one", key)
-            mapping[key.value] = self.construct_object(value, deep=True)
-        return mapping
+            key.tag, key.style = _TAG + "str", '"'
+        if isinstance(node, ScalarNode) and node.tag in _WORDS and not (node.style or node.ctag.handle):
+            self.constructed_objects[node] = _meaning(node.value)
+        return super().construct_object(node, deep)
 
 
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
-_Loader.add_constructor(_TAG + "float", lambda _, node: float(re.sub(r"\.(?=[inIN])", "", node.value)))
+def _meaning(word: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return float(word)
+    return None if word == "None" else _SWITCHES.get(word.lower(), word)
 
 
-def _problem(text: str, place: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=text, problem_mark=place.start_mark)
+def _problem(text: str, node: Any) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=text, problem_mark=node.start_mark)
 
 
 def project_root(start: Path | None = None) -> Path:
@@ -70,15 +62,17 @@ def project_root(start: Path | None = None) -> Path:
 
 def read_config(path: Path) -> dict[str, Any]:
     """The file's keys and values, less `format`, which is checked here."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
         if path.stat().st_size > _LARGEST:
             raise OpdiffError(f"{path} is too large to be a config")
-        documents = [x for x in yaml.load_all(_text(path.read_bytes()), _Loader) if x is not None]
+        documents = [x for x in yaml.load_all(_text(path.read_bytes())) if x is not None]
     except OSError as error:
         raise OpdiffError(f"{path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
+    except MarkedYAMLError as error:
         raise OpdiffError(_explained(path, error)) from None
-    except (yaml.YAMLError, UnicodeError):
+    except (YAMLError, UnicodeError):
         raise OpdiffError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     except (RecursionError, ValueError, KeyError, TypeError) as error:
         raise OpdiffError(f"{path} can't be read as YAML: {error}") from None
@@ -95,10 +89,12 @@ def _text(data: bytes) -> str:
     return re.sub("[\u00a0\u3000]", " ", data.decode(json.detect_encoding(data)))
 
 
-def _explained(path: Path, error: yaml.MarkedYAMLError) -> str:
+def _explained(path: Path, error: MarkedYAMLError) -> str:
     problem = error.problem or ""
     if "'\\t'" in problem:
         problem = "YAML allows no tab here; use spaces"
+    elif twice := re.match('found duplicate key "(.*?)"', problem):
+        problem = f"{twice[1]} is given twice; keep one"
     elif "'`'" in problem:
         problem = "remove the ``` around the YAML"
     elif "mapping values are not allowed" in problem:
