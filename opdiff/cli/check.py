@@ -11,6 +11,7 @@ from opdiff.api.check import check
 from opdiff.api.result import Result
 from opdiff.cases.logs import calls_in
 from opdiff.cli import common
+from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.show.finding import finding
 from opdiff.show.text import as_text
@@ -89,8 +90,8 @@ def _write_files(result: Result, args: argparse.Namespace) -> bool:
     """A file that can't be made costs neither the others nor the verdict's exit status."""
     writers = {
         args.save: result.save,
-        args.script: lambda path: path.write_text(result.to_script(), "utf-8"),
-        args.test: lambda path: path.write_text(result.to_test(), "utf-8"),
+        args.script: lambda path: write_whole(path, result.to_script()),
+        args.test: lambda path: write_whole(path, result.to_test()),
     }
     wrote_all = True
     for path in filter(None, writers):

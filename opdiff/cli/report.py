@@ -13,8 +13,9 @@ from tqdm import tqdm
 from opdiff.batch.reports.config import load_configs
 from opdiff.batch.reports.notebook import read_notebook
 from opdiff.batch.reports.pages import index_page
-from opdiff.batch.reports.render import render_all, write_whole
+from opdiff.batch.reports.render import render_all
 from opdiff.configs import project_root
+from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 
 _BYTES_A_JOB = 2 << 30

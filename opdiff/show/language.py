@@ -8,7 +8,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
 
 from opdiff.errors import OpdiffError
 from opdiff.phrases import Phrase
@@ -24,7 +24,7 @@ def catalogue(lang: str) -> Mapping[str, str]:
     if lang == "en":
         return {}
     files = resources.files(__package__).joinpath(lang).iterdir()
-    return {k: v for file in files for k, v in yaml.load(file.read_bytes(), yaml.BaseLoader).items()}
+    return {k: v for file in files for k, v in YAML(typ="base").load(file.read_bytes()).items()}
 
 
 def translated(blocks: Iterable[Block], lang: str) -> list[Block]:

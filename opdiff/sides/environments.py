@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from opdiff.durable import write_whole
 from opdiff.errors import SideError
 from opdiff.sides.side import PACKAGES
 
@@ -119,7 +120,7 @@ class Environment:
             if not self.holds:
                 framework = self.name.partition("@")[0]
                 raise SideError(f"{self.name} was not made: {' '.join(packages)} holds no {framework}")
-            (self.folder / _RECORD).write_text(json.dumps({"format": 1, "packages": list(packages)}))
+            write_whole(self.folder / _RECORD, json.dumps({"format": 1, "packages": list(packages)}))
             (self.folder / _UNFINISHED).unlink()
         except BaseException:
             self._delete()

@@ -19,7 +19,7 @@ from opdiff.batch.reports.kernel import Kernel
 from opdiff.batch.reports.notebook import checked_parameters, read_notebook, tagged, take_title
 from opdiff.batch.reports.pages import report_page
 from opdiff.batch.reports.report import Report, published
-from opdiff.durable import replacing
+from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.sides.keepers import sharing
 
@@ -103,7 +103,7 @@ def _write_figures(notebook: NotebookNode, out_dir: Path, name: str) -> tuple[li
         for picture in _pictures(cell):
             path = paths.setdefault(picture, f"{folder.name}/figure-{len(paths) + 1}.png")
             folder.mkdir(exist_ok=True)
-            (out_dir / path).write_bytes(base64.b64decode(picture))
+            write_whole(out_dir / path, base64.b64decode(picture))
             chosen += [path] if tagged(cell, "thumbnail") else []
     return list(paths.values()), next(iter([*chosen, *paths.values()]), None)
 
@@ -114,8 +114,3 @@ def _pictures(cell: NotebookNode) -> Iterator[str]:
         yield from (
             [data["image/png"]] if "image/png" in data else _EMBEDDED.findall(data.get("text/html", ""))
         )
-
-
-def write_whole(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode(errors="backslashreplace"))

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-import yaml
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from ruamel.yaml import YAML
 
 from opdiff.cases.case import Case
 from opdiff.configs import FORMAT
+from opdiff.durable import replacing, write_whole
 from opdiff.errors import OpdiffError
 
 _RESERVED = ("index", "sides")
@@ -74,15 +75,11 @@ def scaffold(case: Case, settings: dict[str, Any], root: Path, name: str | None 
     name = _given_name(name, root) if name is not None else _free_name(case.api, root)
     notebook, config = _paths(name, root)[:2]
     described = {"format": FORMAT, "notebook": f"notebooks/{name}.ipynb", "parameters": settings}
-    texts = {
-        notebook: nbformat.writes(_notebook(case, settings)) + "\n",
-        config: yaml.safe_dump(described, sort_keys=False, allow_unicode=True),
-    }
-    for path in texts:
+    for path in (notebook, config):
         path.parent.mkdir(parents=True, exist_ok=True)
-    for path, text in texts.items():
-        with open(path, "x", encoding="utf-8") as file:
-            file.write(text)
+    write_whole(notebook, nbformat.writes(_notebook(case, settings)) + "\n")
+    with replacing(config) as file:
+        YAML().dump(described, file)
     return notebook, config
 
 
