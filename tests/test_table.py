@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -11,22 +12,44 @@ from opdiff.judge.standard import Standard
 from opdiff.ops.table import entries, find, suggestion
 
 
-@pytest.mark.parametrize("api", sorted(entries()))
-def test_the_example_is_compared_and_the_facts_hold(api):
-    defaults = Settings.of()
-    settings = Settings(*defaults.sides, standard=Standard(audit=True), confirm=False)
+def examined(api):
+    settings = Settings(*Settings.of().sides, standard=Standard(audit=True), confirm=False)
     line = entries()[api].example_line(api)
     record = examine(line, settings)
     if record.verdict in ("no-kernel", "crash"):  # Paddle can't run it on this processor; the twin still must
         record = examine(line, Settings.of("torch", "torch", audit=True))
+    return record
 
+
+def faults_of_the_entry(record):
+    """Where the twin's outputs are not Paddle's, and where a formula contradicts both on ordinary values."""
     assert record.verdict in ("match", "differs", "random"), record.summary
     assert record.checked, record.summary
-    # A formula or a definition that contradicts both frameworks on ordinary values is our own mistake.
-    assert [note.summary for note in record.notes if note.kind == "shared-error"] == []
-    assert [
-        d.summary for d in record.differences if d.cause == "forward-formula" and d.right == "neither"
-    ] == []
+    wrong = [d.where for d in record.differences if not d.where.is_gradient and d.cause != "dtype"]
+    return wrong + [note.summary for note in record.notes if note.kind == "shared-error"]
+
+
+# The examples whose forward is known to differ
+DIFFERENT = {}
+
+
+@pytest.mark.parametrize("api", sorted(entries()))
+def test_the_example_is_compared_and_the_facts_hold(api):
+    assert faults_of_the_entry(examined(api)) == DIFFERENT.get(api.rpartition(".")[2], [])
+
+
+@pytest.mark.parametrize(
+    "api", ["sin", "matmul", "nn.functional.softmax", "nn.functional.fold", "diag_embed"]
+)
+def test_a_wrong_twin_is_noticed(api, monkeypatch):
+    op = find(api := f"paddle.{api}")
+
+    def wrong(*args, **kwargs):
+        return -find(api).twin(*args, **kwargs) + 7  # in the worker, which has the real table
+
+    wrong.__signature__ = op.signature
+    monkeypatch.setitem(entries(), api, replace(op, twin=wrong))
+    assert faults_of_the_entry(examined(api))
 
 
 _FACTS_ALONE = """

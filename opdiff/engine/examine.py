@@ -10,6 +10,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
+from opdiff.engine.composed import composition_notes
 from opdiff.engine.plan import Plan
 from opdiff.engine.planning import plan_for
 from opdiff.engine.record import Record
@@ -63,6 +64,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
         if settings.order == 2:
             judgement, runs = add_second_order(plan, inputs, judgement, runs, _decide)
+        if judgement.verdict == "differs":
+            judgement.notes += composition_notes(plan, inputs)
     except NoTwin as reason:
         return record(
             case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))

@@ -37,9 +37,14 @@ def _segment_ids(draw: Draw) -> Array:
 
 def _segments(reduce_op: str) -> None:
     def segment(data: Tensor, segment_ids: Tensor) -> Tensor:
-        return _reduced(
-            data, segment_ids, int(segment_ids.max()) + 1 if segment_ids.numel() else 0, reduce_op
-        )
+        if (segment_ids.flatten().diff() < 0).any():
+            raise NoTwin("segment_ids must be sorted")
+        lengths = torch.bincount(segment_ids.flatten())
+        if not (data.is_floating_point() and data.numel()):  # which torch's own operator asks for
+            return _reduced(data, segment_ids, len(lengths), reduce_op)
+        out = torch.segment_reduce(data, reduce_op, lengths=lengths)
+        is_empty = (lengths == 0).reshape(-1, *[1] * (data.ndim - 1))
+        return out.masked_fill(is_empty, 0) if is_empty.any() else out
 
     def definition(data: Array, segment_ids: Array) -> Array | None:
         if data.dtype.kind != "f":

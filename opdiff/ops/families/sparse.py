@@ -21,7 +21,8 @@ from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.examples import FLOAT32
 from opdiff.ops.families.common.recipes import with_zeros
 from opdiff.ops.families.common.rows import row
-from opdiff.ops.families.nn.convolutions import conv2d, conv3d
+from opdiff.ops.families.nn._layouts import is_channels_last, padded
+from opdiff.ops.families.nn.convolutions import geometry
 from opdiff.ops.families.nn.pooling import max_pool3d
 from opdiff.ops.families.shapes.reshaping import reshape
 from opdiff.ops.families.shapes.subscripts import slice_
@@ -134,19 +135,28 @@ def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) 
     return torch.atleast_1d(total)  # a sparse tensor has at least one axis
 
 
+def _product(x: Tensor, y: Tensor) -> Tensor:
+    """Only stored elements are multiplied, so an absent one makes no NaN of an inf."""
+    if x.ndim < 2 or (*x.shape[:-2], x.size(-1)) != y.shape[:-1]:
+        return _stored(x) @ y
+    *batch, rows, columns = at = x.nonzero(as_tuple=True)
+    terms = x[at].unsqueeze(-1) * y[(*batch, columns)]
+    return terms.new_zeros(*x.shape[:-1], y.size(-1)).index_put((*batch, rows), terms, accumulate=True)
+
+
 @_sparse("matmul", example=_MATRICES)
 def matmul(x: Tensor, y: Tensor) -> Tensor:
-    return _stored(x) @ y
+    return _product(x, y)
 
 
 @_sparse("mv", example='Tensor([2, 4],"float32"), Tensor([4],"float32")')
 def mv(x: Tensor, vec: Tensor) -> Tensor:
-    return torch.mv(_stored(x), vec)
+    return _product(x, vec.unsqueeze(-1)).squeeze(-1)
 
 
 @_sparse("addmm", example=f'Tensor([2, 3],"float32"), {_MATRICES}')
 def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
-    return beta * input + alpha * (_stored(x) @ y)
+    return beta * input + alpha * _product(x, y)
 
 
 @_sparse("pca_lowrank", random=True)
@@ -209,19 +219,43 @@ def _sites(x: Tensor) -> Tensor:
     return (x != 0).any(-1, keepdim=True)
 
 
-def _convolved(x: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
-    """Paddle's sparse kernels have their input and output channels last."""
-    dense = conv2d if x.ndim == 4 else conv3d
-    return dense(torch.where(_sites(x), x, 0), weight.movedim((-1, -2), (0, 1)), bias, *geometry)
+def _conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    data_format: str,
+    only: Tensor = None,
+) -> Tensor:
+    """Only stored sites are read. An output site exists if its window holds one, and `only` allows it.
+
+    Paddle's sparse kernels have their input and output channels last.
+    """
+    if groups != 1 or not is_channels_last(data_format):
+        raise NoTwin("a sparse convolution has one group, and its channels last")
+    strides, dilations, extents, pairs = geometry(
+        x, weight.movedim((-1, -2), (0, 1)), stride, padding, dilation, data_format
+    )
+    rows, taps = x.flatten(0, -2), weight.flatten(0, -3)
+    sites = torch.where(_sites(x)[..., 0], torch.arange(len(rows)).reshape(x.shape[:-1]), -1)
+    windows = padded(sites, pairs, -1)
+    for axis, (extent, step, gap) in enumerate(zip(extents, strides, dilations, strict=True), start=1):
+        windows = windows.unfold(axis, extent, step)[..., ::gap]
+    shape, read = windows.shape[: x.ndim - 1], windows.flatten(x.ndim - 1).flatten(0, -2)
+    is_read = read >= 0 if only is None else (read >= 0) & only.reshape(-1, 1)
+    site, tap = is_read.nonzero(as_tuple=True)
+    terms = torch.einsum("ni,nio->no", rows[read[site, tap]], taps[tap])
+    out = terms.new_zeros(len(read), weight.size(-1)).index_add(0, site, terms)
+    out = out if bias is None else torch.where(is_read.any(-1, keepdim=True), out + bias, 0)
+    return out.unflatten(0, shape)
 
 
-def _conv(x: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
-    """An output site exists if its window holds a stored one."""
-    reach = _convolved(_sites(x).to(x.dtype), torch.ones_like(weight[..., :1, :1]), None, *geometry)
-    return torch.where(reach != 0, _convolved(x, weight, bias, *geometry), 0)
-
-
-def _submanifold(x: Tensor, weight: Tensor, bias: Tensor, stride: Any, dilation: Any, *layout: Any) -> Tensor:
+def _submanifold(
+    x: Tensor, weight: Tensor, bias: Tensor, stride: Any, dilation: Any, groups: int, data_format: str
+) -> Tensor:
     """The output has the input's sites, with the kernel centred on each, so padding has no effect."""
     if (
         np.any(np.array([stride]) != 1)
@@ -229,7 +263,7 @@ def _submanifold(x: Tensor, weight: Tensor, bias: Tensor, stride: Any, dilation:
         or not math.prod(weight.shape[:-2]) % 2
     ):
         raise NoTwin("Paddle doesn't document where a strided, dilated or even submanifold kernel lies")
-    return torch.where(_sites(x), _convolved(x, weight, bias, 1, "SAME", 1, *layout), 0)
+    return _conv(x, weight, bias, 1, "SAME", 1, groups, data_format, _sites(x))
 
 
 @_windowed("conv2d", example=_IMAGE)
@@ -299,6 +333,7 @@ def sparse_max_pool3d(
     ceil_mode: bool = False,
     data_format: str = "NDHWC",
 ) -> Tensor:
-    stored = torch.where(_sites(x), x, -math.inf)
-    pooled = max_pool3d(stored, kernel_size, stride, padding, ceil_mode=ceil_mode, data_format=data_format)
-    return torch.where(pooled == -math.inf, 0, pooled)
+    def pooled(x: Tensor) -> Tensor:
+        return max_pool3d(x, kernel_size, stride, padding, ceil_mode=ceil_mode, data_format=data_format)
+
+    return torch.where(pooled(_sites(x).to(x.dtype)) > 0, pooled(torch.where(_sites(x), x, -math.inf)), 0)

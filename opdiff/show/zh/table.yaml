@@ -20,3 +20,10 @@
 "the order of equal elements": "相等元素的顺序"
 "indices of equal elements, or the order of an unsorted result": "相等元素的下标或未排序结果的顺序"
 "the choice among the most frequent elements": "多个众数之间的选择"
+"Paddle and torch document different dtypes for this result.": "Paddle 与 torch 的文档为该结果规定了不同的 dtype。"
+"Paddle updates the running variance with the biased estimate, and torch with the unbiased one.":
+  "Paddle 用有偏估计更新滑动方差，torch 则用无偏估计。"
+"Paddle documents the running statistics of instance_norm as obsolete, and torch updates them.":
+  "Paddle 的文档说明 instance_norm 的滑动统计量已废弃，torch 则会更新它们。"
+"What is shown for {side} is computed by the twin, which combines several torch operators for this call.":
+  "此处 {side} 的结果由对照实现（twin）算出，它为该调用组合了多个 torch 算子。"

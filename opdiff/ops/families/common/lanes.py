@@ -70,6 +70,13 @@ def reduction(function: Callable[..., Any]) -> Formula:
     return lambda x, axis, keepdim: reduced(function, x, axis, keepdim)
 
 
+def has_plain_axes(x: Array, axis: Any, keepdim: Any) -> bool:
+    """The form that every reduction documents: real numbers, and no axis, one, or a list of them."""
+    axes = axis if isinstance(axis, list | tuple) else [] if axis is None else [axis]
+    is_real = dtypes.name_of(x.dtype) in dtypes.FLOATS and x.size > 0
+    return is_real and isinstance(keepdim, bool) and all(type(n) is int for n in axes)
+
+
 # Recipes
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from opdiff.ops.facts import Convention
+from opdiff import dtypes
+from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.late import Tensor, torch
 
 
@@ -51,10 +53,36 @@ def _are_unpromotable(x: Any, y: Any) -> bool:
     return x.dtype != y.dtype and "c" not in (x.dtype.kind, y.dtype.kind)
 
 
-PROMOTION = (
-    Convention(
-        "Paddle promotes between tensors only if both are floating or one is complex; torch promotes all dtypes.",
-        ("raises",),
-        _are_unpromotable,
-    ),
+def _are_floats(x: Any, y: Any) -> bool:
+    return all(isinstance(operand, np.ndarray) and dtypes.is_inexact(operand.dtype) for operand in (x, y))
+
+
+_PROMOTION = Convention(
+    "Paddle promotes between tensors only if both are floating or one is complex; torch promotes all dtypes.",
+    ("raises",),
+    _are_unpromotable,
 )
+
+PROMOTING: dict[str, Any] = {
+    "conventions": (_PROMOTION,),
+    "documented": lambda x, y: _are_floats(x, y) and not (np.iscomplexobj(x) or np.iscomplexobj(y)),
+}
+"""The facts of an operator whose operands Paddle documents to broadcast and to promote."""
+
+
+def other_dtype(formula: Formula, narrow: str | None = None, kinds: str = "biu") -> tuple[Convention]:
+    """Each framework documents its own dtype for the result. That excuses no loss of a value.
+
+    `formula` gives the true result, and takes the input first. Where that is of one of numpy's `kinds`,
+    Paddle keeps its dtype, or gives `narrow`.
+    """
+
+    @functools.wraps(formula)
+    def survives(x: Any, *more: Any) -> bool:
+        true = np.asarray(formula(x, *more))
+        return x.dtype.kind in kinds and np.array_equal(
+            dtypes.cast(true, narrow or x.dtype), true, equal_nan=True
+        )
+
+    text = "Paddle and torch document different dtypes for this result."
+    return (Convention(text, ("dtype",), survives, {"paddle": formula, "torch": formula}),)

@@ -15,7 +15,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.examples import FLOAT32, INTEGER_PAIR
-from opdiff.ops.families.common.operands import PROMOTION, floating, is_integral, promoted
+from opdiff.ops.families.common.operands import PROMOTING, floating, is_integral, other_dtype, promoted
 from opdiff.ops.families.common.recipes import spanning, usually, with_zeros
 from opdiff.ops.families.common.rows import binary, row
 from opdiff.ops.families.elementwise.elementary import truncated
@@ -68,13 +68,13 @@ def _operator(name: str, symbol: str, exact: Formula, also: str = "", **recipes:
         return " ".join(f"Tensor.__{prefix}{spelling}__" for spelling in (name, *also.split()))
 
     swapped = {"y" if operand == "x" else "x": recipe for operand, recipe in recipes.items()}
-    row(names(""), direct, f"x {symbol} y", exact=exact, conventions=PROMOTION, **recipes)
+    row(names(""), direct, f"x {symbol} y", exact=exact, **PROMOTING, **recipes)
     row(
         names("r"),
         reflected,
         f"y {symbol} x",
         exact=lambda x, y: exact(y, x),
-        conventions=PROMOTION,
+        **PROMOTING,
         **swapped,
     )
 
@@ -89,17 +89,17 @@ _operator("pow", "**", _power, x=_base, y=_exponent)
 
 # The same as functions
 
-binary("multiply mul", lambda x, y: x * y, "mul", conventions=PROMOTION)
-binary("floor_divide", _floor_quotient, y=_Divisor, conventions=PROMOTION)
-binary("remainder mod floor_mod", _remainder, y=_Divisor, conventions=PROMOTION)
+binary("multiply mul", lambda x, y: x * y, "mul", **PROMOTING)
+binary("floor_divide", _floor_quotient, y=_Divisor, **PROMOTING)
+binary("remainder mod floor_mod", _remainder, y=_Divisor, **PROMOTING)
 
 
-@twin("paddle.add", exact=lambda x, y, alpha: x + alpha * y, conventions=PROMOTION)
+@twin("paddle.add", exact=lambda x, y, alpha: x + alpha * y, **PROMOTING)
 def add(x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
     return torch.add(x, y, alpha=alpha)
 
 
-@twin("paddle.subtract", "paddle.sub", exact=lambda x, y, alpha: x - alpha * y, conventions=PROMOTION)
+@twin("paddle.subtract", "paddle.sub", exact=lambda x, y, alpha: x - alpha * y, **PROMOTING)
 def subtract(x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
     return torch.sub(*promoted(x, y), alpha=alpha)
 
@@ -110,45 +110,55 @@ def _quotient(x: Any, y: Any, rounding_mode: str | None) -> Any:
     return _floor_quotient(x, y) if rounding_mode == "floor" else truncated(x / y)
 
 
-@twin("paddle.divide", "paddle.div", "paddle.true_divide", y=_Divisor, exact=_quotient, conventions=PROMOTION)
+@twin("paddle.divide", "paddle.div", "paddle.true_divide", y=_Divisor, exact=_quotient, **PROMOTING)
 def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
     return torch.div(x, y, rounding_mode=rounding_mode)
 
 
-@twin("paddle.pow", x=_base, y=_exponent, exact=_power, conventions=PROMOTION)
+@twin(
+    "paddle.pow",
+    x=_base,
+    y=_exponent,
+    exact=_power,
+    conventions=(*PROMOTING["conventions"], *other_dtype(lambda x, y: np.float_power(x, y))),
+    documented=PROMOTING["documented"],
+)
 def pow_(x: Tensor, y: Any) -> Tensor:
-    if is_integral(x) and isinstance(y, float):  # unlike `**`, the function keeps the dtype of x
-        return torch.pow(x, int(y)) if y.is_integer() else torch.pow(x.double(), y).to(x.dtype)
     return torch.pow(x, y)
 
 
 # Other functions of two operands
 
-binary("maximum", lambda x, y: max(x, y), conventions=PROMOTION)
-binary("minimum", lambda x, y: min(x, y), conventions=PROMOTION)
+binary("maximum", lambda x, y: max(x, y), **PROMOTING)
+binary("minimum", lambda x, y: min(x, y), **PROMOTING)
 binary(
     "fmax",
     lambda x, y: max(x, y),
     definition=lambda x, y: np.fmax(x, y),
     drops_nan=True,
-    conventions=PROMOTION,
+    **PROMOTING,
 )
 binary(
     "fmin",
     lambda x, y: min(x, y),
     definition=lambda x, y: np.fmin(x, y),
     drops_nan=True,
-    conventions=PROMOTION,
+    **PROMOTING,
 )
 binary("heaviside", lambda x, y: y if x == 0 else int(x > 0), x=usually(with_zeros))
-binary("nextafter", conventions=PROMOTION)
+binary("nextafter", **PROMOTING)
 binary("gcd", lambda x, y: math.gcd(int(x), int(y)), x=spanning(60), y=spanning(60), example=INTEGER_PAIR)
 binary("lcm", lambda x, y: math.lcm(int(x), int(y)), example=INTEGER_PAIR)
 
 
-@twin("paddle.atan2", exact=lambda x, y: mp.atan2(x, y), conventions=PROMOTION)
+@twin(
+    "paddle.atan2",
+    exact=lambda x, y: mp.atan2(x, y),
+    conventions=(*PROMOTING["conventions"], *other_dtype(lambda x, y: np.arctan2(x * 1.0, y), "float64")),
+    documented=PROMOTING["documented"],
+)
 def atan2(x: Tensor, y: Tensor) -> Tensor:
-    return torch.atan2(x.double(), y.double()) if is_integral(x) and is_integral(y) else torch.atan2(x, y)
+    return torch.atan2(x, y)
 
 
 @twin("paddle.hypot", exact=lambda x, y: mp.hypot(x, y))
@@ -156,28 +166,33 @@ def hypot(x: Tensor, y: Tensor) -> Tensor:
     return torch.hypot(floating(x), floating(y))
 
 
-@twin("paddle.logaddexp", exact=lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), conventions=PROMOTION)
+@twin("paddle.logaddexp", exact=lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), **PROMOTING)
 def logaddexp(x: Tensor, y: Tensor) -> Tensor:
     return torch.logaddexp(floating(x), floating(y))
 
 
 @twin("paddle.ldexp", exact=lambda x, y: x * mp.power(2, y))
 def ldexp(x: Tensor, y: Tensor) -> Tensor:
-    dtype = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.get_default_dtype()
-    return torch.ldexp(x.to(dtype), y if is_integral(y) else y.to(dtype))
+    return torch.ldexp(x, y)
+
+
+def _with_sign(x: Array, y: Any) -> Array:
+    """Exact for integers, which numpy would round."""
+    return abs(x.astype(np.int64)) * np.where(np.signbit(y), -1, 1)
 
 
 def _copysign(x: Any, y: Any) -> Any:
     return abs(x) * (math.copysign(1, y) if isinstance(y, float) else -1 if y < 0 else 1)
 
 
-@twin("paddle.copysign", exact=_copysign, definition=lambda x, y: np.copysign(x, y))
+@twin(
+    "paddle.copysign",
+    exact=_copysign,
+    definition=lambda x, y: np.copysign(x * 1.0, y) if dtypes.is_inexact(x.dtype) else _with_sign(x, y),
+    conventions=other_dtype(lambda x, y: np.copysign(x * 1.0, y)),
+)
 def copysign(x: Tensor, y: Any) -> Tensor:
-    if not is_integral(x):
-        return torch.copysign(x, y)
-    # Paddle keeps the dtype of x, which torch would make a float.
-    sign = torch.copysign(torch.ones_like(x), y)
-    return x * sign.bool() if x.dtype == torch.bool else x.abs() * sign.long().to(x.dtype)
+    return torch.copysign(x, y)
 
 
 # Linear combinations

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.ops.facts import Convention
+from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.operands import is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
 from opdiff.ops.families.common.rows import unary
@@ -59,10 +60,15 @@ def _logit(x: Any, eps: float | None) -> Any:
     return mp.log(p / (1 - p))
 
 
+def _log_odds(x: Array) -> Array:
+    return np.log(x) - np.log1p(-x)
+
+
 _ZERO_EPS = Convention(
     "With eps=0, Paddle gives NaN outside [0, 1], and torch clamps to [0, 1] first.",
     ("nan-fill", "hidden-constant", "forward-formula"),
     lambda x, eps: (eps == 0) & ((x < 0) | (x > 1)),
+    {"paddle": lambda x: _log_odds(x), "torch": lambda x: _log_odds(x.clip(0, 1))},
 )
 
 
@@ -118,10 +124,22 @@ def _is_halfway(x: Array, decimals: int) -> Array:
     return (np.abs(np.abs(scaled) % 1 - 0.5) <= slack).any(0)
 
 
+def _nearest(at_half: Callable[[Array], Array]) -> Formula:
+    def formula(x: Array, decimals: int) -> Array:
+        if np.iscomplexobj(x):
+            return formula(x.real, decimals) + 1j * formula(x.imag, decimals)
+        scaled = x * 10.0**decimals
+        whole = np.where(_is_halfway(x, decimals), at_half(np.floor(scaled) + 0.5), np.rint(scaled))
+        return whole / 10.0**decimals
+
+    return formula
+
+
 _HALVES = Convention(
     "torch rounds a half to the even neighbour; Paddle promises only a nearest value, which both neighbours are.",
     ("forward-formula", "precision-loss"),
     _is_halfway,
+    {"paddle": _nearest(lambda half: half + np.copysign(0.5, half)), "torch": _nearest(np.rint)},
 )
 
 

@@ -11,7 +11,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.examples import BOOL, FLOAT32, INT32, INTEGER_PAIR
-from opdiff.ops.families.common.operands import PROMOTION, is_integral
+from opdiff.ops.families.common.operands import PROMOTING, is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
 from opdiff.ops.families.common.rows import binary, row
 from opdiff.ops.inputs import Draw, Within, anything
@@ -45,8 +45,15 @@ def _comparison(name: str, names: str) -> None:
     def holds(x: Any, y: Any) -> Any:
         return getattr(operator, name)(x, y)
 
-    facts: dict[str, Any] = {"definition": holds, "conventions": PROMOTION}
-    binary(f"{names} Tensor.__{name}__", holds, name, x=_meeting_number, y=_meeting_x, **facts)
+    binary(
+        f"{names} Tensor.__{name}__",
+        holds,
+        name,
+        x=_meeting_number,
+        y=_meeting_x,
+        definition=holds,
+        **PROMOTING,
+    )
 
 
 _comparison("eq", "equal eq")
@@ -101,7 +108,7 @@ def equal_all(x: Tensor, y: Tensor) -> Tensor:
     return torch.tensor(torch.equal(x, y))
 
 
-# Logic and bits. Paddle's `out` only receives a copy of the result.
+# Logic and bits
 
 _Truth = usually(with_zeros)
 _Bits = spanning(127)
@@ -109,7 +116,7 @@ _Bits = spanning(127)
 
 def _connective(name: str, also: str = "", **data: Any) -> None:
     def call(x: Tensor, y: Any, out: Tensor = None) -> Tensor:
-        return getattr(torch, name)(x, y)
+        return getattr(torch, name)(x, y, out=out)
 
     def definition(x: Array, y: Any) -> Array:
         return getattr(np, name)(x, y)
@@ -118,14 +125,14 @@ def _connective(name: str, also: str = "", **data: Any) -> None:
 
 
 for _name in ("and", "or", "xor"):
-    _connective(f"logical_{_name}", x=_Truth, y=_Truth, example=f"{BOOL}, {BOOL}", conventions=PROMOTION)
+    _connective(f"logical_{_name}", x=_Truth, y=_Truth, example=f"{BOOL}, {BOOL}", **PROMOTING)
     _connective(f"bitwise_{_name}", f"Tensor.__{_name}__", x=_Bits, y=_Bits, example=INTEGER_PAIR)
     binary(f"Tensor.__r{_name}__", None, f"bitwise_{_name}", x=_Bits, example=f"{INT32}, 6")
 
 
 @twin("paddle.logical_not", x=_Truth, elementwise=True, definition=lambda x: x == 0, example=BOOL)
 def logical_not(x: Tensor, out: Tensor = None) -> Tensor:
-    return torch.logical_not(x)
+    return torch.logical_not(x, out=out)
 
 
 @twin(
@@ -138,7 +145,7 @@ def logical_not(x: Tensor, out: Tensor = None) -> Tensor:
     example=INT32,
 )
 def bitwise_not(x: Tensor, out: Tensor = None) -> Tensor:
-    return torch.bitwise_not(x)
+    return torch.bitwise_not(x, out=out)
 
 
 def _amount(draw: Draw) -> Array:
@@ -192,7 +199,7 @@ def _operand(value: Any, x: Tensor) -> Tensor:
     condition=_Truth,
     exact=lambda condition, x, y: x if condition else y,
     drops_nan=True,
-    conventions=PROMOTION,
+    **PROMOTING,
     example=f"{BOOL}, {FLOAT32}, {FLOAT32}",
 )
 def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
@@ -229,10 +236,11 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 
 def _bound(bound: Any, x: Tensor) -> Tensor:
-    """torch takes two numbers or two tensors. In Paddle, a bound changes neither the shape nor a float's dtype."""
+    """torch takes two numbers or two tensors. In Paddle, a bound of one element never changes the shape."""
     if bound is None:
         return None
-    bound = torch.as_tensor(bound, dtype=None if is_integral(x) else x.dtype)
+    if not torch.is_tensor(bound):
+        return torch.tensor(bound, dtype=None if is_integral(x) else x.dtype)
     return bound.reshape(()) if bound.numel() == 1 else bound
 
 

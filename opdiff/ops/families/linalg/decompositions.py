@@ -12,6 +12,7 @@ from opdiff.ops.families.linalg import _factors as factors
 from opdiff.ops.families.linalg._matrices import (
     SQUARE,
     TALL,
+    adjoint,
     hermitian,
     independent_columns,
     positive_definite,
@@ -93,7 +94,13 @@ def ormqr(x: Tensor, tau: Tensor, y: Tensor, left: bool = True, transpose: bool 
     return torch.ormqr(x, tau, y, left, transpose)
 
 
-@twin("paddle.linalg.cholesky", "paddle.cholesky", x=positive_definite, example=SQUARE)
+@twin(
+    "paddle.linalg.cholesky",
+    "paddle.cholesky",
+    definition=lambda x, upper: adjoint(np.linalg.cholesky(adjoint(x))) if upper else np.linalg.cholesky(x),
+    x=positive_definite,
+    example=SQUARE,
+)
 def cholesky(x: Tensor, upper: bool = False) -> Tensor:
     return torch.linalg.cholesky(x, upper=upper)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.common.operands import in_one_dtype
+from opdiff.ops.families.common.operands import in_one_dtype, other_dtype
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -28,6 +29,7 @@ def _transposed(x: Tensor, wanted: bool) -> Tensor:
     "paddle.matmul",
     "paddle.linalg.matmul",
     "paddle.Tensor.__matmul__",
+    documented=lambda x, y: x.dtype == y.dtype and x.dtype.kind == "f" and bool(x.size and y.size),
     definition=lambda x, y, transpose_x, transpose_y: (
         _transposed(x, transpose_x) @ _transposed(y, transpose_y)
     ),
@@ -119,9 +121,13 @@ def cross(x: Tensor, y: Tensor, axis: int | None = 9) -> Tensor:
     return torch.linalg.cross(x, y, dim=_cross_axis(x, axis))
 
 
-@twin("paddle.trace", definition=lambda x, offset, axis1, axis2: np.trace(x, offset, axis1, axis2))
+def _trace(x: Array, offset: int, axis1: int, axis2: int) -> Array:
+    return np.trace(x, offset, axis1, axis2)
+
+
+@twin("paddle.trace", definition=_trace, conventions=other_dtype(_trace))
 def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return torch.diagonal(x, offset, axis1, axis2).sum(-1, dtype=x.dtype)
+    return torch.diagonal(x, offset, axis1, axis2).sum(-1)
 
 
 @twin(
@@ -133,8 +139,17 @@ def multi_dot(x: list[Tensor]) -> Tensor:
     return torch.linalg.multi_dot(x)
 
 
+def _has_no_diagonal(equation: str, operands: tuple[Array, ...]) -> bool:
+    """Paddle documents broadcasting, and no label twice in one operand."""
+    terms = re.findall(r"[a-z]+", re.sub(r"[.\s]", "", equation.lower()))
+    return all(len(set(term)) == len(term) for term in terms) and all(
+        x.dtype.kind == "f" and x.size for x in operands
+    )
+
+
 @twin(
     "paddle.einsum",
+    documented=_has_no_diagonal,
     definition=lambda equation, operands: np.einsum(equation, *operands, optimize=len(operands) > 2),
     example=f'"ij,jk->ik", {tensors([3, 4], [4, 5])}',
 )
@@ -155,7 +170,12 @@ def _contractible(draw: Draw) -> Array:
     return rows[draw.path[0] % 2] if draw.path else np.resize(rows, draw.shape)
 
 
-@twin("paddle.tensordot", axes=_contractible, example=tensors([2, 3, 4], [3, 4, 5]))
+@twin(
+    "paddle.tensordot",
+    definition=lambda x, y, axes: np.tensordot(x, y, axes) if isinstance(axes, int) else None,
+    axes=_contractible,
+    example=tensors([2, 3, 4], [3, 4, 5]),
+)
 def tensordot(x: Tensor, y: Tensor, axes: Any = 2) -> Tensor:
     axes = axes.tolist() if torch.is_tensor(axes) else axes
     if isinstance(axes, int):

@@ -119,7 +119,13 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     return torch.linalg.solve(x, y, left=left)
 
 
-@twin("paddle.linalg.triangular_solve", x=strong_diagonal, example=_SYSTEM)
+def _triangular_solution(x: Array, y: Array, upper: bool, transpose: bool, unitriangular: bool) -> Array:
+    x = np.triu(x) if upper else np.tril(x)
+    x = np.where(np.eye(x.shape[-1], dtype=bool), 1, x) if unitriangular else x
+    return np.linalg.solve(x.swapaxes(-1, -2) if transpose else x, y)
+
+
+@twin("paddle.linalg.triangular_solve", definition=_triangular_solution, x=strong_diagonal, example=_SYSTEM)
 def triangular_solve(
     x: Tensor, y: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Tensor:

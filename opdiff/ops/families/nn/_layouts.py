@@ -81,6 +81,25 @@ def padding_pairs(
     return [(n, n) for n in per_axis(flat, len(sizes))]
 
 
+def has_documented_windows(x: Any, padding: Any, *sizes: Any) -> bool:
+    """Floats, any padding that `padding_pairs` reads, and for each of `sizes` an int or one for each axis."""
+
+    def is_plain(size: Any) -> bool:
+        is_list = isinstance(size, list | tuple) and len(size) == x.ndim - 2
+        return size is None or all(type(n) is int and n > 0 for n in (size if is_list else [size]))
+
+    amounts = [] if isinstance(padding, str) else numbers(padding)
+    is_whole = not isinstance(padding, list | tuple) or len(amounts) in (
+        x.ndim - 2,
+        2 * x.ndim - 4,
+        2 * x.ndim,
+    )
+    is_padding = (
+        is_whole and not hasattr(padding, "shape") and all(type(n) is int and n >= 0 for n in amounts)
+    )
+    return x.dtype.kind == "f" and x.size > 0 and is_padding and all(map(is_plain, sizes))
+
+
 def symmetric(pairs: Pairs) -> list[int] | None:
     """The padding as torch takes it, if it is the same on both sides."""
     return [before for before, _ in pairs] if all(before == after for before, after in pairs) else None

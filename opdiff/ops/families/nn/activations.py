@@ -172,7 +172,12 @@ def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     return torch.softmax(x, axis, dtype=as_dtype(dtype))
 
 
-@twin("paddle.softmax", "paddle.special.softmax", example=f"{FLOAT32}, -1")
+@twin(
+    "paddle.softmax",
+    "paddle.special.softmax",
+    definition=lambda input, dim: None if dim is None else np.exp(_log_softmax(input, dim)),
+    example=f"{FLOAT32}, -1",
+)
 def softmax_as_in_torch(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
     return F.softmax(input, dim, dtype=as_dtype(dtype))
 

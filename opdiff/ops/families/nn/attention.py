@@ -77,7 +77,7 @@ def softmax_mask_fuse(x: Tensor, mask: Tensor) -> Tensor:
 
 @twin("paddle.incubate.softmax_mask_fuse_upper_triangle", example=tensors([1, 1, 32, 32]))
 def softmax_mask_fuse_upper_triangle(x: Tensor) -> Tensor:
-    return (x + torch.full_like(x, -math.inf).triu(1)).softmax(-1)
+    return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), -math.inf).softmax(-1)
 
 
 @twin(

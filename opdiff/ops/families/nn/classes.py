@@ -10,7 +10,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.facts import Convention
+from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.nn._scores import Weight, distribution, np_log_softmax, reduced
@@ -86,10 +86,36 @@ def _cross_entropy(
     return reduced(-(smoothed * log_p).sum(axis, keepdims=True), reduction)
 
 
+def _weighted_soft(by_class: bool) -> Formula:
+    def formula(
+        input: Array,
+        label: Array,
+        weight: Array,
+        reduction: str,
+        soft_label: bool,
+        axis: int,
+        label_smoothing: float,
+    ) -> Array:
+        log_p, count = np.moveaxis(np_log_softmax(input, axis), axis, -1), input.shape[axis]
+        is_soft = label.shape == input.shape and label.dtype.kind == "f"
+        shares = np.moveaxis(label, axis, -1) if is_soft else np.eye(count)[label.reshape(log_p.shape[:-1])]
+        smoothed = shares * (1 - label_smoothing) + label_smoothing / count
+        if by_class:
+            loss = -(smoothed * log_p) @ weight
+            total = loss.size if is_soft else (shares @ weight).sum()
+        else:
+            loss, total = -(smoothed * log_p).sum(-1) * (smoothed @ weight), (smoothed @ weight).sum()
+        loss = np.expand_dims(loss, axis) if soft_label or label.ndim == input.ndim else loss
+        return loss.sum() / total if reduction == "mean" else reduced(loss, reduction)
+
+    return formula
+
+
 _WEIGHTED_SOFT_LABELS = Convention(
     "With soft labels Paddle weights each sample by its expected class weight, and torch weights each class.",
     ("forward-formula", "gradient-formula"),
     lambda weight, soft_label, label_smoothing: weight is not None and bool(soft_label or label_smoothing),
+    {"paddle": _weighted_soft(by_class=False), "torch": _weighted_soft(by_class=True)},
 )
 
 
@@ -127,9 +153,11 @@ def cross_entropy(
     elif label_smoothing or (soft and weight is not None):
         raise NoTwin("torch smooths labels, and weights soft ones, only for logits")
     elif soft:
-        loss = reduced(-(target * scores.log()).sum(classes), reduction)
+        loss = reduced(-torch.xlogy(target, scores).sum(classes), reduction)
     else:
-        loss = F.nll_loss(scores.log(), target, **options)
+        indices = torch.arange(scores.size(classes)).reshape(-1, *[1] * (scores.ndim - 2))
+        is_picked = target.unsqueeze(classes) == indices  # the logarithm of another class's 0 would make NaN
+        loss = F.nll_loss(torch.where(is_picked, scores, 1).log(), target, **options)
     return loss.unsqueeze(axis) if reduction == "none" and (kept_axis or soft_label) else loss
 
 
@@ -250,7 +278,7 @@ def hsigmoid_loss(
         1, path_table.clamp(min=0)
     )
     losses = F.binary_cross_entropy_with_logits(scores, path_code.to(scores.dtype), reduction="none")
-    return (losses * (path_table >= 0)).sum(1, keepdim=True)
+    return torch.where(path_table >= 0, losses, 0).sum(1, keepdim=True)
 
 
 @twin(

@@ -15,6 +15,7 @@ from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.nn._layouts import (
     Pairs,
     channels_first,
+    has_documented_windows,
     in_format,
     padded,
     padding_pairs,
@@ -31,7 +32,7 @@ _2D = tensors([1, 2, 4, 5], [2, 2, 3, 3], [2])
 _3D = tensors([1, 2, 3, 3, 4], [2, 2, 2, 2, 2], [2])
 
 
-def _geometry(
+def geometry(
     x: Any, weight: Any, stride: Any, padding: Any, dilation: Any, data_format: str
 ) -> tuple[list[int], list[int], list[int], Pairs]:
     """For each spatial axis: the stride, the dilation, the extent of the dilated kernel, and the padding."""
@@ -58,7 +59,7 @@ def _conv(
     groups: int,
     data_format: str,
 ) -> Tensor:
-    strides, dilations, _, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
     conv, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
     if (even := symmetric(pairs)) is None:
         x = padded(x, pairs)
@@ -76,7 +77,7 @@ def _correlation(
     groups: int,
     data_format: str,
 ) -> Array:
-    strides, dilations, extents, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    strides, dilations, extents, pairs = geometry(x, weight, stride, padding, dilation, data_format)
     x = np.pad(channels_first(x, data_format), [(0, 0), (0, 0), *pairs])
     patches: Any = sliding_window_view(x, extents, tuple(range(2, x.ndim)))
     patches = patches[(..., *(slice(None, None, step) for step in strides + dilations))]
@@ -86,7 +87,18 @@ def _correlation(
     return in_format(np.moveaxis(result if bias is None else result + bias, -1, 1), data_format)
 
 
-@twin("paddle.nn.functional.conv1d", "paddle.conv1d", definition=_correlation, example=_1D)
+def _is_documented(x: Array, weight: Array, bias: Any, stride: Any, padding: Any, dilation: Any) -> bool:
+    fits = weight.size > 0 and (bias is None or bias.shape == weight.shape[:1])
+    return fits and has_documented_windows(x, padding, stride, dilation)
+
+
+@twin(
+    "paddle.nn.functional.conv1d",
+    "paddle.conv1d",
+    definition=_correlation,
+    documented=_is_documented,
+    example=_1D,
+)
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -100,7 +112,13 @@ def conv1d(
     return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@twin("paddle.nn.functional.conv2d", "paddle.conv2d", definition=_correlation, example=_2D)
+@twin(
+    "paddle.nn.functional.conv2d",
+    "paddle.conv2d",
+    definition=_correlation,
+    documented=_is_documented,
+    example=_2D,
+)
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -114,7 +132,13 @@ def conv2d(
     return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@twin("paddle.nn.functional.conv3d", "paddle.conv3d", definition=_correlation, example=_3D)
+@twin(
+    "paddle.nn.functional.conv3d",
+    "paddle.conv3d",
+    definition=_correlation,
+    documented=_is_documented,
+    example=_3D,
+)
 def conv3d(
     x: Tensor,
     weight: Tensor,
@@ -135,7 +159,7 @@ def _least_sizes(
     x: Any, weight: Any, stride: Any, padding: Any, dilation: Any, data_format: str
 ) -> list[int]:
     """The size of the result without `output_padding`."""
-    strides, _, extents, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    strides, _, extents, pairs = geometry(x, weight, stride, padding, dilation, data_format)
     axes = zip(spatial_sizes(x, data_format), strides, extents, pairs, strict=True)
     return [(size - 1) * step + extent - sum(pair) for size, step, extent, pair in axes]
 
@@ -162,7 +186,7 @@ def _conv_transpose(
     output_size: Any,
     data_format: str,
 ) -> Tensor:
-    strides, dilations, _, pairs = _geometry(x, weight, stride, padding, dilation, data_format)
+    strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
     extra = per_axis(output_padding, len(pairs))
     if output_size is not None:
         if any(extra):

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import at_least_float32
@@ -39,7 +42,12 @@ def _unquantised(quant_scale: float) -> None:
         raise NoTwin("torch has no fused quantisation")
 
 
-@twin("paddle.nn.functional.swiglu", "paddle.incubate.nn.functional.swiglu")
+def _swiglu(x: Array, y: Array | None) -> Array:
+    gate, value = np.split(x, 2, -1) if y is None else (x, y)
+    return gate / (1 + np.exp(-gate)) * value
+
+
+@twin("paddle.nn.functional.swiglu", "paddle.incubate.nn.functional.swiglu", definition=_swiglu)
 def swiglu(x: Tensor, y: Tensor = None) -> Tensor:
     gate, value = x.tensor_split(2, -1) if y is None else (x, y)
     return F.silu(gate) * value

@@ -23,7 +23,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
     return x @ weight if bias is None else x @ weight + bias  # Paddle's also broadcasts
 
 
-@twin("paddle.nn.functional.bilinear", example=tensors([2, 3], [2, 4], [5, 3, 4], [1, 5]))
+@twin(
+    "paddle.nn.functional.bilinear",
+    definition=lambda x1, x2, weight, bias: (
+        np.einsum("ni,oij,nj->no", x1, weight, x2) + (0 if bias is None else bias)
+    ),
+    example=tensors([2, 3], [2, 4], [5, 3, 4], [1, 5]),
+)
 def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
     return F.bilinear(x1, x2, weight, None if bias is None else bias.flatten())
 
@@ -32,17 +38,25 @@ def _has_small_norm(x1: Array, x2: Array, axis: int, eps: float) -> Array:
     return np.minimum(*(np.linalg.norm(x, axis=axis) for x in np.broadcast_arrays(x1, x2))) < eps
 
 
-def _cosine(x1: Array, x2: Array, axis: int, eps: float) -> Array | None:
-    if _has_small_norm(x1, x2, axis, eps).any():
-        return None
+def _floored(x1: Array, x2: Array, axis: int, each: float = 0, both: float = 0) -> Array:
+    """The cosine, with a floor under each norm and one under their product."""
     first, second = (extended(x) for x in np.broadcast_arrays(x1, x2))
-    return rounded((first * second).sum(axis) / np.sqrt((first**2).sum(axis) * (second**2).sum(axis)))
+    a, b = (np.maximum(np.sqrt((x**2).sum(axis)), each) for x in (first, second))
+    return rounded((first * second).sum(axis) / np.maximum(a * b, both))
+
+
+def _cosine(x1: Array, x2: Array, axis: int, eps: float) -> Array | None:
+    return None if _has_small_norm(x1, x2, axis, eps).any() else _floored(x1, x2, axis)
 
 
 _FLOORED_NORMS = Convention(
     "torch documents that it floors each norm at eps; Paddle promises only to avoid a division by zero.",
     ("hidden-constant", "forward-formula"),
     _has_small_norm,
+    {
+        "paddle": lambda x1, x2, axis, eps: _floored(x1, x2, axis, both=eps),
+        "torch": lambda x1, x2, axis, eps: _floored(x1, x2, axis, each=eps),
+    },
 )
 
 

@@ -27,10 +27,26 @@ def _ids(draw: Draw) -> Array:
     return ids if padding is None else draw.plant(ids, [padding, (padding + 1) % rows])
 
 
+def _is_padding(x: Array, weight: Array, padding_idx: int | None) -> Array:
+    return np.expand_dims(x == _padding_id(weight, padding_idx), -1)
+
+
+def _rows(x: Array, weight: Array, max_norm: float | None, norm_type: float) -> Array:
+    if not max_norm:
+        return weight[x]
+    return weight[x] * np.minimum(max_norm / np.linalg.norm(weight[x], norm_type, -1, keepdims=True), 1)
+
+
 _PADDING_ROW = Convention(
     "Paddle documents zeros for the row at padding_idx, and torch the stored row. Neither trains it.",
     ("masked-output",),
-    lambda x, weight, padding_idx: np.expand_dims(x == _padding_id(weight, padding_idx), -1),
+    _is_padding,
+    {
+        "paddle": lambda x, weight, padding_idx, max_norm, norm_type: np.where(
+            _is_padding(x, weight, padding_idx), 0, _rows(x, weight, max_norm, norm_type)
+        ),
+        "torch": _rows,
+    },
 )
 
 
@@ -62,6 +78,7 @@ def _count(value: Any, otherwise: int) -> int:
 
 @twin(
     "paddle.nn.functional.one_hot",
+    definition=lambda x, num_classes: (x[..., None] == np.arange(_count(num_classes, x.max() + 1))) * 1.0,
     x=Index(lambda num_classes: _count(num_classes, 5)),
     num_classes=Within(3, 6),
     example='Tensor([4],"int64"), 5',

@@ -9,6 +9,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.examples import FLOAT32, tensors
+from opdiff.ops.families.common.operands import in_one_dtype
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.nn._scores import Probability, Weight, distribution, reduced, signs
 from opdiff.ops.inputs import Draw, Index, Within, anything
@@ -49,8 +50,8 @@ def _huber(input: Array, label: Array, reduction: str, delta: float, is_huber: b
 def smooth_l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True
 ) -> Tensor:
-    if is_huber:
-        return F.huber_loss(input, label, reduction=reduction, delta=delta)
+    if is_huber and delta != 1:  # at 1 the two are the same
+        return F.huber_loss(*in_one_dtype(input, label), reduction=reduction, delta=delta)
     return F.smooth_l1_loss(input, label, reduction=reduction, beta=delta)
 
 
@@ -128,7 +129,15 @@ def binary_cross_entropy_with_logits(
     )
 
 
-@twin("paddle.nn.functional.log_loss", input=Probability, label=Probability, example=tensors([4, 1], [4, 1]))
+@twin(
+    "paddle.nn.functional.log_loss",
+    definition=lambda input, label, epsilon: (
+        -label * np.log(input + epsilon) - (1 - label) * np.log(1 - input + epsilon)
+    ),
+    input=Probability,
+    label=Probability,
+    example=tensors([4, 1], [4, 1]),
+)
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
     return -label * torch.log(input + epsilon) - (1 - label) * torch.log(1 - input + epsilon)
 
@@ -152,7 +161,14 @@ def sigmoid_focal_loss(
     return reduced(loss if normalizer is None else loss / normalizer, reduction)
 
 
-@twin("paddle.nn.functional.multi_label_soft_margin_loss", label=_binary, weight=Weight)
+@twin(
+    "paddle.nn.functional.multi_label_soft_margin_loss",
+    definition=lambda input, label, weight, reduction: reduced(
+        _bce_of_logits(input, label, weight, "none", None).mean(-1), reduction
+    ),
+    label=_binary,
+    weight=Weight,
+)
 def multi_label_soft_margin_loss(
     input: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean"
 ) -> Tensor:
@@ -201,7 +217,12 @@ def margin_ranking_loss(
     return F.margin_ranking_loss(*torch.broadcast_tensors(input, other, label), margin, reduction=reduction)
 
 
-@twin("paddle.nn.functional.hinge_embedding_loss", label=signs)
+def _hinge(input: Array, label: Array, margin: float, reduction: str) -> Array | None:
+    loss = np.where(label == 1, input, np.maximum(margin - input, 0))
+    return reduced(loss, reduction) if np.all(abs(label) == 1) else None
+
+
+@twin("paddle.nn.functional.hinge_embedding_loss", definition=_hinge, label=signs)
 def hinge_embedding_loss(
     input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean"
 ) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
+from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import at_least_float32
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout
@@ -54,8 +55,29 @@ def _batch_norm(
     return in_format(_affine(x, weight, bias, _channels(x)), data_format)
 
 
+def _moved(old: Array, new: Array, momentum: float) -> Array:
+    return momentum * old + (1 - momentum) * new
+
+
+def _running_variance(correction: int) -> Formula:
+    def formula(x: Array, running_var: Array, momentum: float, data_format: str) -> dict[str, Array]:
+        variance = channels_first(x, data_format).var((0, *range(2, x.ndim)), ddof=correction)
+        return {"after:running_var": _moved(running_var, variance, momentum)}
+
+    return formula
+
+
+_RUNNING_VARIANCE = Convention(
+    "Paddle updates the running variance with the biased estimate, and torch with the unbiased one.",
+    ("forward-formula", "precision-loss"),
+    _uses_batch,
+    {"paddle": _running_variance(0), "torch": _running_variance(1)},
+)
+
+
 @twin(
     "paddle.nn.functional.batch_norm",
+    conventions=(_RUNNING_VARIANCE,),
     running_var=Weight,
     definition=_batch_norm,
     example=f"{tensors([4, 3, 2, 2], [3], [3], [3], [3])}, training=True",
@@ -96,7 +118,17 @@ def layer_norm(
     return F.layer_norm(x, shape, weight, bias, epsilon)
 
 
-@twin("paddle.nn.functional.rms_norm", example=f"{tensors([2, 6])}, list[6], {tensors([6])}")
+def _rms_norm(input: Array, normalized_shape: Any, weight: Any, eps: float) -> tuple[Array, Array]:
+    shape = np.atleast_1d(normalized_shape)
+    scale = (np.mean(input**2, tuple(range(-len(shape), 0)), keepdims=True) + eps) ** -0.5
+    return _affine(input * scale, weight, None, shape), scale.ravel()
+
+
+@twin(
+    "paddle.nn.functional.rms_norm",
+    definition=_rms_norm,
+    example=f"{tensors([2, 6])}, list[6], {tensors([6])}",
+)
 def rms_norm(
     input: Tensor, normalized_shape: Any, weight: Tensor = None, eps: float = 1e-5
 ) -> tuple[Tensor, Tensor]:
@@ -134,8 +166,33 @@ def _instance_norm(x: Array, weight: Any, bias: Any, eps: float, data_format: st
     return _group_norm(x, channels_first(x, data_format).shape[1], eps, weight, bias, data_format)
 
 
+def _tracked(
+    x: Array, running_mean: Array, running_var: Array, momentum: float, data_format: str
+) -> dict[str, Array]:
+    x, axes = channels_first(x, data_format), tuple(range(2, x.ndim))
+    return {
+        "after:running_mean": _moved(running_mean, x.mean(axes).mean(0), momentum),
+        "after:running_var": _moved(running_var, x.var(axes, ddof=1).mean(0), momentum),
+    }
+
+
+_OBSOLETE_STATISTICS = Convention(
+    "Paddle documents the running statistics of instance_norm as obsolete, and torch updates them.",
+    ("forward-formula",),
+    lambda running_mean, running_var: running_mean is not None and running_var is not None,
+    {
+        "paddle": lambda running_mean, running_var: {
+            "after:running_mean": running_mean,
+            "after:running_var": running_var,
+        },
+        "torch": _tracked,
+    },
+)
+
+
 @twin(
     "paddle.nn.functional.instance_norm",
+    conventions=(_OBSOLETE_STATISTICS,),
     definition=_instance_norm,
     example=f"{tensors([2, 3, 2, 3])}, None, None, {tensors([3], [3])}",
 )
@@ -150,8 +207,9 @@ def instance_norm(
     eps: float = 1e-5,
     data_format: str = "NCHW",
 ) -> Tensor:
-    # Paddle documents the running statistics and use_input_stats as obsolete: it always uses the input's own.
-    return in_layout(data_format, F.instance_norm, x, weight=weight, bias=bias, eps=eps)
+    # Paddle documents use_input_stats as obsolete: it always uses the input's own.
+    tracked = (None, None) if running_mean is None or running_var is None else (running_mean, running_var)
+    return in_layout(data_format, F.instance_norm, x, *tracked, weight, bias, True, 1 - momentum, eps)
 
 
 @twin("paddle.nn.functional.local_response_norm", example=f"{tensors([1, 4, 2, 2])}, 3, 0.5")

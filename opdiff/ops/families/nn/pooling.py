@@ -9,7 +9,13 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.nn._layouts import channels_first, in_format, padded
+from opdiff.ops.families.nn._layouts import (
+    channels_first,
+    has_documented_windows,
+    in_format,
+    is_channels_last,
+    padded,
+)
 from opdiff.ops.families.nn._windows import (
     TIES,
     Sliding,
@@ -24,6 +30,20 @@ from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
 
 _1D, _2D, _3D = (f"{tensors(shape)}, 2" for shape in ([1, 2, 6], [1, 2, 4, 6], [1, 2, 4, 4, 4]))
+
+
+def _is_documented(x: Array, kernel_size: Any, stride: Any, padding: Any) -> bool:
+    return has_documented_windows(x, padding, kernel_size, stride)
+
+
+def _is_documented_maximum(
+    x: Array, kernel_size: Any, stride: Any, padding: Any, return_mask: bool, data_format: str
+) -> bool:
+    """Indices exist only with the channels first."""
+    return _is_documented(x, kernel_size, stride, padding) and not (
+        return_mask and is_channels_last(data_format)
+    )
+
 
 # Maximum
 
@@ -73,6 +93,7 @@ _ANY_MAXIMUM = Equivalence(TIES, _any_maximum)
 
 @twin(
     "paddle.nn.functional.max_pool1d",
+    documented=_is_documented,
     definition=lambda x, kernel_size, stride, padding, return_mask, ceil_mode: _maxima(
         x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL"
     ),
@@ -90,7 +111,13 @@ def max_pool1d(
     return _max_pool(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL"), return_mask, "NCL")
 
 
-@twin("paddle.nn.functional.max_pool2d", definition=_maxima, equivalence=_ANY_MAXIMUM, example=_2D)
+@twin(
+    "paddle.nn.functional.max_pool2d",
+    documented=_is_documented_maximum,
+    definition=_maxima,
+    equivalence=_ANY_MAXIMUM,
+    example=_2D,
+)
 def max_pool2d(
     x: Tensor,
     kernel_size: Any,
@@ -104,7 +131,13 @@ def max_pool2d(
     return _max_pool(x, windows, return_mask, data_format)
 
 
-@twin("paddle.nn.functional.max_pool3d", definition=_maxima, equivalence=_ANY_MAXIMUM, example=_3D)
+@twin(
+    "paddle.nn.functional.max_pool3d",
+    documented=_is_documented_maximum,
+    definition=_maxima,
+    equivalence=_ANY_MAXIMUM,
+    example=_3D,
+)
 def max_pool3d(
     x: Tensor,
     kernel_size: Any,
@@ -163,6 +196,7 @@ def _averages(
 
 @twin(
     "paddle.nn.functional.avg_pool1d",
+    documented=_is_documented,
     definition=lambda x, kernel_size, stride, padding, ceil_mode, exclusive: _averages(
         x, kernel_size, stride, padding, ceil_mode, exclusive, None, "NCL"
     ),
@@ -181,7 +215,7 @@ def avg_pool1d(
     )
 
 
-@twin("paddle.nn.functional.avg_pool2d", definition=_averages, example=_2D)
+@twin("paddle.nn.functional.avg_pool2d", documented=_is_documented, definition=_averages, example=_2D)
 def avg_pool2d(
     x: Tensor,
     kernel_size: Any,
@@ -196,7 +230,7 @@ def avg_pool2d(
     return _avg_pool(x, windows, exclusive, divisor_override, data_format)
 
 
-@twin("paddle.nn.functional.avg_pool3d", definition=_averages, example=_3D)
+@twin("paddle.nn.functional.avg_pool3d", documented=_is_documented, definition=_averages, example=_3D)
 def avg_pool3d(
     x: Tensor,
     kernel_size: Any,
@@ -234,7 +268,13 @@ def _norms(
     return in_format(sums ** (1 / norm_type), data_format)
 
 
-@twin("paddle.nn.functional.lp_pool1d", x=Positive, definition=_norms, example=f"{_1D}, 2")
+@twin(
+    "paddle.nn.functional.lp_pool1d",
+    documented=_is_documented,
+    x=Positive,
+    definition=_norms,
+    example=f"{_1D}, 2",
+)
 def lp_pool1d(
     x: Tensor,
     norm_type: float,
@@ -248,7 +288,13 @@ def lp_pool1d(
     return _lp_pool(F.lp_pool1d, x, norm_type, windows, data_format)
 
 
-@twin("paddle.nn.functional.lp_pool2d", x=Positive, definition=_norms, example=f"{_2D}, 2")
+@twin(
+    "paddle.nn.functional.lp_pool2d",
+    documented=_is_documented,
+    x=Positive,
+    definition=_norms,
+    example=f"{_2D}, 2",
+)
 def lp_pool2d(
     x: Tensor,
     norm_type: float,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
-from opdiff.ops.families.common.operands import floating
+from opdiff.ops.families.common.operands import floating, is_integral, other_dtype
 from opdiff.ops.families.common.recipes import usually, with_nan
 from opdiff.ops.families.reductions._ties import SELECTED
 from opdiff.ops.inputs import Draw, Within, anything
@@ -33,9 +34,10 @@ def _middle(lower: Any, x: Tensor, axis: Any, keepdim: bool, mode: str) -> Any:
             return lower(x).reshape([1] * x.ndim) if keepdim else lower(x)
         return over_axes(lambda *lanes: lower(*lanes).values, x, axis, keepdim)
 
-    if mode == "min":
+    is_odd = math.prod(x.size(dim) for dim in as_axes(axis, x) if x.ndim) % 2
+    if mode == "min" or (is_odd and (lower is torch.median or is_integral(x))):
         return values(x)
-    x = x.to(torch.result_type(x, 1.0))
+    x = floating(x, torch.float64)
     # The mirror image has the upper middle value. torch.quantile would turn an infinite one into NaN.
     return values(x) / 2 - values(-x.flip(as_axes(axis, x))) / 2
 
@@ -51,16 +53,18 @@ def _median(average: Any, quantile: Any) -> Formula:
 
 
 @twin(
-    "paddle.median", definition=_median(np.median, np.quantile), equivalence=SELECTED, example=f"{_ROWS}, 1"
+    "paddle.median",
+    conventions=other_dtype(_median(np.median, np.quantile), "float32", "if"),
+    definition=_median(np.median, np.quantile),
+    equivalence=SELECTED,
+    example=f"{_ROWS}, 1",
 )
 def median(
     x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg", *, dim: Any = None
 ) -> Any:
     if dim is not None:
         raise NoTwin("the alias dim also changes the default of mode; write axis and mode instead")
-    return _middle(
-        torch.median, x if mode == "min" or x.dtype == torch.float64 else x.float(), axis, keepdim, mode
-    )
+    return _middle(torch.median, x, axis, keepdim, mode)
 
 
 @twin(
@@ -159,9 +163,19 @@ def histogram(
     return _binned(points, bins, min, max, weight=weight, density=density).hist
 
 
-@twin("paddle.histogram_bin_edges", input=_samples, example=_POINTS)
+def _bin_edges(input: Array, bins: int, min: float, max: float) -> Array:
+    return np.histogram_bin_edges(input, bins, None if min == max == 0 else (min, max))
+
+
+@twin(
+    "paddle.histogram_bin_edges",
+    definition=_bin_edges,
+    conventions=other_dtype(_bin_edges, "float64", "f"),
+    input=_samples,
+    example=_POINTS,
+)
 def histogram_bin_edges(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
-    return _binned(floating(input, torch.float64), bins, min, max).bin_edges.to(torch.get_default_dtype())
+    return _binned(floating(input), bins, min, max).bin_edges
 
 
 @twin(

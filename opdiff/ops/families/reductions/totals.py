@@ -11,6 +11,7 @@ from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import (
     extended,
+    has_plain_axes,
     near_one,
     numpy_axes,
     over_axes,
@@ -18,6 +19,7 @@ from opdiff.ops.families.common.lanes import (
     reduction,
     some_axes,
 )
+from opdiff.ops.families.common.operands import other_dtype
 from opdiff.ops.families.common.recipes import repeating, usually, with_nan
 from opdiff.ops.families.common.rows import row
 from opdiff.ops.inputs import Draw, Recipe, anything
@@ -58,41 +60,59 @@ def _log_sum_exp(x: Array, **options: Any) -> Array:
     return np.logaddexp.reduce(x * np.longdouble(1), initial=-np.inf, **options)
 
 
-_plain("max", "amax", np.max)  # torch.max would return an index too
-_plain("min", "amin", np.min)
-_plain("amax", "amax", np.max)
-_plain("amin", "amin", np.min)
+_plain("max", "amax", np.max, documented=has_plain_axes)  # torch.max would return an index too
+_plain("min", "amin", np.min, documented=has_plain_axes)
+_plain("amax", "amax", np.max, documented=has_plain_axes)
+_plain("amin", "amin", np.min, documented=has_plain_axes)
 _plain("logsumexp special.logsumexp", "logsumexp", _log_sum_exp)
 _plain("nanmean", "nanmean", np.nanmean, x=with_nan, drops_nan=True)
 _plain("all", "all", np.all, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(True))
 _plain("any", "any", np.any, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(False))
 
 
-@twin("paddle.sum", axis=some_axes, definition=_typed(np.sum), example=_ROWS)
+@twin(
+    "paddle.sum",
+    documented=has_plain_axes,
+    conventions=other_dtype(_typed(np.sum)),
+    axis=some_axes,
+    definition=_typed(np.sum),
+    example=_ROWS,
+)
 def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: Any = False) -> Tensor:
     if isinstance(dtype, bool):  # Paddle also takes these two in torch's order
         dtype, keepdim = keepdim or None, dtype
-    if dtype is None and x.dtype in (torch.uint8, torch.int8, torch.int16):  # documented not to widen
-        dtype = x.dtype
     return torch.sum(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
 @twin(
-    "paddle.nansum", x=with_nan, axis=some_axes, definition=_typed(np.nansum), drops_nan=True, example=_ROWS
+    "paddle.nansum",
+    documented=has_plain_axes,
+    x=with_nan,
+    axis=some_axes,
+    definition=_typed(np.nansum),
+    drops_nan=True,
+    example=_ROWS,
 )
 def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     return torch.nansum(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
-@twin("paddle.mean", axis=some_axes, definition=_typed(np.mean), example=_ROWS)
+@twin("paddle.mean", documented=has_plain_axes, axis=some_axes, definition=_typed(np.mean), example=_ROWS)
 def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     return torch.mean(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
-@twin("paddle.prod", x=near_one, axis=some_axes, definition=_typed(np.prod), example=_ROWS)
+@twin(
+    "paddle.prod",
+    documented=has_plain_axes,
+    conventions=other_dtype(_typed(np.prod)),
+    x=near_one,
+    axis=some_axes,
+    definition=_typed(np.prod),
+    example=_ROWS,
+)
 def prod(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    dtype = as_dtype(dtype, x.dtype)
-    return over_axes(lambda x, dim, keep: torch.prod(x, dim, keep, dtype=dtype), x.to(dtype), axis, keepdim)
+    return over_axes(lambda *lanes: torch.prod(*lanes, dtype=as_dtype(dtype)), x, axis, keepdim)
 
 
 @twin(
@@ -109,7 +129,7 @@ def _variance(x: Array, axis: Any, keepdim: bool, unbiased: bool | None, correct
     return reduced(np.var, x, axis, keepdim, ddof=correction if unbiased is None else int(unbiased))
 
 
-@twin("paddle.var", axis=some_axes, definition=_variance, example=_ROWS)
+@twin("paddle.var", documented=has_plain_axes, axis=some_axes, definition=_variance, example=_ROWS)
 def var(
     x: Tensor, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
 ) -> Tensor:
@@ -121,11 +141,18 @@ def _deviation(x: Array, axis: Any, keepdim: bool, unbiased: bool | None) -> Arr
     return reduced(np.std, x, axis, keepdim, ddof=int(unbiased is None or unbiased))
 
 
-@twin("paddle.std", axis=some_axes, definition=_deviation, example=_ROWS)
+@twin("paddle.std", documented=has_plain_axes, axis=some_axes, definition=_deviation, example=_ROWS)
 def std(x: Tensor, axis: Any = None, unbiased: bool | None = True, keepdim: bool = False) -> Tensor:
     return torch.std(x, as_axes(axis, x), correction=int(unbiased is None or unbiased), keepdim=bool(keepdim))
 
 
-@twin("paddle.reduce_as", example='Tensor([2, 3, 4],"float32"), Tensor([3, 1],"float32")')
+def _summed_to(x: Array, target: Array) -> Array:
+    shape = (1,) * (x.ndim - target.ndim) + target.shape
+    return x.sum(tuple(axis for axis, n in enumerate(shape) if n == 1)).reshape(target.shape)
+
+
+@twin(
+    "paddle.reduce_as", definition=_summed_to, example='Tensor([2, 3, 4],"float32"), Tensor([3, 1],"float32")'
+)
 def reduce_as(x: Tensor, target: Tensor) -> Tensor:
     return x.sum_to_size(target.shape)

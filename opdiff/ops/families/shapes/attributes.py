@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.positions import Ints
 from opdiff.ops.late import Tensor, torch
@@ -12,7 +14,7 @@ from opdiff.ops.table import twin
 _ONE = 'Tensor([],"float32")'
 
 
-@twin("paddle.shape")
+@twin("paddle.shape", definition=lambda input: np.array(input.shape, int))
 def shape(input: Tensor) -> Tensor:
     return torch.tensor(input.shape, dtype=torch.int64)
 
@@ -27,7 +29,7 @@ def dim(x: Tensor) -> int:
     return x.dim()
 
 
-@twin("paddle.numel")
+@twin("paddle.numel", definition=lambda x: np.asarray(x.size))
 def numel(x: Tensor) -> int:
     return x.numel()
 
@@ -67,14 +69,14 @@ def is_integer(x: Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
 
 
-@twin("paddle.Tensor.item", example=_ONE)
+@twin("paddle.Tensor.item", definition=lambda x, position: np.asarray(x.item(*position)), example=_ONE)
 def item(x: Tensor, *position: int) -> Any:
     if len(position) == 1:
         x = x.flatten()
     return x[position].item()
 
 
-@twin("paddle.tolist")
+@twin("paddle.tolist", definition=lambda x: x)
 def tolist(x: Tensor) -> Any:
     return x.tolist()
 
@@ -89,12 +91,12 @@ def as_bool(x: Tensor) -> bool:
     return bool(x)
 
 
-@twin("paddle.Tensor.__int__", example=_ONE)
+@twin("paddle.Tensor.__int__", definition=lambda x: np.asarray(int(x.item())), example=_ONE)
 def as_int(x: Tensor) -> int:
     return int(x)
 
 
-@twin("paddle.Tensor.__float__", example=_ONE)
+@twin("paddle.Tensor.__float__", definition=lambda x: x.reshape(()).real, example=_ONE)
 def as_float(x: Tensor) -> float:
     return float(x)
 

@@ -230,7 +230,7 @@ def _as_tensor(data: Any) -> Tensor:
 
 @twin("paddle.assign")
 def assign(x: Any, output: Tensor = None) -> Tensor:
-    if output is None or torch.is_tensor(x):  # nothing of `output` is left, not even its shape or dtype
-        return _as_tensor(x).clone()
-    output.data = _as_tensor(x)
-    return output
+    result = _as_tensor(x).clone()
+    if output is not None:
+        output.data = result.detach()  # nothing of `output` is left, not even its shape or dtype
+    return result

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
+from opdiff.ops.families.common.operands import other_dtype
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
 
@@ -78,19 +80,31 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
     return torch.triu(x, diagonal)
 
 
-@twin("paddle.tril_indices", example="3, 4")
+@twin(
+    "paddle.tril_indices",
+    definition=lambda row, col, offset: np.stack(np.tril_indices(row, offset, col)),
+    example="3, 4",
+)
 def tril_indices(row: int, col: int | None, offset: int = 0, dtype: Any = "int64") -> Tensor:
     return torch.tril_indices(row, row if col is None else col, offset, dtype=as_dtype(dtype))
 
 
-@twin("paddle.triu_indices", example="3, 4")
+@twin(
+    "paddle.triu_indices",
+    definition=lambda row, col, offset: np.stack(np.triu_indices(row, offset, col)),
+    example="3, 4",
+)
 def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
     return torch.triu_indices(row, row if col is None else col, offset, dtype=as_dtype(dtype))
 
 
-@twin("paddle.vander", definition=lambda x, n, increasing: np.vander(x, n, increasing), example=_VECTOR)
+def _powers(x: Array, n: int | None, increasing: bool) -> Array:
+    return np.vander(x, n, increasing)
+
+
+@twin("paddle.vander", definition=_powers, conventions=other_dtype(_powers), example=_VECTOR)
 def vander(x: Tensor, n: int | None = None, increasing: bool = False) -> Tensor:
     if x.ndim != 1 or (len(x) if n is None else n) < 2:
-        return torch.vander(x, n, increasing).to(x.dtype)
-    powers = torch.linalg.vander(x, N=n).to(x.dtype)  # the backward of torch.vander raises
+        return torch.vander(x, n, increasing)
+    powers = torch.linalg.vander(x, N=n)  # the backward of torch.vander raises
     return powers if increasing else powers.flip(-1)

@@ -88,7 +88,12 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return torch.index_select(x, axis, index.squeeze(1) if index.ndim == 2 else index)
 
 
-@twin("paddle.gather_nd", index=_coordinates(lambda x: x.shape), example=f'{_X}, Tensor([5, 2],"int64")')
+@twin(
+    "paddle.gather_nd",
+    definition=lambda x, index: x[tuple(np.moveaxis(index, -1, 0))] if index.shape[-1] else None,
+    index=_coordinates(lambda x: x.shape),
+    example=f'{_X}, Tensor([5, 2],"int64")',
+)
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     return x[_as_key(index)] if index.size(-1) else x.expand(*index.shape[:-1], *x.shape)
 
@@ -189,13 +194,34 @@ def index_fill(x: Tensor, index: Tensor, axis: int, value: Any) -> Tensor:
     return torch.index_fill(x, axis, as_index(index), value)
 
 
-@twin("paddle.index_add", index=_along_axis, example=f'{_X}, {_ROWS}, 0, Tensor([2, 3],"float32")')
+def _on_axis(x: Array, index: Array, axis: int) -> tuple[Any, ...]:
+    return (*[slice(None)] * (axis % x.ndim), index)
+
+
+def _added(x: Array, key: Any, values: Array) -> Array:
+    np.add.at(x := x.copy(), key, values)
+    return x
+
+
+@twin(
+    "paddle.index_add",
+    definition=lambda x, index, axis, value, alpha: _added(x, _on_axis(x, index, axis), alpha * value),
+    index=_along_axis,
+    example=f'{_X}, {_ROWS}, 0, Tensor([2, 3],"float32")',
+)
 def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: Any = 1) -> Tensor:
     return torch.index_add(x, axis, index, value, alpha=1 if isinstance(alpha, str | None) else alpha)
 
 
+def _scattered(x: Array, index: Array, updates: Array, overwrite: bool) -> Array:
+    rows = updates[: index.size] if index.ndim else updates[None]
+    (x := x.copy())[index.ravel()] = rows if overwrite else 0
+    return x if overwrite else _added(x, index.ravel(), rows)
+
+
 @twin(
     "paddle.scatter",
+    definition=_scattered,
     index=lambda draw: Index(extent(draw.specs["x"], 0), distinct=bool(draw.specs["overwrite"]))(draw),
     random=lambda index, overwrite: bool(overwrite) and has_repeats(index),
     example=f'{_X}, {_ROWS}, Tensor([2, 3],"float32")',
@@ -210,6 +236,7 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -
 
 @twin(
     "paddle.scatter_nd_add",
+    definition=lambda x, index, updates: _added(x, tuple(np.moveaxis(index, -1, 0)), updates),
     index=_coordinates(lambda x: x.shape),
     example=f'{_X}, Tensor([5, 2],"int64"), Tensor([5],"float32")',
 )

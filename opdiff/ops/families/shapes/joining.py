@@ -121,8 +121,19 @@ def _sections(x: Array, axis: Any, known: Given) -> list[int]:
     return filled(known, [(left + i) // count for i in range(count)])
 
 
+def _pieces(x: Array, num_or_sections: Any, axis: Any) -> tuple[Array, ...]:
+    axis = np.asarray(axis).item()
+    if isinstance(num_or_sections, int):
+        return tuple(np.split(x, num_or_sections, axis))
+    sizes = np.hstack(num_or_sections)
+    return tuple(
+        np.split(x, np.where(sizes == -1, x.shape[axis] - sizes.sum() - 1, sizes).cumsum()[:-1], axis)
+    )
+
+
 @twin(
     "paddle.split",
+    definition=_pieces,
     num_or_sections=Numbers("num_or_sections", _sections),
     axis=_splitting_axis("num_or_sections"),
     example=f"{_X}, list[1,-1,2,], 1",
@@ -177,12 +188,12 @@ def dsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
     return torch.tensor_split(x, num_or_indices, 2)
 
 
-@twin("paddle.unbind")
+@twin("paddle.unbind", definition=lambda input, axis: tuple(np.moveaxis(input, axis, 0)))
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     return torch.unbind(input, axis)
 
 
-@twin("paddle.unstack")
+@twin("paddle.unstack", definition=lambda x, axis: tuple(np.moveaxis(x, axis, 0)))
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     if num not in (None, x.size(axis)):
         raise NoTwin("num must be the length of the axis; torch has no such argument")

@@ -6,10 +6,12 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
+from opdiff.ops.families.common.lanes import numpy_axes
 from opdiff.ops.families.common.positions import Given, Ints, Numbers, as_sizes, extent, factors, filled
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
@@ -46,7 +48,11 @@ def view(x: Tensor, shape_or_dtype: Any, *more: int) -> Tensor:
     return x.view(_read_zeros(as_sizes(shape_or_dtype, more), x.shape))
 
 
-@twin("paddle.view_as", example=f'{_X}, Tensor([6, 4],"float32")')
+@twin(
+    "paddle.view_as",
+    definition=lambda x, other: x.reshape(other.shape),
+    example=f'{_X}, Tensor([6, 4],"float32")',
+)
 def view_as(x: Tensor, other: Tensor) -> Tensor:
     return x.view_as(other)
 
@@ -107,12 +113,23 @@ def resize_(x: Tensor, shape: Ints, fill_zero: bool = False) -> Tensor:
     return x
 
 
-@twin("paddle.unfold", example=f"{_X}, 2, 2, 1")
+def _windows(x: Array, axis: int, size: int, step: int) -> Array:
+    windows = sliding_window_view(x, size, axis)
+    return windows.take(range(0, windows.shape[axis % x.ndim], step), axis % x.ndim)
+
+
+@twin("paddle.unfold", definition=_windows, example=f"{_X}, 2, 2, 1")
 def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     return x.unfold(axis, size, step)
 
 
-@twin("paddle.flatten", example=f"{_X}, 1")
+def _flattened(x: Array, start_axis: int, stop_axis: int) -> Array:
+    shape = x.shape or (1,)
+    start, stop = start_axis % len(shape), stop_axis % len(shape) + 1
+    return x.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
+
+
+@twin("paddle.flatten", definition=_flattened, example=f"{_X}, 1")
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     return torch.flatten(x, start_axis, stop_axis)
 
@@ -136,7 +153,17 @@ def _unit_axes_first(x: Array, known: Given) -> list[int]:
     return filled(known, axes + [0] * len(known))
 
 
-@twin("paddle.squeeze", axis=Numbers("axis", _unit_axes_first), example='Tensor([2, 1, 4],"float32"), 1')
+def _squeezed(x: Array, axis: Any) -> Array:
+    axes = numpy_axes(axis, x) or range(x.ndim)
+    return x.squeeze(tuple({each % x.ndim for each in axes if x.shape[each] == 1}))
+
+
+@twin(
+    "paddle.squeeze",
+    definition=_squeezed,
+    axis=Numbers("axis", _unit_axes_first),
+    example='Tensor([2, 1, 4],"float32"), 1',
+)
 def squeeze(x: Tensor, axis: Ints = None) -> Tensor:
     axes = [] if axis is None else sorted({a + x.ndim if -x.ndim <= a < 0 else a for a in as_ints(axis)})
     return torch.squeeze(x, axes) if axes else torch.squeeze(x)
@@ -185,7 +212,11 @@ def transpose(x: Tensor, perm: Ints, *more: int) -> Tensor:
     return torch.permute(x, as_ints(perm))
 
 
-@twin("paddle.permute", example=f"{_X}, list[2,0,1,]")
+@twin(
+    "paddle.permute",
+    definition=lambda input, dims, more: input.transpose(dims, *more),
+    example=f"{_X}, list[2,0,1,]",
+)
 def permute(input: Tensor, dims: Ints, *more: int) -> Tensor:
     return torch.permute(input, as_sizes(dims, more))
 
@@ -281,7 +312,12 @@ def tile(x: Tensor, repeat_times: Ints, *more: int) -> Tensor:
     return torch.tile(x, as_sizes(repeat_times, more))
 
 
-@twin("paddle.Tensor.repeat", repeats=Within(1, 3), example=f"{_X}, list[1,2,1,]")
+@twin(
+    "paddle.Tensor.repeat",
+    definition=lambda x, repeats, more: None if more else np.tile(x, repeats),
+    repeats=Within(1, 3),
+    example=f"{_X}, list[1,2,1,]",
+)
 def repeat(x: Tensor, repeats: Ints, *more: int) -> Tensor:
     return x.repeat(as_sizes(repeats, more))
 

@@ -147,14 +147,36 @@ def _overwrites(x: Array, key: Any, value: Any) -> bool:
         return False
 
 
-def _numpy_read(x: Array, item: Any) -> Array | None:
+def _is_as_in_numpy(item: Any) -> bool:
     """numpy moves axes when ints and arrays share a key, which neither framework does."""
-    kinds = {np.ndim(part) > 0 for part in _items(item) if isinstance(part, int | list | np.ndarray)}
-    return x[item] if len(kinds) < 2 else None
+    return len({np.ndim(part) > 0 for part in _items(item) if isinstance(part, int | list | np.ndarray)}) < 2
+
+
+def _numpy_read(x: Array, item: Any) -> Array | None:
+    return x[item] if _is_as_in_numpy(item) else None
+
+
+def _numpy_write(x: Array, item: Any, value: Any, accumulate: bool = False) -> Array | None:
+    if not _is_as_in_numpy(item):
+        return None
+    if accumulate:
+        np.add.at(x := x.copy(), item, value)
+    else:
+        (x := x.copy())[item] = value
+    return x
+
+
+def _is_documented(x: Array, item: Any) -> bool:
+    """Paddle's guide to indexing promises numpy's ints, slices, None, Ellipsis, indices and masks."""
+    arrays = [part for part in _items(item) if isinstance(part, np.ndarray)]
+    is_typed = all(part.dtype.name in ("int32", "int64", "bool") and part.size for part in arrays)
+    is_plain = not any(isinstance(part, bool | tuple) for part in _items(item))
+    return x.size > 0 and x.ndim > 0 and is_typed and is_plain
 
 
 @twin(
     "paddle.Tensor.__getitem__",
+    documented=_is_documented,
     item=_indices("item", negative=True),
     definition=_numpy_read,
     example=_KEYED,
@@ -166,6 +188,7 @@ def getitem(x: Tensor, item: Any) -> Tensor:
 
 @twin(
     "paddle.Tensor.__setitem__",
+    definition=lambda x, item, value: _numpy_write(x, item, value),
     item=_indices("item", distinct=True, negative=True),
     random=lambda x, item, value: _overwrites(x, item, value),
     example=f'{_KEYED}, Tensor([3, 2],"float32")',
@@ -179,6 +202,7 @@ def setitem(x: Tensor, item: Any, value: Any) -> Tensor:
 
 @twin(
     "paddle.index_put",
+    definition=lambda x, indices, value, accumulate: _numpy_write(x, tuple(indices), value, accumulate),
     indices=lambda draw: _indices("indices", distinct=not draw.specs["accumulate"])(draw),
     random=lambda x, indices, value, accumulate: not accumulate and _overwrites(x, tuple(indices), value),
     example=f'{_X}, tuple(Tensor([3],"int64"),Tensor([3],"int64"),), Tensor([3],"float32")',
