@@ -21,6 +21,7 @@ def sweep(
     seed: int = 0,
     audit: bool = False,
     *,
+    order: int = 1,
     api: Names = (),
     dtype: Names = (),
     rtol: float | None = None,
@@ -42,12 +43,13 @@ def sweep(
     `api` and `dtype` filter the calls. `timeout` is seconds for each run, and `memory` GB for each call.
     The work is spread over all cores, or over `workers` processes, `gpus`, or a Dask `scheduler`;
     `workers=0` uses the sides that `check` keeps warm. `report` also writes `out/report.html`.
+    `order=2` adds second derivatives.
     """
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise, "diagnose": diagnose}
     return run_sweep(
         expand(paths),
         Path(out).expanduser(),
-        Options(subject, reference, seed, timeout, memory, standard, scale_down),
+        Options(subject, reference, seed, timeout, memory, standard, scale_down, order),
         Selection.of(api, dtype),
         Placement(workers, gpus, scheduler),
         report=report,

@@ -98,7 +98,7 @@ def _sweep(args: argparse.Namespace) -> Sweep:
             args.files or [STDIN],
             args.out,
             **_sides(args),
-            **{name: getattr(args, name) for name in ("seed", "api", "dtype", "timeout", "memory")},
+            **{name: getattr(args, name) for name in ("seed", "order", "api", "dtype", "timeout", "memory")},
             **common.standard_options(args),
             **_placement(args),
             scale_down=args.scale_down,

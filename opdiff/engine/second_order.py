@@ -96,25 +96,24 @@ class SecondOrder:
         facts, arrays = self.first.facts, self.inputs.values()
         if not facts.elementwise or len({x.shape for x in arrays}) > 1:
             return Facts()
-        if (
-            facts.exact is None
-            or len(self.outputs) > 1
-            or self.fed != [OUT]
-            or any(map(np.iscomplexobj, arrays))
-        ):
-            return Facts(elementwise=True)
-        return Facts(elementwise=True, exact=_gradient_formula(facts.exact, *self.outputs))
+        (name, *others), exact = self.outputs, facts.exact
+        is_one_real = not others and self.fed == [OUT] and not any(map(np.iscomplexobj, arrays))
+        has_formula = exact and is_one_real and name in needs(exact)
+        return Facts(
+            elementwise=True, exact=_gradient_formula(exact, name) if exact and has_formula else None
+        )
 
 
 def _gradient_formula(exact: Formula, name: str) -> Formula:
     import mpmath as mp  # slow to import
 
     def formula(upstream: Any, *values: Any) -> Any:
-        point = dict(zip(names, values, strict=True))
+        point = dict(zip(needs(exact), values, strict=True))
         return upstream * mp.diff(lambda x: evaluate(exact, point | {name: x}), point[name])
 
-    names = list(dict.fromkeys([name, *needs(exact)]))
-    parameters = [inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in ("upstream", *names)]
+    parameters = [
+        inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in ("upstream", *needs(exact))
+    ]
     vars(formula)["__signature__"] = inspect.Signature(parameters)
     return formula
 
@@ -135,9 +134,9 @@ def add_second_order(
         raise OpdiffError("order=2 runs both sides again, so neither can be a recorded one")
     if first.verdict not in ("match", "differs") or any(run.failure for run in runs):
         return first, runs
-    if plan.calls[0].sparse and first.verdict == "match":
-        raise NoTwin("sparse tensors are made from dense ones here, by a step that has no second derivative")
     stage = SecondOrder(plan, inputs, runs)
+    if plan.calls[0].sparse and stage.directions and first.verdict == "match":
+        raise NoTwin("sparse tensors are made from dense ones here, by a step that has no second derivative")
     if plan.calls[0].sparse or not (stage.directions and stage.fed):
         text = say("No second derivative was compared, since the sides have no first one in common.")
         return replace(first, notes=[*first.notes, Note(OUT, "no-gradient", text)]), runs
@@ -176,7 +175,7 @@ def _merged(first: Judgement, second: Judgement, stage: SecondOrder, runs: Runs)
     differences = [*first.differences, *(d for d in differences if d.where not in repeats)]
     both = {
         "checked": [*first.checked, *(where for where in checked if where not in repeats)],
-        "notes": [*first.notes, *{(note.kind, note.summary): note for note in notes}.values()],
+        "notes": [*first.notes, *{(note.kind, note.summary): note for note in notes[::-1]}.values()],
     }
     if differences:
         return Judgement("differs", differences[0].summary, differences=differences, **both)

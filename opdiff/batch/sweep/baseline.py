@@ -14,6 +14,7 @@ from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Group, Row, 
 from opdiff.batch.sweep.folder import RESULTS, Manifest, read_rows
 from opdiff.batch.sweep.inputs import api_of
 from opdiff.batch.sweep.journal import scratch_database
+from opdiff.errors import OpdiffError
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Text
 from opdiff.show.viewable import Viewable
@@ -70,6 +71,8 @@ class Changes(Viewable):
 
 def compare_sweeps(before: Path, after: Path) -> Changes:
     earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
+    if earlier.options.order > later.options.order:  # its failures of the second order would pass for fixed
+        raise OpdiffError(f"the baseline in {before} has second derivatives; sweep with --order 2 too")
     groups: defaultdict[str, dict[Symptom, Group]] = defaultdict(dict)
     for old, now in _pairs(before, after):
         for change, row, key, difference in _changes(old, now):

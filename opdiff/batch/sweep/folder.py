@@ -42,7 +42,8 @@ class Manifest:
             data = json.loads((folder / MANIFEST).read_bytes())
             if data["format"] != FORMAT:
                 raise OpdiffError(f"{folder} has format {data['format']}; update opdiff to read it")
-            return cls(Options(**data["terms"]), data["signature"], data["files"], data["finished"])
+            signature = {"order": 1} | data["signature"]  # the first release had no other
+            return cls(Options(**data["terms"]), signature, data["files"], data["finished"])
         except (FileNotFoundError, NotADirectoryError):
             raise OpdiffError(f"{folder} is not the folder of a sweep: it has no {MANIFEST}") from None
         except (ValueError, KeyError, TypeError):

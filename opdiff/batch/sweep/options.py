@@ -36,12 +36,15 @@ class Options:
     standard: dict[str, Any] = field(default_factory=dict)
     """Fields of `Standard`."""
     scale_down: bool = False
+    order: int = 1
 
     def settings(self) -> SweepSettings:
         """Raises `OpdiffError` for options that make no sense."""
         if not (isinstance(self.memory, int | float) and 0 < self.memory < 1e6):
             raise OpdiffError(f"the memory limit must be a positive number of GB, not {self.memory!r}")
-        settings = Settings.of(self.subject, self.reference, self.seed, timeout=self.timeout, **self.standard)
+        settings = Settings.of(
+            self.subject, self.reference, self.seed, timeout=self.timeout, order=self.order, **self.standard
+        )
         own = SweepSettings(**vars(settings), scale_down=self.scale_down)
         return replace(own, memory=int(self.memory * 1e9), confirm=False)  # confirming is a stage of its own
 
@@ -54,6 +57,7 @@ class Options:
             "memory": self.memory,
             **asdict(settings.standard),
             "scale_down": self.scale_down,
+            "order": settings.order,
             "twins": {name: zlib.crc32(op.source.encode()) for name, op in _users_twins().items()},
             "generator": GENERATOR,
             "opdiff": __version__,

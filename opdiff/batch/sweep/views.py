@@ -44,7 +44,8 @@ class Listing(list[_Item]):
 
 def sides(manifest: Manifest) -> str:
     subject, reference = (_build(manifest.signature[side]) for side in ("subject", "reference"))
-    return say("{subject} against {reference}", subject=subject, reference=reference)
+    text = say("{subject} against {reference}", subject=subject, reference=reference)
+    return say("{sides}, with second derivatives", sides=text) if manifest.options.order == 2 else text
 
 
 def _build(build: dict[str, Any]) -> str:

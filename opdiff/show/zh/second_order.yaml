@@ -4,3 +4,4 @@
 "Neither side can differentiate the call twice.": "两侧都无法对该调用求二阶导数。"
 "{other} differentiates the call twice, and {side} raises {message}": "{other} 能对该调用求二阶导数，而 {side} 抛出 {message}"
 "{side} gives no second derivative by {name}, and that of {other} is not zero.": "{side} 没有给出对 {name} 的二阶导数，而 {other} 的结果不为零。"
+"{sides}, with second derivatives": "{sides}，含二阶导数"

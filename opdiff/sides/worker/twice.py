@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
+
+import numpy as np
 
 from opdiff.keys import Key
 from opdiff.sides.calls import Absent, Call, round_to
 from opdiff.sides.wire import Packed
-from opdiff.sides.worker.adapter import Adapter, Tensor
+from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 
 _GRAD = {"paddle": "paddle.grad", "torch": "torch.autograd.grad"}  # they take the same arguments
 
@@ -51,12 +54,25 @@ def _gradients(
     if not (fed := [(y, g) for y, g in fed if adapter.is_tracked(y)]):
         return {}
     outputs, upstream = map(list, zip(*fed, strict=True))
-    if len(set(map(id, outputs))) < len(outputs):  # Paddle takes each tensor once only
+    tensors = [*outputs, *inputs.values()]
+    if len(set(map(id, tensors))) < len(tensors):  # Paddle takes each tensor once only
         outputs = [y.clone() for y in outputs]
     grad = adapter.resolve(_GRAD[adapter.side.framework])
-    found = grad(outputs, list(inputs.values()), upstream, create_graph=graph, allow_unused=True)
+    try:
+        found = grad(outputs, list(inputs.values()), upstream, create_graph=graph, allow_unused=True)
+    except Exception:
+        _forget_graph(adapter, grad)
+        raise
     adapter.synchronize()
     return {name: adapter.dense(x) for name, x in zip(inputs, found, strict=True) if x is not None}
+
+
+def _forget_graph(adapter: Adapter, grad: Function) -> None:
+    """Paddle keeps its notes on a graph until a `grad` succeeds, and they can cost that one a gradient."""
+    x = adapter.tensor(Packed.of(np.ones(1, np.float32)))
+    adapter.track(x)
+    with contextlib.suppress(Exception):
+        grad([x * x], [x], allow_unused=True)
 
 
 def _rounded_like(adapter: Adapter, tensor: Tensor, values: Packed) -> Tensor:
