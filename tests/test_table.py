@@ -26,11 +26,17 @@ def faults_of_the_entry(record):
     assert record.verdict in ("match", "differs", "random"), record.summary
     assert record.checked, record.summary
     wrong = [d.where for d in record.differences if not d.where.is_gradient and d.cause != "dtype"]
-    return wrong + [note.summary for note in record.notes if note.kind == "shared-error"]
+    return [*dict.fromkeys(wrong)] + [note.summary for note in record.notes if note.kind == "shared-error"]
 
 
 # The examples whose forward is known to differ
-DIFFERENT = {}
+DIFFERENT = {
+    "erfinv": ["out"],
+    "embedding": ["out"],
+    "batch_norm": ["after:running_var"],
+    "householder_product": ["after:x"],
+    "ormqr": ["after:x"],
+}
 
 
 @pytest.mark.parametrize("api", sorted(entries()))

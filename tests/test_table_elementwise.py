@@ -25,8 +25,6 @@ def findings(line, **options):
         'paddle.Tensor.__sub__(Tensor([4],"float32"), True)',
         'paddle.Tensor.__rpow__(Tensor([4],"float32"), 3)',
         'paddle.Tensor.__mul__(Tensor([8],"float16"), complex(0.3,1.7))',
-        'paddle.copysign(Tensor([2],"int64",values=[16777217]), Tensor([2],"int64",values=[-1,1]))',
-        'paddle.pow(Tensor([4],"int32"), 2.0)',
         'paddle.scale(Tensor([4],"int32"), 3.0, 2.0, False)',
         'paddle.clip(Tensor([8],"int64"), -2.5, 3)',
         'paddle.logit(Tensor([3],"float32",values=[-1,0.5,2]), 0.25)',

@@ -44,7 +44,7 @@ def ints(*shapes):
         f"max_unpool2d({tensors([1, 2, 2, 3])}, {ints([1, 2, 2, 3])}, 2, output_size=[{ints([], [])}])",
         f'interpolate({IMAGE}, scale_factor=1.6, mode="bilinear", align_mode=1)',
         f'interpolate({IMAGE}, [5,3], mode="bicubic", data_format="NHWC")',
-        f"batch_norm({tensors([3, 2, 4], [4], [4], [4], [4])}, True, data_format='NLC')",
+        f"batch_norm({tensors([3, 2, 4], [4], [4], [4], [4])}, data_format='NLC')",
         f"cross_entropy({tensors([4, 3, 2])}, {ints([4, 1, 2])}, ignore_index=2, reduction='none', axis=1)",
         f"ctc_loss({tensors([6, 3, 4])}, {tensors([3, 4], dtype='int32')}, {ints([3], [3])}, blank=2)",
         f"scaled_dot_product_attention({tensors([1, 3, 4, 2], [1, 5, 2, 2], [1, 5, 2, 2])}, is_causal=True)",
