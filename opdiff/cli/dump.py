@@ -1,0 +1,55 @@
+"""opdiff dump LINE"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from opdiff.cases.case import Case
+from opdiff.cli import common
+from opdiff.durable import replacing
+from opdiff.engine.examine import estimate
+from opdiff.engine.plan import Plan, home
+from opdiff.engine.record import Record
+from opdiff.engine.settings import Settings
+from opdiff.engine.twins import plain_calls
+from opdiff.errors import OpdiffError
+from opdiff.ops.drawing import draw_inputs
+from opdiff.show.reproduce import calls
+from opdiff.show.reproduce.recording import recording_script
+from opdiff.sides.calls import Build, Failure, Run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("line", metavar="LINE", help="a call")
+    parser.add_argument("--script", type=Path, default="record.py", metavar="FILE", help="default: record.py")
+    parser.add_argument("--framework", choices=("paddle", "torch"), help="default: the line's; torch runs its twin")
+    parser.add_argument("--seed", type=int, default=0, help="for the values that the line doesn't give")
+    parser.add_argument("--twins", action="append", default=[], metavar="FILE", help="a Python file of your twins")
+
+
+def run(args: argparse.Namespace) -> int:
+    common.load_twins(args.twins)
+    case = Case.parse(args.line)
+    record = _unjudged(case, args.framework or home(case), args.seed)
+    forward, _ = calls.forward(record, plain_calls(record, calls.variables(record.inputs)))
+    with replacing(args.script) as file:
+        file.write(recording_script(record, forward).encode())
+    print(args.script)
+    print(f"On the other machine: python {args.script.name}; then here: opdiff check dump.npz", file=sys.stderr)
+    return 0
+
+
+def _unjudged(case: Case, framework: str, seed: int) -> Record:
+    """Only a twin is run, to learn the torch calls that it makes."""
+    settings = Settings.of(framework, framework, seed)
+    if estimate(case) > settings.memory:
+        raise OpdiffError("the call is too large to be judged on this machine; make its tensors smaller")
+    plan = Plan(case, settings)
+    if plan.binding.op is None:
+        raise OpdiffError(f"the table has no entry for {case.api}, so a dump of it could not be judged")
+    inputs, elsewhere = draw_inputs(plan.binding, seed), Run(failure=Failure("no-kernel", "setup", ""))
+    runs = plan.run(inputs) if plan.twin_source else (elsewhere, elsewhere)
+    build = Build(framework, framework, "", "unknown", recorded=True)
+    return Record(plan.case, settings, build, build, "no-kernel", "", inputs=inputs, runs=runs)
