@@ -63,7 +63,9 @@ class Case:
         parameters = _parameters(paddle_fn) or _parameters(torch_fn)
         pair = Pair((_source(paddle_fn), _source(torch_fn)), parameters, (paddle_fn, torch_fn))
         kwargs = {key: to_argument(value) for key, value in kwargs.items()}
-        return cls(getattr(paddle_fn, "__name__", "pair"), to_argument(args), kwargs, None, pair)
+        return cls(
+            getattr(_layer(paddle_fn) or paddle_fn, "__name__", "pair"), to_argument(args), kwargs, None, pair
+        )
 
     def with_upstream(self, values: Any) -> Case:
         """The same call with these values, flat and repeating, as the gradient fed to backward."""
@@ -110,7 +112,15 @@ class Case:
         return hash(self._key())
 
 
+def _layer(function: Function) -> Any:
+    """The `PyLayer` or `autograd.Function` whose `apply` this is."""
+    owner = getattr(function, "__self__", None)
+    return owner if isinstance(owner, type) and hasattr(owner, "forward") else None
+
+
 def _parameters(function: Function) -> tuple[str, ...]:
+    if layer := _layer(function):
+        return _parameters(layer.forward)[1:]
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # built-in functions have no signature
@@ -120,6 +130,6 @@ def _parameters(function: Function) -> tuple[str, ...]:
 
 def _source(function: Function) -> str:
     try:
-        return textwrap.dedent(inspect.getsource(function))
+        return textwrap.dedent(inspect.getsource(_layer(function) or function))
     except (TypeError, OSError):
         return f"# no source for {getattr(function, '__name__', type(function).__name__)}"

@@ -6,6 +6,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from opdiff.api.check import check
 from opdiff.api.result import Result
@@ -15,11 +16,19 @@ from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.show.finding import finding
 from opdiff.show.text import as_text
+from opdiff.sides.files import named_arrays
+from opdiff.sides.recorded import Recorded
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("lines", nargs="+", metavar="LINE", help="a call; - reads lines or a log from stdin")
+    parser.add_argument(
+        "lines", nargs="+", metavar="LINE", help="a call, or a file of `opdiff dump`; - reads stdin"
+    )
     common.add_run_options(parser)
+    files: dict[str, Any] = {"action": "append", "metavar": "[NAME=]FILE"}
+    parser.add_argument("--recorded", **files, help="results to judge as the subject, such as grad:x=dx.npy")
+    parser.add_argument("--inputs", **files, help="values for the line's tensors")
+    parser.add_argument("--upstream", **files, help="the gradient that backward is fed")
     common.add_standard_options(parser)
     parser.add_argument("--scale-down", action="store_true", help="try a large call at a million elements")
     parser.add_argument("--shrink", action="store_true", help="find the smallest case with the same finding")
@@ -52,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
 def _check_usage(args: argparse.Namespace, lines: list[str]) -> None:
     if not lines:
         raise OpdiffError("there is no call in the input")
+    if args.recorded and args.subject != "paddle":
+        raise OpdiffError("--recorded is the subject, so it doesn't go with --subject")
     if args.template and args.json:
         raise OpdiffError("--template is Markdown, so it doesn't go with --json")
     if len(lines) > 1 and (args.script or args.test or args.save or args.template):
@@ -71,11 +82,24 @@ def _result(line: str, args: argparse.Namespace) -> Result:
         "scale_down": args.scale_down,
         **common.standard_options(args),
     }
-    result = check(line, args.subject, args.reference, args.seed, **options)
+    options |= {"inputs": _arrays(args.inputs, ""), "upstream": _arrays(args.upstream, "out")}
+    subject = Recorded(_arrays(args.recorded, "out")) if args.recorded else args.subject
+    result = check(line, subject, args.reference, args.seed, **options)
     if args.shrink and result.verdict in ("differs", "crash", "timeout"):
         print(f"Shrinking, for up to {args.budget:g} s", file=sys.stderr)
         return result.shrink(args.budget)
     return result
+
+
+def _arrays(options: list[str] | None, lone: str) -> dict[str, Any] | None:
+    found: dict[str, Any] = {}
+    for text in options or ():
+        name, _, path = ("", "", text) if Path(text).exists() or "=" not in text else text.partition("=")
+        for key, array in named_arrays({name: path}, lone).items():
+            if key in found:
+                raise OpdiffError(f"{key or 'an input'} is given twice; name each file, as in NAME={path}")
+            found[key] = array
+    return found or None
 
 
 def _text(result: Result, args: argparse.Namespace) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opdiff.cases.case import Case
 from opdiff.cli import common
-from opdiff.durable import replacing
+from opdiff.durable import write_whole
 from opdiff.engine.examine import estimate
 from opdiff.engine.plan import Plan, home
 from opdiff.engine.record import Record
@@ -24,9 +24,13 @@ from opdiff.sides.calls import Build, Failure, Run
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("line", metavar="LINE", help="a call")
     parser.add_argument("--script", type=Path, default="record.py", metavar="FILE", help="default: record.py")
-    parser.add_argument("--framework", choices=("paddle", "torch"), help="default: the line's; torch runs its twin")
+    parser.add_argument(
+        "--framework", choices=("paddle", "torch"), help="default: the line's; torch runs its twin"
+    )
     parser.add_argument("--seed", type=int, default=0, help="for the values that the line doesn't give")
-    parser.add_argument("--twins", action="append", default=[], metavar="FILE", help="a Python file of your twins")
+    parser.add_argument(
+        "--twins", action="append", default=[], metavar="FILE", help="a Python file of your twins"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,10 +38,11 @@ def run(args: argparse.Namespace) -> int:
     case = Case.parse(args.line)
     record = _unjudged(case, args.framework or home(case), args.seed)
     forward, _ = calls.forward(record, plain_calls(record, calls.variables(record.inputs)))
-    with replacing(args.script) as file:
-        file.write(recording_script(record, forward).encode())
+    write_whole(args.script, recording_script(record, forward))
     print(args.script)
-    print(f"On the other machine: python {args.script.name}; then here: opdiff check dump.npz", file=sys.stderr)
+    print(
+        f"On the other machine: python {args.script.name}; then here: opdiff check dump.npz", file=sys.stderr
+    )
     return 0
 
 

@@ -76,7 +76,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
     except Exception as error:
         return record(case, Judgement("error", _our_fault(error)))
-    judgement.notes += plan.notes(judgement)
+    plan.annotate(judgement, runs)
     found = record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
     if plan.recorded:  # no seed gives what such a side was fed
         found.upstream = plan.upstream(runs)

@@ -40,6 +40,22 @@ def with_inputs(case: Case, arrays: Mapping[str, Array], owner: str) -> Case:
     return case.map(lambda leaf: next(filled) if isinstance(leaf, TensorSpec) else leaf) if unset else case
 
 
+def with_upstream(case: Case, arrays: Mapping[str, Array]) -> Case:
+    if len(arrays) > 1:
+        raise OpdiffError(f"a case feeds the same upstream values to all outputs, not {', '.join(arrays)}")
+    for array in arrays.values():
+        case = case.with_upstream(dtypes.widen(from_bits(array, narrow_dtype(case, array), "the upstream")))
+    return case
+
+
+def narrow_dtype(case: Case, array: Array) -> str | None:
+    """The dtype that numpy lacks, if the call has one that this array may stand for."""
+    line = case.brief(0)
+    if array.dtype.name == "void8":
+        return next((name for name in dtypes.CARRIERS if name.startswith("float8") and name in line), None)
+    return "bfloat16" if "bfloat16" in line else None
+
+
 def require_known(names: Collection[str], known: Collection[str], owner: str, what: str) -> None:
     for name in names:
         if name not in known:

@@ -36,7 +36,7 @@ class NumericPlan(Plan):
             raise OpdiffError(f"order=2 needs a framework as the reference, not {kind}")
         if kind == "numpy" and not case.callables:
             raise OpdiffError('reference="numpy" needs the function: use Case.pair(op, numpy_function, ...)')
-        worker = settings.subject if settings.reference.name in NUMERIC else settings.reference
+        worker = settings.subject if settings.reference.framework in NUMERIC else settings.reference
         super().__init__(case, replace(settings, reference=worker))
         self.names[1] = self.kind = kind
         self.second = self.calls[1 if kind == "numpy" else 0]
@@ -86,7 +86,9 @@ class NumericPlan(Plan):
             own = subject.array(where)
             if isinstance(value, Absent):
                 if value.kind == "refused":
-                    raise OpdiffError(f"{value.message}, since the function isn't elementwise; make it smaller")
+                    raise OpdiffError(
+                        f"{value.message}, since the function isn't elementwise; make it smaller"
+                    )
             elif where.is_gradient:
                 dtype = dtypes.name_of(rerun.inputs[where.input].dtype)
                 slope, bound = value[0, ...], value[1, ...].real

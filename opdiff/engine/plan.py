@@ -18,9 +18,10 @@ from opdiff.ops.binding import bind
 from opdiff.ops.drawing import Arguments
 from opdiff.ops.facts import Facts
 from opdiff.ops.table import find, is_in_place, suggestion
+from opdiff.phrases import say
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Call, Run, Upstream
-from opdiff.sides.shipping import ship
+from opdiff.sides.shipping import import_path, ship
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
 
@@ -51,9 +52,10 @@ class Plan:
     def upstream(self, runs: tuple[Run, Run]) -> Arrays:
         return upstream_of(self.case, self.settings.seed, runs)
 
-    def notes(self, judgement: Judgement) -> list[Note]:
-        """What the reader should know about how the runs were made."""
-        return []
+    def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
+        """Add what the reader should know about how the runs were made, or could be."""
+        if judgement.verdict == "no-kernel" and not self.case.callables:
+            judgement.notes.append(Note("out", "elsewhere", _other_routes(self.settings.reference, runs[1])))
 
     def calls_with(self, inputs: Arrays) -> list[Call]:
         packed = {name: Packed.of(array) for name, array in inputs.items()}
@@ -101,6 +103,7 @@ class Plan:
             listed=binding.op is not None,
             strides={name: spec.strides for name, spec in specs.items() if spec.strides and spec.size},
             memory=self.settings.memory,
+            path=() if binding.op and binding.op.is_builtin else import_path(),
         )
         if case.callables:
             call.route, call.function = "function", self._users_function(index)
@@ -169,6 +172,19 @@ class Plan:
             },
             wide=rerun.wide,
         )
+
+
+def _other_routes(reference: Side, run: Run) -> str:
+    dump = say(
+        "To judge the kernel of a GPU machine, `opdiff dump LINE` writes a script to run there, and `opdiff check dump.npz` reads its results; opdiff.Recorded takes arrays that you already have."
+    )
+    if reference.framework != "torch" or run.failure:
+        return dump
+    return say(
+        "{dump} {side} has this dtype here: `--subject {side} --audit` holds it against the true values.",
+        dump=dump,
+        side=reference.name,
+    )
 
 
 def home(case: Case) -> str:

@@ -2,13 +2,55 @@
 
 from __future__ import annotations
 
-from opdiff.cases.case import Case
+import numpy as np
+
+from opdiff.cases.case import Case, Function
+from opdiff.engine.numeric import NumericPlan
 from opdiff.engine.plan import Plan
 from opdiff.engine.replay import Replay
 from opdiff.engine.settings import Settings
+from opdiff.errors import OpdiffError
+from opdiff.ops.drawing import draw_inputs
+from opdiff.sides import pool
 from opdiff.sides.recorded import Recorded
+from opdiff.sides.side import NUMERIC
 
 
 def plan_for(case: Case, settings: Settings) -> Plan:
-    is_replay = any(isinstance(side, Recorded) for side in settings.sides)
-    return (Replay if is_replay else Plan)(case, settings)
+    subject, reference = settings.sides
+    if subject.framework in NUMERIC or (reference.framework in NUMERIC and isinstance(subject, Recorded)):
+        raise OpdiffError(f"{' and '.join(NUMERIC)} can only be the reference of a subject that runs here")
+    if isinstance(subject, Recorded) or isinstance(reference, Recorded):
+        return Replay(case, settings)
+    if reference.framework in NUMERIC:
+        return NumericPlan(case, settings, reference.framework)
+    plan, functions = Plan(case, settings), case.callables and case.callables.functions
+    if not functions or settings.order != 1:
+        return plan
+    if subject == reference and functions[0] == functions[1] and not settings.standard.is_fixed:
+        return NumericPlan(case, settings, "forward")  # against itself, any gradient would match
+    is_second = subject.framework in ("paddle", reference.framework)
+    if is_second and _uses_numpy(functions[1]) and not _uses_autograd(plan):
+        return NumericPlan(case, settings, "numpy")
+    return plan
+
+
+def _uses_numpy(function: Function) -> bool:
+    if isinstance(function, np.ufunc) or str(getattr(function, "__module__", "")).startswith(
+        ("numpy", "scipy")
+    ):
+        return True
+    code = getattr(function, "__code__", None)
+    return code is not None and not {"np", "numpy", "scipy"}.isdisjoint(code.co_names + code.co_freevars)
+
+
+def _uses_autograd(plan: Plan) -> bool:
+    """Whether the reference's function stays in its framework, whatever else it does with numpy."""
+    call = plan.calls_with(draw_inputs(plan.binding, plan.settings.seed))[1]
+    (run,) = pool.run([(plan.settings.reference, call)], plan.settings.timeout)
+    if run.failure:
+        return run.failure.kind != "raises" or not run.failure.message.startswith(
+            ("TypeError", "AttributeError")
+        )
+    gradients = [run.array(where) for where in run.values if where.is_gradient]
+    return not gradients or any(x is not None for x in gradients)

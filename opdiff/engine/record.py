@@ -128,6 +128,8 @@ def _build_dict(build: Build) -> dict[str, Any]:
     }
     extras: dict[str, Any] = {"commit": build.commit, "flags": dict(build.flags), "env": dict(build.env)}
     data |= {key: value for key, value in extras.items() if value}
+    if build.recorded:
+        data["recorded"] = True
     if build.mode != "eager":
         data["mode"] = build.mode
     return data | ({"hardware": build.hardware, "tf32": build.tf32} if build.device != "cpu" else {})

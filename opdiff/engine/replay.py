@@ -10,7 +10,7 @@ from dataclasses import replace
 from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
-from opdiff.engine.fitting import fitted, from_bits, require_known, require_shape, with_inputs
+from opdiff.engine.fitting import fitted, from_bits, narrow_dtype, require_known, require_shape, with_inputs
 from opdiff.engine.plan import Plan, home
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
@@ -80,7 +80,7 @@ class Replay(Plan):
         impossible = Failure("no-kernel", "setup", "its results were recorded")
         return [next(runs) if i in live else Run(failure=impossible) for i in rerun.sides]
 
-    def notes(self, judgement: Judgement) -> list[Note]:
+    def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         texts = []
         if self.unrecorded:
             places = ", ".join(Key.of("grad", name) for name in self.unrecorded)
@@ -104,7 +104,7 @@ class Replay(Plan):
                     seed=self.settings.seed,
                 )
             )
-        return [Note("out", "recorded", text) for text in texts]
+        judgement.notes += [Note("out", "recorded", text) for text in texts]
 
     def _has_gradient(self, name: str) -> bool:
         return all(Key.of("grad", name) in run.values for run in self.given.values())
@@ -121,25 +121,16 @@ class Replay(Plan):
         for where in (where for where in known if where in dump.results):
             array, what, spec = dump.results[where], f"{where} of {dump.name}", specs.get(where.input)
             if array is None:
-                values |= {where: Absent("none")} if where.is_gradient else {}
+                values |= {where: dump.absence(where)} if where.is_gradient else {}
                 continue
             if spec and not dump.line:
                 require_shape(array, spec.shape, what)
-            dtype = dump.dtype_of(where) or (spec.dtype if spec else self._narrow_dtype(array))
+            dtype = dump.dtype_of(where) or (spec.dtype if spec else narrow_dtype(self.case, array))
             values[where] = array = from_bits(array, dtype, what)
             # The usual way to get such a tensor into numpy is through float32.
-            if dtype in dtypes.CARRIERS and dtypes.is_inexact(array.dtype) and not dump.line:
+            if dtype in dtypes.CARRIERS and dtypes.is_inexact(array.dtype):
                 values[where] = exact if is_identical(exact := dtypes.cast(array, dtype), array) else array
         return Run(values)
-
-    def _narrow_dtype(self, output: Array) -> str | None:
-        """The dtype that numpy lacks, if the call has one."""
-        line = self.case.brief(0)
-        if output.dtype.kind == "V" and output.itemsize == 1:
-            return next(
-                (name for name in dtypes.CARRIERS if name.startswith("float8") and name in line), None
-            )
-        return "bfloat16" if "bfloat16" in line else None
 
     def _upstream(self) -> Arrays:
         recipe = Upstream(self.settings.seed, self.case.upstream)

@@ -111,6 +111,8 @@ def line(case: Case) -> str:
 
 def describe(build: Build) -> str:
     """`paddle 3.0.0 (cpu)`, and the side's own name if that says more."""
+    if build.recorded and not build.version:
+        return f"{build.name} (recorded)"
     text = f"{build.framework} {build.version}".rstrip()
     text += f" ({build.device})" if build.mode == "eager" else f" ({build.device}, {build.mode})"
     is_plain = re.fullmatch(rf"{re.escape(build.framework)}(@[\d.]+)?(:.*)?", build.name)

@@ -81,6 +81,10 @@ class Call:
     """The byte that memory holds when the call allocates it."""
     directions: dict[str, Packed] | None = None
     """For second derivatives: what is fed back to the gradient of each input in `differentiate`."""
+    numeric: str = ""
+    """One of `NUMERIC`, to take finite differences in place of backward."""
+    path: tuple[str, ...] = ()
+    """Where the caller finds modules, for a user's own code."""
 
 
 @dataclass(frozen=True)

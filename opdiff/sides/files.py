@@ -57,6 +57,10 @@ def named_arrays(source: Source, lone: str) -> dict[str, Array | None]:
     return found
 
 
+def present_arrays(source: Source, lone: str) -> dict[str, Array]:
+    return {name: array for name, array in named_arrays(source, lone).items() if array is not None}
+
+
 def _leaves(source: Source, name: str) -> Iterator[tuple[str, Array | None]]:
     if isinstance(source, str | os.PathLike):
         content = _read(Path(source).expanduser())

@@ -13,7 +13,7 @@ from typing import Any
 from opdiff.configs import SIDES_FILES, as_mapping, check_names, project_root, read_config
 from opdiff.errors import OpdiffError, SideError
 from opdiff.sides.environments import Environment
-from opdiff.sides.side import MODES, Side
+from opdiff.sides.side import MODES, NUMERIC, Side
 
 _SPELLING = re.compile(r"(paddle|torch)(?:@(.+?))?(?::([a-z][a-z_]*(?::\d+)?))?")
 _KEYS = ("side", "mode", "flags", "env", "tf32")
@@ -32,7 +32,9 @@ def resolve(side: str | Side) -> Side:
             return _named(side, entries[side], path)
         except OpdiffError as error:
             raise SideError(f"{os.path.relpath(path)}: {error}") from None
-    close = difflib.get_close_matches(side.lower(), [*MODES, *entries], 1)
+    if side in NUMERIC:
+        return Side(side, framework=side)
+    close = difflib.get_close_matches(side.lower(), [*MODES, *NUMERIC, *entries], 1)
     names = f", or one of these names: {', '.join(entries)}" if entries else ""
     raise SideError(
         f"{side!r} is not a side{f' (did you mean {close[0]}?)' if close else ''}; "

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from opdiff.errors import SideError
 from opdiff.sides.calls import Absent, Build, Call, Failure, Question, Run
 from opdiff.sides.process import START_LIMIT, SideProcess
 from opdiff.sides.side import Side
@@ -21,6 +22,8 @@ _lock = threading.RLock()
 
 
 def _process(side: Side) -> SideProcess:
+    if side.cannot_start:
+        raise SideError(side.cannot_start)
     process = _processes.pop(side, None)
     if process is None or not process.alive:
         if process:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import re
@@ -12,8 +13,8 @@ from typing import Any
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.keys import Key
-from opdiff.sides.calls import Build
-from opdiff.sides.files import Source, named_arrays
+from opdiff.sides.calls import Absent, Build
+from opdiff.sides.files import Source, named_arrays, present_arrays
 from opdiff.sides.side import MODES, Side
 
 FORMAT = 1
@@ -66,14 +67,18 @@ class Recorded(Side):
                 self.upstream[f"out{fed[1] or ''}"] = array
             elif array is not None:
                 self.inputs[key.removeprefix("input:")] = array
-        self.results |= dict.fromkeys(map(Key, about.get("none", ())))
-        self.inputs |= {k: x for k, x in named_arrays(inputs, "").items() if x is not None}
-        self.upstream |= {k: x for k, x in named_arrays(upstream, "out").items() if x is not None}
+        self.results |= dict.fromkeys(map(Key, _without_values(about)))
+        self.inputs |= present_arrays(inputs, "")
+        self.upstream |= present_arrays(upstream, "out")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], name: str | None = None, **options: Any) -> Recorded:
         """From a `.npy`, `.npz`, `.safetensors`, `.pt` or `.pdtensor` file, or a folder of them."""
         return cls(Path(path), name or Path(path).name, **options)
+
+    @property
+    def cannot_start(self) -> str:
+        return f"{self.name} holds the results of one call, and can't run others; name a live side"
 
     def build(self, framework: str) -> Build:
         told = {key: str(self._about.get(key, "")) for key in ("version", "commit", "python", "hardware")}
@@ -83,10 +88,24 @@ class Recorded(Side):
         """What the recording script says that an array's dtype was."""
         return self._about.get("dtypes", {}).get(name)
 
+    def absence(self, where: Key) -> Absent:
+        error = self._about.get("errors", {}).get(where)
+        return Absent("raises", str(error)) if error else Absent("none")
+
+    def given(self, upstream: Source) -> Recorded:
+        """The same results, and the upstream gradient that they came from."""
+        twin = copy.copy(self)
+        twin.upstream = self.upstream | present_arrays(upstream, "out")
+        return twin
+
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __repr__(self) -> str:
         return f"<Recorded {self.name}: {', '.join(self.results)}>"
+
+
+def _without_values(about: dict[str, Any]) -> list[str]:
+    return [*(name for name, dtype in about.get("dtypes", {}).items() if not dtype), *about.get("errors", ())]
 
 
 def _about(entry: Array | None, name: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -11,6 +12,11 @@ import cloudpickle
 
 from opdiff.errors import SideError
 from opdiff.sides.calls import Build
+
+
+def import_path() -> tuple[str, ...]:
+    """A worker searches these after its own, so that its framework and its numpy stay those of the side."""
+    return tuple(os.path.abspath(entry) for entry in sys.path)
 
 
 def ship(function: Callable[..., Any], build: Build) -> bytes:

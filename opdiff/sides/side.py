@@ -13,6 +13,8 @@ MODES = {
     "paddle": ("eager", "to_static", "to_static:cinn", *_AUTOCAST),
     "torch": ("eager", "compile", "compile:aot_eager", *_AUTOCAST),
 }
+NUMERIC = ("numpy", "forward")
+"""References that are no framework: a pair's numpy function, and the subject's own forward."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Side:
     def autocast(self) -> str | None:
         """The dtype that it casts to."""
         return self.mode.partition(":")[2] if self.mode in _AUTOCAST else None
+
+    @property
+    def cannot_start(self) -> str | None:
+        """Why it has no process of its own."""
+        return f"{self.name} is a reference for check and shrink only" if self.framework in NUMERIC else None
 
     def on_cpu(self) -> Side:
         """For the referee's runs in float64, which the device may lack."""

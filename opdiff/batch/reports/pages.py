@@ -50,7 +50,9 @@ def report_page(
             source = untitled if index == titled else cell.source
             cells.append(_Cell([_markdown(source, config.notebook.parent, cell.get("attachments"))]))
         elif cell.cell_type == "code" and cell.source.strip():
-            is_open = tagged(cell, "show-code") or (stop is not None and stop.is_failure and index == stop.cell)
+            is_open = tagged(cell, "show-code") or (
+                stop is not None and stop.is_failure and index == stop.cell
+            )
             is_quiet = not is_open and len(_claims(cell)) == len(cell.outputs)
             cells.append(
                 _Cell(list(map(_output, cell.outputs)), cell.source, _label(cell), is_open, is_quiet)

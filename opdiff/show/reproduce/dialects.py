@@ -52,6 +52,8 @@ DIALECTS = {
 
 def setup(build: Build) -> list[str]:
     """The side's device and flags."""
+    if build.device == "unknown":
+        return []
     if build.framework == "paddle":
         flags = [f"paddle.set_flags({literal(build.flags)})"] if build.flags else []
         return [f"paddle.set_device({literal(build.device.replace('cuda', 'gpu'))})", *flags]

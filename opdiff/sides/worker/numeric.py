@@ -20,14 +20,20 @@ class TooMany(Exception):
 
 
 @np.errstate(all="ignore")
-def gradient(function: Callable[[Array], Sequence[Array]], x: Array, upstream: Sequence[Array]) -> tuple[Array, Array]:
+def gradient(
+    function: Callable[[Array], Sequence[Array]], x: Array, upstream: Sequence[Array]
+) -> tuple[Array, Array]:
     """The gradient of sum(upstream * function(x)), and how far from it the true one may be.
 
     At a kink the bound spans the slopes on both sides. Where nothing can be said, it is inf.
     """
     if np.iscomplexobj(x):
-        real, real_bound = gradient(lambda part: function((part + 1j * x.imag).astype(x.dtype)), x.real, upstream)
-        imag, imag_bound = gradient(lambda part: function((x.real + 1j * part).astype(x.dtype)), x.imag, upstream)
+        real, real_bound = gradient(
+            lambda part: function((part + 1j * x.imag).astype(x.dtype)), x.real, upstream
+        )
+        imag, imag_bound = gradient(
+            lambda part: function((x.real + 1j * part).astype(x.dtype)), x.imag, upstream
+        )
         return real + 1j * imag, real_bound + imag_bound
     loss = _Loss(function, x, upstream)
     slope, bound = np.zeros(x.size), np.full(x.size, np.inf)
@@ -41,8 +47,15 @@ def gradient(function: Callable[[Array], Sequence[Array]], x: Array, upstream: S
 
 
 class _Loss:
-    def __init__(self, function: Callable[[Array], Sequence[Array]], x: Array, upstream: Sequence[Array]) -> None:
-        self.function, self.shape, self.dtype, self.x = function, x.shape, x.dtype, x.reshape(-1).astype(float)
+    def __init__(
+        self, function: Callable[[Array], Sequence[Array]], x: Array, upstream: Sequence[Array]
+    ) -> None:
+        self.function, self.shape, self.dtype, self.x = (
+            function,
+            x.shape,
+            x.dtype,
+            x.reshape(-1).astype(float),
+        )
         self.g, self.y = np.conj(_joined(upstream)), self.at(self.x)
         self.eps, self.is_elementwise = self._precision(), self._is_elementwise()
         if x.size > MOST and not self.is_elementwise:
@@ -55,7 +68,9 @@ class _Loss:
 
     def slopes(self, at: Array, h: Array) -> tuple[Array, Array]:
         """Central differences at two steps, extrapolated. What they disagree by is part of the bound."""
-        (up, size), (down, _), (near_up, _), (near_down, _) = (self._rise(at, k * h) for k in (1, -1, 0.5, -0.5))
+        (up, size), (down, _), (near_up, _), (near_down, _) = (
+            self._rise(at, k * h) for k in (1, -1, 0.5, -0.5)
+        )
         far, near = (up - down) / (2 * h), (near_up - near_down) / h
         kink = (4 * (near_up + near_down) - (up + down)) / h
         slope = (4 * near - far) / 3

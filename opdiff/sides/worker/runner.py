@@ -7,6 +7,7 @@ import mmap
 import pickle
 import re
 import resource
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstr
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.heap import dirtied
+from opdiff.sides.worker.reference import numerically
 from opdiff.sides.worker.twice import differentiate_twice, second_keys
 
 Values = dict[Key, Packed | Absent]
@@ -48,6 +50,9 @@ class Runner:
                 dirtied(call.dirt),
                 self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
             ):
+                sys.path += [entry for entry in call.path if entry not in sys.path]
+                if call.numeric:
+                    return numerically(self.adapter, self.attempt, call, self.function(call))
                 passes = self.with_retries if call.directions is None else self.twice
                 return passes(call, self.function(call))
         except _Stop as stop:
