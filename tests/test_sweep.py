@@ -16,7 +16,7 @@ from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, write
 
 import opdiff
 from opdiff.batch.sweep.executor import Placement
-from opdiff.batch.sweep.findings import symptoms_of
+from opdiff.batch.sweep.rows import symptoms_of
 from opdiff.batch.sweep.options import Options
 from opdiff.cli import main
 from opdiff.cli.common import load_twins

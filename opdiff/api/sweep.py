@@ -37,7 +37,7 @@ def sweep(
     report: bool = True,
     progress: bool = True,
 ) -> Sweep:
-    """Check each call in these files or globs, and group the failures by operator, place and cause.
+    """Check each call in these files or globs, and group the failing lines by their fault.
 
     Results go to `out/results.jsonl` as they come, and the same call resumes an interrupted sweep.
     `api` and `dtype` filter the calls. `timeout` is seconds for each run, and `memory` GB for each call.

@@ -9,7 +9,7 @@ from typing import Any
 
 from opdiff.api.sweep import sweep
 from opdiff.batch.sweep import Sweep, load_sweep
-from opdiff.batch.sweep.findings import FAILING
+from opdiff.batch.sweep.rows import FAILING
 from opdiff.batch.sweep.folder import MANIFEST, Manifest, Mismatch
 from opdiff.batch.sweep.inputs import STDIN
 from opdiff.batch.sweep.options import MEMORY
@@ -55,8 +55,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     common.load_twins(args.twins)
     if args.baseline:  # first, so that a slip doesn't show only hours later
-        Manifest.read_finished(args.baseline)
-        if args.baseline.resolve() == args.out.resolve():
+        Manifest.read_finished((baseline := load_sweep(args.baseline)).folder)
+        if baseline.folder.resolve() == args.out.resolve():
             raise OpdiffError("--baseline and --out are the same folder; sweep into a new one")
     try:
         result = _sweep(args)
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
         print(retest := result.retest(args.seeds, **_sides(args), **_placement(args)))
         return common.exit_status([_AS_VERDICT[fails] for fails in retest.counts] or result.counts)
     if args.baseline:
-        return _show_changes(load_sweep(args.baseline), result, args.lang)
+        return _show_changes(baseline, result, args.lang)
     print(result)
     print(f"\nEverything is in {args.out}: {', '.join(_products(result))}", file=sys.stderr)
     return common.exit_status(result.counts)

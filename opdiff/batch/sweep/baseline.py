@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.batch.sweep import views
-from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Group, Row, Symptom, symptoms_of
-from opdiff.batch.sweep.folder import RESULTS, Manifest, read_rows
+from opdiff.batch.sweep.groups import Group, Grouping
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row, is_unstable, Symptom, symptoms_of
+from opdiff.batch.sweep.folder import Manifest, read_rows
 from opdiff.batch.sweep.inputs import api_of
 from opdiff.batch.sweep.journal import scratch_database
 from opdiff.errors import OpdiffError
+from opdiff.judge.findings import SIDES
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Text
 from opdiff.show.viewable import Viewable
@@ -55,7 +56,7 @@ class Changes(Viewable):
         ]
         old, now = self.before.signature, self.after.signature
         if others := [
-            name for name in now if name not in ("subject", "reference") and old.get(name) != now[name]
+            name for name in now if name not in SIDES and old.get(name, now[name]) != now[name]
         ]:
             blocks.append(Text(say("The two sweeps also differ in {settings}.", settings=", ".join(others))))
         sections = [
@@ -73,15 +74,19 @@ def compare_sweeps(before: Path, after: Path) -> Changes:
     earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
     if earlier.options.order > later.options.order:  # its failures of the second order would pass for fixed
         raise OpdiffError(f"the baseline in {before} has second derivatives; sweep with --order 2 too")
-    groups: defaultdict[str, dict[Symptom, Group]] = defaultdict(dict)
+    changes = {change: Grouping() for change in ("new", "fixed", "remaining", "unchecked")}
     for old, now in _pairs(before, after):
-        for change, row, key, difference in _changes(old, now):
-            groups[change].setdefault(key, Group(*key)).add(row, difference)
-    ranked = {
-        change: sorted(groups[change].values(), key=lambda finding: (-finding.count, finding.key))
-        for change in ("new", "fixed", "remaining", "unchecked")
-    }
-    return Changes(earlier, later, **ranked)
+        was, is_now = (symptoms_of(row) if row else {} for row in (old, now))
+        if now and is_now:
+            known = {s: d for s, d in is_now.items() if old and _was_known(s, old, now, earlier, later)}
+            changes["remaining"].add(now, known)
+            changes["new"].add(now, {s: d for s, d in is_now.items() if s not in known})
+        if old and now and now["verdict"] in FAILING + PASSING:
+            changes["fixed"].add(old, {s: d for s, d in was.items() if s not in is_now and _agrees(now, d)})
+        elif old:
+            reason = Symptom(api_of(old["case"]), "", now["verdict"] if now else "absent")
+            changes["unchecked"].add(old, {reason: {"summary": now["summary"] if now else "", "right": "undecided"}})
+    return Changes(earlier, later, **{change: grouping.groups() for change, grouping in changes.items()})
 
 
 def _pairs(before: Path, after: Path) -> Iterator[tuple[Row | None, Row | None]]:
@@ -91,11 +96,11 @@ def _pairs(before: Path, after: Path) -> Iterator[tuple[Row | None, Row | None]]
             "INSERT OR IGNORE INTO earlier VALUES (?, ?, ?)",
             (
                 (row["case"], json.dumps({k: row[k] for k in _NEEDED if k in row}), row["verdict"] in PASSING)
-                for row in read_rows(before / RESULTS)
+                for row in read_rows(before)
                 if row["verdict"] in FAILING + PASSING
             ),
         )
-        for row in read_rows(after / RESULTS):
+        for row in read_rows(after):
             found = index.execute("SELECT row, met FROM earlier WHERE call = ?", [row["case"]]).fetchone()
             if found and not found[1]:
                 index.execute("UPDATE earlier SET met = 1 WHERE call = ?", [row["case"]])
@@ -104,25 +109,20 @@ def _pairs(before: Path, after: Path) -> Iterator[tuple[Row | None, Row | None]]
             yield json.loads(text), None
 
 
-def _changes(old: Row | None, now: Row | None) -> Iterator[tuple[str, Row, Symptom, Row]]:
-    was, is_now = (symptoms_of(row) if row else {} for row in (old, now))
-    erratic = was and any(key.cause == UNSTABLE for key in (*was, *is_now))
-    if now:
-        for key, difference in is_now.items():
-            yield "remaining" if key in was or erratic else "new", now, key, difference
-    if not old:
-        return
-    if not now or now["verdict"] not in FAILING + PASSING:
-        reason = {"summary": now["summary"] if now else "", "right": "undecided"}
-        yield "unchecked", old, Symptom(api_of(old["case"]), "", now["verdict"] if now else "absent"), reason
-        return
-    for key, difference in was.items():
-        if key not in is_now and _agrees(now, difference):
-            yield "fixed", old, key, difference
+def _was_known(symptom: Symptom, old: Row, now: Row, earlier: Manifest, later: Manifest) -> bool:
+    if not (was := symptoms_of(old)):
+        return False
+    if symptom in was or is_unstable(old) or is_unstable(now):
+        return True
+    if earlier.signature.get("opdiff") == later.signature.get("opdiff"):
+        return False
+    # Another opdiff names other causes, and compares more. Only a change in the framework is news.
+    is_same_build = all(earlier.signature[side] == later.signature[side] for side in SIDES)
+    return is_same_build or (old["verdict"] == now["verdict"] and not _agrees(old, symptoms_of(now)[symptom]))
 
 
-def _agrees(row: Row, earlier: Row) -> bool:
-    """A failure that has merely given way to another one in the same place isn't fixed."""
-    where = earlier.get("where")
+def _agrees(row: Row, difference: Row) -> bool:
+    """Whether this row has the difference's result, without any difference in it."""
+    where = difference.get("where")
     is_clean = where in row["checked"] and all(d["where"] != where for d in row["differences"])
     return row["verdict"] in PASSING or is_clean

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from opdiff.batch.sweep.findings import FAILING, PASSING, Row, is_unstable
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row, is_unstable
 from opdiff.batch.sweep.inputs import api_of
 from opdiff.durable import replacing
 from opdiff.show.blocks import printable

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -11,16 +12,19 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opdiff.batch.sweep.findings import Row, Shrunk, Symptom
-from opdiff.batch.sweep.options import Options
-from opdiff.durable import replacing
+from opdiff.batch.sweep.groups import Shrunk
+from opdiff.batch.sweep.options import Options, without_home
+from opdiff.batch.sweep.rows import Row, Symptom, parse_row
+from opdiff.durable import DRAFTS, write_whole
 from opdiff.engine.record import side_names
 from opdiff.errors import OpdiffError
+from opdiff.judge.findings import SIDES
+from opdiff.version import __version__
 
 FORMAT = 1
+MANIFEST_FORMAT = 2
 MANIFEST, RESULTS, EXAMPLES = "sweep.json", "results.jsonl", ".examples"
 FINDINGS, RETEST = "findings.json", "retest.jsonl"
-_ROW_KEYS = {"case", "verdict", "differences", "notes", "file", "line"}
 
 
 class Mismatch(OpdiffError):
@@ -33,20 +37,25 @@ class Manifest:
     signature: dict[str, Any]
     """The settings, and once the sides have started, the builds under `subject` and `reference`."""
     files: dict[str, str] = field(default_factory=dict)
-    """The real path of each input, by the name that the rows give it."""
+    """A digest of each input's real path, by the name that the rows give it. Folders get shared."""
     finished: bool = False
+    rows: int | None = None
+    """How many it had when it finished."""
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
         try:
             data = json.loads((folder / MANIFEST).read_bytes())
-            if data["format"] != FORMAT:
+            if data["format"] == 1:
+                data = _migrated(data, folder)
+            elif data["format"] != MANIFEST_FORMAT:
                 raise OpdiffError(f"{folder} has format {data['format']}; update opdiff to read it")
-            signature = {"order": 1} | data["signature"]  # the first release had no other
-            return cls(Options(**data["terms"]), signature, data["files"], data["finished"])
+            if not (signature := data["signature"]).keys() >= set(SIDES):
+                raise KeyError("the builds")
+            return cls(Options(**data["options"]), signature, dict(data["files"]), data["finished"], data["rows"])
         except (FileNotFoundError, NotADirectoryError):
             raise OpdiffError(f"{folder} is not the folder of a sweep: it has no {MANIFEST}") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise OpdiffError(f"{folder / MANIFEST} is damaged; sweep into another folder") from None
 
     @classmethod
@@ -59,12 +68,12 @@ class Manifest:
     def names(self) -> tuple[str, str]:
         return side_names(self.options.subject, self.options.reference)
 
-    def mark(self, folder: Path, *, finished: bool) -> None:
-        self.finished = finished
-        data = {"format": FORMAT, **asdict(self)}
-        data["terms"] = data.pop("options")
-        with replacing(folder / MANIFEST) as file:
-            file.write(json.dumps(data, indent=1, default=int).encode())
+    def mark(self, folder: Path, *, rows: int | None) -> None:
+        """As finished with so many rows, or as running."""
+        self.finished, self.rows = rows is not None, rows
+        data: dict[str, Any] = {"format": MANIFEST_FORMAT, **asdict(self)}
+        data["options"] |= {side: without_home(data["options"][side]) for side in SIDES}
+        write_whole(folder / MANIFEST, json.dumps(data, indent=1, default=int))
 
     def agree(self, signature: dict[str, Any], folder: Path) -> None:
         """Adopt these settings or builds, unless the folder has others."""
@@ -77,10 +86,34 @@ class Manifest:
 
     def name_of(self, file: str) -> str:
         """A file keeps its first name, however it is spelt later."""
-        path = os.path.realpath(file) if os.path.isfile(file) else file
-        name = next((name for name, known in self.files.items() if known == path), file)
-        self.files[name] = path
+        digest = path_digest(file)
+        name = next((name for name, known in self.files.items() if known == digest), None)
+        self.files[name := name or self._shortened(file)] = digest
         return name
+
+    def _shortened(self, file: str) -> str:
+        """A path from the working folder, or else as few of its last parts as tell it from the others."""
+        path = Path(file)
+        if not (path.is_absolute() and path.is_file()):
+            return file
+        if Path.cwd() in path.parents[:-1] and (near := str(path.relative_to(Path.cwd()))) not in self.files:
+            return near
+        tails = [str("..." / path.relative_to(parent)) for parent in path.parents]
+        return next((tail for tail in tails if tail not in self.files), tails[-1])
+
+
+def path_digest(file: str | Path) -> str:
+    path = os.path.realpath(file) if os.path.isfile(file) else file
+    return hashlib.blake2b(os.fsencode(path), digest_size=8).hexdigest()
+
+
+def _migrated(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Format 1 held the paths themselves, and the number of rows only in the summary."""
+    rows = None
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        rows = sum(json.loads((folder / FINDINGS).read_bytes())["counts"].values()) if data["finished"] else None
+    files = {name: path_digest(path) for name, path in data["files"].items()}
+    return data | {"options": data["terms"], "files": files, "rows": rows}
 
 
 @contextlib.contextmanager
@@ -94,21 +127,37 @@ def locked(folder: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise OpdiffError(f"another sweep is running in {folder}; wait, or use another folder") from None
+        for draft in folder.glob(DRAFTS):
+            draft.unlink(missing_ok=True)
         yield
 
 
-def parse_row(line: bytes) -> Row | None:
-    """None for what a kill, a full disk or a power cut has left of a row."""
-    try:
-        row = json.loads(line)
-    except ValueError:
-        return None
-    return row if isinstance(row, dict) and row.keys() >= _ROW_KEYS and line.endswith(b"\n") else None
+def read_rows(folder: Path) -> Iterator[Row]:
+    """Raises `OpdiffError` on meeting damage. Only an unfinished sweep may end inside a row."""
+    manifest, count = Manifest.read(folder), 0
+    with contextlib.suppress(FileNotFoundError), open(folder / RESULTS, "rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                row = parse_row(line)
+            except ValueError as error:
+                if line.isspace() or not (manifest.finished or line.endswith(b"\n")):
+                    continue
+                raise damaged(folder, manifest, f"line {number:,} {error}") from None
+            count += 1
+            yield row
+    if manifest.rows not in (None, count):
+        raise damaged(folder, manifest, f"it has {count:,} rows, and the sweep wrote {manifest.rows:,}")
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        yield from filter(None, map(parse_row, file))
+def damaged(folder: Path, manifest: Manifest, problem: str) -> OpdiffError:
+    repair = (
+        f"run the sweep's command again, with all its inputs ({', '.join(manifest.files)}): "
+        "whole rows are kept, and the other calls run again"
+        if manifest.signature.get("opdiff") == __version__
+        else f"run the sweep's command again with opdiff {manifest.signature.get('opdiff')}, which wrote it, "
+        "or sweep into another folder"
+    )
+    return OpdiffError(f"{folder / RESULTS} is damaged: {problem}. To repair it, {repair}.")
 
 
 def add_examples(folder: Path, examples: Iterable[Shrunk]) -> None:
@@ -117,11 +166,9 @@ def add_examples(folder: Path, examples: Iterable[Shrunk]) -> None:
         file.writelines(f"\n{json.dumps(example)}" for example in examples)
 
 
-def read_examples(folder: Path) -> dict[tuple[Symptom, str], Shrunk]:
-    examples = {}
+def read_examples(folder: Path) -> Iterator[Shrunk]:
     with contextlib.suppress(FileNotFoundError), open(folder / EXAMPLES, "rb") as file:
         for line in file:
             with contextlib.suppress(ValueError, TypeError):
-                key, call, *rest = json.loads(line)
-                examples[Symptom(*key), call] = Shrunk(Symptom(*key), call, *rest)
-    return examples
+                key, *rest = json.loads(line)
+                yield Shrunk(Symptom(*key), *rest)

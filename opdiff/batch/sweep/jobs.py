@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from opdiff.batch.sweep.findings import UNSTABLE, Row, Shrunk, Symptom, symptoms_of
+from opdiff.batch.sweep.groups import Shrunk
+from opdiff.batch.sweep.rows import UNSTABLE, Row, Symptom, symptoms_of
 from opdiff.batch.sweep.options import SweepSettings
 from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine

@@ -6,6 +6,7 @@ interruption can make the two disagree, and memory doesn't grow with the input.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sqlite3
@@ -14,8 +15,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opdiff.batch.sweep.findings import Row
-from opdiff.batch.sweep.folder import parse_row
+from opdiff.batch.sweep.rows import Row, parse_row
 from opdiff.durable import replacing
 
 _SYNC_SECONDS = 2
@@ -50,18 +50,20 @@ class Journal:
         self.index.close()
         self.file.close()
 
-    def recall(self, rereading: Iterable[str]) -> None:
-        """Index the rows of earlier runs. Those of the files that aren't read again keep their places."""
-        kept, start = self.numbers.keys() - set(rereading), 0
+    def recall(self, rereading: Iterable[str]) -> int:
+        """Index the whole rows of earlier runs, and count them. Other files' rows keep their places."""
+        kept, start, count = self.numbers.keys() - set(rereading), 0, 0
         self.file.seek(0)
         for line in self.file:
-            if row := parse_row(line):
-                self._note(row, start)
-                if row["file"] in kept:
-                    place = self.numbers[row["file"]], row["line"], row["case"]
-                    self.index.execute("INSERT INTO places VALUES (?, ?, ?)", place)
-                self.end = start + len(line)
+            with contextlib.suppress(ValueError):  # a damaged row's call runs again
+                if line.endswith(b"\n"):
+                    self._note(row := parse_row(line), start)
+                    if row["file"] in kept:
+                        place = self.numbers[row["file"]], row["line"], row["case"]
+                        self.index.execute("INSERT INTO places VALUES (?, ?, ?)", place)
+                    self.end, count = start + len(line), count + 1
             start += len(line)
+        return count
 
     def add_calls(self, file: str, calls: Iterable[tuple[int, str, bool]]) -> None:
         """Each call with its line and whether it is wanted. One that isn't still keeps an earlier result."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,9 @@ from opdiff.batch.sweep import exports, views
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep.baseline import Changes, compare_sweeps
 from opdiff.batch.sweep.executor import Gpus, Placement
-from opdiff.batch.sweep.findings import Agreement, Gap, Group, Row, Tally
+from opdiff.batch.sweep.groups import Group
+from opdiff.batch.sweep.rows import Row
+from opdiff.batch.sweep.tally import Agreement, Gap, Tally
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.retest import SEEDS, Retest, retest
 from opdiff.errors import OpdiffError
@@ -39,9 +40,10 @@ class Sweep(Viewable):
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self._manifest = Manifest.read(folder)
+        self._tally = Tally(self)
 
     def __iter__(self) -> Iterator[Row]:
-        return files.read_rows(self.folder / files.RESULTS)
+        return files.read_rows(self.folder)
 
     def __len__(self) -> int:
         return self._tally.verdicts.total()
@@ -57,12 +59,8 @@ class Sweep(Viewable):
 
     @property
     def findings(self) -> list[Group]:
-        """The failures by operator, place and cause, the commonest first."""
-        findings = sorted(self._tally.findings.values(), key=lambda finding: (-finding.count, finding.key))
-        examples = files.read_examples(self.folder)
-        for finding in findings:
-            if (example := examples.get((finding.key, finding.call))) and example.shrunk:
-                finding.example, finding.summary = example.shrunk, example.summary
+        """A group of lines for each fault: the commonest first, and last those that need extreme magnitudes."""
+        findings = self._tally.failures.groups(files.read_examples(self.folder))
         return views.Listing(findings, lambda: views.findings(findings, self._manifest.names))
 
     @property
@@ -107,7 +105,7 @@ class Sweep(Viewable):
         from opdiff.batch.reports import render_notebook
 
         notebook = Path(__file__).with_name("report.ipynb")
-        if failure := render_notebook(notebook, {"folder": self.folder}, self.folder, "report").failure:
+        if failure := render_notebook(notebook, {}, self.folder, "report", cwd=self.folder).failure:
             raise OpdiffError(f"the results are in {self.folder}, but their report failed: {failure}")
         return self.folder / "report.html"
 
@@ -134,18 +132,10 @@ class Sweep(Viewable):
         )
         return retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
 
-    @cached_property
-    def _tally(self) -> Tally:
-        return Tally(self)
-
     def _destination(self, path: PathLike) -> Path:
         path = Path(path).expanduser()
-        precious: list[PathLike] = [
-            *self._manifest.files.values(),
-            self.folder / files.RESULTS,
-            self.folder / files.MANIFEST,
-        ]
-        if any(path.resolve() == Path(file).resolve() for file in precious):
+        own = [files.path_digest(self.folder / name) for name in (files.RESULTS, files.MANIFEST)]
+        if path.is_file() and files.path_digest(path) in (*own, *self._manifest.files.values()):
             raise OpdiffError(f"{path} belongs to the sweep and would be overwritten; choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
         return path

@@ -13,9 +13,9 @@ from pathlib import Path
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs, views
 from opdiff.batch.sweep.executor import Placement
-from opdiff.batch.sweep.findings import FAILING, PASSING, Row
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row
 from opdiff.batch.sweep.journal import scratch_database
-from opdiff.batch.sweep.options import Options
+from opdiff.batch.sweep.options import Options, without_home
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
@@ -70,7 +70,7 @@ def retest(folder: Path, options: Options, count: int, placement: Placement, pro
         raise OpdiffError(f"the number of seeds must be from 1 to 1000, not {count!r}")
     seeds = range(options.seed, options.seed + count)
     with files.locked(folder), closing(scratch_database(_SCHEMA)) as index:
-        failures = (row for row in files.read_rows(folder / files.RESULTS) if row["verdict"] in FAILING)
+        failures = (row for row in files.read_rows(folder) if row["verdict"] in FAILING)
         total = index.executemany(
             "INSERT OR IGNORE INTO failures VALUES (?, ?, ?, NULL)",
             ((row["case"], json.dumps(row["file"]), row["line"]) for row in failures),
@@ -88,7 +88,7 @@ def retest(folder: Path, options: Options, count: int, placement: Placement, pro
         with replacing(folder / files.RETEST) as file:
             for call, name, line, verdicts in index.execute("SELECT * FROM failures ORDER BY rowid"):
                 row = {"format": files.FORMAT, "case": call, "file": json.loads(name), "line": line}
-                row |= {"subject": options.subject, "reference": options.reference}
+                row |= {"subject": without_home(options.subject), "reference": without_home(options.reference)}
                 file.write(json.dumps(row | _outcome(json.loads(verdicts))).encode() + b"\n")
     return Retest(folder / files.RETEST, options, seeds)
 

@@ -13,13 +13,13 @@ from pathlib import Path
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs
 from opdiff.batch.sweep.executor import Executor, Placement, identity
-from opdiff.batch.sweep.findings import UNSTABLE
+from opdiff.batch.sweep.rows import UNSTABLE
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.inputs import Selection, calls_of
 from opdiff.batch.sweep.journal import Journal
 from opdiff.batch.sweep.options import Options
 from opdiff.batch.sweep.outcome import Sweep
-from opdiff.durable import replacing
+from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.show.progress import stage_bar
 
@@ -41,20 +41,22 @@ def run_sweep(
         manifest.agree(signature, folder)
         names = {manifest.name_of(file): file for file in inputs}
         with closing(Journal(folder / files.RESULTS, manifest.files)) as journal:
+            if journal.recall(names) < (manifest.rows or 0) and manifest.files.keys() - names.keys():
+                raise files.damaged(folder, manifest, "rows are missing")
             pending = _plan(journal, names, selection)
             with closing(placement.start(options, pending)) as executor:
                 manifest.agree(
                     dict(zip(("subject", "reference"), map(identity, executor.builds), strict=True)), folder
                 )
-                manifest.mark(folder, finished=False)
+                manifest.mark(folder, rows=None)
                 _compare(executor, journal, pending, progress)
                 _confirm(executor, journal, progress)
                 journal.settle()
-                manifest.mark(folder, finished=True)
+                manifest.mark(folder, rows=journal.size)
                 sweep = Sweep(folder)
                 if signature["diagnose"]:
                     _shrink(executor, sweep, progress)
-        _write_findings(sweep)
+        write_whole(folder / files.FINDINGS, json.dumps(sweep.to_dict(), indent=1))
         if report:
             _write_report(sweep)
     return sweep
@@ -80,7 +82,6 @@ def _manifest(folder: Path, options: Options) -> Manifest:
 
 
 def _plan(journal: Journal, names: dict[str, str], selection: Selection) -> int:
-    journal.recall(rereading=names)
     wanted = 0
 
     def calls(file: str) -> Iterator[tuple[int, str, bool]]:
@@ -118,17 +119,12 @@ def _confirm(executor: Executor, journal: Journal, progress: bool) -> None:
 def _shrink(executor: Executor, sweep: Sweep, progress: bool) -> None:
     # Each attempt at a hang would take the whole timeout, and an unstable call may not fail twice.
     wanted = [(f.key, f.call) for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
-    known = files.read_examples(sweep.folder)
+    known = {(example.key, example.call) for example in files.read_examples(sweep.folder)}
     todo = [item for item in wanted if item not in known]
     with stage_bar("shrinking", len(todo), unit="finding", shown=progress) as shown:
         for examples in executor.map(jobs.SHRINK, todo, len(todo)):
             files.add_examples(sweep.folder, examples)
             shown.update(len(examples))
-
-
-def _write_findings(sweep: Sweep) -> None:
-    with replacing(sweep.folder / files.FINDINGS) as file:
-        file.write(json.dumps(sweep.to_dict(), indent=1).encode())
 
 
 def _write_report(sweep: Sweep) -> None:

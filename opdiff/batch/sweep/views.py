@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opdiff.batch.sweep.findings import FAILING, PASSING, UNSTABLE, Agreement, Gap, Group, Tally
+from opdiff.batch.sweep.groups import Group
+from opdiff.batch.sweep.rows import FAILING, PASSING, UNSTABLE
+from opdiff.batch.sweep.tally import Agreement, Gap, Tally
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.phrases import say
 from opdiff.show import style
@@ -72,7 +74,7 @@ def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[B
     if not manifest.finished:
         blocks.append(Text(say("This sweep is unfinished. Its command resumes it.")))
     header = [say("lines"), say("operator"), say("where"), say("cause"), say("right")]
-    rows = [(f"{f.count:,}", *f.key, _right(f, manifest.names)) for f in found]
+    rows = [(f"{f.count:,}", *_cells(f), _right(f, manifest.names)) for f in found]
     return blocks + _first_rows(header, rows, _SHOWN)
 
 
@@ -89,6 +91,11 @@ def _finding(finding: Group, names: tuple[str, str]) -> list[Block]:
     extent: str = say("Lines: {count}; the smallest is at {file}:{line}.", **place)
     if right := _right(finding, names):
         extent = f"{extent} {say('Who is right: {side}.', side=right)}"
+    if finding.also:
+        others = ", ".join(f"{where} ({cause})" for where, cause in finding.also)
+        extent = f"{extent} {say('The same fault also shows in {places}.', places=others)}"
+    if finding.extreme:
+        extent = f"{extent} {say('It is seen only with extreme magnitudes.')}"
     verdict, *cause = [finding.cause] if finding.cause in FAILING else ["differs", finding.cause]
     return [
         Headline(verdict, [finding.operator, finding.where, *cause]),
@@ -101,7 +108,17 @@ def _finding(finding: Group, names: tuple[str, str]) -> list[Block]:
 def _right(finding: Group, names: tuple[str, str]) -> str:
     if finding.cause in (*FAILING, UNSTABLE):
         return ""
-    return {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
+    side = {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
+    if finding.right == "undecided" or finding.rights[finding.right] == finding.count:
+        return side
+    return say("{side} ({some} of {total})", side=side, some=finding.rights[finding.right], total=finding.count)
+
+
+def _cells(finding: Group) -> tuple[str, str, str]:
+    """The operator, the places and the causes."""
+    places, causes = (list(dict.fromkeys(x)) for x in zip(finding.key[1:], *finding.also, strict=True))
+    where = ", ".join(places) if len(places) < 3 else f"{places[0]} +{len(places) - 1}"
+    return finding.operator, where, ", ".join(causes)
 
 
 def section(title: str, found: Sequence[Group]) -> list[Block]:
@@ -109,7 +126,7 @@ def section(title: str, found: Sequence[Group]) -> list[Block]:
     if not found:
         return []
     header = [say("lines"), say("operator"), say("where"), say("cause"), say("example")]
-    rows = [(f"{f.count:,}", *f.key, clipped(f.example, LONGEST_CALL // 2)) for f in found]
+    rows = [(f"{f.count:,}", *_cells(f), clipped(f.example, LONGEST_CALL // 2)) for f in found]
     return [Headline(title), *_first_rows(header, rows, _IN_SECTION)]
 
 

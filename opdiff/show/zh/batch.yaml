@@ -54,3 +54,6 @@
 "extent": "范围"
 "refused": "报错拒绝"
 "silent": "无提示"
+"The same fault also shows in {places}.": "同一问题还表现在 {places}。"
+"It is seen only with extreme magnitudes.": "仅在极端数量级的输入下出现。"
+"{side} ({some} of {total})": "{side}（{some} / {total}）"
