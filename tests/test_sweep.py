@@ -16,8 +16,8 @@ from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, write
 
 import opdiff
 from opdiff.batch.sweep.executor import Placement
-from opdiff.batch.sweep.rows import symptoms_of
 from opdiff.batch.sweep.options import Options
+from opdiff.batch.sweep.rows import symptoms_of
 from opdiff.cli import main
 from opdiff.cli.common import load_twins
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from opdiff.batch.sweep.rows import UNSTABLE, Row, is_unstable
 from opdiff.batch.sweep.inputs import Names, Selection, known_names
+from opdiff.batch.sweep.rows import UNSTABLE, Row, is_unstable
 from opdiff.cases.logs import encoding_of, is_log_line, listed_call
 from opdiff.durable import opened_folder, replacing
 from opdiff.errors import OpdiffError

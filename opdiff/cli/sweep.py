@@ -9,11 +9,11 @@ from typing import Any
 
 from opdiff.api.sweep import sweep
 from opdiff.batch.sweep import Sweep, load_sweep
-from opdiff.batch.sweep.rows import FAILING
 from opdiff.batch.sweep.folder import MANIFEST, Manifest, Mismatch
 from opdiff.batch.sweep.inputs import STDIN
 from opdiff.batch.sweep.options import MEMORY
 from opdiff.batch.sweep.retest import SEEDS
+from opdiff.batch.sweep.rows import FAILING
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
 

@@ -29,6 +29,8 @@ class Config:
     """Seconds for one cell."""
     command: str | None = None
     """What makes the report again."""
+    cwd: Path | None = None
+    """Where the notebook runs, if not in its own folder."""
 
 
 def load_configs(arguments: Sequence[str]) -> list[Config]:

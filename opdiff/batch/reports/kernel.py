@@ -100,7 +100,7 @@ class Kernel(AsyncKernelManager):
                     start_timeout=_START_LIMIT,
                     execution_timeout=math.ceil(config.timeout),
                     iopub_timeout=60,
-                    resources={"metadata": {"path": str(config.notebook.absolute().parent)}},
+                    resources={"metadata": {"path": str((config.cwd or config.notebook.parent).absolute())}},
                     on_cell_start=hook,
                     store_widget_state=False,
                 )

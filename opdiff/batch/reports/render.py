@@ -26,13 +26,15 @@ from opdiff.sides.keepers import sharing
 _EMBEDDED = re.compile(r"<img\b[^<>]*\bsrc=[\"']data:image/png;base64,([\w+/=\s]+)")
 
 
-def render_notebook(notebook: Path, parameters: dict[str, Any], out_dir: Path, name: str) -> Report:
-    """Run a notebook in its own folder, and write `NAME.html`, `NAME.ipynb` and `NAME.md` into `out_dir`.
+def render_notebook(
+    notebook: Path, parameters: dict[str, Any], out_dir: Path, name: str, cwd: Path | None = None
+) -> Report:
+    """Run a notebook in `cwd` or its own folder, and write `NAME.html`, `NAME.ipynb` and `NAME.md` into `out_dir`.
 
     A cell that fails raises nothing: the page ends there, and the report's `failure` says why.
     """
     parameters = checked_parameters(read_notebook(notebook), parameters, str(notebook))
-    config = Config(name, notebook, parameters)
+    config = Config(name, notebook, parameters, cwd=cwd)
     _prepare(out_dir, [config])
     return _render(config, out_dir, Kernel(), lambda: None, indexed=False)
 

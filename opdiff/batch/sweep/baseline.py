@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.batch.sweep import views
-from opdiff.batch.sweep.groups import Group, Grouping
-from opdiff.batch.sweep.rows import FAILING, PASSING, Row, is_unstable, Symptom, symptoms_of
 from opdiff.batch.sweep.folder import Manifest, read_rows
+from opdiff.batch.sweep.groups import Group, Grouping
 from opdiff.batch.sweep.inputs import api_of
 from opdiff.batch.sweep.journal import scratch_database
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row, Symptom, is_unstable, symptoms_of
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.phrases import say
@@ -55,9 +55,7 @@ class Changes(Viewable):
             ),
         ]
         old, now = self.before.signature, self.after.signature
-        if others := [
-            name for name in now if name not in SIDES and old.get(name, now[name]) != now[name]
-        ]:
+        if others := [name for name in now if name not in SIDES and old.get(name, now[name]) != now[name]]:
             blocks.append(Text(say("The two sweeps also differ in {settings}.", settings=", ".join(others))))
         sections = [
             (say("New"), self.new),
@@ -85,7 +83,9 @@ def compare_sweeps(before: Path, after: Path) -> Changes:
             changes["fixed"].add(old, {s: d for s, d in was.items() if s not in is_now and _agrees(now, d)})
         elif old:
             reason = Symptom(api_of(old["case"]), "", now["verdict"] if now else "absent")
-            changes["unchecked"].add(old, {reason: {"summary": now["summary"] if now else "", "right": "undecided"}})
+            changes["unchecked"].add(
+                old, {reason: {"summary": now["summary"] if now else "", "right": "undecided"}}
+            )
     return Changes(earlier, later, **{change: grouping.groups() for change, grouping in changes.items()})
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from opdiff.batch.sweep.rows import FAILING, PASSING, Row, is_unstable
 from opdiff.batch.sweep.inputs import api_of
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row, is_unstable
 from opdiff.durable import replacing
 from opdiff.show.blocks import printable
 

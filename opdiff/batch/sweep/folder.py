@@ -52,7 +52,9 @@ class Manifest:
                 raise OpdiffError(f"{folder} has format {data['format']}; update opdiff to read it")
             if not (signature := data["signature"]).keys() >= set(SIDES):
                 raise KeyError("the builds")
-            return cls(Options(**data["options"]), signature, dict(data["files"]), data["finished"], data["rows"])
+            return cls(
+                Options(**data["options"]), signature, dict(data["files"]), data["finished"], data["rows"]
+            )
         except (FileNotFoundError, NotADirectoryError):
             raise OpdiffError(f"{folder} is not the folder of a sweep: it has no {MANIFEST}") from None
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -111,7 +113,9 @@ def _migrated(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Format 1 held the paths themselves, and the number of rows only in the summary."""
     rows = None
     with contextlib.suppress(OSError, ValueError, KeyError):
-        rows = sum(json.loads((folder / FINDINGS).read_bytes())["counts"].values()) if data["finished"] else None
+        rows = (
+            sum(json.loads((folder / FINDINGS).read_bytes())["counts"].values()) if data["finished"] else None
+        )
     files = {name: path_digest(path) for name, path in data["files"].items()}
     return data | {"options": data["terms"], "files": files, "rows": rows}
 

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from opdiff.batch.sweep.groups import Shrunk
-from opdiff.batch.sweep.rows import UNSTABLE, Row, Symptom, symptoms_of
 from opdiff.batch.sweep.options import SweepSettings
+from opdiff.batch.sweep.rows import UNSTABLE, Row, Symptom, symptoms_of
 from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record

@@ -12,11 +12,11 @@ from opdiff.batch.sweep import exports, views
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep.baseline import Changes, compare_sweeps
 from opdiff.batch.sweep.executor import Gpus, Placement
+from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.groups import Group
+from opdiff.batch.sweep.retest import SEEDS, Retest, retest
 from opdiff.batch.sweep.rows import Row
 from opdiff.batch.sweep.tally import Agreement, Gap, Tally
-from opdiff.batch.sweep.folder import Manifest
-from opdiff.batch.sweep.retest import SEEDS, Retest, retest
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block
 from opdiff.show.viewable import Viewable

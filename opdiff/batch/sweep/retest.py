@@ -13,9 +13,9 @@ from pathlib import Path
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs, views
 from opdiff.batch.sweep.executor import Placement
-from opdiff.batch.sweep.rows import FAILING, PASSING, Row
 from opdiff.batch.sweep.journal import scratch_database
 from opdiff.batch.sweep.options import Options, without_home
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
@@ -88,7 +88,10 @@ def retest(folder: Path, options: Options, count: int, placement: Placement, pro
         with replacing(folder / files.RETEST) as file:
             for call, name, line, verdicts in index.execute("SELECT * FROM failures ORDER BY rowid"):
                 row = {"format": files.FORMAT, "case": call, "file": json.loads(name), "line": line}
-                row |= {"subject": without_home(options.subject), "reference": without_home(options.reference)}
+                row |= {
+                    "subject": without_home(options.subject),
+                    "reference": without_home(options.reference),
+                }
                 file.write(json.dumps(row | _outcome(json.loads(verdicts))).encode() + b"\n")
     return Retest(folder / files.RETEST, options, seeds)
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs
 from opdiff.batch.sweep.executor import Executor, Placement, identity
-from opdiff.batch.sweep.rows import UNSTABLE
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.inputs import Selection, calls_of
 from opdiff.batch.sweep.journal import Journal
 from opdiff.batch.sweep.options import Options
 from opdiff.batch.sweep.outcome import Sweep
+from opdiff.batch.sweep.rows import UNSTABLE
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.show.progress import stage_bar

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.groups import Group
 from opdiff.batch.sweep.rows import FAILING, PASSING, UNSTABLE
 from opdiff.batch.sweep.tally import Agreement, Gap, Tally
-from opdiff.batch.sweep.folder import Manifest
 from opdiff.phrases import say
 from opdiff.show import style
 from opdiff.show.blocks import Block, Code, Fold, Headline, Table, Text, clipped
@@ -111,7 +111,9 @@ def _right(finding: Group, names: tuple[str, str]) -> str:
     side = {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
     if finding.right == "undecided" or finding.rights[finding.right] == finding.count:
         return side
-    return say("{side} ({some} of {total})", side=side, some=finding.rights[finding.right], total=finding.count)
+    return say(
+        "{side} ({some} of {total})", side=side, some=finding.rights[finding.right], total=finding.count
+    )
 
 
 def _cells(finding: Group) -> tuple[str, str, str]:
