@@ -26,6 +26,10 @@ class SideError(OpdiffError):
     """A side that is misspelt, not installed, or lacks the device."""
 
 
+class BrokenSide(SideError):
+    """A side that starts, but fails a trivial call. Nothing that it does counts against its framework."""
+
+
 class NothingCompared(OpdiffError):
     """Ends a notebook whose call a side can't run. Its report is finished, and says so."""
 

@@ -16,7 +16,7 @@ from opdiff.engine.planning import plan_for
 from opdiff.engine.record import Record
 from opdiff.engine.second_order import SecondOrder, add_second_order
 from opdiff.engine.settings import Settings
-from opdiff.errors import LineError, NoTwin, OpdiffError
+from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError
 from opdiff.judge.compare import is_identical
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.noise import is_near
@@ -70,6 +70,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         return record(
             case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))
         )
+    except BrokenSide as reason:
+        return record(case, Judgement("error", reason.args[0]))
     except OpdiffError:
         raise
     except MemoryError:

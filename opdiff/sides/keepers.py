@@ -25,7 +25,7 @@ import cloudpickle
 import lazy_loader
 
 from opdiff.errors import SideError
-from opdiff.sides import wire
+from opdiff.sides import devices, wire
 from opdiff.sides.environments import environments_home
 from opdiff.sides.side import Side
 
@@ -123,9 +123,9 @@ def _environment(side: Side) -> dict[str, str]:
         # A kernel that corrupts the heap then dies itself, not some innocent call later.
         env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} libc_malloc_debug.so.0".strip()
         env["MALLOC_CHECK_"] = "3"
-    env.pop("NVIDIA_TF32_OVERRIDE", None)
-    if not side.tf32:
-        env["NVIDIA_TF32_OVERRIDE"] = "0"
+    for name in devices.TF32_OVERRIDES:
+        env.pop(name, None)
+    env |= devices.HIDDEN if side.device == "cpu" else devices.tf32_variables(side.tf32)
     flags = {name: str(value) for name, value in side.flags if name.startswith("FLAGS_")}
     return env | flags | dict(side.env)
 

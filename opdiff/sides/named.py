@@ -12,6 +12,7 @@ from typing import Any
 
 from opdiff.configs import SIDES_FILES, as_mapping, check_names, project_root, read_config
 from opdiff.errors import OpdiffError, SideError
+from opdiff.sides.devices import allows_tf32
 from opdiff.sides.environments import Environment
 from opdiff.sides.side import MODES, NUMERIC, Side
 
@@ -60,9 +61,12 @@ def _named(name: str, entry: Any, path: Path) -> Side:
         raise SideError(f"{name} needs `side: FRAMEWORK[@BUILD][:DEVICE]`, such as `side: paddle@3.0.0`")
     side = _spelt(entry["side"], path.parents[1])
     check_names([mode := entry.get("mode", "eager")], MODES[side.framework], name, f"{side.framework} mode")
-    if not isinstance(tf32 := entry.get("tf32", False), bool):
-        raise SideError(f"{name}: tf32 must be true or false, not {tf32!r}")
     flags, env = (_settings(entry.get(key), f"{name}: {key}") for key in ("flags", "env"))
+    allowing = [key for key, value in (*flags, *env) if allows_tf32(key, value)]
+    if not isinstance(tf32 := entry.get("tf32", bool(allowing)), bool):
+        raise SideError(f"{name}: tf32 must be true or false, not {tf32!r}")
+    if allowing and not tf32:
+        raise SideError(f"{name}: tf32 is false, but {allowing[0]} turns it on; remove one of them")
     texts = tuple((key, str(int(value) if isinstance(value, bool) else value)) for key, value in env)
     return replace(side, name=name, mode=mode, flags=flags, env=texts, tf32=tf32)
 

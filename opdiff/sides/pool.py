@@ -87,8 +87,8 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
         return [run([call], timeout)[0] for call in calls]
     runs = [_unpacked(answer) for answer in ask(calls, timeout)]
     for (side, _), result in zip(calls, runs, strict=True):
-        if side.device != "cpu" and _raised(result) and _answer(side, Question("is_sound")) is not True:
-            refresh(side)  # a device error sticks to the process
+        if _has_spoilt_its_worker(side, result):
+            refresh(side)
     return runs
 
 
@@ -116,6 +116,13 @@ def _unpacked(answer: Failure | dict[str, Any]) -> Run:
     if isinstance(answer, Failure):
         return Run(failure=answer)
     return Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in answer.items()})
+
+
+def _has_spoilt_its_worker(side: Side, result: Run) -> bool:
+    """A device's error sticks to the process, which outlives it."""
+    if result.failure and result.failure.kind == "crash":
+        return True
+    return side.device != "cpu" and _raised(result) and _answer(side, Question("is_sound")) is not True
 
 
 def _raised(result: Run) -> bool:

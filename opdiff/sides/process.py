@@ -18,7 +18,8 @@ from typing import Any
 
 import psutil
 
-from opdiff.errors import SideError
+from opdiff.errors import BrokenSide, SideError
+from opdiff.phrases import say
 from opdiff.sides import keepers, wire
 from opdiff.sides.calls import PHASES, Build, Call, Failure
 from opdiff.sides.side import Side
@@ -94,19 +95,19 @@ class SideProcess:
         """Wait for an answer to begin.
 
         When glibc's heap check finds a corrupted heap, it can wait for its own lock on the way to
-        aborting. A kernel never has another reason to sleep on a worker's only thread.
+        aborting. A kernel never has another reason to sleep while no other thread works.
         """
         assert self._channel is not None
         deadline, before = time.monotonic() + (self._channel.gettimeout() or 0), None
         waiting = select.poll()
         waiting.register(self._channel, select.POLLIN)
-        while self._only_computes and not waiting.poll(200):
+        while self._only_computes and psutil.LINUX and not waiting.poll(200):
             if time.monotonic() > deadline:
                 raise TimeoutError
             with contextlib.suppress(psutil.Error):
-                worker = psutil.Process(self._pid)
-                is_asleep = worker.status() == psutil.STATUS_SLEEPING and worker.num_threads() == 1
-                now = worker.num_ctx_switches() if is_asleep else None
+                threads = [psutil.Process(thread.id) for thread in psutil.Process(self._pid).threads()]
+                is_asleep = all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
+                now = [thread.num_ctx_switches() for thread in threads] if is_asleep else None
                 if now and now == before:
                     return True
                 before = now
@@ -147,21 +148,23 @@ class SideProcess:
     def _fork(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         ours.settimeout(START_LIMIT)
+        self._phase[0] = PHASES.index("setup")
         try:
             with theirs:
                 socket.send_fds(self._control, [b"f"], [theirs.fileno()])
             self._pid, greeting = wire.receive(ours)
         except TimeoutError:
-            greeting = f"it was still importing after {START_LIMIT:g} s"
+            greeting = SideError(f"it was still starting after {START_LIMIT:g} s")
         except (EOFError, OSError):
-            greeting = self._last_output() or "it ended without a word"
+            kind = SideError if PHASES[self._phase[0]] == "setup" else BrokenSide
+            greeting = kind(self._last_output() or "it ended without a word")
         except BaseException:
             self.close()
             raise
         if not isinstance(greeting, Build):
             ours.close()
             self.close()
-            raise SideError(f"{self.side.name} did not start: {greeting}")
+            raise _unusable(self.side, greeting)
         self._build, self._channel, self.served = greeting, ours, 0
         return ours
 
@@ -186,6 +189,18 @@ class SideProcess:
 
     def _log_size(self) -> int:
         return os.fstat(self._log.fileno()).st_size
+
+
+def _unusable(side: Side, reason: SideError) -> SideError:
+    if not isinstance(reason, BrokenSide):
+        return SideError(f"{side.name} did not start: {reason}")
+    return BrokenSide(
+        say(
+            "The side {side} is broken here, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
+            side=side.name,
+            reason=str(reason),
+        )
+    )
 
 
 def _ending(status: int) -> str:

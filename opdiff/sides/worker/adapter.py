@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import operator
 import os
 import platform
 from abc import ABC, abstractmethod
@@ -15,10 +16,11 @@ import numpy as np
 
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import DType, Place
-from opdiff.errors import SideError
-from opdiff.sides.calls import Build, FailureKind
+from opdiff.errors import BrokenSide, SideError
+from opdiff.sides.calls import Build
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
+from opdiff.sides.worker.faults import device_failure
 
 Tensor = Any
 Function = Callable[..., Any]
@@ -37,6 +39,14 @@ class Adapter(ABC):
     side: Side
     build: Build
 
+    @abstractmethod
+    def __init__(self, side: Side) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def preload(side: Side) -> None:
+        """Pay for lazy imports before the fork, without asking a driver anything or starting a thread."""
+
     def describe(self, version: str, commit: str, devices: list[str], hardware: str) -> Build:
         side = self.side
         prefix = ("FLAGS_",) if side.framework == "paddle" else ()
@@ -53,31 +63,50 @@ class Adapter(ABC):
                 "driver and a build made for it, which `opdiff env add --package` can install"
             )
 
-    def warm_up(self) -> None:
-        """Pay for lazy imports before forking, and refuse a mode that would silently do nothing."""
-        x = self.tensor(Packed("float32", np.ones((2, 2), np.float32)))
-        self.track(x)
+    def prove(self) -> None:
+        """Refuse a side that can't compute, and a mode that would silently do nothing."""
+        side = self.side
         try:
-            y = self.in_mode(self.resolve(f"{self.side.framework}.matmul"), (x, x), {}, wide=False)
-            self.backward([y], [y.detach()])
-            self.synchronize()
+            self._square(operator.matmul)
         except Exception as error:
-            reason = " ".join(f"{type(error).__name__}: {error}".split())[:400]
-            raise SideError(
-                f"it can't run in mode {self.side.mode} on {self.side.device}: {reason}"
-            ) from None
-        if self.side.autocast and not str(y.dtype).endswith(f".{self.side.autocast}"):
-            raise SideError(f"this build ignores autocast to {self.side.autocast} on {self.side.device}")
+            raise BrokenSide(_reason(error)) from None
+        if side.mode == "eager":
+            return
+        matmul = self.resolve(f"{side.framework}.matmul")
+        try:
+            y = self._square(lambda *args: self.in_mode(matmul, args, {}, wide=False))
+        except Exception as error:
+            raise SideError(f"it can't run in mode {side.mode} on {side.device}: {_reason(error)}") from None
+        if side.autocast and not str(y.dtype).endswith(f".{side.autocast}"):
+            raise SideError(f"this build ignores autocast to {side.autocast} on {side.device}")
 
     def is_sound(self) -> bool:
         """Whether the device still works. After some errors, every later call in the process fails."""
         try:
-            x = self.tensor(Packed("float32", np.ones(1, np.float32)))
-            self.packed(x + x)
-            self.synchronize()
+            self._square(operator.matmul)
         except Exception:
             return False
         return True
+
+    def _square(self, matmul: Function) -> Tensor:
+        x = self.tensor(Packed("float32", np.ones((2, 2), np.float32)))
+        self.track(x)
+        y = matmul(x, x)
+        self.backward([y], [y.detach()])
+        self.synchronize()
+        gradient = None if x.grad is None else self.packed(x.grad)
+        if gradient is None or not np.all(gradient.bits == 8):
+            raise ArithmeticError("the gradient is missing or wrong")
+        return y
+
+    def behind(self, error: Exception) -> Exception:
+        """The error, or the device's fault that it hides. None is left pending for the next call."""
+        try:
+            self.synchronize()
+        except Exception as pending:
+            if device_failure(pending) == "crash":
+                return pending
+        return error
 
     def parameters(self, api: str) -> tuple[str, ...]:
         try:
@@ -154,9 +183,16 @@ class Adapter(ABC):
         """Wait for the device, so that a fault is blamed on the call that caused it."""
 
     @abstractmethod
-    def classify(self, error: Exception) -> FailureKind:
-        """`no-kernel`, `too-large` or `raises`."""
+    def dirty_device(self, byte: int) -> None:
+        """Have the memory that the next call gets on the device hold this byte, as far as the framework allows."""
+
+    @abstractmethod
+    def lacks_kernel(self, error: Exception) -> bool: ...
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:
         """Whether a twin that raises does so inside a call to the framework, not in its own code."""
         return True
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:400]

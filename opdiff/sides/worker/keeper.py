@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import importlib
 import json
 import mmap
 import os
@@ -21,7 +20,7 @@ from typing import NoReturn
 from opdiff.errors import SideError
 from opdiff.ops.table import entries
 from opdiff.sides import wire
-from opdiff.sides.calls import Call, Question
+from opdiff.sides.calls import PHASES, Call, Question
 from opdiff.sides.side import PACKAGES, Side
 from opdiff.sides.worker.adapter import Adapter
 from opdiff.sides.worker.runner import Runner
@@ -33,12 +32,12 @@ def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     side = Side(**json.loads(os.environ.pop("OPDIFF_SIDE")))
     gc.disable()  # importing makes many objects and no garbage
-    adapter = _start_before_forking(side)
+    _import_before_forking(side)
     gc.freeze()
     gc.enable()
     control = socket.socket(fileno=socket_fd)
     try:
-        _serve(control if lifeline_fd is None else _fork_for_each(control, lifeline_fd), side, adapter)
+        _serve(control if lifeline_fd is None else _fork_for_each(control, lifeline_fd), side)
     except (EOFError, ConnectionError):
         pass
     except BaseException:
@@ -61,7 +60,7 @@ def _fork_for_each(listener: socket.socket, lifeline_fd: int) -> socket.socket:
     raise EOFError
 
 
-def _serve(control: socket.socket, side: Side, adapter: Adapter | str | None) -> None:
+def _serve(control: socket.socket, side: Side) -> None:
     if not (files := socket.recv_fds(control, 1, 2)[1]):
         return
     phase = mmap.mmap(files[0], 1)
@@ -72,7 +71,7 @@ def _serve(control: socket.socket, side: Side, adapter: Adapter | str | None) ->
         ended, living = os.pipe()
         if (pid := os.fork()) == 0:
             control.close()
-            _work(socket.socket(fileno=descriptors[0]), side, adapter, phase)
+            _work(socket.socket(fileno=descriptors[0]), side, phase)
         os.close(living)
         os.close(descriptors[0])
         if ended not in select.select([ended, control.fileno()], [], [])[0]:
@@ -81,43 +80,51 @@ def _serve(control: socket.socket, side: Side, adapter: Adapter | str | None) ->
         wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
-def _start_before_forking(side: Side) -> Adapter | str | None:
-    """None if each worker must start for itself: neither a device nor a thread survives a fork."""
-    if side.device != "cpu":
-        return None
-    if side.mode.startswith("to_static"):  # its executor starts threads, which may hold a lock at the fork
+def _import_before_forking(side: Side) -> None:
+    """Neither a driver nor a thread survives a fork, so all else is left to each worker.
+
+    That includes any backward pass: where torch counts an accelerator, the first one starts threads.
+    """
+    if side.device == "cpu":
         with contextlib.suppress(Exception):  # the worker meets it again, and reports it
-            importlib.import_module(side.framework)
-        return None
-    return _start(side)
+            _adapter_class(side).preload(side)
 
 
-def _start(side: Side) -> Adapter | str:
+def _adapter_class(side: Side) -> type[Adapter]:
+    if side.framework == "paddle":
+        from opdiff.sides.worker.paddle_adapter import PaddleAdapter
+
+        return PaddleAdapter
+    from opdiff.sides.worker.torch_adapter import TorchAdapter
+
+    entries()
+    return TorchAdapter
+
+
+def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
     """The side's adapter, or why there is none."""
     try:
-        if side.framework == "paddle":
-            from opdiff.sides.worker.paddle_adapter import PaddleAdapter
-
-            return PaddleAdapter(side)
-        from opdiff.sides.worker.torch_adapter import TorchAdapter
-
-        entries()
-        return TorchAdapter(side)
+        adapter = _adapter_class(side)(side)
+        phase[0] = PHASES.index("forward")  # a death from here on is that of a broken side
+        adapter.prove()
+        return adapter
     except SideError as error:
-        return str(error)
+        return error
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == side.framework:
-            return f"it is not installed; run: {side.python} -m pip install {PACKAGES[side.framework]}"
-        return f"{type(error).__name__}: {error}"
+            return SideError(
+                f"it is not installed; run: {side.python} -m pip install {PACKAGES[side.framework]}"
+            )
+        return SideError(f"{type(error).__name__}: {error}")
 
 
-def _work(channel: socket.socket, side: Side, adapter: Adapter | str | None, phase: mmap.mmap) -> NoReturn:
+def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
     try:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: die with the keeper
         channel.setblocking(True)
-        adapter = adapter or _start(side)
-        wire.send(channel, (os.getpid(), adapter if isinstance(adapter, str) else adapter.build))
+        adapter = _start(side, phase)
+        wire.send(channel, (os.getpid(), adapter if isinstance(adapter, SideError) else adapter.build))
         if isinstance(adapter, Adapter):
             runner = Runner(adapter, phase)
             while True:

@@ -20,7 +20,7 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot, walk
 from opdiff.dtypes import Array
 from opdiff.errors import SideError
-from opdiff.sides.calls import FailureKind
+from opdiff.sides.devices import paddle_gpu_flags
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
@@ -52,6 +52,9 @@ class PaddleAdapter(Adapter):
         devices = _devices()
         device = side.device.replace("cuda", "gpu")
         self.require(device, devices)  # set_device would exit the process
+        self.is_gpu = device.startswith("gpu")
+        if self.is_gpu:
+            _prepare_gpu(side.tf32)
         self.place = paddle.set_device(device)
         if side.mode == "to_static:cinn" and not paddle.is_compiled_with_cinn():  # it would not complain
             raise SideError("this Paddle was built without CINN; use the mode to_static")
@@ -65,12 +68,14 @@ class PaddleAdapter(Adapter):
                     f"Paddle {paddle.__version__} has no flag {name} that takes {value!r}"
                 ) from None
         hardware = platform.machine() if device == "cpu" else device
-        if device.startswith("gpu"):
+        if self.is_gpu:
             hardware = paddle.device.cuda.get_device_name()
-            paddle.base.core.set_cublas_switch(side.tf32)
-            paddle.base.core.set_cudnn_switch(side.tf32)
         self.build = self.describe(paddle.__version__, paddle.version.commit, devices, hardware)
-        self.warm_up()
+
+    @staticmethod
+    def preload(side: Side) -> None:
+        paddle.set_device("cpu")
+        paddle.matmul(*[paddle.ones([2, 2])] * 2)  # loads the BLAS
 
     def computes(self, function: Function, home: str, name: str) -> bool:
         if home == "paddle._C_ops":  # which also holds the kernels that save, load and communicate
@@ -148,11 +153,25 @@ class PaddleAdapter(Adapter):
     def synchronize(self) -> None:
         if self.side.device != "cpu":
             paddle.device.synchronize()
+        if self.is_gpu and (check := getattr(paddle.base.core.eager, "_for_test_check_cuda_error", None)):
+            check()  # nothing else reports a kernel that was never launched
 
-    def classify(self, error: Exception) -> FailureKind:
-        if isinstance(error, MemoryError) or "Fail to alloc memory" in str(error):
-            return "too-large"
-        return "no-kernel" if _NO_KERNEL.search(str(error)) else "raises"
+    def dirty_device(self, byte: int) -> None:
+        if self.is_gpu:
+            _set_known_flags({"FLAGS_alloc_fill_value": byte})
+
+    def lacks_kernel(self, error: Exception) -> bool:
+        return bool(_NO_KERNEL.search(str(error)))
+
+
+def _prepare_gpu(tf32: bool) -> None:
+    _set_known_flags(paddle_gpu_flags(tf32))
+    paddle.base.core.set_cublas_switch(tf32)  # what builds without those flags go by
+    paddle.base.core.set_cudnn_switch(tf32)
+
+
+def _set_known_flags(flags: dict[str, Any]) -> None:
+    paddle.set_flags({name: value for name, value in flags.items() if name in paddle.base.core.globals()})
 
 
 def _as_numpy(tensor: Tensor) -> Array:

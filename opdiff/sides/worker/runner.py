@@ -22,6 +22,7 @@ from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
+from opdiff.sides.worker.faults import device_failure, is_from_driver
 from opdiff.sides.worker.heap import dirtied
 from opdiff.sides.worker.reference import numerically
 from opdiff.sides.worker.twice import differentiate_twice, second_keys
@@ -35,7 +36,7 @@ _OWN_HEAP = 2 << 30  # what a framework has mapped before it runs anything
 
 class _Stop(Exception):
     def __init__(self, kind: FailureKind, phase: str, message: str) -> None:
-        self.failure = Failure(kind, phase, message)
+        self.failure = Failure(kind, phase, message, "device fault" if kind == "crash" else None)
 
 
 class Runner:
@@ -46,6 +47,7 @@ class Runner:
         try:
             self.enter("setup")
             self.limit_memory(call.memory)
+            self.adapter.dirty_device(call.dirt)
             with (
                 dirtied(call.dirt),
                 self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
@@ -54,12 +56,14 @@ class Runner:
                 if call.numeric:
                     return numerically(self.adapter, self.attempt, call, self.function(call))
                 passes = self.with_retries if call.directions is None else self.twice
-                return passes(call, self.function(call))
+                values = passes(call, self.function(call))
+            self.adapter.synchronize()  # or the next call would get the blame for copying these
+            return values
         except _Stop as stop:
             return stop.failure
         except Exception as error:
-            kind: FailureKind = "too-large" if self.adapter.classify(error) == "too-large" else "error"
-            return Failure(kind, PHASES[self.phase[0]], _message(error))
+            error = self.adapter.behind(error)
+            return _Stop(device_failure(error) or "error", PHASES[self.phase[0]], _message(error)).failure
         finally:
             self.enter("cleanup")
 
@@ -255,11 +259,13 @@ class Runner:
         except NotCompiled as reason:
             raise _Stop("no-kernel", phase, str(reason)) from None
         except Exception as error:
-            kind = self.adapter.classify(error)
+            error = self.adapter.behind(error)
+            kind = device_failure(error) or ("no-kernel" if self.adapter.lacks_kernel(error) else "raises")
             if (
                 kind == "raises"
                 and call.route == "twin"
                 and again
+                and not is_from_driver(error)
                 and not self.adapter.raised_by_framework(again)
             ):
                 raise _Stop("error", phase, f"the twin failed: {_message(error)}") from None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place
 from opdiff.errors import SideError
 from opdiff.ops import late
-from opdiff.sides.calls import FailureKind
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
@@ -24,6 +24,7 @@ _NO_KERNEL = re.compile(
     r"not implemented for '|Could not run '|Low precision dtypes not supported|Unsupported dtype|"
     r"doesn't support float64"
 )
+_DIRTY_BLOCKS = (*[1 << 20] * 8, 1 << 26)  # bytes
 _COMPILERS = ("torch._dynamo", "torch._inductor")
 _PYTHON_OPERATORS = ("torch.functional", "torch.nn.functional", "torch._C._nn", "torch._lowrank")
 
@@ -44,7 +45,12 @@ class TorchAdapter(Adapter):
         self.build = self.describe(str(torch.__version__), torch.version.git_version, devices, hardware)
         if side.is_compiled:
             _bind_torch()
-        self.warm_up()
+
+    @staticmethod
+    def preload(side: Side) -> None:
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")  # as the first backward would
+        if side.is_compiled:
+            importlib.import_module("torch._inductor.compile_fx")
 
     def use_accelerator(self) -> str:
         """Returns the device's name."""
@@ -127,10 +133,15 @@ class TorchAdapter(Adapter):
         if self.device.type != "cpu":
             getattr(torch, self.device.type).synchronize()
 
-    def classify(self, error: Exception) -> FailureKind:
-        if isinstance(error, MemoryError) or re.search("can't allocate memory|out of memory", str(error)):
-            return "too-large"
-        return "no-kernel" if _NO_KERNEL.search(str(error)) else "raises"
+    def dirty_device(self, byte: int) -> None:
+        """torch can't fill what it allocates, so leave only dirty blocks in its cache, of both of its sizes."""
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+            with suppress(torch.cuda.OutOfMemoryError):
+                [torch.full([size], byte, dtype=torch.uint8) for size in _DIRTY_BLOCKS]
+
+    def lacks_kernel(self, error: Exception) -> bool:
+        return bool(_NO_KERNEL.search(str(error)))
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:
         try:
@@ -197,7 +208,7 @@ def _set_flag(name: str, value: Any) -> None:
 
 def _devices() -> list[str]:
     found = ["cpu"]
-    for kind in ("cuda", "xpu", "npu", "mps"):
+    for kind in ("cuda", "xpu", "mps", torch._C._get_privateuse1_backend_name()):  # the last is a plugin's
         backend = getattr(torch, kind, None)
         if backend is not None and backend.is_available():
             found += [f"{kind}:{i}" for i in range(backend.device_count())]
