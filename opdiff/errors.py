@@ -34,5 +34,9 @@ class NothingCompared(OpdiffError):
     """Ends a notebook whose call a side can't run. Its report is finished, and says so."""
 
 
+class OutOfTime(OpdiffError):
+    """A search has spent its budget."""
+
+
 class NoTwin(OpdiffError):
     """Raised by a twin for an argument that torch can't express."""

@@ -21,6 +21,7 @@ class TensorSpec:
     dtype: str
     values: Array | None = None
     strides: tuple[int, ...] | None = None  # in elements; None is contiguous
+    stop_gradient: bool = False
 
     @classmethod
     def of(cls, array: Array, strides: tuple[int, ...] | None = None) -> TensorSpec:
@@ -43,7 +44,13 @@ class TensorSpec:
         if values is not None and dtypes.is_inexact(self.dtype):
             parts = dtypes.widen(values).view(np.float64)
             values = np.where(np.isnan(parts), np.nan, parts)  # a line spells every NaN alike
-        return self.shape, self.dtype, self.strides, None if values is None else values.tobytes()
+        return (
+            self.shape,
+            self.dtype,
+            self.strides,
+            self.stop_gradient,
+            None if values is None else values.tobytes(),
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorSpec) and self._key() == other._key()

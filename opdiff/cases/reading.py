@@ -249,8 +249,11 @@ class _Reader:
     def tensor(self, start: int) -> TensorSpec:
         args, options = self.arguments()
         args += [options.pop(key) for key in ("shape", "dtype")[len(args) :] if key in options]
-        if unknown := options.keys() - {"values", "strides", "is_contiguous", "place"}:
-            self.fail(f"a Tensor has no {min(unknown)[:30]}; it takes values, strides and place", start)
+        if unknown := options.keys() - {"values", "strides", "is_contiguous", "place", "stop_gradient"}:
+            self.fail(
+                f"a Tensor has no {min(unknown)[:30]}; it takes values, strides, place and stop_gradient",
+                start,
+            )
         if len(args) != 2 or not _are_counts(args[0]):
             self.fail('a Tensor takes a shape and a dtype, as in Tensor([2, 3],"float32")', start)
         shape, dtype, strides = tuple(args[0]), self.dtype(args[1], start), options.get("strides")
@@ -260,7 +263,9 @@ class _Reader:
             values = _values(options.get("values"), math.prod(shape), dtype)
         except ValueError as error:
             self.fail(str(error), start)
-        return TensorSpec(shape, dtype, values, None if strides is None else tuple(strides))
+        if not isinstance(stop_gradient := options.get("stop_gradient", False), bool):
+            self.fail("stop_gradient must be True or False", start)
+        return TensorSpec(shape, dtype, values, None if strides is None else tuple(strides), stop_gradient)
 
 
 def _values(values: Any, size: int, dtype: str) -> dtypes.Array | None:

@@ -56,6 +56,8 @@ def _tensor(tensor: TensorSpec, most: int | None) -> str:
     text = f'Tensor({list(tensor.shape)},"{tensor.dtype}"'
     if tensor.strides is not None:
         text += f",is_contiguous=False,strides=[{','.join(map(str, tensor.strides))}]"
+    if tensor.stop_gradient:
+        text += ",stop_gradient=True"
     if tensor.values is not None and (most is None or tensor.values.size <= most):
         text += f",values=[{','.join(map(number_text, tensor.values))}]"
     return text + ")"

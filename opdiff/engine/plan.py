@@ -63,7 +63,7 @@ class Plan:
 
     def run(self, inputs: Arrays) -> tuple[Run, Run]:
         calls = list(zip(self.settings.sides, self.calls_with(inputs), strict=True))
-        subject, reference = pool.run(calls, self.settings.timeout)
+        subject, reference = pool.run(calls, self.settings.time_left())
         return subject, reference
 
     def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
@@ -84,10 +84,10 @@ class Plan:
     def execute(self, rerun: Rerun) -> list[Run]:
         """One of the judge's experiments."""
         jobs = [(self.settings.sides[i], self._changed(self.calls[i], rerun)) for i in rerun.sides]
-        runs = pool.run(jobs, self.settings.timeout)
+        runs = pool.run(jobs, self.settings.time_left())
         for i, (side, call) in enumerate(jobs):
             if rerun.wide and side.device != "cpu" and runs[i].failure:  # the device may have no float64
-                runs[i] = pool.run([(side.on_cpu(), call)], self.settings.timeout)[0]
+                runs[i] = pool.run([(side.on_cpu(), call)], self.settings.time_left())[0]
         return runs
 
     def arguments(self, inputs: Arrays) -> Mapping[str, Any]:
@@ -98,7 +98,9 @@ class Plan:
         specs = {name: tensor.spec for name, tensor in binding.inputs.items()}
         call = Call(
             *(case.api, "api", binding.args, binding.kwargs, {}),
-            differentiate=tuple(name for name, spec in specs.items() if _has_gradient(spec.dtype)),
+            differentiate=tuple(
+                name for name, spec in specs.items() if _has_gradient(spec.dtype) and not spec.stop_gradient
+            ),
             upstream=Upstream(self.settings.seed, case.upstream),
             listed=binding.op is not None,
             strides={name: spec.strides for name, spec in specs.items() if spec.strides and spec.size},

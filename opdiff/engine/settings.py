@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
 
-from opdiff.errors import OpdiffError
+from opdiff.errors import OpdiffError, OutOfTime
 from opdiff.judge.standard import Standard
 from opdiff.sides.named import resolve
 from opdiff.sides.side import Side
@@ -30,6 +31,8 @@ class Settings:
     """Repeat a difference in fresh workers before believing it. A crash is always repeated."""
     order: int = 1
     """2 also compares second derivatives."""
+    deadline: float = math.inf
+    """On the monotonic clock. After it, no run is started."""
 
     @classmethod
     def of(
@@ -59,6 +62,12 @@ class Settings:
         return cls(
             resolve(subject), resolve(reference), int(seed), Standard(**standard), timeout, order=int(order)
         )
+
+    def time_left(self) -> float:
+        """Seconds for the next run. Raises `OutOfTime`."""
+        if time.monotonic() > self.deadline:
+            raise OutOfTime("the time budget has run out")
+        return self.timeout
 
     @property
     def sides(self) -> tuple[Side, Side]:

@@ -91,7 +91,7 @@ class Call:
 class Question:
     """Asks for what a method of the side's adapter returns."""
 
-    method: Literal["is_sound", "parameters"]
+    method: Literal["is_sound", "parameters", "documentation"]
     args: tuple[Any, ...] = ()
 
 

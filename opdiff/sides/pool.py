@@ -108,6 +108,11 @@ def parameters(side: Side, api: str) -> tuple[str, ...]:
     return () if isinstance(names, Failure) else names
 
 
+def documentation(side: Side, api: str) -> str:
+    text = _answer(side, Question("documentation", (api,)))
+    return "" if isinstance(text, Failure) else text
+
+
 def _answer(side: Side, question: Question) -> Any:
     return ask([(side, question)], START_LIMIT)[0]
 

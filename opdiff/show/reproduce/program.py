@@ -56,7 +56,11 @@ class Program:
         """The inputs whose gradients this side gave, or can be asked for without an error."""
         run = self.record.runs[side]
         if run.failure:
-            return [name for name, x in self.record.inputs.items() if _has_gradient(x)]
+            return [
+                name
+                for name, x in self.record.inputs.items()
+                if _has_gradient(x) and not self.specs[name].stop_gradient
+            ]
         states = {name: run.values.get(Key.of("grad", name)) for name in self.record.inputs}
         return [name for name, state in states.items() if state is not None and not raises(state)]
 

@@ -116,6 +116,11 @@ class Adapter(ABC):
         names = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
         return ("x", *names[1:]) if ".Tensor." in api else names
 
+    def documentation(self, api: str) -> str:
+        """A method that is written in C++ may have none, so its function's will do."""
+        found = [self.resolve(name) for name in (api.replace(".Tensor.", "."), api)]
+        return next((text for x in found if x is not None and (text := inspect.getdoc(x))), "")
+
     def resolve(self, api: str) -> Any:
         """The function of this name, or None if the build lacks it."""
         first, *rest = api.split(".")

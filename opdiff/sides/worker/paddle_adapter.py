@@ -113,6 +113,7 @@ class PaddleAdapter(Adapter):
         return self.place
 
     def track(self, tensor: Tensor) -> None:
+        paddle.set_grad_enabled(True)  # a backward that raises can leave it off
         tensor.stop_gradient = False
 
     def is_tracked(self, tensor: Tensor) -> bool:

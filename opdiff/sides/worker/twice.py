@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
-
-import numpy as np
 
 from opdiff.keys import Key
 from opdiff.sides.calls import Absent, Call, round_to
 from opdiff.sides.wire import Packed
-from opdiff.sides.worker.adapter import Adapter, Function, Tensor
+from opdiff.sides.worker.adapter import Adapter, Tensor
 
 _GRAD = {"paddle": "paddle.grad", "torch": "torch.autograd.grad"}  # they take the same arguments
 
@@ -58,21 +55,9 @@ def _gradients(
     if len(set(map(id, tensors))) < len(tensors):  # Paddle takes each tensor once only
         outputs = [y.clone() for y in outputs]
     grad = adapter.resolve(_GRAD[adapter.side.framework])
-    try:
-        found = grad(outputs, list(inputs.values()), upstream, create_graph=graph, allow_unused=True)
-    except Exception:
-        _forget_graph(adapter, grad)
-        raise
+    found = grad(outputs, list(inputs.values()), upstream, create_graph=graph, allow_unused=True)
     adapter.synchronize()
     return {name: adapter.dense(x) for name, x in zip(inputs, found, strict=True) if x is not None}
-
-
-def _forget_graph(adapter: Adapter, grad: Function) -> None:
-    """Paddle keeps its notes on a graph until a `grad` succeeds, and they can cost that one a gradient."""
-    x = adapter.tensor(Packed.of(np.ones(1, np.float32)))
-    adapter.track(x)
-    with contextlib.suppress(Exception):
-        grad([x * x], [x], allow_unused=True)
 
 
 def _rounded_like(adapter: Adapter, tensor: Tensor, values: Packed) -> Tensor:
