@@ -1,0 +1,76 @@
+"""Try a fix without building it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+import textwrap
+import tokenize
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from opdiff.errors import SideError
+from opdiff.sides.named import resolve
+from opdiff.sides.patch import Patch, Patched
+from opdiff.sides.shipping import packed
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+def patched(side: str, functions: Functions | str | os.PathLike[str]) -> str:
+    """A side on which Python stands in for some APIs: `patched("paddle", {"paddle.hypot": my_hypot})`.
+
+    Each function, or `PyLayer`, gets the API's arguments, and also replaces its method form. Inside it, the API
+    is still the built one. In place of the dict, you can name a Python file that defines one.
+    """
+    if not isinstance(side, str) or isinstance(side, Patched):
+        raise SideError(f"patched takes the name of a built side, such as 'paddle@3.0.0', not {side!r}")
+    framework = resolve(side).framework
+    is_file = isinstance(functions, str | os.PathLike)
+    return Patched.of(side, _from_file(functions) if is_file else _from_functions(functions, framework))  # type: ignore[arg-type]
+
+
+def _from_file(path: str | os.PathLike[str]) -> Patch:
+    """Only the side runs it, so it may import the framework, under any version of Python."""
+    try:
+        with tokenize.open(Path(path).expanduser()) as file:
+            return Patch(file.read())
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise SideError(f"can't read the patch {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _from_functions(functions: Functions, framework: str) -> Patch:
+    if not (isinstance(functions, Mapping) and functions):
+        raise SideError(f'give the functions by API, as in {{"{framework}.logit": my_logit}}')
+    for api, function in functions.items():
+        if not (isinstance(api, str) and api.startswith(f"{framework}.")):
+            raise SideError(f"{api!r} is not the name of one of {framework}'s APIs")
+        if not callable(function):
+            raise SideError(f"the patch for {api} is a {type(function).__name__}, not a function")
+    texts = dict.fromkeys(text for function in functions.values() for text in _sources(function, set()))
+    pickles = {api: packed(function, "the patched side") for api, function in functions.items()}
+    return Patch("\n\n".join(texts), pickles, sys.version_info[:2])
+
+
+def _sources(value: Any, seen: set[int]) -> Iterator[str]:
+    """Of a function or a class, after those of the user's own that it names."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    members = vars(value).values() if inspect.isclass(value) else [value]
+    functions = [f for member in members if inspect.isfunction(f := getattr(member, "__func__", member))]
+    for function in functions:
+        uses = inspect.getclosurevars(function)
+        for used in (*uses.nonlocals.values(), *uses.globals.values()):
+            if callable(used) and getattr(used, "__module__", None) == value.__module__:
+                yield from _sources(used, seen)
+    with contextlib.suppress(OSError, TypeError):
+        if inspect.isclass(value):  # a notebook keeps no source for a class, only for its methods
+            methods = "\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
+            bases = ", ".join(base.__name__ for base in value.__bases__)
+            yield f"class {value.__name__}({bases}):\n{textwrap.indent(methods, '    ')}"
+        else:
+            yield textwrap.dedent(inspect.getsource(value))

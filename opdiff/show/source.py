@@ -1,0 +1,105 @@
+"""What is said about the kernels that ran, and their source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from opdiff.engine.record import Record
+from opdiff.phrases import say
+from opdiff.show.blocks import Block, Code, Fold, Heading, Link, Text
+from opdiff.show.finding import describe
+from opdiff.source.kernels import Kernel, Quote, SideSource
+
+_LANGUAGES = {".py": "python", ".yaml": "yaml"}
+_MOST_OPEN = 4  # kernels of a side whose source is shown unfolded
+
+
+def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
+    blocks: list[Block] = []
+    for build, side in zip((record.subject, record.reference), sides, strict=True):
+        blocks += [Heading(describe(build)), *overview(side)]
+        chosen = at_issue(record, side)
+        shown = [kernel for kernel in side.kernels if kernel in chosen or len(side.kernels) <= _MOST_OPEN]
+        blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
+        if rest := [
+            block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)
+        ]:
+            blocks.append(Fold(say("The other kernels"), rest))
+    return blocks
+
+
+def overview(side: SideSource) -> Iterator[Block]:
+    """The kernels by name, and those of Paddle's for which there is no source."""
+    if side.why_none:
+        yield Text(side.why_none)
+    if forward := _names(side.kernels, "forward"):
+        yield Text(say("Forward runs {kernels}.", kernels=forward))
+    if backward := _names(side.kernels, "backward"):
+        yield Text(say("Backward runs {kernels}.", kernels=backward))
+    if unknown := [k.name for k in side.kernels if k.backend and all(q.role != "runs" for q in k.quotes)]:
+        names = ", ".join(dict.fromkeys(unknown))
+        if any(quote.from_checkout for kernel in side.kernels for quote in kernel.quotes):
+            yield Text(say("No body was found for {kernels}.", kernels=names), quiet=True)
+        else:
+            text = say(
+                "No source for {kernels} was found in the wheel. A checkout of Paddle has it.", kernels=names
+            )
+            yield Text(text, quiet=True)
+    for quote in side.raised_at:
+        yield Link(say("The error is raised at"), f"{quote.file}:{quote.line}", quote.url)
+
+
+def at_issue(record: Record, side: SideSource) -> list[Kernel]:
+    """Those with source in the phase of the first difference. A declaration that explains it stands alone."""
+    phase = "backward" if record.differences and record.differences[0].where.is_gradient else "forward"
+    quoted = [kernel for kernel in side.kernels if kernel.quotes]
+    declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
+    in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
+    return (declared or in_phase)[:_MOST_OPEN]
+
+
+def kernel_blocks(kernel: Kernel) -> Iterator[Block]:
+    """The function around a quoted functor is folded."""
+    has_functor = kernel.main and not kernel.main.symbol.endswith("Kernel")
+    around = [q for q in kernel.quotes if has_functor and q.role == "runs" and q.symbol.endswith("Kernel")]
+    for quote in kernel.quotes:
+        if quote not in around:
+            yield from quote_blocks(kernel, quote)
+    for quote in around:
+        yield Fold(quote.symbol, list(quote_blocks(kernel, quote)))
+
+
+def quote_blocks(kernel: Kernel, quote: Quote) -> Iterator[Block]:
+    label = _label(kernel, quote)
+    label = say("{label}, in the checkout", label=label) if quote.from_checkout else label
+    yield Link(say("{label}:", label=label), f"{quote.file}:{quote.line}", quote.url)
+    if quote.excerpt:
+        yield Code(quote.excerpt, _LANGUAGES.get(PurePath(quote.file).suffix, "cpp"))
+    if quote.caveat:
+        yield Text(quote.caveat, quiet=True)
+
+
+def _label(kernel: Kernel, quote: Quote) -> str:
+    facts = {"kernel": kernel.name, "symbol": quote.symbol, "device": quote.device}
+    if kernel.kind == "composite":
+        return say("{kernel} is written in Python, and ran these lines", **facts)
+    if kernel.kind == "derivative":
+        return say("The derivative of {symbol}", **facts)
+    return {
+        "runs": say("{kernel} runs {symbol}", **facts),
+        "other-device": say("{kernel} on {device}, which did not run here", **facts),
+        "declaration": say("{kernel} has no output for some of the inputs", **facts),
+        "caller": say("The Python that launched {kernel}", **facts),
+        "refers": say("{kernel} refers to {symbol}", **facts),
+        "registration": say("{kernel} is registered", **facts),
+        "backward": say("The inputs and outputs of {kernel}", **facts),
+        "test": say("The unit test of {kernel}", **facts),
+    }[quote.role]
+
+
+def _names(kernels: Sequence[Kernel], phase: str) -> str:
+    """A derivative that launches nothing, such as that of a sum of two tensors, stands for itself."""
+    in_phase = [kernel for kernel in kernels if kernel.phase == phase]
+    launched = [kernel for kernel in in_phase if kernel.kind == "kernel"] or in_phase
+    return ", ".join(dict.fromkeys(kernel.name for kernel in launched))

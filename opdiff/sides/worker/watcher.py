@@ -1,0 +1,149 @@
+"""Log the kernels that a call launches, and the framework's Python functions that launch them."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, BinaryIO
+
+from opdiff.cases.arguments import walk
+from opdiff.sides.watching import MARK, Watch
+from opdiff.sides.worker.adapter import Function
+from opdiff.sides.worker.runner import Runner
+
+_KERNEL_LEVEL = 6  # of Paddle's verbose log
+_GLOG_LEVEL = "_ZN3fLI7FLAGS_vE"  # fLI::FLAGS_v
+_BOOKKEEPING = ("detach", "lift_fresh")
+
+
+def watch(runner: Runner, request: Watch) -> None:
+    """Only the call and its backward are watched, not the making of inputs or the reading of results."""
+    real, watched = runner.adapter, copy.copy(runner.adapter)
+    with open(request.log, "ab", buffering=0) as file:
+        log = (_PaddleLog if real.side.framework == "paddle" else _TorchLog)(file, real.side.framework)
+
+        def resolve(api: str) -> Any:
+            return log.backward(real.resolve(api)) if api.endswith(".grad") else real.resolve(api)
+
+        vars(watched).update(
+            in_mode=log.forward(real.in_mode), backward=log.backward(real.backward), resolve=resolve
+        )
+        Runner(watched, runner.phase).run(request.call)
+
+
+class _Log:
+    def __init__(self, file: BinaryIO, framework: str) -> None:
+        self.file, self.framework = file, sys.modules[framework]
+        self.package = self.framework.__path__[0]
+        self.note(package=self.package)
+
+    def note(self, **facts: Any) -> None:
+        self.file.write(f"\n{MARK}{json.dumps(facts)}\n".encode())
+
+    def forward(self, in_mode: Function) -> Function:
+        def watched(function: Function, args: Any, kwargs: dict[str, Any], wide: bool) -> Any:
+            self.note(phase="forward")
+            self.meet_inputs([*args, *kwargs.values()])
+            with self.kernels():
+                previous = sys.gettrace()
+                sys.settrace(self.on_call)
+                try:
+                    return in_mode(function, args, kwargs, wide)
+                finally:
+                    sys.settrace(previous)
+
+        return watched
+
+    def backward(self, function: Function) -> Function:
+        def watched(outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
+            self.note(phase="backward")
+            self.meet_outputs(outputs)
+            with self.kernels():
+                return function(outputs, *args, **kwargs)
+
+        return watched
+
+    def on_call(self, frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:
+        """A function of the framework is noted as it returns, if it launched anything."""
+        code = frame.f_code
+        if not code.co_filename.startswith(self.package + os.sep):
+            return None
+        start, lines = self.size(), set()
+
+        def on_line(frame: FrameType, event: str, _: Any) -> Callable[..., Any]:
+            lines.add(frame.f_lineno)
+            if event == "return" and self.size() > start:
+                self.note(file=code.co_filename, function=code.co_name, lines=sorted(lines), start=start)
+            return on_line
+
+        return on_line
+
+    def size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
+
+    def kernels(self) -> contextlib.AbstractContextManager[Any]:
+        raise NotImplementedError
+
+    def meet_inputs(self, arguments: list[Any]) -> None: ...
+
+    def meet_outputs(self, outputs: list[Any]) -> None: ...
+
+
+class _PaddleLog(_Log):
+    @contextlib.contextmanager
+    def kernels(self) -> Iterator[None]:
+        """`set_vlog_level` came after 3.0, so this sets glog's own variable. Each library has a copy."""
+        levels = []
+        for path in (self.framework.base.libpaddle.__file__, f"{self.package}/libs/libphi.so"):
+            with contextlib.suppress(OSError, ValueError):
+                levels.append(ctypes.c_int.in_dll(ctypes.CDLL(path), _GLOG_LEVEL))
+        usual, stderr = [level.value for level in levels], os.dup(2)
+        os.dup2(self.file.fileno(), 2)
+        for level in levels:
+            level.value = _KERNEL_LEVEL
+        try:
+            yield
+        finally:
+            for level, value in zip(levels, usual, strict=True):
+                level.value = value
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+class _TorchLog(_Log):
+    def kernels(self) -> Any:
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        note = self.note
+
+        class Noting(TorchDispatchMode):
+            @classmethod
+            def _should_skip_dynamo(cls) -> bool:
+                return False  # which spares the seconds that importing the compiler takes
+
+            def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                if (name := op.overloadpacket.__name__) not in _BOOKKEEPING:
+                    note(kernel=name)
+                return op(*args, **(kwargs or {}))
+
+        return Noting()
+
+    def meet_inputs(self, arguments: list[Any]) -> None:
+        """An input's own history, such as the copy made for an in-place call, is no part of the call."""
+        self.met: set[Any] = set()
+        walk(arguments, lambda value, _: self.met.add(getattr(value, "grad_fn", None)))
+
+    def meet_outputs(self, outputs: list[Any]) -> None:
+        """Have each node of the graph say when it runs."""
+        nodes = [output.grad_fn for output in outputs]
+        while nodes:
+            if (node := nodes.pop()) and node not in self.met and not hasattr(node, "variable"):
+                node.register_prehook(lambda _, name=node.name(): self.note(node=name))
+                nodes += [following for following, _ in node.next_functions]
+                self.met.add(node)

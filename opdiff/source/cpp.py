@@ -1,0 +1,77 @@
+"""The definitions in a C++ file. Paddle formats its code, so each one starts and ends in the first column."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_DEFINITION = re.compile(
+    r"^(?:template ?<[^{;]*?>\n)?"
+    r"(?:(?:struct|class) (?P<struct>\w+)(?P<special><[^{;]*?>)?(?:\s+:[^{;]*)? \{\n"
+    r"|(?!namespace|struct|class|template|using|typedef|enum)\w[\w:<>&*, ]*[ *&]"
+    r"(?P<function>\w+)\((?:[^{;\\]*?(?P<declared>;$)|[^{;\\]*\{\n))"
+    r"(?(declared)|(?:[^}\n].*\n|\n)*\};?)",
+    re.MULTILINE,
+)
+_DIRECTIVE = re.compile(r"^#(if|else|elif|endif)(.*)", re.MULTILINE)
+_FOR_CUDA = re.compile(r"(?:def | defined\()(?:__NVCC__|__CUDACC__|__HIPCC__|PADDLE_WITH_CUDA)")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    file: str
+    line: int
+    text: str
+    is_struct: bool
+    has_body: bool
+    specialised_for: str
+    """The template arguments of a specialisation, such as `<ComplexType<T>>`."""
+    is_cuda: bool
+    """Whether only a GPU's compiler sees it."""
+
+
+def definitions(text: str, file: str) -> Iterator[Definition]:
+    cuda, line, at = _cuda_spans(text), 1, 0
+    for found in _DEFINITION.finditer(text):
+        line, at = line + text.count("\n", at, found.start()), found.start()
+        yield Definition(
+            *(found["struct"] or found["function"], file, line, found[0]),
+            is_struct=bool(found["struct"]),
+            has_body=not found["declared"],
+            specialised_for=found["special"] or "",
+            is_cuda=any(at in span for span in cuda),
+        )
+
+
+def _cuda_spans(text: str) -> list[range]:
+    spans, opened = [], list[int | None]()
+    for directive in _DIRECTIVE.finditer(text):
+        if directive[1] != "if" and opened and (start := opened.pop()) is not None:
+            spans.append(range(start, directive.start()))
+        if directive[1] != "endif":
+            opened.append(directive.end() if _FOR_CUDA.match(directive[2]) else None)
+    return spans
+
+
+def for_dtype(variants: list[Definition], dtype: str) -> Definition | None:
+    """The specialisation that the compiler picks, or else the template itself. None if that is unclear."""
+    fitting = [x for x in variants if x.specialised_for and _admits(x.specialised_for, dtype)]
+    chosen = fitting or [x for x in variants if not x.specialised_for]
+    return chosen[0] if len(chosen) == 1 else None
+
+
+def _admits(arguments: str, dtype: str) -> bool:
+    is_complex, words = dtype.startswith("complex"), set(re.findall(r"\w+", arguments))
+    if words & {"NoComplex", "DisableComplex"}:
+        return not is_complex
+    if words & {"Complex", "ComplexType", "EnableComplex", "complex"}:
+        return is_complex and "std::complex" not in arguments
+    if words & {"is_integral", "is_integral_v"}:
+        return "int" in dtype or dtype == "bool"
+    if words & {"is_floating_point", "is_floating_point_v"}:
+        return dtype in ("float32", "float64")
+    return {"float32": "float", "float64": "double", "int32": "int", "int64": "int64_t"}.get(
+        dtype, dtype
+    ) in words
