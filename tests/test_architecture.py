@@ -7,7 +7,7 @@ import pytest
 import opdiff
 
 PACKAGE = Path(opdiff.__file__).parent
-LAYERS = ["cases", "ops", "sides", "judge", "engine", "search", "show", "batch", "api", "cli"]
+LAYERS = ["cases", "ops", "sides", "judge", "engine", "source", "search", "show", "batch", "api", "cli"]
 
 
 def imports(path):

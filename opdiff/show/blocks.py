@@ -18,6 +18,20 @@ class Headline:
 
 
 @dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Link:
+    """A few words, and then a place in some source, which is a link if its address is known."""
+
+    text: str
+    place: str
+    url: str | None = None
+
+
+@dataclass(frozen=True)
 class Text:
     text: str
     quiet: bool = False
@@ -52,7 +66,7 @@ class Fold:
     blocks: Sequence[Block]
 
 
-Block = Headline | Text | Bullets | Code | Table | Fold
+Block = Headline | Heading | Link | Text | Bullets | Code | Table | Fold
 
 
 def printable(text: str) -> str:

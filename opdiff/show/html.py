@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from opdiff.show.blocks import Block, Bullets, Code, Headline, Table, Text, code_lines, printable
+from opdiff.show.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Headline,
+    Link,
+    Table,
+    Text,
+    code_lines,
+    printable,
+)
 from opdiff.show.style import REFERENCE, SUBJECT, verdict_colour
 
 # The class is doubled where JupyterLab's own rules would otherwise win.
@@ -71,6 +82,11 @@ def _one(block: Block) -> str:
             colour = verdict_colour(getattr(verdict, "template", verdict))
             badge = f'<span class="od-verdict" style="background:{colour}">{_plain(verdict)}</span>'
             return f'<p class="od-headline">{badge} {_plain(" · ".join(parts))}</p>'
+        case Heading(text):
+            return f'<p class="od-headline">{_plain(text)}</p>'
+        case Link(text, place, url):
+            where = f'<a href="{escape(url)}">{_plain(place)}</a>' if url else _plain(place)
+            return f"<p>{_plain(text)} {where}</p>"
         case Text(text, quiet):
             return f'<p class="od-quiet">{_plain(text)}</p>' if quiet else f"<p>{_plain(text)}</p>"
         case Bullets(items):

@@ -8,7 +8,19 @@ from html import escape
 from typing import Any
 
 from opdiff.phrases import say
-from opdiff.show.blocks import Block, Bullets, Code, Headline, Table, Text, clipped, code_lines, printable
+from opdiff.show.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Headline,
+    Link,
+    Table,
+    Text,
+    clipped,
+    code_lines,
+    printable,
+)
 from opdiff.show.html import as_html, framed
 from opdiff.show.language import translated
 
@@ -97,6 +109,10 @@ def _one(block: Block) -> str:
     match block:
         case Headline(verdict, parts):
             return f"#### {_plain(' · '.join([verdict, *parts]))}"
+        case Heading(text):
+            return f"#### {_plain(text)}"
+        case Link(text, place, url):
+            return f"{_sentence(text)} " + (f"[{_plain(place)}]({url})" if url else _plain(place))
         case Text(text):
             return _sentence(text)
         case Bullets(items):

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from opdiff.show.blocks import Block, Bullets, Code, Fold, Headline, Table, Text, code_lines, printable
+from opdiff.show.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Fold,
+    Heading,
+    Headline,
+    Link,
+    Table,
+    Text,
+    code_lines,
+    printable,
+)
 
 _INDENT = "    "
 
@@ -16,7 +28,7 @@ def as_text(blocks: Iterable[Block], *, unfold: bool = False) -> str:
     for block in blocks:
         if isinstance(block, Fold) and not unfold:
             continue
-        runs_on = isinstance(previous, Headline | Text) and isinstance(block, Text | Bullets)
+        runs_on = isinstance(previous, Headline | Heading | Text) and isinstance(block, Text | Bullets)
         if previous and not (runs_on and _is_quiet(block) == _is_quiet(previous)):
             lines.append("")
         lines += _lines(block)
@@ -32,6 +44,10 @@ def _lines(block: Block) -> list[str]:
     match block:
         case Headline(verdict, parts):
             return [printable(" · ".join([verdict, *parts]))]
+        case Heading(text):
+            return [printable(text), "-" * len(text)]
+        case Link(text, place, url):
+            return [printable(f"{text} {place}"), *([url] if url else [])]
         case Text(text):
             return [printable(text)]
         case Bullets(items):
