@@ -159,5 +159,7 @@ class Build:
     env: dict[str, str] = field(default_factory=dict)
     devices: tuple[str, ...] = ()
     tf32: bool = False
+    patch: dict[str, Any] = field(default_factory=dict)
+    """If Python stands in for some of its `apis`: those, and the patch's `digest` and `source`."""
     recorded: bool = False
     """Whether its results were given, and not computed here."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 PACKAGES = {"paddle": "paddlepaddle", "torch": "torch"}
@@ -28,6 +28,8 @@ class Side:
     flags: tuple[tuple[str, Any], ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     tf32: bool = False
+    patch: str = field(default="", repr=False)
+    """An encoded `Patch`, which each worker installs."""
 
     @property
     def is_compiled(self) -> bool:
