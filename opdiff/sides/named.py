@@ -14,6 +14,7 @@ from opdiff.configs import SIDES_FILES, as_mapping, check_names, project_root, r
 from opdiff.errors import OpdiffError, SideError
 from opdiff.sides.devices import allows_tf32
 from opdiff.sides.environments import Environment
+from opdiff.sides.patch import PREFIX, Patched
 from opdiff.sides.side import MODES, NUMERIC, Side
 
 _SPELLING = re.compile(r"(paddle|torch)(?:@(.+?))?(?::([a-z][a-z_]*(?::\d+)?))?")
@@ -25,6 +26,10 @@ def resolve(side: str | Side) -> Side:
         return side
     if not isinstance(side, str):
         raise SideError(f"a side is text such as 'paddle@3.0.0' or 'torch:cuda', not {side!r}")
+    if isinstance(side, Patched):
+        return replace(resolve(side.built), name=str(side), patch=side.patch)
+    if side.startswith(PREFIX):
+        raise SideError(f"{side!r} is only a name, without its patch; give the patch again")
     if _SPELLING.fullmatch(side):
         return _spelt(side, Path.cwd())
     path, entries = named_sides()

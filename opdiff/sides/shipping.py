@@ -26,6 +26,10 @@ def ship(function: Callable[..., Any], build: Build) -> bytes:
             f"{build.name} runs Python {build.python}, and a function can only be sent to "
             f"the Python {ours} that it was defined in; make that environment with Python {ours}"
         )
+    return packed(function, build.name)
+
+
+def packed(function: Callable[..., Any], destination: str) -> bytes:
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     by_value = module is not None and _is_users(module)
     try:
@@ -33,7 +37,7 @@ def ship(function: Callable[..., Any], build: Build) -> bytes:
             cloudpickle.register_pickle_by_value(module)
         return cloudpickle.dumps(function)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
-        raise SideError(f"{function!r} can't be sent to {build.name}: {error}") from None
+        raise SideError(f"{function!r} can't be sent to {destination}: {error}") from None
     finally:
         if by_value:
             cloudpickle.unregister_pickle_by_value(module)
