@@ -22,8 +22,11 @@ from opdiff.ops.table import entries
 from opdiff.sides import wire
 from opdiff.sides.calls import PHASES, Call, Question
 from opdiff.sides.side import PACKAGES, Side
+from opdiff.sides.watching import Watch
 from opdiff.sides.worker.adapter import Adapter
+from opdiff.sides.worker.patching import install
 from opdiff.sides.worker.runner import Runner
+from opdiff.sides.worker.watcher import watch
 
 
 def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
@@ -118,12 +121,22 @@ def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
         return SideError(f"{type(error).__name__}: {error}")
 
 
+def _patched(adapter: Adapter) -> Adapter | str:
+    try:
+        install(adapter)
+    except SideError as error:
+        return str(error)
+    return adapter
+
+
 def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
     try:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: die with the keeper
         channel.setblocking(True)
         adapter = _start(side, phase)
+        if side.patch and isinstance(adapter, Adapter):
+            adapter = _patched(adapter)
         wire.send(channel, (os.getpid(), adapter if isinstance(adapter, SideError) else adapter.build))
         if isinstance(adapter, Adapter):
             runner = Runner(adapter, phase)
@@ -144,6 +157,8 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
 def _answer(runner: Runner, request: object) -> object:
     if isinstance(request, Call):
         return runner.run(request)
+    if isinstance(request, Watch):
+        return watch(runner, request)
     if isinstance(request, list):
         return [runner.run_if_small(call) for call in request]
     from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack

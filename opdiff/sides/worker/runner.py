@@ -30,6 +30,7 @@ from opdiff.sides.worker.twice import differentiate_twice, second_keys
 Values = dict[Key, Packed | Absent]
 
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
+_PLACE = re.compile(r"\(at (?:[^()]*/(?=paddle/))?([^()]*:\d+)\)")
 _BATCHED_BYTES = 1 << 23
 _OWN_HEAP = 2 << 30  # what a framework has mapped before it runs anything
 
@@ -307,9 +308,10 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _message(error: BaseException) -> str:
-    """The exception in one line, without Paddle's C++ traceback and source location."""
+    """The exception in one line, without Paddle's C++ traceback. Its place is a path in Paddle's repository."""
     text = str(error).rpartition("Error Message Summary:")[2].strip("\n- ")
-    text = " ".join(re.sub(r"\(at [^()]*:\d+\)", "", text).split())
+    place = _PLACE.search(text)
+    text = " ".join(_PLACE.sub("", text).split())
     if isinstance(error, SystemError) and error.__cause__:  # C++ code let an exception through
         text += f", after {_message(error.__cause__)}"
-    return f"{type(error).__name__}: {text}"[:500]
+    return f"{type(error).__name__}: {text}"[:500] + (f" (at {place[1]})" if place else "")
