@@ -130,6 +130,8 @@ def _build_dict(build: Build) -> dict[str, Any]:
     data |= {key: value for key, value in extras.items() if value}
     if build.recorded:
         data["recorded"] = True
+    if build.patch:
+        data["patch"] = {key: build.patch[key] for key in ("apis", "digest")}
     if build.mode != "eager":
         data["mode"] = build.mode
     return data | ({"hardware": build.hardware, "tf32": build.tf32} if build.device != "cpu" else {})

@@ -28,6 +28,7 @@ def labels(records: Sequence[Record]) -> list[str]:
     versions = [build.version for build in builds]
     are_releases = len({(build.framework, build.device, build.mode) for build in builds}) == 1
     is_clear = are_releases and len(set(versions)) == len(builds) and not {"", "0.0.0"} & set(versions)
+    is_clear &= not any(build.patch for build in builds)
     return versions if is_clear else [build.name for build in builds]
 
 

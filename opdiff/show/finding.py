@@ -91,6 +91,7 @@ def footer(record: Record) -> list[Block]:
         Code(line(record.case)),
         Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True),
     ]
+    blocks += patch_notices(record)
     if record.verdict == "random":
         blocks.append(Text(say("Checked: {places}.", places=_listed(record.checked)), quiet=True))
     elif record.checked:
@@ -101,6 +102,20 @@ def footer(record: Record) -> list[Block]:
             Text(say("Checked, with the bit-identical share: {places}.", places=checked), quiet=True)
         )
     return blocks
+
+
+def patch_notices(record: Record) -> list[Block]:
+    return [
+        Text(
+            say(
+                "On {side}, {apis} is a patch in Python, and not a built kernel.",
+                side=build.name,
+                apis=", ".join(build.patch["apis"]),
+            )
+        )
+        for build in (record.subject, record.reference)
+        if build.patch
+    ]
 
 
 def line(case: Case) -> str:
