@@ -9,6 +9,8 @@ import json
 import os
 import zipfile
 import zlib
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -16,6 +18,7 @@ from typing import Any, get_args
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.api.archive import Archive
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case, Pair
@@ -67,8 +70,8 @@ def read(path: Path) -> tuple[Record, Forward | None]:
     except OSError as error:
         raise OpdiffError(f"can't open {path}: {error.strerror}") from None
     try:
-        with file, zipfile.ZipFile(file) as archive:
-            index = json.loads(archive.read(_INDEX))
+        with file, Archive(file) as archive:
+            index = archive.json(_INDEX)
             if index["kind"] != _KIND:
                 raise ValueError("it holds something else")
             if index["format"] != FORMAT:
@@ -76,7 +79,8 @@ def read(path: Path) -> tuple[Record, Forward | None]:
                     f"{path} has format {index['format']}, and opdiff {__version__} reads format {FORMAT}; "
                     "upgrade opdiff"
                 )
-            return _Reader(archive).record(index)
+            _check_shapes(_Reader(archive.outline).items(index))
+            return _Reader(archive.array).record(index)
     except _DAMAGE as error:
         raise OpdiffError(f"{path} is damaged, or is not a file that Result.save wrote ({error})") from None
 
@@ -152,9 +156,30 @@ def _case_parts(case: Case) -> dict[str, Any]:
     }
 
 
+def _check_shapes(parts: dict[str, Any]) -> None:
+    """Before any array is read, all must fit the case and each other."""
+    case = parts["case"]
+    tensors = Case.parse(_STAND_IN + case["arguments"]).tensors if case else ()
+    inputs = Counter((x.shape, dtypes.name_of(x.dtype)) for x in parts["inputs"].values())
+    given = zip(tensors, case["values"] if case else (), strict=True)
+    if inputs - Counter((x.shape, x.dtype) for x in tensors) or any(
+        values is not None and values.size > max(x.size, _LONGEST_LINE) for x, values in given
+    ):
+        raise ValueError("its inputs contradict its case")
+
+    def shapes(where: str) -> set[tuple[int, ...]]:
+        return {x.shape for run in parts["runs"] if (x := run.array(where)) is not None}
+
+    marks = [(d.where, d.mask) for d in parts["differences"] if d.mask is not None]
+    if any(shapes(where) != {mask.shape} for where, mask in marks):
+        raise ValueError("its results contradict its differences")
+    if any(shapes(where) and x.shape not in shapes(where) for where, x in parts["upstream"].items()):
+        raise ValueError("its results contradict their upstream gradients")
+
+
 class _Reader:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive = archive
+    def __init__(self, array: Callable[[str, str], Array]) -> None:
+        self.array = array
 
     def record(self, index: dict[str, Any]) -> tuple[Record, Forward | None]:
         parts = self.items(index)
@@ -187,8 +212,7 @@ class _Reader:
             case "masked":
                 return np.ma.MaskedArray(*self.value(content))
             case "array":
-                with self.archive.open(content[0]) as member:
-                    return Packed(content[1], np.lib.format.read_array(member, allow_pickle=False)).unpack()
+                return self.array(*content)
             case "tuple":
                 return tuple(self.value(content))
             case "dict":
