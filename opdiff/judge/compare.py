@@ -47,6 +47,10 @@ class Comparison:
     """In steps of the coarser dtype."""
     worst: list[Element] = field(default_factory=list)
     """The mismatches that are the most steps apart, worst first."""
+    crossings: Array = field(default_factory=lambda: np.zeros((len(CLASSES),) * 2, np.int64), repr=False)
+    """How many elements are of one class in `a` and of another in `b`."""
+    rtol: float = 0.0
+    atol: float = 0.0
 
     @property
     def size(self) -> int:
@@ -57,13 +61,23 @@ class Comparison:
         return self.identical / self.size if self.size else 1.0
 
     @cached_property
+    def mask(self) -> Array:
+        """True at the mismatches."""
+        mask = np.zeros(self.size, bool)
+        for at, x, y in unlike_bits(self.a, self.b):
+            mask[at] = self._exceeds(distance(x, y), np.abs(dtypes.widen(y) * 1.0), np.isfinite(x) & np.isfinite(y))
+        return mask.reshape(self.a.shape)
+
+    @np.errstate(all="ignore")
+    def _exceeds(self, absolute: Array, size: Array, finite: Array) -> Array:
+        return absolute > np.where(finite, self.atol + self.rtol * size, 0)
+
+    @cached_property
     def classes(self) -> dict[tuple[str, str], int]:
         """How many elements are of each class in `a` and of each in `b`, such as ("+0", "NaN")."""
-        n = len(CLASSES)
-        counts = np.zeros(n * n, np.int64)
-        for _, a, b in blocks(self.a, self.b):
-            counts += np.bincount(classify(a) * n + classify(b), minlength=n * n)
-        return {(CLASSES[i // n], CLASSES[i % n]): int(counts[i]) for i in np.flatnonzero(counts)}
+        in_a = sum(_class_counts(a) for _, a, _ in blocks(self.a, self.a))
+        counts = self.crossings + np.diag(in_a - self.crossings.sum(axis=1))
+        return {(CLASSES[i], CLASSES[j]): int(counts[i, j]) for i, j in np.argwhere(counts)}
 
 
 def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int = 10) -> Comparison:
@@ -76,14 +90,14 @@ def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int 
             raise OpdiffError(f"only numbers can be compared, and this array holds {array.dtype}")
     if not (rtol >= 0 and atol >= 0):
         raise OpdiffError("rtol and atol must be 0 or more")
-    result = Comparison(a, b, identical=a.size)
+    result = Comparison(a, b, identical=a.size, rtol=rtol, atol=atol)
     for positions, x, y in unlike_bits(a, b):
-        _tally(result, positions, x, y, rtol, atol, worst)
+        _tally(result, positions, x, y, worst)
     return result
 
 
 @np.errstate(all="ignore")
-def _tally(result: Comparison, at: Array, x: Array, y: Array, rtol: float, atol: float, most: int) -> None:
+def _tally(result: Comparison, at: Array, x: Array, y: Array, most: int) -> None:
     result.identical -= int(np.count_nonzero(~same_bits(x, y)))
     absolute, ulp = distance(x, y), ulps(x, y)
     size = np.abs(dtypes.widen(y) * 1.0)
@@ -93,7 +107,11 @@ def _tally(result: Comparison, at: Array, x: Array, y: Array, rtol: float, atol:
     result.max_relative = float(relative.max(initial=result.max_relative, where=finite))
     result.max_ulp = float(ulp.max(initial=result.max_ulp, where=finite))
 
-    wrong = np.flatnonzero(absolute > np.where(finite, atol + rtol * size, 0))
+    special = np.flatnonzero(~finite | (x == 0) | (y == 0))
+    of_x, of_y = classify(x[special]), classify(y[special])
+    np.add.at(result.crossings, (of_x, of_y), of_x != of_y)
+
+    wrong = np.flatnonzero(result._exceeds(absolute, size, finite))
     result.mismatches += wrong.size
     if len(result.worst) == most:
         wrong = wrong[ulp[wrong] > (result.worst[-1].ulp if most else np.inf)]
@@ -186,6 +204,22 @@ def _rank(values: Array) -> Array:
     """Each float's position on the number line, counted in representable values from zero."""
     bits = values.view(f"i{values.itemsize}").astype(np.int64)
     return np.where(bits < 0, -(bits & ((1 << (8 * values.itemsize - 1)) - 1)), bits)
+
+
+def _class_counts(values: Array) -> Array:
+    """`bincount(classify(values))`. Floats are counted by their bits, which is ten times as fast."""
+    if values.dtype.name not in ("float64", "float32", "float16", "bfloat16"):
+        return np.bincount(classify(values), minlength=len(CLASSES))
+    special = dtypes.cast([0.0, -0.0, np.inf, -np.inf], values.dtype).view(f"u{values.itemsize}")
+    bits = values.view(special.dtype)
+    size = bits & ~special[1]
+    counts = np.zeros(len(CLASSES), np.int64)
+    if size.min() == 0:
+        counts[1:3] = [np.count_nonzero(bits == zero) for zero in special[:2]]
+    if size.max() >= special[2]:
+        counts[3:] = [*(np.count_nonzero(bits == x) for x in special[2:]), np.count_nonzero(size > special[2])]
+    counts[0] = values.size - counts.sum()
+    return counts
 
 
 def classify(values: Array) -> Array:
