@@ -78,8 +78,9 @@ class Result(Record):
 
     def compare(self, where: str | None = None) -> Comparison | None:
         """Measurements of one result; None unless both sides have it in the same shape."""
-        measured = super().compare(choose(self, None) if where is None else where)
-        return None if measured is None else Comparison._of(measured)
+        where = choose(self, None) if where is None else where
+        measured = super().compare(where)
+        return None if measured is None else Comparison._of(measured, self.names, where)
 
     def to_frame(self, where: str | None = None) -> pd.DataFrame:
         """A row for each element: its inputs, both sides' values, the errors, and whether it `differs`."""

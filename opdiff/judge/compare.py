@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,9 @@ class Comparison:
         """True at the mismatches."""
         mask = np.zeros(self.size, bool)
         for at, x, y in unlike_bits(self.a, self.b):
-            mask[at] = self._exceeds(distance(x, y), np.abs(dtypes.widen(y) * 1.0), np.isfinite(x) & np.isfinite(y))
+            mask[at] = self._exceeds(
+                distance(x, y), np.abs(dtypes.widen(y) * 1.0), np.isfinite(x) & np.isfinite(y)
+            )
         return mask.reshape(self.a.shape)
 
     @np.errstate(all="ignore")
@@ -208,18 +210,27 @@ def _rank(values: Array) -> Array:
 
 def _class_counts(values: Array) -> Array:
     """`bincount(classify(values))`. Floats are counted by their bits, which is ten times as fast."""
-    if values.dtype.name not in ("float64", "float32", "float16", "bfloat16"):
+    if (dtype := dtypes.name_of(values.dtype)) not in ("float64", "float32", "float16", "bfloat16"):
         return np.bincount(classify(values), minlength=len(CLASSES))
-    special = dtypes.cast([0.0, -0.0, np.inf, -np.inf], values.dtype).view(f"u{values.itemsize}")
+    special = _special_bits(dtype)
     bits = values.view(special.dtype)
     size = bits & ~special[1]
     counts = np.zeros(len(CLASSES), np.int64)
     if size.min() == 0:
         counts[1:3] = [np.count_nonzero(bits == zero) for zero in special[:2]]
     if size.max() >= special[2]:
-        counts[3:] = [*(np.count_nonzero(bits == x) for x in special[2:]), np.count_nonzero(size > special[2])]
+        counts[3:] = [
+            *(np.count_nonzero(bits == x) for x in special[2:]),
+            np.count_nonzero(size > special[2]),
+        ]
     counts[0] = values.size - counts.sum()
     return counts
+
+
+@cache
+def _special_bits(dtype: str) -> Array:
+    values = dtypes.cast([0.0, -0.0, np.inf, -np.inf], dtype)
+    return values.view(f"u{values.itemsize}")
 
 
 def classify(values: Array) -> Array:

@@ -119,10 +119,10 @@ def classes(comparison: Comparison, names: tuple[str, str]) -> list[Block]:
     return [Table((f"{names[0]} ↓  {names[1]} →", *labels), rows, words=(0,))] if seen else []
 
 
-def comparison_blocks(comparison: Comparison) -> list[Block]:
-    """All that `compare` measured, for two arrays called `a` and `b`."""
+def comparison_blocks(comparison: Comparison, names: tuple[str, str]) -> list[Block]:
+    """All that `compare` measured."""
     c = comparison
-    header = say("index"), "a", "b", say("abs"), say("rel"), "ULP"
+    header = say("index"), *names, say("abs"), say("rel"), "ULP"
     rows = [
         (
             str(list(e.index)),
@@ -136,7 +136,7 @@ def comparison_blocks(comparison: Comparison) -> list[Block]:
         Text(text),
         measurements({" / ".join(dict.fromkeys(map(kind_of, (c.a, c.b)))): c}),
         *([Table(header, rows, sides=(1, 2))] if rows else []),
-        *(classes(c, ("a", "b")) if c.identical < c.size else []),
+        *(classes(c, names) if c.identical < c.size else []),
     ]
 
 

@@ -90,13 +90,13 @@ def _title(record: Record, seen: View) -> str:
             return f"Only one side has {seen.label}"
         if not count:
             return f"{seen.label} is bit-identical on both sides"
-        return f"{seen.label} agrees, though the bits differ in {_extent(count, size)}\n{record.summary * (record.verdict == 'match')}"
+        return f"{seen.label} agrees, though the bits differ in {extent(count, size)}\n{record.summary * (record.verdict == 'match')}"
     verdict = " · ".join(headline(record, difference).parts[1:])
     if seen.mask is None:
         return f"{difference.summary}\n{verdict}"
     rule = f": {difference.rule}" if difference.rule and difference.count == count else ""
-    return f"{seen.label} differs in {_extent(count, size)}{rule}\n{verdict}"
+    return f"{seen.label} differs in {extent(count, size)}{rule}\n{verdict}"
 
 
-def _extent(count: int, size: int) -> str:
+def extent(count: int, size: int) -> str:
     return "its one element" if count == size == 1 else f"{count:,} of {size:,} elements"

@@ -21,6 +21,7 @@ def heatmap(view: View, title: str) -> Figure:
     assert view.pair is not None
     axes_kept = [axis for axis, n in enumerate(view.shape) if n > 1]
     columns = view.shape[axes_kept[-1]] if axes_kept else 1
+    axes_kept = [axis + len(view.origin) for axis in axes_kept]  # as numbered before slicing
     shape = view.pair[0].size // columns, columns
     at = pooled(shape, _CELLS, view.suspects, gaps(view.pair))
     part, _ = part_of(view)

@@ -81,7 +81,10 @@ def _across(view: View, against: str) -> tuple[Series, str]:
 
 
 def _index_label(view: View) -> str:
-    return "flat index" if len(view.shape) > 1 else "index"
+    axes = [str(len(view.origin) + axis) for axis in range(len(view.shape))]
+    if not (view.origin and axes):
+        return "flat index" if axes[1:] else "index"
+    return f"flat index over axes {', '.join(axes)}" if axes[1:] else f"index along axis {axes[0]}"
 
 
 def _draw_side(panels: dict[Any, Any], lanes: list[style.Mark], points: Points, side: int, name: str) -> None:

@@ -46,6 +46,9 @@ def _defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
         yield f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else "")
     elif public := _public_name(value):
         yield f"{name} = {public}"
+    elif inspect.isclass(owner := getattr(value, "__self__", None)):  # a PyLayer's `apply`
+        yield from _defined(owner.__name__, owner, seen)
+        yield f"{name} = {owner.__name__}.{value.__name__}"
     elif inspect.isfunction(value) or inspect.isclass(value):
         for used, needed in _uses(value):
             yield from _defined(used, needed, seen)
@@ -80,6 +83,9 @@ def _public_name(value: Any) -> str | None:
 def _uses(value: Any) -> Iterator[tuple[str, Any]]:
     """The globals and the closed-over variables of a function, or of a class's methods."""
     if inspect.isclass(value):
+        for base in ast.parse(_source(value)).body[0].bases:  # type: ignore[attr-defined]
+            scope, first = vars(sys.modules[value.__module__]), ast.unparse(base).partition(".")[0]
+            yield from [(first, scope[first])] if first in scope else []
         for method in (getattr(member, "__func__", member) for member in vars(value).values()):
             yield from _uses(method) if inspect.isfunction(method) else ()
         return

@@ -12,3 +12,9 @@
 "At {count} of the elements, a kink, a jump or a value that isn't finite leaves the gradient open.":
   "有 {count} 个元素因不可导点、跳变或非有限值而无法确定梯度。"
 "The gradients agree with finite differences.": "梯度与有限差分一致。"
+"{count} of {size} arrays differ.": "{size} 个数组中有 {count} 个不同。"
+"{count} of {size} arrays differ beyond their last digits, and {slight} only in those.":
+  "{size} 个数组中有 {count} 个的差异超出末几位，{slight} 个仅末几位不同。"
+"{text} The first to differ is {name}.": "{text}第一个不同的是 {name}。"
+"mismatches": "不一致的元素"
+"max abs / largest value": "最大绝对误差 / 最大值"
