@@ -8,6 +8,7 @@ from .api.magic import load_ipython_extension as load_ipython_extension
 from .api.narrate import claim as claim
 from .api.narrate import curves as curves
 from .api.narrate import overview as overview
+from .api.patched import patched as patched
 from .api.publish import publish as publish
 from .api.publish import require as require
 from .api.result import Result as Result

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 from opdiff.api import saving
 from opdiff.api.compare import Comparison
 from opdiff.api.rerun import case_with_its_inputs, settings_for
+from opdiff.api.source import Source
 from opdiff.dtypes import Array
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
@@ -127,6 +128,10 @@ class Result(Record):
         A formula names what it needs: the call's parameters, `out`, and `g` for the upstream gradient.
         """
         return hypotheses(self, formulas, where)
+
+    def source(self, checkout: str | os.PathLike[str] | None = None) -> Source:
+        """The kernels that run on each side, and their source. A `checkout` of Paddle adds what the wheel lacks."""
+        return Source(self, checkout)
 
     # Share it
 
