@@ -6,6 +6,7 @@ import contextlib
 import mmap
 import pickle
 import re
+import resource
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -31,6 +32,7 @@ Values = dict[Key, Packed | Absent]
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
 _PLACE = re.compile(r"\(at (?:[^()]*/(?=paddle/))?([^()]*:\d+)\)")
 _BATCHED_BYTES = 1 << 23
+_OWN_HEAP = 2 << 30  # what a framework has mapped before it runs anything
 
 
 class _Stop(Exception):
@@ -76,6 +78,12 @@ class Runner:
 
     def enter(self, phase: str) -> None:
         self.phase[0] = PHASES.index(phase)
+
+    def limit_memory(self, limit: int | None) -> None:
+        if limit and self.adapter.side.device == "cpu":
+            hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+            if hard == resource.RLIM_INFINITY or limit + _OWN_HEAP < hard:
+                resource.setrlimit(resource.RLIMIT_DATA, (limit + _OWN_HEAP, hard))
 
     def function(self, call: Call) -> Function:
         if call.function is not None:
