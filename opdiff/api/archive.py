@@ -59,5 +59,7 @@ class Archive(zipfile.ZipFile):
                 f"and the limit is {_MOST_EXPANSION} times its size"
             )
         if self.expanded > (memory := psutil.virtual_memory().total):
-            raise OpdiffError(f"{self.filename} needs more than this machine's {memory / 1e9:,.1f} GB of memory")
+            raise OpdiffError(
+                f"{self.filename} needs more than this machine's {memory / 1e9:,.1f} GB of memory"
+            )
         return self.open(info)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 import warnings
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from opdiff.sides import pool
 from opdiff.sides.calls import Build, Run
 
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
+_MOST_PLACES = 2**59 - 1  # numpy counts the bytes of complex128 in an int64, leaving out axes of 0
 
 
 class Started(NamedTuple):
@@ -57,6 +59,9 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
             return record(None, Judgement("invalid", str(error)), unreadable=(error.line, error.column))
     if (needed := estimate(case)) > settings.memory:
         return record(case, Judgement("too-large", _too_large(needed, settings.memory)))
+    if any(math.prod(filter(None, x.shape)) > _MOST_PLACES for x in case.tensors):
+        text = say("A tensor is empty, but its other sizes multiply to more than numpy can index.")
+        return record(case, Judgement("too-large", text))
     try:
         plan = started.plan if started else plan_for(case, settings)
         builds += plan.builds()
@@ -149,10 +154,11 @@ def _same(first: Run, second: Run) -> bool:
 
 
 def _too_large(needed: int, limit: int) -> str:
+    digits = 1 if limit >= 1e9 else 3
     return say(
         "The call needs about {needed} GB, and the limit is {limit} GB. Try it scaled down: --scale-down.",
-        needed=f"{needed / 1e9:,.1f}",
-        limit=f"{limit / 1e9:,.1f}",
+        needed=f"{needed / 1e9:,.{digits}f}",
+        limit=f"{limit / 1e9:,.{digits}f}",
     )
 
 

@@ -57,3 +57,5 @@
 "The same fault also shows in {places}.": "同一问题还表现在 {places}。"
 "It is seen only with extreme magnitudes.": "仅在极端数量级的输入下出现。"
 "{side} ({some} of {total})": "{side}（{some} / {total}）"
+"A tensor is empty, but its other sizes multiply to more than numpy can index.":
+  "有一个张量为空，但其余各维的乘积超出了 numpy 的索引范围。"

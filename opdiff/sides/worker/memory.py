@@ -8,15 +8,18 @@ import resource
 import sys
 from collections.abc import Iterator
 
-SLACK = 1 << 26  # a framework's first use of a kernel takes buffers of its own
-COMPILER = 2 << 30
+from opdiff.sides.side import Side
+
+_SLACK = 1 << 26  # a framework's first use of a kernel takes buffers of its own
+_COMPILER = 2 << 30
 
 
 @contextlib.contextmanager
-def limited(size: int | None) -> Iterator[None]:
-    """Let the block take this many bytes beyond what the process has. Only Linux enforces that."""
+def limited(size: int | None, side: Side) -> Iterator[None]:
+    """Let the block take this many bytes beyond what the process has. Only Linux does, and only on the CPU."""
     before = resource.getrlimit(resource.RLIMIT_DATA)
-    if size and sys.platform == "linux":
+    if size and side.device == "cpu" and sys.platform == "linux":
+        size += _COMPILER if side.is_compiled else _SLACK
         limits = [_data_size() + size, *(limit for limit in before if limit != resource.RLIM_INFINITY)]
         resource.setrlimit(resource.RLIMIT_DATA, (min(limits), before[1]))
     try:

@@ -6,7 +6,6 @@ import contextlib
 import mmap
 import pickle
 import re
-import resource
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,6 +23,7 @@ from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.faults import device_failure, is_from_driver
 from opdiff.sides.worker.heap import dirtied
+from opdiff.sides.worker.memory import limited
 from opdiff.sides.worker.reference import numerically
 from opdiff.sides.worker.twice import differentiate_twice, second_keys
 
@@ -32,7 +32,6 @@ Values = dict[Key, Packed | Absent]
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
 _PLACE = re.compile(r"\(at (?:[^()]*/(?=paddle/))?([^()]*:\d+)\)")
 _BATCHED_BYTES = 1 << 23
-_OWN_HEAP = 2 << 30  # what a framework has mapped before it runs anything
 
 
 class _Stop(Exception):
@@ -47,9 +46,9 @@ class Runner:
     def run(self, call: Call) -> Values | Failure:
         try:
             self.enter("setup")
-            self.limit_memory(call.memory)
             self.adapter.dirty_device(call.dirt)
             with (
+                limited(call.memory, self.adapter.side),
                 dirtied(call.dirt),
                 self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
             ):
@@ -78,12 +77,6 @@ class Runner:
 
     def enter(self, phase: str) -> None:
         self.phase[0] = PHASES.index(phase)
-
-    def limit_memory(self, limit: int | None) -> None:
-        if limit and self.adapter.side.device == "cpu":
-            hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-            if hard == resource.RLIM_INFINITY or limit + _OWN_HEAP < hard:
-                resource.setrlimit(resource.RLIMIT_DATA, (limit + _OWN_HEAP, hard))
 
     def function(self, call: Call) -> Function:
         if call.function is not None:
