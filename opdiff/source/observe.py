@@ -17,9 +17,14 @@ from opdiff.sides.watching import MARK, Watch
 from opdiff.sides.wire import Packed
 from opdiff.source.kernels import Kernel
 
-_KEY = re.compile(r"\] (\w+) (?:API|api (sparse)) kernel key: \[(\w+), \w+, (\w+)\]")
-_CHOSEN = re.compile(r'\] (\w+) (?:api sparse )?kernel: \{"input":\[\s*(?:"\w+, (\w+),)?')
-_EVENT = re.compile(rf"^{MARK}(?P<note>.*)$|(?P<key>{_KEY.pattern})|{_CHOSEN.pattern}", re.MULTILINE)
+# Paddle logs a kernel's key, and then the kernel that it chose, whose layout tells a view's or a sparse one.
+_EVENT = re.compile(
+    rf"^{MARK}(?P<note>.*)$"
+    r"|\] (?P<name>\w+) (?:API|api sparse) kernel key: \[(?P<backend>\w+), [^,]+, (?P<dtype>\w+)\]"
+    r'|\] \w+ (?:API |api sparse )?kernel: \{"input":\[\s*"\w+, (?P<layout>STRIDED|SPARSE_\w+)',
+    re.MULTILINE,
+)
+_CONVERSIONS = ("to_dense_grad", "to_sparse_coo_grad")
 
 
 @dataclass
@@ -40,9 +45,9 @@ def observe(record: Record, index: int) -> Observed:
     side, call = plan.settings.sides[index], plan.calls_with(record.inputs)[index]
     with tempfile.NamedTemporaryFile(prefix="opdiff-") as log:
         pool.ask([(side, Watch(_at_its_order(call, record), log.name))], record.settings.timeout)
-        pool.refresh(side) if record.runs[index].failure else None  # the call may have damaged the worker
+        pool.refresh(side)  # the call may be one that damages its worker
         seen = _read(log.read().decode("latin-1"))  # one character a byte, as the worker counts
-    seen.kernels = [kernel for kernel in seen.kernels if not _undoes_our_own(kernel, call, seen.kernels)]
+    seen.kernels = _without_our_own(seen.kernels, call)
     return seen
 
 
@@ -56,38 +61,32 @@ def _at_its_order(call: Call, record: Record) -> Call:
 
 
 def _read(log: str) -> Observed:
-    seen, phase, launched = Observed(), "forward", list[int]()
+    seen, phase, launched = Observed(), "", list[int]()
     found: list[Kernel] = []
     for event in _EVENT.finditer(log):
         note = json.loads(event["note"] or "{}")
-        if chosen := _CHOSEN.match(event[0]):  # the API's name gives way to the kernel's
-            found[-1].name, found[-1].layout = chosen[1], chosen[2] or ""
-        elif key := _KEY.match(event[0]):
-            found.append(Kernel(key[1], phase, backend=key[3], dtype=key[4]))
-        elif "kernel" in note:
-            found.append(Kernel(note["kernel"], phase))
+        if name := event["name"] or note.get("kernel"):
+            found.append(Kernel(name, phase, backend=event["backend"] or "", dtype=event["dtype"] or ""))
+            if phase == "forward":
+                launched.append(event.start())
+                seen.launches, seen.launcher = len(launched), None
+        elif event["layout"] and found:
+            found[-1].layout = event["layout"]
         elif "node" in note:
             found.append(Kernel(note["node"], phase, "derivative"))
         elif "package" in note:
             seen.package = Path(note["package"])
         elif "phase" in note:
             phase, launched = note["phase"], []
-        elif (
-            launched and note["start"] <= launched[0] and (not seen.launcher or len(launched) > seen.launches)
-        ):
-            seen.launcher, seen.launches = note, len(launched)
-        if event["key"] or "kernel" in note:
-            launched.append(event.start())
+        elif "start" in note and launched and note["start"] <= launched[0]:
+            seen.launcher = seen.launcher or note
     seen.kernels = [kernel for i, kernel in enumerate(found) if kernel not in found[:i]]
     return seen
 
 
-def _undoes_our_own(kernel: Kernel, call: Call, kernels: list[Kernel]) -> bool:
+def _without_our_own(kernels: list[Kernel], call: Call) -> list[Kernel]:
     """Backward also passes through the copies and conversions that the runner makes around the call."""
-    is_copied = (call.receiver or call.route == "function") and Kernel("assign", "forward").name not in [
-        other.name for other in kernels if other.phase == "forward"
-    ]
-    ours = ["assign"] * bool(is_copied) + ["to_dense_grad", "coo_to_dense_grad", "to_dense"] * bool(
-        call.sparse
-    )
-    return kernel.phase == "backward" and kernel.name in ours
+    ours = set(_CONVERSIONS if call.sparse else ())
+    if call.receiver or call.route == "function":
+        ours |= {"assign"} - {kernel.name for kernel in kernels if kernel.phase == "forward"}
+    return [kernel for kernel in kernels if kernel.phase == "forward" or kernel.name not in ours]

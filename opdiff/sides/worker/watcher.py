@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType
 from typing import Any, BinaryIO
 
@@ -144,6 +145,9 @@ class _TorchLog(_Log):
         nodes = [output.grad_fn for output in outputs]
         while nodes:
             if (node := nodes.pop()) and node not in self.met and not hasattr(node, "variable"):
-                node.register_prehook(lambda _, name=node.name(): self.note(node=name))
+                node.register_prehook(partial(self.on_node, node.name()))
                 nodes += [following for following, _ in node.next_functions]
                 self.met.add(node)
+
+    def on_node(self, name: str, gradients: Any) -> None:
+        self.note(node=name)
