@@ -2,9 +2,13 @@ import io
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from opdiff.cases import logs
-from opdiff.cases.logs import calls_in, numbered_calls, read_lines
+import opdiff
+from opdiff.cases.logs import calls_in, gpu_failure, numbered_calls
+from opdiff.cases.reading import MAX_LINE
+from opdiff.cases.text import read_lines
 from opdiff.errors import OpdiffError
 
 A = 'paddle.logit(Tensor([2, 3],"float32"), )'
@@ -46,7 +50,15 @@ def test_what_surrounds_a_call_is_dropped(dress, call):
 
 
 def test_damaged_lines_of_a_list_are_kept_to_be_reported():
-    damaged = [A[:20], A + A, "hello", f"{A} and more"]
+    damaged = [
+        A[:20],
+        A + A,
+        "hello",
+        f"{A}.sum()",
+        f"{A} upsteam=[1]",
+        f"{A}, axis=0, )",
+        f"{A} upstream=[1,",
+    ]
     assert list(calls_in("\n".join(damaged))) == damaged
 
 
@@ -82,9 +94,121 @@ def test_outcome_lines_alone_are_enough():
     assert list(calls_in(excerpt)) == [A, B]
 
 
-def test_an_endless_line_costs_only_itself(monkeypatch):
-    monkeypatch.setattr(logs, "MAX_LINE", 100)
-    assert read(f"{'x' * 1000}\n{A}".encode()) == [(1, "x" * 100), (2, A)]
+def test_an_endless_line_costs_only_itself_and_names_the_limit():
+    endless = A.replace('"float32"', '"float32",values=[' + "1," * MAX_LINE + "]")
+    [(_, cut), after] = read(f"{endless}\n{A}".encode())
+    assert after == (2, A) and len(cut) < 1000
+    for result in map(opdiff.check, (cut, endless)):
+        assert result.verdict == "invalid" and "16,777,216 characters" in result.summary
+
+
+def test_a_log_with_holes_and_stray_bytes_is_read():
+    data = bytes(5001) + f"test begin: {A}\n".encode() + b"\xff\x80\n" + f"[oom] {B}".encode()
+    assert read(data) == read(data[4700:]) == [(1, A), (3, B)]
+
+
+def wrapped(call):
+    return (
+        call.replace("(", "(\n    ", 1).replace("), ", "),  # an argument\n    ", 1).replace(") up", ")\nup")
+    )
+
+
+def hard_wrapped(call):
+    at = call.index("float") + 2
+    return f"{call[:at]}\n{call[at:]}"
+
+
+FORMS = [
+    *(
+        form.format
+        for form in [
+            "{}", "    {}", "\t{};", "- {}", "- [ ] {}", "* [x] `{}`", "> 3) {}", "`{}`", "```{}```",
+            "```python\n{}\n```", "```python {} ```", "**{}**", "| 7 | `{}` | fails |", "{}\tFAIL",
+            "On 3.0 (CPU), {} fails.", "失败：{}。", "{} <- since #12", "print({})",
+            "[accuracy error] {}", "[accuracy error] backward  {} ", "[oom] {}", "[timeout] {}", "[Pass] {}",
+            "[both_error] {}", "2025-06-01 10:00:00 [paddle error] {}", "log_7.log:12:[cuda error] {}",
+            "- [ ] `[paddle_bitwise] {}`", "[paddle_cuda] forward | paddle.allclose(a, b) failed | {}",
+            "2025-06-01 10:00:00.1 GPU 0 11 test begin: {0}\n[Pass] {0}",
+            ">>> CASE 1f | 10:00 | GPU 0 | PID 7\n{0}\n[pass] {0}\n<<< CASE 1f | PASS | 3 ms",
+            "[1/2 50.0%] PADDLE_CRASH | exit -11 | {}", "[case] RETRY | {}",
+        ]
+    ),
+    wrapped,
+    hard_wrapped,
+    lambda call: "[oom] " + hard_wrapped(call),
+    lambda call: "\n".join(f"> {line}" for line in wrapped(call).splitlines()),
+    lambda call: call.translate(str.maketrans("(),=", "（），＝")),
+    lambda call: call.replace("paddle.nn.functional.", "F."),
+    lambda call: call.replace('Tensor([2],"', 'Tensor(shape=[2], dtype="'),
+    lambda call: json.dumps({"case": call}),
+]  # fmt: skip
+CALLS = [
+    'paddle.nn.functional.softmax(Tensor([2],"float32"), {}, )',
+    'paddle.Tensor.scale(Tensor([2],"float32",values=[1e-20,0.5]), {}) upstream=[1e-05,1]',
+    'paddle.full([2], {}, "float32")',
+]
+NOISE = [
+    "",
+    "",
+    "# a note",
+    "--- RUNNING",
+    "Not equal (to tolerance",
+    "1) see below",
+    'paddle.abs(Tensor([2],"flo',
+]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(st.tuples(*map(st.sampled_from, (FORMS, CALLS, NOISE))), min_size=1, max_size=8))
+def test_every_call_is_found_in_any_mix_of_forms(entries):
+    calls = [call.format(i) for i, (_, call, _) in enumerate(entries)]
+    text = "\n".join(f"{form(call)}\n{noise}" for call, (form, _, noise) in zip(calls, entries, strict=True))
+    found = [call for call in calls_in(text) if call not in NOISE]
+    assert list(map(opdiff.Case.parse, found)) == list(map(opdiff.Case.parse, calls))
+    assert text.count(NOISE[-1] + "\n") + text.endswith(NOISE[-1]) == list(calls_in(text)).count(NOISE[-1])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_case_is_read_from_any_pasted_form(form):
+    assert opdiff.Case.parse(form(call := CALLS[0].format(0))) == opdiff.Case.parse(call)
+
+
+def test_each_call_on_a_line_counts_but_not_one_in_a_comment():
+    assert list(calls_in(f"Both `{A}` and `{B}` fail  \n{A}  # not {B}\n# {B}")) == [A, B, A]
+
+
+def test_a_log_keeps_damaged_calls_and_own_operators_but_no_traceback():
+    own = 'mine.swish(Tensor([2],"float32"), )'
+    log = f"""Namespace(api_config='{A}')
+test begin: {A}
+  File "run.py", line 3, in main
+    paddle.zeros([2, 3])
+  {A[:20]}
+[timeout] {own}
+"""
+    assert read(log.encode()) == [(2, A), (5, A[:20]), (6, own)]
+
+
+@pytest.mark.parametrize(
+    ("log", "failures"),
+    [
+        (f"1 GPU 0 7 test begin: {A}\n1 GPU 1 8 test begin: {B}\n[accuracy error] {A}\n[Pass] {B}", ["accuracy error", None]),
+        (f"1 GPU 0 7 test begin: {A}\n[not compare] None", ["not compare"]),
+        (f"1 GPU 0 7 test begin: {A}\n1 test begin: {B}", ["no outcome", None]),
+        (f"1 GPU 0 7 test begin: {A}\n[numpy error] {A}", [None]),
+        (f"Namespace(test_cpu=True)\n1 GPU 0 7 test begin: {A}\n[paddle error] {A}", [None]),
+        (f"[accuracy error] {A}\n[cuda error] {B}", [None, "cuda error"]),
+        (f">>> CASE 1f | GPU 0\n{A}\n<<< CASE 1f | TIMEOUT\n>>> CASE 20 | CPU\n{B}\n[oom] {B}", ["TIMEOUT", None]),
+        (f">>> CASE 1f | GPU 0\n{A}\n[config_parse] {A}\n<<< CASE 1f | FAIL", [None]),
+        (
+            f">>> TEST RUN | 10:00\nCompute: 8 GPUs | 8 workers\n[1/2 50.0%] PADDLE_CRASH | exit -11 | {A}\n"
+            f"[1/2 50.0%] Forecast | 2.0 case/s\n[2/2 100.0%] PASS | {B}\n--- RESULT",
+            ["PADDLE_CRASH", None],
+        ),
+    ],
+)  # fmt: skip
+def test_a_log_tells_which_calls_failed_on_a_gpu(log, failures):
+    assert list(map(gpu_failure, calls_in(log))) == failures
 
 
 @pytest.mark.parametrize(("data", "cause"), [(b"\x1f\x8b\x08", "archive"), (bytes(range(256)), "not a text")])

@@ -7,8 +7,10 @@ from typing import Any
 
 from opdiff.api.result import Result
 from opdiff.cases.case import Case
+from opdiff.cases.logs import only_call
 from opdiff.engine.examine import examine
 from opdiff.engine.fitting import require_shape, with_inputs, with_upstream
+from opdiff.engine.logged import add_gpu_warning
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.search.scale import examine_scaled
@@ -48,6 +50,8 @@ def check(
         line_or_case, subject = dump.line, dump
     if not isinstance(line_or_case, str | Case):
         raise OpdiffError(f"check takes a line or a Case, not a {type(line_or_case).__name__}")
+    if type(line_or_case) is str:  # a log's call has been picked out already
+        line_or_case = only_call(line_or_case)
     case, fed = line_or_case, present_arrays(upstream, "out")
     if isinstance(subject, Recorded):
         subject, fed = subject.given(fed), {}
@@ -61,6 +65,7 @@ def check(
     record = (examine_scaled if scale_down else examine)(case, settings)
     for where in fed.keys() & record.upstream.keys() if fed else ():
         require_shape(fed[where], record.upstream[where].shape, f"upstream:{where}")
+    add_gpu_warning(record, line_or_case)
     return Result._of(record)
 
 

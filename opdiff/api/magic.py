@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shlex
 from collections import Counter
 from typing import Any, NoReturn
 
 from opdiff.api.check import check
 from opdiff.api.result import Result
-from opdiff.cases.logs import calls_in
+from opdiff.cases.logs import calls_in, gpu_failure
+from opdiff.engine.logged import FAILED_ON_GPU
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block, Fold, Text, clipped
 from opdiff.show.finding import finding, headline
 from opdiff.show.html import as_html
+from opdiff.show.progress import progress_bar, until_interrupted
 from opdiff.show.text import as_text
 
 _MOST_SHOWN = 50
@@ -32,8 +33,14 @@ def load_ipython_extension(shell: Any) -> None:
         """
         options = _options(line)
         name, shrink = options.pop("name"), options.pop("shrink")
-        results = Results(_checked(call, shrink, options) for call in _with_progress(_calls(cell)))
-        answer = results[0] if len(results) == 1 else results
+        calls, results = _calls(cell), Results()
+        with until_interrupted(), progress_bar(len(calls) > 1, iterable=calls, unit="call") as todo:
+            for call in todo:
+                results.append(check(call, **options))
+                if shrink and results[-1].verdict in ("differs", "crash", "timeout"):
+                    results[-1] = results[-1].shrink()
+        results.unchecked = len(calls) - len(results)
+        answer = results[0] if len(calls) == len(results) == 1 else results
         if name:
             shell.user_ns[name] = answer
         return answer
@@ -43,6 +50,9 @@ def load_ipython_extension(shell: Any) -> None:
 
 class Results(list[Result]):
     """The result of each call, in order."""
+
+    unchecked = 0
+    """How many calls an interrupt left."""
 
     def __repr__(self) -> str:
         return as_text([self._tally(), *(block for r in self[:_MOST_SHOWN] for block in finding(r))])
@@ -54,15 +64,24 @@ class Results(list[Result]):
 
     def _tally(self) -> Block:
         counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(r.verdict for r in self).most_common())
-        return Text(
-            f"{len(self)} calls: {counts}." + f" {_MOST_SHOWN} are shown." * (len(self) > _MOST_SHOWN)
-        )
+        sentences = [f"{len(self)} calls: {counts}." if self else ""]
+        if on_gpu := sum(_failed_on_gpu(result) for result in self):
+            sentences.append(f"{on_gpu} did not pass on a GPU in the log, and ran on the CPU here.")
+        if self.unchecked:
+            sentences.append(f"{self.unchecked} of {len(self) + self.unchecked} were not checked.")
+        if len(self) > _MOST_SHOWN:
+            sentences.append(f"{_MOST_SHOWN} are shown.")
+        return Text(" ".join(sentences).lstrip())
+
+
+def _failed_on_gpu(result: Result) -> bool:
+    return any(note.kind == FAILED_ON_GPU for note in result.notes)
 
 
 def _title(result: Result) -> str:
     head = headline(result, next(iter(result.differences), None))
     api = result.case.api if result.case else clipped(result.to_dict()["case"], 40)
-    return " · ".join([api, head.verdict, *head.parts])
+    return " · ".join([api, head.verdict, *head.parts, *["not passed on a GPU"] * _failed_on_gpu(result)])
 
 
 class _Parser(argparse.ArgumentParser):
@@ -90,22 +109,13 @@ def _options(line: str) -> dict[str, Any]:
 
 
 def _calls(cell: str) -> list[str]:
-    """A log repeats each call in its failure lines."""
-    if calls := list(dict.fromkeys(calls_in(cell))):
-        return calls
+    """Each once: where the log has a call several times, at its failure."""
+    calls: dict[str, str] = {}
+    for call in calls_in(cell):
+        if call not in calls or gpu_failure(call):
+            calls[call] = call
+    if calls:
+        return list(calls.values())
     raise OpdiffError(
         'there is no call in this cell; paste a line such as paddle.sin(Tensor([8],"float32"), )'
     )
-
-
-def _with_progress(calls: list[str]) -> Any:
-    if len(calls) == 1 or os.environ.get("OPDIFF_HEADLESS") == "1":
-        return calls
-    from tqdm.auto import tqdm
-
-    return tqdm(calls, unit="call", leave=False)
-
-
-def _checked(call: str, shrink: bool, options: dict[str, Any]) -> Result:
-    result = check(call, **options)
-    return result.shrink() if shrink and result.verdict in ("differs", "crash", "timeout") else result

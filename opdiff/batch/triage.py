@@ -11,17 +11,20 @@ import fcntl
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import get_args
 
 from opdiff.batch.sweep.inputs import Names, Selection, known_names
 from opdiff.batch.sweep.rows import UNSTABLE, Row, is_unstable
-from opdiff.cases.logs import encoding_of, is_log_line, listed_call
+from opdiff.cases.logs import is_log_line, only_call, unwrapped
+from opdiff.cases.text import encoding_of
 from opdiff.durable import opened_folder, replacing
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Verdict
 
 _MARK = "\ufeff"
+_EXPLICIT = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
 @dataclass(frozen=True)
@@ -71,20 +74,20 @@ def triage(
     with _locked(source, destination):
         origin = _ListFile.read(source)
         target = _ListFile.read(destination, like=origin)
-        taken = [line for line in origin.lines() if listed_call(line) in wanted]
-        present = Counter(call for call in map(listed_call, target.lines()) if call in wanted)
+        taken = [line for line in origin.entries() if only_call(line) in wanted]
+        present = Counter(call for call in map(only_call, target.entries()) if call in wanted)
         missing = list(_beyond(present, taken))
         if missing and not dry_run:
             target.write(target.followed_by(missing))
         if taken and not (dry_run or copy):
-            origin.write(line for line in origin.lines() if listed_call(line) not in wanted)
+            origin.write(line for line in origin.entries() if only_call(line) not in wanted)
     return Transfer([line.rstrip("\r\n") for line in taken], len(missing))
 
 
-def _beyond(present: Counter[str | None], lines: list[str]) -> Iterator[str]:
+def _beyond(present: Counter[str], lines: list[str]) -> Iterator[str]:
     """Duplicates are counted: a call that the source has twice ends up in the destination twice."""
     for line in lines:
-        present[call := listed_call(line)] -= 1
+        present[call := only_call(line)] -= 1
         if present[call] < 0:
             yield line
 
@@ -117,6 +120,12 @@ class _ListFile:
         if like and not head:
             return cls(path, like.encoding, like.mark, like.newline)
         encoding = encoding_of(head[:4096], str(path))
+        if encoding in (
+            "utf-16",
+            "utf-32",
+            "utf-8-sig",
+        ):  # these would drop the mark, and lose the byte order
+            encoding = next(name for name in _EXPLICIT if head.startswith(_MARK.encode(name)))
         text = head.decode(encoding, "replace")
         newline = next((end for end in ("\r\n", "\n", "\r") if end in text), like.newline if like else "\n")
         return cls(path, encoding, _MARK if text.startswith(_MARK) else "", newline)
@@ -138,6 +147,12 @@ class _ListFile:
                     yield line
             except UnicodeDecodeError as error:
                 raise OpdiffError(f"{self.path} is not whole {self.encoding}: {error.reason}") from None
+
+    def entries(self) -> Iterator[str]:
+        """The same, but the lines of a wrapped call come as one."""
+        lines, starts = self.lines(), (number for number, _ in unwrapped(self.lines()))
+        yield from ("".join(islice(lines, end - start)) for start, end in pairwise(starts))
+        yield "".join(lines)
 
     def followed_by(self, more: list[str]) -> Iterator[str]:
         line = "\n"

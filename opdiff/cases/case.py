@@ -11,9 +11,10 @@ from typing import Any
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import TensorSpec, walk
 from opdiff.cases.foreign import to_argument, to_numpy
+from opdiff.cases.logs import only_call
 from opdiff.cases.reading import read
 from opdiff.cases.writing import write
-from opdiff.errors import OpdiffError
+from opdiff.errors import LineError, OpdiffError
 
 Function = Callable[..., Any]
 
@@ -43,7 +44,12 @@ class Case:
     @classmethod
     def parse(cls, line: str) -> Case:
         """Read a line such as `paddle.add(Tensor([2],"float32"), 1.0, )`. Raises `LineError`."""
-        case = cls(*read(line))
+        try:
+            case = cls(*read(line))
+        except LineError:  # it may be as it was pasted, in quotes or after a log's tag
+            if (call := only_call(line)) == line.strip():
+                raise
+            case = cls(*read(line := call))
         if (text := line.strip()).isprintable():
             object.__setattr__(case, "_text", text)
         return case

@@ -1,45 +1,69 @@
-"""Find the calls in a call list or in a PaddleAPITest log, however it was saved.
+"""The one reader of arguments, files and cells: it finds the calls in lists, pasted text and PaddleAPITest's logs.
 
-In a list, every line that isn't blank or a comment is a call, so a damaged one is reported later.
-In a log, most lines are messages, and only the calls that it announces count.
+Whatever looks like a call is given out. In a list, so is any other text, to be reported as invalid;
+in a log, such text is a message. A log's outcome repeats its call, and counts only in an excerpt that lacks it.
 """
 
 from __future__ import annotations
 
-import codecs
 import io
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import BinaryIO
+from itertools import chain, islice, pairwise
 
-from opdiff.errors import OpdiffError
+from opdiff.cases.pasted import FRAMEWORK_CALL, Piece, balance, call_end, open_brackets, pieces
+from opdiff.cases.reading import MAX_LINE, bounded, is_cut
+from opdiff.cases.text import plain
 
-MAX_LINE = 1 << 24  # characters; the rest of a longer line is dropped, so it reads as cut off
+NO_OUTCOME = "no outcome"
+
 _LOOK_AHEAD = 1 << 20  # characters in which a log must show itself, for its preamble to be skipped
 _INTERLEAVED = 256  # how many calls may begin before the outcome of the first is logged
 
-_MARKS = {  # UTF-32 first: its mark begins with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
-
-_NAME = r"\b(?:paddle|torch)\.[\w.]{1,200}\("
-_CALL = re.compile(_NAME)
-_BARE_CALL = re.compile(_NAME + r"(?!\))")  # `paddle.add() got ...` begins a message
 _BEGIN = "test begin:"
 _CASE = ">>> CASE "
-_TAG = re.compile(r"\[(?:Pass|pass|Skip|skip|not compare|\w{1,20} error|[a-z]{1,20}_\w{1,40})\]")
-_COMMENT = ("#", "//", "```")
-_INVISIBLE = re.compile(r"\x1b\[[\d;]{0,20}[mK]|[\x00\x1a\ufeff\u200b-\u200f\u2060]")
-_TYPOGRAPHY = str.maketrans("“”‘’\xa0\u202f\u3000\u2212", "\"\"''   -")
-_LEAD_IN = re.compile(r"(?:[-*+•>]|\d{1,9}[.)])\s+(?=\D)|(?:python.{0,500}?)?--api_config[= ]")
-_PIECE = re.compile(r"""[()]|"[^"]*"|'[^']*'""")
-_UPSTREAM = re.compile(r"\s*upstream\s*=\s*\[[^]]*\]")
+_BANNER = ">>> TEST RUN"
+_OUTCOME = re.compile(
+    r"""(?<![\w\]]) \[ (pass | skip | oom | timeout | not\ compare | \w{1,20}\ error | [a-z]{1,20}_\w{1,40}) \]
+      | \[ (?: \d+/\d+\ [\d.]+% | case ) \]\ (\w+)\ \|    # the console of 2026
+      | <<<\ CASE\ \w+\ \|\ (\w+)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_FAILURE = re.compile(
+    r"(accuracy|paddle|torch|cuda|both)[ _]error|paddle_(accuracy|bitwise|cuda|crash)|not compare"
+    r"|oom|timeout|fail|crash(ed)?",
+    re.IGNORECASE,
+)
+_ON_GPU = re.compile(r"\bGPU \d")
+_USES_GPUS = re.compile(r"Compute: [1-9]\d* GPU")
+_TESTS_CPU = re.compile(r"test_cpu(=|: )true", re.IGNORECASE)
+
+_COMMENT = ("#", "//")
+_FENCE = ("```", "~~~")
+_PLAIN_CALL = re.compile(r"paddle\.[\w.]+\([^#/|;`]*, \)")
+_MARGIN = re.compile(r"^(?:[>\s]|\.\.\. )+|(?:\s#[^\"']{0,200}|\\)$")
+_UPSTREAM = re.compile(r"[>\s]*upstream\s*=")
+
+
+class LoggedCall(str):
+    """A call, with what its log says became of it."""
+
+    outcome = ""
+    on_gpu = False
+    is_mention = False
+    """Whether it has only stood in a message so far, such as the list of options."""
+
+
+def gpu_failure(call: object) -> str | None:
+    """The log's word for how this call failed on a GPU, if it did. A death leaves `NO_OUTCOME`."""
+    if (
+        isinstance(call, LoggedCall)
+        and call.on_gpu
+        and (not call.outcome or _FAILURE.fullmatch(call.outcome))
+    ):
+        return call.outcome or NO_OUTCOME
+    return None
 
 
 def calls_in(text: str) -> Iterator[str]:
@@ -47,142 +71,157 @@ def calls_in(text: str) -> Iterator[str]:
     return (call for _, call in numbered_calls(io.StringIO(text, newline="")))
 
 
+def only_call(text: str) -> str:
+    """The call in this text; or if it doesn't hold exactly one, the text."""
+    calls = list(calls_in(text)) if len(text) <= MAX_LINE else []
+    return calls[0] if len(calls) == 1 else text
+
+
 def numbered_calls(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Each call with its line number, counted from 1."""
-    lines, head, size = iter(lines), [], 0
-    for line in lines:
+    """Each call with the number of its first line, counted from 1."""
+    whole, head, size = unwrapped(lines), [], 0
+    for line in whole:
         head.append(line)
-        if (size := size + len(line)) > _LOOK_AHEAD:
+        if (size := size + len(line[1])) > _LOOK_AHEAD:
             break
-    log = _Log() if any(map(is_log_line, head)) else None
-    for number, line in enumerate(chain(head, lines), 1):
-        if log is None and is_log_line(line):
+    log = _Log() if any(is_log_line(text) for _, text in head) else None
+    for number, text in chain(head, whole):
+        if log is None and is_log_line(text):
             log = _Log()
-        if log:
-            yield from ((number, call) for call in log.calls(_plain(line)))
-        elif call := listed_call(line):
-            yield number, call
+        if log is None:
+            yield from ((number, call) for call in _listed_calls(text))
+        else:
+            log.read(number, text)
+            while len(log.recent) > _INTERLEAVED:
+                yield log.recent.popleft()
+    yield from log.recent if log else ()
 
 
-def is_log_line(line: str) -> bool:
-    text = _plain(line).lstrip()
-    return text.startswith(_CASE) or bool(_TAG.match(text)) or (_BEGIN in text and text[0] != "#")
+def is_log_line(text: str) -> bool:
+    if _BEGIN not in text and text.startswith("paddle."):
+        return False
+    text = plain(text).lstrip()
+    return not text.startswith(_COMMENT) and bool(
+        _BEGIN in text or _CASE in text or _BANNER in text or _outcome(text)
+    )
 
 
-def listed_call(line: str) -> str | None:
-    """The call on one line of a list, without the bullet, quotes or comment around it."""
-    text = _plain(line).strip()
-    if text.startswith(_COMMENT) or not text.strip("[],; \t"):
-        return None
-    if lead_in := _LEAD_IN.match(text):
-        text = text[lead_in.end() :]
-    if text.endswith(")") and "#" not in text and "//" not in text and text[0] not in "\"'`":
-        return text
-    quote = text[:1] if text.startswith(("'", '"', "`")) else ""
-    body = _unescaped(text[1:], quote) if quote else text
-    call = _first_call(body)
-    rest = body[len(call) :].lstrip(f"{quote} \t,;")
-    return call.strip() if not rest or rest.startswith((*_COMMENT, "--")) else text
+def _listed_calls(line: str) -> list[str]:
+    """The calls on one line of a list, or else its text."""
+    text = plain(line).strip()
+    if is_cut(text) or (_PLAIN_CALL.fullmatch(text) and text.count(", )") == 1 and balance(text) == 0):
+        return [text]
+    if text.startswith(_COMMENT) or not text.strip("[],;> \t"):
+        return []
+    calls = [piece.call for piece in pieces(text) if piece.leads or piece.has_values]
+    return calls or ([] if text.lstrip("> ").startswith(_FENCE) else [text])
 
 
-def _unescaped(body: str, quote: str) -> str:
-    """Undo the escaping of a CSV cell or of a string literal."""
-    first = body.find(quote)
-    if first > 0 and body[first - 1] == "\\":
-        return re.sub(rf"\\([\\{quote}])", r"\1", body)
-    is_doubled = all(len(run) % 2 == 0 for run in re.findall(f"{quote}+", body[: body.rfind(quote)]))
-    return body.replace(quote * 2, quote) if is_doubled and re.search(rf"{quote * 2}\w", body) else body
+def _outcome(text: str) -> str:
+    call = FRAMEWORK_CALL.search(text)
+    found = _OUTCOME.search(text, 0, call.start() if call else len(text))
+    return found[found.lastindex or 0] if found else ""
 
 
-def _plain(line: str) -> str:
-    """Without what terminals, editors and web pages add."""
-    line = line.rstrip("\r\n")
-    if line.isascii() and line.isprintable():
-        return line
-    return _INVISIBLE.sub("", line).translate(_TYPOGRAPHY).encode(errors="replace").decode()
+def unwrapped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Join the lines of a call that a formatter or a terminal has wrapped. One that never closes is left."""
+    held: list[tuple[int, str]] = []
+    parts: list[str] = []
+    depth = size = 0
+    for number, line in enumerate(chain(lines, [_FENCE[0]]), 1):  # a fence ends the last call
+        text = plain(bounded(line.removesuffix("\n")))
+        if (
+            held
+            and size <= MAX_LINE
+            and (_continues(text) if depth > 0 else _gives_upstream(held[0][1], text))
+        ):
+            part = "" if text.lstrip().startswith(_COMMENT) else _MARGIN.sub("", text).rstrip()
+            parts.append(part if depth > 0 else f" {part}")
+            held.append((number, text))
+            depth, size = depth + balance(part), size + len(text) + 1
+            continue
+        if len(held) > 1 and depth <= 0:
+            parts.insert(0, _MARGIN.sub("", held[0][1]).rstrip())
+            held = [(held[0][0], "".join(part + " " * part.endswith(",") for part in parts))]
+        yield from held
+        is_whole = is_cut(text) or text.lstrip().startswith(_COMMENT)
+        held, parts, size, depth = [(number, text)], [], len(text), 0 if is_whole else open_brackets(text)
 
 
-def _first_call(text: str) -> str:
-    """The text up to the bracket that closes the call; all of it, if none does."""
-    depth = 0
-    for piece in _PIECE.finditer(text):
-        depth += {"(": 1, ")": -1}.get(piece[0], 0)
-        if piece[0] == ")" and depth == 0:
-            return text[: (_UPSTREAM.match(text, piece.end()) or piece).end()]
-    return text
+def _continues(text: str) -> bool:
+    return not (FRAMEWORK_CALL.search(text) or is_log_line(text) or text.lstrip() in _FENCE or is_cut(text))
+
+
+def _gives_upstream(before: str, text: str) -> bool:
+    return bool(_UPSTREAM.match(text)) and not before.lstrip().startswith(_COMMENT) and "(" in before
 
 
 class _Log:
     """Reads the formats of 2025 (`test begin: CALL`) and 2026 (`>>> CASE`, then the call)."""
 
     def __init__(self) -> None:
-        self.begun: deque[int] = deque(maxlen=_INTERLEAVED)
-        self.expects_call = False
+        self.recent: deque[tuple[int, LoggedCall]] = deque()
+        """The calls whose outcome may yet come."""
+        self.uses_gpus = self.tests_cpu = False
+        self.header = self.previous = ""
 
-    def calls(self, line: str) -> list[str]:
+    def read(self, number: int, line: str) -> None:
         text = line.strip()
         if not text or text.startswith(_COMMENT):
-            return []
-        was_expected, self.expects_call = self.expects_call, text.startswith(_CASE)
-        if _BEGIN in text:  # workers that share a log can glue their lines together
-            calls = [_first_call(part.strip()) for part in text.split(_BEGIN)[1:] if part.strip()]
-        elif _BARE_CALL.match(line) or (was_expected and _CALL.match(text)):
-            calls = [listed_call(text) or text]
-        elif _TAG.match(text) and (call := _tagged_call(text)):
-            # An outcome repeats its call. It is news only in an excerpt, such as grep leaves.
-            return [] if hash(call) in self.begun else self.begin([call])
+            return
+        if is_cut(text):
+            self.begin(number, text)
+        elif _BEGIN in text:  # workers that share a log can glue their lines together
+            parts = text.split(_BEGIN)
+            self.read(number, parts[0] if _outcome(parts[0]) else "")
+            for before, part in pairwise(map(str.strip, parts)):
+                call = part[: call_end(part)]  # a warning may be glued to it
+                if call:
+                    self.begin(number, next((piece.call for piece in pieces(call)), call), before)
+        elif _CASE in text:
+            self.header = text
+        elif outcome := _outcome(text):
+            self.conclude(number, text, outcome)
         else:
-            self.expects_call |= was_expected and not text.startswith("<<<")  # a warning came first
-            return []
-        return self.begin(calls)
+            self.uses_gpus |= bool(_USES_GPUS.match(text))
+            self.tests_cpu |= bool(_TESTS_CPU.search(text))
+            for piece in pieces(text):
+                self.consider(number, piece, is_indented=line[0].isspace())
+        self.previous = text
 
-    def begin(self, calls: list[str]) -> list[str]:
-        self.begun.extend(map(hash, calls))
-        return calls
+    def consider(self, number: int, piece: Piece, is_indented: bool) -> None:
+        """A line that is neither a beginning nor an outcome: the call of a case, a pasted call, or a message."""
+        is_source = self.previous.startswith('File "')  # in a traceback
+        if not (piece.is_in_line_syntax if is_source else piece.has_values):
+            is_bare = FRAMEWORK_CALL.match(piece.call) and not piece.call.endswith("()")  # `f() got ...`
+            if not (piece.leads and is_bare and (self.header or not is_indented)):
+                return
+        if piece.leads or self.header:
+            self.begin(number, piece.call, self.header)
+            self.header = ""
+        elif not self.find(piece.call):
+            self.begin(number, piece.call).is_mention = True
 
+    def conclude(self, number: int, text: str, outcome: str) -> None:
+        found = [piece for piece in pieces(text) if not piece.call.endswith("()")]
+        named = [piece.call for piece in found if piece.is_in_line_syntax] or [x.call for x in found[-1:]]
+        calls = [self.find(call) or self.begin(number, call, text.partition(call)[0]) for call in named]
+        is_end = "<<< CASE" in text
+        for call in calls or [call for _, call in islice(reversed(self.recent), 1)]:
+            if not (call.outcome and (is_end or _FAILURE.fullmatch(call.outcome))):
+                call.outcome = outcome
+            call.on_gpu |= "cuda" in outcome.lower() and not self.tests_cpu
+        self.header = "" if is_end else self.header
 
-def _tagged_call(text: str) -> str | None:
-    last_field = max(text.rfind(" | paddle."), 0)  # the message before it may name a function too
-    found = _BARE_CALL.search(text, last_field)
-    return found and _first_call(text[found.start() :])
+    def find(self, text: str) -> LoggedCall | None:
+        return next((call for _, call in reversed(self.recent) if call == text), None)
 
-
-def encoding_of(head: bytes, name: str) -> str:
-    """The codec for a file that begins with these bytes. It leaves a byte order mark in the text."""
-    if head.startswith(_PACKED):
-        raise OpdiffError(f"{name} is an archive or a spreadsheet; unpack it, or save it as plain text")
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 4, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if sum(0 < byte < 9 or 13 < byte < 26 for byte in head) > max(len(head) / 50, 2):
-        raise OpdiffError(f"{name} is not a text file; give a call list or a log")
-    return "utf-8"
-
-
-def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
-    """The lines of a file or a pipe. Bytes that don't decode become U+FFFD."""
-    head = stream.read(4096)
-    whole = io.BufferedReader(_Rewound(head, stream))
-    with io.TextIOWrapper(whole, encoding_of(head, name), "replace", newline="") as text:
-        while line := text.readline(MAX_LINE):
-            yield line
-            while len(line) == MAX_LINE and not line.endswith(("\n", "\r")):
-                line = text.readline(MAX_LINE)
-
-
-class _Rewound(io.RawIOBase):
-    """A stream with the bytes that were read from it put back, since a pipe can't seek."""
-
-    def __init__(self, head: bytes, stream: BinaryIO) -> None:
-        self.head, self.stream = io.BytesIO(head), stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data = self.head.read(len(buffer)) or self.stream.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+    def begin(self, number: int, text: str, header: str = "") -> LoggedCall:
+        if self.recent and (last := self.recent[-1][1]).is_mention and last == text:
+            self.recent.pop()
+        call = LoggedCall(text)
+        call.on_gpu = not self.tests_cpu and bool(
+            _ON_GPU.search(header) or (self.uses_gpus and "CPU" not in header)
+        )
+        self.recent.append((number, call))
+        return call

@@ -47,7 +47,7 @@ class Parsed(NamedTuple):
 
 def read(line: str) -> Parsed:
     """Raises `LineError`, with the column, for anything but one whole call of an operator."""
-    if (line := bounded(line)).endswith(_CUT):
+    if is_cut(line := bounded(line)):
         reason = f"a line may hold {MAX_LINE:,} characters; give this many values as arrays, to Case.of"
         raise LineError(reason, line, 1)
     return _Reader(line).call()
@@ -56,6 +56,10 @@ def read(line: str) -> Parsed:
 def bounded(line: str) -> str:
     """Of a line past the limit, only a beginning that `read` will refuse as too long."""
     return line if len(line) <= MAX_LINE else line[:200] + _CUT
+
+
+def is_cut(line: str) -> bool:
+    return line.endswith(_CUT)
 
 
 class _Reader:
@@ -81,7 +85,8 @@ class _Reader:
 
     def expected(self, what: str) -> NoReturn:
         found = "the line ends; is it cut off?" if self.kind == "end" else f"found {self.text[:30]!r}"
-        self.fail(f"expected {what}, but {found}")
+        hint = "; save the file as UTF-8" if self.text == "\ufffd" else ""
+        self.fail(f"expected {what}, but {found}{hint}")
 
     def accept(self, text: str) -> bool:
         if found := self.text == text:

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from opdiff.api.check import check
 from opdiff.api.result import Result
+from opdiff.batch.sweep.inputs import STDIN, calls_of
 from opdiff.cases.logs import calls_in
 from opdiff.cli import common
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.show.finding import finding
 from opdiff.show.text import as_text
-from opdiff.sides.files import named_arrays
+from opdiff.sides.files import is_array_file, named_arrays
 from opdiff.sides.recorded import Recorded
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "lines", nargs="+", metavar="LINE", help="a call, or a file of `opdiff dump`; - reads stdin"
+        "lines",
+        nargs="+",
+        metavar="LINE",
+        help="a call, a list, a log, or a file of `opdiff dump`; - reads stdin",
     )
     common.add_run_options(parser)
     files: dict[str, Any] = {"action": "append", "metavar": "[NAME=]FILE"}
@@ -44,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    lines = [call for line in args.lines for call in (calls_in(sys.stdin.read()) if line == "-" else [line])]
+    lines = [call for line in args.lines for call in _calls(line)]
     _check_usage(args, lines)
     common.load_twins(args.twins)
     verdicts: list[str] = []
@@ -56,6 +61,14 @@ def run(args: argparse.Namespace) -> int:
         verdicts.append(result.verdict)
     wrote_all = _write_files(result, args)
     return common.exit_status(verdicts) or (0 if wrote_all else 2)
+
+
+def _calls(argument: str) -> list[str]:
+    if is_array_file(argument) or os.path.isdir(argument):
+        return [argument]
+    if argument == STDIN or os.path.isfile(argument):
+        return [call for _, call in calls_of(argument)]
+    return list(calls_in(argument)) or [argument]
 
 
 def _check_usage(args: argparse.Namespace, lines: list[str]) -> None:

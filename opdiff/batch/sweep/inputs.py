@@ -13,7 +13,8 @@ from fnmatch import fnmatchcase
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
-from opdiff.cases.logs import numbered_calls, read_lines
+from opdiff.cases.logs import numbered_calls
+from opdiff.cases.text import read_lines
 from opdiff.errors import LineError, OpdiffError
 
 STDIN = "-"

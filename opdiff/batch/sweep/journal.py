@@ -15,12 +15,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opdiff.batch.sweep.rows import Row, parse_row
+from opdiff.batch.sweep.rows import Row, gpu_warning_of, parse_row, with_gpu_warning
 from opdiff.durable import replacing
+from opdiff.engine.logged import gpu_warning
 
 _SYNC_SECONDS = 2
 _SCHEMA = """
-    CREATE TABLE places (file INTEGER, line INTEGER, call TEXT);
+    CREATE TABLE places (file INTEGER, line INTEGER, call TEXT, warning TEXT);
     CREATE TABLE results (
         call TEXT PRIMARY KEY, verdict TEXT, unconfirmed TEXT, start INTEGER, amended TEXT
     ) WITHOUT ROWID;
@@ -59,8 +60,8 @@ class Journal:
                 if line.endswith(b"\n"):
                     self._note(row := parse_row(line), start)
                     if row["file"] in kept:
-                        place = self.numbers[row["file"]], row["line"], row["case"]
-                        self.index.execute("INSERT INTO places VALUES (?, ?, ?)", place)
+                        place = self.numbers[row["file"]], row["line"], row["case"], gpu_warning_of(row)
+                        self.index.execute("INSERT INTO places VALUES (?, ?, ?, ?)", place)
                     self.end, count = start + len(line), count + 1
             start += len(line)
         return count
@@ -68,8 +69,8 @@ class Journal:
     def add_calls(self, file: str, calls: Iterable[tuple[int, str, bool]]) -> None:
         """Each call with its line and whether it is wanted. One that isn't still keeps an earlier result."""
         self.index.executemany(
-            "INSERT INTO places SELECT ?1, ?2, ?3 WHERE ?4 OR EXISTS (SELECT 1 FROM results WHERE call = ?3)",
-            ((self.numbers[file], *call) for call in calls),
+            "INSERT INTO places SELECT ?1, ?2, ?3, ?5 WHERE ?4 OR EXISTS (SELECT 1 FROM results WHERE call = ?3)",
+            ((self.numbers[file], line, call, wanted, gpu_warning(call)) for line, call, wanted in calls),
         )
 
     def plan(self) -> int:
@@ -101,7 +102,9 @@ class Journal:
             self.file.truncate(self.end)  # half a row, from the run before
         for row in rows:
             self._note(row, self.end)
-            for place in self.index.execute("SELECT file, line FROM places WHERE call = ?", [row["case"]]):
+            for place in self.index.execute(
+                "SELECT file, line, warning FROM places WHERE call = ?", [row["case"]]
+            ):
                 self.end += self.file.write(self._line(row, *place))
                 written[row["verdict"]] += 1
         self.file.flush()
@@ -124,17 +127,18 @@ class Journal:
     def settle(self) -> None:
         """Replace the file by one confirmed row for each place, in the order of the input."""
         query = (
-            "SELECT file, line, start, amended FROM places CROSS JOIN results USING (call)"
+            "SELECT file, line, warning, start, amended FROM places CROSS JOIN results USING (call)"
             " ORDER BY file, line, places.rowid"
         )
         with replacing(self.path) as settled:
-            for file, line, start, amended in self.index.execute(query):
+            for file, line, warning, start, amended in self.index.execute(query):
                 self.file.seek(start)
                 row = json.loads(amended or self.file.readline())
                 row.pop("unconfirmed", None)
-                settled.write(self._line(row, file, line))
+                settled.write(self._line(row, file, line, warning))
 
-    def _line(self, row: Row, file: int, line: int) -> bytes:
+    def _line(self, row: Row, file: int, line: int, warning: str | None) -> bytes:
+        row = with_gpu_warning(row, warning)
         return f"{json.dumps(row | {'file': self.names[file], 'line': line}, allow_nan=False)}\n".encode()
 
     def _note(self, row: Row, start: int) -> None:

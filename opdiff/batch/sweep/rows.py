@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from opdiff.batch.sweep.inputs import api_of
+from opdiff.engine.logged import FAILED_ON_GPU, needs_gpu_warning
 from opdiff.keys import Key
 from opdiff.ops.table import find
 
@@ -48,6 +49,18 @@ def _check(data: Any, types: Mapping[str, Any]) -> None:
 
 def is_unstable(row: Row) -> bool:
     return any(note["kind"] == UNSTABLE for note in row["notes"])
+
+
+def gpu_warning_of(row: Row) -> str | None:
+    return next((note.get("summary") for note in row["notes"] if note["kind"] == FAILED_ON_GPU), None)
+
+
+def with_gpu_warning(row: Row, warning: str | None) -> Row:
+    """The warning belongs to a place in a log, and the rest of the row to the call."""
+    notes = [note for note in row["notes"] if note["kind"] != FAILED_ON_GPU]
+    if warning and needs_gpu_warning(row.get("subject", {}).get("device"), row["verdict"]):
+        notes.insert(0, {"where": "out", "kind": FAILED_ON_GPU, "summary": str(warning)})
+    return row | {"notes": notes}
 
 
 class Symptom(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from opdiff.batch.sweep.groups import Grouping
 from opdiff.batch.sweep.inputs import api_of
-from opdiff.batch.sweep.rows import FAILING, PASSING, Row, is_unstable, symptoms_of
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row, gpu_warning_of, is_unstable, symptoms_of
 
 
 @dataclass
@@ -55,6 +55,8 @@ class Tally:
     def __init__(self, rows: Iterable[Row]) -> None:
         self.verdicts: Counter[str] = Counter()
         self.unstable = 0
+        self.failed_on_gpu = 0
+        """Lines that pass here on a CPU, and did not on a GPU in their log."""
         self.failures = Grouping()
         self.gaps: dict[tuple[str, str], Gap] = {}
         self.agreements: dict[str, Agreement] = {}
@@ -66,6 +68,7 @@ class Tally:
         api = "" if verdict == "invalid" else api_of(row["case"])
         self.verdicts[verdict] += 1
         self.unstable += is_unstable(row)
+        self.failed_on_gpu += verdict in PASSING and bool(gpu_warning_of(row))
         if verdict in ("match", "differs"):
             self.agreements.setdefault(api, Agreement(api)).add(row)
         if verdict not in FAILING + PASSING:

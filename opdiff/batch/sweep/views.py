@@ -71,6 +71,12 @@ def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[B
     ]
     if tally.unstable:
         blocks.append(Text(say("Lines whose result changed on a re-run: {count}.", count=tally.unstable)))
+    if tally.failed_on_gpu:
+        text = say(
+            "Lines that pass here on the CPU, but did not on a GPU in their log: {count}. That doesn't show that they are fixed.",
+            count=tally.failed_on_gpu,
+        )
+        blocks.append(Text(text))
     if not manifest.finished:
         blocks.append(Text(say("This sweep is unfinished. Its command resumes it.")))
     header = [say("lines"), say("operator"), say("where"), say("cause"), say("right")]

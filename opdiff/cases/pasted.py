@@ -1,0 +1,100 @@
+"""Pick the calls out of a line, whatever is around them: a bullet, quotes, a table, a sentence or a log's tag.
+
+A call that is damaged is picked out too, with its damage, so that it gets reported.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_FRAMEWORKS = r"(?<![A-Za-z_.])(?:paddle|torch|F|nn\.functional)\.(?!Size\()[\w.]{1,200} ?[(\ufffd]"
+_OWN = r"(?<![\w.])(?!tuple\()[A-Za-z_][\w.]{0,200}\((?:\w{1,99}=)?(?:list\[)?Tensor\(\["
+FRAMEWORK_CALL = re.compile(_FRAMEWORKS, re.ASCII)
+_START = re.compile(f"{_FRAMEWORKS}|{_OWN}", re.ASCII)
+_ANY_START = re.compile(r"[A-Za-z_][\w.]{0,200}\(", re.ASCII)
+_LEAD_IN = re.compile(r"""(?:[-*+•>\s`'"]|\d{1,9}[.),]|\[[ xX]?\]){0,99}""")
+_ALIAS = re.compile(r"^(?:F|nn\.functional)\.")
+
+_STRING = re.compile(r""""[^"]*"|'[^']*'""")
+_PIECE = re.compile(rf"[()]|{_STRING.pattern}")
+_UPSTREAM = re.compile(r"\s*upstream\s*=\s*\[[^][]*\]")
+# What follows is meant as part of the call, so running the call without it would be another call.
+_ATTACHED = re.compile(r"[A-Za-z_\[]|\.\w|\s*upstream\b|,?\s*\w+\s*=\s*\[|\s*[+*/@] ?[\w(]", re.ASCII)
+_MORE_ARGUMENTS = re.compile(r"\s*[,)]")
+_COMMENT = re.compile(r"""[`'",;\s]*(?:#(?!\d)|//)""")
+_LINE_SYNTAX = re.compile(r"Tensor ?[(\ufffd]|list\[|tuple\(|, \)")
+_LITERAL_FIRST = re.compile(r"[\w.]+\(\s*(?:\w+=)?[-\d\[]")
+
+
+class Piece(NamedTuple):
+    call: str
+    leads: bool
+    """Whether only a bullet, quotes or spaces come before it."""
+
+    @property
+    def is_in_line_syntax(self) -> bool:
+        """Whether it has a form that Python source and error messages don't."""
+        return bool(_LINE_SYNTAX.search(self.call))
+
+    @property
+    def has_values(self) -> bool:
+        """As opposed to a mention such as `paddle.add(x, y)`."""
+        return self.is_in_line_syntax or bool(_LITERAL_FIRST.match(self.call))
+
+
+def pieces(text: str) -> Iterator[Piece]:
+    """Everything on the line that is spelt like a call, up to a comment."""
+    lead_in = _LEAD_IN.match(text)
+    assert lead_in
+    at = first = lead_in.end()
+    start = _START.match(text, at) or (_is_own_call(text, at) or _START.search(text, at))
+    if start and (quote := text[start.start() - 1 : start.start()]) in ('"', "'"):
+        text = text[: start.start()] + _unescaped(text[start.start() :], quote)
+    is_overclosed = text.count(")", first) > text.count("(", first)
+    while start:
+        at = call_end(text, start.start())
+        if _ATTACHED.match(text, at) or (is_overclosed and _MORE_ARGUMENTS.match(text, at)):
+            at = len(text)
+        yield Piece(
+            _ALIAS.sub("paddle.nn.functional.", text[start.start() : at].rstrip()), start.start() == first
+        )
+        start = None if _COMMENT.match(text, at) else _START.search(text, at)
+
+
+def call_end(text: str, start: int = 0) -> int:
+    """Where the call's last bracket closes; the end of the text, if it doesn't."""
+    depth = 0
+    for piece in _PIECE.finditer(text, start):
+        depth += {"(": 1, ")": -1}.get(piece[0], 0)
+        if piece[0] == ")" and depth == 0:
+            return (_UPSTREAM.match(text, piece.end()) or piece).end()
+    return len(text)
+
+
+def open_brackets(text: str) -> int:
+    """How many brackets a call on this line leaves open."""
+    if balance(text) == 0 and text.endswith(")"):  # most lines, so it is worth a shortcut
+        return 0
+    if not (start := _START.search(text)) or balance(call := text[start.start() :]) <= 0:
+        return 0
+    return balance(call) if balance(_STRING.sub("", call)) > 0 else 0
+
+
+def balance(text: str) -> int:
+    return text.count("(") + text.count("[") - text.count(")") - text.count("]")
+
+
+def _is_own_call(text: str, at: int) -> re.Match[str] | None:
+    """A user's own operator can have any name. `print(paddle.add(...))` is not one."""
+    return None if FRAMEWORK_CALL.search(text, at) else _ANY_START.match(text, at)
+
+
+def _unescaped(body: str, quote: str) -> str:
+    """Undo the escaping of a CSV cell or of a string literal."""
+    first = body.find(quote)
+    if first > 0 and body[first - 1] == "\\":
+        return re.sub(rf"\\([\\{quote}])", r"\1", body)
+    is_doubled = all(len(run) % 2 == 0 for run in re.findall(f"{quote}+", body[: body.rfind(quote)]))
+    return body.replace(quote * 2, quote) if is_doubled and re.search(rf"{quote * 2}\w", body) else body
