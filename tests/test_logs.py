@@ -68,13 +68,18 @@ def test_a_log_of_2025_gives_each_call_once():
 2025-06-01 10:00:00.2 test begin: {B}
 [accuracy error] backward  {A}
  Not equal to tolerance
+ACTUAL: (shape=torch.Size([2]), dtype=torch.float16)
+tensor([[-0.5850, 0.9492],
+        [ 0.7563, 0.7061]], dtype=torch.float16)
+Tensor(shape=[1], dtype=float32, place=Place(gpu:0), stop_gradient=True, [1.])
+array([1., 2.], dtype=float32)
 paddle.logit() got an unexpected argument
     paddle.logit(x)
 [not compare] None
 \x1b[32m[Pass]\x1b[0m {B}
 2025-06-01 10:00:01 test begin: {A}2025-06-01 10:00:01 test begin: {B[:30]}
 """
-    assert read(log.encode()) == [(2, A), (3, B), (10, A), (10, B[:30])]
+    assert read(log.encode()) == [(2, A), (3, B), (15, A), (15, B[:30])]
 
 
 def test_a_log_of_2026_gives_each_call_once():

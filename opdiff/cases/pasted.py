@@ -24,8 +24,8 @@ _UPSTREAM = re.compile(r"\s*upstream\s*=\s*\[[^][]*\]")
 _ATTACHED = re.compile(r"[A-Za-z_\[]|\.\w|\s*upstream\b|,?\s*\w+\s*=\s*\[|\s*[+*/@] ?[\w(]", re.ASCII)
 _MORE_ARGUMENTS = re.compile(r"\s*[,)]")
 _COMMENT = re.compile(r"""[`'",;\s]*(?:#(?!\d)|//)""")
-_LINE_SYNTAX = re.compile(r"Tensor ?[(\ufffd]|list\[|tuple\(|, \)")
-_LITERAL_FIRST = re.compile(r"[\w.]+\(\s*(?:\w+=)?[-\d\[]")
+_LINE_SYNTAX = re.compile(r"\WTensor ?[(\ufffd]|list\[|tuple\(|, \)")
+_LITERAL_FIRST = re.compile(rf"{_FRAMEWORKS}\s*(?:\w+=)?[-\d\[]")
 
 
 class Piece(NamedTuple):
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
 
     @property
     def has_values(self) -> bool:
-        """As opposed to a mention such as `paddle.add(x, y)`."""
+        """As opposed to a mention such as `paddle.add(x, y)`, or a printed tensor."""
         return self.is_in_line_syntax or bool(_LITERAL_FIRST.match(self.call))
 
 
