@@ -1,7 +1,8 @@
 """How many known differences a probe finds from the API's name alone.
 
-`python benchmarks/probe_recall.py CASES.jsonl`. Each case is probed on every release on which it differs,
-and is found if a Result has one of its causes in the same place.
+`python benchmarks/probe_recall.py FILE...`. A `.jsonl` file has labelled cases, each of which is probed on the
+releases on which it differs. Any other file is a call list: its lines are checked on `--subject`, and each
+distinct operator, place and cause among them is a case. A case is found if a Result has its cause in its place.
 """
 
 from __future__ import annotations
@@ -11,65 +12,98 @@ import json
 import re
 import statistics
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import opdiff
-from opdiff.api.search import Probe
+from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
+from opdiff.keys import Key
+from opdiff.ops.table import find
+from opdiff.search.finding import findings
 from opdiff.sides import pool
 
 seconds: list[float] = []
 
 
+class Known(NamedTuple):
+    line: str
+    side: str
+    where: str
+    """A bare `out` or `grad` stands for any output or any gradient."""
+    causes: frozenset[str]
+
+    @property
+    def api(self) -> str:
+        return self.line.partition("(")[0]
+
+
 @cache
 def side_of(release: str) -> str:
-    """The installed Paddle if it is this release, or else an environment. Either is started here."""
+    """The installed Paddle if it is this release, or else an environment."""
     [installed] = pool.builds(Settings.of().subject)
-    side = "paddle" if installed.version == release else f"paddle@{release}"
-    pool.builds(*Settings.of(side).sides)
-    return side
+    return "paddle" if installed.version == release else f"paddle@{release}"
+
+
+def labelled(path: Path) -> Iterator[Known]:
+    for case in map(json.loads, path.read_text().splitlines()):
+        for release in case["differs_on"]:
+            yield Known(case["line"], side_of(release), case["where"], frozenset(case["causes"]))
+
+
+def listed(path: Path, side: str) -> Iterator[Known]:
+    seen = set()
+    for line in path.read_text().splitlines():
+        if not line.strip() or line.startswith("#") or not (op := find(line.partition("(")[0])):
+            continue
+        for symptom in findings(opdiff.check(line, side)):
+            key = op, Key(symptom.where).whole, symptom.kind
+            if key not in seen and symptom.kind not in ("timeout", "error"):
+                seen.add(key)
+                yield Known(line, side, key[1], frozenset([symptom.kind]))
+
+
+def places(result: Record) -> list[tuple[str, str]]:
+    return [(d.where, d.cause) for d in result.differences] or [("out", result.verdict)]
 
 
 @cache
-def probed(api: str, release: str, seed: int) -> Probe:
-    side, start = side_of(release), time.perf_counter()
+def probed(api: str, side: str, seed: int) -> list[tuple[str, str]]:
+    pool.builds(*Settings.of(side).sides)
+    start = time.perf_counter()
     found = opdiff.probe(api, side, seed=seed, progress=False)
     seconds.append(time.perf_counter() - start)
-    return found
+    return [place for result in found for place in places(result)]
 
 
-def causes_at(found: Probe, where: str) -> set[str]:
-    """A bare `out` or `grad` stands for any output or any gradient."""
-    differences = [difference for result in found for difference in result.differences]
-    return {d.cause for d in differences if re.match(rf"{re.escape(where)}($|[:[])", d.where)}
-
-
-def is_found(case: dict[str, Any], release: str, seed: int) -> bool:
-    causes = causes_at(probed(case["line"].partition("(")[0], release, seed), case["where"])
-    found = bool(causes & set(case["causes"]))
-    print(
-        f"{'found' if found else 'MISSED':6} {case['id']:28} {release}  {', '.join(sorted(causes))}",
-        flush=True,
-    )
-    return found
+def outcome(known: Known, seed: int) -> str:
+    here = re.compile(rf"{re.escape(known.where)}($|[:[])")
+    causes = {cause for where, cause in probed(known.api, known.side, seed) if here.match(where)}
+    word = "found" if causes & known.causes else "OTHER CAUSE" if causes else "MISSED"
+    if word != "found":
+        wanted, got = (", ".join(sorted(names)) for names in (known.causes, causes))
+        print(f"{word} on {known.side}: {known.where} {wanted}; got [{got}]\n    {known.line}", flush=True)
+    return word
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--id", default="", metavar="REGEX", help="only the cases that match")
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    parser.add_argument("--subject", default="paddle", help="for call lists")
+    parser.add_argument("--api", default="", metavar="REGEX", help="only the APIs that match")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    cases = [json.loads(line) for line in args.file.read_text().splitlines()]
-    outcomes: dict[str, list[bool]] = {"core": [], "other": []}
-    for case in (case for case in cases if re.search(args.id, case["id"])):
-        group = "core" if case["id"].startswith("core-") else "other"
-        outcomes[group] += [is_found(case, release, args.seed) for release in case["differs_on"]]
-    for group, found in outcomes.items():
-        print(f"{group}: {sum(found)} of {len(found)} found with their cause")
+    for path in args.files:
+        cases = labelled(path) if path.suffix == ".jsonl" else listed(path, args.subject)
+        words = [outcome(known, args.seed) for known in list(cases) if re.search(args.api, known.api)]
+        print(
+            f"{path.name}: {words.count('found')} of {len(words)} found with their cause, "
+            f"and {words.count('OTHER CAUSE')} more in their place with another",
+            flush=True,
+        )
     if seconds:
         print(
             f"{len(seconds)} probes: median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s"

@@ -49,7 +49,7 @@ def main() -> int:
         print(f"{api}: {len(found)} in {time.perf_counter() - start:.1f} s", file=sys.stderr)
         for finding, result in zip(found.to_dict()["findings"], found, strict=True):
             kinds[finding["kind"]] += 1
-            lines += [f"# {' · '.join(finding.values())}", str(result.case)]
+            lines += [f"# {' · '.join(filter(None, finding.values()))}", str(result.case)]
             if result.verdict == "error":
                 print(f"error: {result.case}\n    {result.summary}")
         if args.out:

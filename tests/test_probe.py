@@ -13,6 +13,7 @@ from opdiff.cli import main
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.search.accuracy import grid
+from opdiff.search.documentation import Documentation
 from opdiff.search.options import option_variations
 from opdiff.search.values import value_variations
 
@@ -94,7 +95,7 @@ def test_options_come_from_the_signature():
     def smooth(x, kind: Literal["soft", "hard"] = "soft", fast: bool = False, width: float | None = None):
         return x
 
-    variations = option_variations(Case.parse('mylib.smooth(Tensor([2],"float32"), )'))
+    variations = option_variations(Case.parse('mylib.smooth(Tensor([2],"float32"), )'), Documentation())
     labels = {variation.label for values in variations.values() for variation in values}
     assert labels == {"kind='hard'", "fast=True", "width=0.1", "width=2.7"}
 

@@ -19,7 +19,7 @@ from opdiff.show.accuracy import accuracy_blocks, plot_accuracy
 from opdiff.show.blocks import Block
 from opdiff.show.history import history_blocks, plot_history
 from opdiff.show.probe import probe_blocks
-from opdiff.show.progress import progress_bar
+from opdiff.show.progress import progress_bar, until_interrupted
 from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
@@ -28,16 +28,20 @@ if TYPE_CHECKING:
 
 
 class Probe(Results):
-    """A shrunk Result for each distinct finding, the most serious first."""
+    """A shrunk Result for each distinct finding, the most worth reading first."""
 
     def __init__(self, search: probing.Search) -> None:
-        super().__init__([record for _, record in search.examples])
+        super().__init__([example.record for example in search.examples])
         self._search = search
 
     @property
     def complete(self) -> bool:
-        """False if the budget ran out first."""
+        """False if the budget ran out first, or the probe was interrupted."""
         return self._search.complete
+
+    @property
+    def interrupted(self) -> bool:
+        return self._search.interrupted
 
     @property
     def verdicts(self) -> set[str]:
@@ -47,11 +51,18 @@ class Probe(Results):
     def to_dict(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "start": self._search.start.to_dict(),
+            "start": self._search.start and self._search.start.to_dict(),
             "complete": self.complete,
             "tried": {group: asdict(tried) for group, tried in self._search.tried.items()},
             "findings": [
-                {"kind": f.kind, "where": f.where, "right": f.right} for f, _ in self._search.examples
+                {
+                    "kind": x.symptom.kind,
+                    "where": x.symptom.where,
+                    "right": x.symptom.right,
+                    "needs": x.needs,
+                    "undocumented_dtype": x.undocumented and x.undocumented[1],
+                }
+                for x in self._search.examples
             ],
             "results": [result.to_dict() for result in self],
         }
@@ -120,16 +131,24 @@ def probe(
 
     It starts from the table's example, or from your line. `budget` is seconds for the whole probe,
     and `timeout` for each run. Errors that both sides share are reported too. `order=2` adds second derivatives.
+    An interrupt ends the probe, which then returns what it has found.
     """
-    settings = Settings.of(subject, reference, seed, timeout=timeout, order=order)
-    with progress_bar(progress, bar_format="{elapsed} {n} calls{postfix} · {desc}") as bar:
+    search = probing.Search(
+        api_or_line, Settings.of(subject, reference, seed, timeout=timeout, order=order), budget
+    )
+    with (
+        until_interrupted() as ending,
+        progress_bar(progress, bar_format="{elapsed} {n} calls{postfix} · {desc}") as bar,
+    ):
 
         def tell(doing: str, found: int) -> None:
             bar.set_description_str(doing, refresh=False)
             bar.set_postfix_str(f"{found} found", refresh=False)
             bar.update()
 
-        return Probe(probing.probe(api_or_line, settings, budget, tell))
+        search.run(tell)
+    search.interrupted = ending.interrupted
+    return Probe(search)
 
 
 def history(

@@ -36,4 +36,4 @@ def run(args: argparse.Namespace) -> int:
         order=args.order,
     )
     print_outcome(found, args)
-    return common.exit_status(found.verdicts)
+    return 130 if found.interrupted else common.exit_status(found.verdicts)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from opdiff.engine.record import Record
-from opdiff.search.finding import KINDS, Finding, findings
+from opdiff.search.finding import KINDS, Symptom, findings
 
 Row = Sequence[Record]
 """One call on each build, oldest first."""
@@ -20,7 +20,7 @@ class Entry:
     affected: tuple[bool, ...]
     record: Record
     """From the newest build that is affected, as are the findings."""
-    findings: Sequence[Finding]
+    findings: Sequence[Symptom]
 
     @property
     def api(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,16 +14,18 @@ from opdiff.engine.record import Record
 from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.search import forms
+from opdiff.search.counterexample import UNCLEAR, Counterexample
 from opdiff.search.editing import tensors, with_tensors
-from opdiff.search.finding import Finding, findings, seriousness, worst_index
+from opdiff.search.finding import SHARED, Symptom, findings, worst_index
 from opdiff.search.shrinker import as_upstream, period
 from opdiff.search.validity import is_elementwise
 from opdiff.search.values import free_inputs
 
-_UNCLEAR = ("undecided", "neither")
+Calls = Mapping[Hashable, set[Case | None]]
+"""By a symptom's identity: the calls that show it."""
 
 
-def identity(finding: Finding, record: Record) -> Hashable:
+def identity(finding: Symptom, record: Record) -> Hashable:
     """Integer, real and complex kernels are separate code, so the same cause in each is a separate fault."""
     dtype = (record.case and forms.main_dtype(record.case)) or ""
     family = "complex" if dtype in dtypes.COMPLEX else "real" if dtypes.is_inexact(dtype) else "integer"
@@ -31,19 +33,33 @@ def identity(finding: Finding, record: Record) -> Hashable:
     return finding.kind, _parameter(finding), finding.right, finding.trouble, is_about_values and family
 
 
-def _parameter(finding: Finding) -> str:
+def _parameter(finding: Symptom) -> str:
     """The tensors of a list are all alike, and so are the outputs, whose numbers shift with the flags."""
     return Key(finding.where).whole
 
 
-def rank(finding: Finding) -> tuple[bool, int, bool]:
-    return *seriousness(finding), finding.right in _UNCLEAR
+def tells(told: Counterexample, other: Counterexample, calls: Calls) -> bool:
+    """Whether a reader of the first finding learns nothing from the second."""
+    a, b = told.symptom, other.symptom
+    is_same_place = _parameter(a) == _parameter(b) and a.trouble == b.trouble
+    if is_same_place and b.right in UNCLEAR and b.kind in (a.kind, "unexplained"):
+        return True  # an example that the experiments left unclear is likely a blurred copy
+    if (theirs := identity(b, other.record)) not in (identity(x, told.record) for x in findings(told.record)):
+        return False
+    together = calls[theirs] & calls[identity(a, told.record)]  # a gradient that is always missing is in all
+    return (b.kind in (a.kind, SHARED) and a.where == b.where) or 2 * len(together) > len(calls[theirs])
 
 
-def adds_nothing(finding: Finding, shown: list[Finding]) -> bool:
-    """An example that the experiments left unclear is likely a blurred copy of one that they settled."""
-    here = [f for f in shown if _parameter(f) == _parameter(finding) and f.trouble == finding.trouble]
-    return finding.right in _UNCLEAR and any(finding.kind in (f.kind, "unexplained") for f in here)
+def one_for_each_fault(examples: list[Counterexample], calls: Calls) -> list[Counterexample]:
+    """Ranked. Each names the other symptoms of its call that get no finding of their own."""
+    kept: list[Counterexample] = []
+    for example in sorted(examples, key=lambda example: example.rank):
+        kept += [] if any(tells(told, example, calls) for told in kept) else [example]
+    own = {(x.symptom.kind, _parameter(x.symptom)) for x in kept}
+    return [
+        replace(x, also=tuple(s for s in findings(x.record) if (s.kind, _parameter(s)) not in own))
+        for x in kept
+    ]
 
 
 def ordinary(case: Case, dtype: str | None) -> Case:
@@ -53,7 +69,7 @@ def ordinary(case: Case, dtype: str | None) -> Case:
     return with_tensors(case, {name: replace(specs[name], values=None) for name in free_inputs(case)})
 
 
-def isolated(record: Record, finding: Finding) -> Iterator[Case]:
+def isolated(record: Record, finding: Symptom) -> Iterator[Case]:
     """For an elementwise call: the same call filled with one of its differing elements, the worst first."""
     case, difference = record.case, finding.difference
     worst = worst_index(record, difference)
@@ -80,10 +96,11 @@ def covers(masks: list[Array], mask: Array) -> bool:
     return bool(alike) and bool(np.logical_or.reduce([~mask, *alike]).all())
 
 
-def leading_with(finding: Finding, record: Record) -> Record:
-    """The small case may differ in other ways too. The one that it was shrunk for comes first."""
-    first = next((f.difference for f in findings(record) if finding.is_kept_by(f)), None)
+def leading(example: Counterexample) -> Counterexample:
+    """The call may differ in other ways too. The one that it is an example of comes first."""
+    record = example.record
+    first = next((x.difference for x in findings(record) if example.symptom.is_kept_by(x)), None)
     if first is None:
-        return record
+        return example
     others = [difference for difference in record.differences if difference is not first]
-    return replace(record, differences=[first, *others], summary=first.summary)
+    return replace(example, record=replace(record, differences=[first, *others], summary=first.summary))

@@ -73,7 +73,7 @@ def reshaped(spec: TensorSpec, shape: Sequence[int]) -> TensorSpec:
     size = math.prod(shape)
     values = spec.values[:size] if spec.values is not None and size else None
     strides = _strides_like(spec.strides, shape) if spec.strides and len(spec.strides) == len(shape) else None
-    return TensorSpec(tuple(shape), spec.dtype, values, strides)
+    return replace(spec, shape=tuple(shape), values=values, strides=strides)
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int], step: int = 1) -> Shape:

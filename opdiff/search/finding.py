@@ -22,7 +22,7 @@ _PARTICULARS = re.compile(r"\w*(?:float|int|complex|bool|double|half|long|short|
 
 
 @dataclass(frozen=True)
-class Finding:
+class Symptom:
     kind: str
     where: str = "out"
     right: str = "undecided"
@@ -32,26 +32,26 @@ class Finding:
     """It involves NaN or inf, or is a missing gradient that would be zero: the less telling examples."""
     difference: Difference | None = field(default=None, compare=False)
 
-    def is_kept_by(self, other: Finding) -> bool:
+    def is_kept_by(self, other: Symptom) -> bool:
         same = (self.kind, self.where, self.trouble) == (other.kind, other.where, other.trouble)
         return same and self.right in (other.right, "undecided") and other.degenerate <= self.degenerate
 
 
-def findings(record: Record) -> list[Finding]:
+def findings(record: Record) -> list[Symptom]:
     """The most serious first. A gradient that only inherits an output's difference is not one."""
 
     def trouble(where: str) -> tuple[str, ...]:
         return tuple(_trouble(run, where) for run in record.runs)
 
     if record.verdict in ("crash", "timeout", "error"):
-        return [Finding(record.verdict, trouble=trouble("out"))]
+        return [Symptom(record.verdict, trouble=trouble("out"))]
     own = [d for d in record.differences if not d.follows] or record.differences
-    found = [Finding(d.cause, d.where, d.right, trouble(d.where), _is_degenerate(record, d), d) for d in own]
-    found += [Finding(SHARED, note.where, "neither") for note in record.notes if note.kind == SHARED]
+    found = [Symptom(d.cause, d.where, d.right, trouble(d.where), _is_degenerate(record, d), d) for d in own]
+    found += [Symptom(SHARED, note.where, "neither") for note in record.notes if note.kind == SHARED]
     return sorted(found, key=seriousness)
 
 
-def seriousness(finding: Finding) -> tuple[bool, int]:
+def seriousness(finding: Symptom) -> tuple[bool, int]:
     """A key to sort by. What both frameworks document comes after every fault."""
     return finding.right == "both" or finding.kind in (SHARED, "error"), KINDS.index(finding.kind)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.ops.binding import bind
 from opdiff.search import editing
@@ -24,8 +25,7 @@ DTYPES = (
     "complex64", "complex128",
 )  # fmt: skip
 ODD = 19  # two vectors of eight and a tail
-LONG = 20_000
-_MOST_ELEMENTS = 200_000
+RANKS = "other ranks"
 _MOST_TENSORS = 4
 
 
@@ -63,19 +63,30 @@ def dtypes_for(case: Case) -> list[str]:
 
 
 def mixed_dtypes(case: Case) -> Iterator[Variation]:
-    """Type promotion, between tensors and with Python numbers."""
-    data, names = _data(case), editing.arguments(case)
+    """Type promotion between tensors."""
+    data = _data(case)
     if len(data) < 2 or not is_elementwise(bind(case)):
         return
     for name, dtype in itertools.product(data[:2], ("int64", "float64")):
         yield Variation("mixed dtypes", partial(retyped, dtype, names=[name]), Trust.LIKELY)
-    if data[-1] in names and data[-1] in free_inputs(case):
-        for number in (2, 0.1, -1.5, 0):
+
+
+def scalar_operands(case: Case) -> Iterator[Variation]:
+    """A Python number for the last tensor. Some of them don't fit the dtype of the others."""
+    data = _data(case)
+    if len(data) > 1 and is_elementwise(bind(case)) and data[-1] in editing.arguments(case):
+        for number in (2, 0.1, -1.5, 0, 300, 70000.0) if data[-1] in free_inputs(case) else (2, 2.5):
             yield Variation(f"{data[-1]}={number}", partial(_with_scalar, data[-1], number), Trust.GUESS)
 
 
 def _with_scalar(name: str, number: float, case: Case) -> Case:
-    return editing.with_arguments(case, {name: number})
+    """Integer tensors hold what the number would be cast to."""
+    case = editing.with_arguments(case, {name: number})
+    free = {k: x for k, x in tensors(case).items() if k in free_inputs(case) and x.dtype in dtypes.INTEGERS}
+    near = np.array([int(number), 1, 2, 3])
+    return with_tensors(
+        case, {k: replace(x, values=dtypes.cast(near[: x.size], x.dtype)) for k, x in free.items() if x.size}
+    )
 
 
 def sizes_of(case: Case) -> list[int]:
@@ -95,8 +106,10 @@ def shape_variations(case: Case) -> Iterator[Variation]:
         yield Variation("whole vectors", partial(with_size, n, 32), Trust.GUESS)
     takes_any_shape = is_elementwise(binding := bind(case)) and not (binding.op and binding.op.sparse)
     yield _shaped("0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if takes_any_shape else Trust.GUESS)
-    yield _shaped("other ranks", {name: (x.size,) for name, x in specs.items()})
-    yield _shaped("other ranks", {name: (3, *x.shape) for name, x in specs.items()})
+    yield _shaped(RANKS, {name: (x.size,) for name, x in specs.items()})
+    for batch in ((3,), (2, 3)):
+        yield _shaped(RANKS, {name: (*batch, *x.shape) for name, x in specs.items()})
+    yield from _batches(specs)
     # A twin that is composed of several calls may broadcast labels or lengths that the operator doesn't.
     data = {name: x for name, x in specs.items() if takes_any_shape or name in free_inputs(case)}
     for name, x in data.items() if len(data) > 1 else ():
@@ -105,6 +118,23 @@ def shape_variations(case: Case) -> Iterator[Variation]:
     for name in specs:
         yield Variation("non-contiguous tensors", partial(_strided, name, 1))
         yield Variation("non-contiguous tensors", partial(_strided, name, 2))
+
+
+def _batches(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
+    """A batch is a new first axis or the present one, of one tensor or of all that share its size."""
+    for n, label in ((0, "empty batches"), (1, "axes of length 1"), (2, RANKS)):
+        yield _shaped(label, {name: (n, *x.shape) for name, x in specs.items()})
+        for name, x in list(specs.items())[:2] if len(specs) > 1 else ():
+            yield _shaped(label, {name: (n, *x.shape)})
+    for name, x in list(specs.items())[:1]:
+        alike = {key: y for key, y in specs.items() if y.shape[:1] == x.shape[:1]}
+        for group in ({name: x}, alike) if x.shape else ():
+            yield _shaped("empty batches", {key: (0, *y.shape[1:]) for key, y in group.items()}, Trust.LIKELY)
+    for name, x in specs.items():
+        for axis, n in enumerate(x.shape):
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            yield _shaped("empty tensors", {name: (*before, 0, *after)})
+            yield _shaped("unequal lengths", {name: (*before, n + 1, *after)})
 
 
 def _shaped(label: str, shapes: Mapping[str, Any], trust: Trust = Trust.GUESS) -> Variation:
@@ -125,13 +155,17 @@ def _strided(name: str, step: int, case: Case) -> Case:
     return with_tensors(case, {name: replace(x, strides=strides)})
 
 
-def lengthened(n: int, case: Case) -> Case:
-    """A long axis of one value that no float holds exactly, so that rounding errors add up."""
-    longer = with_size(n, LONG, case)
-    if sum(x.size for x in longer.tensors) > _MOST_ELEMENTS:
-        return case
-    specs = {
-        name: x for name, x in tensors(longer).items() if name in free_inputs(longer) and LONG in x.shape
-    }
-    tenth = {k: replace(x, values=dtypes.cast(np.array([0.1]), x.dtype)) for k, x in specs.items()}
-    return with_tensors(longer, {name: x for name, x in tenth.items() if dtypes.is_inexact(x.dtype)})
+def gradient_variations(case: Case) -> Iterator[Variation]:
+    """A backward kernel has a branch for each gradient that isn't wanted."""
+    names = [name for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)][:_MOST_TENSORS]
+    for name in names if len(names) > 1 else ():
+        yield Variation(f"only {name}", partial(with_gradients, [name]))
+        if len(names) > 2:
+            yield Variation(f"all but {name}", partial(with_gradients, set(names) - {name}))
+
+
+def with_gradients(names: Collection[str], case: Case) -> Case:
+    floats = {name: x for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)}
+    return with_tensors(
+        case, {name: replace(x, stop_gradient=name not in names) for name, x in floats.items()}
+    )

@@ -1,12 +1,13 @@
 """The values that a probe gives to the arguments that aren't tensors.
 
-They come from the twin's signature: its annotations, its defaults, and names that mean the same in
-all of Paddle. Many won't suit the call, and are dropped when a side refuses them.
+They come from the twin's annotations and defaults, the operator's docstring, and names that mean the
+same in all of Paddle. Many won't suit the call, and are dropped when a side refuses them.
 """
 
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import re
 import typing
@@ -14,15 +15,18 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
+from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.ops.binding import bind
 from opdiff.ops.table import Op
 from opdiff.search import editing
+from opdiff.search.documentation import Documentation
 from opdiff.search.variation import Trust, Variation, redrawn
 
+_UNVARIED = "^name$|^out$|seed|device|place|pin_memory|requires_grad|stop_gradient|_func"
 _BY_NAME: dict[str, tuple[Any, ...]] = {
-    "^name$|^out$|seed|device|place|pin_memory|requires_grad|stop_gradient|_func": (),
+    _UNVARIED: (),
     "dtype$": ("float64", "float32", "int64"),
     "^reduction$": ("mean", "sum", "none"),
     "^reduce(_op)?$": ("add", "sum", "mul", "mean", "amax", "amin", "max", "min"),
@@ -39,7 +43,7 @@ _BY_NAME: dict[str, tuple[Any, ...]] = {
     "eps|tol$|rcond": (0.1, 1e-3),
     "^(q|label_smoothing|momentum)$": (0.0, 0.1, 1.0),
     "stride|dilation|kernel_size|groups": (1, 2, 3),
-    "padding$": (0, 1, 2),
+    "padding$": (0, 1, 2, "SAME", "VALID"),
     "idx|_index$|offset|diagonal|shifts|decimals": (0, 1, -1, 2),
 }  # fmt: skip
 _SIGNED = re.compile("alpha|bias|value|exponent|^(y|scale|weight|min)$")
@@ -49,7 +53,7 @@ class _Tensor:
     """What `Tensor` means while an annotation is read."""
 
 
-def option_variations(case: Case) -> dict[str, list[Variation]]:
+def option_variations(case: Case, documentation: Documentation) -> dict[str, list[Variation]]:
     """For each parameter, the other values to try."""
     binding = bind(case)
     if binding.op is None or binding.misfit:
@@ -57,12 +61,17 @@ def option_variations(case: Case) -> dict[str, list[Variation]]:
     given, variations = editing.arguments(case), {}
     with_tensors = {tensor.parameter for tensor in binding.inputs.values()}
     for name, parameter in binding.op.signature.parameters.items():
-        if name in with_tensors or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         now = given.get(name, parameter.default)
-        values = {
-            repr(value): (value, trust) for value, trust in _candidates(binding.op, parameter, now, case)
-        }
+        values: dict[str, tuple[Any, Trust]] = {}
+        if name not in with_tensors:
+            candidates = list(_candidates(binding.op, parameter, now, case))
+            if not re.search(_UNVARIED, name):
+                usual = [now, *(value for value, _ in candidates)]
+                candidates += [(v, Trust.GUESS) for v in _documented(documentation, name, usual, case)]
+            for value, trust in candidates:
+                values.setdefault(repr(value), (value, trust))
         if parameter.default is not parameter.empty:
             values[repr(parameter.default)] = parameter.default, Trust.GUESS
         values.pop(repr(now), None)
@@ -72,11 +81,57 @@ def option_variations(case: Case) -> dict[str, list[Variation]]:
 
 def _variation(name: str, value: Any, trust: Trust) -> Variation:
     label = f"{name}=Tensor" if isinstance(value, TensorSpec) else f"{name}={value!r}"
-    return Variation(label, partial(_given, name, value), trust)
+    return Variation(label, partial(_given, name, value), trust, isinstance(value, str | bool))
 
 
 def _given(name: str, value: Any, case: Case) -> Case:
+    if name == "data_format" and case.tensors and len(shape := case.tensors[0].shape) > 2:
+        was_last = str(bind(case).named.get(name)).endswith("C")
+        if was_last != str(value).endswith("C"):  # the channels move with it
+            moved = (shape[0], shape[-1], *shape[1:-1]) if was_last else (shape[0], *shape[2:], shape[1])
+            alike = {
+                k: editing.reshaped(x, moved) for k, x in editing.tensors(case).items() if x.shape == shape
+            }
+            case = editing.with_tensors(case, alike)
     return redrawn(editing.with_arguments(case, {name: value}))
+
+
+def _documented(documentation: Documentation, name: str, usual: list[Any], case: Case) -> Iterator[Any]:
+    """The modes that the docstring quotes, and the other forms that it allows for a number."""
+    yield from (mode for mode in documentation.modes(name) if mode not in ("None", "True", "False"))
+    types, rank = documentation.types(name), len(case.tensors[0].shape) if case.tensors else 1
+    numbers = [value for value in usual if type(value) in (int, float) and math.isfinite(value)]
+    if numbers and "tensor" in types and types & {"int", "float", "scalar", "number"}:
+        floats = (x.dtype for x in case.tensors if x.dtype.startswith("float"))
+        number = next((n for n in numbers if n not in (0, 1)), numbers[0])
+        dtype = "int64" if isinstance(number, int) and "float" not in types else next(floats, "float32")
+        yield from (TensorSpec(shape, dtype, dtypes.cast([number], dtype)) for shape in ((), (1,)))
+    if types & {"list", "tuple"} and "int" in types and not editing.is_axis(name) and rank > 2:
+        for length in (rank - 2, 2 * (rank - 2)):  # one for each spatial axis, or for each end of each
+            yield from ([(first + i) % 2 + low for i in range(length)] for first, low in ((1, 0), (0, 1)))
+
+
+def axis_pairs(case: Case) -> Iterator[Variation]:
+    """Every order of two axes out of three, for a pair of parameters or for one that takes a list."""
+    binding = bind(case)
+    if binding.op is None or binding.misfit or not case.tensors:
+        return
+    names = [name for name in binding.op.signature.parameters if editing.is_axis(name) and name != "dim"]
+    specs = editing.tensors(case)
+    missing = max(0, 3 - len(case.tensors[0].shape))
+    deeper = {name: editing.reshaped(x, (3, 2, 4)[:missing] + x.shape) for name, x in specs.items()}
+    cubes = {name: editing.reshaped(x, [3] * len(x.shape)) for name, x in deeper.items()}
+    pairs = [*itertools.permutations(range(3), 2), (-1, 0), (-1, -3), (1, -1)]
+    for pair, shapes in itertools.product(pairs if names else (), (deeper, cubes)):
+        axes = dict(zip(names, pair, strict=False)) if len(names) > 1 else {names[0]: list(pair)}
+        yield Variation("pairs of axes", partial(_with_axes, axes, shapes), Trust.GUESS)
+    for axis in range(-3, 3) if len(names) == 1 else ():
+        yield Variation(f"{names[0]}={axis}", partial(_with_axes, {names[0]: axis}, deeper), Trust.GUESS)
+
+
+def _with_axes(axes: dict[str, Any], shapes: dict[str, TensorSpec], case: Case) -> Case:
+    specs = {k: editing.reshaped(x, shapes[k].shape) for k, x in editing.tensors(case).items() if k in shapes}
+    return redrawn(editing.with_arguments(editing.with_tensors(case, specs), axes))
 
 
 def _candidates(op: Op, parameter: inspect.Parameter, now: Any, case: Case) -> Iterator[tuple[Any, Trust]]:

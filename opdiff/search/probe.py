@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +15,17 @@ from opdiff.cases.case import Case
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
-from opdiff.errors import OpdiffError
+from opdiff.errors import OpdiffError, OutOfTime
 from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.table import find, suggestion
-from opdiff.search import distinct, forms
-from opdiff.search.explore import Explorer
-from opdiff.search.finding import SHARED, Finding, findings
+from opdiff.search import distinct, forms, lengths
+from opdiff.search.counterexample import Counterexample
+from opdiff.search.documentation import Documentation
+from opdiff.search.finding import Symptom, findings
 from opdiff.search.scale import scaled_down
+from opdiff.search.schedule import Schedule
 from opdiff.search.shrink import check_budget, shrink
-from opdiff.search.shrinker import Spent
 from opdiff.search.validity import Unsuitable, drawn, has_unchecked_indices
 from opdiff.search.variation import Trust, Variation
 
@@ -33,42 +34,22 @@ Progress = Callable[[str, int], None]
 
 BUDGET = 60.0
 TIMEOUT = 10.0  # for one run: the calls are small
+_LONG_TIMEOUT = 3.0  # a long axis may be merely slow, which is no finding
+_MEMORY = 1 << 30  # a guessed argument may ask for a huge result
 _SEARCH_SHARE = 0.7  # of the budget; the rest is kept for shrinking
 _SHRINK_ATTEMPTS = 40  # for each finding. A count, unlike a time, gives the same result on any machine.
 _EXAMPLES = 2  # of each finding, in case the first was the work of leftover memory
 _LARGEST_START = 2_000  # elements
 
 
-class Example(NamedTuple):
-    finding: Finding
-    record: Record
-
-
 @dataclass
 class Tried:
-    """One group of calls: `dtypes`, `values`, `options`, `shapes` or `combinations`."""
+    """One group of calls: `dtypes`, `values`, `options`, `shapes`, `gradients` or `combinations`."""
 
     calls: int = 0
     compared: int = 0
     labels: dict[str, bool] = field(default_factory=dict)
     """Each thing that was tried, and whether both sides ever computed it."""
-
-
-@dataclass(eq=False, repr=False)
-class Search:
-    """What a probe found, and what it tried."""
-
-    start: Record
-    examples: list[Example]
-    tried: dict[str, Tried]
-    complete: bool
-    """False if the budget ran out first."""
-
-    @property
-    def verdicts(self) -> set[str]:
-        """Those of the findings; `match` if anything was compared; or else what stopped the first call."""
-        compared = _is_compared(self.start) or any(tried.compared for tried in self.tried.values())
-        return {"match" if compared else self.start.verdict, *(record.verdict for _, record in self.examples)}
 
 
 def starting_case(api_or_line: str | Case) -> Case:
@@ -87,144 +68,178 @@ def starting_case(api_or_line: str | Case) -> Case:
     return Case.parse(op.example_line(api))
 
 
-def probe(api_or_line: str | Case, settings: Settings, budget: float, progress: Progress) -> Search:
-    check_budget(budget)
-    case = starting_case(api_or_line)
-    settings = replace(settings, standard=replace(settings.standard, audit=True))
-    progress("starting", 0)
-    start = examine(case, replace(settings, confirm=False))
-    prober = _Prober(settings, budget, progress, forms.main_dtype(case))  # once the sides have started
-    prober.note(start)
-    complete = False
-    with contextlib.suppress(Spent):
-        if start.verdict not in ("random", "no-twin"):
-            Explorer(_small(case, settings), settings.seed, prober.attempt).run()
-        complete = True
-    found = prober.shrunk()
-    return Search(start, found, prober.tried, complete and prober.left > 0)
+class Search:
+    """One probe. Wherever `run` stops, the attributes tell what was tried and found until then."""
 
-
-def _small(case: Case, settings: Settings) -> Case:
-    """A recorded call is often too large to run hundreds of times."""
-    if max((x.size for x in case.tensors), default=0) <= 2 * _LARGEST_START:
-        return case
-    smaller = list(scaled_down(case, _LARGEST_START))
-    quick = replace(settings, confirm=False, standard=replace(settings.standard, audit=False, diagnose=False))
-    return next((candidate for candidate in smaller if _is_compared(examine(candidate, quick))), case)
-
-
-class _Prober:
-    def __init__(self, settings: Settings, budget: float, progress: Progress, dtype: str | None) -> None:
-        self.settings, self.budget, self.progress = settings, budget, progress
-        self.deadline = time.monotonic() + budget
+    def __init__(self, api_or_line: str | Case, settings: Settings, budget: float) -> None:
+        check_budget(budget)
+        self.case, self.budget = starting_case(api_or_line), budget
+        self.settings = replace(settings, standard=replace(settings.standard, audit=True))
+        self.start: Record | None = None
         self.tried: dict[str, Tried] = {}
-        self.noting: list[Record] = []
-        self.seen: set[Case] = set()
-        self.examples: dict[Hashable, list[Example]] = {}
-        self.records: dict[Case, Record] = {}
-        self.dtype = dtype
+        self.complete = self.interrupted = False
+        self._documentation = Documentation()
+        self._deadline = math.inf
+        self._progress: Progress = lambda doing, found: None
+        self._records: dict[Case, Record] = {}
+        self._counted: set[Case] = set()
+        self._noting: list[Record] = []
+        self._calls: defaultdict[Hashable, set[Case | None]] = defaultdict(set)
+        """By a symptom's identity: the calls that show it."""
+        self._pending: dict[Hashable, list[Counterexample]] = {}
+        self._shrunk: list[Counterexample] = []
 
     @property
-    def left(self) -> float:
-        return self.deadline - time.monotonic()
+    def examples(self) -> list[Counterexample]:
+        """One for each finding, the most worth reading first. After an interrupt, some are not shrunk."""
+        waiting = [distinct.leading(examples[0]) for examples in self._pending.values()]
+        return distinct.one_for_each_fault([*self._shrunk, *waiting], self._calls)
 
-    def attempt(self, group: str, variation: Variation, case: Case, *, audit: bool = False) -> Record | None:
-        if self.left < (1 - _SEARCH_SHARE) * self.budget:
-            raise Spent
+    @property
+    def verdicts(self) -> set[str]:
+        """Those of the findings; `match` if anything was compared; or else what stopped the first call."""
+        if self.start is None:
+            return set()
+        compared = _is_compared(self.start) or any(tried.compared for tried in self.tried.values())
+        return {"match" if compared else self.start.verdict, *(x.record.verdict for x in self.examples)}
+
+    def run(self, progress: Progress) -> None:
+        self._progress = progress
+        progress("starting", 0)
+        self.start = examine(self.case, replace(self.settings, confirm=False))
+        self._deadline = time.monotonic() + self.budget  # once the sides have started
+        if is_varied := self.start.verdict not in ("random", "no-twin"):
+            self._documentation = Documentation.of(self.case, self.settings)
+        self._note(self.start)
+        is_finished = False
+        with contextlib.suppress(OutOfTime):
+            if is_varied:
+                Schedule(self._small(), self._documentation, self.settings.seed, self._attempt).run()
+            is_finished = True
+        self._shrink_all()
+        self._records.clear()
+        self.complete = is_finished and self._left > 0
+
+    @property
+    def _left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _small(self) -> Case:
+        """A recorded call is often too large to run hundreds of times."""
+        if max((x.size for x in self.case.tensors), default=0) <= 2 * _LARGEST_START:
+            return self.case
+        standard = replace(self.settings.standard, audit=False, diagnose=False)
+        quick = replace(self.settings, confirm=False, standard=standard)
+        smaller = scaled_down(self.case, _LARGEST_START)
+        return next((case for case in smaller if _is_compared(examine(case, quick))), self.case)
+
+    def _attempt(self, group: str, variation: Variation, case: Case, *, audit: bool = False) -> Record | None:
+        if self._left < (1 - _SEARCH_SHARE) * self.budget:
+            raise OutOfTime
         try:
             case = variation.apply(case)
             inputs = drawn(case, self.settings.seed)
         except Unsuitable:
             return None
         tried = self.tried.setdefault(group, Tried())
-        self.progress(f"{group}: {variation.label}".rstrip(": "), len(self.examples))
+        self._progress(f"{group}: {variation.label}".rstrip(": "), len(self._pending))
         has_truth = all(np.isfinite(x).all() for x in inputs.values())
-        record = self.examine(case, audit=audit and has_truth)
+        record = self._examine(case, audit=audit and has_truth)
         compared = _is_compared(record)
         if _counts(record, variation.trust):
-            self.note(record)
-        if case not in self.seen:
-            self.seen.add(case)
+            self._note(record)
+        if case not in self._counted:
+            self._counted.add(case)
             tried.calls += 1
             tried.compared += compared
         if variation.label:
             tried.labels[variation.label] = tried.labels.get(variation.label) or compared
         return record if compared else None
 
-    def note(self, record: Record) -> None:
-        is_circling = record in self.noting  # the plainer cases have led back here, so this one stands
-        self.noting.append(record)
-        for finding in findings(record):
-            identity = distinct.identity(finding, record)
-            known = [example.record for example in self.examples.get(identity, [])]
-            if len(known) >= _EXAMPLES or record in known:
-                continue
-            if is_circling or not (self.is_echo(finding, record) or self.shows_alone(finding, record)):
-                self.examples.setdefault(identity, []).append(Example(finding, record))
-        self.noting.pop()
+    def _examine(self, case: Case, *, audit: bool = False) -> Record:
+        if case not in self._records:
+            settings = replace(
+                self.settings,
+                confirm=False,
+                standard=replace(self.settings.standard, audit=audit),
+                memory=min(self.settings.memory, _MEMORY),
+                timeout=min(self.settings.timeout, _LONG_TIMEOUT if _is_long(case) else math.inf),
+            )
+            self._records[case] = examine(case, settings)
+        return self._records[case]
 
-    def shows_alone(self, finding: Finding, record: Record) -> bool:
+    def _example(self, symptom: Symptom, record: Record) -> Counterexample:
+        return Counterexample(symptom, record, record.case and self._documentation.undocumented(record.case))
+
+    def _note(self, record: Record) -> None:
+        """Keep the call if it is among the best examples of a symptom."""
+        is_circling = record in self._noting  # the plainer cases have led back here, so this one stands
+        self._noting.append(record)
+        for symptom in findings(record):
+            identity, example = distinct.identity(symptom, record), self._example(symptom, record)
+            self._calls[identity].add(record.case)
+            known = self._pending.get(identity, [])
+            if sum(x.rank <= example.rank for x in known) >= _EXAMPLES or any(
+                x.record is record for x in known
+            ):
+                continue
+            if is_circling or not (self._is_echo(symptom, record) or self._shows_alone(symptom, record)):
+                known = self._pending.get(identity, [])
+                self._pending[identity] = sorted([*known, example], key=lambda x: x.rank)[:_EXAMPLES]
+        self._noting.pop()
+
+    def _shows_alone(self, symptom: Symptom, record: Record) -> bool:
         """Many special values in one call blur the cause, so its elements are judged one at a time."""
         shows = False
-        for case in distinct.isolated(record, finding):
-            self.note(single := self.examine(case))
-            shows |= bool(distinct.masks(single, finding.where))
-            if any(map(finding.is_kept_by, findings(single))):
+        for case in distinct.isolated(record, symptom):
+            self._note(single := self._examine(case))
+            shows |= bool(distinct.masks(single, symptom.where))
+            if any(map(symptom.is_kept_by, findings(single))):
                 break
         return shows
 
-    def is_echo(self, finding: Finding, record: Record) -> bool:
+    def _is_echo(self, symptom: Symptom, record: Record) -> bool:
         """Whether these elements only repeat a plainer finding: the output's, or that of ordinary values."""
-        mask = finding.difference.mask if finding.difference else None
-        if (
-            mask is None
-            or record.case is None
-            or (case := distinct.ordinary(record.case, self.dtype)) == record.case
-        ):
+        mask = symptom.difference.mask if symptom.difference else None
+        if mask is None or record.case is None or _is_long(record.case):
             return False
-        plain = self.examine(case)
-        if distinct.covers(distinct.masks(plain, finding.where), mask):
-            self.note(plain)
+        if (case := distinct.ordinary(record.case, forms.main_dtype(self.case))) == record.case:
+            return False
+        plain = self._examine(case)
+        if distinct.covers(distinct.masks(plain, symptom.where), mask):
+            self._note(plain)
             return True
-        if not Key(finding.where).is_gradient or distinct.masks(plain, "out"):
+        if not Key(symptom.where).is_gradient or distinct.masks(plain, "out"):
             return False
         forward = distinct.masks(record, "out")
         return distinct.covers(forward, mask) or any(other.shape != mask.shape for other in forward)
 
-    def examine(self, case: Case, *, audit: bool = False) -> Record:
-        if case not in self.records:
-            standard = replace(self.settings.standard, audit=audit)
-            self.records[case] = examine(case, replace(self.settings, confirm=False, standard=standard))
-        return self.records[case]
+    def _shrink_all(self) -> None:
+        for identity in sorted(self._pending, key=lambda identity: self._pending[identity][0].rank):
+            examples = self._pending[identity]
+            if not any(distinct.tells(told, examples[0], self._calls) for told in self._shrunk):
+                self._shrunk += self._smallest(examples, self._left / math.sqrt(len(self._pending)))
+            del self._pending[identity]
 
-    def shrunk(self) -> list[Example]:
-        """One small example of each finding."""
-        pending = sorted(self.examples.items(), key=lambda item: distinct.rank(item[1][0].finding))
-        shown: dict[Hashable, Finding] = {}
-        results = []
-        for i, (identity, examples) in enumerate(pending):
-            if identity in shown or distinct.adds_nothing(examples[0].finding, list(shown.values())):
-                continue
-            if example := self.smallest(examples, self.left / math.sqrt(len(pending) - i)):
-                finding, record = example
-                alike = [f for f in findings(record) if f.kind in (finding.kind, SHARED)]
-                shown |= {distinct.identity(f, record): f for f in alike}
-                results.append(example)
-        return results
-
-    def smallest(self, examples: list[Example], seconds: float) -> Example | None:
-        """None if fresh workers repeat none of them."""
-        for finding, record in examples:
-            self.progress(f"shrinking {finding.where}: {finding.kind}", len(self.examples))
-            record = replace(record, settings=self.settings)
-            small = shrink(record, max(seconds, 1e-3), finding=finding, attempts=_SHRINK_ATTEMPTS)
-            if small is not record or finding.kind == "error":
-                return Example(finding, distinct.leading_with(finding, small))
-        return None
+    def _smallest(self, examples: list[Counterexample], seconds: float) -> list[Counterexample]:
+        """The first that fresh workers repeat, if any."""
+        for example in examples:
+            symptom, record = example.symptom, replace(example.record, settings=self.settings)
+            self._progress(
+                f"shrinking {symptom.where}: {symptom.kind}", len(self._pending) + len(self._shrunk)
+            )
+            small = shrink(record, max(seconds, 1e-3), finding=symptom, attempts=_SHRINK_ATTEMPTS)
+            if small is not record or symptom.kind == "error":
+                return [distinct.leading(self._example(symptom, small))]
+        return []
 
 
 def _is_compared(record: Record) -> bool:
     return record.verdict in ("match", "differs") and not any(run.failure for run in record.runs)
+
+
+def _is_long(case: Case) -> bool:
+    return any(x.size >= lengths.SHORTEST for x in case.tensors)
 
 
 def _counts(record: Record, trust: Trust) -> bool:
@@ -235,8 +250,9 @@ def _counts(record: Record, trust: Trust) -> bool:
     if all(failures):
         return False
     side = 0 if failures[0] else 1
-    if record.verdict == "timeout":  # a long axis may be merely slow
-        return all(x.size < forms.LONG for x in record.inputs.values())
+    if record.verdict == "timeout":
+        arrays = [*record.inputs.values(), *record.runs[1 - side].outputs.values()]
+        return all(x.size < lengths.SHORTEST for x in arrays)
     if record.verdict == "crash":
         return record.case is not None and not has_unchecked_indices(bind(record.case))
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -17,19 +18,21 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
-from opdiff.errors import OpdiffError
+from opdiff.errors import OpdiffError, OutOfTime
 from opdiff.search import plainer, smaller
 from opdiff.search.editing import tensors, with_tensors
-from opdiff.search.finding import Finding, findings
-from opdiff.search.shrinker import Shrinker, Spent, as_upstream, spelt_out
+from opdiff.search.finding import Symptom, findings
+from opdiff.search.shrinker import Shrinker, as_upstream, spelt_out
 
 _LONGEST = 1000  # values that a line should carry for one tensor
+_LARGE = 10_000  # elements; trying such a call at its full size is slow, so it is cut down first
+_GRACE = 2.0  # seconds past the budget, to repeat a large result in fresh workers
 _STEPS = (
     plainer.simplify_upstream,
     smaller.keep_one_element,
     plainer.drop_arguments,
     smaller.drop_list_items,
-    smaller.drop_strides,
+    smaller.drop_attributes,
     smaller.flatten,
     smaller.shorten_axes,
     smaller.drop_axes,
@@ -39,7 +42,7 @@ _STEPS = (
 
 
 def shrink(
-    record: Record, budget: float = 30.0, *, finding: Finding | None = None, attempts: float = math.inf
+    record: Record, budget: float = 30.0, *, finding: Symptom | None = None, attempts: float = math.inf
 ) -> Record:
     """The simplest case found within `budget` seconds. It keeps `finding`, by default the most serious.
 
@@ -50,7 +53,10 @@ def shrink(
     if finding is None or finding.kind == "error" or record.case is None:
         return record
     shrinker = Shrinker(record, finding, budget, attempts)
-    with contextlib.suppress(Spent):
+    with contextlib.suppress(OutOfTime):
+        if _is_large(record):
+            smaller.keep_one_element(shrinker)
+            smaller.shorten_axes(shrinker)
         before = None
         while before is not shrinker.record:
             before = shrinker.record
@@ -59,10 +65,20 @@ def shrink(
     if finding.kind == "timeout":  # to repeat it would cost as much again
         return replace(shrinker.record, settings=record.settings)
     for candidate in reversed(shrinker.accepted):  # a fault that reads leftover memory can come and go
+        deadline = max(shrinker.deadline, time.monotonic() + _GRACE) if _is_large(candidate) else math.inf
         for case in _reproducers(candidate):
-            if shrinker.kept_in(final := examine(case, record.settings)):
-                return replace(final, notes=[*final.notes, *(n for n in record.notes if n.kind == "scaled")])
+            try:
+                final = examine(case, replace(record.settings, deadline=deadline))
+            except OutOfTime:
+                final = candidate
+            if shrinker.kept_in(final):
+                scaled = [note for note in record.notes if note.kind == "scaled" and note not in final.notes]
+                return replace(final, settings=record.settings, notes=[*final.notes, *scaled])
     return record
+
+
+def _is_large(record: Record) -> bool:
+    return any(x.size > _LARGE for x in (*record.inputs.values(), *record.runs[1].outputs.values()))
 
 
 def check_budget(budget: float) -> None:

@@ -13,16 +13,13 @@ from opdiff.cases.case import Case
 from opdiff.dtypes import Array, number_text
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
+from opdiff.errors import OutOfTime
 from opdiff.ops.binding import bind
 from opdiff.search.editing import tensors, with_tensors
-from opdiff.search.finding import SHARED, Finding, findings, worst_index
+from opdiff.search.finding import SHARED, Symptom, findings, worst_index
 from opdiff.search.validity import Unsuitable, drawn, is_elementwise, is_opaque, out_of_range
 
 _LEAST_TIMEOUT = 5.0
-
-
-class Spent(Exception):
-    """The budget has run out."""
 
 
 class Shrinker:
@@ -32,11 +29,11 @@ class Shrinker:
     focus: tuple[int, ...] | None
     """Where in its result the difference shows best."""
 
-    def __init__(self, record: Record, finding: Finding, budget: float, attempts: float) -> None:
+    def __init__(self, record: Record, finding: Symptom, budget: float, attempts: float) -> None:
         assert record.case is not None
         self.finding, self.deadline, self.attempts = finding, time.monotonic() + budget, attempts
         standard = replace(record.settings.standard, audit=finding.kind == SHARED)
-        self.settings = replace(record.settings, confirm=False, standard=standard)
+        self.settings = replace(record.settings, confirm=False, standard=standard, deadline=self.deadline)
         self.exempt = out_of_range(bind(record.case), record.inputs)  # the user's own, and maybe the point
         self.accepted: list[Record] = []
         self.seen: set[int] = set()
@@ -52,7 +49,7 @@ class Shrinker:
         self.seen.add(key)
         left = self.deadline - time.monotonic()
         if self.attempts < 1 or left <= (self.settings.timeout if self.finding.kind == "timeout" else 0):
-            raise Spent
+            raise OutOfTime
         self.attempts -= 1
         timeout = min(self.settings.timeout, max(left, _LEAST_TIMEOUT))
         try:
@@ -70,7 +67,7 @@ class Shrinker:
         """Move to the first of these that has the same finding."""
         return any(self.attempt(case) for case in cases)
 
-    def kept_in(self, record: Record) -> Finding | None:
+    def kept_in(self, record: Record) -> Symptom | None:
         return next(filter(self.finding.is_kept_by, findings(record)), None)
 
     @property
@@ -78,7 +75,7 @@ class Shrinker:
         arrays = [run.array(self.finding.where) for run in self.record.runs]
         return next((array.shape for array in arrays if array is not None), ())
 
-    def _accept(self, record: Record, finding: Finding) -> None:
+    def _accept(self, record: Record, finding: Symptom) -> None:
         assert record.case is not None
         binding = bind(record.case)
         fixed = [name for name in binding.inputs if is_elementwise(binding) or not is_opaque(binding, name)]

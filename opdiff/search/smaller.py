@@ -64,10 +64,12 @@ def drop_list_items(shrinker: Shrinker) -> None:
         pass
 
 
-def drop_strides(shrinker: Shrinker) -> None:
-    for name, spec in tensors(shrinker.case).items():
-        if spec.strides:
-            shrinker.attempt(with_tensors(shrinker.case, {name: replace(spec, strides=None)}))
+def drop_attributes(shrinker: Shrinker) -> None:
+    """A tensor's strides, and its `stop_gradient`."""
+    for name in tensors(shrinker.case):
+        for plain in ({"strides": None}, {"stop_gradient": False}):
+            spec = tensors(shrinker.case)[name]
+            shrinker.attempt(with_tensors(shrinker.case, {name: replace(spec, **plain)}))  # type: ignore[arg-type]
 
 
 def _by_size(case: Case) -> dict[int, list[Axis]]:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
@@ -161,7 +160,7 @@ def _packed(names: list[str], values: list[Any], dtype: str, seed: int, short: b
         rows += dict.fromkeys(tuple(values[i] for i in pick) for pick in picks)
     rows = rows[: _SCALAR if short else _MOST_PACKED]
     length = len(rows) if short else -(-len(rows) // _VECTOR) * _VECTOR
-    changed = {name: TensorSpec((length,), specs[name].dtype) for name in flat}
+    changed = {name: replace(specs[name], shape=(length,), values=None, strides=None) for name in flat}
     for name, column in zip(names, zip(*rows, strict=True), strict=True):
         changed[name] = replace(changed[name], values=dtypes.cast(column, specs[name].dtype))
     return with_tensors(case, changed)

@@ -27,6 +27,8 @@ class Variation:
     label: str
     apply: Callable[[Case], Case]
     trust: Trust = Trust.VALID
+    is_word: bool = False
+    """It sets a mode or a flag, which is likely to be valid in some call, if not in this one."""
 
 
 def redrawn(case: Case) -> Case:

@@ -11,3 +11,11 @@
 "on {first}": "在 {first} 上"
 "Scaled down from {line}. Faults that need 2^31 elements or more can't show at this size.":
   "由 {line} 缩小而来。需要 2^31 个或更多元素才会出现的问题在此规模下无法暴露。"
+"The probe was interrupted before its first call had run.": "探测在首次调用完成前被中断。"
+"The probe was interrupted, so a finding may be neither shrunk nor repeated.": "探测被中断，部分发现可能尚未缩小或复现。"
+"With it: {others}.": "同时出现：{others}。"
+"The documentation doesn't list {dtype} for {name}.": "文档未将 {dtype} 列为 {name} 支持的类型。"
+"Only at magnitudes beyond 1e±15": "仅在量级超出 1e±15 时出现"
+"At the end of the list: {names}.": "位于列表末尾：{names}。"
+"These findings": "这些发现"
+"Gradients asked for": "所求的梯度"
