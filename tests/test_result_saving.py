@@ -1,6 +1,8 @@
 """Saved results: whole, safe to open, and able to run again."""
 
+import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -136,3 +138,44 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     with pytest.raises(OpdiffError, match="No space left"):
         result("tie").save(saved)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def zeros(size):
+    np.save(file := io.BytesIO(), np.zeros(size, np.float32))
+    return file.getvalue()
+
+
+def first_array(part):
+    return re.search(r"arrays/\d+\.npy", json.dumps(part))[0]
+
+
+@pytest.mark.parametrize(
+    ("part", "content", "message"),
+    [
+        ("inputs", lambda: zeros(4), "its inputs contradict its case"),
+        ("differences", lambda: zeros(3), "doesn't hold bool"),
+        ("runs", lambda: zeros(1000), "its results contradict"),
+        ("runs", lambda: zeros(10**6)[:200], "doesn't hold what its header says"),
+        ("runs", lambda: zeros(10**7), "the limit is 256 times its size"),
+    ],
+)
+def test_arrays_are_checked_before_any_is_read(tmp_path, monkeypatch, part, content, message):
+    with zipfile.ZipFile(result("tie").save(tmp_path / "a")) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    index = json.loads(members["result.json"])
+    members[
+        first_array(
+            index[part] if part != "runs" else index[part]["tuple"][0]["Run"]["values"]["dict"]["grad:x"]
+        )
+    ] = content()
+    with zipfile.ZipFile(tmp_path / "a", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    monkeypatch.delattr(np.lib.format, "read_array")
+    with pytest.raises(OpdiffError, match=message):
+        opdiff.load(tmp_path / "a")
+
+
+def test_a_result_of_nothing_but_zeros_is_within_the_limit(tmp_path):
+    found = opdiff.check('paddle.zeros(list[4000000,], "int64")')
+    assert opdiff.load(found.save(tmp_path / "a")).values("out")[0].size == 4_000_000

@@ -68,10 +68,10 @@ def twins(tmp_path):
 def test_every_call_has_a_row_with_its_place(swept, listed):
     found = rows(swept.folder)
     assert [(row["file"], row["line"], row["case"]) for row in found] == [
-        (str(listed), number, line) for number, line in enumerate(LINES, 1) if line and line[0] != "#"
+        (".../calls.txt", number, line) for number, line in enumerate(LINES, 1) if line and line[0] != "#"
     ]
     assert swept.counts == {"differs": 4, "invalid": 2, "match": 1, "no-kernel": 1, "too-large": 1}
-    assert found[4] == opdiff.check(calls.OVERFLOW).to_dict() | {"file": str(listed), "line": 7}
+    assert found[4] == opdiff.check(calls.OVERFLOW).to_dict() | {"file": ".../calls.txt", "line": 7}
 
 
 def test_failures_are_grouped_with_a_shrunk_example(swept):
@@ -93,7 +93,7 @@ def test_lists_and_methods_do_not_split_a_finding():
         return [
             key[:2]
             for key in symptoms_of(
-                {"case": f"{api}()", "verdict": "differs", "notes": [], "differences": listed}
+                {"case": f"{api}()", "verdict": "differs", "summary": "", "notes": [], "differences": listed}
             )
         ]
 
@@ -133,9 +133,9 @@ def test_rows_follow_an_edited_list_and_other_lists_are_kept(tmp_path):
     sweep(tmp_path / "*.txt", tmp_path / "out")
     write(first, [MATCH(n=4), "", MATCH(n=1)])
     assert [(row["file"], row["line"], row["case"]) for row in sweep(first, tmp_path / "out")] == [
-        (str(first), 1, MATCH(n=4)),
-        (str(first), 3, MATCH(n=1)),
-        (str(second), 1, MATCH(n=3)),
+        (".../a.txt", 1, MATCH(n=4)),
+        (".../a.txt", 3, MATCH(n=1)),
+        (".../b.txt", 1, MATCH(n=3)),
     ]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from opdiff.batch.sweep.rows import Row, Symptom
+from opdiff.batch.sweep.rows import FAILING, Row, Symptom
 from opdiff.cases.case import Case
 from opdiff.errors import LineError
 from opdiff.judge.findings import Cause
@@ -54,7 +54,7 @@ class Group:
     also: list[tuple[str, str]]
     """The place and the cause of each further symptom."""
     extreme: bool
-    """It is seen only with extreme magnitudes."""
+    """It is seen only with extreme magnitudes, and is no crash or hang."""
 
     @property
     def key(self) -> Symptom:
@@ -164,7 +164,7 @@ def _group(fault: list[Symptom], kinds: list[_Lines]) -> Group:
         example=row.get("scaled") or row["case"],
         summary=typical.symptoms[main]["summary"],
         also=[(symptom.where, symptom.cause) for symptom in fault[1:]],
-        extreme=all(lines.extreme for lines in own),
+        extreme=main.cause not in FAILING and all(lines.extreme for lines in own),
     )
 
 
