@@ -74,7 +74,7 @@ def test_the_commands_run_with_their_flags(released, capsys):
         (f"check {line} --bitwise --markdown --template --lang zh", 1, "PR Category"),
         (f"history {plain} paddle {run} --rtol 0.1 --atol 0.1 --audit --json", 0, '"changes": []'),
         (f"history {plain} paddle --bitwise --markdown --lang zh", 0, "paddle.abs"),
-        (f"probe {plain} {run} --subject torch --reference torch --budget 0.1 --json", 2, '"complete"'),
+        (f"probe {plain} {run} --subject torch --budget 0.1 --json", 0, '"complete"'),
         (f"sweep calls.txt {folder} {run} --subject paddle --api reciprocal --dtype float32 --memory 1"
          " --scale-down --rtol 0.1 --atol 0.1 --audit --no-diagnosis --csv a.csv --junit a.xml", 1, "1 of 1"),
         (f"sweep {folder} --retest --seeds 1", 1, "1 always"),
@@ -113,7 +113,7 @@ def test_a_sweep_opens_whole_and_exports(released):
     sweep = opdiff.load("sweep")
     assert list(sweep) == rows(sweep.folder) and sweep.finished
     assert sweep.counts == json.loads((sweep.folder / "findings.json").read_text())["counts"]
-    assert sweep.findings[1].example.endswith("values=[1e-20]), ) upstream=[1e-05]")
+    assert sweep.findings[-1].example.endswith("values=[1e-20]), ) upstream=[1e-05]")
     assert main(["sweep", "--out", "sweep", "--csv", "a.csv", "--junit", "a.xml"]) == 1
     with open("a.csv", newline="") as file:
         assert [row["verdict"] for row in csv.DictReader(file)] == list(sweep.to_frame().verdict)

@@ -126,10 +126,8 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path):
 
 
 def test_rows_follow_an_edited_list_and_other_lists_are_kept(tmp_path):
-    first, second = (
-        write(tmp_path / "a.txt", [MATCH(n=1), MATCH(n=2)]),
-        write(tmp_path / "b.txt", [MATCH(n=3)]),
-    )
+    first = write(tmp_path / "a.txt", [MATCH(n=1), MATCH(n=2)])
+    write(tmp_path / "b.txt", [MATCH(n=3)])
     sweep(tmp_path / "*.txt", tmp_path / "out")
     write(first, [MATCH(n=4), "", MATCH(n=1)])
     assert [(row["file"], row["line"], row["case"]) for row in sweep(first, tmp_path / "out")] == [

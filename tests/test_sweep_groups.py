@@ -1,5 +1,7 @@
 """One fault is one finding."""
 
+from collections import Counter
+
 import pytest
 
 from opdiff.batch.sweep.groups import Grouping
@@ -62,7 +64,8 @@ def test_two_faults_stay_two(lines):
 
 def test_a_side_is_right_only_on_most_lines_and_with_none_against():
     def right(**counts):
-        [group] = groups(*(row(f"out precision-loss {side}") for side, n in counts.items() for _ in range(n)))
+        sides = enumerate(Counter(counts).elements())
+        [group] = groups(*(row(f"out precision-loss {side}", case=f"paddle.f({n})") for n, side in sides))
         return group.right
 
     assert right(reference=1, undecided=7) == right(reference=7, subject=1) == "undecided"
