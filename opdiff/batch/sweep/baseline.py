@@ -13,7 +13,7 @@ from opdiff.batch.sweep.folder import Manifest, read_rows
 from opdiff.batch.sweep.groups import Group, Grouping
 from opdiff.batch.sweep.inputs import api_of
 from opdiff.batch.sweep.journal import scratch_database
-from opdiff.batch.sweep.rows import FAILING, PASSING, Row, Symptom, is_unstable, symptoms_of
+from opdiff.batch.sweep.rows import FAILING, PASSING, Row, SymptomKey, is_unstable, symptoms_of
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.phrases import say
@@ -82,7 +82,7 @@ def compare_sweeps(before: Path, after: Path) -> Changes:
         if old and now and now["verdict"] in FAILING + PASSING:
             changes["fixed"].add(old, {s: d for s, d in was.items() if s not in is_now and _agrees(now, d)})
         elif old:
-            reason = Symptom(api_of(old["case"]), "", now["verdict"] if now else "absent")
+            reason = SymptomKey(api_of(old["case"]), "", now["verdict"] if now else "absent")
             changes["unchecked"].add(
                 old, {reason: {"summary": now["summary"] if now else "", "right": "undecided"}}
             )
@@ -109,7 +109,7 @@ def _pairs(before: Path, after: Path) -> Iterator[tuple[Row | None, Row | None]]
             yield json.loads(text), None
 
 
-def _was_known(symptom: Symptom, old: Row, now: Row, earlier: Manifest, later: Manifest) -> bool:
+def _was_known(symptom: SymptomKey, old: Row, now: Row, earlier: Manifest, later: Manifest) -> bool:
     if not (was := symptoms_of(old)):
         return False
     if symptom in was or is_unstable(old) or is_unstable(now):

@@ -14,7 +14,7 @@ from typing import Any
 
 from opdiff.batch.sweep.groups import Shrunk
 from opdiff.batch.sweep.options import Options, without_home
-from opdiff.batch.sweep.rows import Row, Symptom, parse_row
+from opdiff.batch.sweep.rows import Row, SymptomKey, parse_row
 from opdiff.durable import DRAFTS, write_whole
 from opdiff.engine.record import side_names
 from opdiff.errors import OpdiffError
@@ -175,4 +175,4 @@ def read_examples(folder: Path) -> Iterator[Shrunk]:
         for line in file:
             with contextlib.suppress(ValueError, TypeError):
                 key, *rest = json.loads(line)
-                yield Shrunk(Symptom(*key), *rest)
+                yield Shrunk(SymptomKey(*key), *rest)

@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from opdiff.batch.sweep.rows import FAILING, Row, Symptom
+from opdiff.batch.sweep.rows import FAILING, Row, SymptomKey
 from opdiff.cases.case import Case
 from opdiff.errors import LineError
 from opdiff.judge.findings import Cause
@@ -27,7 +27,7 @@ _EXTREME = 1e15
 class Shrunk(NamedTuple):
     """What became of shrinking a group's smallest call. `shrunk` is empty if it didn't fail again."""
 
-    key: Symptom
+    key: SymptomKey
     call: str
     shrunk: str = ""
     summary: str = ""
@@ -57,8 +57,8 @@ class Group:
     """It is seen only with extreme magnitudes, and is no crash or hang."""
 
     @property
-    def key(self) -> Symptom:
-        return Symptom(self.operator, self.where, self.cause)
+    def key(self) -> SymptomKey:
+        return SymptomKey(self.operator, self.where, self.cause)
 
     @property
     def right(self) -> str:
@@ -70,13 +70,13 @@ class Group:
 class _Lines:
     """Lines with the same symptoms and the same sides right. Only the smallest is kept."""
 
-    rights: dict[Symptom, str]
+    rights: dict[SymptomKey, str]
     extreme: bool
     count: int = 0
     row: Row = field(default_factory=dict)
-    symptoms: Mapping[Symptom, Row] = field(default_factory=dict)
+    symptoms: Mapping[SymptomKey, Row] = field(default_factory=dict)
 
-    def right(self, fault: list[Symptom]) -> str:
+    def right(self, fault: list[SymptomKey]) -> str:
         rights = (self.rights.get(symptom, "undecided") for symptom in fault)
         return next((right for right in rights if right != "undecided"), "undecided")
 
@@ -87,7 +87,7 @@ class Grouping:
     def __init__(self) -> None:
         self._operators: defaultdict[str, dict[object, _Lines]] = defaultdict(dict)
 
-    def add(self, row: Row, symptoms: Mapping[Symptom, Row]) -> None:
+    def add(self, row: Row, symptoms: Mapping[SymptomKey, Row]) -> None:
         if not symptoms:
             return
         rights = {symptom: difference["right"] for symptom, difference in symptoms.items()}
@@ -109,12 +109,12 @@ class Grouping:
         return sorted(groups, key=lambda group: (group.extreme, -group.count, group.key))
 
 
-def _faults(kinds: list[_Lines]) -> list[list[Symptom]]:
+def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:
     """An operator's symptoms, sorted into faults. The first of each is the main one."""
-    counts: Counter[Symptom] = Counter()
+    counts: Counter[SymptomKey] = Counter()
     for lines in kinds:
         counts.update(dict.fromkeys(lines.rights, lines.count))
-    faults: list[list[Symptom]] = []
+    faults: list[list[SymptomKey]] = []
     for symptom in sorted(counts, key=lambda s: (-counts[s], _seriousness(s), not Key(s.where).is_output, s)):
         own = [lines.rights for lines in kinds if symptom in lines.rights]
         if fault := next((f for f in faults if any(_goes_with(symptom, other, own) for other in f)), None):
@@ -124,7 +124,7 @@ def _faults(kinds: list[_Lines]) -> list[list[Symptom]]:
     return faults
 
 
-def _goes_with(symptom: Symptom, other: Symptom, own: list[dict[Symptom, str]]) -> bool:
+def _goes_with(symptom: SymptomKey, other: SymptomKey, own: list[dict[SymptomKey, str]]) -> bool:
     """Whether a symptom, whose kinds of line are `own`, has the same fault as a commoner one.
 
     They must meet on a line, and never have different sides right. If their causes differ, the symptom
@@ -140,11 +140,11 @@ def _goes_with(symptom: Symptom, other: Symptom, own: list[dict[Symptom, str]]) 
     )
 
 
-def _seriousness(symptom: Symptom) -> int:
+def _seriousness(symptom: SymptomKey) -> int:
     return _SERIOUSNESS.get(symptom.cause, 0)
 
 
-def _group(fault: list[Symptom], kinds: list[_Lines]) -> Group:
+def _group(fault: list[SymptomKey], kinds: list[_Lines]) -> Group:
     main, own = fault[0], [lines for lines in kinds if not lines.rights.keys().isdisjoint(fault)]
     rights: Counter[str] = Counter()
     for lines in own:

@@ -10,7 +10,7 @@ from typing import Any
 
 from opdiff.batch.sweep.groups import Shrunk
 from opdiff.batch.sweep.options import SweepSettings
-from opdiff.batch.sweep.rows import UNSTABLE, Row, Symptom, symptoms_of
+from opdiff.batch.sweep.rows import UNSTABLE, Row, SymptomKey, symptoms_of
 from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
@@ -80,7 +80,7 @@ def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
     return row_of(call, record)
 
 
-def _shrink(item: tuple[Symptom, str], settings: SweepSettings) -> Shrunk:
+def _shrink(item: tuple[SymptomKey, str], settings: SweepSettings) -> Shrunk:
     """The budget is a number of attempts, so that the example doesn't depend on the machine's speed."""
     key, call = item
     record = _examine(call, settings)
@@ -133,7 +133,7 @@ def _lost_confirmation(item: tuple[str, str], error: Record) -> Row:
     return row_of(item[0], error)
 
 
-def _lost_example(item: tuple[Symptom, str], error: Record) -> Shrunk:
+def _lost_example(item: tuple[SymptomKey, str], error: Record) -> Shrunk:
     return Shrunk(*item)
 
 

@@ -63,7 +63,7 @@ def with_gpu_warning(row: Row, warning: str | None) -> Row:
     return row | {"notes": notes}
 
 
-class Symptom(NamedTuple):
+class SymptomKey(NamedTuple):
     """One way in which an operator fails. A fault can have several."""
 
     operator: str
@@ -72,7 +72,7 @@ class Symptom(NamedTuple):
     cause: str
 
 
-def symptoms_of(row: Row) -> dict[Symptom, Row]:
+def symptoms_of(row: Row) -> dict[SymptomKey, Row]:
     """Each with the difference that shows it."""
     if row["verdict"] not in FAILING:
         return {}
@@ -81,12 +81,12 @@ def symptoms_of(row: Row) -> dict[Symptom, Row]:
     if not (own := [d for d in row["differences"] if not d.get("follows")] or row["differences"]):
         failure = row.get("failure", {})
         where = f"{failure.get('side', '')} {failure.get('phase', '')}".strip()
-        return {Symptom(operator, where, row["verdict"]): unsettled}
+        return {SymptomKey(operator, where, row["verdict"]): unsettled}
     if is_unstable(row):  # leftover memory looks like another cause each time
-        return {Symptom(operator, "any", UNSTABLE): own[0] | unsettled}
-    symptoms: dict[Symptom, Row] = {}
+        return {SymptomKey(operator, "any", UNSTABLE): own[0] | unsettled}
+    symptoms: dict[SymptomKey, Row] = {}
     for difference in own:
-        symptoms.setdefault(Symptom(operator, _place(difference, own), difference["cause"]), difference)
+        symptoms.setdefault(SymptomKey(operator, _place(difference, own), difference["cause"]), difference)
     return symptoms
 
 
