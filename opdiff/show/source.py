@@ -19,8 +19,8 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     blocks: list[Block] = []
     for build, side in zip((record.subject, record.reference), sides, strict=True):
         blocks += [Heading(describe(build)), *overview(side)]
-        chosen = at_issue(record, side)
-        shown = [kernel for kernel in side.kernels if kernel in chosen or len(side.kernels) <= _MOST_OPEN]
+        quoted = [kernel for kernel in side.kernels if kernel.quotes]
+        shown = quoted if len(quoted) <= _MOST_OPEN else at_issue(record, side)
         blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
         if rest := [
             block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)
@@ -43,7 +43,8 @@ def overview(side: SideSource) -> Iterator[Block]:
             yield Text(say("No body was found for {kernels}.", kernels=names), quiet=True)
         else:
             text = say(
-                "No source for {kernels} was found in the wheel. A checkout of Paddle has it.", kernels=names
+                "No body for {kernels} was found in the wheel. A checkout of Paddle would have it.",
+                kernels=names,
             )
             yield Text(text, quiet=True)
     for quote in side.raised_at:
@@ -88,11 +89,13 @@ def _label(kernel: Kernel, quote: Quote) -> str:
         return say("The derivative of {symbol}", **facts)
     return {
         "runs": say("{kernel} runs {symbol}", **facts),
-        "other-device": say("{kernel} on {device}, which did not run here", **facts),
+        "other-device": say("The version of {kernel} for the other device, {device}", **facts),
         "declaration": say("{kernel} has no output for some of the inputs", **facts),
         "caller": say("The Python that launched {kernel}", **facts),
         "refers": say("{kernel} refers to {symbol}", **facts),
-        "registration": say("{kernel} is registered", **facts),
+        "registration": say(
+            "{kernel} is registered for {device}", kernel=kernel.name, device=quote.device or "CPU, CUDA"
+        ),
         "backward": say("The inputs and outputs of {kernel}", **facts),
         "test": say("The unit test of {kernel}", **facts),
     }[quote.role]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from opdiff.errors import OpdiffError
 from opdiff.source.cpp import definitions
-from opdiff.source.kernels import Kernel, Quote, shortened
+from opdiff.source.kernels import Kernel, Quote, Role, shortened
 
 _KERNELS = "paddle/phi/kernels"
 _BACKWARD = ("paddle/phi/*/yaml/*backward.yaml", "paddle/phi/ops/yaml/inconsistent/dygraph_backward.yaml")
@@ -21,7 +21,7 @@ _REGISTRATION = re.compile(
     r"^PD_REGISTER_\w*KERNEL\w*\(\s*(\w+),(?:\s*(?:(\w+),\s*)?(?:ALL_LAYOUT|STRIDED|ONEDNN),)?\s*(?:\w+::)*(\w+)[^)]*\)",
     re.MULTILINE,
 )
-_DEVICES = {".cc": "CPU", ".cu": "CUDA"}
+_SHORT = {"subtract": "sub", "multiply": "mul", "divide": "div", "maximum": "max", "minimum": "min"}
 _ELSEWHERE = {"xpu", "onednn", "custom", "selected_rows", "strings"}
 
 
@@ -37,37 +37,31 @@ class Checkout:
 
     def kernels(self, kernel: Kernel) -> Iterator[Quote]:
         """Each file that registers it: the function if it is there too, or else the lines that register it."""
-        is_sparse = kernel.layout.startswith("SPARSE")
-        name = (
-            re.sub(r"(_grad)?$", rf"_{kernel.layout[-3:].lower()}\1", kernel.name, count=1)
-            if is_sparse
-            else kernel.name
-        )
         ran_on = "CPU" if kernel.backend == "CPU" else "CUDA"
-        for path, found in self.registrations[name]:
+        for path, found in self.registrations[kernel.registered_as]:
             if ("stride" in path.parts) != (kernel.layout == "STRIDED"):
                 continue
-            if (
-                "GPUDNN" in (found[2], kernel.backend)
-                and found[2] != kernel.backend
-                and ran_on == _DEVICES[path.suffix]
-            ):
-                continue
-            file, function, text = str(path), found[3], found.string
-            device = _DEVICES[path.suffix] if len(path.parts) > 4 and "stride" not in path.parts else None
-            body = next((x for x in definitions(text, file) if x.name == function and x.has_body), None)
-            if body:
-                role = "runs" if device in (None, ran_on) else "other-device"
-                yield Quote(function, file, body.line, shortened(body.text), role, device)  # type: ignore[arg-type]
+            file, function, backend = str(path), found[3], found[2]
+            device = "CUDA" if path.suffix == ".cu" else "CPU" if "cpu" in path.parts else None
+            is_rival = device == ran_on == "CUDA" and backend not in (
+                None,
+                kernel.backend,
+            )  # cuDNN's, or ours
+            body = next(
+                (x for x in definitions(found.string, file) if x.name == function and x.has_body), None
+            )
+            if body and not is_rival:
+                role: Role = "runs" if device in (None, ran_on) else "other-device"
+                yield Quote(function, file, body.line, shortened(body.text), role, device)
             else:
                 stem = function.removesuffix("Kernel").removesuffix("Grad")
-                place = re.search(rf"^DEFINE_\w+\(\s*{stem},[^)]*\)", text, re.MULTILINE) or found
+                place = re.search(rf"^DEFINE_\w+\(\s*{stem},[^)]*\)", found.string, re.MULTILINE) or found
                 yield Quote(function, file, _line(place), place[0], "registration", device)
 
     def backward(self, kernel: Kernel) -> Iterator[Quote]:
         entry = re.compile(rf"^- backward_op ?: {kernel.name}\n(?: .*\n)*", re.MULTILINE)
         for path in (path for pattern in _BACKWARD for path in sorted(self.root.glob(pattern))):
-            is_for_it = path.name.startswith("sparse") == kernel.layout.startswith("SPARSE")
+            is_for_it = path.name.startswith("sparse") == kernel.is_sparse
             if is_for_it and (found := entry.search(_text(path))):
                 yield Quote(kernel.name, self.name(path), _line(found), found[0].rstrip(), "backward")
 
@@ -77,16 +71,15 @@ class Checkout:
         if path := next(filter(Path.exists, named), None):
             yield Quote(path.stem, self.name(path), 1, role="test")
             return
-        for prefix in ("", "elementwise_", "reduce_"):
-            for op_type in (
-                prefix + kernel.name,
-                prefix + kernel.name[:3],
-                f"{kernel.name}_v2",
-                f"{kernel.name}2",
-            ):
-                if op_type in self.op_types and (prefix == "elementwise_" or kernel.name in op_type):
-                    yield self.op_types[op_type]
-                    return
+        name = kernel.name
+        older = (
+            f"elementwise_{name}",
+            f"elementwise_{_SHORT.get(name)}",
+            f"reduce_{name}",
+            f"{name}_v2",
+            f"{name}2",
+        )
+        yield from [self.op_types[op_type] for op_type in (name, *older) if op_type in self.op_types][:1]
 
     @cached_property
     def registrations(self) -> defaultdict[str, list[tuple[Path, re.Match[str]]]]:

@@ -57,6 +57,8 @@ def _cuda_spans(text: str) -> list[range]:
 
 def for_dtype(variants: list[Definition], dtype: str) -> Definition | None:
     """The specialisation that the compiler picks, or else the template itself. None if that is unclear."""
+    if any("Context" in x.specialised_for and "Complex" not in x.specialised_for for x in variants):
+        return None
     fitting = [x for x in variants if x.specialised_for and _admits(x.specialised_for, dtype)]
     chosen = fitting or [x for x in variants if not x.specialised_for]
     return chosen[0] if len(chosen) == 1 else None

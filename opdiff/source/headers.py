@@ -29,6 +29,8 @@ _FUNCTORS = {
     "maximum_grad": ("MaxGradDx MaxGradDy", "MaxGradXYFunctor"),
     "minimum_grad": ("MinGradDx MinGradDy", "MinGradXYFunctor"),
     "remainder_grad": ("RemainderGradDx RemainderGradDy", "RemainderGradXYFunctor"),
+    "fmax_grad": ("FMaxGradDx FMaxGradDy",) * 2,
+    "fmin_grad": ("FMinGradDx FMinGradDy",) * 2,
     "copysign_grad": ("CopySignGradDX CopySignGradDY", "CopySignGradXYFunctor"),
     **dict.fromkeys(("floor_grad", "ceil_grad", "round_grad"), ("ZeroGradFunctor", "CudaZeroGradFunctor")),
     # The CPU passes over the functor in the commonest cases: inputs of one shape, one axis, small powers.
@@ -53,14 +55,16 @@ class Headers:
             return []
         body = next((x for x in self.functions(kernel) if x.has_body and not x.is_cuda), None)
         on_cpu = [self.own_functor(kernel, body), body] if body else self.functors(kernel, cuda=False)
-        on_cuda = self.functors(kernel, cuda=True)
-        running, other = (on_cpu, on_cuda) if kernel.backend == "CPU" else (on_cuda, on_cpu)
-        devices = ("CPU", "CUDA") if kernel.backend == "CPU" else ("CUDA", "CPU")
-        return [
-            *(self.quote(x, "runs", None if x in other else devices[0]) for x in running if x),
-            *(self.quote(x, "other-device", devices[1]) for x in other if x and x not in running),
-            *(Quote(x.name, x.file, x.line, role="refers") for x in self.references(body, on_cpu)),
+        found = {"CPU": on_cpu, "CUDA": self.functors(kernel, cuda=True)}
+        device, other = ("CPU", "CUDA") if kernel.backend == "CPU" else ("CUDA", "CPU")
+        quotes = [_quote(x, "runs", device, self.caveat(x, device)) for x in found[device] if x]
+        is_shared = (
+            say("The CUDA kernel often includes this header too.") if body and other == "CPU" else None
+        )
+        quotes += [
+            _quote(x, "other-device", other, is_shared) for x in found[other] if x and x not in found[device]
         ]
+        return quotes + [Quote(x.name, x.file, x.line, role="refers") for x in self.references(body, on_cpu)]
 
     def declaration(self, kernel: Kernel) -> Quote | None:
         """Of a gradient kernel that has fewer outputs than its forward kernel has tensor inputs."""
@@ -75,18 +79,14 @@ class Headers:
 
     def functions(self, kernel: Kernel) -> list[Definition]:
         """`kldiv_loss_grad` is `KLDivLossGradKernel`. Each header that declares or defines it."""
-        is_sparse = kernel.layout.startswith("SPARSE")
-        stem = _stem(kernel)
-        if is_sparse:
-            stem = re.sub(r"(grad)?$", rf"{kernel.layout[-3:].lower()}\1", stem, count=1)
         return [
             x
-            for x in self.by_name[f"{stem}kernel"]
-            if ("/sparse/" in x.file) == is_sparse and not re.search("/(funcs/|legacy_)", x.file)
+            for x in self.by_name[f"{_stem(kernel)}kernel"]
+            if ("/sparse/" in x.file) == kernel.is_sparse and not re.search("/(funcs/|legacy_)", x.file)
         ]
 
     def functors(self, kernel: Kernel, *, cuda: bool) -> list[Definition | None]:
-        if kernel.layout.startswith("SPARSE"):
+        if kernel.is_sparse:
             return []
         if listed := _FUNCTORS.get(kernel.name):
             return [for_dtype(self.by_name[name.lower()], kernel.dtype) for name in listed[cuda].split()]
@@ -97,10 +97,10 @@ class Headers:
 
     def own_functor(self, kernel: Kernel, body: Definition) -> Definition | None:
         """The one that the body names and that is named after the kernel, such as `KLDivLossBackward`."""
-        stem = _stem(kernel).removesuffix("grad")
-        named = {x.name for x in self.named_in(body) if x.is_struct and x.name.lower().startswith(stem)}
-        variants = [x for x in self.named_in(body) if x.name in named]
-        return for_dtype(variants, kernel.dtype) if len(named) == 1 else None
+        name = re.compile(rf"{_stem(kernel).removesuffix('grad')}(grad)?((op)?functor|forward|backward)")
+        variants = [x for x in self.named_in(body) if x.is_struct and name.fullmatch(x.name.lower())]
+        found = for_dtype(variants, kernel.dtype) if len({x.name for x in variants}) == 1 else None
+        return found if found and "{" in found.text.partition("operator()")[2] else None  # or it is in a .cc
 
     def references(self, body: Definition | None, quoted: list[Definition | None]) -> list[Definition]:
         """The helpers that the body names. Whether this call reaches them is not known."""
@@ -121,18 +121,15 @@ class Headers:
                 if x.name == name != body.name and x.has_body and not x.is_cuda and x.file in visible
             )
 
-    def quote(self, found: Definition, role: Role, device: str | None) -> Quote:
-        stem = re.escape(found.name.removesuffix("Functor").removeprefix("Elementwise"))
-        rival = re.compile(rf"(Elementwise)?Inverse{stem}Functor|{stem}NegativeAlphaFunctor")
-        rivals = [
-            group[0].name for group in self.by_name.values() if group and rival.fullmatch(group[0].name)
-        ]
-        caveat = None
-        if rivals and "Inverse" in rivals[0]:
-            caveat = say("If y has more axes than x, the CPU swaps them and runs {name}.", name=rivals[0])
-        elif rivals:
-            caveat = say("Unless alpha is positive, the kernel runs {name} instead.", name=rivals[0])
-        return Quote(found.name, found.file, found.line, shortened(found.text), role, device, caveat=caveat)
+    def caveat(self, functor: Definition, device: str) -> str | None:
+        """Some kernels choose between two functors by their arguments, which the log doesn't show."""
+        stem = functor.name.removesuffix("Functor")
+        swapped = re.sub("^(Elementwise)?", r"\1Inverse", functor.name)
+        if device == "CPU" and self.by_name[swapped.lower()]:
+            return say("If y has more axes than x, the CPU swaps them and runs {name}.", name=swapped)
+        if self.by_name[(negative := f"{stem}NegativeAlphaFunctor").lower()]:
+            return say("Unless alpha is positive, the kernel runs {name} instead.", name=negative)
+        return None
 
 
 @cache
@@ -142,4 +139,8 @@ def headers(package: Path, commit: str) -> Headers:
 
 
 def _stem(kernel: Kernel) -> str:
-    return kernel.name.replace("_", "")
+    return kernel.registered_as.replace("_", "")
+
+
+def _quote(found: Definition, role: Role, device: str, caveat: str | None) -> Quote:
+    return Quote(found.name, found.file, found.line, shortened(found.text), role, device, caveat=caveat)

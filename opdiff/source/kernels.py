@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -45,6 +46,16 @@ class Kernel:
     def main(self) -> Quote | None:
         """The code that runs; or the declaration that explains a missing gradient."""
         return next((quote for quote in self.quotes if quote.role in ("runs", "declaration")), None)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.layout.startswith("SPARSE")
+
+    @property
+    def registered_as(self) -> str:
+        """The sparse `sin_grad` is `sin_coo_grad`."""
+        form = self.layout.removeprefix("SPARSE").lower() if self.is_sparse else ""
+        return re.sub("(_grad)?$", rf"{form}\1", self.name, count=1)
 
     def to_dict(self) -> dict[str, Any]:
         data = {key: value for key, value in vars(self).items() if value and key != "quotes"}

@@ -20,8 +20,8 @@ from opdiff.source.kernels import Kernel
 # Paddle logs a kernel's key, and then the kernel that it chose, whose layout tells a view's or a sparse one.
 _EVENT = re.compile(
     rf"^{MARK}(?P<note>.*)$"
-    r"|\] (?P<name>\w+) (?:API|api sparse) kernel key: \[(?P<backend>\w+), [^,]+, (?P<dtype>\w+)\]"
-    r'|\] \w+ (?:API |api sparse )?kernel: \{"input":\[\s*"\w+, (?P<layout>STRIDED|SPARSE_\w+)',
+    r"|\] (?P<name>\w+) (?:API|api (?P<sparse>sparse)) kernel key: \[(?P<backend>\w+), [^,]+, (?P<dtype>\w+)\]"
+    r'|\] \w+ (?:API |api sparse )?kernel: \{"input":\[\s*(?:"|backend: )\w+, +(?:layout: )?(?P<layout>STRIDED|SPARSE_\w+)',
     re.MULTILINE,
 )
 _CONVERSIONS = ("to_dense_grad", "to_sparse_coo_grad")
@@ -66,7 +66,8 @@ def _read(log: str) -> Observed:
     for event in _EVENT.finditer(log):
         note = json.loads(event["note"] or "{}")
         if name := event["name"] or note.get("kernel"):
-            found.append(Kernel(name, phase, backend=event["backend"] or "", dtype=event["dtype"] or ""))
+            key = event.groupdict("")
+            found.append(Kernel(name, phase, "kernel", key["backend"], key["sparse"].upper(), key["dtype"]))
             if phase == "forward":
                 launched.append(event.start())
                 seen.launches, seen.launcher = len(launched), None
