@@ -1,10 +1,13 @@
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import opdiff
 from opdiff import dtypes
+from opdiff.judge.compare import CLASSES, classify
+from opdiff.show.style import DIFFERS
 
 NAN, INF = np.nan, np.inf
 
@@ -66,3 +69,56 @@ def test_refusals():
         opdiff.compare([1, 2], [1])
     with pytest.raises(opdiff.OpdiffError, match="numbers"):
         opdiff.compare(["a"], ["a"])
+
+
+@pytest.mark.parametrize("dtype", [*dtypes.FLOATS, *dtypes.COMPLEX])
+def test_classes_are_those_of_each_pair_of_elements(dtype):
+    values = dtypes.cast([0.0, -0.0, 1, -2, INF, -INF, NAN, -NAN], dtype)
+    a, b = values[np.random.default_rng(0).integers(8, size=(2, 70_000))]
+    expected = Counter(zip(*(np.array(CLASSES)[classify(x)] for x in (a, b)), strict=True))
+    assert opdiff.compare(a, b).classes == expected
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64", "int64", "bool"])
+def test_any_two_arrays_have_every_plot(dtype):
+    a = dtypes.cast(np.arange(1, 121).reshape(2, 3, 20), dtype)
+    b = a.copy()
+    b[1, 2, -4:] = 0
+    found = opdiff.compare(a, b, names=("paddle", "torch"))
+    assert "paddle and torch differ in 4 of 120 elements" in found.plot().get_suptitle()
+    assert found.plot(against={"x": np.arange(20)}).axes[-1].get_xlabel() == "x"
+    assert found.plot("ulp")._repr_png_().startswith(b"\x89PNG")
+    assert "are equal" in found.plot(index=0).get_suptitle()
+
+
+def test_a_slice_names_the_axes_of_the_whole():
+    found = opdiff.compare(np.zeros((2, 3, 4, 20)), np.ones((2, 3, 4, 20)))
+    left, middle, *_ = found.plot("heatmap", index=(1, 2)).axes
+    assert (left.get_ylabel(), middle.get_xlabel()) == ("axis 2", "axis 3")
+    assert found.plot(index=(1, 2, 3)).axes[-1].get_xlabel() == "index along axis 3"
+
+
+def test_a_plot_keeps_to_the_tolerance_and_refuses_what_does_not_line_up():
+    found = opdiff.compare([1.0, 2, 3], [1.001, 2, 4], rtol=0.01)
+    assert "1 of 3 elements" in found.plot().get_suptitle()
+    with pytest.raises(opdiff.OpdiffError, match="broadcast"):
+        found.plot(against=[1, 2])
+
+
+def test_two_dicts_show_which_arrays_differ():
+    one = np.ones(4, "float32")
+    a = {"same": one, "slight": one, "wrong": one, "nan": one, "none": None, "shape": one, "frozen": None}
+    b = a | {"slight": one + 1e-7, "wrong": one * 2, "nan": one * NAN, "none": one, "shape": one[1:], "$new$": one}
+    found = opdiff.compare(a, b, rtol=1e-5)
+    assert found.differing == ["wrong", "nan", "none", "shape", "$new$"]
+    assert found["wrong"].mismatches == 4 and "a: None, b: float32 [4]" in repr(found)
+    figure = opdiff.compare(a, b).plot()
+    assert figure.get_suptitle().startswith("5 of 7 arrays differ beyond their last digits, and 1 only")
+    labels = figure.axes[0].get_yticklabels()
+    assert [label.get_text() for label in labels if label.get_color() == DIFFERS] == found.differing
+
+
+def test_an_overview_of_a_large_model_keeps_the_arrays_that_differ():
+    a = {f"layer{i}": np.ones(2) for i in range(300)}
+    figure = opdiff.compare(a, a | {"layer250": np.zeros(2)}).plot()
+    assert "layer250" in [label.get_text() for label in figure.axes[0].get_yticklabels()]

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from results import NAMES, OLD, result
 
 import opdiff
+from opdiff import dtypes
 from opdiff.sides.calls import Run
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -97,3 +98,12 @@ def test_a_slice_is_plotted_alone():
 def test_a_plot_that_cannot_be_drawn_says_why(name, options, message):
     with pytest.raises(opdiff.OpdiffError, match=message):
         result(name).plot(**options)
+
+
+@pytest.mark.parametrize("where", ["after:m", "grad2:x"])
+def test_changed_inputs_and_second_derivatives_are_drawn_in_bfloat16(where):
+    x = np.linspace(1, 2, 24).reshape(4, 6).astype(dtypes.numpy_dtype("bfloat16"))
+    case = opdiff.Case.pair(lambda x, m: (m.detach().zero_(), x**3)[1], lambda x, m: x**3, x, x)
+    found = opdiff.check(case, "torch", "torch", order=2)
+    for kind in (None, "values", "heatmap", "ulp"):
+        assert found.plot(where, kind).get_suptitle().startswith(where)
