@@ -89,7 +89,12 @@ def dumps(call: str, dtype: str, seed: int) -> Iterator[tuple[str, opdiff.Case, 
     if np.isnan(out := good["out"]).any():
         forward = {name: good[name] for name in (*inputs, "out")}
         yield "honest, with NaN", case, forward, ""
-        yield "NaN replaced by 0", case, forward | {"out": np.where(np.isnan(out), out.dtype.type(0), out)}, "out"
+        yield (
+            "NaN replaced by 0",
+            case,
+            forward | {"out": np.where(np.isnan(out), out.dtype.type(0), out)},
+            "out",
+        )
 
 
 def main() -> int:

@@ -156,11 +156,15 @@ class Bench:
         a = rng.random(5 * 10**7, np.float32)
         b, extra = a.copy(), 0
         for name, target in (("identical", 30), ("1% differing", 8)):
-            ours, slow = (min(timed(f) for _ in range(3)) for f in (lambda: opdiff.compare(a, b), theirs))
+            ours, slow = (
+                min(timed(f) for _ in range(3)) for f in (lambda: str(opdiff.compare(a, b)), theirs)
+            )
             detail = f"{ours * 1e3:.0f} ms against {slow * 1e3:.0f} ms"
-            yield Figure(f"`assert_close` / `compare`, {name}", slow / ours, target, detail, at_least=True)
+            yield Figure(
+                f"`assert_close` / `str(compare)`, {name}", slow / ours, target, detail, at_least=True
+            )
             tracemalloc.start()
-            opdiff.compare(a, b)
+            str(opdiff.compare(a, b))
             extra = max(extra, tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
             b[rng.integers(a.size, size=a.size // 100)] += 0.01

@@ -108,7 +108,14 @@ def test_a_plot_keeps_to_the_tolerance_and_refuses_what_does_not_line_up():
 def test_two_dicts_show_which_arrays_differ():
     one = np.ones(4, "float32")
     a = {"same": one, "slight": one, "wrong": one, "nan": one, "none": None, "shape": one, "frozen": None}
-    b = a | {"slight": one + 1e-7, "wrong": one * 2, "nan": one * NAN, "none": one, "shape": one[1:], "$new$": one}
+    b = a | {
+        "slight": one + 1e-7,
+        "wrong": one * 2,
+        "nan": one * NAN,
+        "none": one,
+        "shape": one[1:],
+        "$new$": one,
+    }
     found = opdiff.compare(a, b, rtol=1e-5)
     assert found.differing == ["wrong", "nan", "none", "shape", "$new$"]
     assert found["wrong"].mismatches == 4 and "a: None, b: float32 [4]" in repr(found)

@@ -75,7 +75,16 @@ def test_a_list_is_several_outputs(folder, name):
 
 def test_the_command_line_takes_a_file_for_each_array(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
-    given = ["check", LINE, "--inputs", "x.pt", "--upstream", "arrays/upstream.npy", "--recorded", "arrays/out.npy"]
+    given = [
+        "check",
+        LINE,
+        "--inputs",
+        "x.pt",
+        "--upstream",
+        "arrays/upstream.npy",
+        "--recorded",
+        "arrays/out.npy",
+    ]
     assert main([*given, "--recorded", "grad:x=arrays/grad_x.npy"]) == 0
     assert main([*given, "--recorded", "grad:x=x.pdtensor"]) == 1
     assert main(["check", LINE, "--subject", "all.pt", "--reference", "all.safetensors"]) == 0

@@ -42,7 +42,10 @@ def test_the_documented_test_runs_under_pytest_from_another_folder(tmp_path):
     assert len(example.splitlines()) <= 10
     (suite := tmp_path / "suite").mkdir()
     files = {"myops": MYOPS, "slope": "FACTOR = 3", "test_right": example}
-    files |= {"test_wrong": example.replace("Cube", "Wrong"), "conftest": f"import sys; sys.path[:0] = [{str(ROOT)!r}]"}
+    files |= {
+        "test_wrong": example.replace("Cube", "Wrong"),
+        "conftest": f"import sys; sys.path[:0] = [{str(ROOT)!r}]",
+    }
     for name, text in files.items():
         (suite / f"{name}.py").write_text(text)
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
@@ -79,8 +82,8 @@ def with_gradient_times(factor, function):
 def test_a_right_gradient_matches_and_a_wrong_one_differs(reference, dtype):
     x = (X + 0.5j * X**2 if "complex" in dtype else X).astype(dtype)
     for factor, expected in [(1, []), (1 + 2**-9, [("grad:x", "gradient-formula", "reference")])]:
-        op = with_gradient_times(factor, lambda x: (x * x).exp().sum() * x)
-        result = opdiff.check(Case.pair(op, lambda x: np.exp(x * x).sum() * x, x), "paddle", reference)
+        op = with_gradient_times(factor, lambda x: (x * x).sum() * x)
+        result = opdiff.check(Case.pair(op, lambda x: np.sum(x * x) * x, x), "paddle", reference)
         assert [(d.where, d.cause, d.right) for d in result.differences] == expected
         assert result.checked == ["out", "grad:x"]
 
@@ -104,7 +107,7 @@ def test_a_gradient_that_is_really_missing_is_said_to_be():
 
 @pytest.mark.parametrize("factor", [1, 2])
 def test_a_forward_that_computes_in_float32_is_enough(factor):
-    op = with_gradient_times(factor, lambda x: x.astype("float32").exp().astype(x.dtype))
+    op = with_gradient_times(factor, lambda x: x.astype("float32").exp().astype(x.dtype) * x)
     assert opdiff.check(Case.pair(op, op, X), reference="forward").verdict == ("match", "differs")[factor - 1]
 
 

@@ -45,7 +45,7 @@ def test_faults_are_blamed_on_the_dump(dtype):
     assert findings(opdiff.check(line, faulty)) == [("grad:x", "reference")]
     assert findings(opdiff.check(line, gpu, faulty)) == [("grad:x", "subject")]
 
-    x = dtypes.cast(np.random.default_rng(0).uniform(0, 1, (4, 4096)), dtype)
+    x = dtypes.cast(np.random.default_rng(0).uniform(0, 1, (4, 16384)), dtype)
     narrow = opdiff.check(Case.of("paddle.sum", x, -1), Recorded(np.add.accumulate(x, axis=-1)[:, -1]))
     assert findings(narrow) == [("out", "reference")]
 
@@ -77,7 +77,7 @@ def test_a_difference_says_which_values_were_assumed(name):
         ({"out": X.T.astype("float16"), "upstream": ...}, r"out of A100 has the shape \[20, 3\]"),
         ({"out": X.T.astype("float16")}, r"out of A100 has the shape \[20, 3\]"),
         ({"grad:x": X[0]}, r"grad:x of A100 has the shape \[20\]"),
-        ({"upstream": G[0]}, "upstream:out of A100 has the shape"),
+        ({"upstream": G[0]}, r"and its upstream \[20\]"),
         ({"x": X}, "x of A100 is float64, with values that the call's float16 can't hold"),
         ({"x": X.astype("uint16")}, 'uint16.*write "bfloat16"'),
         ({"out": X.astype("uint16")}, 'uint16.*write "bfloat16"'),

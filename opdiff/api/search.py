@@ -133,9 +133,9 @@ def probe(
     and `timeout` for each run. Errors that both sides share are reported too. `order=2` adds second derivatives.
     An interrupt ends the probe, which then returns what it has found.
     """
-    search = probing.Search(
-        api_or_line, Settings.of(subject, reference, seed, timeout=timeout, order=order), budget
-    )
+    settings = Settings.of(subject, reference, seed, timeout=timeout, order=order)
+    settings.require_live()
+    search = probing.Search(api_or_line, settings, budget)
     with (
         until_interrupted() as ending,
         progress_bar(progress, bar_format="{elapsed} {n} calls{postfix} · {desc}") as bar,

@@ -143,6 +143,10 @@ class Replay(Plan):
                 dtype = dtypes.name_of(y.dtype)
                 fed.setdefault(where, recipe.at(where, y.shape, dtype).unpack())
                 if where in dump.upstream:
+                    if (shape := dump.upstream[where].shape) != y.shape:
+                        raise OpdiffError(
+                            f"{where} of {dump.name} has the shape {list(y.shape)}, and its upstream {list(shape)}"
+                        )
                     g = fitted(dump.upstream[where], y.shape, dtype, f"upstream:{where} of {dump.name}")
                     if not is_identical(told.setdefault(where, g), g):
                         raise OpdiffError(f"the two recorded sides were given different upstream:{where}")

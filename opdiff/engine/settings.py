@@ -9,9 +9,10 @@ from typing import Any
 
 import psutil
 
-from opdiff.errors import OpdiffError, OutOfTime
+from opdiff.errors import OpdiffError, OutOfTime, SideError
 from opdiff.judge.standard import Standard
 from opdiff.sides.named import resolve
+from opdiff.sides.recorded import Recorded
 from opdiff.sides.side import Side
 
 TIMEOUT = 60.0
@@ -68,6 +69,12 @@ class Settings:
         if time.monotonic() > self.deadline:
             raise OutOfTime("the time budget has run out")
         return self.timeout
+
+    def require_live(self) -> None:
+        """For work that changes the call."""
+        for side in self.sides:
+            if isinstance(side, Recorded):
+                raise SideError(side.cannot_start)
 
     @property
     def sides(self) -> tuple[Side, Side]:

@@ -49,6 +49,7 @@ def shrink(
     A record with nothing wrong in it comes back as it is.
     """
     check_budget(budget)
+    record.settings.require_live()
     finding = finding or next(iter(findings(record)), None)
     if finding is None or finding.kind == "error" or record.case is None:
         return record

@@ -57,11 +57,11 @@ class _Loss:
             x.reshape(-1).astype(float),
         )
         self.g, self.y = np.conj(_joined(upstream)), self.at(self.x)
+        sizes = np.abs(self.y[np.isfinite(self.y)])
+        self.hidden = min(1.0, sizes.max(initial=0))  # a tiny value may be what is left of larger terms
         self.eps, self.is_elementwise = self._precision(), self._is_elementwise()
         if x.size > MOST and not self.is_elementwise:
             raise TooMany
-        sizes = np.abs(self.y[np.isfinite(self.y)])
-        self.hidden = min(1.0, sizes.max(initial=0))  # a tiny value may be what is left of larger terms
 
     def at(self, x: Array) -> Array:
         return _joined(self.function(x.astype(self.dtype).reshape(self.shape)))
@@ -96,11 +96,16 @@ class _Loss:
         return rise, size
 
     def _precision(self) -> float:
-        """A function may narrow its float64 input, which shows in the digits of its values."""
+        """A function may narrow its float64 input. That shows in its values' digits, or as noise."""
         y = self.at(self.x * (1 + np.pi * 2.0**-12))
         y = y[_changed(y, self.y) & np.isfinite(y)].real
         narrow = [kind for kind in (np.float16, np.float32) if y.size and (y.astype(kind) == y).all()]
-        return max(float(np.finfo(kind).eps) for kind in (*narrow[:1], self.dtype))
+        stated = max(float(np.finfo(kind).eps) for kind in (*narrow[:1], self.dtype))
+        # Over so short a way, the fourth difference of a smooth function is rounding alone.
+        noise = np.diff([self.at(self.x * (1 + k * np.pi * 2.0**-20)) for k in range(5)], 4, axis=0)[0]
+        noise = np.abs(noise) / (np.abs(self.y) + self.hidden)
+        noise = noise[np.isfinite(noise) & (noise > 0)]
+        return float(np.clip(2 * np.median(noise) if noise.size else 0, stated, max(stated, 2.0**-22)))
 
     def _is_elementwise(self) -> bool:
         """Any two positions differ in some bit, so moving the elements with each bit shows any link between them."""
