@@ -9,9 +9,10 @@ from __future__ import annotations
 import re
 
 _NAMESPACE = re.compile(
-    r"""(?: paddle (?: \.(?: Tensor | _C_ops | linalg | fft | signal | geometric | autograd | tensor
+    r"""(?: paddle (?: \.(?: Tensor | _C_ops | linalg | fft | signal | special | geometric | autograd | tensor
+                           | functional
                            | nn\.(?:functional|quant|utils) | vision\.ops | audio\.functional
-                           | (?:incubate|sparse) (?:\.nn\.functional)? ) )?
+                           | (?:incubate|sparse|compat) (?:\.nn\.functional)? ) )?
           | torch (?: \.(?: Tensor | linalg | fft | special | nn\.functional ) )? )
         \. (?P<name> [A-Za-z]\w* | __\w+__ )""",
     re.VERBOSE | re.ASCII,
@@ -25,7 +26,11 @@ _OTHER = "abs neg pos invert eq ne lt le gt ge getitem setitem len nonzero bool 
 _OPERATORS = {f"__{form}{name}__" for name in _BINARY.split() for form in ("", "r", "i")}
 _OPERATORS |= {f"__{name}__" for name in _OTHER.split()}
 
-_registered: set[str] = set()
+_registered = {"paddle._C_ops._run_custom_op"}  # which runs only what a user has given a twin
+
+_MODEL_PARTS = re.compile(
+    r"(paddle|torch)\.(.+\.)?(nn|optim|optimizer|models)\.(\w+\.)*([A-Z]\w*|(?<=models\.)\w+)(\.\w+)?"
+)
 
 
 def allow(api: str) -> None:
@@ -40,3 +45,13 @@ def is_allowed(api: str) -> bool:
         return False
     name = match["name"]
     return name in _OPERATORS if name.startswith("__") else not _ACTS_ON_THE_WORLD.search(name.lower())
+
+
+def refusal(api: str) -> str:
+    """Why a line can't call this name."""
+    if _MODEL_PARTS.fullmatch(api):
+        return (
+            f"{api[:80]} is a layer, a model or an optimizer, and a line can only call operators. Compare it with "
+            "its torch port by opdiff.check_model, or check the operators that it calls by opdiff.record"
+        )
+    return f"{api[:80]} is not an operator; a line can only call operators"

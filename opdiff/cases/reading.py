@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.cases.allowed import is_allowed
+from opdiff.cases.allowed import is_allowed, refusal
 from opdiff.cases.arguments import DType, Place, TensorSpec
 from opdiff.errors import LineError
 
@@ -107,7 +107,7 @@ class _Reader:
     def call(self) -> Parsed:
         start, api = self.start, self.take("name", "an operator such as paddle.add")
         if not is_allowed(api):
-            self.fail(f"{api[:80]} is not an operator; a line can only call operators", start)
+            self.fail(refusal(api), start)
         args, kwargs = self.arguments()
         upstream = self.upstream() if self.accept("upstream") else None
         if self.kind != "end":

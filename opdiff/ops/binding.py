@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from opdiff.cases.arguments import Path, Slot, TensorSpec, indexed, walk
 from opdiff.cases.case import Case
+from opdiff.errors import NoTwin
+from opdiff.ops.derived import derive
+from opdiff.ops.spellings import Form, Spelled, forms, parameter_for
 from opdiff.ops.table import Op, find
 
-# Paddle 3.2 and later also accept torch's names for these parameters.
-_ALIASES = {
-    "input": "x", "other": "y", "dim": "axis", "eps": "epsilon", "target": "label", "return_indices": "return_mask",
-}  # fmt: skip
 _Parameter = inspect.Parameter
 
 
@@ -23,12 +22,16 @@ class Input:
     spec: TensorSpec
     parameter: str
     path: Path
+    is_constant: bool = False
+    """No gradient is asked for: the call only writes to the tensor, or has no backward."""
 
 
 @dataclass(frozen=True)
 class Binding:
     """A case with a `Slot` in place of each tensor."""
 
+    api: str
+    """The name under which `find` has the entry that answers the call."""
     op: Op | None
     inputs: dict[str, Input]
     """By name, in the order of the line."""
@@ -43,6 +46,48 @@ class Binding:
 
 def bind(case: Case) -> Binding:
     op = None if case.callables else find(case.api)
+    form = forms.get(case.api) or forms.get(op.names[0] if op else case.api.removesuffix("_"))
+    if form is None or case.callables or (op and not op.is_builtin):
+        return _bind(case, op)
+    case = case.map(lambda leaf: replace(leaf) if isinstance(leaf, TensorSpec) else leaf)  # told apart by id
+    kwargs = {key: value for key, value in case.kwargs.items() if key != "out"}
+    try:
+        spelled = form(*case.args, **kwargs)
+    except (NoTwin, TypeError, ValueError, LookupError, AttributeError) as error:  # a line may hold anything
+        reason = str(error).rpartition("() ")[2]
+        return replace(_bind(case, op), twin_call=None, misfit=reason)
+    return _bind(case, op) if spelled is None else _bind_as(case, spelled, form)
+
+
+def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:
+    """Paddle gets the line as it is written, and the twin the call that it stands for."""
+    out = {"out": case.kwargs["out"]} if "out" in case.kwargs else {}
+    meant = Case(spelled.api or case.api, spelled.args, spelled.kwargs | out)
+    names: dict[int, str] = {}
+    binding = _bind(meant, find(meant.api), names)
+    own = list(inspect.signature(form).parameters)
+    inputs: dict[str, Input] = {}
+
+    def slots(value: Any, parameter: str) -> Any:
+        def visit(leaf: Any, path: Path) -> Any:
+            if not isinstance(leaf, TensorSpec):
+                return leaf
+            name = names.get(id(leaf)) or indexed(parameter, path)
+            while id(leaf) not in names and name in inputs | binding.inputs:
+                name += "_"
+            inputs[name] = binding.inputs.get(name) or Input(leaf, name, path, is_constant=True)
+            return Slot(name)
+
+        return walk(value, visit)
+
+    args = tuple(slots(value, own[min(i, len(own) - 1)]) for i, value in enumerate(case.args))
+    kwargs = {key: slots(value, key) for key, value in case.kwargs.items()}
+    op = binding.op and derive("respelled", binding.op)
+    return replace(binding, op=op, inputs=inputs, args=args, kwargs=kwargs)
+
+
+def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Binding:
+    """`names` gathers the name of each tensor by its id. One that comes twice is then one input."""
     positional, rest, keywords = _parameters(op) if op else (_plain_parameters(case), None, frozenset())
     # A method's receiver is called x whatever its function calls it, unless that name is taken.
     receiver = positional[0] if ".Tensor." in case.api and positional and "x" not in keywords else None
@@ -53,32 +98,36 @@ def bind(case: Case) -> Binding:
             if not isinstance(leaf, TensorSpec):
                 return leaf
             name = indexed("x" if parameter == receiver else parameter, path)
-            inputs[name] = Input(leaf, parameter, path)
+            name = name if names is None else names.setdefault(id(leaf), name)
+            is_constant = op is not None and (op.forward_only or (parameter == "out" and op.is_builtin))
+            inputs.setdefault(name, Input(leaf, parameter, path, is_constant))
             return Slot(name)
 
         return walk(value, visit, start)
 
     def parameter(key: str) -> str:
-        if receiver and key == "x":
-            return receiver
-        return _ALIASES[key] if key not in keywords and _ALIASES.get(key) in keywords else key
+        return receiver if receiver and key == "x" else parameter_for(key, keywords)
 
-    names = [*positional, *(f"arg{i}" for i in range(len(positional), len(case.args)))]
+    order = [*positional, *(f"arg{i}" for i in range(len(positional), len(case.args)))]
     args = tuple(
         slots(value, rest, (i - len(positional),))
         if rest and i >= len(positional)
-        else slots(value, names[i])
+        else slots(value, order[i])
         for i, value in enumerate(case.args)
     )
     kwargs = {key: slots(value, parameter(key)) for key, value in case.kwargs.items()}
     renamed = {parameter(key): value for key, value in kwargs.items()}
-    named = dict(zip(names, args, strict=False)) | renamed
+    named = dict(zip(order, args, strict=False)) | renamed
     if op is None:
-        return Binding(None, inputs, args, kwargs, named, None)
+        return Binding(case.api, None, inputs, args, kwargs, named, None)
 
-    twin_args = args
+    api, twin_args = case.api, args
     if "out" not in keywords and renamed.get("out", 0) is None:
         del renamed["out"]
+    elif "out" not in keywords and "out" in renamed:
+        api, op = f"out:{api}", derive("out", op)
+    if op.facts.documented and renamed.keys() - (keywords & kwargs.keys()) - {"name"}:
+        op = derive("respelled", op)
     if "name" not in keywords:  # Paddle's last parameter only labels the node in a static graph
         renamed.pop("name", None)
         if not rest and len(args) == len(positional) + 1 and isinstance(args[-1], str | None):
@@ -86,9 +135,9 @@ def bind(case: Case) -> Binding:
     try:
         bound = op.signature.bind(*twin_args, **renamed)
     except TypeError as error:
-        return Binding(op, inputs, args, kwargs, named, None, str(error))
+        return Binding(api, op, inputs, args, kwargs, named, None, str(error))
     bound.apply_defaults()
-    return Binding(op, inputs, args, kwargs, bound.arguments, (twin_args, renamed))
+    return Binding(api, op, inputs, args, kwargs, bound.arguments, (twin_args, renamed))
 
 
 @cache

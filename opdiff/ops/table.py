@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from opdiff.cases.allowed import allow
 from opdiff.errors import OpdiffError
 from opdiff.ops import families
+from opdiff.ops.derived import derive
 from opdiff.ops.facts import Facts
 from opdiff.ops.inputs import Recipe
 
@@ -31,6 +32,10 @@ class Op:
     facts: Facts = field(default_factory=Facts)
     sparse: Mapping[str, int] = field(default_factory=dict)
     example: str | None = None
+    forward_only: bool = False
+    """The call has no backward: it is one itself, or an optimizer's step."""
+    module: str | None = None
+    """What the Paddle side must import for the operator to exist."""
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -64,20 +69,26 @@ _FACTS = {fact.name for fact in fields(Facts)}
 
 
 def twin(
-    *names: str, example: str | None = None, sparse: Mapping[str, int] | None = None, **data: Any
+    *names: str,
+    example: str | None = None,
+    sparse: Mapping[str, int] | None = None,
+    forward_only: bool = False,
+    module: str | None = None,
+    **data: Any,
 ) -> Callable[[Twin], Twin]:
     """Register the decorated torch function as the twin of these APIs.
 
     A keyword that names one of its parameters gives the recipe for that input: `x=Between(0, 1)`.
     The others are fields of `Facts`. `example` is the arguments of a small valid call, as a line
     spells them. `sparse` maps each argument that Paddle takes in COO form to its number of dense axes.
+    `forward_only` asks for no gradients. `module` is imported where Paddle runs, to load a custom operator.
     """
 
     def register(function: Twin) -> Twin:
         recipes = {key: value for key, value in data.items() if key not in _FACTS}
         facts = {key: value for key, value in data.items() if key in _FACTS}
         facts.setdefault("elementwise", "exact" in facts)
-        op = Op(names, function, recipes, Facts(**facts), sparse or {}, example)
+        op = Op(names, function, recipes, Facts(**facts), sparse or {}, example, forward_only, module)
         if unknown := recipes.keys() - op.signature.parameters.keys():
             raise OpdiffError(f"the twin of {names[0]} has no parameter {min(unknown)} to draw inputs for")
         if not op.is_builtin:
@@ -115,9 +126,13 @@ def is_in_place(api: str) -> bool:
 def find(api: str) -> Op | None:
     """The entry for an API. Methods and in-place forms share the entry of their function."""
     table = entries()
+    if ":" in api:
+        kind, _, api = api.partition(":")
+        return (op := find(api)) and derive(kind, op)
     spellings = [api]
     if api.startswith("paddle.Tensor."):
         spellings += [api.replace(".Tensor.", home) for home in (".", ".linalg.")]
+    spellings += [api.replace(".functional.", ".")] if api.startswith("paddle.functional.") else []
     if api.endswith("_") and not api.endswith("__"):
         spellings += [name[:-1] for name in spellings]
     return next((table[name] for name in spellings if name in table), None)

@@ -8,9 +8,10 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.convert import as_dtype, as_ints
+from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.shapes.creation import result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -64,13 +65,13 @@ _transforms("ihfft", "float32")
 
 
 @twin("paddle.fft.fftfreq", definition=lambda n, d: np.fft.fftfreq(n, d), example="9, 0.3")
-def fftfreq(n: int, d: float = 1.0, dtype: Any = None) -> Tensor:
-    return torch.fft.fftfreq(n, d, dtype=as_dtype(dtype))
+def fftfreq(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Tensor:
+    return torch.fft.fftfreq(n, d, dtype=result_type(dtype, placement))
 
 
 @twin("paddle.fft.rfftfreq", definition=lambda n, d: np.fft.rfftfreq(n, d), example="9, 0.3")
-def rfftfreq(n: int, d: float = 1.0, dtype: Any = None) -> Tensor:
-    return torch.fft.rfftfreq(n, d, dtype=as_dtype(dtype))
+def rfftfreq(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Tensor:
+    return torch.fft.rfftfreq(n, d, dtype=result_type(dtype, placement))
 
 
 @twin(

@@ -110,7 +110,15 @@ def _quotient(x: Any, y: Any, rounding_mode: str | None) -> Any:
     return _floor_quotient(x, y) if rounding_mode == "floor" else truncated(x / y)
 
 
-@twin("paddle.divide", "paddle.div", "paddle.true_divide", y=_Divisor, exact=_quotient, **PROMOTING)
+@twin(
+    "paddle.divide",
+    "paddle.div",
+    "paddle.true_divide",
+    definition=lambda x, y, rounding_mode: None if rounding_mode else x / y,
+    y=_Divisor,
+    exact=_quotient,
+    **PROMOTING,
+)
 def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
     return torch.div(x, y, rounding_mode=rounding_mode)
 
@@ -198,7 +206,11 @@ def copysign(x: Tensor, y: Any) -> Tensor:
 # Linear combinations
 
 
-@twin("paddle.lerp", exact=lambda x, y, weight: x + weight * (y - x))
+@twin(
+    "paddle.lerp",
+    definition=lambda x, y, weight: x + weight * (y - x),
+    exact=lambda x, y, weight: x + weight * (y - x),
+)
 def lerp(x: Tensor, y: Tensor, weight: Any) -> Tensor:
     return torch.lerp(x, y, weight)
 

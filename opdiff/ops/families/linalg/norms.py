@@ -83,7 +83,7 @@ def _pairwise(x: Array, p: float) -> Array | None:
     return None if square is None else square[np.triu_indices(len(x), 1)]
 
 
-@twin("paddle.pdist", definition=_pairwise, example='Tensor([4, 3],"float32")')
+@twin("paddle.pdist", "paddle.nn.functional.pdist", definition=_pairwise, example='Tensor([4, 3],"float32")')
 def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     return torch.pdist(x, p)
 

@@ -61,7 +61,7 @@ unary("nn.functional.tanhshrink", lambda x: x - mp.tanh(x))
 # Smooth
 
 
-@_activation("silu", lambda x: x * _sigmoid(x))
+@_activation("silu", lambda x: x * _sigmoid(x), definition=lambda x: x / (1 + np.exp(-x)))
 def silu(x: Tensor, inplace: bool = False) -> Tensor:
     if inplace:
         raise NoTwin("inplace=True overwrites an input that needs a gradient; leave it out")
@@ -88,7 +88,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return F.softplus(x, beta, threshold)
 
 
-@_activation("elu", _elu)
+@_activation("elu", _elu, definition=lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)))
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return F.elu(x, alpha)
 

@@ -16,7 +16,7 @@ from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
 
 
-def _mask(draw: Draw) -> Array:
+def keys_mask(draw: Draw) -> Array:
     """A boolean mask leaves each query at least one key."""
     values = anything(draw)
     return values | ~values.any(-1, keepdims=True) if draw.dtype == "bool" and draw.shape else values
@@ -39,7 +39,7 @@ def _attention(
 
 @twin(
     "paddle.nn.functional.scaled_dot_product_attention",
-    attn_mask=_mask,
+    attn_mask=keys_mask,
     definition=_attention,
     random=lambda dropout_p, training: bool(training and dropout_p),
     example=tensors([1, 3, 2, 4], [1, 5, 2, 4], [1, 5, 2, 4]),

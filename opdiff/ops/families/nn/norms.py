@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.examples import tensors
@@ -157,8 +156,6 @@ def group_norm(
     bias: Tensor = None,
     data_format: str = "NCHW",
 ) -> Tensor:
-    if epsilon is None or torch.is_tensor(epsilon):
-        raise NoTwin("the arguments are in torch's order; pass weight, bias and epsilon by name")
     return in_layout(data_format, F.group_norm, x, num_groups, weight, bias, epsilon)
 
 

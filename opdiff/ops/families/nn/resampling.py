@@ -105,8 +105,6 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    if align_mode is None or isinstance(align_mode, bool):
-        raise NoTwin("the arguments are in torch's order; pass recompute_scale_factor and antialias by name")
     mode, layout = mode.lower(), _layout(x, data_format)
     sizes, x = spatial_sizes(x, layout), channels_first(x, layout)
     size = None if size is None else per_axis(size, len(sizes))

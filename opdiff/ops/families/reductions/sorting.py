@@ -28,7 +28,7 @@ def _order(x: Array, axis: int | None, descending: bool) -> Array:
     return np.argsort(x, kind="stable")
 
 
-def _ranked(x: Array, axis: int | None, descending: bool, ranks: slice = slice(None)) -> tuple[Array, ...]:
+def ranked(x: Array, axis: int | None, descending: bool, ranks: slice = slice(None)) -> tuple[Array, ...]:
     """The values and indices of the elements with these ranks."""
     order = _order(x, axis, descending)[..., ranks]
     parts = np.take_along_axis(ties.lanes(x, axis), order, -1), order
@@ -37,7 +37,7 @@ def _ranked(x: Array, axis: int | None, descending: bool, ranks: slice = slice(N
 
 @twin(
     "paddle.sort",
-    definition=lambda x, axis, descending: _ranked(x, axis, descending)[0],
+    definition=lambda x, axis, descending: ranked(x, axis, descending)[0],
     example=_ROWS,
 )
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
@@ -51,7 +51,7 @@ def msort(input: Tensor) -> Tensor:
 
 @twin(
     "paddle.argsort",
-    definition=lambda x, axis, descending: _ranked(x, axis, descending)[1],
+    definition=lambda x, axis, descending: ranked(x, axis, descending)[1],
     equivalence=ties.PERMUTATION,
     example=_ROWS,
 )
@@ -79,7 +79,7 @@ def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int
 @twin(
     "paddle.topk",
     k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]),
-    definition=lambda x, k, axis, largest: _ranked(x, axis, largest, slice(np.asarray(k).item())),
+    definition=lambda x, k, axis, largest: ranked(x, axis, largest, slice(np.asarray(k).item())),
     equivalence=ties.TOP,
     example=f"{_ROWS}, 3",
 )
@@ -88,7 +88,7 @@ def topk(x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorte
 
 
 def _kth(x: Array, k: int, axis: int | None, keepdim: bool) -> tuple[Array, ...]:
-    parts = _ranked(x, axis, False, slice(k - 1, k))
+    parts = ranked(x, axis, False, slice(k - 1, k))
     return parts if keepdim else tuple(part.squeeze(-1 if axis is None else axis) for part in parts)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
@@ -59,11 +58,7 @@ def _median(average: Any, quantile: Any) -> Formula:
     equivalence=SELECTED,
     example=f"{_ROWS}, 1",
 )
-def median(
-    x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg", *, dim: Any = None
-) -> Any:
-    if dim is not None:
-        raise NoTwin("the alias dim also changes the default of mode; write axis and mode instead")
+def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg") -> Any:
     return _middle(torch.median, x, axis, keepdim, mode)
 
 

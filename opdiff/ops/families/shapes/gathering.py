@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.positions import (
     Ints,
@@ -227,8 +226,6 @@ def _scattered(x: Array, index: Array, updates: Array, overwrite: bool) -> Array
     example=f'{_X}, {_ROWS}, Tensor([2, 3],"float32")',
 )
 def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -> Tensor:
-    if isinstance(index, int):
-        raise NoTwin("with torch's order of arguments, scatter is put_along_axis(..., broadcast=False)")
     rows = updates[: index.numel()] if index.ndim else updates.unsqueeze(0)
     index = as_index(index).flatten()
     return x.index_copy(0, index, rows) if overwrite else x.index_fill(0, index, 0).index_add(0, index, rows)

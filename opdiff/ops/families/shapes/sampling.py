@@ -151,7 +151,7 @@ def geometric_(x: Tensor, probs: Any) -> Tensor:
 
 
 @twin("paddle.Tensor.random_", random=True, example=f"{_X}, 0, 9")
-def random_(x: Tensor, from_: int = 0, to: int | None = None) -> Tensor:
+def random_(x: Tensor, from_: int = 0, to: int | None = None, *, generator: None = None) -> Tensor:
     return x.random_(from_, to)
 
 

@@ -1,0 +1,102 @@
+"""Entries that follow from another entry. `find("out:paddle.add")` makes one, in the caller or a worker."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.arguments import walk
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.facts import Facts, Formula, evaluate, needs
+from opdiff.ops.inputs import Draw
+from opdiff.ops.late import Tensor, torch
+
+if TYPE_CHECKING:
+    from opdiff.ops.table import Op
+
+
+def _extended(op: Op, function: Callable[..., Any], last_line: str, *keywords: str) -> Callable[..., Any]:
+    """Let a function pass for the entry's twin with more keywords."""
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in keywords]
+    own = [p for p in op.signature.parameters.values() if p.name not in keywords]
+    functools.update_wrapper(function, op.twin)
+    vars(function)["__signature__"] = inspect.Signature(sorted([*own, *added], key=lambda p: p.kind))
+    vars(function)["__twin_source__"] = f"{op.source.rstrip()}\n# and then: {last_line}"
+    return function
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _with_out(op: Op) -> Op:
+    """torch's own `out=` has no backward, and Paddle's has."""
+    twin = op.twin
+
+    def writing(*args: Any, out: Any, **kwargs: Any) -> Any:
+        result = twin(*args, **kwargs)
+        for target, value in zip(_listed(out), _listed(result), strict=True):
+            target.resize_(value.shape).copy_(value.detach())
+        return result
+
+    return replace(op, twin=_extended(op, writing, "out.copy_(result)", "out"))
+
+
+def _backward(op: Op) -> Op:
+    """What a `*_grad` kernel returns: the gradients of the tensors `by`, given that of the result."""
+    twin = op.twin
+
+    def gradients(*args: Any, by: list[Tensor], out_grad: Tensor, forward: Any = None, **kwargs: Any) -> Any:
+        leaves: list[Tensor] = []
+        walk(by, lambda x, _: leaves.append(x.requires_grad_()))
+        result = _listed(twin(*args, **kwargs))
+        given = _listed(out_grad)
+        found = iter(torch.autograd.grad(result[: len(given)], leaves, given, materialize_grads=True))
+        return walk(by[0] if len(by) == 1 else by, lambda *_: next(found))
+
+    function = _extended(
+        op, gradients, "torch.autograd.grad(result, by, out_grad)", "by", "out_grad", "forward"
+    )
+    recipes = {**op.recipes, "forward": functools.partial(_result, op.facts.definition)}
+    return replace(op, twin=function, recipes=recipes, facts=Facts(random=op.facts.random), forward_only=True)
+
+
+def _result(definition: Formula | None, draw: Draw) -> Array:
+    """A gradient kernel may be given the forward result, which must then fit the other inputs."""
+
+    def widened(value: Any, _: object) -> Any:
+        return dtypes.widen(value) if isinstance(value, np.ndarray) else value
+
+    try:
+        assert definition
+        result = evaluate(definition, {name: walk(draw.args[name], widened) for name in needs(definition)})
+        return np.reshape(np.asarray(_listed(result)[0]) * 1, draw.shape)
+    except (AssertionError, IndexError, TypeError, ValueError):
+        raise NoTwin(
+            "the kernel takes the forward result, which the table can't compute here; give its values"
+        ) from None
+
+
+def _respelled(op: Op) -> Op:
+    """What Paddle documents for a call, it doesn't promise for each spelling in each release."""
+    return replace(op, facts=replace(op.facts, documented=False))
+
+
+_KINDS: dict[str, Callable[[Op], Op]] = {
+    "out": _with_out,
+    "backward": _backward,
+    "forward": lambda op: replace(op, forward_only=True),
+    "respelled": _respelled,
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def derive(kind: str, op: Op) -> Op:
+    return _KINDS[kind](op)

@@ -1,0 +1,1 @@
+"""`paddle._C_ops`: the kernels behind the public functions, which recorded models call directly."""

@@ -1,0 +1,308 @@
+"""Kernels that a public entry answers: each is that entry's call with its arguments in another form."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from opdiff.errors import NoTwin
+from opdiff.ops.spellings import Form, Spelled, call, form
+
+F = "nn.functional."
+
+
+def kernel(names: str) -> Callable[[Form], Form]:
+    return form(" ".join(f"_C_ops.{name}" for name in names.split()))
+
+
+def _alike(home: str, names: str) -> None:
+    """Kernels whose arguments are the first ones of a public function: `kernel` or `kernel=function`."""
+    for name, _, public in (name.partition("=") for name in names.split()):
+        kernel(name)(functools.partial(call, home + (public or name)))
+
+
+_alike(
+    "",
+    """abs acos acosh add add_n addmm all allclose amax amin angle any as_complex as_real as_strided asin asinh
+    assign atan atan2 atanh baddbmm bernoulli bincount binomial bitwise_and bitwise_left_shift bitwise_not
+    bitwise_or bitwise_right_shift bitwise_xor bmm broadcast_tensors cast ceil clip complex concat conj copysign
+    cos cosh crop cross cummax cummin diag diag_embed diagonal digamma dist divide dot equal equal_all erf erfinv
+    exp expand expm1 flatten flip floor floor_divide fmax fmin gammaincc gammaln gather gather_nd greater_equal
+    greater_than heaviside i0 i0e i1 i1e imag increment index_put index_sample index_select inverse is_empty
+    isclose isfinite isinf isnan kron kthvalue lerp less_equal less_than lgamma log log10 log1p log2 logical_and
+    logical_not logical_or logical_xor masked_fill masked_select matmul max maximum mean min minimum mode
+    multinomial multiplex multiply mv nextafter nonzero not_equal numel poisson polygamma pow real reciprocal
+    reduce_as remainder renorm reshape reverse roll round rsqrt scale scatter scatter_nd_add searchsorted
+    shard_index sigmoid sign sin sinh split sqrt square squeeze stack standard_gamma stanh strided_slice subtract
+    sum nansum tan tanh tile topk trace transpose tril triu trunc unbind unsqueeze unstack where meshgrid
+    elementwise_pow=pow mean_all=mean rint=round shape64=shape split_with_num=split tensor_unfold=unfold
+    view_dtype=view view_shape=view""",
+)
+_alike(
+    "linalg.",
+    """cholesky cholesky_solve det eig eigh eigvals lstsq lu_solve lu_unpack matrix_power multi_dot qr slogdet
+    solve svd svdvals triangular_solve""",
+)
+_alike(
+    F,
+    """affine_grid bilinear celu channel_shuffle elu fold gather_tree gelu grid_sample gumbel_softmax hardshrink
+    hardsigmoid hardswish hardtanh label_smooth leaky_relu linear log_loss log_softmax logsigmoid maxout one_hot
+    pixel_shuffle pixel_unshuffle relu relu6 selu sequence_mask silu softmax softplus softshrink softsign swiglu
+    swish thresholded_relu unfold tanh_shrink=tanhshrink""",
+)
+_alike("Tensor.", "fill_diagonal_tensor exponential_ random_ fill=fill_ fill_diagonal=fill_diagonal_")
+_alike("signal.", "frame overlap_add")
+_alike("geometric.", "send_uv")
+_alike("incubate.", "identity_loss fused_softmax_mask=softmax_mask_fuse")
+_alike("incubate.nn.functional.", "fused_bias_act fused_rotary_position_embedding")
+
+
+def _unless(is_odd: Any, what: str) -> None:
+    if is_odd:
+        raise NoTwin(f"{what} is not translated")
+
+
+def _placed(name: str, count: int) -> None:
+    """The last argument is the device."""
+    kernel(name)(lambda *args: call(name, *args[:count]))
+
+
+for _count, _names in enumerate(
+    ("empty ones zeros empty_like ones_like zeros_like randperm", "full full_like eye",
+     "arange linspace randint tril_indices triu_indices", "logspace uniform"), start=2,
+):  # fmt: skip
+    for _name in _names.split():
+        _placed(_name, _count)
+
+
+def _position(name: str) -> None:
+    kernel(name)(
+        lambda x, axis, keepdim, flatten, dtype: call(name, x, None if flatten else axis, keepdim, dtype)
+    )
+
+
+def _of_all(name: str, public: str, *first: Any) -> None:
+    kernel(name)(
+        lambda x, axis, keepdim, reduce_all: call(public, x, *first, None if reduce_all else axis, keepdim)
+    )
+
+
+_position("argmax")
+_position("argmin")
+_of_all("prod", "prod")
+_of_all("logsumexp", "logsumexp")
+_of_all("frobenius_norm", "linalg.vector_norm", 2.0)
+
+_FORMS: dict[str, Form] = {
+    "full_": lambda output, shape, value, dtype, place: call("full", shape, value, dtype),
+    "full_with_tensor": lambda value, shape, dtype: call("full", shape, value, dtype),
+    "assign_out_": lambda x, output: call("assign", x),
+    "gaussian": lambda shape, mean, std, seed, dtype, place: call("randn", shape, dtype),
+    "truncated_gaussian_random": lambda shape, mean, std, seed, a, b, dtype, place: call(
+        "randn", shape, dtype
+    ),
+    "gaussian_inplace": lambda x, mean, std, seed: call("randn_like", x),
+    "uniform_inplace": lambda x, *settings: call("rand_like", x),
+    "logit": lambda x, eps: call("logit", x, eps or None),
+    "mish": lambda x, threshold: call(F + "mish", x),
+    "trunc_divide": lambda x, y: call("divide", x, y, rounding_mode="trunc"),
+    "einsum": lambda operands, equation: call("einsum", equation, *operands),
+    "expand_as": lambda x, y, shape=None: call("expand", x, shape) if y is None else call("expand_as", x, y),
+    "index_add": lambda x, index, value, axis: call("index_add", x, index, axis, value),
+    "take_along_axis": lambda arr, indices, axis: call("take_along_axis", arr, indices, axis, False),
+    "put_along_axis": lambda arr, indices, values, axis, reduce, include_self=True: call(
+        "put_along_axis", arr, indices, values, axis, reduce, include_self, False
+    ),
+    "repeat_interleave repeat_interleave_with_tensor_index": lambda x, repeats, axis, output_size=-1: call(
+        "repeat_interleave", x, repeats, axis
+    ),
+    "histogram": lambda x, weight, bins, min, max, density: call(
+        "histogram", x, bins, min, max, weight, density
+    ),
+    "var": lambda x, axis, keepdim, unbiased, correction: call(
+        "var", x, axis, None, keepdim, correction=correction
+    ),
+    "max_with_index": lambda x, axis, keepdim, flatten: call("compat.max", x, axis, keepdim),
+    "min_with_index": lambda x, axis, keepdim, flatten: call("compat.min", x, axis, keepdim),
+    "l1_norm": lambda x: call("linalg.vector_norm", x, 1.0),
+    "p_norm": lambda x, p, axis, epsilon, keepdim, asvector: call(
+        "linalg.vector_norm", x, p, None if asvector else axis, keepdim
+    ),
+    "lu": lambda x, pivot: call("linalg.lu", x, pivot, True),
+    "matrix_rank": lambda x, tol, use_default_tol, hermitian: call(
+        "linalg.matrix_rank", x, None if use_default_tol else tol, hermitian
+    ),
+    "matrix_rank_tol": lambda x, tol, use_default_tol, hermitian: call(
+        "linalg.matrix_rank", x, tol, hermitian
+    ),
+    "matrix_rank_atol_rtol": lambda x, atol, rtol, hermitian: call(
+        "linalg.matrix_rank", x, None, hermitian, atol, rtol
+    ),
+    "unique": lambda x, index, inverse, counts, axis, dtype, is_sorted=True: call(
+        "unique", x, index, inverse, counts, *axis or [None], dtype
+    ),
+    "unique_consecutive": lambda x, inverse, counts, axis, dtype: call(
+        "unique_consecutive", x, inverse, counts, *axis or [None], dtype
+    ),
+    "pad": lambda x, paddings, value: call(F + "pad", x, paddings, "constant", value),
+    "pad3d": lambda x, paddings, mode, value, data_format: call(
+        F + "pad", x, paddings, mode, value, data_format
+    ),
+    "prelu": lambda x, alpha, data_format, mode: call(F + "prelu", x, alpha, data_format),
+    "temporal_shift": lambda x, seg_num, shift_ratio, data_format: call(
+        F + "temporal_shift", x, seg_num, shift_ratio, data_format=data_format
+    ),
+    "embedding": lambda x, weight, padding_idx, sparse=False: call(
+        F + "embedding", x, weight, None if padding_idx == -1 else padding_idx, sparse=sparse
+    ),
+    "linear_v2": lambda x, weight, bias, transpose_weight=False: call(
+        ("compat." if transpose_weight else "") + F + "linear", x, weight, bias
+    ),
+    "layer_norm": lambda x, scale, bias, epsilon, begin_norm_axis: call(
+        F + "layer_norm", x, list(x.shape[begin_norm_axis:]), scale, bias, epsilon
+    ),
+    "rms_norm": lambda x, scale, shape, epsilon: call(F + "rms_norm", x, shape, scale, epsilon),
+    "fused_rms_norm_ext": lambda x, scale, epsilon: call(F + "rms_norm", x, [x.shape[-1]], scale, epsilon),
+    "group_norm": lambda x, scale, bias, epsilon, groups, data_format: call(
+        F + "group_norm", x, groups, epsilon, scale, bias, data_format
+    ),
+    "instance_norm": lambda x, scale, bias, epsilon: call(
+        F + "instance_norm", x, None, None, scale, bias, eps=epsilon
+    ),
+    "dropout": lambda x, seed_tensor, p, is_test, mode, seed, fix_seed: call(
+        F + "dropout", x, p, training=not is_test, mode=mode
+    ),
+    "rrelu": lambda x, lower, upper, is_test: call(F + "rrelu", x, lower, upper, not is_test),
+    "bce_loss": lambda input, label: call(F + "binary_cross_entropy", input, label, reduction="none"),
+    "huber_loss": lambda input, label, delta: call(F + "smooth_l1_loss", input, label, "none", delta),
+    "kldiv_loss": lambda x, label, reduction, log_target: call(F + "kl_div", x, label, reduction, log_target),
+    "segment_pool": lambda x, segment_ids, pooltype: call(
+        f"geometric.segment_{pooltype.lower()}", x, segment_ids
+    ),
+    "send_u_recv": lambda x, src, dst, reduce_op, out_size: call(
+        "geometric.send_u_recv", x, src, dst, reduce_op.lower(), out_size
+    ),
+}
+for _names, _form in _FORMS.items():
+    kernel(_names)(_form)
+
+
+def _scan(name: str) -> None:
+    @kernel(name)
+    def scan(x: Any, axis: Any, *flags: bool) -> Spelled:
+        *flatten, exclusive, reverse = flags
+        _unless(exclusive or reverse, "an exclusive or reversed scan")
+        return call(name, x, None if any(flatten) else axis)
+
+
+for _name in ("cumsum", "cumprod", "logcumsumexp"):
+    _scan(_name)
+
+
+@kernel("sigmoid_cross_entropy_with_logits")
+def _with_logits(x: Any, label: Any, pos_weight: Any, normalize: bool, ignore_index: int) -> Spelled:
+    _unless(normalize or ignore_index in (0, 1), "normalize, or an ignore_index that a label can have,")
+    return call(F + "binary_cross_entropy_with_logits", x, label, None, "none", pos_weight)
+
+
+@kernel("slice")
+def _slice(x: Any, axes: Any, starts: Any, ends: Any, infer_flags: Any, decrease_axis: Any) -> Spelled:
+    if not decrease_axis:
+        return call("slice", x, axes, starts, ends)
+    key: list[Any] = [slice(None)] * len(x.shape)
+    for axis, start, end in zip(axes, starts, ends, strict=True):
+        key[axis] = start if axis in decrease_axis else slice(start, end)
+    return call("Tensor.__getitem__", x, tuple(key))
+
+
+# Fourier transforms
+
+
+@kernel("fft_c2c fft_r2c")
+def _transform(x: Any, axes: Any, norm: str, forward: bool, onesided: bool = False) -> Spelled:
+    kind = ("rfftn" if forward else "ihfftn") if onesided else ("fftn" if forward else "ifftn")
+    return call(f"fft.{kind}", x, None, axes, norm)
+
+
+@kernel("fft_c2r")
+def _to_real(x: Any, axes: Any, norm: str, forward: bool, last_size: int) -> Spelled:
+    sizes = [*(x.shape[axis] for axis in axes[:-1]), last_size] if last_size else None
+    return call("fft.hfftn" if forward else "fft.irfftn", x, sizes, axes, norm)
+
+
+# Windows
+
+
+def _padding(paddings: Any, algorithm: str) -> Any:
+    return paddings if algorithm == "EXPLICIT" else algorithm
+
+
+@kernel("conv2d")
+def _conv2d(x: Any, weight: Any, strides: Any, paddings: Any, algorithm: str, *rest: Any) -> Spelled:
+    return call(f"{F}conv{len(x.shape) - 2}d", x, weight, None, strides, _padding(paddings, algorithm), *rest)
+
+
+@kernel("conv3d depthwise_conv2d")
+def _conv3d(
+    x: Any, weight: Any, strides: Any, paddings: Any, algorithm: str, groups: int, dilations: Any, layout: str
+) -> Spelled | None:
+    return _conv2d(x, weight, strides, paddings, algorithm, dilations, groups, layout)
+
+
+@kernel("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose")
+def _conv_transpose(x: Any, weight: Any, strides: Any, paddings: Any, *rest: Any) -> Spelled:
+    output_padding, output_size, algorithm, groups, dilations, layout = rest
+    layout = layout if len(layout) == len(x.shape) else layout.replace("H", "DH")
+    return call(
+        f"{F}conv{len(x.shape) - 2}d_transpose",
+        *(x, weight, None, strides, _padding(paddings, algorithm), output_padding or 0),
+        groups=groups, dilation=dilations, output_size=output_size or None, data_format=layout,
+    )  # fmt: skip
+
+
+@kernel("pool2d pool3d lp_pool2d")
+def _pool(x: Any, kernel_size: Any, strides: Any, paddings: Any, ceil_mode: bool, *rest: Any) -> Spelled:
+    exclusive, layout, kind, is_global, is_adaptive, algorithm, *norm_type = rest
+    name = f"{kind}_pool{len(x.shape) - 2}d"
+    if is_global or is_adaptive:
+        options = {} if layout[1] == "C" else {"data_format": layout}
+        return call(f"{F}adaptive_{name}", x, 1 if is_global else kernel_size, **options)
+    options = {"ceil_mode": ceil_mode, "data_format": layout} | (
+        {"exclusive": exclusive} if kind == "avg" else {}
+    )
+    return call(F + name, x, *norm_type, kernel_size, strides, _padding(paddings, algorithm), **options)
+
+
+@kernel("max_pool2d_with_index max_pool3d_with_index")
+def _pool_with_index(
+    x: Any, kernel_size: Any, strides: Any, paddings: Any, is_global: bool, is_adaptive: bool, ceil_mode: bool
+) -> Spelled:
+    name = f"max_pool{len(x.shape) - 2}d"
+    if is_global or is_adaptive:
+        return call(f"{F}adaptive_{name}", x, 1 if is_global else kernel_size, True)
+    return call(F + name, x, kernel_size, strides, paddings, True, ceil_mode)
+
+
+@kernel("unpool unpool3d")
+def _unpool(
+    x: Any, indices: Any, kernel_size: Any, strides: Any, paddings: Any, size: Any, layout: str
+) -> Spelled:
+    return call(f"{F}max_unpool{len(x.shape) - 2}d", x, indices, kernel_size, strides, paddings, layout, size)
+
+
+@kernel("linear_interp bilinear_interp trilinear_interp bicubic_interp nearest_interp")
+def _interp(x: Any, out_size: Any, size_tensor: Any, scale_tensor: Any, layout: str, *rest: Any) -> Spelled:
+    *sizes, scale, mode, align_corners, align_mode = rest
+    scale = scale_tensor or scale or None
+    size = size_tensor or out_size or (None if scale else sizes[2 - len(x.shape) :])
+    inner = "DHW"[2 - len(x.shape) :]
+    layout = f"NC{inner}" if layout[1] == "C" else f"N{inner}C"
+    return call(F + "interpolate", x, size, None if size else scale, mode, align_corners, align_mode, layout)
+
+
+@kernel("_run_custom_op")
+def _custom(name: str, *arguments: Any) -> Spelled:
+    """Only a user's twin can answer it."""
+    _unless(not name.isidentifier(), "a name that is no identifier")
+    return call(f"_C_ops._run_custom_op.{name}", *arguments)

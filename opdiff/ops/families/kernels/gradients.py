@@ -1,0 +1,208 @@
+"""`*_grad` kernels. Each is held to torch's autograd, of the twin of its forward or of torch's own formula."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdiff.cases.arguments import TensorSpec
+from opdiff.errors import NoTwin
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.recipes import with_zeros
+from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.kernels.forward import F, kernel
+from opdiff.ops.families.nn._scores import distribution
+from opdiff.ops.inputs import Between, Positive, Recipe, Within
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.spellings import Form, Spelled, call, forms
+
+
+def _backward(forward: Spelled | None, by: list[Any], out_grad: Any, out: Any = None) -> Spelled:
+    assert forward
+    if not by:
+        raise NoTwin("only floating tensors have a gradient")
+    more = {"by": by, "out_grad": out_grad, "forward": out}
+    return Spelled(f"backward:{forward.api}", forward.args, forward.kwargs | more)
+
+
+def _holds(value: Any, kinds: tuple[str, ...] = ("",)) -> bool:
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(first, TensorSpec) and any(kind in first.dtype for kind in kinds)
+
+
+def _usual(names: str, *, takes_out: bool = False, count: int | None = None, extra: int = 0) -> None:
+    """Kernels that take the forward's tensors, perhaps its result, the result's gradient, and its settings.
+
+    They return a gradient for the first `count` floating tensors. The last `extra` settings are their own.
+    """
+
+    def register(name: str) -> None:
+        @kernel(f"{name}_grad")
+        def gradient(*args: Any) -> Spelled:
+            last = max(i for i, value in enumerate(args) if _holds(value))
+            inputs, settings = args[: last - takes_out], args[last + 1 : len(args) - extra]
+            by = [value for value in inputs if _holds(value, ("float", "complex"))][:count]
+            out = args[last - 1] if takes_out else None
+            return _backward(forms[f"paddle._C_ops.{name}"](*inputs, *settings), by, args[last], out)
+
+    for name in names.split():
+        register(name)
+
+
+_usual(
+    """abs acos acosh angle as_strided asin asinh atan atan2 atanh bicubic_interp bilinear_interp bmm
+    broadcast_tensors celu clip complex concat conv2d conv2d_transpose conv3d conv3d_transpose copysign cos cosh
+    cross cumsum depthwise_conv2d depthwise_conv2d_transpose diagonal digamma dot elementwise_pow embedding erf
+    fft_r2c fmax fmin fold frame gammaln gather gather_nd gelu grid_sample hardshrink hardswish hardtanh heaviside
+    i0 identity_loss index_put index_sample index_select kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
+    log10 log1p log2 logit logsigmoid masked_fill masked_select matmul maximum mean_all meshgrid minimum mish
+    multi_dot multiplex mv nearest_interp overlap_add pad pad3d polygamma pow prelu remainder renorm
+    repeat_interleave repeat_interleave_with_tensor_index roll sin sinh slice softplus softshrink softsign square
+    squeeze stack stanh strided_slice swiglu swish take_along_axis tan tanh_shrink thresholded_relu tile trace
+    trilinear_interp unfold unsqueeze var view_shape tensor_unfold where"""
+)
+_usual("bce_loss kldiv_loss log_loss reduce_as sigmoid_cross_entropy_with_logits", count=1)
+_usual("add subtract multiply", extra=1)
+_usual("divide", takes_out=True, extra=1)
+_usual("lerp", takes_out=True, count=2)
+_usual(
+    """cumprod det dist elu frobenius_norm logcumsumexp logsumexp lp_pool2d matrix_power maxout p_norm pool2d
+    pool3d prod silu slogdet solve triangular_solve""",
+    takes_out=True,
+)
+
+
+def _reduction(name: str) -> None:
+    @kernel(f"{name}_grad")
+    def gradient(x: Any, *rest: Any) -> Spelled:
+        *out, out_grad, axis, keepdim, reduce_all = rest
+        return _backward(call(name, x, None if reduce_all else axis, keepdim=keepdim), [x], out_grad, *out)
+
+
+for _name in ("sum", "nansum", "mean", "max", "min", "amax", "amin"):
+    _reduction(_name)
+
+
+def _product(name: str) -> None:
+    kernel(f"{name}_grad")(
+        lambda input, x, y, out_grad, alpha, beta: _backward(
+            call(name, input, x, y, beta, alpha), [input, x, y], out_grad
+        )
+    )
+
+
+_product("addmm")
+_product("baddbmm")
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=lambda axis: order[axis] % len(order))
+
+
+_FORMS: dict[str, Form] = {
+    "reshape flatten": lambda x, out_grad: _backward(call("reshape", x, list(out_grad.shape)), [x], out_grad),
+    "expand expand_as": lambda x, out_grad, shape: _backward(
+        call("expand", x, list(out_grad.shape)), [x], out_grad
+    ),
+    "cast": lambda x, out_grad: _backward(call("cast", x, out_grad.dtype), [x], out_grad),
+    "diag": lambda x, out_grad, offset: _backward(call("diag", x, offset), [x], out_grad),
+    "svdvals": lambda x, out_grad: _backward(call("linalg.svdvals", x), [x], out_grad),
+    "crop": lambda x, out_grad, offsets: _backward(
+        call("crop", x, list(out_grad.shape), offsets), [x], out_grad
+    ),
+    "squared_l2_norm": lambda x, out_grad: _backward(call("_C_ops.squared_l2_norm", x), [x], out_grad),
+    # The gradient of a linear map is its transpose, which is an operator too.
+    "assign": lambda out_grad: call("assign", out_grad),
+    "conj": lambda out_grad: call("conj", out_grad),
+    "as_real": lambda out_grad: call("as_complex", out_grad),
+    "as_complex": lambda out_grad: call("as_real", out_grad),
+    "flip reverse": lambda out_grad, axis: call("flip", out_grad, axis),
+    "tril": lambda out_grad, diagonal: call("tril", out_grad, diagonal),
+    "triu": lambda out_grad, diagonal: call("triu", out_grad, diagonal),
+    "transpose": lambda out_grad, perm: call("transpose", out_grad, _inverse(perm)),
+    "split split_with_num": lambda out_grad, axis: call("concat", out_grad, axis),
+    "unbind unstack": lambda out_grad, axis: call("stack", out_grad, axis),
+    "pixel_shuffle": lambda out_grad, factor, layout: call(F + "pixel_unshuffle", out_grad, factor, layout),
+    "pixel_unshuffle": lambda out_grad, factor, layout: call(F + "pixel_shuffle", out_grad, factor, layout),
+    "channel_shuffle": lambda out_grad, groups, layout: call(
+        F + "channel_shuffle", out_grad, out_grad.shape[layout.index("C")] // (groups or 1), layout
+    ),
+    "ceil floor rint round sign trunc": lambda out_grad: call("zeros_like", out_grad),
+    "fill": lambda out_grad, value: call("zeros_like", out_grad),
+    "label_smooth": lambda out_grad, epsilon: call("scale", out_grad, 1 - epsilon),
+    "fft_c2c": lambda out_grad, axes, norm, forward: call(
+        "fft.ifftn" if forward else "fft.fftn",
+        *(out_grad, None, axes, {"forward": "backward", "backward": "forward"}.get(norm, norm)),
+    ),
+}
+
+
+def _register(name: str, form: Callable[..., Any]) -> None:
+    @kernel(f"{name}_grad")
+    @functools.wraps(form)
+    def without_backward(*args: Any) -> Spelled:
+        spelled = form(*args)
+        return spelled._replace(api=f"forward:{spelled.api}")
+
+
+for _names, _form in _FORMS.items():
+    for _name in _names.split():
+        _register(_name, _form)
+
+
+# Kernels that are given the result and no input. The formulas are those of torch's own backward.
+
+
+def _of_result(
+    name: str, source: str, formula: Callable[..., Tensor], result: Recipe, settings: str = ""
+) -> None:
+    example = tensors([2, 4], [2, 4]) + settings
+    row(f"_C_ops.{name}_grad", formula, source, forward_only=True, out=result, example=example)
+
+
+def _aten(name: str, function: str, result: Recipe, *constants: Any) -> None:
+    def gradient(out: Tensor, out_grad: Tensor) -> Tensor:
+        return getattr(torch.ops.aten, function)(out_grad, out, *constants)
+
+    _of_result(
+        name,
+        f"torch.ops.aten.{function}({', '.join(map(str, ('out_grad', 'out', *constants)))})",
+        gradient,
+        result,
+    )
+
+
+def _over_lanes(name: str, result: Callable[[Any], Any]) -> None:
+    def gradient(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
+        return getattr(torch, f"_{name}_backward_data")(out_grad, out, axis, out.dtype)
+
+    source = f"torch._{name}_backward_data(out_grad, out, axis, out.dtype)"
+    _of_result(name, source, gradient, lambda draw: result(distribution(draw, draw.args["axis"])), ", -1")
+
+
+_aten("tanh", "tanh_backward", Between(-1, 1))
+_aten("sigmoid", "sigmoid_backward", Between(0, 1))
+_aten("relu", "threshold_backward", lambda draw: with_zeros(draw, Within(0, 2)), 0)
+_aten("relu6", "hardtanh_backward", lambda draw: draw.uniform(-2, 8).clip(0, 6), 0, 6)
+_over_lanes("softmax", np.asarray)
+_over_lanes("log_softmax", np.log)
+_of_result("exp", "out_grad * out.conj()", lambda out, out_grad: out_grad * out.conj(), Positive)
+_of_result(
+    "expm1", "out_grad * (out.conj() + 1)", lambda out, out_grad: out_grad * (out.conj() + 1), Between(-1)
+)
+_of_result("sqrt", "out_grad / (2 * out.conj())", lambda out, out_grad: out_grad / (2 * out.conj()), Positive)
+_of_result(
+    "rsqrt",
+    "-0.5 * out_grad * out.pow(3).conj()",
+    lambda out, out_grad: -0.5 * out_grad * out.pow(3).conj(),
+    Positive,
+)
+_of_result(
+    "reciprocal",
+    "-out_grad * (out * out).conj()",
+    lambda out, out_grad: -out_grad * (out * out).conj(),
+    Positive,
+)

@@ -1,0 +1,348 @@
+"""Optimizer steps, and the kernels that training runs around them.
+
+A step returns nothing: `out` is the parameter, and the state that it updates is compared as `after:`.
+torch's optimizers keep a count of steps where these keep powers, so each twin composes the documented formula.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.ops.facts import needs
+from opdiff.ops.families.common.examples import FLOAT32, tensors
+from opdiff.ops.families.common.operands import at_least_float32
+from opdiff.ops.families.kernels.forward import kernel
+from opdiff.ops.inputs import Draw, Recipe, Within
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.spellings import Spelled, call
+from opdiff.ops.table import twin
+
+_STEPS = 3  # already taken
+_X, _ONE = tensors([8]), tensors([1])
+_Square = Within(0.1, 4)
+
+
+def _power(beta: str) -> Recipe:
+    return lambda draw: np.full(draw.shape, np.mean(draw.args[beta]) ** _STEPS)
+
+
+def _master(draw: Draw) -> Array:
+    """The parameter, with digits that it has lost."""
+    param = dtypes.widen(draw.args["param"])
+    return np.resize(
+        param * (1 + dtypes.eps(draw.specs["param"].dtype) / 8 * draw.rng.random(param.shape)), draw.shape
+    )
+
+
+_RECIPES: dict[str, Recipe] = {
+    **dict.fromkeys(
+        ("moment2", "moment2_max", "inf_norm", "avg_squared_grad", "avg_squared_update"), _Square
+    ),
+    "learning_rate": Within(0.01, 0.1),
+    "beta1": Within(0.8, 0.9),
+    "beta2": Within(0.95, 0.999),
+    "epsilon": Within(1e-8, 1e-6),
+    "beta1_pow": _power("beta1"),
+    "beta2_pow": _power("beta2"),
+    "master_param": _master,
+    "skip_update": lambda draw: np.zeros(draw.shape),
+}
+
+
+def _step(example: str, **recipes: Recipe) -> Any:
+    def register(function: Any) -> Any:
+        own = {name: _RECIPES[name] for name in needs(function) if name in _RECIPES} | recipes
+        return twin(f"paddle._C_ops.{function.__name__}", forward_only=True, example=example, **own)(function)
+
+    return register
+
+
+def _move(param: Tensor, master: Tensor, multi_precision: bool, by: Tensor, scale: Any = 1) -> None:
+    """With `multi_precision`, the float32 copy takes the step and the parameter is rounded from it."""
+    weights = master if multi_precision and master is not None else param
+    weights.copy_(at_least_float32(weights) * scale - by)
+    if weights is not param:
+        param.copy_(weights)
+
+
+def _rate(learning_rate: Tensor, like: Tensor) -> Tensor:
+    return learning_rate.reshape(()).to(at_least_float32(like).dtype)
+
+
+def _average(state: Tensor, new: Tensor, keep: Any) -> Tensor:
+    return state.mul_(keep).add_((1 - keep) * new)
+
+
+@_step(f"{_X}, {_ONE}, {_X}, None, False")
+def sgd_(
+    param: Tensor, learning_rate: Tensor, grad: Tensor, master_param: Tensor, multi_precision: bool
+) -> None:
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * at_least_float32(grad))
+
+
+@_step(f'{_X}, {_X}, {_X}, {_ONE}, None, 0.9, True, "l2_decay", 0.1, False, 1.0')
+def momentum_(
+    param: Tensor,
+    grad: Tensor,
+    velocity: Tensor,
+    learning_rate: Tensor,
+    master_param: Tensor,
+    mu: float,
+    use_nesterov: bool,
+    regularization_method: str,
+    regularization_coeff: float,
+    multi_precision: bool,
+    rescale_grad: float,
+) -> None:
+    grad = at_least_float32(grad) * rescale_grad
+    if regularization_method == "l2_decay":
+        grad = grad + regularization_coeff * (master_param if multi_precision else param)
+    velocity.mul_(mu).add_(grad)
+    direction = grad + mu * velocity if use_nesterov else velocity
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
+
+
+_ADAM = f"{_X}, {_X}, {_ONE}, {_X}, {_X}, None, {_ONE}, {_ONE}, None, None, 0.9, 0.999, 1e-08"
+
+
+@_step(f"{_ADAM}, 1.0, 0.1, True, False, 1000, False, False, False")
+def adamw_(
+    param: Tensor,
+    grad: Tensor,
+    learning_rate: Tensor,
+    moment1: Tensor,
+    moment2: Tensor,
+    moment2_max: Tensor,
+    beta1_pow: Tensor,
+    beta2_pow: Tensor,
+    master_param: Tensor,
+    skip_update: Tensor,
+    beta1: Any,
+    beta2: Any,
+    epsilon: Any,
+    lr_ratio: float,
+    coeff: float,
+    with_decay: bool,
+    lazy_mode: bool,  # this and the next matter only for sparse gradients
+    min_row_size_to_use_multithread: int,
+    multi_precision: bool,
+    use_global_beta_pow: bool,
+    amsgrad: bool,
+) -> None:
+    if skip_update is not None and skip_update.any():
+        return
+    grad, rate = at_least_float32(grad), _rate(learning_rate, grad) * lr_ratio
+    first, second = _average(moment1, grad, beta1), _average(moment2, grad * grad, beta2)
+    if amsgrad:
+        second = moment2_max.copy_(torch.maximum(moment2_max, second))
+    direction = first / (1 - beta1_pow) / (second.sqrt() / (1 - beta2_pow).sqrt() + epsilon)
+    _move(
+        param,
+        master_param,
+        multi_precision,
+        rate * direction.reshape_as(param),
+        1 - rate * coeff * with_decay,
+    )
+    if not use_global_beta_pow:
+        beta1_pow.mul_(beta1)
+        beta2_pow.mul_(beta2)
+
+
+@kernel("adam_")
+def _adam(*args: Any) -> Spelled:
+    return call("_C_ops.adamw_", *args[:13], 1.0, 0.0, False, *args[13:])
+
+
+@_step(f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_ONE}, None, 0.9, 0.999, 1e-08, False")
+def adamax_(
+    param: Tensor,
+    grad: Tensor,
+    learning_rate: Tensor,
+    moment: Tensor,
+    inf_norm: Tensor,
+    beta1_pow: Tensor,
+    master_param: Tensor,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    multi_precision: bool,
+) -> None:
+    _average(moment, grad, beta1)
+    inf_norm.copy_(torch.maximum(beta2 * inf_norm + epsilon, grad.abs()))
+    _move(
+        param, master_param, multi_precision, _rate(learning_rate, grad) / (1 - beta1_pow) * moment / inf_norm
+    )
+
+
+@_step(f"{_X}, {_X}, {_X}, {_ONE}, None, 1e-06, False", moment=_Square)
+def adagrad_(
+    param: Tensor,
+    grad: Tensor,
+    moment: Tensor,
+    learning_rate: Tensor,
+    master_param: Tensor,
+    epsilon: float,
+    multi_precision: bool,
+) -> None:
+    moment.add_((grad := at_least_float32(grad)) * grad)
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * grad / (moment.sqrt() + epsilon))
+
+
+@_step(f"{_X}, {_X}, {_X}, {_X}, {_ONE}, None, 0.95, 1e-06, False")
+def adadelta_(
+    param: Tensor,
+    grad: Tensor,
+    avg_squared_grad: Tensor,
+    avg_squared_update: Tensor,
+    learning_rate: Tensor,
+    master_param: Tensor,
+    rho: float,
+    epsilon: float,
+    multi_precision: bool,
+) -> None:
+    _average(avg_squared_grad, (grad := at_least_float32(grad)) * grad, rho)
+    update = (avg_squared_update + epsilon).sqrt() / (avg_squared_grad + epsilon).sqrt() * grad
+    _average(avg_squared_update, update * update, rho)
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * update)
+
+
+@_step(
+    f"{_X}, {_X}, {_X}, {_X}, {_ONE}, {_X}, None, 1e-06, 0.95, 0.5, True, False",
+    mean_square=Within(1, 4),
+    mean_grad=Within(-0.9, 0.9),
+)
+def rmsprop_(
+    param: Tensor,
+    mean_square: Tensor,
+    grad: Tensor,
+    moment: Tensor,
+    learning_rate: Tensor,
+    mean_grad: Tensor,
+    master_param: Tensor,
+    epsilon: float,
+    decay: float,
+    momentum: float,
+    centered: bool,
+    multi_precision: bool,
+) -> None:
+    """Epsilon is under the root, as Paddle documents. torch's RMSprop adds it afterwards."""
+    spread = _average(mean_square, (grad := at_least_float32(grad)) * grad, decay)
+    if centered:
+        spread = spread - _average(mean_grad, grad, decay).square()
+    moment.mul_(momentum).add_(_rate(learning_rate, grad) * grad / (spread + epsilon).sqrt())
+    _move(param, master_param, multi_precision, moment)
+
+
+@_step(f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_ONE}, {_ONE}, None, None, 0.01, 0.9, 0.999, 1e-06, False, False")
+def lamb_(
+    param: Tensor,
+    grad: Tensor,
+    learning_rate: Tensor,
+    moment1: Tensor,
+    moment2: Tensor,
+    beta1_pow: Tensor,
+    beta2_pow: Tensor,
+    master_param: Tensor,
+    skip_update: Tensor,
+    weight_decay: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    always_adapt: bool,
+    multi_precision: bool,
+) -> None:
+    if skip_update is not None and skip_update.any():
+        return
+    grad, weights = at_least_float32(grad), master_param if multi_precision else param
+    first, second = _average(moment1, grad, beta1), _average(moment2, grad * grad, beta2)
+    direction = (
+        first / (1 - beta1_pow) / ((second / (1 - beta2_pow)).sqrt() + epsilon) + weight_decay * weights
+    )
+    if (weight_decay > 0 or always_adapt) and weights.any() and direction.any():
+        direction = direction * (weights.norm() / direction.norm())
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
+    beta1_pow.mul_(beta1)
+    beta2_pow.mul_(beta2)
+
+
+@_step(f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_ONE}, None, False", n=Within(1, 4))
+def asgd_(
+    param: Tensor,
+    grad: Tensor,
+    learning_rate: Tensor,
+    d: Tensor,
+    y: Tensor,
+    n: Tensor,
+    master_param: Tensor,
+    multi_precision: bool,
+) -> None:
+    d.sub_(y).add_(grad)
+    y.copy_(grad)
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) / n * d)
+
+
+@_step(
+    f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_X}, {_X}, {_X}, None, 0.9, 0.999, 1e-08, 0.004, False",
+    momentum_decay_pow=lambda draw: np.full(draw.shape, 0.96**_STEPS),
+    mu_product=Within(0.05, 0.1),
+)
+def nadam_(
+    param: Tensor,
+    grad: Tensor,
+    learning_rate: Tensor,
+    momentum_decay_pow: Tensor,
+    beta2_pow: Tensor,
+    mu_product: Tensor,
+    moment1: Tensor,
+    moment2: Tensor,
+    master_param: Tensor,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    momentum_decay: float,
+    multi_precision: bool,
+) -> None:
+    grad, power = at_least_float32(grad), momentum_decay_pow.mul_(0.96)
+    mu, next_mu = (beta1 * (1 - each**momentum_decay / 2) for each in (power, 0.96 * power))
+    first, second = _average(moment1, grad, beta1), _average(moment2, grad * grad, beta2)
+    first = (1 - mu) * grad / (1 - mu_product.mul_(mu)) + next_mu * first / (1 - mu_product * next_mu)
+    direction = first / ((second / (1 - beta2_pow.mul_(beta2))).sqrt() + epsilon)
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
+
+
+# Around a step
+
+
+@twin("paddle._C_ops.squared_l2_norm", definition=lambda x: np.sum(x * x).reshape(1))
+def squared_l2_norm(x: Tensor) -> Tensor:
+    return x.square().sum().reshape(1)
+
+
+@twin("paddle._C_ops.clip_by_norm", forward_only=True, example=f"{FLOAT32}, 1.5")
+def clip_by_norm(x: Tensor, max_norm: float) -> Tensor:
+    return x * (max_norm / torch.linalg.vector_norm(x).clamp(min=max_norm))
+
+
+@twin(
+    "paddle._C_ops.fused_linear_param_grad_add",
+    forward_only=True,
+    example=f"{tensors([4, 8], [4, 16], [8, 16], [16])}, True, True",
+)
+def fused_linear_param_grad_add(
+    x: Tensor,
+    dout: Tensor,
+    dweight: Tensor,
+    dbias: Tensor,
+    multi_precision: bool = True,
+    has_bias: bool = True,
+) -> Any:
+    """Adds a linear layer's gradients to those so far, in place."""
+    x, dout = ((at_least_float32(t) if multi_precision else t).flatten(0, -2) for t in (x, dout))
+    dweight = x.T @ dout if dweight is None else dweight.addmm_(x.T, dout)
+    if not has_bias:
+        return dweight, None
+    return dweight, dout.sum(0) if dbias is None else dbias.add_(dout.sum(0))
