@@ -99,7 +99,9 @@ class Plan:
         call = Call(
             *(case.api, "api", binding.args, binding.kwargs, {}),
             differentiate=tuple(
-                name for name, spec in specs.items() if _has_gradient(spec.dtype) and not spec.stop_gradient
+                name
+                for name, spec in specs.items()
+                if _has_gradient(spec.dtype) and not (spec.stop_gradient or binding.inputs[name].is_constant)
             ),
             upstream=Upstream(self.settings.seed, case.upstream),
             listed=binding.op is not None,
@@ -113,7 +115,7 @@ class Plan:
         if is_in_place(case.api):
             call.receiver = "x" if "x" in specs else next(iter(specs), None)
         if binding.op:
-            sparse = binding.op.sparse
+            sparse, call.module = binding.op.sparse, binding.op.module
             call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
         return call if side.framework == home(case) else self._as_twin(call, side)
 
@@ -121,12 +123,13 @@ class Plan:
         api, op = self.case.api, self.binding.op
         if side.framework != "torch":
             raise NoTwin(f"{api} is a torch operator, so both sides must be torch; or write Paddle's call")
-        if op is None:
-            hint = f"Did you mean {meant}?" if (meant := suggestion(api)) else "Add one with @opdiff.twin."
-            raise NoTwin(f"the table has no entry for {api}. {hint}")
-        if self.binding.twin_call is None:
+        if op is None and not self.binding.misfit:
+            meant = None if "._C_ops." in api else suggestion(api)
+            hint = f"Did you mean {meant}?" if meant else "Add one with @opdiff.twin."
+            raise NoTwin(f"the table has no entry for {self.binding.api}. {hint}")
+        if op is None or self.binding.twin_call is None:
             raise NoTwin(f"the twin of {api} can't take these arguments: {self.binding.misfit}")
-        call.route, (call.args, call.kwargs) = "twin", self.binding.twin_call
+        call.api, call.route, (call.args, call.kwargs) = self.binding.api, "twin", self.binding.twin_call
         if not op.is_builtin:
             call.function = ship(op.twin, pool.builds(side)[0])
         return call

@@ -28,11 +28,12 @@ from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 _NO_KERNEL = re.compile(
     r"kernel .* is not registered|no kernels? (which are )?registered|does not have kernel|"
     r"data type of '.*' in .* must be|not compiled with|only support(ed on|s)? (GPU|CUDA)|"
-    r"not support (\w+ for )?cpu kernel|module 'paddle[\w.]*(\.ops|_C_ops)[\w.]*' has no attribute",
+    r"not support (\w+ for )?cpu kernel|module 'paddle[\w.]*(\.ops|_C_ops)[\w.]*' has no attribute|"
+    r"Can't find \w+ in Eager OpMetaInfoMap",
     re.IGNORECASE | re.DOTALL,
 )
 _OPERATOR_HOMES = re.compile(
-    r"paddle\.(tensor\.(?!to_string)|nn\.(functional|quant)|(fft|signal|geometric|sparse|vision\.ops)\b"
+    r"paddle\.(tensor\.(?!to_string)|compat(\.nn\.functional.*)?$|nn\.(functional|quant)|(fft|signal|geometric|sparse|vision\.ops)\b"
     r"|audio\.functional|incubate\.(nn\.functional|operators|tensor)"
     r"|base\.dygraph\.generated_tensor_methods_patch)"
 )
@@ -79,6 +80,7 @@ class PaddleAdapter(Adapter):
 
     def computes(self, function: Function, home: str, name: str) -> bool:
         if home == "paddle._C_ops":  # which also holds the kernels that save, load and communicate
+            name = re.sub("_grad_?$", "", name)
             return any(self.is_operator(f"paddle.{at}{name}") for at in ("", "linalg.", "nn.functional."))
         if _NOT_OPERATORS.search(name):
             return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import mmap
 import pickle
 import re
@@ -86,6 +87,8 @@ class Runner:
             assert op is not None
             return op.twin
         build = self.adapter.build
+        if call.module:
+            importlib.import_module(call.module)
         if (function := self.adapter.resolve(call.api)) is None:
             kind: FailureKind = "no-kernel" if call.listed else "no-twin"
             raise _Stop(kind, "setup", f"{build.framework} {build.version} has no {call.api}")
