@@ -1,0 +1,93 @@
+"""What is wrong with the weights themselves, before any layer runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge.compare import is_identical
+from opdiff.judge.findings import Cause
+from opdiff.keys import OUT
+from opdiff.models.findings import Finding, listed
+from opdiff.models.gaps import gap
+from opdiff.models.pairing import Models
+from opdiff.models.records import difference, record_of
+from opdiff.models.weights import Slot, Weight
+from opdiff.phrases import say
+from opdiff.sides.calls import Run
+
+
+def unlike(models: Models, weights: Sequence[Weight]) -> dict[Weight, Array]:
+    """Paddle's values for the weights that are not torch's."""
+    values = ((weight, weight.value(models, 0), weight.value(models, 1)) for weight in weights)
+    return {weight: ours for weight, ours, theirs in values if not _is_same(ours, theirs)}
+
+
+def _is_same(ours: Array, theirs: Array) -> bool:
+    if ours.shape != theirs.shape:
+        return False
+    coarser = max(ours.dtype, theirs.dtype, key=dtypes.eps)
+    a, b = (np.asarray(dtypes.cast(x, coarser), order="C") for x in (ours, theirs))
+    return is_identical(a, b) or not gap(a, b).is_suspect
+
+
+def misconverted(models: Models, wrong: Mapping[Weight, Array], weights: Sequence[Weight]) -> Finding:
+    """The finding for one layer's weights, which shows the first."""
+    (weight, ours), *others = wrong.items()
+    theirs = weight.value(models)
+    if ours.ndim == 2 and _is_same(ours.T, theirs):
+        summary = say("{name} is the transpose of what it should be.", name=weight.slots[0])
+    elif mixed := next(
+        (w for w in weights if w.shape == ours.shape and np.ptp(ours) and _is_same(ours, w.value(models))),
+        None,
+    ):
+        summary = say(
+            "{name} holds the values that belong in {other}.", name=weight.slots[0], other=mixed.slots[0]
+        )
+    else:
+        summary = say(
+            "{name} does not hold the values of torch's {other}.", name=weight.slots[0], other=weight.slots[1]
+        )
+    evidence = [say("The layer was then checked with torch's values on both sides.")]
+    if others:
+        evidence.insert(
+            0, say("These differ too: {names}.", names=listed([str(w.slots[0]) for w, _ in others]))
+        )
+    runs = Run({OUT: np.array(ours)}), Run({OUT: np.array(theirs, order="C")})
+    return noticed(models, weight.layer, "weights", summary, *evidence, runs=runs)
+
+
+def untied(models: Models, weights: Sequence[Weight]) -> Iterator[Finding]:
+    """Weights that are one tensor in one model only."""
+    for side in (0, 1):
+        sharing = defaultdict(list)
+        for weight in weights:
+            sharing[id(weight.slots[side].tensor(models[side])), side and weight.third].append(weight)
+        for first, *rest in sharing.values():
+            other = models[1 - side]
+            for weight in rest:
+                if weight.slots[1 - side].tensor(other) is not first.slots[1 - side].tensor(other):
+                    names = {"name": weight.slots[0], "other": first.slots[0], "side": models[side].side.name}
+                    summary = say(
+                        "{name} and {other} are one tensor in {side} only, so training will part the models.",
+                        **names,
+                    )
+                    yield noticed(models, weight.layer, "weights", summary)
+
+
+def surplus(models: Models, path: str, side: int, slots: Sequence[Slot]) -> Finding:
+    names = {"side": models[side].side.name, "names": listed([str(slot) for slot in slots])}
+    return noticed(models, path, "weights", say("Only {side} has and trains {names}.", **names))
+
+
+def noticed(
+    models: Models, path: str, cause: Cause, summary: str, *evidence: str, runs: tuple[Run, Run] | None = None
+) -> Finding:
+    runs = runs or (Run(), Run())
+    layer = models[0].layers[path]
+    found = difference(runs, OUT, cause, summary, *evidence)
+    return Finding.at(path, "port", record_of(models, [layer, layer], [found], {}, runs, 0))

@@ -1,0 +1,216 @@
+"""Examine each joint's own code, inner ones first, and collect what is found."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge.findings import Difference
+from opdiff.judge.trial import Rerun
+from opdiff.keys import Key
+from opdiff.models import causes, statistics
+from opdiff.models.causes import Measured
+from opdiff.models.findings import Finding, Omission, Origin, Point, listed, place
+from opdiff.models.gaps import gap, gaps, limit
+from opdiff.models.joints import Joint, Wire
+from opdiff.models.model import LOSS
+from opdiff.models.operators import by_operators
+from opdiff.models.pairing import Models, kind
+from opdiff.models.parts import Part
+from opdiff.models.records import record_of
+from opdiff.models.settings import Setting, differing
+from opdiff.models.weights import Slot, Weight
+from opdiff.phrases import say
+
+_GROSS = 1e-3  # a relative gap that can't get lost in the layers around it
+
+
+@dataclass
+class Examination:
+    models: Models
+    pairs: Mapping[str, str]
+    weights: Sequence[Weight]
+    unpaired: Sequence[Sequence[Slot]]
+    seed: int
+    found: dict[Joint, list[Finding]] = field(default_factory=dict)
+    points: dict[Joint, Point] = field(default_factory=dict)
+    omissions: list[Omission] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: set[str] = field(default_factory=set)
+
+    def part(self, joint: Joint, cuts: Sequence[Joint] | None = None) -> Part:
+        weights = [] if joint.path == LOSS else self.weights
+        return Part(self.models, joint, joint.inner if cuts is None else cuts, weights, self.seed)
+
+    def examine(self, joint: Joint) -> None:
+        if joint.path in self.skipped:
+            return
+        part = self.part(joint)
+        explained, convention = statistics.by_convention(part)
+        measured = Measured(part, explained)
+        is_known = any(x.origin == "port" for j, xs in self.found.items() if j.path == joint.path for x in xs)
+        if not is_known:  # one call of a layer is enough to blame it
+            self.explain(measured)
+        if convention:
+            self.add(part, [convention], "framework")
+        self.points[joint] = _point(measured, is_known or joint in self.found)
+
+    def add(
+        self, part: Part, differences: Sequence[Difference], origin: Origin, at: Joint | None = None
+    ) -> None:
+        layers = [
+            model.layers[visit.path] for model, visit in zip(self.models, part.joint.visits, strict=True)
+        ]
+        record = record_of(self.models, layers, differences, part.inputs, part.runs, self.seed, part.upstream)
+        joint = at or part.joint
+        self.found.setdefault(joint, []).append(Finding.at(joint.path, origin, record))
+
+    def explain(self, measured: Measured) -> None:
+        part, joint = measured.part, measured.part.joint
+        settings = self.settings(part)
+        if not (settings or measured.suspects):
+            return
+        if measured.suspects and measured.is_random():
+            reason = say("A side draws random numbers there, other than by dropout.")
+            return self.omit("random", joint, reason)
+        if self.is_cut_elsewhere(measured):
+            return None
+        differences, measured, idle = causes.by_settings(measured, settings)
+        if differences:
+            self.add(part, differences, "port")
+        if measured.suspects:
+            return self.explain_code(measured, idle)
+        if all(map(kind, self.models, (visit.path for visit in joint.visits))):
+            for setting in idle:
+                text = say(
+                    "In {layer}, {text} On these inputs that has no effect.",
+                    layer=place(joint.path),
+                    text=setting.text,
+                )
+                self.notes.append(text)
+        return None
+
+    def omit(self, kind: str, joint: Joint, reason: str) -> None:
+        self.omissions.append(Omission(kind, place(joint.path), reason))
+
+    def settings(self, part: Part) -> list[Setting]:
+        """Of the layer, and of the paired ones that run as a part of it."""
+        path, theirs = part.joint.path, part.live(1)
+        live = [p for p in part.live(0) if self.pairs.get(p) in theirs]
+        prefixes = {p: "" if p == path else f"{p.removeprefix(f'{path}.')}." for p in live}
+        return [setting for p in live for setting in differing(self.models, p, self.pairs[p], prefixes[p])]
+
+    def is_cut_elsewhere(self, measured: Measured) -> bool:
+        """Whether the models merely share the work out differently among the layers in this one."""
+        joint = measured.part.joint
+        if not joint.inner or not any(measured.gaps[where].relative > _GROSS for where in measured.lasting):
+            return False
+        blamed = {j for j in joint.walk() if any(x.origin == "port" for x in self.found.get(j, ()))} - {joint}
+        for cuts in ([], _outermost(joint, blamed))[: 1 + bool(blamed)]:
+            if cuts == joint.inner:
+                continue
+            whole = Measured(self.part(joint, cuts))
+            if all(where.kind == "after" for where in whole.lasting):
+                for inner in blamed if not cuts else ():
+                    self.found[inner] = [
+                        x for x in self.found[inner] if x.differences[0].where.kind == "after"
+                    ]
+                text = say(
+                    "The models divide {layer} into layers differently, so it was compared whole.",
+                    layer=joint.path or say("the model"),
+                )
+                self.notes.append(text)
+                measured.gaps = {where: gap for where, gap in whole.gaps.items() if where.kind != "after"}
+                return True
+        return False
+
+    def explain_code(self, measured: Measured, idle: Sequence[Setting]) -> None:
+        part, joint = measured.part, measured.part.joint
+        lone = [[str(s) for s in self.unpaired[side] if s.path in part.live(side)] for side in (0, 1)]
+        if measured.lasting and (evidence := causes.by_masks(measured)):
+            maker = joint
+            while maker.outer and (maker.masks(0) or maker.masks(1)):
+                maker = maker.outer
+            summary = say(
+                "The masks that it makes or passes on give {layer} other results.", layer=place(joint.path)
+            )
+            if maker not in self.found:
+                self.add(
+                    part,
+                    [Difference(measured.lasting[0], "unexplained", "undecided", summary, (evidence,))],
+                    "port",
+                    maker,
+                )
+            return
+        if not (differences := causes.by_judge(measured)):
+            return
+        operators, is_all = by_operators(measured)
+        self.found.setdefault(joint, []).extend(operators)
+        if is_all:
+            return
+        evidence = [*_edge(part, differences[0].where), *(say("Also, {text}", text=x.text) for x in idle)]
+        if any(lone):
+            names = listed([*lone[0], *lone[1]])
+            evidence.append(
+                say("These weights have no counterpart, so none was copied: {names}.", names=names)
+            )
+        elif not operators:
+            evidence.append(
+                say("No operator that it calls accounts for that, so compare the two layers' code.")
+            )
+        first, *rest = differences
+        self.add(part, [replace(first, evidence=(*first.evidence, *evidence)), *rest], "port")
+
+    def is_equivalent(self, joint: Joint, kept: Mapping[Weight, Array]) -> bool:
+        """Whether Paddle's layer gives torch's results with its own weights, as with a layout of its own."""
+        part = self.part(joint)
+        own = {name: kept[weight] for name, weight in part.reachable.items() if weight in kept}
+        runs = [*part.execute(Rerun(own, None, (0,))), *part.execute(Rerun({}, None, (1,)))]
+        return not any(gap.is_suspect for gap in gaps(runs).values())
+
+
+def _outermost(joint: Joint, chosen: set[Joint]) -> list[Joint]:
+    return [j for inner in joint.inner for j in ([inner] if inner in chosen else _outermost(inner, chosen))]
+
+
+def _edge(part: Part, where: Key) -> list[str]:
+    """What a result is, if it is not one of the layer's own."""
+    for cut in part.cuts:
+        if part.sinks.get(where) in cut.inputs:
+            return [say("{where} is what its own code passes to {layer}.", where=where, layer=cut.path)]
+        if where.is_gradient and part.sources.get(where.input) in cut.outputs:
+            return [say("{where} is what its own code passes back to {layer}.", where=where, layer=cut.path)]
+    return []
+
+
+def _point(measured: Measured, is_blamed: bool) -> Point:
+    joint = measured.part.joint
+    floor = max((limit(wire.value.dtype) for wire in joint.outputs), default=0) or limit("float32")
+    real = {
+        k: g
+        for k, g in measured.gaps.items()
+        if not (g.is_suspect and k in measured.wide and measured.is_zero(k))
+    }
+    forward, backward = (
+        [g.relative for k, g in real.items() if k.is_gradient == back] for back in (False, True)
+    )
+    own = max(forward, default=None), max(backward, default=None)
+    rounding = [floor if is_blamed else max(floor, error or 0) for error in own]
+    drift = (
+        _drift(joint.outputs, "value"),
+        _drift(joint.inputs, "gradient") or _drift(joint.outputs, "gradient"),
+    )
+    return Point(joint.label, joint.path, own, (rounding[0], rounding[1]), drift)
+
+
+def _drift(wires: Sequence[Wire], what: str) -> float | None:
+    """How far apart the whole models are at the first of these."""
+    for wire in wires:
+        ours, theirs = (getattr(seen, what) for seen in wire.seen)
+        if ours is not None and theirs is not None and dtypes.is_inexact(ours.dtype):
+            return gap(ours, np.asarray(dtypes.cast(wire.taken_from(1, theirs), ours.dtype))).relative
+    return None

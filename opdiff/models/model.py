@@ -1,0 +1,196 @@
+"""A user's model, in either framework, and how to run it without leaving a mark on it."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.keys import Key
+from opdiff.models import nests
+from opdiff.sides.wire import Packed
+from opdiff.sides.worker.adapter import Adapter, Function, Tensor
+
+Layer = Any
+LOSS = "<loss>"  # the path under which the loss counts as a layer
+STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}  # Paddle keeps these among the parameters
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What a layer is called with, by the names in its `forward`. The first `positional` are passed so."""
+
+    named: dict[str, Any]
+    positional: int
+
+    def mapped(self, is_leaf: nests.Test, change: Callable[[Key, Any], Any]) -> Arguments:
+        named = {name: nests.mapped(value, name, is_leaf, change) for name, value in self.named.items()}
+        return Arguments(named, self.positional)
+
+    def leaves(self, is_leaf: nests.Test) -> dict[Key, Any]:
+        found: dict[Key, Any] = {}
+        self.mapped(is_leaf, found.setdefault)
+        return found
+
+    def passed_to(self, function: Function) -> Any:
+        items = list(self.named.items())
+        return function(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
+
+
+class Model(Adapter):
+    """An adapter on the model's own device. Unlike a worker's, it changes no setting of the framework."""
+
+    root: Layer
+    loss: Layer | None
+    has_dropout = False
+    """Whether a run has met dropout in training."""
+
+    @abstractmethod
+    def children(self, layer: Layer) -> dict[str, Layer]: ...
+
+    @abstractmethod
+    def saved_buffers(self, layer: Layer) -> Iterable[str]:
+        """The names of those in the layer's state dict."""
+
+    @abstractmethod
+    def version(self, tensor: Tensor) -> int:
+        """A number that rises when the tensor is written to."""
+
+    @abstractmethod
+    def widened(self, tensor: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def steady(self) -> AbstractContextManager[None]:
+        """Have dropout drop nothing, gradients on, and the random state put back afterwards."""
+
+    @cached_property
+    def layers(self) -> dict[str, Layer]:
+        """By path. A layer that has several paths is under its first."""
+        found: dict[int, tuple[str, Layer]] = {}
+
+        def add(path: str, layer: Layer) -> None:
+            if id(layer) not in found:
+                found[id(layer)] = path, layer
+                for name, child in self.children(layer).items():
+                    add(joined(path, name), child)
+
+        add("", self.root)
+        if self.loss is not None:
+            add(LOSS, self.loss)
+        return dict(found.values())
+
+    def below(self, path: str) -> list[str]:
+        """The path, and those inside it."""
+        return [other for other in self.layers if is_within(other, path)]
+
+    def own(self, path: str) -> dict[str, Tensor]:
+        """The layer's parameters and saved buffers, without those of its sublayers."""
+        layer = self.layers[path]
+        tensors = {**layer._parameters, **{name: layer._buffers[name] for name in self.saved_buffers(layer)}}
+        return {name: tensor for name, tensor in tensors.items() if tensor is not None}
+
+    def is_builtin(self, layer: Layer) -> bool:
+        return type(layer).forward.__module__.startswith(f"{self.side.framework}.nn.")
+
+    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        positional, order = _parameters(type(layer).forward)
+        names = [*positional, *(f"arg{i}" for i in range(len(positional), len(args)))]
+        keywords = {name: kwargs[name] for name in (*order, *sorted(kwargs)) if name in kwargs}
+        return Arguments(dict(zip(names, args, strict=False)) | keywords, len(args))
+
+    def kept(self, x: Tensor, rate: Any, training: bool = True) -> Tensor:
+        """What dropout makes of the elements that it keeps."""
+        if not (training and rate):
+            return x
+        self.has_dropout = True
+        return x * (0.0 if rate >= 1 else 1 / (1 - float(rate)))
+
+    def array(self, tensor: Tensor) -> Array:
+        """It may share the tensor's memory."""
+        packed = self.packed(self.dense(tensor))
+        return packed.unpack() if packed else np.empty(0, np.float32)
+
+    def leaf(self, array: Array, dtype: Any, tracked: bool = False) -> Tensor:
+        tensor = self.tensor(Packed.of(np.asarray(dtypes.cast(array, dtype), order="C")))
+        if tracked:
+            self.track(tensor)
+        return tensor
+
+    @contextmanager
+    def lent(
+        self, paths: Iterable[str], given: Mapping[int, Tensor] | None = None, wide: bool = False
+    ) -> Iterator[dict[int, Tensor]]:
+        """Give these layers new tensors, and afterwards put all their attributes back as they were.
+
+        Yields the new tensors by the id of the old. Those that aren't `given` keep their values.
+        """
+        new = dict(given or {})
+        before = [(layer, dict(vars(layer))) for layer in map(self.layers.__getitem__, paths)]
+
+        def renewed(value: Any, is_constant: bool = False) -> Any:
+            if not self.is_tensor(value):
+                return value
+            if id(value) not in new:
+                tensor = value.detach() if is_constant else value.detach().clone()
+                new[id(value)] = self.widened(tensor) if wide else tensor
+                if self.is_tracked(value):
+                    self.track(new[id(value)])
+            return new[id(value)]
+
+        try:
+            for layer, attributes in before:
+                for name, value in sorted(attributes.items(), key=lambda item: item[0] != "_parameters"):
+                    if isinstance(value, dict) and "hook" not in name:
+                        value = copy.copy(value)
+                        value.update(
+                            {
+                                k: renewed(x, name == "_parameters" and k not in STATISTICS)
+                                for k, x in value.items()
+                            }
+                        )
+                    elif type(value) is list and name != "_flat_weight":  # Paddle's RNNs never read that
+                        value = [renewed(item) for item in value]
+                    vars(layer)[name] = renewed(value)
+            yield new
+        finally:
+            for layer, attributes in before:
+                vars(layer).clear()
+                vars(layer).update(attributes)
+
+
+@contextmanager
+def patched(owner: Any, **values: Any) -> Iterator[None]:
+    """Set attributes of a module or a layer for a while."""
+    names = vars(owner)
+    before = {name: names[name] for name in values if name in names}
+    names.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            names.pop(name, None)
+        names.update(before)
+
+
+def joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def is_within(path: str, outer: str) -> bool:
+    return f"{path}.".startswith(f"{outer}.") if outer else not path.startswith(LOSS)
+
+
+@cache
+def _parameters(forward: Function) -> tuple[list[str], list[str]]:
+    """The names that can be given by position, and all names."""
+    parameters = list(inspect.signature(forward).parameters.values())[1:]
+    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD], [p.name for p in parameters]

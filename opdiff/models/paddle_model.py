@@ -1,0 +1,90 @@
+"""A Paddle model."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import paddle
+from paddle.nn import functional
+
+from opdiff.errors import OpdiffError
+from opdiff.models.intercept import device_of
+from opdiff.models.model import Arguments, Layer, Model, patched
+from opdiff.sides.side import Side
+from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.paddle_adapter import PaddleAdapter
+
+
+class Loss(paddle.nn.Layer):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        vars(self)["function"] = function
+
+    def forward(self, output: Any) -> Any:
+        return self.function(output)
+
+
+class PaddleModel(Model, PaddleAdapter):
+    def __init__(self, root: Layer, loss: Function | None = None, device: str | None = None) -> None:
+        self.root, self.loss = root, None if loss is None else Loss(loss)
+        device = device or next((device_of(x.place) for x in root.parameters()), paddle.get_device())
+        self.place = paddle.base.framework._get_paddle_place(device)
+        self.is_gpu = device.startswith("gpu")
+        self.side = Side("paddle", "paddle", device=device)
+        self.build = self.describe(paddle.__version__, paddle.version.commit, [device], platform.machine())
+        for path, layer in self.layers.items():
+            if isinstance(layer.forward, paddle.jit.dy2static.program_translator.StaticFunction):
+                raise OpdiffError(
+                    f"{path or 'the Paddle model'} is compiled by to_static; pass it as it was before"
+                )
+
+    def children(self, layer: Layer) -> dict[str, Layer]:
+        return {name: child for name, child in layer._sub_layers.items() if child is not None}
+
+    def saved_buffers(self, layer: Layer) -> Iterable[str]:
+        return [name for name in layer._buffers if name not in layer._non_persistable_buffer_names_set]
+
+    def version(self, tensor: Tensor) -> int:
+        return tensor.inplace_version
+
+    def widened(self, tensor: Tensor) -> Tensor:
+        return tensor.astype("float64") if tensor.is_floating_point() else tensor
+
+    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        given = super().arguments(layer, args, kwargs)
+        if type(layer).forward is not paddle.nn.MultiHeadAttention.forward:
+            return given
+        named = dict.fromkeys(("query", "key", "value")) | given.named  # torch has no defaults for these
+        named |= {name: named["query"] for name in ("key", "value") if named[name] is None}
+        return Arguments(named, given.positional)
+
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        attention = functional.scaled_dot_product_attention
+
+        def attend(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, dropout_p: float = 0.0,
+                   is_causal: bool = False, training: bool = True, *more: Any, **options: Any) -> Tensor:  # fmt: skip
+            out = attention(query, key, value, attn_mask, 0.0, is_causal, training, *more, **options)
+            return self.kept(out, dropout_p, training)
+
+        def dropout(x: Tensor = None, p: Any = 0.5, axis: Any = None, training: bool = True, *more: Any,
+                    **options: Any) -> Tensor:  # fmt: skip
+            x = options.get("input", x)
+            if "downscale_in_infer" in (*more, options.get("mode")):
+                return x if training else x * (1 - float(p))
+            return self.kept(x, p, training)
+
+        def drop_channels(x: Tensor, p: float = 0.5, training: bool = True, *_: Any, **__: Any) -> Tensor:
+            return self.kept(x, p, training)
+
+        channels = dict.fromkeys(("dropout1d", "dropout2d", "dropout3d"), drop_channels)
+        with ExitStack() as stack:
+            stack.callback(paddle.set_rng_state, paddle.get_rng_state())
+            stack.enter_context(paddle.enable_grad())
+            stack.enter_context(
+                patched(functional, dropout=dropout, scaled_dot_product_attention=attend, **channels)
+            )
+            yield

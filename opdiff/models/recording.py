@@ -1,0 +1,163 @@
+"""Record the operator calls of Paddle code, and check each on its own."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opdiff.durable import replacing
+from opdiff.engine.record import Record
+from opdiff.engine.settings import TIMEOUT, Settings
+from opdiff.errors import OpdiffError
+from opdiff.models.calls import Call
+from opdiff.models.findings import Finding, Findings, Omission, Point
+from opdiff.models.gaps import gaps, limit
+from opdiff.phrases import say
+from opdiff.show.blocks import Block, Bullets, Headline, Table
+from opdiff.show.progress import progress_bar
+from opdiff.show.viewable import Viewable
+
+if TYPE_CHECKING:
+    from opdiff.models.recorder import Recorder
+
+MEMORY = 2**31
+RECORDED = "recorded"
+
+
+class Calls(Viewable, Sequence[Call]):
+    """The distinct calls that were recorded, in the order of execution. Each has a `case`, a `layer` and a `line`."""
+
+    def __init__(self, memory: int = MEMORY, results: bool = False) -> None:
+        from opdiff.models.recorder import Recorder  # it imports Paddle
+
+        self._recorder: Recorder = Recorder(memory, results)
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Calls:
+        self._stack.enter_context(self._recorder.running())
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._recorder.calls[index]
+
+    def __len__(self) -> int:
+        return len(self._recorder.calls)
+
+    @property
+    def not_recorded(self) -> list[Omission]:
+        """The operators of which some calls were not kept, and why."""
+        return list(self._recorder.omissions)
+
+    def check(
+        self,
+        subject: Any = "paddle",
+        reference: Any = "torch",
+        seed: int = 0,
+        *,
+        timeout: float = TIMEOUT,
+        progress: bool = True,
+        **standard: Any,
+    ) -> Findings:
+        """Replay each call alone on two sides, and list the operators that differ on this data.
+
+        Either side can be "recorded", for the results that `record(results=True)` kept. The other keywords
+        are `rtol`, `atol`, `bitwise` and `audit`, as in `opdiff.check`.
+        """
+        if unknown := standard.keys() - {"rtol", "atol", "bitwise", "audit"}:
+            raise OpdiffError(f"check has no option {min(unknown)}; it takes rtol, atol, bitwise and audit")
+        if not (self or self.not_recorded):
+            raise OpdiffError("no operator was called; run the model inside `with opdiff.record() as calls:`")
+        sides = {"subject": subject, "reference": reference}
+        live = ["paddle" if side == RECORDED else side for side in sides.values()]
+        settings = Settings.of(*live, seed, timeout=timeout, **standard)
+        found: dict[object, Finding] = {}
+        points, omissions = [], self.not_recorded
+        is_replay = RECORDED in (subject, reference)
+        if is_replay and not self._recorder.keeps_results:
+            raise OpdiffError("the results were not kept; use opdiff.record(results=True)")
+        for call in progress_bar(progress, iterable=self, unit="call"):
+            if is_replay and not call.results:
+                omissions.append(Omission("not-recorded", call.api, say("Its results were not kept.")))
+                continue
+            chosen = replace(
+                settings, **{role: call.recorded for role, side in sides.items() if side == RECORDED}
+            )
+            record = call.examine(
+                replace(chosen, confirm=not any(x.case.api == call.api for x in found.values() if x.case))
+            )
+            if record.verdict in ("match", "differs"):
+                points.append(_point(call, record))
+            if record.verdict in ("differs", "crash", "timeout"):
+                kind = (
+                    call.layer,
+                    call.line,
+                    call.api,
+                    record.verdict,
+                    *((d.where, d.cause) for d in record.differences),
+                )
+                found.setdefault(kind, Finding.at(call.layer, "framework", record, call.line))
+            elif record.verdict != "match":
+                omissions.append(Omission(record.verdict, call.api, record.summary))
+        counts = {"compared": len(points), "calls": len(self)}
+        scope = say(
+            "{compared} of {calls} distinct calls were compared, each with its real inputs.", **counts
+        )
+        return Findings(list(found.values()), scope, points, omissions)
+
+    def save(self, path: str | os.PathLike[str], values: int = 4096) -> Path:
+        """Write a list for `opdiff sweep`. A tensor of more than `values` elements is written without them."""
+        lines = dict.fromkeys([*(call.line_for_a_sweep(values) for call in self), *self._recorder.too_large])
+        path = Path(path).expanduser()
+        try:
+            with replacing(path) as file:
+                file.write("".join(f"{line}\n" for line in lines).encode())
+        except OSError as error:
+            raise OpdiffError(f"can't save to {path}: {error.strerror}") from None
+        return path
+
+    def _blocks(self) -> list[Block]:
+        apis: dict[str, list[Call]] = {}
+        for call in self:
+            apis.setdefault(call.api, []).append(call)
+        rows = [(api, str(len(calls)), calls[0].layer, calls[0].line) for api, calls in apis.items()]
+        size = f"{self._recorder.used / 1e6:,.1f}"
+        blocks: list[Block] = [
+            Headline(say("{count} distinct calls, in {size} MB", count=len(self), size=size)),
+            Table((say("operator"), say("calls"), say("first in"), say("at")), rows, words=(0, 2, 3)),
+        ]
+        items = [say("{what}: {reason}", what=x.what, reason=x.reason) for x in self.not_recorded]
+        return [*blocks, *([Headline(say("Not recorded")), Bullets(items)] if items else [])]
+
+
+def record(*, memory: int = MEMORY, results: bool = False) -> Calls:
+    """Record the operators that Paddle code calls inside `with`, with their inputs and upstream gradients.
+
+    The copies take at most `memory` bytes; calls beyond that are listed as not recorded.
+    With `results`, this device's outputs and gradients are kept too, to serve as a side.
+    """
+    if "paddle" not in sys.modules:
+        raise OpdiffError("record() watches the Paddle of this process; import paddle first")
+    if not (isinstance(memory, int | float) and memory > 0):
+        raise OpdiffError(f"memory must be a positive number of bytes, not {memory!r}")
+    return Calls(memory, results)
+
+
+def _point(call: Call, record: Record) -> Point:
+    found = gaps(record.runs)
+    own = [
+        max((g.relative for k, g in found.items() if k.is_gradient == back), default=None)
+        for back in (False, True)
+    ]
+    floor = max((g.limit for g in found.values()), default=0) or limit("float32")
+    rounding = [floor if record.verdict == "differs" else max(floor, error or 0) for error in own]
+    label = f"{call.layer} {call.api.rpartition('.')[2]}".strip()
+    path = call.layer if record.verdict == "differs" else "?"
+    return Point(label, path, (own[0], own[1]), (rounding[0], rounding[1]))

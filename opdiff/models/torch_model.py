@@ -1,0 +1,75 @@
+"""A torch model."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from opdiff.errors import OpdiffError
+from opdiff.models.model import Layer, Model, patched
+from opdiff.sides.side import Side
+from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.torch_adapter import TorchAdapter
+
+
+class Loss(torch.nn.Module):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        vars(self)["function"] = function
+
+    def forward(self, output: Any) -> Any:
+        return self.function(output)
+
+
+class TorchModel(Model, TorchAdapter):
+    def __init__(self, root: Layer, loss: Function | None = None) -> None:
+        self.root, self.loss = root, None if loss is None else Loss(loss)
+        self.device = next(root.parameters(), torch.empty(0)).device
+        device = str(self.device)
+        self.side = Side("torch", "torch", device=device)
+        self.build = self.describe(
+            str(torch.__version__), torch.version.git_version, [device], platform.machine()
+        )
+        for path, layer in self.layers.items():
+            name = path or "the torch model"
+            if isinstance(layer, torch.jit.ScriptModule) or "_orig_mod" in layer._modules:
+                raise OpdiffError(f"{name} is compiled; pass it as it was before")
+            if any(map(torch.nn.parameter.is_lazy, layer._parameters.values())):
+                raise OpdiffError(f"{name} has no weights yet; run the torch model once first")
+
+    def children(self, layer: Layer) -> dict[str, Layer]:
+        return {name: child for name, child in layer._modules.items() if child is not None}
+
+    def saved_buffers(self, layer: Layer) -> Iterable[str]:
+        unsaved = {*layer._non_persistent_buffers_set, "num_batches_tracked"}  # Paddle keeps no such count
+        return [name for name in layer._buffers if name not in unsaved]
+
+    def version(self, tensor: Tensor) -> int:
+        return tensor._version
+
+    def widened(self, tensor: Tensor) -> Tensor:
+        return tensor.double() if tensor.is_floating_point() else tensor
+
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        attention = functional.scaled_dot_product_attention
+
+        def attend(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, dropout_p: float = 0.0,
+                   *more: Any, **options: Any) -> Tensor:  # fmt: skip
+            return self.kept(attention(query, key, value, attn_mask, 0.0, *more, **options), dropout_p)
+
+        def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+            return self.kept(input, p, training)
+
+        dropouts = dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d"), dropout)
+        with (
+            torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
+            torch.enable_grad(),
+            patched(functional, scaled_dot_product_attention=attend, **dropouts),
+        ):
+            yield

@@ -1,0 +1,144 @@
+"""Which of torch's tensors each of Paddle's parameters and buffers is, and in what layout."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.models.model import STATISTICS, Model, joined
+from opdiff.models.pairing import Models, kind
+from opdiff.sides.worker.adapter import Tensor
+
+_NAMES = STATISTICS | {"scale": "weight", "_weight": "weight"}
+
+
+class Slot(NamedTuple):
+    """Where a layer keeps a tensor."""
+
+    path: str
+    name: str
+
+    def tensor(self, model: Model) -> Tensor:
+        return model.own(self.path)[self.name]
+
+    def __str__(self) -> str:
+        return joined(self.path, self.name)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One of Paddle's tensors. Its values are always handled in Paddle's layout."""
+
+    layer: str
+    """The paired layer that it belongs to."""
+    slots: tuple[Slot, Slot]
+    shape: tuple[int, ...]
+    transposed: bool = False
+    third: int | None = None
+    """Which part it is of torch's packed projections."""
+
+    def name_in(self, path: str) -> str:
+        name = joined(self.slots[0].path, STATISTICS.get(self.slots[0].name, self.slots[0].name))
+        return name.removeprefix(f"{path}.")
+
+    def taken_from(self, side: int, array: Array) -> Array:
+        """This weight's part of the side's array."""
+        if side == 0:
+            return array
+        part = array if self.third is None else np.split(array, 3)[self.third]
+        return (part.T if self.transposed else part).reshape(self.shape)
+
+    def value(self, models: Models, side: int = 1) -> Array:
+        return self.taken_from(side, models[side].array(self.slots[side].tensor(models[side])))
+
+
+def tensors(model: Model, side: int, values: Mapping[Weight, Array], wide: bool = False) -> dict[int, Tensor]:
+    """New tensors with these values, by the id of those that they stand in for."""
+    parts = defaultdict(list)
+    for weight, value in values.items():
+        parts[id(weight.slots[side].tensor(model))].append((weight, value))
+    made = {}
+    for key, ((weight, whole), *_) in parts.items():
+        old = weight.slots[side].tensor(model)
+        if side == 1:
+            whole = whole.T if weight.transposed else whole
+        if side == 1 and weight.third is not None:
+            whole = model.array(old).astype(whole.dtype)
+            for part, value in parts[key]:
+                part.taken_from(1, whole)[...] = value
+        dtype = str(old.dtype).rpartition(".")[2]
+        dtype = "float64" if wide and "float" in dtype else dtype
+        made[key] = model.leaf(whole.reshape(tuple(old.shape)), dtype, model.is_tracked(old))
+    return made
+
+
+def link(models: Models, pairs: Mapping[str, str]) -> list[Weight]:
+    found = []
+    for ours, theirs in pairs.items():
+        is_attention = kind(models[0], ours) == kind(models[1], theirs) == "attention"
+        for slots, third in (_projections if is_attention else _namesakes)(models, ours, theirs):
+            if slots[0].name in models[0].own(slots[0].path) and slots[1].name in models[1].own(
+                slots[1].path
+            ):
+                found += _fitted(models, ours, slots, third)
+    return found
+
+
+def unlinked(model: Model, side: int, weights: Iterable[Weight]) -> list[Slot]:
+    known = {id(weight.slots[side].tensor(model)) for weight in weights}
+    slots = {
+        id(x): Slot(path, name) for path in reversed(model.layers) for name, x in model.own(path).items()
+    }
+    return sorted(slot for key, slot in slots.items() if key not in known)
+
+
+Candidates = Iterator[tuple[tuple[Slot, Slot], int | None]]
+
+
+def _namesakes(models: Models, ours: str, theirs: str) -> Candidates:
+    """By name; and the rest by order, if as many are left on both sides."""
+    left, others = [], list(models[1].own(theirs))
+    for name in models[0].own(ours):
+        if other := next((n for n in (name, _NAMES.get(name)) if n in others), None):
+            others.remove(other)
+            yield (Slot(ours, name), Slot(theirs, other)), None
+        else:
+            left.append(name)
+    if len(left) == len(others):
+        yield from (((Slot(ours, a), Slot(theirs, b)), None) for a, b in zip(left, others, strict=True))
+
+
+def _projections(models: Models, ours: str, theirs: str) -> Candidates:
+    for third, letter in enumerate("qkv"):
+        path = joined(ours, f"{letter}_proj")
+        yield (Slot(path, "weight"), Slot(theirs, "in_proj_weight")), third
+        yield (Slot(path, "weight"), Slot(theirs, f"{letter}_proj_weight")), None
+        yield (Slot(path, "bias"), Slot(theirs, "in_proj_bias")), third
+    yield from _namesakes(models, joined(ours, "out_proj"), joined(theirs, "out_proj"))
+
+
+def _fitted(models: Models, layer: str, slots: tuple[Slot, Slot], third: int | None) -> list[Weight]:
+    """Nothing if the shapes rule it out. A square matrix is transposed only between two `Linear` layers."""
+    ours, theirs = (tuple(slot.tensor(model).shape) for slot, model in zip(slots, models, strict=True))
+    if third is not None:
+        theirs = (theirs[0] // 3, *theirs[1:])
+    paddles = type(models[0].layers[slots[0].path]).__mro__
+    torchs = type(models[1].layers[slots[1].path]).__mro__
+    is_linear = any(
+        f"{c.__module__}.{c.__name__}" == "paddle.nn.layer.common.Linear" for c in paddles
+    ) and any(
+        c.__module__.startswith("torch.nn.") and c.__name__ in ("Linear", "MultiheadAttention")
+        for c in torchs
+    )
+    if len(ours) == 2 and ours == theirs[::-1] and (is_linear or ours != theirs):
+        return [Weight(layer, slots, ours, True, third)]
+    fits = [n for n in ours if n != 1] == [n for n in theirs if n != 1] and math.prod(ours) == math.prod(
+        theirs
+    )
+    return [Weight(layer, slots, ours, False, third)] if fits else []
