@@ -25,4 +25,6 @@ from .ops.inputs import Within as Within
 from .ops.table import twin as twin
 
 __version__: str
+from .models.check import check_model as check_model
+from .models.recording import record as record
 from .sides.recorded import Recorded as Recorded

@@ -7,7 +7,20 @@ import pytest
 import opdiff
 
 PACKAGE = Path(opdiff.__file__).parent
-LAYERS = ["cases", "ops", "sides", "judge", "engine", "source", "search", "show", "batch", "api", "cli"]
+LAYERS = [
+    "cases",
+    "ops",
+    "sides",
+    "judge",
+    "engine",
+    "source",
+    "search",
+    "show",
+    "batch",
+    "api",
+    "models",
+    "cli",
+]
 
 
 def imports(path):
@@ -31,8 +44,10 @@ def test_show_only_presents():
     assert [(path.name, name) for path in files for name in imports(path) if running.match(name)] == []
 
 
-def test_only_workers_import_a_framework():
-    files = [path for path in PACKAGE.rglob("*.py") if "worker" not in path.parts]
+def test_only_workers_and_models_import_a_framework():
+    files = [
+        p for p in PACKAGE.rglob("*.py") if {"worker", "models"}.isdisjoint(p.relative_to(PACKAGE).parts)
+    ]
     assert [
         path.name for path in files for name in imports(path) if re.match(r"(torch|paddle)\b", name)
     ] == []

@@ -18,6 +18,7 @@ Cause = Literal[
     "unset-memory", "forward-formula", "gradient-formula", "dtype-kernel", "layout", "shape",
     "missing-gradient", "singular-gradient", "conversion", "hidden-constant", "masked-output", "inf-propagation", "nan-fill", "nan-propagation",
     "precision-loss", "raises", "subgradient", "dtype", "unexplained", "rounding",
+    "setting", "weights",  # of a model's layer
 ]  # fmt: skip
 
 Right = Literal["subject", "reference", "both", "neither", "undecided"]

@@ -151,9 +151,9 @@ def by_masks(measured: Measured) -> str | None:
     part, joint = measured.part, measured.part.joint
     ours, theirs = (list(joint.masks(side).values()) for side in (0, 1))
     shapes = [[(mask.value.shape, mask.value.dtype) for mask in masks] for masks in (ours, theirs)]
-    if ours and shapes[0] == shapes[1]:
-        if not measured.changed(masks=dict(zip(ours, theirs, strict=True))).lasting:
-            return say("The masks have other values, and with torch's on both sides the layer agrees.")
+    can_share = ours and shapes[0] == shapes[1]
+    if can_share and not measured.changed(masks=dict(zip(ours, theirs, strict=True))).lasting:
+        return say("The masks have other values, and with torch's on both sides the layer agrees.")
     is_attention = set(map(kind, part.models, (visit.path for visit in joint.visits))) == {"attention"}
     if (ours or theirs) and is_attention and not measured.changed(masks=dict.fromkeys(ours + theirs)).lasting:
         return say(

@@ -62,7 +62,7 @@ def depth_plot(points: Sequence[Point], found: Sequence[Finding]) -> Figure:
         axes.set_yticks([low, *ticks], [f"≤{low:.0e}", *(f"{t:.0e}" for t in ticks)])
         axes.minorticks_off()
     step = -(-len(x) // _MOST_LABELS)
-    shown = [i for i in x[beyond][:: -(-max(beyond.sum(), 1) // _MOST_LABELS)]]
+    shown = list(x[beyond][:: -(-max(beyond.sum(), 1) // _MOST_LABELS)])
     shown += [i for i in x[::step] if all(abs(i - j) >= step for j in shown)]
     labels = [place(points[i].label)[-32:] for i in shown]
     panels[1].set_xticks(shown, labels, rotation=90, size=7.5, parse_math=False)
