@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-# The usual index has paddlepaddle-gpu only up to 2.6.2. For 3.x, set PADDLE_INDEX to the index
-# that Paddle's installation guide gives for your CUDA version.
-PADDLE_GPU ?= paddlepaddle-gpu==$(if $(PADDLE_INDEX),3.3.1,2.6.2)
+# Paddle 3's GPU wheels are only in its own indexes, one for each CUDA version.
+PADDLE_INDEX ?= https://www.paddlepaddle.org.cn/packages/stable/cu126/
+PADDLE_GPU ?= paddlepaddle-gpu==3.3.1
 TORCH_GPU ?= torch==2.13.0
 
 .PHONY: reports test lab lint bench install install-gpu old-paddle clean help
@@ -30,7 +30,7 @@ bench: old-paddle ## Measure speed; CALLS=FILE gives it a list of calls
 
 install: $(READY) ## Make .venv, with Paddle for the CPU
 
-install-gpu: $(READY) ## Add the sides paddle@cuda:gpu and torch@cuda:cuda; PADDLE_INDEX=URL for Paddle 3
+install-gpu: $(READY) ## Add the sides paddle@cuda:gpu and torch@cuda:cuda; PADDLE_INDEX=URL for another CUDA
 	$(BIN)/opdiff env add paddle@cuda --package '$(PADDLE_GPU)' $(if $(PADDLE_INDEX),--extra-index-url '$(PADDLE_INDEX)')
 	$(BIN)/opdiff env add torch@cuda --package '$(TORCH_GPU)' $(if $(TORCH_INDEX),--extra-index-url '$(TORCH_INDEX)')
 	$(BIN)/opdiff doctor paddle@cuda:gpu torch@cuda:cuda

@@ -48,13 +48,27 @@ def test_an_environment_from_a_killed_start_to_its_removal(home, capsys):
     ]
     assert resolve("paddle@0.1").python == str(home / "paddle@0.1/bin/python")
     assert main(["env", "add", "paddle@0.1", "--package", "paddlepaddle-gpu"]) == 2
-    assert "made from paddlepaddle==0.1" in capsys.readouterr().err
+    assert "made from paddlepaddle==0.1, not paddlepaddle-gpu" in capsys.readouterr().err
+    assert main(["env", "add", "paddle@0.1", "--extra-index-url", "https://me:secret@index.invalid/cu129/"]) == 2
+    message = capsys.readouterr().err
+    assert "differs" in message and "opdiff env remove paddle@0.1" in message
+    assert "index.invalid/cu129" in message and "secret" not in message
 
     assert main(["env", "list"]) == 0
     assert "paddlepaddle 0.1" in capsys.readouterr().out
     assert main(["env", "remove", "paddle@0.1"]) == 0
     assert main(["env", "remove", "paddle@0.1"]) == 2
     assert not (home / "paddle@0.1").exists()
+
+
+def test_the_same_request_changes_nothing_until_the_wheel_is_rebuilt(tmp_path, capsys):
+    wheel = tmp_path / "paddlepaddle-0.1-py3-none-any.whl"
+    add = ["env", "add", "paddle@fix", "--package", str(wheel), "--extra-index-url", tmp_path.as_uri()]
+    assert main(add) == main(add) == 0
+    assert "is there already" in capsys.readouterr().out
+    os.utime(wheel, (time.time() + 60,) * 2)
+    assert main(add) == 2
+    assert "has changed since" in capsys.readouterr().err
 
 
 def test_a_failed_install_leaves_nothing(home):

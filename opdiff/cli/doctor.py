@@ -7,7 +7,9 @@ import contextlib
 import platform
 from collections.abc import Iterator
 
-from opdiff.errors import OpdiffError
+from opdiff.engine.examine import examine
+from opdiff.engine.settings import Settings
+from opdiff.errors import OpdiffError, SideError
 from opdiff.sides import pool
 from opdiff.sides.environments import environments, environments_home
 from opdiff.sides.named import named_sides, resolve
@@ -15,6 +17,7 @@ from opdiff.sides.side import PACKAGES
 from opdiff.version import __version__
 
 _AT_ONCE = 4
+_LINE = 'paddle.multiply(Tensor([4],"float32"), Tensor([4],"float32"), )'
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,14 +56,18 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _described(name: str) -> Iterator[tuple[str, str]]:
-    """A side that starts has also run a matrix product forward and backward."""
     side = resolve(name)
     [build] = pool.builds(side)
+    checked = examine(_LINE, Settings(side, side))
+    if checked.verdict != "match" or not all(checked.runs[0].array(f"grad:{x}") is not None for x in "xy"):
+        raise SideError(f"{name} fails a check against itself, of {_LINE}: {checked.summary}")
     yield "version", f"{build.framework} {build.version}, commit {build.commit[:10] or 'unknown'}"
     yield "python", f"{build.python}, {side.python}"
     tf32 = "" if build.device == "cpu" else f", TF32 {'on' if build.tf32 else 'off'}"
     yield "runs on", f"{build.device} ({build.hardware}), {build.mode}{tf32}"
-    yield "devices", ", ".join(build.devices)
+    hidden = "; a CPU side is shown no GPU" if build.devices == ("cpu",) else ""
+    yield "devices", ", ".join(build.devices) + hidden
     yield "flags", " ".join(f"{key}={value}" for key, value in build.flags.items()) or "default"
+    yield "check", f"{', '.join(checked.checked)} of a product, against itself"
     if build.env:
         yield "env", " ".join(f"{key}={value}" for key, value in build.env.items())

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,11 @@ def environments() -> list[Environment]:
     names = [path.name for path in environments_home().glob("*@*") if _NAME.fullmatch(path.name)]
     names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), name))
     return [Environment(name) for name in names]
+
+
+def _public(options: Sequence[str]) -> list[str]:
+    """Without the password that an index's address may hold."""
+    return [re.sub(r"://[^/]*@", "://", option).rstrip("/") for option in options]
 
 
 @dataclass(frozen=True)
@@ -79,11 +84,8 @@ class Environment:
                 if not self.is_ready:  # whoever held the lock may have made it
                     self._make(packages, python or sys.executable, options, lock)
                     return True
-        if packages and sorted(packages) != sorted(made_from := self._made_from()):
-            raise SideError(
-                f"{self.name} exists, made from {' '.join(made_from)}; choose another name, "
-                f"or first run: opdiff env remove {self.name}"
-            )
+        if packages or options:
+            self._require_made_from(packages, options)
         return False
 
     def remove(self) -> None:
@@ -99,11 +101,22 @@ class Environment:
             raise SideError(f"{build} is not a version, so say what to install: --package NAME_OR_WHEEL")
         return [f"{PACKAGES[framework]}=={build}"]
 
-    def _made_from(self) -> list[str]:
-        try:
-            return json.loads((self.folder / _RECORD).read_bytes())["packages"]
-        except (OSError, ValueError, KeyError):
-            return [self.holds.replace(" ", "==")]
+    def _require_made_from(self, packages: Sequence[str], options: Sequence[str]) -> None:
+        record = {"packages": [self.holds.replace(" ", "==")], "options": []}
+        with suppress(OSError, ValueError, TypeError):
+            record |= json.loads((self.folder / _RECORD).read_bytes())
+        made, asked = [*record["packages"], *record["options"]], [*(packages or record["packages"]), *_public(options)]
+        made_at = self.folder.stat().st_mtime
+        if sorted(made) != sorted(asked):
+            reason = f"it was made from {' '.join(made)}, not {' '.join(asked)}"
+        elif rebuilt := [x for x in packages if os.path.isfile(x) and os.path.getmtime(x) > made_at]:
+            reason = f"{rebuilt[0]} has changed since it was made"
+        else:
+            return
+        raise SideError(
+            f"the environment {self.name} differs: {reason}. To replace it, run `opdiff env remove {self.name}` "
+            "and then this command again; or choose another name"
+        )
 
     def _make(self, packages: Sequence[str], python: str, options: Sequence[str], lock: int) -> None:
         self._delete()
@@ -120,7 +133,8 @@ class Environment:
             if not self.holds:
                 framework = self.name.partition("@")[0]
                 raise SideError(f"{self.name} was not made: {' '.join(packages)} holds no {framework}")
-            write_whole(self.folder / _RECORD, json.dumps({"format": 1, "packages": list(packages)}))
+            record = {"format": 1, "packages": list(packages), "options": _public(options)}
+            write_whole(self.folder / _RECORD, json.dumps(record))
             (self.folder / _UNFINISHED).unlink()
         except BaseException:
             self._delete()
