@@ -49,7 +49,9 @@ def test_an_environment_from_a_killed_start_to_its_removal(home, capsys):
     assert resolve("paddle@0.1").python == str(home / "paddle@0.1/bin/python")
     assert main(["env", "add", "paddle@0.1", "--package", "paddlepaddle-gpu"]) == 2
     assert "made from paddlepaddle==0.1, not paddlepaddle-gpu" in capsys.readouterr().err
-    assert main(["env", "add", "paddle@0.1", "--extra-index-url", "https://me:secret@index.invalid/cu129/"]) == 2
+    assert (
+        main(["env", "add", "paddle@0.1", "--extra-index-url", "https://me:secret@index.invalid/cu129/"]) == 2
+    )
     message = capsys.readouterr().err
     assert "differs" in message and "opdiff env remove paddle@0.1" in message
     assert "index.invalid/cu129" in message and "secret" not in message

@@ -28,6 +28,12 @@ def paddle_gpu_flags(tf32: bool) -> dict[str, bool]:
     }
 
 
+def torch_tf32_switches(device: str) -> list[str]:
+    """Settings under `torch.`. HF32 is Ascend's counterpart."""
+    ascend = ["npu.matmul.allow_hf32", "npu.conv.allow_hf32"] if device.startswith("npu") else []
+    return ["backends.cuda.matmul.allow_tf32", "backends.cudnn.allow_tf32", *ascend]
+
+
 def allows_tf32(name: str, value: object) -> bool:
     """Whether a flag or an environment variable turns TF32 on."""
     text = str(value).lower()

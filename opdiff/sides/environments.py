@@ -105,7 +105,10 @@ class Environment:
         record = {"packages": [self.holds.replace(" ", "==")], "options": []}
         with suppress(OSError, ValueError, TypeError):
             record |= json.loads((self.folder / _RECORD).read_bytes())
-        made, asked = [*record["packages"], *record["options"]], [*(packages or record["packages"]), *_public(options)]
+        made, asked = (
+            [*record["packages"], *record["options"]],
+            [*(packages or record["packages"]), *_public(options)],
+        )
         made_at = self.folder.stat().st_mtime
         if sorted(made) != sorted(asked):
             reason = f"it was made from {' '.join(made)}, not {' '.join(asked)}"

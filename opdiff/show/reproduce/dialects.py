@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place
 from opdiff.sides.calls import Build
+from opdiff.sides.devices import paddle_gpu_flags, tf32_variables, torch_tf32_switches
 from opdiff.sides.spelling import literal
 
+_TORCH_FLAG = re.compile(r"backends(\.\w+)+", re.ASCII)
 _BUILTINS = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
 _VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 
@@ -54,15 +57,38 @@ def setup(build: Build) -> list[str]:
     """The side's device and flags."""
     if build.device == "unknown":
         return []
-    if build.framework == "paddle":
-        flags = [f"paddle.set_flags({literal(build.flags)})"] if build.flags else []
-        return [f"paddle.set_device({literal(build.device.replace('cuda', 'gpu'))})", *flags]
-    if build.device == "cpu":
-        return []
-    return [
-        f"torch.set_default_device({literal(build.device.replace('gpu', 'cuda'))})",
-        f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {bool(build.tf32)}",
-    ]
+    return _paddle_setup(build) if build.framework == "paddle" else _torch_setup(build)
+
+
+def _paddle_setup(build: Build) -> list[str]:
+    device, lines = build.device.replace("cuda", "gpu"), []
+    if device.startswith("gpu"):
+        lines = [
+            f"flags = {literal(paddle_gpu_flags(bool(build.tf32)))}",
+            "paddle.set_flags({name: flags[name] for name in flags if name in paddle.base.core.globals()})",
+            *(
+                f"paddle.base.core.set_{library}_switch({bool(build.tf32)})"
+                for library in ("cublas", "cudnn")
+            ),
+        ]
+    flags = [f"paddle.set_flags({literal(build.flags)})"] if build.flags else []
+    return [*lines, f"paddle.set_device({literal(device)})", *flags]
+
+
+def _torch_setup(build: Build) -> list[str]:
+    device, lines = build.device.replace("gpu", "cuda"), []
+    if device != "cpu":
+        switches = " = ".join(f"torch.{name}" for name in torch_tf32_switches(device))
+        lines = [f"torch.set_default_device({literal(device)})", f"{switches} = {bool(build.tf32)}"]
+    flags = {name.removeprefix("torch."): value for name, value in build.flags.items()}
+    return lines + [f"torch.{name} = {literal(flags[name])}" for name in flags if _TORCH_FLAG.fullmatch(name)]
+
+
+def environment(builds: Sequence[Build]) -> dict[str, str]:
+    """The variables for a file that runs these sides. One process can't forbid TF32 to only one of them."""
+    on_devices = [build for build in builds if build.device not in ("cpu", "unknown")]
+    variables = tf32_variables(any(build.tf32 for build in on_devices)) if on_devices else {}
+    return variables | {key: value for build in builds for key, value in build.env.items()}
 
 
 def in_mode(build: Build, statements: list[str], inputs: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ from opdiff.show.blocks import clipped, printable
 from opdiff.show.finding import describe
 from opdiff.show.reproduce import arrays
 from opdiff.show.reproduce.calls import Forward, variables
-from opdiff.show.reproduce.dialects import DIALECTS, in_mode, indented, setup
+from opdiff.show.reproduce.dialects import DIALECTS, environment, in_mode, indented, setup
 from opdiff.sides.calls import Absent, Upstream
 from opdiff.sides.spelling import literal
 
@@ -80,7 +80,7 @@ class Program:
 
     def standard_imports(self, sides: Sequence[int], *others: str) -> list[str]:
         """The top of the file. Environment variables must be set before a framework is imported."""
-        env = {key: value for side in sides for key, value in self.builds[side].env.items()}
+        env = environment([self.builds[side] for side in sides])
         packed = any("b85decode" in line for line in self.constants)
         modules = sorted([*others, *(["base64", "zlib"] if packed else []), *(["os"] if env else [])])
         lines = [

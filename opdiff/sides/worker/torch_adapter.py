@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place
 from opdiff.errors import SideError
 from opdiff.ops import late
+from opdiff.sides.devices import torch_tf32_switches
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
@@ -58,9 +60,9 @@ class TorchAdapter(Adapter):
         if self.device.index:
             backend.set_device(self.device)  # the one that `synchronize` waits for
         torch.set_default_device(self.device)  # for the tensors that a twin makes itself
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.side.tf32
-        if self.device.type == "npu":  # Ascend's counterpart of TF32
-            backend.matmul.allow_hf32 = backend.conv.allow_hf32 = self.side.tf32
+        for name in torch_tf32_switches(self.device.type):
+            owner, _, switch = name.rpartition(".")
+            setattr(operator.attrgetter(owner)(torch), switch, self.side.tf32)
         return getattr(backend, "get_device_name", str)(self.device)
 
     def computes(self, function: Function, home: str, name: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
+from opdiff.ops.families.common.devices import on_cpu
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.linalg._matrices import (
     SQUARE,
@@ -156,4 +157,6 @@ def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N") -> Tensor:
 
 @twin("paddle.linalg.lstsq", x=well_conditioned, example=f'{TALL}, {TALL}, driver="gelsd"')
 def lstsq(x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None = None) -> Any:
+    if driver not in (None, "gels"):  # CUDA has no other
+        return on_cpu(torch.linalg.lstsq, x, y, rcond, driver=driver)
     return torch.linalg.lstsq(x, y, rcond, driver=driver)

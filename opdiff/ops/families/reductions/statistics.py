@@ -11,6 +11,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_axes
 from opdiff.ops.facts import Formula
+from opdiff.ops.families.common.devices import on_cpu
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
 from opdiff.ops.families.common.operands import floating, is_integral, other_dtype
 from opdiff.ops.families.common.recipes import usually, with_nan
@@ -139,7 +140,7 @@ def _edges(draw: Draw) -> Array:
 
 
 def _binned(points: Tensor, bins: int, low: float, high: float, **options: Any) -> Any:
-    return torch.histogram(points, bins, range=None if low == high == 0 else (low, high), **options)
+    return on_cpu(torch.histogram, points, bins, range=None if low == high == 0 else (low, high), **options)
 
 
 @twin("paddle.histogram", input=_samples, weight=Within(0.1, 3), example=_POINTS)
@@ -185,8 +186,8 @@ def histogramdd(
 ) -> Any:
     if not isinstance(bins, int) and not isinstance(bins[0], int):  # the edges themselves
         edges = [torch.as_tensor(row, dtype=x.dtype, device=x.device) for row in bins]
-        return torch.histogramdd(x, edges, weight=weights, density=density)
-    return torch.histogramdd(x, bins, range=ranges, weight=weights, density=density)
+        return on_cpu(torch.histogramdd, x, edges, weight=weights, density=density)
+    return on_cpu(torch.histogramdd, x, bins, range=ranges, weight=weights, density=density)
 
 
 @twin(
