@@ -1,16 +1,20 @@
 """Shrinking, scaling down, and testing formulas, against the real frameworks."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import opdiff
 from opdiff import Case, OpdiffError
+from opdiff.engine.examine import examine
 from opdiff.engine.settings import Settings
+from opdiff.errors import OutOfTime
 from opdiff.search import editing
 from opdiff.search.scale import examine_scaled, scaled_down
 from opdiff.search.shrink import shrink
+from opdiff.sides import pool
 
 OLD = "paddle@3.0.0"
 
@@ -132,3 +136,28 @@ def test_each_side_matches_its_own_formula():
         result.hypotheses({"wrong": lambda z: z})
     with pytest.raises(OpdiffError, match=r"gives the shape \[3\]"):
         result.hypotheses({"wrong": lambda: np.ones(3)})
+
+
+def test_a_large_call_is_cut_down_before_it_is_run_again(monkeypatch):
+    line = 'paddle.nn.functional.conv1d(Tensor([1,1,{}],"float32"), Tensor([1,1,3],"float32"), padding="SAME", dilation=2)'
+    result, sizes, run = opdiff.check(line.format(30_000)), [], pool.run
+
+    def counting(calls, timeout):
+        sizes.append(max(x.bits.size for x in calls[0][1].inputs.values()))
+        return run(calls, timeout)
+
+    monkeypatch.setattr(pool, "run", counting)
+    small = result.shrink(budget=600)
+    assert small.inputs["x"].size <= 8 and max(sizes) <= 100
+
+
+def test_a_deadline_stops_a_check_between_its_runs():
+    with pytest.raises(OutOfTime):
+        examine('paddle.abs(Tensor([4],"float32"), )', replace(Settings.of(), deadline=0))
+
+
+def test_a_stopped_gradient_that_does_not_matter_goes():
+    line = 'paddle.lerp(Tensor([2],"float32",stop_gradient=True), Tensor([2],"float32"), Tensor([2],"float32"), )'
+    result = opdiff.check(line)
+    assert "grad:x" not in result.checked and Case.parse(result.case.brief()) == result.case
+    assert "stop_gradient" not in str(result.shrink().case)

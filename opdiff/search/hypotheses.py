@@ -26,7 +26,7 @@ def hypotheses(record: Record, formulas: Mapping[str, Formula], where: str | Non
     """A row for each formula: whether each side matches it bit for bit, and how many ULP it is off.
 
     A formula names what it needs: the call's parameters, `out` for that side's own output, and `g`
-    for the upstream gradient. Arrays come in their own dtype, so numpy rounds as a kernel would.
+    for the upstream gradient; at order 2 also `v`. Arrays come in their own dtype, so numpy rounds as a kernel would.
     `where` is the result to explain; by default, the first that differs.
     """
     import pandas as pd
@@ -56,7 +56,8 @@ def _known(record: Record, run: Run) -> dict[str, Any]:
 
     assert record.case is not None
     arguments = Arguments(bind(record.case).named, record.inputs.__getitem__)
-    return {**arguments, "out": whole(run.outputs), "g": whole(record.upstream)}
+    second = {"v": whole(record.directions)} if record.directions else {}
+    return {**arguments, "out": whole(run.outputs), "g": whole(record.upstream), **second}
 
 
 def _guess(name: str, formula: Formula, known: dict[str, Any], actual: Array) -> Array:
