@@ -20,7 +20,7 @@ from opdiff.engine.settings import Settings
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError
 from opdiff.judge.compare import is_identical
 from opdiff.judge.findings import Judgement, Note
-from opdiff.judge.noise import is_near
+from opdiff.judge.sizes import is_near
 from opdiff.judge.trial import Arrays
 from opdiff.judge.verdict import judge
 from opdiff.ops.drawing import draw_inputs
@@ -47,7 +47,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
 
     def record(case: Case | None, judgement: Judgement, **data: Any) -> Record:
         subject, reference = builds or map(pool.known_build, settings.sides)
-        return Record(case, settings, subject, reference, **vars(judgement), **data)
+        found = {name: value for name, value in vars(judgement).items() if name != "runs"}
+        return Record(case, settings, subject, reference, **found, **data)
 
     started = None
     if isinstance(case, Started):
@@ -83,6 +84,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
     except Exception as error:
         return record(case, Judgement("error", _our_fault(error)))
+    runs = runs if settings.order == 2 else judgement.runs or runs
     plan.annotate(judgement, runs)
     found = record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
     if plan.recorded:  # no seed gives what such a side was fed

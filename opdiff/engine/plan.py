@@ -78,6 +78,8 @@ class Plan:
             lambda: self.upstream(runs),
             sparse=tuple(self.calls[0].sparse),
             recorded=self.recorded,
+            frameworks=(self.settings.subject.framework, self.settings.reference.framework),
+            twins=tuple(side for side, call in enumerate(self.calls) if call.route == "twin"),
             is_strided=bool(self.calls[0].strides),
         )
 
@@ -145,7 +147,7 @@ class Plan:
 
     def _changed(self, call: Call, rerun: Rerun) -> Call:
         def argument(value: Any, _: object) -> Any:
-            if rerun.scalars and isinstance(value, float):
+            if rerun.scalars and isinstance(value, float | int) and not isinstance(value, bool):
                 return rerun.scalars(value)
             if rerun.wide and isinstance(value, DType):
                 return replace(value, name=dtypes.widest(value.name))
@@ -156,13 +158,12 @@ class Plan:
             )
 
         inputs, strides = {}, {}
-        keeps_layout = not (rerun.wide or rerun.contiguous)
         for name, array in rerun.inputs.items():
             spec = self.binding.inputs[name].spec
             inputs[name] = Packed.of(
                 dtypes.cast(array, dtypes.widest(spec.dtype) if rerun.wide else spec.dtype)
             )
-            if name in call.strides and inputs[name].bits.shape == spec.shape and keeps_layout:
+            if name in call.strides and inputs[name].bits.shape == spec.shape and not rerun.contiguous:
                 strides[name] = call.strides[name]
         return replace(
             call,
@@ -176,6 +177,7 @@ class Plan:
                 for k, g in (rerun.upstream or {}).items()
             },
             wide=rerun.wide,
+            dirt=rerun.dirt,
         )
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from opdiff.dtypes import Array
 from opdiff.keys import Key
+from opdiff.sides.calls import Run
 
 Verdict = Literal[
     "match", "differs", "random", "rejected", "no-kernel", "no-twin",
@@ -72,3 +73,5 @@ class Judgement:
     checked: list[str] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    runs: tuple[Run, Run] | None = None
+    """The runs that the verdict is about, if their gradients are not those that the judge was given."""

@@ -12,7 +12,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Facts
-from opdiff.sides.calls import Run
+from opdiff.sides.calls import DIRT, Run
 
 Arrays = dict[str, Array]
 
@@ -30,6 +30,7 @@ class Rerun:
     contiguous: bool = False
     scalars: Callable[[float], float] | None = None
     """Applied to every Python float among the arguments."""
+    dirt: int = DIRT[0]
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Trial:
     """Whether an input has a layout of its own."""
     recorded: tuple[int, ...] = ()
     """The sides whose results were given. `execute` answers their wide runs with a live stand-in, and no others."""
+    frameworks: tuple[str, str] = ("", "")
+    twins: tuple[int, ...] = ()
     locate: Callable[[int, tuple[int, ...]], list[int]] = lambda position, shape: [
         int(n) for n in np.unravel_index(position, shape)
     ]

@@ -128,6 +128,8 @@ class Run:
 
     values: dict[Key, Array | Absent] = field(default_factory=dict)
     failure: Failure | None = None
+    upstream: dict[str, Array] | None = None
+    """What backward was fed, if that had to follow this side's own choice among valid outputs."""
 
     def __post_init__(self) -> None:
         self.values = {Key(where): value for where, value in self.values.items()}

@@ -66,7 +66,7 @@ def narrow_scalar(dispute: Dispute, mask: Array) -> Claim | None:
     """A float64 result whose scalar arguments went through float32."""
     if dispute.is_narrow or not dtypes.is_inexact(dispute.dtype):
         return None
-    rounded = dispute.again({}, scalars=lambda value: float(np.float32(value)))
+    rounded = dispute.again({}, scalars=lambda v: float(np.float32(v)) if isinstance(v, float) else v)
     if rounded is None or not dispute.agree(rounded)[mask].all():
         return None
     unmoved = [bool(same_bits(rounded[i], dispute.values[i])[mask].all()) for i in (0, 1)]

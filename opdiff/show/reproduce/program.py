@@ -157,12 +157,24 @@ class Program:
             )
         return self._upstreams[key]
 
+    def _fed(self, side: int, where: str, output: Array) -> str:
+        """Where outputs are not unique, each side has an upstream gradient that follows its own."""
+        dtype, own = dtypes.name_of(output.dtype), self.record.runs[side].upstream
+        if own is None or where not in own:
+            return self._upstream(where, output.shape, dtype)
+        if (key := (f"{side} {where}", output.shape, dtype)) not in self._upstreams:
+            name = self._upstreams[key] = f"UPSTREAM_{len(self._upstreams)}"
+            self.constants += arrays.define(
+                name, dtypes.cast(own[where], dtype), lambda: iter(()), self.may_pack
+            )
+        return self._upstreams[key]
+
     def _backward(self, side: int, wanted: Sequence[str]) -> list[str]:
         run = self.record.runs[side]
         if run.failure:
             return self._blind_backward(side)
         fed = [
-            (self.tensor(where), self._to_tensor(side, self._upstream(where, y.shape, dtype), dtype))
+            (self.tensor(where), self._to_tensor(side, self._fed(side, where, y), dtype))
             for where, y in run.outputs.items()
             if _has_gradient(y) and (dtype := dtypes.name_of(y.dtype))
         ]

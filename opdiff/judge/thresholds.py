@@ -1,0 +1,55 @@
+"""The numbers that decide a verdict or a cause, each with its reason. None belongs to an operator."""
+
+from __future__ import annotations
+
+import math
+
+EPS32, EPS64 = 2.0**-23, 2.0**-52
+
+
+def rounding_limit(eps: float, terms: float) -> float:
+    """How many roundings an honest kernel stays within, if it adds up this many terms for one element."""
+    if eps > 0.1:  # 8 bits: one step is a large share of the value already
+        return 1.0
+    if eps > EPS32:  # 16 bits: kernels compute and accumulate in float32, and round a few times at most
+        return 4.0
+    if eps < EPS32:  # special functions are seldom tuned to the last digits of float64
+        return 2.0**16
+    return 24 + math.sqrt(terms) / 2  # rounding errors in a sum grow like a random walk
+
+
+ACCURATE = 2.0
+"""Roundings within which a result is as good as its dtype can be."""
+
+MARGIN = 8.0
+"""Errors within this factor are of one size. Estimates of rounding from a few runs are no better than that."""
+
+GROSS = 1 / 16
+"""A relative error beyond this leaves about one digit or less."""
+
+VANISHES = 2.0**-10
+"""An error that shrinks by this factor is gone, as far as its cause is concerned."""
+
+MOST = 0.9
+"""The share of a group of elements that an observation must hold for. A few are always ill-conditioned."""
+
+ENOUGH = 8
+"""Distinct values needed before a median says something about a whole tensor."""
+
+JITTER = 2.0**-30
+"""A relative change of the inputs: far above float64's noise, and small enough to act linearly."""
+
+NUDGE = 2.0**-20
+"""A relative step to the side of a kink: small, but a near-tie must leave float64 some digits."""
+
+HAIR, BESIDE_ZERO = 2.0**-45, 1e-30
+"""A relative step, and a step from zero, that leave a point but cross no epsilon that anybody uses."""
+
+SMALL, LARGE = 2.0**-10, 16.0
+"""Inputs between these sizes are moderate: usual epsilons lie below, and usual clamps of exponents above."""
+
+STRAINS_FLOAT64 = 2.0**26
+"""Beyond this size or its inverse, a square is lost beside 1 even in float64, which then proves little."""
+
+SAMPLE = 1 << 16
+"""The most elements of one result that are examined. The others go with those that are like them."""
