@@ -1,51 +1,253 @@
-"""A finding as the text of a pull request."""
+"""The pull request that fixes a finding. Its readers know the framework, and none of opdiff's terms."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from opdiff.dtypes import number_text
 from opdiff.engine.record import Record
+from opdiff.judge.findings import SIDES, Difference
+from opdiff.keys import Key
 from opdiff.phrases import say
-from opdiff.show.blocks import Block, Code, Fold, Table, Text
-from opdiff.show.finding import details, footer, statement
-from opdiff.show.markdown import LIMIT, Markdown, as_markdown
-from opdiff.version import __version__
+from opdiff.show import tables
+from opdiff.show.blocks import Block, Bullets, Code, Fold, Heading, Table, Text
+from opdiff.show.bug_report import changes_values, reproducer, versions
+from opdiff.show.finding import describe, line
+from opdiff.show.language import translated
+from opdiff.show.markdown import Markdown, as_markdown
+from opdiff.show.source import at_issue, overview, quote_blocks
+from opdiff.show.view import pick, places, view
+from opdiff.sides.calls import Build
+from opdiff.source.kernels import SideSource
+
+_MOST = 3  # differences
 
 
-def pull_request(record: Record, script: str | None, lang: str, template: bool) -> Markdown:
-    blocks = [*statement(record), *footer(record), *_reproducer(record, script), *details(record)]
-    if record.case:
-        blocks.append(Fold(say("Versions"), _versions(record)))
-    return as_markdown(blocks, lang, changes_precision=_changes_values(record) if template else None)
+class PullRequest(Markdown):
+    """The title on the first line, and then the body."""
+
+    title: str
+    body: str
 
 
-def _reproducer(record: Record, script: str | None) -> list[Block]:
-    if script and len(script) < LIMIT // 3:
-        return [Fold(say("Reproducer"), [Code(script, "python")])]
-    if record.inputs and record.verdict in ("differs", "crash", "timeout"):
-        return [
-            Text(say("There is no short reproducer for this call; shrinking it may give one."), quiet=True)
-        ]
-    return []
+@dataclass(frozen=True)
+class Fix:
+    """All that a pull request is written from."""
+
+    before: Record
+    after: Record | None
+    side: int
+    """The one that changes."""
+    sources: Sequence[SideSource] | None
+    script: str | None
+    twin: Sequence[str]
+    """The other side's statements."""
+    checks: Sequence[str]
+
+    @property
+    def differences(self) -> list[Difference]:
+        """Those that the change removes; or if it removes none, all."""
+        own = [d for d in self.before.differences if not d.follows] or self.before.differences
+        return ([d for d in own if self.after is not None and _agrees(self.after, d.where)] or own)[:_MOST]
+
+    @property
+    def fixed(self) -> Build | None:
+        return None if self.after is None else (self.after.subject, self.after.reference)[self.side]
+
+    @property
+    def other(self) -> str:
+        return self.before.names[1 - self.side]
 
 
-def _versions(record: Record) -> list[Block]:
-    header = say("side"), say("version"), say("commit"), say("device"), "Python", say("settings")
-    rows = [
-        (
-            name,
-            f"{build.framework} {build.version}",
-            build.commit[:12],
-            f"{build.device} {build.hardware}",
-            build.python,
-            ", ".join([build.mode, *(f"{key}={value}" for key, value in (build.flags | build.env).items())]),
-        )
-        for name, build in zip(record.names, (record.subject, record.reference), strict=True)
+def pull_request(fix: Fix, lang: str, template: bool) -> PullRequest:
+    blocks = [
+        *(Heading(say("What goes wrong")), *_problem(fix)),
+        *(Heading(say("Why it happens")), *_root_cause(fix)),
+        *(Heading(say("What this pull request changes")), *_change(fix)),
+        *(Heading(say("How the results change")), *_before_and_after(fix)),
+        *(Heading(say("What else was checked")), *_checks(fix)),
+        *reproducer(fix.before, fix.script),
+        Fold(say("Versions"), versions(fix.before, *filter(None, [fix.fixed]))),
     ]
-    made_by = say(
-        "opdiff {version}, input generator {generator}.", version=__version__, generator=record.generator
+    body = as_markdown(blocks, lang, changes_precision=changes_values(fix.before) if template else None)
+    title = as_markdown([Text(_title(fix))], lang).strip()
+    text = PullRequest(f"# {title}\n\n{body}")
+    text.title, text.body = title, str(body)
+    text.preview = [*translated([Heading(_title(fix))], lang), *body.preview]
+    return text
+
+
+def _gap(what: str) -> Text:
+    return Text(say("【TODO: {what}】", what=what))
+
+
+def _agrees(record: Record, where: str) -> bool:
+    is_clean = where in record.checked and all(d.where != where for d in record.differences)
+    return is_clean or record.verdict == "match"
+
+
+def _title(fix: Fix) -> str:
+    assert fix.before.case is not None
+    api = fix.before.case.api
+    if not (differences := fix.differences):
+        return say(
+            "Fix a crash in {api}" if fix.before.verdict == "crash" else "Fix a hang in {api}", api=api
+        )
+    first, framework = differences[0], (fix.before.subject, fix.before.reference)[1 - fix.side].framework
+    facts = {"result": _result(first.where), "api": api, "topic": _topic(first.cause)}
+    if first.right in (SIDES[1 - fix.side], "neither"):
+        return say("Fix {result} in {api}: {topic}", **facts)
+    is_same = fix.before.subject.framework == fix.before.reference.framework
+    return say(
+        "Align {result} in {api} with {other}: {topic}", **facts, other=fix.other if is_same else framework
     )
-    return [Table(header, rows, words=range(len(header))), Text(made_by, quiet=True)]
 
 
-def _changes_values(record: Record) -> bool:
-    """Whether aligning the sides would change numbers that callers get today."""
-    return any(d.cause not in ("raises", "missing-gradient") for d in record.differences)
+def _result(where: Key) -> str:
+    return {
+        "out": say("the output"),
+        "after": say("the updated {name}", name=where.input),
+        "grad": say("the gradient for {name}", name=where.input),
+        "grad2": say("the second derivative for {name}", name=where.input),
+    }[where.kind]
+
+
+def _topic(cause: str) -> str:
+    return {
+        "unset-memory": say("some elements are never written"),
+        "forward-formula": say("the formulas differ"),
+        "gradient-formula": say("a gradient is not the derivative of the output"),
+        "dtype-kernel": say("the kernel for one dtype is wrong"),
+        "layout": say("the result depends on an input's strides"),
+        "shape": say("the shapes differ"),
+        "missing-gradient": say("a gradient is missing"),
+        "singular-gradient": say("the formula breaks down at a point where the derivative exists"),
+        "conversion": say("a value passes through a type that can't hold it"),
+        "hidden-constant": say("a built-in constant changes the result"),
+        "masked-output": say("some elements are masked"),
+        "inf-propagation": say("an intermediate value overflows or underflows"),
+        "nan-fill": say("a constant is returned in place of NaN"),
+        "nan-propagation": say("NaN in the input is treated differently"),
+        "precision-loss": say("digits are lost"),
+        "raises": say("the call raises an error"),
+        "subgradient": say("a different value is chosen where no derivative exists"),
+        "dtype": say("the dtypes differ"),
+        "rounding": say("the results round differently"),
+    }.get(cause) or say("the values differ")
+
+
+def _problem(fix: Fix) -> Iterator[Block]:
+    record = fix.before
+    assert record.case is not None
+    for difference in fix.differences:
+        yield Text(
+            say("In {result}: {summary}", result=_result(difference.where), summary=difference.summary)
+        )
+    if not fix.differences:
+        yield Text(record.summary)
+    yield Code(line(record.case))
+
+
+def _root_cause(fix: Fix) -> Iterator[Block]:
+    for difference in fix.differences:
+        if difference.cause == "unexplained":
+            yield _gap(say("the experiments found no cause; explain it"))
+        else:
+            yield Text(
+                say(
+                    "In short, {topic}. {verdict}",
+                    topic=_topic(difference.cause),
+                    verdict=_who(fix, difference),
+                )
+            )
+        if difference.evidence:
+            yield Bullets(difference.evidence)
+    if fix.sources is None:
+        yield _gap(say("quote the two formulas; they are read from the installed builds, after rerun()"))
+        return
+    for side in (fix.side, 1 - fix.side):
+        yield from _formula(fix, side, fix.sources[side])
+
+
+def _who(fix: Fix, difference: Difference) -> str:
+    names = {"side": fix.before.names[fix.side], "other": fix.other}
+    return {
+        SIDES[1 - fix.side]: say("The result of {other} is the right one.", other=fix.other),
+        SIDES[fix.side]: say(
+            "The present result of {side} is the right one, so agreeing with {other} costs accuracy.", **names
+        ),
+        "both": say(
+            "Both results can be defended, so this is a choice to agree with {other}.", other=fix.other
+        ),
+        "neither": say("Neither result is right."),
+        "undecided": say("No experiment showed which result is right."),
+    }[difference.right]
+
+
+def _formula(fix: Fix, side: int, source: SideSource) -> Iterator[Block]:
+    """The code that ran is shown, and the other device's is folded."""
+    yield Text(say("On {build}:", build=describe((fix.before.subject, fix.before.reference)[side])))
+    kernels = at_issue(fix.differences, source)
+    shown = [(kernel, quote) for kernel in kernels for quote in kernel.formula]
+    rest = [(kernel, quote) for kernel in kernels for quote in kernel.quotes if quote not in kernel.formula]
+    yield from (block for pair in shown for block in quote_blocks(*pair))
+    if not shown:
+        yield from overview(source)
+    if not shown and side != fix.side and fix.twin:
+        yield Code("\n".join(fix.twin), "python")
+    elif not shown:
+        yield _gap(say("quote the lines of the kernel that are at fault"))
+    if rest:
+        yield Fold(say("Related source"), [block for pair in rest for block in quote_blocks(*pair)])
+
+
+def _change(fix: Fix) -> Iterator[Block]:
+    yield _gap(say("say what changed in the kernel, and for which devices"))
+    if fix.fixed and (patch := fix.fixed.patch):
+        text = say(
+            "The new formula was tried as this patch in Python. No result below comes from a rebuilt kernel."
+        )
+        yield Text(text)
+        yield from [Code(patch["source"], "python")] if patch["source"] else ()
+
+
+def _before_and_after(fix: Fix) -> Iterator[Block]:
+    for difference in fix.differences:
+        if difference.where in places(fix.before) and (table := _table(fix, difference)):
+            yield from (Text(say("Values of {result}:", result=_result(difference.where))), table)
+    if fix.after is None or fix.fixed is None:
+        yield _gap(say("run the call on a build with the change, or on a patch"))
+        return
+    facts = {"build": fix.fixed.name if fix.fixed.patch else describe(fix.fixed), "other": fix.other}
+    if fix.after.verdict == "match":
+        yield Text(say("On {build}, every result of this call agrees with {other}.", **facts))
+    else:
+        yield Text(say("On {build}, this call still does not agree with {other}:", **facts))
+        yield Bullets([d.summary for d in fix.after.differences[:_MOST]] or [fix.after.summary])
+
+
+def _table(fix: Fix, difference: Difference) -> Table | None:
+    """The worst elements before the change, beside what they are after it."""
+    seen = view(fix.before, difference.where, difference)
+    results = [(say("before"), seen.results[fix.side])]
+    if fix.after is not None:
+        results += [(say("after"), fix.after.runs[fix.side].array(difference.where))]
+    results += [(fix.other, seen.results[1 - fix.side])]
+    if difference.cause == "dtype" or len({x.shape for _, x in results if x is not None}) > 1:
+        cells = ["None" if x is None else tables.kind_of(x) for _, x in results]
+        return Table([name for name, _ in results], [cells])
+    table = next(iter(tables.elements(seen)), None)
+    if not isinstance(table, Table):
+        return None
+    at, (start, last) = seen.worst(len(table.rows)), table.sides
+    columns = [["None"] * at.size if x is None else list(map(number_text, pick(x, at))) for _, x in results]
+    header = [*table.header[:start], *(name for name, _ in results), *table.header[last + 1 :]]
+    rows = [[*row[:start], *new, *row[last + 1 :]] for row, *new in zip(table.rows, *columns, strict=True)]
+    return replace(table, header=header, rows=rows, sides=())
+
+
+def _checks(fix: Fix) -> Iterator[Block]:
+    if fix.checks:
+        yield Bullets(fix.checks)
+    yield _gap(say("name the unit tests that were added, and the devices that they ran on"))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from opdiff.engine.record import Record
+from opdiff.judge.findings import Difference
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Code, Fold, Heading, Link, Text
 from opdiff.show.finding import describe
@@ -20,7 +21,7 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     for build, side in zip((record.subject, record.reference), sides, strict=True):
         blocks += [Heading(describe(build)), *overview(side)]
         quoted = [kernel for kernel in side.kernels if kernel.quotes]
-        shown = quoted if len(quoted) <= _MOST_OPEN else at_issue(record, side)
+        shown = quoted if len(quoted) <= _MOST_OPEN else at_issue(record.differences, side)
         blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
         if rest := [
             block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)
@@ -51,9 +52,9 @@ def overview(side: SideSource) -> Iterator[Block]:
         yield Link(say("The error is raised at"), f"{quote.file}:{quote.line}", quote.url)
 
 
-def at_issue(record: Record, side: SideSource) -> list[Kernel]:
+def at_issue(differences: Sequence[Difference], side: SideSource) -> list[Kernel]:
     """Those with source in the phase of the first difference. A declaration that explains it stands alone."""
-    phase = "backward" if record.differences and record.differences[0].where.is_gradient else "forward"
+    phase = "backward" if differences and differences[0].where.is_gradient else "forward"
     quoted = [kernel for kernel in side.kernels if kernel.quotes]
     declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
     in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
@@ -62,8 +63,8 @@ def at_issue(record: Record, side: SideSource) -> list[Kernel]:
 
 def kernel_blocks(kernel: Kernel) -> Iterator[Block]:
     """The function around a quoted functor is folded."""
-    has_functor = kernel.main and not kernel.main.symbol.endswith("Kernel")
-    around = [q for q in kernel.quotes if has_functor and q.role == "runs" and q.symbol.endswith("Kernel")]
+    has_functor = any(quote.role == "runs" for quote in kernel.formula)
+    around = [q for q in kernel.quotes if has_functor and q.role == "runs" and q not in kernel.formula]
     for quote in kernel.quotes:
         if quote not in around:
             yield from quote_blocks(kernel, quote)

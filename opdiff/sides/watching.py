@@ -6,8 +6,10 @@ Paddle's own lines go into the log as they are. Each of ours is `MARK`, and then
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from opdiff.sides.calls import Call
+from opdiff.sides.wire import Packed
 
 MARK = "opdiff: "
 
@@ -18,3 +20,24 @@ class Watch:
 
     call: Call
     log: str
+
+
+@dataclass(frozen=True)
+class Legacy:
+    """Asks a Paddle worker for the `Operator` behind a kernel that gave this output."""
+
+    kernel: str
+    inputs: list[Packed]
+    options: dict[str, Any]
+    output: Packed
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A kernel, and its names in Paddle's older static graph."""
+
+    kernel: str
+    type: str
+    inputs: list[str]
+    attrs: dict[str, Any]
+    outputs: list[str]

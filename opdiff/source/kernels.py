@@ -48,6 +48,12 @@ class Kernel:
         return next((quote for quote in self.quotes if quote.role in ("runs", "declaration")), None)
 
     @property
+    def formula(self) -> list[Quote]:
+        """`main`, and the functors beside it: a gradient has one for each input."""
+        functors = [q for q in self.quotes if q.role == "runs" and not q.symbol.endswith("Kernel")]
+        return functors if self.main in functors else [self.main] if self.main else []
+
+    @property
     def is_sparse(self) -> bool:
         return self.layout.startswith("SPARSE")
 
