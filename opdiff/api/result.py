@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from opdiff.api import saving
 from opdiff.api.compare import Comparison
+from opdiff.api.pull_request import changed_side, what_was_checked
 from opdiff.api.rerun import case_with_its_inputs, settings_for
 from opdiff.api.source import Source
 from opdiff.dtypes import Array
@@ -23,16 +24,18 @@ from opdiff.judge.findings import SIDES
 from opdiff.search.hypotheses import hypotheses
 from opdiff.search.shrink import shrink
 from opdiff.show import tables
+from opdiff.show.bug_report import bug_report
 from opdiff.show.finding import finding
 from opdiff.show.html import as_html
 from opdiff.show.markdown import Copyable, Markdown
-from opdiff.show.pull_request import pull_request
+from opdiff.show.pull_request import Fix, PullRequest, pull_request
 from opdiff.show.reproduce import calls
 from opdiff.show.reproduce.script import script
 from opdiff.show.reproduce.unit_test import unit_test, wrong_side
 from opdiff.show.text import as_text
 from opdiff.show.view import choose, view
 from opdiff.show.viewable import Viewable
+from opdiff.source.legacy import legacy_operator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,23 +139,59 @@ class Result(Record):
     # Share it
 
     def to_markdown(self, lang: str = "en", template: bool = False) -> Markdown:
-        """Text for a pull request or an issue, in `en` or `zh`. `template` wraps it in Paddle's PR template."""
+        """The finding as a bug report, in `en` or `zh`. `template` wraps it in Paddle's PR template."""
+        return bug_report(self, self._short_script(), lang, template)
+
+    def to_pull_request(
+        self,
+        after: Result | str | None = None,
+        checked: Sequence[Any] = (),
+        *,
+        lang: str = "en",
+        template: bool = False,
+        checkout: str | os.PathLike[str] | None = None,
+    ) -> PullRequest:
+        """A title and a body: the problem, its root in the source, the change, and the results before and after.
+
+        `after` is a side with the fix, built or `patched`, or this call's Result on one. `checked` lists
+        further Results, probes, histories, and `sweep.since(baseline)`. TODO marks what only you can add.
+        """
+        if not isinstance(after, Result | str | None):
+            raise OpdiffError(f"after is a side or a Result, not a {type(after).__name__}")
+        after = self.rerun(subject=after) if isinstance(after, str) else after
+        side, reproducer = changed_side(self, after), self._short_script()
+        is_live = all(map(saving.is_resolved, self.settings.sides))
+        sources = self.source(checkout)._sides if is_live else None
+        checks = checked if isinstance(checked, list | tuple) else [checked]
+        sentences = [sentence for check in checks for sentence in what_was_checked(check)]
+        twin = self._forward[1 - side] if reproducer else []
+        return pull_request(Fix(self, after, side, sources, reproducer, twin, sentences), lang, template)
+
+    def _short_script(self) -> str | None:
         try:
-            reproducer = script(self, self._forward, may_pack=False)
+            return script(self, self._forward, may_pack=False)
         except OpdiffError:  # the finding is worth telling without one
-            reproducer = None
-        return pull_request(self, reproducer, lang, template)
+            return None
 
     def to_script(self) -> Copyable:
         """A reproducer that needs only numpy and the frameworks."""
         return Copyable(script(self, self._forward))
 
-    def to_test(self, side: str | None = None) -> Copyable:
-        """A unittest that fails until the wrong side is fixed. `side` is "subject" or "reference"."""
+    def to_test(self, side: str | None = None, *, op_test: bool = False) -> Copyable:
+        """A unittest that fails until the wrong side is fixed. `side` is "subject" or "reference".
+
+        `op_test` adds a class in the form of Paddle's OpTest, for a call that is one kernel.
+        """
         if side is not None and side not in (*SIDES, *self.names):
             raise OpdiffError(f'side must be "subject" or "reference", not {side!r}')
         index = wrong_side(self) if side is None else (*SIDES, *self.names).index(side) % 2
-        return Copyable(unit_test(self, self._forward, index))
+        if op_test and not saving.is_resolved(self.settings.sides[index]):
+            raise OpdiffError(
+                "an OpTest's names are read from the installed build; rerun() a loaded result first"
+            )
+        return Copyable(
+            unit_test(self, self._forward, index, legacy_operator(self, index) if op_test else None)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the finding, its arrays and its environment to one file, for `opdiff.load`."""

@@ -17,8 +17,11 @@ from opdiff.sides.spelling import arguments, literal, subscript
 Forward = tuple[list[str], list[str]]
 """The subject's statements and the reference's."""
 
+COPY = "_copy"
+"""Ends the name of the copy of an input that a pair's function writes to."""
+
 _TAKEN = re.compile(
-    r"np|paddle|torch|f|g|out|t\d+|fed|rng|bits|self|forward|function|run|upstream.*|expected.*"
+    r"np|paddle|torch|f|g|out|t\d+|fed|rng|bits|self|forward|function|run|upstream.*|expected.*|ctypes|out_grad"
     r"|first|gradients|(grad2|v)_.*"
 )
 _PROPERTIES = {"shape", "ndim", "size", "T", "mT", "H", "mH", "data", "strides"}
@@ -54,6 +57,9 @@ def _statements(record: Record, call: Call, side: int) -> list[str]:
     )
     lines, function = pairs.definition(record.case.callables, which, build.framework, names.values())
     copies = {name: variable + ".clone()" * (name not in call.strides) for name, variable in names.items()}
+    for name in (where.input for where in record.runs[side].values if where.kind == "after"):
+        lines.append(f"{names[name]}{COPY} = {copies[name]}")
+        copies[name] = names[name] + COPY
     return [*lines, f"out = {function}({arguments(call.args, call.kwargs, _speller(build, copies))})"]
 
 

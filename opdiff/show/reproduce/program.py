@@ -13,14 +13,19 @@ from opdiff.ops.binding import bind
 from opdiff.show.blocks import clipped, printable
 from opdiff.show.finding import describe
 from opdiff.show.reproduce import arrays
-from opdiff.show.reproduce.calls import Forward, variables
+from opdiff.show.reproduce.calls import COPY, Forward, variables
 from opdiff.show.reproduce.dialects import DIALECTS, environment, in_mode, indented, setup
-from opdiff.sides.calls import Absent, Upstream
+from opdiff.sides.calls import DIRT, Absent, Upstream
 from opdiff.sides.spelling import literal
 
-TO_NUMPY = [
+_TO_NUMPY = [
     "def to_numpy(value):",
     '    return value.detach().cpu().numpy() if hasattr(value, "detach") else np.asarray(value)',
+]
+_DIRTY = [
+    "def dirty_new_memory(on=True):",
+    '    """Have glibc fill what it allocates, so that elements that are never written can\'t pass for zeros."""',
+    f"    ctypes.CDLL(None).mallopt(-6, {DIRT[0] ^ 0xFF:#x} if on else 0)  # M_PERTURB",
 ]
 _UNKNOWN_SIZE = 64
 
@@ -34,6 +39,8 @@ def provenance(record: Record) -> list[str]:
     lines = [f"Seen with {describe(record.subject)} against {describe(record.reference)}."]
     if any(run.failure and run.failure.signal == "SIGABRT" for run in record.runs):
         lines.append("Heap damage may only show under LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3.")
+    if record.subject.patch or record.reference.patch:
+        lines.append("The patch is not in this file, which calls the built kernels.")
     return [comment(line) for line in lines]
 
 
@@ -51,6 +58,21 @@ class Program:
         self._upstreams: dict[tuple[str, tuple[int, ...], str], str] = {}
         for name, array in record.inputs.items():
             self._define_input(name, array)
+
+    @property
+    def changed(self) -> list[Key]:
+        """The inputs that a side has written to."""
+        return list(
+            dict.fromkeys(key for run in self.record.runs for key in run.values if key.kind == "after")
+        )
+
+    @property
+    def needs_dirt(self) -> bool:
+        return any(difference.cause == "unset-memory" for difference in self.record.differences)
+
+    @property
+    def helpers(self) -> list[str]:
+        return [*_TO_NUMPY, "", "", *_DIRTY] if self.needs_dirt else _TO_NUMPY
 
     def differentiable(self, side: int) -> list[str]:
         """The inputs whose gradients this side gave, or can be asked for without an error."""
@@ -82,7 +104,8 @@ class Program:
         """The top of the file. Environment variables must be set before a framework is imported."""
         env = environment([self.builds[side] for side in sides])
         packed = any("b85decode" in line for line in self.constants)
-        modules = sorted([*others, *(["base64", "zlib"] if packed else []), *(["os"] if env else [])])
+        needed = {"base64": packed, "zlib": packed, "os": env, "ctypes": self.needs_dirt}
+        modules = sorted([*others, *filter(needed.get, needed)])
         lines = [
             *(f"import {module}" for module in modules),
             *([""] if modules else []),
@@ -92,6 +115,8 @@ class Program:
 
     def tensor(self, where: Key) -> str:
         """The expression for a result."""
+        if where.kind == "after" and self.record.case and self.record.case.callables:
+            return self.names[where.input] + COPY
         if where.input:
             return self.names[where.input] + (".grad" if where.is_gradient else "")
         return "out" + "".join(f"[{literal(subscript)}]" for subscript in where.subscripts)

@@ -7,7 +7,7 @@ from opdiff.keys import Key, Kind
 from opdiff.show.finding import headline, or_whole
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
-from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, provenance, raises
+from opdiff.show.reproduce.program import Program, comment, provenance, raises
 from opdiff.show.reproduce.twice import TwiceProgram
 from opdiff.show.view import places, view
 from opdiff.sides.spelling import literal
@@ -16,7 +16,7 @@ _WHOLE = 32  # larger results are printed at their worst elements only
 _MOST = 4  # differences to describe, and gradients to ask for alone
 
 _MAIN = """\
-if __name__ == "__main__":
+if __name__ == "__main__":{dirt}
     np.set_printoptions(floatmode="unique")
     for run in [{functions}]:
         print(run.__name__, flush=True)
@@ -44,7 +44,9 @@ def script(record: Record, forward: Forward, may_pack: bool = True) -> str:
         lines.append(f"WORST = {literal(worst)}  # the flat positions to print")
     for name, body in functions.items():
         lines += ["", "", f"def {name}():", *indented(body)]
-    lines += ["", "", *TO_NUMPY, "", "", _MAIN.format(functions=", ".join(functions), values=values)]
+    lines += ["", "", *program.helpers, "", ""]
+    dirt = "\n    dirty_new_memory()" * program.needs_dirt
+    lines.append(_MAIN.format(dirt=dirt, functions=", ".join(functions), values=values))
     return "\n".join(lines) + "\n"
 
 
@@ -99,7 +101,7 @@ def _alone(program: Program, side: int) -> list[str]:
 def _body(program: Program, side: int, wanted: list[str], kind: Kind = "grad") -> list[str]:
     runs = program.record.runs
     outputs = runs[side].outputs or runs[1 - side].outputs
-    wheres = [*outputs, *(Key.of(kind, name) for name in wanted)]
+    wheres = [*outputs, *program.changed, *(Key.of(kind, name) for name in wanted)]
     results = ", ".join(f"{literal(where)}: {program.readable(side, where)}" for where in wheres)
     return [*program.imports(side), "", *program.body(side, wanted), f"return {{{results}}}"]
 

@@ -16,13 +16,20 @@ from opdiff.keys import Key, Kind
 from opdiff.show.reproduce.arrays import carrier, written_out
 from opdiff.show.reproduce.calls import Forward
 from opdiff.show.reproduce.dialects import indented
-from opdiff.show.reproduce.program import TO_NUMPY, Program, comment, provenance, raises
+from opdiff.show.reproduce.op_test import op_test_body
+from opdiff.show.reproduce.program import Program, comment, provenance, raises
 from opdiff.show.reproduce.twice import TwiceProgram
 from opdiff.show.view import View, pick, view
 from opdiff.sides.spelling import literal
+from opdiff.sides.watching import Operator
 
 _WHOLE = 32  # larger results are checked at some of their elements only
 _USUAL_RTOL = {8: 1e-9, 4: 1e-5, 2: 2e-2, 1: 0.25}  # by the bytes of a real number
+_IN_DYNAMIC_MODE = [
+    "if not paddle.in_dynamic_mode():",
+    "    paddle.disable_static()",
+    "    self.addCleanup(paddle.enable_static)",
+]
 
 
 def wrong_side(record: Record) -> int:
@@ -33,29 +40,40 @@ def wrong_side(record: Record) -> int:
     return next((1 - SIDES.index(d.right) for d in record.differences if d.right in SIDES), 0)
 
 
-def unit_test(record: Record, forward: Forward, side: int) -> str:
+def unit_test(record: Record, forward: Forward, side: int, operator: Operator | None = None) -> str:
+    """With an `operator`, an OpTest follows the plain test, whose tolerance is sure to catch the fault."""
     assert record.case is not None
     if record.verdict not in ("differs", "match", "crash", "timeout"):
         raise OpdiffError(f"there are no right values to test for, because the verdict is {record.verdict}")
     if record.agreement == "equivalent":
         raise OpdiffError("the result is not unique, so a test can't expect any one set of values")
     program = Program(record, forward)
-    methods = [
-        line
-        for name, body in _methods(program, side).items()
-        for line in ["", f"def {name}(self):", *indented(body)]
-    ]
+    bodies = _set_up(program, side) | _methods(program, side)
+    methods = [line for name, body in bodies.items() for line in ["", f"def {name}(self):", *indented(body)]]
     words = re.findall(r"[A-Za-z0-9]+", record.case.api.rpartition(".")[2])
+    title = "Test" + "".join(word.capitalize() for word in words)
+    op_test = indented(op_test_body(program, side, operator)) if operator else []
+    helpers = "OpTest" + ", convert_float_to_uint16" * any("_to_uint16" in line for line in op_test)
     lines = [
         *provenance(record),
         *program.standard_imports([side], "unittest"),
+        *([f"from op_test import {helpers}"] if op_test else []),
         *program.imports(side),
-        *["", *program.constants, "", "", *TO_NUMPY, "", ""],
-        f"class Test{''.join(word.capitalize() for word in words)}(unittest.TestCase):",
+        *["", *program.constants, "", "", *program.helpers, "", ""],
+        f"class {title}(unittest.TestCase):",
         *indented(methods[1:]),
+        *(["", "", f"class {title}Op(OpTest):", *op_test] if op_test else []),
         *["", "", 'if __name__ == "__main__":', "    unittest.main()"],
     ]
     return "\n".join(lines) + "\n"
+
+
+def _set_up(program: Program, side: int) -> dict[str, list[str]]:
+    """Most of Paddle's test files turn static mode on."""
+    lines = _IN_DYNAMIC_MODE if program.builds[side].framework == "paddle" else []
+    if program.needs_dirt:
+        lines = [*lines, "dirty_new_memory()", "self.addCleanup(dirty_new_memory, False)"]
+    return {"setUp": lines} if lines else {}
 
 
 def _methods(program: Program, side: int) -> dict[str, list[str]]:
@@ -90,7 +108,7 @@ def _all_results(program: Program, side: int, kind: Kind = "grad") -> list[str]:
     if other.failure and other.failure.kind == "raises":
         return [comment(record.summary), *_must_raise(program.body(side, wanted))]
     lines = [comment(record.summary), *program.body(side, wanted)]
-    for where in [*other.outputs, *(Key.of(kind, name) for name in wanted)]:
+    for where in [*other.outputs, *program.changed, *(Key.of(kind, name) for name in wanted)]:
         if (right := other.array(where)) is not None and (
             kind == "grad" or right.any()
         ):  # None is a zero too

@@ -22,7 +22,7 @@ from opdiff.ops.table import entries
 from opdiff.sides import wire
 from opdiff.sides.calls import PHASES, Call, Question
 from opdiff.sides.side import PACKAGES, Side
-from opdiff.sides.watching import Watch
+from opdiff.sides.watching import Legacy, Watch
 from opdiff.sides.worker.adapter import Adapter
 from opdiff.sides.worker.patching import install
 from opdiff.sides.worker.runner import Runner
@@ -159,6 +159,10 @@ def _answer(runner: Runner, request: object) -> object:
         return runner.run(request)
     if isinstance(request, Watch):
         return watch(runner, request)
+    if isinstance(request, Legacy):
+        from opdiff.sides.worker.legacy import operator  # it imports Paddle
+
+        return operator(request)
     if isinstance(request, list):
         return [runner.run_if_small(call) for call in request]
     from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack
