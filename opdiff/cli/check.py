@@ -43,6 +43,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_output_options(parser)
     parser.add_argument("--template", action="store_true", help="print Markdown in Paddle's PR template")
     parser.add_argument("--details", action="store_true", help="also print measurements, inputs and the twin")
+    parser.add_argument(
+        "--source", action="store_true", help="also print the kernels that ran, and their source"
+    )
+    parser.add_argument("--checkout", metavar="DIR", help="of Paddle, for the source that its wheel lacks")
+    parser.add_argument("--pull-request", action="store_true", help="print the pull request for a fix")
+    parser.add_argument(
+        "--after", metavar="SIDE", help="for --pull-request: a build with the fix; or use --patch"
+    )
+    parser.add_argument("--op-test", action="store_true", help="add Paddle's OpTest form to --test")
     parser.add_argument("--script", type=Path, metavar="FILE", help="write a standalone reproducer")
     parser.add_argument("--test", type=Path, metavar="FILE", help="write a unittest for the wrong side")
     parser.add_argument("--save", type=Path, metavar="FILE", help="save the result, for opdiff.load")
@@ -76,6 +85,12 @@ def _check_usage(args: argparse.Namespace, lines: list[str]) -> None:
         raise OpdiffError("there is no call in the input")
     if args.recorded and args.subject != "paddle":
         raise OpdiffError("--recorded is the subject, so it doesn't go with --subject")
+    if args.recorded and args.patch:
+        raise OpdiffError("--recorded has already run, so it can't be patched")
+    if args.pull_request and (args.json or len(lines) > 1):
+        raise OpdiffError("--pull-request is Markdown for one call")
+    if (args.after and not args.pull_request) or (args.op_test and not args.test):
+        raise OpdiffError("--after goes with --pull-request, and --op-test with --test")
     if args.template and args.json:
         raise OpdiffError("--template is Markdown, so it doesn't go with --json")
     if len(lines) > 1 and (args.script or args.test or args.save or args.template):
@@ -97,6 +112,7 @@ def _result(line: str, args: argparse.Namespace) -> Result:
     }
     options |= {"inputs": _arrays(args.inputs, ""), "upstream": _arrays(args.upstream, "out")}
     subject = Recorded(_arrays(args.recorded, "out")) if args.recorded else args.subject
+    subject = subject if args.pull_request else common.with_patch(subject, args)  # or it is the `after`
     result = check(line, subject, args.reference, args.seed, **options)
     if args.shrink and result.verdict in ("differs", "crash", "timeout"):
         print(f"Shrinking, for up to {args.budget:g} s", file=sys.stderr)
@@ -116,11 +132,25 @@ def _arrays(options: list[str] | None, lone: str) -> dict[str, Any] | None:
 
 
 def _text(result: Result, args: argparse.Namespace) -> str:
+    if args.pull_request:
+        after = common.with_patch(args.after or args.subject, args) if args.patch else args.after
+        options = {"lang": args.lang, "template": args.template, "checkout": args.checkout}
+        return result.to_pull_request(after, **options).rstrip("\n")
+    has_run = any(run.values or run.failure for run in result.runs)
+    source = result.source(args.checkout) if has_run and (args.source or args.checkout) else None
     if args.json:
-        return json.dumps(result.to_dict(), allow_nan=False)
+        return json.dumps(
+            result.to_dict() | ({"source": source.to_dict()} if source else {}), allow_nan=False
+        )
     if args.markdown or args.template:
-        return result.to_markdown(args.lang, args.template).rstrip("\n")
-    return as_text(finding(result, detailed=args.details), unfold=True)
+        texts = [
+            result.to_markdown(args.lang, args.template),
+            *([source.to_markdown(args.lang)] if source else []),
+        ]
+        return "\n".join(texts).rstrip("\n")
+    return as_text(
+        [*finding(result, detailed=args.details), *(source._blocks() if source else [])], unfold=True
+    )
 
 
 def _write_files(result: Result, args: argparse.Namespace) -> bool:
@@ -128,7 +158,7 @@ def _write_files(result: Result, args: argparse.Namespace) -> bool:
     writers = {
         args.save: result.save,
         args.script: lambda path: write_whole(path, result.to_script()),
-        args.test: lambda path: write_whole(path, result.to_test()),
+        args.test: lambda path: write_whole(path, result.to_test(op_test=args.op_test)),
     }
     wrote_all = True
     for path in filter(None, writers):

@@ -7,6 +7,7 @@ import runpy
 from collections.abc import Iterable
 from typing import Any
 
+from opdiff.api.patched import patched
 from opdiff.engine.settings import TIMEOUT
 from opdiff.errors import OpdiffError
 
@@ -18,6 +19,9 @@ def add_run_options(parser: argparse.ArgumentParser, *, subject: bool = True) ->
     parser.add_argument("--seed", type=int, default=0, help="for the values that the line doesn't give")
     parser.add_argument("--order", type=int, choices=(1, 2), default=1, help="2 adds second derivatives")
     parser.add_argument("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help="for each run")
+    parser.add_argument(
+        "--patch", metavar="FILE", help="Python that stands in for some of the subject's APIs"
+    )
     parser.add_argument(
         "--twins", action="append", default=[], metavar="FILE", help="a Python file of your twins"
     )
@@ -39,6 +43,10 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--json", action="store_true", help="print JSON")
     output.add_argument("--markdown", action="store_true", help="print text for a pull request")
     parser.add_argument("--lang", choices=("en", "zh"), default="en", help="of the Markdown")
+
+
+def with_patch(side: str, args: argparse.Namespace) -> str:
+    return patched(side, args.patch) if args.patch else side
 
 
 def load_twins(paths: Iterable[str]) -> None:

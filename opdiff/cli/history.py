@@ -20,7 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     common.load_twins(args.twins)
     options = {"order": args.order, "timeout": args.timeout, **common.standard_options(args)}
-    builds = history(args.line, args.sides, args.reference, args.seed, **options)
+    sides = [*args.sides, common.with_patch(args.sides[-1], args)] if args.patch else args.sides
+    builds = history(args.line, sides, args.reference, args.seed, **options)
     print_outcome(builds, args)
     return common.exit_status(result.verdict for result in builds)
 

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     common.load_twins(args.twins)
     found = probe(
         args.api,
-        args.subject,
+        common.with_patch(args.subject, args),
         args.reference,
         args.seed,
         budget=args.budget,

@@ -16,6 +16,7 @@ from opdiff.batch.sweep.retest import SEEDS
 from opdiff.batch.sweep.rows import FAILING
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
+from opdiff.sides.patch import PREFIX
 
 _AS_VERDICT = {"always": "differs", "sometimes": "differs", "no longer": "match", "not compared": "error"}
 
@@ -112,7 +113,16 @@ def _sweep(args: argparse.Namespace) -> Sweep:
 
 
 def _sides(args: argparse.Namespace) -> dict[str, Any]:
-    return {side: name for side in ("subject", "reference") if (name := getattr(args, side)) is not None}
+    named = {side: name for side in ("subject", "reference") if (name := getattr(args, side)) is not None}
+    if args.patch:
+        named["subject"] = common.with_patch(args.subject or _swept_subject(args), args)
+    return named
+
+
+def _swept_subject(args: argparse.Namespace) -> str:
+    """A retest tries the patch on the sweep's own subject."""
+    is_retest = args.retest and (args.out / MANIFEST).exists()
+    return Manifest.read(args.out).options.subject.removeprefix(PREFIX) if is_retest else "paddle"
 
 
 def _placement(args: argparse.Namespace) -> dict[str, Any]:

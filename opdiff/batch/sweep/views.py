@@ -53,6 +53,7 @@ def sides(manifest: Manifest) -> str:
 def _build(build: dict[str, Any]) -> str:
     details = [build.get("commit", "")[:7], build["device"], build["mode"]]
     details += [f"{name}={value}" for name, value in build.get("flags", {}).items()]
+    details += [f"{api} patched in Python" for api in build.get("patch", {}).get("apis", ())]
     shown = ", ".join(detail for detail in details if detail not in ("", "eager"))
     return f"{build['framework']} {build['version']} ({shown})"
 
