@@ -74,6 +74,10 @@ def line_of(api: str, args: Any, kwargs: dict[str, Any]) -> str:
             return TensorSpec(tuple(value.shape), leaf(value.dtype, ()).name)
         if isinstance(value, paddle.dtype):
             return DType(str(value).rpartition(".")[2])
+        if isinstance(value, paddle.base.core.VarDesc.VarType):
+            return leaf(paddle.empty([], value).dtype, ())
+        if isinstance(value, type):
+            return DType(np.dtype(value).name, "numpy")
         if "Place" in type(value).__name__:
             return Place("gpu:0")
         return value.item() if isinstance(value, np.generic) else value
@@ -127,7 +131,11 @@ def respelled(api: str, keywords: set[str], signatures: Signatures, /, *args: An
     def others() -> Iterator[tuple[str, Any, dict[str, Any]]]:
         yield api, (args[0], args[2], args[1], *args[3:]) if is_mixed else args, kwargs
         if isinstance(result := function(api)(*args, **kwargs), paddle.Tensor):
-            yield api, args, kwargs | {"out": paddle.zeros_like(result)}
+            out = paddle.zeros_like(result)
+            with contextlib.suppress(Exception):
+                function(api)(*args, **kwargs, out=out)
+            if out.numpy().any():  # methods written in C++ ignore any keyword
+                yield api, args, kwargs | {"out": out}
         with contextlib.suppress(TypeError, ValueError):
             named = dict(inspect.signature(function(api)).bind(*args, **kwargs).arguments)
             first = [named.pop(next(iter(named)))] if ".Tensor." in api else []

@@ -42,6 +42,8 @@ class Binding:
     twin_call: tuple[tuple[Any, ...], dict[str, Any]] | None
     """The arguments as the twin takes them; None if there is no twin, or `misfit` says why not."""
     misfit: str | None = None
+    keep: tuple[int, ...] = ()
+    """See `Spelled.keep`."""
 
 
 def bind(case: Case) -> Binding:
@@ -83,7 +85,7 @@ def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:
     args = tuple(slots(value, own[min(i, len(own) - 1)]) for i, value in enumerate(case.args))
     kwargs = {key: slots(value, key) for key, value in case.kwargs.items()}
     op = binding.op and derive("respelled", binding.op)
-    return replace(binding, op=op, inputs=inputs, args=args, kwargs=kwargs)
+    return replace(binding, op=op, inputs=inputs, args=args, kwargs=kwargs, keep=spelled.keep)
 
 
 def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Binding:
@@ -124,7 +126,7 @@ def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Bin
     api, twin_args = case.api, args
     if "out" not in keywords and renamed.get("out", 0) is None:
         del renamed["out"]
-    elif "out" not in keywords and "out" in renamed:
+    elif "out" not in keywords and "out" in renamed and not api.endswith("__"):
         api, op = f"out:{api}", derive("out", op)
     if op.facts.documented and renamed.keys() - (keywords & kwargs.keys()) - {"name"}:
         op = derive("respelled", op)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,15 @@ from opdiff import dtypes
 from opdiff.cases.arguments import walk
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.facts import Facts, Formula, evaluate, needs
+from opdiff.ops.facts import Facts, needs
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Tensor, torch
 
 if TYPE_CHECKING:
     from opdiff.ops.table import Op
+
+
+_BY_MPMATH = 100_000  # elements, which take seconds
 
 
 def _extended(op: Op, function: Callable[..., Any], last_line: str, *keywords: str) -> Callable[..., Any]:
@@ -64,24 +68,22 @@ def _backward(op: Op) -> Op:
     function = _extended(
         op, gradients, "torch.autograd.grad(result, by, out_grad)", "by", "out_grad", "forward"
     )
-    recipes = {**op.recipes, "forward": functools.partial(_result, op.facts.definition)}
+    recipes = {**op.recipes, "forward": functools.partial(_result, op.facts)}
     return replace(op, twin=function, recipes=recipes, facts=Facts(random=op.facts.random), forward_only=True)
 
 
-def _result(definition: Formula | None, draw: Draw) -> Array:
-    """A gradient kernel may be given the forward result, which must then fit the other inputs."""
+def _result(facts: Facts, draw: Draw) -> Array:
+    """A gradient kernel may be given results of the forward, which must then fit the other inputs."""
 
     def widened(value: Any, _: object) -> Any:
         return dtypes.widen(value) if isinstance(value, np.ndarray) else value
 
-    try:
-        assert definition
-        result = evaluate(definition, {name: walk(draw.args[name], widened) for name in needs(definition)})
-        return np.reshape(np.asarray(_listed(result)[0]) * 1, draw.shape)
-    except (AssertionError, IndexError, TypeError, ValueError):
-        raise NoTwin(
-            "the kernel takes the forward result, which the table can't compute here; give its values"
-        ) from None
+    with suppress(IndexError, TypeError, ValueError):
+        if formula := facts.definition or (facts.exact if draw.size <= _BY_MPMATH else None):
+            arguments = [walk(draw.args[name], widened) for name in needs(formula)]
+            results = (formula if facts.definition else np.vectorize(formula, [float]))(*arguments)
+            return np.reshape(_listed(results)[draw.path[0]] * 1, draw.shape)
+    raise NoTwin("the kernel takes the forward result, which the table can't compute here; give its values")
 
 
 def _respelled(op: Op) -> Op:
@@ -89,7 +91,7 @@ def _respelled(op: Op) -> Op:
     return replace(op, facts=replace(op.facts, documented=False))
 
 
-_KINDS: dict[str, Callable[[Op], Op]] = {
+KINDS: dict[str, Callable[[Op], Op]] = {
     "out": _with_out,
     "backward": _backward,
     "forward": lambda op: replace(op, forward_only=True),
@@ -99,4 +101,4 @@ _KINDS: dict[str, Callable[[Op], Op]] = {
 
 @functools.lru_cache(maxsize=1024)
 def derive(kind: str, op: Op) -> Op:
-    return _KINDS[kind](op)
+    return KINDS[kind](op)

@@ -31,6 +31,11 @@ class Spelled(NamedTuple):
     """Empty for the line's own."""
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    keep: tuple[int, ...] = ()
+    """Which of a kernel's results that call returns, if the kernel also gives away its scratch space."""
+
+    def keeping(self, *results: int) -> Spelled:
+        return self._replace(keep=results)
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Spelled:

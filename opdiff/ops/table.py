@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from opdiff.cases.allowed import allow
 from opdiff.errors import OpdiffError
 from opdiff.ops import families
-from opdiff.ops.derived import derive
+from opdiff.ops.derived import KINDS, derive
 from opdiff.ops.facts import Facts
 from opdiff.ops.inputs import Recipe
 
@@ -126,9 +126,9 @@ def is_in_place(api: str) -> bool:
 def find(api: str) -> Op | None:
     """The entry for an API. Methods and in-place forms share the entry of their function."""
     table = entries()
-    if ":" in api:
-        kind, _, api = api.partition(":")
-        return (op := find(api)) and derive(kind, op)
+    kind, _, rest = api.partition(":")
+    if kind in KINDS:
+        return (op := find(rest)) and derive(kind, op)
     spellings = [api]
     if api.startswith("paddle.Tensor."):
         spellings += [api.replace(".Tensor.", home) for home in (".", ".linalg.")]

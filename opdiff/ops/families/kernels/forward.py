@@ -6,7 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from opdiff.errors import NoTwin
+from opdiff.ops.families.common.positions import listed
 from opdiff.ops.spellings import Form, Spelled, call, form
 
 F = "nn.functional."
@@ -41,7 +44,7 @@ _alike(
 )
 _alike(
     "linalg.",
-    """cholesky cholesky_solve det eig eigh eigvals lstsq lu_solve lu_unpack matrix_power multi_dot qr slogdet
+    """cholesky cholesky_solve det eig eigh eigvals lu_solve lu_unpack matrix_power multi_dot qr slogdet
     solve svd svdvals triangular_solve""",
 )
 _alike(
@@ -53,7 +56,6 @@ _alike(
 )
 _alike("Tensor.", "fill_diagonal_tensor exponential_ random_ fill=fill_ fill_diagonal=fill_diagonal_")
 _alike("signal.", "frame overlap_add")
-_alike("geometric.", "send_uv")
 _alike("incubate.", "identity_loss fused_softmax_mask=softmax_mask_fuse")
 _alike("incubate.nn.functional.", "fused_bias_act fused_rotary_position_embedding")
 
@@ -77,15 +79,18 @@ for _count, _names in enumerate(
 
 
 def _position(name: str) -> None:
-    kernel(name)(
-        lambda x, axis, keepdim, flatten, dtype: call(name, x, None if flatten else axis, keepdim, dtype)
-    )
+    @kernel(name)
+    def position(*args: Any, **kwargs: Any) -> Spelled:
+        if len(args) != 5 or not isinstance(args[3], bool):  # since 3.2, it is the public function itself
+            return call(name, *args, **kwargs)
+        x, axis, keepdim, flatten, dtype = args
+        return call(name, x, None if flatten else axis, keepdim, dtype)
 
 
 def _of_all(name: str, public: str, *first: Any) -> None:
-    kernel(name)(
-        lambda x, axis, keepdim, reduce_all: call(public, x, *first, None if reduce_all else axis, keepdim)
-    )
+    @kernel(name)
+    def reduction(x: Any, axis: Any = None, keepdim: bool = False, reduce_all: Any = False) -> Spelled:
+        return call(public, x, *first, None if reduce_all is True else axis, keepdim)
 
 
 _position("argmax")
@@ -93,6 +98,31 @@ _position("argmin")
 _of_all("prod", "prod")
 _of_all("logsumexp", "logsumexp")
 _of_all("frobenius_norm", "linalg.vector_norm", 2.0)
+
+
+def _asked(*extras: bool) -> list[int]:
+    return [i for i, is_asked in enumerate((True, *extras)) if is_asked]
+
+
+def _cross_entropy(
+    x: Any, label: Any, soft: bool, use_softmax: bool, stable: bool, ignored: int, axis: int
+) -> Spelled:
+    if use_softmax:
+        return call(F + "softmax_with_cross_entropy", x, label, soft, ignored, stable, True, axis).keeping(
+            1, 0
+        )
+    return call(F + "cross_entropy", x, label, None, ignored, "none", soft, axis, False).keeping(1)
+
+
+def _batch_norm(
+    x: Any, mean: Any, variance: Any, scale: Any, bias: Any, is_test: bool, *rest: Any
+) -> Spelled:
+    momentum, epsilon, layout, use_global_stats, trainable_statistics = rest
+    training = (trainable_statistics or not is_test) and not use_global_stats
+    return call(
+        F + "batch_norm", x, mean, variance, scale, bias, training, momentum, epsilon, layout
+    ).keeping(0)
+
 
 _FORMS: dict[str, Form] = {
     "full_": lambda output, shape, value, dtype, place: call("full", shape, value, dtype),
@@ -107,7 +137,7 @@ _FORMS: dict[str, Form] = {
     "logit": lambda x, eps: call("logit", x, eps or None),
     "mish": lambda x, threshold: call(F + "mish", x),
     "trunc_divide": lambda x, y: call("divide", x, y, rounding_mode="trunc"),
-    "einsum": lambda operands, equation: call("einsum", equation, *operands),
+    "einsum": lambda operands, equation: call("einsum", equation, *operands).keeping(0),
     "expand_as": lambda x, y, shape=None: call("expand", x, shape) if y is None else call("expand_as", x, y),
     "index_add": lambda x, index, value, axis: call("index_add", x, index, axis, value),
     "take_along_axis": lambda arr, indices, axis: call("take_along_axis", arr, indices, axis, False),
@@ -141,9 +171,25 @@ _FORMS: dict[str, Form] = {
     ),
     "unique": lambda x, index, inverse, counts, axis, dtype, is_sorted=True: call(
         "unique", x, index, inverse, counts, *axis or [None], dtype
-    ),
+    ).keeping(*_asked(index, inverse, counts)),
     "unique_consecutive": lambda x, inverse, counts, axis, dtype: call(
         "unique_consecutive", x, inverse, counts, *axis or [None], dtype
+    ).keeping(*_asked(inverse, counts)),
+    "eigvalsh": lambda x, uplo, is_test: call("linalg.eigvalsh", x, uplo).keeping(0),
+    "assign_value_": lambda output, shape, dtype, values, place: call(
+        "to_tensor", np.reshape(values, shape).tolist(), dtype
+    ),
+    "nll_loss": lambda *args: call(F + "nll_loss", *args).keeping(0),
+    "cross_entropy_with_softmax": _cross_entropy,
+    "hsigmoid_loss": lambda x, label, weight, bias, path, code, num_classes, is_sparse: call(
+        F + "hsigmoid_loss", x, label, num_classes, weight, bias, path, code, is_sparse
+    ).keeping(0),
+    "batch_norm": _batch_norm,
+    "send_uv": lambda x, y, src, dst, message_op: call(
+        "geometric.send_uv", x, y, src, dst, message_op.lower()
+    ),
+    "send_ue_recv": lambda x, y, src, dst, message_op, reduce_op, out_size: call(
+        "geometric.send_ue_recv", x, y, src, dst, message_op.lower(), reduce_op.lower(), *listed(out_size)
     ),
     "pad": lambda x, paddings, value: call(F + "pad", x, paddings, "constant", value),
     "pad3d": lambda x, paddings, mode, value, data_format: call(
@@ -181,7 +227,7 @@ _FORMS: dict[str, Form] = {
         f"geometric.segment_{pooltype.lower()}", x, segment_ids
     ),
     "send_u_recv": lambda x, src, dst, reduce_op, out_size: call(
-        "geometric.send_u_recv", x, src, dst, reduce_op.lower(), out_size
+        "geometric.send_u_recv", x, src, dst, reduce_op.lower(), *listed(out_size)
     ),
 }
 for _names, _form in _FORMS.items():
@@ -196,8 +242,27 @@ def _scan(name: str) -> None:
         return call(name, x, None if any(flatten) else axis)
 
 
+def _median(name: str) -> None:
+    @kernel(name)
+    def median(x: Any, axis: Any, keepdim: bool, mode: str) -> Spelled:
+        return call(name, x, listed(axis) if axis not in (None, []) else None, keepdim, mode).keeping(0)
+
+
+def _fractional(name: str) -> None:
+    @kernel(name)
+    def pool(x: Any, output_size: Any, kernel_size: Any, random_u: float, return_mask: bool) -> Spelled:
+        kernel_size = kernel_size if any(kernel_size) else None
+        return call(F + name, x, output_size, kernel_size, random_u or None, return_mask).keeping(
+            *_asked(return_mask)
+        )
+
+
 for _name in ("cumsum", "cumprod", "logcumsumexp"):
     _scan(_name)
+_median("median")
+_median("nanmedian")
+_fractional("fractional_max_pool2d")
+_fractional("fractional_max_pool3d")
 
 
 @kernel("sigmoid_cross_entropy_with_logits")

@@ -1,4 +1,4 @@
-"""`*_grad` kernels. Each is held to torch's autograd, of the twin of its forward or of torch's own formula."""
+"""`*_grad` kernels. Each is held to torch's autograd of the twin of its forward."""
 
 from __future__ import annotations
 
@@ -6,25 +6,20 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from opdiff.cases.arguments import TensorSpec
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import row
 from opdiff.ops.families.kernels.forward import F, kernel
-from opdiff.ops.families.nn._scores import distribution
-from opdiff.ops.inputs import Between, Positive, Recipe, Within
-from opdiff.ops.late import Tensor, torch
 from opdiff.ops.spellings import Form, Spelled, call, forms
 
+_INEXACT = ("float", "complex")
 
-def _backward(forward: Spelled | None, by: list[Any], out_grad: Any, out: Any = None) -> Spelled:
+
+def _backward(forward: Spelled | None, by: list[Any], out_grad: Any, *results: Any) -> Spelled:
+    """`results` are those of the forward, as far as the kernel is given them."""
     assert forward
-    if not by:
+    if not by or not all(_holds(x, _INEXACT) for x in by):
         raise NoTwin("only floating tensors have a gradient")
-    more = {"by": by, "out_grad": out_grad, "forward": out}
+    more = {"by": by, "out_grad": out_grad, "forward": results}
     return Spelled(f"backward:{forward.api}", forward.args, forward.kwargs | more)
 
 
@@ -44,7 +39,7 @@ def _usual(names: str, *, takes_out: bool = False, count: int | None = None, ext
         def gradient(*args: Any) -> Spelled:
             last = max(i for i, value in enumerate(args) if _holds(value))
             inputs, settings = args[: last - takes_out], args[last + 1 : len(args) - extra]
-            by = [value for value in inputs if _holds(value, ("float", "complex"))][:count]
+            by = [value for value in inputs if _holds(value, _INEXACT)][:count]
             out = args[last - 1] if takes_out else None
             return _backward(forms[f"paddle._C_ops.{name}"](*inputs, *settings), by, args[last], out)
 
@@ -58,10 +53,10 @@ _usual(
     cross cumsum depthwise_conv2d depthwise_conv2d_transpose diagonal digamma dot elementwise_pow embedding erf
     fft_r2c fmax fmin fold frame gammaln gather gather_nd gelu grid_sample hardshrink hardswish hardtanh heaviside
     i0 identity_loss index_put index_sample index_select kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
-    log10 log1p log2 logit logsigmoid masked_fill masked_select matmul maximum mean_all meshgrid minimum mish
+    log10 log1p log2 logit logsigmoid masked_fill matmul maximum mean_all meshgrid minimum mish
     multi_dot multiplex mv nearest_interp overlap_add pad pad3d polygamma pow prelu remainder renorm
     repeat_interleave repeat_interleave_with_tensor_index roll sin sinh slice softplus softshrink softsign square
-    squeeze stack stanh strided_slice swiglu swish take_along_axis tan tanh_shrink thresholded_relu tile trace
+    squeeze stack stanh strided_slice swish take_along_axis tan tanh_shrink thresholded_relu tile trace
     trilinear_interp unfold unsqueeze var view_shape tensor_unfold where"""
 )
 _usual("bce_loss kldiv_loss log_loss reduce_as sigmoid_cross_entropy_with_logits", count=1)
@@ -69,7 +64,7 @@ _usual("add subtract multiply", extra=1)
 _usual("divide", takes_out=True, extra=1)
 _usual("lerp", takes_out=True, count=2)
 _usual(
-    """cumprod det dist elu frobenius_norm logcumsumexp logsumexp lp_pool2d matrix_power maxout p_norm pool2d
+    """cholesky_solve cumprod det dist elu i0e i1 i1e frobenius_norm logcumsumexp logsumexp lp_pool2d matrix_power maxout p_norm pool2d
     pool3d prod silu slogdet solve triangular_solve""",
     takes_out=True,
 )
@@ -114,6 +109,35 @@ _FORMS: dict[str, Form] = {
         call("crop", x, list(out_grad.shape), offsets), [x], out_grad
     ),
     "squared_l2_norm": lambda x, out_grad: _backward(call("_C_ops.squared_l2_norm", x), [x], out_grad),
+    "swiglu": lambda x, y, out_grad: _backward(
+        call(F + "swiglu", x, y), [x, y] if y else [x], out_grad
+    ).keeping(*range(2 if y else 1)),
+    "put_along_axis": lambda x, indices, values, out, out_grad, axis, reduce, include_self: _backward(
+        call("put_along_axis", x, indices, values, axis, reduce, include_self, False),
+        *([x, values], out_grad, None if reduce in ("assign", "add") else out),
+    ),
+    "topk": lambda x, indices, out_grad, *rest: _backward(
+        call("topk", x, *rest), [x], out_grad, None, indices
+    ),
+    "argsort": lambda indices, x, out_grad, *rest: _backward(
+        call("compat.sort", x, *rest), [x], out_grad, None, indices
+    ),
+    "kthvalue": lambda x, indices, out_grad, *rest: _backward(
+        call("kthvalue", x, *rest), [x], out_grad, None, indices
+    ),
+    "cummax": lambda x, indices, out_grad, *rest: _backward(
+        call("cummax", x, *rest), [x], out_grad, None, indices
+    ),
+    "cummin": lambda x, indices, out_grad, *rest: _backward(
+        call("cummin", x, *rest), [x], out_grad, None, indices
+    ),
+    "rms_norm": lambda x, scale, invvar, out_grad, shape, epsilon: _backward(
+        call(F + "rms_norm", x, shape, scale, epsilon), [x, scale], out_grad, None, invvar
+    ),
+    "affine_grid": lambda x, out_grad, *rest: _backward(call(F + "affine_grid", x, *rest), [x], out_grad),
+    "bilinear": lambda x, y, weight, out_grad: _backward(
+        call(F + "bilinear", x, y, weight), [x, y, weight], out_grad
+    ).keeping(0, 1, 2),
     # The gradient of a linear map is its transpose, which is an operator too.
     "assign": lambda out_grad: call("assign", out_grad),
     "conj": lambda out_grad: call("conj", out_grad),
@@ -130,7 +154,7 @@ _FORMS: dict[str, Form] = {
     "channel_shuffle": lambda out_grad, groups, layout: call(
         F + "channel_shuffle", out_grad, out_grad.shape[layout.index("C")] // (groups or 1), layout
     ),
-    "ceil floor rint round sign trunc": lambda out_grad: call("zeros_like", out_grad),
+    "ceil floor rint round sign trunc poisson exponential_": lambda out_grad: call("zeros_like", out_grad),
     "fill": lambda out_grad, value: call("zeros_like", out_grad),
     "label_smooth": lambda out_grad, epsilon: call("scale", out_grad, 1 - epsilon),
     "fft_c2c": lambda out_grad, axes, norm, forward: call(
@@ -151,58 +175,3 @@ def _register(name: str, form: Callable[..., Any]) -> None:
 for _names, _form in _FORMS.items():
     for _name in _names.split():
         _register(_name, _form)
-
-
-# Kernels that are given the result and no input. The formulas are those of torch's own backward.
-
-
-def _of_result(
-    name: str, source: str, formula: Callable[..., Tensor], result: Recipe, settings: str = ""
-) -> None:
-    example = tensors([2, 4], [2, 4]) + settings
-    row(f"_C_ops.{name}_grad", formula, source, forward_only=True, out=result, example=example)
-
-
-def _aten(name: str, function: str, result: Recipe, *constants: Any) -> None:
-    def gradient(out: Tensor, out_grad: Tensor) -> Tensor:
-        return getattr(torch.ops.aten, function)(out_grad, out, *constants)
-
-    _of_result(
-        name,
-        f"torch.ops.aten.{function}({', '.join(map(str, ('out_grad', 'out', *constants)))})",
-        gradient,
-        result,
-    )
-
-
-def _over_lanes(name: str, result: Callable[[Any], Any]) -> None:
-    def gradient(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
-        return getattr(torch, f"_{name}_backward_data")(out_grad, out, axis, out.dtype)
-
-    source = f"torch._{name}_backward_data(out_grad, out, axis, out.dtype)"
-    _of_result(name, source, gradient, lambda draw: result(distribution(draw, draw.args["axis"])), ", -1")
-
-
-_aten("tanh", "tanh_backward", Between(-1, 1))
-_aten("sigmoid", "sigmoid_backward", Between(0, 1))
-_aten("relu", "threshold_backward", lambda draw: with_zeros(draw, Within(0, 2)), 0)
-_aten("relu6", "hardtanh_backward", lambda draw: draw.uniform(-2, 8).clip(0, 6), 0, 6)
-_over_lanes("softmax", np.asarray)
-_over_lanes("log_softmax", np.log)
-_of_result("exp", "out_grad * out.conj()", lambda out, out_grad: out_grad * out.conj(), Positive)
-_of_result(
-    "expm1", "out_grad * (out.conj() + 1)", lambda out, out_grad: out_grad * (out.conj() + 1), Between(-1)
-)
-_of_result("sqrt", "out_grad / (2 * out.conj())", lambda out, out_grad: out_grad / (2 * out.conj()), Positive)
-_of_result(
-    "rsqrt",
-    "-0.5 * out_grad * out.pow(3).conj()",
-    lambda out, out_grad: -0.5 * out_grad * out.pow(3).conj(),
-    Positive,
-)
-_of_result(
-    "reciprocal",
-    "-out_grad * (out * out).conj()",
-    lambda out, out_grad: -out_grad * (out * out).conj(),
-    Positive,
-)

@@ -314,6 +314,58 @@ def nadam_(
     _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
 
 
+@_step(
+    f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_X}, {_X}, {_X}, None, 0.9, 0.999, 1e-08, False",
+    rho=lambda draw: _STEPS * draw.args["beta2_pow"] / (1 - draw.args["beta2_pow"]),
+)
+def radam_(
+    param: Tensor,
+    grad: Tensor,
+    learning_rate: Tensor,
+    beta1_pow: Tensor,
+    beta2_pow: Tensor,
+    rho: Tensor,
+    moment1: Tensor,
+    moment2: Tensor,
+    master_param: Tensor,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    multi_precision: bool,
+) -> None:
+    """After t steps, `rho` holds t * beta2**t / (1 - beta2**t)."""
+    grad, steps = at_least_float32(grad), rho * (1 - beta2_pow) / beta2_pow + 1
+    rho.copy_(steps * beta2_pow.mul_(beta2) / (1 - beta2_pow))
+    direction = _average(moment1, grad, beta1) / (1 - beta1_pow.mul_(beta1))
+    adaptive = (1 - beta2_pow).sqrt() / (_average(moment2, grad * grad, beta2).sqrt() + epsilon)
+    length = (limit := 2 / (1 - beta2) - 1) - 2 * rho
+    rectifier = ((length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)).sqrt()
+    direction = torch.where(length > 5, direction * rectifier * adaptive, direction)
+    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
+
+
+@_step(
+    f"{_X}, {_X}, {_X}, {_X}, None, {tensors([2], [2])}, False",
+    learning_rate_range=lambda draw: np.resize([0.02, 0.09], draw.shape),
+    etas=lambda draw: np.resize([0.5, 1.2], draw.shape),
+)
+def rprop_(
+    param: Tensor,
+    grad: Tensor,
+    prev: Tensor,
+    learning_rate: Tensor,
+    master_param: Tensor,
+    learning_rate_range: Tensor,
+    etas: Tensor,
+    multi_precision: bool,
+) -> None:
+    trend = grad * prev
+    factor = torch.where(trend > 0, etas[1], torch.where(trend < 0, etas[0], 1))
+    learning_rate.mul_(factor).clamp_(*learning_rate_range)
+    prev.copy_(torch.where(trend < 0, 0, grad))
+    _move(param, master_param, multi_precision, prev.sign() * learning_rate)
+
+
 # Around a step
 
 

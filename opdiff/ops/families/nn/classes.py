@@ -22,7 +22,7 @@ _SCORES_AND_LABELS = f"{tensors([4, 3])}, {tensors([4], dtype='int64')}"
 _SCORES_AND_COLUMN = f"{tensors([4, 3])}, {tensors([4, 1], dtype='int64')}"
 
 
-def _labels(scores: str, axis: int = -1) -> Recipe:
+def labels(scores: str, axis: int = -1) -> Recipe:
     """Classes along an axis of `scores`, with `ignore_index` among them; for soft labels, distributions."""
 
     def recipe(draw: Draw) -> Any:
@@ -53,7 +53,7 @@ def _nll(log_p: Array, label: Array, weight: Array | None, ignore_index: int, re
 
 @twin(
     "paddle.nn.functional.nll_loss",
-    label=_labels("input", axis=1),
+    label=labels("input", axis=1),
     weight=Weight,
     definition=lambda input, label, weight, ignore_index, reduction: _nll(
         np.moveaxis(input, 1, -1), label, weight, ignore_index, reduction
@@ -124,7 +124,7 @@ _WEIGHTED_SOFT_LABELS = Convention(
     input=usually(
         lambda draw: anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"])
     ),
-    label=_labels("input"),
+    label=labels("input"),
     weight=Weight,
     definition=_cross_entropy,
     conventions=(_WEIGHTED_SOFT_LABELS,),
@@ -170,7 +170,7 @@ def _softmax_loss(
 
 @twin(
     "paddle.nn.functional.softmax_with_cross_entropy",
-    label=_labels("logits"),
+    label=labels("logits"),
     definition=_softmax_loss,
     example=_SCORES_AND_COLUMN,
 )
@@ -191,7 +191,7 @@ def softmax_with_cross_entropy(
 @twin(
     "paddle.nn.functional.margin_cross_entropy",
     logits=Within(-0.95, 0.95),
-    label=_labels("logits"),
+    label=labels("logits"),
     example=_SCORES_AND_LABELS,
 )
 def margin_cross_entropy(
@@ -212,9 +212,7 @@ def margin_cross_entropy(
     return (loss, scores.softmax(1)) if return_softmax else loss
 
 
-@twin(
-    "paddle.nn.functional.dice_loss", input=distribution, label=_labels("input"), example=_SCORES_AND_COLUMN
-)
+@twin("paddle.nn.functional.dice_loss", input=distribution, label=labels("input"), example=_SCORES_AND_COLUMN)
 def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
     truth = F.one_hot(label.squeeze(-1).long(), input.size(-1))
     overlap, total = (input * truth).flatten(1).sum(1), (input + truth).flatten(1).sum(1)
@@ -223,7 +221,7 @@ def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
 
 @twin(
     "paddle.nn.functional.multi_margin_loss",
-    label=_labels("input"),
+    label=labels("input"),
     weight=Weight,
     example=_SCORES_AND_LABELS,
 )

@@ -30,7 +30,7 @@ _REDUCTIONS = {"add": "sum", "mul": "prod", "multiply": "prod"}
 _along_axis = Index(lambda x, axis: extent(x, axis))
 
 
-def _coordinates(shape: Any) -> Recipe:
+def coordinates(shape: Any) -> Recipe:
     """Points of a tensor, with the coordinates along the last axis."""
 
     def recipe(draw: Draw) -> Array:
@@ -90,7 +90,7 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
 @twin(
     "paddle.gather_nd",
     definition=lambda x, index: x[tuple(np.moveaxis(index, -1, 0))] if index.shape[-1] else None,
-    index=_coordinates(lambda x: x.shape),
+    index=coordinates(lambda x: x.shape),
     example=f'{_X}, Tensor([5, 2],"int64")',
 )
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
@@ -234,7 +234,7 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -
 @twin(
     "paddle.scatter_nd_add",
     definition=lambda x, index, updates: _added(x, tuple(np.moveaxis(index, -1, 0)), updates),
-    index=_coordinates(lambda x: x.shape),
+    index=coordinates(lambda x: x.shape),
     example=f'{_X}, Tensor([5, 2],"int64"), Tensor([5],"float32")',
 )
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
@@ -245,7 +245,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 
 @twin(
     "paddle.scatter_nd",
-    index=_coordinates(lambda shape: shape),
+    index=coordinates(lambda shape: shape),
     shape=small_size,
     example='Tensor([5, 1],"int64"), Tensor([5, 3],"float32"), list[4,3,]',
 )
