@@ -119,7 +119,7 @@ class Plan:
         if binding.op:
             sparse, call.module = binding.op.sparse, binding.op.module
             call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
-        return call if side.framework == home(case) else self._as_twin(call, side)
+        return replace(call, keep=binding.keep) if side.framework == home(case) else self._as_twin(call, side)
 
     def _as_twin(self, call: Call, side: Side) -> Call:
         api, op = self.case.api, self.binding.op

@@ -83,6 +83,8 @@ class Call:
     """For second derivatives: what is fed back to the gradient of each input in `differentiate`."""
     numeric: str = ""
     """One of `NUMERIC`, to take finite differences in place of backward."""
+    keep: tuple[int, ...] = ()
+    """The results to keep, of a kernel that also returns its scratch space. One alone is not in a list."""
     module: str | None = None
     """What to import before the API is called, so that a custom operator exists."""
     path: tuple[str, ...] = ()

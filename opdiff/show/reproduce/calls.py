@@ -50,7 +50,8 @@ def forward(record: Record, calls: Sequence[Call | list[str]]) -> Forward:
 def _statements(record: Record, call: Call, side: int) -> list[str]:
     names, build = variables(record.inputs), (record.subject, record.reference)[side]
     if call.route == "api":
-        return _api_call(call, build, names)
+        kept = [f"out = {', '.join(f'out[{i}]' for i in call.keep)}"] if call.keep else []
+        return [*_api_call(call, build, names), *kept]
     assert record.case and record.case.callables
     which = (
         side if record.subject.framework == record.reference.framework else int(build.framework == "torch")

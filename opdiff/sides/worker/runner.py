@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import mmap
+import operator
 import pickle
 import re
 import sys
@@ -206,6 +207,8 @@ class Runner:
         args, kwargs = self.arguments(call, tensors)
         result = self.adapter.in_mode(function, args, kwargs, call.wide)
         self.adapter.synchronize()
+        if call.keep and isinstance(result, list | tuple):
+            result = operator.itemgetter(*call.keep)(result)
         is_static = self.adapter.side.mode.startswith("to_static")  # there, the new value is the result
         overwritten = result is None or (call.route == "api" and not is_static)
         return tensors[call.receiver] if call.receiver and overwritten else result
