@@ -30,6 +30,7 @@ BARE_LOOP = Path(__file__).with_name("bare_loop.py")
 SMALL = 'paddle.tanh(Tensor([8, {n}],"float32"), )'
 DIFFERING = 'paddle.reciprocal(Tensor([{n}],"float32",values=[1e-20,0.5]), ) upstream=[1e-05,1]'
 LARGE = 10**8
+COMPARE_ONLY = "--no-diagnosis", "--no-report"
 _ALONE = """
 import numpy, {0}
 x = numpy.random.default_rng(0).random({2}, numpy.float32)
@@ -119,7 +120,7 @@ class Bench:
     def diagnosis(self) -> Iterator[Figure]:
         comparing, whole = self._comparing_pass.seconds, self._sweep(self.calls, "whole").seconds
         detail = f"{whole:.1f} s, for {len(opdiff.load(self.scratch / 'whole').findings)} findings"
-        yield Figure("Whole sweep / comparing pass", whole / comparing, 3, detail)
+        yield Figure("Whole sweep, with its report / comparing pass", whole / comparing, 3, detail)
 
     def scaling(self) -> Iterator[Figure]:
         """Both lists have the same mix of calls, or else the largest single call would decide the peak."""
@@ -130,7 +131,7 @@ class Bench:
             self._sweep(
                 self._list(f"x{n}", [f"{call} upstream=[1,{i}]" for i in range(n) for call in sample]),
                 f"x{n}",
-                "--no-diagnosis",
+                *COMPARE_ONLY,
                 memory="rss",
             )
             for n in (1, 10)
@@ -200,7 +201,7 @@ class Bench:
 
     @cached_property
     def _comparing_pass(self) -> Cost:
-        return self._sweep(self.calls, "comparing", "--no-diagnosis")
+        return self._sweep(self.calls, "comparing", *COMPARE_ONLY)
 
     def _sweep(self, calls: Path, name: str, *options: Any, memory: str = "") -> Cost:
         options = (
@@ -210,7 +211,6 @@ class Bench:
             2,
             "--timeout",
             self.timeout,
-            "--no-report",
             *options,
         )
         return cost("-m", "opdiff", "sweep", calls, *options, memory=memory)

@@ -17,11 +17,11 @@ from opdiff.cases.case import Case
 from opdiff.errors import LineError
 from opdiff.judge.findings import Cause
 from opdiff.keys import Key
+from opdiff.search.counterexample import EXTREME
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
 _SERIOUSNESS = {cause: rank for rank, cause in enumerate(get_args(Cause))}
 _FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}
-_EXTREME = 1e15
 
 
 class Shrunk(NamedTuple):
@@ -190,4 +190,4 @@ def is_extreme(call: str) -> bool:
     given = [x.values for x in case.tensors if x.values is not None] if case else []
     sizes = np.abs(np.concatenate([[], *(x.astype(complex).ravel() for x in given)]))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return bool(((sizes >= _EXTREME) | (sizes <= 1 / _EXTREME)).any())
+    return bool(((sizes >= EXTREME) | (sizes <= 1 / EXTREME)).any())

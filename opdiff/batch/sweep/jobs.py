@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from opdiff.batch.sweep.groups import Shrunk
+from opdiff.batch.sweep.groups import Group, Shrunk
 from opdiff.batch.sweep.options import SweepSettings
-from opdiff.batch.sweep.rows import UNSTABLE, Row, SymptomKey, symptoms_of
+from opdiff.batch.sweep.rows import UNSTABLE, Row, symptoms_of
 from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.judge.findings import Note
+from opdiff.keys import Key
 from opdiff.phrases import say
-from opdiff.search.finding import findings
+from opdiff.search.finding import Symptom, findings
 from opdiff.search.scale import examine_scaled
 from opdiff.search.shrink import shrink
 from opdiff.sides import pool
@@ -80,18 +81,26 @@ def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
     return row_of(call, record)
 
 
-def _shrink(item: tuple[SymptomKey, str], settings: SweepSettings) -> Shrunk:
-    """The budget is a number of attempts, so that the example doesn't depend on the machine's speed."""
-    key, call = item
-    record = _examine(call, settings)
-    if difference := symptoms_of(record.to_dict()).get(key):
-        own = [x for x in findings(record) if x.kind == key.cause]
-        finding = next((x for x in own if x.where == difference.get("where")), own[0])
-        attempts = _CRASH_ATTEMPTS if key.cause == "crash" else _ATTEMPTS
-        record = shrink(record, _SHRINK_SECONDS, finding=finding, attempts=attempts)
-        for kept in filter(finding.is_kept_by, findings(record)):
-            return Shrunk(key, call, str(record.case), str((kept.difference or record).summary))
-    return Shrunk(key, call)
+def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
+    """The budget is a number of attempts, so that the example doesn't depend on the machine's speed.
+
+    A diagnosis costs many runs. So the first try keeps only the difference, and then looks at its cause.
+    """
+    attempts = _CRASH_ATTEMPTS if group.cause == "crash" else _ATTEMPTS
+    for way, most in ((_bare(settings), attempts), (settings, attempts // 2)):
+        record = _examine(group.call, way)
+        if not (symptom := _symptom_in(record, group)):
+            break
+        case = str(shrink(record, _SHRINK_SECONDS, finding=symptom, attempts=most).case)
+        kept = symptoms_of(examine(case, settings).to_dict()).get(group.key)
+        if kept and group.right in (kept["right"], "undecided"):
+            return Shrunk(group.key, group.call, case, kept["summary"])
+    return Shrunk(group.key, group.call)
+
+
+def _symptom_in(record: Record, group: Group) -> Symptom | None:
+    there = [x for x in findings(record) if x.kind == "crash" or group.where in (x.where, Key(x.where).whole)]
+    return min(there, key=lambda symptom: symptom.kind != group.cause, default=None)
 
 
 def _retest(item: tuple[str, range], settings: SweepSettings) -> tuple[str, dict[int, str]]:
@@ -133,8 +142,8 @@ def _lost_confirmation(item: tuple[str, str], error: Record) -> Row:
     return row_of(item[0], error)
 
 
-def _lost_example(item: tuple[SymptomKey, str], error: Record) -> Shrunk:
-    return Shrunk(*item)
+def _lost_example(group: Group, error: Record) -> Shrunk:
+    return Shrunk(group.key, group.call)
 
 
 def _lost_retest(item: tuple[str, range], error: Record) -> tuple[str, dict[int, str]]:

@@ -16,7 +16,7 @@ from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.groups import Group
 from opdiff.batch.sweep.retest import SEEDS, Retest, retest
 from opdiff.batch.sweep.rows import Row
-from opdiff.batch.sweep.tally import Agreement, Gap, Tally
+from opdiff.batch.sweep.tally import Agreement, NotCompared, Tally
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block
 from opdiff.show.viewable import Viewable
@@ -64,7 +64,7 @@ class Sweep(Viewable):
         return views.Listing(findings, lambda: views.findings(findings, self._manifest.names))
 
     @property
-    def not_compared(self) -> list[Gap]:
+    def not_compared(self) -> list[NotCompared]:
         """The lines that neither passed nor failed, by verdict and API, the commonest first."""
         gaps = sorted(self._tally.gaps.values(), key=lambda gap: (-gap.count, gap.verdict, gap.api))
         return views.Listing(gaps, lambda: views.gaps(gaps))

@@ -118,9 +118,9 @@ def _confirm(executor: Executor, journal: Journal, progress: bool) -> None:
 
 def _shrink(executor: Executor, sweep: Sweep, progress: bool) -> None:
     # Each attempt at a hang would take the whole timeout, and an unstable call may not fail twice.
-    wanted = [(f.key, f.call) for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
+    wanted = [f for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
     known = {(example.key, example.call) for example in files.read_examples(sweep.folder)}
-    todo = [item for item in wanted if item not in known]
+    todo = [group for group in wanted if (group.key, group.call) not in known]
     with stage_bar("shrinking", len(todo), unit="finding", shown=progress) as shown:
         for examples in executor.map(jobs.SHRINK, todo, len(todo)):
             files.add_examples(sweep.folder, examples)

@@ -12,7 +12,7 @@ from opdiff.batch.sweep.rows import FAILING, PASSING, Row, gpu_warning_of, is_un
 
 
 @dataclass
-class Gap:
+class NotCompared:
     """The lines of one API that could not be compared, with the reason and the place of the first."""
 
     verdict: str
@@ -58,7 +58,7 @@ class Tally:
         self.failed_on_gpu = 0
         """Lines that pass here on a CPU, and did not on a GPU in their log."""
         self.failures = Grouping()
-        self.gaps: dict[tuple[str, str], Gap] = {}
+        self.gaps: dict[tuple[str, str], NotCompared] = {}
         self.agreements: dict[str, Agreement] = {}
         for row in rows:
             self._add(row)
@@ -72,6 +72,6 @@ class Tally:
         if verdict in ("match", "differs"):
             self.agreements.setdefault(api, Agreement(api)).add(row)
         if verdict not in FAILING + PASSING:
-            gap = Gap(verdict, api, row["summary"], row["file"], row["line"])
+            gap = NotCompared(verdict, api, row["summary"], row["file"], row["line"])
             self.gaps.setdefault((verdict, api), gap).count += 1
         self.failures.add(row, symptoms_of(row))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from opdiff.batch.sweep.folder import Manifest
 from opdiff.batch.sweep.groups import Group
 from opdiff.batch.sweep.rows import FAILING, PASSING, UNSTABLE
-from opdiff.batch.sweep.tally import Agreement, Gap, Tally
+from opdiff.batch.sweep.tally import Agreement, NotCompared, Tally
 from opdiff.phrases import say
 from opdiff.show import style
 from opdiff.show.blocks import Block, Code, Fold, Headline, Table, Text, clipped
@@ -146,7 +146,7 @@ def _first_rows(header: Sequence[str], rows: Sequence[Sequence[str]], most: int)
     return [table, *rest] if rows else []
 
 
-def gaps(missed: Sequence[Gap]) -> list[Block]:
+def gaps(missed: Sequence[NotCompared]) -> list[Block]:
     totals: Counter[str] = Counter()
     for gap in missed:
         totals[gap.verdict] += gap.count
