@@ -24,7 +24,7 @@ _MOST_SHOWN = 50
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext opdiff` calls this."""
 
-    def opdiff(line: str, cell: str) -> Result | Results:
+    def opdiff(line: str, cell: str) -> Result | CellResults:
         """Check the calls in this cell, which holds lines or an excerpt of a PaddleAPITest log.
 
         %%opdiff [NAME] [--subject SIDE] [--reference SIDE] [--seed N] [--audit] [--scale-down] [--shrink]
@@ -33,7 +33,7 @@ def load_ipython_extension(shell: Any) -> None:
         """
         options = _options(line)
         name, shrink = options.pop("name"), options.pop("shrink")
-        calls, results = _calls(cell), Results()
+        calls, results = _calls(cell), CellResults()
         with until_interrupted(), progress_bar(len(calls) > 1, iterable=calls, unit="call") as todo:
             for call in todo:
                 results.append(check(call, **options))
@@ -48,7 +48,7 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magic_function(opdiff, "cell", "opdiff")
 
 
-class Results(list[Result]):
+class CellResults(list[Result]):
     """The result of each call, in order."""
 
     unchecked = 0

@@ -13,7 +13,7 @@ from opdiff.engine.record import Record
 from opdiff.search.finding import Symptom, seriousness
 
 Needs = Literal["ordinary", "special", "extreme"]
-_ORDINARY, _EXTREME = 1e6, 1e15  # magnitudes up to these, and down to their reciprocals
+_ORDINARY, EXTREME = 1e6, 1e15  # magnitudes up to these, and down to their reciprocals
 UNCLEAR = ("undecided", "neither")
 
 
@@ -33,7 +33,7 @@ class Counterexample:
         arrays = [*self.record.inputs.values(), np.array(given or [1])]
         sizes = np.concatenate([np.abs(dtypes.widen(x) * 1.0).reshape(-1) for x in arrays])
         spread = np.abs(np.log(sizes[np.isfinite(sizes) & (sizes > 0)])).max(initial=0)
-        if spread > np.log(_EXTREME):
+        if spread > np.log(EXTREME):
             return "extreme"
         is_plain = spread <= np.log(_ORDINARY) and np.isfinite(sizes).all() and all(x.size for x in arrays)
         return "ordinary" if is_plain else "special"
