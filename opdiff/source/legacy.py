@@ -19,7 +19,7 @@ def legacy_operator(record: Record, index: int) -> Operator:
     )
     if build.framework != "paddle" or build.recorded or build.patch or build.mode != "eager":
         raise OpdiffError(f"an OpTest is written from a built Paddle in eager mode, and {build.name} is none")
-    kernels = [kernel.name for kernel in observe(record, index).kernels if kernel.phase == "forward"]
+    kernels = [kernel.registered_as for kernel in observe(record, index).kernels if kernel.phase == "forward"]
     if len(kernels) != 1:
         raise OpdiffError(f"an OpTest is for one kernel, and this call runs {', '.join(kernels) or 'none'}")
     if (out := run.array("out")) is None or record.runs[1 - index].array("out") is None:

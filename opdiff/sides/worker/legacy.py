@@ -47,7 +47,7 @@ def _gives_the_output(found: Operator, request: Legacy) -> bool:
                 name: paddle.static.data(name, x.shape, x.dtype) for name, x in feed.items()
             }
             outputs = {name: block.create_var(name=f"out_{name}") for name in found.outputs}
-            block.append_op(type=found.type, inputs=inputs, outputs=outputs, attrs=found.attrs)
+            block.append_op(type=found.type, inputs=inputs, outputs=outputs, attrs=dict(found.attrs))
             (out,) = paddle.static.Executor().run(program, feed, [outputs[found.outputs[0]]])
     except Exception:
         return False
