@@ -65,8 +65,8 @@ def honest(case: opdiff.Case, inputs: Arrays, dtype: str) -> Arrays:
         return TensorSpec.of(next(values).astype("float32" if leaf.dtype == dtype else leaf.dtype))
 
     result = opdiff.check(case.map(widened).with_upstream(upstream), "paddle", "paddle")
-    arrays = {**result.runs[0].values, "upstream": result.upstream["out"]}
-    return inputs | {name: dtypes.cast(x, dtype) for name, x in arrays.items() if isinstance(x, np.ndarray)}
+    arrays = [*result.runs[0].values.items(), ("upstream", result.upstream["out"])]
+    return inputs | {name: dtypes.cast(x, dtype) for name, x in arrays if isinstance(x, np.ndarray)}
 
 
 def dumps(call: str, dtype: str, seed: int) -> Iterator[tuple[str, opdiff.Case, Arrays, str]]:

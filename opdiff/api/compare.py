@@ -110,7 +110,7 @@ def compare(
             )
             return ", ".join(f"{name}: {form}" for name, form in zip(names, forms, strict=True))
         try:
-            return measured(*pair, str(key))
+            return measured(pair[0], pair[1], str(key))
         except OpdiffError as error:
             raise OpdiffError(f"{key}: {error}") from None
 

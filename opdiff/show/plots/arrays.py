@@ -108,5 +108,5 @@ def plot_overview(rows: Mapping[str, comparisons.Row]) -> Figure:
         axes.spines["left"].set_visible(False)
         axes.tick_params(axis="y", length=0)
     if marks := {line.get_label(): line for axes in figure.axes for line in axes.lines}:
-        figure.legend(marks.values(), marks, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+        figure.legend(handles=marks.values(), loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return figure
