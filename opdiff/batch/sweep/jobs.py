@@ -92,9 +92,9 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
         if not (symptom := _symptom_in(record, group)):
             break
         case = str(shrink(record, _SHRINK_SECONDS, finding=symptom, attempts=most).case)
-        kept = symptoms_of(examine(case, settings).to_dict()).get(group.key)
-        if kept and group.right in (kept["right"], "undecided"):
-            return Shrunk(group.key, group.call, case, kept["summary"])
+        kept = symptoms_of(examine(case, settings).to_dict())
+        if group.key in kept and group.right in ("undecided", *(d["right"] for d in kept.values())):
+            return Shrunk(group.key, group.call, case, kept[group.key]["summary"])
     return Shrunk(group.key, group.call)
 
 
