@@ -11,7 +11,8 @@ from opdiff.cases.arguments import walk
 from opdiff.ops.late import torch
 from opdiff.ops.table import find
 
-_COPIES = {"clone", "contiguous", "flatten", "reshape"}  # they only move elements
+# They only move elements, or ask for the backward of what came before.
+_UNCOUNTED = {"clone", "contiguous", "flatten", "reshape", "grad"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Steps:
                 made = [
                     x for x in _tensors(result) if _is_new(x, args) and (_is_inexact(x) or not has_floats)
                 ]
-                if not made or getattr(func, "__name__", "") in _COPIES:
+                if not made or getattr(func, "__name__", "") in _UNCOUNTED:
                     steps.pop()
                 return result
 

@@ -181,7 +181,7 @@ _FORMS: dict[str, Form] = {
     ),
     "nll_loss": lambda *args: call(F + "nll_loss", *args).keeping(0),
     "cross_entropy_with_softmax": _cross_entropy,
-    "hsigmoid_loss": lambda x, label, weight, bias, path, code, num_classes, is_sparse: call(
+    "hsigmoid_loss": lambda x, label, weight, bias, path, code, num_classes, is_sparse, *_: call(
         F + "hsigmoid_loss", x, label, num_classes, weight, bias, path, code, is_sparse
     ).keeping(0),
     "batch_norm": _batch_norm,
@@ -269,6 +269,14 @@ _fractional("fractional_max_pool3d")
 def _with_logits(x: Any, label: Any, pos_weight: Any, normalize: bool, ignore_index: int) -> Spelled:
     _unless(normalize or ignore_index in (0, 1), "normalize, or an ignore_index that a label can have,")
     return call(F + "binary_cross_entropy_with_logits", x, label, None, "none", pos_weight)
+
+
+@kernel("set_value_with_tensor")
+def _set_value(
+    x: Any, value: Any, starts: Any, ends: Any, steps: Any, axes: Any, *other_axes: Any
+) -> Spelled:
+    _unless(any(other_axes), "a key with ints or None")
+    return call("slice_scatter", x, value, axes, starts, ends, steps)
 
 
 @kernel("slice")

@@ -12,10 +12,11 @@ from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.positions import extent
 from opdiff.ops.families.common.recipes import with_zeros
 from opdiff.ops.families.common.rows import row
-from opdiff.ops.families.nn._scores import distribution
-from opdiff.ops.families.nn.classes import cross_entropy, labels
+from opdiff.ops.families.linalg._matrices import cholesky_factor
+from opdiff.ops.families.nn._scores import Weight, distribution
+from opdiff.ops.families.nn.classes import cross_entropy, labels, nll_loss
 from opdiff.ops.families.shapes.gathering import coordinates, gather_nd, scatter
-from opdiff.ops.inputs import Between, Index, Positive, Recipe, Within
+from opdiff.ops.inputs import Between, Draw, Index, Positive, Recipe, Within
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
 
@@ -156,3 +157,45 @@ def cross_entropy_grad(
     x = (softmax.log() if use_softmax else softmax).requires_grad_()  # logits that have this softmax
     loss = cross_entropy(x, label, None, ignore_index, "none", soft_label, axis, use_softmax)
     return torch.autograd.grad(loss, x, loss_grad)[0]
+
+
+@_given_result("fill_diagonal_tensor", f"{tensors([3, 4])}, 0, 0, 1")
+def fill_diagonal_tensor_grad(out_grad: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    zeros = torch.zeros_like(out_grad.diagonal(offset, dim1, dim2))
+    return out_grad.diagonal_scatter(zeros, offset, dim1, dim2)
+
+
+def _total_weight(draw: Draw) -> Any:
+    label, weight = draw.args["label"], draw.args["weight"]
+    counted = label[label != draw.args["ignore_index"]]
+    return np.full(draw.shape, counted.size if weight is None else weight.take(counted, mode="clip").sum())
+
+
+@_given_result(
+    "nll_loss",
+    f'{tensors([4, 3])}, Tensor([4],"int64"), None, {tensors([], [])}, -100, "mean"',
+    label=labels("input", axis=1),
+    weight=Weight,
+    total_weight=_total_weight,
+)
+def nll_loss_grad(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor,
+    total_weight: Tensor,
+    out_grad: Tensor,
+    ignore_index: int,
+    reduction: str,
+) -> Tensor:
+    loss = nll_loss(input.requires_grad_(), label, weight, ignore_index, reduction)
+    return torch.autograd.grad(loss, input, out_grad)[0]
+
+
+@_given_result(
+    "cholesky",
+    f"{tensors([3, 3], [3, 3])}, False",
+    out=lambda draw: (np.triu if draw.args["upper"] else np.tril)(cholesky_factor(draw)),
+)
+def cholesky_grad(out: Tensor, out_grad: Tensor, upper: bool) -> Tensor:
+    x = (out.mH @ out if upper else out @ out.mH).requires_grad_()
+    return torch.autograd.grad(torch.linalg.cholesky(x, upper=upper), x, out_grad)[0]

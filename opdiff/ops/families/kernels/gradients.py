@@ -55,12 +55,12 @@ _usual(
     i0 identity_loss index_put index_sample index_select kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
     log10 log1p log2 logit logsigmoid masked_fill matmul maximum mean_all meshgrid minimum mish
     multi_dot multiplex mv nearest_interp overlap_add pad pad3d polygamma pow prelu remainder renorm
-    repeat_interleave repeat_interleave_with_tensor_index roll sin sinh slice softplus softshrink softsign square
+    repeat_interleave repeat_interleave_with_tensor_index roll send_uv sin sinh slice softplus softshrink softsign square
     squeeze stack stanh strided_slice swish take_along_axis tan tanh_shrink thresholded_relu tile trace
     trilinear_interp unfold unsqueeze var view_shape tensor_unfold where"""
 )
 _usual("bce_loss kldiv_loss log_loss reduce_as sigmoid_cross_entropy_with_logits", count=1)
-_usual("add subtract multiply", extra=1)
+_usual("add subtract", extra=1)
 _usual("divide", takes_out=True, extra=1)
 _usual("lerp", takes_out=True, count=2)
 _usual(
@@ -138,6 +138,15 @@ _FORMS: dict[str, Form] = {
     "bilinear": lambda x, y, weight, out_grad: _backward(
         call(F + "bilinear", x, y, weight), [x, y, weight], out_grad
     ).keeping(0, 1, 2),
+    "gammaincc": lambda x, y, out_grad: _backward(call("gammaincc", x, y), [y], out_grad),
+    "unpool unpool3d": lambda x, indices, out, out_grad, *rest: _backward(
+        forms["paddle._C_ops.unpool"](x, indices, *rest), [x], out_grad
+    ),
+    "gumbel_softmax": lambda *args: call("_C_ops.softmax_grad", *args),
+    # A linear map has the same gradient at any input, so `out_grad` can stand in for one.
+    "temporal_shift": lambda out_grad, seg_num, ratio, layout: _backward(
+        call(F + "temporal_shift", out_grad, seg_num, ratio, data_format=layout), [out_grad], out_grad
+    ),
     # The gradient of a linear map is its transpose, which is an operator too.
     "assign": lambda out_grad: call("assign", out_grad),
     "conj": lambda out_grad: call("conj", out_grad),

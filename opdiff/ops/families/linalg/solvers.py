@@ -110,7 +110,9 @@ def matrix_rank(
 
 
 def _solution(x: Array, y: Array, left: bool) -> Array | None:
-    if y.ndim < x.ndim:  # it could be read as a batch of vectors or as one matrix
+    if 1 < y.ndim < x.ndim or (
+        y.ndim == 1 and not left
+    ):  # it could be read as a batch of vectors or as one matrix
         return None
     return np.linalg.solve(x, y) if left else adjoint(np.linalg.solve(adjoint(x), adjoint(y)))
 
@@ -134,7 +136,17 @@ def triangular_solve(
     return torch.linalg.solve_triangular(x, y, upper=upper != transpose, unitriangular=unitriangular)
 
 
-@twin("paddle.linalg.cholesky_solve", y=cholesky_factor, example=f"{TALL}, {SQUARE}")
+def _cholesky_solution(x: Array, y: Array, upper: bool) -> Array:
+    lower = adjoint(np.triu(y)) if upper else np.tril(y)
+    return np.linalg.solve(adjoint(lower), np.linalg.solve(lower, x))
+
+
+@twin(
+    "paddle.linalg.cholesky_solve",
+    definition=_cholesky_solution,
+    y=cholesky_factor,
+    example=f"{TALL}, {SQUARE}",
+)
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
     return torch.cholesky_solve(x, y, upper)
 
