@@ -9,65 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from ruamel.yaml import YAML
 
+from opdiff.batch.reports.first_notebook import first_notebook
 from opdiff.cases.case import Case
 from opdiff.configs import FORMAT
 from opdiff.durable import replacing, write_whole
 from opdiff.errors import OpdiffError
 
 _RESERVED = ("index", "sides")
-_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
-
-# A heading, what the reader should look for, and the code.
-_SECTIONS = [
-    (
-        "The answer",
-        "Both sides get the same input bits and the same upstream gradient. Every output and gradient is "
-        "compared, and a referee tells rounding from faults.",
-        """\
-import opdiff
-
-result = opdiff.check(line, subject, reference, seed, audit=True)
-if result.verdict == "too-large":
-    result = opdiff.check(line, subject, reference, seed, audit=True, scale_down=True)
-result""",
-    ),
-    (
-        "The picture",
-        "Differences that gather at one end of the inputs' range, or in one row, point at their cause.",
-        "result.plot()",
-    ),
-    (
-        "The smallest example",
-        "Shrinking drops elements and simplifies values for as long as the same difference remains.",
-        """\
-failed = result.verdict in ("differs", "crash", "timeout")
-smallest = result.shrink() if failed else result
-display(smallest) if failed else print(f"The verdict is {result.verdict}, so there is nothing to shrink.")""",
-    ),
-    (
-        "How far it goes",
-        "A probe varies the call: its dtype, shapes and options, and the values at which kernels tend to fail. "
-        "It keeps one small example of each distinct finding.",
-        "opdiff.probe(line, subject=subject, reference=reference, seed=seed, budget=probe_seconds)",
-    ),
-    (
-        "Other builds",
-        "The same call on other releases, or on a build with the fix, shows where the behaviour changed.",
-        """\
-if other_builds:
-    display(opdiff.history(smallest.case, [*other_builds, subject], reference=reference, seed=seed))
-else:
-    print("None was named. Run `opdiff env add paddle@3.0.0`, and add it to other_builds.")""",
-    ),
-    (
-        "Text for the pull request",
-        "`smallest.to_test()` gives a regression test to go with it.",
-        "opdiff.publish(smallest)",
-    ),
-]
 
 
 def scaffold(case: Case, settings: dict[str, Any], root: Path, name: str | None = None) -> tuple[Path, Path]:
@@ -77,22 +27,10 @@ def scaffold(case: Case, settings: dict[str, Any], root: Path, name: str | None 
     described = {"format": FORMAT, "notebook": f"notebooks/{name}.ipynb", "parameters": settings}
     for path in (notebook, config):
         path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(notebook, nbformat.writes(_notebook(case, settings)) + "\n")
+    write_whole(notebook, nbformat.writes(first_notebook(case, settings)) + "\n")
     with replacing(config) as file:
         YAML().dump(described, file)
     return notebook, config
-
-
-def _notebook(case: Case, settings: dict[str, Any]) -> nbformat.NotebookNode:
-    parameters = {"line": str(case), **settings, "other_builds": [], "probe_seconds": 20}
-    assignments = "\n".join(f"{key} = {value!r}" for key, value in parameters.items())
-    cells = [
-        new_markdown_cell(f"# Do the two sides agree on `{case.api}`, and if not, why?"),
-        new_code_cell(assignments, metadata={"tags": ["parameters"]}),
-    ]
-    for heading, guide, code in _SECTIONS:
-        cells += [new_markdown_cell(f"## {heading}\n\n{guide}"), new_code_cell(code)]
-    return new_notebook(cells=cells, metadata={"kernelspec": _KERNEL})
 
 
 def _paths(name: str, root: Path) -> list[Path]:

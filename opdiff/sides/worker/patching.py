@@ -38,7 +38,7 @@ def _load(patch: Patch, framework: str) -> dict[str, Any]:
         if patch.functions:
             return {api: pickle.loads(packed) for api, packed in patch.functions.items()}
         exec(compile(patch.source, "the patch", "exec"), scope)  # the user's own file, named to be run
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise SideError(f"the patch did not load: {type(error).__name__}: {error}") from None
     tables = [
         value
