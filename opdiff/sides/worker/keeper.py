@@ -110,6 +110,9 @@ def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
         adapter = _adapter_class(side)(side)
         phase[0] = PHASES.index("forward")  # a death from here on is that of a broken side
         adapter.prove()
+        if side.patch:
+            phase[0] = PHASES.index("setup")
+            install(adapter)
         return adapter
     except SideError as error:
         return error
@@ -121,22 +124,12 @@ def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
         return SideError(f"{type(error).__name__}: {error}")
 
 
-def _patched(adapter: Adapter) -> Adapter | str:
-    try:
-        install(adapter)
-    except SideError as error:
-        return str(error)
-    return adapter
-
-
 def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
     try:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: die with the keeper
         channel.setblocking(True)
         adapter = _start(side, phase)
-        if side.patch and isinstance(adapter, Adapter):
-            adapter = _patched(adapter)
         wire.send(channel, (os.getpid(), adapter if isinstance(adapter, SideError) else adapter.build))
         if isinstance(adapter, Adapter):
             runner = Runner(adapter, phase)

@@ -43,4 +43,5 @@ class Executor(ABC):
 def identity(build: Build) -> dict[str, Any]:
     """What makes two builds the same, wherever they are installed and whatever they are called."""
     names = "framework", "version", "commit", "device", "hardware", "mode", "flags", "env", "tf32"
-    return {name: getattr(build, name) for name in names if getattr(build, name)}
+    patch = {"patch": {key: build.patch[key] for key in ("apis", "digest")}} if build.patch else {}
+    return {name: getattr(build, name) for name in names if getattr(build, name)} | patch
