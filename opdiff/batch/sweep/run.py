@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import sqlite3
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -49,6 +51,8 @@ def run_sweep(
                     dict(zip(("subject", "reference"), map(identity, executor.builds), strict=True)), folder
                 )
                 manifest.mark(folder, rows=None)
+                if report:  # it takes seconds, in which this process would only wait
+                    threading.Thread(target=importlib.import_module, args=["opdiff.batch.reports"]).start()
                 _compare(executor, journal, pending, progress)
                 _confirm(executor, journal, progress)
                 journal.settle()

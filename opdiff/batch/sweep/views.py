@@ -100,7 +100,7 @@ def _finding(finding: Group, names: tuple[str, str]) -> list[Block]:
         extent = f"{extent} {say('Who is right: {side}.', side=right)}"
     if finding.also:
         others = ", ".join(f"{where} ({cause})" for where, cause in finding.also)
-        extent = f"{extent} {say('The same fault also shows in {places}.', places=others)}"
+        extent = f"{extent} {say('Seen together with it: {places}.', places=others)}"
     if finding.extreme:
         extent = f"{extent} {say('It is seen only with extreme magnitudes.')}"
     verdict, *cause = [finding.cause] if finding.cause in FAILING else ["differs", finding.cause]

@@ -54,7 +54,7 @@
 "extent": "范围"
 "refused": "报错拒绝"
 "silent": "无提示"
-"The same fault also shows in {places}.": "同一问题还表现在 {places}。"
+"Seen together with it: {places}.": "同时出现：{places}。"
 "It is seen only with extreme magnitudes.": "仅在极端数量级的输入下出现。"
 "{side} ({some} of {total})": "{side}（{some} / {total}）"
 "A tensor is empty, but its other sizes multiply to more than numpy can index.":
