@@ -152,6 +152,19 @@ def test_a_step_compares_the_parameter_and_its_state():
     assert set(result.checked) == {"out", *(f"after:{name}" for name in state)}
 
 
+def test_a_forward_result_that_does_not_fit_is_not_blamed_on_the_kernel():
+    call = 'paddle._C_ops.silu_grad(Tensor([1],"float32",values=[1]), Tensor([1],"float32",values=[5]), Tensor([1],"float32"))'
+    assert opdiff.check(call).verdict == "no-twin"
+
+
+@pytest.mark.parametrize(
+    "call", ["_C_ops.tanh_grad(f[3], f[3])", "_C_ops.silu_grad(f[3], f[3], f[3])", "exp(f[3], out=f[3])"]
+)
+def test_its_twin_can_be_written_as_plain_torch(call):
+    script = opdiff.check(line(call)).to_script()
+    assert "def run_torch" in script and "opdiff" not in script.partition("import numpy")[2]
+
+
 def test_an_out_that_paddle_leaves_unwritten_is_found():
     (difference,) = opdiff.check(line("bitwise_and(i[4], i[4], out=i[4])")).differences
     assert difference.where == "after:out"

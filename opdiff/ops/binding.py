@@ -44,6 +44,8 @@ class Binding:
     misfit: str | None = None
     keep: tuple[int, ...] = ()
     """See `Spelled.keep`."""
+    is_respelled: bool = False
+    """The line's arguments are in another form than the twin's, so its parameters don't name them."""
 
 
 def bind(case: Case) -> Binding:
@@ -85,7 +87,9 @@ def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:
     args = tuple(slots(value, own[min(i, len(own) - 1)]) for i, value in enumerate(case.args))
     kwargs = {key: slots(value, key) for key, value in case.kwargs.items()}
     op = binding.op and derive("respelled", binding.op)
-    return replace(binding, op=op, inputs=inputs, args=args, kwargs=kwargs, keep=spelled.keep)
+    return replace(
+        binding, op=op, inputs=inputs, args=args, kwargs=kwargs, keep=spelled.keep, is_respelled=True
+    )
 
 
 def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Binding:

@@ -57,10 +57,12 @@ def _backward(op: Op) -> Op:
     """What a `*_grad` kernel returns: the gradients of the tensors `by`, given that of the result."""
     twin = op.twin
 
-    def gradients(*args: Any, by: list[Tensor], out_grad: Tensor, forward: Any = None, **kwargs: Any) -> Any:
+    def gradients(*args: Any, by: list[Tensor], out_grad: Tensor, forward: Any = (), **kwargs: Any) -> Any:
         leaves: list[Tensor] = []
         walk(by, lambda x, _: leaves.append(x.requires_grad_()))
         result = _listed(twin(*args, **kwargs))
+        if not all(map(_fits, forward, result)):
+            raise NoTwin("the forward result that the kernel is given is not that of its inputs")
         given = _listed(out_grad)
         found = iter(torch.autograd.grad(result[: len(given)], leaves, given, materialize_grads=True))
         return walk(by[0] if len(by) == 1 else by, lambda *_: next(found))
@@ -70,6 +72,16 @@ def _backward(op: Op) -> Op:
     )
     recipes = {**op.recipes, "forward": functools.partial(_result, op.facts)}
     return replace(op, twin=function, recipes=recipes, facts=Facts(random=op.facts.random), forward_only=True)
+
+
+def _fits(given: Tensor, computed: Tensor) -> bool:
+    """Loosely, since the judge's experiments move each input a little."""
+    if given is None or given.is_meta or not given.numel():
+        return True
+    share = 0.05 if given.is_floating_point() or given.is_complex() else 0
+    given, computed = (x.detach().to(torch.complex128) for x in (given, computed))
+    slack = share * computed.abs().nan_to_num(0, 0).max().item()
+    return given.shape == computed.shape and bool(torch.isclose(given, computed, 0, slack, True).all())
 
 
 def _result(facts: Facts, draw: Draw) -> Array:
