@@ -30,7 +30,7 @@ def with_tensors(case: Case, changed: Mapping[str, Any]) -> Case:
 
 def arguments(case: Case) -> dict[str, Any]:
     """The arguments that the line spells out, by name."""
-    op = bind(case).op
+    op = None if (binding := bind(case)).is_respelled else binding.op
     parameters = op.signature.parameters.values() if op else ()
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names += [f"arg{i}" for i in range(len(names), len(case.args))]

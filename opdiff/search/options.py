@@ -56,7 +56,7 @@ class _Tensor:
 def option_variations(case: Case, documentation: Documentation) -> dict[str, list[Variation]]:
     """For each parameter, the other values to try."""
     binding = bind(case)
-    if binding.op is None or binding.misfit:
+    if binding.op is None or binding.misfit or binding.is_respelled:
         return {}
     given, variations = editing.arguments(case), {}
     with_tensors = {tensor.parameter for tensor in binding.inputs.values()}
@@ -114,7 +114,7 @@ def _documented(documentation: Documentation, name: str, usual: list[Any], case:
 def axis_pairs(case: Case) -> Iterator[Variation]:
     """Every order of two axes out of three, for a pair of parameters or for one that takes a list."""
     binding = bind(case)
-    if binding.op is None or binding.misfit or not case.tensors:
+    if binding.op is None or binding.misfit or binding.is_respelled or not case.tensors:
         return
     names = [name for name in binding.op.signature.parameters if editing.is_axis(name) and name != "dim"]
     specs = editing.tensors(case)

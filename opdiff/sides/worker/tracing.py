@@ -195,6 +195,8 @@ class _Recorder(torch.overrides.TorchFunctionMode):
 
 def _name(func: Callable[..., Any]) -> str:
     """The public name. torch's own table gives some functions under an alias, so it comes second."""
+    if isinstance(func, torch._ops.OpOverloadPacket):
+        return f"torch.ops.{func}"
     short = getattr(func, "__name__", "")
     for home in _HOMES:
         namespace = torch
