@@ -68,7 +68,12 @@ class Program:
 
     @property
     def needs_dirt(self) -> bool:
-        return any(difference.cause == "unset-memory" for difference in self.record.differences)
+        """Whether a difference comes from memory that is never written, or at least shows what it was filled with."""
+        return any(
+            difference.cause == "unset-memory"
+            or any(_is_dirty(run.array(difference.where)) for run in self.record.runs)
+            for difference in self.record.differences
+        )
 
     @property
     def helpers(self) -> list[str]:
@@ -246,6 +251,10 @@ class Program:
 def raises(state: object) -> bool:
     """Whether asking for this gradient ended in an error."""
     return isinstance(state, Absent) and state.kind != "none"
+
+
+def _is_dirty(array: Array | None) -> bool:
+    return array is not None and bytes([DIRT[0]] * max(4, array.itemsize)) in array.tobytes()
 
 
 def _has_gradient(array: Array) -> bool:
