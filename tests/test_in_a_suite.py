@@ -138,3 +138,10 @@ def test_the_bound_holds_and_is_tight_at_every_magnitude(function, slope):
     found, bound = numeric.gradient(lambda x: [function(x)], x, [np.ones_like(x)])
     assert (np.abs(found - slope(x)) <= bound + 1e-14).all()
     assert np.quantile(bound / np.maximum(np.abs(slope(x)), 1), 0.99) < 1e-5
+
+
+def test_nothing_is_claimed_where_there_is_no_slope():
+    for api in ("paddle.log", "paddle.sqrt", "paddle.argmax"):
+        opdiff.check(Case.of(api, X), reference="forward").assert_match()
+    nan = Case.pair(lambda x: x.sqrt().sum(), lambda x: np.sqrt(x).sum(), X)
+    assert opdiff.check(nan, reference="numpy").verdict == "no-kernel"

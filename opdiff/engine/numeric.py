@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -82,6 +83,10 @@ class NumericPlan(Plan):
         run = self._differences(replace(rerun, wide=True))
         if run.failure and run.failure.kind in ("raises", "no-kernel") and not rerun.wide:
             run = self._differences(rerun)
+        if run.failure and run.failure.kind == "timeout" and not subject.failure:
+            raise OpdiffError(
+                "finite differences ran out of time; make the inputs smaller, or raise the timeout"
+            )
         for where, value in list(run.values.items()):
             own = subject.array(where)
             if isinstance(value, Absent):
@@ -90,13 +95,10 @@ class NumericPlan(Plan):
                         f"{value.message}, since the function isn't elementwise; make it smaller"
                     )
             elif where.is_gradient:
-                dtype = dtypes.name_of(rerun.inputs[where.input].dtype)
-                slope, bound = value[0, ...], value[1, ...].real
-                slope = dtypes.cast(slope, dtypes.widest(dtype) if rerun.wide else dtype)
-                loose[where] = _loosely_bound(value[0, ...], bound)
-                run.values[where] = _within(slope, bound, own, value[0, ...])
-                if bound.size and np.isinf(bound).all():
-                    run.values[where] = Absent("no-kernel", "finite differences give no finite value")
+                slope, bound, dtype = value[0, ...], value[1, ...].real, rerun.inputs[where.input].dtype
+                dtype = dtypes.numpy_dtype(dtypes.widest(dtype)) if rerun.wide else dtype
+                run.values[where] = _gradient(slope, bound, subject.get(where), dtype)
+                loose[where] = _loosely_bound(slope, bound)
             elif own is not None:
                 run.values[where] = own if self.kind == "forward" else _rounded_like(value, own)
         return run
@@ -107,10 +109,16 @@ class NumericPlan(Plan):
         return pool.run([(side.on_cpu() if side.is_compiled else side, call)], self.settings.timeout)[0]
 
 
-def _within(slope: Array, bound: Array, own: Array | None, exact: Array) -> Array:
-    if own is None or (own.shape, own.dtype) != (slope.shape, slope.dtype):
-        return slope
-    return np.where(distance(own, exact) <= bound, own, slope)
+def _gradient(slope: Array, bound: Array, own: Array | Absent | None, dtype: np.dtype[Any]) -> Array | Absent:
+    """The subject's own answer, as far as the bound allows it. No gradient is one way to say zero."""
+    if bound.size and np.isinf(bound).all():
+        return Absent("no-kernel", "finite differences need finite results")
+    if isinstance(own, Absent) and own.kind != "raises" and (np.abs(slope) <= bound).all():
+        return own
+    rounded = dtypes.cast(slope, dtype)
+    if not isinstance(own, np.ndarray) or (own.shape, own.dtype) != (slope.shape, dtype):
+        return rounded
+    return np.where(distance(own, slope) <= bound, own, rounded)
 
 
 def _loosely_bound(slope: Array, bound: Array) -> int:

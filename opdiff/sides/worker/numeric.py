@@ -86,12 +86,19 @@ class _Loss:
             g, y = self.g[at], self.y[at]
             return (g * (self.at(moved)[at] - y)).real, np.abs(g) * (np.abs(y) + self.hidden)
         rise, size = np.zeros(at.size), np.full(at.size, np.abs(self.g).max(initial=0) * self.hidden)
+        lost = self.y[~np.isfinite(self.y) & (self.g != 0)]
+        if np.isnan(lost).any():  # any element may have a share in a NaN, and none would show it
+            return rise + np.nan, size
         for n, i in enumerate(at):
             moved = self.x.copy()
             moved[i] += h[n]
             y = self.at(moved)
             felt = _changed(y, self.y) & (self.g != 0)
-            rise[n] = (self.g[felt] * (y[felt] - self.y[felt])).sum().real
+            rise[n] = (
+                (self.g[felt] * (y[felt] - self.y[felt])).sum().real
+                if felt.any() or not lost.size
+                else np.nan
+            )
             size[n] += np.linalg.norm(self.g[felt] * self.y[felt])
         return rise, size
 
@@ -109,7 +116,7 @@ class _Loss:
 
     def _is_elementwise(self) -> bool:
         """Any two positions differ in some bit, so moving the elements with each bit shows any link between them."""
-        if self.y.size != self.x.size or self.x.size < 64:
+        if self.y.size != self.x.size:
             return False
         positions, rng = np.arange(self.x.size), np.random.default_rng(0)
         for bit in range(self.x.size.bit_length()):

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import walk
 from opdiff.dtypes import Array
-from opdiff.keys import Key
+from opdiff.keys import OUT, Key
 from opdiff.sides.calls import Absent, Call
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker import numeric
-from opdiff.sides.worker.adapter import Adapter, Function
+from opdiff.sides.worker.adapter import Function
 
-Values = dict[Key, Packed | Absent]
-Attempt = Callable[[Call, Function, tuple[str, ...]], Values]
+if TYPE_CHECKING:
+    from opdiff.sides.worker.runner import Runner, Values
 
 
-def numerically(adapter: Adapter, attempt: Attempt, call: Call, function: Function) -> Values:
+def numerically(runner: Runner, call: Call, function: Function) -> Values:
     """Each gradient is stacked on the bound of its error."""
-    function = _on_arrays(adapter, function) if call.numeric == "numpy" else function
-    values = attempt(call, function, ())
+    forward = partial(_on_tensors, runner, function)
+    if call.numeric == "numpy" and _takes_arrays(runner, function, call):
+        forward = partial(_on_arrays, runner, function)
+    values = forward(call)
     assert isinstance(call.upstream, dict)
     shapes = {
         where: y.bits.shape
@@ -37,7 +38,7 @@ def numerically(adapter: Adapter, attempt: Attempt, call: Call, function: Functi
 
     def outputs(name: str, x: Array) -> list[Array]:
         with contextlib.suppress(Exception):  # a step may leave the function's domain
-            found: Any = attempt(replace(call, inputs=call.inputs | {name: Packed.of(x)}), function, ())
+            found: Any = forward(replace(call, inputs=call.inputs | {name: Packed.of(x)}))
             return [dtypes.widen(found[where].bits).reshape(shape) for where, shape in shapes.items()]
         return [np.full(shape, np.nan) for shape in shapes.values()]
 
@@ -54,19 +55,26 @@ def numerically(adapter: Adapter, attempt: Attempt, call: Call, function: Functi
     return values
 
 
-def _on_arrays(adapter: Adapter, function: Function) -> Function:
-    def array(value: Any, _: object) -> Any:
-        packed = adapter.packed(value) if adapter.is_tensor(value) else None
-        return packed.bits.copy() if packed else value
+def _on_tensors(runner: Runner, function: Function, call: Call) -> Values:
+    return runner.attempt(call, lambda *args, **kwargs: _unboxed(function(*args, **kwargs)), ())
 
-    @np.errstate(all="ignore")
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            result = function(*walk(args, array), **{key: walk(x, array) for key, x in kwargs.items()})
-        except AttributeError as error:
-            if error.name not in ("detach", "cpu", "numpy"):
-                raise
-            result = function(*args, **kwargs)  # it converts the tensors itself
-        return walk(result, lambda y, _: np.asarray(y) if isinstance(y, np.generic) else y)
 
-    return call
+@np.errstate(all="ignore")
+def _on_arrays(runner: Runner, function: Function, call: Call) -> Values:
+    args, kwargs = runner.arguments(call, {name: x.bits.copy() for name, x in call.inputs.items()})
+    with runner.blaming(call, "forward"):
+        outputs = runner.flatten(_unboxed(function(*args, **kwargs)), OUT)
+        return {where: Packed.of(np.asarray(y)) for where, y in outputs}
+
+
+def _takes_arrays(runner: Runner, function: Function, call: Call) -> bool:
+    """False for a function that converts tensors itself."""
+    try:
+        _on_arrays(runner, function, call)
+    except Exception as stop:
+        return getattr(stop.__context__, "name", None) not in ("detach", "cpu", "numpy")
+    return True
+
+
+def _unboxed(result: Any) -> Any:
+    return walk(result, lambda y, _: np.asarray(y) if isinstance(y, np.generic) else y)

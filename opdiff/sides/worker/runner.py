@@ -56,7 +56,7 @@ class Runner:
             ):
                 sys.path += [entry for entry in call.path if entry not in sys.path]
                 if call.numeric:
-                    return numerically(self.adapter, self.attempt, call, self.function(call))
+                    return numerically(self, call, self.function(call))
                 passes = self.with_retries if call.directions is None else self.twice
                 values = passes(call, self.function(call))
             self.adapter.synchronize()  # or the next call would get the blame for copying these
