@@ -148,11 +148,10 @@ def test_a_worker_and_its_script_have_the_recorded_tf32_state():
         ]
 
     assert seen_by(DEVICE, state) == [False, False, 0]
-    result = opdiff.check(TANH, reference=DEVICE)
-    assert result.to_dict()["reference"]["tf32"] is False
+    result = opdiff.check(TANH, DEVICE, "paddle")
+    assert result.to_dict()["subject"]["tf32"] is False
     for code in (result.to_script(), result.to_test()):
-        assert '"NVIDIA_TF32_OVERRIDE": "0"' in code
-    assert "torch.backends.cudnn.allow_tf32 = False" in result.to_script()
+        assert '"NVIDIA_TF32_OVERRIDE": "0"' in code and "torch.backends.cudnn.allow_tf32 = False" in code
 
 
 @pytest.mark.parametrize("tf32", [False, True])
