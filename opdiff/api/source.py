@@ -11,6 +11,7 @@ from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.show.blocks import Block
 from opdiff.show.source import source_blocks
+from opdiff.show.text import as_text
 from opdiff.show.viewable import Viewable
 from opdiff.source.checkout import Checkout
 from opdiff.source.find import find_source
@@ -38,6 +39,9 @@ class Source(Viewable):
         return {
             side: [kernel.to_dict() for kernel in getattr(self, side)] for side in ("subject", "reference")
         }
+
+    def __repr__(self) -> str:
+        return as_text(self._blocks(), unfold=True)
 
     def _blocks(self) -> list[Block]:
         return source_blocks(self._record, self._sides)

@@ -21,7 +21,7 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     for build, side in zip((record.subject, record.reference), sides, strict=True):
         blocks += [Heading(describe(build)), *overview(side)]
         quoted = [kernel for kernel in side.kernels if kernel.quotes]
-        shown = quoted if len(quoted) <= _MOST_OPEN else at_issue(record.differences, side)
+        shown = (record.differences and at_issue(record.differences, side)) or quoted[:_MOST_OPEN]
         blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
         if rest := [
             block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)

@@ -25,6 +25,8 @@ _ANSWER = (
     "Both sides get the same input bits and the same upstream gradient. Every output and gradient is "
     "compared, and a referee tells rounding from faults.",
     """\
+from textwrap import fill
+
 import opdiff
 
 result = opdiff.check(line, subject, reference, seed, audit=True)
@@ -61,7 +63,7 @@ _WHY = (
     "Paddle's wheel has no source for, set `checkout` to a clone of its repository.",
     """\
 for difference in result.differences:
-    print(f"{difference.where}, {difference.cause}:", *difference.evidence or [difference.summary], sep="\\n  ")
+    print(fill(" ".join([f"{difference.where}: {difference.summary}", *difference.evidence]), 100))
 if failed or result.checked:
     display(result.source(checkout))""",
 )
@@ -73,8 +75,7 @@ _HYPOTHESES = (
 formulas = {
     # "-g * (y * y)": lambda g, out: -g * (out * out),
 }
-if formulas:
-    display(result.hypotheses(formulas))""",
+result.hypotheses(formulas) if formulas else print("No formula has been tried yet.")""",
 )
 _EXTENT = (
     "How far it goes",
@@ -135,7 +136,9 @@ if try_patch:
     patch = opdiff.patched(subject, {{"{api}": fix}})
     after = smallest.rerun(patch)
     checked = [opdiff.probe(line, patch, reference, seed, budget=probe_seconds)]
-    display(after, *checked)""",
+    display(after, *checked)
+else:
+    print("No fix has been tried yet.")""",
     )
 
 
