@@ -8,7 +8,7 @@ HIDDEN = {
     "CUSTOM_DEVICE_ROOT": "",  # where Paddle looks for plugins
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # so that torch believes the first without asking the driver
 }
-"""For a CPU side. A GPU build of Paddle starts the driver when it is imported, if it sees a device."""
+"""For a CPU side. A GPU build of Paddle asks the driver for devices when it is imported, and must find none."""
 
 TF32_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 """Variables that overrule a framework's switches. NVIDIA's containers export the second."""

@@ -60,7 +60,7 @@ class Adapter(ABC):
         if device not in devices and f"{device}:0" not in devices:
             raise SideError(
                 f"this build has no device {self.side.device}, only {', '.join(devices)}. The device needs its "
-                "driver and a build made for it, which `opdiff env add --package` can install"
+                "driver and a build made for it, which `make install-gpu` or `opdiff env add --package` can install"
             )
 
     def prove(self) -> None:
