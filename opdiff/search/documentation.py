@@ -55,8 +55,10 @@ class Documentation:
         return list(dict.fromkeys([*named, *(name for word in words for name in _FAMILIES.get(word, ()))]))
 
     def undocumented(self, case: Case) -> tuple[str, str] | None:
-        """A parameter whose tensor has a dtype that is not in its list, and that dtype."""
+        """A parameter whose tensor has a dtype that is not in its list, and that dtype; or `Tensor`."""
         for tensor in bind(case).inputs.values():
+            if (types := self.types(tensor.parameter) - {"optional"}) and types <= {"int", "float"}:
+                return tensor.parameter, "Tensor"
             if (listed := self.dtypes(tensor.parameter)) and tensor.spec.dtype not in listed:
                 return tensor.parameter, tensor.spec.dtype
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -102,14 +102,17 @@ def shape_variations(case: Case) -> Iterator[Variation]:
     for n in sizes_of(case)[:4]:
         yield Variation("empty tensors", partial(with_size, n, 0), Trust.LIKELY)
         yield Variation("axes of length 1", partial(with_size, n, 1), Trust.GUESS)
+        yield Variation("axes of length 1", partial(_least, partial(with_size, n, 1)), Trust.GUESS)
         yield Variation("odd lengths", partial(with_size, n, ODD), Trust.GUESS)
         yield Variation("whole vectors", partial(with_size, n, 32), Trust.GUESS)
     takes_any_shape = is_elementwise(binding := bind(case)) and not (binding.op and binding.op.sparse)
     yield _shaped("0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if takes_any_shape else Trust.GUESS)
+    yield Variation("0-d tensors", partial(_least, _shaped("", dict.fromkeys(specs, ())).apply), Trust.GUESS)
     yield _shaped(RANKS, {name: (x.size,) for name, x in specs.items()})
     for batch in ((3,), (2, 3)):
         yield _shaped(RANKS, {name: (*batch, *x.shape) for name, x in specs.items()})
     yield from _batches(specs)
+    yield from _own_lengths(specs)
     # A twin that is composed of several calls may broadcast labels or lengths that the operator doesn't.
     data = {name: x for name, x in specs.items() if takes_any_shape or name in free_inputs(case)}
     for name, x in data.items() if len(data) > 1 else ():
@@ -118,6 +121,11 @@ def shape_variations(case: Case) -> Iterator[Variation]:
     for name in specs:
         yield Variation("non-contiguous tensors", partial(_strided, name, 1))
         yield Variation("non-contiguous tensors", partial(_strided, name, 2))
+
+
+def _least(reshape: Callable[[Case], Case], case: Case) -> Case:
+    """A tiny tensor is valid only if the counts among the arguments, such as `k`, are 1 too."""
+    return reshape(editing.map_integers(case, lambda n: min(n, 1)))
 
 
 def _batches(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
@@ -130,11 +138,18 @@ def _batches(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
         alike = {key: y for key, y in specs.items() if y.shape[:1] == x.shape[:1]}
         for group in ({name: x}, alike) if x.shape else ():
             yield _shaped("empty batches", {key: (0, *y.shape[1:]) for key, y in group.items()}, Trust.LIKELY)
+
+
+def _own_lengths(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
+    """One axis changes in one tensor, or in those of one shape, while others of its size stay."""
     for name, x in specs.items():
-        for axis, n in enumerate(x.shape):
-            before, after = x.shape[:axis], x.shape[axis + 1 :]
-            yield _shaped("empty tensors", {name: (*before, 0, *after)})
-            yield _shaped("unequal lengths", {name: (*before, n + 1, *after)})
+        alike = [key for key in list(specs)[1:] if specs[key].shape == x.shape]
+        for (axis, n), names in itertools.product(
+            enumerate(x.shape), [[name], alike][: 1 + (alike[:1] == [name])]
+        ):
+            for length in (0, n - 1, 2 * n + 1) if len(specs) > 1 else (0,):
+                shapes = dict.fromkeys(names, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+                yield _shaped("unequal lengths" if length else "empty tensors", shapes)
 
 
 def _shaped(label: str, shapes: Mapping[str, Any], trust: Trust = Trust.GUESS) -> Variation:

@@ -69,7 +69,7 @@ def option_variations(case: Case, documentation: Documentation) -> dict[str, lis
             candidates = list(_candidates(binding.op, parameter, now, case))
             if not re.search(_UNVARIED, name):
                 usual = [now, *(value for value, _ in candidates)]
-                candidates += [(v, Trust.GUESS) for v in _documented(documentation, name, usual, case)]
+                candidates += [(v, Trust.GUESS) for v in _other_forms(documentation, name, usual, case)]
             for value, trust in candidates:
                 values.setdefault(repr(value), (value, trust))
         if parameter.default is not parameter.empty:
@@ -96,12 +96,12 @@ def _given(name: str, value: Any, case: Case) -> Case:
     return redrawn(editing.with_arguments(case, {name: value}))
 
 
-def _documented(documentation: Documentation, name: str, usual: list[Any], case: Case) -> Iterator[Any]:
-    """The modes that the docstring quotes, and the other forms that it allows for a number."""
+def _other_forms(documentation: Documentation, name: str, usual: list[Any], case: Case) -> Iterator[Any]:
+    """The modes that the docstring quotes, and a tensor or a list in place of a number."""
     yield from (mode for mode in documentation.modes(name) if mode not in ("None", "True", "False"))
     types, rank = documentation.types(name), len(case.tensors[0].shape) if case.tensors else 1
     numbers = [value for value in usual if type(value) in (int, float) and math.isfinite(value)]
-    if numbers and "tensor" in types and types & {"int", "float", "scalar", "number"}:
+    if numbers and ("tensor" in types or any(isinstance(n, float) for n in numbers)):
         floats = (x.dtype for x in case.tensors if x.dtype.startswith("float"))
         number = next((n for n in numbers if n not in (0, 1)), numbers[0])
         dtype = "int64" if isinstance(number, int) and "float" not in types else next(floats, "float32")

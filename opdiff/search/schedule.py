@@ -5,9 +5,10 @@ What is tried depends on the seed and on which calls the sides accept, and never
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
@@ -26,7 +27,9 @@ from opdiff.search.variation import Trust, Variation
 
 _WITH_SPECIAL_VALUES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8", "complex64")
 _WITH_SCALARS = ("int64", "uint8", "float16", "float64")
+_FOR_EACH_MODE = ("halves and ties", "zeros", "NaN")
 _MIXES_FOR_EACH_OPTION, _MOST_MIXES = 10, 250
+_WITH_KNOWN_FAULTS = 0.25  # the share of mixes that don't avoid what is known to differ
 
 Options = dict[str, list[Variation]]
 """By parameter."""
@@ -43,6 +46,8 @@ class Schedule:
     documentation: Documentation
     seed: int
     attempt: Attempt
+    differing: set[Variation] = field(default_factory=set)
+    """Those that give other values by themselves, and would hide a second fault."""
 
     def run(self) -> None:
         kinds = [v.label for v in self.accepted("dtypes", map(_as, forms.dtypes_for(self.start)))]
@@ -51,6 +56,7 @@ class Schedule:
         values = self.values(kinds[0], thorough=True) if kinds else []
         shapes = self.accepted("shapes", forms.shape_variations(self.start))
         options = self.options(kinds, shapes)
+        self.modes_at_values(options, values)
         options["promotion"] = self.promotions(kinds)
         gradients = self.accepted("gradients", forms.gradient_variations(self.start))
         self.accepted("options", key_variations(self.start))
@@ -61,14 +67,17 @@ class Schedule:
         self.mixes([*options.values()], shapes, gradients, values, kinds)
 
     def accepted(
-        self, group: str, variations: Iterable[Variation], case: Case | None = None
+        self, group: str, variations: Iterable[Variation], case: Case | None = None, *, audit: bool = False
     ) -> list[Variation]:
-        return [variation for variation in variations if self.attempt(group, variation, case or self.start)]
+        records = {v: self.attempt(group, v, case or self.start, audit=audit) for v in variations}
+        if case in (None, self.start):
+            self.differing |= {v for v, record in records.items() if record and _has_other_values(record)}
+        return [variation for variation, record in records.items() if record]
 
     def values(self, dtype: str, *, thorough: bool) -> list[Variation]:
         case = forms.retyped(dtype, self.start)
         variations = value_variations(case, dtype, self.seed, thorough=thorough)
-        return [v for v in variations if self.attempt("values", v, case, audit=thorough)]
+        return self.accepted("values", variations, case, audit=thorough)
 
     def options(self, kinds: list[str], shapes: list[Variation]) -> Options:
         """For each parameter, the values that suit the call."""
@@ -85,7 +94,16 @@ class Schedule:
         fractions = [v for values in suited.values() for v in values if "." in v.label]
         for dtype in (dtype for dtype in kinds[1:] if dtype in ("float64", "int64")):  # these show a cast
             self.accepted("options", fractions, forms.retyped(dtype, self.start))
+        words = [v for values in suited.values() for v in values if v.is_word]
+        for dtype in (dtype for dtype in kinds[1:] if dtype in ("complex64", "int64")):  # other kernels
+            self.accepted("options", words, forms.retyped(dtype, self.start))
         return suited
+
+    def modes_at_values(self, options: Options, values: list[Variation]) -> None:
+        """A mode or a flag is often another kernel, with its own way at ties, zeros and NaN."""
+        firsts = {v.label: v for v in reversed(values) if v.label in _FOR_EACH_MODE}
+        words = [v for group in options.values() for v in group if v.is_word]
+        self.accepted("combinations", map(_together, itertools.product(words, firsts.values())))
 
     def promotions(self, kinds: list[str]) -> list[Variation]:
         for dtype in (dtype for dtype in kinds[1:] if dtype in _WITH_SCALARS):
@@ -128,22 +146,21 @@ class Schedule:
         wider = [_as(dtype) for dtype in kinds[1:] if dtype == "float64"]
         others = [_as(dtype) for dtype in kinds[1:]]
         often = min(0.6, 3 / max(sum(map(bool, options)), 1))  # too many changes at once are seldom valid
+        plain = [v for group in options for v in group if v not in self.differing]
+        cure = plain[:1] if self.accepted("dtypes", [_SAME]) and _SAME in self.differing else []
         for _ in range(min(_MIXES_FOR_EACH_OPTION * (2 + sum(map(len, options))), _MOST_MIXES)):
             last = [(wider, 0.3), (values, 1.0)] if rng.random() < 0.3 else [(others, 0.35)]
-            chances = [
-                (shapes, 0.3),
-                *((group, often) for group in options),
-                (shapes, 0.4),
-                (gradients, 0.25),
-                *last,
-            ]
-            parts = [
-                group[rng.integers(len(group))]
-                for group, chance in chances
-                if group and rng.random() < chance
-            ]
+            chances = [(shapes, 0.3), *((x, often) for x in options), (shapes, 0.4), (gradients, 0.25), *last]
+            parts = [x[rng.integers(len(x))] for x, chance in chances if x and rng.random() < chance]
+            if rng.random() > _WITH_KNOWN_FAULTS:
+                clean = [part for part in parts if part not in self.differing]
+                parts = [*cure, *(parts if _SAME in self.differing else clean)]
             if len(parts) > 1:
                 self.attempt("combinations", _together(parts), self.start)
+
+
+def _has_other_values(record: Record) -> bool:
+    return any(difference.count for difference in record.differences)
 
 
 def _as(dtype: str) -> Variation:
@@ -156,7 +173,7 @@ def _together(variations: Sequence[Variation], label: str = "") -> Variation:
             case = variation.apply(case)
         return case
 
-    return Variation(label, apply, Trust.GUESS)
+    return Variation(label, apply, Trust.GUESS, bool(label) and variations[-1].is_word)
 
 
 _SAME = Variation("", lambda case: case)
