@@ -22,7 +22,7 @@ from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.keys import Key
 from opdiff.ops.table import find
-from opdiff.search.finding import findings
+from opdiff.search.symptom import symptoms
 from opdiff.sides import pool
 
 seconds: list[float] = []
@@ -58,7 +58,7 @@ def listed(path: Path, side: str) -> Iterator[Known]:
     for line in path.read_text().splitlines():
         if not line.strip() or line.startswith("#") or not (op := find(line.partition("(")[0])):
             continue
-        for symptom in findings(opdiff.check(line, side)):
+        for symptom in symptoms(opdiff.check(line, side)):
             key = op, Key(symptom.where).whole, symptom.kind
             if key not in seen and symptom.kind not in ("timeout", "error"):
                 seen.add(key)

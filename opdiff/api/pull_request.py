@@ -8,8 +8,8 @@ from typing import Any
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
-from opdiff.search.finding import SHARED
 from opdiff.search.probe import Search
+from opdiff.search.symptom import SHARED
 from opdiff.show.finding import describe
 from opdiff.show.viewable import Viewable
 

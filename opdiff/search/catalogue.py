@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from opdiff.engine.record import Record
-from opdiff.search.finding import KINDS, Symptom, findings
+from opdiff.search.symptom import KINDS, Symptom, symptoms
 
 Row = Sequence[Record]
 """One call on each build, oldest first."""
@@ -55,12 +55,12 @@ def entries(rows: Sequence[Row]) -> list[Entry]:
 
 
 def without_findings(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if not any(map(findings, row))]
+    return [row for row in rows if not any(map(symptoms, row))]
 
 
 def _entries_of(row: Row) -> Iterator[Entry]:
     """The newest build's findings come first, and it is that build which says who is right."""
-    found = [findings(record) for record in row]
+    found = [symptoms(record) for record in row]
     places: dict[tuple[str, str], set[str]] = {}
     rights: dict[tuple[str, str], str] = {}
     for finding in (finding for each in reversed(found) for finding in each):

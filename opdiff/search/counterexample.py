@@ -10,7 +10,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.engine.record import Record
-from opdiff.search.finding import Symptom, seriousness
+from opdiff.search.symptom import Symptom, seriousness
 
 Needs = Literal["ordinary", "special", "extreme"]
 _ORDINARY, EXTREME = 1e6, 1e15  # magnitudes up to these, and down to their reciprocals

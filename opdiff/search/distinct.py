@@ -16,8 +16,8 @@ from opdiff.ops.binding import bind
 from opdiff.search import forms
 from opdiff.search.counterexample import UNCLEAR, Counterexample
 from opdiff.search.editing import tensors, with_tensors
-from opdiff.search.finding import SHARED, Symptom, findings, worst_index
 from opdiff.search.shrinker import as_upstream, period
+from opdiff.search.symptom import SHARED, Symptom, symptoms, worst_index
 from opdiff.search.validity import is_elementwise
 from opdiff.search.values import free_inputs
 
@@ -25,17 +25,17 @@ Calls = Mapping[Hashable, set[Case | None]]
 """By a symptom's identity: the calls that show it."""
 
 
-def identity(finding: Symptom, record: Record) -> Hashable:
+def identity(symptom: Symptom, record: Record) -> Hashable:
     """Integer, real and complex kernels are separate code, so the same cause in each is a separate fault."""
     dtype = (record.case and forms.main_dtype(record.case)) or ""
     family = "complex" if dtype in dtypes.COMPLEX else "real" if dtypes.is_inexact(dtype) else "integer"
-    is_about_values = finding.difference is not None and finding.difference.count > 0
-    return finding.kind, _parameter(finding), finding.right, finding.trouble, is_about_values and family
+    is_about_values = symptom.difference is not None and symptom.difference.count > 0
+    return symptom.kind, _parameter(symptom), symptom.right, symptom.trouble, is_about_values and family
 
 
-def _parameter(finding: Symptom) -> str:
+def _parameter(symptom: Symptom) -> str:
     """The tensors of a list are all alike, and so are the outputs, whose numbers shift with the flags."""
-    return Key(finding.where).whole
+    return Key(symptom.where).whole
 
 
 def tells(told: Counterexample, other: Counterexample, calls: Calls) -> bool:
@@ -44,7 +44,7 @@ def tells(told: Counterexample, other: Counterexample, calls: Calls) -> bool:
     is_same_place = _parameter(a) == _parameter(b) and a.trouble == b.trouble
     if is_same_place and b.right in UNCLEAR and b.kind in (a.kind, "unexplained"):
         return True  # an example that the experiments left unclear is likely a blurred copy
-    if (theirs := identity(b, other.record)) not in (identity(x, told.record) for x in findings(told.record)):
+    if (theirs := identity(b, other.record)) not in (identity(x, told.record) for x in symptoms(told.record)):
         return False
     together = calls[theirs] & calls[identity(a, told.record)]  # a gradient that is always missing is in all
     return (b.kind in (a.kind, SHARED) and a.where == b.where) or 2 * len(together) > len(calls[theirs])
@@ -57,7 +57,7 @@ def one_for_each_fault(examples: list[Counterexample], calls: Calls) -> list[Cou
         kept += [] if any(tells(told, example, calls) for told in kept) else [example]
     own = {(x.symptom.kind, _parameter(x.symptom)) for x in kept}
     return [
-        replace(x, also=tuple(s for s in findings(x.record) if (s.kind, _parameter(s)) not in own))
+        replace(x, also=tuple(s for s in symptoms(x.record) if (s.kind, _parameter(s)) not in own))
         for x in kept
     ]
 
@@ -69,9 +69,9 @@ def ordinary(case: Case, dtype: str | None) -> Case:
     return with_tensors(case, {name: replace(specs[name], values=None) for name in free_inputs(case)})
 
 
-def isolated(record: Record, finding: Symptom) -> Iterator[Case]:
+def isolated(record: Record, symptom: Symptom) -> Iterator[Case]:
     """For an elementwise call: the same call filled with one of its differing elements, the worst first."""
-    case, difference = record.case, finding.difference
+    case, difference = record.case, symptom.difference
     worst = worst_index(record, difference)
     if case is None or worst is None or not is_elementwise(bind(case)):
         return
@@ -99,7 +99,7 @@ def covers(masks: list[Array], mask: Array) -> bool:
 def leading(example: Counterexample) -> Counterexample:
     """The call may differ in other ways too. The one that it is an example of comes first."""
     record = example.record
-    first = next((x.difference for x in findings(record) if example.symptom.is_kept_by(x)), None)
+    first = next((x.difference for x in symptoms(record) if example.symptom.is_kept_by(x)), None)
     if first is None:
         return example
     others = [difference for difference in record.differences if difference is not first]

@@ -10,7 +10,7 @@ from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.phrases import say
-from opdiff.search.finding import findings
+from opdiff.search.symptom import symptoms
 from opdiff.sides import pool
 
 _AT_ONCE = 4  # sides that are started side by side
@@ -34,7 +34,7 @@ def labels(records: Sequence[Record]) -> list[str]:
 
 def causes(record: Record) -> list[str]:
     """`grad:x nan-fill`, for each difference that isn't merely inherited."""
-    return list(dict.fromkeys(f"{f.where} {f.kind}" for f in findings(record) if f.difference))
+    return list(dict.fromkeys(f"{f.where} {f.kind}" for f in symptoms(record) if f.difference))
 
 
 def spans(records: Sequence[Record]) -> list[list[int]]:

@@ -93,7 +93,7 @@ def simplify_values(shrinker: Shrinker) -> None:
 
 
 def _try(shrinker: Shrinker, name: str, candidates: Iterator[Array]) -> bool:
-    """Move to the first values that keep the finding. The present ones end the search: the rest are worse."""
+    """Move to the first values that keep the symptom. The present ones end the search: the rest are worse."""
     spec = tensors(shrinker.case)[name]
     for values in candidates:
         changed = replace(spec, values=period(dtypes.cast(values, spec.dtype)))

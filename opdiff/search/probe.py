@@ -22,10 +22,10 @@ from opdiff.ops.table import find, suggestion
 from opdiff.search import distinct, forms, lengths
 from opdiff.search.counterexample import Counterexample
 from opdiff.search.documentation import Documentation
-from opdiff.search.finding import Symptom, findings
 from opdiff.search.scale import scaled_down
 from opdiff.search.schedule import Schedule
 from opdiff.search.shrink import check_budget, shrink
+from opdiff.search.symptom import Symptom, symptoms
 from opdiff.search.validity import Unsuitable, drawn, has_unchecked_indices
 from opdiff.search.variation import Trust, Variation
 
@@ -175,7 +175,7 @@ class Search:
         """Keep the call if it is among the best examples of a symptom."""
         is_circling = record in self._noting  # the plainer cases have led back here, so this one stands
         self._noting.append(record)
-        for symptom in findings(record):
+        for symptom in symptoms(record):
             identity, example = distinct.identity(symptom, record), self._example(symptom, record)
             self._calls[identity].add(record.case)
             known = self._pending.get(identity, [])
@@ -194,7 +194,7 @@ class Search:
         for case in distinct.isolated(record, symptom):
             self._note(single := self._examine(case))
             shows |= bool(distinct.masks(single, symptom.where))
-            if any(map(symptom.is_kept_by, findings(single))):
+            if any(map(symptom.is_kept_by, symptoms(single))):
                 break
         return shows
 
@@ -228,7 +228,7 @@ class Search:
             self._progress(
                 f"shrinking {symptom.where}: {symptom.kind}", len(self._pending) + len(self._shrunk)
             )
-            small = shrink(record, max(seconds, 1e-3), finding=symptom, attempts=_SHRINK_ATTEMPTS)
+            small = shrink(record, max(seconds, 1e-3), symptom=symptom, attempts=_SHRINK_ATTEMPTS)
             if small is not record or symptom.kind == "error":
                 return [distinct.leading(self._example(symptom, small))]
         return []

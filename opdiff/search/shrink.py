@@ -1,4 +1,4 @@
-"""Reduce a call to the simplest one with the same finding.
+"""Reduce a call to the simplest one with the same symptom.
 
 Simpler means, in this order: fewer elements, fewer axes, fewer arguments, rounder numbers. Every step
 is run and judged again, since a result can depend on the length of a vector. A step counts only if
@@ -21,8 +21,8 @@ from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError, OutOfTime
 from opdiff.search import plainer, smaller
 from opdiff.search.editing import tensors, with_tensors
-from opdiff.search.finding import Symptom, findings
 from opdiff.search.shrinker import Shrinker, as_upstream, spelt_out
+from opdiff.search.symptom import Symptom, symptoms
 
 _LONGEST = 1000  # values that a line should carry for one tensor
 _LARGE = 10_000  # elements; trying such a call at its full size is slow, so it is cut down first
@@ -42,18 +42,18 @@ _STEPS = (
 
 
 def shrink(
-    record: Record, budget: float = 30.0, *, finding: Symptom | None = None, attempts: float = math.inf
+    record: Record, budget: float = 30.0, *, symptom: Symptom | None = None, attempts: float = math.inf
 ) -> Record:
-    """The simplest case found within `budget` seconds. It keeps `finding`, by default the most serious.
+    """The simplest case found within `budget` seconds. It keeps `symptom`, by default the most serious.
 
     A record with nothing wrong in it comes back as it is.
     """
     check_budget(budget)
     record.settings.require_live()
-    finding = finding or next(iter(findings(record)), None)
-    if finding is None or finding.kind == "error" or record.case is None:
+    symptom = symptom or next(iter(symptoms(record)), None)
+    if symptom is None or symptom.kind == "error" or record.case is None:
         return record
-    shrinker = Shrinker(record, finding, budget, attempts)
+    shrinker = Shrinker(record, symptom, budget, attempts)
     with contextlib.suppress(OutOfTime):
         if _is_large(record):
             smaller.keep_one_element(shrinker)
@@ -63,7 +63,7 @@ def shrink(
             before = shrinker.record
             for step in _STEPS:
                 step(shrinker)
-    if finding.kind == "timeout":  # to repeat it would cost as much again
+    if symptom.kind == "timeout":  # to repeat it would cost as much again
         return replace(shrinker.record, settings=record.settings)
     for candidate in reversed(shrinker.accepted):  # a fault that reads leftover memory can come and go
         deadline = max(shrinker.deadline, time.monotonic() + _GRACE) if _is_large(candidate) else math.inf

@@ -16,7 +16,7 @@ from opdiff.engine.record import Record
 from opdiff.errors import OutOfTime
 from opdiff.ops.binding import bind
 from opdiff.search.editing import tensors, with_tensors
-from opdiff.search.finding import SHARED, Symptom, findings, worst_index
+from opdiff.search.symptom import SHARED, Symptom, symptoms, worst_index
 from opdiff.search.validity import Unsuitable, drawn, is_elementwise, is_opaque, out_of_range
 
 _LEAST_TIMEOUT = 5.0
@@ -29,26 +29,26 @@ class Shrinker:
     focus: tuple[int, ...] | None
     """Where in its result the difference shows best."""
 
-    def __init__(self, record: Record, finding: Symptom, budget: float, attempts: float) -> None:
+    def __init__(self, record: Record, symptom: Symptom, budget: float, attempts: float) -> None:
         assert record.case is not None
-        self.finding, self.deadline, self.attempts = finding, time.monotonic() + budget, attempts
-        standard = replace(record.settings.standard, audit=finding.kind == SHARED)
+        self.symptom, self.deadline, self.attempts = symptom, time.monotonic() + budget, attempts
+        standard = replace(record.settings.standard, audit=symptom.kind == SHARED)
         self.settings = replace(record.settings, confirm=False, standard=standard, deadline=self.deadline)
         self.exempt = out_of_range(bind(record.case), record.inputs)  # the user's own, and maybe the point
         self.accepted: list[Record] = []
         self.seen: set[int] = set()
         self.was_refused = False
         """Whether the last attempt was no valid call, so that other values won't help."""
-        self._accept(record, finding)
+        self._accept(record, symptom)
 
     def attempt(self, case: Case) -> bool:
-        """Move to this case if it has the same finding."""
+        """Move to this case if it has the same symptom."""
         self.was_refused = False
         if (key := hash(case)) in self.seen:
             return False
         self.seen.add(key)
         left = self.deadline - time.monotonic()
-        if self.attempts < 1 or left <= (self.settings.timeout if self.finding.kind == "timeout" else 0):
+        if self.attempts < 1 or left <= (self.settings.timeout if self.symptom.kind == "timeout" else 0):
             raise OutOfTime
         self.attempts -= 1
         timeout = min(self.settings.timeout, max(left, _LEAST_TIMEOUT))
@@ -60,27 +60,27 @@ class Shrinker:
         if kept := self.kept_in(record):
             self._accept(record, kept)
         else:
-            self.was_refused = not record.checked and not any(self.finding.trouble)
+            self.was_refused = not record.checked and not any(self.symptom.trouble)
         return kept is not None
 
     def first(self, cases: Iterable[Case]) -> bool:
-        """Move to the first of these that has the same finding."""
+        """Move to the first of these that has the same symptom."""
         return any(self.attempt(case) for case in cases)
 
     def kept_in(self, record: Record) -> Symptom | None:
-        return next(filter(self.finding.is_kept_by, findings(record)), None)
+        return next(filter(self.symptom.is_kept_by, symptoms(record)), None)
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        arrays = [run.array(self.finding.where) for run in self.record.runs]
+        arrays = [run.array(self.symptom.where) for run in self.record.runs]
         return next((array.shape for array in arrays if array is not None), ())
 
-    def _accept(self, record: Record, finding: Symptom) -> None:
+    def _accept(self, record: Record, symptom: Symptom) -> None:
         assert record.case is not None
         binding = bind(record.case)
         fixed = [name for name in binding.inputs if is_elementwise(binding) or not is_opaque(binding, name)]
         self.case = spelt_out(record, fixed)
-        self.record, self.focus = record, worst_index(record, finding.difference)
+        self.record, self.focus = record, worst_index(record, symptom.difference)
         self.accepted = [*self.accepted[-3:], record]
         self.seen.add(hash(self.case))
 

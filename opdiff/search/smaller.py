@@ -83,7 +83,7 @@ def _by_size(case: Case) -> dict[int, list[Axis]]:
 def _groups(shrinker: Shrinker) -> Iterator[Group]:
     """Axes that may have to agree. Equal sizes are the only clue, so the likeliest sets come first."""
     binding = bind(shrinker.case)
-    is_blind = shrinker.finding.kind in ("crash", "timeout", "unexplained")
+    is_blind = shrinker.symptom.kind in ("crash", "timeout", "unexplained")
     for axes in _by_size(shrinker.case).values():
         yield tuple(axes)
         if is_blind and any(domain(binding, name) is None for name, _ in axes):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from opdiff.phrases import say
 from opdiff.search.counterexample import Counterexample
-from opdiff.search.finding import SHARED, Symptom
 from opdiff.search.probe import Search, Tried
+from opdiff.search.symptom import SHARED, Symptom
 from opdiff.show import finding
 from opdiff.show.blocks import Block, Code, Fold, Headline, Text
 

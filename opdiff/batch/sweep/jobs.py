@@ -17,9 +17,9 @@ from opdiff.engine.record import Record
 from opdiff.judge.findings import Note
 from opdiff.keys import Key
 from opdiff.phrases import say
-from opdiff.search.finding import Symptom, findings
 from opdiff.search.scale import examine_scaled
 from opdiff.search.shrink import shrink
+from opdiff.search.symptom import Symptom, symptoms
 from opdiff.sides import pool
 
 _SHRINK_SECONDS = 10
@@ -91,7 +91,7 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
         record = _examine(group.call, way)
         if not (symptom := _symptom_in(record, group)):
             break
-        case = str(shrink(record, _SHRINK_SECONDS, finding=symptom, attempts=most).case)
+        case = str(shrink(record, _SHRINK_SECONDS, symptom=symptom, attempts=most).case)
         kept = symptoms_of(examine(case, settings).to_dict())
         if group.key in kept and group.right in ("undecided", *(d["right"] for d in kept.values())):
             return Shrunk(group.key, group.call, case, kept[group.key]["summary"])
@@ -99,7 +99,7 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
 
 
 def _symptom_in(record: Record, group: Group) -> Symptom | None:
-    there = [x for x in findings(record) if x.kind == "crash" or group.where in (x.where, Key(x.where).whole)]
+    there = [x for x in symptoms(record) if x.kind == "crash" or group.where in (x.where, Key(x.where).whole)]
     return min(there, key=lambda symptom: symptom.kind != group.cause, default=None)
 
 

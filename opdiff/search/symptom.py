@@ -37,7 +37,7 @@ class Symptom:
         return same and self.right in (other.right, "undecided") and other.degenerate <= self.degenerate
 
 
-def findings(record: Record) -> list[Symptom]:
+def symptoms(record: Record) -> list[Symptom]:
     """The most serious first. A gradient that only inherits an output's difference is not one."""
 
     def trouble(where: str) -> tuple[str, ...]:
@@ -51,9 +51,9 @@ def findings(record: Record) -> list[Symptom]:
     return sorted(found, key=seriousness)
 
 
-def seriousness(finding: Symptom) -> tuple[bool, int]:
+def seriousness(symptom: Symptom) -> tuple[bool, int]:
     """A key to sort by. What both frameworks document comes after every fault."""
-    return finding.right == "both" or finding.kind in (SHARED, "error"), KINDS.index(finding.kind)
+    return symptom.right == "both" or symptom.kind in (SHARED, "error"), KINDS.index(symptom.kind)
 
 
 def worst_index(record: Record, difference: Difference | None) -> tuple[int, ...] | None:
