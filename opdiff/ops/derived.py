@@ -70,7 +70,7 @@ def _backward(op: Op) -> Op:
     function = _extended(
         op, gradients, "torch.autograd.grad(result, by, out_grad)", "by", "out_grad", "forward"
     )
-    recipes = {**op.recipes, "forward": functools.partial(_result, op.facts)}
+    recipes: dict[str, Any] = {**op.recipes, "forward": functools.partial(_result, op.facts)}
     return replace(op, twin=function, recipes=recipes, facts=Facts(random=op.facts.random), forward_only=True)
 
 

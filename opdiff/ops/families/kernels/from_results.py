@@ -73,7 +73,7 @@ _of_result(
 )
 
 
-def _given_result(name: str, example: str, **recipes: Recipe) -> Any:
+def _given_result(name: str, example: str, **recipes: Any) -> Any:
     return twin(f"paddle._C_ops.{name}_grad", forward_only=True, example=example, **recipes)
 
 

@@ -55,7 +55,7 @@ _RECIPES: dict[str, Recipe] = {
 
 def _step(example: str, **recipes: Recipe) -> Any:
     def register(function: Any) -> Any:
-        own = {name: _RECIPES[name] for name in needs(function) if name in _RECIPES} | recipes
+        own: dict[str, Any] = {name: _RECIPES[name] for name in needs(function) if name in _RECIPES} | recipes
         return twin(f"paddle._C_ops.{function.__name__}", forward_only=True, example=example, **own)(function)
 
     return register
