@@ -10,6 +10,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.recipes import usually
@@ -21,6 +22,8 @@ from opdiff.ops.late import Tensor, torch
 
 def along(x: Tensor, axis: Any) -> tuple[Tensor, int]:
     """The tensor (or array) and axis of an operator that flattens when it is given no axis."""
+    if isinstance(axis, str):
+        raise NoTwin("an axis is a number")
     return (x.reshape(-1), 0) if axis is None else (x, int(np.ravel(_plain(axis))[0]))
 
 

@@ -44,7 +44,7 @@ _alike(
 )
 _alike(
     "linalg.",
-    """cholesky cholesky_solve det eig eigh eigvals lu_solve lu_unpack matrix_power multi_dot qr slogdet
+    """cholesky cholesky_solve det eig eigh eigvals lu_solve lu_unpack matrix_power multi_dot slogdet
     solve svd svdvals triangular_solve""",
 )
 _alike(
@@ -127,7 +127,7 @@ def _batch_norm(
 _FORMS: dict[str, Form] = {
     "full_": lambda output, shape, value, dtype, place: call("full", shape, value, dtype),
     "full_with_tensor": lambda value, shape, dtype: call("full", shape, value, dtype),
-    "assign_out_": lambda x, output: call("assign", x),
+    "assign_out_": lambda x, output: call("assign", x, output),
     "gaussian": lambda shape, mean, std, seed, dtype, place: call("randn", shape, dtype),
     "truncated_gaussian_random": lambda shape, mean, std, seed, a, b, dtype, place: call(
         "randn", shape, dtype
@@ -159,6 +159,7 @@ _FORMS: dict[str, Form] = {
     "p_norm": lambda x, p, axis, epsilon, keepdim, asvector: call(
         "linalg.vector_norm", x, p, None if asvector else axis, keepdim
     ),
+    "qr": lambda x, mode: call("linalg.qr", x, mode).keeping(*[1] if mode == "r" else []),
     "lu": lambda x, pivot: call("linalg.lu", x, pivot, True),
     "matrix_rank": lambda x, tol, use_default_tol, hermitian: call(
         "linalg.matrix_rank", x, None if use_default_tol else tol, hermitian

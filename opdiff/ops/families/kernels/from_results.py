@@ -45,7 +45,13 @@ def _over_lanes(name: str, result: Callable[[Any], Any]) -> None:
         return getattr(torch, f"_{name}_backward_data")(out_grad, out, axis, out.dtype)
 
     source = f"torch._{name}_backward_data(out_grad, out, axis, out.dtype)"
-    _of_result(name, source, gradient, lambda draw: result(distribution(draw, draw.args["axis"])), ", -1")
+    _of_result(
+        name,
+        source,
+        gradient,
+        lambda draw: result(distribution(draw, draw.args["axis"]) if draw.shape else 1.0),
+        ", -1",
+    )
 
 
 _aten("tanh", "tanh_backward", Between(-1, 1))

@@ -6,26 +6,26 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.errors import NoTwin
 from opdiff.ops.families.kernels.forward import F, kernel
 from opdiff.ops.spellings import Form, Spelled, call, forms
 
-_INEXACT = ("float", "complex")
-
 
 def _backward(forward: Spelled | None, by: list[Any], out_grad: Any, *results: Any) -> Spelled:
     """`results` are those of the forward, as far as the kernel is given them."""
     assert forward
-    if not by or not all(_holds(x, _INEXACT) for x in by):
+    if not by or not all(map(_is_inexact, by)):
         raise NoTwin("only floating tensors have a gradient")
     more = {"by": by, "out_grad": out_grad, "forward": results}
     return Spelled(f"backward:{forward.api}", forward.args, forward.kwargs | more)
 
 
-def _holds(value: Any, kinds: tuple[str, ...] = ("",)) -> bool:
+def _is_inexact(value: Any) -> bool:
+    """Whether this is a tensor that can have a gradient, or a list of them."""
     first = value[0] if isinstance(value, list | tuple) and value else value
-    return isinstance(first, TensorSpec) and any(kind in first.dtype for kind in kinds)
+    return isinstance(first, TensorSpec) and dtypes.is_inexact(first.dtype)
 
 
 def _usual(names: str, *, takes_out: bool = False, count: int | None = None, extra: int = 0) -> None:
@@ -37,9 +37,9 @@ def _usual(names: str, *, takes_out: bool = False, count: int | None = None, ext
     def register(name: str) -> None:
         @kernel(f"{name}_grad")
         def gradient(*args: Any) -> Spelled:
-            last = max(i for i, value in enumerate(args) if _holds(value))
+            last = max(i for i, value in enumerate(args) if _is_inexact(value))
             inputs, settings = args[: last - takes_out], args[last + 1 : len(args) - extra]
-            by = [value for value in inputs if _holds(value, _INEXACT)][:count]
+            by = [value for value in inputs if _is_inexact(value)][:count]
             out = args[last - 1] if takes_out else None
             return _backward(forms[f"paddle._C_ops.{name}"](*inputs, *settings), by, args[last], out)
 
@@ -49,7 +49,7 @@ def _usual(names: str, *, takes_out: bool = False, count: int | None = None, ext
 
 _usual(
     """abs acos acosh angle as_strided asin asinh atan atan2 atanh bicubic_interp bilinear_interp bmm
-    broadcast_tensors celu clip complex concat conv2d conv2d_transpose conv3d conv3d_transpose copysign cos cosh
+    broadcast_tensors celu complex concat conv2d conv2d_transpose conv3d conv3d_transpose copysign cos cosh
     cross cumsum depthwise_conv2d depthwise_conv2d_transpose diagonal digamma dot elementwise_pow embedding erf
     fft_r2c fmax fmin fold frame gammaln gather gather_nd gelu grid_sample hardshrink hardswish hardtanh heaviside
     i0 identity_loss index_put index_sample index_select kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
@@ -103,6 +103,7 @@ _FORMS: dict[str, Form] = {
         call("expand", x, list(out_grad.shape)), [x], out_grad
     ),
     "cast": lambda x, out_grad: _backward(call("cast", x, out_grad.dtype), [x], out_grad),
+    "clip": lambda x, out_grad, min, max: _backward(call("clip", x, min, max), [x], out_grad),
     "diag": lambda x, out_grad, offset: _backward(call("diag", x, offset), [x], out_grad),
     "svdvals": lambda x, out_grad: _backward(call("linalg.svdvals", x), [x], out_grad),
     "crop": lambda x, out_grad, offsets: _backward(
