@@ -11,11 +11,12 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
+from opdiff.engine.both_orders import add_second_order
 from opdiff.engine.composed import composition_notes
 from opdiff.engine.plan import Plan
 from opdiff.engine.planning import plan_for
 from opdiff.engine.record import Record
-from opdiff.engine.second_order import SecondOrder, add_second_order
+from opdiff.engine.second_order import SecondOrder
 from opdiff.engine.settings import Settings
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError
 from opdiff.judge.compare import is_identical
@@ -69,7 +70,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
         if settings.order == 2:
-            judgement, runs = add_second_order(plan, inputs, judgement, runs, _decide)
+            judgement = add_second_order(plan, inputs, judgement, runs, _decide)
         if judgement.verdict == "differs":
             judgement.notes += composition_notes(plan, inputs)
     except NoTwin as reason:
@@ -84,7 +85,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
     except Exception as error:
         return record(case, Judgement("error", _our_fault(error)))
-    runs = runs if settings.order == 2 else judgement.runs or runs
+    runs = judgement.runs or runs
     plan.annotate(judgement, runs)
     found = record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
     if plan.recorded:  # no seed gives what such a side was fed

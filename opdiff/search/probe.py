@@ -169,7 +169,8 @@ class Search:
         return self._records[case]
 
     def _example(self, symptom: Symptom, record: Record) -> Counterexample:
-        return Counterexample(symptom, record, record.case and self._documentation.undocumented(record.case))
+        assert record.case is not None
+        return Counterexample(symptom, record, self._documentation.undocumented(record.case))
 
     def _note(self, record: Record) -> None:
         """Keep the call if it is among the best examples of a symptom."""

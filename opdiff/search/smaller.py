@@ -69,7 +69,7 @@ def drop_attributes(shrinker: Shrinker) -> None:
     for name in tensors(shrinker.case):
         for plain in ({"strides": None}, {"stop_gradient": False}):
             spec = tensors(shrinker.case)[name]
-            shrinker.attempt(with_tensors(shrinker.case, {name: replace(spec, **plain)}))  # type: ignore[arg-type]
+            shrinker.attempt(with_tensors(shrinker.case, {name: replace(spec, **plain)}))
 
 
 def _by_size(case: Case) -> dict[int, list[Axis]]:
