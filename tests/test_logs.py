@@ -129,7 +129,7 @@ FORMS = [
         for form in [
             "{}", "    {}", "\t{};", "- {}", "- [ ] {}", "* [x] `{}`", "> 3) {}", "`{}`", "```{}```",
             "```python\n{}\n```", "```python {} ```", "**{}**", "| 7 | `{}` | fails |", "{}\tFAIL",
-            "On 3.0 (CPU), {} fails.", "失败：{}。", "{} <- since #12", "print({})",
+            "On 3.0 (CPU), {} fails.", "失败：{}。", "{} <- since #12", "1.{}", "print({})",
             "[accuracy error] {}", "[accuracy error] backward  {} ", "[oom] {}", "[timeout] {}", "[Pass] {}",
             "[both_error] {}", "2025-06-01 10:00:00 [paddle error] {}", "log_7.log:12:[cuda error] {}",
             "- [ ] `[paddle_bitwise] {}`", "[paddle_cuda] forward | paddle.allclose(a, b) failed | {}",
@@ -176,6 +176,12 @@ def test_every_call_is_found_in_any_mix_of_forms(entries):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_case_is_read_from_any_pasted_form(form):
     assert opdiff.Case.parse(form(call := CALLS[0].format(0))) == opdiff.Case.parse(call)
+
+
+def test_no_call_is_lost_with_a_line_end():
+    calls = [CALLS[2].format(i) for i in range(4)]
+    text = "{} 10:00 test begin: {}[oom] {}\n>>> CASE 1f | GPU 0 {}".format(*calls)
+    assert list(calls_in(text)) == calls
 
 
 def test_each_call_on_a_line_counts_but_not_one_in_a_comment():

@@ -10,7 +10,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 
 from opdiff.cases.pasted import FRAMEWORK_CALL, Piece, balance, call_end, open_brackets, pieces
 from opdiff.cases.reading import MAX_LINE, bounded, is_cut
@@ -171,15 +171,12 @@ class _Log:
             return
         if is_cut(text):
             self.begin(number, text)
-        elif _BEGIN in text:  # workers that share a log can glue their lines together
-            parts = text.split(_BEGIN)
-            self.read(number, parts[0] if _outcome(parts[0]) else "")
-            for before, part in pairwise(map(str.strip, parts)):
-                call = part[: call_end(part)]  # a warning may be glued to it
-                if call:
-                    self.begin(number, next((piece.call for piece in pieces(call)), call), before)
+        elif _BEGIN in text:
+            self.announce(number, text)
         elif _CASE in text:
             self.header = text
+            for piece in pieces(text):  # if a line end was lost
+                self.consider(number, piece, is_indented=False)
         elif outcome := _outcome(text):
             self.conclude(number, text, outcome)
         else:
@@ -188,6 +185,16 @@ class _Log:
             for piece in pieces(text):
                 self.consider(number, piece, is_indented=line[0].isspace())
         self.previous = text
+
+    def announce(self, number: int, text: str) -> None:
+        """Workers that share a log can glue their lines together, and warnings to them."""
+        before, *parts = map(str.strip, text.split(_BEGIN))
+        self.read(number, before)
+        for part in parts:
+            call, after = part[: (end := call_end(part))], part[end:]
+            if call:
+                self.begin(number, next((piece.call for piece in pieces(call)), call), before)
+            self.read(number, before := after)
 
     def consider(self, number: int, piece: Piece, is_indented: bool) -> None:
         """A line that is neither a beginning nor an outcome: the call of a case, a pasted call, or a message."""

@@ -9,7 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_FRAMEWORKS = r"(?<![A-Za-z_.])(?:paddle|torch|F|nn\.functional)\.(?!Size\()[\w.]{1,200} ?[(\ufffd]"
+_FRAMEWORKS = (
+    r"(?<![A-Za-z_])(?<![A-Za-z]\.)(?:paddle|torch|F|nn\.functional)\.(?!Size\()[\w.]{1,200} ?[(\ufffd]"
+)
 _OWN = r"(?<![\w.])(?!tuple\()[A-Za-z_][\w.]{0,200}\((?:\w{1,99}=)?(?:list\[)?Tensor\(\["
 FRAMEWORK_CALL = re.compile(_FRAMEWORKS, re.ASCII)
 _START = re.compile(f"{_FRAMEWORKS}|{_OWN}", re.ASCII)
