@@ -1,5 +1,6 @@
 """Run a notebook's cells in this process. That starts no kernel, shares the sides, and renders no picture."""
 
+import atexit
 import contextlib
 import os
 from pathlib import Path
@@ -29,6 +30,7 @@ def session():
             yield shell
     finally:
         shell.cleanup()
+        atexit.unregister(shell.atexit_operations)
         InteractiveShell.clear_instance()
 
 

@@ -1,5 +1,7 @@
 """The explorer, `%%opdiff`, and a result in a browser."""
 
+from unittest.mock import Mock
+
 import pytest
 from browser import browser, page  # noqa: F401
 from IPython.core.interactiveshell import InteractiveShell
@@ -35,6 +37,36 @@ def test_the_dtype_the_seed_and_the_sides_run_the_call_again():
     assert explorer.result.verdict == "no-kernel"
     explorer.subject.value = "padle"
     assert "is not a side" in explorer.status.value
+
+
+def test_no_verdict_is_shown_under_controls_that_never_ran():
+    explorer = result("scalar").explore()
+    explorer.subject.value = "paddle@0.0.1"
+    explorer.kind.value = "summary"
+    assert "paddle@0.0.1" in explorer.status.value and explorer.page.value == ""
+    explorer.subject.value = "torch"
+    assert explorer.status.value == "" and ">match<" in explorer.page.value
+
+
+def test_an_interrupted_run_leaves_no_verdict(monkeypatch):
+    explorer = result("scalar").explore()
+    monkeypatch.setattr("opdiff.api.explorer.examine", Mock(side_effect=KeyboardInterrupt))
+    explorer.seed.value = 5
+    assert "Interrupted" in explorer.status.value and explorer.page.value == ""
+
+
+def test_a_plot_that_can_not_be_drawn_leaves_the_verdict():
+    explorer = result("logit").explore()
+    explorer.kind.value, explorer.dtype.value = "heatmap", "bfloat16"
+    assert ">no-kernel<" in explorer.page.value and "No plot" in explorer.page.value
+
+
+def test_the_headline_follows_the_chosen_result():
+    explorer = result("embedding").explore()
+    assert ">differs</span> out ·" in explorer.page.value
+    explorer.where.value = "grad:weight"
+    assert ">match</span> grad:weight" in explorer.page.value and ">differs<" not in explorer.page.value
+    assert "Other results differ: out." in explorer.page.value
 
 
 def test_a_result_without_values_can_be_explored():

@@ -26,7 +26,15 @@ FINDINGS = {
 }
 SYMMETRIC = {"false_alarms", "known_differences"}  # their answer doesn't say which side is at fault
 NOT_ABOUT_ONE_OPERATOR = {"false_alarms", "known_differences", "tour"}
-CHEAPER = {"points": 24, "trials": 8, "steps": 5, "length": 5000, "probe_seconds": 0.5, "calls": str(ROOT / "tests/few_calls.txt")}
+CHEAPER = {
+    "points": 24,
+    "rows": 1,
+    "trials": 8,
+    "steps": 5,
+    "length": 5000,
+    "probe_seconds": 0.5,
+    "calls": str(ROOT / "tests/few_calls.txt"),
+}
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -62,7 +70,10 @@ def variants(path):
     }
     if "dtype" in given:  # an accuracy map of a 16-bit type takes a minute
         dtype = "float64" if "accuracy_map" in path.read_text() else "bfloat16"
-        changes[dtype] = {"subject": "torch", "reference": "torch", "dtype": dtype}
+        sides = [
+            name for name, value in given.items() if value and isinstance(value, str) and is_a_side(value)
+        ]
+        changes[dtype] = dict.fromkeys(sides, "torch") | {"dtype": dtype}
     return {name: change | cheaper for name, change in changes.items()}
 
 
@@ -113,15 +124,17 @@ def held(shown):
 
 
 def test_a_build_without_the_fix_is_not_said_to_have_it():
-    said = held(claims_of("logit", fixed="paddle@3.0.0"))
+    said = held(claims_of("logit", fixed="paddle@3.0.0", rows=1))
     assert "paddle@3.0.0 gives 0" in said
     assert not re.search("gives NaN there|The fix lies|with the fix", said)
 
 
 def test_what_is_true_of_a_fixed_subject_is_not_struck_out():
-    shown = claims_of("logit", subject="paddle")
+    shown = claims_of("logit", subject="paddle", rows=1)
     assert "paddle gives NaN there" in held(shown) and "follow the same curve" in held(shown)
-    assert [text for text, holds in shown.items() if "matches on" in text and "The fix lies" not in text] == []
+    assert [
+        text for text, holds in shown.items() if "matches on" in text and "The fix lies" not in text
+    ] == []
 
 
 def test_an_old_result_keeps_its_names_after_a_side_fails_to_start():
@@ -154,7 +167,9 @@ def test_its_text_names_sides_and_dtypes_from_results_not_from_parameters(path):
 
     nodes, given = list(ast.walk(code(path))), defaults(path)
     sides = {name for name, value in given.items() if is_a_side(value)}
-    calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "opdiff.claim"]
+    calls = [
+        node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "opdiff.claim"
+    ]
     assert not named(node for node in nodes if isinstance(node, ast.JoinedStr)) & sides
     assert not named(text for call in calls for text in [*call.args[1:], *call.keywords]) & {*sides, "dtype"}
 

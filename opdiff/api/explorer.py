@@ -19,9 +19,10 @@ from opdiff.cases.case import Case
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
+from opdiff.phrases import say
 from opdiff.show import plots, tables
-from opdiff.show.blocks import Block, Text
-from opdiff.show.finding import footer, headline, or_whole
+from opdiff.show.blocks import Block, Headline, Text
+from opdiff.show.finding import footer, headline
 from opdiff.show.html import as_html
 from opdiff.show.view import choose, places, view
 
@@ -47,12 +48,13 @@ class StaticView:
 
 
 class LiveView(widgets.VBox):
-    """`result` is the one on show, which follows the dtype, the seed and the sides."""
+    """`result` is the last that ran. It is on show only while it answers to the dtype, the seed and the sides."""
 
     def __init__(self, result: Record, as_result: Callable[[Record], Record]) -> None:
         self.original = self.result = result
         self._as_result = as_result
         self._is_adjusting = False
+        self._problem: str | None = None
         self._dtype = _main_dtype(result.case)
         self.where = _control(widgets.Dropdown, "result")
         self.kind = _control(widgets.Dropdown, "plot", options=[("best", ""), *((k, k) for k in plots.KINDS)])
@@ -78,7 +80,7 @@ class LiveView(widgets.VBox):
         self._adjust()
 
     def _rerun(self, _: object) -> None:
-        original = self.original
+        original, self._problem = self.original, "The call did not finish."
         self.status.value = as_html([Text("Running …", quiet=True)])
         try:
             typed = zip((self.subject, self.reference), (original.subject, original.reference), strict=True)
@@ -88,9 +90,12 @@ class LiveView(widgets.VBox):
             if isinstance(case, Case) and self._dtype and self.dtype.value != self._dtype:
                 case = _retyped(case, self._dtype, self.dtype.value)
             self.result = self._as_result(examine(case or "", settings))
+            self._problem = None
         except OpdiffError as error:
-            self.status.value = as_html([Text(f"{error}. The last result is still shown.")])
-        else:
+            self._problem = f"Nothing ran: {error}"
+        except KeyboardInterrupt:
+            self._problem = "Interrupted. Change a control to run the call again."
+        finally:
             self._adjust()
 
     def _adjust(self, _: object = None) -> None:
@@ -120,13 +125,10 @@ class LiveView(widgets.VBox):
 
     def _draw(self, _: object = None) -> None:
         index = tuple(slider.value for slider in self.sliders.children) if self.where.value else ()
-        try:
-            self.page.value, self.status.value = (
-                _page(self.result, self.where.value, self.kind.value or None, index),
-                "",
-            )
-        except OpdiffError as error:
-            self.page.value, self.status.value = "", as_html([Text(str(error))])
+        self.status.value = as_html([Text(self._problem)]) if self._problem else ""
+        self.page.value = (
+            "" if self._problem else _page(self.result, self.where.value, self.kind.value or None, index)
+        )
 
 
 def _control(kind: Any, label: str, **options: Any) -> Any:
@@ -145,18 +147,42 @@ def _offer(dropdown: widgets.Dropdown, options: list[tuple[str, Any]], default: 
 
 
 def _page(result: Record, where: str | None, kind: str | None, index: tuple[int, ...]) -> str:
-    differences = [d for d in result.differences if d.where == where] or result.differences[:1]
-    above: list[Block] = []
-    for difference in or_whole(differences):
-        above += [headline(result, difference), Text((difference or result).summary)]
-    below: list[Block] = []
-    if where:
-        seen = view(result, where).sliced(index)
-        below = tables.elements(seen) if seen.lines_up else [tables.forms(seen)]
-    figure: Any = plots.plot(result, where, kind, index=index)
+    """The verdict stays, even if the plot or the slice can't be made."""
+    picture, below = "", []
+    try:
+        if where:
+            seen = view(result, where).sliced(index)
+            below = tables.elements(seen) if seen.lines_up else [tables.forms(seen)]
+        picture = _image(plots.plot(result, where, kind, index=index))
+    except OpdiffError as error:
+        below.insert(0, Text(f"No plot: {error}", quiet=True))
+    return as_html(_verdict(result, where)) + picture + as_html([*below, *footer(result)])
+
+
+def _verdict(result: Record, where: str | None) -> list[Block]:
+    """That of the chosen result, with a pointer to any others that differ."""
+    if not where or result.verdict not in ("match", "differs"):
+        return [headline(result, next(iter(result.differences), None)), Text(result.summary)]
+    blocks: list[Block] = []
+    for difference in result.differences:
+        if difference.where == where:
+            blocks += [headline(result, difference), Text(difference.summary)]
+    if not blocks and where not in result.checked:
+        blocks.append(Headline("not compared", [where]))
+    elif not blocks:
+        measured = result.compare(where)
+        is_identical = measured and measured.identical == measured.size
+        blocks.append(
+            Headline(say("match"), [where, *(["bit-identical"] if is_identical else headline(result).parts)])
+        )
+    if others := dict.fromkeys(d.where for d in result.differences if d.where != where):
+        blocks.append(Text(f"Other results differ: {', '.join(others)}."))
+    return blocks
+
+
+def _image(figure: Any) -> str:
     picture = base64.b64encode(figure._repr_png_()).decode()
-    image = f'<img style="max-width:100%" alt="{escape(figure.get_suptitle())}" src="data:image/png;base64,{picture}">'
-    return as_html(above) + image + as_html([*below, *footer(result)])
+    return f'<img style="max-width:100%" alt="{escape(figure.get_suptitle())}" src="data:image/png;base64,{picture}">'
 
 
 def _main_dtype(case: Case | None) -> str | None:

@@ -14,7 +14,7 @@ from opdiff.phrases import say
 from opdiff.search.catalogue import Entry, Row, without_findings
 from opdiff.search.history import labels
 from opdiff.show import finding, style
-from opdiff.show.blocks import Block, Code, Fold, Table, Text, clipped, printable
+from opdiff.show.blocks import Block, Code, Fold, Heading, Table, Text, clipped, printable
 from opdiff.show.html import framed, unframed
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ _CSS = f"""
 
 _SEARCH = """
 const words = this.value.toLowerCase().split(' ').filter(Boolean);
+let hits = 0;
 for (const cause of this.parentNode.querySelectorAll('.od-cause')) {
   let shown = 0;
   for (const entry of cause.querySelectorAll('.od-entry')) {
@@ -55,7 +56,9 @@ for (const cause of this.parentNode.querySelectorAll('.od-cause')) {
   cause.querySelector('.od-count').textContent = shown;
   cause.hidden = !shown;
   cause.open = words.length > 0;
+  hits += shown;
 }
+this.nextElementSibling.textContent = !words.length ? '' : hits ? `${hits} found.` : 'No finding has these words.';
 """
 
 
@@ -65,21 +68,29 @@ def catalogue_blocks(rows: Sequence[Row], entries: Sequence[Entry]) -> list[Bloc
         Fold(f"{kind} ({len(group)})", [Table(header, [_cells(entry) for entry in group], words=range(4))])
         for kind, group in _by_cause(entries).items()
     ]
-    return [_counts(rows[0], entries), *folds, *_footer(rows)]
+    return [_total(entries), _counts(rows[0], entries), *folds, *_footer(rows)]
 
 
 def catalogue_html(rows: Sequence[Row], entries: Sequence[Entry]) -> str:
     search = (
         '<input class="od-search" type="search" aria-label="Search the findings" '
         f'placeholder="Search: an operator, a dtype, a cause, a build" oninput="{escape(_SEARCH)}">'
+        '<div class="od-quiet" role="status"></div>'
     )
     causes = "".join(
         f'<details class="od-cause"><summary>{kind} (<span class="od-count">{len(group)}</span>)</summary>'
         f"{''.join(map(_entry_html, group))}</details>"
         for kind, group in _by_cause(entries).items()
     )
-    counts, footer = unframed([_counts(rows[0], entries)]), unframed(_footer(rows))
-    return framed(f"<style>{_CSS}</style>{counts}{search}{causes}{footer}")
+    below = [Fold(say("Findings by build"), [_counts(rows[0], entries)]), *_footer(rows)]
+    return framed(f"<style>{_CSS}</style>{unframed([_total(entries)])}{search}{causes}{unframed(below)}")
+
+
+def _total(entries: Sequence[Entry]) -> Heading:
+    operators = {entry.api for entry in entries}
+    return Heading(
+        say("Findings: {count}. Operators: {operators}.", count=len(entries), operators=len(operators))
+    )
 
 
 def _by_cause(entries: Sequence[Entry]) -> dict[str, list[Entry]]:

@@ -19,6 +19,12 @@ from opdiff.show.blocks import (
 )
 from opdiff.show.style import REFERENCE, SUBJECT, verdict_colour
 
+# A shadow at each edge beyond which a table goes on. Strips in the page's colour scroll along, and cover it at the ends.
+_PAGE = "linear-gradient(var(--jp-layout-color0, Canvas) 0 0)"
+_SHADOWS = f"""background: {_PAGE} left / 1.2em 100% no-repeat local, {_PAGE} right / 1.2em 100% no-repeat local,
+  linear-gradient(to right, #888c, #8880) left / 1.2em 100% no-repeat,
+  linear-gradient(to left, #888c, #8880) right / 1.2em 100% no-repeat;"""
+
 # The class is doubled where JupyterLab's own rules would otherwise win.
 _CSS = f"""
 .opdiff {{ max-width: 62em; min-width: 0; line-height: 1.45; overflow-wrap: anywhere; contain: inline-size; }}
@@ -30,7 +36,7 @@ _CSS = f"""
 .opdiff.opdiff pre {{ margin: .5em 0; padding: .5em .7em; border-radius: 4px; background: #8882; color: inherit;
   font-size: .92em; white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; }}
 .opdiff.opdiff pre.od-lines {{ white-space: pre; overflow-x: auto; }}
-.opdiff .od-scroll {{ overflow-x: auto; margin: .5em 0; }}
+.opdiff .od-scroll {{ overflow-x: auto; margin: .5em 0; {_SHADOWS} }}
 .opdiff.opdiff table {{ margin: 0; width: auto; border-collapse: collapse; table-layout: auto; color: inherit;
   font-size: .95em; font-variant-numeric: tabular-nums; }}
 .opdiff.opdiff.opdiff tr {{ background: none; }}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import nbformat
 from markupsafe import Markup
 from nbconvert.filters import ansi2html
 from nbconvert.filters.markdown_mistune import InvalidNotebook, IPythonRenderer, MarkdownWithMath
@@ -69,7 +70,19 @@ def index_page(folder: Path) -> str:
     thumbnails = {
         report.name: _thumbnail(folder / report.thumbnail) for report in reports if report.thumbnail
     }
-    return _templates().get_template("index.html").render(reports=reports, thumbnails=thumbnails)
+    words = {report.name: _words(report, folder / f"{report.name}.ipynb") for report in reports}
+    return _templates().get_template("index.html").render(reports=reports, thumbnails=thumbnails, words=words)
+
+
+def _words(report: Report, executed: Path) -> str:
+    """What a search finds a report by: its results, the text of its outputs, and the operators in its code."""
+    texts = [*report.operators, *report.verdicts, *report.causes]
+    texts += [f"{b['name']} {b['framework']}@{b['version']} {b['device']}" for b in report.builds]
+    for cell in nbformat.read(executed, 4).cells:
+        if cell.cell_type == "code":
+            texts += re.findall(r"\bpaddle\.[\w.]+", cell.source)
+            texts += [output.get("data", {}).get("text/plain", "") for output in cell.outputs]
+    return " ".join(sorted(set(re.findall(r"[a-z][\w.@:-]*|\b\d+\.\d+\.\d+", " ".join(texts).lower()))))
 
 
 def _claims(cell: NotebookNode) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from nbformat import NotebookNode
 FORMAT = 1
 KEY = "opdiff"
 """In the metadata of the output of `opdiff.publish`, and of an executed notebook."""
+_MOST_LISTED = 12
 
 
 @dataclass
@@ -37,7 +39,22 @@ class Report:
 
     @property
     def causes(self) -> list[str]:
-        return list(dict.fromkeys(d["cause"] for result in self.results for d in result["differences"]))
+        """A crash or a hang counts as one, as in a catalogue."""
+        causes = [d["cause"] for result in self.results for d in result["differences"]]
+        return list(dict.fromkeys([*causes, *(v for v in self.verdicts if v in ("crash", "timeout"))]))
+
+    @property
+    def verdicts(self) -> Counter[str]:
+        return Counter(result["verdict"] for result in self.results)
+
+    @property
+    def operators(self) -> set[str]:
+        return {result["case"].partition("(")[0] for result in self.results if result["case"]}
+
+    @property
+    def is_a_collection(self) -> bool:
+        """It has so many results that the first few would not stand for them."""
+        return len(self.results) > _MOST_LISTED
 
     @property
     def builds(self) -> list[dict[str, Any]]:

@@ -5,3 +5,5 @@
 "nothing new": "没有新增失败"
 "Some inputs are so small that their squares underflow even float64. With those raised, the sides agree.": "部分输入过小，其平方在 float64 下也会下溢。把这些输入调大后，双方结果一致。"
 "The inputs are exact, and the outputs have not one digit in common.": "输入是精确值，而双方的输出连一位有效数字都不相同。"
+"Findings by build": "各版本的问题数"
+"Findings: {count}. Operators: {operators}.": "问题：{count} 个。算子：{operators} 个。"
