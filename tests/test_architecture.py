@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -42,6 +43,20 @@ def test_show_only_presents():
     files = (PACKAGE / "show").rglob("*.py")
     running = re.compile(r"opdiff\.(sides\.(pool|process|keepers|worker)|engine\.(?!record\.|settings\.))")
     assert [(path.name, name) for path in files for name in imports(path) if running.match(name)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside a function or for type checking count too. A circle raises, and names its modules."""
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert "opdiff.api.explorer" in graph["opdiff.api.result"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_only_workers_and_models_import_a_framework():
