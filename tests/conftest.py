@@ -2,6 +2,7 @@ import os
 from unittest.mock import patch
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 
 from opdiff.cases import allowed
 from opdiff.ops import table
@@ -20,3 +21,11 @@ def own_table(monkeypatch):
     """A twin that a test registers is gone after it."""
     monkeypatch.setattr(table, "_entries", dict(table.entries()))
     monkeypatch.setattr(allowed, "_registered", set(allowed._registered))
+
+
+@pytest.fixture
+def shell(tmp_path):
+    shell = InteractiveShell.instance(ipython_dir=str(tmp_path))
+    shell.run_line_magic("load_ext", "opdiff")
+    yield shell
+    InteractiveShell.clear_instance()

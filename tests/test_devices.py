@@ -154,6 +154,11 @@ def test_a_worker_and_its_script_have_the_recorded_tf32_state():
         assert '"NVIDIA_TF32_OVERRIDE": "0"' in code and "torch.backends.cudnn.allow_tf32 = False" in code
 
 
+def test_a_recorded_side_claims_no_tf32_state():
+    result = opdiff.check(opdiff.Case.of("paddle.abs", X), opdiff.Recorded({"out": X}))
+    assert result.verdict == "match" and "tf32" not in result.to_dict()["subject"]
+
+
 @pytest.mark.parametrize("tf32", [False, True])
 def test_a_script_sets_paddles_tf32_state(tf32):
     build = Build("paddle:gpu", "paddle", "3.3.1", "gpu", tf32=tf32)

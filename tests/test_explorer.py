@@ -4,7 +4,6 @@ from unittest.mock import Mock
 
 import pytest
 from browser import browser, page  # noqa: F401
-from IPython.core.interactiveshell import InteractiveShell
 from results import LINES, OLD, result
 
 import opdiff
@@ -77,14 +76,6 @@ def test_a_headless_run_gets_a_static_view(monkeypatch):
     monkeypatch.setenv("OPDIFF_HEADLESS", "1")
     view = result("logit").explore()._repr_html_()
     assert "data:image/png" in view and "-0.5" in view
-
-
-@pytest.fixture
-def shell(tmp_path):
-    shell = InteractiveShell.instance(ipython_dir=str(tmp_path))
-    shell.run_line_magic("load_ext", "opdiff")
-    yield shell
-    InteractiveShell.clear_instance()
 
 
 def test_the_magic_takes_a_line_or_a_log(shell):

@@ -5,7 +5,6 @@ import json
 import sys
 
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
 
 import opdiff
 from opdiff.api import magic
@@ -22,14 +21,6 @@ LOG = f"""10:00 GPU 0 7 test begin: {ABS}
 10:02 GPU 1 8 test begin: {ABS}
 [accuracy error] backward  {ABS}
 """
-
-
-@pytest.fixture
-def shell(tmp_path):
-    shell = InteractiveShell.instance(ipython_dir=str(tmp_path))
-    shell.run_line_magic("load_ext", "opdiff")
-    yield shell
-    InteractiveShell.clear_instance()
 
 
 def warns(row):

@@ -134,7 +134,9 @@ def _build_dict(build: Build) -> dict[str, Any]:
         data["patch"] = {key: build.patch[key] for key in ("apis", "digest")}
     if build.mode != "eager":
         data["mode"] = build.mode
-    return data | ({"hardware": build.hardware, "tf32": build.tf32} if build.device != "cpu" else {})
+    if build.device != "cpu":  # how a recorded side had TF32 is not known
+        data |= {"hardware": build.hardware} | ({} if build.recorded else {"tf32": build.tf32})
+    return data
 
 
 def _difference_dict(difference: Difference) -> dict[str, Any]:
