@@ -14,7 +14,7 @@ from opdiff.search.catalogue import Row, entries, without_findings
 from opdiff.search.history import across
 from opdiff.show.blocks import Block
 from opdiff.show.catalogue import catalogue_blocks, catalogue_html, plot_catalogue
-from opdiff.show.progress import progress_bar
+from opdiff.show.progress import progress_bar, without_traceback
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +54,7 @@ class Catalogue(Results):
         return catalogue_html(self._rows, self._entries)
 
 
+@without_traceback()
 def catalogue(
     paths: Paths,
     sides: Sequence[str] = ("paddle",),

@@ -14,11 +14,13 @@ from opdiff.engine.logged import add_gpu_warning
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.search.scale import examine_scaled
+from opdiff.show.progress import without_traceback
 from opdiff.sides.files import Source, is_array_file, present_arrays
 from opdiff.sides.recorded import Recorded
 from opdiff.sides.side import Side
 
 
+@without_traceback()
 def check(
     line_or_case: str | Case | Recorded,
     subject: str | Side = "paddle",

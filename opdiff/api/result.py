@@ -28,6 +28,7 @@ from opdiff.show.bug_report import bug_report
 from opdiff.show.finding import finding
 from opdiff.show.html import as_html
 from opdiff.show.markdown import Copyable, Markdown
+from opdiff.show.progress import without_traceback
 from opdiff.show.pull_request import Fix, PullRequest, pull_request
 from opdiff.show.reproduce import calls
 from opdiff.show.reproduce.script import script
@@ -114,10 +115,12 @@ class Result(Record):
 
     # Investigate further
 
+    @without_traceback()
     def rerun(self, subject: str | None = None, reference: str | None = None) -> Result:
         """Check the same call with the same inputs again, on other sides if they are named."""
         return Result._of(examine(case_with_its_inputs(self), settings_for(self, subject, reference)))
 
+    @without_traceback()
     def shrink(self, budget: float = 30.0) -> Result:
         """The smallest case with the same difference and cause that `budget` seconds can find."""
         is_live = all(map(saving.is_resolved, self.settings.sides))

@@ -19,7 +19,7 @@ from opdiff.show.accuracy import accuracy_blocks, plot_accuracy
 from opdiff.show.blocks import Block
 from opdiff.show.history import history_blocks, plot_history
 from opdiff.show.probe import probe_blocks
-from opdiff.show.progress import progress_bar, until_interrupted
+from opdiff.show.progress import progress_bar, until_interrupted, without_traceback
 from opdiff.show.viewable import Viewable
 
 if TYPE_CHECKING:
@@ -151,6 +151,7 @@ def probe(
     return Probe(search)
 
 
+@without_traceback()
 def history(
     line_or_case: str | Case,
     sides: Sequence[str],
@@ -177,6 +178,7 @@ def history(
     return History(following.across(line_or_case, builds))
 
 
+@without_traceback()
 def accuracy_map(
     api_or_line: str | Case,
     dtype: str | None = None,

@@ -55,6 +55,16 @@ def until_interrupted() -> Iterator[Ending]:
         print("Interrupted; this is what was found so far.", file=stream)
 
 
+@contextmanager
+def without_traceback() -> Iterator[None]:
+    """For work that has nothing to show if it is interrupted: the interrupt goes on, but IPython shows one line."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt)["_render_traceback_"] = lambda: ["Interrupted."]
+        raise
+
+
 def _in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return hasattr(ipython and ipython.get_ipython(), "kernel")
