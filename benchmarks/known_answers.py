@@ -4,34 +4,38 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import opdiff
+from opdiff.keys import Key
 
 RELEASES = {"3.0.0": "paddle@3.0.0", "3.3.1": "paddle"}
 
 
 def score(row: dict[str, Any], release: str, result: opdiff.Result) -> list[str]:
-    here = re.compile(re.escape(row["where"]) + r"($|[\[:])")
-    found = [d for d in result.differences if here.match(d.where)]
+    """Marks in capitals are failures. Every difference at the row's place must have its cause and side."""
+
+    def is_here(where: str) -> bool:
+        return row["where"] in (where, Key(where).whole, Key(where).kind)
+
+    found = [d for d in result.differences if is_here(d.where)]
     if release not in row["differs_on"]:
         if found or result.verdict not in ("match", "differs", "no-kernel"):
             return ["FALSE ALARM"]
-        shared = any(note.kind == "shared-error" and here.match(note.where) for note in result.notes)
+        shared = any(note.kind == "shared-error" and is_here(note.where) for note in result.notes)
         if row.get("right") == "neither":
             return ["quiet", "shared error noted" if shared else "SHARED ERROR MISSED"]
         return ["quiet"]
     if not found:
         return ["MISSED"]
-    rights = {d.right for d in found} - {"undecided"}
-    cause = "cause right" if all(d.cause in row["causes"] for d in found) else "CAUSE WRONG"
+    causes = {d.cause for d in found} - set(row["causes"])
+    rights = {d.right for d in found} - {row["right"], row.get("also_right")}
     return [
         "found",
-        cause,
-        "UNDECIDED" if not rights else "side right" if rights == {row["right"]} else "SIDE WRONG",
+        "cause right" if not causes else "UNEXPLAINED" if causes == {"unexplained"} else "CAUSE FALSE",
+        "side right" if not rights else "UNDECIDED" if rights == {"undecided"} else "SIDE WRONG",
     ]
 
 

@@ -153,8 +153,8 @@ def test_a_shared_error_is_a_note_only_when_audited():
     def naive(x):
         return (x * x).sum().sqrt()
 
-    assert check(naive, naive, [3e25, 4e25]).notes == []
-    audited = check(naive, naive, [3e25, 4e25], audit=True)
+    assert check(naive, lambda x: naive(x), [3e25, 4e25]).notes == []
+    audited = check(naive, lambda x: naive(x), [3e25, 4e25], audit=True)
     assert audited.verdict == "match"
     assert (audited.notes[0].where, audited.notes[0].kind) == ("out", "shared-error")
 
@@ -199,10 +199,10 @@ def test_a_step_that_a_large_output_swallows_convicts_nobody():
     assert {d.right for d in result.differences} <= {"reference", "undecided"}
 
 
-def test_an_audit_notes_tiny_elements_that_hide_among_large_ones():
-    result = check(clamped_softmax, lambda x: x.softmax(0), [0, -1, -70], audit=True)
-    assert result.verdict == "match"
-    assert ("out", "negligible") in [(note.where, note.kind) for note in result.notes]
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tiny_elements_do_not_hide_among_large_ones(dtype):
+    result = check(clamped_softmax, lambda x: x.softmax(0), [0, -1, -70], dtype=dtype)
+    assert findings(result)[0][:2] == ("out", "hidden-constant")
 
 
 def test_an_epsilon_is_found_although_float64_never_quite_loses_it():
@@ -261,8 +261,7 @@ def test_a_misread_layout_is_not_blamed_on_precision():
     line = 'paddle.narrow(Tensor([2, 2],"float32",is_contiguous=False,strides=[1,2]), 1, 1, 1)'
     if (result := opdiff.check(line)).verdict != "differs":
         pytest.skip("this release reads the strides correctly, or has no narrow")
-    assert findings(result) == [("grad:input", "gradient-formula", "reference")]
-    assert "layout" in result.differences[0].evidence[0]
+    assert findings(result) == [("grad:input", "layout", "reference")]
 
 
 def test_a_fault_that_moves_with_the_inputs_is_not_cured_by_moving_them():

@@ -26,9 +26,7 @@ def test_known_answer(row, side):
     assert bool(found) == (("3.0.0" if "@" in side else "3.3.1") in row["differs_on"])
     for difference in found:
         assert difference.cause in row["causes"]
-        assert difference.right in (row["right"], "undecided")
-    if found and row["id"].startswith("core-"):
-        assert found[0].right == row["right"]
+        assert difference.right in (row["right"], row.get("also_right"))
     if row.get("right") == "neither":
         assert any(note.kind == "shared-error" and here.match(note.where) for note in result.notes)
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.judge import noise
-from opdiff.judge.compare import same_bits
+from opdiff.judge.compare import is_identical, same_bits
+from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
+from opdiff.judge.thresholds import EPS32, EPS64, GROSS, VANISHES
 from opdiff.judge.trial import Arrays, Trial
 
 _STEP = 2.0**-16
-_EPS = 2.0**-52
 
 
 class Estimate(NamedTuple):
@@ -20,67 +22,111 @@ class Estimate(NamedTuple):
     error: float
 
 
-def finite_difference(trial: Trial, side: int, name: str, position: int, hermitian: bool) -> Estimate | None:
-    """The gradient at one element of an input; None at a kink, a jump or a pole.
+class _Forward(NamedTuple):
+    trial: Trial
+    run: Callable[[Arrays], Arrays]
+    """The outputs in float64, with some inputs changed."""
+    base: Arrays
 
-    With `hermitian`, the element's mirror image moves along with it, and each gets half the credit.
-    """
-    key = "finite difference", side, name, position, hermitian
-    if key not in trial.memo:
-        trial.memo[key] = _gradient(
-            trial.plain(side) if trial.plain else trial, side, name, position, hermitian
-        )
+
+def finite_difference(trial: Trial, side: int, name: str, position: int, within: float) -> Estimate | None:
+    """The gradient at one element of an input, if possible `within` this error; None at a kink, a jump or a pole."""
+    if (key := ("finite difference", side, name, position, within)) not in trial.memo:
+        forward = _forward(trial, side)
+        trial.memo[key] = forward and _gradient(forward, name, position, within)
     return trial.memo[key]
+
+
+def unread_triangle(trial: Trial, side: int, name: str) -> Array | None:
+    """The half of a square matrix that the forward ignores, since it takes the matrix for Hermitian."""
+    x, key = trial.floats[name], ("unread triangle", side, name)
+    if x.ndim < 2 or not x.shape[-1] == x.shape[-2] > 1 or not (forward := _forward(trial, side)):
+        return None
+
+    def is_unread(half: Array) -> bool:
+        moved = forward.run({name: np.where(half, 2 * x + 1, x)})
+        return bool(moved) and all(is_identical(out, forward.base[where]) for where, out in moved.items())
+
+    if key not in trial.memo:
+        lower = np.tri(x.shape[-1], k=-1, dtype=bool)
+        unread = list(filter(is_unread, (lower, lower.T)))
+        trial.memo[key] = np.broadcast_to(unread[0], x.shape) if len(unread) == 1 else None
+    return trial.memo[key]
+
+
+def have_one_forward(trial: Trial) -> bool:
+    """Whether the sides' outputs agree to the last digits of float64, as far as both have them."""
+    a, b = (_forward(trial, side) for side in (0, 1))
+    return (
+        a is None
+        or b is None
+        or all(is_near(x, b.base.get(k, x), EPS64 / VANISHES) for k, x in a.base.items())
+    )
 
 
 def adjoint(x: Array) -> Array:
     return np.swapaxes(x, -1, -2).conj()
 
 
-def is_hermitian(x: Array) -> bool:
-    if x.ndim < 2 or not x.shape[-1] == x.shape[-2] > 1:
-        return False
-    return bool((np.abs(x - adjoint(x)) <= 1e-5 * noise.largest([x])).all())
+def _forward(trial: Trial, side: int) -> _Forward | None:
+    """The side's forward in float64, if that is the function whose gradient is judged.
+
+    It must give the outputs that the side gave, in their order, unless the upstream gradient follows its choice.
+    Contiguous inputs come first, since elements that share memory can't be moved one at a time.
+    """
+    if (key := ("forward", side)) in trial.memo:
+        return trial.memo[key]
+    plain, trial.memo[key] = trial.plain(side) if trial.plain else trial, None
+
+    def run(changed: Arrays, contiguous: bool) -> Arrays:
+        (moved,) = plain.rerun(changed, backward=False, sides=(side,), wide=True, contiguous=contiguous)
+        return {where: out for where, out in moved.outputs.items() if where in plain.upstream}
+
+    for contiguous in (True, False) if trial.is_strided else (True,):
+        base, given = run({}, contiguous), trial.runs[side].outputs
+        is_usable = all(is_float64(x) and x.shape == plain.upstream[k].shape for k, x in base.items())
+        is_same = trial.plain or all(is_near(x, base[k], GROSS) for k, x in given.items() if k in base)
+        if base and is_usable and is_same:
+            trial.memo[key] = _Forward(plain, partial(run, contiguous=contiguous), base)
+            break
+    return trial.memo[key]
 
 
-def _gradient(trial: Trial, side: int, name: str, position: int, hermitian: bool) -> Estimate | None:
-    x = trial.floats[name]
-    base = {k: out for k, out in trial.wide[side].outputs.items() if k in trial.upstream}
-    if not (base and np.isfinite(x.flat[position])):
-        return None
-    if not all(noise.is_wide(out, trial.upstream[k].shape) for k, out in base.items()):
-        return None
+def _gradient(forward: _Forward, name: str, position: int, within: float) -> Estimate | None:
+    trial, base, x = forward.trial, forward.base, forward.trial.floats[name]
     if not trial.facts.elementwise and not all(np.isfinite(out).all() for out in base.values()):
         return None  # an output that stays NaN may depend on the element all the same
-    if 0 < abs(x.flat[position]) < noise.UNDERFLOWS:
+    if not np.isfinite(x.flat[position]) or 0 < abs(x.flat[position]) < 1e-150:
         return None
     # A step in proportion to the element suits 1/x near 0; one of ordinary size suits a sum.
-    sizes = dict.fromkeys(
-        s for s in (abs(x.flat[position]), min(noise.typical(noise.magnitude(x)), 1), 1) if s
-    )
+    sizes = dict.fromkeys(s for s in (abs(x.flat[position]), min(typical(magnitude(x)), 1), 1) if s)
     parts = []
     for direction in (1, 1j) if np.iscomplexobj(x) else (1,):
         towards = np.zeros_like(x)
         towards.flat[position] = direction
-        towards = (towards + adjoint(towards)) / 2 if hermitian else towards
         found: list[Estimate] = []
         for size in sizes:
-            if estimate := _slope(trial, side, base, name, towards, _STEP * size):
+            if estimate := _slope(forward, name, towards, _STEP * size):
                 found.append(estimate)
-                if estimate.error <= 1e-7 * abs(estimate.value):
+                if estimate.error <= min(within, EPS32 * abs(estimate.value)):
                     break
             elif not found:
                 return None  # a larger step would only stride over the trouble
         best = min(found, key=lambda estimate: estimate.error)
+        # Where the function is nearly linear, a long step has less rounding error and no other.
+        long = _slope(forward, name, towards, GROSS * max(sizes)) if best.error > within else None
+        if long and long.error < best.error and abs(long.value - best.value) <= best.error:
+            best = long
         parts.append(Estimate(best.value * direction, best.error))
     return Estimate(sum(part.value for part in parts), sum(part.error for part in parts))
 
 
-def _slope(trial: Trial, side: int, base: Arrays, name: str, towards: Array, step: float) -> Estimate | None:
+def _slope(forward: _Forward, name: str, towards: Array, step: float) -> Estimate | None:
+    trial = forward.trial
+
     def quotient(h: float) -> Estimate | None:
         x = np.where(towards == 0, trial.floats[name], trial.floats[name] + h * towards)
-        moved = trial.rerun({name: x}, backward=False, sides=(side,), wide=True)[0].outputs
-        change = _change(base, moved, trial.upstream, trial.facts.elementwise)
+        change = _change(forward.base, forward.run({name: x}), trial.upstream, trial.facts.elementwise)
         return change and Estimate(change.value / abs(h), change.error / abs(h))
 
     up, down = ([quotient(sign * step / n) for n in (1, 4)] for sign in (1, -1))
@@ -94,7 +140,7 @@ def _slope(trial: Trial, side: int, base: Arrays, name: str, towards: Array, ste
     slope, spread = sum(slopes) / len(slopes), abs(slopes[0] - slopes[-1])
     if abs(slope) + spread <= bend / 4:  # a stationary point: the quotients vanish with the step
         return Estimate(0, bend + rounding)
-    if max(spread, bend / 16) > 1e-3 * abs(slope) + rounding:
+    if max(spread, bend / 16) > VANISHES * abs(slope) + rounding:
         return None
     return Estimate(slope, (spread if len(sides) == 2 else bend) + rounding)
 
@@ -116,5 +162,5 @@ def _change(base: Arrays, moved: Arrays, upstream: Arrays, elementwise: bool) ->
         sizes = np.append(
             sizes, [np.abs(upstream[where] * out).max(initial=0) for where, out in base.items()]
         )
-    error = 4 * _EPS * float(sizes.sum())
+    error = 4 * EPS64 * float(sizes.sum())
     return Estimate(total, error) if np.isfinite([total, error]).all() else None

@@ -1,144 +1,178 @@
-"""Share out the differing elements of one result among their causes."""
+"""Sort the differing elements of one result into groups, and give each its cause and the side that is right."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.judge import truth
-from opdiff.judge.causes import constants, formulas, kinks, nonfinite, precision
-from opdiff.judge.causes.claim import Claim
-from opdiff.judge.dispute import Dispute
-from opdiff.judge.findings import SIDES, Cause, Difference, Right
-from opdiff.judge.referee import Ruling, referee
-from opdiff.judge.standard import Standard
-from opdiff.judge.truth import Opinion
+from opdiff.judge import causes, conventions, truth
+from opdiff.judge import interventions as do
+from opdiff.judge.causes.kinks import is_pole
+from opdiff.judge.findings import SIDES, Cause, Difference, Right, who_is_right
+from opdiff.judge.observations import Observations
+from opdiff.judge.pair import ResultPair
+from opdiff.judge.sizes import pick
+from opdiff.judge.thresholds import GROSS, MOST, NUDGE
+from opdiff.judge.trial import Trial
+from opdiff.judge.truth import Truth
 from opdiff.phrases import say
 
-# The most specific first. An experiment sees only the elements that those before it left.
-EXPERIMENTS = (
-    formulas.unrepeatable,
-    formulas.layout,
-    nonfinite.nan_input,
-    nonfinite.infinite_input,
-    nonfinite.overflow,
-    nonfinite.nan_fill,
-    precision.cured_by_float64,
-    precision.integer_through_float,
-    kinks.special_point,
-    constants.masked_output,
-    precision.cancellation,
-    precision.underflow,
-    precision.narrow_scalar,
-    constants.added_epsilon,
-    precision.float32_accuracy,
-    constants.clamp,
-    constants.epsilon_floor,
-)
-LAST_RESORTS = (formulas.forward_formula, formulas.gradient_formula)
+
+@dataclass(frozen=True)
+class Diagnosis:
+    rows: Array
+    cause: Cause
+    right: Right = "undecided"
+    evidence: tuple[str, ...] = ()
+    truth: Truth | None = None
+    follows: str | None = None
 
 
-def account_for(ruling: Ruling, forward: list[Difference], standard: Standard) -> Iterator[Difference]:
-    """A difference, not yet worded, for each cause. `forward` is what a gradient may merely inherit."""
+def diagnose(pair: ResultPair, faults: Array, forward: list[Difference]) -> list[Diagnosis]:
+    """One for each cause. `forward` is what a gradient may merely inherit."""
+    found: dict[Cause, Diagnosis] = {}
+    for rows in _groups(pair, faults):
+        new = _by_convention(pair, _diagnose(Observations(pair, rows, forward)))
+        found[new.cause] = _joined(found[new.cause], new) if new.cause in found else new
+    return list(found.values())
 
-    def plain(mask: Array, cause: Cause, right: Right, *evidence: str) -> Difference:
-        return Difference(
-            ruling.dispute.where, cause, right, "", evidence, count=int(mask.sum()), mask=np.asarray(mask)
+
+def _groups(pair: ResultPair, faults: Array) -> Iterator[Array]:
+    """Elements go together if they are finite alike, and the interventions with a sharp effect act alike on them."""
+    traits = [np.isinf(pair.gap), pair.agree_in_float64]
+    traits += [pair.cured(pair.values, pair.both(x)) for x in (do.replace_inf, do.replace_nan)]
+    kinds = sum(trait.astype(int) << bit for bit, trait in enumerate(traits))
+    kinds = np.where(traits[3], 8, np.where(traits[2], 4, kinds))
+    # Rounding pushes a few elements over the limit beside any fault, and hides the fault in a few others.
+    for kind in (0, 1):
+        rows = faults & np.isin(kinds, (kind, kind + 2))
+        if rows.any() and np.mean(kinds[rows] == kind) >= 1 - MOST:
+            kinds = np.where(rows & (pair.excess(pair.values) < 2), kind, kinds)
+    return (faults & (kinds == kind) for kind in np.unique(kinds[faults])[::-1])
+
+
+def _joined(first: Diagnosis, second: Diagnosis) -> Diagnosis:
+    larger = max(first, second, key=lambda x: (x.right in (*SIDES, "neither"), x.rows.sum()))
+    rights = {first.right, second.right} - {"both", "undecided"}
+    follows = first.follows if first.follows == second.follows else None
+    return replace(
+        larger,
+        rows=first.rows | second.rows,
+        right="neither" if len(rights) > 1 else larger.right,
+        follows=follows,
+    )
+
+
+def _diagnose(seen: Observations) -> Diagnosis:
+    pair, is_fed = seen.pair, _is_fed_by_forward(seen)
+    if is_fed and seen.lasting and False not in (seen.is_true_to_forward(side) for side in (0, 1)):
+        first = seen.lasting[0]
+        if len({d.cause for d in seen.lasting}) == 1:
+            text = say(
+                "The gradient differs only through the elements of {where} that differ.", where=first.where
+            )
+            return Diagnosis(seen.mask, first.cause, first.right, (text,), follows=first.where)
+
+    supported = causes.supported(seen)
+    cause: Cause
+    cause, support = next(iter(supported.items())) if len(supported) == 1 else ("unexplained", None)
+    known = (support and support.truth) or seen.truth
+    right = truth.weigh(pair, known, seen.before) if known else "undecided"
+    if support and support.right:
+        known = known if support.right == right or support.truth else None
+        right = support.right
+    evidence = [support.evidence, *support.remarks] if support else list(_table(seen, list(supported)))
+    evidence += _impossible(pair.trial) if not seen.in_float64 else []
+    evidence += [truth.quote(pair, known)] if known else []
+    found = Diagnosis(seen.mask, cause, right, tuple(evidence), known)
+
+    origin = next((d for d in seen.forward if d.cause == cause), None)
+    if origin and right == "undecided" and seen.is_finite and cause == "hidden-constant":
+        found = replace(found, right=origin.right)  # one constant, and the same inputs, decide in both passes
+    # A backward that sums can lose digits of its own, in just the places where forward did.
+    is_its_own = cause in ("precision-loss", "dtype-kernel") and pair.can_widen and pair.tolerance.mixes
+    if origin and is_fed and not is_its_own:
+        return replace(
+            found,
+            follows=origin.where,
+            right=origin.right if right == "undecided" or origin.right == "both" else right,
         )
-
-    if origin := next((earlier for earlier in forward if earlier.cause == "shape"), None):
-        evidence = say("The outputs have different shapes, so the gradients can't be expected to agree.")
-        yield replace(plain(ruling.faults, "shape", "undecided", evidence), follows=origin.where)
-        return
-    refereed = referee(ruling.dispute) if standard.is_fixed else ruling  # a miss may still be mere rounding
-    if (faults := ruling.faults & refereed.faults).any():
-        if standard.diagnose:
-            yield from _diagnose(refereed.dispute, faults, forward)
-        else:
-            yield plain(faults, "unexplained", "undecided")
-    if (rounding := ruling.faults & ~faults).any():
-        evidence = say("These elements miss the standard that was asked for, but differ by rounding only.")
-        yield plain(rounding, "rounding", "both", evidence)
+    return found
 
 
-def _diagnose(dispute: Dispute, faults: Array, forward: list[Difference]) -> Iterator[Difference]:
-    dispute = replace(dispute, trusted=_trusted(dispute, forward))
-    inherited = faults & _fed_by(dispute, forward)
-    for claim in _claims(dispute, faults, inherited, forward):
-        known = claim.opinion or truth.opinion(dispute, claim.mask)
-        difference = Difference(
-            *(dispute.where, claim.cause, known.right, "", claim.evidence + known.evidence),
-            count=int(claim.mask.sum()),
-            mask=np.asarray(claim.mask),
-            truth=known.true_values(dispute.shape),
-        )
-        origin = next((earlier for earlier in forward if earlier.cause == claim.cause), None)
-        # A backward that sums can lose digits of its own, in just the places where forward did.
-        is_its_own = (
-            claim.cause == "precision-loss" and dispute.is_narrow and not dispute.trial.facts.elementwise
-        )
-        if origin and inherited[claim.mask].all() and not is_its_own:
-            is_moot = "both" in (origin.right, known.right) or (claim.cause == "nan-fill" and not known.truth)
-            right = origin.right if is_moot else known.right
-            difference = replace(difference, follows=origin.where, right=right)
-        yield difference
+def _by_convention(pair: ResultPair, found: Diagnosis) -> Diagnosis:
+    if not (documented := conventions.as_documented(pair, found.rows, found.cause)):
+        return found
+    good, text = documented
+    if not all(good) and found.right == SIDES[good.index(False)]:  # it has left its convention for the truth
+        return found
+    evidence = found.evidence[: -1 if found.truth else None]
+    return replace(found, right=who_is_right(good), evidence=(*evidence, text), truth=None)
 
 
-def _claims(dispute: Dispute, left: Array, inherited: Array, forward: list[Difference]) -> Iterator[Claim]:
-    def inheritance(dispute: Dispute, mask: Array) -> Claim | None:
-        return _inheritance(dispute, mask & inherited, forward)
-
-    for experiment in (*EXPERIMENTS, inheritance, *LAST_RESORTS):
-        while left.any() and (claim := experiment(dispute, left)):
-            yield claim
-            left = left & ~claim.mask
-    if left.any():
-        yield Claim("unexplained", left, (say("No experiment settled the cause."),))
-
-
-def _trusted(dispute: Dispute, forward: list[Difference]) -> tuple[int, ...]:
-    rights = {difference.right for difference in _lasting(dispute, forward)}
-    return tuple(side for side in (1, 0) if rights <= {SIDES[side]})
-
-
-def _lasting(dispute: Dispute, forward: list[Difference]) -> list[Difference]:
-    """The differences of the outputs that float64 wouldn't take away."""
-    passing = ("dtype", "rounding", *(("precision-loss", "inf-propagation") if dispute.is_narrow else ()))
-    return [difference for difference in forward if difference.cause not in passing]
-
-
-def _fed_by(dispute: Dispute, forward: list[Difference]) -> Array:
-    """Where a gradient agrees once nothing flows back from the outputs that differ."""
-    upstream = dict(dispute.trial.upstream) if dispute.input_name else {}
-    masks = [(d.where, d.mask) for d in forward if d.mask is not None and d.where in upstream]
+def _is_fed_by_forward(seen: Observations) -> bool:
+    """Whether a gradient agrees once nothing flows back from the outputs that differ."""
+    pair, trial = seen.pair, seen.pair.trial
+    masks = [(d.where, d.mask) for d in seen.forward if d.mask is not None and d.where in trial.upstream]
     if not masks:
-        return np.zeros(dispute.shape, bool)
-    if dispute.trial.facts.elementwise and all(mask.shape == dispute.shape for _, mask in masks):
-        return np.asarray(np.any([mask for _, mask in masks], axis=0))
+        return False
+    if trial.facts.elementwise and all(mask.shape == pair.shape for _, mask in masks):
+        return seen.most(np.any([pick(mask, pair.at) for _, mask in masks], axis=0))
+    upstream = dict(trial.upstream)
     for where, mask in masks:
         upstream[where] = np.where(mask, 0, upstream[where])
-    return dispute.agree(dispute.again({}, upstream))
+    a, b = (pair.rows_of(run) for run in trial.rerun(upstream=upstream, wide=seen.in_float64))
+    return a is not None and b is not None and seen.most(pair.cured(seen.before, (a, b)))
 
 
-def _inheritance(dispute: Dispute, mask: Array, forward: list[Difference]) -> Claim | None:
-    """Each side's gradient is true to its own forward, so only forward needs mending."""
-    if not mask.any() or not (origins := _lasting(dispute, forward)):
-        return None
-    limit = dispute.limit if dispute.is_narrow else 2.0**33  # in float64, overlook a float32 constant here
-    true_to_forward = []
-    for side in (0, 1):
-        if (own := truth.from_forward(dispute, mask, (side,))) is None:
-            true_to_forward.append(False)
-        elif (truth.scores(dispute, own)[side] > limit).any():
-            return None
-        else:
-            true_to_forward.append(True)
-    origin = origins[0]
-    evidence = say(
-        "The gradient differs only through the elements of {where} that differ.", where=origin.where
+def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
+    """What was observed, for a difference that has no cause or more than one."""
+    pair = seen.pair
+    if rivals:
+        yield say("The evidence fits more than one cause: {causes}.", causes=", ".join(rivals))
+    if seen.erratic_side is not None:
+        yield say(
+            "On the same inputs, {side} gives other values each time: they are random, or read from outside its tensors.",
+            side=pair.trial.names[seen.erratic_side],
+        )
+        return
+    if is_pole(seen):
+        yield say(
+            "Right beside these inputs the sides agree, but the gradient grows without bound: it has no true value at the point itself."
+        )
+        return
+    if seen.float64_cures and pair.trial.recorded:
+        yield say("Rounding doesn't account for an error of this size or shape.")
+    tried = {
+        say("float64"): pair.wide if pair.can_widen else None,
+        say("contiguous inputs"): seen.after(do.make_contiguous),
+        say("numbers in place of NaN"): seen.after(do.replace_nan),
+        say("numbers in place of inf"): seen.after(do.replace_inf),
+        say("nudged inputs"): seen.after(
+            do.nudge, max(NUDGE, GROSS * pair.can_widen * (not seen.in_float64)), 0
+        ),
+        say("moderate magnitudes"): seen.after(do.moderate, "both"),
+        say("other inputs"): seen.after(do.redraw),
+    }
+    for change, values in tried.items():
+        if values:
+            yield say(
+                "With {change}, the gap at {element} goes from {before} to {after} times what rounding explains.",
+                change=change,
+                element=pair.element(seen.witness),
+                before=f"{pair.excess(pair.values)[seen.witness]:.2g}",
+                after=f"{pair.excess(values)[seen.witness]:.2g}",
+            )
+    if pair.wide is None:
+        yield say("A side has no float64 kernel for this call, so rounding and formulas can't be told apart.")
+
+
+def _impossible(trial: Trial) -> list[str]:
+    text = say(
+        "{side} was recorded, so these experiments were impossible: repeating it on other memory, in float64, with contiguous, rescaled or nudged inputs, without NaN and inf, and with rounded scalars.",
+        side=" / ".join(trial.names[side] for side in trial.recorded),
     )
-    confirmed = origin.right == "both" or any(true_to_forward[i] and origin.right == SIDES[i] for i in (0, 1))
-    return Claim(origin.cause, mask, (evidence,), Opinion(origin.right if confirmed else "undecided"))
+    return [text] if trial.recorded else []

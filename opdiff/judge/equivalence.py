@@ -10,6 +10,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.trial import Arrays, Rerun, Trial
+from opdiff.keys import Key
 from opdiff.ops.facts import Equivalence, Facts, Formula, evaluate
 from opdiff.sides.calls import Failure, Run
 
@@ -41,10 +42,11 @@ def canonical_trial(trial: Trial, equivalence: Equivalence) -> Trial | None:
             if equivalence.upstream and rerun.upstream:
                 upstream = neutral(run, rerun.inputs, rerun.upstream)
                 run = trial.execute(replace(rerun, upstream=upstream, sides=(side,)))[0]
+                run.upstream = upstream
         except _BROKEN as error:
             return Run(failure=Failure("error", "forward", str(error)))
         precision = max((x.dtype for x in run.outputs.values()), key=dtypes.eps, default=np.dtype(bool))
-        return Run(run.values | {k: _rounded(form, precision) for k, form in forms.items()}, run.failure)
+        return replace(run, values=run.values | {Key(k): _rounded(x, precision) for k, x in forms.items()})
 
     def execute(rerun: Rerun) -> list[Run]:
         return [
@@ -53,7 +55,8 @@ def canonical_trial(trial: Trial, equivalence: Equivalence) -> Trial | None:
 
     @cache
     def plain(side: int) -> Trial:
-        run = trial.runs[side] if trial.wide[side].failure else trial.wide[side]
+        (wide,) = trial.rerun(backward=False, sides=(side,), wide=True)
+        run = trial.runs[side] if wide.failure else wide
         return replace(trial, fed=lambda: neutral(run, trial.inputs, trial.upstream))
 
     a, b = (canonical(run, side, Rerun(trial.inputs, trial.upstream)) for side, run in enumerate(trial.runs))

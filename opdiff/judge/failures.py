@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from opdiff.judge.findings import SIDES, Difference, Judgement
-from opdiff.judge.noise import is_near
-from opdiff.judge.trial import Trial
+from opdiff.judge import conventions
+from opdiff.judge.findings import SIDES, Difference, Judgement, Right
+from opdiff.judge.sizes import is_near
+from opdiff.judge.trial import Arrays, Trial
 from opdiff.judge.truth import defined
+from opdiff.keys import OUT, Key
+from opdiff.ops.facts import evaluate
 from opdiff.phrases import say
-from opdiff.sides.calls import Failure
+from opdiff.sides.calls import DIRT, Failure, Run
 
 
-def judge_failure(trial: Trial) -> Judgement | None:
+def judge_failure(trial: Trial, diagnose: bool) -> Judgement | None:
     failures = [(trial.names[i], run.failure) for i, run in enumerate(trial.runs) if run.failure]
     kinds = {failure.kind: (name, failure) for name, failure in reversed(failures)}
     if not failures:
@@ -27,29 +31,65 @@ def judge_failure(trial: Trial) -> Judgement | None:
         return Judgement("rejected", say("Neither side accepts the call. {a} {b}", a=first, b=second))
     if "error" in kinds:
         return Judgement("error", describe_failure(*kinds["error"]))
-    difference = _one_side_raises(trial, computes=int(trial.runs[0].failure is not None))
+    difference = _one_side_raises(trial, int(trial.runs[0].failure is None), diagnose)
     return Judgement("differs", difference.summary, differences=[difference])
 
 
-def _one_side_raises(trial: Trial, computes: int) -> Difference:
-    """A refusal is usually a choice. But an empty tensor is no reason for one if the result is defined."""
-    failure, outputs = trial.runs[1 - computes].failure, trial.runs[computes].outputs
+def _one_side_raises(trial: Trial, side: int, diagnose: bool) -> Difference:
+    """A refusal is usually a choice, so it takes evidence to call it right or wrong."""
+    failure = trial.runs[side].failure
     assert failure is not None
-    names = {"side": trial.names[1 - computes], "other": trial.names[computes]}
-    summary = say("{other} computes a result, and {side} raises {message}", **names, message=failure.message)
-    difference = Difference("out", "raises", "undecided", summary)
-    if all(x.size for x in trial.inputs.values()) or not (expected := defined(trial)):
-        return difference
-    if not all(where in outputs and is_near(outputs[where], x) for where, x in expected.items()):
-        return difference
+    names = {"side": trial.names[side], "other": trial.names[1 - side], "message": failure.message}
+    summary = say("{other} computes a result, and {side} raises {message}", **names)
+    for right, evidence in _weigh_refusal(trial, side, names) if diagnose else ():
+        return Difference(OUT, "raises", right, summary, (evidence,))
+    return Difference(OUT, "raises", "undecided", summary)
+
+
+def _weigh_refusal(trial: Trial, side: int, names: dict[str, str]) -> Iterator[tuple[Right, str]]:
+    other, outputs = 1 - side, trial.runs[1 - side].outputs
+
+    def again(side: int, changed: Arrays | None = None, **options: Any) -> Run:
+        return trial.rerun(changed, backward=False, sides=(side,), **options)[0]
+
+    dirtied = again(other, dirt=DIRT[1])
+    has_died = dirtied.failure is not None and dirtied.failure.kind == "crash"
+    if not trial.facts.random and (
+        has_died or not all(is_near(x, outputs[k]) for k, x in dirtied.outputs.items() if k in outputs)
+    ):
+        yield (
+            SIDES[side],
+            say("The result of {other} changes with what the memory held before: it is garbage.", **names),
+        )
+    if excuse := conventions.excuse(trial, "raises"):
+        yield "both", excuse
+    expected = defined(trial, trial.facts.definition)
+    if not all(key in outputs and is_near(outputs[Key(key)], x) for key, x in expected.items()):
+        return
+    documented = trial.facts.documented
+    if side not in trial.twins and (
+        evaluate(documented, trial.arguments(trial.inputs)) if callable(documented) else documented
+    ):
+        yield SIDES[other], say("The documentation of {side} allows this form of the call.", **names)
+    if expected and names["message"].startswith("SystemError"):
+        yield (
+            SIDES[other],
+            say(
+                "That is an internal error and no refusal, and the result of {other} is what the definition gives.",
+                **names,
+            ),
+        )
+    if trial.is_strided and not again(side, contiguous=True).failure:
+        yield SIDES[other], say("{side} accepts the same values in contiguous tensors.", **names)
     filled = {name: np.ones([n or 1 for n in x.shape]) for name, x in trial.inputs.items() if not x.size}
-    if trial.rerun(filled, backward=False, sides=(1 - computes,))[0].failure:
-        return difference
-    evidence = say(
-        "{side} accepts the call once no tensor is empty, and the result of {other} is what the definition gives.",
-        **names,
-    )
-    return replace(difference, right=SIDES[computes], evidence=(evidence,))
+    if filled and expected and not again(side, filled).failure:
+        yield (
+            SIDES[other],
+            say(
+                "{side} accepts the call once no tensor is empty, and the result of {other} is what the definition gives.",
+                **names,
+            ),
+        )
 
 
 def describe_failure(side: str, failure: Failure) -> str:

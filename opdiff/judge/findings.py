@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -26,6 +27,10 @@ Right = Literal["subject", "reference", "both", "neither", "undecided"]
 Agreement = Literal["bit-identical", "rounding", "equivalent", "tolerance"]
 
 SIDES: tuple[Right, Right] = ("subject", "reference")
+
+
+def who_is_right(good: Sequence[bool], if_none: Right = "undecided") -> Right:
+    return "both" if all(good) else SIDES[list(good).index(True)] if any(good) else if_none
 
 
 @dataclass(frozen=True)

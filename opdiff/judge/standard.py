@@ -7,21 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.judge import noise
 from opdiff.judge.compare import distance, same_bits
-from opdiff.judge.dispute import Dispute
-from opdiff.judge.referee import Ruling, referee
+from opdiff.judge.sizes import magnitude
 
 
 @dataclass(frozen=True)
 class Standard:
-    """Without `rtol`, `atol` or `bitwise`, the referee decides."""
+    """Without `rtol`, `atol` or `bitwise`, the judge tells rounding from faults."""
 
     rtol: float | None = None
     atol: float | None = None
     bitwise: bool = False
     audit: bool = False
-    """Also referee the results that agree, and note the errors that both sides share."""
+    """Also examine the results that agree, and note the errors that both sides share."""
     diagnose: bool = True
     """Run the experiments that find a cause. Without them, differing values are `unexplained`."""
 
@@ -29,11 +27,8 @@ class Standard:
     def is_fixed(self) -> bool:
         return self.bitwise or self.rtol is not None or self.atol is not None
 
-    def rule(self, dispute: Dispute) -> Ruling:
-        return Ruling(dispute, self.fails(*dispute.results)) if self.is_fixed else referee(dispute)
-
     def fails(self, a: Array, b: Array) -> Array:
         """Where the subject's values miss a fixed standard."""
         if self.bitwise:
             return np.asarray(~same_bits(a, b))
-        return np.asarray(distance(a, b) > (self.atol or 0) + (self.rtol or 0) * noise.magnitude(b))
+        return np.asarray(distance(a, b) > (self.atol or 0) + (self.rtol or 0) * magnitude(b))

@@ -2,97 +2,92 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array, number_text
-from opdiff.judge import noise, truth
+from opdiff.judge import conventions, truth
 from opdiff.judge.compare import distance
-from opdiff.judge.dispute import Dispute
-from opdiff.judge.findings import SIDES, Difference, Note, Right
+from opdiff.judge.findings import SIDES, Difference, Note, who_is_right
+from opdiff.judge.pair import ResultPair
+from opdiff.judge.sizes import is_near, largest, spread
+from opdiff.judge.thresholds import GROSS, SAMPLE
 from opdiff.judge.trial import Trial
-from opdiff.judge.truth import Opinion
+from opdiff.keys import OUT, Key
 from opdiff.phrases import say
 from opdiff.sides.calls import Absent
 
 
-def one_gradient(trial: Trial, where: str, diagnose: bool) -> Difference:
+def one_gradient(trial: Trial, key: Key, diagnose: bool) -> Difference:
     """One side computes a gradient, and the other doesn't."""
-    side = int(trial.runs[0].array(where) is None)
-    gradient, absent = trial.runs[side].array(where), trial.runs[1 - side].values[where]
+    side = int(trial.runs[0].array(key) is None)
+    gradient, absent = trial.runs[side].array(key), trial.runs[1 - side].values[key]
     assert gradient is not None and isinstance(absent, Absent)
-    facts = {"side": trial.names[1 - side], "other": trial.names[side], "name": where.removeprefix("grad:")}
+    facts = {
+        "side": trial.names[1 - side],
+        "other": trial.names[side],
+        "name": key.input,
+        "message": absent.message,
+    }
     if absent.kind == "raises":
         summary = say(
-            "{other} computes the gradient of {name}, and {side} raises in backward: {message}",
-            **facts,
-            message=absent.message,
+            "{other} computes the gradient of {name}, and {side} raises in backward: {message}", **facts
         )
     elif absent.kind == "refused":
-        summary = say(
-            "{other} computes the gradient of {name}, and {side} refuses to: {message}",
-            **facts,
-            message=absent.message,
-        )
+        summary = say("{other} computes the gradient of {name}, and {side} refuses to: {message}", **facts)
     elif gradient.any() or not gradient.size:
         summary = say("{side} gives no gradient for {name}, and {other} computes one.", **facts)
     else:
         summary = say("{side} gives no gradient for {name}, and {other} gives zeros.", **facts)
-    known = _verified(Dispute(trial, where, (gradient, gradient)), side) if diagnose else Opinion()
-    return Difference(
-        *(
-            where,
-            "raises" if absent.kind == "raises" else "missing-gradient",
-            known.right,
-            summary,
-            known.evidence,
-        ),
-        refused=absent.kind == "refused",
-        truth=known.true_values(gradient.shape),
-    )
+    found = Difference(key, "missing-gradient", "undecided", summary, refused=absent.kind == "refused")
+    if absent.kind == "raises":
+        owed = say("{side} accepts the call in forward, so its backward must not raise.", **facts)
+        found = replace(found, cause="raises", right=SIDES[side], evidence=(owed,))
+    return _verified(trial, found, gradient, side) if diagnose else found
 
 
-def _verified(dispute: Dispute, side: int) -> Opinion:
+def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Difference:
     """Check the only gradient that there is against the forward that it belongs to."""
-    gradient, name = dispute.values[side], dispute.trial.names[side]
-    telling = np.isfinite(gradient) & ((gradient != 0) | (not gradient.any()))
-    known = truth.from_forward(dispute, np.asarray(telling), (side,))
-    if known is None:
-        return Opinion()
-    if (np.abs(known.values) <= known.slack).all() and not gradient.any():
-        return Opinion(
-            "undecided", (say("Finite differences are zero too: the output doesn't move with this input."),)
-        )
-    dispute = Dispute(
-        dispute.trial,
-        dispute.where,
-        dispute.results,
-        noise.sensitivity(dispute.trial, dispute.where, dispute.shape),
+    telling = np.flatnonzero(np.isfinite(gradient) & ((gradient != 0) | (not gradient.any())))
+    pair, name = (
+        ResultPair(trial, found.where, (gradient, gradient), telling[spread(telling.size)]),
+        trial.names[side],
     )
-    if (truth.scores(dispute, known)[side] > dispute.limit).any():
-        return Opinion(
-            "undecided", (say("Finite differences don't confirm the gradient of {side} either.", side=name),)
-        )
-    evidence = say(
+    if (known := truth.from_forward(pair, pair.given, side)) is None:
+        return found
+    if (np.abs(known.values) <= known.bound).all() and not gradient.any():
+        zero = say("Finite differences are zero too: the output doesn't move with this input.")
+        return replace(found, evidence=(*found.evidence, zero))
+    if (truth.errors(pair, known)[side] > 1).any():
+        pair.measure_sensitivity()
+    error = distance(pair.values[side][known.rows], known.values)
+    if ((truth.errors(pair, known)[side] > 1) & (error > GROSS**2 * largest([gradient]))).any():
+        doubt = say("Finite differences don't confirm the gradient of {side} either.", side=name)
+        return replace(found, right="undecided", evidence=(doubt,))
+    shown = int(np.argmax(np.abs(known.values)))
+    if error[shown] > GROSS * abs(known.values[shown]):  # too rough to confirm anything
+        return found
+    confirmed = say(
         "Finite differences in float64 confirm the gradient of {side}: {truth} for {element}.",
         side=name,
-        truth=f"{known.values[0]:.7g}",
-        element=dispute.element(known.at[0]),
+        truth=truth.value_text(known.values[shown], np.asarray(known.bound)[shown], pair.tolerance.dtype),
+        element=pair.element(known.rows[shown]),
     )
-    return Opinion(SIDES[side], (evidence,), known)
+    return replace(found, right=SIDES[side], evidence=(*found.evidence, confirmed), truth=known.whole(pair))
 
 
-def no_gradient(trial: Trial, where: str) -> Note | None:
+def no_gradient(trial: Trial, key: Key) -> Note | None:
     """Neither side has this gradient. That is worth a word if one of them raised."""
     for name, run in zip(trial.names, trial.runs, strict=True):
-        absent = run.values.get(where)
-        if isinstance(absent, Absent) and absent.kind != "none":
+        if isinstance(absent := run.get(key), Absent) and absent.kind != "none":
             text = say(
                 "Neither side computes this gradient; asked for it, {side} raises {message}",
                 side=name,
                 message=absent.message,
             )
-            return Note(where, "no-gradient", text)
+            return Note(key, "no-gradient", text)
     return None
 
 
@@ -102,64 +97,56 @@ def other_outputs(trial: Trial) -> Difference:
         "{a} returns {a_outputs}, and {b} returns {b_outputs}.",
         a=trial.names[0], a_outputs=listed[0], b=trial.names[1], b_outputs=listed[1],
     )  # fmt: skip
-    return Difference("out", "shape", "undecided", summary)
+    return Difference(OUT, "shape", "undecided", summary)
 
 
-def other_shape(trial: Trial, where: str, a: Array, b: Array) -> Difference:
-    names = {"a": trial.names[0], "b": trial.names[1]}
+def other_shape(trial: Trial, key: Key, a: Array, b: Array) -> Difference:
     summary = say(
         "{a} gives the shape {a_shape}, and {b} gives {b_shape}.",
-        **names,
-        a_shape=list(a.shape),
-        b_shape=list(b.shape),
-    )
-    if where.startswith("grad:"):
-        shape = trial.inputs[where.removeprefix("grad:")].shape
-        evidence = say("A gradient has the shape of its input, {shape}.", shape=list(shape))
-        return Difference(where, "shape", _only([a.shape == shape, b.shape == shape]), summary, (evidence,))
-    expected = truth.defined(trial).get(where)
-    if expected is None:
-        return Difference(where, "shape", "undecided", summary)
-    right = _only([noise.is_near(x, expected) for x in (a, b)])
-    evidence = say("By the definition, the result has the shape {shape}.", shape=list(expected.shape))
-    return Difference(where, "shape", right, summary, (evidence,), truth=np.ma.array(expected))
-
-
-def other_dtype(trial: Trial, where: str, a: Array, b: Array) -> tuple[Difference, bool]:
-    """The difference, and whether it accounts for the values too."""
-    kinds = [dtypes.name_of(x.dtype) for x in (a, b)]
-    names = {"a": trial.names[0], "b": trial.names[1]}
-    summary = say(
-        "{a} gives {a_dtype}, and {b} gives {b_dtype}.", **names, a_dtype=kinds[0], b_dtype=kinds[1]
-    )
-    wide = int(_holds_more(b, a))
-    narrow, whole = (a, b)[1 - wide], (a, b)[wide]
-    lost = distance(a, b) > 0
-    if dtypes.is_inexact(narrow.dtype):  # rounding to the narrower float is expected; overflowing it is not
-        lost &= np.isinf(narrow)
-    if not lost.any() or (distance(dtypes.cast(whole.real, narrow.dtype), narrow)[lost] > 0).any():
-        return Difference(where, "dtype", "undecided", summary), False
-    first = int(np.argmax(lost))
-    evidence = say(
-        "{dtype} can't hold the result: {value} becomes {wrapped}.",
-        dtype=kinds[1 - wide], value=number_text(whole.flat[first]), wrapped=number_text(narrow.flat[first]),
+        a=trial.names[0], a_shape=list(a.shape), b=trial.names[1], b_shape=list(b.shape),
     )  # fmt: skip
-    known = truth.opinion(Dispute(trial, where, (a, b)), np.asarray(lost))
-    wrapped = narrow.dtype.kind in "iu" and whole.dtype.kind in "iu"
-    right = SIDES[wide] if wrapped or known.right == SIDES[wide] else "undecided"
-    difference = Difference(
-        where, "dtype", right, summary, (evidence,), count=int(lost.sum()), mask=np.asarray(lost)
-    )
-    return difference, not dtypes.is_inexact(narrow.dtype) and bool((lost == (distance(a, b) > 0)).all())
+    if key.is_gradient:
+        shape = trial.inputs[key.input].shape
+        evidence = say("A gradient has the shape of its input, {shape}.", shape=list(shape))
+        return Difference(
+            key, "shape", who_is_right([a.shape == shape, b.shape == shape]), summary, (evidence,)
+        )
+    expected = truth.defined(trial, trial.facts.definition).get(key)
+    if expected is None:
+        return Difference(key, "shape", "undecided", summary)
+    right = who_is_right([is_near(x, expected) for x in (a, b)])
+    evidence = say("By the definition, the result has the shape {shape}.", shape=list(expected.shape))
+    return Difference(key, "shape", right, summary, (evidence,), truth=np.ma.array(expected))
 
 
-def _holds_more(x: Array, y: Array) -> bool:
-    return (dtypes.is_inexact(x.dtype), x.dtype.kind != "b", x.itemsize) > (
-        dtypes.is_inexact(y.dtype),
-        y.dtype.kind != "b",
-        y.itemsize,
-    )
-
-
-def _only(good: list[bool]) -> Right:
-    return SIDES[good.index(True)] if good[0] != good[1] else "undecided"
+def other_dtype(trial: Trial, key: Key, a: Array, b: Array) -> Difference:
+    """It has a mask if one side's values are the other's, cast to a dtype that can't hold them."""
+    kinds = [dtypes.name_of(x.dtype) for x in (a, b)]
+    summary = say(
+        "{a} gives {a_dtype}, and {b} gives {b_dtype}.",
+        a=trial.names[0], a_dtype=kinds[0], b=trial.names[1], b_dtype=kinds[1],
+    )  # fmt: skip
+    for side, (narrow, whole) in enumerate([(a, b), (b, a)]):
+        if dtypes.is_inexact(narrow.dtype) and dtypes.is_inexact(whole.dtype):
+            lost = np.isinf(narrow) & np.isfinite(whole)  # rounding to the narrower float is expected
+        else:
+            lost = (distance(narrow, whole) > 0) | (dtypes.cast(narrow, whole.dtype) != whole) & (
+                whole == whole
+            )
+        if not lost.any() or (distance(dtypes.cast(whole, narrow.dtype), narrow)[lost] > 0).any():
+            continue
+        at = np.flatnonzero(lost)
+        evidence = say(
+            "{dtype} can't hold the result: {value} becomes {wrapped}.",
+            dtype=kinds[side], value=number_text(whole.flat[at[0]]), wrapped=number_text(narrow.flat[at[0]]),
+        )  # fmt: skip
+        is_right = not dtypes.is_inexact(whole.dtype) and narrow.dtype != bool
+        if not is_right:
+            pair = ResultPair(trial, key, (a, b), at[spread(at.size, SAMPLE)])
+            known = truth.establish(pair, pair.given, ())
+            is_right = known is not None and truth.weigh(pair, known) == SIDES[1 - side]
+        right = SIDES[1 - side] if is_right else "undecided"
+        return Difference(key, "dtype", right, summary, (evidence,), count=at.size, mask=np.asarray(lost))
+    if excuse := conventions.excuse(trial, "dtype"):
+        return Difference(key, "dtype", "both", summary, (excuse,))
+    return Difference(key, "dtype", "undecided", summary)

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Facts
-from opdiff.sides.calls import DIRT, Run
+from opdiff.sides.calls import DIRT, Failure, Run
 
 Arrays = dict[str, Array]
 
@@ -26,10 +24,10 @@ class Rerun:
     """By output; None skips backward."""
     sides: tuple[int, ...] = (0, 1)
     wide: bool = False
-    """In float64 or complex128, and contiguous."""
+    """In float64 or complex128."""
     contiguous: bool = False
-    scalars: Callable[[float], float] | None = None
-    """Applied to every Python float among the arguments."""
+    scalars: Callable[[Any], Any] | None = None
+    """Applied to every Python float and int among the arguments."""
     dirt: int = DIRT[0]
 
 
@@ -52,15 +50,13 @@ class Trial:
     recorded: tuple[int, ...] = ()
     """The sides whose results were given. `execute` answers their wide runs with a live stand-in, and no others."""
     frameworks: tuple[str, str] = ("", "")
+    """Whose documentation each side is held to."""
     twins: tuple[int, ...] = ()
-    locate: Callable[[int, tuple[int, ...]], list[int]] = lambda position, shape: [
-        int(n) for n in np.unravel_index(position, shape)
-    ]
-    """The index, as the user knows it, of a flat position in a result."""
+    """The sides that run a twin, and not the call as it is written."""
     plain: Callable[[int], Trial] | None = None
     """If the outputs here are canonical forms: a side's trial with its real outputs and upstream."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
-    """Experiments that serve every result of the trial."""
+    """What serves every result of the trial."""
 
     @cached_property
     def upstream(self) -> Arrays:
@@ -72,11 +68,6 @@ class Trial:
         """The floating inputs, widened."""
         return {name: dtypes.widen(x) for name, x in self.inputs.items() if dtypes.is_inexact(x.dtype)}
 
-    @cached_property
-    def wide(self) -> list[Run]:
-        """Both sides' results in float64."""
-        return self.rerun(wide=True)
-
     def rerun(
         self,
         changed: Arrays | None = None,
@@ -87,7 +78,15 @@ class Trial:
     ) -> list[Run]:
         """Run again with some inputs changed. `options` are fields of `Rerun`."""
         fed = (self.upstream if upstream is None else upstream) if backward else None
-        return self.execute(Rerun(self.inputs | (changed or {}), fed, **options))
-
-    def changed(self, change: Callable[[Array], Array]) -> Arrays:
-        return {name: change(x) for name, x in self.floats.items()}
+        rerun = Rerun(self.inputs | (changed or {}), fed, **options)
+        if "hung" in self.memo:  # every further experiment might cost as much again
+            return [Run(failure=Failure("timeout", "setup", "")) for _ in rerun.sides]
+        runs = self.execute(rerun)
+        if any(run.failure and run.failure.kind == "timeout" for run in runs):
+            self.memo["hung"] = True
+        for key in (key for key in self.runs[0].values if key.kind == "after"):
+            dtype = self.inputs[key.input].dtype
+            untouched = dtypes.cast(rerun.inputs[key.input], dtypes.widest(dtype) if rerun.wide else dtype)
+            for run in (run for run in runs if not run.failure):
+                run.values.setdefault(key, untouched)
+        return runs

@@ -1,8 +1,8 @@
-"""What the result should be, established without trusting either side; and who is right by it."""
+"""What a result should be, established without trusting either side; and who is right by it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,230 +10,219 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array, number_text
-from opdiff.judge import noise
 from opdiff.judge.compare import distance
-from opdiff.judge.derivatives import finite_difference, is_hermitian
-from opdiff.judge.dispute import Dispute
-from opdiff.judge.findings import SIDES, Right
+from opdiff.judge.derivatives import Estimate, finite_difference, have_one_forward, unread_triangle
+from opdiff.judge.findings import SIDES, Right, who_is_right
+from opdiff.judge.pair import ResultPair, Values
+from opdiff.judge.sizes import aligned, largest, magnitude, pick, smallest
+from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
-from opdiff.ops.facts import evaluate
+from opdiff.keys import OUT
+from opdiff.ops.facts import Formula, evaluate
 from opdiff.phrases import say
 
 
 @dataclass(frozen=True)
 class Truth:
     source: str
-    at: Array
-    """The flat positions at which it is known."""
+    rows: Array
+    """The rows of the pair at which it is known."""
     values: Array
-    slack: Array | float = 0.0
+    bound: Array | float = 0.0
     """Its own error."""
+    is_firm: bool = True
+    """False if the source may be what is off when both sides miss."""
 
-    def whole(self, shape: tuple[int, ...]) -> Array:
-        known = np.ma.masked_all(shape, self.values.dtype)
-        known.reshape(-1)[self.at] = self.values
+    def whole(self, pair: ResultPair) -> Array:
+        known = np.ma.masked_all(pair.shape, self.values.dtype)
+        known.reshape(-1)[pair.at[self.rows]] = self.values
         return known
 
 
-@dataclass(frozen=True)
-class Opinion:
-    right: Right = "undecided"
-    evidence: tuple[str, ...] = ()
-    truth: Truth | None = None
-
-    def true_values(self, shape: tuple[int, ...]) -> Array | None:
-        return None if self.truth is None else self.truth.whole(shape)
-
-
-def establish(dispute: Dispute, mask: Array) -> Truth | None:
-    """The true values at some of the masked elements, from the firmest source that knows any."""
-    for source in (from_formula, from_float64, from_definition, from_forward):
-        if (truth := source(dispute, mask)) and truth.at.size:
-            return truth
-    return None
+def establish(pair: ResultPair, mask: Array, trusted: tuple[int, ...]) -> Truth | None:
+    """The true values at some masked rows, from the firmest source. `trusted` sides have the right forward."""
+    if known := from_formula(pair, mask) or from_float64(pair, mask) or from_definition(pair, mask):
+        return known
+    found = [known for side in trusted if (known := from_forward(pair, mask, side))]
+    if len(trusted) < 2 or not found:
+        return found[0] if found else None
+    # Outputs that agree within rounding may still belong to two functions, each with its own derivative.
+    if len(found) == 1:
+        return found[0] if have_one_forward(pair.trial) else None
+    rows, *at = np.intersect1d(found[0].rows, found[1].rows, return_indices=True)
+    apart = distance(found[0].values[at[0]], found[1].values[at[1]]) > np.nan_to_num(pair.gap[rows]) / 2
+    return None if apart.any() else found[0]
 
 
-def opinion(dispute: Dispute, mask: Array) -> Opinion:
-    truth = establish(dispute, mask)
-    return Opinion() if truth is None else weigh(dispute, truth)
-
-
-def weigh(dispute: Dispute, truth: Truth) -> Opinion:
-    errors = scores(dispute, truth)
-    good = [bool((error <= dispute.limit).all()) for error in errors]
-    right: Right = "undecided"
-    if good[0] != good[1]:
-        right = SIDES[good.index(True)]
-    elif not good[0]:
-        right = _nearly_right(dispute, truth, errors)
-    shown = int(np.argmax(np.maximum(*errors)))
-    evidence = say(
-        "For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.",
-        element=dispute.element(truth.at[shown]),
-        source=truth.source,
-        truth=_text(truth.values[shown], dispute.dtype),
-        a=dispute.trial.names[0],
-        a_value=number_text(dispute.results[0].flat[truth.at[shown]]),
-        b=dispute.trial.names[1],
-        b_value=number_text(dispute.results[1].flat[truth.at[shown]]),
-    )
-    return Opinion(right, (evidence,), truth)
-
-
-def scores(dispute: Dispute, truth: Truth) -> list[Array]:
-    """Each side's error at the known positions, in noise floors."""
-    whole = dispute.values[1].astype(np.result_type(dispute.values[1], truth.values))
-    whole.flat[truth.at] = truth.values
-    floor = np.maximum(dispute.floor_at(whole).flat[truth.at], 5e-324)
-    found = []
-    for result, values in zip(dispute.results, dispute.values, strict=True):
-        expected = truth.values
-        if dtypes.is_inexact(result.dtype) and np.iscomplexobj(result) == np.iscomplexobj(expected):
-            rounded = dtypes.widen(dtypes.cast(expected, result.dtype))
-            expected = np.where(np.isinf(rounded), rounded, expected)  # too large for the dtype: inf is right
-        found.append(np.maximum(distance(values.flat[truth.at], expected) - truth.slack, 0) / floor)
+def errors(pair: ResultPair, truth: Truth, values: Values | None = None) -> list[Array]:
+    """Each side's error at the known rows, as a multiple of what rounding explains."""
+    whole = pair.values[1].astype(np.result_type(pair.values[1], truth.values))
+    whole[truth.rows] = truth.values
+    allowed, found = pair.allowed(whole)[truth.rows], []
+    for result, own in zip(pair.results, values or pair.values, strict=True):
+        error = distance(own[truth.rows], truth.values)
+        if dtypes.is_inexact(result.dtype) and np.iscomplexobj(result) == np.iscomplexobj(truth.values):
+            rounded = dtypes.widen(dtypes.cast(truth.values, result.dtype))
+            error = np.where(np.isinf(rounded) & (own[truth.rows] == rounded), 0, error)  # too large to hold
+        found.append(np.where(error > truth.bound, (error - truth.bound) / allowed, 0))
     return found
 
 
-def _nearly_right(dispute: Dispute, truth: Truth, errors: list[Array]) -> Right:
-    """Both sides miss. One still counts as right if the other is far worse, and it has three digits.
-
-    One digit will do if float64 mends this side and not the other, which then has the only real fault.
-    """
-
-    def is_within(share: float, values: Array) -> bool:
-        return bool((distance(values.flat[truth.at], truth.values) <= share * np.abs(truth.values)).all())
-
-    better = int(errors[1].max() < errors[0].max())
-    if errors[better].max() < errors[1 - better].max() / 32:
-        mended = [is_within(1e-3, values) for values in dispute.wide or dispute.values]
-        if is_within(0.1 if mended[better] and not mended[1 - better] else 1e-3, dispute.values[better]):
-            return SIDES[better]
-    return "undecided" if truth.source == _by_definition() else "neither"  # the definition may be what is off
+def weigh(pair: ResultPair, truth: Truth, values: Values | None = None) -> Right:
+    """If both sides miss, one still counts as right if it has most of its digits, and the other is far worse."""
+    good = [bool((x <= 1).all()) for x in errors(pair, truth, values)]
+    if any(good):
+        return "undecided" if all(good) else who_is_right(good)
+    misses = [distance(own[truth.rows], truth.values) for own in values or pair.values]
+    better = int(misses[1].sum() < misses[0].sum())
+    scale = largest([truth.values, magnitude(*pair.values)])
+    has_digits = misses[better].max() <= max(VANISHES, MARGIN * pair.tolerance.eps) * scale
+    if has_digits and MARGIN * misses[better].sum() < misses[1 - better].sum():
+        return SIDES[better]
+    return "neither" if truth.is_firm else "undecided"
 
 
-def _text(value: Any, dtype: str) -> str:
-    """With the digits of the result's dtype, unless it doesn't fit there."""
+def quote(pair: ResultPair, truth: Truth) -> str:
+    """The true value beside both sides', where they are furthest from it."""
+    shown = int(np.argmax(np.maximum(*errors(pair, truth))))
+    row, bound = truth.rows[shown], np.broadcast_to(truth.bound, truth.rows.shape)[shown]
+    return say(
+        "For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.",
+        element=pair.element(row),
+        source=truth.source,
+        truth=value_text(truth.values[shown], bound, pair.tolerance.dtype),
+        a=pair.trial.names[0],
+        a_value=number_text(pair.results[0].flat[pair.at[row]]),
+        b=pair.trial.names[1],
+        b_value=number_text(pair.results[1].flat[pair.at[row]]),
+    )
+
+
+def value_text(value: Any, bound: float, dtype: str) -> str:
+    """With no more digits than are known, or than the result's dtype has if it fits there."""
+    if bound > dtypes.eps(dtype) * abs(value):
+        digits = max(int(np.log10(abs(value) / bound)), 1) if abs(value) > bound else 0
+        return number_text(type(value)(f"{value:.{digits}g}")) if digits else "0"
     narrow = dtypes.cast(value, dtype)[()] if np.iscomplexobj(value) == ("complex" in dtype) else value
     fits = dtypes.is_inexact(value.dtype) and dtypes.is_inexact(dtype) and np.isfinite(narrow) and narrow != 0
     return number_text(narrow if fits else value)
 
 
-# The sources
+# The sources, the firmest first
 
 
-def from_formula(dispute: Dispute, mask: Array, most: int = 24) -> Truth | None:
+def from_formula(pair: ResultPair, mask: Array, most: int = 24) -> Truth | None:
     """The table's mpmath formula, or its derivative times the upstream gradient."""
-    trial, name = dispute.trial, dispute.input_name
-    formula, out = trial.facts.exact, trial.runs[1].array("out")
-    if formula is None or out is None or out.shape != dispute.shape:
+    trial, name, formula = pair.trial, pair.key.input, pair.trial.facts.exact
+    if formula is None or [x.shape for x in trial.runs[1].outputs.values()] != [pair.run_shape]:
+        return None
+    inputs = {
+        key: view for key, x in trial.inputs.items() if (view := aligned(x, pair.run_shape)) is not None
+    }
+    if len(inputs) < len(trial.inputs) or pair.key.kind == "after":
+        return None
+    if name and (len(trial.upstream) != 1 or any(map(np.iscomplexobj, (*inputs.values(), *pair.values)))):
         return None
     from opdiff.judge import exact  # mpmath is slow to import, and most checks never need it
-
-    inputs = {key: view for key, x in trial.inputs.items() if (view := aligned(x, dispute.shape)) is not None}
-    if len(inputs) < len(trial.inputs) or (name and any(np.iscomplexobj(x) for x in (out, *inputs.values()))):
-        return None
 
     def true_value(position: int) -> Any:
         elements = {key: x.flat[position] for key, x in inputs.items()}
         if any(map(_is_beyond_mpmath, elements.values())):
-            raise exact.Unknown
+            return None
         point: dict[str, Any] = {key: exact.number(element) for key, element in elements.items()}
         if name:
-            if "out" not in trial.upstream:
-                raise exact.Unknown
+            (fed,) = trial.upstream.values()
             slope = exact.slope(formula, lambda x: trial.arguments(point | {name: x}), point[name])
-            return float(slope * trial.upstream["out"].flat[position])
+            return None if np.iscomplexobj(fed) else float(slope * fed.flat[position])
         value = exact.value_at(formula, trial.arguments(point))
         if value != value and not all(map(np.isfinite, elements.values())):
-            raise exact.Unknown  # inf - inf inside the formula says nothing about the function's limit
-        return _native(value, dispute, exact.Unknown)
+            return None  # inf - inf inside the formula says nothing about the function's limit
+        return _native(value, pair)
 
-    return _collect(say("exact arithmetic"), dispute.worst(mask, most), true_value, exact.Unknown)
+    known = {}
+    for row in pair.worst(mask, most):
+        try:
+            if (value := true_value(pair.run_at[row])) is not None:
+                known[row] = value
+        except exact.Unknown:
+            continue
+    rows, values = np.array(list(known), int), np.array(list(known.values()))
+    return Truth(say("exact arithmetic"), rows, values) if known else None
 
 
-def from_float64(dispute: Dispute, mask: Array) -> Truth | None:
-    """What both sides agree on once they compute in float64."""
-    if dispute.wide is None:
+def from_float64(pair: ResultPair, mask: Array) -> Truth | None:
+    """What both sides agree on once they compute in float64, unless that is "the largest value"."""
+    if pair.wide is None:
         return None
-    at = np.flatnonzero(mask & dispute.agree_when_wide & np.isfinite(dispute.wide[1]))
-    slack = distance(*dispute.wide).flat[at]
-    return Truth(say("float64 on both sides"), at, dispute.wide[1].flat[at], slack)
+    rows = np.flatnonzero(mask & pair.agree_in_float64 & (np.abs(pair.wide[1]) != np.finfo(float).max))
+    bound = distance(*pair.wide)[rows]
+    return Truth(say("float64 on both sides"), rows, pair.wide[1][rows], bound) if rows.size else None
 
 
-def from_definition(dispute: Dispute, mask: Array) -> Truth | None:
-    trial = dispute.trial
-    values = defined(trial).get(dispute.where)
-    if values is None or values.shape != dispute.shape:
-        return None
-    if noise.strains_float64(trial):
-        return None  # numpy has no more range than the kernels have
+def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
+    trial = pair.trial
+    values = defined(trial, trial.facts.definition).get(pair.key)
+    floats = trial.floats.values()
+    if values is None or values.shape != pair.run_shape or max(largest(floats), 1 / smallest(floats)) > 1e150:
+        return None  # a square would leave float64, and numpy has no more range than the kernels have
+    values = pick(values, pair.run_at)
     if all(x.size for x in trial.inputs.values()):  # a NaN or inf that no input brought is numpy's own
-        if not any(np.isnan(x).any() for x in trial.floats.values()):
+        if not any(np.isnan(x).any() for x in floats):
             mask = mask & ~np.isnan(values)
-        if all(np.isfinite(x).all() for x in trial.floats.values()):
+        if all(np.isfinite(x).all() for x in floats):
             mask = mask & ~np.isinf(values)
-    return Truth(_by_definition(), at := np.flatnonzero(mask), values.flat[at])
+    rows = np.flatnonzero(mask)
+    return Truth(say("the definition"), rows, values[rows], is_firm=False) if rows.size else None
 
 
-def from_forward(
-    dispute: Dispute, mask: Array, sides: tuple[int, ...] | None = None, most: int = 4
-) -> Truth | None:
-    """Finite differences of a forward that can be trusted."""
-    trial, name = dispute.trial, dispute.input_name
-    if name is None or trial.floats[name].shape != dispute.shape:
+def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 4) -> Truth | None:
+    """Finite differences of one side's own forward, where they are fine enough to tell the sides apart."""
+    trial, name = pair.trial, pair.key.input
+    if not pair.key.is_gradient or trial.floats[name].shape != pair.run_shape:
         return None
-    at = dispute.worst(mask & (trial.floats[name] != 0) if name in trial.sparse else mask, most)
-    # A function of a Hermitian matrix may read one triangle, yet share its gradient between the two.
-    is_shared = [is_hermitian(gradient) for gradient in dispute.values]
-    for side in dispute.trusted if sides is None else sides:
-        known = _finite_differences(trial, side, name, at, hermitian=all(is_shared))
-        if known and is_shared[0] != is_shared[1] and not _fits_a_side(dispute, known):
-            shared = _finite_differences(trial, side, name, at, hermitian=True)
-            known = shared if shared and _fits_a_side(dispute, shared) else known
-        if known:
-            return known
-    return None
-
-
-def _finite_differences(trial: Trial, side: int, name: str, at: Array, hermitian: bool) -> Truth | None:
-    known = {i: estimate for i in at if (estimate := finite_difference(trial, side, name, i, hermitian))}
+    if name in trial.sparse:
+        mask = mask & (pick(trial.floats[name], pair.run_at) != 0)
+    known = {}
+    for row in pair.worst(mask, most):
+        within = (pair.gap[row] or GROSS * (largest(pair.values) or 1)) / MARGIN
+        if (found := _slope(pair, side, pair.run_at[row], within)) and found.error <= within:
+            known[row] = found.value * 1.0, 4 * found.error
     if not known:
         return None
-    values, errors = (np.array(column) for column in zip(*known.values(), strict=True))
-    return Truth(say("a finite difference in float64"), np.array(list(known)), values * 1.0, 4 * errors)
+    values, bounds = (np.array(column) for column in zip(*known.values(), strict=True))
+    source = say("a finite difference of the forward of {side} in float64", side=trial.names[side])
+    return Truth(source, np.array(list(known)), values, bounds, is_firm=not trial.is_strided)
 
 
-def _fits_a_side(dispute: Dispute, known: Truth) -> bool:
-    return any((score <= dispute.limit).all() for score in scores(dispute, known))
-
-
-def defined(trial: Trial) -> dict[str, Array]:
-    """The outputs by the table's definition, as far as it has one that applies."""
-    if "definition" not in trial.memo:
-        result = None
-        if trial.facts.definition:
-            try:
-                result = evaluate(trial.facts.definition, trial.arguments(trial.inputs | trial.floats))
-            except Exception:  # a definition covers the usual forms of a call, and raises for the others
-                result = None
-        several = isinstance(result, tuple | list)
-        outputs = {f"out[{i}]": x for i, x in enumerate(result)} if several else {"out": result}  # type: ignore[arg-type]
-        arrays = {where: np.asarray(x) for where, x in outputs.items() if x is not None}
-        trial.memo["definition"] = {k: dtypes.widen(x) for k, x in arrays.items() if x.dtype.kind in "biufc"}
-    return trial.memo["definition"]
-
-
-def aligned(x: Array, shape: tuple[int, ...]) -> Array | None:
-    """An input as the elements of a result of this shape see it."""
-    try:
-        return np.broadcast_to(x, shape)
-    except ValueError:
+def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimate | None:
+    """A function that reads one triangle of a matrix may share its gradient with the other, in any way."""
+    trial, name, gradient = pair.trial, pair.key.input, pair.results[side]
+    found = finite_difference(trial, side, name, position, within)
+    unread = None if trial.facts.elementwise else unread_triangle(trial, side, name)
+    if found is None or unread is None or not gradient[unread].any():
+        return found
+    *batch, i, j = np.unravel_index(position, pair.shape)
+    mirror = int(np.ravel_multi_index((*batch, j, i), pair.shape))
+    if (other := finite_difference(trial, side, name, mirror, within)) is None:
         return None
+    own, mirrored = dtypes.widen(pick(gradient, np.array([position, mirror])))
+    shared = (found.value + np.conj(other.value) + own - np.conj(mirrored)) / 2
+    return Estimate(shared, found.error + other.error)
 
 
-def _by_definition() -> str:
-    return say("the definition")
+def defined(trial: Trial, formula: Formula | None) -> dict[str, Array]:
+    """The results by a numpy formula of the table, as far as it applies."""
+    if (key := ("defined", formula)) not in trial.memo:
+        try:
+            result = formula and evaluate(formula, trial.arguments(trial.inputs | trial.floats))
+        except Exception:  # a formula covers the usual forms of a call, and raises for the others
+            result = None
+        if isinstance(result, tuple | list):
+            result = {OUT.item(i): x for i, x in enumerate(result)}
+        named = result if isinstance(result, Mapping) else {OUT: result}
+        arrays = {where: np.asarray(x) for where, x in named.items() if x is not None}
+        trial.memo[key] = {where: dtypes.widen(x) for where, x in arrays.items() if x.dtype.kind in "biufc"}
+    return trial.memo[key]
 
 
 def _is_beyond_mpmath(element: Any) -> bool:
@@ -241,27 +230,15 @@ def _is_beyond_mpmath(element: Any) -> bool:
     return any(np.isnan(part) or (part == 0 and np.signbit(part)) for part in (element.real, element.imag))
 
 
-def _native(value: Any, dispute: Dispute, unknown: type[Exception]) -> Any:
-    if np.iscomplexobj(dispute.values[1]):
-        if value != value:  # a real formula calls a complex result undefined
-            raise unknown
-        return complex(value)
+def _native(value: Any, pair: ResultPair) -> Any:
+    """An mpmath number in the type of the result; None if it has no place there."""
+    if np.iscomplexobj(pair.values[1]):
+        return complex(value) if value == value else None  # a real formula calls a complex result undefined
     if value.imag:
-        raise unknown
-    if dtypes.is_inexact(dispute.dtype):
+        return None
+    if pair.tolerance.eps:
         return float(value.real)
-    ranges = [np.iinfo(x.dtype) for x in dispute.results if x.dtype.kind in "iu"]
+    ranges = [np.iinfo(x.dtype) for x in pair.results if x.dtype.kind in "iu"]
     low, high = min((r.min for r in ranges), default=0), max((r.max for r in ranges), default=1)
-    if not (abs(value) <= 2**64 and int(value.real) == value and low <= int(value.real) <= high):
-        raise unknown  # no integer, or one that neither side's dtype can hold
-    return int(value.real)
-
-
-def _collect(source: str, at: Array, true_value: Callable[[int], Any], unknown: type[Exception]) -> Truth:
-    known = {}
-    for position in at:
-        try:
-            known[position] = true_value(position)
-        except unknown:
-            continue
-    return Truth(source, np.array(list(known), int), np.array(list(known.values())))
+    is_integer = abs(value) <= 2**64 and int(value.real) == value
+    return int(value.real) if is_integer and low <= int(value.real) <= high else None

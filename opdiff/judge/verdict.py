@@ -2,40 +2,61 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import get_args
 
+import numpy as np
+
 from opdiff.judge.failures import judge_failure
-from opdiff.judge.findings import Agreement, Judgement, Verdict
-from opdiff.judge.hearing import Hearing
+from opdiff.judge.findings import Agreement, Judgement, Note, Verdict
+from opdiff.judge.results import ResultChecker
 from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Trial
-from opdiff.judge.wording import by_convention
 from opdiff.ops.facts import evaluate
 from opdiff.phrases import say
 
 
 def judge(trial: Trial, standard: Standard) -> Judgement:
-    result = judge_failure(trial) or _judge_results(trial, standard)
-    result.differences = [by_convention(trial, difference) for difference in result.differences]
-    return result
+    with (
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):  # experiments meet NaN and empty arrays on purpose
+        warnings.simplefilter("ignore")
+        try:
+            return judge_failure(trial, standard.diagnose) or _judge_results(trial, standard)
+        finally:
+            trial.memo.clear()  # it and its pairs form a cycle, which would keep large arrays alive
 
 
 def _judge_results(trial: Trial, standard: Standard) -> Judgement:
     random = trial.facts.random
     is_random = bool(evaluate(random, trial.arguments(trial.inputs)) if callable(random) else random)
-    hearing = Hearing(trial, standard)
-    hearing.hear_all(values=not is_random)
+    found = ResultChecker(trial, standard)
+    found.check_all(values=not is_random)
 
     def conclude(verdict: Verdict, summary: str, agreement: Agreement | None = None) -> Judgement:
-        return Judgement(verdict, summary, agreement, hearing.checked, hearing.differences, hearing.notes)
+        return Judgement(
+            verdict, summary, agreement, found.checked, found.differences, found.notes, found.runs
+        )
 
-    if hearing.differences:
-        return conclude("differs", hearing.differences[0].summary)
-    if lacking := [note for note in hearing.notes if note.kind == "no-kernel"]:  # a gradient went uncompared
+    if found.differences:
+        return conclude("differs", found.differences[0].summary)
+    if lacking := [note for note in found.notes if note.kind == "no-kernel"]:  # a gradient went uncompared
         return conclude("no-kernel", lacking[0].summary)
+    if not found.checked:
+        return conclude("no-twin", say("Neither side returns a tensor or a number, so nothing was compared."))
     if is_random:
         return conclude("random", say("The values are random or left unset. Shapes and dtypes agree."))
-    agreement = max(hearing.agreements, key=get_args(Agreement).index)
+    agreement = max(found.agreements, key=get_args(Agreement).index)
+    arrays = {key: x for key in found.checked if (x := trial.runs[0].array(key)) is not None}
+    all_nan = [key for key, x in arrays.items() if x.size and np.isnan(x.flat[0]) and np.isnan(x).all()]
+    if all(key in all_nan or not x.size for key, x in arrays.items()):
+        vacuous = say("Both sides give only NaN, so no number was compared.")
+        empty = say("The results are empty, so only shapes and dtypes were compared.")
+        return conclude("match", vacuous if all_nan else empty, agreement)
+    found.notes += [
+        Note(key, "only-nan", say("Both sides give only NaN, so no number was compared.")) for key in all_nan
+    ]
     return conclude("match", _how_they_agree(agreement, trial, standard), agreement)
 
 

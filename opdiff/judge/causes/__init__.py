@@ -1,5 +1,61 @@
-"""Experiments that establish a cause.
+"""A cause is a predicate over the observations. It needs evidence of its own, and their order doesn't matter."""
 
-Each takes a dispute and the elements that are still unexplained, changes one thing about the call,
-and claims the elements whose behaviour proves its cause. `diagnosis.py` holds their order.
-"""
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from opdiff.judge.causes import constants, formulas, kinks, memory, nonfinite, precision
+from opdiff.judge.causes.support import Support
+from opdiff.judge.findings import Cause
+from opdiff.judge.observations import Observations
+
+Predicate = Callable[[Observations], Support | None]
+
+PREDICATES: dict[Cause, Predicate] = {
+    "unset-memory": memory.unset_memory,
+    "layout": memory.layout,
+    "nan-propagation": nonfinite.nan_propagation,
+    "inf-propagation": nonfinite.inf_propagation,
+    "nan-fill": nonfinite.nan_fill,
+    "conversion": precision.conversion,
+    "precision-loss": precision.precision_loss,
+    "dtype-kernel": precision.dtype_kernel,
+    "singular-gradient": kinks.singular_gradient,
+    "subgradient": kinks.subgradient,
+    "hidden-constant": constants.hidden_constant,
+    "masked-output": constants.masked_output,
+    "forward-formula": formulas.forward_formula,
+    "gradient-formula": formulas.gradient_formula,
+}
+
+# A cause also produces the evidence for the vaguer ones that it implies, which are then no rivals.
+IMPLIES: dict[Cause, tuple[Cause, ...]] = {
+    "unset-memory": ("nan-propagation", "conversion", "layout"),
+    "nan-propagation": ("inf-propagation",),
+    "inf-propagation": ("nan-fill", "singular-gradient", "subgradient", "precision-loss"),
+    "conversion": ("precision-loss", "inf-propagation"),
+    "nan-fill": ("hidden-constant", "masked-output"),
+    "singular-gradient": ("precision-loss",),
+    "subgradient": ("precision-loss",),
+    "precision-loss": ("layout", "hidden-constant"),
+    "layout": ("masked-output",),
+    "hidden-constant": ("dtype-kernel", "forward-formula", "gradient-formula"),
+    "masked-output": ("dtype-kernel", "forward-formula", "gradient-formula"),
+}
+
+
+def supported(seen: Observations, predicates: Mapping[Cause, Predicate] = PREDICATES) -> dict[Cause, Support]:
+    """The causes that hold and that no other one implies. More than one are rivals."""
+    holds: dict[Cause, Support | None] = {}
+
+    def is_settled(cause: Cause) -> bool:
+        """Whether this cause holds, or one that implies it. The vaguer one's experiments are then spared."""
+        if any(is_settled(other) for other, implied in IMPLIES.items() if cause in implied):
+            return True
+        if cause not in holds:
+            holds[cause] = predicates[cause](seen)
+        return holds[cause] is not None
+
+    for cause in predicates:
+        is_settled(cause)
+    return {cause: support for cause, support in holds.items() if support}

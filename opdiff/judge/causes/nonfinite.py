@@ -2,160 +2,139 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.judge import noise, truth
-from opdiff.judge.causes.claim import Claim, ordinary, tamed
+from opdiff.judge import interventions as do
+from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import same_bits
-from opdiff.judge.dispute import Dispute
 from opdiff.judge.findings import SIDES
-from opdiff.judge.truth import Opinion
+from opdiff.judge.interventions import Intervention
+from opdiff.judge.observations import Observations
+from opdiff.judge.sizes import largest, pick
+from opdiff.judge.thresholds import EPS32, GROSS
 from opdiff.phrases import say
 
+_STAND_INS = (-3.0, 0.0, 0.5, 3.0, -1e4, 1e4)
 
-def nan_input(dispute: Dispute, mask: Array) -> Claim | None:
-    if not (mask := mask & _cured_without(dispute, np.isnan)).any():
+
+def nan_propagation(seen: Observations) -> Support | None:
+    if seen.cures(do.replace_nan):
+        evidence = say("With ordinary numbers in place of the NaN inputs, the sides agree on these elements.")
+    elif _true_value_needs(seen, do.replace_nan):
+        evidence = say("Just one side is NaN here, and the true values depend on a NaN input.")
+    else:
         return None
-    evidence = say("With ordinary numbers in place of the NaN inputs, the sides agree on these elements.")
-    found = truth.opinion(dispute, mask)
-    return Claim("nan-propagation", mask, (evidence,), found if found.truth else _nan_is_kept(dispute, mask))
-
-
-def infinite_input(dispute: Dispute, mask: Array) -> Claim | None:
-    if not (mask := mask & _cured_without(dispute, lambda x: ~np.isfinite(x))).any():
-        return None
-    evidence = say(
-        "With ordinary numbers in place of the infinite inputs, the sides agree on these elements."
-    )
-    return Claim("inf-propagation", mask, (evidence,))
-
-
-def overflow(dispute: Dispute, mask: Array) -> Claim | None:
-    """An intermediate leaves the dtype's range, and shows as inf, NaN, or the 0 of dividing by inf."""
-    if not dtypes.is_inexact(dispute.dtype):
-        return None
-    trial, (a, b) = dispute.trial, dispute.values
-    symptom = ~np.isfinite(a) | ~np.isfinite(b)
-    if noise.largest(trial.floats.values()) > np.sqrt(float(dtypes.finfo(dispute.dtype).max)):
-        symptom |= (a == 0) | (b == 0)
-    if not (mask := mask & symptom & _may_overflow(dispute)).any():
-        return None
-    if (
-        dispute.wide is not None
-        and (cured := mask & dispute.agree_when_wide & np.isfinite(dispute.wide[0])).any()
-    ):
-        evidence = say(
-            "The inputs are finite, and in float64 both sides give the same finite value: "
-            "an intermediate leaves the range of {dtype}.",
-            dtype=dispute.dtype,
-        )
-        return Claim("inf-propagation", cured, (evidence,))
-    upstream = {where: tamed(g) for where, g in trial.upstream.items()}
-    if noise.largest(trial.floats.values()) <= noise.OVERFLOWS:  # or else a 0 may come from 1/inf here too
-        mask = mask & ~np.isfinite(dispute.gap)
-    if (cured := mask & dispute.cured_by(trial.changed(tamed), upstream)).any():
-        evidence = say(
-            "The inputs are finite, and with their extreme magnitudes made moderate, the sides agree."
-        )
-        return Claim("inf-propagation", cured, (evidence,))
-    return None
-
-
-def nan_fill(dispute: Dispute, mask: Array) -> Claim | None:
-    trial = dispute.trial
-    for side in (0, 1):
-        found = mask & np.isnan(dispute.values[side]) & ~np.isnan(dispute.values[1 - side])
-        if dispute.input_name:
-            found = found & _output_is_nan(dispute, side)
-        if not found.any() or not (moved := dispute.again(trial.changed(_moved_outwards))):
-            continue
-        if not (
-            found := found & np.isnan(moved[side]) & same_bits(moved[1 - side], dispute.values[1 - side])
-        ).any():
-            continue
-        names = {"nan": trial.names[side], "constant": trial.names[1 - side]}
-        evidence = say(
-            "With the inputs moved a little, {nan} still gives NaN and {constant} the same constant.", **names
-        )
-        if dispute.input_name and _output_is_nan(dispute, 1 - side)[found].all():
-            why = say(
-                "The output is NaN there on both sides, so no gradient exists, and a constant hides that."
-            )
-            return Claim("nan-fill", found, (evidence,), Opinion(SIDES[side], (why,)))
-        return Claim("nan-fill", found, (evidence,))
-    return None
-
-
-def _moved_outwards(x: Array) -> Array:
-    return np.where(x == 0, 2.0**-10, x * (1 + ordinary(x) / 16))
-
-
-def _cured_without(dispute: Dispute, special: Callable[[Array], Array]) -> Array:
-    trial = dispute.trial
-    upstream = trial.upstream if dispute.input_name else {}
-    if not any(special(x).any() for x in (*trial.floats.values(), *upstream.values())):
-        return np.zeros(dispute.shape, bool)
-
-    def replaced(x: Array) -> Array:
-        return np.where(special(x), ordinary(x), x)
-
-    return dispute.agree(
-        dispute.again(trial.changed(replaced), {k: replaced(g) for k, g in upstream.items()})
-    )
-
-
-def _nan_is_kept(dispute: Dispute, mask: Array) -> Opinion:
-    """By default a result that depends on a NaN is NaN. One that doesn't, like pow(1, NaN), need not be."""
-    trial = dispute.trial
-    keeps = [bool(np.isnan(values[mask]).all()) for values in dispute.values]
-    if (
-        trial.facts.drops_nan
-        or keeps[0] == keeps[1]
-        or np.isnan(dispute.values[keeps.index(False)][mask]).any()
-    ):
-        return Opinion()
-    side = keeps.index(True)
-    if dispute.input_name and not _output_is_nan(dispute, side)[mask].all():
-        return Opinion()  # a finite output may well have a finite gradient
-    results = []
-    for stand_in in (-3.0, 0.0, 0.5, 3.0, -1e4, 1e4):
-        changed = {name: np.where(np.isnan(x), stand_in, x) for name, x in trial.floats.items()}
-        if pair := dispute.again(changed):
-            results.append(pair[1 - side][mask])
-    if not np.any([~same_bits(result, results[0]) for result in results], axis=0).all():
-        return Opinion()
+    if seen.truth or (side := _keeps_nan(seen)) is None:
+        return Support(evidence)
     why = say(
         "The result changes with the number that stands in for the NaN, so it is unknown too, and should be NaN."
     )
-    return Opinion(SIDES[side], (why,))
+    return Support(evidence, SIDES[side], (why,))
 
 
-def _output_is_nan(dispute: Dispute, side: int) -> Array:
-    """For each element of a gradient, whether an output that it may feed is NaN."""
-    outputs = [np.isnan(x) for x in dispute.trial.runs[side].outputs.values()]
-    if dispute.trial.facts.elementwise and [x.shape for x in outputs] == [dispute.shape]:
-        return np.asarray(outputs[0])
-    return np.full(dispute.shape, any(x.any() for x in outputs))
-
-
-def _may_overflow(dispute: Dispute) -> Array | bool:
-    """False where a function of a few moderate numbers can't have left the range: 1/(1-1) is cancellation."""
-    trial = dispute.trial
-    if not trial.facts.elementwise:
-        return True
-    top = float(dtypes.finfo(dispute.dtype).max)
-    bounds = [(x, np.log(top) / 3) for x in trial.floats.values()]
-    bounds += [(x, top**0.25) for x in (*trial.upstream.values(), *trial.runs[1].outputs.values())]
-    extreme = np.zeros(dispute.shape, bool)
-    for x, bound in bounds:
-        size = noise.magnitude(x)
-        beyond = (size > bound) | ((size > 0) & (size < top**-0.25))
-        at_element = truth.aligned(beyond, dispute.shape)
-        extreme |= beyond.any() if at_element is None else at_element
-    return extreme | any(
-        isinstance(v, int | float) and abs(v) > 4 for v in trial.arguments(trial.inputs).values()
+def inf_propagation(seen: Observations) -> Support | None:
+    if seen.cures(do.replace_inf):
+        return Support(
+            say("With ordinary numbers in place of the infinite inputs, the sides agree on these elements.")
+        )
+    if _true_value_needs(seen, do.replace_inf):
+        return Support(say("One side isn't finite here, and the true values depend on an infinite input."))
+    pair = seen.pair
+    if not pair.tolerance.eps or not _leaves_range(seen):
+        return None
+    if seen.float64_cures:
+        evidence = say(
+            "In float64 both sides give the same value, and the size of the inputs decides: an intermediate leaves the range of {dtype}.",
+            dtype=pair.tolerance.dtype,
+        )
+        return Support(evidence)
+    return Support(
+        say("The inputs are finite, and with their extreme magnitudes made moderate, the sides agree.")
     )
+
+
+def _leaves_range(seen: Observations) -> bool:
+    """It shows as inf or NaN, or as any wrong number once something has been divided by inf or clipped."""
+    pair, trial = seen.pair, seen.pair.trial
+    top, size = float(dtypes.finfo(pair.tolerance.dtype).max), largest(trial.floats.values())
+    may_overflow = size * pair.tolerance.terms**0.5 >= top**0.25  # in a product of two sums of squares
+    if trial.recorded and not seen.in_float64:
+        has_inf = any(np.isinf(values[seen.mask]).all() for values in pair.values)
+        return may_overflow and has_inf and seen.float64_cures
+    # Just small enough for the dtype, and still far beyond any clamp or ordinary size.
+    safe = 2.0 ** np.floor(np.log2(min(top**0.125 / (size or 1), GROSS)))
+    if may_overflow and (seen.float64_cures or top > 1 / EPS32) and seen.resizing_cures(do.rescale, safe):
+        return not seen.is_finite or not seen.is_at_a_point
+    if seen.is_finite:
+        return False
+    if not seen.float64_cures:
+        return seen.moderation in ("large", "tiny", "both") and not seen.is_at_a_point
+    if pair.wide is None or not seen.most(np.isfinite(pair.wide[0])):
+        return False
+    return seen.moderation in ("large", "tiny", "both") or (
+        not trial.facts.elementwise and seen.resizing_cures(do.redraw)
+    )
+
+
+def nan_fill(seen: Observations) -> Support | None:
+    pair, trial = seen.pair, seen.pair.trial
+    sides = [
+        side for side in (0, 1) if seen.most(np.isnan(seen.before[side]) & ~np.isnan(seen.before[1 - side]))
+    ]
+    if not sides or (pair.key.is_gradient and not seen.most(_output_is_nan(seen, sides[0]))):
+        return None
+    side, names = sides[0], {"nan": trial.names[sides[0]], "constant": trial.names[1 - sides[0]]}
+    if moved := seen.after(do.nudge, GROSS / 4, 0):
+        back = seen.after(do.nudge, GROSS / 4, 1) or moved  # one way may lead into the domain
+        stays = [np.isnan(x[side]) & same_bits(x[1 - side], seen.before[1 - side]) for x in (moved, back)]
+        if not seen.most(stays[0] | stays[1]):
+            return None
+        evidence = say(
+            "With the inputs moved a little, {nan} still gives NaN and {constant} the same constant.", **names
+        )
+    elif (
+        pair.wide
+        and seen.most(np.isnan(pair.wide[side]))
+        and np.unique(seen.before[1 - side][seen.mask]).size == 1
+    ):
+        evidence = say("In float64 the result is NaN too, and {constant} has one constant there.", **names)
+    else:
+        return None
+    if not (pair.key.is_gradient and seen.most(_output_is_nan(seen, 1 - side))):
+        return Support(evidence)
+    why = say("The output is NaN there on both sides, so no gradient exists, and a constant hides that.")
+    return Support(evidence, SIDES[side], (why,))
+
+
+def _true_value_needs(seen: Observations, intervention: Intervention) -> bool:
+    """For a side that can't run again: float64 shows that the special inputs reach these elements."""
+    pair = seen.pair
+    if not (pair.trial.recorded and seen.float64_cures and pair.wide) or seen.is_finite:
+        return False
+    after = pair.both(intervention, wide=True)
+    return after is not None and seen.most(~same_bits(after[1], pair.wide[1]))
+
+
+def _keeps_nan(seen: Observations) -> int | None:
+    """By default a result that depends on a NaN is NaN. One that doesn't, like pow(1, NaN), need not be."""
+    nans = [np.isnan(values[seen.mask]) for values in seen.before]
+    side = int(nans[1].all())
+    if seen.pair.trial.facts.drops_nan or not nans[side].all() or nans[1 - side].any():
+        return None
+    if seen.pair.key.is_gradient and not seen.most(_output_is_nan(seen, side)):
+        return None  # a finite output may well have a finite gradient
+    results = [values[1 - side] for x in _STAND_INS if (values := seen.after(do.replace_nan, x))]
+    return (
+        side if results and seen.most(np.any([~same_bits(x, results[0]) for x in results], axis=0)) else None
+    )
+
+
+def _output_is_nan(seen: Observations, side: int) -> Array:
+    """For each row of a gradient, whether an output that it may feed is NaN."""
+    pair = seen.pair
+    outputs = list(pair.trial.runs[side].outputs.values())
+    if pair.trial.facts.elementwise and [x.shape for x in outputs] == [pair.run_shape]:
+        return np.isnan(pick(outputs[0], pair.run_at))
+    return np.full(pair.at.shape, any(np.isnan(x).any() for x in outputs))

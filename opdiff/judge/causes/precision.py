@@ -1,111 +1,259 @@
-"""Lost digits: cancellation, a narrow accumulator, a constant or an integer held in a narrower type."""
+"""What a number type does to a result: lost digits, a value that it can't hold, a kernel of its own."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.judge import noise, truth
-from opdiff.judge.causes.claim import Claim, lifted, ordinary
-from opdiff.judge.compare import distance, same_bits
-from opdiff.judge.dispute import Dispute
+from opdiff.judge import interventions as do
+from opdiff.judge.causes.constants import adds_constant
+from opdiff.judge.causes.support import Support
+from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
+from opdiff.judge.observations import Observations
+from opdiff.judge.sizes import largest, magnitude
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, VANISHES
 from opdiff.phrases import say
 
-_EPS32, _EPS64 = 2.0**-23, 2.0**-52
+
+def precision_loss(seen: Observations) -> Support | None:
+    """That float64 cures a difference is not enough: it cures a broken kernel too."""
+    if not seen.pair.tolerance.eps:
+        return _integer_from_float(seen) or _tipped(seen)
+    signs = (
+        _scalars_in_float32,
+        _rounding_accounts,
+        _erratic,
+        _swamped,
+        _beside_one,
+        _as_good_as_float32,
+        _tipped,
+    )
+    return next(filter(None, (sign(seen) for sign in signs)), None)
 
 
-def cured_by_float64(dispute: Dispute, mask: Array) -> Claim | None:
-    if not (mask := mask & dispute.agree_when_wide).any():
+def _rounding_accounts(seen: Observations) -> Support | None:
+    pair, tolerance = seen.pair, seen.pair.tolerance
+    if not seen.float64_cures or pair.wide is None:
+        return None
+    true = magnitude(*pair.wide)
+    error = np.where(np.isfinite(pair.gap), pair.gap, true)  # dividing by what has cancelled to 0 loses all
+    if seen.most((error <= MARGIN * pair.predicted_noise) & (true > 0)) and not seen.factor:
+        evidence = say(
+            "In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.",
+            dtype=pair.coarsest,
+        )
+        return Support(evidence)
+    drifts = (pair.gap <= tolerance.terms * tolerance.eps * true) & (
+        pair.values[0].real * pair.values[1].real > 0
+    )
+    wanders = pair.gap <= pair.allowed(*pair.wide) / tolerance.limit * tolerance.terms**0.5
+    if (
+        tolerance.terms > MARGIN * tolerance.limit**0.5
+        and seen.most(drifts | wanders)
+        and seen.factor is None
+    ):
+        evidence = say(
+            "In float64 the sides agree, and the error is of a size that adding up {terms} terms in {dtype} can reach.",
+            terms=f"{tolerance.terms:,.0f}",
+            dtype=tolerance.dtype,
+        )
+        return Support(evidence)
+    return None
+
+
+def _erratic(seen: Observations) -> Support | None:
+    if seen.erratic_side is not None or seen.moderation == "edges" or not seen.changes_sign:
+        return None
+    if seen.moderation:
+        return Support(
+            say(
+                "As the inputs are made moderate the error fades, and changes sign from one input to the next: it is rounding."
+            )
+        )
+    return Support(say("The error changes sign from one input to the next, as only rounding does."))
+
+
+def _beside_one(seen: Observations) -> Support | None:
+    """A tiny result that was computed beside a number of ordinary size, as in 1 - erf(x)."""
+    pair, eps = seen.pair, EPS64 if seen.in_float64 else seen.pair.tolerance.eps
+    rounding = eps * (largest(pair.trial.upstream.values()) if pair.key.is_gradient else 1)
+    smaller = magnitude(*seen.before)
+    is_residue = (smaller == 0) | (smaller >= rounding * VANISHES)
+    if seen.moderation or not seen.most((distance(*seen.before) <= MARGIN * rounding) & is_residue):
+        return None
+    if not seen.resizing_cures(do.redraw):
         return None
     evidence = say(
-        "In float64 the sides agree, so they compute the same function, and digits are lost in {dtype}.",
-        dtype=dispute.dtype,
+        "The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree."
     )
-    return Claim("precision-loss", mask, (evidence,))
+    return Support(evidence)
 
 
-def cancellation(dispute: Dispute, mask: Array) -> Claim | None:
-    """Even float64 can't hold 1 + 1e-20: the error is one rounding of an ordinary number, on a tiny result."""
-    trial = dispute.trial
-    if dispute.wide is None or not dtypes.is_inexact(dispute.dtype):
-        return None
-    scale = noise.largest(trial.upstream.values()) if dispute.input_name else 1.0
-    mask = mask & (distance(*dispute.wide) <= 64 * _EPS64 * scale)
-    smaller = noise.magnitude(*dispute.wide)  # what cancellation leaves is 0, or some multiple of eps
-    mask = mask & ((smaller == 0) | (smaller >= _EPS64 * scale / 2**12))
-    if mask.any() and (moved := dispute.again(trial.changed(lambda x: x * (1 - 1 / 16)), wide=True)):
-        follows = ~same_bits(moved[0], dispute.wide[0]) | ~same_bits(moved[1], dispute.wide[1])
-        mask = mask & (follows | (smaller > 0) | (dispute.gap >= _EPS64 * scale / 2**12))  # or it is a floor
-    mask = mask & (dispute.wide[0].real * np.sign(dispute.wide[1].real) >= 0)
-    if not mask.any() or not dispute.cured_by(trial.changed(ordinary))[mask].all():
+def _scalars_in_float32(seen: Observations) -> Support | None:
+    if seen.pair.tolerance.eps >= EPS32 or (side := _holds_scalars(seen, "float32")) is None:
         return None
     evidence = say(
-        "The results are tiny, and differ by no more than the rounding of a number near 1. "
-        "On ordinary inputs the sides agree."
+        "With the scalar arguments rounded to float32, the sides agree, and the result of {side} doesn't change at all: it holds them in float32.",
+        side=seen.pair.trial.names[side],
     )
-    return Claim("precision-loss", mask, (evidence,))
+    return Support(evidence, SIDES[1 - side])
 
 
-def underflow(dispute: Dispute, mask: Array) -> Claim | None:
-    """Inputs so small that no wider type is left to try."""
-    trial = dispute.trial
-    raised = trial.changed(lambda x: np.where((np.abs(x) < noise.UNDERFLOWS) & (x != 0), lifted(x), x))
-    if not dtypes.is_inexact(dispute.dtype) or not (mask := mask & dispute.cured_by(raised)).any():
+def _as_good_as_float32(seen: Observations) -> Support | None:
+    """A float64 result with a constant, a position or an intermediate in float32.
+
+    The error must be far less than that of one term too few, which is as small in a long sum.
+    """
+    pair, tolerance = seen.pair, seen.pair.tolerance
+    error = pair.excess(pair.values)[seen.mask].max() * tolerance.limit * tolerance.eps
+    if tolerance.eps >= EPS32 or not error <= min(
+        ACCURATE * EPS32 * tolerance.terms, 1 / (MARGIN * tolerance.terms)
+    ):
         return None
-    evidence = say(
-        "Some inputs are so small that their squares underflow even float64. With those raised, the sides agree."
-    )
-    return Claim("precision-loss", mask, (evidence,))
-
-
-def narrow_scalar(dispute: Dispute, mask: Array) -> Claim | None:
-    """A float64 result whose scalar arguments went through float32."""
-    if dispute.is_narrow or not dtypes.is_inexact(dispute.dtype):
-        return None
-    rounded = dispute.again({}, scalars=lambda v: float(np.float32(v)) if isinstance(v, float) else v)
-    if rounded is None or not dispute.agree(rounded)[mask].all():
-        return None
-    unmoved = [bool(same_bits(rounded[i], dispute.values[i])[mask].all()) for i in (0, 1)]
-    if unmoved[0] == unmoved[1]:
-        return None
-    evidence = say(
-        "With the scalar arguments rounded to float32, the sides agree, and the result of {side} "
-        "doesn't change at all: it holds them in float32.",
-        side=dispute.trial.names[unmoved.index(True)],
-    )
-    known = replace(truth.opinion(dispute, mask), right=SIDES[unmoved.index(False)])
-    return Claim("precision-loss", mask, (evidence,), known)
-
-
-def float32_accuracy(dispute: Dispute, mask: Array) -> Claim | None:
-    """A float64 result that is only as good as a float32 one."""
-    if dispute.is_narrow or not dtypes.is_inexact(dispute.dtype):
-        return None
-    error = (dispute.gap / dispute.floor)[mask].max() * _EPS64
-    if not error <= 64 * _EPS32:
+    if adds_constant(seen) or (seen.moderation and not seen.factor):
         return None
     evidence = say(
         "The results are float64, but agree only as far as float32 would: to {error} of their size.",
         error=f"{error:.1g}",
     )
-    return Claim("precision-loss", mask, (evidence,))
+    return Support(evidence)
 
 
-def integer_through_float(dispute: Dispute, mask: Array) -> Claim | None:
-    if dtypes.is_inexact(dispute.dtype):
-        return None
-    sizes = noise.magnitude(*dispute.values)
-    for dtype, eps in (("float64", _EPS64), ("float32", _EPS32)):
-        fits = [dtypes.cast(values, dtype).astype(values.dtype) == values for values in dispute.values]
-        if (found := mask & (dispute.gap <= 4 * eps * sizes) & (fits[0] | fits[1])).any():
+def _integer_from_float(seen: Observations) -> Support | None:
+    pair = seen.pair
+    for dtype, eps in (("float64", EPS64), ("float32", EPS32)):
+        fits = [dtypes.cast(values, dtype).astype(values.dtype) == values for values in pair.values]
+        if seen.most((pair.gap <= MARGIN * eps * magnitude(*pair.values)) & (fits[0] | fits[1])):
             evidence = say(
-                "The integers are too large for {dtype}, differ only in the digits that it drops, "
-                "and one side's is exactly a value of {dtype}.",
+                "The integers are too large for {dtype}, differ only in the digits that it drops, and one side's is exactly a value of {dtype}.",
                 dtype=dtype,
             )
-            return Claim("precision-loss", found, (evidence,))
+            return Support(evidence)
     return None
+
+
+def _tipped(seen: Observations) -> Support | None:
+    """The inputs lie within rounding of a jump, and not on it."""
+    pair = seen.pair
+    if not seen.float64_cures or (base := pair.wide) is None:
+        return None
+
+    def jumps(step: float) -> Array:
+        moved = [pair.both(do.nudge, step, direction, wide=True) for direction in range(ENOUGH)]
+        return np.any([pair.gap < 0, *(distance(x[1], base[1]) >= pair.gap / 2 for x in moved if x)], axis=0)
+
+    step = 2 * ACCURATE * dtypes.eps(pair.coarsest)
+    pair.measure_sensitivity()
+    is_steep = step * pair.sensitivity >= pair.gap / MARGIN
+    if not seen.most(~is_steep) or not seen.most(jumps(step) & ~jumps(HAIR)):
+        return None
+    evidence = say(
+        "In float64 the sides agree, and the result jumps within one rounding of these inputs: rounding tips a comparison."
+    )
+    return Support(evidence, None if pair.trial.facts.elementwise else "undecided")
+
+
+def _swamped(seen: Observations) -> Support | None:
+    """What is added to a large number is lost, as in (x + 1) - x."""
+    pair, ratio = seen.pair, dtypes.eps(seen.pair.coarsest) / EPS64
+    if (
+        not seen.float64_cures
+        or seen.moderation != "large"
+        or not (larger := pair.both(do.rescale, ratio, wide=True))
+    ):
+        return None
+    if not seen.most(np.isfinite(distance(*larger)) & (pair.relative_gap(larger) > GROSS)):
+        return None
+    return Support(
+        say(
+            "Moderate inputs cure it, and float64 fails alike once the inputs grow by the ratio of the precisions."
+        )
+    )
+
+
+def conversion(seen: Observations) -> Support | None:
+    pair, trial = seen.pair, seen.pair.trial
+    kinds = dict.fromkeys(dtypes.name_of(x.dtype) for x in trial.inputs.values())
+    has_integers = any(not dtypes.is_inexact(kind) for kind in kinds)
+    for dtype in (*kinds, *(["float32", "float64"] if has_integers else [])):
+        is_rounding = (
+            dtypes.eps(dtype)
+            and pair.tolerance.eps
+            and seen.most(pair.gap <= GROSS * magnitude(*pair.values))
+        )
+        if not is_rounding and (side := _holds_scalars(seen, dtype)) is not None:
+            evidence = say(
+                "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
+                dtype=dtype,
+                side=trial.names[side],
+            )
+            return Support(evidence, SIDES[1 - side])
+    for dtype in ("float64", "float32"):
+        if seen.cures(do.cast_integers, dtype):
+            return Support(
+                say(
+                    "With the integer inputs rounded to values that {dtype} can hold, the sides agree.",
+                    dtype=dtype,
+                )
+            )
+    return _reinterpreted(seen)
+
+
+def _holds_scalars(seen: Observations, dtype: str) -> int | None:
+    """The side that passes the scalar arguments through this type."""
+    pair = seen.pair
+    after = pair.both(do.cast_scalars, dtype)
+    if after is None or not seen.most(pair.cured(pair.values, after)):
+        return None
+    stays = [seen.most(distance(new, old) == 0) for new, old in zip(after, pair.values, strict=True)]
+    return stays.index(True) if stays[0] != stays[1] else None
+
+
+def _reinterpreted(seen: Observations) -> Support | None:
+    """One side's integers are the other's values, wrapped around or taken for their bits."""
+    trial = seen.pair.trial
+    for side in (0, 1):
+        own, other = (seen.pair.values[i][seen.mask].real for i in (side, 1 - side))
+        for dtype in {dtypes.name_of(x.dtype) for x in trial.inputs.values()} & set(dtypes.FLOATS):
+            floats = dtypes.cast(other, dtype)
+            if (floats.view(f"u{floats.itemsize}") == own).all() and (floats == other).all():
+                evidence = say(
+                    "The values of {side} are the raw bits of the {dtype} numbers.",
+                    side=trial.names[side],
+                    dtype=dtype,
+                )
+                return Support(evidence, SIDES[1 - side])
+        for dtype in (
+            ("int32", "int16", "int8", "uint8") if own.dtype.kind in "iu" and other.dtype.kind in "iu" else ()
+        ):
+            if (other.astype(dtype) == own).all():
+                evidence = say(
+                    "The values of {side} are the other side's, wrapped around in {dtype}.",
+                    side=trial.names[side],
+                    dtype=dtype,
+                )
+                return Support(evidence, SIDES[1 - side])
+    return None
+
+
+def dtype_kernel(seen: Observations) -> Support | None:
+    """A recorded side has no float64 kernel to show for itself, and rounding must have had its chance."""
+    pair = seen.pair
+    if not seen.float64_cures or pair.trial.recorded or seen.erratic_side is not None:
+        return None
+    if seen.factor is not None:
+        how = say("the results keep a fixed ratio when the inputs change")
+    elif not seen.most(pair.gap <= GROSS * magnitude(*pair.values)) and not seen.cures(do.redraw):
+        how = say("the results have hardly a digit in common, and differ on ordinary inputs too")
+    elif seen.is_at_a_point or (seen.neighbours and not seen.cures(do.redraw)):
+        how = say("the error is beyond what the length and the conditioning of the call can account for")
+    else:
+        return None
+    evidence = say(
+        "In float64 the sides agree, but this is no rounding: {how}. Only the kernel for {dtype} is off.",
+        how=how,
+        dtype=pair.coarsest,
+    )
+    return Support(evidence)

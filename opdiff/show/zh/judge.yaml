@@ -2,26 +2,10 @@
 "Both sides are wrong alike. {evidence}": "双方存在相同的错误。{evidence}"
 "With other values in the floating inputs, {side} still gives exactly 0 at these positions: an index, a mask or an argument selects them.":
   "更换浮点输入的取值后，{side} 在这些位置上仍恰好为 0：这些位置由索引、掩码或某个参数选定。"
-"The difference survives float64 and a tiny nudge, but vanishes once the inputs near 0 or 1 are moved well away: a side keeps them off with an epsilon.":
-  "改用 float64 或微扰输入后差异仍在，但把靠近 0 或 1 的输入移远后差异消失：有一方用 epsilon 避开了这些点。"
-"The relative difference grows as the inputs are scaled down, and fades as they are scaled up, in float64 too: a side adds a constant.":
-  "输入缩小时相对差异增大，放大时减小，float64 下也是如此：有一方加上了一个常数。"
-"With the same values in contiguous tensors, the sides agree: the layout decides.":
-  "把同样的值放入连续张量后双方一致：差异由内存布局决定。"
 "When the inputs grow by 6%, {side} stays where it is. With the large inputs made moderate, the sides agree: {side} clamps.":
   "输入增大 6% 时，{side} 保持不变；把过大的输入改为适中的值后双方一致：{side} 做了截断。"
-"The gradient of {side} is not the derivative of the output.": "{side} 的梯度不是输出的导数。"
-"The results are exact, and differ.": "结果是精确值，且彼此不同。"
 "The gradients have the same symmetric part: the sides only share it out differently between the two triangles.":
   "两个梯度的对称部分相同：双方只是在上下三角之间的分配方式不同。"
-"On the same inputs, {side} gives other values each time: they are unset memory, or random.":
-  "输入相同时，{side} 每次给出的值都不同：它们来自未初始化的内存，或是随机的。"
-"With the inputs in float64 the sides agree: rounding tips a comparison or a conversion.":
-  "输入改为 float64 后双方一致：舍入改变了某次比较或类型转换的结果。"
-"The outputs differ in float64 too, so it isn't rounding.":
-  "输出在 float64 下同样不同，因此不是舍入误差。"
-"The outputs are float64, and differ by far more than its rounding.":
-  "输出为 float64，而差异远大于其舍入误差。"
 "The inputs are finite, and right beside them both sides give the same finite gradient: 0/0 or 0·inf arises only at the point itself.":
   "输入是有限值，且在紧邻处双方给出相同的有限梯度：0/0 或 0·inf 只出现在该点本身。"
 "Right beside these inputs the sides agree, and the gradient jumps there: a tie or a kink.":
@@ -40,16 +24,12 @@
   "把输入中的无穷换成普通数值后，双方在这些元素上一致。"
 "The result changes with the number that stands in for the NaN, so it is unknown too, and should be NaN.":
   "结果随替代 NaN 的数值而变化，因此结果同样未知，应为 NaN。"
-"The inputs are finite, and in float64 both sides give the same finite value: an intermediate leaves the range of {dtype}.":
-  "输入是有限值，且在 float64 下双方给出相同的有限值：某个中间结果超出了 {dtype} 的范围。"
 "The inputs are finite, and with their extreme magnitudes made moderate, the sides agree.":
   "输入是有限值，把其中极端的量级改为适中的值后双方一致。"
 "With the inputs moved a little, {nan} still gives NaN and {constant} the same constant.":
   "略微改动输入后，{nan} 仍给出 NaN，{constant} 仍给出同一个常数。"
 "The output is NaN there on both sides, so no gradient exists, and a constant hides that.":
   "双方在这些位置的输出都是 NaN，梯度并不存在，而填入常数掩盖了这一点。"
-"In float64 the sides agree, so they compute the same function, and digits are lost in {dtype}.":
-  "在 float64 下双方一致，说明计算的是同一个函数，精度是在 {dtype} 下丢失的。"
 "The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree.":
   "结果非常小，差异不超过 1 附近数值的舍入误差。对普通输入，双方一致。"
 "With the scalar arguments rounded to float32, the sides agree, and the result of {side} doesn't change at all: it holds them in float32.":
@@ -60,7 +40,6 @@
   "这些整数超出了 {dtype} 的精度，差异只在被它舍去的数位上，且一方的结果恰好是 {dtype} 可表示的值。"
 "The gradient differs only through the elements of {where} that differ.":
   "梯度的差异完全来自 {where} 中不一致的元素。"
-"No experiment settled the cause.": "各项实验都未能确定原因。"
 "{other} computes a result, and {side} raises {message}":
   "{other} 能算出结果，而 {side} 抛出 {message}"
 "{side} accepts the call once no tensor is empty, and the result of {other} is what the definition gives.":
@@ -114,7 +93,6 @@
   "在 {element} 处，{source}给出 {truth}；{a} 为 {a_value}，{b} 为 {b_value}。"
 "the definition": "数学定义"
 "exact arithmetic": "精确计算"
-"a finite difference in float64": "float64 有限差分"
 "The outputs have different shapes, so the gradients can't be expected to agree.":
   "输出的形状不同，因此不能要求梯度一致。"
 "The results are equivalent: they differ only in {reason}.": "结果等价：区别仅在于{reason}。"
@@ -128,8 +106,6 @@
   "这些元素未达到所要求的标准，但仅有舍入误差。"
 "These values come from an upstream gradient that doesn't depend on which valid output a side chose.":
   "这些值所用的上游梯度与各方选择哪一个合法输出无关。"
-"More elements differ than were examined, so the count is a lower bound.":
-  "不一致的元素多于已检查的数量，因此该计数只是下限。"
 "{count} of {size} elements": "全部 {size} 个元素中的 {count} 个"
 "{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}.":
   "{a} 与 {b} 不一致，涉及{extent}。差异最大处 {a} 为 {a_value}，{b} 为 {b_value}。"
@@ -142,3 +118,100 @@
 "all {size} elements": "全部 {size} 个元素"
 "{extent}: exactly where {rule}": "{extent}，恰好是满足 {rule} 的那些"
 "Both document their choice: {convention}": "双方的文档都说明了各自的约定：{convention}"
+"The difference survives a tiny nudge, and vanishes once the inputs near 0 or 1 are moved well away: a side has an epsilon or a threshold there.":
+  "轻微扰动输入后差异仍在，而把接近 0 或 1 的输入移远后差异消失：某一方在那里使用了 epsilon 或阈值。"
+"The relative difference grows as the inputs are scaled down, and fades in step as they are scaled up: a side adds a constant.":
+  "缩小输入时相对差异增大，放大输入时按比例减小：某一方加上了一个常数。"
+"With all inputs multiplied by {factor} the sides agree, and the result of {side} merely scales: the other side has a fixed threshold.":
+  "所有输入乘以 {factor} 后双方一致，而 {side} 的结果只是按比例缩放：另一方有固定的阈值。"
+"The gradient of {side} is not the derivative of its output.":
+  "{side} 的梯度不是其自身输出的导数。"
+"The inputs are float64, and the results differ by far more than its rounding.":
+  "输入为 float64，结果的差异远超其舍入误差。"
+"The inputs are exact, and the results differ by more than any rounding.":
+  "输入是精确值，结果的差异超出任何舍入。"
+"The results differ in float64 too, so it isn't rounding.":
+  "在 float64 下结果同样不同，因此不是舍入造成的。"
+"{other} writes to this input, and {side} leaves it as it was.":
+  "{other} 会改写该输入，而 {side} 保持其不变。"
+"When new memory is filled with other bytes, {side} gives other values: it reads or returns memory that it never set.":
+  "用其他字节填充新分配的内存后，{side} 给出不同的值：它读取或返回了未初始化的内存。"
+"With the same values in contiguous tensors, {side} gives what the other side gives for both layouts.":
+  "把同样的值放入连续的 Tensor 后，{side} 的结果与另一方在两种布局下的结果相同。"
+"In float64 both sides give the same value, and the size of the inputs decides: an intermediate leaves the range of {dtype}.":
+  "在 float64 下双方给出相同的值，且差异取决于输入的大小：某个中间量超出了 {dtype} 的范围。"
+"Just one side is NaN here, and the true values depend on a NaN input.":
+  "这里只有一方是 NaN，而真值依赖于一个 NaN 输入。"
+"One side isn't finite here, and the true values depend on an infinite input.":
+  "这里有一方不是有限值，而真值依赖于一个无穷大的输入。"
+"In float64 the result is NaN too, and {constant} has one constant there.":
+  "在 float64 下结果同样是 NaN，而 {constant} 在那里给出同一个常数。"
+"In float64 the sides agree, and the result jumps within one rounding of these inputs: rounding tips a comparison.":
+  "在 float64 下双方一致，而结果在这些输入的一次舍入范围内发生跳变：舍入改变了某次比较的结果。"
+"In float64 the sides agree, but this is no rounding: {how}. Only the kernel for {dtype} is off.":
+  "在 float64 下双方一致，但这不是舍入：{how}。只有 {dtype} 的 kernel 有误。"
+"In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.":
+  "在 float64 下双方一致，残余误差恰好按两种精度之比缩小：{dtype} 下丢失了有效数字。"
+"In float64 the sides agree, and the error is of a size that adding up {terms} terms in {dtype} can reach.":
+  "在 float64 下双方一致，且误差的大小与用 {dtype} 累加 {terms} 项相符。"
+"The error changes sign from one input to the next, as only rounding does.":
+  "误差的符号随输入来回变化，只有舍入才会如此。"
+"Moderate inputs cure it, and float64 fails alike once the inputs grow by the ratio of the precisions.":
+  "输入适中时差异消失，而输入按两种精度之比放大后，float64 也出现同样的错误。"
+"the results keep a fixed ratio when the inputs change": "改变输入时两个结果保持固定的比值"
+"As the inputs are made moderate the error fades, and changes sign from one input to the next: it is rounding.":
+  "输入趋于适中时误差逐渐消失，且符号随输入来回变化：这是舍入。"
+"With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.":
+  "把标量参数转换为 {dtype} 后双方一致，且 {side} 的结果不变：它在使用前做了类型转换。"
+"the results have hardly a digit in common, and differ on ordinary inputs too":
+  "两个结果几乎没有相同的有效数字，在普通输入上也不同"
+"With the integer inputs rounded to values that {dtype} can hold, the sides agree.":
+  "把整数输入舍入为 {dtype} 能表示的值后，双方一致。"
+"The values of {side} are the raw bits of the {dtype} numbers.":
+  "{side} 的值是 {dtype} 数的原始比特。"
+"The values of {side} are the other side's, wrapped around in {dtype}.":
+  "{side} 的值是另一方的值在 {dtype} 中回绕后的结果。"
+"the error is beyond what the length and the conditioning of the call can account for":
+  "误差超出了该调用的长度和条件数所能解释的范围"
+"{side} doesn't give what it documents. {convention}":
+  "{side} 的结果与其文档不符。{convention}"
+"{side} was recorded, so these experiments were impossible: repeating it on other memory, in float64, with contiguous, rescaled or nudged inputs, without NaN and inf, and with rounded scalars.":
+  "{side} 是已记录的结果，因此无法进行以下实验：换用其他内存、改用 float64、使用连续的、缩放的或扰动的输入、去掉 NaN 和 inf、舍入标量。"
+"float64": "改用 float64"
+"contiguous inputs": "使用连续的输入"
+"numbers in place of NaN": "用普通数代替 NaN"
+"numbers in place of inf": "用普通数代替 inf"
+"nudged inputs": "扰动输入"
+"moderate magnitudes": "改用适中的数量级"
+"other inputs": "改用其他输入"
+"The evidence fits more than one cause: {causes}.": "证据同时符合多种原因：{causes}。"
+"On the same inputs, {side} gives other values each time: they are random, or read from outside its tensors.":
+  "在相同的输入上，{side} 每次给出不同的值：它们是随机的，或读自 Tensor 之外的内存。"
+"Rounding doesn't account for an error of this size or shape.": "舍入无法解释这种大小或形态的误差。"
+"A side has no float64 kernel for this call, so rounding and formulas can't be told apart.":
+  "某一方没有该调用的 float64 kernel，因此无法区分舍入与公式的差异。"
+"With {change}, the gap at {element} goes from {before} to {after} times what rounding explains.":
+  "{change}后，{element} 处的差距从舍入所能解释的 {before} 倍变为 {after} 倍。"
+"The result of {other} changes with what the memory held before: it is garbage.":
+  "{other} 的结果随内存原有的内容而变化：它是无效值。"
+"The documentation of {side} allows this form of the call.": "{side} 的文档允许这种调用形式。"
+"That is an internal error and no refusal, and the result of {other} is what the definition gives.":
+  "这是内部错误而非有意拒绝，且 {other} 的结果与定义相符。"
+"{side} accepts the same values in contiguous tensors.":
+  "把同样的值放入连续的 Tensor 后，{side} 可以接受。"
+"the first index is 1 or more: in every batch after the first":
+  "第一个下标不小于 1，即第一个之后的每个 batch"
+"the index along axis {axis} is {first} or more": "第 {axis} 轴的下标不小于 {first}"
+"the index along axis {axis} is below {end}": "第 {axis} 轴的下标小于 {end}"
+"{side} accepts the call in forward, so its backward must not raise.":
+  "{side} 的前向接受了该调用，因此其反向不应报错。"
+"a finite difference of the forward of {side} in float64":
+  "对 {side} 的前向做 float64 有限差分"
+"Both sides give only NaN, so no number was compared.":
+  "双方都只给出 NaN，因此没有比较任何数值。"
+"The results are empty, so only shapes and dtypes were compared.":
+  "结果为空，因此只比较了形状和 dtype。"
+"Neither side returns a tensor or a number, so nothing was compared.":
+  "双方都没有返回 Tensor 或数值，因此没有比较任何内容。"
+"{extent}, all of them where {rule}": "{extent}，且均满足：{rule}"
+"about {count} of {size} elements": "{size} 个元素中的约 {count} 个"

@@ -1,0 +1,152 @@
+"""The ways in which the judge changes a call. Each gives arguments for `Trial.rerun`, or None if it doesn't apply."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge.compare import is_identical
+from opdiff.judge.sizes import largest, magnitude, typical
+from opdiff.judge.thresholds import BESIDE_ZERO, LARGE, SMALL
+from opdiff.judge.trial import Arrays, Trial
+from opdiff.sides.calls import DIRT
+
+Change = dict[str, Any] | None
+Intervention = Callable[..., Change]
+
+
+def repeat(trial: Trial) -> Change:
+    return {}
+
+
+def dirty_otherwise(trial: Trial) -> Change:
+    return {"dirt": DIRT[1]}
+
+
+def make_contiguous(trial: Trial) -> Change:
+    return {"contiguous": True} if trial.is_strided else None
+
+
+def replace_nan(trial: Trial, value: float | None = None) -> Change:
+    return _each(trial, lambda x: np.where(np.isnan(x), _ordinary(x) if value is None else value, x), True)
+
+
+def replace_inf(trial: Trial) -> Change:
+    """NaN goes too, or else it would hide the effect."""
+    if not any(np.isinf(x).any() for x in (*trial.floats.values(), *trial.upstream.values())):
+        return None
+    return _each(trial, lambda x: np.where(np.isfinite(x), x, _ordinary(x)), True)
+
+
+def redraw(trial: Trial, sign: int = 1, upstream_too: bool = False) -> Change:
+    return _each(trial, lambda x: sign * _ordinary(x, sign < 0), upstream_too)
+
+
+def rescale(trial: Trial, factor: float, upstream_too: bool = False) -> Change:
+    return _each(trial, lambda x: x * factor, upstream_too)
+
+
+def jitter(trial: Trial, step: float, draw: int) -> Change:
+    """Draw 0 moves all elements alike, and so keeps ties, symmetry and the drift of a sum of equal terms."""
+    rng = np.random.default_rng(draw)
+
+    def jittered(x: Array) -> Array:
+        change = rng.uniform(-1, 1, x.shape if draw else ())
+        change = change + np.copysign(0.5, change)
+        if np.iscomplexobj(x) and draw:
+            change = change * np.exp(1j * rng.uniform(0, np.pi, x.shape))
+        return x * (1 + step * change)
+
+    return _each(trial, jittered, True)
+
+
+def nudge(trial: Trial, step: float, direction: int) -> Change:
+    """Step off every special value, zero too. Directions come in opposite pairs, and the first has one sign."""
+    rng = np.random.default_rng(direction // 2)
+
+    def nudged(x: Array) -> Array:
+        size = magnitude(x)
+        size = np.where(size > 1e-300, size, min(typical(size * (size > 1e-300)) or 1, 1))
+        signs = rng.choice([-1, 1], x.shape) if direction > 1 else 1
+        return x + (-1) ** direction * step * signs * size * rng.uniform(0.25, 1, x.shape)
+
+    return _each(trial, nudged)
+
+
+def leave_point(trial: Trial, step: float) -> Change:
+    """The least move off every special value: up from zero, and otherwise towards it."""
+    rng = np.random.default_rng(0)
+    return _each(trial, lambda x: np.where(x == 0, BESIDE_ZERO, x * (1 - step * rng.uniform(1, 2, x.shape))))
+
+
+def moderate(trial: Trial, which: str, way: float = 1.0, factor: float = 1.0) -> Change:
+    """Bring extreme inputs part of the way to moderate sizes, keeping their signs and order; then rescale.
+
+    `which` is "large", "tiny", "both", or "edges" for the tiny ones together with those at 0 and ±1.
+    """
+
+    def moderated(x: Array) -> Array:
+        start = np.where(x == 0, BESIDE_ZERO, x) if which == "edges" else x
+        size = np.abs(start)
+        end = _moderate_sizes(size, which, keeps_ratios=not trial.facts.elementwise)
+        if which == "edges":
+            end = np.where(x == 0, 2 * SMALL, np.where(np.abs(size - 1) < SMALL, size * (1 - 2 * SMALL), end))
+        moves = (end != size) & np.isfinite(size) & (size > 0)
+        return factor * np.where(moves, start / size * size ** (1 - way) * end**way, x)
+
+    change = _each(trial, moderated)
+    if which == "both" and way == 1 and (fed := _changed(trial.upstream, moderated)):
+        return (change or {}) | {"upstream": fed}
+    return change
+
+
+def _moderate_sizes(size: Array, which: str, keeps_ratios: bool) -> Array:
+    top, lowers, lifts = largest([size]), which in ("large", "both"), which != "large"
+    if keeps_ratios and ((lowers and top > LARGE) or (lifts and 0 < top < SMALL)):
+        size = np.ldexp(size, -np.frexp(top)[1])
+    compressed = 2 + np.log(np.abs(np.log(size)))
+    return np.select([lowers & (size > LARGE), lifts & (size < SMALL)], [compressed, 1 / compressed], size)
+
+
+def cast_scalars(trial: Trial, dtype: str) -> Change:
+    """Pass the scalar arguments through a type. Small integers, which may be axes, stay."""
+
+    def passed(value: float) -> float:
+        if isinstance(value, int) and (abs(value) < 128 or abs(value) >= 2**63 or dtype == "bool"):
+            return value
+        result = dtypes.cast(np.asarray(value), dtype).real
+        return type(value)(result) if isinstance(value, float) or np.isfinite(result) else value
+
+    return {"scalars": passed}
+
+
+def cast_integers(trial: Trial, dtype: str) -> Change:
+    """Pass the integer inputs through a floating type, short of wrapping around."""
+
+    def passed(x: Array) -> Array:
+        top = np.nextafter(np.array(np.iinfo(x.dtype).max, dtype), 0, dtype=dtype)
+        return np.minimum(x.astype(dtype), top).astype(x.dtype)
+
+    integers = {name: x for name, x in trial.inputs.items() if x.dtype.kind == "i" and x.itemsize >= 4}
+    return {"changed": changed} if (changed := _changed(integers, passed)) else None
+
+
+def _ordinary(x: Array, seed: int = 0) -> Array:
+    """Values that lie inside nearly every domain. Other inputs get others, or else their distance would vanish."""
+    return np.random.default_rng((int(seed), zlib.crc32(x.flat[:64].tobytes()))).uniform(0.25, 0.75, x.shape)
+
+
+def _each(trial: Trial, change: Callable[[Array], Array], upstream_too: bool = False) -> Change:
+    inputs = _changed(trial.floats, change)
+    upstream = _changed(trial.upstream, change) if upstream_too else None
+    return {"changed": inputs, "upstream": upstream} if inputs or upstream else None
+
+
+def _changed(arrays: Arrays, change: Callable[[Array], Array]) -> Arrays | None:
+    new = {name: np.asarray(change(x)) for name, x in arrays.items()}
+    return None if all(is_identical(new[name], x) for name, x in arrays.items()) else new

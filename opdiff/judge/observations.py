@@ -1,0 +1,232 @@
+"""What interventions show about a group of differing elements. Each is run when a cause first asks for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge import interventions as do
+from opdiff.judge import truth
+from opdiff.judge.compare import distance
+from opdiff.judge.findings import SIDES, Difference
+from opdiff.judge.interventions import Intervention
+from opdiff.judge.pair import ResultPair, Values
+from opdiff.judge.sizes import magnitude
+from opdiff.judge.standard import Standard
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, MARGIN, MOST, VANISHES
+from opdiff.judge.tolerance import find_suspects
+from opdiff.judge.truth import Truth
+
+_BISECTIONS, _NEIGHBOURS = 9, 12
+_UNEVEN = 1.37  # steps of this factor never come back to the same last digits
+
+
+@dataclass
+class Observations:
+    pair: ResultPair
+    mask: Array
+    """The rows of the group."""
+    forward: list[Difference]
+    """For a gradient: how the outputs differ."""
+
+    def most(self, holds: Array) -> bool:
+        return bool(np.mean(holds[self.mask]) >= MOST)
+
+    # Where the difference lives
+
+    @cached_property
+    def float64_cures(self) -> bool:
+        return self.most(self.pair.agree_in_float64)
+
+    @cached_property
+    def float64_keeps(self) -> bool:
+        """The difference is there in float64. For a recorded side, its stand-in must give the same values."""
+        pair = self.pair
+        if pair.wide is None or self.float64_cures:
+            return False
+        strays = [distance(pair.values[side], pair.wide[side]) for side in pair.trial.recorded]
+        return all(self.most((stray == 0) | (stray < pair.gap / 2)) for stray in strays)
+
+    @cached_property
+    def in_float64(self) -> bool:
+        """Interventions run in float64 if the difference survives that, since rounding then blurs nothing."""
+        return self.pair.can_widen and self.float64_keeps
+
+    @cached_property
+    def before(self) -> Values:
+        return (self.in_float64 and self.pair.wide) or self.pair.values
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return self.most(np.isfinite(self.before[0]) & np.isfinite(self.before[1]))
+
+    @cached_property
+    def witness(self) -> int:
+        """The row that stands for the group where one element is followed through many runs."""
+        return int(self.pair.worst(self.mask, 1)[0])
+
+    def after(self, intervention: Intervention, *args: Any) -> Values | None:
+        return self.pair.both(intervention, *args, wide=self.in_float64)
+
+    def cures(self, intervention: Intervention, *args: Any) -> bool:
+        return self.most(self.pair.cured(self.before, self.after(intervention, *args)))
+
+    def resizing_cures(self, intervention: Intervention, *args: Any, or_fades: bool = False) -> bool:
+        """Agreeing on 0 or NaN is no cure, and nor is differing elsewhere. An added constant only fades."""
+        pair, after = self.pair, self.after(intervention, *args)
+        if after is None:
+            return False
+        cured = pair.cured(self.before, after)
+        if not pair.tolerance.eps:
+            return self.most(cured)
+        was = np.minimum(pair.relative_gap(self.before), 1)
+        cured |= or_fades & (pair.relative_gap(after) < MARGIN * VANISHES * was)
+        is_void = (magnitude(*after)[self.mask] <= pair.tolerance.quantum / VANISHES).all()
+        if is_void or not self.most(cured & np.isfinite(after[0])):
+            return False
+        change = intervention(pair.trial, *args) or {}
+        a, b = (run.array(pair.key) for run in pair.trial.rerun(**change, wide=self.in_float64))
+        if a is None or b is None or a.shape != b.shape:
+            return False
+        at, excesses = find_suspects(a, b, pair.tolerance, Standard())
+        is_as_bad = excesses * pair.tolerance.limit * pair.tolerance.eps > was[self.witness] / 2
+        return bool(np.isin(at[is_as_bad], pair.run_at[pair.given]).all())
+
+    def unmoved_side(self, intervention: Intervention, *args: Any) -> int | None:
+        """The side whose results stay as they were, if just one's do."""
+        after = self.after(intervention, *args)
+        if after is None:
+            return None
+        gap = np.nan_to_num(distance(*self.before))
+        stays = [
+            self.most(distance(new, old) <= gap / MARGIN) for new, old in zip(after, self.before, strict=True)
+        ]
+        return stays.index(True) if stays[0] != stays[1] else None
+
+    def changes(self, side: int, intervention: Intervention) -> bool:
+        """Whether any element of this side moves by a good part of the gap, in the call's own dtype."""
+        pair, again = self.pair, self.pair.each(intervention)[side]
+        if again is None:
+            return False
+        moved = distance(again, pair.values[side])
+        return bool(((moved > pair.allowed(*pair.values)) & (moved >= pair.gap / MARGIN))[self.mask].any())
+
+    @cached_property
+    def erratic_side(self) -> int | None:
+        """A side that gives other values each time. Any intervention would seem to change those."""
+        self.pair.each(do.redraw)  # leaves other values behind
+        return next((side for side in (0, 1) if self.changes(side, do.repeat)), None)
+
+    @cached_property
+    def is_at_a_point(self) -> bool:
+        """The least move of the inputs cures it."""
+        is_narrow = self.pair.can_widen and not self.in_float64
+        return self.cures(do.leave_point, 2 * self.pair.tolerance.eps if is_narrow else HAIR)
+
+    # How the error behaves
+
+    @cached_property
+    def moderation(self) -> str | None:
+        """Which extreme inputs must be made moderate for the sides to agree."""
+        choices = ("large", "tiny", "both", "edges")
+        return next((x for x in choices if self.resizing_cures(do.moderate, x, or_fades=x != "large")), None)
+
+    @cached_property
+    def neighbours(self) -> Values | None:
+        """The witness at a row of nearby inputs, moderated if need be until it has some digits right."""
+        if not self.pair.tolerance.eps or not self.after(do.repeat):
+            return None
+        which, way = self.moderation, 0.0
+        if which and self._error(self.before) > self.halfway:
+            wrong, way = 0.0, 1.0
+            for _ in range(_BISECTIONS):
+                middle = (wrong + way) / 2
+                is_wrong = self._error(self.after(do.moderate, which, middle)) > self.halfway
+                wrong, way = (middle, way) if is_wrong else (wrong, middle)
+
+        def scaled(factor: float) -> Values | None:
+            return (
+                self.after(do.moderate, which, way, factor) if way else self.after(do.rescale, factor, True)
+            )
+
+        least = max(dtypes.eps(self.pair.coarsest), VANISHES * GROSS)  # a step must change the inputs' digits
+        step = _UNEVEN * min(max(self._error(scaled(1.0) if way else self.before), least), GROSS / 2)
+        runs = [scaled(1 - k * step) for k in range(1, _NEIGHBOURS + 1)]
+        a, b = (np.array([values[side][self.witness] for values in runs if values]) for side in (0, 1))
+        finite = np.isfinite(a) & np.isfinite(b)
+        return (a[finite], b[finite]) if finite.sum() >= ENOUGH else None
+
+    @property
+    def halfway(self) -> float:
+        """The relative error that lies midway, in digits, between rounding and no digit at all."""
+        return (self.pair.tolerance.limit * self.pair.tolerance.eps) ** 0.5
+
+    def _error(self, values: Values | None) -> float:
+        return np.inf if values is None else float(self.pair.relative_gap(values)[self.witness])
+
+    @cached_property
+    def changes_sign(self) -> bool:
+        """The error takes both signs from one input to the next: the mark of rounding, and of no formula.
+
+        Errors far smaller than the one in question say nothing about it, and nor do those that leave no digit.
+        """
+        if self.neighbours is None:
+            return False
+        a, b = self.neighbours
+        errors = (a - b) / np.where(np.abs(a) > np.abs(b), a, b)
+        least = max(
+            min(self._error(self.before), self.halfway) * GROSS**2, ACCURATE * self.pair.tolerance.eps
+        )
+        errors = errors[np.abs(errors) > least]
+        turns = [np.count_nonzero(np.diff(np.sign(part[part != 0]))) for part in (errors.real, errors.imag)]
+        return int(max(turns)) >= 2 and float(np.median(np.abs(errors))) < 0.5
+
+    @cached_property
+    def factor(self) -> complex | None:
+        """The ratio of the smaller result to the larger, if it is the same on other inputs: no rounding does that."""
+        tolerance, (a, b) = self.pair.tolerance, (values[self.mask] for values in self.before)
+        small, large = (0, 1) if np.abs(a).sum() < np.abs(b).sum() else (1, 0)
+
+        def ratios(values: Values) -> Array:
+            found = (values[small] / values[large])[self.mask]
+            return found[np.isfinite(found)]
+
+        if not (here := ratios(self.before)).size:
+            return None
+        usual = here[np.argsort(here.real)[here.size // 2]]
+        slack = min(tolerance.limit * tolerance.eps * abs(usual), abs(1 - usual) / 4)
+        others = [self.after(do.redraw, 1, True), self.after(do.rescale, 1 / _UNEVEN, True)]
+        found = [x for values in others if values and (x := ratios(values)).size]
+        sizes = np.abs((a, b)[large])
+        if not found and usual and (sizes.size < ENOUGH or sizes.max() < 2 * sizes.min()):
+            return None  # with no side to run again, only elements of many sizes could show it
+        return (
+            complex(usual) if all(np.mean(np.abs(x - usual) <= slack) > 0.5 for x in (here, *found)) else None
+        )
+
+    # Truth
+
+    @cached_property
+    def lasting(self) -> list[Difference]:
+        """The differences of the outputs that float64 wouldn't take away."""
+        narrow = ("precision-loss", "inf-propagation", "dtype-kernel") if self.pair.can_widen else ()
+        return [d for d in self.forward if d.cause not in ("dtype", "rounding", *narrow)]
+
+    @cached_property
+    def truth(self) -> Truth | None:
+        rights = {difference.right for difference in self.lasting}
+        return truth.establish(self.pair, self.mask, tuple(i for i in (1, 0) if rights <= {SIDES[i]}))
+
+    def is_true_to_forward(self, side: int) -> bool | None:
+        """Whether a side's gradient is the derivative of its own output; None if that can't be told."""
+        pair, own = self.pair, truth.from_forward(self.pair, self.mask, side)
+        if own is None:
+            return None
+        error = distance(self.before[side][own.rows], own.values) - own.bound
+        is_off = (truth.errors(pair, own, self.before)[side] > 1) & (error >= pair.gap[own.rows] / MARGIN)
+        return not is_off.any()

@@ -1,0 +1,181 @@
+"""One result on both sides, at the elements that are examined, and what becomes of them under an intervention."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge.compare import distance
+from opdiff.judge.interventions import Intervention, jitter, repeat
+from opdiff.judge.sizes import is_float64, magnitude, pick, spread, typical
+from opdiff.judge.thresholds import ACCURATE, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES
+from opdiff.judge.tolerance import Tolerance
+from opdiff.judge.trial import Trial
+from opdiff.keys import Key
+from opdiff.sides.calls import Run
+
+Values = tuple[Array, Array]
+"""The subject's and the reference's, widened."""
+
+JITTERS = 5
+
+
+class ResultPair:
+    """Every array here has a row for each examined element: the given ones, and others from all over."""
+
+    def __init__(self, trial: Trial, key: Key, results: Values, positions: Array) -> None:
+        self.trial, self.key, self.results = trial, key, results
+        self.tolerance = Tolerance.of(trial, key, *results)
+        self.shape, everywhere = results[0].shape, spread(results[0].size)
+        self.at = np.union1d(positions, everywhere)
+        """Each row's flat position in the result as the user knows it."""
+        self.given = np.isin(self.at, positions)
+        self.everywhere = np.searchsorted(self.at, everywhere)
+        """The rows that stand for the tensor as a whole."""
+        self.values: Values = dtypes.widen(pick(results[0], self.at)), dtypes.widen(pick(results[1], self.at))
+        self.gap = distance(*self.values)
+        self.sensitivity: Array | float = 0.0
+        """How much each element moves for a relative change in the inputs, once it has been measured."""
+        self.run_on(trial, self.shape, self.at)
+
+    def run_on(self, trial: Trial, shape: tuple[int, ...], at: Array) -> None:
+        """Experiments use this trial, where the result has this shape and the rows lie at these positions."""
+        self.trial, self.run_shape, self.run_at = trial, shape, at
+        self._seen: dict[Any, list[Array | None]] = {}
+        trial.memo.setdefault("pairs", []).append(self)
+
+    def element(self, row: int) -> str:
+        """How to refer to one element: `grad:x[2, 0]`."""
+        return f"{self.key}{[int(n) for n in np.unravel_index(self.at[row], self.shape)] or ''}"
+
+    def worst(self, mask: Array, most: int) -> Array:
+        """Rows within the mask, the worst first. Half are the worst, and the others are spread out."""
+        rows = np.flatnonzero(mask)
+        ranked = rows[np.argsort(-self.excess(self.values)[rows], kind="stable")]
+        others = ranked[(most + 1) // 2 :]
+        return np.concatenate([ranked[: (most + 1) // 2], others[spread(others.size, most // 2)]])
+
+    # Rounding
+
+    def allowed(self, *values: Array, conditioned: bool = True) -> Array:
+        """The error that rounding explains in these values, with or without their sensitivity to the inputs."""
+        share = 0.5 if self.tolerance.eps > EPS32 else 1  # 16-bit kernels round few intermediates
+        sizes = magnitude(*values) + share * conditioned * self.sensitivity
+        usual = typical(sizes[self.everywhere]) or max(typical(magnitude(x[self.everywhere])) for x in values)
+        return self.tolerance.allowed(sizes, usual)
+
+    def relative_gap(self, values: Values) -> Array:
+        """Relative to an element's own size, or to its neighbours' if it is as noisy as they."""
+        return self.excess(values, conditioned=False) * (self.tolerance.limit * self.tolerance.eps or 1)
+
+    def excess(self, values: Values, conditioned: bool = True) -> Array:
+        """The gap, as a multiple of what rounding explains."""
+        gap = distance(*values)
+        return np.where(gap > 0, gap / self.allowed(*values, conditioned=conditioned), 0)
+
+    def cured(self, before: Values, after: Values | None) -> Array:
+        """Where an intervention has made the sides agree.
+
+        They must be far closer than before, or a fault just over the limit would be cured by any change.
+        """
+        if after is None:
+            return np.zeros(self.at.shape, bool)
+        if not self.tolerance.eps:
+            return np.asarray(distance(*after) == 0)
+        was, now = (self.excess(values, conditioned=False) for values in (before, after))
+        is_close = now <= np.clip(was / MARGIN, ACCURATE / self.tolerance.limit, MARGIN)
+        # A tiny element may be as wrong as ever, and only have got larger neighbours to hide among.
+        gap = distance(*after)
+        hides = (gap > GROSS * distance(*before)) & (gap > magnitude(*after) + self.tolerance.quantum)
+        return np.asarray(is_close & ~hides)
+
+    def measure_sensitivity(self, jitters: int = JITTERS) -> None:
+        """In float64, and on the side that is less sensitive. A jump is no sensitivity."""
+
+        def moves(side: int, step: float) -> Array:
+            runs = (self.each(jitter, step, draw, wide=True)[side] for draw in range(1, jitters + 1))
+            gaps = [distance(moved, bases[side]) for moved in runs if moved is not None]
+            return np.max([np.zeros(self.at.shape), *(np.where(np.isfinite(x), x, 0) for x in gaps)], axis=0)
+
+        bases: list[Any] = self.each(repeat, wide=True)
+        found = [np.full(self.at.shape, np.nan)]
+        for side in (side for side in (0, 1) if bases[side] is not None):
+            moved = moves(side, JITTER)
+            if (steep := moved * VANISHES > JITTER * magnitude(bases[side])).any():
+                moved = np.where(steep & (moves(side, JITTER * VANISHES) > GROSS * moved), 0, moved)
+            found.append(np.where(np.isfinite(bases[side]), moved / JITTER, np.nan))
+        self.sensitivity = np.nan_to_num(np.fmin.reduce(found), posinf=0)
+
+    @cached_property
+    def predicted_noise(self) -> Array:
+        """The noise between the sides in float64, scaled to this dtype: what their algorithms really lose."""
+        gaps = [a - b for a, b in self.jittered()]
+        if len(gaps) < 2:
+            return np.zeros(self.at.shape)
+        noise = np.max([np.nan_to_num(np.abs(gap - gaps[0]), posinf=0) for gap in gaps], axis=0)
+        return noise * (dtypes.eps(self.coarsest) / EPS64)
+
+    def jittered(self) -> Iterator[Values]:
+        runs = [self.wide, *(self.both(jitter, JITTER, draw, wide=True) for draw in range(JITTERS + 1))]
+        return (values for values in runs if values)
+
+    # Float64
+
+    @cached_property
+    def coarsest(self) -> str:
+        """The least precise dtype among the result and the inputs."""
+        inputs = (dtypes.name_of(x.dtype) for x in self.trial.inputs.values())
+        return max([self.tolerance.dtype, *inputs], key=dtypes.eps)
+
+    @cached_property
+    def can_widen(self) -> bool:
+        """Whether a run in float64 is another run than the one that is judged."""
+        return dtypes.eps(self.coarsest) >= EPS32 or bool(self.trial.recorded)
+
+    @cached_property
+    def wide(self) -> Values | None:
+        """Both sides' results in float64, if both can compute them."""
+        return self.both(repeat, wide=True) if self.can_widen else self.values
+
+    @cached_property
+    def agree_in_float64(self) -> Array:
+        """As well as float32 could, since a float64 kernel may hold a constant in float32."""
+        if self.wide is None or not self.can_widen:
+            return np.zeros(self.at.shape, bool)
+        gap, sizes = distance(*self.wide), magnitude(*self.wide) + self.sensitivity
+        sizes = np.maximum(sizes, self.tolerance.mixes * typical(sizes[self.everywhere]))
+        near = np.maximum(ACCURATE * EPS32 * sizes, np.nan_to_num(self.gap, posinf=0) * VANISHES**2)
+        return np.asarray((gap <= near * bool(self.tolerance.eps)) & (gap <= self.gap / MARGIN))
+
+    # Interventions
+
+    def both(self, intervention: Intervention, *args: Any, wide: bool = False) -> Values | None:
+        a, b = self.each(intervention, *args, wide=wide)
+        return None if a is None or b is None else (a, b)
+
+    def each(self, intervention: Intervention, *args: Any, wide: bool = False) -> list[Array | None]:
+        """The rows on each side after an intervention; None for a side that has no such result then.
+
+        One run serves all pairs of the trial, and only their rows are kept.
+        """
+        if (key := (intervention, args, wide)) not in self._seen:
+            pairs: list[ResultPair] = self.trial.memo["pairs"]
+            change, runs = intervention(self.trial, *args), [Run(), Run()]
+            if change is not None:
+                runs = self.trial.rerun(**change, wide=wide, backward=any(x.key.is_gradient for x in pairs))
+            for pair in pairs:
+                pair._seen[key] = [pair.rows_of(run, wide) for run in runs]
+        return self._seen[key]
+
+    def rows_of(self, run: Run, wide: bool = False) -> Array | None:
+        result = run.array(self.key)
+        if result is None or result.shape != self.run_shape:
+            return None
+        if wide and dtypes.is_inexact(result.dtype) and not is_float64(result):
+            return None
+        return dtypes.widen(pick(result, self.run_at))

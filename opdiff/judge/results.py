@@ -1,0 +1,192 @@
+"""Go through the results of two runs, outputs first, and collect what differs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.judge import structure
+from opdiff.judge.audit import audit
+from opdiff.judge.compare import distance, is_identical
+from opdiff.judge.diagnosis import Diagnosis, diagnose
+from opdiff.judge.equivalence import canonical_trial
+from opdiff.judge.failures import describe_failure
+from opdiff.judge.findings import Agreement, Difference, Note
+from opdiff.judge.pair import ResultPair
+from opdiff.judge.rounding import find_faults
+from opdiff.judge.rules import RuleFinder
+from opdiff.judge.sampling import Suspects, narrow_down
+from opdiff.judge.sizes import spread
+from opdiff.judge.standard import Standard
+from opdiff.judge.thresholds import ENOUGH, SAMPLE
+from opdiff.judge.tolerance import Tolerance, find_suspects
+from opdiff.judge.trial import Trial
+from opdiff.judge.wording import summarise
+from opdiff.keys import Key
+from opdiff.phrases import say
+from opdiff.sides.calls import Absent, Failure, Run
+
+
+class ResultChecker:
+    def __init__(self, trial: Trial, standard: Standard) -> None:
+        self.trial, self.standard = trial, standard
+        self.checked: list[str] = []
+        self.differences: list[Difference] = []
+        self.notes: list[Note] = []
+        self.agreements: set[Agreement] = {"bit-identical"}
+        self.runs: tuple[Run, Run] | None = None
+        """The runs with their canonical gradients, if those were judged."""
+        self._suspected: dict[tuple[int, Key], tuple[Suspects, ResultPair] | None] = {}
+
+    def check_all(self, values: bool) -> None:
+        """Without `values`, only the outputs' shapes and dtypes are compared."""
+        subject, reference = self.trial.runs
+        if subject.outputs.keys() != reference.outputs.keys():
+            self.differences.append(structure.other_outputs(self.trial))
+        keys = [key for key in (subject.values if values else subject.outputs) if key in reference.values]
+        if values:  # all pairs are made before the first experiment, which then serves them all
+            found = [self._suspects(self.trial, key) for key in keys]
+            narrow_down(self.trial, [x[1] for x in found if x])
+        for key in keys:
+            self._check(self._trial_for(key), key, values)
+
+    def _check(self, trial: Trial, key: Key, values: bool) -> None:
+        a, b = (run.array(key) for run in trial.runs)
+        if note := structure.no_gradient(trial, key) if a is b is None else _lacks_kernel(trial, key):
+            self.notes.append(note)
+        if note or a is b is None:
+            return
+        self.checked.append(key)
+        if a is None or b is None:
+            self.differences.append(structure.one_gradient(trial, key, self.standard.diagnose))
+        elif a.shape != b.shape:
+            self.differences.append(structure.other_shape(trial, key, a, b))
+        elif a.dtype != b.dtype:
+            self._check_across_dtypes(trial, key, a, b, values)
+        elif values:
+            self.differences += self._value_differences(trial, key, a, b)
+
+    def _check_across_dtypes(self, trial: Trial, key: Key, a: Array, b: Array, values: bool) -> None:
+        kind = structure.other_dtype(trial, key, a, b)
+        is_all = kind.mask is not None and not (distance(a, b) > 0)[~kind.mask].any()
+        found = list(self._value_differences(trial, key, a, b)) if values and not is_all else []
+        if found and kind.mask is None:  # a choice of dtype is excused only while it costs no value
+            kind = replace(
+                kind, right=found[0].right if found[0].cause == "conversion" else "undecided", evidence=()
+            )
+        self.differences += [kind, *found]
+
+    def _suspects(self, trial: Trial, key: Key) -> tuple[Suspects, ResultPair] | None:
+        """None if the result needs no closer look."""
+        if (id(trial), key) not in self._suspected:
+            (a, b), found = (run.array(key) for run in trial.runs), None
+            if a is not None and b is not None and a.shape == b.shape and not is_identical(a, b):
+                self.agreements.add("tolerance" if self.standard.is_fixed else "rounding")
+                suspects = Suspects(*find_suspects(a, b, Tolerance.of(trial, key, a, b), self.standard))
+                found = (
+                    (suspects, ResultPair(trial, key, (a, b), suspects.sample))
+                    if suspects.positions.size
+                    else None
+                )
+            self._suspected[id(trial), key] = found
+        return self._suspected[id(trial), key]
+
+    def _value_differences(self, trial: Trial, key: Key, a: Array, b: Array) -> Iterator[Difference]:
+        if self.standard.audit and trial is self.trial:
+            note = audit(ResultPair(trial, key, (a, b), spread(a.size, SAMPLE)))
+            self.notes += [note] if note else []
+        if not (found := self._suspects(trial, key)) or (key.is_output and self._are_equivalent(key)):
+            return
+        suspects, pair = found
+        for diagnosis in self._diagnoses(pair):
+            is_canonical = trial is not self.trial
+            if is_canonical and (diagnosis.cause, diagnosis.right) == ("subgradient", "both"):
+                continue  # the sides picked different ones of some tied elements, and each gradient goes to its own
+            extent, rule = suspects.extent(pair, diagnosis.rows), None
+            is_erratic = diagnosis.cause in ("rounding", "unexplained") or (
+                diagnosis.cause == "precision-loss" and 2 * extent.count < ENOUGH
+            )
+            if extent.is_exact and not is_erratic:
+                rule = RuleFinder(trial, pair, extent.mask).find(
+                    diagnosis.cause in ("subgradient", "singular-gradient")
+                )
+            neutral = say(
+                "These values come from an upstream gradient that doesn't depend on which valid output a side chose."
+            )
+            yield Difference(
+                *(key, diagnosis.cause, diagnosis.right, summarise(pair, diagnosis, extent, rule)),
+                evidence=(*diagnosis.evidence, *([neutral] if is_canonical else [])),
+                rule=rule.text if rule else None,
+                count=extent.count,
+                follows=diagnosis.follows,
+                mask=extent.mask,
+                truth=diagnosis.truth.whole(pair) if diagnosis.truth else None,
+            )
+
+    def _diagnoses(self, pair: ResultPair) -> Iterator[Diagnosis]:
+        faults, note = find_faults(pair)
+        faults = faults & pair.given
+        self.notes += [note] if note and not self.standard.is_fixed else []
+        forward = [d for d in self.differences if d.where.is_output and pair.key.is_gradient]
+        if faults.any() and (origin := next((d for d in forward if d.cause == "shape"), None)):
+            text = say("The outputs have different shapes, so the gradients can't be expected to agree.")
+            yield Diagnosis(faults, "shape", "undecided", (text,), follows=origin.where)
+        elif faults.any():
+            yield from (
+                diagnose(pair, faults, forward)
+                if self.standard.diagnose
+                else [Diagnosis(faults, "unexplained")]
+            )
+        if self.standard.is_fixed and (rounding := pair.given & ~faults).any():
+            text = say("These elements miss the standard that was asked for, but differ by rounding only.")
+            yield Diagnosis(rounding, "rounding", "both", (text,))
+
+    # Results that are not unique
+
+    @cached_property
+    def _canonical(self) -> Trial | None:
+        equivalence = self.trial.facts.equivalence
+        if not equivalence or self.standard.bitwise or any(d.cause == "shape" for d in self.differences):
+            return None
+        return canonical_trial(self.trial, equivalence)
+
+    def _are_equivalent(self, key: Key) -> bool:
+        """Whether the sides agree on the canonical form of an output."""
+        if not (form := self._canonical) or len({run.outputs[key].shape for run in form.runs}) > 1:
+            return False
+        if (found := self._suspects(form, key)) and (
+            self.standard.is_fixed or find_faults(found[1])[0].any()
+        ):
+            return False
+        self.agreements.add("equivalent")
+        return True
+
+    def _trial_for(self, key: Key) -> Trial:
+        """Gradients are judged in canonical form if the sides chose differently, or a phase is free."""
+        trial, equivalence = self.trial, self.trial.facts.equivalence
+        if not equivalence or not key.is_gradient:
+            return trial
+        if any(isinstance(x := run.get(key), Absent) and x.kind == "none" for run in trial.runs):
+            return trial  # no upstream gradient will change that
+        has_phase = equivalence.upstream and any(map(np.iscomplexobj, trial.runs[0].outputs.values()))
+        if not (has_phase or "equivalent" in self.agreements) or not (form := self._canonical):
+            return trial
+        first, second = (
+            replace(new, values=new.values | old.outputs)
+            for new, old in zip(form.runs, trial.runs, strict=True)
+        )
+        self.runs = first, second
+        return form
+
+
+def _lacks_kernel(trial: Trial, key: Key) -> Note | None:
+    for name, run in zip(trial.names, trial.runs, strict=True):
+        if isinstance(absent := run.get(key), Absent) and absent.kind == "no-kernel":
+            return Note(
+                key, "no-kernel", describe_failure(name, Failure("no-kernel", "backward", absent.message))
+            )
+    return None

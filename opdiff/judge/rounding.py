@@ -1,0 +1,169 @@
+"""Separate rounding from faults. Each stage costs more than the last, and runs only if it is needed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.judge import truth
+from opdiff.judge.compare import distance
+from opdiff.judge.findings import Note
+from opdiff.judge.interventions import jitter, repeat
+from opdiff.judge.pair import JITTERS, ResultPair
+from opdiff.judge.sizes import largest, magnitude, typical
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES
+from opdiff.phrases import say
+
+
+def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
+    """The rows that rounding doesn't explain, and a word on lost digits that were excused."""
+    apart = pair.gap > pair.allowed(*pair.values, conditioned=False)
+    if not pair.tolerance.eps:
+        return apart, None
+    faults = _overshadowed(pair)
+    if not apart.any():
+        return faults, None
+    if not (is_outclassed := _is_outclassed(pair)):
+        for jitters in (1, JITTERS):  # more of them can only raise the sensitivity
+            pair.measure_sensitivity(jitters)
+            if _defies_conditioning(pair):
+                pair.sensitivity = 0.0
+                break
+            if not (apart := apart & ((pair.excess(pair.values) > 1) | _other_function(pair))).any():
+                return faults, None
+        apart &= ~noise_around_zero(pair, pair.gap)
+    excused, note = _lost_digits(pair, apart, is_outclassed)
+    return faults | (apart & ~excused), note
+
+
+def _are_accurate(pair: ResultPair, rows: Array) -> list[bool]:
+    """Whether each side gives its own float64 result at most of these rows. A few may do so by luck."""
+    found = []
+    for own, wide in zip(pair.values, pair.each(repeat, wide=True), strict=True):
+        if wide is None or np.unique(wide[rows]).size < ENOUGH:
+            found.append(False)
+        else:
+            is_close = distance(own[rows], wide[rows]) <= ACCURATE * pair.tolerance.eps * magnitude(
+                wide[rows]
+            )
+            found.append(bool(is_close.mean() > 0.5))
+    return found
+
+
+def _is_outclassed(pair: ResultPair) -> bool:
+    """One side is off at a typical element, where the other is accurate. Then sensitivity is no excuse."""
+    gap, sizes = pair.gap[pair.everywhere], magnitude(*pair.values)[pair.everywhere]
+    telling = np.isfinite(gap) & ((sizes > 0) | (gap > 0))
+    if (
+        not pair.can_widen
+        or telling.sum() < ENOUGH
+        or (gap > pair.tolerance.allowed(sizes))[telling].mean() <= 0.5
+    ):
+        return False
+    return any(_are_accurate(pair, pair.everywhere[telling]))
+
+
+def _defies_conditioning(pair: ResultPair) -> bool:
+    """Both sides are accurate where a rounded input would cost three digits, as a good sin(1e9) is."""
+    is_ill = (pair.sensitivity * VANISHES > magnitude(*pair.values))[pair.everywhere]
+    return pair.can_widen and is_ill.mean() > 0.5 and all(_are_accurate(pair, pair.everywhere[is_ill]))
+
+
+def _other_function(pair: ResultPair) -> Array:
+    """Where 16-bit results stay apart in float64, by more than a constant held in float32 explains."""
+    if pair.tolerance.eps <= EPS32 or pair.wide is None:
+        return np.zeros(pair.at.shape, bool)
+    gap = distance(*pair.wide)
+    as_float32 = MARGIN**2 * pair.allowed(*pair.wide) * EPS32 / pair.tolerance.eps
+    return np.asarray((gap > pair.gap / 2) & (gap > as_float32))
+
+
+def _overshadowed(pair: ResultPair) -> Array:
+    """Tiny elements that differ in float64 too, by a steady amount that isn't the noise of their neighbours."""
+    usual = pair.tolerance.mixes * typical(magnitude(*pair.values)[pair.everywhere])
+    found = pair.tolerance.overshadowed(*pair.values, usual)
+    if not found.any() or pair.wide is None:
+        return np.zeros(pair.at.shape, bool)
+    gap, noise = distance(*pair.wide), EPS64 * usual
+    is_no_noise = (gap < noise * VANISHES) | ((gap > noise / VANISHES) & (magnitude(*pair.wide) > 0))
+    found &= (gap > pair.gap / 2) & is_no_noise
+    for draw in (0, 1):
+        if not found.any() or not (moved := pair.both(jitter, JITTER, draw, wide=True)):
+            return np.zeros(pair.at.shape, bool)
+        found &= np.maximum(*map(distance, moved, pair.wide)) <= gap * VANISHES
+    return found
+
+
+def noise_around_zero(pair: ResultPair, error: Array) -> Array:
+    """Terms that cancel exactly leave noise of their own size, which no jitter of the inputs reveals.
+
+    It is noise only if it shrinks with the precision or, in float64, changes wholly with the last digits.
+    """
+    trial, nothing = pair.trial, np.zeros(pair.at.shape, bool)
+    if not pair.tolerance.mixes or pair.wide is None:
+        return nothing
+    terms = inputs = largest(trial.floats.values())
+    if pair.key.is_gradient:
+        gain = largest(trial.runs[1].outputs.values()) / (largest([trial.floats[pair.key.input]]) or 1)
+        terms = largest(trial.upstream.values()) * max(gain, 1 / max(inputs, 1))
+    small = error <= min(pair.tolerance.eps / VANISHES * 4, GROSS / 2) * terms
+    if pair.tolerance.eps >= EPS32:
+        true, noise = largest(pair.wide), largest([error])
+        shrinks = true <= VANISHES**2 * noise or GROSS * noise <= largest([pair.predicted_noise])
+        return np.asarray(small & (shrinks and true <= GROSS * noise))
+    moved = pair.both(jitter, JITTER, 0, wide=True) or pair.wide
+    is_erratic = largest(map(distance, moved, pair.wide)) >= GROSS * largest(pair.wide)
+    return small if is_erratic or largest(pair.wide) <= MARGIN * EPS64 * min(terms, 1) else nothing
+
+
+def negligible(pair: ResultPair, error: Array) -> Array:
+    """Where an error is below the rounding of the result's largest elements.
+
+    A gradient is often computed from the rounded output, so it has the rounding of its upstream gradient too.
+    """
+    eps, scale = pair.tolerance.eps, largest([magnitude(*pair.values)])
+    fed = largest(pair.trial.upstream.values()) if pair.key.is_gradient and not pair.tolerance.mixes else None
+    if eps <= EPS32:
+        return np.asarray(error <= max(2 * ACCURATE * eps, MARGIN**2 * EPS64) * max(scale, fed or 0))
+    # In 16 bits that is a large share of the result, so it takes evidence that the error is rounding.
+    is_rounding = pair.key.is_gradient | (error <= MARGIN * pair.predicted_noise + MARGIN * EPS32 * scale)
+    return np.asarray(is_rounding & (error <= ACCURATE * eps * min(scale, fed or scale)))
+
+
+def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tuple[Array, Note | None]:
+    """Excuse lost digits where both sides lose them alike, or where they are too small to matter."""
+    nothing, eps = np.zeros(pair.at.shape, bool), pair.tolerance.eps
+    if not faults.any() or (one_is_accurate and not (eps > EPS32 and pair.key.is_gradient)):
+        return nothing, None
+    small = negligible(pair, pair.gap)
+    lost = pair.agree_in_float64 if pair.can_widen else small
+    if not (lost := lost & faults & np.isfinite(pair.gap)).any():
+        return nothing, None
+
+    better = worse = 0.0
+    if known := truth.from_formula(pair, lost) or truth.from_float64(pair, lost):
+        better, worse = sorted(float(errors.max()) for errors in truth.errors(pair, known))
+    if better > 1 / ACCURATE and worse < MARGIN * better:
+        text = say(
+            "Both sides lose digits in {count} of the elements, and alike: up to {a} and {b} times what rounding explains.",
+            count=int(lost.sum()),
+            a=f"{better:.3g}",
+            b=f"{worse:.3g}",
+        )
+        return lost, Note(pair.key, "both-imprecise", text)
+
+    # A function of one element owes it its relative accuracy, if the other side shows that it can be had.
+    is_damning = (
+        not pair.tolerance.mixes
+        and better <= 1
+        and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
+    )
+    if (is_damning and not (eps > EPS32 and pair.key.is_gradient)) or not (lost := lost & small).any():
+        return nothing, None
+    text = say(
+        "In {count} of the small elements the sides have few digits in common, but differ by at most {gap}: "
+        "less than the rounding of the largest.",
+        count=int(lost.sum()),
+        gap=f"{pair.gap[lost].max():.2g}",
+    )
+    return lost, Note(pair.key, "negligible", text)

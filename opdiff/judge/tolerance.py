@@ -1,0 +1,83 @@
+"""How far apart two honest results can be, and the quick pass that finds the elements which are further."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge.compare import coarser, distance, unlike_bits
+from opdiff.judge.sizes import magnitude, pick, spread, typical
+from opdiff.judge.standard import Standard
+from opdiff.judge.thresholds import EPS32, GROSS, VANISHES, rounding_limit
+from opdiff.judge.trial import Trial
+from opdiff.keys import Key
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    dtype: str
+    """The coarsest precision that was involved: a gradient passes through the outputs' too."""
+    terms: float
+    """An estimate, from the shapes alone, of how many terms are added up for one element."""
+    mixes: bool
+    """Whether an element depends on many inputs, which makes it as noisy as its neighbours."""
+
+    @classmethod
+    def of(cls, trial: Trial, key: Key, a: Array, b: Array) -> Tolerance:
+        outputs = [x for run in trial.runs for x in run.outputs.values()]
+        involved = [coarser(a, b), *(dtypes.name_of(x.dtype) for x in outputs if key.is_gradient)]
+        arrays, mixes = [*trial.inputs.values(), *outputs], not trial.facts.elementwise
+        longest = max((n for x in arrays for n in x.shape), default=1) if mixes else 1
+        shrinks = max((x.size for x in arrays), default=1) / max(a.size, 1)
+        return cls(max(involved, key=dtypes.eps), max(longest, shrinks), mixes or shrinks > 1)
+
+    @property
+    def eps(self) -> float:
+        return dtypes.eps(self.dtype)
+
+    @property
+    def limit(self) -> float:
+        return rounding_limit(self.eps, self.terms) if self.eps else 0.0
+
+    @property
+    def quantum(self) -> float:
+        """The error allowed at zero. Hardware may flush subnormals, but not those of float16 and float8."""
+        if not self.eps:
+            return 0.0
+        tiny = float(dtypes.finfo(self.dtype).tiny)
+        return tiny if tiny < EPS32**2 else 2 * tiny * self.eps
+
+    def allowed(self, sizes: Array, usual: float = 0.0) -> Array:
+        """The error that rounding explains, for elements of these sizes among others of the `usual` size."""
+        return np.asarray(self.limit * self.eps * np.maximum(sizes, usual * self.mixes) + self.quantum)
+
+    def overshadowed(self, a: Array, b: Array, usual: float) -> Array:
+        """Elements with no digit in common, which pass only because their neighbours are far larger.
+
+        The noise of those neighbours is seldom so small, or leaves both values on one side of zero.
+        """
+        gap, sizes = distance(a, b), magnitude(a, b)
+        unlike_noise = (gap < VANISHES * self.eps * usual) | ((a.real > 0) & (b.real > 0) & (gap > sizes))
+        return np.asarray((gap > GROSS * sizes + self.quantum) & unlike_noise)
+
+
+def find_suspects(a: Array, b: Array, tolerance: Tolerance, standard: Standard) -> tuple[Array, Array]:
+    """The flat positions that need a closer look, and by what factor each exceeds the tolerance."""
+    everywhere = spread(a.size)
+    usual = typical(magnitude(pick(a, everywhere), pick(b, everywhere))) if tolerance.mixes else 0.0
+    positions, excesses = [np.empty(0, np.intp)], [np.empty(0, np.float32)]
+    for at, x, y in unlike_bits(a, b):
+        x, y = dtypes.widen(x), dtypes.widen(y)
+        gap, sizes = distance(x, y), magnitude(x, y)
+        allowed = tolerance.allowed(sizes, usual)
+        found = standard.fails(x, y) if standard.is_fixed else gap > allowed
+        if usual and not standard.is_fixed and (gap > GROSS * sizes).any():
+            found = found | tolerance.overshadowed(x, y, usual)
+        if found.any():
+            positions.append(at[found])
+            finite = np.minimum(gap[found] / allowed[found], np.finfo(np.float32).max)
+            excesses.append(np.where(np.isinf(gap[found]), np.inf, finite).astype(np.float32))
+    return np.concatenate(positions), np.concatenate(excesses)
