@@ -269,7 +269,8 @@ _fractional("fractional_max_pool3d")
 @kernel("sigmoid_cross_entropy_with_logits")
 def _with_logits(x: Any, label: Any, pos_weight: Any, normalize: bool, ignore_index: int) -> Spelled:
     _unless(normalize or ignore_index in (0, 1), "normalize, or an ignore_index that a label can have,")
-    return call(F + "binary_cross_entropy_with_logits", x, label, None, "none", pos_weight)
+    _unless(pos_weight, "the kernel's pos_weight, which is not the public function's,")
+    return call(F + "binary_cross_entropy_with_logits", x, label, None, "none")
 
 
 @kernel("set_value_with_tensor")
