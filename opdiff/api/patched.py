@@ -56,7 +56,7 @@ def _from_functions(functions: Functions, framework: str) -> Patch:
 
 
 def _sources(value: Any, seen: set[int]) -> Iterator[str]:
-    """Of a function or a class, after those of the user's own that it names."""
+    """Of a function or a class, after the constants and the user's own functions that it names."""
     if id(value) in seen:
         return
     seen.add(id(value))
@@ -64,9 +64,13 @@ def _sources(value: Any, seen: set[int]) -> Iterator[str]:
     functions = [f for member in members if inspect.isfunction(f := getattr(member, "__func__", member))]
     for function in functions:
         uses = inspect.getclosurevars(function)
-        for used in (*uses.nonlocals.values(), *uses.globals.values()):
-            if callable(used) and getattr(used, "__module__", None) == value.__module__:
+        for name, used in {**uses.globals, **uses.nonlocals}.items():
+            if isinstance(used, int | float | str):
+                yield f"{name} = {used!r}\n"
+            elif callable(used) and getattr(used, "__module__", None) == value.__module__:
                 yield from _sources(used, seen)
+                if (own := getattr(used, "__name__", name)) not in (name, "<lambda>"):
+                    yield f"{name} = {own}\n"
     with contextlib.suppress(OSError, TypeError):
         if inspect.isclass(value):  # a notebook keeps no source for a class, only for its methods
             methods = "\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)

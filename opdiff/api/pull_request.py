@@ -10,7 +10,6 @@ from opdiff.errors import OpdiffError
 from opdiff.phrases import say
 from opdiff.search.probe import Search
 from opdiff.search.symptom import SHARED
-from opdiff.show.finding import describe
 from opdiff.show.viewable import Viewable
 
 
@@ -46,7 +45,7 @@ def what_was_checked(check: Any) -> Iterator[str]:
 
 
 def _of_a_result(record: Record) -> str:
-    facts = {"call": record.case.brief() if record.case else "", "build": describe(record.subject)}
+    facts = {"call": record.case.brief() if record.case else "", "build": record.subject.name}
     return say("{call} on {build}: {summary}", **facts, summary=record.summary)
 
 
