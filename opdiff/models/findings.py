@@ -103,7 +103,10 @@ class Findings(Results):
         points: Sequence[Point],
         not_compared: Sequence[Omission] = (),
         notes: Sequence[str] = (),
+        shortfall: Verdict | None = None,
     ) -> None:
+        """`shortfall` is the verdict without findings, if that is not `match`."""
+        self._shortfall = shortfall or (None if points else "no-twin")
         self._results, self._scope, self._points = list(found), scope, points
         self.not_compared, self.notes = list(dict.fromkeys(not_compared)), list(dict.fromkeys(notes))
 
@@ -111,17 +114,13 @@ class Findings(Results):
     def verdict(self) -> Verdict:
         """`differs`, if any finding does. `match` is about what was compared: see `not_compared` for the rest."""
         verdicts = [result.verdict for result in self]
-        return (
-            "differs"
-            if "differs" in verdicts
-            else next(iter(verdicts), "match" if self._points else "no-twin")
-        )
+        return "differs" if "differs" in verdicts else next(iter(verdicts), self._shortfall or "match")
 
     def assert_match(self, *, ignore_frameworks: bool = False) -> None:
         """Raise `AssertionError` with all findings. `ignore_frameworks` passes those that no port could mend."""
         __tracebackhide__ = True
-        excused = ignore_frameworks and self._results and all(x.origin == "framework" for x in self._results)
-        if self.verdict != "match" and not excused:
+        left = [x for x in self._results if not (ignore_frameworks and x.origin == "framework")]
+        if left or self._shortfall:
             raise AssertionError(repr(self))
 
     def plot(self) -> Figure:
@@ -179,7 +178,8 @@ def _told(group: list[Finding]) -> list[Block]:
         parts.pop()
     where = [place(first.path), *([first.case.api] if first.is_operator else [])]
     blocks: list[Block] = [replace(headline, parts=[*where, *parts])]
-    blocks += [block for block in rest if isinstance(block, Text | Bullets)]
+    told = 2 if first.differences and first.differences[0].evidence else 1
+    blocks += rest[:told]
     if others := [difference.where for difference in first.differences[1:]]:
         blocks.append(Text(say("More differences: {places}.", places=listed(others))))
     if group[1:]:
@@ -189,9 +189,8 @@ def _told(group: list[Finding]) -> list[Block]:
     if first.line:
         blocks.append(Text(say("Called at {line}.", line=first.line), quiet=True))
     if first.is_operator:
-        blocks.append(Code(clipped(first.case.brief(8), 400)))
-    numbers = [block for block in rest if not isinstance(block, Text | Bullets)]
-    return [*blocks, *([Fold(say("Values"), numbers)] if numbers else [])]
+        blocks.append(Code(clipped(first.case.brief(4), 400)))
+    return [*blocks, *([Fold(say("Values"), rest[told:])] if rest[told:] else [])]
 
 
 def place(path: str) -> str:

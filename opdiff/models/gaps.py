@@ -10,7 +10,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.judge.compare import blocks, distance
+from opdiff.judge.compare import BLOCK, blocks, distance
 from opdiff.keys import Key
 from opdiff.sides.calls import Run
 
@@ -57,19 +57,25 @@ def gap(a: Array | None, b: Array | None) -> Gap:
     if a.dtype != b.dtype:
         return UNLIKE
     a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
+    if a.size <= BLOCK and a.tobytes() == b.tobytes():
+        return Gap(limit=limit(a.dtype))
     typical, absolute, relative = _typical(a, b), 0.0, 0.0
     for _, x, y in blocks(a, b):
         x, y = (z.astype(np.float32) if z.itemsize < 4 else z for z in (x, y))
-        apart, sizes = np.abs(x - y), np.abs(y)
-        if not np.isfinite(apart.sum()):
-            apart, sizes = distance(x, y), np.where(np.isfinite(sizes), sizes, 0)
-        absolute += _squares(apart / typical)
-        relative += _squares(apart / np.maximum(sizes, typical, out=sizes))
+        squares = _squares(x - y, np.abs(y), typical)
+        if not math.isfinite(sum(squares)):
+            squares = _squares(distance(x, y), np.where(np.isfinite(y), np.abs(y), 0), typical)
+        absolute, relative = absolute + squares[0], relative + squares[1]
     return Gap(typical * math.sqrt(absolute / a.size), math.sqrt(relative / a.size), limit(a.dtype))
 
 
-def _squares(values: Array) -> float:
-    return float(np.einsum("i,i", values, values))  # `dot` would wake the threads of numpy's BLAS
+def _squares(apart: Array, sizes: Array, typical: float) -> tuple[float, float]:
+    """The sums of squares, in units of the typical size and of each element's. It overwrites the arrays."""
+    apart = np.abs(apart) if np.iscomplexobj(apart) else apart
+    ratios = np.divide(apart, np.maximum(sizes, typical, out=sizes), out=sizes)
+    apart *= 1 / typical
+    # `dot` would wake the threads of numpy's BLAS, which then compete with the frameworks'.
+    return float(np.einsum("i,i", apart, apart)), float(np.einsum("i,i", ratios, ratios))
 
 
 def _typical(a: Array, b: Array) -> float:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import os
+import re
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import paddle
@@ -33,9 +37,21 @@ _PLUMBING = {
     "tolist",
     "numpy",
 }
-_PLUMBING |= {"dim", "ndimension", "detach", "detach_", "element_size", "__len__", "__bool__", "__nonzero__"}
+_PLUMBING |= {
+    "as_tensor",
+    "asarray",
+    "dim",
+    "ndimension",
+    "detach",
+    "detach_",
+    "element_size",
+    "__len__",
+    "__bool__",
+    "__nonzero__",
+}
 _PLUMBING |= {"__int__", "__float__", "__index__", "__complex__"}
-_active = threading.Lock()
+_NOT_THE_USERS = tuple(f"{Path(file).parent}{os.sep}" for file in (paddle.__file__, Path(__file__).parent))
+_active, _inside = threading.Lock(), threading.local()
 
 
 @dataclass(frozen=True)
@@ -60,7 +76,24 @@ def device_of(place: Any) -> str:
     return str(place).removeprefix("Place(").removesuffix(")")
 
 
-_inside = threading.local()
+def location() -> tuple[list[Any], str]:
+    """The layers that are running, innermost first, and the line of the user's code."""
+    layers, line = [], ""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if not line and not code.co_filename.startswith(_NOT_THE_USERS):
+            line = f"{_short(code.co_filename)}:{number}"
+        if code.co_name == "forward" and isinstance(layer := frame.f_locals.get("self"), paddle.nn.Layer):
+            layers.append(layer)
+    return layers, line
+
+
+def _short(file: str) -> str:
+    """Relative to the working folder, or else the name alone: findings get pasted into public places."""
+    if re.search(r"ipykernel_\d+|^<ipython-input", file):
+        return "cell"
+    path = Path(file)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name
 
 
 @contextmanager
@@ -84,7 +117,11 @@ def intercepted(handle: Callable[[Invocation], Any]) -> Iterator[None]:
             if not is_open or getattr(_inside, "operator", False) or not paddle.in_dynamic_mode():
                 return function(*args, **kwargs)
             with unseen():
-                named = _PUBLIC[api](*args, **kwargs) if api in _PUBLIC else (api, args, kwargs)
+                named = (
+                    _PUBLIC[api](*args, **kwargs)
+                    if api in _PUBLIC
+                    else (api, args, _unusual(function, kwargs))
+                )
                 return handle(Invocation(next(numbers), *named, functools.partial(function, *args, **kwargs)))
 
         originals[id(operator)] = function
@@ -122,6 +159,24 @@ def intercepted(handle: Callable[[Invocation], Any]) -> Iterator[None]:
             is_open = False  # for the stand-ins that somebody has kept
 
 
+def _unusual(function: Function, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Without the defaults that layers spell out, some of which older releases don't know."""
+    defaults = _defaults(function) if kwargs else {}
+    return {
+        name: value
+        for name, value in kwargs.items()
+        if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
+    }
+
+
+@functools.cache
+def _defaults(function: Function) -> dict[str, Any]:
+    try:
+        return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
+    except (TypeError, ValueError):  # one written in C++
+        return {}
+
+
 def _swap(names: dict[str, Any], by_id: dict[int, Function]) -> None:
     if not by_id.keys().isdisjoint(map(id, names.values())):
         names.update({name: by_id[id(value)] for name, value in names.items() if id(value) in by_id})
@@ -135,24 +190,32 @@ def _modules() -> list[Any]:
     ]
 
 
-def _functions() -> Iterator[tuple[str, Function]]:
+def _functions() -> list[tuple[str, Function]]:
     """Where one has several names, the one to record it under comes last."""
     kernels = [f"paddle._C_ops.{name}" for name in vars(paddle._C_ops) if not name.startswith("_")]
     homes = ("paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.signal", "paddle.vision.ops")
     public = [f"{home}.{name}" for home in homes for name in getattr(sys.modules.get(home), "__all__", ())]
-    in_place = [f"{api}_" for api in entries()]
-    listed = sorted(entries(), key=lambda api: -api.count("."))
-    for api in (*kernels, *filter(is_allowed, public), *_PUBLIC, *in_place, *listed):
-        home, _, name = api.rpartition(".")
-        owner = sys.modules.get(home) or getattr(
-            sys.modules.get(home.rpartition(".")[0]), home.rpartition(".")[2], None
+    found = []
+    for api in {
+        *kernels,
+        *filter(is_allowed, public),
+        *_PUBLIC,
+        *entries(),
+        *(f"{api}_" for api in entries()),
+    }:
+        function = functools.reduce(
+            lambda owner, name: getattr(owner, name, None), api.split(".")[1:], paddle
         )
-        if (
-            inspect.ismodule(owner)
-            and name not in _PLUMBING
-            and inspect.isroutine(function := getattr(owner, name, None))
-        ):
-            yield api, function
+        if inspect.isroutine(function) and ".Tensor." not in api and api.rpartition(".")[2] not in _PLUMBING:
+            found.append((api.replace(".linalg.", ".") if api == "paddle.linalg.matmul" else api, function))
+    return sorted(found, key=_usualness)
+
+
+def _usualness(named: tuple[str, Function]) -> tuple[Any, ...]:
+    """Newer releases have added aliases, which an older one could not replay."""
+    api, function = named
+    is_own_name = api.rpartition(".")[2] == function.__name__.lstrip("_")
+    return "._C_ops." not in api, is_own_name, ".nn.functional." in api, -api.count("."), api
 
 
 def _methods() -> Iterator[tuple[str, Function]]:

@@ -11,7 +11,6 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import Key
-from opdiff.models.gaps import gap
 from opdiff.models.tracing import Seen, Visit
 
 Axes = tuple[int, ...] | None
@@ -177,8 +176,9 @@ def _layouts(ours: Array, theirs: Array) -> list[Axes]:
 def _likeliest(ours: Array, theirs: Array, layouts: list[Axes]) -> Axes:
     def apart(axes: Axes) -> float:
         corner = (slice(8),) * ours.ndim
-        x, y = (dtypes.cast(z[corner], "float64") for z in (ours, theirs.transpose(axes) if axes else theirs))
-        return gap(x, y).relative
+        x, y = (dtypes.widen(z[corner]) * 1.0 for z in (ours, theirs.transpose(axes) if axes else theirs))
+        with np.errstate(all="ignore"):
+            return float(np.nansum(abs(x - y)) / (np.nansum(abs(y)) or 1))
 
     if len(layouts) == 1 or (layouts[0] is None and apart(None) < _UNRELATED):
         return layouts[0]

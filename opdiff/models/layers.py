@@ -9,10 +9,11 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.judge.findings import Difference
+from opdiff.judge.findings import Difference, Verdict
 from opdiff.judge.trial import Rerun
 from opdiff.keys import Key
 from opdiff.models import causes, statistics
+from opdiff.models.arguments import by_arguments
 from opdiff.models.causes import Measured
 from opdiff.models.findings import Finding, Omission, Origin, Point, listed, place
 from opdiff.models.gaps import gap, gaps, limit
@@ -36,11 +37,16 @@ class Examination:
     weights: Sequence[Weight]
     unpaired: Sequence[Sequence[Slot]]
     seed: int
+    keeps_weights: bool
     found: dict[Joint, list[Finding]] = field(default_factory=dict)
     points: dict[Joint, Point] = field(default_factory=dict)
     omissions: list[Omission] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    shortfall: Verdict | None = None
+    """Why a layer that runs could not be compared."""
     skipped: set[str] = field(default_factory=set)
+    incomplete: set[str] = field(default_factory=set)
+    """The layers that are known to lack a weight."""
 
     def part(self, joint: Joint, cuts: Sequence[Joint] | None = None) -> Part:
         weights = [] if joint.path == LOSS else self.weights
@@ -57,7 +63,8 @@ class Examination:
             self.explain(measured)
         if convention:
             self.add(part, [convention], "framework")
-        self.points[joint] = _point(measured, is_known or joint in self.found)
+        if joint.path not in self.skipped:
+            self.points[joint] = _point(measured, is_known or joint in self.found)
 
     def add(
         self, part: Part, differences: Sequence[Difference], origin: Origin, at: Joint | None = None
@@ -94,7 +101,9 @@ class Examination:
                 self.notes.append(text)
         return None
 
-    def omit(self, kind: str, joint: Joint, reason: str) -> None:
+    def omit(self, kind: Verdict, joint: Joint, reason: str) -> None:
+        self.shortfall = self.shortfall or kind
+        self.skipped.add(joint.path)
         self.omissions.append(Omission(kind, place(joint.path), reason))
 
     def settings(self, part: Part) -> list[Setting]:
@@ -131,6 +140,11 @@ class Examination:
     def explain_code(self, measured: Measured, idle: Sequence[Setting]) -> None:
         part, joint = measured.part, measured.part.joint
         lone = [[str(s) for s in self.unpaired[side] if s.path in part.live(side)] for side in (0, 1)]
+        if all(lone) and not self.keeps_weights:
+            reason = say(
+                'Some of its weights are unpaired, and were not copied. Pair their layers with pairs=, or load your own conversion and use weights="keep".'
+            )
+            return self.omit("no-twin", joint, reason)
         if measured.lasting and (evidence := causes.by_masks(measured)):
             maker = joint
             while maker.outer and (maker.masks(0) or maker.masks(1)):
@@ -146,23 +160,27 @@ class Examination:
                     maker,
                 )
             return
-        if not (differences := causes.by_judge(measured)):
+        if joint.path in self.incomplete or not (differences := causes.by_judge(measured)):
             return
-        operators, is_all = by_operators(measured)
-        self.found.setdefault(joint, []).extend(operators)
-        if is_all:
-            return
-        evidence = [*_edge(part, differences[0].where), *(say("Also, {text}", text=x.text) for x in idle)]
+        first, *rest = differences
+        evidence = [*_edge(part, first.where), *_frozen(part, first.where), *_classes(part)]
         if any(lone):
             names = listed([*lone[0], *lone[1]])
             evidence.append(
-                say("These weights have no counterpart, so none was copied: {names}.", names=names)
+                say("These weights have no counterpart, so each side used its own: {names}.", names=names)
             )
-        elif not operators:
+        elif not _frozen(part, first.where):
+            operators, is_all = by_operators(measured)
+            if operators:
+                self.found.setdefault(joint, []).extend(operators)
+            if is_all:
+                return
+            if not operators and (argument := by_arguments(measured)):
+                return self.add(part, [argument], "port")
             evidence.append(
                 say("No operator that it calls accounts for that, so compare the two layers' code.")
             )
-        first, *rest = differences
+        evidence += [say("Also, {text}", text=setting.text) for setting in idle]
         self.add(part, [replace(first, evidence=(*first.evidence, *evidence)), *rest], "port")
 
     def is_equivalent(self, joint: Joint, kept: Mapping[Weight, Array]) -> bool:
@@ -187,6 +205,31 @@ def _edge(part: Part, where: Key) -> list[str]:
     return []
 
 
+def _frozen(part: Part, where: Key) -> list[str]:
+    if not (where.is_gradient and (weight := part.reachable.get(where.input))):
+        return []
+    here, there = (
+        model.is_tracked(slot.tensor(model)) for model, slot in zip(part.models, weight.slots, strict=True)
+    )
+    text = say(
+        "It is frozen on one side: stop_gradient is {here} here, and requires_grad is {there} there.",
+        here=not here,
+        there=there,
+    )
+    return [text] if here != there else []
+
+
+def _classes(part: Part) -> list[str]:
+    paths = [visit.path for visit in part.joint.visits]
+    here, there = (type(model.layers[path]).__name__ for model, path in zip(part.models, paths, strict=True))
+    kinds = set(map(kind, part.models, paths))
+    return (
+        [say("The layer is a {here} here and a {there} there.", here=here, there=there)]
+        if len(kinds) > 1
+        else []
+    )
+
+
 def _point(measured: Measured, is_blamed: bool) -> Point:
     joint = measured.part.joint
     floor = max((limit(wire.value.dtype) for wire in joint.outputs), default=0) or limit("float32")
@@ -202,7 +245,7 @@ def _point(measured: Measured, is_blamed: bool) -> Point:
     rounding = [floor if is_blamed else max(floor, error or 0) for error in own]
     drift = (
         _drift(joint.outputs, "value"),
-        _drift(joint.inputs, "gradient") or _drift(joint.outputs, "gradient"),
+        _drift(joint.outputs, "gradient"),
     )
     return Point(joint.label, joint.path, own, (rounding[0], rounding[1]), drift)
 

@@ -23,6 +23,15 @@ from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 Layer = Any
 LOSS = "<loss>"  # the path under which the loss counts as a layer
 STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}  # Paddle keeps these among the parameters
+_PLAIN = {bool, int, float, str, tuple, type(None)}
+_OF_THE_FRAMEWORK = {
+    "_parameters",
+    "_flat_weight",
+    "_helper",
+    "_op_recorder",
+    "_loaddict_holder",
+    "_original_funcs",
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,16 @@ class Model(Adapter):
 
     def below(self, path: str) -> list[str]:
         """The path, and those inside it."""
-        return [other for other in self.layers if is_within(other, path)]
+        return self._below[path]
+
+    @cached_property
+    def _below(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {path: [] for path in self.layers}
+        for path in self.layers:
+            names = path.split(".") if path else []
+            for depth in range(path.startswith(LOSS), len(names) + 1):
+                found[".".join(names[:depth])].append(path)
+        return found
 
     def own(self, path: str) -> dict[str, Tensor]:
         """The layer's parameters and saved buffers, without those of its sublayers."""
@@ -106,6 +124,9 @@ class Model(Adapter):
         names = [*positional, *(f"arg{i}" for i in range(len(positional), len(args)))]
         keywords = {name: kwargs[name] for name in (*order, *sorted(kwargs)) if name in kwargs}
         return Arguments(dict(zip(names, args, strict=False)) | keywords, len(args))
+
+    def holds_values(self, tensor: Tensor) -> bool:
+        return True
 
     def kept(self, x: Tensor, rate: Any, training: bool = True) -> Tensor:
         """What dropout makes of the elements that it keeps."""
@@ -137,7 +158,7 @@ class Model(Adapter):
         before = [(layer, dict(vars(layer))) for layer in map(self.layers.__getitem__, paths)]
 
         def renewed(value: Any, is_constant: bool = False) -> Any:
-            if not self.is_tensor(value):
+            if not (self.is_tensor(value) and self.holds_values(value)):
                 return value
             if id(value) not in new:
                 tensor = value.detach() if is_constant else value.detach().clone()
@@ -148,18 +169,18 @@ class Model(Adapter):
 
         try:
             for layer, attributes in before:
-                for name, value in sorted(attributes.items(), key=lambda item: item[0] != "_parameters"):
-                    if isinstance(value, dict) and "hook" not in name:
-                        value = copy.copy(value)
-                        value.update(
-                            {
-                                k: renewed(x, name == "_parameters" and k not in STATISTICS)
-                                for k, x in value.items()
-                            }
-                        )
-                    elif type(value) is list and name != "_flat_weight":  # Paddle's RNNs never read that
-                        value = [renewed(item) for item in value]
-                    vars(layer)[name] = renewed(value)
+                names = vars(layer)
+                names["_parameters"] = {
+                    k: renewed(x, k not in STATISTICS) for k, x in layer._parameters.items()
+                }
+                for name, value in attributes.items():
+                    if type(value) in _PLAIN or name in _OF_THE_FRAMEWORK or "_hook" in name:
+                        continue
+                    if isinstance(value, dict):
+                        names[name] = copy.copy(value)
+                        names[name].update({key: renewed(item) for key, item in value.items()})
+                    else:
+                        names[name] = [*map(renewed, value)] if type(value) is list else renewed(value)
             yield new
         finally:
             for layer, attributes in before:

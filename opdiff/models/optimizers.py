@@ -80,7 +80,7 @@ class _Comparison:
         )
 
     def gradients_at(self, values: Values) -> Values:
-        model, found = self.models[1], self.port.trace(1, values).gradients
+        model, found = self.models[1], self.port.trace(1, values, whole=True).gradients
         both = {weight: found.get(id(weight.slots[1].tensor(model))) for weight in self.start}
         return {weight: weight.taken_from(1, model.array(g)) for weight, g in both.items() if g is not None}
 

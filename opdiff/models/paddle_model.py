@@ -47,6 +47,9 @@ class PaddleModel(Model, PaddleAdapter):
     def saved_buffers(self, layer: Layer) -> Iterable[str]:
         return [name for name in layer._buffers if name not in layer._non_persistable_buffer_names_set]
 
+    def holds_values(self, tensor: Tensor) -> bool:
+        return tensor._holder_size() > 0 if hasattr(tensor, "_holder_size") else tensor._is_initialized()
+
     def version(self, tensor: Tensor) -> int:
         return tensor.inplace_version
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from opdiff.errors import OpdiffError
@@ -34,8 +35,8 @@ def kind(model: Model, path: str) -> str:
 
 
 def pairable(model: Model) -> list[str]:
-    whole = [path for path in model.layers if kind(model, path) in _WHOLE]
-    return [path for path in model.layers if not any(path != w and is_within(path, w) for w in whole)]
+    inside = {p for path in model.layers if kind(model, path) in _WHOLE for p in model.below(path)[1:]}
+    return [path for path in model.layers if path not in inside]
 
 
 def pair(models: Models, by_hand: Mapping[str, str], order: Order) -> dict[str, str]:
@@ -68,13 +69,17 @@ class _Pairing:
         return not self.children(side, path)
 
     def size(self, side: int, path: str) -> int:
-        """The elements in a leaf's weights. Biases are left out, since a port may have lost one."""
+        """The elements in a leaf's largest weight, which stays the same if a port has lost a bias."""
         model = self.models[side]
-        own = {id(x): x for p in model.below(path) for name, x in model.own(p).items() if "bias" not in name}
-        return sum(math.prod(x.shape) for x in own.values())
+        sizes = [math.prod(x.shape) for p in model.below(path) for x in model.own(p).values()]
+        is_packed = "in_proj_weight" in model.own(path) and kind(model, path) == "attention"
+        return max(sizes, default=0) // (3 if is_packed else 1)
 
     def by_name(self, ours: str, theirs: str) -> None:
         a, b = self.children(0, ours), self.children(1, theirs)
+        if kind(self.models[1], theirs) == "attention":
+            for inside in self.models[0].below(ours)[1:]:
+                self.paths[0].pop(inside, None)
         paths = {name: (joined(ours, name), joined(theirs, name)) for name in a if name in b}
         paths = {n: (p, t) for n, (p, t) in paths.items() if p in self.paths[0] and t in self.paths[1]}
         fit = {name: self.fits(*both) for name, both in paths.items()}
@@ -94,6 +99,8 @@ class _Pairing:
         if not any(leaves):
             return True
         kinds = kind(self.models[0], ours), kind(self.models[1], theirs)
+        if kinds[1] == "attention" and "out_proj" in self.children(0, ours):  # the porter's own
+            return True
         return (all(kinds) and kinds[0] == kinds[1]) or (
             all(leaves) and self.size(0, ours) == self.size(1, theirs)
         )
@@ -118,10 +125,12 @@ class _Pairing:
         def content(side: int, path: str) -> tuple[str, ...]:
             return tuple(both[0] for both in weighted if is_within(both[side], path))
 
-        theirs = {content(1, path): path for path in reversed(self.left(1, leaves=False))}
+        theirs = defaultdict(list)
+        for path in self.left(1, leaves=False):
+            theirs[content(1, path)].append(path)
         for path in self.left(0, leaves=False):
-            if (held := content(0, path)) and held in theirs:
-                self.pairs[path] = theirs.pop(held)
+            if (held := content(0, path)) and theirs[held]:
+                self.pairs[path] = theirs[held].pop(0)
 
 
 def _require_paths(models: Models, by_hand: Mapping[str, str]) -> None:

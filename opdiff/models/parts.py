@@ -57,13 +57,16 @@ class Part:
 
     @cached_property
     def sources(self) -> dict[str, Wire]:
-        inner = {f"{cut.label}.{wire.names[0]}": wire for cut in self.cuts for wire in cut.outputs}
+        inner = {self.name_at(cut, wire): wire for cut in self.cuts for wire in cut.outputs}
         return {str(wire.names[0]): wire for wire in self.joint.inputs} | inner
 
     @cached_property
     def sinks(self) -> dict[Key, Wire]:
-        inner = {OUT.item(f"{cut.label}.{wire.names[0]}"): wire for cut in self.cuts for wire in cut.inputs}
+        inner = {OUT.item(self.name_at(cut, wire)): wire for cut in self.cuts for wire in cut.inputs}
         return inner | {wire.names[0]: wire for wire in self.joint.outputs}
+
+    def name_at(self, cut: Joint, wire: Wire) -> str:
+        return f"{cut.label.removeprefix(f'{self.joint.path}.')}.{wire.names[0]}"
 
     def calls(self, side: int) -> list[Visit]:
         """Those that happen in a run, be they answered or really made."""

@@ -70,9 +70,7 @@ def depth_plot(points: Sequence[Point], found: Sequence[Finding]) -> Figure:
         label.set_color(style.DIFFERS if beyond[i] else style.INK)
     handles = [Line2D([], [], label=label, **mark) for label, mark in marks.items()]
     handles.append(Patch(label="what rounding explains", **_BAND))
-    figure.legend(
-        handles=handles, loc="outside lower center", ncols=min(len(handles), 4), frameon=False, fontsize=8.5
-    )
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False, fontsize=8.5)
     return figure
 
 

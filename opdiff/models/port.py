@@ -43,6 +43,7 @@ class Port:
         self.found: list[Finding] = []
         self.omissions: list[Omission] = []
         self.notes: list[str] = []
+        self.incomplete: set[str] = set()
 
     def order(self, side: int) -> list[str]:
         tracer = Tracer(self.models[side])
@@ -69,8 +70,9 @@ class Port:
             for side, model in enumerate(models):
                 stack.enter_context(model.lent(model.layers, tensors(model, side, values)))
             self.steady_recurrence()
-            examination = Examination(models, self.pairs, self.weights, self.unpaired, self.seed)
+            examination = Examination(models, self.pairs, self.weights, self.unpaired, self.seed, keep)
             joints = self.joints(kept)
+            examination.incomplete = self.incomplete
             self.check_conversion(examination, joints, kept)
             bar.reset(len(joints))
             for joint in joints:
@@ -105,9 +107,15 @@ class Port:
                 if kind(model, path) in RECURRENT:
                     layer.dropout = 0.0
 
-    def trace(self, side: int, values: Mapping[Weight, Array], mend: Mend | None = None) -> Tracer:
-        model = self.models[side]
-        tracer = Tracer(model, mend)
+    def trace(
+        self, side: int, values: Mapping[Weight, Array], mend: Mend | None = None, *, whole: bool = False
+    ) -> Tracer:
+        """With `whole`, every weight gets its gradient."""
+        model, lone = self.models[side], {slot.path for slot in self.unpaired[side]}
+        spared = {
+            path for path in model.layers if kind(model, path) in ("conv", "linear") and path not in lone
+        }
+        tracer = Tracer(model, mend, () if whole else spared)
         try:
             return tracer.run(self.inputs[side], self.seed, tensors(model, side, values))
         except Exception as error:
@@ -132,7 +140,7 @@ class Port:
                 joints += top.walk()
             elif tops[0].path == LOSS:
                 reason = say("The models' outputs don't line up, or the loss is not a tensor.")
-                self.omissions.append(Omission("unpaired", place(LOSS), reason))
+                self.omissions.append(Omission("no-twin", place(LOSS), reason))
             else:
                 raise OpdiffError(
                     "both models must return a tensor, or lists, tuples, dicts or dataclasses of them"
@@ -185,6 +193,7 @@ class Port:
         for path, slots in lone.items():
             if not all(slots):
                 side = int(bool(slots[1]))
+                self.incomplete.add(path)
                 self.found.append(conversion.surplus(self.models, path, side, slots[side]))
 
     def check_conversion(
@@ -198,8 +207,7 @@ class Port:
                 reason = say(
                     "Its weights have a layout of their own. Its outputs agree, but gradients can't be lined up."
                 )
-                examination.omit("unpaired", joint, reason)
-                examination.skipped.add(path)
+                examination.omit("no-twin", joint, reason)
             else:
                 self.found.append(conversion.misconverted(self.models, wrong, self.weights))
 
@@ -256,7 +264,9 @@ class Port:
             )
         points = list(examination.points.values())
         omissions, notes = [*examination.omissions, *self.omissions], [*examination.notes, *self.notes]
-        return Findings([*reversed(once.values()), *later], scope, points, omissions, notes)
+        return Findings(
+            [*reversed(once.values()), *later], scope, points, omissions, notes, examination.shortfall
+        )
 
 
 def _given(models: Models, model: Model, inputs: Sequence[Any]) -> list[Any]:

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import mmap
-import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -29,7 +25,7 @@ from opdiff.keys import OUT, Key
 from opdiff.models import nests
 from opdiff.models.calls import Call
 from opdiff.models.findings import Omission
-from opdiff.models.intercept import Invocation, device_of, intercepted, unseen
+from opdiff.models.intercept import Invocation, device_of, intercepted, location, unseen
 from opdiff.models.paddle_model import PaddleModel
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
@@ -39,7 +35,6 @@ from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Tensor
 from opdiff.sides.worker.runner import Runner
 
-_NOT_THE_USERS = tuple(f"{Path(module.__file__ or '').parent}{os.sep}" for module in (paddle, dtypes))
 _CASTS = ("cast", "astype", "to")
 
 
@@ -90,7 +85,11 @@ class Recorder:
         """The call's entry, and whether this is its first occurrence."""
         api = invocation.api
         if api.startswith("paddle._C_ops.") and not find(api):
-            return self.omit("not-recorded", api, say("A layer or an optimizer calls this kernel directly."))
+            return self.omit(
+                "not-recorded",
+                api,
+                say("This kernel was called directly, or by an operator that has no twin."),
+            )
         layer, line = self.place()
         used, arrays = self.used, len(self._arrays)
         try:
@@ -206,14 +205,7 @@ class Recorder:
 
     def place(self) -> tuple[str, str]:
         """The layer that is running, and the line of the user's code."""
-        layers, line = [], ""
-        frame: FrameType | None = sys._getframe()
-        while frame := frame and frame.f_back:
-            code = frame.f_code
-            if not line and not code.co_filename.startswith(_NOT_THE_USERS):
-                line = f"{_short(code.co_filename)}:{frame.f_lineno}"
-            if code.co_name == "forward" and isinstance(layer := frame.f_locals.get("self"), paddle.nn.Layer):
-                layers.append(layer)
+        layers, line = location()
         if not layers:
             return "", line
         if id(root := layers[-1]) not in self._paths:
@@ -251,10 +243,3 @@ def _as_autocast_ran_it(case: Case, outputs: dict[Key, Tensor]) -> Case:
         return replace(x, dtype=dtype, values=None if x.values is None else dtypes.cast(x.values, dtype))
 
     return case.map(cast)
-
-
-def _short(file: str) -> str:
-    """Relative to the working folder, or else the name alone: findings get pasted into public places."""
-    with suppress(ValueError):
-        return str(Path(file).relative_to(Path.cwd()))
-    return Path(file).name

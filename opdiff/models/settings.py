@@ -152,7 +152,7 @@ def _activation(layers: tuple[Layer, Layer], ours: str, prefix: str) -> Iterator
     """The Transformer layers hold theirs as a function."""
     from paddle.nn import functional
 
-    here, there = (getattr(vars(layer).get("activation"), "__name__", "") for layer in layers)
+    here, there = (getattr(vars(layer).get("activation"), "__name__", "").lstrip("_") for layer in layers)
     if here and here != there and hasattr(functional, there):
         change = Change(0, ours, {"activation": getattr(functional, there)})
         yield _setting(prefix, "activation", here, "activation", there, there, [change])

@@ -65,6 +65,11 @@ class Stepper(ABC):
 class PaddleStepper(Stepper):
     side = 0
 
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        if self.wide:
+            self.optimizer._dtype = paddle.float64  # that of its learning rate
+
     def parameter(self, tensor: Tensor, like: Tensor) -> Tensor:
         options = {
             name: getattr(like, name) for name in ("name", "optimize_attr", "regularizer", "need_clip")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +15,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
-from opdiff.models.model import LOSS, Arguments, Model
+from opdiff.models.model import LOSS, Arguments, Model, patched
 from opdiff.sides.calls import Upstream
 from opdiff.sides.worker.adapter import Function, Tensor
 
@@ -64,8 +64,9 @@ Mend = Callable[[Visit, Any], Any]
 class Tracer:
     """After `run`, `tops` has the model's call, then the loss's; as far as they got, if it raised."""
 
-    def __init__(self, model: Model, mend: Mend | None = None) -> None:
-        self.model, self.mend = model, mend
+    def __init__(self, model: Model, mend: Mend | None = None, spared: Container[str] = ()) -> None:
+        """The weights of the layers in `spared` may go without gradients."""
+        self.model, self.mend, self.spared = model, mend, spared
         self.tops: list[Visit] = []
         self.open: list[Visit] = []
         self.gradients: dict[int, Tensor] = {}
@@ -105,12 +106,23 @@ class Tracer:
         self._calls[path] += 1
         (self.open[-1].inner if self.open else self.tops).append(visit)
         self.open.append(visit)
-        result = forward(*args, **kwargs)
+        with self._without_gradients(visit):
+            result = forward(*args, **kwargs)
         if self.mend:
             result = self.mend(visit, result)
         self.open.pop()
         visit.result = nests.mapped(result, OUT, model.is_tensor, self._see)
         return result
+
+    def _without_gradients(self, visit: Visit) -> AbstractContextManager[None]:
+        """Those of a layer's weights are a third of the work, and are spared if the graph stays whole."""
+        layer = self.model.layers[visit.path]
+        is_spare = visit.path in self.spared and any(seen.tracked for seen in visit.inputs.values())
+        if not (is_spare and self.model.is_builtin(layer)):
+            return nullcontext()
+        return patched(
+            layer, _parameters={k: x if x is None else x.detach() for k, x in layer._parameters.items()}
+        )
 
     def _see(self, _: Key, tensor: Tensor) -> Seen:
         model = self.model

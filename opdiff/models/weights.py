@@ -81,10 +81,11 @@ def tensors(model: Model, side: int, values: Mapping[Weight, Array], wide: bool 
 def link(models: Models, pairs: Mapping[str, str]) -> list[Weight]:
     found = []
     for ours, theirs in pairs.items():
-        is_attention = kind(models[0], ours) == kind(models[1], theirs) == "attention"
+        is_attention = kind(models[1], theirs) == "attention"
         for slots, third in (_projections if is_attention else _namesakes)(models, ours, theirs):
-            if slots[0].name in models[0].own(slots[0].path) and slots[1].name in models[1].own(
-                slots[1].path
+            if all(
+                slot.path in m.layers and slot.name in m.own(slot.path)
+                for slot, m in zip(slots, models, strict=True)
             ):
                 found += _fitted(models, ours, slots, third)
     return found
@@ -115,12 +116,15 @@ def _namesakes(models: Models, ours: str, theirs: str) -> Candidates:
 
 
 def _projections(models: Models, ours: str, theirs: str) -> Candidates:
+    if joined(ours, "q_proj") not in models[0].layers:
+        yield from _namesakes(models, ours, theirs)
     for third, letter in enumerate("qkv"):
         path = joined(ours, f"{letter}_proj")
         yield (Slot(path, "weight"), Slot(theirs, "in_proj_weight")), third
         yield (Slot(path, "weight"), Slot(theirs, f"{letter}_proj_weight")), None
         yield (Slot(path, "bias"), Slot(theirs, "in_proj_bias")), third
-    yield from _namesakes(models, joined(ours, "out_proj"), joined(theirs, "out_proj"))
+    for name in ("weight", "bias"):
+        yield (Slot(joined(ours, "out_proj"), name), Slot(joined(theirs, "out_proj"), name)), None
 
 
 def _fitted(models: Models, layer: str, slots: tuple[Slot, Slot], third: int | None) -> list[Weight]:
