@@ -2,9 +2,14 @@
 
 from pathlib import Path
 
+import nbformat
 import pytest
+from browser import browser, page  # noqa: F401
 
 import opdiff
+from opdiff.batch.reports.config import Config
+from opdiff.batch.reports.pages import index_page, report_page
+from opdiff.batch.reports.report import Report
 from opdiff.cases.logs import calls_in
 from opdiff.ops.binding import bind
 
@@ -45,11 +50,41 @@ def test_a_result_comes_from_the_newest_build_that_is_affected(known):
 
 
 def test_the_views(known):
-    page = known._repr_html_()
-    assert page.count('class="od-entry"') == 3
-    assert "&quot;&lt;b&gt;&quot;" in page and '"<b>"' not in page
+    html = known._repr_html_()
+    assert html.count('class="od-entry"') == 3
+    assert "&quot;&lt;b&gt;&quot;" in html and '"<b>"' not in html
     assert "| paddle.logit | grad:x | torch is right | 3.0.0 |" in known.to_markdown()
     assert sum(bar.get_width() for bar in known.plot().axes[0].patches) == 3
+
+
+def test_it_leads_with_the_total_and_a_search_that_says_what_it_found(known, page):  # noqa: F811
+    page.set_content(known._repr_html_())
+    assert page.inner_text("body").startswith("Findings: 3. Operators: 2.")
+    assert page.locator(".od-headline + .od-search").count() == 1
+    for words, answer, entries in [
+        ("LOGIT 3.0.0", "1 found.", 1),
+        ("conv3d", "No finding has these words.", 0),
+    ]:
+        page.fill(".od-search", words)
+        assert (page.get_by_role("status").inner_text(), page.locator(".od-entry:visible").count()) == (
+            answer,
+            entries,
+        )
+
+
+def test_a_report_of_many_findings_leads_with_their_total_and_is_found_by_a_crash(known, page, tmp_path):  # noqa: F811
+    results = [result.to_dict() for result in known] * 5
+    results.append(results[-1] | {"verdict": "crash", "differences": []})
+    report, notebook = Report("many", "Many", "today", results), nbformat.v4.new_notebook()
+    report.keep_in(notebook)
+    nbformat.write(notebook, tmp_path / "many.ipynb")
+    (tmp_path / "many.html").write_text(report_page(notebook, report, Config("many", tmp_path), None, True))
+    page.goto((tmp_path / "many.html").as_uri())
+    assert " ".join(page.inner_text(".banner").split()) == "16 findings in 2 operators differs 15 crash 1"
+    page.set_content(index_page(tmp_path))
+    page.fill("#words", "crash")
+    page.select_option("#cause", "crash")
+    assert "16 findings" in page.locator(".card:visible").inner_text()
 
 
 def test_a_list_without_findings_can_be_shown(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -67,7 +68,7 @@ def wait_until_listening(server, port):
     pytest.fail("JupyterLab did not start")
 
 
-def test_the_tour_runs_and_the_explorer_responds(tour_url, page):  # noqa: F811
+def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour_url, page):  # noqa: F811
     page.set_default_timeout(PATIENCE * 1000)
     page.goto(tour_url)
     page.wait_for_function(
@@ -98,3 +99,32 @@ def test_the_tour_runs_and_the_explorer_responds(tour_url, page):  # noqa: F811
     explorer.get_by_label("subject").press("Enter")
     explorer.get_by_text("match", exact=True).wait_for()
     assert "is bit-identical" in explorer.locator("img").get_attribute("alt")
+
+    explorer.get_by_label("subject").fill("paddle@0.0.1")
+    explorer.get_by_label("subject").press("Enter")
+    explorer.get_by_text("Nothing ran").wait_for()
+    explorer.get_by_label("plot").select_option("summary")
+
+    # The kernel takes its messages in order, so this cell starts after the explorer has answered.
+    cell = run_in_a_new_cell(page, 'opdiff.probe("paddle.nn.functional.softplus", budget=500)')
+    cell.locator(".progress").wait_for()
+    assert "Nothing ran" in explorer.inner_text() and explorer.locator(".od-verdict").count() == 0
+
+    cell.get_by_text(re.compile(r"[1-9]\d*\sfound")).wait_for()
+    page.evaluate("void jupyterapp.commands.execute('notebook:interrupt-kernel')")
+    cell.locator(".opdiff").wait_for()
+    assert errors.all_inner_texts() == []
+    assert "Interrupted" in cell.inner_text() and "differs" in cell.inner_text()
+
+
+def run_in_a_new_cell(tab, source):
+    tab.evaluate(
+        """(source) => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            notebook.model.sharedModel.addCell({cell_type: "code", source});
+            notebook.activeCellIndex = notebook.widgets.length - 1;
+            jupyterapp.commands.execute("notebook:run-cell");
+        }""",
+        source,
+    )
+    return tab.locator(".jp-CodeCell").last.locator(".jp-OutputArea")

@@ -1,3 +1,8 @@
+from unittest.mock import Mock
+
+import pytest
+
+import opdiff
 from opdiff.show.progress import until_interrupted
 
 
@@ -14,3 +19,10 @@ def test_work_that_is_not_interrupted_says_nothing(capsys):
     with until_interrupted() as ending:
         pass
     assert not ending.interrupted and capsys.readouterr() == ("", "")
+
+
+def test_an_interrupted_check_stops_its_caller_but_gives_ipython_one_line(monkeypatch):
+    monkeypatch.setattr("opdiff.api.check.examine", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt) as raised:
+        opdiff.check('paddle.abs(Tensor([1],"float32"), )')
+    assert raised.value._render_traceback_() == ["Interrupted."]

@@ -17,6 +17,9 @@ from opdiff.batch.reports import render_notebook
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)> @name"
 LOGIT = f'paddle.logit(Tensor([3],"float32",values=[-0.5,0.5,1.5]), name="{MARKUP}", )'
 
+WIDE = 'paddle.reciprocal(Tensor([2],"float32",values=[1e-20,0.5]), ) upstream=[1e-05,1]'
+CUT_TABLES = "[...document.querySelectorAll('table')].filter((t) => t.scrollWidth > t.parentElement.clientWidth + 1).length"
+
 
 def opdiff(*arguments, cwd):
     return subprocess.run(
@@ -38,6 +41,7 @@ def run(root):
         "import os, sys\nprint(sys.executable, os.environ['OPDIFF_HEADLESS'], repr(eps))",
         f"import opdiff\nresult = opdiff.check({LOGIT!r}, subject)\nresult",
         "result.plot()",
+        f"display(opdiff.check({WIDE!r}))",
         "opdiff.publish(result)",
         parameters="subject = 'paddle'\neps = 0.1",
         config="parameters: {subject: old, eps: 1e-5}",
@@ -108,7 +112,7 @@ def test_the_finding_comes_first_and_code_is_folded(reports, page):  # noqa: F81
         assert fact in footer
     assert page.locator(".highlight:visible").count() == 0
     page.check("#all-code")
-    assert page.locator(".highlight:visible").count() == 6
+    assert page.locator(".highlight:visible").count() == 7
     page.click("text=Copy")
     assert page.is_visible("text=Copied")
 
@@ -124,8 +128,29 @@ def test_the_index_filters(reports, page):  # noqa: F811
     page.select_option("#verdict", "")
     page.select_option("#cause", "nan-fill")
     assert shown() == ["logit.html", "markup.html"]
-    page.fill("#words", "WHY is")
+    page.fill("#words", "WHY logit's")
     assert shown() == ["logit.html"]
+
+
+@pytest.mark.parametrize("words", ["paddle.reciprocal", "inf-propagation", "paddle@3.0.0 reciprocal"])
+def test_the_index_finds_all_that_a_report_holds_and_says_when_nothing_fits(reports, page, words):  # noqa: F811
+    page.goto((reports / "index.html").as_uri())
+    page.fill("#words", words)
+    assert page.locator(".card:visible").get_attribute("href") == "logit.html"
+    assert not page.is_visible("text=No report fits")
+    page.fill("#words", "conv3d")
+    assert page.is_visible("text=No report fits")
+
+
+def test_on_a_phone_a_wide_table_wraps_and_cuts_no_number(reports, page):  # noqa: F811
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto((reports / "logit.html").as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach((fold) => fold.open = true)")
+    page.wait_for_function(f"{CUT_TABLES} === 0", timeout=10_000)
+    number = page.locator(".wrapped td[data-heading=paddle]", has_text="e+35").first.bounding_box()
+    assert number["x"] + number["width"] <= 390
+    page.set_viewport_size({"width": 1200, "height": 700})
+    page.locator(".wrapped").first.wait_for(state="detached")
 
 
 def test_a_cell_is_stopped_at_the_timeout_and_the_index_keeps_older_reports(tmp_path):
