@@ -13,6 +13,8 @@ from opdiff.ops.families.nn._windows import adaptive_spans, fractional_spans, wi
 
 IMAGE, KERNEL = tensors([1, 2, 6, 7]), tensors([2, 2, 3, 2])
 TINY = 'Tensor([1,1],"float64",values=[1e-05])'  # above eps, though its square is below
+# Forward only: Paddle's softmax stops at exp(-64), which gives masked keys a tiny gradient.
+ATTENDED = tensors([1, 3, 4, 2], [1, 5, 2, 2], [1, 5, 2, 2]).replace('")', '",stop_gradient=True)')
 
 
 def check(call):
@@ -47,7 +49,7 @@ def ints(*shapes):
         f"batch_norm({tensors([3, 2, 4], [4], [4], [4], [4])}, data_format='NLC')",
         f"cross_entropy({tensors([4, 3, 2])}, {ints([4, 1, 2])}, ignore_index=2, reduction='none', axis=1)",
         f"ctc_loss({tensors([6, 3, 4])}, {tensors([3, 4], dtype='int32')}, {ints([3], [3])}, blank=2)",
-        f"scaled_dot_product_attention({tensors([1, 3, 4, 2], [1, 5, 2, 2], [1, 5, 2, 2])}, is_causal=True)",
+        f"scaled_dot_product_attention({ATTENDED}, is_causal=True)",
     ],
 )
 def test_both_sides_and_the_definition_agree(call):
