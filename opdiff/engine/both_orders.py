@@ -75,9 +75,10 @@ def _only_with_graph(first: Judgement, second: Judgement, stage: SecondOrder) ->
 
 
 def _of_second_derivatives(second: Judgement, stage: SecondOrder) -> Judgement:
-    """One exception takes several of them with it. It is told once, where the side is clearest."""
+    """One exception takes several of them with it. It is told once, where the other side has values."""
     differences = [_reworded(d, stage) for d in second.differences if d.where.kind == "grad2"]
-    refusals = sorted((d for d in differences if _is_refusal(d, stage)), key=lambda d: d.right == "undecided")
+    refusals = [d for d in differences if _is_refusal(d, stage)]
+    refusals.sort(key=lambda d: all(run.array(d.where) is None for run in stage.given))
     repeats = [d.where for d in refusals[1:]]
     notes = [note for note in second.notes if not stage.gradient(note.where)]
     return replace(
@@ -106,7 +107,8 @@ def _reworded(difference: Difference, stage: SecondOrder) -> Difference:
                 **names,
                 message=absent.message,
             )
-            return replace(difference, summary=summary)
+            evidence = tuple(text for text in difference.evidence if "must not raise" not in text)
+            return replace(difference, summary=summary, evidence=evidence)  # its first backward doesn't
         if not _is_refusal(difference, stage):
             summary = say(
                 "{side} gives no second derivative by {name}, and that of {other} is not zero.",
