@@ -1,6 +1,6 @@
 """Measure `check_model`: planted porting mistakes, false alarms on correct ports, time and memory.
 
-python benchmarks/model_mistakes.py [mistakes] [correct] [time] [memory] [--verbose]
+python benchmarks/model_mistakes.py [mistakes] [second] [correct] [time] [memory] [--verbose]
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import paddle
+import ported_decoder
 import ported_models
 import torch
 from paddle import nn
@@ -175,6 +176,24 @@ def planted(verbose: bool) -> None:
         print(f"{title}: {alone} of {len(groups)} found at their layers alone, {named} with the cause named")
 
 
+def second(verbose: bool) -> None:
+    names = list(ported_decoder.MISTAKES)
+    rng = random.Random(0)
+    triples = [set(rng.sample(names, 3)) for _ in range(12)]
+    for title, groups in (("none", [set()] * 5), ("one", [{name} for name in names]), ("three", triples)):
+        alone = 0
+        for seed, wrong in enumerate(groups):
+            args, options = ported_decoder.arguments(wrong, seed)
+            findings = opdiff.check_model(*args, progress=False, **options)
+            blamed = {found.layer for found in findings if found.origin == "port"}
+            alone += (is_right := blamed == {ported_decoder.MISTAKES[name] for name in wrong})
+            if verbose or not is_right:
+                print(f"\n== {', '.join(wrong)}\n{findings}")
+        print(
+            f"the second port, with {title} planted: {alone} of {len(groups)} blame exactly the right layers"
+        )
+
+
 def correct(verbose: bool) -> None:
     for make in (ported_models.resnet, ported_models.transformer, ported_models.lstm, ported_models.hybrid):
         alarms, real = 0, set()
@@ -231,7 +250,7 @@ def memory(verbose: bool) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"mistakes": planted, "correct": correct, "time": timed, "memory": memory}
+    parts = {"mistakes": planted, "second": second, "correct": correct, "time": timed, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--verbose", action="store_true")

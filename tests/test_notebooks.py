@@ -25,7 +25,8 @@ FINDINGS = {
     "tour": ("out", "forward-formula", "reference"),
 }
 SYMMETRIC = {"false_alarms", "known_differences"}  # their answer doesn't say which side is at fault
-NOT_ABOUT_ONE_OPERATOR = {"false_alarms", "known_differences", "tour"}
+ABOUT_MODELS = {"port_drift", "rmsprop"}  # which are built in the kernel
+NOT_ABOUT_ONE_OPERATOR = ABOUT_MODELS | {"false_alarms", "known_differences", "tour"}
 CHEAPER = {
     "points": 24,
     "rows": 1,
@@ -206,4 +207,5 @@ def test_it_uses_only_public_names(path):
 @each_notebook
 def test_its_kernel_imports_no_framework_and_no_plotting(path):
     imported = {name.partition(".")[0] for name in modules(code(path).body)}
-    assert not imported & {"paddle", "torch", "matplotlib"}
+    assert "matplotlib" not in imported
+    assert path.stem in ABOUT_MODELS or not imported & {"paddle", "torch"}

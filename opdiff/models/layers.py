@@ -245,7 +245,7 @@ def _point(measured: Measured, is_blamed: bool) -> Point:
     rounding = [floor if is_blamed else max(floor, error or 0) for error in own]
     drift = (
         _drift(joint.outputs, "value"),
-        _drift(joint.outputs, "gradient"),
+        _drift(joint.inputs if joint.path == LOSS else joint.outputs, "gradient"),
     )
     return Point(joint.label, joint.path, own, (rounding[0], rounding[1]), drift)
 

@@ -148,7 +148,9 @@ class _Comparison:
             found.append(self.finding(plain, name, "port", "setting", setting.text, evidence))
         idle = [setting.text for setting in settings if setting not in blamed]
         if left:
-            found.append(self.remainder(plain if bare and not blamed else agreed, next(iter(left)), bare, idle))
+            found.append(
+                self.remainder(plain if bare and not blamed else agreed, next(iter(left)), bare, idle)
+            )
             return found, []
         return found + self.imprecise(settings), [
             say("In {layer}, {text} On these inputs that has no effect.", layer=OPTIMIZER, text=text)

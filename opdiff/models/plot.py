@@ -75,7 +75,7 @@ def depth_plot(points: Sequence[Point], found: Sequence[Finding]) -> Figure:
 
 
 def _title(found: Sequence[Finding]) -> str:
-    chosen = [x for x in found if x.origin == "port"] or found
+    chosen = [x for x in found if not any(d.right == "both" for d in x.differences)] or found
     places = list(dict.fromkeys(place(x.path) for x in chosen if x.path != OPTIMIZER))
     if not places:
         return "Every layer agrees but for rounding" + ("; the optimizers differ" if found else "")

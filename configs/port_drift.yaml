@@ -1,0 +1,3 @@
+notebook: notebooks/port_drift.ipynb
+parameters:
+  steps: 40

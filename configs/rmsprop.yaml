@@ -1,0 +1,4 @@
+notebook: notebooks/rmsprop.ipynb
+parameters:
+  epsilon: 1.0e-6
+  steps: 5
