@@ -45,13 +45,26 @@ def test_faults_are_blamed_on_the_dump(dtype):
     assert findings(opdiff.check(line, faulty)) == [("grad:x", "reference")]
     assert findings(opdiff.check(line, gpu, faulty)) == [("grad:x", "subject")]
 
-    x = dtypes.cast(np.random.default_rng(0).uniform(0, 1, (4, 16384)), dtype)
+    x = dtypes.cast(np.random.default_rng(0).uniform(0, 1, (4, 4096)), dtype)
     narrow = opdiff.check(Case.of("paddle.sum", x, -1), Recorded(np.add.accumulate(x, axis=-1)[:, -1]))
     assert findings(narrow) == [("out", "reference")]
 
     x = dtypes.cast([-1, 4, 9], dtype)
     filled = opdiff.check(Case.of("paddle.sqrt", x), Recorded(dtypes.cast([0, 2, 3], dtype)))
     assert findings(filled) == [("out", "reference")]
+
+
+def test_a_dump_is_held_to_the_truth_when_the_reference_loses_digits_itself():
+    def narrow(x):
+        return sum(x.unbind())
+
+    x = np.full((1000, 2), 0.1, "float16")
+    case = Case.pair(narrow, narrow, x)
+    honest = opdiff.check(case, Recorded(x.sum(0, dtype=float).astype("float16")))
+    assert honest.verdict == "match" and "torch is inexact in out" in repr(honest)
+    assert findings(opdiff.check(case, Recorded(np.zeros(2, "float16")))) == [("out", "reference")]
+    shared = opdiff.check(case, Recorded(np.add.accumulate(x)[-1]))
+    assert [note.where for note in shared.notes if note.kind != "recorded"] == ["out"]
 
 
 def test_a_gradient_that_is_none_is_missing_and_one_left_out_is_unchecked():

@@ -69,6 +69,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         builds += plan.builds()
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
+        if plan.revise(judgement):
+            judgement, runs = _decide(plan, inputs)
         if settings.order == 2:
             judgement = add_second_order(plan, inputs, judgement, runs, _decide)
         if judgement.verdict == "differs":

@@ -52,6 +52,10 @@ class Plan:
     def upstream(self, runs: tuple[Run, Run]) -> Arrays:
         return upstream_of(self.case, self.settings.seed, runs)
 
+    def revise(self, judgement: Judgement) -> bool:
+        """Whether this judgement has changed the plan, so that the call must be run again."""
+        return False
+
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         """Add what the reader should know about how the runs were made, or could be."""
         if judgement.verdict == "no-kernel" and not self.case.callables:

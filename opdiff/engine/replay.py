@@ -25,6 +25,8 @@ from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
 from opdiff.sides.wire import Packed
 
+_HALF = ("float16", "bfloat16")
+
 
 class Replay(Plan):
     """`settings` holds the stand-ins. Raises `OpdiffError` for an array that doesn't fit the call."""
@@ -44,8 +46,11 @@ class Replay(Plan):
         self.names = [side.name for side in settings.sides]
         self.given = {i: self._results(dump) for i, dump in self.dumps.items()}
         self.fed = self._upstream()
-        self.widened: int | None = None
-        """The live side, if it lacks the kernel and its float64 results were rounded instead."""
+        self.widened = ""
+        """Why the live side's results are its float64 ones, rounded; if they are."""
+        self.is_half = any(y.dtype.name in _HALF for run in self.given.values() for y in run.outputs.values())
+        if self.is_half and not settings.standard.is_fixed:  # a CPU's kernel may share the dump's fault
+            self.settings = replace(self.settings, standard=replace(settings.standard, audit=True))
         for call in self.calls:
             self.unrecorded = [name for name in call.differentiate if not self._has_gradient(name)]
             call.differentiate = tuple(name for name in call.differentiate if self._has_gradient(name))
@@ -76,23 +81,39 @@ class Replay(Plan):
         if rerun.wide:
             return super().execute(rerun)
         live = tuple(i for i in rerun.sides if i not in self.dumps)
-        runs = iter(super().execute(replace(rerun, sides=live)) if live else ())
+        its = replace(rerun, sides=live)
+        runs = iter(() if not live else [self._rounded(its)] if self.widened else super().execute(its))
         impossible = Failure("no-kernel", "setup", "its results were recorded")
         return [next(runs) if i in live else Run(failure=impossible) for i in rerun.sides]
+
+    def revise(self, judgement: Judgement) -> bool:
+        """The digits that a CPU's 16-bit kernel loses say nothing about the dump, nor about that framework on a GPU."""
+        if (
+            self.recorded != (0,)
+            or self.settings.reference.device != "cpu"
+            or self.settings.standard.is_fixed
+        ):
+            return False
+        lossy = [
+            d.where
+            for d in judgement.differences
+            if d.right in ("subject", "neither") and d.cause in ("precision-loss", "unexplained")
+        ]
+        if self.widened or not (lossy and self.is_half):
+            return False
+        self.widened = say(
+            "The 16-bit CPU kernel of {side} is inexact in {places}, so its float64 results were rounded instead.",
+            side=self.names[1],
+            places=", ".join(dict.fromkeys(lossy)),
+        )
+        return True
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         texts = []
         if self.unrecorded:
             places = ", ".join(Key.of("grad", name) for name in self.unrecorded)
             texts.append(say("Not recorded, and so not checked: {places}.", places=places))
-        if self.widened is not None:
-            side = self.names[self.widened]
-            texts.append(
-                say(
-                    "{side} has no kernel for this dtype here, so its float64 results were rounded.",
-                    side=side,
-                )
-            )
+        texts += [self.widened] if self.widened else []
         assumed = [name for name, x in self.binding.inputs.items() if x.spec.values is None and x.spec.size]
         if any(d.where.is_gradient for d in judgement.differences) and self.case.upstream is None:
             assumed += [] if any(dump.upstream for dump in self.dumps.values()) else ["upstream"]
@@ -155,19 +176,31 @@ class Replay(Plan):
         return fed | told
 
     def _live(self, side: int, inputs: Arrays) -> Run:
-        (run,) = pool.run([(self.settings.sides[side], self.calls_with(inputs)[side])], self.settings.timeout)
+        if self.widened:
+            return self._rounded(Rerun(inputs, self.fed, (side,)))
+        (run,) = pool.run(
+            [(self.settings.sides[side], self.calls_with(inputs)[side])], self.settings.time_left()
+        )
         kinds = [x.kind for x in (run.failure, *run.values.values()) if isinstance(x, Failure | Absent)]
-        if "no-kernel" not in kinds:
+        if "no-kernel" not in kinds or (rounded := self._rounded(Rerun(inputs, self.fed, (side,)))).failure:
             return run
-        (wide,) = self.execute(Rerun(inputs, self.fed, (side,), wide=True))
-        if wide.failure:
-            return run
-        self.widened = side
-        for where, x in wide.values.items():
-            like = inputs.get(where.input, self.given[1 - side].array(where))
+        self.widened = say(
+            "{side} has no kernel for this dtype here, so its float64 results were rounded.",
+            side=self.names[side],
+        )
+        return rounded
+
+    def _rounded(self, rerun: Rerun) -> Run:
+        """The live side's run in float64, in the dtypes of the dump."""
+        inputs = {
+            name: dtypes.cast(x, self.binding.inputs[name].spec.dtype) for name, x in rerun.inputs.items()
+        }
+        (run,) = super().execute(replace(rerun, inputs=inputs, wide=True))
+        for where, x in run.values.items():
+            like = inputs.get(where.input, self.given[1 - rerun.sides[0]].array(where))
             if not isinstance(x, Absent) and like is not None and dtypes.widest(like.dtype) == x.dtype.name:
-                wide.values[where] = dtypes.cast(x, like.dtype)
-        return wide
+                run.values[where] = dtypes.cast(x, like.dtype)
+        return run
 
     def _require_outputs(self, inputs: Arrays, runs: dict[int, Run]) -> None:
         """Outputs that no live run has are a slip in the dump, unless the recording script wrote it."""
