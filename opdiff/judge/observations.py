@@ -22,8 +22,8 @@ from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, MARGIN, MOST,
 from opdiff.judge.tolerance import find_suspects
 from opdiff.judge.truth import Truth
 
-_BISECTIONS, _NEIGHBOURS = 9, 12
-_UNEVEN = 1.37  # steps of this factor never come back to the same last digits
+_BISECTIONS, _NEIGHBOURS = 9, 16
+_OTHER_SIZE = 0.63  # a factor that changes every digit, and keeps nearly every domain
 
 
 @dataclass
@@ -154,9 +154,12 @@ class Observations:
                 self.after(do.moderate, which, way, factor) if way else self.after(do.rescale, factor, True)
             )
 
-        least = max(dtypes.eps(self.pair.coarsest), VANISHES * GROSS)  # a step must change the inputs' digits
-        step = _UNEVEN * min(max(self._error(scaled(1.0) if way else self.before), least), GROSS / 2)
-        runs = [scaled(1 - k * step) for k in range(1, _NEIGHBOURS + 1)]
+        # Far enough to change the digits that are rounded, in uneven steps that can't come back to the same ones.
+        error = max(
+            self.halfway if way else self._error(self.before), dtypes.eps(self.pair.coarsest), VANISHES**2
+        )
+        furthest = min(error / GROSS**2, 1 - _OTHER_SIZE)
+        runs = [scaled(1 - step) for step in np.geomspace(furthest * GROSS / 2, furthest, _NEIGHBOURS)]
         a, b = (np.array([values[side][self.witness] for values in runs if values]) for side in (0, 1))
         finite = np.isfinite(a) & np.isfinite(b)
         return (a[finite], b[finite]) if finite.sum() >= ENOUGH else None
@@ -200,7 +203,7 @@ class Observations:
             return None
         usual = here[np.argsort(here.real)[here.size // 2]]
         slack = min(tolerance.limit * tolerance.eps * abs(usual), abs(1 - usual) / 4)
-        others = [self.after(do.redraw, 1, True), self.after(do.rescale, 1 / _UNEVEN, True)]
+        others = [self.after(do.redraw, 1, True), self.after(do.rescale, _OTHER_SIZE, True)]
         found = [x for values in others if values and (x := ratios(values)).size]
         sizes = np.abs((a, b)[large])
         if not found and usual and (sizes.size < ENOUGH or sizes.max() < 2 * sizes.min()):
@@ -208,6 +211,19 @@ class Observations:
         return (
             complex(usual) if all(np.mean(np.abs(x - usual) <= slack) > 0.5 for x in (here, *found)) else None
         )
+
+    def is_beside_one(self, eps: float) -> bool:
+        """Tiny results that differ by one rounding of an ordinary number, as 1 - erf(x) does from erfc(x)."""
+        rounding = eps * (largest(self.pair.trial.upstream.values()) if self.pair.key.is_gradient else 1)
+        smaller = magnitude(*self.before)
+        is_residue = (smaller == 0) | (smaller >= rounding * VANISHES)
+        if not self.most((distance(*self.before) <= MARGIN * rounding) & is_residue):
+            return False
+        if self.moderation and not (
+            self.neighbours and distance(*self.neighbours).max() <= MARGIN * rounding
+        ):
+            return False  # the error grows with the results
+        return self.resizing_cures(do.redraw)
 
     # Truth
 

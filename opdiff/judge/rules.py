@@ -105,15 +105,15 @@ class RuleFinder:
             elif np.isinf(x.flat[first]):
                 yield f"{name} = {number_text(x.flat[first])}", x == x.flat[first], [name]
                 yield say("{name} is infinite", name=name), np.isinf(x), [name]
-        for (a, x), (b, y) in itertools.combinations(inputs.items(), 2):
-            if x.flat[first] == y.flat[first] and dtypes.is_inexact(x.dtype) == dtypes.is_inexact(y.dtype):
-                yield f"{a} = {b}", x == y, [a, b]
         for name, x in inputs.items():
             value = x.flat[first]
             if (at_a_point and self.is_pointwise) or value == 0 or not dtypes.is_inexact(x.dtype):
-                yield f"{name} = {number_text(value)}", x == value, [name]
+                yield f"{name} = {number_text(value) if value else 0}", x == value, [name]
                 if x.dtype.kind == "f":
                     yield f"|{name}| = {number_text(abs(value))}", abs(x) == abs(value), [name]
+        for (a, x), (b, y) in itertools.combinations(inputs.items(), 2):
+            if x.flat[first] == y.flat[first] and dtypes.is_inexact(x.dtype) == dtypes.is_inexact(y.dtype):
+                yield f"{a} = {b}", x == y, [a, b]
 
     def _halves(self, name: str) -> str | None:
         x = dtypes.widen(self.inputs[name])
@@ -188,15 +188,13 @@ class RuleFinder:
             at = np.flatnonzero(mask.any(others))
             if at.size == length or at[-1] - at[0] + 1 != at.size or (at[0] and at[-1] < length - 1):
                 continue
+            rolls = {name: np.flatnonzero(np.equal(x.shape, length)) for name, x in self.trial.inputs.items()}
             moved = {
-                name: np.roll(x, 1, axis) if x.shape[: axis + 1] == mask.shape[: axis + 1] else x
-                for name, x in self.trial.inputs.items()
+                name: np.roll(self.trial.inputs[name], 1, tuple(axes))
+                for name, axes in rolls.items()
+                if axes.size
             }
-            differs = (
-                self._differs(moved)
-                if any(x is not self.trial.inputs[name] for name, x in moved.items())
-                else None
-            )
+            differs = self._differs(moved) if moved else None
             if (
                 differs is None
                 or differs.shape != mask.shape

@@ -50,6 +50,7 @@ def _clamp(seen: Observations) -> Support | None:
         own, other = seen.before[side], seen.before[1 - side]
         has_underflowed = (other == 0) & (np.abs(own) < VANISHES**6)  # no rounding leaves so little
         stays = ((moves[side] < GROSS * moves[1 - side]) | has_underflowed) & np.isfinite(own) & (own != 0)
+        stays &= moves[side] < np.abs(own) * GROSS / 2
         if not (seen.most(stays) and seen.resizing_cures(*lowering)) or not (
             lowered := seen.after(*lowering)
         ):

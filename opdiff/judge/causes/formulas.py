@@ -12,7 +12,7 @@ from opdiff.judge.derivatives import adjoint, unread_triangle
 from opdiff.judge.findings import SIDES, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import largest, magnitude, smallest
-from opdiff.judge.thresholds import GROSS, STRAINS_FLOAT64, VANISHES
+from opdiff.judge.thresholds import EPS32, GROSS, MARGIN, STRAINS_FLOAT64, VANISHES
 from opdiff.phrases import say
 
 
@@ -67,10 +67,12 @@ def gradient_formula(seen: Observations) -> Support | None:
 
 
 def _is_no_rounding(seen: Observations) -> bool:
-    """float64 keeps the difference, and is not itself overtaxed by inputs whose size decides."""
+    """float64 keeps the difference, and neither extreme inputs nor a constant held in float32 can be why."""
     floats = seen.pair.trial.floats.values()
     is_strained = max(largest(floats), 1 / smallest(floats)) > STRAINS_FLOAT64
-    return seen.float64_keeps and not (is_strained and seen.moderation and not seen.is_at_a_point)
+    if not seen.float64_keeps or (is_strained and seen.moderation and not seen.is_at_a_point):
+        return False
+    return not (seen.pair.tolerance.eps and seen.is_beside_one(EPS32 / MARGIN))
 
 
 def _only_share_differently(seen: Observations) -> bool:

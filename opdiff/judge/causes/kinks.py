@@ -66,17 +66,23 @@ def subgradient(seen: Observations) -> Support | None:
 
 
 def is_pole(seen: Observations) -> bool:
-    return not seen.is_finite and _around(seen, NUDGE) is not None and not _bounded(seen)
+    return (
+        not seen.is_finite and all(_around(seen, x) for x in (NUDGE, NUDGE * GROSS**2)) and not _bounded(seen)
+    )
 
 
 def _bounded(seen: Observations) -> tuple[Around, Around] | None:
-    """The gradients around the point and closer still, unless they grow without bound."""
-    if not (around := _around(seen, NUDGE)):
+    """The gradients around the point and closer still, if the sides agree on both and they stay bounded.
+
+    Beside a matrix of low rank only some elements do. It is enough if a side gives their limit.
+    """
+    around = _around(seen, NUDGE)
+    if not around or not (closer := _around(seen, NUDGE * GROSS**2)):
         return None
-    closer = _around(seen, NUDGE * GROSS**2) or around
-    stays = ~(closer.size > 2 * around.size) | ((around.size == 0) & seen.pair.tolerance.mixes)
-    holds = stays[seen.mask].any() if seen.pair.tolerance.mixes and not seen.is_finite else seen.most(stays)
-    return (around, closer) if holds else None
+    stays, mixes = ~(closer.size > 2 * around.size), seen.pair.tolerance.mixes
+    misses = np.fmin(*(np.abs(values.real - closer.low) for values in seen.before))
+    has_limit = mixes and not seen.is_finite and (stays & (misses < VANISHES * closer.size))[seen.mask].any()
+    return (around, closer) if has_limit or seen.most(stays | ((around.size == 0) & mixes)) else None
 
 
 def _around(seen: Observations, step: float) -> Around | None:

@@ -12,8 +12,8 @@ from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
-from opdiff.judge.sizes import largest, magnitude
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, VANISHES
+from opdiff.judge.sizes import magnitude, smallest
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN
 from opdiff.phrases import say
 
 
@@ -26,6 +26,7 @@ def precision_loss(seen: Observations) -> Support | None:
         _rounding_accounts,
         _erratic,
         _swamped,
+        _underflow,
         _beside_one,
         _as_good_as_float32,
         _tipped,
@@ -76,17 +77,25 @@ def _erratic(seen: Observations) -> Support | None:
 
 
 def _beside_one(seen: Observations) -> Support | None:
-    """A tiny result that was computed beside a number of ordinary size, as in 1 - erf(x)."""
-    pair, eps = seen.pair, EPS64 if seen.in_float64 else seen.pair.tolerance.eps
-    rounding = eps * (largest(pair.trial.upstream.values()) if pair.key.is_gradient else 1)
-    smaller = magnitude(*seen.before)
-    is_residue = (smaller == 0) | (smaller >= rounding * VANISHES)
-    if seen.moderation or not seen.most((distance(*seen.before) <= MARGIN * rounding) & is_residue):
-        return None
-    if not seen.resizing_cures(do.redraw):
+    if not seen.is_beside_one(EPS64 if seen.in_float64 else seen.pair.tolerance.eps):
         return None
     evidence = say(
         "The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree."
+    )
+    return Support(evidence)
+
+
+def _underflow(seen: Observations) -> Support | None:
+    """Just large enough for their squares, the inputs are still far below any epsilon."""
+    pair = seen.pair
+    least = float(dtypes.finfo(pair.tolerance.dtype).tiny) ** 0.5 / smallest(pair.trial.floats.values())
+    if seen.in_float64 or least < 1 or seen.moderation not in ("tiny", "both"):
+        return None
+    if not seen.resizing_cures(do.rescale, 2.0 ** np.ceil(np.log2(least / GROSS))):
+        return None
+    evidence = say(
+        "The squares of some inputs underflow {dtype}. With the inputs scaled up just enough, the sides agree.",
+        dtype=pair.tolerance.dtype,
     )
     return Support(evidence)
 
@@ -247,7 +256,7 @@ def dtype_kernel(seen: Observations) -> Support | None:
         how = say("the results keep a fixed ratio when the inputs change")
     elif not seen.most(pair.gap <= GROSS * magnitude(*pair.values)) and not seen.cures(do.redraw):
         how = say("the results have hardly a digit in common, and differ on ordinary inputs too")
-    elif seen.is_at_a_point or (seen.neighbours and not seen.cures(do.redraw)):
+    elif not seen.moderation and (seen.is_at_a_point or (seen.neighbours and not seen.cures(do.redraw))):
         how = say("the error is beyond what the length and the conditioning of the call can account for")
     else:
         return None
