@@ -270,3 +270,45 @@ def test_a_fault_that_moves_with_the_inputs_is_not_cured_by_moving_them():
 
     result = check(faulty, lambda x: x * 1, [1e-4, 2e-4, 3e-4, 0.05, 0.06, 0.7, 2])
     assert findings(result) == [("out", "forward-formula", "undecided")]
+
+
+def test_a_call_that_returns_nothing_is_no_match():
+    assert check(lambda x: None, lambda y: None, [1]).verdict == "no-twin"
+
+
+def test_an_input_that_only_one_side_overwrites():
+    result = check(lambda x: x.detach().mul_(2) / 2, lambda x: x.detach() * 1, [1, 2])
+    assert findings(result) == [("after:x", "forward-formula", "undecided")]
+
+
+def test_a_gradient_that_is_true_to_its_own_forward_is_not_convicted():
+    line = 'paddle.nn.functional.conv1d(Tensor([1,1,30000],"float32"), Tensor([1,1,3],"float32"), padding="SAME", dilation=2)'
+    differences = opdiff.check(line).differences
+    assert [(d.where, d.follows) for d in differences] == [
+        ("out", None),
+        ("grad:x", "out"),
+        ("grad:weight", "out"),
+    ]
+
+
+def test_a_rule_is_stated_only_if_it_survives_new_inputs():
+    line = 'paddle.nn.functional.cross_entropy(Tensor([2,2],"float64",values=[1,2,3,1]), Tensor([2],"int64",values=[0,-100]))'
+    assert {d.rule for d in opdiff.check(line).differences} == {None}
+
+
+def test_a_position_is_a_rule_too():
+    def later_batches(g, x):
+        return g * g.new_tensor([1, 2, 2])[:, None, None]
+
+    x = np.random.default_rng(0).uniform(0.5, 1, (3, 2, 2))
+    (difference,) = check(with_gradient(sine, later_batches), sine, x).differences
+    assert "every batch after the first" in difference.rule
+
+
+@pytest.mark.parametrize("operator", ["eigh", "svd"])
+def test_a_script_is_fed_the_upstream_gradient_that_the_verdict_used(operator):
+    result = opdiff.check(f'paddle.linalg.{operator}(Tensor([2,3,3],"complex128"))')
+    if result.verdict != "differs":
+        pytest.skip("this release has the right gradient, or no complex kernel")
+    assert all(gradient is not None for gradient in result.values("grad:x"))
+    assert "assertRaises" not in result.to_test() and result.to_script().count("UPSTREAM") >= 8

@@ -81,7 +81,14 @@ def nudge(trial: Trial, step: float, direction: int) -> Change:
 def leave_point(trial: Trial, step: float) -> Change:
     """The least move off every special value: up from zero, and otherwise towards it."""
     rng = np.random.default_rng(0)
-    return _each(trial, lambda x: np.where(x == 0, BESIDE_ZERO, x * (1 - step * rng.uniform(1, 2, x.shape))))
+    return _each(
+        trial,
+        lambda x: (
+            x
+            + np.where(x == 0, BESIDE_ZERO, -step * np.where(np.isfinite(x), x, 0))
+            * rng.uniform(1, 2, x.shape)
+        ),
+    )
 
 
 def moderate(trial: Trial, which: str, way: float = 1.0, factor: float = 1.0) -> Change:

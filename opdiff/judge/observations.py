@@ -215,10 +215,12 @@ class Observations:
     def is_beside_one(self, eps: float) -> bool:
         """Tiny results that differ by one rounding of an ordinary number, as 1 - erf(x) does from erfc(x)."""
         rounding = eps * (largest(self.pair.trial.upstream.values()) if self.pair.key.is_gradient else 1)
-        smaller = magnitude(*self.before)
-        is_residue = (smaller == 0) | (smaller >= rounding * VANISHES)
-        if not self.most((distance(*self.before) <= MARGIN * rounding) & is_residue):
-            return False
+        smaller, gap = magnitude(*self.before), distance(*self.before)
+        if not self.most((gap <= MARGIN * rounding) & ((smaller == 0) | (smaller >= rounding * VANISHES))):
+            return False  # cancellation leaves 0, or some multiple of the rounding
+        moved = self.after(do.rescale, _OTHER_SIZE) or self.before
+        if not self.most((gap >= rounding * VANISHES) | (distance(distance(*moved), gap) > GROSS * gap)):
+            return False  # a tiny constant is a floor
         if self.moderation and not (
             self.neighbours and distance(*self.neighbours).max() <= MARGIN * rounding
         ):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from opdiff.judge.causes import constants, formulas, kinks, memory, nonfinite, precision
 from opdiff.judge.causes.support import Support
@@ -44,7 +44,7 @@ IMPLIES: dict[Cause, tuple[Cause, ...]] = {
 }
 
 
-def supported(seen: Observations, predicates: Mapping[Cause, Predicate] = PREDICATES) -> dict[Cause, Support]:
+def supported(seen: Observations) -> dict[Cause, Support]:
     """The causes that hold and that no other one implies. More than one are rivals."""
     holds: dict[Cause, Support | None] = {}
 
@@ -53,9 +53,9 @@ def supported(seen: Observations, predicates: Mapping[Cause, Predicate] = PREDIC
         if any(is_settled(other) for other, implied in IMPLIES.items() if cause in implied):
             return True
         if cause not in holds:
-            holds[cause] = predicates[cause](seen)
+            holds[cause] = PREDICATES[cause](seen)
         return holds[cause] is not None
 
-    for cause in predicates:
+    for cause in PREDICATES:
         is_settled(cause)
-    return {cause: support for cause, support in holds.items() if support}
+    return {cause: support for cause in sorted(holds) if (support := holds[cause])}

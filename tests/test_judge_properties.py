@@ -1,0 +1,199 @@
+"""The judge on numpy alone. A side is a forward and a backward in whichever dtype it is given."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opdiff import dtypes
+from opdiff.judge import causes
+from opdiff.judge.standard import Standard
+from opdiff.judge.trial import Trial
+from opdiff.judge.verdict import judge
+from opdiff.ops.facts import Convention, Facts
+from opdiff.sides.calls import Run
+
+quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+
+
+def judged(subject, reference, x, facts=None, **fields):
+    def run(side, x, g):
+        forward, backward = (subject, reference)[side]
+        with np.errstate(all="ignore"):
+            out = np.asarray(forward(x), x.dtype)
+            if g is None:
+                return Run({"out": out})
+            return Run({"out": out, "grad:x": np.asarray(backward(x, g["out"].astype(x.dtype)), x.dtype)})
+
+    def execute(rerun):
+        values = dtypes.cast(rerun.inputs["x"], "float64" if rerun.wide else x.dtype)
+        return [run(side, values, rerun.upstream) for side in rerun.sides]
+
+    shape = run(1, x, None).array("out").shape
+    fed = {"out": np.random.default_rng(1).uniform(0.5, 1.5, shape).astype(x.dtype)}
+    runs = run(0, x, fed), run(1, x, fed)
+    trial = Trial(("a", "b"), {"x": x}, runs, facts or Facts(), execute, dict, lambda: fed, **fields)
+    return judge(trial, Standard())
+
+
+def findings(judgement):
+    return [(d.where, d.cause, d.right) for d in judgement.differences if not d.follows]
+
+
+def narrow(x):
+    return x.dtype != np.float64
+
+
+def cosine(x, g):
+    return g * np.cos(x)
+
+
+def variance(ddof):
+    return lambda x: x.var(ddof=ddof), lambda x, g: g * 2 * (x - x.mean()) / (x.size - ddof)
+
+
+def tail_zeroed(y):
+    return np.where(np.arange(y.size) < y.size * 3 // 4, y, 0)
+
+
+SINE = np.sin, cosine
+LOG1P = np.log1p, lambda x, g: g / (1 + x)
+MAXIMUM = np.max, lambda x, g: g * (x == x.max()) / (x == x.max()).sum()
+
+# A faulty side, the honest one, the inputs from values in [0.5, 1.5], and what must be found.
+FAULTS = {
+    "flipped": ((lambda x: -np.sin(x) if narrow(x) else np.sin(x), cosine), SINE, lambda u: u, "out", "dtype-kernel"),
+    "zeroed tail": ((lambda x: tail_zeroed(np.sin(x)) if narrow(x) else np.sin(x), cosine), SINE, lambda u: u, "out", "dtype-kernel"),
+    "tripled": ((np.sin, lambda x, g: cosine(x, g) * (3 if narrow(x) else 1)), SINE, lambda u: u, "grad:x", "dtype-kernel"),
+    "wrong gradient": ((np.sin, lambda x, g: g * np.sin(x + 1)), SINE, lambda u: u, "grad:x", "gradient-formula"),
+    "cancellation": ((lambda x: np.log(1 + x), LOG1P[1]), LOG1P, lambda u: 1e-6 * u, "out", "precision-loss"),
+    "cancellation in float64 too": ((lambda x: np.log(1 + x), LOG1P[1]), LOG1P, lambda u: 1e-25 * u, "out", "precision-loss"),
+    "overflow": ((lambda x: np.sqrt(x * x), lambda x, g: g), (np.abs, lambda x, g: g), lambda u: 1e25 * u, "out", "inf-propagation"),
+    "underflow": ((lambda x: np.sqrt(x * x), lambda x, g: g), (np.abs, lambda x, g: g), lambda u: 1e-25 * u, "out", "precision-loss"),
+    "threshold": ((lambda x: np.where(x < np.finfo(x.dtype).eps, 0, x), lambda x, g: g), (np.abs, lambda x, g: g), lambda u: 1e-9 * u, "out", "hidden-constant"),
+    "dropped NaN": ((lambda x: np.nan_to_num(np.sin(x)), cosine), SINE, lambda u: np.where(u == u.max(), np.nan, u), "out", "nan-propagation"),
+    "tie counted twice": ((np.max, lambda x, g: g * (x == x.max())), MAXIMUM, lambda u: np.where(np.arange(u.size) < 2, 2, u), "grad:x", "subgradient"),
+    "biased": (variance(0), variance(1), lambda u: u, "out", "forward-formula"),
+}  # fmt: skip
+sizes, seeds, names = st.sampled_from([4, 30, 900, 5000]), st.integers(0, 99), st.sampled_from(sorted(FAULTS))
+
+
+def planted(name, size, seed):
+    faulty, honest, inputs, *expected = FAULTS[name]
+    x = inputs(np.random.default_rng(seed).uniform(0.5, 1.5, size)).astype("float32")
+    return faulty, honest, x, tuple(expected)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+@settings(quick, max_examples=8)
+@given(size=sizes, seed=seeds)
+def test_the_cause_does_not_depend_on_the_size(name, size, seed):
+    faulty, honest, x, expected = planted(name, size, seed)
+    assert {found[:2] for found in findings(judged(faulty, honest, x))} == {expected}
+
+
+@quick
+@given(names, sizes, seeds)
+def test_swapping_the_sides_mirrors_the_verdict(name, size, seed):
+    faulty, honest, x, _ = planted(name, size, seed)
+    mirror = {"subject": "reference", "reference": "subject"}
+    found = findings(judged(faulty, honest, x))
+    assert findings(judged(honest, faulty, x)) == [
+        (*rest, mirror.get(right, right)) for *rest, right in found
+    ]
+    assert "subject" not in {right for *_, right in found}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_cause_does_not_depend_on_the_order_of_the_predicates(name, monkeypatch):
+    faulty, honest, x, _ = planted(name, 30, 0)
+    expected, predicates = findings(judged(faulty, honest, x)), list(causes.PREDICATES.items())
+    for seed in range(4):
+        monkeypatch.setattr(
+            causes, "PREDICATES", dict(random.Random(seed).sample(predicates, len(predicates)))
+        )
+        assert findings(judged(faulty, honest, x)) == expected
+
+
+@quick
+@given(sizes, seeds, st.sampled_from(["float32", "float64"]), st.floats(-9, 0))
+def test_a_smooth_function_has_no_subgradient(size, seed, dtype, digits):
+    x = np.random.default_rng(seed).integers(-3, 4, size).astype(dtype)  # many zeros and ties
+    off = np.sin, lambda x, g: cosine(x, g) * (1 + 10**digits)
+    for pair in ((off, SINE), (variance(0), variance(1))):
+        assert "subgradient" not in {d.cause for d in judged(*pair, x).differences}
+
+
+@quick
+@given(sizes, seeds, st.floats(-3, 3))
+def test_a_true_value_that_is_shown_is_true(size, seed, digits):
+    x = np.random.default_rng(seed).uniform(0.5, 1.5, size) * 10**digits
+    (difference,) = judged((np.log, lambda x, g: 1.1 * g / x), (np.log, lambda x, g: g / x), x).differences
+    known = ~difference.truth.mask
+    true = np.random.default_rng(1).uniform(0.5, 1.5, size) / x
+    assert known.any() and np.allclose(difference.truth.data[known], true[known], rtol=1e-6, atol=0)
+    index, shown = (
+        difference.evidence[-1].split("[")[1].split("]")[0],
+        difference.evidence[-1].split("gives ")[1],
+    )
+    digits = shown.split(";")[0]
+    places = len(digits.split("e")[0].replace(".", "").strip("0"))
+    assert float(digits) == pytest.approx(true[int(index)], rel=10.0 ** (1 - places))
+
+
+def softmax(change=lambda y: y):
+    def forward(x):
+        e = np.exp(x.astype(float) - x.max(-1, keepdims=True))
+        return change(e / e.sum(-1, keepdims=True))
+
+    return forward, lambda x, g: g
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("length", "scale"), [(50, 1), (50, 4), (32000, 1)])
+def test_a_softmax_that_is_5_percent_off_is_no_rounding_in_16_bits(dtype, length, scale):
+    x = dtypes.cast(scale * np.random.default_rng(0).normal(size=(4, length)), dtype)
+    assert judged(softmax(lambda y: 1.05 * y), softmax(), x).verdict == "differs"
+    assert judged(softmax(lambda y: y.astype("float32")), softmax(), x).verdict == "match"
+
+
+def test_large_inputs_excuse_no_error_in_small_results():
+    unit = lambda x: x / np.linalg.norm(x.astype(float)), lambda x, g: g
+    wrong = lambda x: unit[0](x) * (100 if narrow(x) else 1), unit[1]
+    assert findings(judged(wrong, unit, np.float32([3e9, 4e9]))) == [("out", "dtype-kernel", "reference")]
+
+
+@pytest.mark.parametrize(("half", "right"), [(1, "both"), (1000, "reference")])
+def test_a_convention_excuses_only_the_value_that_it_documents(half, right):
+    formulas = {"up": lambda x: np.floor(x + 0.5), "even": lambda x: np.rint(x)}
+    facts = Facts(
+        conventions=(Convention("Halves.", ("forward-formula",), lambda x: x % 1 == 0.5, formulas),)
+    )
+    sides = [(f, lambda x, g: 0 * g) for f in (lambda x: np.where(x == 0.5, half, np.rint(x)), np.rint)]
+    found = findings(judged(*sides, np.float32([0.5, 0.7]), facts, frameworks=("up", "even")))
+    assert found == [("out", "forward-formula", right)]
+
+
+def test_rivals_leave_a_difference_unexplained_and_show_what_was_seen(monkeypatch):
+    claims = dict.fromkeys(("nan-fill", "layout"), lambda seen: causes.Support("It is so."))
+    monkeypatch.setattr(causes, "PREDICATES", causes.PREDICATES | claims)
+    (difference,) = judged(*planted("wrong gradient", 4, 0)[:3]).differences
+    assert difference.cause == "unexplained" and "layout, nan-fill" in difference.evidence[0]
+    assert any(sentence.startswith("With float64") for sentence in difference.evidence)
+
+
+@pytest.mark.parametrize("elementwise", [False, True])
+def test_every_differing_element_of_a_large_result_is_counted(elementwise):
+    x = np.random.default_rng(0).uniform(0.5, 1.5, 1_200_000).astype("float32")
+    sides = [(f, lambda x, g: g) for f in (lambda x: np.where(x > 1, 2 * x, x), lambda x: x)]
+    (difference,) = judged(*sides, x, Facts(elementwise=elementwise)).differences
+    assert difference.count == difference.mask.sum() == (x > 1).sum()
+    assert f"{difference.count:,} of 1,200,000" in difference.summary
+
+
+@pytest.mark.parametrize(("x", "words"), [([np.nan], "only NaN"), ([], "empty")])
+def test_a_match_that_compared_no_number_says_so(x, words):
+    judgement = judged(SINE, SINE, np.float32(x))
+    assert judgement.verdict == "match" and words in judgement.summary
