@@ -305,10 +305,16 @@ def test_a_position_is_a_rule_too():
     assert "every batch after the first" in difference.rule
 
 
-@pytest.mark.parametrize("operator", ["eigh", "svd"])
-def test_a_script_is_fed_the_upstream_gradient_that_the_verdict_used(operator):
-    result = opdiff.check(f'paddle.linalg.{operator}(Tensor([2,3,3],"complex128"))')
+@pytest.mark.parametrize(("operator", "shape"), [("eigh", [2, 3, 3]), ("svd", [3, 2])])
+def test_a_script_is_fed_the_upstream_gradient_that_the_verdict_used(operator, shape):
+    result = opdiff.check(f'paddle.linalg.{operator}(Tensor({shape},"complex128"))')
     if result.verdict != "differs":
         pytest.skip("this release has the right gradient, or no complex kernel")
     assert all(gradient is not None for gradient in result.values("grad:x"))
     assert "assertRaises" not in result.to_test() and result.to_script().count("UPSTREAM") >= 8
+
+
+@pytest.mark.parametrize("call", ["linalg.pinv({})", "quantile({}, 0.5)", "fft.rfft({})"])
+def test_a_dtype_that_torch_has_no_kernel_for_is_no_refusal(call):
+    line = "paddle." + call.format('Tensor([4,4],"bfloat16")')
+    assert opdiff.check(line, "torch", "torch").verdict in ("no-kernel", "match")

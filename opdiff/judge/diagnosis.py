@@ -68,11 +68,16 @@ def _joined(first: Diagnosis, second: Diagnosis) -> Diagnosis:
 
 def _diagnose(seen: Observations) -> Diagnosis:
     pair, is_fed = seen.pair, _is_fed_by_forward(seen)
-    if is_fed and seen.lasting and False not in (seen.is_true_to_forward(side) for side in (0, 1)):
-        first = seen.lasting[0]
-        if len({d.cause for d in seen.lasting}) == 1:
-            text = say(
-                "The gradient differs only through the elements of {where} that differ.", where=first.where
+    if len({d.cause for d in seen.lasting}) == 1:
+        faithful, first = [seen.is_true_to_forward(side) for side in (0, 1)], seen.lasting[0]
+        if all(faithful) or (is_fed and False not in faithful):
+            text = (
+                say("The gradient of each side is the derivative of its own output.")
+                if all(faithful)
+                else say(
+                    "The gradient differs only through the elements of {where} that differ.",
+                    where=first.where,
+                )
             )
             return Diagnosis(seen.mask, first.cause, first.right, (text,), follows=first.where)
 

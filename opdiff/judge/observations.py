@@ -221,10 +221,6 @@ class Observations:
         moved = self.after(do.rescale, _OTHER_SIZE) or self.before
         if not self.most((gap >= rounding * VANISHES) | (distance(distance(*moved), gap) > GROSS * gap)):
             return False  # a tiny constant is a floor
-        if self.moderation and not (
-            self.neighbours and distance(*self.neighbours).max() <= MARGIN * rounding
-        ):
-            return False  # the error grows with the results
         return self.resizing_cures(do.redraw)
 
     # Truth

@@ -41,6 +41,8 @@ class ResultPair:
         self.gap = distance(*self.values)
         self.sensitivity: Array | float = 0.0
         """How much each element moves for a relative change in the inputs, once it has been measured."""
+        self.stands_alone = np.zeros(self.at.shape, bool)
+        """The rows that have been shown to carry none of their neighbours' noise."""
         self.run_on(trial, self.shape, self.at)
 
     def run_on(self, trial: Trial, shape: tuple[int, ...], at: Array) -> None:
@@ -67,7 +69,7 @@ class ResultPair:
         share = 0.5 if self.tolerance.eps > EPS32 else 1  # 16-bit kernels round few intermediates
         sizes = magnitude(*values) + share * conditioned * self.sensitivity
         usual = typical(sizes[self.everywhere]) or max(typical(magnitude(x[self.everywhere])) for x in values)
-        return self.tolerance.allowed(sizes, usual)
+        return self.tolerance.allowed(sizes, np.where(self.stands_alone, 0, usual))
 
     def relative_gap(self, values: Values) -> Array:
         """Relative to an element's own size, or to its neighbours' if it is as noisy as they."""

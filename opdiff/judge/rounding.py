@@ -20,7 +20,7 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
     apart = pair.gap > pair.allowed(*pair.values, conditioned=False)
     if not pair.tolerance.eps:
         return apart, None
-    faults = _overshadowed(pair)
+    faults = pair.stands_alone = _overshadowed(pair)
     if not apart.any():
         return faults, None
     if not (is_outclassed := _is_outclassed(pair)):

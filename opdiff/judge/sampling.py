@@ -16,7 +16,6 @@ from opdiff.judge.trial import Trial
 from opdiff.sides.calls import Run
 
 _WORST = 256
-_LARGE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def narrow_down(trial: Trial, pairs: list[ResultPair]) -> None:
     """Run the experiments of a large elementwise call on the examined elements alone, if that gives the same results."""
     arrays = [x for run in trial.runs for x in run.values.values() if isinstance(x, np.ndarray)]
     shapes = {x.shape for x in (*arrays, *trial.inputs.values())}
-    if not (pairs and trial.facts.elementwise and len(shapes) == 1 and arrays[0].size > _LARGE):
+    if not (pairs and trial.facts.elementwise and len(shapes) == 1 and trial.is_large):
         return
     at = np.unique(np.concatenate([pair.at for pair in pairs]))
 

@@ -53,3 +53,6 @@ STRAINS_FLOAT64 = 2.0**26
 
 SAMPLE = 1 << 16
 """The most elements of one result that are examined. The others go with those that are like them."""
+
+LARGE_TENSOR = 1 << 19
+"""With more elements than this, experiments are cut down to the examined ones, or to fewer."""

@@ -50,7 +50,7 @@ class Tolerance:
         tiny = float(dtypes.finfo(self.dtype).tiny)
         return tiny if tiny < EPS32**2 else 2 * tiny * self.eps
 
-    def allowed(self, sizes: Array, usual: float = 0.0) -> Array:
+    def allowed(self, sizes: Array, usual: Array | float = 0.0) -> Array:
         """The error that rounding explains, for elements of these sizes among others of the `usual` size."""
         return np.asarray(self.limit * self.eps * np.maximum(sizes, usual * self.mixes) + self.quantum)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
+from opdiff.judge.thresholds import LARGE_TENSOR
 from opdiff.ops.facts import Facts
 from opdiff.sides.calls import DIRT, Failure, Run
 
@@ -67,6 +68,11 @@ class Trial:
     def floats(self) -> Arrays:
         """The floating inputs, widened."""
         return {name: dtypes.widen(x) for name, x in self.inputs.items() if dtypes.is_inexact(x.dtype)}
+
+    @property
+    def is_large(self) -> bool:
+        """Whether every further run is felt."""
+        return any(x.size > LARGE_TENSOR for x in (*self.inputs.values(), *self.runs[1].outputs.values()))
 
     def rerun(
         self,

@@ -15,7 +15,7 @@ from opdiff.judge.derivatives import Estimate, finite_difference, have_one_forwa
 from opdiff.judge.findings import SIDES, Right, who_is_right
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import aligned, largest, magnitude, pick, smallest
-from opdiff.judge.thresholds import GROSS, MARGIN, MOST, VANISHES
+from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
@@ -72,14 +72,8 @@ def weigh(pair: ResultPair, truth: Truth, values: Values | None = None) -> Right
     """If both sides miss, one still counts as right if it has most of its digits, and the other is far worse."""
     good = [bool((x <= 1).all()) for x in errors(pair, truth, values)]
     misses = [distance(own[truth.rows], truth.values) for own in values or pair.values]
-    if all(good):  # among larger neighbours, only a side that is far closer stands out
-        good = [
-            bool(np.mean(MARGIN * (miss + truth.bound) < misses[1 - i] - truth.bound) >= MOST)
-            for i, miss in enumerate(misses)
-        ]
-        return who_is_right(good)
     if any(good):
-        return who_is_right(good)
+        return "undecided" if all(good) else who_is_right(good)
     better = int(misses[1].sum() < misses[0].sum())
     scale = largest([truth.values, magnitude(*pair.values)])
     has_digits = misses[better].max() <= max(VANISHES, MARGIN * pair.tolerance.eps) * scale
@@ -189,7 +183,7 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 4) -> Tru
     if name in trial.sparse:
         mask = mask & (pick(trial.floats[name], pair.run_at) != 0)
     known = {}
-    for row in pair.worst(mask, most):
+    for row in pair.worst(mask, 1 if trial.is_large else most):
         within = (pair.gap[row] or GROSS * (largest(pair.values) or 1)) / MARGIN
         if (found := _slope(pair, side, pair.run_at[row], within)) and found.error <= within:
             known[row] = found.value * 1.0, 4 * found.error

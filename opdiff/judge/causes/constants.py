@@ -45,12 +45,11 @@ def _clamp(seen: Observations) -> Support | None:
     if not grown or seen.cures(do.rescale, 1 + GROSS):
         return None
     lowering = (do.moderate, "large") if seen.moderation in ("large", "both") else (do.rescale, 1 / LARGE)
-    moves = [distance(new, old) for new, old in zip(grown, seen.before, strict=True)]
+    moves = [distance(new, old) / magnitude(old) for new, old in zip(grown, seen.before, strict=True)]
     for side, name in enumerate(seen.pair.trial.names):
         own, other = seen.before[side], seen.before[1 - side]
         has_underflowed = (other == 0) & (np.abs(own) < VANISHES**6)  # no rounding leaves so little
-        stays = ((moves[side] < GROSS * moves[1 - side]) | has_underflowed) & np.isfinite(own) & (own != 0)
-        stays &= moves[side] < np.abs(own) * GROSS / 2
+        stays = (moves[side] < GROSS / 2) & ((MARGIN * moves[side] < moves[1 - side]) | has_underflowed)
         if not (seen.most(stays) and seen.resizing_cures(*lowering)) or not (
             lowered := seen.after(*lowering)
         ):

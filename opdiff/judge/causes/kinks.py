@@ -47,7 +47,8 @@ def singular_gradient(seen: Observations) -> Support | None:
 
 def subgradient(seen: Observations) -> Support | None:
     """A jump stays as the step shrinks. The change of a smooth gradient shrinks with it."""
-    if not seen.is_finite or not (found := _bounded(seen)):
+    wide = _around(seen, NUDGE) if seen.is_finite else None
+    if not wide or not (wide.high - wide.low > VANISHES * wide.size).any() or not (found := _bounded(seen)):
         return None
     around, closer = found
     height = closer.high - closer.low

@@ -77,7 +77,8 @@ def _erratic(seen: Observations) -> Support | None:
 
 
 def _beside_one(seen: Observations) -> Support | None:
-    if not seen.is_beside_one(EPS64 if seen.in_float64 else seen.pair.tolerance.eps):
+    """Where extreme inputs decide, a threshold would look the same, and only the error's signs can tell."""
+    if seen.moderation or not seen.is_beside_one(EPS64 if seen.in_float64 else seen.pair.tolerance.eps):
         return None
     evidence = say(
         "The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree."

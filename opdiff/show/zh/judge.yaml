@@ -215,3 +215,6 @@
   "双方都没有返回 Tensor 或数值，因此没有比较任何内容。"
 "{extent}, all of them where {rule}": "{extent}，且均满足：{rule}"
 "about {count} of {size} elements": "{size} 个元素中的约 {count} 个"
+"The squares of some inputs underflow {dtype}. With the inputs scaled up just enough, the sides agree.":
+  "某些输入的平方在 {dtype} 中下溢。把输入放大到恰好不下溢后，双方一致。"
+"The gradient of each side is the derivative of its own output.": "双方的梯度都是其各自输出的导数。"
