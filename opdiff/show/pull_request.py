@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from opdiff.dtypes import number_text
+from opdiff.dtypes import Array, number_text
 from opdiff.engine.record import Record
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.keys import Key
@@ -27,7 +27,7 @@ _MOST = 3  # differences
 class PullRequest(Markdown):
     """The title on the first line, and then the body."""
 
-    title: str
+    title: str  # type: ignore[assignment]
     body: str
 
 
@@ -230,7 +230,7 @@ def _before_and_after(fix: Fix) -> Iterator[Block]:
 def _table(fix: Fix, difference: Difference) -> Table | None:
     """The worst elements before the change, beside what they are after it."""
     seen = view(fix.before, difference.where, difference)
-    results = [(say("before"), seen.results[fix.side])]
+    results: list[tuple[str, Array | None]] = [(say("before"), seen.results[fix.side])]
     if fix.after is not None:
         results += [(say("after"), fix.after.runs[fix.side].array(difference.where))]
     results += [(fix.other, seen.results[1 - fix.side])]

@@ -46,7 +46,7 @@ def _of_side(record: Record, index: int, checkout: Checkout | None) -> SideSourc
         else:
             known = headers(seen.package, build.commit)
             declared = known.declaration(kernel) if _lacks_a_gradient(record, index) else None
-            kernel.quotes = [declared] * bool(declared) + known.quotes(kernel)  # type: ignore[operator]
+            kernel.quotes = [*filter(None, [declared]), *known.quotes(kernel)]
             kernel.quotes += checkout.quotes(kernel) if checkout else []
     kernels = _with_launcher(seen, build)
     for kernel in kernels:

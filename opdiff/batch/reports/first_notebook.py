@@ -102,7 +102,7 @@ _TEXT = (
 def first_notebook(case: Case, settings: dict[str, Any]) -> nbformat.NotebookNode:
     """`settings` holds `subject`, `reference` and `seed`."""
     lines = {"line": str(case)} | ({"ramp": str(ramp)} if (ramp := _ramp(case)) else {})
-    options = {"checkout": None, "try_patch": False, "other_builds": [], "probe_seconds": 20}
+    options: dict[str, Any] = {"checkout": None, "try_patch": False, "other_builds": [], "probe_seconds": 20}
     assignments = "\n".join(f"{key} = {value!r}" for key, value in (lines | settings | options).items())
     picture = _RAMP if ramp else _PICTURE
     sections = _ANSWER, picture, _SMALLEST, _WHY, _HYPOTHESES, _EXTENT, _patch(case.api), _BUILDS, _TEXT
