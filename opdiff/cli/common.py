@@ -45,7 +45,7 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lang", choices=("en", "zh"), default="en", help="of the Markdown")
 
 
-def with_patch(side: str, args: argparse.Namespace) -> str:
+def with_patch(side: Any, args: argparse.Namespace) -> Any:
     return patched(side, args.patch) if args.patch else side
 
 

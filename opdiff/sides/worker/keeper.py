@@ -151,7 +151,8 @@ def _answer(runner: Runner, request: object) -> object:
     if isinstance(request, Call):
         return runner.run(request)
     if isinstance(request, Watch):
-        return watch(runner, request)
+        watch(runner, request)
+        return None
     if isinstance(request, Legacy):
         from opdiff.sides.worker.legacy import operator  # it imports Paddle
 
