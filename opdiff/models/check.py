@@ -9,7 +9,7 @@ from typing import Any
 
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
-from opdiff.models.findings import Findings
+from opdiff.models.report import Findings
 
 Loss = Callable[[Any], Any]
 

@@ -16,13 +16,14 @@ from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.keys import OUT
 from opdiff.models import conversion, nests
-from opdiff.models.findings import Finding, Findings, Omission, listed, place
+from opdiff.models.findings import Finding, Omission, listed, place
 from opdiff.models.gaps import gap
 from opdiff.models.joints import Joint, join
 from opdiff.models.layers import Examination
 from opdiff.models.model import LOSS, Model, is_within
 from opdiff.models.optimizers import compare_optimizers
 from opdiff.models.pairing import RECURRENT, Models, kind, pair, pairable
+from opdiff.models.report import Findings
 from opdiff.models.tracing import Mend, Seen, Tracer, Visit, tensor_for
 from opdiff.models.weights import Weight, link, tensors, unlinked
 from opdiff.phrases import say

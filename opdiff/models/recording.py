@@ -15,8 +15,9 @@ from opdiff.engine.record import Record
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.models.calls import Call
-from opdiff.models.findings import Finding, Findings, Omission, Point
+from opdiff.models.findings import Finding, Omission, Point
 from opdiff.models.gaps import gaps, limit
+from opdiff.models.report import Findings
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Bullets, Headline, Table
 from opdiff.show.progress import progress_bar

@@ -11,8 +11,9 @@ from opdiff.cases.arguments import Path, Slot, TensorSpec, indexed, walk
 from opdiff.cases.case import Case
 from opdiff.errors import NoTwin
 from opdiff.ops.derived import derive
+from opdiff.ops.op import Op
 from opdiff.ops.spellings import Form, Spelled, forms, parameter_for
-from opdiff.ops.table import Op, find
+from opdiff.ops.table import find
 
 _Parameter = inspect.Parameter
 

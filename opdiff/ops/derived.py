@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +18,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.facts import Facts, needs
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Tensor, torch
-
-if TYPE_CHECKING:
-    from opdiff.ops.table import Op
-
+from opdiff.ops.op import Op
 
 _BY_MPMATH = 100_000  # elements, which take seconds
 

@@ -19,7 +19,7 @@ from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.ops.binding import bind
-from opdiff.ops.table import Op
+from opdiff.ops.op import Op
 from opdiff.search import editing
 from opdiff.search.documentation import Documentation
 from opdiff.search.variation import Trust, Variation, redrawn

@@ -13,7 +13,8 @@ import cloudpickle
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.ops.drawing import GENERATOR
-from opdiff.ops.table import Op, entries, twin
+from opdiff.ops.op import Op
+from opdiff.ops.table import entries, twin
 from opdiff.version import __version__
 
 MEMORY = 4.0  # fixed, so that a result depends on neither the machine nor the number of workers

@@ -18,7 +18,7 @@ from opdiff.errors import OpdiffError
 from opdiff.ops.binding import Binding
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.inputs import Draw, anything
-from opdiff.ops.table import Op
+from opdiff.ops.op import Op
 from opdiff.sides.calls import PERIOD
 from opdiff.sides.spelling import arguments, literal
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,11 +19,19 @@ from opdiff.sides.wire import Packed
 from opdiff.sides.worker import numeric
 from opdiff.sides.worker.adapter import Function
 
-if TYPE_CHECKING:
-    from opdiff.sides.worker.runner import Runner, Values
+Values = dict[Key, Packed | Absent]
 
 
-def numerically(runner: Runner, call: Call, function: Function) -> Values:
+class Attempts(Protocol):
+    """What this needs of the worker's runner."""
+
+    def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values: ...
+    def arguments(self, call: Call, tensors: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
+    def flatten(self, result: Any, where: Key) -> Iterator[tuple[Key, Any]]: ...
+    def blaming(self, call: Call, phase: str) -> contextlib.AbstractContextManager[None]: ...
+
+
+def numerically(runner: Attempts, call: Call, function: Function) -> Values:
     """Each gradient is stacked on the bound of its error."""
     forward = partial(_on_tensors, runner, function)
     if call.numeric == "numpy" and _takes_arrays(runner, function, call):
@@ -55,19 +64,19 @@ def numerically(runner: Runner, call: Call, function: Function) -> Values:
     return values
 
 
-def _on_tensors(runner: Runner, function: Function, call: Call) -> Values:
+def _on_tensors(runner: Attempts, function: Function, call: Call) -> Values:
     return runner.attempt(call, lambda *args, **kwargs: _unboxed(function(*args, **kwargs)), ())
 
 
 @np.errstate(all="ignore")
-def _on_arrays(runner: Runner, function: Function, call: Call) -> Values:
+def _on_arrays(runner: Attempts, function: Function, call: Call) -> Values:
     args, kwargs = runner.arguments(call, {name: x.bits.copy() for name, x in call.inputs.items()})
     with runner.blaming(call, "forward"):
         outputs = runner.flatten(_unboxed(function(*args, **kwargs)), OUT)
         return {where: Packed.of(np.asarray(y)) for where, y in outputs}
 
 
-def _takes_arrays(runner: Runner, function: Function, call: Call) -> bool:
+def _takes_arrays(runner: Attempts, function: Function, call: Call) -> bool:
     """False for a function that converts tensors itself."""
     try:
         _on_arrays(runner, function, call)

@@ -1,0 +1,122 @@
+"""All the findings of a model, shown as a whole."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from opdiff.api.result import Results
+from opdiff.engine.record import FORMAT
+from opdiff.errors import OpdiffError
+from opdiff.judge.findings import Verdict
+from opdiff.models.findings import MOST, Finding, Omission, Point, listed, place
+from opdiff.phrases import say
+from opdiff.show import finding
+from opdiff.show.blocks import Block, Bullets, Code, Fold, Headline, Text, clipped
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Findings(Results):
+    """A Result for each thing that doesn't match, in the order of execution. Each has a `layer`."""
+
+    _results: list[Any]
+
+    def __init__(
+        self,
+        found: Sequence[Finding],
+        scope: str,
+        points: Sequence[Point],
+        not_compared: Sequence[Omission] = (),
+        notes: Sequence[str] = (),
+        shortfall: Verdict | None = None,
+    ) -> None:
+        """`shortfall` is the verdict without findings, if that is not `match`."""
+        self._shortfall = shortfall or (None if points else "no-twin")
+        self._results, self._scope, self._points = list(found), scope, points
+        self.not_compared, self.notes = list(dict.fromkeys(not_compared)), list(dict.fromkeys(notes))
+
+    @property
+    def verdict(self) -> Verdict:
+        """`differs`, if any finding does. `match` is about what was compared: see `not_compared` for the rest."""
+        verdicts = [result.verdict for result in self]
+        return "differs" if "differs" in verdicts else next(iter(verdicts), self._shortfall or "match")
+
+    def assert_match(self, *, ignore_frameworks: bool = False) -> None:
+        """Raise `AssertionError` with all findings. `ignore_frameworks` passes those that no port could mend."""
+        __tracebackhide__ = True
+        left = [x for x in self._results if not (ignore_frameworks and x.origin == "framework")]
+        if left or self._shortfall:
+            raise AssertionError(repr(self))
+
+    def plot(self) -> Figure:
+        """Each layer's own error and the accumulated error along the depth, beside what rounding explains."""
+        from opdiff.models.plot import depth_plot  # matplotlib is slow to import
+
+        if not self._points:
+            raise OpdiffError("there is nothing to plot, since nothing was compared")
+        return depth_plot(self._points, self._results)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "verdict": self.verdict,
+            "findings": [result.to_dict() for result in self],
+            "not_compared": [
+                {k: str(text) for k, text in vars(omission).items()} for omission in self.not_compared
+            ],
+            "notes": [str(note) for note in self.notes],
+        }
+
+    def _blocks(self) -> list[Block]:
+        alike: dict[object, list[Finding]] = defaultdict(list)
+        for found in self._results:
+            kinds = tuple((d.where, d.cause, d.right) for d in found.differences)
+            api = found.case and found.case.api if found.is_operator else found.summary
+            alike[api, found.verdict, kinds, found.origin].append(found)
+        groups = sorted(alike.values(), key=lambda group: group[0].origin == "framework")
+        count = {0: say("no findings"), 1: say("1 finding")}.get(len(self)) or say(
+            "{count} findings", count=len(self)
+        )
+        omitted = [say("{count} not compared", count=len(self.not_compared))] if self.not_compared else []
+        blocks: list[Block] = [Headline(say(self.verdict), [count, *omitted]), Text(self._scope, quiet=True)]
+        blocks += [block for group in groups[:MOST] for block in _told(group)]
+        if rest := [place(found.path) for group in groups[MOST:] for found in group]:
+            blocks.append(Text(say("More findings are in {places}.", places=listed(rest))))
+        if self.not_compared:
+            by_reason: dict[str, list[str]] = defaultdict(list)
+            for omission in self.not_compared:
+                by_reason[omission.reason].append(omission.what)
+            items = [
+                say("{what}: {reason}", what=listed(what), reason=why) for why, what in by_reason.items()
+            ]
+            blocks += [Headline(say("Not compared")), Bullets(items)]
+        return [*blocks, *(Text(note, quiet=True) for note in self.notes)]
+
+
+def _told(group: list[Finding]) -> list[Block]:
+    """The first of findings that are alike, with its numbers folded."""
+    first = group[0]
+    headline, *rest = finding.statement(replace(first, differences=first.differences[:1], notes=[]))
+    assert isinstance(headline, Headline) and first.case
+    parts = list(headline.parts)
+    if first.origin == "port" and first.differences and first.differences[0].right == "undecided":
+        parts.pop()
+    where = [place(first.path), *([first.case.api] if first.is_operator else [])]
+    blocks: list[Block] = [replace(headline, parts=[*where, *parts])]
+    told = 2 if first.differences and first.differences[0].evidence else 1
+    blocks += rest[:told]
+    if others := [difference.where for difference in first.differences[1:]]:
+        blocks.append(Text(say("More differences: {places}.", places=listed(others))))
+    if group[1:]:
+        blocks.append(
+            Text(say("The same holds in {places}.", places=listed([place(x.path) for x in group[1:]])))
+        )
+    if first.line:
+        blocks.append(Text(say("Called at {line}.", line=first.line), quiet=True))
+    if first.is_operator:
+        blocks.append(Code(clipped(first.case.brief(4), 400)))
+    return [*blocks, *([Fold(say("Values"), rest[told:])] if rest[told:] else [])]

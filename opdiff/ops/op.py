@@ -1,0 +1,56 @@
+"""What the table knows of one operator."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from opdiff.ops import families
+from opdiff.ops.facts import Facts
+from opdiff.ops.inputs import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One entry. The twin has Paddle's parameters, under Paddle's names and with Paddle's defaults."""
+
+    names: tuple[str, ...]
+    twin: Callable[..., Any]
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
+    sparse: Mapping[str, int] = field(default_factory=dict)
+    example: str | None = None
+    forward_only: bool = False
+    """The call has no backward: it is one itself, or an optimizer's step."""
+    module: str | None = None
+    """What the Paddle side must import for the operator to exist."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.twin)
+
+    @cached_property
+    def source(self) -> str:
+        if text := getattr(
+            self.twin, "__twin_source__", None
+        ):  # a twin made from a row has no source of its own
+            return text
+        try:
+            return textwrap.dedent(inspect.getsource(self.twin))
+        except (OSError, TypeError):
+            return f"# no source for {self.twin!r}"
+
+    @property
+    def is_builtin(self) -> bool:
+        return getattr(self.twin, "__module__", "").startswith(families.__name__)
+
+    def example_line(self, api: str | None = None) -> str:
+        """A small valid call. Without an example of its own, each required argument is a 2×4 tensor."""
+        parameters = self.signature.parameters.values()
+        required = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+        arguments = self.example or ", ".join('Tensor([2, 4],"float32")' for _ in required)
+        return f"{api or self.names[0]}({arguments}, )"
