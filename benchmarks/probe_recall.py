@@ -25,6 +25,7 @@ from opdiff.ops.table import find
 from opdiff.search.symptom import symptoms
 from opdiff.sides import pool
 
+_BUDGET = 600  # seconds, so that what is found doesn't depend on the machine's load
 seconds: list[float] = []
 
 
@@ -47,9 +48,9 @@ def side_of(release: str) -> str:
     return "paddle" if installed.version == release else f"paddle@{release}"
 
 
-def labelled(path: Path) -> Iterator[Known]:
+def labelled(path: Path, newest: bool) -> Iterator[Known]:
     for case in map(json.loads, path.read_text().splitlines()):
-        for release in case["differs_on"]:
+        for release in case["differs_on"][-1:] if newest else case["differs_on"]:
             yield Known(case["line"], side_of(release), case["where"], frozenset(case["causes"]))
 
 
@@ -73,7 +74,7 @@ def places(result: Record) -> list[tuple[str, str]]:
 def probed(api: str, side: str, seed: int) -> list[tuple[str, str]]:
     pool.builds(*Settings.of(side).sides)
     start = time.perf_counter()
-    found = opdiff.probe(api, side, seed=seed, progress=False)
+    found = opdiff.probe(api, side, seed=seed, budget=_BUDGET, progress=False)
     seconds.append(time.perf_counter() - start)
     return [place for result in found for place in places(result)]
 
@@ -93,11 +94,12 @@ def main() -> None:
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
     parser.add_argument("--subject", default="paddle", help="for call lists")
     parser.add_argument("--api", default="", metavar="REGEX", help="only the APIs that match")
+    parser.add_argument("--newest", action="store_true", help="one release for each labelled case")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
     for path in args.files:
-        cases = labelled(path) if path.suffix == ".jsonl" else listed(path, args.subject)
+        cases = labelled(path, args.newest) if path.suffix == ".jsonl" else listed(path, args.subject)
         words = [outcome(known, args.seed) for known in list(cases) if re.search(args.api, known.api)]
         print(
             f"{path.name}: {words.count('found')} of {len(words)} found with their cause, "

@@ -16,6 +16,7 @@ from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError, OutOfTime
+from opdiff.judge.findings import SIDES
 from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.table import find, suggestion
@@ -257,4 +258,5 @@ def _counts(record: Record, trust: Trust) -> bool:
     if record.verdict == "crash":
         return record.case is not None and not has_unchecked_indices(bind(record.case))
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"
-    return trust == Trust.LIKELY and not is_twin
+    is_owed = any(difference.right == SIDES[1 - side] for difference in record.differences)  # as documented
+    return (trust == Trust.LIKELY or is_owed) and not is_twin

@@ -16,7 +16,7 @@ class Trust(IntEnum):
     """How sure a probe is that a call is valid, which decides whether a refusal is a finding."""
 
     GUESS = 0
-    """Neither side's refusal is."""
+    """Neither side's refusal is, unless the judge knows that the call is valid."""
     LIKELY = 1
     """Paddle's refusal is, if the twin takes the call."""
     VALID = 2
