@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from opdiff.api.result import Result
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.models.model import LOSS
 from opdiff.phrases import say
-
-if TYPE_CHECKING:
-    pass
 
 OPTIMIZER = "optimizer"
 Origin = Literal["port", "framework"]
