@@ -176,7 +176,8 @@ class Observations:
     def changes_sign(self) -> bool:
         """The error takes both signs from one input to the next: the mark of rounding, and of no formula.
 
-        Errors far smaller than the one in question say nothing about it, and nor do those that leave no digit.
+        Errors far smaller than the one in question count as none, and those that leave no digit say nothing.
+        On the way from extreme inputs it is enough that the error comes and goes: a threshold is crossed once.
         """
         if self.neighbours is None:
             return False
@@ -185,9 +186,11 @@ class Observations:
         least = max(
             min(self._error(self.before), self.halfway) * GROSS**2, ACCURATE * self.pair.tolerance.eps
         )
-        errors = errors[np.abs(errors) > least]
-        turns = [np.count_nonzero(np.diff(np.sign(part[part != 0]))) for part in (errors.real, errors.imag)]
-        return int(max(turns)) >= 2 and float(np.median(np.abs(errors))) < 0.5
+        counts = np.abs(errors) > least
+        signs = [np.sign(part[counts & (part != 0)]) for part in (errors.real, errors.imag)]
+        turns = max(np.count_nonzero(np.diff(x)) for x in signs)
+        flickers = bool(self.moderation) and np.count_nonzero(np.diff(counts)) > 2
+        return bool((turns >= 2 or flickers) and np.median(np.abs(errors[counts])) < 0.5)
 
     @cached_property
     def factor(self) -> complex | None:

@@ -87,6 +87,8 @@ def _overshadowed(pair: ResultPair) -> Array:
     gap, noise = distance(*pair.wide), EPS64 * usual
     is_no_noise = (gap < noise * VANISHES) | ((gap > noise / VANISHES) & (magnitude(*pair.wide) > 0))
     found &= (gap > pair.gap / 2) & is_no_noise
+    if pair.key.is_gradient:  # what leaks through a mask has no digits to lose
+        found &= (magnitude(*pair.wide) > 0) | (gap > EPS64 * largest(pair.trial.upstream.values()))
     for draw in (0, 1):
         if not found.any() or not (moved := pair.both(jitter, JITTER, draw, wide=True)):
             return np.zeros(pair.at.shape, bool)

@@ -35,8 +35,8 @@ def masked_output(seen: Observations) -> Support | None:
 
 def hidden_constant(seen: Observations) -> Support | None:
     if seen.is_at_a_point:
-        return None
-    return _clamp(seen) or adds_constant(seen) or _threshold(seen) or _has_a_scale(seen)
+        return None if seen.pair.tolerance.eps else _absolute_tolerance(seen)
+    return _clamp(seen) or adds_constant(seen) or _threshold(seen) or has_a_scale(seen)
 
 
 def _clamp(seen: Observations) -> Support | None:
@@ -98,7 +98,7 @@ def _threshold(seen: Observations) -> Support | None:
     return Support(evidence)
 
 
-def _has_a_scale(seen: Observations) -> Support | None:
+def has_a_scale(seen: Observations) -> Support | None:
     """One side shows that the function has no scale of its own, and the other agrees only at other sizes.
 
     A slight difference won't do: two ways to compute gelu also meet as it nears relu.
@@ -109,14 +109,27 @@ def _has_a_scale(seen: Observations) -> Support | None:
         if not seen.resizing_cures(do.rescale, factor) or not (after := seen.after(do.rescale, factor)):
             continue
         between = seen.after(do.rescale, factor**0.25) or after
-        for side, name in enumerate(seen.pair.trial.names):
+        for side in (0, 1):
             powers = [np.log(np.abs(x[side] / seen.before[side])) / np.log(factor) for x in (after, between)]
             whole = np.round(powers[0][seen.witness])
             if seen.most(np.abs(powers[0] - whole) + np.abs(4 * powers[1] - whole) < VANISHES / GROSS):
-                evidence = say(
-                    "With all inputs multiplied by {factor} the sides agree, and the result of {side} merely scales: the other side has a fixed threshold.",
-                    factor=f"{factor:g}",
-                    side=name,
-                )
-                return Support(evidence)
+                return _merely_scales(seen, side, factor)
     return None
+
+
+def _absolute_tolerance(seen: Observations) -> Support | None:
+    """A comparison of close numbers. A power of two keeps ties, so only a constant can make it matter."""
+    up, down = (seen.after(do.rescale, factor) for factor in (1 / VANISHES, VANISHES))
+    side = seen.unmoved_side(do.rescale, 1 / VANISHES)
+    if not (up and down) or side is None or not seen.cures(do.rescale, 1 / VANISHES):
+        return None
+    return _merely_scales(seen, side, 1 / VANISHES) if seen.most(down[side] == up[side]) else None
+
+
+def _merely_scales(seen: Observations, side: int, factor: float) -> Support:
+    evidence = say(
+        "With all inputs multiplied by {factor} the sides agree, and the result of {side} merely scales: the other side has a fixed threshold.",
+        factor=f"{factor:g}",
+        side=seen.pair.trial.names[side],
+    )
+    return Support(evidence)

@@ -53,7 +53,8 @@ def subgradient(seen: Observations) -> Support | None:
     around, closer = found
     height = closer.high - closer.low
     jumps = (height > (around.high - around.low) / 2) & (height > VANISHES * around.size)
-    jumps &= height > seen.pair.gap * GROSS**2
+    gap = seen.pair.gap[seen.mask].max() if seen.pair.tolerance.mixes else seen.pair.gap
+    jumps &= height > gap * GROSS**2
     if not seen.pair.tolerance.mixes:
         holds = seen.most(jumps)
     else:  # among many tied elements, some never come out on top

@@ -63,10 +63,16 @@ def _leaves_range(seen: Observations) -> bool:
     if trial.recorded and not seen.in_float64:
         has_inf = any(np.isinf(values[seen.mask]).all() for values in pair.values)
         return may_overflow and has_inf and seen.float64_cures
-    # Just small enough for the dtype, and still far beyond any clamp or ordinary size.
-    safe = 2.0 ** np.floor(np.log2(min(top**0.125 / (size or 1), GROSS)))
-    if may_overflow and (seen.float64_cures or top > 1 / EPS32) and seen.resizing_cures(do.rescale, safe):
-        return not seen.is_finite or not seen.is_at_a_point
+    if may_overflow and (seen.float64_cures or top > 1 / EPS32):
+        # Just small enough for the dtype is still beyond any clamp, and large enough to swamp a small term.
+        root = (
+            1 / 8 if any(d.cause == "inf-propagation" for d in seen.forward) or not seen.is_finite else 1 / 4
+        )
+        safe = 2.0 ** np.floor(np.log2(min(top**root / (size * pair.tolerance.terms**0.5), GROSS)))
+        if seen.resizing_cures(do.rescale, safe) and seen.most(
+            pair.cured(pair.values, pair.both(do.rescale, safe))
+        ):
+            return not seen.is_finite or not seen.is_at_a_point
     if seen.is_finite:
         return False
     if not seen.float64_cures:

@@ -7,7 +7,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
-from opdiff.judge.causes.constants import adds_constant
+from opdiff.judge.causes.constants import adds_constant, has_a_scale
 from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
@@ -79,6 +79,8 @@ def _erratic(seen: Observations) -> Support | None:
 def _beside_one(seen: Observations) -> Support | None:
     """Where extreme inputs decide, a threshold would look the same, and only the error's signs can tell."""
     if seen.moderation or not seen.is_beside_one(EPS64 if seen.in_float64 else seen.pair.tolerance.eps):
+        return None
+    if has_a_scale(seen):  # a function that merely scales has no 1 in it
         return None
     evidence = say(
         "The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree."
