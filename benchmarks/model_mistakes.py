@@ -241,12 +241,12 @@ def memory(verbose: bool) -> None:
     script = "import resource, model_mistakes as m; m.{}(*m.ported_models.resnet(0, {})); print(resource.getrusage(0).ru_maxrss)"
     for run in ("plain", "checked"):
         commands = [
-            [sys.executable, "-W", "ignore", "-c", script.format(run, batch)] for batch in (2, 20, 200)
+            [sys.executable, "-W", "ignore", "-c", script.format(run, batch)] for batch in (2, 20, 40)
         ]
         peaks = [
             int(subprocess.check_output(command, cwd=Path(__file__).parent)) // 1024 for command in commands
         ]
-        print(f"{run}: peaks of {peaks} MB at batches of 2, 20 and 200")
+        print(f"{run}: peaks of {peaks} MB at batches of 2, 20 and 40")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ def between(layer, nn, conv):
         (pnn.Dropout(0.5), tnn.Dropout(0.1), "p is 0.5 here and 0.1 there"),
         (pnn.Dropout(mode="downscale_in_infer"), tnn.Dropout(), "mode='upscale_in_train'"),
         (pnn.Conv2D(4, 4, 1, bias_attr=False), tnn.Conv2d(4, 4, 1), "Only torch has and trains 1.bias"),
+        (pnn.Conv2D(4, 4, 5, padding=2), tnn.Conv2d(4, 4, 3, padding=1), "the shape [4, 4, 5, 5] here"),
         (pnn.Silu(), tnn.GELU(), "a Silu here and a GELU there"),
     ],
 )
@@ -142,6 +143,13 @@ def test_a_mask_is_blamed_on_the_layer_that_makes_it(inverts, expected):
         attention=tnn.MultiheadAttention(4, 2, batch_first=True),
     )
     assert blamed(check(a, b, WORDS, np.eye(5, dtype=bool))) == expected
+
+
+def test_a_recurrent_cell_is_compared_at_each_call():
+    a = ours(lambda self, x: self.cell(x[:, 1], self.cell(x[:, 0])[1])[0], cell=pnn.LSTMCell(4, 3))
+    b = theirs(lambda self, x: self.cell(x[:, 1], self.cell(x[:, 0]))[0], cell=tnn.LSTMCell(4, 3))
+    findings = check(a, b, WORDS)
+    assert findings.verdict == "match" and findings.notes == [] and "3 calls" in repr(findings)
 
 
 def test_batch_norms_variance_is_the_frameworks_difference():

@@ -55,16 +55,16 @@ def check_model(
         raise OpdiffError(f"steps must be a whole number, 1 or more, not {steps!r}")
     seed = Settings.of(seed=seed).seed
 
-    from opdiff.models.paddle_model import PaddleModel  # these import the frameworks
+    from opdiff.models.comparison import compare  # these import the frameworks
+    from opdiff.models.paddle_model import PaddleModel
     from opdiff.models.port import Port
     from opdiff.models.torch_model import TorchModel
 
     models = PaddleModel(paddle_model, losses[0]), TorchModel(torch_model, losses[1])
     with models[0].steady(), models[1].steady(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # each would come once for every run of every layer
-        return Port(models, inputs, pairs or {}, seed).check(
-            weights == "keep", optimizers, int(steps), progress
-        )
+        port = Port(models, inputs, pairs or {}, seed)
+        return compare(port, weights == "keep", optimizers, int(steps), progress)
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

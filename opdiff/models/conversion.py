@@ -14,8 +14,11 @@ from opdiff.judge.findings import Cause
 from opdiff.keys import OUT
 from opdiff.models.findings import Finding, listed
 from opdiff.models.gaps import gap
-from opdiff.models.pairing import Models
+from opdiff.models.model import is_within
+from opdiff.models.pairing import Models, kind
+from opdiff.models.port import Port
 from opdiff.models.records import difference, record_of
+from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Slot, Weight
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
@@ -79,9 +82,28 @@ def untied(models: Models, weights: Sequence[Weight]) -> Iterator[Finding]:
                     yield noticed(models, weight.layer, "weights", summary)
 
 
-def surplus(models: Models, path: str, side: int, slots: Sequence[Slot]) -> Finding:
-    names = {"side": models[side].side.name, "names": listed([str(slot) for slot in slots])}
-    return noticed(models, path, "weights", say("Only {side} has and trains {names}.", **names))
+def lacking(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
+    """Trained weights that only one layer has. If each has some, they may be the same in another form."""
+    lone: dict[str, list[list[Slot]]] = defaultdict(lambda: [[], []])
+    for side, (model, tracer) in enumerate(zip(port.models, tracers, strict=True)):
+        owners = {both[side]: both[0] for both in port.pairs.items()}
+        for slot in port.unpaired[side]:
+            if tracer.gradients.get(id(slot.tensor(model))) is not None:
+                owner = max((path for path in owners if is_within(slot.path, path)), key=len)
+                lone[owners[owner]][side].append(slot)
+        tracer.gradients.clear()
+    for path, (ours, theirs) in lone.items():
+        if not (ours and theirs):
+            names = {"side": port.models[bool(theirs)].side.name, "names": listed([*map(str, ours + theirs)])}
+            yield noticed(port.models, path, "weights", say("Only {side} has and trains {names}.", **names))
+        elif kind(port.models[0], path) and ours[0].path == path and theirs[0].path == port.pairs[path]:
+            here, there = (
+                list(s[0].tensor(m).shape) for s, m in zip((ours, theirs), port.models, strict=True)
+            )
+            text = say(
+                "{name} has the shape {here} here and {there} there.", name=ours[0], here=here, there=there
+            )
+            yield noticed(port.models, path, "weights", text)
 
 
 def noticed(

@@ -110,13 +110,20 @@ def _joints_in(visits: tuple[Visit, Visit], pairs: Mapping[str, str]) -> Iterato
 
 
 def _lined_up(visits: tuple[Visit, Visit]) -> Joint | None:
-    outputs = _wires(*(visit.outputs for visit in visits), None)
+    results = [_distinct(visit.outputs) for visit in visits]
+    outputs = _wires(results[0], results[1], None)
     if not outputs or outputs[0].names != tuple(next(iter(visit.outputs)) for visit in visits):
         return None
     inputs = _inputs(visits, None)
     if inputs and _is_guess(inputs[0]) != _is_guess(outputs[0]) and _is_square(inputs[0], outputs[0]):
-        inputs, outputs = _inputs(visits, [None]), _wires(*(visit.outputs for visit in visits), [None])
+        inputs, outputs = _inputs(visits, [None]), _wires(results[0], results[1], [None])
     return None if inputs is None else Joint(visits, inputs, outputs)
+
+
+def _distinct(outputs: Mapping[Key, Seen]) -> dict[Key, Seen]:
+    """Paddle's recurrent cells return their state twice."""
+    firsts = {seen: name for name, seen in reversed(list(outputs.items()))}
+    return {name: seen for name, seen in outputs.items() if firsts[seen] == name}
 
 
 def _is_guess(wire: Wire) -> bool:

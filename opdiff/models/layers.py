@@ -20,11 +20,12 @@ from opdiff.models.gaps import gap, gaps, limit
 from opdiff.models.joints import Joint, Wire
 from opdiff.models.model import LOSS
 from opdiff.models.operators import by_operators
-from opdiff.models.pairing import Models, kind
+from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
+from opdiff.models.port import Port
 from opdiff.models.records import record_of
 from opdiff.models.settings import Setting, differing
-from opdiff.models.weights import Slot, Weight
+from opdiff.models.weights import Weight
 from opdiff.phrases import say
 
 _GROSS = 1e-3  # a relative gap that can't get lost in the layers around it
@@ -32,11 +33,7 @@ _GROSS = 1e-3  # a relative gap that can't get lost in the layers around it
 
 @dataclass
 class Examination:
-    models: Models
-    pairs: Mapping[str, str]
-    weights: Sequence[Weight]
-    unpaired: Sequence[Sequence[Slot]]
-    seed: int
+    port: Port
     keeps_weights: bool
     found: dict[Joint, list[Finding]] = field(default_factory=dict)
     points: dict[Joint, Point] = field(default_factory=dict)
@@ -49,8 +46,8 @@ class Examination:
     """The layers that are known to lack a weight."""
 
     def part(self, joint: Joint, cuts: Sequence[Joint] | None = None) -> Part:
-        weights = [] if joint.path == LOSS else self.weights
-        return Part(self.models, joint, joint.inner if cuts is None else cuts, weights, self.seed)
+        weights = [] if joint.path == LOSS else self.port.weights
+        return Part(self.port.models, joint, joint.inner if cuts is None else cuts, weights, self.port.seed)
 
     def examine(self, joint: Joint) -> None:
         if joint.path in self.skipped:
@@ -70,9 +67,11 @@ class Examination:
         self, part: Part, differences: Sequence[Difference], origin: Origin, at: Joint | None = None
     ) -> None:
         layers = [
-            model.layers[visit.path] for model, visit in zip(self.models, part.joint.visits, strict=True)
+            model.layers[visit.path] for model, visit in zip(self.port.models, part.joint.visits, strict=True)
         ]
-        record = record_of(self.models, layers, differences, part.inputs, part.runs, self.seed, part.upstream)
+        record = record_of(
+            self.port.models, layers, differences, part.inputs, part.runs, self.port.seed, part.upstream
+        )
         joint = at or part.joint
         self.found.setdefault(joint, []).append(Finding.at(joint.path, origin, record))
 
@@ -83,7 +82,7 @@ class Examination:
             return
         if measured.suspects and measured.is_random():
             reason = say("A side draws random numbers there, other than by dropout.")
-            return self.omit("random", joint, reason)
+            return self.omit("random", joint.path, reason)
         if self.is_cut_elsewhere(measured):
             return None
         differences, measured, idle = causes.by_settings(measured, settings)
@@ -91,7 +90,7 @@ class Examination:
             self.add(part, differences, "port")
         if measured.suspects:
             return self.explain_code(measured, idle)
-        if all(map(kind, self.models, (visit.path for visit in joint.visits))):
+        if all(map(kind, self.port.models, (visit.path for visit in joint.visits))):
             for setting in idle:
                 text = say(
                     "In {layer}, {text} On these inputs that has no effect.",
@@ -101,17 +100,21 @@ class Examination:
                 self.notes.append(text)
         return None
 
-    def omit(self, kind: Verdict, joint: Joint, reason: str) -> None:
+    def omit(self, kind: Verdict, path: str, reason: str) -> None:
         self.shortfall = self.shortfall or kind
-        self.skipped.add(joint.path)
-        self.omissions.append(Omission(kind, place(joint.path), reason))
+        self.skipped.add(path)
+        self.omissions.append(Omission(kind, place(path), reason))
 
     def settings(self, part: Part) -> list[Setting]:
         """Of the layer, and of the paired ones that run as a part of it."""
         path, theirs = part.joint.path, part.live(1)
-        live = [p for p in part.live(0) if self.pairs.get(p) in theirs]
+        live = [p for p in part.live(0) if self.port.pairs.get(p) in theirs]
         prefixes = {p: "" if p == path else f"{p.removeprefix(f'{path}.')}." for p in live}
-        return [setting for p in live for setting in differing(self.models, p, self.pairs[p], prefixes[p])]
+        return [
+            setting
+            for p in live
+            for setting in differing(self.port.models, p, self.port.pairs[p], prefixes[p])
+        ]
 
     def is_cut_elsewhere(self, measured: Measured) -> bool:
         """Whether the models merely share the work out differently among the layers in this one."""
@@ -139,12 +142,12 @@ class Examination:
 
     def explain_code(self, measured: Measured, idle: Sequence[Setting]) -> None:
         part, joint = measured.part, measured.part.joint
-        lone = [[str(s) for s in self.unpaired[side] if s.path in part.live(side)] for side in (0, 1)]
-        if all(lone) and not self.keeps_weights:
+        lone = [[str(s) for s in self.port.unpaired[side] if s.path in part.live(side)] for side in (0, 1)]
+        if all(lone) and joint.path not in self.incomplete and not self.keeps_weights:
             reason = say(
                 'Some of its weights are unpaired, and were not copied. Pair their layers with pairs=, or load your own conversion and use weights="keep".'
             )
-            return self.omit("no-twin", joint, reason)
+            return self.omit("no-twin", joint.path, reason)
         if measured.lasting and (evidence := causes.by_masks(measured)):
             maker = joint
             while maker.outer and (maker.masks(0) or maker.masks(1)):

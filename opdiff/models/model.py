@@ -202,6 +202,10 @@ def patched(owner: Any, **values: Any) -> Iterator[None]:
         names.update(before)
 
 
+def dtype_of(tensor: Tensor) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
+
+
 def joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 

@@ -17,7 +17,7 @@ from opdiff.models.causes import Measured
 from opdiff.models.findings import Finding
 from opdiff.models.gaps import Gap
 from opdiff.models.intercept import Invocation, intercepted
-from opdiff.models.model import Model
+from opdiff.models.model import Model, dtype_of
 from opdiff.models.recording import Calls
 from opdiff.phrases import say
 from opdiff.sides.named import resolve
@@ -67,11 +67,7 @@ def _grafted(model: Model, records: Mapping[int, Record]) -> Iterator[None]:
 
         def tensor(where: Key, like: Tensor) -> Tensor:
             array = theirs.array(where)
-            return (
-                paddle.zeros_like(like)
-                if array is None
-                else model.leaf(array, str(like.dtype).rpartition(".")[2])
-            )
+            return paddle.zeros_like(like) if array is None else model.leaf(array, dtype_of(like))
 
         class Graft(paddle.autograd.PyLayer):
             @staticmethod

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,10 @@ from opdiff.keys import OUT, Key
 from opdiff.models.causes import confirmed
 from opdiff.models.findings import OPTIMIZER, Finding, Origin, listed
 from opdiff.models.gaps import Gaps, gap
-from opdiff.models.pairing import Models
+from opdiff.models.port import Port
 from opdiff.models.records import difference, record_of
 from opdiff.models.settings import Setting
 from opdiff.models.steppers import PaddleStepper, TorchStepper, Values
-from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Weight
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
@@ -34,18 +33,8 @@ _NO_EPSILON = 1e-30
 Updates = list[dict[Weight, Array]]
 
 
-class PairedModels(Protocol):
-    """What this needs of a `Port`."""
-
-    models: Models
-    weights: list[Weight]
-    seed: int
-
-    def trace(self, side: int, values: Mapping[Weight, Array], *, whole: bool = False) -> Tracer: ...
-
-
 def compare_optimizers(
-    port: PairedModels, optimizers: Sequence[Any], held: Sequence[Sequence[Tensor]], steps: int
+    port: Port, optimizers: Sequence[Any], held: Sequence[Sequence[Tensor]], steps: int
 ) -> tuple[list[Finding], list[str]]:
     """The findings and the notes. `held` has each side's own tensor for each of the port's weights."""
     return _Comparison(port, optimizers, held, steps).explain()
@@ -53,7 +42,7 @@ def compare_optimizers(
 
 class _Comparison:
     def __init__(
-        self, port: PairedModels, optimizers: Sequence[Any], held: Sequence[Sequence[Tensor]], steps: int
+        self, port: Port, optimizers: Sequence[Any], held: Sequence[Sequence[Tensor]], steps: int
     ) -> None:
         self.port, self.models, self.optimizers = port, port.models, optimizers
         trained = {

@@ -22,7 +22,7 @@ from opdiff.judge.trial import Arrays, Rerun
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
 from opdiff.models.joints import Joint, Wire
-from opdiff.models.model import Model, patched
+from opdiff.models.model import Model, dtype_of, patched
 from opdiff.models.pairing import Models
 from opdiff.models.tracing import Seen, Visit, is_seen, seeded, tensor_for
 from opdiff.models.weights import Weight, tensors
@@ -228,9 +228,12 @@ class _Pass:
 
     def supply(self, wires: Sequence[Wire], name: Key, seen: Seen) -> Tensor:
         side, rerun = self.side, self.rerun
-        if (wire := next((wire for wire in wires if wire.names[side] == name), None)) is None:
+        found = [w for w in wires if w.names[side] == name] or [w for w in wires if w.seen[side] is seen]
+        if not found:
             own = self.part.masks.get(seen, seen)
             return own and tensor_for(self.model, own, rerun.wide)
+        if (wire := found[0]) in self.leaves:
+            return self.leaves[wire].clone()
         value = wire.given_to(side, rerun.inputs.get(self.names[wire], wire.value))
         dtype = dtypes.widest(seen.value.dtype) if rerun.wide else seen.value.dtype
         self.leaves[wire] = self.model.leaf(value, dtype, wire.tracked)
@@ -259,7 +262,7 @@ class _Pass:
             if (output := self.reached.get(wire)) is not None and self.model.is_tracked(output):
                 fed, shape = wire.given_to(self.side, fed), tuple(output.shape)
                 roots.append(output)
-                dtype = str(output.dtype).rpartition(".")[2]
+                dtype = dtype_of(output)
                 gradients.append(self.model.leaf(fed if fed.shape == shape else np.resize(fed, shape), dtype))
         if roots:
             self.model.backward(roots, gradients)

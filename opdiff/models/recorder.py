@@ -26,6 +26,7 @@ from opdiff.models import nests
 from opdiff.models.calls import Call
 from opdiff.models.findings import Omission
 from opdiff.models.intercept import Invocation, device_of, intercepted, location, unseen
+from opdiff.models.model import dtype_of
 from opdiff.models.paddle_model import PaddleModel
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
@@ -134,7 +135,7 @@ class Recorder:
         return Case(invocation.api, walk(invocation.args, argument), kwargs)
 
     def spec(self, tensor: Tensor, with_values: bool) -> TensorSpec:
-        dtype, shape = str(tensor.dtype).rpartition(".")[2], tuple(tensor.shape)
+        dtype, shape = dtype_of(tensor), tuple(tensor.shape)
         if not tensor.is_dense() or dtype not in dtypes.NAMES or not (tensor._is_initialized() or 0 in shape):
             raise OpdiffError(say("Only dense tensors of the usual dtypes can be recorded."))
         is_constant = dtypes.is_inexact(dtype) and (tensor.stop_gradient or not paddle.is_grad_enabled())
@@ -230,7 +231,7 @@ def _outputs(invocation: Invocation, result: Any) -> dict[Key, Tensor]:
 def _as_autocast_ran_it(case: Case, outputs: dict[Key, Tensor]) -> Case:
     """Under `auto_cast`, a kernel gets its inputs in the dtype that it returns."""
     is_on = paddle.base.framework._dygraph_tracer()._amp_level != paddle.base.core.AmpLevel.O0
-    dtype = next((str(y.dtype).rpartition(".")[2] for y in outputs.values()), "")
+    dtype = next((dtype_of(y) for y in outputs.values()), "")
     floats = [x for x in case.tensors if x.dtype in dtypes.FLOATS]
     if not (is_on and floats and dtype in dtypes.FLOATS) or case.api.endswith(_CASTS):
         return case

@@ -15,7 +15,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
-from opdiff.models.model import LOSS, Arguments, Model, patched
+from opdiff.models.model import LOSS, Arguments, Model, dtype_of, patched
 from opdiff.sides.calls import Upstream
 from opdiff.sides.worker.adapter import Function, Tensor
 
@@ -95,7 +95,7 @@ class Tracer:
         return self
 
     def _upstream(self, where: Key, output: Tensor, seed: int) -> Tensor:
-        shape, dtype = tuple(output.shape), str(output.dtype).rpartition(".")[2]
+        shape, dtype = tuple(output.shape), dtype_of(output)
         is_loss = self.model.loss is not None
         return self.model.leaf(np.ones(shape) if is_loss else seeded(seed, where, shape, dtype), dtype)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.models.model import STATISTICS, Model, joined
+from opdiff.models.model import STATISTICS, Model, dtype_of, joined
 from opdiff.models.pairing import Models, kind
 from opdiff.sides.worker.adapter import Tensor
 
@@ -72,7 +72,7 @@ def tensors(model: Model, side: int, values: Mapping[Weight, Array], wide: bool 
             whole = model.array(old).astype(whole.dtype)
             for part, value in parts[key]:
                 part.taken_from(1, whole)[...] = value
-        dtype = str(old.dtype).rpartition(".")[2]
+        dtype = dtype_of(old)
         dtype = "float64" if wide and "float" in dtype else dtype
         made[key] = model.leaf(whole.reshape(tuple(old.shape)), dtype, model.is_tracked(old))
     return made

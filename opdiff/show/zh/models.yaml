@@ -75,3 +75,4 @@
 "{name} is {here} here, which torch has no setting for.": "此处 {name} 为 {here}，torch 没有对应的设置。"
 "Paddle updates the running variance with the batch's biased variance, and torch with the unbiased one. That changes what the model computes in eval mode, not in training.": "Paddle 用批次的有偏方差更新滑动方差，torch 用无偏方差。这会改变模型在 eval 模式下的结果，不影响训练时的结果。"
 "Each side has what its formula gives. They divide by n and by n - 1, and n is {n} here.": "两侧都符合各自的公式。它们分别除以 n 和 n - 1，此处 n 为 {n}。"
+"{name} has the shape {here} here and {there} there.": "{name} 的形状在此处为 {here}，在对方为 {there}。"
