@@ -112,7 +112,7 @@ def main() -> int:
                 tried[kind] += 1
                 right[kind] += is_right
                 causes.update((kind, d.cause) for d in found[:1])
-                if not is_right or (kind == "zeroed tail" and found[0].cause == "precision-loss"):
+                if not is_right:
                     told = [(d.where, d.cause, d.right) for d in result.differences]
                     print(f"{kind} {where}: {result.verdict} {told} {case}", file=sys.stderr, flush=True)
     print("| Dump | As expected | Causes |\n|:--|--:|:--|")

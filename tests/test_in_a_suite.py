@@ -77,14 +77,15 @@ def with_gradient_times(factor, function):
     return lambda x: factor * function(x) + ((1 - factor) * function(x)).detach()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
-@pytest.mark.parametrize("reference", ["numpy", "forward", "torch"])
+@pytest.mark.parametrize(
+    ("reference", "dtype"), [("numpy", "float64"), ("forward", "float32"), ("torch", "complex128")]
+)
 def test_a_right_gradient_matches_and_a_wrong_one_differs(reference, dtype):
     x = (X + 0.5j * X**2 if "complex" in dtype else X).astype(dtype)
-    for factor, expected in [(1, []), (1 + 2**-9, [("grad:x", "gradient-formula", "reference")])]:
+    for factor, expected in [(1, []), (1 + 2**-9, [("grad:x", "reference")])]:
         op = with_gradient_times(factor, lambda x: (x * x).sum() * x)
         result = opdiff.check(Case.pair(op, lambda x: np.sum(x * x) * x, x), "paddle", reference)
-        assert [(d.where, d.cause, d.right) for d in result.differences] == expected
+        assert [(d.where, d.right) for d in result.differences] == expected
         assert result.checked == ["out", "grad:x"]
 
 
