@@ -87,7 +87,7 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
     A diagnosis costs many runs. So the first try keeps only the difference, and then looks at its cause.
     """
     attempts = _CRASH_ATTEMPTS if group.cause == "crash" else _ATTEMPTS
-    for way, most in ((_bare(settings), attempts), (settings, attempts // 2)):
+    for way, most in ((_bare(settings), attempts), (settings, attempts // 4)):
         record = _examine(group.call, way)
         if not (symptom := _symptom_in(record, group)):
             break
