@@ -120,12 +120,12 @@ MISTAKES = [
 
 def copy_weights(ours: Any, theirs: Any) -> None:
     """A conversion such as a porter writes, for the mistakes that are planted in one."""
-    given = {name: x.numpy() for name, x in theirs.state_dict().items()}
+    given: dict[str, Any] = {name: x.numpy() for name, x in theirs.state_dict().items()}
     linear = {f"{path}.weight" for path, layer in ours.named_sublayers() if isinstance(layer, nn.Linear)}
     for name, x in ours.state_dict().items():
         outer, projection, last = ["", *name.split(".")][-3:]
         if projection in ("q_proj", "k_proj", "v_proj"):
-            value = np.split(given[f"encoder.{outer}.in_proj_{last}"], 3)["qkv".index(projection[0])]
+            value: Any = np.split(given[f"encoder.{outer}.in_proj_{last}"], 3)["qkv".index(projection[0])]
         elif (
             value := given.get(name.replace("_mean", "running_mean").replace("_variance", "running_var"))
         ) is None:
@@ -150,7 +150,11 @@ def check(mistakes: Sequence[Mistake], seed: int) -> Any:
         paddle.optimizer.AdamW(parameters=ours.parameters(), **setup.optimizer),
         torch.optim.AdamW(theirs.parameters()),
     )
-    options = {"loss": losses, "optimizers": optimizers, "weights": "keep" if setup.after_copy else "copy"}
+    options: dict[str, Any] = {
+        "loss": losses,
+        "optimizers": optimizers,
+        "weights": "keep" if setup.after_copy else "copy",
+    }
     return opdiff.check_model(ours, theirs, *inputs, steps=3, progress=False, **options)
 
 
@@ -166,7 +170,8 @@ def score(mistakes: Sequence[Mistake], seed: int, verbose: bool) -> tuple[bool, 
 
 
 def planted(verbose: bool) -> None:
-    rng, triples = random.Random(0), []
+    rng = random.Random(0)
+    triples: list[list[Mistake]] = []
     while len(triples) < 20:
         triple = rng.sample(MISTAKES, 3)
         if len({mistake.layer for mistake in triple}) == 3:
@@ -205,7 +210,9 @@ def correct(verbose: bool) -> None:
                 findings = opdiff.check_model(ours, theirs, *inputs, seed=seed, progress=False)
                 alarms += (count := sum(found.origin == "port" for found in findings))
                 real |= {
-                    f"{x.case.api} {x.differences[0].where}" for x in findings if x.origin == "framework"
+                    f"{x.case and x.case.api} {x.differences[0].where}"
+                    for x in findings
+                    if x.origin == "framework"
                 }
                 if verbose or count:
                     print(findings)

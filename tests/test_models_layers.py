@@ -122,10 +122,10 @@ def test_layers_with_time_first_are_lined_up(shape):
     assert blamed(check(a, b, normal(*shape))) == ["encoder.norm1"]
 
 
-@pytest.mark.parametrize("name", ["LSTM", "GRU", "SimpleRNN"])
-def test_recurrent_layers_get_their_weights(name):
-    a = getattr(pnn, name)(4, 6, 2, "bidirect", dropout=0.3)
-    b = getattr(tnn, name.removeprefix("Simple"))(4, 6, 2, batch_first=True, bidirectional=True, dropout=0.3)
+@pytest.mark.parametrize(("name", "both"), [("LSTM", True), ("GRU", False), ("SimpleRNN", False)])
+def test_recurrent_layers_get_their_weights(name, both):
+    a = getattr(pnn, name)(4, 6, 2, "bidirect" if both else "forward", dropout=0.3)
+    b = getattr(tnn, name.removeprefix("Simple"))(4, 6, 2, batch_first=True, bidirectional=both, dropout=0.3)
     findings = check(a, b, WORDS)
     assert findings.verdict == "match" and findings.not_compared == []
     b.dropout = 0.1

@@ -86,7 +86,7 @@ def _steady_recurrence(port: Port) -> Iterator[Finding]:
     rates: list[dict[str, float]] = [{}, {}]
     for model, own in zip(port.models, rates, strict=True):
         for path, layer in model.layers.items():
-            if kind(model, path) in RECURRENT:
+            if kind(model, path) in RECURRENT and "num_layers" in vars(layer):  # not a wrapper of one cell
                 own[path], layer.dropout = layer.dropout * (layer.num_layers > 1), 0.0
                 model.has_dropout |= bool(own[path] and layer.training)
     for path, here in rates[0].items():

@@ -54,7 +54,7 @@ class Finding(Result):
         return super().shrink(budget)
 
     @property
-    def _forward(self) -> Any:  # type: ignore[override]
+    def _forward(self) -> Any:
         self._require_operator()
         return super()._forward
 

@@ -148,7 +148,7 @@ class Examination:
                 'Some of its weights are unpaired, and were not copied. Pair their layers with pairs=, or load your own conversion and use weights="keep".'
             )
             return self.omit("no-twin", joint.path, reason)
-        if measured.lasting and (evidence := causes.by_masks(measured)):
+        if measured.lasting and (shown := causes.by_masks(measured)):
             maker = joint
             while maker.outer and (maker.masks(0) or maker.masks(1)):
                 maker = maker.outer
@@ -158,7 +158,7 @@ class Examination:
             if maker not in self.found:
                 self.add(
                     part,
-                    [Difference(measured.lasting[0], "unexplained", "undecided", summary, (evidence,))],
+                    [Difference(measured.lasting[0], "unexplained", "undecided", summary, (shown,))],
                     "port",
                     maker,
                 )
@@ -166,7 +166,7 @@ class Examination:
         if joint.path in self.incomplete or not (differences := causes.by_judge(measured)):
             return
         first, *rest = differences
-        evidence = [*_edge(part, first.where), *_frozen(part, first.where), *_classes(part)]
+        evidence: list[str] = [*_edge(part, first.where), *_frozen(part, first.where), *_classes(part)]
         if any(lone):
             names = listed([*lone[0], *lone[1]])
             evidence.append(

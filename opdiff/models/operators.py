@@ -45,7 +45,7 @@ def by_operators(measured: Measured) -> tuple[list[Finding], bool]:
     evidence = say(
         "It is the framework's doing: with torch's results for this call, the layer's difference is gone."
     )
-    found = {}
+    found: dict[object, Finding] = {}
     for n, record in differing.items():
         first, *rest = record.differences
         record.differences = [replace(first, evidence=(*first.evidence, evidence)), *rest]

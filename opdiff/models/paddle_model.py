@@ -21,7 +21,7 @@ from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 class Loss(paddle.nn.Layer):
     def __init__(self, function: Function) -> None:
         super().__init__()
-        vars(self)["function"] = function
+        self.__dict__["function"] = function  # not as a sublayer
 
     def forward(self, output: Any) -> Any:
         return self.function(output)

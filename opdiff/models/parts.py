@@ -121,8 +121,10 @@ class Part:
         for where, wire in self.sinks.items():
             if dtypes.is_inexact(dtype := dtypes.name_of(wire.seen[0].value.dtype)):
                 real = wire.gradient
-                is_usable = real is not None and real.any()
-                fed[str(where)] = real if is_usable else seeded(self.seed, where, wire.value.shape, dtype)
+                is_void = real is None or not real.any()
+                fed[str(where)] = (
+                    seeded(self.seed, where, wire.value.shape, dtype) if is_void else np.asarray(real)
+                )
         return fed
 
     def execute(self, rerun: Rerun) -> list[Run]:
@@ -209,7 +211,7 @@ class _Pass:
             queues[visit.path].append(cuts.get(visit))
         for path in {visit.path for visit in cuts}:
             layer = model.layers[path]
-            vars(layer)["forward"] = partial(self.answer, queues[path], layer.forward)
+            layer.__dict__["forward"] = partial(self.answer, queues[path], layer.forward)
         visit = part.joint.visits[side]
         arguments = visit.arguments.mapped(is_seen, partial(self.supply, part.joint.inputs))
         with part.around() if side == 0 else nullcontext():

@@ -14,7 +14,7 @@ from opdiff.models.findings import OPTIMIZER, Finding, Point, place
 from opdiff.show import style
 
 _MOST_LABELS = 48
-_BAND = {"color": style.AGREES, "alpha": 0.13, "linewidth": 0}
+_BAND: dict[str, Any] = {"color": style.AGREES, "alpha": 0.13, "linewidth": 0}
 _ACCUMULATED: dict[str, Any] = {"color": style.MUTED, "linewidth": 1.4}
 _OWN: dict[str, Any] = {
     "color": style.INK,
@@ -68,7 +68,7 @@ def depth_plot(points: Sequence[Point], found: Sequence[Finding]) -> Figure:
     panels[1].set_xticks(shown, labels, rotation=90, size=7.5, parse_math=False)
     for label, i in zip(panels[1].get_xticklabels(), shown, strict=True):
         label.set_color(style.DIFFERS if beyond[i] else style.INK)
-    handles = [Line2D([], [], label=label, **mark) for label, mark in marks.items()]
+    handles: list[Any] = [Line2D([], [], label=label, **mark) for label, mark in marks.items()]
     handles.append(Patch(label="what rounding explains", **_BAND))
     figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False, fontsize=8.5)
     return figure

@@ -152,7 +152,8 @@ class Recorder:
             raise _Full
         array = np.ascontiguousarray(to_numpy(tensor)).reshape(-1)
         digest = (
-            hashlib.sha1(array.view(np.uint8), usedforsecurity=False).digest() + array.dtype.name.encode()
+            hashlib.sha1(array.view(np.uint8).data, usedforsecurity=False).digest()
+            + array.dtype.name.encode()
         )
         if digest not in self._arrays:
             if self.used + size > self.memory:

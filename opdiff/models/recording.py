@@ -78,7 +78,7 @@ class Calls(Viewable, Sequence[Call]):
             raise OpdiffError("no operator was called; run the model inside `with opdiff.record() as calls:`")
         sides = {"subject": subject, "reference": reference}
         live = ["paddle" if side == RECORDED else side for side in sides.values()]
-        settings = Settings.of(*live, seed, timeout=timeout, **standard)
+        settings = Settings.of(live[0], live[1], seed, timeout=timeout, **standard)
         found: dict[object, Finding] = {}
         points, omissions = [], self.not_recorded
         is_replay = RECORDED in (subject, reference)
@@ -135,7 +135,7 @@ class Calls(Viewable, Sequence[Call]):
             Table((say("operator"), say("calls"), say("first in"), say("at")), rows, words=(0, 2, 3)),
         ]
         items = [say("{what}: {reason}", what=x.what, reason=x.reason) for x in self.not_recorded]
-        return [*blocks, *([Headline(say("Not recorded")), Bullets(items)] if items else [])]
+        return [*blocks, Headline(say("Not recorded")), Bullets(items)] if items else blocks
 
 
 def record(*, memory: int = MEMORY, results: bool = False) -> Calls:

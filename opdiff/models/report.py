@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +38,9 @@ class Findings(Results):
         self._shortfall = shortfall or (None if points else "no-twin")
         self._results, self._scope, self._points = list(found), scope, points
         self.not_compared, self.notes = list(dict.fromkeys(not_compared)), list(dict.fromkeys(notes))
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self._results)
 
     @property
     def verdict(self) -> Verdict:

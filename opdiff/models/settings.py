@@ -62,7 +62,7 @@ _OF_BUILTINS = {
     ),
 }
 # Settings that torch lacks, and the value at which Paddle does as torch does.
-_PADDLES_OWN = {
+_PADDLES_OWN: dict[str, dict[str, Any]] = {
     "dropout": {"mode": "upscale_in_train"},
     "upsample": {"align_mode": 0},
     "batchnorm": {"use_global_stats": None, "act": None},

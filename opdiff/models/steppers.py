@@ -77,7 +77,7 @@ class PaddleStepper(Stepper):
         return paddle.base.framework.EagerParamBase.from_tensor(tensor.detach(), **options)
 
     def blanks(self, optimizer: Any, new: Mapping[int, Tensor]) -> dict[int, Any]:
-        empty = {"helper": None, "_learning_rate_map": {}, "_accumulators": defaultdict(dict)}
+        empty: Options = {"helper": None, "_learning_rate_map": {}, "_accumulators": defaultdict(dict)}
         empty |= {"_already_create_accumulator": set(), "_master_weights": {}, "_accumulators_holder": {}}
         blanks = {
             id(vars(optimizer)[name]): x for name, x in empty.items() if vars(optimizer).get(name) is not None
@@ -148,7 +148,7 @@ class TorchStepper(Stepper):
     def options(self, weight: Weight) -> Options | None:
         if (group := self.groups.get(id(self.parameters[weight]))) is None:
             return None
-        options = {name: group[key] for name, key in self.keys(group).items()} | {"grad_clip": None}
+        options: Options = {name: group[key] for name, key in self.keys(group).items()} | {"grad_clip": None}
         options["learning_rate"] = float(options.get("learning_rate", 0))
         return options | dict(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))
 

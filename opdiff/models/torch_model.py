@@ -20,7 +20,7 @@ from opdiff.sides.worker.torch_adapter import TorchAdapter
 class Loss(torch.nn.Module):
     def __init__(self, function: Function) -> None:
         super().__init__()
-        vars(self)["function"] = function
+        self.__dict__["function"] = function  # not as a sublayer
 
     def forward(self, output: Any) -> Any:
         return self.function(output)

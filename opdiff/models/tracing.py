@@ -79,7 +79,7 @@ class Tracer:
         model = self.model
         with model.lent(model.layers, given) as lent:
             for path, layer in model.layers.items():
-                vars(layer)["forward"] = partial(self._call, path, layer.forward)
+                layer.__dict__["forward"] = partial(self._call, path, layer.forward)
             result = model.root(*revived(model, inputs))
             if model.loss is not None:
                 result = model.layers[LOSS](result)
