@@ -36,11 +36,11 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
     return faults | (apart & ~excused), note
 
 
-def _are_accurate(pair: ResultPair, rows: Array) -> list[bool]:
+def _are_accurate(pair: ResultPair, rows: Array, enough: int = ENOUGH) -> list[bool]:
     """Whether each side gives its own float64 result at most of these rows. A few may do so by luck."""
     found = []
     for own, wide in zip(pair.values, pair.each(repeat, wide=True), strict=True):
-        if wide is None or np.unique(wide[rows]).size < ENOUGH:
+        if wide is None or np.count_nonzero(np.unique(wide[rows])) < enough:
             found.append(False)
         else:
             is_close = distance(own[rows], wide[rows]) <= ACCURATE * pair.tolerance.eps * magnitude(
@@ -51,16 +51,19 @@ def _are_accurate(pair: ResultPair, rows: Array) -> list[bool]:
 
 
 def _is_outclassed(pair: ResultPair) -> bool:
-    """One side is off at a typical element, where the other is accurate. Then sensitivity is no excuse."""
-    gap, sizes = pair.gap[pair.everywhere], magnitude(*pair.values)[pair.everywhere]
-    telling = np.isfinite(gap) & ((sizes > 0) | (gap > 0))
-    if (
-        not pair.can_widen
-        or telling.sum() < ENOUGH
-        or (gap > pair.tolerance.allowed(sizes))[telling].mean() <= 0.5
-    ):
+    """One side is accurate where the other is off: at a typical element, or by as much as the whole result.
+
+    Then sensitivity is no excuse.
+    """
+    if not pair.can_widen:
         return False
-    return any(_are_accurate(pair, pair.everywhere[telling]))
+    sizes, is_finite = magnitude(*pair.values), np.isfinite(pair.gap)
+    ruined = np.flatnonzero(is_finite & (pair.gap > largest([sizes])))
+    if ruined.size and any(_are_accurate(pair, ruined, enough=1)):
+        return True
+    rows = pair.everywhere[(is_finite & ((sizes > 0) | (pair.gap > 0)))[pair.everywhere]]
+    is_off = rows.size >= ENOUGH and (pair.gap > pair.tolerance.allowed(sizes))[rows].mean() > 0.5
+    return bool(is_off) and any(_are_accurate(pair, rows))
 
 
 def _defies_conditioning(pair: ResultPair) -> bool:
@@ -143,9 +146,12 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         return nothing, None
 
     better = worse = 0.0
+    are_alike = False
     if known := truth.from_formula(pair, lost) or truth.from_float64(pair, lost):
         better, worse = sorted(float(errors.max()) for errors in truth.errors(pair, known))
-    if better > 1 / ACCURATE and worse < MARGIN * better:
+        less, more = sorted(distance(values[known.rows], known.values).sum() for values in pair.values)
+        are_alike = better > 1 / ACCURATE and more < MARGIN * less
+    if are_alike:
         text = say(
             "Both sides lose digits in {count} of the elements, and alike: up to {a} and {b} times what rounding explains.",
             count=int(lost.sum()),
