@@ -153,6 +153,7 @@ def test_a_real_build_serves_as_after_and_chinese_as_language():
     text = result("logit").to_pull_request("paddle", lang="zh", template=True)
     assert text.title.startswith("修复") and text.body.startswith("### PR Category") and text.endswith("是\n")
     assert "所有结果都与 torch 一致" in text and "补丁" not in text
+    assert "torch 的结果是正确的" in text
 
 
 @pytest.mark.parametrize(

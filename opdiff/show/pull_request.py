@@ -156,9 +156,9 @@ def _root_cause(fix: Fix) -> Iterator[Block]:
         else:
             yield Text(
                 say(
-                    "In short, {topic}. {verdict}",
+                    "In short, {topic}. {who}",
                     topic=_topic(difference.cause),
-                    verdict=_who(fix, difference),
+                    who=_who(fix, difference),
                 )
             )
         if difference.evidence:

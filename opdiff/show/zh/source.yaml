@@ -61,7 +61,7 @@
 "the values differ": "数值不同"
 "In {result}: {summary}": "{result}：{summary}"
 "the experiments found no cause; explain it": "实验没有找到原因，请补充说明"
-"In short, {topic}. {verdict}": "简言之，{topic}。{verdict}"
+"In short, {topic}. {who}": "简言之，{topic}。{who}"
 "quote the two formulas; they are read from the installed builds, after rerun()": "请引用双方的公式；rerun() 之后可从已安装的版本中读出"
 "The result of {other} is the right one.": "{other} 的结果是正确的。"
 "The present result of {side} is the right one, so agreeing with {other} costs accuracy.": "{side} 目前的结果才是正确的，因此与 {other} 对齐会损失精度。"
