@@ -15,7 +15,7 @@ from opdiff.judge.findings import SIDES, Cause, Difference, Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import pick
-from opdiff.judge.thresholds import GROSS, MOST, NUDGE
+from opdiff.judge.thresholds import ACCURATE, MARGIN, MOST, NUDGE
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
 from opdiff.phrases import say
@@ -34,24 +34,23 @@ class Diagnosis:
 def diagnose(pair: ResultPair, faults: Array, forward: list[Difference]) -> list[Diagnosis]:
     """One for each cause. `forward` is what a gradient may merely inherit."""
     found: dict[Cause, Diagnosis] = {}
-    for rows in _groups(pair, faults):
+    for rows in filter(np.any, _groups(pair, faults)):
         new = _by_convention(pair, _diagnose(Observations(pair, rows, forward)))
         found[new.cause] = _joined(found[new.cause], new) if new.cause in found else new
     return list(found.values())
 
 
 def _groups(pair: ResultPair, faults: Array) -> Iterator[Array]:
-    """Elements go together if they are finite alike, and the interventions with a sharp effect act alike on them."""
-    traits = [np.isinf(pair.gap), pair.agree_in_float64]
-    traits += [pair.cured(pair.values, pair.both(x)) for x in (do.replace_inf, do.replace_nan)]
-    kinds = sum(trait.astype(int) << bit for bit, trait in enumerate(traits))
-    kinds = np.where(traits[3], 8, np.where(traits[2], 4, kinds))
-    # Rounding pushes a few elements over the limit beside any fault, and hides the fault in a few others.
-    for kind in (0, 1):
-        rows = faults & np.isin(kinds, (kind, kind + 2))
-        if rows.any() and np.mean(kinds[rows] == kind) >= 1 - MOST:
-            kinds = np.where(rows & (pair.excess(pair.values) < 2), kind, kinds)
-    return (faults & (kinds == kind) for kind in np.unique(kinds[faults])[::-1])
+    """Elements go together if the same sharp intervention cures them, or else if they are finite alike."""
+    for intervention in (do.replace_nan, do.replace_inf):
+        cured = faults & pair.cured(pair.values, pair.both(intervention))
+        yield cured
+        faults = faults & ~cured
+    for rows in (faults & np.isinf(pair.gap), faults & np.isfinite(pair.gap)):
+        only_narrow = rows & pair.agree_in_float64
+        if only_narrow.sum() <= MOST * rows.sum():  # beside any fault, rounding lifts a few over the limit
+            only_narrow &= pair.excess(pair.values) >= ACCURATE
+        yield from (only_narrow, rows & ~only_narrow)
 
 
 def _joined(first: Diagnosis, second: Diagnosis) -> Diagnosis:
@@ -68,44 +67,51 @@ def _joined(first: Diagnosis, second: Diagnosis) -> Diagnosis:
 
 def _diagnose(seen: Observations) -> Diagnosis:
     pair, is_fed = seen.pair, _is_fed_by_forward(seen)
-    if len({d.cause for d in seen.lasting}) == 1:
-        faithful, first = [seen.is_true_to_forward(side) for side in (0, 1)], seen.lasting[0]
-        if all(faithful) or (is_fed and False not in faithful):
-            text = (
-                say("The gradient of each side is the derivative of its own output.")
-                if all(faithful)
-                else say(
-                    "The gradient differs only through the elements of {where} that differ.",
-                    where=first.where,
-                )
-            )
-            return Diagnosis(seen.mask, first.cause, first.right, (text,), follows=first.where)
+    if inherited := _inherited(seen, is_fed):
+        return inherited
+    found = _by_predicates(seen)
+    origin = next((d for d in seen.forward if d.cause == found.cause), None)
+    if origin is None:
+        return found
+    right = origin.right if found.right == "undecided" or origin.right == "both" else found.right
+    # A backward that sums can lose digits of its own, in just the places where forward did.
+    is_its_own = found.cause in ("precision-loss", "dtype-kernel") and pair.can_widen and pair.tolerance.mixes
+    if is_fed and not is_its_own:
+        return replace(found, follows=origin.where, right=right)
+    return (
+        replace(found, right=right) if found.cause == "hidden-constant" else found
+    )  # one constant in both passes
 
-    supported = causes.supported(seen)
+
+def _inherited(seen: Observations, is_fed: bool) -> Diagnosis | None:
+    """The outputs are different functions, and no gradient is untrue to its own. Only forward needs mending."""
+    if len({d.cause for d in seen.lasting}) != 1:
+        return None
+    faithful, origin = [seen.is_true_to_forward(side) for side in (0, 1)], seen.lasting[0]
+    if all(faithful):
+        text = say("The gradient of each side is the derivative of its own output.")
+    elif is_fed and False not in faithful:
+        text = say(
+            "The gradient differs only through the elements of {where} that differ.", where=origin.where
+        )
+    else:
+        return None
+    return Diagnosis(seen.mask, origin.cause, origin.right, (text,), follows=origin.where)
+
+
+def _by_predicates(seen: Observations) -> Diagnosis:
+    pair, supported = seen.pair, causes.supported(seen)
     cause: Cause
     cause, support = next(iter(supported.items())) if len(supported) == 1 else ("unexplained", None)
     known = (support and support.truth) or seen.truth
     right = truth.weigh(pair, known, seen.before) if known else "undecided"
-    if support and support.right:
+    if support and support.right:  # true values that say otherwise are no truth about this cause
         known = known if support.right == right or support.truth else None
         right = support.right
     evidence = [support.evidence, *support.remarks] if support else list(_table(seen, list(supported)))
     evidence += _impossible(pair.trial) if not seen.in_float64 else []
     evidence += [truth.quote(pair, known)] if known else []
-    found = Diagnosis(seen.mask, cause, right, tuple(evidence), known)
-
-    origin = next((d for d in seen.forward if d.cause == cause), None)
-    if origin and right == "undecided" and seen.is_finite and cause == "hidden-constant":
-        found = replace(found, right=origin.right)  # one constant, and the same inputs, decide in both passes
-    # A backward that sums can lose digits of its own, in just the places where forward did.
-    is_its_own = cause in ("precision-loss", "dtype-kernel") and pair.can_widen and pair.tolerance.mixes
-    if origin and is_fed and not is_its_own:
-        return replace(
-            found,
-            follows=origin.where,
-            right=origin.right if right == "undecided" or origin.right == "both" else right,
-        )
-    return found
+    return Diagnosis(seen.mask, cause, right, tuple(evidence), known)
 
 
 def _by_convention(pair: ResultPair, found: Diagnosis) -> Diagnosis:
@@ -156,9 +162,7 @@ def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
         say("contiguous inputs"): seen.after(do.make_contiguous),
         say("numbers in place of NaN"): seen.after(do.replace_nan),
         say("numbers in place of inf"): seen.after(do.replace_inf),
-        say("nudged inputs"): seen.after(
-            do.nudge, max(NUDGE, GROSS * pair.can_widen * (not seen.in_float64)), 0
-        ),
+        say("nudged inputs"): seen.after(do.nudge, max(NUDGE, MARGIN * pair.tolerance.eps), 0),
         say("moderate magnitudes"): seen.after(do.moderate, "both"),
         say("other inputs"): seen.after(do.redraw),
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from opdiff.judge.causes import constants, formulas, kinks, memory, nonfinite, precision
+from opdiff.judge.causes import constants, conversion, formulas, kinks, memory, nonfinite, precision
 from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import Cause
 from opdiff.judge.observations import Observations
@@ -17,7 +17,7 @@ PREDICATES: dict[Cause, Predicate] = {
     "nan-propagation": nonfinite.nan_propagation,
     "inf-propagation": nonfinite.inf_propagation,
     "nan-fill": nonfinite.nan_fill,
-    "conversion": precision.conversion,
+    "conversion": conversion.conversion,
     "precision-loss": precision.precision_loss,
     "dtype-kernel": precision.dtype_kernel,
     "singular-gradient": kinks.singular_gradient,

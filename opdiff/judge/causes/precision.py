@@ -1,4 +1,4 @@
-"""What a number type does to a result: lost digits, a value that it can't hold, a kernel of its own."""
+"""What a number type does to a result: lost digits, or a kernel of its own that is wrong."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.constants import adds_constant, has_a_scale
+from opdiff.judge.causes.conversion import side_that_casts_scalars
 from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
@@ -23,7 +24,8 @@ def precision_loss(seen: Observations) -> Support | None:
         return _integer_from_float(seen) or _tipped(seen)
     signs = (
         _scalars_in_float32,
-        _rounding_accounts,
+        _shrinks_with_eps,
+        _long_sum,
         _erratic,
         _swamped,
         _underflow,
@@ -34,34 +36,37 @@ def precision_loss(seen: Observations) -> Support | None:
     return next(filter(None, (sign(seen) for sign in signs)), None)
 
 
-def _rounding_accounts(seen: Observations) -> Support | None:
-    pair, tolerance = seen.pair, seen.pair.tolerance
+def _shrinks_with_eps(seen: Observations) -> Support | None:
+    pair = seen.pair
     if not seen.float64_cures or pair.wide is None:
         return None
     true = magnitude(*pair.wide)
     error = np.where(np.isfinite(pair.gap), pair.gap, true)  # dividing by what has cancelled to 0 loses all
-    if seen.most((error <= MARGIN * pair.predicted_noise) & (true > 0)) and not seen.factor:
-        evidence = say(
-            "In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.",
-            dtype=pair.coarsest,
-        )
-        return Support(evidence)
-    drifts = (pair.gap <= tolerance.terms * tolerance.eps * true) & (
-        pair.values[0].real * pair.values[1].real > 0
+    if not seen.most((error <= MARGIN * pair.predicted_noise) & (true > 0)) or seen.factor:
+        return None
+    evidence = say(
+        "In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.",
+        dtype=pair.coarsest,
     )
-    wanders = pair.gap <= pair.allowed(*pair.wide) / tolerance.limit * tolerance.terms**0.5
-    if (
-        tolerance.terms > MARGIN * tolerance.limit**0.5
-        and seen.most(drifts | wanders)
-        and seen.factor is None
-    ):
-        evidence = say(
-            "In float64 the sides agree, and the error is of a size that adding up {terms} terms in {dtype} can reach.",
-            terms=f"{tolerance.terms:,.0f}",
-            dtype=tolerance.dtype,
-        )
-        return Support(evidence)
-    return None
+    return Support(evidence)
+
+
+def _long_sum(seen: Observations) -> Support | None:
+    """Terms of one sign make a sum drift by up to their number of roundings, and others by its root."""
+    pair, tolerance = seen.pair, seen.pair.tolerance
+    if not seen.float64_cures or pair.wide is None or tolerance.terms <= MARGIN * tolerance.limit**0.5:
+        return None
+    keeps_sign = pair.values[0].real * pair.values[1].real > 0
+    drifts = keeps_sign & (pair.gap <= tolerance.terms * tolerance.eps * magnitude(*pair.wide))
+    wanders = pair.gap <= tolerance.terms**0.5 * pair.allowed(*pair.wide) / tolerance.limit
+    if not seen.most(drifts | wanders) or seen.factor is not None:
+        return None
+    evidence = say(
+        "In float64 the sides agree, and the error is of a size that adding up {terms} terms in {dtype} can reach.",
+        terms=f"{tolerance.terms:,.0f}",
+        dtype=tolerance.dtype,
+    )
+    return Support(evidence)
 
 
 def _erratic(seen: Observations) -> Support | None:
@@ -104,7 +109,7 @@ def _underflow(seen: Observations) -> Support | None:
 
 
 def _scalars_in_float32(seen: Observations) -> Support | None:
-    if seen.pair.tolerance.eps >= EPS32 or (side := _holds_scalars(seen, "float32")) is None:
+    if seen.pair.tolerance.eps >= EPS32 or (side := side_that_casts_scalars(seen, "float32")) is None:
         return None
     evidence = say(
         "With the scalar arguments rounded to float32, the sides agree, and the result of {side} doesn't change at all: it holds them in float32.",
@@ -120,9 +125,8 @@ def _as_good_as_float32(seen: Observations) -> Support | None:
     """
     pair, tolerance = seen.pair, seen.pair.tolerance
     error = pair.excess(pair.values)[seen.mask].max() * tolerance.limit * tolerance.eps
-    if tolerance.eps >= EPS32 or not error <= min(
-        ACCURATE * EPS32 * tolerance.terms, 1 / (MARGIN * tolerance.terms)
-    ):
+    at_most = min(ACCURATE * EPS32 * tolerance.terms, 1 / (MARGIN * tolerance.terms))
+    if tolerance.eps >= EPS32 or not error <= at_most:
         return None
     if adds_constant(seen) or (seen.moderation and not seen.factor):
         return None
@@ -170,84 +174,16 @@ def _tipped(seen: Observations) -> Support | None:
 def _swamped(seen: Observations) -> Support | None:
     """What is added to a large number is lost, as in (x + 1) - x."""
     pair, ratio = seen.pair, dtypes.eps(seen.pair.coarsest) / EPS64
-    if (
-        not seen.float64_cures
-        or seen.moderation != "large"
-        or not (larger := pair.both(do.rescale, ratio, wide=True))
-    ):
+    if not seen.float64_cures or seen.moderation != "large":
         return None
-    if not seen.most(np.isfinite(distance(*larger)) & (pair.relative_gap(larger) > GROSS)):
+    larger = pair.both(do.rescale, ratio, wide=True)
+    if not larger or not seen.most(np.isfinite(distance(*larger)) & (pair.relative_gap(larger) > GROSS)):
         return None
     return Support(
         say(
             "Moderate inputs cure it, and float64 fails alike once the inputs grow by the ratio of the precisions."
         )
     )
-
-
-def conversion(seen: Observations) -> Support | None:
-    pair, trial = seen.pair, seen.pair.trial
-    kinds = dict.fromkeys(dtypes.name_of(x.dtype) for x in trial.inputs.values())
-    has_integers = any(not dtypes.is_inexact(kind) for kind in kinds)
-    for dtype in (*kinds, *(["float32", "float64"] if has_integers else [])):
-        is_rounding = (
-            dtypes.eps(dtype)
-            and pair.tolerance.eps
-            and seen.most(pair.gap <= GROSS * magnitude(*pair.values))
-        )
-        if not is_rounding and (side := _holds_scalars(seen, dtype)) is not None:
-            evidence = say(
-                "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
-                dtype=dtype,
-                side=trial.names[side],
-            )
-            return Support(evidence, SIDES[1 - side])
-    for dtype in ("float64", "float32"):
-        if seen.cures(do.cast_integers, dtype):
-            return Support(
-                say(
-                    "With the integer inputs rounded to values that {dtype} can hold, the sides agree.",
-                    dtype=dtype,
-                )
-            )
-    return _reinterpreted(seen)
-
-
-def _holds_scalars(seen: Observations, dtype: str) -> int | None:
-    """The side that passes the scalar arguments through this type."""
-    pair = seen.pair
-    after = pair.both(do.cast_scalars, dtype)
-    if after is None or not seen.most(pair.cured(pair.values, after)):
-        return None
-    stays = [seen.most(distance(new, old) == 0) for new, old in zip(after, pair.values, strict=True)]
-    return stays.index(True) if stays[0] != stays[1] else None
-
-
-def _reinterpreted(seen: Observations) -> Support | None:
-    """One side's integers are the other's values, wrapped around or taken for their bits."""
-    trial = seen.pair.trial
-    for side in (0, 1):
-        own, other = (seen.pair.values[i][seen.mask].real for i in (side, 1 - side))
-        for dtype in {dtypes.name_of(x.dtype) for x in trial.inputs.values()} & set(dtypes.FLOATS):
-            floats = dtypes.cast(other, dtype)
-            if (floats.view(f"u{floats.itemsize}") == own).all() and (floats == other).all():
-                evidence = say(
-                    "The values of {side} are the raw bits of the {dtype} numbers.",
-                    side=trial.names[side],
-                    dtype=dtype,
-                )
-                return Support(evidence, SIDES[1 - side])
-        for dtype in (
-            ("int32", "int16", "int8", "uint8") if own.dtype.kind in "iu" and other.dtype.kind in "iu" else ()
-        ):
-            if (other.astype(dtype) == own).all():
-                evidence = say(
-                    "The values of {side} are the other side's, wrapped around in {dtype}.",
-                    side=trial.names[side],
-                    dtype=dtype,
-                )
-                return Support(evidence, SIDES[1 - side])
-    return None
 
 
 def dtype_kernel(seen: Observations) -> Support | None:

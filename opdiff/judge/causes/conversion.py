@@ -1,0 +1,90 @@
+"""A value that passes through a type that can't hold it."""
+
+from __future__ import annotations
+
+from opdiff import dtypes
+from opdiff.judge import interventions as do
+from opdiff.judge.causes.support import Support
+from opdiff.judge.compare import distance
+from opdiff.judge.findings import SIDES
+from opdiff.judge.observations import Observations
+from opdiff.judge.sizes import magnitude
+from opdiff.judge.thresholds import GROSS
+from opdiff.phrases import say
+
+
+def conversion(seen: Observations) -> Support | None:
+    return _scalars(seen) or _integers(seen) or _raw_bits(seen) or _wrapped(seen)
+
+
+def side_that_casts_scalars(seen: Observations, dtype: str) -> int | None:
+    """With the scalar arguments passed through this type the sides agree, and this one's result is as it was."""
+    pair = seen.pair
+    after = pair.both(do.cast_scalars, dtype)
+    if after is None or not seen.most(pair.cured(pair.values, after)):
+        return None
+    stays = [seen.most(distance(new, old) == 0) for new, old in zip(after, pair.values, strict=True)]
+    return stays.index(True) if stays[0] != stays[1] else None
+
+
+def _input_dtypes(seen: Observations) -> list[str]:
+    return list(dict.fromkeys(dtypes.name_of(x.dtype) for x in seen.pair.trial.inputs.values()))
+
+
+def _scalars(seen: Observations) -> Support | None:
+    """A float that only loses its last digits in a narrower float is lost precision instead."""
+    pair, candidates = seen.pair, _input_dtypes(seen)
+    if not all(map(dtypes.is_inexact, candidates)):
+        candidates += ["float32", "float64"]
+    is_slight = bool(pair.tolerance.eps) and seen.most(pair.gap <= GROSS * magnitude(*pair.values))
+    for dtype in (x for x in candidates if not (is_slight and dtypes.is_inexact(x))):
+        if (side := side_that_casts_scalars(seen, dtype)) is not None:
+            evidence = say(
+                "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
+                dtype=dtype,
+                side=pair.trial.names[side],
+            )
+            return Support(evidence, SIDES[1 - side])
+    return None
+
+
+def _integers(seen: Observations) -> Support | None:
+    for dtype in ("float64", "float32"):
+        if seen.cures(do.cast_integers, dtype):
+            evidence = say(
+                "With the integer inputs rounded to values that {dtype} can hold, the sides agree.",
+                dtype=dtype,
+            )
+            return Support(evidence)
+    return None
+
+
+def _raw_bits(seen: Observations) -> Support | None:
+    values = [x[seen.mask].real for x in seen.pair.values]
+    for side, name in enumerate(seen.pair.trial.names):
+        for dtype in (x for x in _input_dtypes(seen) if x in dtypes.FLOATS):
+            floats = dtypes.cast(values[1 - side], dtype)
+            if (floats == values[1 - side]).all() and (
+                floats.view(f"u{floats.itemsize}") == values[side]
+            ).all():
+                evidence = say(
+                    "The values of {side} are the raw bits of the {dtype} numbers.", side=name, dtype=dtype
+                )
+                return Support(evidence, SIDES[1 - side])
+    return None
+
+
+def _wrapped(seen: Observations) -> Support | None:
+    values = [x[seen.mask] for x in seen.pair.values]
+    if any(x.dtype.kind not in "iu" for x in values):
+        return None
+    for side, name in enumerate(seen.pair.trial.names):
+        for dtype in ("int32", "int16", "int8", "uint8"):
+            if (values[1 - side].astype(dtype) == values[side]).all():
+                evidence = say(
+                    "The values of {side} are the other side's, wrapped around in {dtype}.",
+                    side=name,
+                    dtype=dtype,
+                )
+                return Support(evidence, SIDES[1 - side])
+    return None
