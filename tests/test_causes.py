@@ -318,3 +318,11 @@ def test_a_script_is_fed_the_upstream_gradient_that_the_verdict_used(operator, s
 def test_a_dtype_that_torch_has_no_kernel_for_is_no_refusal(call):
     line = "paddle." + call.format('Tensor([4,4],"bfloat16")')
     assert opdiff.check(line, "torch", "torch").verdict in ("no-kernel", "match")
+
+
+def test_a_dump_of_an_operator_that_only_gpus_have_is_held_to_its_twin():
+    line = 'paddle.incubate.nn.functional.fused_bias_act(Tensor([4,64],"float16"))'
+    out = opdiff.check(line, "torch", "torch").values("out")[1].copy()
+    out[-1] = 0
+    result = opdiff.check(line, opdiff.Recorded({"out": out}))
+    assert findings(result) == [("out", "unexplained", "reference")] and "twin alone" in str(result)

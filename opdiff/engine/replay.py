@@ -6,6 +6,7 @@ Each recorded side has a stand-in: its framework on the CPU, which answers the j
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
@@ -46,6 +47,7 @@ class Replay(Plan):
         self.names = [side.name for side in settings.sides]
         self.given = {i: self._results(dump) for i, dump in self.dumps.items()}
         self.fed = self._upstream()
+        self.rests_on_twin = False
         self.widened = ""
         """Why the live side's results are its float64 ones, rounded; if they are."""
         self.is_half = any(y.dtype.name in _HALF for run in self.given.values() for y in run.outputs.values())
@@ -79,12 +81,20 @@ class Replay(Plan):
 
     def execute(self, rerun: Rerun) -> list[Run]:
         if rerun.wide:
-            return super().execute(rerun)
+            return list(map(partial(self._or_twin, rerun), rerun.sides, super().execute(rerun)))
         live = tuple(i for i in rerun.sides if i not in self.dumps)
         its = replace(rerun, sides=live)
         runs = iter(() if not live else [self._rounded(its)] if self.widened else super().execute(its))
         impossible = Failure("no-kernel", "setup", "its results were recorded")
         return [next(runs) if i in live else Run(failure=impossible) for i in rerun.sides]
+
+    def _or_twin(self, rerun: Rerun, side: int, run: Run) -> Run:
+        """An operator that only GPUs have can't stand in for its dump, so the twin does."""
+        lacks_kernel = run.failure is not None and run.failure.kind == "no-kernel"
+        if not (lacks_kernel and side in self.dumps and self.calls[1 - side].route == "twin"):
+            return run
+        self.rests_on_twin = True
+        return super().execute(replace(rerun, sides=(1 - side,)))[0]
 
     def revise(self, judgement: Judgement) -> bool:
         """The digits that a CPU's 16-bit kernel loses say nothing about the dump, nor about that framework on a GPU."""
@@ -110,6 +120,10 @@ class Replay(Plan):
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         texts = []
+        if self.rests_on_twin and judgement.differences:
+            texts.append(
+                say("The operator has no float64 kernel here, so the true values rest on its twin alone.")
+            )
         if self.unrecorded:
             places = ", ".join(Key.of("grad", name) for name in self.unrecorded)
             texts.append(say("Not recorded, and so not checked: {places}.", places=places))

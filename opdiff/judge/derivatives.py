@@ -11,7 +11,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.judge.compare import is_identical, same_bits
 from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
-from opdiff.judge.thresholds import EPS32, EPS64, GROSS, VANISHES
+from opdiff.judge.thresholds import EPS64, GROSS, VANISHES
 from opdiff.judge.trial import Arrays, Trial
 
 _STEP = 2.0**-16
@@ -108,7 +108,7 @@ def _gradient(forward: _Forward, name: str, position: int, within: float) -> Est
         for size in sizes:
             if estimate := _slope(forward, name, towards, _STEP * size):
                 found.append(estimate)
-                if estimate.error <= min(within, EPS32 * abs(estimate.value)):
+                if estimate.error <= GROSS * within:
                     break
             elif not found:
                 return None  # a larger step would only stride over the trouble

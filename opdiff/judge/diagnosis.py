@@ -103,7 +103,10 @@ def _by_predicates(seen: Observations) -> Diagnosis:
     pair, supported = seen.pair, causes.supported(seen)
     cause: Cause
     cause, support = next(iter(supported.items())) if len(supported) == 1 else ("unexplained", None)
-    known = (support and support.truth) or seen.truth
+    if support and support.right:  # finite differences cost many runs, and would only illustrate it
+        known = support.truth or truth.establish(pair, seen.mask, trusted=())
+    else:
+        known = seen.truth
     right = truth.weigh(pair, known, seen.before) if known else "undecided"
     if support and support.right:  # true values that say otherwise are no truth about this cause
         known = known if support.right == right or support.truth else None

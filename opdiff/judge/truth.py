@@ -156,7 +156,8 @@ def from_float64(pair: ResultPair, mask: Array) -> Truth | None:
         return None
     rows = np.flatnonzero(mask & pair.agree_in_float64 & (np.abs(pair.wide[1]) != np.finfo(float).max))
     bound = distance(*pair.wide)[rows]
-    return Truth(say("float64 on both sides"), rows, pair.wide[1][rows], bound) if rows.size else None
+    source = say("float64 on this machine") if pair.trial.recorded else say("float64 on both sides")
+    return Truth(source, rows, pair.wide[1][rows], bound) if rows.size else None
 
 
 def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
@@ -175,15 +176,18 @@ def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
     return Truth(say("the definition"), rows, values[rows], is_firm=False) if rows.size else None
 
 
-def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 4) -> Truth | None:
+def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Truth | None:
     """Finite differences of one side's own forward, where they are fine enough to tell the sides apart."""
     trial, name = pair.trial, pair.key.input
     if not pair.key.is_gradient or trial.floats[name].shape != pair.run_shape:
         return None
     if name in trial.sparse:
         mask = mask & (pick(trial.floats[name], pair.run_at) != 0)
-    known = {}
-    for row in pair.worst(mask, 1 if trial.is_large else most):
+    known: dict[int, tuple[complex, float]] = {}
+    most = 1 if trial.is_large else most
+    for row in pair.worst(mask, 2 * most):  # some may lie on a kink
+        if len(known) == most:
+            break
         within = (pair.gap[row] or GROSS * (largest(pair.values) or 1)) / MARGIN
         if (found := _slope(pair, side, pair.run_at[row], within)) and found.error <= within:
             known[row] = found.value * 1.0, 4 * found.error

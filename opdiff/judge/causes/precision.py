@@ -62,7 +62,7 @@ def _long_sum(seen: Observations) -> Support | None:
     if not seen.most(drifts | wanders) or seen.factor is not None:
         return None
     evidence = say(
-        "In float64 the sides agree, and the error is of a size that adding up {terms} terms in {dtype} can reach.",
+        "The error is of a size that adding up {terms} terms in {dtype} can reach.",
         terms=f"{tolerance.terms:,.0f}",
         dtype=tolerance.dtype,
     )

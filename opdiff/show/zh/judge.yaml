@@ -152,8 +152,6 @@
   "在 float64 下双方一致，但这不是舍入：{how}。只有 {dtype} 的 kernel 有误。"
 "In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.":
   "在 float64 下双方一致，残余误差恰好按两种精度之比缩小：{dtype} 下丢失了有效数字。"
-"In float64 the sides agree, and the error is of a size that adding up {terms} terms in {dtype} can reach.":
-  "在 float64 下双方一致，且误差的大小与用 {dtype} 累加 {terms} 项相符。"
 "The error changes sign from one input to the next, as only rounding does.":
   "误差的符号随输入来回变化，只有舍入才会如此。"
 "Moderate inputs cure it, and float64 fails alike once the inputs grow by the ratio of the precisions.":
@@ -218,3 +216,6 @@
 "The squares of some inputs underflow {dtype}. With the inputs scaled up just enough, the sides agree.":
   "某些输入的平方在 {dtype} 中下溢。把输入放大到恰好不下溢后，双方一致。"
 "The gradient of each side is the derivative of its own output.": "双方的梯度都是其各自输出的导数。"
+"The error is of a size that adding up {terms} terms in {dtype} can reach.":
+  "误差的大小与用 {dtype} 累加 {terms} 项相符。"
+"float64 on this machine": "本机的 float64 计算"
