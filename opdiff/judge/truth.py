@@ -103,6 +103,8 @@ def value_text(value: Any, bound: float, dtype: str) -> str:
     if bound > dtypes.eps(dtype) * abs(value):
         digits = max(int(np.log10(abs(value) / bound)), 1) if abs(value) > bound else 0
         return number_text(type(value)(f"{value:.{digits}g}")) if digits else "0"
+    if dtype == "bool":
+        return str(bool(value))
     narrow = dtypes.cast(value, dtype)[()] if np.iscomplexobj(value) == ("complex" in dtype) else value
     fits = dtypes.is_inexact(value.dtype) and dtypes.is_inexact(dtype) and np.isfinite(narrow) and narrow != 0
     return number_text(narrow if fits else value)

@@ -119,11 +119,12 @@ def has_a_scale(seen: Observations) -> Support | None:
 
 def _absolute_tolerance(seen: Observations) -> Support | None:
     """A comparison of close numbers. A power of two keeps ties, so only a constant can make it matter."""
-    up, down = (seen.after(do.rescale, factor) for factor in (1 / VANISHES, VANISHES))
-    side = seen.unmoved_side(do.rescale, 1 / VANISHES)
-    if not (up and down) or side is None or not seen.cures(do.rescale, 1 / VANISHES):
+    factor = VANISHES**-4
+    up, down = seen.after(do.rescale, factor), seen.after(do.rescale, VANISHES)
+    side = seen.unmoved_side(do.rescale, factor)
+    if not (up and down) or side is None or not seen.cures(do.rescale, factor):
         return None
-    return _merely_scales(seen, side, 1 / VANISHES) if seen.most(down[side] == up[side]) else None
+    return _merely_scales(seen, side, factor) if seen.most(down[side] == up[side]) else None
 
 
 def _merely_scales(seen: Observations, side: int, factor: float) -> Support:

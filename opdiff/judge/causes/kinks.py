@@ -69,7 +69,7 @@ def subgradient(seen: Observations) -> Support | None:
 
 def is_pole(seen: Observations) -> bool:
     return (
-        not seen.is_finite and all(_around(seen, x) for x in (NUDGE, NUDGE * GROSS**2)) and not _bounded(seen)
+        not seen.is_finite and all(_around(seen, x) for x in (NUDGE / GROSS**2, NUDGE)) and not _bounded(seen)
     )
 
 
@@ -78,8 +78,9 @@ def _bounded(seen: Observations) -> tuple[Around, Around] | None:
 
     Beside a matrix of low rank only some elements do. It is enough if a side gives their limit.
     """
-    around = _around(seen, NUDGE)
-    if not around or not (closer := _around(seen, NUDGE * GROSS**2)):
+    step = NUDGE if seen.is_finite else NUDGE / GROSS**2  # beside a singularity, float64 has few digits left
+    around = _around(seen, step)
+    if not around or not (closer := _around(seen, step * GROSS**2)):
         return None
     stays, mixes = ~(closer.size > 2 * around.size), seen.pair.tolerance.mixes
     misses = np.fmin(*(np.abs(values.real - closer.low) for values in seen.before))
