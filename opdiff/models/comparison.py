@@ -87,8 +87,9 @@ def _steady_recurrence(port: Port) -> Iterator[Finding]:
     for model, own in zip(port.models, rates, strict=True):
         for path, layer in model.layers.items():
             if kind(model, path) in RECURRENT and "num_layers" in vars(layer):  # not a wrapper of one cell
-                own[path], layer.dropout = layer.dropout * (layer.num_layers > 1), 0.0
-                model.has_dropout |= bool(own[path] and layer.training)
+                own[path] = layer.dropout if layer.training and layer.num_layers > 1 else 0.0
+                model.has_dropout |= bool(own[path])
+                layer.dropout, layer.training = 0.0, True  # in eval mode, their kernels have no backward
     for path, here in rates[0].items():
         if (there := rates[1].get(port.pairs.get(path, "?"), here)) != here:
             text = say("{name} is {here} here and {there} there.", name="dropout", here=here, there=there)

@@ -75,7 +75,7 @@ class Recorder:
         outputs = _outputs(invocation, result)
         for where, output in outputs.items():
             if not output.stop_gradient and not output.is_leaf and paddle.is_grad_enabled():
-                output.register_hook(partial(self.keep_gradient, call, where, invocation.number))
+                output.register_hook(partial(self.keep_gradient, call, where))
         if is_new:
             call.bare = _as_autocast_ran_it(call.bare, outputs)
         if is_new and self.keeps_results:
@@ -165,7 +165,7 @@ class Recorder:
     def shaped(self, tensor: Tensor) -> Array:
         return self.kept(tensor).reshape(tuple(tensor.shape))
 
-    def keep_gradient(self, call: Call, where: Key, number: int, gradient: Tensor | None) -> None:
+    def keep_gradient(self, call: Call, where: Key, gradient: Tensor | None) -> None:
         if (
             gradient is None
             or where in call.upstream

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from opdiff.durable import replacing
 from opdiff.engine.record import Record
 from opdiff.engine.settings import TIMEOUT, Settings
-from opdiff.errors import OpdiffError
+from opdiff.errors import OpdiffError, SideError
 from opdiff.models.calls import Call
 from opdiff.models.findings import Finding, Omission, Point
 from opdiff.models.gaps import gaps, limit
@@ -80,6 +80,7 @@ class Calls(Viewable, Sequence[Call]):
         live = ["paddle" if side == RECORDED else side for side in sides.values()]
         settings = Settings.of(live[0], live[1], seed, timeout=timeout, **standard)
         found: dict[object, Finding] = {}
+        confirmed: set[str] = set()
         points, omissions = [], self.not_recorded
         is_replay = RECORDED in (subject, reference)
         if is_replay and not self._recorder.keeps_results:
@@ -88,22 +89,19 @@ class Calls(Viewable, Sequence[Call]):
             if is_replay and not call.results:
                 omissions.append(Omission("not-recorded", call.api, say("Its results were not kept.")))
                 continue
-            chosen = replace(
-                settings, **{role: call.recorded for role, side in sides.items() if side == RECORDED}
-            )
-            record = call.examine(
-                replace(chosen, confirm=not any(x.case.api == call.api for x in found.values() if x.case))
-            )
+            dumps: dict[str, Any] = {role: call.recorded for role, side in sides.items() if side == RECORDED}
+            try:
+                record = call.examine(replace(settings, confirm=call.api not in confirmed, **dumps))
+            except OpdiffError as error:
+                if isinstance(error, SideError):
+                    raise
+                omissions.append(Omission("invalid", call.api, str(error)))  # results that fit no live run
+                continue
             if record.verdict in ("match", "differs"):
                 points.append(_point(call, record))
             if record.verdict in ("differs", "crash", "timeout"):
-                kind = (
-                    call.layer,
-                    call.line,
-                    call.api,
-                    record.verdict,
-                    *((d.where, d.cause) for d in record.differences),
-                )
+                confirmed.add(call.api)  # in fresh workers, which takes too long to do for every call
+                kind = call.layer, call.line, call.api, *((d.where, d.cause) for d in record.differences)
                 found.setdefault(kind, Finding.at(call.layer, "framework", record, call.line))
             elif record.verdict != "match":
                 omissions.append(Omission(record.verdict, call.api, record.summary))
