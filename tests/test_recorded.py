@@ -48,6 +48,7 @@ def test_faults_are_blamed_on_the_dump(dtype):
     x = dtypes.cast(np.random.default_rng(0).uniform(0, 1, (4, 4096)), dtype)
     narrow = opdiff.check(Case.of("paddle.sum", x, -1), Recorded(np.add.accumulate(x, axis=-1)[:, -1]))
     assert findings(narrow) == [("out", "reference")]
+    assert "values" not in narrow.to_dict()["case"]
 
     x = dtypes.cast([-1, 4, 9], dtype)
     filled = opdiff.check(Case.of("paddle.sqrt", x), Recorded(dtypes.cast([0, 2, 3], dtype)))

@@ -16,6 +16,7 @@ from opdiff.ops.drawing import GENERATOR
 from opdiff.sides.calls import Build, Run, Upstream
 
 FORMAT = 1
+_MOST_DUMPED = 10_000  # values of one tensor
 
 
 @dataclass(eq=False, repr=False)
@@ -67,12 +68,21 @@ class Record:
         a, b = (run.array(where) for run in self.runs)
         return None if a is None or b is None or a.shape != b.shape else compare(a, b)
 
+    def _line(self, case: Case) -> str:
+        """A dump's large inputs stay in its file."""
+        is_large = any(x.values is not None and x.values.size > _MOST_DUMPED for x in case.tensors)
+        return (
+            case.brief(_MOST_DUMPED)
+            if is_large and (self.subject.recorded or self.reference.recorded)
+            else str(case)
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """The finding as strict JSON. `docs/formats.md` describes it."""
         line = self.unreadable[0] if self.unreadable else None
         data = {
             "format": FORMAT,
-            "case": line if self.case is None or self.case.callables else str(self.case),
+            "case": line if self.case is None or self.case.callables else self._line(self.case),
             "seed": self.seed,
             "generator": self.generator,
             "order": self.order,
