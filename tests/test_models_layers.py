@@ -130,6 +130,8 @@ def test_recurrent_layers_get_their_weights(name, both):
     assert findings.verdict == "match" and findings.not_compared == []
     b.dropout = 0.1
     assert "dropout is 0.3 here and 0.1 there" in repr(check(a, b, WORDS))
+    a.eval(), b.eval()
+    assert check(a, b, WORDS).verdict == "match" and not a.training
 
 
 @pytest.mark.parametrize(("inverts", "expected"), [(True, []), (False, [""])])

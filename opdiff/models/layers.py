@@ -110,11 +110,9 @@ class Examination:
         path, theirs = part.joint.path, part.live(1)
         live = [p for p in part.live(0) if self.port.pairs.get(p) in theirs]
         prefixes = {p: "" if p == path else f"{p.removeprefix(f'{path}.')}." for p in live}
-        return [
-            setting
-            for p in live
-            for setting in differing(self.port.models, p, self.port.pairs[p], prefixes[p])
-        ]
+        found = [x for p in live for x in differing(self.port.models, p, self.port.pairs[p], prefixes[p])]
+        is_transposed = any(wire.axes for wire in part.joint.inputs)  # then the container has seen to it
+        return [x for x in found if not (is_transposed and x.fix.startswith("time_major"))]
 
     def is_cut_elsewhere(self, measured: Measured) -> bool:
         """Whether the models merely share the work out differently among the layers in this one."""
