@@ -1,8 +1,8 @@
-"""Write recorded calls in this year's spellings: `python benchmarks/respell.py CALLS > new.txt`.
+"""Check recorded calls in this year's spellings: `python benchmarks/respell.py CALLS`.
 
 Paddle runs each call, and says itself what else is valid: the `_C_ops` calls that it makes, their `*_grad`
 kernels, and the call with torch's keywords, with two arguments swapped, with `out=` or in `paddle.compat`.
-opdiff's own lists play no part. Measure the result with `table_coverage.py`.
+opdiff's own lists play no part. It prints the lines that were not compared, and a table of the verdicts.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import functools
 import inspect
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
@@ -22,11 +22,13 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+from table_coverage import outcome
 
 from opdiff import OpdiffError
 from opdiff.cases.arguments import DType, Place, TensorSpec, walk
 from opdiff.cases.case import Case
 from opdiff.cases.writing import write
+from opdiff.engine.examine import examine
 from opdiff.engine.plan import Plan
 from opdiff.engine.settings import Settings
 from opdiff.errors import NoTwin
@@ -158,20 +160,13 @@ def respelled(api: str, keywords: set[str], signatures: Signatures, /, *args: An
     return np.frombuffer(text.encode(), np.uint8)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--each", type=int, default=3, help="calls to take, and lines to write, for each API")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-
-    calls, signatures = options.file.read_text().splitlines(), kernel_signatures()
-    random.Random(options.seed).shuffle(calls)
+def new_lines(calls: list[str], each: int) -> Iterator[str]:
+    signatures = kernel_signatures()
     settings = Settings.of("paddle", "paddle")
     counts: Counter[object] = Counter()
     for call in calls:
         counts[api := call.partition("(")[0]] += 1
-        if counts[api] > options.each or ".sparse." in api:
+        if counts[api] > each or ".sparse." in api:
             continue
         with contextlib.suppress(OpdiffError, NoTwin):
             plan = Plan(Case.parse(call), settings)
@@ -183,8 +178,43 @@ def main() -> None:
             for line in [] if text is None else text.tobytes().decode().splitlines():
                 counts[line] += 1
                 counts[kind := (line.partition("(")[0], "written")] += counts[line] == 1
-                if counts[line] == 1 and counts[kind] <= options.each:
-                    print(line, flush=True)
+                if counts[line] == 1 and counts[kind] <= each:
+                    yield line
+
+
+def spelling(line: str) -> str:
+    api = line.partition("(")[0]
+    if "._C_ops." in api:
+        return "`_C_ops.*_grad`" if api.endswith("_grad") else "`_C_ops`"
+    if ".compat." in api:
+        return "`paddle.compat`"
+    return "`out=`" if "out=Tensor" in line else "torch's keywords and orders"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--each", type=int, default=3, help="calls to take, and lines to write, for each API")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--skip", type=Path, help="a file of lines to leave out, such as those already seen")
+    options = parser.parse_args()
+
+    calls = options.file.read_text().splitlines()
+    random.Random(options.seed).shuffle(calls)
+    seen = set(options.skip.read_text().splitlines() if options.skip else ())
+    settings = replace(Settings.of(timeout=10, diagnose=False), confirm=False)
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for line in [line for line in new_lines(calls, options.each) if line not in seen]:
+        kind = outcome(examine(line, settings))
+        if kind not in ("match", "differs", "random"):
+            print(f"{kind}: {line}", flush=True)
+        counts[spelling(line)]["compared" if kind in ("match", "differs") else kind] += 1
+    total = sum(counts.values(), Counter[str]())
+    kinds = [kind for kind, _ in total.most_common()]
+    print("", "Spelling", "Lines", *kinds, "Share compared", "", sep=" | ")
+    for name, row in [*sorted(counts.items()), ("All", total)]:
+        share = f"{row['compared'] / (row.total() or 1):.1%}"
+        print("", name, row.total(), *(row[kind] for kind in kinds), share, "", sep=" | ")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,13 @@ def declared_aliases():
     """Each function, parameter and alias in Paddle's decorators, and in its docs for functions in C++."""
     decorators = ast.parse((PADDLE / "utils/decorator_utils.py").read_text()).body
     written_out = {node.name: renames(node) for node in decorators if hasattr(node, "name")}
-    for home, pattern in [("", "tensor/*.py"), ("nn.functional.", "nn/functional/*.py"), ("fft.", "fft.py")]:
+    homes = {
+        "": "tensor/*.py",
+        "nn.functional.": "nn/functional/*.py",
+        "fft.": "fft.py",
+        "sparse.": "sparse/*.py",
+    }
+    for home, pattern in homes.items():
         for node in (node for path in PADDLE.glob(pattern) for node in ast.parse(path.read_text()).body):
             if not isinstance(node, ast.FunctionDef):
                 continue
@@ -139,6 +145,8 @@ def test_every_kernel_in_the_table_is_one_of_paddles():
         "_C_ops.max_grad(f[3,4], f[3], f[3], [1], False, False)",
         "_C_ops.topk_grad(f[3,4], i[3,2], f[3,2], 2, -1, True, True)",
         "_C_ops.embedding_grad(i[4], f[5,2], f[4,2], -1, False)",
+        "_C_ops.layer_norm_grad(f[3,4], None, f[4], f[3], f[3], f[3,4], 1e-05, 1)",
+        "_C_ops.svd_grad(f[2,5], f[2,2], f[5,5], f[2], f[2,2], f[5,5], f[2], True)",
         "_C_ops.transpose_grad(f[2,3,4], [1,2,0])",
         "_C_ops.adam_(f[4], f[4], f[1], f[4], f[4], f[4], f[1], f[1], None, None, 0.9, 0.99, 1e-08, False, 1000, False, False, True)",
     ],
@@ -158,10 +166,20 @@ def test_a_step_compares_the_parameter_and_its_state():
 def test_a_forward_result_that_does_not_fit_is_not_blamed_on_the_kernel():
     call = 'paddle._C_ops.silu_grad(Tensor([1],"float32",values=[1]), Tensor([1],"float32",values=[5]), Tensor([1],"float32"))'
     assert opdiff.check(call).verdict == "no-twin"
+    call = (
+        "_C_ops.layer_norm_grad(f[1,4], None, None, Tensor([1],'float32',values=[9]), f[1], f[1,4], 1e-05, 1)"
+    )
+    assert opdiff.check(line(call)).verdict == "no-twin"
 
 
 @pytest.mark.parametrize(
-    "call", ["_C_ops.tanh_grad(f[3], f[3])", "_C_ops.silu_grad(f[3], f[3], f[3])", "exp(f[3], out=f[3])"]
+    "call",
+    [
+        "_C_ops.tanh_grad(f[3], f[3])",
+        "_C_ops.silu_grad(f[3], f[3], f[3])",
+        "_C_ops.layer_norm_grad(f[3,4], f[4], f[4], f[3], f[3], f[3,4], 1e-05, 1)",
+        "exp(f[3], out=f[3])",
+    ],
 )
 def test_its_twin_can_be_written_as_plain_torch(call):
     script = opdiff.check(line(call)).to_script()
@@ -170,7 +188,36 @@ def test_its_twin_can_be_written_as_plain_torch(call):
 
 def test_an_out_that_paddle_leaves_unwritten_is_found():
     (difference,) = opdiff.check(line("bitwise_and(i[4], i[4], out=i[4])")).differences
-    assert difference.where == "after:out"
+    assert (difference.where, difference.right) == ("after:out", "reference")
+
+
+def test_the_output_of_assign_is_only_written_to():
+    assert opdiff.check(line("assign(0.5, f[])")).verdict == "match"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Tensor.__floordiv__(i[], 2)",
+        "scatter_nd_add(f[2,2], i[3,0], f[3,2,2])",
+        "linalg.ormqr(f[3,2], f[2], f[3,1], transpose=True)",
+        "linalg.lu_solve(Tensor([2,1],'complex64'), Tensor([2,2],'complex64'), Tensor([2],'int32'), 'C')",
+        "nn.functional.fold(f[1,4,12], [3,4], 2, paddings=[1,0,0,1])",
+        "nn.functional.interpolate(f[1,1,4,4], scale_factor=0.5, mode='area')",
+        "nn.functional.dropout(f[2], 0.9, training=False, mode='downscale_in_infer')",
+        "nn.functional.cross_entropy(f[2,3], i[2], reduction='none', label_smoothing=0.1)",
+    ],
+)
+def test_the_tables_facts_decide_who_is_right(call):
+    differences = opdiff.check(line(call)).differences
+    assert [d.right for d in differences if d.where == "out"] == ["reference"]
+
+
+def test_a_mix_of_dtypes_that_a_kernel_lacks_is_no_difference():
+    step = "_C_ops.adamw_(f[4], f[4], Tensor([1],'float64'), f[4], f[4], None, f[1], f[1], None, None, 0.9, 0.999, 1e-08, 1.0, 0.1, True, False, 1000, False, False, False)"
+    assert opdiff.check(line(step)).verdict == "no-kernel"
+    same_words = 'paddle.sparse.sum(Tensor([2,2],"int32",values=[1,0,2,3]), 1)'
+    assert opdiff.check(same_words).verdict == "differs"
 
 
 def test_a_release_that_lacks_an_alias_is_not_held_to_it():
@@ -191,7 +238,13 @@ def test_random_kernels_are_random(call):
 
 @pytest.mark.parametrize(
     "call",
-    ["_C_ops.matmul_grad(1, 2)", "_C_ops.pool2d(f[2])", "_C_ops.segment_pool(f[2], i[2], 'x:paddle.add')"],
+    [
+        "_C_ops.matmul_grad(1, 2)",
+        "_C_ops.pool2d(f[2])",
+        "_C_ops.svd_grad(f[2])",
+        "_C_ops.layer_norm_grad(f[2], None, None, f[3], f[3], f[2], 0.1, 1)",
+        "_C_ops.segment_pool(f[2], i[2], 'x:paddle.add')",
+    ],
 )
 def test_a_kernel_with_senseless_arguments_is_not_our_error(call):
     assert opdiff.check(line(call)).verdict == "no-twin"

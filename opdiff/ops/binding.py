@@ -16,6 +16,7 @@ from opdiff.ops.spellings import Form, Spelled, forms, parameter_for
 from opdiff.ops.table import find
 
 _Parameter = inspect.Parameter
+_WRITTEN = ("out", "output")
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Bin
                 return leaf
             name = indexed("x" if parameter == receiver else parameter, path)
             name = name if names is None else names.setdefault(id(leaf), name)
-            is_constant = op is not None and (op.forward_only or (parameter == "out" and op.is_builtin))
+            is_constant = op is not None and (op.forward_only or (parameter in _WRITTEN and op.is_builtin))
             inputs.setdefault(name, Input(leaf, parameter, path, is_constant))
             return Slot(name)
 
@@ -133,6 +134,8 @@ def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Bin
         del renamed["out"]
     elif "out" not in keywords and "out" in renamed and not api.endswith("__"):
         api, op = f"out:{api}", derive("out", op)
+    elif named.get("out") is not None and op.is_builtin and not op.forward_only:
+        op = derive("written", op)
     if op.facts.documented and renamed.keys() - (keywords & kwargs.keys()) - {"name"}:
         op = derive("respelled", op)
     if "name" not in keywords:  # Paddle's last parameter only labels the node in a static graph

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -47,7 +47,20 @@ def _with_out(op: Op) -> Op:
             target.resize_(value.shape).copy_(value.detach())
         return result
 
-    return replace(op, twin=_extended(op, writing, "out.copy_(result)", "out"))
+    return _written(replace(op, twin=_extended(op, writing, "out.copy_(result)", "out")))
+
+
+def _written(op: Op) -> Op:
+    """What defines the result also defines what `out` holds afterwards."""
+    if (definition := op.facts.definition) is None:
+        return op
+
+    @functools.wraps(definition)
+    def both(*arguments: Any) -> Any:
+        result = definition(*arguments)
+        return {"out": result, "after:out": result} if isinstance(result, np.ndarray | np.generic) else result
+
+    return replace(op, facts=replace(op.facts, definition=both))
 
 
 def _backward(op: Op) -> Op:
@@ -58,8 +71,7 @@ def _backward(op: Op) -> Op:
         leaves: list[Tensor] = []
         walk(by, lambda x, _: leaves.append(x.requires_grad_()))
         result = _listed(twin(*args, **kwargs))
-        if not all(map(_fits, forward, result)):
-            raise NoTwin("the forward result that the kernel is given is not that of its inputs")
+        require_fit(forward, result)
         given = _listed(out_grad)
         found = iter(torch.autograd.grad(result[: len(given)], leaves, given, materialize_grads=True))
         return walk(by[0] if len(by) == 1 else by, lambda *_: next(found))
@@ -69,6 +81,11 @@ def _backward(op: Op) -> Op:
     )
     recipes: dict[str, Any] = {**op.recipes, "forward": functools.partial(_result, op.facts)}
     return replace(op, twin=function, recipes=recipes, facts=Facts(random=op.facts.random), forward_only=True)
+
+
+def require_fit(given: Iterable[Tensor], computed: Iterable[Tensor]) -> None:
+    if not all(map(_fits, given, computed)):
+        raise NoTwin("the forward result that the kernel is given is not that of its inputs")
 
 
 def _fits(given: Tensor, computed: Tensor) -> bool:
@@ -102,6 +119,7 @@ def _respelled(op: Op) -> Op:
 
 KINDS: dict[str, Callable[[Op], Op]] = {
     "out": _with_out,
+    "written": _written,
     "backward": _backward,
     "forward": lambda op: replace(op, forward_only=True),
     "respelled": _respelled,

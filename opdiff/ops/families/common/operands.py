@@ -70,6 +70,11 @@ PROMOTING: dict[str, Any] = {
 """The facts of an operator whose operands Paddle documents to broadcast and to promote."""
 
 
+def is_plain_float(x: Any) -> bool:
+    """What every operator on floats documents: float32 or float64, and not empty."""
+    return isinstance(x, np.ndarray) and x.dtype.name in ("float32", "float64") and x.size > 0
+
+
 def other_dtype(formula: Formula, narrow: str | None = None, kinds: str = "biu") -> tuple[Convention]:
     """Each framework documents its own dtype for the result. That excuses no loss of a value.
 

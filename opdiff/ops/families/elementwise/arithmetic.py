@@ -44,6 +44,11 @@ def _floor_quotient(x: Any, y: Any) -> Any:
     return mp.floor(x / y) if mp.isfinite(x) and mp.isfinite(y) else None
 
 
+def _whole_quotient(x: Any, y: Any) -> Any:
+    are_integers = all(np.asarray(n).dtype.kind == "i" for n in (x, y))
+    return np.floor_divide(x, y) if are_integers and np.all(y) else None
+
+
 def _remainder(x: Any, y: Any) -> Any:
     return x % y if mp.isfinite(x) and mp.isfinite(y) and y else None
 
@@ -55,7 +60,9 @@ def _power(x: Any, y: Any) -> Any:
 # Python's operators. A reflected one, such as `__rsub__(x, y)`, computes `y - x`.
 
 
-def _operator(name: str, symbol: str, exact: Formula, also: str = "", **recipes: Recipe) -> None:
+def _operator(
+    name: str, symbol: str, exact: Formula, also: str = "", definition: Any = None, **recipes: Recipe
+) -> None:
     apply: Callable[[Any, Any], Any] = getattr(operator, name)
 
     def direct(x: Tensor, y: Any) -> Tensor:
@@ -68,12 +75,13 @@ def _operator(name: str, symbol: str, exact: Formula, also: str = "", **recipes:
         return " ".join(f"Tensor.__{prefix}{spelling}__" for spelling in (name, *also.split()))
 
     swapped = {"y" if operand == "x" else "x": recipe for operand, recipe in recipes.items()}
-    row(names(""), direct, f"x {symbol} y", exact=exact, **PROMOTING, **recipes)
+    row(names(""), direct, f"x {symbol} y", exact=exact, definition=definition, **PROMOTING, **recipes)
     row(
         names("r"),
         reflected,
         f"y {symbol} x",
         exact=lambda x, y: exact(y, x),
+        definition=definition and (lambda x, y: definition(y, x)),
         **PROMOTING,
         **swapped,
     )
@@ -83,14 +91,14 @@ _operator("add", "+", lambda x, y: x + y)
 _operator("sub", "-", lambda x, y: x - y)
 _operator("mul", "*", lambda x, y: x * y)
 _operator("truediv", "/", lambda x, y: x / y, also="div", y=_Divisor)
-_operator("floordiv", "//", _floor_quotient, y=_Divisor)
+_operator("floordiv", "//", _floor_quotient, definition=_whole_quotient, y=_Divisor)
 _operator("mod", "%", _remainder, y=_Divisor)
 _operator("pow", "**", _power, x=_base, y=_exponent)
 
 # The same as functions
 
 binary("multiply mul", lambda x, y: x * y, "mul", **PROMOTING)
-binary("floor_divide", _floor_quotient, y=_Divisor, **PROMOTING)
+binary("floor_divide", _floor_quotient, definition=_whole_quotient, y=_Divisor, **PROMOTING)
 binary("remainder mod floor_mod", _remainder, y=_Divisor, **PROMOTING)
 
 

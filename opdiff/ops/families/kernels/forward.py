@@ -40,7 +40,7 @@ _alike(
     shard_index sigmoid sign sin sinh split sqrt square squeeze stack standard_gamma stanh strided_slice subtract
     sum nansum tan tanh tile topk trace transpose tril triu trunc unbind unsqueeze unstack where meshgrid
     elementwise_pow=pow mean_all=mean rint=round shape64=shape split_with_num=split tensor_unfold=unfold
-    view_dtype=view view_shape=view""",
+    shape view_dtype=view view_shape=view""",
 )
 _alike(
     "linalg.",
@@ -202,6 +202,9 @@ _FORMS: dict[str, Form] = {
     ),
     "embedding": lambda x, weight, padding_idx, sparse=False: call(
         F + "embedding", x, weight, None if padding_idx == -1 else padding_idx, sparse=sparse
+    ),
+    "embedding_with_scaled_gradient": lambda x, weight, padding_idx: call(
+        F + "embedding", x, weight, None if padding_idx == -1 else padding_idx, scale_grad_by_freq=True
     ),
     "linear_v2": lambda x, weight, bias, transpose_weight=False: call(
         ("compat." if transpose_weight else "") + F + "linear", x, weight, bias

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.positions import extent
 from opdiff.ops.families.common.recipes import with_zeros
@@ -79,44 +81,44 @@ _of_result(
 )
 
 
-def _given_result(name: str, example: str, **recipes: Any) -> Any:
+def gradient_kernel(name: str, example: str, **recipes: Any) -> Any:
     return twin(f"paddle._C_ops.{name}_grad", forward_only=True, example=example, **recipes)
 
 
 _PAIR = tensors([2, 4], [2, 4])
 
 
-@_given_result("real", tensors([2, 4]))
+@gradient_kernel("real", tensors([2, 4]))
 def real_grad(out_grad: Tensor) -> Tensor:
     return torch.complex(out_grad, torch.zeros_like(out_grad))
 
 
-@_given_result("imag", tensors([2, 4]))
+@gradient_kernel("imag", tensors([2, 4]))
 def imag_grad(out_grad: Tensor) -> Tensor:
     return torch.complex(torch.zeros_like(out_grad), out_grad)
 
 
-@_given_result("erfinv", _PAIR)
+@gradient_kernel("erfinv", _PAIR)
 def erfinv_grad(out: Tensor, out_grad: Tensor) -> Tensor:
     return math.sqrt(math.pi) / 2 * torch.exp(out.square()) * out_grad
 
 
-@_given_result("selu", f"{_PAIR}, 1.05, 1.67", out=Within(-1, 2))
+@gradient_kernel("selu", f"{_PAIR}, 1.05, 1.67", out=Within(-1, 2))
 def selu_grad(out: Tensor, out_grad: Tensor, scale: float, alpha: float) -> Tensor:
     return torch.ops.aten.elu_backward(out_grad, alpha, scale, 1, True, out)
 
 
-@_given_result("hardsigmoid", f"{_PAIR}, 0.25, 0.5", out=lambda draw: draw.uniform(-0.5, 1.5).clip(0, 1))
+@gradient_kernel("hardsigmoid", f"{_PAIR}, 0.25, 0.5", out=lambda draw: draw.uniform(-0.5, 1.5).clip(0, 1))
 def hardsigmoid_grad(out: Tensor, out_grad: Tensor, slope: float, offset: float) -> Tensor:
     return slope * torch.ops.aten.hardtanh_backward(out_grad, out, 0, 1)
 
 
-@_given_result("inverse", tensors([3, 3], [3, 3]))
+@gradient_kernel("inverse", tensors([3, 3], [3, 3]))
 def inverse_grad(out: Tensor, out_grad: Tensor) -> Tensor:
     return -out.mH @ out_grad @ out.mH
 
 
-@_given_result(
+@gradient_kernel(
     "index_add",
     f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, 0',
     index=Index(lambda out_grad, axis: extent(out_grad, axis)),
@@ -125,7 +127,7 @@ def index_add_grad(index: Tensor, value: Tensor, out_grad: Tensor, axis: int) ->
     return out_grad.clone(), out_grad.index_select(axis, index)
 
 
-@_given_result(
+@gradient_kernel(
     "scatter",
     f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, True',
     index=Index(lambda out_grad: extent(out_grad, 0), distinct=True),
@@ -135,7 +137,7 @@ def scatter_grad(index: Tensor, updates: Tensor, out_grad: Tensor, overwrite: bo
     return torch.autograd.grad(scatter(inputs[0], index, updates, overwrite), inputs, out_grad)
 
 
-@_given_result(
+@gradient_kernel(
     "scatter_nd_add",
     f'Tensor([2, 1],"int64"), {tensors([2, 3], [4, 3])}',
     index=coordinates(lambda out_grad: out_grad.shape),
@@ -144,7 +146,7 @@ def scatter_nd_add_grad(index: Tensor, updates: Tensor, out_grad: Tensor) -> Any
     return out_grad.clone(), gather_nd(out_grad, index)
 
 
-@_given_result(
+@gradient_kernel(
     "cross_entropy_with_softmax",
     f'Tensor([4, 1],"int64"), {tensors([4, 3], [4, 1])}, False, True, True, -100, -1',
     label=labels("softmax"),
@@ -165,7 +167,7 @@ def cross_entropy_grad(
     return torch.autograd.grad(loss, x, loss_grad)[0]
 
 
-@_given_result("fill_diagonal_tensor", f"{tensors([3, 4])}, 0, 0, 1")
+@gradient_kernel("fill_diagonal_tensor", f"{tensors([3, 4])}, 0, 0, 1")
 def fill_diagonal_tensor_grad(out_grad: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     zeros = torch.zeros_like(out_grad.diagonal(offset, dim1, dim2))
     return out_grad.diagonal_scatter(zeros, offset, dim1, dim2)
@@ -177,7 +179,7 @@ def _total_weight(draw: Draw) -> Any:
     return np.full(draw.shape, counted.size if weight is None else weight.take(counted, mode="clip").sum())
 
 
-@_given_result(
+@gradient_kernel(
     "nll_loss",
     f'{tensors([4, 3])}, Tensor([4],"int64"), None, {tensors([], [])}, -100, "mean"',
     label=labels("input", axis=1),
@@ -197,7 +199,7 @@ def nll_loss_grad(
     return torch.autograd.grad(loss, input, out_grad)[0]
 
 
-@_given_result(
+@gradient_kernel(
     "cholesky",
     f"{tensors([3, 3], [3, 3])}, False",
     out=lambda draw: (np.triu if draw.args["upper"] else np.tril)(cholesky_factor(draw)),
@@ -205,3 +207,61 @@ def nll_loss_grad(
 def cholesky_grad(out: Tensor, out_grad: Tensor, upper: bool) -> Tensor:
     x = (out.mH @ out if upper else out @ out.mH).requires_grad_()
     return torch.autograd.grad(torch.linalg.cholesky(x, upper=upper), x, out_grad)[0]
+
+
+@gradient_kernel("huber_loss", f"{_PAIR}, 1.0")
+def huber_loss_grad(residual: Tensor, out_grad: Tensor, delta: float) -> Any:
+    by_label = out_grad * residual.clamp(-delta, delta)  # the residual is label - input
+    return -by_label, by_label
+
+
+@gradient_kernel(
+    "rrelu",
+    tensors([2, 4], [2, 4], [2, 4]),
+    noise=lambda draw: np.where(draw.args["x"] < 0, draw.uniform(0.1, 0.4), 1),
+)
+def rrelu_grad(x: Tensor, noise: Tensor, out_grad: Tensor) -> Tensor:
+    return noise * out_grad
+
+
+@gradient_kernel(
+    "dropout",
+    f'Tensor([2, 4],"uint8"), {tensors([2, 4])}, 0.25, False, "upscale_in_train"',
+    mask=Within(0, 1),
+)
+def dropout_grad(mask: Tensor, out_grad: Tensor, p: float, is_test: bool, mode: str) -> Tensor:
+    upscales = mode == "upscale_in_train"
+    if is_test:
+        return out_grad * (1 if upscales else 1 - p)
+    return out_grad * mask * (1 / (1 - p) if upscales and p != 1 else not upscales)
+
+
+@gradient_kernel("fft_c2r", f'{tensors([3, 6])}, list[0, 1], "backward", False, 6')
+def fft_c2r_grad(
+    out_grad: Tensor, axes: Any, normalization: str, forward: bool, last_dim_size: int
+) -> Tensor:
+    x = torch.zeros_like(torch.fft.rfftn(out_grad, dim=axes), requires_grad=True)
+    transform = torch.fft.hfftn if forward else torch.fft.irfftn
+    result = transform(x, [out_grad.size(axis) for axis in axes], axes, normalization)
+    return torch.autograd.grad(result, x, out_grad)[0]
+
+
+@gradient_kernel("set_value_with_tensor", f"{tensors([2], [3, 4])}, [0], [4], [2], [1], [], []")
+def set_value_grad(
+    values: Tensor,
+    out_grad: Tensor,
+    starts: Any,
+    ends: Any,
+    steps: Any,
+    axes: Any,
+    decrease_axes: Any,
+    none_axes: Any,
+) -> Any:
+    if none_axes or min(as_ints(steps), default=1) < 1:
+        raise NoTwin("a key with None or a backward step is not translated")
+    key: list[Any] = [slice(None)] * out_grad.ndim
+    for axis, *bounds in zip(axes, *map(as_ints, (starts, ends, steps)), strict=False):
+        key[axis] = bounds[0] if axis in decrease_axes else slice(*bounds)
+    result = (x := torch.zeros_like(out_grad, requires_grad=True)).clone()
+    result[tuple(key)] = values.requires_grad_()
+    return torch.autograd.grad(result, (x, values), out_grad)

@@ -51,6 +51,7 @@ _usual(
     """abs acos acosh angle as_strided asin asinh atan atan2 atanh bicubic_interp bilinear_interp bmm
     broadcast_tensors celu complex concat conv2d conv2d_transpose conv3d conv3d_transpose copysign cos cosh
     cross cumsum depthwise_conv2d depthwise_conv2d_transpose diagonal digamma dot elementwise_pow embedding erf
+    embedding_with_scaled_gradient
     fft_r2c fmax fmin fold frame gammaln gather gather_nd gelu grid_sample hardshrink hardswish hardtanh heaviside
     i0 identity_loss index_put index_sample index_select kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
     log10 log1p log2 logit logsigmoid masked_fill matmul maximum mean_all meshgrid minimum mish
@@ -165,7 +166,7 @@ _FORMS: dict[str, Form] = {
         F + "channel_shuffle", out_grad, out_grad.shape[layout.index("C")] // (groups or 1), layout
     ),
     "ceil floor rint round sign trunc poisson exponential_": lambda out_grad: call("zeros_like", out_grad),
-    "fill": lambda out_grad, value: call("zeros_like", out_grad),
+    "fill gaussian_inplace uniform_inplace": lambda out_grad, *settings: call("zeros_like", out_grad),
     "label_smooth": lambda out_grad, epsilon: call("scale", out_grad, 1 - epsilon),
     "fft_c2c": lambda out_grad, axes, norm, forward: call(
         "fft.ifftn" if forward else "fft.fftn",

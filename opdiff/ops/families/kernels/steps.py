@@ -32,10 +32,11 @@ def _power(beta: str) -> Recipe:
 
 def _master(draw: Draw) -> Array:
     """The parameter, with digits that it has lost."""
-    param = dtypes.widen(draw.args["param"])
-    return np.resize(
-        param * (1 + dtypes.eps(draw.specs["param"].dtype) / 8 * draw.rng.random(param.shape)), draw.shape
-    )
+    param, spec = draw.args["param"], draw.specs["param"]
+    if draw.path:  # a merged step has lists
+        param, spec = param[draw.path[0] % len(param)], spec[draw.path[0] % len(spec)]
+    param = dtypes.widen(param)
+    return np.resize(param * (1 + dtypes.eps(spec.dtype) / 8 * draw.rng.random(param.shape)), draw.shape)
 
 
 _RECIPES: dict[str, Recipe] = {
@@ -364,6 +365,41 @@ def rprop_(
     learning_rate.mul_(factor).clamp_(*learning_rate_range)
     prev.copy_(torch.where(trend < 0, 0, grad))
     _move(param, master_param, multi_precision, prev.sign() * learning_rate)
+
+
+# Merged steps take a list for each tensor
+
+
+def _each(count: int, *lists: Any) -> Any:
+    """The arguments for each parameter. One value may serve them all, and an empty list means None."""
+    return ([each[i % len(each)] if each else None for each in lists] for i in range(count))
+
+
+_XS, _ONES = f"[{tensors([8], [3])}]", f"[{tensors([1], [1])}]"
+
+
+@_step(
+    f"{_XS}, {_XS}, {_ONES}, {_XS}, {_XS}, None, {_ONES}, {_ONES}, None, 0.9, 0.999, 1e-08, False, False, False"
+)
+def merged_adam_(
+    param: Any, grad: Any, learning_rate: Any, moment1: Any, moment2: Any, moment2_max: Any, beta1_pow: Any,
+    beta2_pow: Any, master_param: Any, beta1: Any, beta2: Any, epsilon: Any, multi_precision: bool,
+    use_global_beta_pow: bool, amsgrad: bool,
+) -> None:  # fmt: skip
+    state = moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
+    settings = beta1, beta2, epsilon, 1.0, 0.0, False, False, 0, multi_precision, use_global_beta_pow, amsgrad
+    for own in _each(len(param), param, grad, learning_rate, *state):
+        adamw_(*[*own, None, *settings])
+
+
+@_step(f'{_XS}, {_XS}, {_XS}, {_ONES}, None, 0.9, True, ["l2_decay", ""], [0.1, 0.0], False, 1.0')
+def merged_momentum_(
+    param: Any, grad: Any, velocity: Any, learning_rate: Any, master_param: Any, mu: float, use_nesterov: bool,
+    regularization_method: Any, regularization_coeff: Any, multi_precision: bool, rescale_grad: float,
+) -> None:  # fmt: skip
+    lists = param, grad, velocity, learning_rate, master_param, regularization_method, regularization_coeff
+    for *own, method, coeff in _each(len(param), *lists):
+        momentum_(*[*own, mu, use_nesterov, method, coeff, multi_precision, rescale_grad])
 
 
 # Around a step

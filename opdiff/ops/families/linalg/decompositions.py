@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.linalg import _factors as factors
@@ -81,15 +82,40 @@ def qr(x: Tensor, mode: str = "reduced") -> Any:
     return r if mode == "r" else (q, r)
 
 
+def _reflection(x: Array, tau: Array) -> Array:
+    """The square product of the Householder reflectors that lie below the diagonal of `x`."""
+    product = identity = np.eye(x.shape[-2])
+    vectors = np.tril(x, -1) + np.eye(*x.shape[-2:])
+    for k in range(tau.shape[-1]):
+        vector = vectors[..., k, None]
+        product = product @ (identity - tau[..., k, None, None] * vector @ adjoint(vector))
+    return np.broadcast_to(product, (*x.shape[:-2], *identity.shape))
+
+
+def _reflected(x: Array, tau: Array, y: Array, left: bool, transpose: bool) -> dict[str, Array]:
+    q = adjoint(_reflection(x, tau)) if transpose else _reflection(x, tau)
+    return {"out": q @ y if left else y @ q, "after:x": x}
+
+
 _REFLECTORS: dict[str, Any] = {"x": usually(well_conditioned), "tau": Between(0, 1)}
 
 
-@twin("paddle.linalg.householder_product", example=f'{TALL}, Tensor([3],"float32")', **_REFLECTORS)
+@twin(
+    "paddle.linalg.householder_product",
+    definition=lambda x, tau: {"out": _reflection(x, tau)[..., : x.shape[-1]], "after:x": x},
+    example=f'{TALL}, Tensor([3],"float32")',
+    **_REFLECTORS,
+)
 def householder_product(x: Tensor, tau: Tensor) -> Tensor:
     return torch.linalg.householder_product(x, tau)
 
 
-@twin("paddle.linalg.ormqr", example=f'{SQUARE}, Tensor([4],"float32"), {TALL}', **_REFLECTORS)
+@twin(
+    "paddle.linalg.ormqr",
+    definition=_reflected,
+    example=f'{SQUARE}, Tensor([4],"float32"), {TALL}',
+    **_REFLECTORS,
+)
 def ormqr(x: Tensor, tau: Tensor, y: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     return torch.ormqr(x, tau, y, left, transpose)
 

@@ -156,8 +156,17 @@ def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
     return torch.cholesky_inverse(x, upper)
 
 
+def _lu_solved(b: Array, lu: Array, pivots: Array, trans: str) -> Array:
+    matrices = (np.tril(lu, -1) + np.eye(lu.shape[-1])) @ np.triu(lu)
+    for *batch, k in reversed(list(np.ndindex(lu.shape[:-1]))):
+        rows = [k, np.broadcast_to(pivots, lu.shape[:-1])[(*batch, k)] - 1]
+        matrices[tuple(batch)][rows] = matrices[tuple(batch)][rows[::-1]]
+    return np.linalg.solve({"N": matrices, "T": matrices.swapaxes(-1, -2), "C": adjoint(matrices)}[trans], b)
+
+
 @twin(
     "paddle.linalg.lu_solve",
+    definition=_lu_solved,
     lu=strong_diagonal,
     pivots=lambda draw: row_swaps(draw, draw.shape[-1] if draw.shape else 1),
     example=f'{TALL}, {SQUARE}, Tensor([4],"int32")',
@@ -172,3 +181,9 @@ def lstsq(x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None =
     if driver not in (None, "gels"):  # CUDA has no other
         return on_cpu(torch.linalg.lstsq, x, y, rcond, driver=driver)
     return torch.linalg.lstsq(x, y, rcond, driver=driver)
+
+
+@twin("paddle._C_ops.lstsq", x=well_conditioned, forward_only=True, example=f'{TALL}, {TALL}, 1e-07, "gelsd"')
+def lstsq_kernel(x: Tensor, y: Tensor, rcond: float, driver: str) -> Any:
+    """It leaves out what its driver doesn't compute."""
+    return lstsq(x, y, rcond, driver)[: {"gels": 2, "gelsy": 3}.get(driver, 4)]

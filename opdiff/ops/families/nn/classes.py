@@ -80,6 +80,12 @@ def _cross_entropy(
     log_p = np_log_softmax(input, axis) if use_softmax else np.log(input)
     if not (soft_label or label_smoothing):
         return _nll(np.moveaxis(log_p, axis, -1), label, weight, ignore_index, reduction)
+    if weight is None and not soft_label and label.dtype.kind == "i" and label.size < input.size:
+        picked = np.arange(input.shape[axis]) == label.reshape(*np.delete(input.shape, axis), 1)
+        if not picked.any(-1).all() or np.any(label == ignore_index):
+            return None
+        smoothed = picked * (1 - label_smoothing) + label_smoothing / input.shape[axis]
+        return reduced(-(smoothed * np.moveaxis(log_p, axis, -1)).sum(-1).reshape(label.shape), reduction)
     if weight is not None or label.shape != input.shape:
         return None
     smoothed = label * (1 - label_smoothing) + label_smoothing / input.shape[axis]

@@ -12,6 +12,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import evaluate
 from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.nn._layouts import (
     Pairs,
     channels_first,
@@ -267,13 +268,20 @@ def _borders(paddings: Any) -> Pairs:
     return [(top, bottom), (left, right)]
 
 
+def _has_four_borders(x: Array, paddings: Any) -> bool:
+    is_four = isinstance(paddings, list | tuple) and len(paddings) == 4
+    return is_plain_float(x) and x.ndim == 3 and is_four and all(type(n) is int and n >= 0 for n in paddings)
+
+
 @twin("paddle.nn.functional.unfold", example=f"{tensors([1, 2, 3, 4])}, 2")
 def unfold(x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1) -> Tensor:
     even = symmetric(pairs := _borders(paddings))
     return F.unfold(x if even else padded(x, pairs), kernel_sizes, dilations, even or 0, strides)
 
 
-@twin("paddle.nn.functional.fold", example=f"{tensors([1, 8, 6])}, list[3, 4], 2")
+@twin(
+    "paddle.nn.functional.fold", documented=_has_four_borders, example=f"{tensors([1, 8, 6])}, list[3, 4], 2"
+)
 def fold(
     x: Tensor, output_sizes: Any, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1
 ) -> Tensor:

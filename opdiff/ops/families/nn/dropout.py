@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.examples import FLOAT32
+from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.positions import Ints
 from opdiff.ops.families.nn._layouts import in_layout
 from opdiff.ops.inputs import Within
@@ -22,7 +24,27 @@ def _drops(p: Any, training: bool) -> bool:
     return bool(training and np.any((p > 0) & (p < 1)))
 
 
-@twin("paddle.nn.functional.dropout", p=_Rate, random=_drops, example=f"{FLOAT32}, 0.25, training=False")
+def _inferred(x: Array, p: Any, training: bool, mode: str) -> Array | None:
+    return (
+        None
+        if training
+        else x * {"upscale_in_train": 1, "downscale_in_infer": 1 - np.asarray(p).item()}[mode]
+    )
+
+
+def _is_documented(x: Array, p: Any, axis: Any, inplace: bool, mode: str) -> bool:
+    is_plain = is_plain_float(x) and isinstance(p, float) and axis is None and not inplace
+    return is_plain and mode == "downscale_in_infer"
+
+
+@twin(
+    "paddle.nn.functional.dropout",
+    p=_Rate,
+    random=_drops,
+    definition=_inferred,
+    documented=_is_documented,
+    example=f"{FLOAT32}, 0.25, training=False",
+)
 def dropout(
     x: Tensor,
     p: Any = 0.5,

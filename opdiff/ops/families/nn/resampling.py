@@ -12,6 +12,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.nn._layouts import channels_first, in_format, numbers, per_axis, spatial_sizes
 from opdiff.ops.inputs import Between, Draw, Within
 from opdiff.ops.late import F, Tensor, torch
@@ -46,6 +47,24 @@ def _cubic(distance: Array) -> Array:
     return np.where(distance <= 1, near, far)
 
 
+def _areas(x: Array, targets: list[tuple[int, float]]) -> Array:
+    """The means of adaptive pooling."""
+    for axis, (count, _) in enumerate(targets, start=2):
+        size = x.shape[axis]
+        windows = (range(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
+        x = np.stack([x.take(window, axis).mean(axis) for window in windows], axis)
+    return x
+
+
+def _is_area_by_scale(
+    x: Array, size: Any, scale_factor: Any, mode: str, align_corners: bool, recompute_scale_factor: Any
+) -> bool:
+    by_scale = (
+        size is None and isinstance(scale_factor, float | list | tuple) and recompute_scale_factor is None
+    )
+    return mode == "area" and by_scale and not align_corners and is_plain_float(x)
+
+
 def _interpolated(
     x: Array,
     size: Any,
@@ -58,6 +77,9 @@ def _interpolated(
     antialias: bool,
 ) -> Array | None:
     cubic, layout = mode.lower() == "bicubic", _layout(x, data_format)
+    if mode.lower() == "area" and not (antialias or align_corners) and x.dtype.kind == "f":
+        x = channels_first(x, layout)
+        return in_format(_areas(x, _targets(x.shape[2:], size, scale_factor, None)), layout)
     if antialias or not (cubic or mode.lower() in _LINEAR) or x.dtype.kind != "f" or not np.isfinite(x).all():
         return None
     x = channels_first(x, layout)
@@ -93,7 +115,13 @@ _SIZES: dict[str, Any] = {"size": Within(2, 7), "scale_factor": Within(1, 3)}
 _IMAGE = f'{tensors([1, 2, 3, 4])}, list[5, 7], mode="bilinear"'
 
 
-@twin("paddle.nn.functional.interpolate", **_SIZES, definition=_interpolated, example=_IMAGE)
+@twin(
+    "paddle.nn.functional.interpolate",
+    **_SIZES,
+    definition=_interpolated,
+    documented=_is_area_by_scale,
+    example=_IMAGE,
+)
 def interpolate(
     x: Tensor,
     size: Any = None,

@@ -233,7 +233,11 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -
 
 @twin(
     "paddle.scatter_nd_add",
-    definition=lambda x, index, updates: _added(x, tuple(np.moveaxis(index, -1, 0)), updates),
+    definition=lambda x, index, updates: (
+        _added(x, tuple(np.moveaxis(index, -1, 0)), updates)
+        if index.shape[-1]
+        else x + updates.reshape(-1, *x.shape).sum(0)
+    ),
     index=coordinates(lambda x: x.shape),
     example=f'{_X}, Tensor([5, 2],"int64"), Tensor([5],"float32")',
 )
