@@ -17,7 +17,7 @@ import numpy as np
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import DType, Place
 from opdiff.errors import BrokenSide, SideError
-from opdiff.sides.calls import Build
+from opdiff.sides.calls import Build, Call
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.faults import device_failure
@@ -193,6 +193,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def lacks_kernel(self, error: Exception) -> bool: ...
+
+    def lacks_mix(self, error: Exception, call: Call) -> bool:
+        """Whether a kernel failed because it has no code for this combination of its inputs' dtypes."""
+        return False
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:
         """Whether a twin that raises does so inside a call to the framework, not in its own code."""

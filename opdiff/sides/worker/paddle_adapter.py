@@ -20,6 +20,7 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot, walk
 from opdiff.dtypes import Array
 from opdiff.errors import SideError
+from opdiff.sides.calls import Call
 from opdiff.sides.devices import paddle_gpu_flags
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
@@ -31,6 +32,9 @@ _NO_KERNEL = re.compile(
     r"not support (\w+ for )?cpu kernel|module 'paddle[\w.]*(\.ops|_C_ops)[\w.]*' has no attribute|"
     r"Can't find \w+ in Eager OpMetaInfoMap",
     re.IGNORECASE | re.DOTALL,
+)
+_OTHER_DTYPE = re.compile(
+    r"trying to retrieve \((b?float\d+)\) does not match the type of data \((b?float\d+)\)"
 )
 _OPERATOR_HOMES = re.compile(
     r"paddle\.(tensor\.(?!to_string)|compat(\.nn\.functional.*)?$|nn\.(functional|quant)|(fft|signal|geometric|sparse|vision\.ops)\b"
@@ -165,6 +169,11 @@ class PaddleAdapter(Adapter):
 
     def lacks_kernel(self, error: Exception) -> bool:
         return bool(_NO_KERNEL.search(str(error)))
+
+    def lacks_mix(self, error: Exception, call: Call) -> bool:
+        """Behind a public function, or with a dtype that no input has, the same message is a fault."""
+        found, given = _OTHER_DTYPE.search(str(error)), {x.dtype for x in call.inputs.values()}
+        return "._C_ops." in call.api and found is not None and {*found.groups()} <= given
 
 
 def _prepare_gpu(tf32: bool) -> None:

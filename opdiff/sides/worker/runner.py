@@ -260,7 +260,8 @@ class Runner:
             raise _Stop("no-kernel", phase, str(reason)) from None
         except Exception as error:
             error = self.adapter.behind(error)
-            kind = device_failure(error) or ("no-kernel" if self.adapter.lacks_kernel(error) else "raises")
+            is_lacking = self.adapter.lacks_kernel(error) or self.adapter.lacks_mix(error, call)
+            kind = device_failure(error) or ("no-kernel" if is_lacking else "raises")
             if (
                 kind == "raises"
                 and call.route == "twin"
