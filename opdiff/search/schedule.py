@@ -27,7 +27,7 @@ from opdiff.search.variation import Trust, Variation
 
 _WITH_SPECIAL_VALUES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8", "complex64")
 _WITH_SCALARS = ("int64", "uint8", "float16", "float64")
-_FOR_EACH_MODE = ("halves and ties", "zeros", "NaN")
+_FOR_EACH_MODE = ("halves and ties", "zeros", "NaN", "empty batches")
 _MIXES_FOR_EACH_OPTION, _MOST_MIXES = 10, 250
 _WITH_KNOWN_FAULTS = 0.25  # the share of mixes that don't avoid what is known to differ
 
@@ -56,7 +56,7 @@ class Schedule:
         values = self.values(kinds[0], thorough=True) if kinds else []
         shapes = self.accepted("shapes", forms.shape_variations(self.start))
         options = self.options(kinds, shapes)
-        self.modes_at_values(options, values)
+        self.modes_at_edges(options, [*values, *shapes])
         options["promotion"] = self.promotions(kinds)
         gradients = self.accepted("gradients", forms.gradient_variations(self.start))
         self.accepted("options", key_variations(self.start))
@@ -99,9 +99,9 @@ class Schedule:
             self.accepted("options", words, forms.retyped(dtype, self.start))
         return suited
 
-    def modes_at_values(self, options: Options, values: list[Variation]) -> None:
-        """A mode or a flag is often another kernel, with its own way at ties, zeros and NaN."""
-        firsts = {v.label: v for v in reversed(values) if v.label in _FOR_EACH_MODE}
+    def modes_at_edges(self, options: Options, edges: list[Variation]) -> None:
+        """A mode or a flag is often another kernel, with its own way at ties, zeros, NaN and empty batches."""
+        firsts = {v.label: v for v in reversed(edges) if v.label in _FOR_EACH_MODE}
         words = [v for group in options.values() for v in group if v.is_word]
         self.accepted("combinations", map(_together, itertools.product(words, firsts.values())))
 
