@@ -1,5 +1,6 @@
 """What a probe tries beyond special values, and how it ranks and groups what it finds."""
 
+import contextlib
 from functools import cache
 
 import numpy as np
@@ -8,12 +9,15 @@ import pytest
 import opdiff
 from opdiff import Case
 from opdiff.cli import main
+from opdiff.engine.examine import examine
 from opdiff.engine.settings import Settings
 from opdiff.search import forms, lengths
 from opdiff.search.documentation import Documentation
 from opdiff.search.options import axis_pairs, option_variations
 from opdiff.search.probe import Search, starting_case
+from opdiff.search.schedule import Schedule
 from opdiff.search.subscripts import key_variations
+from opdiff.search.validity import Unsuitable
 
 
 def lines(variations, case):
@@ -123,3 +127,17 @@ def test_an_interrupt_gives_one_line_and_what_was_found(calls, monkeypatch, caps
     printed = capsys.readouterr()
     assert printed.err.count("\n") == 1 and "interrupted" in printed.out
     assert ("grad:weight · missing-gradient" in printed.out) == bool(calls)
+
+
+@pytest.mark.parametrize("api", ["paddle.Tensor.set_", "paddle.nn.functional.linear", "paddle.add"])
+def test_any_mix_of_variations_is_a_call_or_unsuitable(api):
+    case, made = starting_case(api), []
+    accepted = examine(case, Settings.of())
+
+    def attempt(group, variation, case, *, audit=False):
+        with contextlib.suppress(Unsuitable):
+            made.append(variation.apply(case))
+            return accepted
+
+    Schedule(case, Documentation.of(case, Settings.of()), 0, attempt).run()
+    assert len(set(made)) > 100

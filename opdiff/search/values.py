@@ -146,7 +146,7 @@ def _integer_families(dtype: str) -> dict[str, list[Any]]:
 def _packed(names: list[str], values: list[Any], dtype: str, seed: int, short: bool, case: Case) -> Case:
     """Every combination of special values with each other and with ordinary ones, side by side."""
     specs = tensors(case)
-    largest = max(x.size for x in specs.values())
+    largest = max((x.size for x in specs.values()), default=0)
     flat = [name for name, x in specs.items() if x.size > 1 or largest == 1]  # the others act as scalars
     names = [name for name in names if name in flat]
     if not names:
@@ -239,6 +239,10 @@ def _times(factor: float) -> Pattern:
 def _placed(patterns: Mapping[str, Pattern], seed: int, case: Case) -> Case:
     specs, inputs = tensors(case), drawn(case, seed)
     with np.errstate(all="ignore"):
-        flat = {name: dtypes.widen(inputs[name]).reshape(-1) for name in patterns if specs[name].size}
+        flat = {
+            name: dtypes.widen(inputs[name]).reshape(-1)
+            for name in patterns
+            if name in specs and specs[name].size
+        }
         values = {name: dtypes.cast(patterns[name](x), specs[name].dtype) for name, x in flat.items()}
     return with_tensors(case, {name: holding(specs[name], x) for name, x in values.items()})
