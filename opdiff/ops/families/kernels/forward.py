@@ -40,7 +40,7 @@ _alike(
     shard_index sigmoid sign sin sinh split sqrt square squeeze stack standard_gamma stanh strided_slice subtract
     sum nansum tan tanh tile topk trace transpose tril triu trunc unbind unsqueeze unstack where meshgrid
     elementwise_pow=pow mean_all=mean rint=round shape64=shape split_with_num=split tensor_unfold=unfold
-    shape view_dtype=view view_shape=view""",
+    view_dtype=view view_shape=view""",
 )
 _alike(
     "linalg.",

@@ -1,0 +1,117 @@
+"""`*_grad` kernels of factorisations. Where vectors have no fixed sign, the factors are used as given."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.derived import require_fit
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.kernels._saved import gradients, saved
+from opdiff.ops.families.kernels.from_results import gradient_kernel
+from opdiff.ops.families.linalg._matrices import independent_columns, well_conditioned
+from opdiff.ops.families.nn import norms as norms
+from opdiff.ops.inputs import Draw, Index, anything
+from opdiff.ops.late import Tensor, torch
+
+
+def _orthonormal(draw: Draw) -> Array:
+    return np.linalg.qr(anything(draw)).Q if len(draw.shape) > 1 else anything(draw)
+
+
+def _require_orthonormal(columns: Tensor) -> None:
+    gram = columns.mH @ columns
+    require_fit([gram], [torch.ones_like(gram).tril().triu()])
+
+
+def _over_gaps(matrix: Tensor, values: Tensor, diagonal: Tensor) -> Tensor:
+    """Element i, j divided by value j less value i, around another diagonal."""
+    quotients = matrix / (values.unsqueeze(-2) - values.unsqueeze(-1))
+    return quotients.diagonal_scatter(diagonal.to(matrix.dtype), 0, -2, -1)
+
+
+def _skew(matrix: Tensor) -> Tensor:
+    return matrix - matrix.mH
+
+
+@gradient_kernel(
+    "eigh",
+    tensors([3], [3, 3], [3], [3, 3]),
+    out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).cumsum(-1) - 1,
+    out_v=_orthonormal,
+)
+def eigh_grad(out_w: Tensor, out_v: Tensor, out_w_grad: Tensor, out_v_grad: Tensor) -> Tensor:
+    _require_orthonormal(out_v)
+    return out_v @ _over_gaps(_skew(out_v.mH @ out_v_grad) / 2, out_w, out_w_grad) @ out_v.mH
+
+
+@gradient_kernel("eigvalsh", f'{tensors([3, 3], [3])}, "L", False', eigenvectors=_orthonormal)
+def eigvalsh_grad(eigenvectors: Tensor, eigenvalues_grad: Tensor, uplo: str, is_test: bool) -> Tensor:
+    return eigenvectors * eigenvalues_grad.unsqueeze(-2) @ eigenvectors.mH
+
+
+@gradient_kernel(
+    "svd",
+    f"{tensors([4, 3], [4, 3], [3, 3], [3], [4, 3], [3, 3], [3])}, False",
+    x=well_conditioned,
+    **saved("u s vh", lambda x, full_matrices: np.linalg.svd(x, full_matrices)),
+)
+def svd_grad(
+    x: Tensor, u: Tensor, vh: Tensor, s: Tensor, u_grad: Tensor, vh_grad: Tensor, s_grad: Tensor,
+    full_matrices: bool,
+) -> Tensor:  # fmt: skip
+    if x.is_complex() or any(grad is None for grad in (u_grad, vh_grad, s_grad)):
+        raise NoTwin("the gradient is composed for real factors that each have one")
+    u, v, u_grad, v_grad = (each[..., : s.size(-1)] for each in (u, vh.mT, u_grad, vh_grad.mT))
+    row, column = s.unsqueeze(-2), s.unsqueeze(-1)
+    require_fit([x], [u * row @ v.mT])
+    _require_orthonormal(u)
+    _require_orthonormal(v)
+    left, right = u.mT @ u_grad, v.mT @ v_grad
+    inside = _over_gaps(_skew(left) * row + column * _skew(right), s * s, s_grad)
+    return (u @ inside + (u_grad - u @ left) / row) @ v.mT + u @ ((v_grad - v @ right) / row).mT
+
+
+@gradient_kernel(
+    "qr",
+    f'{tensors([4, 3], [4, 3], [3, 3], [4, 3], [3, 3])}, "reduced"',
+    x=independent_columns,
+    **saved("q r", lambda x, mode: np.linalg.qr(x, "complete" if mode == "complete" else "reduced")),
+)
+def qr_grad(x: Tensor, q: Tensor, r: Tensor, q_grad: Tensor, r_grad: Tensor, mode: str) -> Tensor:
+    require_fit([q, r], factors := torch.linalg.qr(x.requires_grad_(), mode))
+    return torch.autograd.grad(factors, x, (q_grad, r_grad))[0]
+
+
+def _eliminated(x: Array) -> tuple[Array, Array]:
+    """LU with partial pivoting, packed as LAPACK does."""
+    packed, pivots = x.copy(), np.zeros((*x.shape[:-2], min(x.shape[-2:])), int)
+    for *batch, k in np.ndindex(pivots.shape):
+        a = packed[tuple(batch)]
+        best = k + np.argmax(abs(a[k:, k].real) + abs(a[k:, k].imag))
+        a[[k, best]], pivots[(*batch, k)] = a[[best, k]], best + 1
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+    return packed, pivots
+
+
+@gradient_kernel(
+    "lu",
+    f'{tensors([3, 3], [3, 3])}, Tensor([3],"int32"), {tensors([3, 3])}, True',
+    x=independent_columns,
+    **saved("out pivots", _eliminated),
+)
+def lu_grad(x: Tensor, out: Tensor, pivots: Tensor, out_grad: Tensor, pivot: bool) -> Tensor:
+    require_fit([out, pivots], factors := torch.linalg.lu_factor_ex(x.requires_grad_(), pivot=pivot))
+    return torch.autograd.grad(factors[0], x, out_grad)[0]
+
+
+@gradient_kernel(
+    "lu_unpack", f'{tensors([3, 3])}, Tensor([3],"int32"), {tensors(*[[3, 3]] * 5)}, True, True', y=Index(1)
+)
+def lu_unpack_grad(
+    x: Tensor, y: Tensor, lower: Tensor, upper: Tensor, pmat: Tensor, l_grad: Tensor, u_grad: Tensor,
+    unpack_ludata: bool, unpack_pivots: bool,
+) -> Tensor:  # fmt: skip
+    return gradients(lambda: torch.lu_unpack(x, y, unpack_pivots=False)[1:], (l_grad, u_grad), x)

@@ -1,0 +1,111 @@
+"""`*_grad` kernels of selections, which are given the positions that were selected."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
+from opdiff.ops.derived import require_fit
+from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.positions import extent, listed, mask_of
+from opdiff.ops.families.kernels._saved import saved
+from opdiff.ops.families.kernels.from_results import gradient_kernel
+from opdiff.ops.families.nn import norms as norms
+from opdiff.ops.inputs import Draw, Index, Recipe
+from opdiff.ops.late import Tensor, torch
+from opdiff.ops.table import find
+
+
+@gradient_kernel(
+    "mode",
+    f'{tensors([3, 4])}, Tensor([3],"int64"), {tensors([3])}, 1, False',
+    indices=Index(lambda x, axis: extent(x, axis)),
+)
+def mode_grad(x: Tensor, indices: Tensor, out_grad: Tensor, axis: int, keepdim: bool) -> Tensor:
+    if x.ndim and not keepdim:
+        indices, out_grad = indices.unsqueeze(axis), out_grad.unsqueeze(axis)
+    return torch.zeros_like(x).scatter(axis, indices, out_grad)
+
+
+def _in_windows(draw: Draw) -> Array:
+    """Some position in each window, which is where a GPU kernel looks for it."""
+    try:
+        kernel_size, strides, paddings, is_global, is_adaptive, *_ = draw.args["settings"]
+        mask, sizes = np.zeros(draw.shape, int), draw.specs["x"].shape[2:]
+        for axis, (i, size) in enumerate(zip(np.indices(draw.shape)[2:], sizes, strict=True)):
+            if is_global or is_adaptive:
+                start, stop = i * size // (count := draw.shape[axis + 2]), -(-(i + 1) * size // count)
+            else:
+                stop = (start := i * strides[axis] - paddings[axis]) + kernel_size[axis]
+            mask = mask * size + draw.rng.integers(start.clip(0), stop.clip(max=size))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise NoTwin("the windows can't be told from these arguments") from None
+    return mask
+
+
+def _pooling(name: str, rank: int, settings: str, mask: Recipe) -> None:
+    pooled = [1, 2, *[2] * rank]
+    example = f'{tensors([1, 2, *[5] * rank])}, Tensor({pooled},"int32"), {tensors(pooled)}, {settings}'
+
+    @gradient_kernel(name, example, mask=mask)
+    def max_pool_grad(x: Tensor, mask: Tensor, out_grad: Tensor, *settings: Any) -> Tensor:
+        planes = torch.zeros_like(x).flatten(2)
+        return planes.scatter_add(2, mask.flatten(2).long(), out_grad.flatten(2)).reshape_as(x)
+
+
+for _rank in (2, 3):
+    _sizes = f"{[2] * _rank}, {[2] * _rank}"
+    _anywhere = Index(lambda x: math.prod(np.shape(x)[2:]))
+    _pooling(f"fractional_max_pool{_rank}d", _rank, f"{_sizes}, 0.5, True", _anywhere)
+    _pooling(
+        f"max_pool{_rank}d_with_index", _rank, f"{_sizes}, {[0] * _rank}, False, False, False", _in_windows
+    )
+
+
+def _middles(x: Array, axis: Any, mode: str) -> tuple[Array, Array]:
+    """The median of each lane and its position; for "avg", the positions of both middles."""
+    axes = sorted(a % x.ndim for a in listed(axis)) or range(x.ndim)
+    x = np.moveaxis(x, axes, range(-len(axes), 0))
+    x = x.reshape(*x.shape[: x.ndim - len(axes)], -1)
+    count = (x == x).sum(-1, keepdims=True)
+    ranks = np.concatenate([count - 1, count] if mode == "avg" else [count - 1], -1) // 2
+    positions = np.take_along_axis(x.argsort(-1, kind="stable"), ranks, -1)
+    return np.take_along_axis(x, positions, -1).mean(-1), positions
+
+
+def _median(name: str) -> None:
+    @gradient_kernel(
+        name,
+        f'{tensors([3, 4], [3])}, Tensor([3, 2],"int64"), {tensors([3])}, list[1], False, "avg"',
+        **saved("out medians", _middles),
+    )
+    def median_grad(
+        x: Tensor, out: Tensor, medians: Tensor, out_grad: Tensor, axis: Any, keepdim: bool, mode: str
+    ) -> Tensor:
+        forward = find(f"paddle.{name}")
+        assert forward
+        result = listed(forward.twin(x.requires_grad_(), listed(axis) or None, keepdim, mode))[0]
+        require_fit([out], [result])
+        return torch.autograd.grad(result, x, out_grad)[0]
+
+
+_median("median")
+_median("nanmedian")
+
+
+def _selecting(draw: Draw) -> Array:
+    copies = max(draw.specs["x"].size // draw.size, 1)
+    return mask_of(draw, draw.specs["out_grad"].size // copies)
+
+
+@gradient_kernel(
+    "masked_select", f'{tensors([2, 3])}, Tensor([2, 3],"bool"), {tensors([4])}', mask=_selecting
+)
+def masked_select_grad(x: Tensor, mask: Tensor, out_grad: Tensor) -> Tensor:
+    if (result := x.requires_grad_().masked_select(mask)).shape != out_grad.shape:
+        raise NoTwin("the mask doesn't select as many elements as out_grad has")
+    return torch.autograd.grad(result, x, out_grad)[0]
