@@ -126,9 +126,9 @@ def batch_norm_grad(
         raise NoTwin("only cuDNN's own forward can fill reserve_space")
     if training := not (is_test or use_global_stats):
         _require_statistics((saved_mean, saved_variance), _of_channels, x, epsilon, data_format)
-    running = (None, None) if training else (mean_out, variance_out)
+    mean, variance = (None, None) if training else (mean_out, variance_out)
     return gradients(
-        lambda: norms.batch_norm(x, *running, scale, bias, training, momentum, epsilon, data_format),
+        lambda: norms.batch_norm(x, mean, variance, scale, bias, training, momentum, epsilon, data_format),
         *(out_grad, x, scale, bias),
     )
 

@@ -50,7 +50,7 @@ def _usual(names: str, *, takes_out: bool = False, count: int | None = None, ext
 _usual(
     """abs acos acosh angle as_strided asin asinh atan atan2 atanh bicubic_interp bilinear_interp bmm
     broadcast_tensors celu complex concat conv2d conv2d_transpose conv3d conv3d_transpose copysign cos cosh
-    cross cumsum depthwise_conv2d depthwise_conv2d_transpose diagonal digamma dot elementwise_pow embedding erf
+    cross depthwise_conv2d depthwise_conv2d_transpose diagonal digamma dot elementwise_pow embedding erf
     embedding_with_scaled_gradient
     fft_r2c fmax fmin fold frame gammaln gather gather_nd gelu grid_sample hardshrink hardswish hardtanh heaviside
     i0 identity_loss index_put index_sample index_select kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
@@ -105,6 +105,7 @@ _FORMS: dict[str, Form] = {
     ),
     "cast": lambda x, out_grad: _backward(call("cast", x, out_grad.dtype), [x], out_grad),
     "clip": lambda x, out_grad, min, max: _backward(call("clip", x, min, max), [x], out_grad),
+    "cumsum": lambda x, out_grad, *rest: _backward(forms["paddle._C_ops.cumsum"](x, *rest), [x], out_grad),
     "diag": lambda x, out_grad, offset: _backward(call("diag", x, offset), [x], out_grad),
     "svdvals": lambda x, out_grad: _backward(call("linalg.svdvals", x), [x], out_grad),
     "crop": lambda x, out_grad, offsets: _backward(
