@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opdiff
+from opdiff import dtypes
 from opdiff.ops.late import F
 
 NAN, INF = np.nan, np.inf
@@ -326,3 +327,19 @@ def test_a_dump_of_an_operator_that_only_gpus_have_is_held_to_its_twin():
     out[-1] = 0
     result = opdiff.check(line, opdiff.Recorded({"out": out}))
     assert findings(result) == [("out", "unexplained", "reference")] and "twin alone" in str(result)
+
+
+def test_noise_in_the_other_part_of_a_complex_error_is_no_change_of_sign():
+    result = check(with_gradient(sine, lambda g, x: 1.01 * g), sine, [1 + 2j, 0.5 - 1j], dtype="complex128")
+    assert findings(result) == [("grad:x", "gradient-formula", "reference")]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_elements_in_the_wrong_places_are_no_narrow_accumulator(dtype):
+    def shifted(x):
+        return x.softmax(-1).roll(int(x.element_size() == 2), -1).detach()
+
+    x = dtypes.cast(np.random.default_rng(0).uniform(-0.5, 0.5, (4, 4096)), dtype)
+    assert findings(check(shifted, lambda x: x.softmax(-1).detach(), x)) == [
+        ("out", "dtype-kernel", "reference")
+    ]

@@ -24,7 +24,7 @@ def audit(pair: ResultPair) -> Note | None:
         return None  # a re-run may rightly choose other signs or another order
     for known in filter(None, _sources(pair, agreed)):
         if _wrong(pair, known).any() and pair.tolerance.eps:
-            pair.measure_sensitivity()
+            pair.sensitivity = pair.measure_sensitivity()
         if (wrong := _wrong(pair, known)).any():
             shared = replace(known, rows=known.rows[wrong], values=known.values[wrong], bound=0.0)
             text = say("Both sides are wrong alike. {evidence}", evidence=truth.quote(pair, shared))

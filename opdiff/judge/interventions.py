@@ -51,6 +51,14 @@ def rescale(trial: Trial, factor: float, upstream_too: bool = False) -> Change:
     return _each(trial, lambda x: x * factor, upstream_too)
 
 
+def thin_out(trial: Trial, share: float, upstream: bool) -> Change:
+    """Zero all but a share of the upstream gradient, or of the largest input, so that sums have few terms."""
+    rng = np.random.default_rng(0)
+    arrays = trial.upstream if upstream else dict(sorted(trial.floats.items(), key=lambda x: x[1].size)[-1:])
+    thinned = {name: np.where(rng.random(x.shape) < share, x, 0) for name, x in arrays.items()}
+    return {"upstream" if upstream else "changed": thinned} if thinned else None
+
+
 def jitter(trial: Trial, step: float, draw: int) -> Change:
     """Draw 0 moves all elements alike, and so keeps ties, symmetry and the drift of a sum of equal terms."""
     rng = np.random.default_rng(draw)

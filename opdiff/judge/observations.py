@@ -18,7 +18,7 @@ from opdiff.judge.interventions import Intervention
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude
 from opdiff.judge.standard import Standard
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, MARGIN, MOST, VANISHES
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, JITTER, MARGIN, MOST, VANISHES
 from opdiff.judge.tolerance import find_suspects
 from opdiff.judge.truth import Truth
 
@@ -187,10 +187,21 @@ class Observations:
             min(self._error(self.before), self.halfway) * GROSS**2, ACCURATE * self.pair.tolerance.eps
         )
         counts = np.abs(errors) > least
-        signs = [np.sign(part[counts & (part != 0)]) for part in (errors.real, errors.imag)]
+        signs = [
+            np.sign(part[counts & (2 * np.abs(part) > np.abs(errors))]) for part in (errors.real, errors.imag)
+        ]
         turns = max(np.count_nonzero(np.diff(x)) for x in signs)
         flickers = bool(self.moderation) and np.count_nonzero(np.diff(counts)) > 2
         return bool((turns >= 2 or flickers) and np.median(np.abs(errors[counts])) < 0.5)
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        """The errors hardly change when the inputs change in their last digits, which would shuffle any rounding."""
+        after = self.after(do.rescale, 1 - 3 * max(dtypes.eps(self.pair.coarsest), JITTER), True)
+        if after is None:
+            return False
+        was, now = self.before[0] - self.before[1], after[0] - after[1]
+        return bool(np.mean((np.abs(now - was) < np.abs(was) / 4)[self.mask]) > 0.5)
 
     @cached_property
     def factor(self) -> complex | None:

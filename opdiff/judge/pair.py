@@ -40,7 +40,7 @@ class ResultPair:
         self.values: Values = dtypes.widen(pick(results[0], self.at)), dtypes.widen(pick(results[1], self.at))
         self.gap = distance(*self.values)
         self.sensitivity: Array | float = 0.0
-        """How much each element moves for a relative change in the inputs, once it has been measured."""
+        """How much each element moves for a relative change in the inputs, where that may excuse an error."""
         self.stands_alone = np.zeros(self.at.shape, bool)
         """The rows that have been shown to carry none of their neighbours' noise."""
         self.run_on(trial, self.shape, self.at)
@@ -96,7 +96,7 @@ class ResultPair:
         hides = (gap > GROSS * distance(*before)) & (gap > magnitude(*after) + self.tolerance.quantum)
         return np.asarray(is_close & ~hides)
 
-    def measure_sensitivity(self, jitters: int = JITTERS) -> None:
+    def measure_sensitivity(self, jitters: int = JITTERS) -> Array:
         """In float64, and on the side that is less sensitive. A jump is no sensitivity."""
 
         def moves(side: int, step: float) -> Array:
@@ -111,7 +111,7 @@ class ResultPair:
             if (steep := moved * VANISHES > JITTER * magnitude(bases[side])).any():
                 moved = np.where(steep & (moves(side, JITTER * VANISHES) > GROSS * moved), 0, moved)
             found.append(np.where(np.isfinite(bases[side]), moved / JITTER, np.nan))
-        self.sensitivity = np.nan_to_num(np.fmin.reduce(found), posinf=0)
+        return np.nan_to_num(np.fmin.reduce(found), posinf=0)
 
     @cached_property
     def predicted_noise(self) -> Array:

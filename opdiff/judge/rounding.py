@@ -25,7 +25,7 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
         return faults, None
     if not (is_outclassed := _is_outclassed(pair)):
         for jitters in (1, JITTERS):  # more of them can only raise the sensitivity
-            pair.measure_sensitivity(jitters)
+            pair.sensitivity = pair.measure_sensitivity(jitters)
             if _defies_conditioning(pair):
                 pair.sensitivity = 0.0
                 break

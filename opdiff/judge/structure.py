@@ -61,7 +61,7 @@ def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Di
         zero = say("Finite differences are zero too: the output doesn't move with this input.")
         return replace(found, evidence=(*found.evidence, zero))
     if (truth.errors(pair, known)[side] > 1).any():
-        pair.measure_sensitivity()
+        pair.sensitivity = pair.measure_sensitivity()
     error = distance(pair.values[side][known.rows], known.values)
     if ((truth.errors(pair, known)[side] > 1) & (error > GROSS**2 * largest([gradient]))).any():
         doubt = say("Finite differences don't confirm the gradient of {side} either.", side=name)

@@ -34,8 +34,10 @@ def masked_output(seen: Observations) -> Support | None:
 
 
 def hidden_constant(seen: Observations) -> Support | None:
+    if not seen.pair.tolerance.eps and (found := _absolute_tolerance(seen)):
+        return found
     if seen.is_at_a_point:
-        return None if seen.pair.tolerance.eps else _absolute_tolerance(seen)
+        return None
     return _clamp(seen) or adds_constant(seen) or _threshold(seen) or has_a_scale(seen)
 
 

@@ -14,7 +14,7 @@ from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import magnitude, smallest
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, VANISHES
 from opdiff.phrases import say
 
 
@@ -26,6 +26,7 @@ def precision_loss(seen: Observations) -> Support | None:
         _scalars_in_float32,
         _shrinks_with_eps,
         _long_sum,
+        _fewer_terms,
         _erratic,
         _swamped,
         _underflow,
@@ -44,6 +45,8 @@ def _shrinks_with_eps(seen: Observations) -> Support | None:
     error = np.where(np.isfinite(pair.gap), pair.gap, true)  # dividing by what has cancelled to 0 loses all
     if not seen.most((error <= MARGIN * pair.predicted_noise) & (true > 0)) or seen.factor:
         return None
+    if seen.factor == 0 and not seen.most(error * pair.tolerance.terms**0.5 <= MARGIN * pair.predicted_noise):
+        return None  # the noise of a long sum leaves no exact zeros; only cancellation does
     evidence = say(
         "In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.",
         dtype=pair.coarsest,
@@ -52,17 +55,47 @@ def _shrinks_with_eps(seen: Observations) -> Support | None:
 
 
 def _long_sum(seen: Observations) -> Support | None:
-    """Terms of one sign make a sum drift by up to their number of roundings, and others by its root."""
+    """Terms of one sign make a sum drift one way, by up to their number of roundings; others make it wander."""
     pair, tolerance = seen.pair, seen.pair.tolerance
     if not seen.float64_cures or pair.wide is None or tolerance.terms <= MARGIN * tolerance.limit**0.5:
         return None
-    keeps_sign = pair.values[0].real * pair.values[1].real > 0
-    drifts = keeps_sign & (pair.gap <= tolerance.terms * tolerance.eps * magnitude(*pair.wide))
-    wanders = pair.gap <= tolerance.terms**0.5 * pair.allowed(*pair.wide) / tolerance.limit
-    if not seen.most(drifts | wanders) or seen.factor is not None:
+    if seen.factor is not None:
+        return None
+    (a, b), true = pair.values, magnitude(*pair.wide)
+    is_one_way = seen.most(np.abs(a) < np.abs(b)) or seen.most(np.abs(a) > np.abs(b))
+    drifts = is_one_way & (a.real * b.real > 0) & (pair.gap <= tolerance.terms * tolerance.eps * true)
+    wanders = pair.gap <= tolerance.terms**0.5 * tolerance.eps * (true + pair.measure_sensitivity())
+    if not seen.most(drifts | (wanders & (not seen.is_smooth))):
         return None
     evidence = say(
         "The error is of a size that adding up {terms} terms in {dtype} can reach.",
+        terms=f"{tolerance.terms:,.0f}",
+        dtype=tolerance.dtype,
+    )
+    return Support(evidence)
+
+
+def _fewer_terms(seen: Observations) -> Support | None:
+    """An accumulator that truncates has a steady error, like a wrong formula. But it needs many terms."""
+    pair, tolerance = seen.pair, seen.pair.tolerance
+    if not seen.float64_cures or pair.wide is None or tolerance.terms <= 2 * ENOUGH:
+        return None
+    after = seen.after(do.thin_out, ENOUGH / tolerance.terms / ACCURATE, pair.key.is_gradient)
+    if (
+        after is None
+        or not (rows := seen.mask & (np.fmax(*map(np.abs, after)) > tolerance.quantum / VANISHES)).any()
+    ):
+        return None
+    if (
+        np.median(pair.excess(after, conditioned=False)[rows]) > 1 / ACCURATE
+        or not np.isfinite(after[0][rows]).all()
+    ):
+        return None
+    at_worst = tolerance.terms * tolerance.eps * (magnitude(*pair.wide) + pair.measure_sensitivity())
+    if not seen.most(pair.gap <= at_worst):
+        return None
+    evidence = say(
+        "With most terms set to 0 the sides agree, and the error is one that adding up {terms} terms in {dtype} can reach.",
         terms=f"{tolerance.terms:,.0f}",
         dtype=tolerance.dtype,
     )
@@ -161,8 +194,7 @@ def _tipped(seen: Observations) -> Support | None:
         return np.any([pair.gap < 0, *(distance(x[1], base[1]) >= pair.gap / 2 for x in moved if x)], axis=0)
 
     step = 2 * ACCURATE * dtypes.eps(pair.coarsest)
-    pair.measure_sensitivity()
-    is_steep = step * pair.sensitivity >= pair.gap / MARGIN
+    is_steep = step * pair.measure_sensitivity() >= pair.gap / MARGIN
     if not seen.most(~is_steep) or not seen.most(jumps(step) & ~jumps(HAIR)):
         return None
     evidence = say(
@@ -187,16 +219,16 @@ def _swamped(seen: Observations) -> Support | None:
 
 
 def dtype_kernel(seen: Observations) -> Support | None:
-    """A recorded side has no float64 kernel to show for itself, and rounding must have had its chance."""
+    """A recorded side has no float64 kernel to show for itself."""
     pair = seen.pair
     if not seen.float64_cures or pair.trial.recorded or seen.erratic_side is not None:
         return None
     if seen.factor is not None:
         how = say("the results keep a fixed ratio when the inputs change")
-    elif not seen.most(pair.gap <= GROSS * magnitude(*pair.values)) and not seen.cures(do.redraw):
-        how = say("the results have hardly a digit in common, and differ on ordinary inputs too")
-    elif not seen.moderation and (seen.is_at_a_point or (seen.neighbours and not seen.cures(do.redraw))):
-        how = say("the error is beyond what the length and the conditioning of the call can account for")
+    elif not seen.cures(do.redraw) and (seen.is_smooth or not seen.is_finite or not pair.tolerance.eps):
+        how = say("the error is steady from one input to the next, and ordinary inputs show it too")
+    elif not seen.moderation and seen.is_at_a_point and not seen.changes_sign:
+        how = say("the error lies at these very values, and the least change of them cures it")
     else:
         return None
     evidence = say(

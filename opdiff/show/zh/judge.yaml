@@ -161,16 +161,12 @@
   "输入趋于适中时误差逐渐消失，且符号随输入来回变化：这是舍入。"
 "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.":
   "把标量参数转换为 {dtype} 后双方一致，且 {side} 的结果不变：它在使用前做了类型转换。"
-"the results have hardly a digit in common, and differ on ordinary inputs too":
-  "两个结果几乎没有相同的有效数字，在普通输入上也不同"
 "With the integer inputs rounded to values that {dtype} can hold, the sides agree.":
   "把整数输入舍入为 {dtype} 能表示的值后，双方一致。"
 "The values of {side} are the raw bits of the {dtype} numbers.":
   "{side} 的值是 {dtype} 数的原始比特。"
 "The values of {side} are the other side's, wrapped around in {dtype}.":
   "{side} 的值是另一方的值在 {dtype} 中回绕后的结果。"
-"the error is beyond what the length and the conditioning of the call can account for":
-  "误差超出了该调用的长度和条件数所能解释的范围"
 "{side} doesn't give what it documents. {convention}":
   "{side} 的结果与其文档不符。{convention}"
 "{side} was recorded, so these experiments were impossible: repeating it on other memory, in float64, with contiguous, rescaled or nudged inputs, without NaN and inf, and with rounded scalars.":
@@ -219,3 +215,9 @@
 "The error is of a size that adding up {terms} terms in {dtype} can reach.":
   "误差的大小与用 {dtype} 累加 {terms} 项相符。"
 "float64 on this machine": "本机的 float64 计算"
+"the error is steady from one input to the next, and ordinary inputs show it too":
+  "误差不随输入的微小变化而改变，在普通输入上也会出现"
+"the error lies at these very values, and the least change of them cures it":
+  "误差恰好出现在这些取值上，稍作改变即消失"
+"With most terms set to 0 the sides agree, and the error is one that adding up {terms} terms in {dtype} can reach.":
+  "把大部分项置为 0 后双方一致，且误差与用 {dtype} 累加 {terms} 项相符。"
