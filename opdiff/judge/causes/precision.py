@@ -86,10 +86,8 @@ def _fewer_terms(seen: Observations) -> Support | None:
         or not (rows := seen.mask & (np.fmax(*map(np.abs, after)) > tolerance.quantum / VANISHES)).any()
     ):
         return None
-    if (
-        np.median(pair.excess(after, conditioned=False)[rows]) > 1 / ACCURATE
-        or not np.isfinite(after[0][rows]).all()
-    ):
+    left = pair.excess(after, conditioned=False)[rows]
+    if np.median(left) > 1 or left.max() > MARGIN:
         return None
     at_worst = tolerance.terms * tolerance.eps * (magnitude(*pair.wide) + pair.measure_sensitivity())
     if not seen.most(pair.gap <= at_worst):
