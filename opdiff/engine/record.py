@@ -130,7 +130,7 @@ def directions_of(seed: int, runs: tuple[Run, Run]) -> dict[str, Array]:
 
 
 def _build_dict(build: Build) -> dict[str, Any]:
-    data = {
+    data: dict[str, Any] = {
         "framework": build.framework,
         "version": build.version,
         "device": build.device,

@@ -119,7 +119,7 @@ class Replay(Plan):
         return True
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
-        texts = []
+        texts: list[str] = []
         if self.rests_on_twin and judgement.differences:
             texts.append(
                 say("The operator has no float64 kernel here, so the true values rest on its twin alone.")

@@ -117,7 +117,7 @@ def _answer(side: Side, question: Question) -> Any:
     return ask([(side, question)], START_LIMIT)[0]
 
 
-def _unpacked(answer: Failure | dict[str, Any]) -> Run:
+def _unpacked(answer: Failure | dict[Any, Any]) -> Run:
     if isinstance(answer, Failure):
         return Run(failure=answer)
     return Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in answer.items()})

@@ -36,9 +36,8 @@ class Packed:
     def has_bits_of(self, other: Packed) -> bool:
         if self.bits.nbytes < _LARGE:
             return self.bits.tobytes() == other.bits.tobytes()
-        return np.array_equal(
-            *(np.ascontiguousarray(x.bits).reshape(-1).view(np.uint8) for x in (self, other))
-        )
+        a, b = (np.ascontiguousarray(x.bits).reshape(-1).view(np.uint8) for x in (self, other))
+        return np.array_equal(a, b)
 
     def compact(self) -> Packed:
         """A huge constant, as `full` or `zeros` makes from one short line, travels as a single element."""
