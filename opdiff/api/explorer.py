@@ -148,7 +148,8 @@ def _offer(dropdown: widgets.Dropdown, options: list[tuple[str, Any]], default: 
 
 def _page(result: Record, where: str | None, kind: str | None, index: tuple[int, ...]) -> str:
     """The verdict stays, even if the plot or the slice can't be made."""
-    picture, below = "", []
+    picture = ""
+    below: list[Block] = []
     try:
         if where:
             seen = view(result, where).sliced(index)
