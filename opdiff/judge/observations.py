@@ -256,7 +256,15 @@ class Observations:
         return is_gross and bool((distance(a, b) <= VANISHES**2 * np.abs(b)).all())
 
     @cached_property
+    def is_beyond_forward(self) -> bool:
+        """The outputs differ at most in their last digits, and the gradients by far more than that."""
+        is_gross = self.most(self.pair.relative_gap(self.before) > GROSS**2)
+        return all(is_gross and difference.cause == "precision-loss" for difference in self.lasting)
+
+    @cached_property
     def truth(self) -> Truth | None:
+        if self.lasting and self.is_beyond_forward:
+            return truth.establish(self.pair, self.mask, (1,)) or truth.establish(self.pair, self.mask, (0,))
         rights = {difference.right for difference in self.lasting}
         return truth.establish(self.pair, self.mask, tuple(i for i in (1, 0) if rights <= {SIDES[i]}))
 

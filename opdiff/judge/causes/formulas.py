@@ -48,7 +48,7 @@ def gradient_formula(seen: Observations) -> Support | None:
             "The gradients have the same symmetric part: the sides only share it out differently between the two triangles."
         )
         return Support(evidence, "both" if all(faithful) else "undecided")
-    known = None if seen.lasting else seen.truth
+    known = seen.truth if seen.is_beyond_forward else None
     if known and (right := truth.weigh(pair, known, seen.before)) != "undecided":
         faithful = [own if own is not None else SIDES[side] == right for side, own in enumerate(faithful)]
     if False not in faithful:
