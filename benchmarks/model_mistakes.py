@@ -243,17 +243,23 @@ def timed(verbose: bool) -> None:
         print(f"ResNet-18 by {clock.__name__}: {ours:.2f} s against {base:.2f} s, or {ours / base:.1f} times")
 
 
+def peaks(run: Callable[..., None]) -> None:
+    """The most resident memory that a run adds to that of the models, in MB."""
+
+    def resident(field: str) -> int:
+        return int(Path("/proc/self/status").read_text().partition(field)[2].split()[0]) // 1024
+
+    ours, theirs, (x,) = ported_models.resnet(0, 40)
+    base = resident("VmRSS:")
+    for batch in (2, 20, 40):  # rising, so that each sets a new peak
+        run(ours, theirs, [x[:batch]])
+        print(f"{run.__name__}, batch {batch}: {resident('VmHWM:') - base} MB")
+
+
 def memory(verbose: bool) -> None:
-    """Peak resident memory, in a new process for each figure."""
-    script = "import resource, model_mistakes as m; m.{}(*m.ported_models.resnet(0, {})); print(resource.getrusage(0).ru_maxrss)"
-    for run in ("plain", "checked"):
-        commands = [
-            [sys.executable, "-W", "ignore", "-c", script.format(run, batch)] for batch in (2, 20, 40)
-        ]
-        peaks = [
-            int(subprocess.check_output(command, cwd=Path(__file__).parent)) // 1024 for command in commands
-        ]
-        print(f"{run}: peaks of {peaks} MB at batches of 2, 20 and 40")
+    for run in ("plain", "checked"):  # each in a new process
+        script = f"import model_mistakes as m; m.peaks(m.{run})"
+        subprocess.run([sys.executable, "-W", "ignore", "-c", script], cwd=Path(__file__).parent, check=True)
 
 
 if __name__ == "__main__":
