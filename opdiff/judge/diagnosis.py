@@ -90,7 +90,7 @@ def _inherited(seen: Observations, is_fed: bool) -> Diagnosis | None:
     faithful, origin = [seen.is_true_to_forward(side) for side in (0, 1)], seen.lasting[0]
     if all(faithful):
         text = say("The gradient of each side is the derivative of its own output.")
-    elif is_fed and False not in faithful:
+    elif is_fed and False not in faithful and not seen.is_beyond_forward:
         text = say(
             "The gradient differs only through the elements of {where} that differ.", where=origin.where
         )

@@ -243,17 +243,7 @@ class Observations:
     def lasting(self) -> list[Difference]:
         """The differences of the outputs that float64 wouldn't take away."""
         narrow = ("precision-loss", "inf-propagation", "dtype-kernel") if self.pair.can_widen else ()
-        return [
-            d for d in self.forward if d.cause not in ("dtype", "rounding", *narrow) and not self._dwarfs(d)
-        ]
-
-    def _dwarfs(self, output: Difference) -> bool:
-        """Whether these elements are too far apart for the last digits of that output to account for it."""
-        a, b = (run.array(output.where) for run in self.pair.trial.runs)
-        if output.cause != "precision-loss" or a is None or b is None or a.shape != b.shape:
-            return False
-        is_gross = largest([self.pair.gap[self.mask]]) > GROSS * largest(self.pair.values)
-        return is_gross and bool((distance(a, b) <= VANISHES**2 * np.abs(b)).all())
+        return [d for d in self.forward if d.cause not in ("dtype", "rounding", *narrow)]
 
     @cached_property
     def is_beyond_forward(self) -> bool:

@@ -8,8 +8,6 @@ from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
-from opdiff.judge.sizes import magnitude
-from opdiff.judge.thresholds import GROSS
 from opdiff.phrases import say
 
 
@@ -32,17 +30,14 @@ def _input_dtypes(seen: Observations) -> list[str]:
 
 
 def _scalars(seen: Observations) -> Support | None:
-    """A float that only loses its last digits in a narrower float is lost precision instead."""
-    pair, candidates = seen.pair, _input_dtypes(seen)
-    if not all(map(dtypes.is_inexact, candidates)):
-        candidates += ["float32", "float64"]
-    is_slight = bool(pair.tolerance.eps) and seen.most(pair.gap <= GROSS * magnitude(*pair.values))
-    for dtype in (x for x in candidates if not (is_slight and dtypes.is_inexact(x))):
+    """Cast to a tensor's dtype; or, where all tensors are integers, to a float."""
+    trial = seen.pair.trial
+    for dtype in _input_dtypes(seen) + ([] if trial.floats else ["float32", "float64"]):
         if (side := side_that_casts_scalars(seen, dtype)) is not None:
             evidence = say(
                 "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
                 dtype=dtype,
-                side=pair.trial.names[side],
+                side=trial.names[side],
             )
             return Support(evidence, SIDES[1 - side])
     return None

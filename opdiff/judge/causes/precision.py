@@ -182,18 +182,20 @@ def _integer_from_float(seen: Observations) -> Support | None:
 
 
 def _tipped(seen: Observations) -> Support | None:
-    """The inputs lie within rounding of a jump, and not on it."""
+    """The inputs lie within rounding of a jump, and not on it. Unlike a slope, a jump isn't halved with the step."""
     pair = seen.pair
     if not seen.float64_cures or (base := pair.wide) is None:
         return None
 
-    def jumps(step: float) -> Array:
+    def moves(step: float) -> Array:
         moved = [pair.both(do.nudge, step, direction, wide=True) for direction in range(ENOUGH)]
-        return np.any([pair.gap < 0, *(distance(x[1], base[1]) >= pair.gap / 2 for x in moved if x)], axis=0)
+        return np.max([np.zeros(pair.gap.shape), *(distance(x[1], base[1]) for x in moved if x)], axis=0)
 
     step = 2 * ACCURATE * dtypes.eps(pair.coarsest)
-    is_steep = step * pair.measure_sensitivity() >= pair.gap / MARGIN
-    if not seen.most(~is_steep) or not seen.most(jumps(step) & ~jumps(HAIR)):
+    near = moves(step)
+    if not seen.most(near >= pair.gap / 2) or seen.most(moves(HAIR) >= pair.gap / 2):
+        return None
+    if seen.most(np.abs(2 * moves(step / 2) / near - 1) < GROSS):
         return None
     evidence = say(
         "In float64 the sides agree, and the result jumps within one rounding of these inputs: rounding tips a comparison."
