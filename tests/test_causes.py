@@ -140,7 +140,7 @@ def test_one_wrong_element_of_a_large_tensor_is_found_and_placed():
     assert "1 of 1,100,000" in difference.summary and "[1000, 7]" in difference.evidence[1]
 
 
-def test_a_fixed_standard_replaces_the_referee():
+def test_a_fixed_standard_replaces_the_judge():
     x = np.random.default_rng(0).uniform(1, 2, 64).astype("float32")
     thirds = (lambda x: x / 3, lambda x: x * (1 / 3) * 7 / 7, x)
     assert check(*thirds).verdict == "match"

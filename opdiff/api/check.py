@@ -39,7 +39,7 @@ def check(
 ) -> Result:
     """Run a call forward and backward on two sides, and say whether they differ, why, and who is right.
 
-    A referee tells rounding from faults, unless `rtol`, `atol` or `bitwise` sets the standard.
+    The judge tells rounding from faults, unless `rtol`, `atol` or `bitwise` sets the standard.
     With `audit`, errors that both sides share become notes. `timeout` is seconds for each run.
     With `scale_down`, a large call is tried at about a million elements. `order=2` adds second derivatives.
     `inputs` and `upstream` are arrays or files. A side can be a `Recorded`, or its file; one that `opdiff dump`

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Comparison(Viewable, measuring.Comparison):
+class Comparison(Viewable, measuring.Measurements):
     """The mismatches, the bit-identical share, the largest errors, the classes and the worst elements."""
 
     names: tuple[str, str] = ("a", "b")
@@ -29,7 +29,7 @@ class Comparison(Viewable, measuring.Comparison):
 
     @classmethod
     def _of(
-        cls, measured: measuring.Comparison, names: tuple[str, str] = names, label: str = label
+        cls, measured: measuring.Measurements, names: tuple[str, str] = names, label: str = label
     ) -> Comparison:
         comparison = cls(**{field.name: getattr(measured, field.name) for field in fields(measured)})
         comparison.names, comparison.label = names, label

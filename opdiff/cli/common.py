@@ -28,8 +28,8 @@ def add_run_options(parser: argparse.ArgumentParser, *, subject: bool = True) ->
 
 
 def add_standard_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rtol", type=float, help="a relative tolerance, in place of the referee")
-    parser.add_argument("--atol", type=float, help="an absolute tolerance, in place of the referee")
+    parser.add_argument("--rtol", type=float, help="a relative tolerance, in place of the judge")
+    parser.add_argument("--atol", type=float, help="an absolute tolerance, in place of the judge")
     parser.add_argument("--bitwise", action="store_true", help="demand bit-identical results")
     parser.add_argument("--audit", action="store_true", help="also look for errors that both sides share")
 

@@ -10,7 +10,7 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.engine.settings import Settings
-from opdiff.judge.compare import Comparison, compare
+from opdiff.judge.compare import Measurements, compare
 from opdiff.judge.findings import Agreement, Difference, Note, Verdict
 from opdiff.ops.drawing import GENERATOR
 from opdiff.sides.calls import Build, Run, Upstream
@@ -63,7 +63,7 @@ class Record:
         """At order 2: the v that the second backward was given for each input's gradient."""
         return directions_of(self.seed, self.runs) if self.order == 2 else {}
 
-    def compare(self, where: str) -> Comparison | None:
+    def compare(self, where: str) -> Measurements | None:
         """Measurements of one result, if both sides have it in the same shape."""
         a, b = (run.array(where) for run in self.runs)
         return None if a is None or b is None or a.shape != b.shape else compare(a, b)

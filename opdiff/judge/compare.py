@@ -31,7 +31,7 @@ class Element:
 
 
 @dataclass
-class Comparison:
+class Measurements:
     """What `compare` measured. The largest errors are over the pairs in which both values are finite."""
 
     a: Array = field(repr=False)
@@ -82,7 +82,7 @@ class Comparison:
         return {(CLASSES[i], CLASSES[j]): int(counts[i, j]) for i, j in np.argwhere(counts)}
 
 
-def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int = 10) -> Comparison:
+def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int = 10) -> Measurements:
     """Compare two numpy, Paddle or torch arrays of one shape. `b` is the reference."""
     a, b = to_numpy(a), to_numpy(b)
     if a.shape != b.shape:
@@ -92,14 +92,14 @@ def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int 
             raise OpdiffError(f"only numbers can be compared, and this array holds {array.dtype}")
     if not (rtol >= 0 and atol >= 0):
         raise OpdiffError("rtol and atol must be 0 or more")
-    result = Comparison(a, b, identical=a.size, rtol=rtol, atol=atol)
+    result = Measurements(a, b, identical=a.size, rtol=rtol, atol=atol)
     for positions, x, y in unlike_bits(a, b):
         _tally(result, positions, x, y, worst)
     return result
 
 
 @np.errstate(all="ignore")
-def _tally(result: Comparison, at: Array, x: Array, y: Array, most: int) -> None:
+def _tally(result: Measurements, at: Array, x: Array, y: Array, most: int) -> None:
     result.identical -= int(np.count_nonzero(~same_bits(x, y)))
     absolute, ulp = distance(x, y), ulps(x, y)
     size = np.abs(dtypes.widen(y) * 1.0)

@@ -15,7 +15,7 @@ from opdiff.sides.recorded import Recorded
 
 
 @dataclass(eq=False, repr=False)
-class Call:
+class RecordedCall:
     """An operator's call as it happened: `case` has its inputs, and the gradient that came back to it."""
 
     bare: Case

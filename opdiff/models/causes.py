@@ -14,7 +14,7 @@ from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Rerun, Trial
 from opdiff.judge.verdict import judge
 from opdiff.keys import Key
-from opdiff.models.gaps import Gap, Gaps, gaps
+from opdiff.models.gaps import ErrorNorms, Gaps, gaps
 from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
 from opdiff.models.records import difference
@@ -77,7 +77,7 @@ class Measured:
         return {
             where: gap
             for where, gap in self.wide.items()
-            if gap.relative > _VISIBLE and gap.absolute >= 1e-6 * self.gaps.get(where, Gap()).absolute
+            if gap.relative > _VISIBLE and gap.absolute >= 1e-6 * self.gaps.get(where, ErrorNorms()).absolute
         }
 
     def changed(self, **changes: Any) -> Measured:
@@ -104,7 +104,9 @@ def confirmed(suspects: Sequence[T], gaps_with: Callable[[Sequence[T]], Gaps]) -
     best, found = gaps_with(suspects), {}
     for suspect in suspects:
         without = gaps_with([other for other in suspects if other is not suspect])
-        if closed := [where for where, gap in without.items() if gap.is_closed_in(best.get(where, Gap()))]:
+        if closed := [
+            where for where, gap in without.items() if gap.is_closed_in(best.get(where, ErrorNorms()))
+        ]:
             found[suspect] = closed[0]
     return found
 
@@ -134,7 +136,7 @@ def by_settings(
     return differences, after, [setting for setting in settings if setting not in found]
 
 
-def confirmation(fixes: Sequence[str], where: str, gap: Gap | None, agree: bool) -> list[str]:
+def confirmation(fixes: Sequence[str], where: str, gap: ErrorNorms | None, agree: bool) -> list[str]:
     """What changing the settings showed."""
     size = [_size(where, gap)] if gap and gap.relative < np.inf else []
     if agree:
@@ -142,7 +144,7 @@ def confirmation(fixes: Sequence[str], where: str, gap: Gap | None, agree: bool)
     return [*size, say("With {fix} on Paddle's side, most of that is gone.", fix=", ".join(fixes))]
 
 
-def _size(where: str, gap: Gap) -> str:
+def _size(where: str, gap: ErrorNorms) -> str:
     return say("{where} is apart by {gap} of its size.", where=where, gap=f"{gap.relative:.2g}")
 
 

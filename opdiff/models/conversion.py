@@ -19,7 +19,7 @@ from opdiff.models.pairing import Models, kind
 from opdiff.models.port import Port
 from opdiff.models.records import difference, record_of
 from opdiff.models.tracing import Tracer
-from opdiff.models.weights import Slot, Weight
+from opdiff.models.weights import Holder, Weight
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
 
@@ -84,7 +84,7 @@ def untied(models: Models, weights: Sequence[Weight]) -> Iterator[Finding]:
 
 def lacking(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
     """Trained weights that only one layer has. If each has some, they may be the same in another form."""
-    lone: dict[str, list[list[Slot]]] = defaultdict(lambda: [[], []])
+    lone: dict[str, list[list[Holder]]] = defaultdict(lambda: [[], []])
     for side, (model, tracer) in enumerate(zip(port.models, tracers, strict=True)):
         owners = {both[side]: both[0] for both in port.pairs.items()}
         for slot in port.unpaired[side]:

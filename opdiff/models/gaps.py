@@ -19,7 +19,7 @@ _CLOSER = 16  # a change that brings the sides this many times closer has remove
 
 
 @dataclass(frozen=True)
-class Gap:
+class ErrorNorms:
     """Root mean squares of the difference. `relative` counts a small element as one of typical size."""
 
     absolute: float = 0.0
@@ -31,12 +31,12 @@ class Gap:
     def is_suspect(self) -> bool:
         return self.relative > self.limit
 
-    def is_closed_in(self, other: Gap) -> bool:
+    def is_closed_in(self, other: ErrorNorms) -> bool:
         return other.absolute < self.absolute / _CLOSER
 
 
-Gaps = dict[Key, Gap]
-UNLIKE = Gap(math.inf, math.inf)
+Gaps = dict[Key, ErrorNorms]
+UNLIKE = ErrorNorms(math.inf, math.inf)
 
 
 def limit(dtype: np.dtype | str) -> float:
@@ -46,19 +46,19 @@ def limit(dtype: np.dtype | str) -> float:
 
 
 @np.errstate(all="ignore")
-def gap(a: Array | None, b: Array | None) -> Gap:
+def gap(a: Array | None, b: Array | None) -> ErrorNorms:
     if a is None or b is None:
         there = b if a is None else a
-        return UNLIKE if there is not None and there.any() else Gap()
+        return UNLIKE if there is not None and there.any() else ErrorNorms()
     if a.shape != b.shape:
         return UNLIKE
     if not (dtypes.is_inexact(a.dtype) and dtypes.is_inexact(b.dtype) and a.size):
-        return Gap() if np.array_equal(a, b) else UNLIKE
+        return ErrorNorms() if np.array_equal(a, b) else UNLIKE
     if a.dtype != b.dtype:
         return UNLIKE
     a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
     if a.size <= BLOCK and a.tobytes() == b.tobytes():
-        return Gap(limit=limit(a.dtype))
+        return ErrorNorms(limit=limit(a.dtype))
     typical, absolute, relative = _typical(a, b), 0.0, 0.0
     for _, x, y in blocks(a, b):
         x, y = (z.astype(np.float32) if z.itemsize < 4 else z for z in (x, y))
@@ -66,7 +66,7 @@ def gap(a: Array | None, b: Array | None) -> Gap:
         if not math.isfinite(sum(squares)):
             squares = _squares(distance(x, y), np.where(np.isfinite(y), np.abs(y), 0), typical)
         absolute, relative = absolute + squares[0], relative + squares[1]
-    return Gap(typical * math.sqrt(absolute / a.size), math.sqrt(relative / a.size), limit(a.dtype))
+    return ErrorNorms(typical * math.sqrt(absolute / a.size), math.sqrt(relative / a.size), limit(a.dtype))
 
 
 def _squares(apart: Array, sizes: Array, typical: float) -> tuple[float, float]:

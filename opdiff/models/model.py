@@ -35,15 +35,15 @@ _OF_THE_FRAMEWORK = {
 
 
 @dataclass(frozen=True)
-class Arguments:
+class LayerArguments:
     """What a layer is called with, by the names in its `forward`. The first `positional` are passed so."""
 
     named: dict[str, Any]
     positional: int
 
-    def mapped(self, is_leaf: nests.Test, change: Callable[[Key, Any], Any]) -> Arguments:
+    def mapped(self, is_leaf: nests.Test, change: Callable[[Key, Any], Any]) -> LayerArguments:
         named = {name: nests.mapped(value, name, is_leaf, change) for name, value in self.named.items()}
-        return Arguments(named, self.positional)
+        return LayerArguments(named, self.positional)
 
     def leaves(self, is_leaf: nests.Test) -> dict[Key, Any]:
         found: dict[Key, Any] = {}
@@ -119,11 +119,11 @@ class Model(Adapter):
     def is_builtin(self, layer: Layer) -> bool:
         return type(layer).forward.__module__.startswith(f"{self.side.framework}.nn.")
 
-    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LayerArguments:
         positional, order = _parameters(type(layer).forward)
         names = [*positional, *(f"arg{i}" for i in range(len(positional), len(args)))]
         keywords = {name: kwargs[name] for name in (*order, *sorted(kwargs)) if name in kwargs}
-        return Arguments(dict(zip(names, args, strict=False)) | keywords, len(args))
+        return LayerArguments(dict(zip(names, args, strict=False)) | keywords, len(args))
 
     def holds_values(self, tensor: Tensor) -> bool:
         return True

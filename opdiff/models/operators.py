@@ -15,7 +15,7 @@ from opdiff.keys import OUT, Key
 from opdiff.models import nests
 from opdiff.models.causes import Measured
 from opdiff.models.findings import Finding
-from opdiff.models.gaps import Gap
+from opdiff.models.gaps import ErrorNorms
 from opdiff.models.intercept import Invocation, intercepted
 from opdiff.models.model import Model, dtype_of
 from opdiff.models.recording import Calls
@@ -38,7 +38,7 @@ def by_operators(measured: Measured) -> tuple[list[Finding], bool]:
         return [], False
     grafts = {n: record for first, record in differing.items() for n in records[first][0].numbers}
     after = measured.changed(around=lambda: _grafted(part.models[0], grafts))
-    left = [where for where in measured.suspects if after.gaps.get(where, Gap()).is_suspect]
+    left = [where for where in measured.suspects if after.gaps.get(where, ErrorNorms()).is_suspect]
     left = [where for where in left if not measured.gaps[where].is_closed_in(after.gaps[where])]
     if any(run.failure for run in after.part.runs) or left == measured.suspects:
         return [], False

@@ -12,13 +12,13 @@ from paddle.nn import functional
 
 from opdiff.errors import OpdiffError
 from opdiff.models.intercept import device_of
-from opdiff.models.model import Arguments, Layer, Model, patched
+from opdiff.models.model import Layer, LayerArguments, Model, patched
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 
 
-class Loss(paddle.nn.Layer):
+class LossLayer(paddle.nn.Layer):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.__dict__["function"] = function  # not as a sublayer
@@ -29,7 +29,7 @@ class Loss(paddle.nn.Layer):
 
 class PaddleModel(Model, PaddleAdapter):
     def __init__(self, root: Layer, loss: Function | None = None, device: str | None = None) -> None:
-        self.root, self.loss = root, None if loss is None else Loss(loss)
+        self.root, self.loss = root, None if loss is None else LossLayer(loss)
         device = device or next((device_of(x.place) for x in root.parameters()), paddle.get_device())
         self.place = paddle.base.framework._get_paddle_place(device)
         self.is_gpu = device.startswith("gpu")
@@ -59,13 +59,13 @@ class PaddleModel(Model, PaddleAdapter):
     def widened(self, tensor: Tensor) -> Tensor:
         return tensor.astype("float64") if tensor.is_floating_point() else tensor
 
-    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LayerArguments:
         given = super().arguments(layer, args, kwargs)
         if type(layer).forward is not paddle.nn.MultiHeadAttention.forward:
             return given
         named = dict.fromkeys(("query", "key", "value")) | given.named  # torch has no defaults for these
         named |= {name: named["query"] for name in ("key", "value") if named[name] is None}
-        return Arguments(named, given.positional)
+        return LayerArguments(named, given.positional)
 
     @contextmanager
     def steady(self) -> Iterator[None]:

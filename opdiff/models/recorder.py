@@ -23,7 +23,7 @@ from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
-from opdiff.models.calls import Call
+from opdiff.models.calls import RecordedCall
 from opdiff.models.findings import Omission
 from opdiff.models.intercept import Invocation, device_of, intercepted, location, unseen
 from opdiff.models.model import dtype_of
@@ -46,12 +46,12 @@ class _Full(Exception):
 class Recorder:
     def __init__(self, memory: int, keeps_results: bool) -> None:
         self.memory, self.keeps_results, self.used = memory, keeps_results, 0
-        self.calls: list[Call] = []
+        self.calls: list[RecordedCall] = []
         self.omissions: dict[Omission, None] = {}
         self.too_large: dict[str, None] = {}
         """The lines, without values, of the calls beyond the limit."""
         self._arrays: dict[bytes, Array] = {}
-        self._known: dict[tuple[Any, ...], Call] = {}
+        self._known: dict[tuple[Any, ...], RecordedCall] = {}
         self._paths: dict[int, tuple[Any, dict[int, str]]] = {}
 
     @contextmanager
@@ -82,7 +82,7 @@ class Recorder:
             self.keep_outputs(call, outputs)
         return result
 
-    def begin(self, invocation: Invocation) -> tuple[Call | None, bool]:
+    def begin(self, invocation: Invocation) -> tuple[RecordedCall | None, bool]:
         """The call's entry, and whether this is its first occurrence."""
         api = invocation.api
         if api.startswith("paddle._C_ops.") and not find(api):
@@ -107,7 +107,7 @@ class Recorder:
         if is_new := key not in self._known:
             tensors = invocation.tensors
             device = device_of(tensors[0].place) if tensors else paddle.get_device()
-            self._known[key] = Call(case, layer, line, [], device)
+            self._known[key] = RecordedCall(case, layer, line, [], device)
             self.calls.append(self._known[key])
         self._known[key].numbers.append(invocation.number)
         return self._known[key], is_new
@@ -165,7 +165,7 @@ class Recorder:
     def shaped(self, tensor: Tensor) -> Array:
         return self.kept(tensor).reshape(tuple(tensor.shape))
 
-    def keep_gradient(self, call: Call, where: Key, gradient: Tensor | None) -> None:
+    def keep_gradient(self, call: RecordedCall, where: Key, gradient: Tensor | None) -> None:
         if (
             gradient is None
             or where in call.upstream
@@ -179,7 +179,7 @@ class Recorder:
             except _Full:
                 self.omit_for_memory(call.api)
 
-    def keep_outputs(self, call: Call, outputs: dict[Key, Tensor]) -> None:
+    def keep_outputs(self, call: RecordedCall, outputs: dict[Key, Tensor]) -> None:
         try:
             call.results = {where: self.shaped(y) for where, y in outputs.items()}
         except _Full:

@@ -14,7 +14,7 @@ from opdiff.durable import replacing
 from opdiff.engine.record import Record
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError, SideError
-from opdiff.models.calls import Call
+from opdiff.models.calls import RecordedCall
 from opdiff.models.findings import Finding, Omission, Point
 from opdiff.models.gaps import gaps, limit
 from opdiff.models.report import Findings
@@ -30,7 +30,7 @@ MEMORY = 2**31
 RECORDED = "recorded"
 
 
-class Calls(Viewable, Sequence[Call]):
+class Calls(Viewable, Sequence[RecordedCall]):
     """The distinct calls that were recorded, in the order of execution. Each has a `case`, a `layer` and a `line`."""
 
     def __init__(self, memory: int = MEMORY, results: bool = False) -> None:
@@ -123,7 +123,7 @@ class Calls(Viewable, Sequence[Call]):
         return path
 
     def _blocks(self) -> list[Block]:
-        apis: dict[str, list[Call]] = {}
+        apis: dict[str, list[RecordedCall]] = {}
         for call in self:
             apis.setdefault(call.api, []).append(call)
         rows = [(api, str(len(calls)), calls[0].layer, calls[0].line) for api, calls in apis.items()]
@@ -149,7 +149,7 @@ def record(*, memory: int = MEMORY, results: bool = False) -> Calls:
     return Calls(memory, results)
 
 
-def _point(call: Call, record: Record) -> Point:
+def _point(call: RecordedCall, record: Record) -> Point:
     found = gaps(record.runs)
     own = [
         max((g.relative for k, g in found.items() if k.is_gradient == back), default=None)

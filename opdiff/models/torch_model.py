@@ -17,7 +17,7 @@ from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.torch_adapter import TorchAdapter
 
 
-class Loss(torch.nn.Module):
+class LossModule(torch.nn.Module):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.__dict__["function"] = function  # not as a sublayer
@@ -28,7 +28,7 @@ class Loss(torch.nn.Module):
 
 class TorchModel(Model, TorchAdapter):
     def __init__(self, root: Layer, loss: Function | None = None) -> None:
-        self.root, self.loss = root, None if loss is None else Loss(loss)
+        self.root, self.loss = root, None if loss is None else LossModule(loss)
         self.device = next(root.parameters(), torch.empty(0)).device
         device = str(self.device)
         self.side = Side("torch", "torch", device=device)

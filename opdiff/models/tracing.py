@@ -15,7 +15,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
-from opdiff.models.model import LOSS, Arguments, Model, dtype_of, patched
+from opdiff.models.model import LOSS, LayerArguments, Model, dtype_of, patched
 from opdiff.sides.calls import Upstream
 from opdiff.sides.worker.adapter import Function, Tensor
 
@@ -38,7 +38,7 @@ class Visit:
 
     path: str
     nth: int
-    arguments: Arguments
+    arguments: LayerArguments
     result: Any = None
     inner: list[Visit] = field(default_factory=list)
 

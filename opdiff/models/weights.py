@@ -18,7 +18,7 @@ from opdiff.sides.worker.adapter import Tensor
 _NAMES = STATISTICS | {"scale": "weight", "_weight": "weight"}
 
 
-class Slot(NamedTuple):
+class Holder(NamedTuple):
     """Where a layer keeps a tensor."""
 
     path: str
@@ -37,7 +37,7 @@ class Weight:
 
     layer: str
     """The paired layer that it belongs to."""
-    slots: tuple[Slot, Slot]
+    slots: tuple[Holder, Holder]
     shape: tuple[int, ...]
     transposed: bool = False
     third: int | None = None
@@ -91,15 +91,15 @@ def link(models: Models, pairs: Mapping[str, str]) -> list[Weight]:
     return found
 
 
-def unlinked(model: Model, side: int, weights: Iterable[Weight]) -> list[Slot]:
+def unlinked(model: Model, side: int, weights: Iterable[Weight]) -> list[Holder]:
     known = {id(weight.slots[side].tensor(model)) for weight in weights}
     slots = {
-        id(x): Slot(path, name) for path in reversed(model.layers) for name, x in model.own(path).items()
+        id(x): Holder(path, name) for path in reversed(model.layers) for name, x in model.own(path).items()
     }
     return sorted(slot for key, slot in slots.items() if key not in known)
 
 
-Candidates = Iterator[tuple[tuple[Slot, Slot], int | None]]
+Candidates = Iterator[tuple[tuple[Holder, Holder], int | None]]
 
 
 def _namesakes(models: Models, ours: str, theirs: str) -> Candidates:
@@ -108,11 +108,11 @@ def _namesakes(models: Models, ours: str, theirs: str) -> Candidates:
     for name in models[0].own(ours):
         if other := next((n for n in (name, _NAMES.get(name)) if n in others), None):
             others.remove(other)
-            yield (Slot(ours, name), Slot(theirs, other)), None
+            yield (Holder(ours, name), Holder(theirs, other)), None
         else:
             left.append(name)
     if len(left) == len(others):
-        yield from (((Slot(ours, a), Slot(theirs, b)), None) for a, b in zip(left, others, strict=True))
+        yield from (((Holder(ours, a), Holder(theirs, b)), None) for a, b in zip(left, others, strict=True))
 
 
 def _projections(models: Models, ours: str, theirs: str) -> Candidates:
@@ -120,14 +120,14 @@ def _projections(models: Models, ours: str, theirs: str) -> Candidates:
         yield from _namesakes(models, ours, theirs)
     for third, letter in enumerate("qkv"):
         path = joined(ours, f"{letter}_proj")
-        yield (Slot(path, "weight"), Slot(theirs, "in_proj_weight")), third
-        yield (Slot(path, "weight"), Slot(theirs, f"{letter}_proj_weight")), None
-        yield (Slot(path, "bias"), Slot(theirs, "in_proj_bias")), third
+        yield (Holder(path, "weight"), Holder(theirs, "in_proj_weight")), third
+        yield (Holder(path, "weight"), Holder(theirs, f"{letter}_proj_weight")), None
+        yield (Holder(path, "bias"), Holder(theirs, "in_proj_bias")), third
     for name in ("weight", "bias"):
-        yield (Slot(joined(ours, "out_proj"), name), Slot(joined(theirs, "out_proj"), name)), None
+        yield (Holder(joined(ours, "out_proj"), name), Holder(joined(theirs, "out_proj"), name)), None
 
 
-def _fitted(models: Models, layer: str, slots: tuple[Slot, Slot], third: int | None) -> list[Weight]:
+def _fitted(models: Models, layer: str, slots: tuple[Holder, Holder], third: int | None) -> list[Weight]:
     """Nothing if the shapes rule it out. A square matrix is transposed only between two `Linear` layers."""
     ours, theirs = (tuple(slot.tensor(model).shape) for slot, model in zip(slots, models, strict=True))
     if third is not None:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.judge.compare import CLASSES, Comparison, blocks, coarser
+from opdiff.judge.compare import CLASSES, Measurements, blocks, coarser
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Table, Text
 from opdiff.show.tables import kind_of
 
-Row = Comparison | str
+Row = Measurements | str
 """The measurements, or what each side has in place of two arrays of one shape."""
 
 MOST = 40
@@ -36,7 +36,7 @@ def gaps(rows: Mapping[str, Row]) -> list[Gap]:
     ]
 
 
-def _gap(name: str, c: Comparison) -> Gap:
+def _gap(name: str, c: Measurements) -> Gap:
     if c.crossings[_NOT_FINITE].any() or c.crossings[:, _NOT_FINITE].any():
         return Gap(name, c, np.inf, 2)
     sizes = (np.abs(dtypes.widen(x) * 1.0) for _, *pair in blocks(c.a, c.b) for x in pair)

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array, number_text
 from opdiff.errors import OpdiffError
-from opdiff.judge.compare import CLASSES, Comparison, distance, ulps
+from opdiff.judge.compare import CLASSES, Measurements, distance, ulps
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Table, Text
 from opdiff.show.view import View, pick
@@ -90,7 +90,7 @@ def share(part: int, whole: int) -> str:
     return "< 0.1%" if percent < 0.1 else "> 99.9%" if percent > 99.9 else f"{percent:.1f}%"
 
 
-def measurements(comparisons: dict[str, Comparison]) -> Table:
+def measurements(comparisons: dict[str, Measurements]) -> Table:
     header = say("result"), say("bit-identical"), say("max abs"), say("max rel"), say("max ULP")
     rows = [
         (
@@ -107,7 +107,7 @@ def _error_text(error: float) -> str:
     return f"{error:,.0f}" if 1000 <= error < 1e6 else f"{error:.3g}"
 
 
-def classes(comparison: Comparison, names: tuple[str, str]) -> list[Block]:
+def classes(comparison: Measurements, names: tuple[str, str]) -> list[Block]:
     """How many elements are finite, zero, infinite or NaN, side against side."""
     counts = comparison.classes
     seen = [name for name in CLASSES if any(name in pair for pair in counts)]
@@ -119,7 +119,7 @@ def classes(comparison: Comparison, names: tuple[str, str]) -> list[Block]:
     return [Table((f"{names[0]} ↓  {names[1]} →", *labels), rows, words=(0,))] if seen else []
 
 
-def comparison_blocks(comparison: Comparison, names: tuple[str, str]) -> list[Block]:
+def comparison_blocks(comparison: Measurements, names: tuple[str, str]) -> list[Block]:
     """All that `compare` measured."""
     c = comparison
     header = say("index"), *names, say("abs"), say("rel"), "ULP"

@@ -51,5 +51,5 @@ class Side:
         return f"{self.name} is a reference for check and shrink only" if self.framework in NUMERIC else None
 
     def on_cpu(self) -> Side:
-        """For the referee's runs in float64, which the device may lack."""
+        """For the judge's runs in float64, which the device may lack."""
         return replace(self, device="cpu", mode="eager")

@@ -23,7 +23,7 @@ Section = tuple[str, ...]
 _ANSWER = (
     "The answer",
     "Both sides get the same input bits and the same upstream gradient. Every output and gradient is "
-    "compared, and a referee tells rounding from faults.",
+    "compared, and the judge tells rounding from faults.",
     """\
 from textwrap import fill
 

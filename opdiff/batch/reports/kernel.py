@@ -44,7 +44,7 @@ class Stop:
         return not self.reason.startswith(f"{NothingCompared.__name__}:")
 
 
-class Kernel(AsyncKernelManager):
+class NotebookKernel(AsyncKernelManager):
     """One notebook's kernel. It needs no installed kernelspec, and opens no port."""
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:

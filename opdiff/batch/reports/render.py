@@ -15,7 +15,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from opdiff.batch.reports.config import Config
-from opdiff.batch.reports.kernel import Kernel
+from opdiff.batch.reports.kernel import NotebookKernel
 from opdiff.batch.reports.notebook import checked_parameters, read_notebook, tagged, take_title
 from opdiff.batch.reports.pages import report_page
 from opdiff.batch.reports.report import Report, published
@@ -36,7 +36,7 @@ def render_notebook(
     parameters = checked_parameters(read_notebook(notebook), parameters, str(notebook))
     config = Config(name, notebook, parameters, cwd=cwd)
     _prepare(out_dir, [config])
-    return _render(config, out_dir, Kernel(), lambda: None, indexed=False)
+    return _render(config, out_dir, NotebookKernel(), lambda: None, indexed=False)
 
 
 def render_all(
@@ -45,7 +45,7 @@ def render_all(
     """Each report as it is finished. Threads suffice, since the work is done in the kernels."""
     _prepare(out_dir, configs)
     with sharing() as env, ThreadPoolExecutor(jobs) as threads:
-        kernels = [Kernel(env) for _ in configs]
+        kernels = [NotebookKernel(env) for _ in configs]
         futures = [
             threads.submit(_render, config, out_dir, kernel, on_cell, indexed=True)
             for config, kernel in zip(configs, kernels, strict=True)
@@ -67,7 +67,7 @@ def _prepare(out_dir: Path, configs: Sequence[Config]) -> None:
 
 
 def _render(
-    config: Config, out_dir: Path, kernel: Kernel, on_cell: Callable[[], object], *, indexed: bool
+    config: Config, out_dir: Path, kernel: NotebookKernel, on_cell: Callable[[], object], *, indexed: bool
 ) -> Report:
     notebook, stop = kernel.run(read_notebook(config.notebook), config, on_cell)
     findings = published(notebook)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.judge.compare import Comparison, distance
+from opdiff.judge.compare import Measurements, distance
 from opdiff.keys import Key
 from opdiff.show import comparisons, style
 from opdiff.show.plots import extent
@@ -30,7 +30,7 @@ _LONGEST_NAME = 44
 
 @np.errstate(all="ignore")
 def plot_arrays(
-    c: Comparison,
+    c: Measurements,
     names: tuple[str, str],
     label: str,
     kind: str | None,
@@ -61,7 +61,7 @@ def _lined_up(name: str, x: Array, shape: tuple[int, ...]) -> Array:
         raise OpdiffError(f"{name} is {list(x.shape)}, which doesn't broadcast to {list(shape)}") from None
 
 
-def _title(seen: View, c: Comparison) -> str:
+def _title(seen: View, c: Measurements) -> str:
     assert seen.pair is not None
     sides = ("" if seen.label == "value" else f"{seen.label}: ") + " and ".join(seen.names)
     limit = f" rtol={c.rtol:g}, atol={c.atol:g}" if c.rtol or c.atol else ""

@@ -87,7 +87,7 @@ def some_axes(draw: Draw) -> Array:
     """For an `axis` that is a tensor, or a list with tensors in it: no axis of `x` comes twice."""
     rank, given = max(len(draw.specs["x"].shape), 1), draw.specs["axis"]
     if dtypes.is_inexact(draw.dtype):
-        return np.zeros(draw.shape)  # the only whole number that stays whole when the referee jitters it
+        return np.zeros(draw.shape)  # the only whole number that stays whole when the judge jitters it
     if not draw.path:
         return np.resize(draw.rng.permutation(rank), draw.shape)
     free = sorted(set(range(rank)) - {item % rank for item in given if isinstance(item, int)})
