@@ -184,7 +184,7 @@ def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
 
 def _impossible(trial: Trial) -> list[str]:
     text = say(
-        "{side} was recorded, so these experiments were impossible: repeating it on other memory, in float64, with contiguous, rescaled or nudged inputs, without NaN and inf, and with rounded scalars.",
+        "{side} was recorded, so a stand-in made its runs in float64, and these experiments were impossible: a repeat on other memory; contiguous, rescaled, nudged or thinned inputs; numbers for NaN and inf; rounded scalars.",
         side=" / ".join(trial.names[side] for side in trial.recorded),
     )
     return [text] if trial.recorded else []

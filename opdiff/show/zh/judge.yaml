@@ -169,8 +169,6 @@
   "{side} 的值是另一方的值在 {dtype} 中回绕后的结果。"
 "{side} doesn't give what it documents. {convention}":
   "{side} 的结果与其文档不符。{convention}"
-"{side} was recorded, so these experiments were impossible: repeating it on other memory, in float64, with contiguous, rescaled or nudged inputs, without NaN and inf, and with rounded scalars.":
-  "{side} 是已记录的结果，因此无法进行以下实验：换用其他内存、改用 float64、使用连续的、缩放的或扰动的输入、去掉 NaN 和 inf、舍入标量。"
 "float64": "改用 float64"
 "contiguous inputs": "使用连续的输入"
 "numbers in place of NaN": "用普通数代替 NaN"
@@ -221,3 +219,5 @@
   "误差恰好出现在这些取值上，稍作改变即消失"
 "With most terms set to 0 the sides agree, and the error is one that adding up {terms} terms in {dtype} can reach.":
   "把大部分项置为 0 后双方一致，且误差与用 {dtype} 累加 {terms} 项相符。"
+"{side} was recorded, so a stand-in made its runs in float64, and these experiments were impossible: a repeat on other memory; contiguous, rescaled, nudged or thinned inputs; numbers for NaN and inf; rounded scalars.":
+  "{side} 是已记录的结果，其 float64 计算由本机代为完成，且无法进行以下实验：换用其他内存重跑；使用连续的、缩放的、扰动的或稀疏化的输入；用普通数代替 NaN 和 inf；舍入标量。"
