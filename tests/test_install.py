@@ -46,6 +46,8 @@ def test_the_commands_work_outside_the_checkout(source, tmp_path):
     checked = run(opdiff, "check", "--json", LINE)
     assert checked.returncode == 1, checked.stderr
     assert json.loads(checked.stdout)["differences"][0]["cause"] == "inf-propagation"
+    if source is from_git:  # pip builds the same wheel from it
+        return
 
     assert run(opdiff, "new", LINE).returncode == 0
     reported = run(opdiff, "report")

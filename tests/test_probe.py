@@ -97,7 +97,7 @@ def test_options_come_from_the_signature():
 
     variations = option_variations(Case.parse('mylib.smooth(Tensor([2],"float32"), )'), Documentation())
     labels = {variation.label for values in variations.values() for variation in values}
-    assert labels == {"kind='hard'", "fast=True", "width=0.1", "width=2.7"}
+    assert labels == {"kind='hard'", "fast=True", "width=0.1", "width=2.7", "width=Tensor"}
 
 
 def test_probe_on_the_command_line(capsys):

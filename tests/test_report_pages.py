@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -172,7 +173,10 @@ def test_an_interrupt_ends_the_kernels_and_keeps_the_last_report(tmp_path):
     write_report(tmp_path, "slow", "import os, time\nos.mkdir(f'pid-{os.getpid()}')\ntime.sleep(600)")
     (tmp_path / "reports").mkdir()
     (tmp_path / "reports/slow.html").write_text("the last good run")
-    with subprocess.Popen([sys.executable, "-m", "opdiff", "report"], cwd=tmp_path) as runner:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with subprocess.Popen(
+        [sys.executable, "-m", "opdiff", "report"], cwd=tmp_path, preexec_fn=heed
+    ) as runner:
         while not (marks := list(tmp_path.glob("notebooks/pid-*"))) and runner.poll() is None:
             time.sleep(0.05)
         os.kill(runner.pid, signal.SIGINT)

@@ -87,7 +87,8 @@ def test_check_prints_one_json_object_for_each_line(capsys):
 
 
 def test_check_reads_a_log_from_stdin(capsys, monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.StringIO(f"2025-01-02 03:04:05.6 test begin: {LINES['scalar']}\n"))
+    log = f"2025-01-02 03:04:05.6 test begin: {LINES['scalar']}\n"
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(log.encode())))
     assert main(["check", "--details", "-"]) == 0
     assert "Measurements:" in capsys.readouterr().out
 

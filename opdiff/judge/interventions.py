@@ -128,13 +128,13 @@ def _moderate_sizes(size: Array, which: str, keeps_ratios: bool) -> Array:
     return np.select([lowers & (size > LARGE), lifts & (size < SMALL)], [compressed, 1 / compressed], size)
 
 
-def cast_scalars(trial: Trial, dtype: str) -> Change:
-    """Pass the scalar arguments through a type. Small integers, which may be axes, stay."""
+def cast_scalars(trial: Trial, dtype: str, shift: int = 0) -> Change:
+    """Pass the scalar arguments through a type, after a shift. Small integers, which may be axes, stay."""
 
     def passed(value: float) -> float:
         if isinstance(value, int) and (abs(value) < 128 or abs(value) >= 2**63 or dtype == "bool"):
             return value
-        result = dtypes.cast(np.asarray(value), dtype).real
+        result = dtypes.cast(np.asarray(value + shift), dtype).real
         return type(value)(result) if isinstance(value, float) or np.isfinite(result) else value
 
     return {"scalars": passed}

@@ -33,7 +33,7 @@ def _scalars(seen: Observations) -> Support | None:
     """Cast to a tensor's dtype; or, where all tensors are integers, to a float."""
     trial = seen.pair.trial
     for dtype in _input_dtypes(seen) + ([] if trial.floats else ["float32", "float64"]):
-        if (side := side_that_casts_scalars(seen, dtype)) is not None:
+        if (side := side_that_casts_scalars(seen, dtype)) is not None and _heeds_scalars(seen, side, dtype):
             evidence = say(
                 "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
                 dtype=dtype,
@@ -41,6 +41,14 @@ def _scalars(seen: Observations) -> Support | None:
             )
             return Support(evidence, SIDES[1 - side])
     return None
+
+
+def _heeds_scalars(seen: Observations, side: int, dtype: str) -> bool:
+    """A side that ignores a scalar is unmoved by its cast too. One that truncates it moves with the next integer."""
+    if "int" not in dtype or not seen.pair.trial.floats:
+        return True
+    shifted = seen.pair.each(do.cast_scalars, dtype, 1)[side]
+    return shifted is not None and seen.most(distance(shifted, seen.pair.values[side]) > 0)
 
 
 def _integers(seen: Observations) -> Support | None:
