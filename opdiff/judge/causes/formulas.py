@@ -58,7 +58,8 @@ def gradient_formula(seen: Observations) -> Support | None:
         "The gradient of {side} is not the derivative of its output.",
         side=" / ".join(names[i] for i in wrong),
     )
-    known = known or truth.from_forward(pair, seen.mask, wrong[0])
+    if known is None or np.any(known.bound):  # not exact, so quote the forward that convicts it
+        known = truth.from_forward(pair, seen.mask, wrong[0]) or known
     is_firm = known is not None and known.is_firm
     right = who_is_right(
         [bool(x) for x in faithful], "neither" if len(wrong) == 2 and is_firm else "undecided"
