@@ -137,7 +137,10 @@ def cast_scalars(trial: Trial, dtype: str, shift: int = 0) -> Change:
         result = dtypes.cast(np.asarray(value + shift), dtype).real
         return type(value)(result) if isinstance(value, float) or np.isfinite(result) else value
 
-    return {"scalars": passed}
+    arguments = trial.arguments(trial.inputs).values()
+    flat = [y for x in arguments for y in (x if isinstance(x, list | tuple) else [x])]
+    numbers = [x for x in flat if isinstance(x, int | float) and not isinstance(x, bool)]
+    return {"scalars": passed} if any(passed(x) != x for x in numbers) else None
 
 
 def cast_integers(trial: Trial, dtype: str) -> Change:

@@ -159,7 +159,13 @@ class Observations:
             self.halfway if way else self._error(self.before), dtypes.eps(self.pair.coarsest), VANISHES**2
         )
         furthest = min(error / GROSS**2, 1 - _OTHER_SIZE)
-        runs = [scaled(1 - step) for step in np.geomspace(furthest * GROSS / 2, furthest, _NEIGHBOURS)]
+        factors = 1 - np.geomspace(furthest * GROSS / 2, furthest, _NEIGHBOURS)
+        few = [
+            x[0][self.witness] / x[1][self.witness] - 1 if (x := scaled(f)) else np.nan for f in factors[::5]
+        ]
+        if not way and np.allclose(few, few[0], rtol=GROSS, atol=0):
+            return None  # an error as steady as that needs no closer look
+        runs = list(map(scaled, factors))
         a, b = (np.array([values[side][self.witness] for values in runs if values]) for side in (0, 1))
         finite = np.isfinite(a) & np.isfinite(b)
         return (a[finite], b[finite]) if finite.sum() >= ENOUGH else None

@@ -106,7 +106,7 @@ class Schedule:
         self.accepted("combinations", map(_together, itertools.product(words, firsts.values())))
 
     def promotions(self, kinds: list[str]) -> list[Variation]:
-        for dtype in (dtype for dtype in kinds[1:] if dtype in _WITH_SCALARS):
+        for dtype in _WITH_SCALARS if kinds else ():  # a scalar may find a kernel where a tensor finds none
             self.accepted("dtypes", forms.scalar_operands(case := forms.retyped(dtype, self.start)), case)
         return self.accepted("dtypes", [*forms.mixed_dtypes(self.start), *forms.scalar_operands(self.start)])
 

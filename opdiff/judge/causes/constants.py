@@ -77,6 +77,8 @@ def adds_constant(seen: Observations) -> Support | None:
 
     if not seen.pair.tolerance.eps or not 0 < (here := relative_gap(seen.before)) < GROSS:
         return None
+    if not relative_gap(seen.after(do.rescale, 2.0)) < here * 3 / 4:  # spares the other runs
+        return None
     powers = [
         np.log(np.divide(here, relative_gap(seen.after(do.rescale, x)))) / np.log(x)
         for x in (0.5, 2.0, MARGIN)

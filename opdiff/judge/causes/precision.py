@@ -24,6 +24,7 @@ def precision_loss(seen: Observations) -> Support | None:
         return _integer_from_float(seen) or _tipped(seen)
     signs = (
         _scalars_in_float32,
+        _as_good_as_float32,
         _shrinks_with_eps,
         _long_sum,
         _fewer_terms,
@@ -31,7 +32,6 @@ def precision_loss(seen: Observations) -> Support | None:
         _swamped,
         _underflow,
         _beside_one,
-        _as_good_as_float32,
         _tipped,
     )
     return next(filter(None, (sign(seen) for sign in signs)), None)
