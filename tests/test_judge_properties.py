@@ -197,3 +197,8 @@ def test_every_differing_element_of_a_large_result_is_counted(elementwise):
 def test_a_match_that_compared_no_number_says_so(x, words):
     judgement = judged(SINE, SINE, np.float32(x))
     assert judgement.verdict == "match" and words in judgement.summary
+
+
+def test_a_steep_function_has_no_jump_for_rounding_to_tip():
+    faulty, honest, x, expected = planted("flipped", 30, 0)
+    assert findings(judged(faulty, honest, x * np.float32(1e9))) == [(*expected, "reference")]

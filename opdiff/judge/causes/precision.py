@@ -195,7 +195,8 @@ def _tipped(seen: Observations) -> Support | None:
     near = moves(step)
     if not seen.most(near >= pair.gap / 2) or seen.most(moves(HAIR) >= pair.gap / 2):
         return None
-    if seen.most(np.abs(2 * moves(step / 2) / near - 1) < GROSS):
+    is_steep = step * pair.measure_sensitivity() >= pair.gap / MARGIN
+    if seen.most(is_steep | (np.abs(2 * moves(step / 2) / near - 1) < GROSS)):
         return None
     evidence = say(
         "In float64 the sides agree, and the result jumps within one rounding of these inputs: rounding tips a comparison."
