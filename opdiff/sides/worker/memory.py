@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import resource
 import sys
 from collections.abc import Iterator
+from functools import cache
 
 from opdiff.sides.side import Side
 
@@ -29,5 +31,10 @@ def limited(size: int | None, side: Side) -> Iterator[None]:
 
 
 def _data_size() -> int:
-    with open("/proc/self/statm", "rb", buffering=0) as pages:
-        return int(pages.read(200).split()[5]) * os.sysconf("SC_PAGE_SIZE")
+    return int(os.pread(_statistics(os.getpid()), 200, 0).split()[5]) * mmap.PAGESIZE
+
+
+@cache
+def _statistics(pid: int) -> int:
+    """It stays open, since opening costs as much as a small call."""
+    return os.open(f"/proc/{pid}/statm", os.O_RDONLY)

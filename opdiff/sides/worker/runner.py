@@ -51,7 +51,6 @@ class Runner:
             self.adapter.dirty_device(call.dirt)
             with (
                 limited(call.memory, self.adapter.side),
-                dirtied(call.dirt),
                 self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
             ):
                 sys.path += [entry for entry in call.path if entry not in sys.path]
@@ -249,9 +248,10 @@ class Runner:
 
     @contextlib.contextmanager
     def blaming(self, call: Call, phase: str, again: Callable[[], Any] | None = None) -> Iterator[None]:
-        """Turn an exception into a failure. A slip in a twin's own code is never the framework's."""
+        """Run a pass on dirty memory, and turn an exception into a failure. A slip in a twin's own code is never the framework's."""
         try:
-            yield
+            with dirtied(call.dirt):  # only what the framework allocates is worth the time
+                yield
         except _Stop:
             raise
         except NoTwin as reason:
