@@ -14,7 +14,7 @@ from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import magnitude, smallest
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, VANISHES
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, MOST, VANISHES
 from opdiff.phrases import say
 
 
@@ -158,6 +158,9 @@ def _as_good_as_float32(seen: Observations) -> Support | None:
     error = pair.excess(pair.values)[seen.mask].max() * tolerance.limit * tolerance.eps
     at_most = min(ACCURATE * EPS32 * tolerance.terms, 1 / (MARGIN * tolerance.terms))
     if tolerance.eps >= EPS32 or not error <= at_most:
+        return None
+    signs = np.sign((pair.values[0] - pair.values[1]).real * pair.values[1].real)[seen.mask]
+    if error > MARGIN * EPS32 and abs(signs.mean()) > MOST:  # rounded positions err both ways
         return None
     if adds_constant(seen) or (seen.moderation and not seen.factor):
         return None
