@@ -25,7 +25,6 @@ from opdiff.ops.table import find
 from opdiff.search.symptom import symptoms
 from opdiff.sides import pool
 
-_BUDGET = 600  # seconds, so that what is found doesn't depend on the machine's load
 seconds: list[float] = []
 
 
@@ -74,7 +73,7 @@ def places(result: Record) -> list[tuple[str, str]]:
 def probed(api: str, side: str, seed: int) -> list[tuple[str, str]]:
     pool.builds(*Settings.of(side).sides)
     start = time.perf_counter()
-    found = opdiff.probe(api, side, seed=seed, budget=_BUDGET, progress=False)
+    found = opdiff.probe(api, side, seed=seed, progress=False)
     seconds.append(time.perf_counter() - start)
     return [place for result in found for place in places(result)]
 

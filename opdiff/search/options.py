@@ -101,7 +101,8 @@ def _other_forms(documentation: Documentation, name: str, usual: list[Any], case
     yield from (mode for mode in documentation.modes(name) if mode not in ("None", "True", "False"))
     types, rank = documentation.types(name), len(case.tensors[0].shape) if case.tensors else 1
     numbers = [value for value in usual if type(value) in (int, float) and math.isfinite(value)]
-    if numbers:
+    is_position = editing.is_axis(name) or "shift" in name  # these take a tensor, documented or not
+    if numbers and ("tensor" in types or is_position or any(isinstance(n, float) for n in numbers)):
         floats = (x.dtype for x in case.tensors if x.dtype.startswith("float"))
         number = next((n for n in numbers if n not in (0, 1)), numbers[0])
         dtype = "int64" if isinstance(number, int) and "float" not in types else next(floats, "float32")

@@ -39,7 +39,7 @@ def _rows(x: Array, weight: Array, max_norm: float | None, norm_type: float) -> 
 
 _PADDING_ROW = Convention(
     "Paddle documents zeros for the row at padding_idx, and torch the stored row. Neither trains it.",
-    ("masked-output",),
+    ("masked-output", "forward-formula"),  # a table of integers has no floats to redraw
     _is_padding,
     {
         "paddle": lambda x, weight, padding_idx, max_norm, norm_type: np.where(
