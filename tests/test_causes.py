@@ -343,3 +343,13 @@ def test_elements_in_the_wrong_places_are_no_narrow_accumulator(dtype):
     assert findings(check(shifted, lambda x: x.softmax(-1).detach(), x)) == [
         ("out", "dtype-kernel", "reference")
     ]
+
+
+def test_a_reference_that_is_a_little_off_everywhere_excuses_no_zeroed_tail():
+    x = dtypes.cast(np.random.default_rng(0).uniform(-2, 2, (8, 4096)), "bfloat16")
+    out = np.log(np.exp(x.astype(float)).sum(1))
+    gradient = np.exp(x.astype(float) - out[:, None])
+    gradient[-1, -600:] = 0
+    dump = opdiff.Recorded({"out": dtypes.cast(out, "bfloat16"), "grad:x": dtypes.cast(gradient, "bfloat16")})
+    result = opdiff.check(opdiff.Case.of("paddle.logsumexp", x, -1).with_upstream([1]), dump)
+    assert [(d.where, d.right) for d in result.differences] == [("grad:x", "reference")]

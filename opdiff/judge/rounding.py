@@ -150,7 +150,7 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
     if known := truth.from_formula(pair, lost) or truth.from_float64(pair, lost):
         better, worse = sorted(float(errors.max()) for errors in truth.errors(pair, known))
         less, more = sorted(distance(values[known.rows], known.values).sum() for values in pair.values)
-        are_alike = better > 1 / ACCURATE and more < MARGIN * less
+        are_alike = better > 1 / ACCURATE and worse < MARGIN * better and more < MARGIN * less
     if are_alike:
         text = say(
             "Both sides lose digits in {count} of the elements, and alike: up to {a} and {b} times what rounding explains.",
