@@ -85,6 +85,8 @@ def test_no_file_names_a_path_of_this_machine(tmp_path, monkeypatch):
         write(tmp_path / name / "calls.txt", [OVERFLOW])
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("HOME", str(home := Path(sys.executable).parents[2]))
+    for name in ("IPYTHONDIR", "MPLCONFIGDIR"):  # Keep their caches out of that home, which is the checkout.
+        monkeypatch.setenv(name, str(tmp_path / name))
     found = sweep(
         tmp_path / "*/calls.txt", tmp_path / "out", reference=f"torch@{sys.executable}", report=True
     )
