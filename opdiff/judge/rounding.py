@@ -112,13 +112,14 @@ def noise_around_zero(pair: ResultPair, error: Array) -> Array:
         gain = largest(trial.runs[1].outputs.values()) / (largest([trial.floats[pair.key.input]]) or 1)
         terms = largest(trial.upstream.values()) * max(gain, 1 / max(inputs, 1))
     small = error <= min(pair.tolerance.eps / VANISHES * 4, GROSS / 2) * terms
+    true = largest(pair.wide)
     if pair.tolerance.eps >= EPS32:
-        true, noise = largest(pair.wide), largest([error])
+        noise = largest([error])
         shrinks = true <= VANISHES**2 * noise or GROSS * noise <= largest([pair.predicted_noise])
         return np.asarray(small & (shrinks and true <= GROSS * noise))
     moved = pair.both(jitter, JITTER, 0, wide=True) or pair.wide
-    is_erratic = largest(map(distance, moved, pair.wide)) >= GROSS * largest(pair.wide)
-    return small if is_erratic or largest(pair.wide) <= MARGIN * EPS64 * min(terms, 1) else nothing
+    is_erratic = largest(map(distance, moved, pair.wide)) >= GROSS * true
+    return small if is_erratic or true <= MARGIN * EPS64 * min(terms, 1) else nothing
 
 
 def negligible(pair: ResultPair, error: Array) -> Array:
@@ -137,8 +138,9 @@ def negligible(pair: ResultPair, error: Array) -> Array:
 
 def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tuple[Array, Note | None]:
     """Excuse lost digits where both sides lose them alike, or where they are too small to matter."""
-    nothing, eps = np.zeros(pair.at.shape, bool), pair.tolerance.eps
-    if not faults.any() or (one_is_accurate and not (eps > EPS32 and pair.key.is_gradient)):
+    nothing = np.zeros(pair.at.shape, bool)
+    is_half_gradient = pair.tolerance.eps > EPS32 and pair.key.is_gradient
+    if not faults.any() or (one_is_accurate and not is_half_gradient):
         return nothing, None
     small = negligible(pair, pair.gap)
     lost = pair.agree_in_float64 if pair.can_widen else small
@@ -166,7 +168,7 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         and better <= 1
         and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
     )
-    if (is_damning and not (eps > EPS32 and pair.key.is_gradient)) or not (lost := lost & small).any():
+    if (is_damning and not is_half_gradient) or not (lost := lost & small).any():
         return nothing, None
     text = say(
         "In {count} of the small elements the sides have few digits in common, but differ by at most {gap}: "
