@@ -72,7 +72,7 @@ def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour
     page.set_default_timeout(PATIENCE * 1000)
     page.goto(tour_url)
     page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
+        "() => window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
     )
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
 

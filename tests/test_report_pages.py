@@ -147,7 +147,7 @@ def test_on_a_phone_a_wide_table_wraps_and_cuts_no_number(reports, page):  # noq
     page.set_viewport_size({"width": 390, "height": 700})
     page.goto((reports / "logit.html").as_uri())
     page.evaluate("document.querySelectorAll('details').forEach((fold) => fold.open = true)")
-    page.wait_for_function(f"{CUT_TABLES} === 0", timeout=10_000)
+    page.wait_for_function(f"() => {CUT_TABLES} === 0")  # the page's policy forbids polling an expression
     number = page.locator(".wrapped td[data-heading=paddle]", has_text="e+35").first.bounding_box()
     assert number["x"] + number["width"] <= 390
     page.set_viewport_size({"width": 1200, "height": 700})
