@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import traceback
 import warnings
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from opdiff.judge.sizes import is_near
 from opdiff.judge.trial import Arrays
 from opdiff.judge.verdict import judge
 from opdiff.ops.drawing import draw_inputs
+from opdiff.ops.table import find
 from opdiff.phrases import say
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Run
@@ -98,7 +100,17 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
 def estimate(case: Case) -> int:
     """The bytes that a check needs, as far as the inputs tell. Workers enforce the limit on the rest."""
     sizes = [max(x.size, x.storage_size) * dtypes.numpy_dtype(x.dtype).itemsize for x in case.tensors]
-    return _COPIES * sum(sizes)
+    return _COPIES * (sum(sizes) + _broadcast_bytes(case))
+
+
+def _broadcast_bytes(case: Case) -> int:
+    """The least that an elementwise result takes, where it is larger than its operands."""
+    counts = [x.size for x in case.tensors]
+    if math.prod(counts) < 1 << 24 or not ((op := find(case.api)) and op.facts.elementwise):
+        return 0
+    axes = zip_longest(*(x.shape[::-1] for x in case.tensors), fillvalue=1)
+    size = math.prod(map(max, axes))
+    return size if size > sum(counts) else 0
 
 
 def _decide(

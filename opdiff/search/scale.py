@@ -27,10 +27,10 @@ def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
         case = Case.parse(case_or_line) if isinstance(case_or_line, str) else case_or_line
     except LineError:
         return examine(case_or_line, settings)
-    as_given = examine(case, settings) if _largest(case) <= 2 * ELEMENTS else None
-    if as_given and as_given.verdict != "too-large":
-        return as_given
     frugal = replace(settings, memory=min(settings.memory, _MEMORY))
+    as_given = examine(case, frugal) if _largest(case) <= 2 * ELEMENTS else None
+    if as_given and as_given.verdict != "too-large":
+        return replace(as_given, settings=settings)
     tried: list[Record] = []
     for elements in (ELEMENTS, math.isqrt(ELEMENTS)):
         for smaller in dict.fromkeys(scaled_down(case, elements)):
@@ -40,7 +40,7 @@ def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
         if tried and all(record.verdict != "too-large" for record in tried):
             break
     if not tried:
-        return as_given or examine(case, settings)
+        return examine(case, settings)
     return _noted(min(tried, key=lambda record: record.verdict == "too-large"), case, settings)
 
 

@@ -87,6 +87,8 @@ class SideProcess:
             return failure
         except (EOFError, OSError):
             phase, output, status = PHASES[self._phase[0]], self._last_output(), self._reap()
+            if status == -signal.SIGKILL:  # no kernel's fault raises it
+                return Failure("too-large", phase, "the system ended it with SIGKILL.")
             return Failure("crash", phase, output, _ending(status))
         self._busy = False
         return answer
