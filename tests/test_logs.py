@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opdiff
+from opdiff.cases.case import Case
 from opdiff.cases.logs import calls_in, gpu_failure, numbered_calls
 from opdiff.cases.reading import MAX_LINE
 from opdiff.cases.text import read_lines
@@ -26,6 +27,20 @@ def read(data):
 def test_a_list_reads_the_same_however_it_was_saved(encoding, newline):
     text = newline.join(["# 精度", A, "", f"  {B}\t", A])
     assert read(text.encode(encoding)) == [(2, A), (4, B), (5, A)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'paddle.abs（Tensor([2],"float32")）',
+        'paddle.abs(Tensor([2],"float32"))\u3000upstream=[1]',
+        'paddle.einsum("i，i", Tensor([2],"float32"), Tensor([2],"float32"))',
+    ],
+)
+def test_full_width_punctuation_in_gbk_is_refused_for_its_encoding(text):
+    ((_, call),) = read(text.encode("gbk"))
+    with pytest.raises(ValueError, match="GBK"):
+        Case.parse(call)
 
 
 @pytest.mark.parametrize("call", [A, B])

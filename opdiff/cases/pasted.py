@@ -23,7 +23,7 @@ _STRING = re.compile(r""""[^"]*"|'[^']*'""")
 _PIECE = re.compile(rf"[()]|{_STRING.pattern}")
 _UPSTREAM = re.compile(r"\s*upstream\s*=\s*\[[^][]*\]")
 # What follows is meant as part of the call, so running the call without it would be another call.
-_ATTACHED = re.compile(r"[A-Za-z_\[]|\.\w|\s*upstream\b|,?\s*\w+\s*=\s*\[|\s*[+*/@] ?[\w(]", re.ASCII)
+_ATTACHED = re.compile(r"[A-Za-z_\[]|\.\w|[\s\ufffd]*upstream\b|,?\s*\w+\s*=\s*\[|\s*[+*/@] ?[\w(]", re.ASCII)
 _MORE_ARGUMENTS = re.compile(r"\s*[,)]")
 _COMMENT = re.compile(r"""[`'",;\s]*(?:#(?!\d)|//)""")
 _LINE_SYNTAX = re.compile(r"\WTensor ?[(\ufffd]|list\[|tuple\(|, \)")

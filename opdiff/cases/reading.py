@@ -20,6 +20,9 @@ MAX_DIGITS = 40
 MAX_LINE = 1 << 24
 
 _CUT = " … [too long]"
+_NOT_UNICODE = (
+    "these bytes are not UTF-8. Is this full-width punctuation in a file saved as GBK? Save the file as UTF-8"
+)
 
 _REAL = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?:(?:math|numpy|np)\.)?(?:inf|nan))"
 _TOKEN = re.compile(
@@ -81,12 +84,13 @@ class _Reader:
         return previous
 
     def fail(self, reason: str, start: int | None = None) -> NoReturn:
+        if (undecoded := self.line.find("\ufffd")) >= 0:
+            reason, start = _NOT_UNICODE, undecoded
         raise LineError(reason, self.line, (self.start if start is None else start) + 1)
 
     def expected(self, what: str) -> NoReturn:
         found = "the line ends; is it cut off?" if self.kind == "end" else f"found {self.text[:30]!r}"
-        hint = "; save the file as UTF-8" if self.text == "\ufffd" else ""
-        self.fail(f"expected {what}, but {found}{hint}")
+        self.fail(f"expected {what}, but {found}")
 
     def accept(self, text: str) -> bool:
         if found := self.text == text:
@@ -112,6 +116,9 @@ class _Reader:
         upstream = self.upstream() if self.accept("upstream") else None
         if self.kind != "end":
             self.expected("the end of the line after one call")
+        settings = [*args[:-1], *(value for key, value in kwargs.items() if key != "name")]  # not a label
+        if "\ufffd" in self.line and any(isinstance(x, str) and "\ufffd" in x for x in settings):
+            self.fail(_NOT_UNICODE)
         return Parsed(api, tuple(args), kwargs, upstream)
 
     def upstream(self) -> tuple[complex, ...]:
