@@ -5,6 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import opdiff
@@ -154,6 +155,37 @@ def test_every_kernel_in_the_table_is_one_of_paddles():
 def test_a_spelling_is_compared_as_the_call_that_it_stands_for(call):
     result = opdiff.check(line(call))
     assert result.verdict == "match", result.summary
+
+
+@pytest.mark.parametrize(
+    ("call", "verdict"),
+    [
+        ("Tensor.__eq__(f[3], None)", "match"),
+        ("Tensor.__ne__(f[3], [1,2,3])", "match"),
+        ("topk(f[2,5], 2, largest=None)", "match"),
+        ("linalg.cholesky_inverse(f[3,3], upper=1)", "match"),
+        ("broadcast_shape(Tensor([2],'int64',values=[2,1]), [3])", "match"),
+        ("nn.functional.nll_loss(None, i[4])", "rejected"),
+        ("nn.functional.elu(f[3], alpha=Tensor([],'float32',values=[1]))", "no-twin"),
+    ],
+)
+def test_an_operand_of_another_kind_is_not_our_error(call, verdict):
+    assert opdiff.check(line(call)).verdict == verdict
+
+
+def test_a_mask_that_broadcasts_beyond_the_memory_is_refused_or_scaled():
+    call = line("Tensor.__ge__(i[1,4194304], i[4194304,1])")
+    assert "needs about" in opdiff.check(call).summary
+    assert opdiff.check(call.replace("4194304", "131072"), scale_down=True).verdict == "match"
+
+
+def test_a_side_that_the_system_kills_has_not_crashed():
+    def killed(x):
+        import os
+
+        os.kill(os.getpid(), 9)
+
+    assert opdiff.check(opdiff.Case.pair(killed, lambda x: x, np.ones(1))).verdict == "too-large"
 
 
 def test_a_step_compares_the_parameter_and_its_state():

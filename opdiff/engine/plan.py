@@ -14,7 +14,7 @@ from opdiff.engine.settings import Settings
 from opdiff.errors import NoTwin, OpdiffError
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays, Rerun, Trial
-from opdiff.ops.binding import bind
+from opdiff.ops.binding import bind, odd_argument
 from opdiff.ops.drawing import Arguments
 from opdiff.ops.facts import Facts
 from opdiff.ops.table import find, is_in_place, suggestion
@@ -58,6 +58,10 @@ class Plan:
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         """Add what the reader should know about how the runs were made, or could be."""
+        is_the_twins = all(not r.failure or c.route == "twin" for r, c in zip(runs, self.calls, strict=True))
+        if judgement.verdict == "error" and is_the_twins and (odd := odd_argument(self.binding)):
+            judgement.verdict = "no-twin"
+            judgement.summary = say("There is no twin for this call: {message}", message=odd)
         if judgement.verdict == "no-kernel" and not self.case.callables:
             judgement.notes.append(Note("out", "elsewhere", _other_routes(self.settings.reference, runs[1])))
 

@@ -17,6 +17,11 @@ from opdiff.ops.table import find
 
 _Parameter = inspect.Parameter
 _WRITTEN = ("out", "output")
+_KINDS = {
+    "float": "float int",
+    "Ints": "int list tuple Tensor",
+    **dict.fromkeys(("list[int]", "list[Tensor]", "list[Any]"), "list tuple"),
+}
 
 
 @dataclass(frozen=True)
@@ -146,8 +151,33 @@ def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Bin
         bound = op.signature.bind(*twin_args, **renamed)
     except TypeError as error:
         return Binding(api, op, inputs, args, kwargs, named, None, str(error))
+    loose = [key for key in _flags(op) if type(bound.arguments.get(key, False)) in (int, type(None))]
+    if loose:  # Paddle reads None and numbers as truth values, which torch refuses
+        bound.arguments.update({key: bool(bound.arguments[key]) for key in loose})
+        twin_args, renamed = bound.args, bound.kwargs
     bound.apply_defaults()
     return Binding(api, op, inputs, args, kwargs, bound.arguments, (twin_args, renamed))
+
+
+@cache
+def _flags(op: Op) -> tuple[str, ...]:
+    return tuple(p.name for p in op.signature.parameters.values() if op.is_builtin and p.annotation == "bool")
+
+
+def odd_argument(binding: Binding) -> str | None:
+    """Which argument is of a kind that the table's entry was not written for, such as None for a tensor."""
+    op = binding.op
+    for name, parameter in op.signature.parameters.items() if op and op.is_builtin else ():
+        value = binding.named.get(name, parameter.default)
+        kind = "Tensor" if isinstance(value, Slot) else "None" if value is None else type(value).__name__
+        declared = [_KINDS.get(word, word) for word in str(parameter.annotation).split(" | ")]
+        if "Any" in declared:  # an operand, or else counts and axes in any of their forms
+            is_odd = kind in ("None", "str" if name == "y" else "float")
+        else:
+            is_odd = parameter.kind != parameter.VAR_POSITIONAL and kind not in " ".join(declared).split()
+        if is_odd and value != parameter.default:
+            return f"the table's entry takes no {kind} for {name}"
+    return None
 
 
 @cache

@@ -11,7 +11,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.cases.arguments import Slot, TensorSpec, walk
 from opdiff.dtypes import Array
-from opdiff.ops.binding import Binding
+from opdiff.ops.binding import Binding, odd_argument
 from opdiff.ops.inputs import Draw, anything
 
 GENERATOR = 1
@@ -50,7 +50,12 @@ def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
         rng = np.random.default_rng((seed, zlib.crc32(f"{name}{spec.shape}".encode())))
         args = Arguments(binding.named, array)
         draw = Draw(rng, spec.shape, spec.dtype, args, specs, tensor.path, bool(op and op.facts.elementwise))
-        return (op.recipes.get(tensor.parameter, anything) if op else anything)(draw)
+        try:
+            return (op.recipes.get(tensor.parameter, anything) if op else anything)(draw)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            if not odd_argument(binding):
+                raise
+            return anything(draw)  # the frameworks will say what is wrong with the call
 
     def array(name: str) -> Array:
         if name not in drawn:

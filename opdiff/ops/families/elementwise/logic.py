@@ -41,27 +41,27 @@ def _meeting_x(draw: Draw) -> Array:
     return np.where(draw.rng.random(draw.shape) < 0.4, _copy_of_x(draw), anything(draw))
 
 
-def _comparison(name: str, names: str) -> None:
+def _comparison(name: str, sign: str, names: str) -> None:
     def holds(x: Any, y: Any) -> Any:
         return getattr(operator, name)(x, y)
 
-    binary(
-        f"{names} Tensor.__{name}__",
-        holds,
-        name,
-        x=_meeting_number,
-        y=_meeting_x,
-        definition=holds,
-        **PROMOTING,
-    )
+    def symbol(x: Tensor, y: Any) -> Any:
+        return holds(x, y)
+
+    def definition(x: Any, y: Any) -> Any:
+        return holds(x, y) if isinstance(y, np.ndarray | int | float | complex) else None
+
+    facts = {"x": _meeting_number, "y": _meeting_x, "definition": definition, **PROMOTING}
+    binary(names, holds, name, **facts)
+    row(f"Tensor.__{name}__", symbol, f"x {sign} y", exact=holds, **facts)
 
 
-_comparison("eq", "equal eq")
-_comparison("ne", "not_equal ne")
-_comparison("lt", "less_than less lt")
-_comparison("le", "less_equal le")
-_comparison("gt", "greater_than greater gt")
-_comparison("ge", "greater_equal ge")
+_comparison("eq", "==", "equal eq")
+_comparison("ne", "!=", "not_equal ne")
+_comparison("lt", "<", "less_than less lt")
+_comparison("le", "<=", "less_equal le")
+_comparison("gt", ">", "greater_than greater gt")
+_comparison("ge", ">=", "greater_equal ge")
 
 
 _TOLERANCES: dict[str, Any] = {"rtol": Within(0.01, 0.1), "atol": Within(0.01, 0.1)}  # if they are tensors

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.errors import NoTwin
+from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.positions import Ints
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -113,9 +114,9 @@ def index(x: Tensor) -> int:
 
 @twin("paddle.broadcast_shapes", example="list[2,1,3,], list[4,1,], list[3,]")
 def broadcast_shapes(*shapes: Ints) -> list[int]:
-    if any(-1 in shape for shape in shapes):
+    if any(-1 in as_ints(shape) for shape in shapes):
         raise NoTwin("torch has no unknown lengths (-1) in a shape")
-    blanks = [torch.empty(shape, device="meta") for shape in shapes or [()]]
+    blanks = [torch.empty(as_ints(shape), device="meta") for shape in shapes or [()]]
     return list(torch.broadcast_tensors(*blanks)[0].shape)
 
 

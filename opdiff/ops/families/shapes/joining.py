@@ -147,8 +147,8 @@ def split(x: Tensor, num_or_sections: Ints, axis: Ints = 0) -> list[Tensor]:
 
 
 @twin("paddle.Tensor.split_with_sizes", example=f"{_X}, list[1,3,]")
-def split_with_sizes(x: Tensor, split_sizes: list[int], dim: int = 0) -> list[Tensor]:
-    return x.split_with_sizes(split_sizes, dim)
+def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]:
+    return x.split_with_sizes(as_ints(split_sizes), dim)
 
 
 @twin(

@@ -96,7 +96,7 @@ def set_(
         raise NoTwin("torch's set_ takes only a contiguous source")
     if shape is None:
         shape, stride = source.shape, stride or source.stride()
-    return x.set_(source, _in_elements(offset, source), shape, stride or ())
+    return x.set_(source, _in_elements(offset, source), as_ints(shape), as_ints(stride or ()))
 
 
 @twin(
