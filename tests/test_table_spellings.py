@@ -62,16 +62,14 @@ def docs():
 
 
 def test_every_alias_that_paddle_declares_means_its_parameter():
-    held, missed = 0, []
-    for name, parameter, alias in set(declared_aliases()):
+    declared, missed = set(declared_aliases()), []
+    for name, parameter, alias in declared:
         homes = (f"paddle.{home}{name}" for home in ("", "linalg.", "nn.functional.", "Tensor."))
-        if op := next(filter(None, map(find, homes)), None):
-            own = op.signature.parameters
-            held += 1
-            if not parameter_for(alias, own) == parameter_for(parameter, own) in own:
-                missed.append((name, parameter, alias))
+        own = next(filter(None, map(find, homes))).signature.parameters
+        if not parameter_for(alias, own) == parameter_for(parameter, own) in own:
+            missed.append((name, parameter, alias))
     assert missed == []
-    assert held > 250  # so the declarations were found
+    assert len(declared) > 250  # so the declarations were found
 
 
 def test_every_kernel_in_the_table_is_one_of_paddles():
@@ -148,6 +146,13 @@ def test_every_kernel_in_the_table_is_one_of_paddles():
         "_C_ops.embedding_grad(i[4], f[5,2], f[4,2], -1, False)",
         "_C_ops.layer_norm_grad(f[3,4], None, f[4], f[3], f[3], f[3,4], 1e-05, 1)",
         "_C_ops.svd_grad(f[2,5], f[2,2], f[5,5], f[2], f[2,2], f[5,5], f[2], True)",
+        "_C_ops.lu_solve_grad(f[3,2], f[3,3], Tensor([3],'int32'), f[3,2], f[3,2], 'N')",
+        "_C_ops.slogdet_v2_grad(f[2,3,3], f[2], f[2], f[2], f[2])",
+        "_C_ops.segment_pool_grad(f[6,3], i[6], f[4,3], None, f[4,3], 'MAX')",
+        "_C_ops.std_grad(f[3,4], f[3], f[3], [1], False, True, 1.0)",
+        "_C_ops.stft_grad(f[2,16], f[8], Tensor([2,5,5],'complex64'), 8, 2, False, True)",
+        "_C_ops.set_value_(f[3,2], [1], [2], [1], [0], [0], [], [2], [1.0,2.0])",
+        "_C_ops.interp_antialias(f[1,2,8,8], None, None, None, 'NCHW', -1, 3, 3, [], 'bilinear', False, 0)",
         "_C_ops.transpose_grad(f[2,3,4], [1,2,0])",
         "_C_ops.adam_(f[4], f[4], f[1], f[4], f[4], f[4], f[1], f[1], None, None, 0.9, 0.99, 1e-08, False, 1000, False, False, True)",
     ],

@@ -35,16 +35,20 @@ def _segment_ids(draw: Draw) -> Array:
     return np.sort(draw.rng.integers(0, draw.size // 2 + 1, draw.size)).reshape(draw.shape)
 
 
+def segment(data: Tensor, segment_ids: Tensor, reduce_op: str) -> Tensor:
+    if (segment_ids.flatten().diff() < 0).any():
+        raise NoTwin("segment_ids must be sorted")
+    lengths = torch.bincount(segment_ids.flatten())
+    if not (data.is_floating_point() and data.numel()):  # which torch's own operator asks for
+        return _reduced(data, segment_ids, len(lengths), reduce_op)
+    out = torch.segment_reduce(data, reduce_op, lengths=lengths)
+    is_empty = (lengths == 0).reshape(-1, *[1] * (data.ndim - 1))
+    return out.masked_fill(is_empty, 0) if is_empty.any() else out
+
+
 def _segments(reduce_op: str) -> None:
-    def segment(data: Tensor, segment_ids: Tensor) -> Tensor:
-        if (segment_ids.flatten().diff() < 0).any():
-            raise NoTwin("segment_ids must be sorted")
-        lengths = torch.bincount(segment_ids.flatten())
-        if not (data.is_floating_point() and data.numel()):  # which torch's own operator asks for
-            return _reduced(data, segment_ids, len(lengths), reduce_op)
-        out = torch.segment_reduce(data, reduce_op, lengths=lengths)
-        is_empty = (lengths == 0).reshape(-1, *[1] * (data.ndim - 1))
-        return out.masked_fill(is_empty, 0) if is_empty.any() else out
+    def reduction(data: Tensor, segment_ids: Tensor) -> Tensor:
+        return segment(data, segment_ids, reduce_op)
 
     def definition(data: Array, segment_ids: Array) -> Array | None:
         if data.dtype.kind != "f":
@@ -54,7 +58,7 @@ def _segments(reduce_op: str) -> None:
 
     names = (f"paddle.{home}.segment_{reduce_op}" for home in ("geometric", "incubate"))
     twin(*names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')(
-        segment
+        reduction
     )
 
 

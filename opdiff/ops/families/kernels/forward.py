@@ -10,7 +10,7 @@ import numpy as np
 
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.positions import listed
-from opdiff.ops.spellings import Form, Spelled, call, form
+from opdiff.ops.spellings import Form, Spelled, call, form, forms
 
 F = "nn.functional."
 
@@ -56,7 +56,11 @@ _alike(
 )
 _alike("Tensor.", "fill_diagonal_tensor exponential_ random_ fill=fill_ fill_diagonal=fill_diagonal_")
 _alike("signal.", "frame overlap_add")
-_alike("incubate.", "identity_loss fused_softmax_mask=softmax_mask_fuse")
+_alike(
+    "incubate.",
+    """identity_loss fused_softmax_mask=softmax_mask_fuse
+    fused_softmax_mask_upper_triangle=softmax_mask_fuse_upper_triangle""",
+)
 _alike("incubate.nn.functional.", "fused_bias_act fused_rotary_position_embedding")
 
 
@@ -153,6 +157,16 @@ _FORMS: dict[str, Form] = {
     "var": lambda x, axis, keepdim, unbiased, correction: call(
         "var", x, axis, None, keepdim, correction=correction
     ),
+    "variance": lambda x, axis, keepdim: Spelled("forward:paddle.var", (x, axis, False, keepdim), {}),
+    "index_select_strided": lambda x, index, axis: call(
+        "Tensor.__getitem__", x, (*[slice(None)] * (axis % len(x.shape)), index)
+    ),
+    "stft": lambda x, window, n_fft, hop_length, normalized, onesided: call(
+        "signal.stft", x, n_fft, hop_length, None, window, False, normalized=normalized, onesided=onesided
+    ),
+    "fused_gemm_epilogue": lambda *args: call(
+        "incubate.nn.functional.fused_linear_activation", *args
+    ).keeping(0),
     "max_with_index": lambda x, axis, keepdim, flatten: call("compat.max", x, axis, keepdim),
     "min_with_index": lambda x, axis, keepdim, flatten: call("compat.min", x, axis, keepdim),
     "l1_norm": lambda x: call("linalg.vector_norm", x, 1.0),
@@ -269,6 +283,19 @@ _fractional("fractional_max_pool2d")
 _fractional("fractional_max_pool3d")
 
 
+@kernel("std")
+def _std(x: Any, axis: Any, keepdim: bool, unbiased: bool, correction: float) -> Spelled:
+    _unless(correction != unbiased, "a correction other than the one that `unbiased` stands for")
+    return call("std", x, axis, unbiased, keepdim)
+
+
+@kernel("flash_attn")
+def _flash(q: Any, k: Any, v: Any, seed: Any, mask: Any, dropout: float, causal: bool, *rest: Any) -> Spelled:
+    _, is_test, _ = rest
+    _unless(causal and q.shape[1] != k.shape[1], "a causal mask for unequal lengths")
+    return call(F + "scaled_dot_product_attention", q, k, v, mask, dropout, causal, not is_test).keeping(0)
+
+
 @kernel("sigmoid_cross_entropy_with_logits")
 def _with_logits(x: Any, label: Any, pos_weight: Any, normalize: bool, ignore_index: int) -> Spelled:
     _unless(normalize or ignore_index in (0, 1), "normalize, or an ignore_index that a label can have,")
@@ -328,6 +355,13 @@ def _conv3d(
     return _conv2d(x, weight, strides, paddings, algorithm, dilations, groups, layout)
 
 
+@kernel("depthwise_conv2d_bias depthwise_conv3d_bias")
+def _with_bias(x: Any, weight: Any, bias: Any, *rest: Any) -> Spelled:
+    spelled = forms["paddle._C_ops.conv3d"](x, weight, *rest)
+    assert spelled
+    return spelled._replace(args=(x, weight, bias, *spelled.args[3:]))
+
+
 @kernel("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose")
 def _conv_transpose(x: Any, weight: Any, strides: Any, paddings: Any, *rest: Any) -> Spelled:
     output_padding, output_size, algorithm, groups, dilations, layout = rest
@@ -377,6 +411,13 @@ def _interp(x: Any, out_size: Any, size_tensor: Any, scale_tensor: Any, layout: 
     inner = "DHW"[2 - len(x.shape) :]
     layout = f"NC{inner}" if layout[1] == "C" else f"N{inner}C"
     return call(F + "interpolate", x, size, None if size else scale, mode, align_corners, align_mode, layout)
+
+
+@kernel("interp_antialias")
+def _antialiased(*args: Any) -> Spelled:
+    spelled = forms["paddle._C_ops.bilinear_interp"](*args)
+    assert spelled
+    return spelled._replace(kwargs={"antialias": True})
 
 
 @kernel("_run_custom_op")

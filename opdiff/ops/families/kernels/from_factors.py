@@ -46,6 +46,26 @@ def eigh_grad(out_w: Tensor, out_v: Tensor, out_w_grad: Tensor, out_v_grad: Tens
     return out_v @ _over_gaps(_skew(out_v.mH @ out_v_grad) / 2, out_w, out_w_grad) @ out_v.mH
 
 
+def _unit_columns(draw: Draw) -> Array:
+    columns = np.atleast_2d(well_conditioned(draw))
+    return columns / np.linalg.norm(columns, axis=-2, keepdims=True)
+
+
+@gradient_kernel(
+    "eig",
+    tensors([3], [3, 3], [3], [3, 3], dtype="complex64"),
+    out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).real.cumsum(-1) * (1 + 0.5j) - 1,
+    out_v=_unit_columns,
+)
+def eig_grad(out_w: Tensor, out_v: Tensor, out_w_grad: Tensor, out_v_grad: Tensor) -> Tensor:
+    if out_w_grad is None or out_v_grad is None:
+        raise NoTwin("the gradient is composed for factors that each have one")
+    gram, inner = out_v.mH @ out_v, out_v.mH @ out_v_grad
+    require_fit([lengths := gram.diagonal(0, -2, -1)], [torch.ones_like(lengths)])
+    inner = inner - gram * inner.diagonal(0, -2, -1).real.unsqueeze(-2)  # the columns keep their length
+    return torch.linalg.solve(out_v.mH, _over_gaps(inner, out_w.conj(), out_w_grad) @ out_v.mH)
+
+
 @gradient_kernel("eigvalsh", f'{tensors([3, 3], [3])}, "L", False', eigenvectors=_orthonormal)
 def eigvalsh_grad(eigenvectors: Tensor, eigenvalues_grad: Tensor, uplo: str, is_test: bool) -> Tensor:
     return eigenvectors * eigenvalues_grad.unsqueeze(-2) @ eigenvectors.mH

@@ -17,6 +17,7 @@ from opdiff.ops.families.common.rows import row
 from opdiff.ops.families.linalg._matrices import cholesky_factor
 from opdiff.ops.families.nn._scores import Weight, distribution
 from opdiff.ops.families.nn.classes import cross_entropy, labels, nll_loss
+from opdiff.ops.families.shapes.diagonals import fill_diagonal_
 from opdiff.ops.families.shapes.gathering import coordinates, gather_nd, scatter
 from opdiff.ops.inputs import Between, Draw, Index, Positive, Recipe, Within
 from opdiff.ops.late import Tensor, torch
@@ -246,22 +247,47 @@ def fft_c2r_grad(
     return torch.autograd.grad(result, x, out_grad)[0]
 
 
-@gradient_kernel("set_value_with_tensor", f"{tensors([2], [3, 4])}, [0], [4], [2], [1], [], []")
-def set_value_grad(
-    values: Tensor,
-    out_grad: Tensor,
-    starts: Any,
-    ends: Any,
-    steps: Any,
-    axes: Any,
-    decrease_axes: Any,
-    none_axes: Any,
-) -> Any:
+@gradient_kernel("fill_diagonal", f"{tensors([3, 4])}, 1.5, 0, False")
+def fill_diagonal_grad(out_grad: Tensor, value: float, offset: int, wrap: bool) -> Tensor:
+    return fill_diagonal_(out_grad.clone(), 0, offset, wrap)
+
+
+def _with_slice(
+    x: Tensor, value: Any, starts: Any, ends: Any, steps: Any, axes: Any, decrease_axes: Any, none_axes: Any
+) -> Tensor:
     if none_axes or min(as_ints(steps), default=1) < 1:
         raise NoTwin("a key with None or a backward step is not translated")
-    key: list[Any] = [slice(None)] * out_grad.ndim
+    key: list[Any] = [slice(None)] * x.ndim
     for axis, *bounds in zip(axes, *map(as_ints, (starts, ends, steps)), strict=False):
         key[axis] = bounds[0] if axis in decrease_axes else slice(*bounds)
-    result = (x := torch.zeros_like(out_grad, requires_grad=True)).clone()
-    result[tuple(key)] = values.requires_grad_()
+    (result := x.clone())[tuple(key)] = value
+    return result
+
+
+_SLICE = "[0], [4], [2], [1], [], []"
+
+
+@twin("paddle._C_ops.set_value", example=f"{tensors([3, 4])}, {_SLICE}, [1], [0.5]")
+def set_value(
+    x: Tensor, starts: Any, ends: Any, steps: Any, axes: Any, decrease_axes: Any, none_axes: Any, shape: Any,
+    values: Any,
+) -> Tensor:  # fmt: skip
+    value = values[0] if len(values) == 1 else x.new_tensor(values).reshape(shape)
+    return _with_slice(x, value, starts, ends, steps, axes, decrease_axes, none_axes)
+
+
+@gradient_kernel("set_value", f"{tensors([3, 4])}, {_SLICE}")
+def set_value_grad(
+    out_grad: Tensor, starts: Any, ends: Any, steps: Any, axes: Any, decrease_axes: Any, none_axes: Any
+) -> Tensor:
+    return _with_slice(out_grad, 0, starts, ends, steps, axes, decrease_axes, none_axes)
+
+
+@gradient_kernel("set_value_with_tensor", f"{tensors([2], [3, 4])}, {_SLICE}")
+def set_tensor_grad(
+    values: Tensor, out_grad: Tensor, starts: Any, ends: Any, steps: Any, axes: Any, decrease_axes: Any,
+    none_axes: Any,
+) -> Any:  # fmt: skip
+    x = torch.zeros_like(out_grad, requires_grad=True)
+    result = _with_slice(x, values.requires_grad_(), starts, ends, steps, axes, decrease_axes, none_axes)
     return torch.autograd.grad(result, (x, values), out_grad)

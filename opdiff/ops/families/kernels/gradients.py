@@ -53,20 +53,20 @@ _usual(
     cross depthwise_conv2d depthwise_conv2d_transpose diagonal digamma dot elementwise_pow embedding erf
     embedding_with_scaled_gradient
     fft_r2c fmax fmin fold frame gammaln gather gather_nd gelu grid_sample hardshrink hardswish hardtanh heaviside
-    i0 identity_loss index_put index_sample index_select kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
+    i0 identity_loss index_put index_sample index_select interp_antialias kron l1_norm leaky_relu lgamma linear_interp linear_v2 log
     log10 log1p log2 logit logsigmoid masked_fill matmul maximum mean_all meshgrid minimum mish
     multi_dot multiplex mv nearest_interp overlap_add pad pad3d polygamma pow prelu remainder renorm
     repeat_interleave repeat_interleave_with_tensor_index roll send_uv sin sinh slice softplus softshrink softsign square
     squeeze stack stanh strided_slice swish take_along_axis tan tanh_shrink thresholded_relu tile trace
     trilinear_interp unfold unsqueeze var view_shape tensor_unfold where"""
 )
-_usual("bce_loss kldiv_loss log_loss reduce_as sigmoid_cross_entropy_with_logits", count=1)
+_usual("bce_loss kldiv_loss log_loss reduce_as sigmoid_cross_entropy_with_logits stft", count=1)
 _usual("add subtract", extra=1)
 _usual("divide", takes_out=True, extra=1)
 _usual("lerp", takes_out=True, count=2)
 _usual(
-    """cholesky_solve cumprod det dist elu i0e i1 i1e frobenius_norm logcumsumexp logsumexp lp_pool2d matrix_power maxout p_norm pool2d
-    pool3d prod silu slogdet solve triangular_solve""",
+    """cholesky_solve cumprod det dist elu i0e i1 i1e frobenius_norm logcumsumexp logsumexp lp_pool2d lu_solve
+    matrix_power maxout p_norm pool2d pool3d prod silu slogdet solve std triangular_solve""",
     takes_out=True,
 )
 
@@ -137,6 +137,13 @@ _FORMS: dict[str, Form] = {
     "rms_norm": lambda x, scale, invvar, out_grad, shape, epsilon: _backward(
         call(F + "rms_norm", x, shape, scale, epsilon), [x, scale], out_grad, None, invvar
     ),
+    "fused_rms_norm_ext": lambda x, scale, invvar, out_grad, epsilon: _backward(
+        call(F + "rms_norm", x, [x.shape[-1]], scale, epsilon), [x, scale], out_grad, None, invvar
+    ),
+    "slogdet_v2": lambda x, sign, logdet, sign_grad, logdet_grad: _backward(
+        call("compat.slogdet", x), [x], [sign_grad, logdet_grad], sign, logdet
+    ),
+    "fused_softmax_mask": lambda out, out_grad: call("_C_ops.softmax_grad", out, out_grad, -1),
     "affine_grid": lambda x, out_grad, *rest: _backward(call(F + "affine_grid", x, *rest), [x], out_grad),
     "bilinear": lambda x, y, weight, out_grad: _backward(
         call(F + "bilinear", x, y, weight), [x, y, weight], out_grad
@@ -151,7 +158,8 @@ _FORMS: dict[str, Form] = {
         call(F + "temporal_shift", out_grad, seg_num, ratio, data_format=layout), [out_grad], out_grad
     ),
     # The gradient of a linear map is its transpose, which is an operator too.
-    "assign": lambda out_grad: call("assign", out_grad),
+    "assign assign_out_": lambda out_grad: call("assign", out_grad),
+    "view_dtype": lambda x, out_grad, dtype: call("view", out_grad, x.dtype),
     "conj": lambda out_grad: call("conj", out_grad),
     "as_real": lambda out_grad: call("as_complex", out_grad),
     "as_complex": lambda out_grad: call("as_real", out_grad),
