@@ -160,7 +160,7 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = Fal
     return torch.sort(x, dim=axis, descending=descending, stable=stable)
 
 
-@twin("paddle.compat.split", example=f"{_ROWS}, 3, 1")
+@twin("paddle.compat.split", "paddle.functional.split", example=f"{_ROWS}, 3, 1")
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> Any:
     return torch.split(tensor, split_size_or_sections, dim)
 

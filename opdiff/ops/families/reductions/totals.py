@@ -19,7 +19,7 @@ from opdiff.ops.families.common.lanes import (
     reduction,
     some_axes,
 )
-from opdiff.ops.families.common.operands import floating, other_dtype
+from opdiff.ops.families.common.operands import other_dtype
 from opdiff.ops.families.common.recipes import repeating, usually, with_nan
 from opdiff.ops.families.common.rows import row
 from opdiff.ops.inputs import Draw, Recipe, anything
@@ -99,7 +99,7 @@ def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False
 
 @twin("paddle.mean", documented=has_plain_axes, axis=some_axes, definition=_typed(np.mean), example=_ROWS)
 def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    return torch.mean(x if dtype else floating(x), as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
+    return torch.mean(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
 @twin(
