@@ -60,6 +60,23 @@ def test_an_op_test_has_the_older_names_and_the_right_values():
     ]
 
 
+@pytest.mark.parametrize(
+    ("call", "parts"),
+    [
+        (f"Tensor.__rsub__({ONE}, 3.0)", ['op_type = "scale"', '"scale": -1.0', "out = x.__rsub__(3.0)"]),
+        (f"concat([{ONE}, {ONE}])", ['{"X": [("x_0", X_0), ("x_1", X_1)]}', "[x_0, x_1] = x_list"]),
+        (f"topk({floats(1, 2)}, 1)", ['python_out_sig = ["Out", "Indices"]']),
+        (
+            f'nn.functional.embedding(Tensor([1],"int64"), {floats(1, shape=[2, 1])})',
+            ["python_api(x, weight)"],
+        ),
+    ],
+)
+def test_an_op_test_calls_the_api_as_the_line_does(call, parts):
+    text = opdiff.check(f"paddle.{call}").to_test(op_test=True)
+    assert [part for part in parts if part not in text] == []
+
+
 def test_an_op_test_leaves_a_gradient_with_nan_to_the_plain_test():
     text = result("logit").to_test(op_test=True)
     assert 'self.attrs = {"eps": 0.0}' in text and "check_grad(" not in text and "def test_grad_x" in text

@@ -24,20 +24,23 @@ class Watch:
 
 @dataclass(frozen=True)
 class Legacy:
-    """Asks a Paddle worker for the `Operator` behind a kernel that gave this output."""
+    """Asks a Paddle worker for the `Operator` behind a call that runs this kernel and gave these outputs."""
 
     kernel: str
-    inputs: list[Packed]
+    call: Call
     options: dict[str, Any]
-    output: Packed
+    outputs: list[Packed]
 
 
 @dataclass(frozen=True)
 class Operator:
-    """A kernel, and its names in Paddle's older static graph."""
+    """A call under the names of Paddle's older static graph."""
 
-    kernel: str
     type: str
-    inputs: list[str]
+    inputs: dict[str, str | list[str]]
+    """The call's tensors in each input, in the kernel's order."""
     attrs: dict[str, Any]
     outputs: list[str]
+    """In the order of the call's."""
+    others: list[str]
+    """The outputs that the call doesn't return."""

@@ -156,7 +156,7 @@ def _answer(runner: Runner, request: object) -> object:
     if isinstance(request, Legacy):
         from opdiff.sides.worker.legacy import operator  # it imports Paddle
 
-        return operator(request)
+        return operator(runner, request)
     if isinstance(request, list):
         return [runner.run_if_small(call) for call in request]
     from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack

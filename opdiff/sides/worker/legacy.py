@@ -2,53 +2,132 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import paddle
+from paddle.base import core, framework
 
+from opdiff.cases.arguments import walk
 from opdiff.sides.watching import Legacy, Operator
+from opdiff.sides.worker.runner import Runner
 
-_OLDER = {"axis": "dim", "keepdim": "keep_dim", "transpose_x": "trans_x", "transpose_y": "trans_y"}
+_OLDER = {
+    "axis": "dim", "keepdim": "keep_dim keepdims", "transpose_x": "trans_x", "transpose_y": "trans_y",
+    "negative_slope": "alpha",
+}  # fmt: skip
+_LISTS = (core.AttrType.INTS.value, core.AttrType.LONGS.value)
+
+Candidate = tuple[str, dict[str, list[str]], dict[str, Any]]
+"""An op_type, the call's tensors in each of its inputs, and its attributes."""
 
 
-def operator(request: Legacy) -> Operator | None:
-    """The names are believed only if that operator gives the call's own output. This leaves static mode on."""
-    protos = paddle.base.framework.OpProtoHolder.instance().op_proto_map
+def operator(runner: Runner, request: Legacy) -> Operator | None:
+    """The names are believed only if that operator gives the call's own outputs."""
+    protos = framework.OpProtoHolder.instance().op_proto_map
+    named = {name: x for name, x in protos.items() if _is_of(name, request.kernel)}
+    guesses = (guess for proto in named.values() for guess in _guesses(proto, request))
+    for op_type, inputs, attrs in (*_appended(runner, request), *guesses):
+        with contextlib.suppress(Exception):  # Paddle refuses a wrong candidate in many ways
+            outputs = _outputs(named[op_type], inputs, attrs, request)
+            tensors = {slot: [paddle.empty([1])] for slot in inputs}
+            order = framework._dygraph_tracer()._get_kernel_signature(op_type, tensors, {}, {})[0]
+            lists = [x.name for x in named[op_type].inputs if x.duplicable]
+            given = {
+                slot: inputs[slot] if slot in lists else inputs[slot][0] for slot in order[: len(inputs)]
+            }
+            others = [x.name for x in named[op_type].outputs if x.name not in outputs]
+            if len(given) == len(inputs):
+                return Operator(op_type, given, attrs, outputs, others)
+    return None
+
+
+def _is_of(op_type: str, kernel: str) -> bool:
+    return kernel in (op_type, core._get_phi_kernel_name(op_type).removesuffix("_with_xshape"))
+
+
+@contextlib.contextmanager
+def _graph(request: Legacy) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """A block of the older static graph, and a variable for each input."""
     paddle.enable_static()
-    phi_name = paddle.base.core._get_phi_kernel_name
-    named = [proto for op_type, proto in protos.items() if phi_name(op_type) == request.kernel]
-    guesses = (guess for proto in named for guess in _guesses(proto, request))
-    return next((guess for guess in guesses if _gives_the_output(guess, request)), None)
-
-
-def _guesses(proto: Any, request: Legacy) -> Iterator[Operator]:
-    """An option that is None leaves its attribute at the default, or else stands for 0."""
-    known = {attr.name for attr in proto.attrs}
-    inputs, outputs = [x.name for x in proto.inputs][: len(request.inputs)], [x.name for x in proto.outputs]
-    renamed = {name if name in known else _OLDER.get(name, name): x for name, x in request.options.items()}
-    attrs = {name: x for name, x in renamed.items() if name in known and x is not None}
-    if isinstance(attrs.get("dim"), int) and "reduce_all" in known:
-        attrs["dim"] = [attrs["dim"]]
-    if "reduce_all" in known:
-        attrs["reduce_all"] = "dim" not in attrs
-    zeros = dict.fromkeys(sorted(known & renamed.keys()), 0.0)
-    for guess in (attrs, zeros | attrs) if len(inputs) == len(request.inputs) else ():
-        yield Operator(request.kernel, proto.type, inputs, guess, outputs)
-
-
-def _gives_the_output(found: Operator, request: Legacy) -> bool:
-    feed = {name: np.array(x.bits) for name, x in zip(found.inputs, request.inputs, strict=True)}
     try:
         with paddle.pir_utils.OldIrGuard(), paddle.static.program_guard(program := paddle.static.Program()):
-            block = program.global_block()
-            inputs: dict[str, Any] = {
-                name: paddle.static.data(name, x.shape, x.dtype) for name, x in feed.items()
-            }
-            outputs = {name: block.create_var(name=f"out_{name}") for name in found.outputs}
-            block.append_op(type=found.type, inputs=inputs, outputs=outputs, attrs=dict(found.attrs))
-            (out,) = paddle.static.Executor().run(program, feed, [outputs[found.outputs[0]]])
-    except Exception:
-        return False
-    return np.array_equal(out, request.output.bits, equal_nan=out.dtype.kind in "fc")
+            inputs = {name: x.bits for name, x in request.call.inputs.items()}
+            yield (
+                program.global_block(),
+                {k: paddle.static.data(k, x.shape, x.dtype) for k, x in inputs.items()},
+            )
+    finally:
+        paddle.disable_static()
+
+
+def _appended(runner: Runner, request: Legacy) -> list[Candidate]:
+    """What the API itself puts into that graph. Those that are written in C++ no longer can."""
+    found = []
+
+    def plain(value: Any, _: object) -> Any:
+        return (
+            int(value) if isinstance(value, core.VarDesc.VarType | core.DataType) else np.array(value).item()
+        )
+
+    def note(type: str, inputs: Any = None, attrs: Any = None, **_: Any) -> None:
+        given = {slot: x if isinstance(x, list | tuple) else [x] for slot, x in (inputs or {}).items()}
+        names = {slot: [x.name for x in each] for slot, each in given.items() if each and each[0] is not None}
+        found.append((type, names, {k: walk(v, plain) for k, v in (attrs or {}).items() if v is not None}))
+
+    with contextlib.suppress(Exception), _graph(request) as (block, variables):
+        block.append_op = note
+        args, kwargs = runner.arguments(request.call, variables)
+        runner.function(request.call)(*args, **kwargs)
+    return found
+
+
+def _guesses(proto: Any, request: Legacy) -> Iterator[Candidate]:
+    """From the names of the API's options. One that is None leaves its attribute alone, or else stands for 0."""
+    known = {attr.name: attr.type for attr in proto.attrs}
+    options = {
+        older: int(framework.convert_to_proto_type(x)) if name == "dtype" and x else x
+        for name, x in request.options.items()
+        for older in (name, *_OLDER.get(name, "").split())
+        if older in known
+    }
+    attrs = {
+        k: [x] if known[k] in _LISTS and isinstance(x, int) else x
+        for k, x in options.items()
+        if x is not None
+    }
+    whole = {flag: request.options.get("axis") is None for flag in ("reduce_all", "flatten") if flag in known}
+    inputs = {slot.name: [name] for slot, name in zip(proto.inputs, request.call.inputs, strict=False)}
+    for guess in (attrs, dict.fromkeys(options, 0.0) | attrs, dict.fromkeys(options, 0) | attrs):
+        yield proto.type, inputs, guess | whole
+
+
+def _outputs(proto: Any, inputs: dict[str, list[str]], attrs: dict[str, Any], request: Legacy) -> list[str]:
+    """Which of the operator's outputs is each of the call's. Raises unless it gives them all, from all inputs."""
+    if {name for names in inputs.values() for name in names} != request.call.inputs.keys():
+        raise ValueError("the operator has other inputs than the call")
+    with _graph(request) as (block, variables):
+        outputs = {
+            x.name: block.create_var(name=f"out_{x.name}") for x in proto.outputs if x.name != "XShape"
+        }
+        unread = {x.name: block.create_var() for x in proto.outputs if x.name not in outputs}
+        fed = {slot: [variables[name] for name in names] for slot, names in inputs.items()}
+        block.append_op(type=proto.type, inputs=fed, outputs=outputs | unread, attrs=dict(attrs))
+        feed = {name: np.array(x.bits) for name, x in request.call.inputs.items()}
+        slots = list(outputs)[: None if len(request.outputs) > 1 else 1]
+        left = dict(
+            zip(
+                slots,
+                paddle.static.Executor().run(block.program, feed, [outputs[k] for k in slots]),
+                strict=True,
+            )
+        )
+    found: list[str] = []
+    for bits in (x.bits for x in request.outputs):
+        same = (k for k, x in left.items() if k not in found and x.dtype == bits.dtype)
+        found.append(
+            next(k for k in same if np.array_equal(left[k], bits, equal_nan=bits.dtype.kind in "fc"))
+        )
+    return found
