@@ -11,6 +11,8 @@ from results import OLD, floats, result
 import opdiff
 from opdiff.cli import main
 from opdiff.sides.named import resolve
+from opdiff.source.checkout import Checkout
+from opdiff.source.kernels import Kernel
 
 
 @cache
@@ -169,6 +171,31 @@ CHECKOUT = {
     ),
     "test/legacy_test/test_lookup.py": "class Test(OpTest):\n    def setUp(self):\n        self.op_type = 'embedding'\n",
 }
+
+
+def test_a_checkout_follows_raw_kernels_and_keeps_sparse_ones_apart(tmp_path):
+    whole = kernel_file("CPU").replace("Embedding", "Sum").replace("embedding", "sum")
+    files = {
+        "sum.cc": whole.replace("LookUpOnCPU", "SumRawKernel<T>"),
+        "cpu/sum.cc": whole.replace("Sum", "SumRaw").replace("sum", "sum_raw"),
+        "cpu/logical.cc": "REGISTER_LOGICAL_CPU_KERNEL(logical_not, Not)",
+        "sparse/cpu/unary.cc": "PD_REGISTER_SPARSE_UNARY_CPU_KERNEL(sin, Sin)",
+        "sparse/cpu/unary_grad.cc": "PD_REGISTER_SPARSE_UNARY_CPU_GRAD_KERNEL(sin, Sin)",
+    }
+    for name, text in files.items():
+        (path := tmp_path / "paddle/phi/kernels" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    def found(name, layout=""):
+        quotes = Checkout(tmp_path).quotes(Kernel(name, "forward", backend="CPU", layout=layout))
+        return [quote.file.removeprefix("paddle/phi/kernels/") for quote in quotes]
+
+    assert (found("sum"), found("logical_not"), found("sin")) == (
+        ["sum.cc", "cpu/sum.cc"],
+        ["cpu/logical.cc"],
+        [],
+    )
+    assert found("sin_grad", "SPARSE_COO") == ["sparse/cpu/unary_grad.cc"]
 
 
 def test_a_checkout_adds_the_kernels_the_backward_entry_and_the_test(tmp_path):

@@ -18,7 +18,7 @@ _BACKWARD = ("paddle/phi/*/yaml/*backward.yaml", "paddle/phi/ops/yaml/inconsiste
 _TESTS = "test/legacy_test"
 # PD_REGISTER_KERNEL(name, CPU, ALL_LAYOUT, phi::NameKernel, ...), and macros that leave out the middle two.
 _REGISTRATION = re.compile(
-    r"^PD_REGISTER_\w*KERNEL\w*\(\s*(\w+),(?:\s*(?:(\w+),\s*)?(?:ALL_LAYOUT|STRIDED|ONEDNN),)?\s*(?:\w+::)*(\w+)[^)]*\)",
+    r"^(?:PD_)?REGISTER_\w*KERNEL\w*\(\s*(\w+),(?:\s*(?:(\w+),\s*)?(?:ALL_LAYOUT|STRIDED|ONEDNN),)?\s*(?:\w+::)*(\w+)[^)]*\)",
     re.MULTILINE,
 )
 _SHORT = {"subtract": "sub", "multiply": "mul", "divide": "div", "maximum": "max", "minimum": "min"}
@@ -36,21 +36,26 @@ class Checkout:
         return [replace(quote, from_checkout=True) for quote in (*self.kernels(kernel), *others)]
 
     def kernels(self, kernel: Kernel) -> Iterator[Quote]:
+        """Many reductions only pass their arguments on to a `_raw` kernel, which has the arithmetic."""
+        own = list(self.registered(kernel, kernel.registered_as.removesuffix("_")))
+        yield from own
+        if any(re.search(rf"(?i)\b{kernel.name.replace('_', '')}RawKernel\b", x.excerpt or "") for x in own):
+            yield from self.registered(kernel, f"{kernel.name}_raw")
+
+    def registered(self, kernel: Kernel, name: str) -> Iterator[Quote]:
         """Each file that registers it: the function if it is there too, or else the lines that register it."""
         ran_on = "CPU" if kernel.backend == "CPU" else "CUDA"
-        for path, found in self.registrations[kernel.registered_as]:
-            if ("stride" in path.parts) != (kernel.layout == "STRIDED"):
+        plain = kernel.name.removesuffix("_grad")  # a sparse macro takes this, and adds the rest
+        by_macro = [x for x in self.registrations[plain] if kernel.is_sparse and _is_like(x[1], kernel)]
+        for path, found in self.registrations[name] + by_macro:
+            is_other_layout = ("stride" in path.parts) != (kernel.layout == "STRIDED")
+            if is_other_layout or ("sparse" in path.parts) != kernel.is_sparse:
                 continue
             file, function, backend = str(path), found[3], found[2]
             device = "CUDA" if path.suffix == ".cu" else "CPU" if "cpu" in path.parts else None
-            is_rival = device == ran_on == "CUDA" and backend not in (
-                None,
-                kernel.backend,
-            )  # cuDNN's, or ours
-            body = next(
-                (x for x in definitions(found.string, file) if x.name == function and x.has_body), None
-            )
-            if body and not is_rival:
+            is_rival = device == ran_on == "CUDA" and backend not in (None, kernel.backend)  # cuDNN's
+            bodies = (x for x in definitions(found.string, file) if x.name == function and x.has_body)
+            if (body := next(bodies, None)) and not is_rival:
                 role: Role = "runs" if device in (None, ran_on) else "other-device"
                 yield Quote(function, file, body.line, shortened(body.text), role, device)
             else:
@@ -102,6 +107,10 @@ class Checkout:
 
     def name(self, path: Path) -> str:
         return str(path.relative_to(self.root))
+
+
+def _is_like(registration: re.Match[str], kernel: Kernel) -> bool:
+    return ("_GRAD_" in registration[0]) == kernel.name.endswith("_grad")
 
 
 def _text(path: Path) -> str:
