@@ -164,6 +164,16 @@ def test_a_pull_request_never_claims_a_fix_that_did_not_work(name):
     assert "still does not agree" in text and "<script" not in re.sub(r"(`+).*?\1", "", text, flags=re.DOTALL)
 
 
+def test_a_crash_in_backward_is_not_laid_on_the_forward_kernel():
+    text = opdiff.check('paddle.Tensor.chunk(Tensor([2, 2, 0],"float32"), 2, axis=1)', OLD).to_pull_request()
+    assert "The last kernel to start was concat." in text and "SplitWithNumKernel" not in text
+
+
+def test_the_experiments_name_a_gradient_as_paddle_does():
+    text = result("label").to_pull_request().partition("<summary>Reproducer")[0]
+    assert "label.grad[" in text and "grad:" not in text
+
+
 def test_aligning_with_a_worse_result_is_called_that():
     text = result("reciprocal").to_pull_request()
     assert text.title.startswith("Align") and "costs accuracy" in text

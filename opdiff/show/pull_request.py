@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opdiff.dtypes import Array, number_text
 from opdiff.engine.record import Record
+from opdiff.judge.compare import is_identical
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.keys import Key
 from opdiff.phrases import say
@@ -16,7 +18,7 @@ from opdiff.show.bug_report import changes_values, reproducer, versions
 from opdiff.show.finding import describe, line
 from opdiff.show.language import translated
 from opdiff.show.markdown import Markdown, as_markdown
-from opdiff.show.source import at_issue, overview, quote_blocks
+from opdiff.show.source import at_issue, overview, phase_of, quote_blocks
 from opdiff.show.view import pick, places, view
 from opdiff.sides.calls import Build
 from opdiff.source.kernels import SideSource
@@ -70,12 +72,25 @@ def pull_request(fix: Fix, lang: str, template: bool) -> PullRequest:
         *reproducer(fix.before, fix.script),
         Fold(say("Versions"), versions(fix.before, *filter(None, [fix.fixed]))),
     ]
+    blocks = [_without_keys(block, fix.before) for block in translated(blocks, lang)]
     body = as_markdown(blocks, lang, changes_precision=changes_values(fix.before) if template else None)
     title = as_markdown([Text(_title(fix))], lang).strip()
     text = PullRequest(f"# {title}\n\n{body}")
     text.title, text.body = title, str(body)
     text.preview = [*translated([Heading(_title(fix))], lang), *body.preview]
     return text
+
+
+def _without_keys(block: Block, record: Record) -> Block:
+    """The experiments speak of `grad:x[1]`, which a reviewer knows as `x.grad[1]`."""
+    if not isinstance(block, Bullets):
+        return block
+    forms = {"grad": "{}.grad", "grad2": "{}.grad2", "after": "{}"}
+    items = list(block.items)
+    for key in (key for run in record.runs for key in run.values if key.input):
+        plain = forms[key.kind].format(key.input)
+        items = [re.sub(rf"{re.escape(key)}(?![\w])", plain, item, flags=re.ASCII) for item in items]
+    return replace(block, items=items)
 
 
 def _gap(what: str) -> Text:
@@ -95,7 +110,7 @@ def _title(fix: Fix) -> str:
             "Fix a crash in {api}" if fix.before.verdict == "crash" else "Fix a hang in {api}", api=api
         )
     first, framework = differences[0], (fix.before.subject, fix.before.reference)[1 - fix.side].framework
-    facts = {"result": _result(first.where), "api": api, "topic": _topic(first.cause)}
+    facts = {"result": _result(first.where), "api": api, "topic": _topic(fix, first)}
     if first.right in (SIDES[1 - fix.side], "neither"):
         return say("Fix {result} in {api}: {topic}", **facts)
     is_same = fix.before.subject.framework == fix.before.reference.framework
@@ -107,13 +122,17 @@ def _title(fix: Fix) -> str:
 def _result(where: Key) -> str:
     return {
         "out": say("the output"),
-        "after": say("the updated {name}", name=where.input),
+        "after": say("the argument {name}", name=where.input),
         "grad": say("the gradient for {name}", name=where.input),
         "grad2": say("the second derivative for {name}", name=where.input),
     }[where.kind]
 
 
-def _topic(cause: str) -> str:
+def _topic(fix: Fix, difference: Difference) -> str:
+    where, cause = difference.where, difference.cause
+    left = fix.before.runs[fix.side].array(where) if where.kind == "after" else None
+    if left is not None and is_identical(left, fix.before.inputs[where.input]):
+        return say("it is never written")
     return {
         "unset-memory": say("some elements are never written"),
         "forward-formula": say("the formulas differ"),
@@ -157,16 +176,18 @@ def _root_cause(fix: Fix) -> Iterator[Block]:
             yield Text(
                 say(
                     "In short, {topic}. {who}",
-                    topic=_topic(difference.cause),
+                    topic=_topic(fix, difference),
                     who=_who(fix, difference),
                 )
             )
         if difference.evidence:
             yield Bullets(difference.evidence)
+    if not fix.differences:
+        yield _gap(say("explain why the call does not finish"))
     if fix.sources is None:
         yield _gap(say("quote the two formulas; they are read from the installed builds, after rerun()"))
         return
-    for side in (fix.side, 1 - fix.side):
+    for side in (fix.side, 1 - fix.side) if fix.differences else (fix.side,):
         yield from _formula(fix, side, fix.sources[side])
 
 
@@ -191,11 +212,11 @@ def _formula(fix: Fix, side: int, source: SideSource) -> Iterator[Block]:
     kernels = at_issue(fix.differences, source)
     shown = [(kernel, quote) for kernel in kernels for quote in kernel.formula]
     rest = [(kernel, quote) for kernel in kernels for quote in kernel.quotes if quote not in kernel.formula]
+    if not shown or source.died_in or source.raised_at:
+        yield from overview(source, [source.died_in or phase_of(fix.differences)])
     yield from (block for pair in shown for block in quote_blocks(*pair))
-    if not shown:
-        yield from overview(source)
     if not shown and side != fix.side and fix.twin:
-        yield Code("\n".join(fix.twin), "python")
+        yield from (Text(say("The call that was compared:")), Code("\n".join(fix.twin), "python"))
     elif not shown:
         yield _gap(say("quote the lines of the kernel that are at fault"))
     if rest:
@@ -203,7 +224,7 @@ def _formula(fix: Fix, side: int, source: SideSource) -> Iterator[Block]:
 
 
 def _change(fix: Fix) -> Iterator[Block]:
-    yield _gap(say("say what changed in the kernel, and for which devices"))
+    yield _gap(say("say what changed in the code, and for which devices"))
     if fix.fixed and (patch := fix.fixed.patch):
         text = say(
             "The new formula was tried as this patch in Python. No result below comes from a rebuilt kernel."
@@ -219,7 +240,11 @@ def _before_and_after(fix: Fix) -> Iterator[Block]:
     if fix.after is None or fix.fixed is None:
         yield _gap(say("run the call on a build with the change, or on a patch"))
         return
-    facts = {"build": fix.fixed.name if fix.fixed.patch else describe(fix.fixed), "other": fix.other}
+    build = describe((fix.before.subject, fix.before.reference)[fix.side] if fix.fixed.patch else fix.fixed)
+    build = say("{build} with the patch", build=build) if fix.fixed.patch else build
+    facts = {"build": build, "other": fix.other}
+    if not fix.differences:
+        yield Text(say("Before the change: {summary}", summary=fix.before.summary))
     if fix.after.verdict == "match":
         yield Text(say("On {build}, every result of this call agrees with {other}.", **facts))
     else:
@@ -244,6 +269,10 @@ def _table(fix: Fix, difference: Difference) -> Table | None:
     columns = [["None"] * at.size if x is None else list(map(number_text, pick(x, at))) for _, x in results]
     header = [*table.header[:start], *(name for name, _ in results), *table.header[last + 1 :]]
     rows = [[*row[:start], *new, *row[last + 1 :]] for row, *new in zip(table.rows, *columns, strict=True)]
+    kept = [i for i in range(len(header)) if difference.right == "neither" or all(row[i] for row in rows)]
+    header, *rows = (
+        [row[i] for i in kept] for row in (header, *rows)
+    )  # true values are known for a few only
     return replace(table, header=header, rows=rows, sides=())
 
 

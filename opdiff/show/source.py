@@ -21,7 +21,9 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     for build, side in zip((record.subject, record.reference), sides, strict=True):
         blocks += [Heading(describe(build)), *overview(side)]
         quoted = [kernel for kernel in side.kernels if kernel.quotes]
-        shown = (record.differences and at_issue(record.differences, side)) or quoted[:_MOST_OPEN]
+        is_finding = record.differences or side.died_in
+        shown = at_issue(record.differences, side) if is_finding else []
+        shown = shown or ([] if side.died_in else quoted[:_MOST_OPEN])
         blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
         if rest := [
             block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)
@@ -30,15 +32,18 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     return blocks
 
 
-def overview(side: SideSource) -> Iterator[Block]:
+def overview(side: SideSource, phases: Sequence[str] = ("forward", "backward")) -> Iterator[Block]:
     """The kernels by name, and those of Paddle's for which there is no source."""
+    kernels = [kernel for kernel in side.kernels if kernel.phase in phases]
     if side.why_none:
         yield Text(side.why_none)
-    if forward := _names(side.kernels, "forward"):
+    if forward := _names(kernels, "forward"):
         yield Text(say("Forward runs {kernels}.", kernels=forward))
-    if backward := _names(side.kernels, "backward"):
+    if backward := _names(kernels, "backward"):
         yield Text(say("Backward runs {kernels}.", kernels=backward))
-    if unknown := [k.name for k in side.kernels if k.backend and all(q.role != "runs" for q in k.quotes)]:
+    if side.died_in and side.last:
+        yield Text(say("The last kernel to start was {kernel}.", kernel=side.last.name))
+    if unknown := [k.name for k in kernels if k.backend and all(q.role != "runs" for q in k.quotes)]:
         names = ", ".join(dict.fromkeys(unknown))
         if any(quote.from_checkout for kernel in side.kernels for quote in kernel.quotes):
             yield Text(say("No body was found for {kernels}.", kernels=names), quiet=True)
@@ -52,9 +57,15 @@ def overview(side: SideSource) -> Iterator[Block]:
         yield Link(say("The error is raised at"), f"{quote.file}:{quote.line}", quote.url)
 
 
+def phase_of(differences: Sequence[Difference]) -> str:
+    return "backward" if differences and differences[0].where.is_gradient else "forward"
+
+
 def at_issue(differences: Sequence[Difference], side: SideSource) -> list[Kernel]:
     """Those with source in the phase of the first difference. A declaration that explains it stands alone."""
-    phase = "backward" if differences and differences[0].where.is_gradient else "forward"
+    if side.died_in:
+        return [side.last] if side.last and side.last.phase == side.died_in and side.last.quotes else []
+    phase = phase_of(differences)
     quoted = [kernel for kernel in side.kernels if kernel.quotes]
     declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
     in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]

@@ -51,7 +51,8 @@ def _of_side(record: Record, index: int, checkout: Checkout | None) -> SideSourc
     kernels = _with_launcher(seen, build)
     for kernel in kernels:
         kernel.quotes = [_linked(quote, build) for quote in kernel.quotes]
-    return SideSource(kernels, raised_at)
+    died_in = run.failure.phase if run.failure and run.failure.kind in ("crash", "timeout") else ""
+    return SideSource(kernels, raised_at, died_in=died_in, last=seen.last)
 
 
 def _with_launcher(seen: Observed, build: Build) -> list[Kernel]:

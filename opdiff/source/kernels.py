@@ -76,6 +76,10 @@ class SideSource:
     """The places that the side's error messages name."""
     why_none: str = ""
     """Why there are no kernels."""
+    died_in: str = ""
+    """The phase in which the side crashed or hung."""
+    last: Kernel | None = None
+    """The kernel that started last."""
 
 
 def shortened(text: str) -> str:

@@ -33,6 +33,7 @@ class Observed:
     """The framework's folder."""
     kernels: list[Kernel] = field(default_factory=list)
     """Each once, in the order of their first launch."""
+    last: Kernel | None = None
     launches: int = 0
     """How many kernels forward launched."""
     launcher: dict[str, Any] | None = None
@@ -82,6 +83,7 @@ def _read(log: str) -> Observed:
         elif "start" in note and launched and note["start"] <= launched[0]:
             seen.launcher = seen.launcher or note
     seen.kernels = [kernel for i, kernel in enumerate(found) if kernel not in found[:i]]
+    seen.last = seen.kernels[seen.kernels.index(found[-1])] if found else None
     return seen
 
 
