@@ -127,7 +127,8 @@ def test_what_is_beyond_the_limit_or_has_no_operator_is_listed(tmp_path):
         ("too-large", "paddle.Tensor.exp"),
         ("not-recorded", "paddle._C_ops.rnn"),
     }
-    assert "paddle._C_ops.rnn" in repr(calls.check(progress=False))
+    findings = calls.check(progress=False)
+    assert "recurrent layer" in repr(findings) and findings.verdict == "no-twin"
     assert "paddle.Tensor.exp(Tensor([1000]" in calls.save(tmp_path / "calls.txt").read_text()
 
 
@@ -135,6 +136,30 @@ def test_saved_calls_read_back_with_their_values(calls, tmp_path):
     lines = calls.save(tmp_path / "calls.txt").read_text().splitlines()
     assert [opdiff.Case.parse(line).tensors for line in lines] == [call.case.tensors for call in calls]
     assert np.array_equal(opdiff.Case.parse(lines[10]).upstream, [5])
+
+
+def test_an_optimizers_kernel_and_a_cast_from_bfloat16_are_judged_as_recorded():
+    class Widen(nn.Layer):
+        def forward(this, x):
+            return x.astype("bfloat16").astype("float32") / 3
+
+    net = nn.Sequential(nn.Linear(2, 2), Widen())
+    optimizer = paddle.optimizer.Momentum(0.1, parameters=net.parameters())
+    with opdiff.record(results=True) as calls:
+        net(paddle.ones([1, 2])).sum().backward()
+        optimizer.step()
+    findings = calls.check("recorded", progress=False)
+    assert findings.verdict == "match" and "invalid" not in [x.kind for x in findings.not_compared]
+    assert {call.layer for call in calls if call.api.endswith("astype")} == {"1"}
+
+
+def test_a_call_without_a_kernel_prevents_a_match():
+    x = paddle.ones([2]).astype("bfloat16")
+    with opdiff.record() as calls:
+        paddle.ones([2]).exp()
+        x.stop_gradient = False
+        paddle.concat([x, x])  # whose gradient has none
+    assert calls.check(progress=False).verdict == "no-kernel"
 
 
 def test_misuse_is_named(calls):

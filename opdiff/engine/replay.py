@@ -19,6 +19,7 @@ from opdiff.judge.compare import is_identical
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays, Rerun
 from opdiff.keys import Key
+from opdiff.ops.drawing import draw_inputs
 from opdiff.phrases import say
 from opdiff.sides import pool
 from opdiff.sides.calls import Absent, Build, Failure, Run, Upstream
@@ -45,7 +46,7 @@ class Replay(Plan):
             case = with_inputs(case, dump.inputs, dump.name)
         super().__init__(case, replace(settings, subject=subject, reference=reference))
         self.names = [side.name for side in settings.sides]
-        self.given = {i: self._results(dump) for i, dump in self.dumps.items()}
+        self.given = {i: self._results(i, dump) for i, dump in self.dumps.items()}
         self.fed = self._upstream()
         self.rests_on_twin = False
         self.widened = ""
@@ -144,7 +145,7 @@ class Replay(Plan):
     def _has_gradient(self, name: str) -> bool:
         return all(Key.of("grad", name) in run.values for run in self.given.values())
 
-    def _results(self, dump: Recorded) -> Run:
+    def _results(self, side: int, dump: Recorded) -> Run:
         specs = {name: tensor.spec for name, tensor in self.binding.inputs.items()}
         outputs = [where for where, x in dump.results.items() if where.is_output and x is not None]
         if not outputs:
@@ -163,9 +164,16 @@ class Replay(Plan):
             dtype = dump.dtype_of(where) or (spec.dtype if spec else narrow_dtype(self.case, array))
             values[where] = array = from_bits(array, dtype, what)
             # The usual way to get such a tensor into numpy is through float32.
-            if dtype in dtypes.CARRIERS and dtypes.is_inexact(array.dtype):
-                values[where] = exact if is_identical(exact := dtypes.cast(array, dtype), array) else array
+            if dtype in dtypes.CARRIERS and dtypes.is_inexact(array.dtype) and array.dtype.name != dtype:
+                is_exact = is_identical(exact := dtypes.cast(array, dtype), array)
+                if is_exact and (spec or dump.dtype_of(where) or not self._returns(side, where, array)):
+                    values[where] = exact
         return Run(values)
+
+    def _returns(self, side: int, where: Key, like: Array) -> bool:
+        """Whether the call itself gives this dtype, as a cast does."""
+        runs = super().execute(Rerun(draw_inputs(self.binding, self.settings.seed), None, (side, 1 - side)))
+        return next((y.dtype == like.dtype for run in runs if (y := run.array(where)) is not None), False)
 
     def _upstream(self) -> Arrays:
         recipe = Upstream(self.settings.seed, self.case.upstream)

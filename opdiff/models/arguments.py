@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 
 from opdiff.judge.findings import Difference
@@ -17,6 +18,7 @@ from opdiff.judge.trial import Rerun
 from opdiff.models.causes import Measured, confirmation
 from opdiff.models.gaps import gaps
 from opdiff.models.intercept import Invocation, intercepted, location
+from opdiff.models.model import dtype_of
 from opdiff.models.records import difference
 from opdiff.ops.table import find
 from opdiff.phrases import say
@@ -43,7 +45,7 @@ def by_arguments(measured: Measured) -> Difference | None:
         calls.setdefault((call.api, location()[1]), call)
         return call.run()
 
-    with _Scalars() as theirs:
+    with TorchCalls() as theirs:
         replace(part, around=partial(intercepted, watch)).execute(Rerun({}, None))
     for attempt in islice(_tries(calls, theirs.found), _MOST_TRIES if wanted else 0):
         changed = replace(part, around=partial(intercepted, partial(_changed, measured, attempt)))
@@ -109,12 +111,13 @@ def _plain_name(api: str) -> str:
     )
 
 
-class _Scalars(TorchFunctionMode):
-    """Collects the numbers and words that each torch operator is called with."""
+class TorchCalls(TorchFunctionMode):
+    """Collects the numbers and words that each torch operator is called with, and the dtypes that come back."""
 
     def __init__(self) -> None:
         super().__init__()
         self.found: dict[str, list[Any]] = {}
+        self.dtypes: set[str] = set()
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         values = [*args, *(kwargs or {}).values()]
@@ -122,4 +125,7 @@ class _Scalars(TorchFunctionMode):
             values += [parameter.default for parameter in inspect.signature(function).parameters.values()]
         scalars = [x for x in values if isinstance(x, int | float | str)]
         self.found.setdefault(_plain_name(getattr(function, "__name__", "")), []).extend(scalars)
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.dtypes.add(dtype_of(result))
+        return result

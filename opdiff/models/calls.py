@@ -51,8 +51,7 @@ class RecordedCall:
             raise OpdiffError("the results were not kept; use opdiff.record(results=True)")
         name, upstream = f"recorded on {self.device}", self.upstream or None
         side = Recorded(self.results, name, upstream=upstream, framework="paddle")
-        if "._C_ops." not in self.api:  # a kernel returns more than is compared
-            side.line = self.bare.brief(0)  # so that another shape is a finding, and no slip in a dump
+        side.line = self.bare.brief(0)  # so that another shape is a finding, and no slip in a dump
         return side
 
     def examine(self, settings: Settings) -> Record:

@@ -14,7 +14,7 @@ from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Rerun, Trial
 from opdiff.judge.verdict import judge
 from opdiff.keys import Key
-from opdiff.models.gaps import ErrorNorms, Gaps, gaps
+from opdiff.models.gaps import ErrorNorms, Gaps, gaps, limit
 from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
 from opdiff.models.records import difference
@@ -188,5 +188,7 @@ def by_judge(measured: Measured) -> list[Difference]:
     if differences or not (lasting := measured.lasting) or part.wide is part.runs:
         return differences
     where = lasting[0]  # too small for the judge to tell from rounding in this dtype
+    if measured.gaps[where].limit <= limit("float64"):  # there is no wider one to tell it
+        return []
     evidence = say("The gap is as wide in float64, so it is not rounding.")
     return [difference(part.runs, where, "unexplained", _size(where, measured.gaps[where]), evidence)]

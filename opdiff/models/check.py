@@ -33,8 +33,12 @@ def check_model(
     over `steps` steps. `pairs` maps Paddle's paths to torch's, where names and order don't tell.
     """
     if not (_is_a(paddle_model, "paddle.nn", "Layer") and _is_a(torch_model, "torch.nn", "Module")):
-        given = " and ".join(type(model).__name__ for model in (paddle_model, torch_model))
-        raise OpdiffError(f"check_model takes a paddle.nn.Layer and then a torch.nn.Module, not {given}")
+        given = " and then ".join(map(_described, (paddle_model, torch_model)))
+        is_two_builds = _is_a(paddle_model, "paddle.nn", "Layer") and _is_a(torch_model, "paddle.nn", "Layer")
+        hint = ". To compare two builds or devices on one model, use opdiff.record()" if is_two_builds else ""
+        raise OpdiffError(
+            f"check_model takes a paddle.nn.Layer and then a torch.nn.Module, not {given}{hint}"
+        )
     if not inputs:
         raise OpdiffError("check_model needs the models' inputs, as in check_model(ours, theirs, batch)")
     losses = loss if isinstance(loss, list | tuple) else (loss, loss)
@@ -65,6 +69,11 @@ def check_model(
         warnings.simplefilter("ignore")  # each would come once for every run of every layer
         port = Port(models, inputs, pairs or {}, seed)
         return compare(port, weights == "keep", optimizers, int(steps), progress)
+
+
+def _described(model: Any) -> str:
+    bases = [base for base in (("paddle.nn", "Layer"), ("torch.nn", "Module")) if _is_a(model, *base)]
+    return f"a {'.'.join(bases[0]) if bases else type(model).__name__}"
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

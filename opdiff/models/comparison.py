@@ -3,35 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.models import conversion
-from opdiff.models.findings import Finding, Omission, listed, place
+from opdiff.models.findings import Finding, Omission, listed, place, sentences
 from opdiff.models.joints import Joint, join
 from opdiff.models.layers import Examination
 from opdiff.models.model import LOSS
 from opdiff.models.optimizers import compare_optimizers
 from opdiff.models.pairing import RECURRENT, kind, pairable
 from opdiff.models.port import Port
+from opdiff.models.precision import in_each_dtype
+from opdiff.models.records import noticed
 from opdiff.models.report import Findings
 from opdiff.models.tracing import Tracer
-from opdiff.models.weights import Weight, tensors
+from opdiff.models.weights import Weight
 from opdiff.phrases import say
 from opdiff.show.progress import progress_bar
 
 
 def compare(port: Port, keep: bool, optimizers: Any, steps: int, progress: bool) -> Findings:
-    models, examination = port.models, Examination(port, keep)
-    kept = _own_values(examination)
-    found = list(conversion.untied(models, port.weights))
-    held = [[weight.slots[i].tensor(model) for weight in port.weights] for i, model in enumerate(models)]
-    values = {weight: weight.value(models) for weight in port.weights}
-    with ExitStack() as stack, progress_bar(progress, desc="whole models", unit="layer") as bar:
-        for side, model in enumerate(models):
-            stack.enter_context(model.lent(model.layers, tensors(model, side, values)))
+    kept = conversion.unlike(port.models, port.weights) if keep else {}
+    notes = [] if keep else list(_overwritten_buffers(port))
+    held = [[weight.slots[i].tensor(model) for weight in port.weights] for i, model in enumerate(port.models)]
+    with progress_bar(progress, desc="whole models", unit="layer") as bar:
+        done = in_each_dtype(port, partial(_examined, port, keep, kept, bar))
+        found, notes = _in_order(done.findings, done.order), notes + done.notes
+        if optimizers:
+            bar.set_description_str("optimizers")
+            with port.loaded(port.wide):
+                _steady_recurrence(port)
+                later, more = compare_optimizers(port, optimizers, held, steps)
+            found, notes = found + later, notes + more
+            done.scope.insert(1, say("So were {steps} steps of the optimizers.", steps=steps))
+    if any(model.has_dropout for model in port.models):
+        notes.append(say("Dropout dropped nothing on either side. Its rate and its scaling were compared."))
+    points = list(done.points.values())
+    return Findings(
+        found, sentences(*done.scope), points, done.omissions, notes, done.shortfall, done.excused
+    )
+
+
+def _examined(
+    port: Port, keep: bool, kept: Mapping[Weight, Array], bar: Any, dtype: str | None
+) -> Examination:
+    examination = Examination(port, keep)
+    found = list(conversion.untied(port.models, port.weights))
+    with port.loaded(dtype):
         found += _steady_recurrence(port)
         tracers = port.traces(kept)
         lacking = [*conversion.lacking(port, tracers), *_other_outputs(port, tracers)]
@@ -43,45 +64,29 @@ def compare(port: Port, keep: bool, optimizers: Any, steps: int, progress: bool)
             bar.set_description_str(place(joint.path), refresh=False)
             examination.examine(joint)
             bar.update()
-        found = _in_order(
-            [*found, *(x for joint in joints for x in examination.found.get(joint, ()))], joints
-        )
-        scope = say(
-            "{count} calls of layers were compared one by one, forward and backward.",
-            count=len(examination.points),
-        )
-        if optimizers:
-            bar.set_description_str("optimizers")
-            later, notes = compare_optimizers(port, optimizers, held, steps)
-            found, examination.notes = found + later, examination.notes + notes
-            scope = say("{a} {b}", a=scope, b=say("So were {steps} steps of the optimizers.", steps=steps))
+    examination.findings = [*found, *(x for joint in joints for x in examination.found.get(joint, ()))]
+    examination.order = [joint.path for joint in joints]
+    count = len(examination.points)
+    examination.scope.append(
+        say("{count} calls of layers were compared one by one, forward and backward.", count=count)
+    )
     for side, tracer in enumerate(tracers):
         _list_unpaired(examination, side, tracer, joints)
-    if any(model.has_dropout for model in models):
-        examination.notes.append(
-            say("Dropout dropped nothing on either side. Its rate and its scaling were compared.")
-        )
-    points = list(examination.points.values())
-    return Findings(found, scope, points, examination.omissions, examination.notes, examination.shortfall)
+    return examination
 
 
-def _own_values(examination: Examination) -> dict[Weight, Array]:
-    """What the Paddle model keeps of its own. A copy overwrites the user's buffers too, which is worth a note."""
-    port = examination.port
-    if examination.keeps_weights:
-        return conversion.unlike(port.models, port.weights)
+def _overwritten_buffers(port: Port) -> Iterator[str]:
+    """A copy of the weights overwrites the user's buffers too, which is worth a note."""
     theirs = port.models[1]
     slots = {weight: weight.slots[1] for weight in port.weights if not kind(theirs, weight.slots[1].path)}
     buffers = [weight for weight, slot in slots.items() if slot.name in theirs.layers[slot.path]._buffers]
     if names := [str(weight.slots[0]) for weight in conversion.unlike(port.models, buffers)]:
-        text = say(
+        yield say(
             "These buffers had other values, and got torch's like the weights: {names}.", names=listed(names)
         )
-        examination.notes.append(text)
-    return {}
 
 
-def _steady_recurrence(port: Port) -> Iterator[Finding]:
+def _steady_recurrence(port: Port) -> list[Finding]:
     """The recurrent layers drop out inside their kernels, so their rates are compared, and set to 0."""
     rates: list[dict[str, float]] = [{}, {}]
     for model, own in zip(port.models, rates, strict=True):
@@ -90,10 +95,12 @@ def _steady_recurrence(port: Port) -> Iterator[Finding]:
                 own[path] = layer.dropout if layer.training and layer.num_layers > 1 else 0.0
                 model.has_dropout |= bool(own[path])
                 layer.dropout, layer.training = 0.0, True  # in eval mode, their kernels have no backward
+    found = []
     for path, here in rates[0].items():
         if (there := rates[1].get(port.pairs.get(path, "?"), here)) != here:
             text = say("{name} is {here} here and {there} there.", name="dropout", here=here, there=there)
-            yield conversion.noticed(port.models, path, "setting", text)
+            found.append(noticed(port.models, path, "setting", text))
+    return found
 
 
 def _other_outputs(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
@@ -102,7 +109,7 @@ def _other_outputs(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
         raise OpdiffError("both models must return a tensor, or lists, tuples, dicts or dataclasses of them")
     if here != there and not all(kind(model, "") for model in port.models):
         text = say("The model returns {here} tensors here and {there} there.", here=here, there=there)
-        yield conversion.noticed(port.models, "", "shape", text)
+        yield noticed(port.models, "", "shape", text)
 
 
 def _joints(examination: Examination, tracers: Sequence[Tracer]) -> Iterator[Joint]:
@@ -136,13 +143,13 @@ def _misconverted(
             yield conversion.misconverted(port.models, wrong, port.weights)
 
 
-def _in_order(found: Sequence[Finding], joints: Sequence[Joint]) -> list[Finding]:
+def _in_order(found: Sequence[Finding], order: Sequence[str]) -> list[Finding]:
     """What several calls of one layer show is told once."""
     once: dict[object, Finding] = {}
     for x in found:
         first = x.differences[0]
         once.setdefault((x.path, x.line, first.where, first.cause), x)
-    ranks = {joint.path: i for i, joint in reversed(list(enumerate(joints)))}
+    ranks = {path: i for i, path in reversed(list(enumerate(order)))}
     return sorted(once.values(), key=lambda x: ranks.get(x.path, -1))
 
 

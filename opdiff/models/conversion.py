@@ -10,14 +10,13 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.compare import is_identical
-from opdiff.judge.findings import Cause
 from opdiff.keys import OUT
 from opdiff.models.findings import Finding, listed
 from opdiff.models.gaps import gap
 from opdiff.models.model import is_within
 from opdiff.models.pairing import Models, kind
 from opdiff.models.port import Port
-from opdiff.models.records import difference, record_of
+from opdiff.models.records import noticed
 from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Holder, Weight
 from opdiff.phrases import say
@@ -104,12 +103,3 @@ def lacking(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
                 "{name} has the shape {here} here and {there} there.", name=ours[0], here=here, there=there
             )
             yield noticed(port.models, path, "weights", text)
-
-
-def noticed(
-    models: Models, path: str, cause: Cause, summary: str, *evidence: str, runs: tuple[Run, Run] | None = None
-) -> Finding:
-    runs = runs or (Run(), Run())
-    layer = models[0].layers[path]
-    found = difference(runs, OUT, cause, summary, *evidence)
-    return Finding.at(path, "port", record_of(models, [layer, layer], [found], {}, runs, 0))

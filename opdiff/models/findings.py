@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
@@ -88,6 +89,10 @@ def place(path: str) -> str:
     if path.startswith(LOSS):
         return say("the loss")
     return path or say("the model's own code")
+
+
+def sentences(*texts: str) -> str:
+    return functools.reduce(lambda a, b: say("{a} {b}", a=a, b=b), filter(None, texts))
 
 
 def listed(names: Sequence[str]) -> str:

@@ -27,30 +27,12 @@ from opdiff.sides.worker.adapter import Function, Tensor
 Named = tuple[str, tuple[Any, ...], dict[str, Any]]
 # They give no tensor, or only move or wrap one. Other names that the table has are recorded.
 _PLUMBING = {
-    "to_tensor",
-    "tensor",
-    "is_tensor",
-    "is_complex",
-    "is_integer",
-    "is_floating_point",
-    "item",
-    "tolist",
-    "numpy",
-}
-_PLUMBING |= {
-    "as_tensor",
-    "asarray",
-    "dim",
-    "ndimension",
-    "detach",
-    "detach_",
-    "element_size",
-    "__len__",
-    "__bool__",
-    "__nonzero__",
-}
-_PLUMBING |= {"__int__", "__float__", "__index__", "__complex__"}
-_NOT_THE_USERS = tuple(f"{Path(file).parent}{os.sep}" for file in (paddle.__file__, Path(__file__).parent))
+    "to_tensor", "tensor", "as_tensor", "asarray", "detach", "detach_", "item", "tolist", "numpy",
+    "is_tensor", "is_complex", "is_integer", "is_floating_point", "dim", "ndimension", "element_size",
+    "__len__", "__bool__", "__nonzero__", "__int__", "__float__", "__index__", "__complex__",
+}  # fmt: skip
+_OURS, _PADDLES = (f"{Path(file).parent}{os.sep}" for file in (__file__, paddle.__file__))
+_RUNS_LAYERS = str(Path(__file__).with_name("parts.py"))  # beyond it is the caller of `check_model`
 _active, _inside = threading.Lock(), threading.local()
 
 
@@ -77,15 +59,19 @@ def device_of(place: Any) -> str:
 
 
 def location() -> tuple[list[Any], str]:
-    """The layers that are running, innermost first, and the line of the user's code."""
-    layers, line = [], ""
+    """The layers that are running, innermost first, and the line of the user's code; without one, Paddle's."""
+    layers, lines = [], []
     for frame, number in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
-        if not line and not code.co_filename.startswith(_NOT_THE_USERS):
-            line = f"{_short(code.co_filename)}:{number}"
-        if code.co_name == "forward" and isinstance(layer := frame.f_locals.get("self"), paddle.nn.Layer):
-            layers.append(layer)
-    return layers, line
+        if code.co_filename == _RUNS_LAYERS:
+            break
+        if not code.co_filename.startswith(_OURS):
+            lines.append((code.co_filename, number))
+        if code.co_name in ("forward", "__call__") and code.co_argcount:
+            owner = frame.f_locals.get(code.co_varnames[0])
+            layers += [owner] if isinstance(owner, paddle.nn.Layer) else []
+    file, number = min(lines, key=lambda line: line[0].startswith(_PADDLES), default=("", 0))
+    return layers, f"{_short(file)}:{number}" if file else ""
 
 
 def _short(file: str) -> str:
@@ -93,6 +79,8 @@ def _short(file: str) -> str:
     if re.search(r"ipykernel_\d+|^<ipython-input", file):
         return "cell"
     path = Path(file)
+    if file.startswith(_PADDLES):
+        return f"paddle/{path.relative_to(_PADDLES).as_posix()}"
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name
 
 

@@ -13,7 +13,7 @@ from opdiff.judge.findings import Difference, Verdict
 from opdiff.judge.trial import Rerun
 from opdiff.keys import Key
 from opdiff.models import causes, statistics
-from opdiff.models.arguments import by_arguments
+from opdiff.models.arguments import TorchCalls, by_arguments
 from opdiff.models.causes import Measured
 from opdiff.models.findings import Finding, Omission, Origin, Point, listed, place
 from opdiff.models.gaps import gap, gaps, limit
@@ -36,11 +36,18 @@ class Examination:
     port: Port
     keeps_weights: bool
     found: dict[Joint, list[Finding]] = field(default_factory=dict)
-    points: dict[Joint, Point] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    """At the end: those, and what is wrong with the weights."""
+    order: list[str] = field(default_factory=list)
+    """The paths, as their calls ended."""
+    points: dict[str, Point] = field(default_factory=dict)
+    scope: list[str] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     shortfall: Verdict | None = None
     """Why a layer that runs could not be compared."""
+    excused: Omission | None = None
+    """A dtype or an autocast in which nothing could be."""
     skipped: set[str] = field(default_factory=set)
     incomplete: set[str] = field(default_factory=set)
     """The layers that are known to lack a weight."""
@@ -61,7 +68,7 @@ class Examination:
         if convention:
             self.add(part, [convention], "framework")
         if joint.path not in self.skipped:
-            self.points[joint] = _point(measured, is_known or joint in self.found)
+            self.points[joint.label] = _point(measured, is_known or joint in self.found)
 
     def add(
         self, part: Part, differences: Sequence[Difference], origin: Origin, at: Joint | None = None
@@ -77,6 +84,8 @@ class Examination:
 
     def explain(self, measured: Measured) -> None:
         part, joint = measured.part, measured.part.joint
+        if lacks := [run.failure for run in part.runs if run.failure and run.failure.kind == "no-kernel"]:
+            return self.omit("no-kernel", joint.path, lacks[0].message)
         settings = self.settings(part)
         if not (settings or measured.suspects):
             return
@@ -161,6 +170,13 @@ class Examination:
                     maker,
                 )
             return
+        if dtype := _rounded_to(measured):
+            text = say(
+                "In {layer}, torch computes in {dtype}, and the sides agree that far.",
+                layer=place(joint.path),
+                dtype=dtype,
+            )
+            return self.notes.append(text)
         if joint.path in self.incomplete or not (differences := causes.by_judge(measured)):
             return
         first, *rest = differences
@@ -190,6 +206,15 @@ class Examination:
         own = {name: kept[weight] for name, weight in part.reachable.items() if weight in kept}
         runs = [*part.execute(Rerun(own, None, (0,))), *part.execute(Rerun({}, None, (1,)))]
         return not any(gap.is_suspect for gap in gaps(runs).values())
+
+
+def _rounded_to(measured: Measured) -> str | None:
+    """A narrower dtype in torch's code, as in a norm that works in float32, if its rounding explains the gaps."""
+    with TorchCalls() as theirs:
+        measured.part.execute(Rerun({}, None, (1,)))
+    dtype = max(theirs.dtypes & {"float32", "float16", "bfloat16"}, key=dtypes.eps, default="float64")
+    found = [measured.gaps[where] for where in measured.suspects]
+    return dtype if all(max(gap.relative, gap.limit) < limit(dtype) for gap in found) else None
 
 
 def _outermost(joint: Joint, chosen: set[Joint]) -> list[Joint]:

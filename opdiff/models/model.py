@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 import inspect
+import math
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -62,6 +64,8 @@ class Model(Adapter):
     loss: Layer | None
     has_dropout = False
     """Whether a run has met dropout in training."""
+    autocasts: frozenset[str] = frozenset()
+    """The dtypes that autocast was asked for."""
 
     @abstractmethod
     def children(self, layer: Layer) -> dict[str, Layer]: ...
@@ -75,11 +79,14 @@ class Model(Adapter):
         """A number that rises when the tensor is written to."""
 
     @abstractmethod
-    def widened(self, tensor: Tensor) -> Tensor: ...
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor: ...
+
+    @abstractmethod
+    def default_dtype(self, dtype: str) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def steady(self) -> AbstractContextManager[None]:
-        """Have dropout drop nothing, gradients on, and the random state put back afterwards."""
+        """Have dropout drop nothing, autocast off, gradients on, and the random state put back afterwards."""
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -116,6 +123,13 @@ class Model(Adapter):
         tensors = {**layer._parameters, **{name: layer._buffers[name] for name in self.saved_buffers(layer)}}
         return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
+    def floats(self) -> Counter[str]:
+        """How many elements of its weights have each floating dtype."""
+        counts: Counter[str] = Counter()
+        for tensor in (x for path in self.layers for x in self.own(path).values() if x.is_floating_point()):
+            counts[dtype_of(tensor)] += math.prod(tensor.shape)
+        return counts
+
     def is_builtin(self, layer: Layer) -> bool:
         return type(layer).forward.__module__.startswith(f"{self.side.framework}.nn.")
 
@@ -148,11 +162,12 @@ class Model(Adapter):
 
     @contextmanager
     def lent(
-        self, paths: Iterable[str], given: Mapping[int, Tensor] | None = None, wide: bool = False
+        self, paths: Iterable[str], given: Mapping[int, Tensor] | None = None, dtype: str | None = None
     ) -> Iterator[dict[int, Tensor]]:
         """Give these layers new tensors, and afterwards put all their attributes back as they were.
 
         Yields the new tensors by the id of the old. Those that aren't `given` keep their values.
+        With `dtype`, that is the default one, and narrower floats are widened to it.
         """
         new = dict(given or {})
         before = [(layer, dict(vars(layer))) for layer in map(self.layers.__getitem__, paths)]
@@ -162,7 +177,8 @@ class Model(Adapter):
                 return value
             if id(value) not in new:
                 tensor = value.detach() if is_constant else value.detach().clone()
-                new[id(value)] = self.widened(tensor) if wide else tensor
+                wide = widened(dtype_of(tensor), dtype)
+                new[id(value)] = tensor if wide == dtype_of(tensor) else self.cast(tensor, wide)
                 if self.is_tracked(value):
                     self.track(new[id(value)])
             return new[id(value)]
@@ -181,7 +197,10 @@ class Model(Adapter):
                         names[name].update({key: renewed(item) for key, item in value.items()})
                     else:
                         names[name] = [*map(renewed, value)] if type(value) is list else renewed(value)
-            yield new
+                if dtype and str(names.get("_dtype")).endswith("float16"):  # Paddle's layers cast to this
+                    names["_dtype"] = dtype
+            with self.default_dtype(dtype) if dtype else nullcontext():
+                yield new
         finally:
             for layer, attributes in before:
                 vars(layer).clear()
@@ -202,8 +221,18 @@ def patched(owner: Any, **values: Any) -> Iterator[None]:
         names.update(before)
 
 
+def described(error: Exception) -> str:
+    """In one line, without the hint and the C++ source line that Paddle adds."""
+    return " ".join(f"{type(error).__name__}: {error}".partition("[Hint:")[0].split())[:500]
+
+
 def dtype_of(tensor: Tensor) -> str:
     return str(tensor.dtype).rpartition(".")[2]
+
+
+def widened(dtype: str, least: str | None) -> str:
+    """`least` in place of a narrower float."""
+    return least if least and dtype in dtypes.FLOATS and dtypes.eps(dtype) > dtypes.eps(least) else dtype
 
 
 def joined(path: str, name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -56,8 +57,35 @@ class PaddleModel(Model, PaddleAdapter):
     def version(self, tensor: Tensor) -> int:
         return tensor.inplace_version
 
-    def widened(self, tensor: Tensor) -> Tensor:
-        return tensor.astype("float64") if tensor.is_floating_point() else tensor
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+        return tensor.astype(dtype)
+
+    @contextmanager
+    def default_dtype(self, dtype: str) -> Iterator[None]:
+        before = paddle.get_default_dtype()
+        paddle.set_default_dtype(dtype)
+        try:
+            yield
+        finally:
+            paddle.set_default_dtype(before)
+
+    @contextmanager
+    def without_autocast(self) -> Iterator[None]:
+        """Every form of `auto_cast` looks its level up in `AMP_LEVEL`, which now has only the one that is off."""
+        amp, tracer = sys.modules["paddle.amp.auto_cast"], paddle.base.framework._dygraph_tracer()
+        before, off = tracer._amp_level, amp.AMP_LEVEL.O0
+
+        def level(*_: object) -> Any:
+            if (asked := amp.amp_state()) and asked["enable"] and asked["level"].upper() != "O0":
+                self.autocasts |= {str(asked["dtype"]).removeprefix("paddle.")}
+            return off
+
+        tracer._amp_level = level()
+        try:
+            with patched(amp, AMP_LEVEL=type("Levels", (), {"__getattr__": level})()):
+                yield
+        finally:
+            tracer._amp_level = before
 
     def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LayerArguments:
         given = super().arguments(layer, args, kwargs)
@@ -90,6 +118,7 @@ class PaddleModel(Model, PaddleAdapter):
         with ExitStack() as stack:
             stack.callback(paddle.set_rng_state, paddle.get_rng_state())
             stack.enter_context(paddle.enable_grad())
+            stack.enter_context(self.without_autocast())
             stack.enter_context(
                 patched(functional, dropout=dropout, scaled_dot_product_attention=attend, **channels)
             )

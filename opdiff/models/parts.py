@@ -22,11 +22,11 @@ from opdiff.judge.trial import Arrays, Rerun
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
 from opdiff.models.joints import Joint, Wire
-from opdiff.models.model import Model, dtype_of, patched
+from opdiff.models.model import Model, described, dtype_of, patched
 from opdiff.models.pairing import Models
 from opdiff.models.tracing import Seen, Visit, is_seen, seeded, tensor_for
 from opdiff.models.weights import Weight, tensors
-from opdiff.sides.calls import Absent, Failure, Run
+from opdiff.sides.calls import Absent, Failure, FailureKind, Run
 from opdiff.sides.worker.adapter import Function, Tensor
 
 Runs = tuple[Run, Run]
@@ -161,14 +161,11 @@ class _Pass:
         held = {name: weight.slots[side].tensor(model) for name, weight in part.reachable.items()}
         phase = "forward"
         with ExitStack() as stack:
-            lent = stack.enter_context(
-                model.lent(part.scopes[side], tensors(model, side, given, rerun.wide), rerun.wide)
-            )
+            new, dtype = tensors(model, side, given, rerun.wide), "float64" if rerun.wide else None
+            lent = stack.enter_context(model.lent(part.scopes[side], new, dtype))
             for change in part.changes:
                 if change.side == side:
                     stack.enter_context(patched(model.layers[change.path], **change.attributes))
-            if rerun.wide:
-                stack.enter_context(model.default_float64())
             before = {
                 name: np.array(model.array(lent[id(x)])) for name, x in held.items() if self.is_state(name)
             }
@@ -178,10 +175,8 @@ class _Pass:
                 phase = "backward"
                 self.backward()
             except Exception as error:
-                message = " ".join(f"{type(error).__name__}: {error}".split())[:500]
-                return Run(
-                    failure=Failure("no-kernel" if model.lacks_kernel(error) else "raises", phase, message)
-                )
+                kind: FailureKind = "no-kernel" if model.lacks_kernel(error) else "raises"
+                return Run(failure=Failure(kind, phase, described(error)))
             for name, old in before.items():
                 weight = part.reachable[name]
                 if (new := model.array(weight.slots[side].tensor(model))).tobytes() != old.tobytes():

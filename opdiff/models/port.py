@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,26 +18,64 @@ from opdiff.keys import OUT
 from opdiff.models import nests
 from opdiff.models.findings import place
 from opdiff.models.gaps import gap
-from opdiff.models.model import LOSS, Model, dtype_of
+from opdiff.models.model import LOSS, described, patched, widened
 from opdiff.models.pairing import Models, kind, pair
-from opdiff.models.tracing import Mend, Seen, Tracer, Visit, tensor_for
+from opdiff.models.tracing import Mend, Seen, Tracer, Visit, is_seen, tensor_for
 from opdiff.models.weights import Weight, link, tensors, unlinked
 
 _ALIKE = 1e-3  # whole models that end this close have tensors of other sizes by design
 
 
+class NoKernel(OpdiffError):
+    """A model can't run in its dtype on its device."""
+
+
 class Port:
     def __init__(self, models: Models, inputs: Sequence[Any], by_hand: Mapping[str, str], seed: int) -> None:
         self.models, self.seed = models, seed
-        self.inputs = [_given(models, model, inputs) for model in models]
-        self.pairs = pair(models, by_hand, lambda: [self._order(side) for side in (0, 1)])
+        floats = [model.floats() for model in models]
+        mains = [max(counts, key=counts.__getitem__) for counts in floats if counts]
+        self.inputs = _given(models, inputs, mains[-1] if mains else None)
+        others = [x.value.dtype.name for x in nests.leaves(self.inputs, OUT, is_seen).values()]
+        halves = [name for name in (*mains, *floats[0], *floats[1], *others) if name.endswith("float16")]
+        self.half = next(iter(halves), None)
+        """The 16-bit dtype of any weight or input."""
+        self.wide = (
+            max(["float32", *mains], key=dtypes.FLOATS[::-1].index) if halves or len({*mains}) > 1 else None
+        )
+        """What to compare them in, unless they can be taken as they are."""
+        with self.widened(self.wide):
+            self.pairs = pair(models, by_hand, lambda: [self._order(side) for side in (0, 1)])
         self.weights = link(models, self.pairs)
         self.unpaired = [unlinked(model, side, self.weights) for side, model in enumerate(models)]
+
+    @contextmanager
+    def widened(self, dtype: str | None) -> Iterator[None]:
+        """Have the weights and the inputs in at least this dtype."""
+
+        def wider(_: object, seen: Seen) -> Seen:
+            return Seen(dtypes.cast(seen.value, widened(seen.value.dtype.name, dtype)), seen.tracked)
+
+        with ExitStack() as stack:
+            if dtype:
+                stack.enter_context(patched(self, inputs=nests.mapped(self.inputs, OUT, is_seen, wider)))
+                for model in self.models:
+                    stack.enter_context(model.lent(model.layers, dtype=dtype))
+            yield
+
+    @contextmanager
+    def loaded(self, dtype: str | None) -> Iterator[None]:
+        """Have torch's weights in both models."""
+        with self.widened(dtype), ExitStack() as stack:
+            values = {weight: weight.value(self.models) for weight in self.weights}
+            for side, model in enumerate(self.models):
+                stack.enter_context(model.lent(model.layers, tensors(model, side, values)))
+            yield
 
     def _order(self, side: int) -> list[str]:
         tracer = Tracer(self.models[side])
         with suppress(Exception):  # it will raise again, and be reported then
-            tracer.run(self.inputs[side], self.seed)
+            tracer.run(self.inputs, self.seed)
         return list(dict.fromkeys(visit.path for top in tracer.tops for visit in top.walk()))
 
     def trace(
@@ -48,13 +86,14 @@ class Port:
         spared = {path for path in model.layers if kind(model, path) in ("conv", "linear")} - lone
         tracer = Tracer(model, mend, () if whole else spared)
         try:
-            return tracer.run(self.inputs[side], self.seed, tensors(model, side, values))
+            return tracer.run(self.inputs, self.seed, tensors(model, side, values))
         except Exception as error:
             path = tracer.open[-1].path if tracer.open else ""
-            message = " ".join(f"{type(error).__name__}: {error}".split())[:600]
+            message = described(error)
             if path == LOSS and isinstance(error, TypeError):
                 message += ". It gets only the model's output: write lambda out: criterion(out, labels)"
-            raise OpdiffError(f"the {model.side.name} model raises in {place(path)}: {message}") from error
+            failure = NoKernel if model.lacks_kernel(error) else OpdiffError
+            raise failure(f"the {model.side.name} model raises in {place(path)}: {message}") from error
 
     def traces(self, kept: Mapping[Weight, Array]) -> tuple[Tracer, Tracer]:
         """Where a Paddle layer's output has another size by mistake, the model goes on with torch's."""
@@ -83,10 +122,12 @@ class Port:
         return ours, theirs
 
 
-def _given(models: Models, model: Model, inputs: Sequence[Any]) -> list[Any]:
-    """The inputs, with a `Seen` for each array. The first gets a gradient, and so do those that ask for one."""
-    floats = (x for path in model.layers for x in model.own(path).values() if x.is_floating_point())
-    dtype, count = next(map(dtype_of, floats), "float64"), itertools.count()
+def _given(models: Models, inputs: Sequence[Any], dtype: str | None) -> list[Any]:
+    """The inputs, with a `Seen` for each array. numpy's floats get `dtype`, which numpy may not have.
+
+    The first gets a gradient, and so do those that ask for one.
+    """
+    count = itertools.count()
 
     def is_array(value: Any) -> bool:
         return isinstance(value, np.ndarray) or any(m.is_tensor(value) for m in models)
@@ -97,10 +138,10 @@ def _given(models: Models, model: Model, inputs: Sequence[Any]) -> list[Any]:
             raise OpdiffError(
                 f"a model's input can't hold {array.dtype}; use one of {', '.join(dtypes.NAMES)}"
             )
-        is_numpys_default = isinstance(value, np.ndarray) and array.dtype == np.float64
+        is_numpys = isinstance(value, np.ndarray) and array.dtype in (np.float32, np.float64)
         asks = any(m.is_tensor(value) and m.is_tracked(value) for m in models)
         tracked = (next(count) == 0 or asks) and dtypes.is_inexact(array.dtype)
-        return Seen(dtypes.cast(array, dtype) if is_numpys_default else array, tracked)
+        return Seen(dtypes.cast(array, dtype) if dtype and is_numpys else array, tracked)
 
     return nests.mapped(list(inputs), OUT, is_array, seen)
 

@@ -21,6 +21,7 @@ from opdiff.dtypes import Array
 from opdiff.engine.plan import Plan
 from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
+from opdiff.judge.findings import Verdict
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
 from opdiff.models.calls import RecordedCall
@@ -50,6 +51,8 @@ class Recorder:
         self.omissions: dict[Omission, None] = {}
         self.too_large: dict[str, None] = {}
         """The lines, without values, of the calls beyond the limit."""
+        self.shortfall: Verdict | None = None
+        """Why a part of the model's work is missing."""
         self._arrays: dict[bytes, Array] = {}
         self._known: dict[tuple[Any, ...], RecordedCall] = {}
         self._paths: dict[int, tuple[Any, dict[int, str]]] = {}
@@ -84,14 +87,16 @@ class Recorder:
 
     def begin(self, invocation: Invocation) -> tuple[RecordedCall | None, bool]:
         """The call's entry, and whether this is its first occurrence."""
-        api = invocation.api
+        api, (layer, line) = invocation.api, self.place()
         if api.startswith("paddle._C_ops.") and not find(api):
-            return self.omit(
-                "not-recorded",
-                api,
-                say("This kernel was called directly, or by an operator that has no twin."),
-            )
-        layer, line = self.place()
+            reason = say("This kernel was called directly, or by an operator that has no twin.")
+            if api.endswith(".rnn"):
+                self.shortfall = "no-twin"
+                reason = say(
+                    "The fused kernel of the recurrent layer in {layer} has no twin. check_model compares such layers.",
+                    layer=layer or say("the model"),
+                )
+            return self.omit("not-recorded", api, reason)
         used, arrays = self.used, len(self._arrays)
         try:
             case = self.case(invocation, with_values=True)
@@ -121,6 +126,7 @@ class Recorder:
             "Some calls or gradients were beyond the limit of {size} MB; raise memory=.",
             size=f"{self.memory / 1e6:,g}",
         )
+        self.shortfall = "too-large"
         return self.omit("too-large", api, reason)
 
     def case(self, invocation: Invocation, with_values: bool) -> Case:
@@ -193,6 +199,8 @@ class Recorder:
                 continue
             plan, here = Plan(call.bare, settings), PaddleModel(paddle.nn.Layer(), device=call.device)
             job = replace(plan.calls_with(draw_inputs(plan.binding, 0))[0], memory=None)
+            if "._C_ops." in call.api:  # a kernel returns more than is compared, and the runner knows what
+                call.results = {}
             job.upstream = {where: Packed.of(dtypes.widen(g)) for where, g in call.upstream.items()}
             job.differentiate = job.differentiate if call.upstream else ()
             with paddle.enable_grad():

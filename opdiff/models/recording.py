@@ -81,7 +81,7 @@ class Calls(Viewable, Sequence[RecordedCall]):
         settings = Settings.of(live[0], live[1], seed, timeout=timeout, **standard)
         found: dict[object, Finding] = {}
         confirmed: set[str] = set()
-        points, omissions = [], self.not_recorded
+        points, omissions, shortfall = [], self.not_recorded, self._recorder.shortfall
         is_replay = RECORDED in (subject, reference)
         if is_replay and not self._recorder.keeps_results:
             raise OpdiffError("the results were not kept; use opdiff.record(results=True)")
@@ -103,13 +103,19 @@ class Calls(Viewable, Sequence[RecordedCall]):
                 confirmed.add(call.api)  # in fresh workers, which takes too long to do for every call
                 kind = call.layer, call.line, call.api, *((d.where, d.cause) for d in record.differences)
                 found.setdefault(kind, Finding.at(call.layer, "framework", record, call.line))
+            elif record.verdict == "no-kernel":
+                shortfall = "no-kernel"
+                reason = say(
+                    'A side has no kernel for their dtypes. Name one that has, or use record(results=True) and check("recorded").'
+                )
+                omissions.append(Omission(record.verdict, call.api, reason))
             elif record.verdict != "match":
                 omissions.append(Omission(record.verdict, call.api, record.summary))
         counts = {"compared": len(points), "calls": len(self)}
         scope = say(
             "{compared} of {calls} distinct calls were compared, each with its real inputs.", **counts
         )
-        return Findings(list(found.values()), scope, points, omissions)
+        return Findings(list(found.values()), scope, points, omissions, shortfall=shortfall)
 
     def save(self, path: str | os.PathLike[str], values: int = 4096) -> Path:
         """Write a list for `opdiff sweep`. A tensor of more than `values` elements is written without them."""

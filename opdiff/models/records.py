@@ -16,7 +16,8 @@ from opdiff.engine.settings import Settings
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import Cause, Difference, Right
 from opdiff.judge.trial import Arrays
-from opdiff.keys import Key
+from opdiff.keys import OUT, Key
+from opdiff.models.findings import Finding
 from opdiff.models.gaps import limit
 from opdiff.models.pairing import Models
 from opdiff.sides.calls import Run
@@ -53,6 +54,15 @@ def difference(
     mask = np.asarray(apart > limit(a.dtype) * sizes)
     mask = mask if mask.any() else np.asarray(apart > 0)
     return Difference(where, cause, right, summary, evidence, count=int(mask.sum()), mask=mask)
+
+
+def noticed(
+    models: Models, path: str, cause: Cause, summary: str, *evidence: str, runs: tuple[Run, Run] | None = None
+) -> Finding:
+    runs = runs or (Run(), Run())
+    layer = models[0].layers[path]
+    found = difference(runs, OUT, cause, summary, *evidence)
+    return Finding.at(path, "port", record_of(models, [layer, layer], [found], {}, runs, 0))
 
 
 def _source(thing: object) -> str:

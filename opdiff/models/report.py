@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from opdiff.api.result import Results
 from opdiff.engine.record import FORMAT
@@ -33,8 +33,13 @@ class Findings(Results):
         not_compared: Sequence[Omission] = (),
         notes: Sequence[str] = (),
         shortfall: Verdict | None = None,
+        excused: Omission | None = None,
     ) -> None:
-        """`shortfall` is the verdict without findings, if that is not `match`."""
+        """`shortfall` is the verdict without findings, if that is not `match`.
+
+        `excused` prevents a match too, but it is the frameworks' doing.
+        """
+        self._excused, not_compared = excused, [*not_compared, *filter(None, [excused])]
         self._shortfall = shortfall or (None if points else "no-twin")
         self._results, self._scope, self._points = list(found), scope, points
         self.not_compared, self.notes = list(dict.fromkeys(not_compared)), list(dict.fromkeys(notes))
@@ -46,13 +51,14 @@ class Findings(Results):
     def verdict(self) -> Verdict:
         """`differs`, if any finding does. `match` is about what was compared: see `not_compared` for the rest."""
         verdicts = [result.verdict for result in self]
-        return "differs" if "differs" in verdicts else next(iter(verdicts), self._shortfall or "match")
+        otherwise = self._shortfall or (self._excused.kind if self._excused else "match")
+        return "differs" if "differs" in verdicts else next(iter(verdicts), cast(Verdict, otherwise))
 
     def assert_match(self, *, ignore_frameworks: bool = False) -> None:
         """Raise `AssertionError` with all findings. `ignore_frameworks` passes those that no port could mend."""
         __tracebackhide__ = True
         left = [x for x in self._results if not (ignore_frameworks and x.origin == "framework")]
-        if left or self._shortfall:
+        if left or self._shortfall or (self._excused and not ignore_frameworks):
             raise AssertionError(repr(self))
 
     def plot(self) -> Figure:

@@ -11,6 +11,8 @@ from typing import Any
 import paddle
 
 from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
+from opdiff.models.model import described
 from opdiff.models.pairing import Models
 from opdiff.models.weights import Weight, tensors
 from opdiff.sides.worker.adapter import Tensor
@@ -45,7 +47,11 @@ class Stepper(ABC):
         made = tensors(self.model, self.side, gradients, self.wide)
         for weight in gradients:
             self.parameters[weight].grad = made[id(weight.slots[self.side].tensor(self.model))].detach()
-        self.optimizer.step()
+        try:
+            self.optimizer.step()
+        except Exception as error:
+            name = f"{self.model.side.name}'s {type(self.optimizer).__name__}"
+            raise OpdiffError(f"{name} can't step from given gradients: {described(error)}") from error
 
     def values(self) -> dict[Weight, Array]:
         return {w: w.taken_from(self.side, self.model.array(x)).copy() for w, x in self.parameters.items()}
@@ -67,8 +73,8 @@ class PaddleStepper(Stepper):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        if self.wide:
-            self.optimizer._dtype = paddle.float64  # that of its learning rate
+        is_wide = any(x.dtype == paddle.float64 for x in self.parameters.values())
+        self.optimizer._dtype = paddle.float64 if is_wide else paddle.float32  # that of its learning rate
 
     def parameter(self, tensor: Tensor, like: Tensor) -> Tensor:
         options = {

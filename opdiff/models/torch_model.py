@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn import functional
@@ -52,8 +53,31 @@ class TorchModel(Model, TorchAdapter):
     def version(self, tensor: Tensor) -> int:
         return tensor._version
 
-    def widened(self, tensor: Tensor) -> Tensor:
-        return tensor.double() if tensor.is_floating_point() else tensor
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+        return tensor.to(getattr(torch, dtype))
+
+    @contextmanager
+    def default_dtype(self, dtype: str) -> Iterator[None]:
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(getattr(torch, dtype))
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(before)
+
+    @contextmanager
+    def without_autocast(self) -> Iterator[None]:
+        device, enter = self.device.type, torch.autocast.__enter__
+
+        def entered(context: Any) -> Any:
+            if context._enabled:
+                self.autocasts |= {str(context.fast_dtype).removeprefix("torch.")}
+            with patched(context, _enabled=False):
+                return enter(context)
+
+        is_on = torch.is_autocast_enabled(device)
+        with mock.patch.object(torch.autocast, "__enter__", entered), torch.autocast(device, enabled=is_on):
+            yield
 
     @contextmanager
     def steady(self) -> Iterator[None]:
@@ -70,6 +94,7 @@ class TorchModel(Model, TorchAdapter):
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             torch.enable_grad(),
+            self.without_autocast(),
             patched(functional, scaled_dot_product_attention=attend, **dropouts),
         ):
             yield

@@ -76,3 +76,11 @@
 "Paddle updates the running variance with the batch's biased variance, and torch with the unbiased one. That changes what the model computes in eval mode, not in training.": "Paddle 用批次的有偏方差更新滑动方差，torch 用无偏方差。这会改变模型在 eval 模式下的结果，不影响训练时的结果。"
 "Each side has what its formula gives. They divide by n and by n - 1, and n is {n} here.": "两侧都符合各自的公式。它们分别除以 n 和 n - 1，此处 n 为 {n}。"
 "{name} has the shape {here} here and {there} there.": "{name} 的形状在此处为 {here}，在对方为 {there}。"
+"That was in {dtype}.": "以上比较使用 {dtype}。"
+"They were then compared in {dtype}.": "随后又以 {dtype} 进行了比较。"
+"The models can't run in it on this device: {message}": "模型无法在此设备上以该类型运行：{message}"
+"The weights are {here} here and {there} there.": "权重在 Paddle 一侧是 {here}，在 torch 一侧是 {there}。"
+"It was turned off, since the frameworks cast different operators. opdiff.record() checks the operators as autocast runs them.": "已将其关闭，因为两个框架转换的算子不同。opdiff.record() 会按 autocast 实际运行的方式检查各算子。"
+"In {layer}, torch computes in {dtype}, and the sides agree that far.": "在 {layer} 中，torch 以 {dtype} 计算，两侧在该精度内一致。"
+"The fused kernel of the recurrent layer in {layer} has no twin. check_model compares such layers.": "{layer} 中循环层的融合 kernel 没有对照实现。check_model 可以比较这类层。"
+'A side has no kernel for their dtypes. Name one that has, or use record(results=True) and check("recorded").': '有一侧没有适用于这些数据类型的 kernel。请指定有该 kernel 的一侧，或使用 record(results=True) 和 check("recorded")。'
