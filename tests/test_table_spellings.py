@@ -278,6 +278,7 @@ def test_random_kernels_are_random(call):
     [
         "_C_ops.matmul_grad(1, 2)",
         "_C_ops.pool2d(f[2])",
+        "_C_ops.sgd_(f[8], f[1], f[1], None, False)",
         "_C_ops.svd_grad(f[2])",
         "_C_ops.layer_norm_grad(f[2], None, None, f[3], f[3], f[2], 0.1, 1)",
         "_C_ops.segment_pool(f[2], i[2], 'x:paddle.add')",

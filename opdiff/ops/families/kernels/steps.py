@@ -6,12 +6,16 @@ torch's optimizers keep a count of steps where these keep powers, so each twin c
 
 from __future__ import annotations
 
+import functools
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
+from opdiff.errors import NoTwin
 from opdiff.ops.facts import needs
 from opdiff.ops.families.common.examples import FLOAT32, tensors
 from opdiff.ops.families.common.operands import at_least_float32
@@ -23,6 +27,7 @@ from opdiff.ops.table import twin
 
 _STEPS = 3  # already taken
 _X, _ONE = tensors([8]), tensors([1])
+_OF_EACH_ELEMENT = re.compile(r"grad|master_param|velocity|moment\d?(_max)?|inf_norm|(avg|mean)_\w+|prev")
 _Square = Within(0.1, 4)
 
 
@@ -54,10 +59,20 @@ _RECIPES: dict[str, Recipe] = {
 }
 
 
+def _require_sizes(names: Sequence[str], *args: Any, **kwargs: Any) -> None:
+    """A kernel walks its state as far as the parameter goes, and reads beyond one that is shorter."""
+    tensors = {k: x for k, x in (dict(zip(names, args, strict=False)) | kwargs).items() if hasattr(x, "size")}
+    for name in filter(_OF_EACH_ELEMENT.fullmatch, tensors) if "param" in tensors else ():
+        if tensors[name].size != tensors["param"].size:
+            raise NoTwin(f"{name} must have as many elements as param")
+
+
 def _step(example: str, **recipes: Recipe) -> Any:
     def register(function: Any) -> Any:
         own: dict[str, Any] = {name: _RECIPES[name] for name in needs(function) if name in _RECIPES} | recipes
-        return twin(f"paddle._C_ops.{function.__name__}", forward_only=True, example=example, **own)(function)
+        twin(f"paddle._C_ops.{function.__name__}", forward_only=True, example=example, **own)(function)
+        kernel(function.__name__)(functools.partial(_require_sizes, needs(function)))
+        return function
 
     return register
 
@@ -155,6 +170,7 @@ def adamw_(
 
 @kernel("adam_")
 def _adam(*args: Any) -> Spelled:
+    _require_sizes(needs(adamw_), *args)
     return call("_C_ops.adamw_", *args[:13], 1.0, 0.0, False, *args[13:])
 
 
