@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
@@ -13,6 +14,11 @@ from opdiff.show.finding import describe
 from opdiff.source.kernels import Kernel, Quote, SideSource
 
 _LANGUAGES = {".py": "python", ".yaml": "yaml"}
+_LINEAR = re.compile(
+    r"(add|sub(tract)?|neg|sum|mean|scale|view|reshape|permute|transpose|expand|(un)?squeeze|slice|select|clone)"
+    r"(_grad|backward\d)?",
+    re.IGNORECASE,
+)
 _MOST_OPEN = 4  # kernels of a side whose source is shown unfolded
 
 
@@ -21,9 +27,9 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     for build, side in zip((record.subject, record.reference), sides, strict=True):
         blocks += [Heading(describe(build)), *overview(side)]
         quoted = [kernel for kernel in side.kernels if kernel.quotes]
-        is_finding = record.differences or side.died_in
-        shown = at_issue(record.differences, side) if is_finding else []
-        shown = shown or ([] if side.died_in else quoted[:_MOST_OPEN])
+        shown = (
+            at_issue(record.differences, side) if record.differences or side.died_in else _foremost(quoted)
+        )
         blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
         if rest := [
             block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)
@@ -69,13 +75,18 @@ def at_issue(differences: Sequence[Difference], side: SideSource) -> list[Kernel
     quoted = [kernel for kernel in side.kernels if kernel.quotes]
     declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
     in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
-    return (declared or in_phase)[:_MOST_OPEN]
+    return _foremost(declared or in_phase)
+
+
+def _foremost(kernels: list[Kernel]) -> list[Kernel]:
+    """As many as are shown, in their order. Those that only sum or move values give way to the others."""
+    kept = sorted(kernels, key=lambda kernel: bool(_LINEAR.fullmatch(kernel.name)))[:_MOST_OPEN]
+    return [kernel for kernel in kernels if kernel in kept]
 
 
 def kernel_blocks(kernel: Kernel) -> Iterator[Block]:
-    """The function around a quoted functor is folded."""
-    has_functor = any(quote.role == "runs" for quote in kernel.formula)
-    around = [q for q in kernel.quotes if has_functor and q.role == "runs" and q not in kernel.formula]
+    """The function around a quoted functor, or behind a declaration, is folded."""
+    around = [quote for quote in kernel.quotes if quote.role == "runs" and quote not in kernel.formula]
     for quote in kernel.quotes:
         if quote not in around:
             yield from quote_blocks(kernel, quote)
