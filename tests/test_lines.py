@@ -148,3 +148,16 @@ def test_a_case_refuses_what_a_line_could_not_hold():
         Case.of("paddle.save", np.ones(1), "file")
     with pytest.raises(OpdiffError, match="dict"):
         Case.of("paddle.sum", {})
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ('-float("inf")', "-math.inf"),
+        ("float('-inf')", "-math.inf"),
+        ("np.float16", "type(numpy.float16)"),
+        ("paddle.CPUPlace()", "Place(cpu)"),
+    ],
+)
+def test_values_as_python_spells_them(typed, meant):
+    assert Case.parse(f"paddle.full([1], {typed})") == Case.parse(f"paddle.full([1], {meant})")

@@ -24,7 +24,8 @@ _NOT_UNICODE = (
     "these bytes are not UTF-8. Is this full-width punctuation in a file saved as GBK? Save the file as UTF-8"
 )
 
-_REAL = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?:(?:math|numpy|np)\.)?(?:inf|nan))"
+_FLOAT_OF = r"""float\(["']-?(?:inf|nan)["']\)"""
+_REAL = rf"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?:(?:math|numpy|np)\.)?(?:inf|nan)|{_FLOAT_OF})"
 _TOKEN = re.compile(
     rf"""\s*(?: (?P<tensor> Tensor\(\[(?P<shape>(?:\d{{1,18}}(?:,\ \d{{1,18}}){{0,15}})?)\],"(?P<dtype>\w+)"\) )
               | (?P<mark> [][(),=:*] | // | \.\.\. )
@@ -191,7 +192,7 @@ class _Reader:
             if len(text) > MAX_DIGITS:
                 self.fail(f"an integer of more than {MAX_DIGITS} digits", start)
             return int(text)
-        text = re.sub(r"(?:math|numpy|np)\.", "", text)
+        text = re.sub(r"(?:math|numpy|np)\.|float\(.|.\)", "", text).replace("--", "+").replace("+-", "-")
         return complex(text) if text.endswith("j") else float(text)
 
     def product(self) -> Any:
@@ -219,6 +220,9 @@ class _Reader:
                 return self.tensor(start)
             case "paddle.Size" | "torch.Size" | "slice" | "complex":
                 return self.constructed(name, start)
+            case "paddle.CPUPlace" | "paddle.CUDAPlace":
+                self.sequence("(", ")", self.number)
+                return Place("cpu" if "CPU" in name else "gpu:0")
             case "Dtype" | "VarType" | "type" | "Place":
                 self.expect("(")
                 value = self.place() if name == "Place" else self.dtype_object(name)
@@ -227,6 +231,8 @@ class _Reader:
         framework, _, dtype = name.partition(".") if "." in name else ("", "", name)
         if framework in ("paddle", "torch", "") and dtype in dtypes.NAMES:
             return DType(dtype)
+        if framework in ("numpy", "np") and dtype in dtypes.NAMES and dtype not in dtypes.CARRIERS:
+            return DType(dtype, "numpy")
         if framework == "paddle" and self.text == "(":
             self.fail("a call inside a call; are two lines glued together?", start)
         self.fail(f"{name[:80]} is not a value that a line can hold", start)
