@@ -45,7 +45,7 @@ def operator(runner: Runner, request: Legacy) -> Operator | None:
 
 
 def _is_of(op_type: str, kernel: str) -> bool:
-    return kernel in (op_type, core._get_phi_kernel_name(op_type).removesuffix("_with_xshape"))
+    return kernel in (op_type, paddle.base.core._get_phi_kernel_name(op_type).removesuffix("_with_xshape"))
 
 
 @contextlib.contextmanager
