@@ -129,3 +129,32 @@ def test_an_overview_of_a_large_model_keeps_the_arrays_that_differ():
     a = {f"layer{i}": np.ones(2) for i in range(300)}
     figure = opdiff.compare(a, a | {"layer250": np.zeros(2)}).plot()
     assert "layer250" in [label.get_text() for label in figure.axes[0].get_yticklabels()]
+
+
+def test_an_overview_shows_the_first_array_that_differs_however_little():
+    a = {f"layer{i}": np.ones(2) for i in range(60)}
+    figure = opdiff.compare(a, {name: x + i + 1 for i, (name, x) in enumerate(a.items())}).plot()
+    assert figure.axes[0].get_yticklabels()[0].get_text() == "layer0"
+
+
+def test_paddles_uint16_is_bfloat16():
+    bits = np.array([0x3F80, 0x4000], "uint16")
+    assert opdiff.compare(bits, np.float32([1, 2])).mismatches == 0
+    assert opdiff.compare({"w": bits}, {"w": np.float16([2, 1])})["w"].max_absolute == 1
+    assert "uint16 was compared as integers" in repr(opdiff.compare(bits, bits[::-1]))
+
+
+def test_arrays_as_people_hold_them(tmp_path):
+    one, two = np.ones(1), np.ones(2)
+    np.savez(tmp_path / "a.npz", w=one, b=two)
+    np.save(tmp_path / "b.npy", two)
+    assert opdiff.compare(tmp_path / "a.npz", iter([("w", one), ("b", -two)])).differing == ["b"]
+    assert opdiff.compare(str(tmp_path / "b.npy"), -two).mismatches == 2
+    assert opdiff.compare({"fc": {"w": one}}, {"fc": {"w": -one}}).differing == ["fc.w"]
+    assert opdiff.compare([one, two, None], [one, -two, None]).differing == ["[1]"]
+
+
+def test_a_heatmap_marks_a_nan_as_nan_in_its_differences_too():
+    a = np.ones((20, 20))
+    figure = opdiff.compare(np.where(np.eye(20), NAN, a), a).plot()
+    assert "+inf" not in [text.get_text() for text in figure.legends[0].get_texts()]

@@ -36,8 +36,8 @@ def folder(tmp_path_factory):
         import torch
 
         tensors = {name: torch.tensor(x).bfloat16() for name, x in arrays.items()}
-        torch.save(tensors, f"{folder}/all.pt")
-        torch.save(tensors, f"{folder}/old.pt", _use_new_zipfile_serialization=False)
+        torch.save(tensors | {"run": "nightly", "dtype": torch.bfloat16}, f"{folder}/all.pt")
+        torch.save(tensors, f"{folder}/old.bin", _use_new_zipfile_serialization=False)
         torch.save(torch.nn.Parameter(tensors["x"].T.contiguous().T), f"{folder}/x.pt")
         torch.save([tensors["x"]] * 2, f"{folder}/list.pt")
         torch.save(torch.nn.ReLU(), f"{folder}/module.pt")
@@ -54,7 +54,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", "all.pdtensor old.pdparams all.pt old.pt all.safetensors all.npz float32.npz arrays".split()
+    "name", "all.pdtensor old.pdparams all.pt old.bin all.safetensors all.npz float32.npz arrays".split()
 )
 def test_one_file_holds_a_whole_run(folder, name):
     result = opdiff.check(LINE, Recorded.load(folder / name))

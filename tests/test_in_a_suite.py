@@ -44,14 +44,16 @@ def test_the_documented_test_runs_under_pytest_from_another_folder(tmp_path):
     files = {"myops": MYOPS, "slope": "FACTOR = 3", "test_right": example}
     files |= {
         "test_wrong": example.replace("Cube", "Wrong"),
-        "conftest": f"import sys; sys.path[:0] = [{str(ROOT)!r}]",
+        "conftest": f"import sys; sys.path[:0] = [{str(ROOT)!r}, {str(suite)!r}]",
+        "test_local": example.replace("lambda x: x**3", "partial(power, n=3)")
+        + "from functools import partial\ndef power(x, n): return x**n",
     }
     for name, text in files.items():
         (suite / f"{name}.py").write_text(text)
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    command = [sys.executable, "-m", "pytest", "-q", "suite"]
+    command = [sys.executable, "-m", "pytest", "-q", "--import-mode=importlib", "suite"]
     output = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
-    assert "1 failed, 1 passed" in output and "FAILED suite/test_wrong.py" in output
+    assert "1 failed, 2 passed" in output and "FAILED suite/test_wrong.py" in output
     assert "differs · grad:x · gradient-formula · numpy is right" in output
 
 
@@ -90,7 +92,10 @@ def test_a_right_gradient_matches_and_a_wrong_one_differs(reference, dtype):
 
 
 def test_numpy_is_recognised_however_it_gets_its_arrays():
-    for function in (np.tanh, lambda x: np.tanh(x.detach().numpy())):
+    def helper(x, n):
+        return np.tanh(x) ** n
+
+    for function in (np.tanh, lambda x: np.tanh(x.detach().numpy()), lambda x: helper(x, 1)):
         result = opdiff.check(Case.pair(lambda x: x.tanh(), function, X))
         assert (result.verdict, result.names[1]) == ("match", "numpy")
     assert opdiff.check(Case.pair(lambda x: x * np.pi, lambda x: x * np.pi, X)).names[1] == "torch"

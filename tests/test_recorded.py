@@ -157,3 +157,13 @@ def test_the_script_of_a_twin_keeps_bfloat16_and_every_output(tmp_path):
     result = opdiff.check(Recorded.load(dump))
     assert (result.agreement, result.checked) == ("bit-identical", ["out[0]", "out[1]", "grad:x"])
     assert result.values("grad:x")[0].dtype.name == "bfloat16"
+
+
+def test_an_output_is_read_as_the_dtype_that_the_call_gives():
+    x = np.float16([1.5, -2, 3])
+    total = opdiff.Case.of("paddle.sum", x)
+    opdiff.check(total, opdiff.Recorded({"out": 2.5})).assert_match()
+    assert opdiff.check(total, opdiff.Recorded({"out": 2.5000001})).differences[0].cause == "dtype"
+    for dtype in ("float32", "int16"):
+        line = f'paddle.cast(Tensor([2],"bfloat16",values=[3,-2]), "{dtype}")'
+        opdiff.check(line, opdiff.Recorded({"out": np.array([3, -2], dtype)})).assert_match()

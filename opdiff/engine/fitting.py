@@ -16,7 +16,7 @@ from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 
 
-def with_inputs(case: Case, arrays: Mapping[str, Array], owner: str) -> Case:
+def with_inputs(case: Case, arrays: Mapping[str, Array], owner: str, hint: str = "") -> Case:
     """The case with these values. An array without a name is for the call's only tensor without values."""
     if not arrays:
         return case
@@ -26,7 +26,7 @@ def with_inputs(case: Case, arrays: Mapping[str, Array], owner: str) -> Case:
     if "" in arrays and len(unset or specs) != 1:
         raise OpdiffError(f"{owner} has an array without a name; say which of {', '.join(specs)} it is")
     arrays = {name or next(iter(unset or specs)): array for name, array in arrays.items()}
-    require_known(arrays, specs, owner, "the call's inputs")
+    require_known(arrays, specs, owner, "the call's inputs", hint)
     if missing := [name for name in unset if name not in arrays]:
         raise OpdiffError(f"{owner} lacks the input {missing[0]}, and the call gives no values for it")
     in_line = draw_inputs(binding, 0) if len(unset) < len(specs) else {}
@@ -56,11 +56,13 @@ def narrow_dtype(case: Case, array: Array) -> str | None:
     return "bfloat16" if "bfloat16" in line else None
 
 
-def require_known(names: Collection[str], known: Collection[str], owner: str, what: str) -> None:
+def require_known(
+    names: Collection[str], known: Collection[str], owner: str, what: str, hint: str = ""
+) -> None:
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
-            hint = f" Did you mean {close[0]}?" if close else ""
+            hint = f" Did you mean {close[0]}?" if close else hint
             raise OpdiffError(f"{owner} has an extra array, {name}; {what} are {', '.join(known)}.{hint}")
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 
 from opdiff.cases.case import Case, Function
@@ -35,13 +39,21 @@ def plan_for(case: Case, settings: Settings) -> Plan:
     return plan
 
 
-def _uses_numpy(function: Function) -> bool:
-    if isinstance(function, np.ufunc) or str(getattr(function, "__module__", "")).startswith(
-        ("numpy", "scipy")
-    ):
+def _uses_numpy(function: Function, depth: int = 3) -> bool:
+    """Whether it names numpy, or calls a function of the user's that does."""
+    function = function.func if isinstance(function, partial) else function
+    home = function.__name__ if inspect.ismodule(function) else str(getattr(function, "__module__", ""))
+    if isinstance(function, np.ufunc) or home.startswith(("numpy", "scipy")):
         return True
-    code = getattr(function, "__code__", None)
-    return code is not None and not {"np", "numpy", "scipy"}.isdisjoint(code.co_names + code.co_freevars)
+    if not (depth and inspect.isfunction(function)) or home.startswith(("torch.", "paddle.")):
+        return False
+    names = function.__code__.co_names + function.__code__.co_freevars
+    used = [function.__globals__.get(name) for name in names]
+    with suppress(ValueError):  # a variable that has no value yet
+        used += [cell.cell_contents for cell in function.__closure__ or ()]
+    return not {"np", "numpy", "scipy"}.isdisjoint(names) or any(
+        _uses_numpy(x, depth - 1) for x in used if callable(x) or inspect.ismodule(x)
+    )
 
 
 def _uses_autograd(plan: Plan) -> bool:

@@ -27,6 +27,7 @@ from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
 from opdiff.sides.wire import Packed
 
+_OTHER_NAMES = " Results are named out, grad:x or grad_x, and upstream."
 _HALF = ("float16", "bfloat16")
 
 
@@ -43,7 +44,7 @@ class Replay(Plan):
         for dump in self.dumps.values():
             if dump.line and Case.parse(dump.line).brief(0) != case.brief(0):
                 raise OpdiffError(f"{dump.name} was recorded for another call: {dump.line}")
-            case = with_inputs(case, dump.inputs, dump.name)
+            case = with_inputs(case, dump.inputs, dump.name, _OTHER_NAMES)
         super().__init__(case, replace(settings, subject=subject, reference=reference))
         self.names = [side.name for side in settings.sides]
         self.given = {i: self._results(i, dump) for i, dump in self.dumps.items()}
@@ -161,19 +162,23 @@ class Replay(Plan):
                 continue
             if spec and not dump.line:
                 require_shape(array, spec.shape, what)
-            dtype = dump.dtype_of(where) or (spec.dtype if spec else narrow_dtype(self.case, array))
+            dtype = dump.dtype_of(where) or (array.dtype.name if dump.line else spec and spec.dtype)
+            dtype = dtype or self._output_dtype(side, where, array)
             values[where] = array = from_bits(array, dtype, what)
-            # The usual way to get such a tensor into numpy is through float32.
-            if dtype in dtypes.CARRIERS and dtypes.is_inexact(array.dtype) and array.dtype.name != dtype:
-                is_exact = is_identical(exact := dtypes.cast(array, dtype), array)
-                if is_exact and (spec or dump.dtype_of(where) or not self._returns(side, where, array)):
+            # A tensor often gets into numpy through float32, or into Python as a float.
+            if dtype in dtypes.FLOATS and array.dtype.name in dtypes.FLOATS:
+                exact = dtypes.cast(array, dtype)
+                if exact.itemsize < array.itemsize and is_identical(exact, array):
                     values[where] = exact
         return Run(values)
 
-    def _returns(self, side: int, where: Key, like: Array) -> bool:
-        """Whether the call itself gives this dtype, as a cast does."""
+    def _output_dtype(self, side: int, where: Key, array: Array) -> str | None:
+        """The dtype that the call gives here, if the array may stand for another than its own."""
+        narrow, own = narrow_dtype(self.case, array), array.dtype.name
+        if not narrow and all(x.dtype == own for x in self.case.tensors if x.dtype in dtypes.FLOATS):
+            return None
         runs = super().execute(Rerun(draw_inputs(self.binding, self.settings.seed), None, (side, 1 - side)))
-        return next((y.dtype == like.dtype for run in runs if (y := run.array(where)) is not None), False)
+        return next((y.dtype.name for run in runs if (y := run.array(where)) is not None), narrow)
 
     def _upstream(self) -> Arrays:
         recipe = Upstream(self.settings.seed, self.case.upstream)

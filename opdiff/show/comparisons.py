@@ -47,8 +47,10 @@ def _gap(name: str, c: Measurements) -> Gap:
 
 
 def worst(found: list[Gap]) -> list[Gap]:
-    """As many as there is room for, in their own order."""
-    kept = {gap.name for gap in sorted(found, key=lambda gap: (-gap.grade, -gap.size))[:MOST]}
+    """As many as there is room for, in their own order. The first to differ is among them."""
+    first = next((gap.name for gap in found if gap.grade == 2), None)
+    ranked = sorted(found, key=lambda gap: (gap.name != first, -gap.grade, -gap.size))
+    kept = {gap.name for gap in ranked[:MOST]}
     return [gap for gap in found if gap.name in kept]
 
 

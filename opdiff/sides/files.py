@@ -30,6 +30,7 @@ Source = Any
 """An array, a path, or a dict or list of them."""
 
 SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".pdtensor", ".pdparams")
+_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the first pickle in a file that isn't a zip
 _READ_LIMIT = 600.0  # seconds
 _DAMAGE = (
     *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError),
@@ -106,7 +107,7 @@ def _reader(path: Path, start: bytes) -> Callable[[Path], Any]:
     if start[8:9] == b"{":
         return _safetensors
     if start.startswith(b"\x80"):
-        return _torch if path.suffix.lower() in (".pt", ".pth") else _paddle
+        return _torch if _TORCH_MAGIC in start else _paddle
     if start.startswith(bytes(4)):
         return lambda path: _in_worker("paddle", loading.paddle_binary_file, path)
     raise ValueError(f"it is none of {', '.join(SUFFIXES)}" if start else "it is empty")

@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -30,17 +31,24 @@ def ship(function: Callable[..., Any], build: Build) -> bytes:
 
 
 def packed(function: Callable[..., Any], destination: str) -> bytes:
-    module = sys.modules.get(getattr(function, "__module__", None) or "")
-    by_value = module is not None and _is_users(module)
+    own = sys.modules.get(getattr(function, "__module__", None) or "")
+    modules = {module for module in (own, *_test_modules()) if module is not None and _is_users(module)}
     try:
-        if by_value:
+        for module in modules:
             cloudpickle.register_pickle_by_value(module)
         return cloudpickle.dumps(function)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise SideError(f"{function!r} can't be sent to {destination}: {error}") from None
     finally:
-        if by_value:
+        for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _test_modules() -> list[Any]:
+    """Those that pytest has loaded, perhaps from outside `sys.path`."""
+    hook = getattr(sys.modules.get("_pytest.assertion.rewrite"), "AssertionRewritingHook", None)
+    modules = [(name, m) for name, m in list(sys.modules.items()) if type(m) is ModuleType] if hook else []
+    return [m for name, m in modules if type(vars(m).get("__loader__")) is hook and m.__name__ == name]
 
 
 def _is_users(module: Any) -> bool:

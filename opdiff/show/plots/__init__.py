@@ -99,4 +99,4 @@ def _title(record: Record, seen: View) -> str:
 
 
 def extent(count: int, size: int) -> str:
-    return "its one element" if count == size == 1 else f"{count:,} of {size:,} elements"
+    return "the only element" if count == size == 1 else f"{count:,} of {size:,} elements"

@@ -28,6 +28,7 @@ def heatmap(view: View, title: str) -> Figure:
     a, b = (series(result, part)(at) for result in view.pair)
     differs = np.zeros(at.shape, bool) if view.mask is None else pick(view.mask, at)
     gap = gaps(view.pair)(at)
+    gap = np.where(np.isinf(gap) & (np.isnan(a) | np.isnan(b)), np.nan, gap)
     gap_title = "|difference|"
     if view.mask is not None and gap[~differs].any():  # beside a fault, rounding would only distract
         gap, gap_title = np.where(differs, gap, 0), "|difference|, less rounding"
