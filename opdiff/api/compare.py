@@ -11,6 +11,7 @@ from opdiff import dtypes
 from opdiff.cases.foreign import to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.judge import compare as measuring
+from opdiff.phrases import say
 from opdiff.show.blocks import Block, Text
 from opdiff.show.comparisons import Row, overview_blocks
 from opdiff.show.tables import comparison_blocks, kind_of
