@@ -2,16 +2,19 @@
 
 In float32 they go into the twins of real operators, which run against real Paddle. In 16 bits, which Paddle's
 CPU wheel lacks, both sides are torch. Then nothing is planted, and the alarms are counted.
+With `--calls FILE`, they go into one matching call of each other operator in that list instead, in its own dtype.
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -132,9 +135,9 @@ class Fault:
     """What it does to the gradient of the first input."""
     detaches: bool = False
 
-    def planted_in(self, honest: Function) -> Function:
+    def planted_in(self, honest: Function, dtype: str) -> Function:
         def faulty(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            if "dtype-kernel" in self.causes and x.dtype == torch.float64:
+            if "dtype-kernel" in self.causes and x.dtype != getattr(torch, dtype):
                 return honest(x, *args, **kwargs)
             x = x.detach() if self.detaches else x.clone()
             if self.backward and x.requires_grad:
@@ -146,13 +149,16 @@ class Fault:
 
 
 FORWARD, BACKWARD, KERNEL = ("forward-formula",), ("gradient-formula",), ("dtype-kernel",)
-IN_ALL_DTYPES = [
+EVERYWHERE = [
     Fault("forward off by 1e-4", FORWARD, forward=lambda y: y * (1 + 1e-4)),
     Fault("backward off by 1e-4", BACKWARD, backward=lambda g: g * (1 + 1e-4)),
-    Fault("one element in 1e5", FORWARD, forward=one_wrong),
     Fault("gradient dropped", ("missing-gradient",), detaches=True),
     Fault("gradient negated", BACKWARD, backward=lambda g: -g),
     Fault("gradient zeroed", BACKWARD, backward=lambda g: g * 0),
+]
+IN_ALL_DTYPES = [
+    *EVERYWHERE,
+    Fault("one element in 1e5", FORWARD, forward=one_wrong),
     Fault("NaN replaced by 0", ("nan-propagation", "nan-fill"), forward=lambda y: y.nan_to_num(0)),
 ]
 IN_ONE_DTYPE = [
@@ -207,6 +213,22 @@ def takes_effect(before: Record, after: Record, side: int) -> bool:
     return False
 
 
+def plant(fault: Fault, before: Record, tally: Tally, call: str) -> None:
+    """In the twin of a call that matches, so that only a difference that the fault makes counts."""
+    assert before.case is not None
+    op, out = table.find(before.case.api), before.runs[0].array(OUT)
+    if before.verdict != "match" or op is None or out is None:
+        return
+    if "NaN" not in fault.name and np.isnan(out).all():
+        return
+    faulty = fault.planted_in(op.twin, dtype := before.case.tensors[0].dtype)
+    vars(faulty)["__signature__"] = op.signature
+    with patch.dict(table.entries(), {before.case.api: replace(op, twin=faulty)}):
+        record = examine(before.case, before.settings)
+    if takes_effect(before, record, 1):
+        tally.add(f"{dtype}, {fault.name}", fault.causes, "subject", record, call)
+
+
 def against_paddle(calls: list[str], tally: Tally) -> None:
     settings = replace(Settings.of(), confirm=False)
     plans = [*((fault, 1) for fault in IN_ALL_DTYPES), *itertools.product(IN_ONE_DTYPE, (1, *SCALES))]
@@ -214,16 +236,21 @@ def against_paddle(calls: list[str], tally: Tally) -> None:
         text = line(call, 2500 if "1e5" in fault.name else 8)
         change = with_a_nan if "NaN" in fault.name else lambda x, scale=scale: x * np.float32(scale)
         case = with_inputs(examine(text, settings), change)
-        before, op = examine(case, settings), table.find(case.api)
-        assert op is not None
-        faulty = fault.planted_in(op.twin)
-        vars(faulty)["__signature__"] = op.signature
-        is_finite = "NaN" in fault.name or not np.isnan(before.runs[0].outputs[OUT]).all()
-        if before.verdict == "match" and is_finite:  # only a difference that the fault makes counts
-            with patch.dict(table.entries(), {case.api: replace(op, twin=faulty)}):
-                record = examine(case, settings)
-            if takes_effect(before, record, 1):
-                tally.add(f"float32, {fault.name}", fault.causes, "subject", record, f"{call} × {scale:g}")
+        plant(fault, examine(case, settings), tally, f"{call} × {scale:g}")
+
+
+def in_a_list(lines: list[str], tally: Tally) -> None:
+    """Each operator gets a fault in all dtypes and one in its own, in a call from a real tensor to a real tensor."""
+    settings, rng = replace(Settings.of(), confirm=False), random.Random(0)
+    done = {line(call).partition("(")[0] for call in CALLS}
+    for text in rng.sample(lines, len(lines)):
+        start = re.match(r'([\w.]+)\(Tensor\(\[[^]]*\],"float(32|64)"', text)
+        if not start or start[1] in done or (before := examine(text, settings)).verdict != "match":
+            continue
+        if (out := before.runs[0].array(OUT)) is not None and out.dtype.kind == "f":
+            done.add(start[1])
+            for faults in (EVERYWHERE, IN_ONE_DTYPE):
+                plant(rng.choice(faults), before, tally, text)
 
 
 def half_inputs(
@@ -245,7 +272,7 @@ def between_torch_sides(tally: Tally, seeds: int) -> None:
     ):
         before = check(lambda x, honest=honest: honest(x), honest, x)
         for fault in (*IN_ONE_DTYPE, *([SLIGHTLY_OFF] if x.dtype == np.float16 else [])):
-            if takes_effect(before, record := check(fault.planted_in(honest), honest, x), 0):
+            if takes_effect(before, record := check(fault.planted_in(honest, x.dtype.name), honest, x), 0):
                 tally.add(
                     f"{x.dtype}, {fault.name}", fault.causes, "reference", record, f"{name} × {scale:g}"
                 )
@@ -275,12 +302,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20, help="for the float32 calls with nothing planted")
     parser.add_argument("--every", type=int, default=1, help="take only every Nth float32 call")
+    parser.add_argument("--calls", type=Path, help="a list of calls to plant the faults in instead")
     args, tally = parser.parse_args(), Tally()
-    against_paddle(CALLS[:: args.every], tally)
-    between_torch_sides(tally, max(args.seeds // 10, 1))
-    for call in HONEST:
-        verdicts = Counter(opdiff.check(line(call), seed=seed).verdict for seed in range(args.seeds))
-        print(f"nothing planted, {call}: {dict(verdicts)}")
+    if args.calls:
+        in_a_list(args.calls.read_text().splitlines()[:: args.every], tally)
+    else:
+        against_paddle(CALLS[:: args.every], tally)
+        between_torch_sides(tally, max(args.seeds // 10, 1))
+        for call in HONEST:
+            verdicts = Counter(opdiff.check(line(call), seed=seed).verdict for seed in range(args.seeds))
+            print(f"nothing planted, {call}: {dict(verdicts)}")
     for row, counts in sorted(tally.rows.items(), reverse=True):
         print(f"{row:32}", ", ".join(f"{mark} {count}" for mark, count in counts.items()))
 

@@ -61,6 +61,10 @@ def widest(dtype: np.dtype[Any] | str) -> str:
     return "complex128" if "complex" in name else "float64" if "float" in name else name
 
 
+def narrowed(name: str) -> str:
+    return {"float64": "float32", "complex128": "complex64"}.get(name, name)
+
+
 def cast(values: ArrayLike, dtype: np.dtype[Any] | str) -> Array:
     """Round to a type, without a warning where that overflows or drops an imaginary part."""
     array, target = np.asarray(values), numpy_dtype(name_of(dtype))

@@ -28,7 +28,7 @@ def judged(subject, reference, x, facts=None, **fields):
             return Run({"out": out, "grad:x": np.asarray(backward(x, g["out"].astype(x.dtype)), x.dtype)})
 
     def execute(rerun):
-        values = dtypes.cast(rerun.inputs["x"], "float64" if rerun.wide else x.dtype)
+        values = dtypes.cast(rerun.inputs["x"], rerun.dtype(x.dtype.name))
         return [run(side, values, rerun.upstream) for side in rerun.sides]
 
     shape = run(1, x, None).array("out").shape
@@ -92,6 +92,14 @@ def planted(name, size, seed):
 def test_the_cause_does_not_depend_on_the_size(name, size, seed):
     faulty, honest, x, expected = planted(name, size, seed)
     assert {found[:2] for found in findings(judged(faulty, honest, x))} == {expected}
+
+
+@pytest.mark.parametrize("name", ["flipped", "zeroed tail", "tripled"])
+@pytest.mark.parametrize("size", [4, 900])
+def test_a_fault_of_the_float64_kernel_alone_is_no_formula(name, size, monkeypatch):
+    monkeypatch.setitem(globals(), "narrow", lambda x: x.dtype == np.float64)
+    faulty, honest, x, expected = planted(name, size, 0)
+    assert findings(judged(faulty, honest, x.astype(float) / 3)) == [(*expected, "reference")]
 
 
 @quick

@@ -157,20 +157,14 @@ class Plan:
         def argument(value: Any, _: object) -> Any:
             if rerun.scalars and isinstance(value, float | int) and not isinstance(value, bool):
                 return rerun.scalars(value)
-            if rerun.wide and isinstance(value, DType):
-                return replace(value, name=dtypes.widest(value.name))
-            return (
-                dtypes.widest(value)
-                if rerun.wide and isinstance(value, str) and value in dtypes.NAMES
-                else value
-            )
+            if isinstance(value, DType):
+                return replace(value, name=rerun.dtype(value.name))
+            return rerun.dtype(value) if isinstance(value, str) and value in dtypes.NAMES else value
 
         inputs, strides = {}, {}
         for name, array in rerun.inputs.items():
             spec = self.binding.inputs[name].spec
-            inputs[name] = Packed.of(
-                dtypes.cast(array, dtypes.widest(spec.dtype) if rerun.wide else spec.dtype)
-            )
+            inputs[name] = Packed.of(dtypes.cast(array, rerun.dtype(spec.dtype)))
             if name in call.strides and inputs[name].bits.shape == spec.shape and not rerun.contiguous:
                 strides[name] = call.strides[name]
         return replace(

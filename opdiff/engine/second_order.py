@@ -87,7 +87,7 @@ class SecondOrder:
             if where.is_gradient and isinstance(value, Absent) and value.kind == "none":
                 shape = (rerun.inputs if rerun else self.inputs)[where.input].shape
                 dtype = dtypes.name_of(self.inputs[where.input].dtype)
-                value = dtypes.cast(np.zeros(shape), dtypes.widest(dtype) if rerun and rerun.wide else dtype)
+                value = dtypes.cast(np.zeros(shape), rerun.dtype(dtype) if rerun else dtype)
             if where.is_gradient:
                 values[self.outputs[where.input] if where.kind == "grad" else where] = value
         return Run(values, run.failure)

@@ -32,6 +32,12 @@ def make_contiguous(trial: Trial) -> Change:
     return {"contiguous": True} if trial.is_strided else None
 
 
+def fit_float32(trial: Trial, narrow: bool) -> Change:
+    """Give the inputs values that float32 can hold, and compute in float32 or as before."""
+    change = _each(trial, lambda x: dtypes.cast(x, dtypes.narrowed(x.dtype.name)), upstream_too=True)
+    return (change or {}) | {"narrow": narrow}
+
+
 def replace_nan(trial: Trial, value: float | None = None) -> Change:
     return _each(trial, lambda x: np.where(np.isnan(x), _ordinary(x) if value is None else value, x), True)
 

@@ -53,6 +53,24 @@ class Observations:
         return all(self.most((stray == 0) | (stray < pair.gap / 2)) for stray in strays)
 
     @cached_property
+    def side_off_only_in_float64(self) -> int | None:
+        """On the same inputs the sides agree in float32, and this one alone departs from that in float64.
+
+        Special inputs don't count, since float32 may be too coarse to tell them from others.
+        """
+        pair = self.pair
+        if pair.can_widen or not pair.tolerance.eps or not (narrow := pair.both(do.fit_float32, True)):
+            return None
+        if not (wide := pair.both(do.fit_float32, False)):
+            return None
+        gap = distance(*wide)
+        near = np.where(np.isfinite(gap), gap / MARGIN**2, VANISHES * magnitude(*narrow))
+        stays = [
+            self.most((gap > 0) & (np.maximum(*(distance(own, x) for x in narrow)) <= near)) for own in wide
+        ]
+        return stays.index(False) if stays[0] != stays[1] and not self.cures(do.redraw) else None
+
+    @cached_property
     def in_float64(self) -> bool:
         """Interventions run in float64 if the difference survives that, since rounding then blurs nothing."""
         return self.pair.can_widen and self.float64_keeps

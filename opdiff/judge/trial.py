@@ -18,7 +18,7 @@ Arrays = dict[str, Array]
 
 @dataclass(frozen=True)
 class Rerun:
-    """What to change for an experiment. Arrays are rounded to the case's dtypes, unless it is `wide`."""
+    """What to change for an experiment. Arrays are rounded to the case's dtypes, unless it is `wide` or `narrow`."""
 
     inputs: Arrays
     upstream: Arrays | None
@@ -26,10 +26,16 @@ class Rerun:
     sides: tuple[int, ...] = (0, 1)
     wide: bool = False
     """In float64 or complex128."""
+    narrow: bool = False
+    """With float32 or complex64 in place of those."""
     contiguous: bool = False
     scalars: Callable[[Any], Any] | None = None
     """Applied to every Python float and int among the arguments."""
     dirt: int = DIRT[0]
+
+    def dtype(self, own: str) -> str:
+        """What stands in for one of the case's dtypes."""
+        return dtypes.widest(own) if self.wide else dtypes.narrowed(own) if self.narrow else own
 
 
 @dataclass
@@ -91,8 +97,7 @@ class Trial:
         if any(run.failure and run.failure.kind == "timeout" for run in runs):
             self.memo["hung"] = True
         for key in (key for key in self.runs[0].values if key.kind == "after"):
-            dtype = self.inputs[key.input].dtype
-            untouched = dtypes.cast(rerun.inputs[key.input], dtypes.widest(dtype) if rerun.wide else dtype)
+            untouched = dtypes.cast(rerun.inputs[key.input], rerun.dtype(self.inputs[key.input].dtype.name))
             for run in (run for run in runs if not run.failure):
                 run.values.setdefault(key, untouched)
         return runs

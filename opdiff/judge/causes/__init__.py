@@ -39,8 +39,9 @@ IMPLIES: dict[Cause, tuple[Cause, ...]] = {
     "subgradient": ("precision-loss",),
     "precision-loss": ("layout", "hidden-constant"),
     "layout": ("masked-output",),
-    "hidden-constant": ("dtype-kernel", "forward-formula", "gradient-formula"),
-    "masked-output": ("dtype-kernel", "forward-formula", "gradient-formula"),
+    "dtype-kernel": ("forward-formula", "gradient-formula"),
+    "hidden-constant": ("dtype-kernel",),
+    "masked-output": ("forward-formula",),
 }
 
 

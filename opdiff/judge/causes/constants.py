@@ -19,7 +19,8 @@ def masked_output(seen: Observations) -> Support | None:
     zeroed = [side for side in (0, 1) if not seen.before[side][seen.mask].any()]
     if pair.key.is_gradient or not zeroed or trial.facts.elementwise or not seen.float64_keeps:
         return None
-    side = zeroed[0]
+    if (side := zeroed[0]) == seen.side_off_only_in_float64:
+        return None
     for sign in (1, -1):
         after = seen.after(do.redraw, sign)
         if after is None or after[side][seen.mask].any() or not after[1 - side][seen.mask].any():

@@ -225,8 +225,10 @@ def _swamped(seen: Observations) -> Support | None:
 def dtype_kernel(seen: Observations) -> Support | None:
     """A recorded side has no float64 kernel to show for itself."""
     pair = seen.pair
-    if not seen.float64_cures or pair.trial.recorded or seen.erratic_side is not None:
+    if pair.trial.recorded or seen.erratic_side is not None:
         return None
+    if not seen.float64_cures:
+        return _only_float64(seen)
     if seen.factor is not None:
         how = say("the results keep a fixed ratio when the inputs change")
     elif not seen.cures(do.redraw) and (seen.is_smooth or not seen.is_finite or not pair.tolerance.eps):
@@ -241,3 +243,14 @@ def dtype_kernel(seen: Observations) -> Support | None:
         dtype=pair.coarsest,
     )
     return Support(evidence)
+
+
+def _only_float64(seen: Observations) -> Support | None:
+    if (side := seen.side_off_only_in_float64) is None:
+        return None
+    evidence = say(
+        "On the same inputs both sides agree in float32, and so does {other} in float64. Only the float64 kernel of {side} is off.",
+        side=seen.pair.trial.names[side],
+        other=seen.pair.trial.names[1 - side],
+    )
+    return Support(evidence, None if seen.truth else SIDES[1 - side])

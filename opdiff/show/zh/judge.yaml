@@ -148,6 +148,8 @@
   "在 float64 下结果同样是 NaN，而 {constant} 在那里给出同一个常数。"
 "In float64 the sides agree, and the result jumps within one rounding of these inputs: rounding tips a comparison.":
   "在 float64 下双方一致，而结果在这些输入的一次舍入范围内发生跳变：舍入改变了某次比较的结果。"
+"On the same inputs both sides agree in float32, and so does {other} in float64. Only the float64 kernel of {side} is off.":
+  "输入相同时，双方在 float32 下一致，{other} 在 float64 下也与之一致。只有 {side} 的 float64 kernel 有误。"
 "In float64 the sides agree, but this is no rounding: {how}. Only the kernel for {dtype} is off.":
   "在 float64 下双方一致，但这不是舍入：{how}。只有 {dtype} 的 kernel 有误。"
 "In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.":
