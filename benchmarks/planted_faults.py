@@ -136,7 +136,7 @@ class Fault:
     detaches: bool = False
 
     def planted_in(self, honest: Function, dtype: str) -> Function:
-        def faulty(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        def faulty(x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
             if "dtype-kernel" in self.causes and x.dtype != getattr(torch, dtype):
                 return honest(x, *args, **kwargs)
             x = x.detach() if self.detaches else x.clone()

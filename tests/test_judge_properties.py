@@ -151,6 +151,26 @@ def test_a_true_value_that_is_shown_is_true(size, seed, digits):
     assert float(digits) == pytest.approx(true[int(index)], rel=10.0 ** (1 - places))
 
 
+def test_a_forward_that_is_only_as_fine_as_float32_convicts_no_true_gradient():
+    x = np.float32([1e-3, 2, 3])
+    norm = np.linalg.norm, lambda x, g: g * x / np.linalg.norm(x)
+    coarse = lambda x: np.linalg.norm(x.astype("float32")), norm[1]
+    wrong = norm[0], lambda x, g: norm[1](x, g) * [-1, 1, 1]
+    assert findings(judged(coarse, wrong, x)) == [("grad:x", "gradient-formula", "subject")]
+
+
+def test_a_difference_that_moves_with_a_selection_is_not_cured():
+    x = np.float32([np.nan, 0.1, 0.2])
+    chosen = np.nanmax, lambda x, g: g * (x == np.nanmax(x))
+    found = findings(judged((np.nanmax, lambda x, g: 0 * np.ones_like(x)), chosen, x))
+    assert found == [("grad:x", "gradient-formula", "reference")]
+
+
+def test_float64_cures_a_gross_fault_even_if_its_kernel_is_a_little_off():
+    faulty = lambda x: -np.sin(x) if narrow(x) else np.sin(x) * (1 + 1e-5), cosine
+    assert findings(judged(faulty, SINE, np.float32([0.5, 1]))) == [("out", "dtype-kernel", "reference")]
+
+
 def softmax(change=lambda y: y):
     def forward(x):
         e = np.exp(x.astype(float) - x.max(-1, keepdims=True))

@@ -10,8 +10,9 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.judge.compare import is_identical, same_bits
+from opdiff.judge.interventions import jitter
 from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
-from opdiff.judge.thresholds import EPS64, GROSS, VANISHES
+from opdiff.judge.thresholds import EPS32, EPS64, GROSS, JITTER, VANISHES
 from opdiff.judge.trial import Arrays, Trial
 
 _STEP = 2.0**-16
@@ -27,6 +28,8 @@ class _Forward(NamedTuple):
     run: Callable[[Arrays], Arrays]
     """The outputs in float64, with some inputs changed."""
     base: Arrays
+    eps: float
+    """The precision that it really has."""
 
 
 def finite_difference(trial: Trial, side: int, name: str, position: int, within: float) -> Estimate | None:
@@ -80,16 +83,29 @@ def _forward(trial: Trial, side: int) -> _Forward | None:
 
     def run(changed: Arrays, contiguous: bool) -> Arrays:
         (moved,) = plain.rerun(changed, backward=False, sides=(side,), wide=True, contiguous=contiguous)
-        return {where: out for where, out in moved.outputs.items() if where in plain.upstream}
+        fed = plain.upstream  # shaped like the other side's output, if only this one's is empty
+        return {k: out for k, out in moved.outputs.items() if k in fed and (out.size or not fed[k].size)}
 
     for contiguous in (True, False) if trial.is_strided else (True,):
         base, given = run({}, contiguous), trial.runs[side].outputs
         is_usable = all(is_float64(x) and x.shape == plain.upstream[k].shape for k, x in base.items())
         is_same = trial.plain or all(is_near(x, base[k], GROSS) for k, x in given.items() if k in base)
         if base and is_usable and is_same:
-            trial.memo[key] = _Forward(plain, partial(run, contiguous=contiguous), base)
+            forward = partial(run, contiguous=contiguous)
+            trial.memo[key] = _Forward(plain, forward, base, _precision(plain, forward, base))
             break
     return trial.memo[key]
+
+
+def _precision(trial: Trial, run: Callable[[Arrays], Arrays], base: Arrays) -> float:
+    """A float64 kernel that computes in float32 doesn't notice a change of its inputs that is finer than that."""
+
+    def unmoved(step: float) -> int:
+        moved = run((jitter(trial, step, 1) or {}).get("changed") or {})
+        return sum(int(same_bits(x, base[k]).sum()) for k, x in moved.items() if x.shape == base[k].shape)
+
+    size, stay = sum(x.size for x in base.values()), unmoved(JITTER)
+    return EPS32 if stay and size - stay < (size - unmoved(_STEP)) / 2 else EPS64
 
 
 def _gradient(forward: _Forward, name: str, position: int, within: float) -> Estimate | None:
@@ -126,7 +142,7 @@ def _slope(forward: _Forward, name: str, towards: Array, step: float) -> Estimat
 
     def quotient(h: float) -> Estimate | None:
         x = np.where(towards == 0, trial.floats[name], trial.floats[name] + h * towards)
-        change = _change(forward.base, forward.run({name: x}), trial.upstream, trial.facts.elementwise)
+        change = _change(forward, forward.run({name: x}))
         return change and Estimate(change.value / abs(h), change.error / abs(h))
 
     up, down = ([quotient(sign * step / n) for n in (1, 4)] for sign in (1, -1))
@@ -145,8 +161,9 @@ def _slope(forward: _Forward, name: str, towards: Array, step: float) -> Estimat
     return Estimate(slope, (spread if len(sides) == 2 else bend) + rounding)
 
 
-def _change(base: Arrays, moved: Arrays, upstream: Arrays, elementwise: bool) -> Estimate | None:
+def _change(forward: _Forward, moved: Arrays) -> Estimate | None:
     """The change in sum(upstream * out), taken element by element so that unmoved ones add no noise."""
+    base, upstream = forward.base, forward.trial.upstream
     terms: list[Array] = []
     total = 0.0
     for where, before in base.items():
@@ -158,9 +175,9 @@ def _change(base: Arrays, moved: Arrays, upstream: Arrays, elementwise: bool) ->
         terms.append(np.abs(upstream[where] * before)[changed])
     sizes = np.concatenate(terms)
     # An output that didn't move may be independent, or may have lost the step in rounding.
-    if not (elementwise and sizes.size):
+    if not (forward.trial.facts.elementwise and sizes.size):
         sizes = np.append(
             sizes, [np.abs(upstream[where] * out).max(initial=0) for where, out in base.items()]
         )
-    error = 4 * EPS64 * float(sizes.sum())
+    error = 4 * forward.eps * float(sizes.sum())
     return Estimate(total, error) if np.isfinite([total, error]).all() else None

@@ -79,7 +79,7 @@ def jitter(trial: Trial, step: float, draw: int) -> Change:
     return _each(trial, jittered, True)
 
 
-def nudge(trial: Trial, step: float, direction: int) -> Change:
+def nudge(trial: Trial, step: float, direction: int, only: str | None = None) -> Change:
     """Step off every special value, zero too. Directions come in opposite pairs, and the first has one sign."""
     rng = np.random.default_rng(direction // 2)
 
@@ -89,7 +89,7 @@ def nudge(trial: Trial, step: float, direction: int) -> Change:
         signs = rng.choice([-1, 1], x.shape) if direction > 1 else 1
         return x + (-1) ** direction * step * signs * size * rng.uniform(0.25, 1, x.shape)
 
-    return _each(trial, nudged)
+    return {"changed": {only: nudged(trial.floats[only])}} if only else _each(trial, nudged)
 
 
 def leave_point(trial: Trial, step: float) -> Change:
@@ -134,6 +134,18 @@ def _moderate_sizes(size: Array, which: str, keeps_ratios: bool) -> Array:
     return np.select([lowers & (size > LARGE), lifts & (size < SMALL)], [compressed, 1 / compressed], size)
 
 
+def moderate_others(trial: Trial) -> Change:
+    """Large numbers outside the floating inputs: scalars, and an elementwise call's integers, which are no indices."""
+
+    def lowered(value: float) -> float:
+        is_number = isinstance(value, float) or trial.facts.elementwise
+        return type(value)(np.copysign(2, value)) if is_number and LARGE < abs(value) < np.inf else value
+
+    integers = {k: x for k, x in trial.inputs.items() if x.dtype.kind == "i" and trial.facts.elementwise}
+    changed = _changed(integers, lambda x: np.where(np.abs(x) > LARGE, 2 * np.sign(x), x))
+    return {"changed": changed, "scalars": lowered} if changed or _alters_scalars(trial, lowered) else None
+
+
 def cast_scalars(trial: Trial, dtype: str, shift: int = 0) -> Change:
     """Pass the scalar arguments through a type, after a shift. Small integers, which may be axes, stay."""
 
@@ -143,10 +155,13 @@ def cast_scalars(trial: Trial, dtype: str, shift: int = 0) -> Change:
         result = dtypes.cast(np.asarray(value + shift), dtype).real
         return type(value)(result) if isinstance(value, float) or np.isfinite(result) else value
 
+    return {"scalars": passed} if _alters_scalars(trial, passed) else None
+
+
+def _alters_scalars(trial: Trial, change: Callable[[float], float]) -> bool:
     arguments = trial.arguments(trial.inputs).values()
     flat = [y for x in arguments for y in (x if isinstance(x, list | tuple) else [x])]
-    numbers = [x for x in flat if isinstance(x, int | float) and not isinstance(x, bool)]
-    return {"scalars": passed} if any(passed(x) != x for x in numbers) else None
+    return any(change(x) != x for x in flat if isinstance(x, int | float) and not isinstance(x, bool))
 
 
 def cast_integers(trial: Trial, dtype: str) -> Change:
@@ -158,6 +173,17 @@ def cast_integers(trial: Trial, dtype: str) -> Change:
 
     integers = {name: x for name, x in trial.inputs.items() if x.dtype.kind == "i" and x.itemsize >= 4}
     return {"changed": changed} if (changed := _changed(integers, passed)) else None
+
+
+def shrink_integers(trial: Trial, most: int) -> Change:
+    """Fold the larger integers into the upper half of a smaller range, keeping their signs."""
+
+    def folded(x: Array) -> Array:
+        wide = x.astype(np.int64)
+        return np.where(magnitude(x) > most, np.sign(wide) * (most - wide % (most // 2 + 1)), wide)
+
+    integers = {name: x for name, x in trial.inputs.items() if x.dtype.kind in "iu" and largest([x]) > most}
+    return {"changed": {name: folded(x) for name, x in integers.items()}} if integers else None
 
 
 def _ordinary(x: Array, seed: int = 0) -> Array:

@@ -68,7 +68,7 @@ class Observations:
         stays = [
             self.most((gap > 0) & (np.maximum(*(distance(own, x) for x in narrow)) <= near)) for own in wide
         ]
-        return stays.index(False) if stays[0] != stays[1] and not self.cures(do.redraw) else None
+        return stays.index(False) if stays[0] != stays[1] and not self.resizing_cures(do.redraw) else None
 
     @cached_property
     def in_float64(self) -> bool:

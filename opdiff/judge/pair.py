@@ -94,7 +94,9 @@ class ResultPair:
         # A tiny element may be as wrong as ever, and only have got larger neighbours to hide among.
         gap = distance(*after)
         hides = (gap > GROSS * distance(*before)) & (gap > magnitude(*after) + self.tolerance.quantum)
-        return np.asarray(is_close & ~hides)
+        # A selection may just have fallen on other elements, and left zeros here.
+        has_moved = (after[0] == 0) & self.tolerance.mixes & (now[~self.given] > MARGIN).any()
+        return np.asarray(is_close & ~hides & ~has_moved)
 
     def measure_sensitivity(self, jitters: int = JITTERS) -> Array:
         """In float64, and on the side that is less sensitive. A jump is no sensitivity."""
@@ -151,7 +153,7 @@ class ResultPair:
             return np.zeros(self.at.shape, bool)
         gap, sizes = distance(*self.wide), magnitude(*self.wide) + self.sensitivity
         sizes = np.maximum(sizes, self.tolerance.mixes * typical(sizes[self.everywhere]))
-        near = np.maximum(ACCURATE * EPS32 * sizes, np.nan_to_num(self.gap, posinf=0) * VANISHES**2)
+        near = np.maximum(ACCURATE * EPS32 * sizes, np.nan_to_num(self.gap, posinf=0) * VANISHES)
         return np.asarray((gap <= near * bool(self.tolerance.eps)) & (gap <= self.gap / MARGIN))
 
     # Interventions

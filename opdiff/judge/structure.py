@@ -149,4 +149,8 @@ def other_dtype(trial: Trial, key: Key, a: Array, b: Array) -> Difference:
         return Difference(key, "dtype", right, summary, (evidence,), count=at.size, mask=np.asarray(lost))
     if excuse := conventions.excuse(trial, "dtype"):
         return Difference(key, "dtype", "both", summary, (excuse,))
+    asked = trial.arguments(trial.inputs).get("dtype") if key == OUT else None
+    if (asked := getattr(asked, "name", asked)) in kinds:
+        evidence = say("The call asks for {dtype}.", dtype=asked)
+        return Difference(key, "dtype", SIDES[kinds.index(asked)], summary, (evidence,))
     return Difference(key, "dtype", "undecided", summary)

@@ -135,7 +135,8 @@ def from_formula(pair: ResultPair, mask: Array, most: int = 24) -> Truth | None:
         if name:
             (fed,) = trial.upstream.values()
             slope = exact.slope(formula, lambda x: trial.arguments(point | {name: x}), point[name])
-            return None if np.iscomplexobj(fed) else float(slope * fed.flat[position])
+            # Where the slope is 0, not even an infinite gradient flows back.
+            return None if np.iscomplexobj(fed) else float(slope and slope * fed.flat[position])
         value = exact.value_at(formula, trial.arguments(point))
         if value != value and not all(map(np.isfinite, elements.values())):
             return None  # inf - inf inside the formula says nothing about the function's limit

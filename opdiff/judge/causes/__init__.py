@@ -38,7 +38,7 @@ IMPLIES: dict[Cause, tuple[Cause, ...]] = {
     "singular-gradient": ("precision-loss",),
     "subgradient": ("precision-loss",),
     "precision-loss": ("layout", "hidden-constant"),
-    "layout": ("masked-output",),
+    "layout": ("masked-output", "gradient-formula"),
     "dtype-kernel": ("forward-formula", "gradient-formula"),
     "hidden-constant": ("dtype-kernel",),
     "masked-output": ("forward-formula",),

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from opdiff import dtypes
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
+from opdiff.judge.sizes import magnitude
+from opdiff.judge.thresholds import GROSS, MARGIN
 from opdiff.phrases import say
 
 
 def conversion(seen: Observations) -> Support | None:
-    return _scalars(seen) or _integers(seen) or _raw_bits(seen) or _wrapped(seen)
+    return _scalars(seen) or _integers(seen) or _raw_bits(seen) or _wrapped(seen) or _wraps_on_the_way(seen)
 
 
 def side_that_casts_scalars(seen: Observations, dtype: str) -> int | None:
@@ -30,9 +34,10 @@ def _input_dtypes(seen: Observations) -> list[str]:
 
 
 def _scalars(seen: Observations) -> Support | None:
-    """Cast to a tensor's dtype; or, where all tensors are integers, to a float."""
-    trial = seen.pair.trial
-    for dtype in _input_dtypes(seen) + ([] if trial.floats else ["float32", "float64"]):
+    """Cast to a tensor's dtype, or to a float where that costs more than the last digits of a floating result."""
+    pair, trial = seen.pair, seen.pair.trial
+    is_gross = not (trial.floats and pair.tolerance.eps) or seen.most(pair.relative_gap(pair.values) > GROSS)
+    for dtype in dict.fromkeys(_input_dtypes(seen) + (["float32", "float64"] if is_gross else [])):
         if (side := side_that_casts_scalars(seen, dtype)) is not None and _heeds_scalars(seen, side, dtype):
             evidence = say(
                 "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
@@ -57,6 +62,16 @@ def _integers(seen: Observations) -> Support | None:
             evidence = say(
                 "With the integer inputs rounded to values that {dtype} can hold, the sides agree.",
                 dtype=dtype,
+            )
+            return Support(evidence)
+        side = seen.unmoved_side(do.cast_integers, dtype)
+        if side is not None and seen.most(
+            seen.pair.gap <= MARGIN * dtypes.eps(dtype) * magnitude(*seen.before)
+        ):
+            evidence = say(
+                "With the integer inputs rounded to values that {dtype} can hold, only the result of {side} doesn't change: it rounds them before use.",
+                dtype=dtype,
+                side=seen.pair.trial.names[side],
             )
             return Support(evidence)
     return None
@@ -91,3 +106,21 @@ def _wrapped(seen: Observations) -> Support | None:
                 )
                 return Support(evidence, SIDES[1 - side])
     return None
+
+
+def _wraps_on_the_way(seen: Observations) -> Support | None:
+    pair = seen.pair
+    dtype = min((x.dtype for x in pair.results), key=lambda x: x.itemsize)
+    if (
+        pair.trial.floats
+        or dtype.kind not in "iu"
+        or not seen.most(pair.gap > GROSS * magnitude(*pair.values))
+    ):
+        return None
+    if not seen.resizing_cures(do.shrink_integers, int((np.iinfo(dtype).max / pair.tolerance.terms) ** 0.5)):
+        return None
+    evidence = say(
+        "Products of the inputs don't fit {dtype}. With inputs whose products do, the sides agree: an intermediate wraps around.",
+        dtype=dtype.name,
+    )
+    return Support(evidence)

@@ -60,6 +60,8 @@ def gradient_formula(seen: Observations) -> Support | None:
     )
     if known is None or np.any(known.bound):  # not exact, so quote the forward that convicts it
         known = truth.from_forward(pair, seen.mask, wrong[0]) or known
+    if None in faithful and known and not seen.lasting:  # the same output's derivative can acquit the other
+        faithful = [SIDES[side] == truth.weigh(pair, known, seen.before) for side in (0, 1)]
     is_firm = known is not None and known.is_firm
     right = who_is_right(
         [bool(x) for x in faithful], "neither" if len(wrong) == 2 and is_firm else "undecided"

@@ -23,7 +23,7 @@ from opdiff.judge.trial import Trial
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
 
-_DIRECTIONS = range(6)
+_DIRECTIONS, _MANY_DIRECTIONS = range(6), 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Around:
     low: Array
     high: Array
     size: Array
+    only: str | None
+    """The one input that was moved, if the others had to stay."""
 
 
 def singular_gradient(seen: Observations) -> Support | None:
@@ -89,10 +91,18 @@ def _bounded(seen: Observations) -> tuple[Around, Around] | None:
 
 
 def _around(seen: Observations, step: float) -> Around | None:
+    """Another input, such as a label of ±1, may only mean something at its very values."""
+    if not seen.pair.key.is_gradient:
+        return None
+    found = _nudged(seen, step, None)
+    return found or (_nudged(seen, step, seen.pair.key.input) if len(seen.pair.trial.floats) > 1 else None)
+
+
+def _nudged(seen: Observations, step: float, only: str | None) -> Around | None:
     """None unless the sides agree there, far better than at the point, wherever both are defined."""
     pair, found = seen.pair, []
-    for direction in _DIRECTIONS if pair.key.is_gradient else ():
-        if values := pair.both(do.nudge, step, direction, wide=True):
+    for direction in _DIRECTIONS:
+        if values := pair.both(do.nudge, step, direction, only, wide=True):
             sizes, defined = magnitude(*values), np.isfinite(values[0]) & np.isfinite(values[1])
             close = VANISHES * np.minimum(pair.gap, np.maximum(sizes, typical(sizes)))
             agrees = distance(*values) <= np.maximum(close, VANISHES**3 * np.minimum(pair.gap, 1))
@@ -102,17 +112,18 @@ def _around(seen: Observations, step: float) -> Around | None:
     if not found or not seen.most(np.asarray(np.isfinite(found).any(axis=0))):
         return None
     return Around(
-        np.fmin.reduce(np.real(found)), np.fmax.reduce(np.real(found)), np.fmax.reduce(np.abs(found))
+        np.fmin.reduce(np.real(found)), np.fmax.reduce(np.real(found)), np.fmax.reduce(np.abs(found)), only
     )
 
 
 def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...]]:
     pair = seen.pair
     slack = max(VANISHES, MARGIN * pair.tolerance.eps)
-    if pair.tolerance.mixes:  # a few directions show only part of each element's range
+    low, high = around.low - slack * around.size, around.high + slack * around.size
+    strays = not all(seen.most((low <= x.real) & (x.real <= high)) for x in pair.values)
+    if pair.tolerance.mixes and strays and not _has_two_pieces(seen, around, slack):
+        # A few directions show only part of each element's range.
         low, high = (sign * 2 * np.nanmax(around.size) for sign in (-1, 1))
-    else:
-        low, high = around.low - slack * around.size, around.high + slack * around.size
     remarks, valid = [], []
     for side, name in enumerate(pair.trial.names):
         chosen = pair.values[side].real
@@ -125,7 +136,7 @@ def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...
             )
         elif ratio is not None:
             text = say(
-                "The choice of {side} is invalid: at every nearby point the gradients have the same sum, and its own add up to {ratio} times that.",
+                "The choice of {side} is invalid: at every nearby point the gradients add up to the same amount, and its own add up to {ratio} times that.",
                 side=name,
                 ratio=f"{ratio:.3g}",
             )
@@ -137,10 +148,24 @@ def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...
     return who_is_right(valid, "undecided" if pair.tolerance.mixes else "neither"), tuple(remarks)
 
 
+def _has_two_pieces(seen: Observations, around: Around, slack: float) -> bool:
+    """In many directions the gradient is always one of two, each about half the time. Then its range is known."""
+    at_high = []
+    for direction in range(_MANY_DIRECTIONS):
+        if not (values := seen.pair.both(do.nudge, NUDGE, direction, around.only, wide=True)):
+            return False
+        low, high = (np.abs(values[1].real - x) <= slack * around.size for x in (around.low, around.high))
+        if not seen.most(low != high):
+            return False
+        at_high.append(high)
+    return seen.most(np.abs(np.mean(at_high, axis=0) - 0.5) < GROSS)
+
+
 def _broken_total(seen: Observations, side: int, slack: float) -> float | None:
     """If all nearby gradients have one sum, as when they share out a maximum, so must every mixture.
 
-    For a maximum of magnitudes, that is the sum with each input's sign.
+    For a maximum of magnitudes, that is the sum with each input's sign. Whatever the signs come from,
+    mixing can only lower the sum of the absolute values.
     """
     trial, name = seen.pair.trial, seen.pair.key.input
     if "totals" not in trial.memo:
@@ -148,10 +173,11 @@ def _broken_total(seen: Observations, side: int, slack: float) -> float | None:
         trial.memo["totals"] = [_totals(trial, trial.rerun(**x, wide=True)[1]) for x in changes]
     totals = [_totals(trial, trial.runs[side]), *trial.memo["totals"]]
     common = [other for other in trial.floats if all(other in x for x in totals)]
-    for column, names in itertools.product((0, 1), ([name], common) if name in common else ()):
+    for column, names in itertools.product(range(3), ([name], common) if name in common else ()):
         sums = np.array([sum(x[other] for other in names) for x in totals])
         (own, *nearby), scale = sums[:, column], sums[1, 2]
-        if np.ptp(nearby) <= VANISHES * GROSS * scale and abs(own - nearby[0]) > slack * scale > 0:
+        surplus = abs(own - nearby[0]) if column < 2 else own - nearby[0]
+        if np.ptp(nearby) <= VANISHES * GROSS * scale and surplus > slack * scale > 0:
             return float(own / nearby[0])
     return None
 

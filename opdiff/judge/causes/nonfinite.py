@@ -7,6 +7,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
+from opdiff.judge import truth
 from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import same_bits
 from opdiff.judge.findings import SIDES
@@ -79,8 +80,10 @@ def _leaves_range(seen: Observations) -> bool:
         return seen.moderation in ("large", "tiny", "both") and not seen.is_at_a_point
     if pair.wide is None or not seen.most(np.isfinite(pair.wide[0])):
         return False
-    return seen.moderation in ("large", "tiny", "both") or (
-        not trial.facts.elementwise and seen.resizing_cures(do.redraw)
+    return (
+        seen.moderation in ("large", "tiny", "both")
+        or (not trial.facts.elementwise and seen.resizing_cures(do.redraw))
+        or seen.resizing_cures(do.moderate_others)
     )
 
 
@@ -108,6 +111,13 @@ def nan_fill(seen: Observations) -> Support | None:
         evidence = say("In float64 the result is NaN too, and {constant} has one constant there.", **names)
     else:
         return None
+    defined = truth.defined(trial, trial.facts.definition).get(pair.key)
+    if (
+        defined is not None
+        and defined.shape == pair.run_shape
+        and seen.most(np.isnan(pick(defined, pair.run_at)))
+    ):
+        return Support(evidence, SIDES[side], (say("The definition gives no number there either."),))
     if not (pair.key.is_gradient and seen.most(_output_is_nan(seen, 1 - side))):
         return Support(evidence)
     why = say("The output is NaN there on both sides, so no gradient exists, and a constant hides that.")

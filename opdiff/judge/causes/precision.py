@@ -13,8 +13,8 @@ from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
-from opdiff.judge.sizes import magnitude, smallest
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, MOST, VANISHES
+from opdiff.judge.sizes import largest, magnitude, smallest
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, MOST, SMALL, VANISHES
 from opdiff.phrases import say
 
 
@@ -32,6 +32,7 @@ def precision_loss(seen: Observations) -> Support | None:
         _swamped,
         _underflow,
         _beside_one,
+        _beside_a_float32,
         _tipped,
     )
     return next(filter(None, (sign(seen) for sign in signs)), None)
@@ -103,6 +104,8 @@ def _fewer_terms(seen: Observations) -> Support | None:
 def _erratic(seen: Observations) -> Support | None:
     if seen.erratic_side is not None or seen.moderation == "edges" or not seen.changes_sign:
         return None
+    if seen.float64_cures and seen.is_smooth:  # an error that swings with the function, as between poles
+        return None
     if seen.moderation:
         return Support(
             say(
@@ -120,6 +123,20 @@ def _beside_one(seen: Observations) -> Support | None:
         return None
     evidence = say(
         "The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree."
+    )
+    return Support(evidence)
+
+
+def _beside_a_float32(seen: Observations) -> Support | None:
+    """float64 cures no cancellation against a constant in float32. But unlike a threshold's, its error is another one."""
+    pair = seen.pair
+    if not seen.in_float64 or pair.tolerance.eps != EPS32 or not seen.is_beside_one(EPS32):
+        return None
+    narrow, wide = (a - b for a, b in (pair.values, seen.before))
+    if not seen.most(np.abs(wide - narrow) > np.abs(narrow) / 4):
+        return None
+    evidence = say(
+        "The results are tiny, and differ by no more than the rounding of a number near 1. In float64 the error is another, of the same size: a constant is held in float32."
     )
     return Support(evidence)
 
@@ -229,12 +246,18 @@ def dtype_kernel(seen: Observations) -> Support | None:
         return None
     if not seen.float64_cures:
         return _only_float64(seen)
+    if seen.resizing_cures(do.moderate_others):  # the call isn't ordinary, whatever its floating inputs are
+        return None
     if seen.factor is not None:
         how = say("the results keep a fixed ratio when the inputs change")
     elif not seen.cures(do.redraw) and (seen.is_smooth or not seen.is_finite or not pair.tolerance.eps):
         how = say("the error is steady from one input to the next, and ordinary inputs show it too")
     elif not seen.moderation and seen.is_at_a_point and not seen.changes_sign:
         how = say("the error lies at these very values, and the least change of them cures it")
+    elif _is_beyond_any_rounding(seen):
+        how = say(
+            "a steady error leaves no digit, though no input or result is extreme and float64 loses none"
+        )
     else:
         return None
     evidence = say(
@@ -243,6 +266,17 @@ def dtype_kernel(seen: Observations) -> Support | None:
         dtype=pair.coarsest,
     )
     return Support(evidence)
+
+
+def _is_beyond_any_rounding(seen: Observations) -> bool:
+    pair = seen.pair
+    numbers = [*pair.trial.floats.values(), *(values[seen.mask] for values in pair.values)]
+    if not (
+        pair.tolerance.eps and seen.is_finite and SMALL < smallest(numbers) <= largest(numbers) < 1 / SMALL
+    ):
+        return False
+    is_gross = (pair.relative_gap(pair.values) > 1) & (pair.predicted_noise < VANISHES * pair.gap)
+    return seen.most(is_gross) and seen.is_smooth
 
 
 def _only_float64(seen: Observations) -> Support | None:

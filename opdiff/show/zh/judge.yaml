@@ -14,7 +14,7 @@
   "在紧邻这些输入处双方一致，但梯度趋于无穷：该点本身没有真值。"
 "The choice of {side} lies outside the range of the gradients beside the point.":
   "{side} 的取值超出了该点两侧梯度的范围。"
-"The choice of {side} is invalid: at every nearby point the gradients have the same sum, and its own add up to {ratio} times that.":
+"The choice of {side} is invalid: at every nearby point the gradients add up to the same amount, and its own add up to {ratio} times that.":
   "{side} 的取值不合法：附近各点的梯度之和都相同，而它的梯度之和是该值的 {ratio} 倍。"
 "The choice of {side} is valid: it lies between the gradients beside the point.":
   "{side} 的取值合法：它介于该点两侧的梯度之间。"
@@ -223,3 +223,15 @@
   "把大部分项置为 0 后双方一致，且误差与用 {dtype} 累加 {terms} 项相符。"
 "{side} was recorded, so a stand-in made its runs in float64, and these experiments were impossible: a repeat on other memory; contiguous, rescaled, nudged or thinned inputs; numbers for NaN and inf; rounded scalars.":
   "{side} 是已记录的结果，其 float64 计算由本机代为完成，且无法进行以下实验：换用其他内存重跑；使用连续的、缩放的、扰动的或稀疏化的输入；用普通数代替 NaN 和 inf；舍入标量。"
+"The results are tiny, and differ by no more than the rounding of a number near 1. In float64 the error is another, of the same size: a constant is held in float32.":
+  "结果很小，其差异不超过 1 附近一个数的舍入误差。在 float64 下误差不同但量级相当：某个常数以 float32 保存。"
+"a steady error leaves no digit, though no input or result is extreme and float64 loses none":
+  "输入和结果都不极端，float64 也不丢失有效数字，而稳定的误差却使结果没有一位正确"
+"With the integer inputs rounded to values that {dtype} can hold, only the result of {side} doesn't change: it rounds them before use.":
+  "把整数输入舍入到 {dtype} 能表示的值后，只有 {side} 的结果不变：它在使用前就做了舍入。"
+"Products of the inputs don't fit {dtype}. With inputs whose products do, the sides agree: an intermediate wraps around.":
+  "输入的乘积超出 {dtype} 的范围。换成乘积不超出的输入后双方一致：某个中间结果发生了回绕。"
+"The definition gives no number there either.":
+  "按定义，该处同样没有数值。"
+"The call asks for {dtype}.":
+  "调用要求的是 {dtype}。"
