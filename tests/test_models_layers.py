@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 import pytest
 import torch
+import torch.utils.checkpoint
 from ports import PF, TF, blamed, check, normal, ours, pnn, theirs, tnn
 
 import opdiff
@@ -28,6 +29,7 @@ def between(layer, nn, conv):
         (pnn.MaxPool2D(3, 2, ceil_mode=True), tnn.MaxPool2d(3, 2), "ceil_mode=False"),
         (pnn.Conv2D(4, 4, 3, 2, "SAME"), tnn.Conv2d(4, 4, 3, 2, 1), "padding=1"),
         (pnn.Dropout(0.5), tnn.Dropout(0.1), "p is 0.5 here and 0.1 there"),
+        (pnn.Dropout(), tnn.Dropout2d(), "together is 1 here and 64 there"),
         (pnn.Dropout(mode="downscale_in_infer"), tnn.Dropout(), "mode='upscale_in_train'"),
         (pnn.Conv2D(4, 4, 1, bias_attr=False), tnn.Conv2d(4, 4, 1), "Only torch has and trains 1.bias"),
         (pnn.Conv2D(4, 4, 5, padding=2), tnn.Conv2d(4, 4, 3, padding=1), "the shape [4, 4, 5, 5] here"),
@@ -256,3 +258,12 @@ def test_bad_options_are_named(options, message):
 def test_models_in_the_wrong_order_are_refused():
     with pytest.raises(opdiff.OpdiffError, match="and then a torch"):
         check(tnn.ReLU(), pnn.ReLU(), WORDS)
+
+
+def test_layers_that_a_checkpoint_runs_again_are_compared_once():
+    def forward(self, x):
+        return torch.utils.checkpoint.checkpoint(self.a, x, use_reentrant=False)
+
+    a, b = ours(lambda self, x: self.a(x), a=pnn.GELU(True)), theirs(forward, a=tnn.GELU())
+    findings = check(a, b, WORDS, loss=lambda out: out.sum())
+    assert blamed(findings) == ["a"] and not findings.not_compared

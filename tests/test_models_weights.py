@@ -139,3 +139,35 @@ def test_an_optimizer_of_another_model_is_refused():
     )
     with pytest.raises(opdiff.OpdiffError, match="paddle optimizer has no trained parameter"):
         check(a, b, X, optimizers=optimizers)
+
+
+@pytest.mark.parametrize("forward", [lambda self, x: x @ self.weight, lambda self, x: x @ self.weight.T])
+def test_a_square_weight_gets_the_layout_of_a_users_own_linear(forward):
+    own = theirs(forward, weight=tnn.Parameter(torch.randn(4, 4)))
+    check(pnn.Sequential(pnn.Linear(4, 4, bias_attr=False)), tnn.Sequential(own), normal(3, 4)).assert_match()
+
+
+def test_a_square_parameter_that_the_code_takes_transposed_is_named():
+    a = ours(lambda self, x: x @ self.w, w=paddle.create_parameter([4, 4], "float32"))
+    b = theirs(lambda self, x: x @ self.w.T, w=tnn.Parameter(torch.randn(4, 4)))
+    assert [x.summary for x in check(a, b, normal(3, 4))] == ["Its code takes w as the transpose of torch's."]
+    a.w.set_value(b.w.detach().numpy().T.copy())
+    check(a, b, normal(3, 4), weights="keep").assert_match()
+
+
+@pytest.mark.parametrize("width", [3, 4])
+def test_a_linear_layer_stands_for_a_pointwise_convolution(width):
+    a = ours(lambda self, x: self.p(x.transpose([0, 2, 1])).transpose([0, 2, 1]), p=pnn.Linear(4, width))
+    check(a, theirs(lambda self, x: self.p(x), p=tnn.Conv1d(4, width, 1)), normal(2, 4, 5)).assert_match()
+
+
+@pytest.mark.parametrize("momentum", [0.9, 0.5])
+def test_neither_a_warm_up_nor_a_single_step_hides_a_setting(momentum):
+    a, b = pnn.Linear(4, 2), tnn.Linear(4, 2)
+    warm_up = paddle.optimizer.lr.LinearWarmup(0.1, 5, 0, 0.1)
+    both = (
+        paddle.optimizer.Momentum(warm_up, momentum, a.parameters()),
+        torch.optim.SGD(b.parameters(), 0, 0.9),
+    )
+    findings = check(a, b, normal(3, 4), optimizers=both)
+    assert [x.summary for x in findings] == ["momentum is 0.5 here and 0.9 there."] * (momentum != 0.9)

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from opdiff.dtypes import Array
 from opdiff.judge.findings import Difference
 from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Rerun, Trial
 from opdiff.judge.verdict import judge
-from opdiff.keys import Key
+from opdiff.keys import OUT, Key
 from opdiff.models.gaps import ErrorNorms, Gaps, gaps, limit
 from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
 from opdiff.models.records import difference
 from opdiff.models.settings import Setting
+from opdiff.models.weights import Weight
 from opdiff.ops.facts import Facts
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
@@ -146,6 +148,36 @@ def confirmation(fixes: Sequence[str], where: str, gap: ErrorNorms | None, agree
 
 def _size(where: str, gap: ErrorNorms) -> str:
     return say("{where} is apart by {gap} of its size.", where=where, gap=f"{gap.relative:.2g}")
+
+
+def by_dropout(part: Part) -> Difference | None:
+    """Dropout drops nothing here, so results can't show along which axes it would."""
+    here, there = (sorted({n for visit in part.own_calls(side) for n in visit.dropouts}) for side in (0, 1))
+    if not (here and there) or here == there:
+        return None
+    text = say(
+        "The number of elements that dropout drops together is {here} here and {there} there.",
+        here=", ".join(map(str, here)),
+        there=", ".join(map(str, there)),
+    )
+    return Difference(OUT, "setting", "undecided", text, ())
+
+
+def agrees_with(part: Part, ours: Mapping[Weight, Array]) -> bool:
+    """Whether Paddle's layer gives torch's outputs once it has these weights."""
+    own = {name: ours[weight] for name, weight in part.reachable.items() if weight in ours}
+    runs = [*part.execute(Rerun(own, None, (0,))), *part.execute(Rerun({}, None, (1,)))]
+    return not any(gap.is_suspect for gap in gaps(runs).values())
+
+
+def by_transposing(part: Part) -> Weight | None:
+    """The layer's square weight, of unknown layout, whose transpose makes the outputs agree."""
+    squares = [
+        w for w in part.reachable.values() if w.layer == part.joint.path and w.is_square and not w.transposed
+    ]
+    if not squares or agrees_with(part, {}):
+        return None
+    return next((w for w in squares if agrees_with(part, {w: w.value(part.models).T})), None)
 
 
 def by_masks(measured: Measured) -> str | None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.models import conversion
+from opdiff.models.causes import agrees_with, by_transposing
 from opdiff.models.findings import Finding, Omission, listed, place, sentences
 from opdiff.models.joints import Joint, join
 from opdiff.models.layers import Examination
 from opdiff.models.model import LOSS
-from opdiff.models.optimizers import compare_optimizers
+from opdiff.models.optimizers import OptimizerCheck
 from opdiff.models.pairing import RECURRENT, kind, pairable
 from opdiff.models.port import Port
 from opdiff.models.precision import in_each_dtype
@@ -26,6 +29,7 @@ from opdiff.show.progress import progress_bar
 
 
 def compare(port: Port, keep: bool, optimizers: Any, steps: int, progress: bool) -> Findings:
+    _settle_layouts(port, keep)
     kept = conversion.unlike(port.models, port.weights) if keep else {}
     notes = [] if keep else list(_overwritten_buffers(port))
     held = [[weight.slots[i].tensor(model) for weight in port.weights] for i, model in enumerate(port.models)]
@@ -36,15 +40,34 @@ def compare(port: Port, keep: bool, optimizers: Any, steps: int, progress: bool)
             bar.set_description_str("optimizers")
             with port.loaded(port.wide):
                 _steady_recurrence(port)
-                later, more = compare_optimizers(port, optimizers, held, steps)
-            found, notes = found + later, notes + more
-            done.scope.insert(1, say("So were {steps} steps of the optimizers.", steps=steps))
+                stepping = OptimizerCheck(port, optimizers, held, steps)
+                found += stepping.findings()
+            notes, steps = notes + stepping.notes, len(stepping.gradients)
+            text = say("So were {steps} steps of the optimizers.", steps=steps)
+            done.scope.insert(1, text if steps > 1 else say("So was one step of the optimizers."))
     if any(model.has_dropout for model in port.models):
         notes.append(say("Dropout dropped nothing on either side. Its rate and its scaling were compared."))
     points = list(done.points.values())
     return Findings(
         found, sentences(*done.scope), points, done.omissions, notes, done.shortfall, done.excused
     )
+
+
+def _settle_layouts(port: Port, keep: bool) -> None:
+    """Whether a user's own class takes a square weight transposed shows only in a run.
+
+    Between two such classes either could be a mistake, unless the user's conversion is checked too.
+    """
+    squares = [weight for weight in port.weights if weight.is_square and not weight.transposed]
+    if not (unsure := {weight.layer for weight in squares if weight.has_linear or keep}):
+        return
+    examination = Examination(port, False)
+    with suppress(OpdiffError), port.loaded(port.wide):  # it will raise again, and be reported then
+        joints = {
+            joint.path: joint for joint in _joints(examination, port.traces({})) if joint.path in unsure
+        }
+        turned = [by_transposing(examination.part(joint)) for joint in joints.values()]
+        port.weights = [replace(w, transposed=True) if w in turned else w for w in port.weights]
 
 
 def _examined(
@@ -133,7 +156,7 @@ def _misconverted(
         if (
             path in by_path
             and not kind(port.models[0], path)
-            and examination.is_equivalent(by_path[path], wrong)
+            and agrees_with(examination.part(by_path[path]), wrong)
         ):
             reason = say(
                 "Its weights have a layout of their own. Its outputs agree, but gradients can't be lined up."

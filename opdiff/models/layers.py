@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.dtypes import Array
 from opdiff.judge.findings import Difference, Verdict
 from opdiff.judge.trial import Rerun
 from opdiff.keys import Key
@@ -16,16 +15,15 @@ from opdiff.models import causes, statistics
 from opdiff.models.arguments import TorchCalls, by_arguments
 from opdiff.models.causes import Measured
 from opdiff.models.findings import Finding, Omission, Origin, Point, listed, place
-from opdiff.models.gaps import gap, gaps, limit
+from opdiff.models.gaps import gap, limit
 from opdiff.models.joints import Joint, Wire
 from opdiff.models.model import LOSS
 from opdiff.models.operators import by_operators
 from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
 from opdiff.models.port import Port
-from opdiff.models.records import record_of
+from opdiff.models.records import difference, record_of
 from opdiff.models.settings import Setting, differing
-from opdiff.models.weights import Weight
 from opdiff.phrases import say
 
 _GROSS = 1e-3  # a relative gap that can't get lost in the layers around it
@@ -86,6 +84,8 @@ class Examination:
         part, joint = measured.part, measured.part.joint
         if lacks := [run.failure for run in part.runs if run.failure and run.failure.kind == "no-kernel"]:
             return self.omit("no-kernel", joint.path, lacks[0].message)
+        if dropout := causes.by_dropout(part):
+            self.add(part, [dropout], "port")
         settings = self.settings(part)
         if not (settings or measured.suspects):
             return
@@ -177,6 +177,14 @@ class Examination:
                 dtype=dtype,
             )
             return self.notes.append(text)
+        if joint.path not in self.incomplete and (weight := causes.by_transposing(part)):
+            summary = say("Its code takes {name} as the transpose of torch's.", name=weight.slots[0])
+            advice = say(
+                'With that transposed, the outputs agree. That is right only if your conversion transposes it, which weights="keep" checks.'
+            )
+            return self.add(
+                part, [difference(part.runs, measured.suspects[0], "weights", summary, advice)], "port"
+            )
         if joint.path in self.incomplete or not (differences := causes.by_judge(measured)):
             return
         first, *rest = differences
@@ -199,13 +207,6 @@ class Examination:
             )
         evidence += [say("Also, {text}", text=setting.text) for setting in idle]
         self.add(part, [replace(first, evidence=(*first.evidence, *evidence)), *rest], "port")
-
-    def is_equivalent(self, joint: Joint, kept: Mapping[Weight, Array]) -> bool:
-        """Whether Paddle's layer gives torch's results with its own weights, as with a layout of its own."""
-        part = self.part(joint)
-        own = {name: kept[weight] for name, weight in part.reachable.items() if weight in kept}
-        runs = [*part.execute(Rerun(own, None, (0,))), *part.execute(Rerun({}, None, (1,)))]
-        return not any(gap.is_suspect for gap in gaps(runs).values())
 
 
 def _rounded_to(measured: Measured) -> str | None:

@@ -62,6 +62,8 @@ class Model(Adapter):
 
     root: Layer
     loss: Layer | None
+    dropouts: set[int]
+    """Collects how many elements each dropout would drop together."""
     has_dropout = False
     """Whether a run has met dropout in training."""
     autocasts: frozenset[str] = frozenset()
@@ -142,11 +144,13 @@ class Model(Adapter):
     def holds_values(self, tensor: Tensor) -> bool:
         return True
 
-    def kept(self, x: Tensor, rate: Any, training: bool = True) -> Tensor:
-        """What dropout makes of the elements that it keeps."""
+    def kept(self, x: Tensor, rate: Any, training: bool = True, axes: Iterable[int] | None = None) -> Tensor:
+        """What dropout makes of the elements that it keeps. It draws along `axes`, or else along all."""
         if not (training and rate):
             return x
         self.has_dropout = True
+        drawn = range(x.ndim) if axes is None else [axis % x.ndim for axis in axes]
+        self.dropouts.add(math.prod(n for axis, n in enumerate(x.shape) if axis not in drawn))
         return x * (0.0 if rate >= 1 else 1 / (1 - float(rate)))
 
     def array(self, tensor: Tensor) -> Array:

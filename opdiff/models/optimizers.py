@@ -30,17 +30,14 @@ from opdiff.sides.worker.adapter import Tensor
 _ROUNDED_SETTINGS = 1e-4
 _VISIBLE = 1e-9
 _NO_EPSILON = 1e-30
+_USUAL_RATE = 1e-3
+_ENOUGH_STEPS = 3  # for a momentum or a beta to have an effect
 Updates = list[dict[Weight, Array]]
 
 
-def compare_optimizers(
-    port: Port, optimizers: Sequence[Any], held: Sequence[Sequence[Tensor]], steps: int
-) -> tuple[list[Finding], list[str]]:
-    """The findings and the notes. `held` has each side's own tensor for each of the port's weights."""
-    return _Comparison(port, optimizers, held, steps).explain()
+class OptimizerCheck:
+    """`held` has each side's own tensor for each of the port's weights."""
 
-
-class _Comparison:
     def __init__(
         self, port: Port, optimizers: Sequence[Any], held: Sequence[Sequence[Tensor]], steps: int
     ) -> None:
@@ -56,6 +53,14 @@ class _Comparison:
         self.held = [{both[0]: both[side] for both in reversed(once.values())} for side in (1, 2)]
         self.weights = {Key(str(weight.slots[0])): weight for weight in self.held[0]}
         self.start = {weight: weight.value(self.models) for weight in self.held[0]}
+        self.notes: list[str] = []
+        self.is_stalled = False
+        rates = [(x.options(w) or {}).get("learning_rate") for x in self.steppers(False) for w in self.start]
+        if not any(rates):  # as a warm-up begins
+            self.is_stalled = True
+            self.notes.append(
+                say("Both learning rates are 0, so the optimizers were compared at {rate}.", rate=_USUAL_RATE)
+            )
         steppers = self.steppers(False)
         self.options = [{weight: stepper.options(weight) for weight in self.start} for stepper in steppers]
         for model, options in zip(self.models, self.options, strict=True):
@@ -64,6 +69,7 @@ class _Comparison:
                     f"the {model.side.name} optimizer has no trained parameter of the {model.side.name} model"
                 )
         self.gradients: list[Values] = []
+        steps = max(steps, _ENOUGH_STEPS) if self.settings() else steps
         for step in range(steps):  # along the path that torch's optimizer takes
             self.gradients.append(self.gradients_at(steppers[1].values() if step else {}))
             steppers[1].step(self.gradients[-1])
@@ -72,10 +78,15 @@ class _Comparison:
         )
 
     def steppers(self, wide: bool) -> tuple[PaddleStepper, TorchStepper]:
-        return (
-            PaddleStepper(self.models, self.optimizers[0], self.held[0], wide),
-            TorchStepper(self.models, self.optimizers[1], self.held[1], wide),
-        )
+        ours = PaddleStepper(self.models, self.optimizers[0], self.held[0], wide)
+        theirs = TorchStepper(self.models, self.optimizers[1], self.held[1], wide)
+        if self.is_stalled:
+            ours.optimizer._learning_rate = _USUAL_RATE
+            for weight in self.start:
+                theirs.set(
+                    weight, "learning_rate", (ours.options(weight) or {}).get("learning_rate", _USUAL_RATE)
+                )
+        return ours, theirs
 
     def gradients_at(self, values: Values) -> Values:
         model, found = self.models[1], self.port.trace(1, values, whole=True).gradients
@@ -132,7 +143,7 @@ class _Comparison:
             found.append(Setting(text, [(weight, name, here) for weight in weights], name))
         return found
 
-    def explain(self) -> tuple[list[Finding], list[str]]:
+    def findings(self) -> list[Finding]:
         found, settings, plain = self.missing(), self.settings(), self.updates()
         agreed = self.updates(settings) if settings else plain
         left = self.gaps(agreed, _ROUNDED_SETTINGS)
@@ -149,11 +160,12 @@ class _Comparison:
             found.append(
                 self.remainder(plain if bare and not blamed else agreed, next(iter(left)), bare, idle)
             )
-            return found, []
-        return found + self.imprecise(settings), [
+            return found
+        self.notes += [
             say("In {layer}, {text} On these inputs that has no effect.", layer=OPTIMIZER, text=text)
             for text in idle
         ]
+        return found + self.imprecise(settings)
 
     def missing(self) -> list[Finding]:
         """Parameters that only one optimizer has. They are left out of the rest."""

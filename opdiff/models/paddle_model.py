@@ -31,6 +31,7 @@ class LossLayer(paddle.nn.Layer):
 class PaddleModel(Model, PaddleAdapter):
     def __init__(self, root: Layer, loss: Function | None = None, device: str | None = None) -> None:
         self.root, self.loss = root, None if loss is None else LossLayer(loss)
+        self.dropouts = set()
         device = device or next((device_of(x.place) for x in root.parameters()), paddle.get_device())
         self.place = paddle.base.framework._get_paddle_place(device)
         self.is_gpu = device.startswith("gpu")
@@ -109,10 +110,12 @@ class PaddleModel(Model, PaddleAdapter):
             x = options.get("input", x)
             if "downscale_in_infer" in (*more, options.get("mode")):
                 return x if training else x * (1 - float(p))
-            return self.kept(x, p, training)
+            return self.kept(x, p, training, [axis] if isinstance(axis, int) else axis)
 
-        def drop_channels(x: Tensor, p: float = 0.5, training: bool = True, *_: Any, **__: Any) -> Tensor:
-            return self.kept(x, p, training)
+        def drop_channels(
+            x: Tensor, p: float = 0.5, training: bool = True, data_format: Any = "", *__: Any, **_: Any
+        ) -> Tensor:
+            return self.kept(x, p, training, (0, -1 if str(data_format).endswith("C") else 1)[: x.ndim - 1])
 
         channels = dict.fromkeys(("dropout1d", "dropout2d", "dropout3d"), drop_channels)
         with ExitStack() as stack:

@@ -72,10 +72,14 @@ class Part:
         """Those that happen in a run, be they answered or really made."""
         return list(self.joint.visits[side].walk({cut.visits[side] for cut in self.cuts}.__contains__))
 
+    def own_calls(self, side: int) -> list[Visit]:
+        """Those that are really made."""
+        answered = {cut.visits[side] for cut in self.cuts}
+        return [visit for visit in self.calls(side) if visit not in answered]
+
     def live(self, side: int) -> list[str]:
         """The paths of the layers that really run."""
-        answered = {cut.visits[side] for cut in self.cuts}
-        return list(dict.fromkeys(visit.path for visit in self.calls(side) if visit not in answered))
+        return list(dict.fromkeys(visit.path for visit in self.own_calls(side)))
 
     @cached_property
     def scopes(self) -> list[dict[str, None]]:

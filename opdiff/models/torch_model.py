@@ -30,6 +30,7 @@ class LossModule(torch.nn.Module):
 class TorchModel(Model, TorchAdapter):
     def __init__(self, root: Layer, loss: Function | None = None) -> None:
         self.root, self.loss = root, None if loss is None else LossModule(loss)
+        self.dropouts = set()
         self.device = next(root.parameters(), torch.empty(0)).device
         device = str(self.device)
         self.side = Side("torch", "torch", device=device)
@@ -90,11 +91,16 @@ class TorchModel(Model, TorchAdapter):
         def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
             return self.kept(input, p, training)
 
-        dropouts = dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d"), dropout)
+        def drop_channels(
+            input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+        ) -> Tensor:
+            return self.kept(input, p, training, (0, 1)[: input.ndim - 1])
+
+        channels = dict.fromkeys(("dropout1d", "dropout2d", "dropout3d"), drop_channels)
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             torch.enable_grad(),
             self.without_autocast(),
-            patched(functional, scaled_dot_product_attention=attend, **dropouts),
+            patched(functional, scaled_dot_product_attention=attend, dropout=dropout, **channels),
         ):
             yield

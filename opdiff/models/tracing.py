@@ -41,6 +41,8 @@ class Visit:
     arguments: LayerArguments
     result: Any = None
     inner: list[Visit] = field(default_factory=list)
+    dropouts: set[int] = field(default_factory=set)
+    """For each dropout in its own code, how many elements are dropped together."""
 
     @cached_property
     def inputs(self) -> dict[Key, Seen]:
@@ -71,6 +73,7 @@ class Tracer:
         self.open: list[Visit] = []
         self.gradients: dict[int, Tensor] = {}
         """By the id of the model's own tensor."""
+        self._is_done = False
         self._calls: Counter[str] = Counter()
         self._known: dict[tuple[int, int], tuple[Tensor, Seen]] = {}
 
@@ -84,6 +87,7 @@ class Tracer:
             if model.loss is not None:
                 result = model.layers[LOSS](result)
             self._known.clear()
+            self._is_done = True
             outputs = {
                 k: y for k, y in nests.leaves(result, OUT, model.is_tensor).items() if model.is_tracked(y)
             }
@@ -100,13 +104,15 @@ class Tracer:
         return self.model.leaf(np.ones(shape) if is_loss else seeded(seed, where, shape, dtype), dtype)
 
     def _call(self, path: str, forward: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_done:  # a checkpoint runs its layers again in backward
+            return forward(*args, **kwargs)
         model = self.model
         arguments = model.arguments(model.layers[path], args, kwargs).mapped(model.is_tensor, self._see)
         visit = Visit(path, self._calls[path], arguments)
         self._calls[path] += 1
         (self.open[-1].inner if self.open else self.tops).append(visit)
         self.open.append(visit)
-        with self._without_gradients(visit):
+        with self._without_gradients(visit), patched(model, dropouts=visit.dropouts):
             result = forward(*args, **kwargs)
         if self.mend:
             result = self.mend(visit, result)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.models.model import STATISTICS, Model, dtype_of, joined
+from opdiff.models.model import STATISTICS, Layer, Model, dtype_of, joined
 from opdiff.models.pairing import Models, kind
 from opdiff.sides.worker.adapter import Tensor
 
@@ -42,6 +41,12 @@ class Weight:
     transposed: bool = False
     third: int | None = None
     """Which part it is of torch's packed projections."""
+    has_linear: bool = False
+    """Whether one of its layers is a `Linear`."""
+
+    @property
+    def is_square(self) -> bool:
+        return len(self.shape) == 2 and self.shape[0] == self.shape[1] > 1
 
     def name_in(self, path: str) -> str:
         name = joined(self.slots[0].path, STATISTICS.get(self.slots[0].name, self.slots[0].name))
@@ -132,17 +137,17 @@ def _fitted(models: Models, layer: str, slots: tuple[Holder, Holder], third: int
     ours, theirs = (tuple(slot.tensor(model).shape) for slot, model in zip(slots, models, strict=True))
     if third is not None:
         theirs = (theirs[0] // 3, *theirs[1:])
-    paddles = type(models[0].layers[slots[0].path]).__mro__
-    torchs = type(models[1].layers[slots[1].path]).__mro__
-    is_linear = any(
-        f"{c.__module__}.{c.__name__}" == "paddle.nn.layer.common.Linear" for c in paddles
-    ) and any(
-        c.__module__.startswith("torch.nn.") and c.__name__ in ("Linear", "MultiheadAttention")
-        for c in torchs
-    )
-    if len(ours) == 2 and ours == theirs[::-1] and (is_linear or ours != theirs):
-        return [Weight(layer, slots, ours, True, third)]
-    fits = [n for n in ours if n != 1] == [n for n in theirs if n != 1] and math.prod(ours) == math.prod(
-        theirs
-    )
+    kinds = [_class_names(model.layers[slot.path]) for slot, model in zip(slots, models, strict=True)]
+    linear = "Linear" in kinds[0], not kinds[1].isdisjoint(("Linear", "MultiheadAttention", "_ConvNd"))
+    theirs = theirs[:2] if linear[0] and set(theirs[2:]) == {1} else theirs  # a pointwise convolution's
+    if len(ours) == 2 and ours == theirs[::-1]:
+        return [Weight(layer, slots, ours, all(linear) or ours != theirs, third, any(linear))]
+    fits = [n for n in ours if n != 1] == [n for n in theirs if n != 1]
     return [Weight(layer, slots, ours, False, third)] if fits else []
+
+
+def _class_names(layer: Layer) -> set[str]:
+    """Of the built-in classes that it derives from."""
+    return {
+        c.__name__ for c in type(layer).__mro__ if c.__module__.startswith(("paddle.nn.layer.", "torch.nn."))
+    }

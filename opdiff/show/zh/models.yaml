@@ -84,3 +84,8 @@
 "In {layer}, torch computes in {dtype}, and the sides agree that far.": "在 {layer} 中，torch 以 {dtype} 计算，两侧在该精度内一致。"
 "The fused kernel of the recurrent layer in {layer} has no twin. check_model compares such layers.": "{layer} 中循环层的融合 kernel 没有对照实现。check_model 可以比较这类层。"
 'A side has no kernel for their dtypes. Name one that has, or use record(results=True) and check("recorded").': '有一侧没有适用于这些数据类型的 kernel。请指定有该 kernel 的一侧，或使用 record(results=True) 和 check("recorded")。'
+"Its code takes {name} as the transpose of torch's.": "它的代码把 {name} 当作 torch 权重的转置来使用。"
+'With that transposed, the outputs agree. That is right only if your conversion transposes it, which weights="keep" checks.': '将其转置后输出一致。只有当你的权重转换也做了转置时这才正确，可用 weights="keep" 检查。'
+"The number of elements that dropout drops together is {here} here and {there} there.": "Dropout 每次一起丢弃的元素数，Paddle 一侧是 {here}，torch 一侧是 {there}。"
+"So was one step of the optimizers.": "还比较了优化器的一步更新。"
+"Both learning rates are 0, so the optimizers were compared at {rate}.": "两侧的学习率都是 0，因此改用 {rate} 比较优化器。"
