@@ -143,7 +143,7 @@ def _named(value: Any) -> Any:
             return {f"[{i}]": item for i, item in enumerate(value)}
     if not isinstance(value, Mapping):
         return value
-    flat = {}
+    flat: dict[Any, Any] = {}
     for key, item in value.items():
         inner = _named(item) if isinstance(item, Mapping | list | tuple) else item
         flat |= {f"{key}.{k}": x for k, x in inner.items()} if isinstance(inner, Mapping) else {key: inner}

@@ -16,10 +16,10 @@ from torch.overrides import TorchFunctionMode
 from opdiff.judge.findings import Difference
 from opdiff.judge.trial import Rerun
 from opdiff.models.causes import Measured, confirmation
+from opdiff.models.findings import difference
 from opdiff.models.gaps import gaps
 from opdiff.models.intercept import Invocation, intercepted, location
 from opdiff.models.model import dtype_of
-from opdiff.models.records import difference
 from opdiff.ops.table import find
 from opdiff.phrases import say
 

@@ -15,10 +15,9 @@ from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Rerun, Trial
 from opdiff.judge.verdict import judge
 from opdiff.keys import OUT, Key
+from opdiff.models.findings import difference
 from opdiff.models.gaps import ErrorNorms, Gaps, gaps, limit
-from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
-from opdiff.models.records import difference
 from opdiff.models.settings import Setting
 from opdiff.models.weights import Weight
 from opdiff.ops.facts import Facts
@@ -177,7 +176,7 @@ def by_transposing(part: Part) -> Weight | None:
     ]
     if not squares or agrees_with(part, {}):
         return None
-    return next((w for w in squares if agrees_with(part, {w: w.value(part.models).T})), None)
+    return next((w for w in squares if agrees_with(part, {w: w.value().T})), None)
 
 
 def by_masks(measured: Measured) -> str | None:
@@ -188,7 +187,7 @@ def by_masks(measured: Measured) -> str | None:
     can_share = ours and shapes[0] == shapes[1]
     if can_share and not measured.changed(masks=dict(zip(ours, theirs, strict=True))).lasting:
         return say("The masks have other values, and with torch's on both sides the layer agrees.")
-    is_attention = set(map(kind, part.models, (visit.path for visit in joint.visits))) == {"attention"}
+    is_attention = part.kinds == {"attention"}
     if (ours or theirs) and is_attention and not measured.changed(masks=dict.fromkeys(ours + theirs)).lasting:
         return say(
             "Without masks the layer agrees. In a mask of booleans, Paddle attends where it is True, and torch where it is False."

@@ -12,15 +12,14 @@ from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.models import conversion
 from opdiff.models.causes import agrees_with, by_transposing
-from opdiff.models.findings import Finding, Omission, listed, place, sentences
+from opdiff.models.examination import Examination
+from opdiff.models.findings import Finding, Omission, listed, noticed, place, sentences
 from opdiff.models.joints import Joint, join
-from opdiff.models.layers import Examination
 from opdiff.models.model import LOSS
 from opdiff.models.optimizers import OptimizerCheck
-from opdiff.models.pairing import RECURRENT, kind, pairable
+from opdiff.models.pairing import RECURRENT, pairable
 from opdiff.models.port import Port
 from opdiff.models.precision import in_each_dtype
-from opdiff.models.records import noticed
 from opdiff.models.report import Findings
 from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Weight
@@ -30,9 +29,9 @@ from opdiff.show.progress import progress_bar
 
 def compare(port: Port, keep: bool, optimizers: Any, steps: int, progress: bool) -> Findings:
     _settle_layouts(port, keep)
-    kept = conversion.unlike(port.models, port.weights) if keep else {}
+    kept = conversion.unlike(port.weights) if keep else {}
     notes = [] if keep else list(_overwritten_buffers(port))
-    held = [[weight.slots[i].tensor(model) for weight in port.weights] for i, model in enumerate(port.models)]
+    held = [[weight.slots[i].tensor for weight in port.weights] for i in (0, 1)]
     with progress_bar(progress, desc="whole models", unit="layer") as bar:
         done = in_each_dtype(port, partial(_examined, port, keep, kept, bar))
         found, notes = _in_order(done.findings, done.order), notes + done.notes
@@ -100,10 +99,8 @@ def _examined(
 
 def _overwritten_buffers(port: Port) -> Iterator[str]:
     """A copy of the weights overwrites the user's buffers too, which is worth a note."""
-    theirs = port.models[1]
-    slots = {weight: weight.slots[1] for weight in port.weights if not kind(theirs, weight.slots[1].path)}
-    buffers = [weight for weight, slot in slots.items() if slot.name in theirs.layers[slot.path]._buffers]
-    if names := [str(weight.slots[0]) for weight in conversion.unlike(port.models, buffers)]:
+    buffers = [w for w in port.weights if w.slots[1].is_buffer and not port.models[1].kind(w.slots[1].path)]
+    if names := [str(weight.slots[0]) for weight in conversion.unlike(buffers)]:
         yield say(
             "These buffers had other values, and got torch's like the weights: {names}.", names=listed(names)
         )
@@ -114,7 +111,7 @@ def _steady_recurrence(port: Port) -> list[Finding]:
     rates: list[dict[str, float]] = [{}, {}]
     for model, own in zip(port.models, rates, strict=True):
         for path, layer in model.layers.items():
-            if kind(model, path) in RECURRENT and "num_layers" in vars(layer):  # not a wrapper of one cell
+            if model.kind(path) in RECURRENT and "num_layers" in vars(layer):  # not a wrapper of one cell
                 own[path] = layer.dropout if layer.training and layer.num_layers > 1 else 0.0
                 model.has_dropout |= bool(own[path])
                 layer.dropout, layer.training = 0.0, True  # in eval mode, their kernels have no backward
@@ -130,7 +127,7 @@ def _other_outputs(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
     here, there = (len(tracer.tops[0].outputs) for tracer in tracers)
     if not (here and there):
         raise OpdiffError("both models must return a tensor, or lists, tuples, dicts or dataclasses of them")
-    if here != there and not all(kind(model, "") for model in port.models):
+    if here != there and not all(model.kind("") for model in port.models):
         text = say("The model returns {here} tensors here and {there} there.", here=here, there=there)
         yield noticed(port.models, "", "shape", text)
 
@@ -155,7 +152,7 @@ def _misconverted(
         wrong = {weight: value for weight, value in kept.items() if weight.layer == path}
         if (
             path in by_path
-            and not kind(port.models[0], path)
+            and not port.models[0].kind(path)
             and agrees_with(examination.part(by_path[path]), wrong)
         ):
             reason = say(

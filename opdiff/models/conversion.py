@@ -11,21 +11,19 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.compare import is_identical
 from opdiff.keys import OUT
-from opdiff.models.findings import Finding, listed
+from opdiff.models.findings import Finding, listed, noticed
 from opdiff.models.gaps import gap
-from opdiff.models.model import is_within
-from opdiff.models.pairing import Models, kind
+from opdiff.models.model import Models, is_within
 from opdiff.models.port import Port
-from opdiff.models.records import noticed
 from opdiff.models.tracing import Tracer
-from opdiff.models.weights import Holder, Weight
+from opdiff.models.weights import Slot, Weight
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
 
 
-def unlike(models: Models, weights: Sequence[Weight]) -> dict[Weight, Array]:
+def unlike(weights: Sequence[Weight]) -> dict[Weight, Array]:
     """Paddle's values for the weights that are not torch's."""
-    values = ((weight, weight.value(models, 0), weight.value(models, 1)) for weight in weights)
+    values = ((weight, weight.value(0), weight.value(1)) for weight in weights)
     return {weight: ours for weight, ours, theirs in values if not _is_same(ours, theirs)}
 
 
@@ -40,11 +38,11 @@ def _is_same(ours: Array, theirs: Array) -> bool:
 def misconverted(models: Models, wrong: Mapping[Weight, Array], weights: Sequence[Weight]) -> Finding:
     """The finding for one layer's weights, which shows the first."""
     (weight, ours), *others = wrong.items()
-    theirs = weight.value(models)
+    theirs = weight.value()
     if ours.ndim == 2 and _is_same(ours.T, theirs):
         summary = say("{name} is the transpose of what it should be.", name=weight.slots[0])
     elif mixed := next(
-        (w for w in weights if w.shape == ours.shape and np.ptp(ours) and _is_same(ours, w.value(models))),
+        (w for w in weights if w.shape == ours.shape and np.ptp(ours) and _is_same(ours, w.value())),
         None,
     ):
         summary = say(
@@ -68,11 +66,10 @@ def untied(models: Models, weights: Sequence[Weight]) -> Iterator[Finding]:
     for side in (0, 1):
         sharing = defaultdict(list)
         for weight in weights:
-            sharing[id(weight.slots[side].tensor(models[side])), side and weight.third].append(weight)
+            sharing[id(weight.slots[side].tensor), side and weight.third].append(weight)
         for first, *rest in sharing.values():
-            other = models[1 - side]
             for weight in rest:
-                if weight.slots[1 - side].tensor(other) is not first.slots[1 - side].tensor(other):
+                if weight.slots[1 - side].tensor is not first.slots[1 - side].tensor:
                     names = {"name": weight.slots[0], "other": first.slots[0], "side": models[side].side.name}
                     summary = say(
                         "{name} and {other} are one tensor in {side} only, so training will part the models.",
@@ -83,11 +80,11 @@ def untied(models: Models, weights: Sequence[Weight]) -> Iterator[Finding]:
 
 def lacking(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
     """Trained weights that only one layer has. If each has some, they may be the same in another form."""
-    lone: dict[str, list[list[Holder]]] = defaultdict(lambda: [[], []])
-    for side, (model, tracer) in enumerate(zip(port.models, tracers, strict=True)):
+    lone: dict[str, list[list[Slot]]] = defaultdict(lambda: [[], []])
+    for side, tracer in enumerate(tracers):
         owners = {both[side]: both[0] for both in port.pairs.items()}
         for slot in port.unpaired[side]:
-            if tracer.gradients.get(id(slot.tensor(model))) is not None:
+            if tracer.gradients.get(id(slot.tensor)) is not None:
                 owner = max((path for path in owners if is_within(slot.path, path)), key=len)
                 lone[owners[owner]][side].append(slot)
         tracer.gradients.clear()
@@ -95,10 +92,8 @@ def lacking(port: Port, tracers: Sequence[Tracer]) -> Iterator[Finding]:
         if not (ours and theirs):
             names = {"side": port.models[bool(theirs)].side.name, "names": listed([*map(str, ours + theirs)])}
             yield noticed(port.models, path, "weights", say("Only {side} has and trains {names}.", **names))
-        elif kind(port.models[0], path) and ours[0].path == path and theirs[0].path == port.pairs[path]:
-            here, there = (
-                list(s[0].tensor(m).shape) for s, m in zip((ours, theirs), port.models, strict=True)
-            )
+        elif port.models[0].kind(path) and ours[0].path == path and theirs[0].path == port.pairs[path]:
+            here, there = list(ours[0].tensor.shape), list(theirs[0].tensor.shape)
             text = say(
                 "{name} has the shape {here} here and {there} there.", name=ours[0], here=here, there=there
             )

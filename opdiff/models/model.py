@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import math
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,15 +26,14 @@ from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 Layer = Any
 LOSS = "<loss>"  # the path under which the loss counts as a layer
 STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}  # Paddle keeps these among the parameters
+_SPELLINGS = {
+    "multiheadattention": "attention", "simplernn": "rnn", "simplernncell": "rnncell", "layerlist": "modulelist",
+    "layerdict": "moduledict", "swish": "silu", "syncbatchnorm": "batchnorm",
+}  # fmt: skip
 _PLAIN = {bool, int, float, str, tuple, type(None)}
 _OF_THE_FRAMEWORK = {
-    "_parameters",
-    "_flat_weight",
-    "_helper",
-    "_op_recorder",
-    "_loaddict_holder",
-    "_original_funcs",
-}
+    "_parameters", "_flat_weight", "_helper", "_op_recorder", "_loaddict_holder", "_original_funcs",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,14 @@ class Model(Adapter):
             counts[dtype_of(tensor)] += math.prod(tensor.shape)
         return counts
 
-    def is_builtin(self, layer: Layer) -> bool:
-        return type(layer).forward.__module__.startswith(f"{self.side.framework}.nn.")
+    def kind(self, path: str) -> str:
+        """A built-in layer's class, spelt alike in both frameworks; empty for the user's own classes."""
+        own, home = type(self.layers[path]), f"{self.side.framework}.nn."
+        if not own.forward.__module__.startswith(home):
+            return ""
+        name = next(c.__name__ for c in own.__mro__ if c.__module__.startswith(home))
+        name = re.sub(r"[123]d", "", name.lower())
+        return _SPELLINGS.get(name, name)
 
     def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LayerArguments:
         positional, order = _parameters(type(layer).forward)
@@ -209,6 +215,10 @@ class Model(Adapter):
             for layer, attributes in before:
                 vars(layer).clear()
                 vars(layer).update(attributes)
+
+
+Models = tuple[Model, Model]
+"""Paddle's, which is side 0 or ours, and torch's, which is side 1 or theirs."""
 
 
 @contextmanager

@@ -15,11 +15,10 @@ from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Right
 from opdiff.keys import OUT, Key
 from opdiff.models.causes import confirmed
-from opdiff.models.findings import OPTIMIZER, Finding, Origin, listed
+from opdiff.models.findings import OPTIMIZER, Finding, Origin, difference, listed, record_of, sentences
 from opdiff.models.gaps import Gaps, gap
 from opdiff.models.port import Port
-from opdiff.models.records import difference, record_of
-from opdiff.models.settings import Setting
+from opdiff.models.settings import Setting, without_effect
 from opdiff.models.steppers import PaddleStepper, TorchStepper, Values
 from opdiff.models.weights import Weight
 from opdiff.phrases import say
@@ -52,7 +51,7 @@ class OptimizerCheck:
         }
         self.held = [{both[0]: both[side] for both in reversed(once.values())} for side in (1, 2)]
         self.weights = {Key(str(weight.slots[0])): weight for weight in self.held[0]}
-        self.start = {weight: weight.value(self.models) for weight in self.held[0]}
+        self.start = {weight: weight.value() for weight in self.held[0]}
         self.notes: list[str] = []
         self.is_stalled = False
         rates = [(x.options(w) or {}).get("learning_rate") for x in self.steppers(False) for w in self.start]
@@ -78,8 +77,8 @@ class OptimizerCheck:
         )
 
     def steppers(self, wide: bool) -> tuple[PaddleStepper, TorchStepper]:
-        ours = PaddleStepper(self.models, self.optimizers[0], self.held[0], wide)
-        theirs = TorchStepper(self.models, self.optimizers[1], self.held[1], wide)
+        ours = PaddleStepper(self.optimizers[0], self.held[0], wide)
+        theirs = TorchStepper(self.optimizers[1], self.held[1], wide)
         if self.is_stalled:
             ours.optimizer._learning_rate = _USUAL_RATE
             for weight in self.start:
@@ -90,7 +89,7 @@ class OptimizerCheck:
 
     def gradients_at(self, values: Values) -> Values:
         model, found = self.models[1], self.port.trace(1, values, whole=True).gradients
-        both = {weight: found.get(id(weight.slots[1].tensor(model))) for weight in self.start}
+        both = {weight: found.get(id(weight.slots[1].tensor)) for weight in self.start}
         return {weight: weight.taken_from(1, model.array(g)) for weight, g in both.items() if g is not None}
 
     def updates(self, settings: Sequence[Setting] = (), *, bare: bool = False, wide: bool = True) -> Updates:
@@ -130,15 +129,13 @@ class OptimizerCheck:
                     alike[name, here if is_number else type(here).__name__, there].append(weight)
         found = []
         for (name, here, there), weights in alike.items():
-            text = say("{name} is {here} here and {there} there.", name=name, here=here, there=there)
+            text: str = say("{name} is {here} here and {there} there.", name=name, here=here, there=there)
             if len(weights) < len(self.start):
                 names = listed([str(weight.slots[0]) for weight in weights])
-                text = say("{a} {b}", a=text, b=say("That holds for {names}.", names=names))
+                text = sentences(text, say("That holds for {names}.", names=names))
             if name == "grad_clip":
-                text = say(
-                    "{a} {b}",
-                    a=text,
-                    b=say("If the torch script clips before it steps, check without grad_clip."),
+                text = sentences(
+                    text, say("If the torch script clips before it steps, check without grad_clip.")
                 )
             found.append(Setting(text, [(weight, name, here) for weight in weights], name))
         return found
@@ -155,16 +152,13 @@ class OptimizerCheck:
         for setting, name in blamed.items():
             evidence = say("With the same {name} on both sides, that difference is gone.", name=setting.fix)
             found.append(self.finding(plain, name, "port", "setting", setting.text, evidence))
-        idle = [setting.text for setting in settings if setting not in blamed]
+        idle = [setting for setting in settings if setting not in blamed]
         if left:
             found.append(
                 self.remainder(plain if bare and not blamed else agreed, next(iter(left)), bare, idle)
             )
             return found
-        self.notes += [
-            say("In {layer}, {text} On these inputs that has no effect.", layer=OPTIMIZER, text=text)
-            for text in idle
-        ]
+        self.notes += [without_effect(OPTIMIZER, setting) for setting in idle]
         return found + self.imprecise(settings)
 
     def missing(self) -> list[Finding]:
@@ -180,10 +174,10 @@ class OptimizerCheck:
                 self.weights = {name: weight for name, weight in self.weights.items() if name not in lacking}
         return found
 
-    def remainder(self, updates: Updates, name: Key, is_epsilons: bool, idle: Sequence[str]) -> Finding:
+    def remainder(self, updates: Updates, name: Key, is_epsilons: bool, idle: Sequence[Setting]) -> Finding:
         """What differs although the settings agree."""
         classes = [type(optimizer).__name__ for optimizer in self.optimizers]
-        also = [say("Also, {text}", text=text) for text in idle]
+        also = [say("Also, {text}", text=setting.text) for setting in idle]
         if not is_epsilons:
             text = say(
                 "{here} and {there} take other steps, and no setting accounts for it.",

@@ -4,38 +4,21 @@ from __future__ import annotations
 
 import difflib
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from opdiff.errors import OpdiffError
-from opdiff.models.model import LOSS, Layer, Model, is_within, joined
+from opdiff.models.model import LOSS, Layer, Model, Models, is_within, joined
 
-Models = tuple[Model, Model]
 Order = Callable[[], Sequence[Sequence[str]]]
 """Gives each model's paths in the order in which they are first called."""
 
-_SPELLINGS = {
-    "multiheadattention": "attention", "simplernn": "rnn", "simplernncell": "rnncell", "layerlist": "modulelist",
-    "layerdict": "moduledict", "swish": "silu", "syncbatchnorm": "batchnorm",
-}  # fmt: skip
 RECURRENT = ("rnn", "lstm", "gru")
 _WHOLE = ("attention", *RECURRENT)  # their sublayers have no counterparts in the other framework
 
 
-def kind(model: Model, path: str) -> str:
-    """A built-in layer's class, spelt alike in both frameworks; empty for the user's own classes."""
-    layer = model.layers[path]
-    if not model.is_builtin(layer):
-        return ""
-    home = f"{model.side.framework}.nn."
-    name = next(c.__name__ for c in type(layer).__mro__ if c.__module__.startswith(home))
-    name = re.sub(r"[123]d", "", name.lower())
-    return _SPELLINGS.get(name, name)
-
-
 def pairable(model: Model) -> list[str]:
-    inside = {p for path in model.layers if kind(model, path) in _WHOLE for p in model.below(path)[1:]}
+    inside = {p for path in model.layers if model.kind(path) in _WHOLE for p in model.below(path)[1:]}
     return [path for path in model.layers if path not in inside]
 
 
@@ -63,7 +46,7 @@ class _Pairing:
 
     def children(self, side: int, path: str) -> dict[str, Layer]:
         model = self.models[side]
-        return {} if kind(model, path) in _WHOLE else model.children(model.layers[path])
+        return {} if model.kind(path) in _WHOLE else model.children(model.layers[path])
 
     def is_leaf(self, side: int, path: str) -> bool:
         return not self.children(side, path)
@@ -72,12 +55,12 @@ class _Pairing:
         """The elements in a leaf's largest weight, which stays the same if a port has lost a bias."""
         model = self.models[side]
         sizes = [math.prod(x.shape) for p in model.below(path) for x in model.own(p).values()]
-        is_packed = "in_proj_weight" in model.own(path) and kind(model, path) == "attention"
+        is_packed = "in_proj_weight" in model.own(path) and model.kind(path) == "attention"
         return max(sizes, default=0) // (3 if is_packed else 1)
 
     def by_name(self, ours: str, theirs: str) -> None:
         a, b = self.children(0, ours), self.children(1, theirs)
-        if kind(self.models[1], theirs) == "attention":
+        if self.models[1].kind(theirs) == "attention":
             for inside in self.models[0].below(ours)[1:]:
                 self.paths[0].pop(inside, None)
         paths = {name: (joined(ours, name), joined(theirs, name)) for name in a if name in b}
@@ -98,7 +81,7 @@ class _Pairing:
         leaves = self.is_leaf(0, ours), self.is_leaf(1, theirs)
         if not any(leaves):
             return True
-        kinds = kind(self.models[0], ours), kind(self.models[1], theirs)
+        kinds = self.models[0].kind(ours), self.models[1].kind(theirs)
         if kinds[1] == "attention" and "out_proj" in self.children(0, ours):  # the porter's own
             return True
         return (all(kinds) and kinds[0] == kinds[1]) or (
@@ -106,7 +89,7 @@ class _Pairing:
         )
 
     def by_order(self, *paths: list[str]) -> None:
-        signs = [{p: (kind(self.models[i], p), self.size(i, p)) for p in paths[i]} for i in (0, 1)]
+        signs = [{p: (self.models[i].kind(p), self.size(i, p)) for p in paths[i]} for i in (0, 1)]
         ours, theirs = ([p for p, (_, size) in side.items() if size] for side in signs)
         sizes = [signs[0][p][1] for p in ours], [signs[1][p][1] for p in theirs]
         for i, j, n in difflib.SequenceMatcher(None, *sizes, autojunk=False).get_matching_blocks():

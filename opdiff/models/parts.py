@@ -22,8 +22,7 @@ from opdiff.judge.trial import Arrays, Rerun
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
 from opdiff.models.joints import Joint, Wire
-from opdiff.models.model import Model, described, dtype_of, patched
-from opdiff.models.pairing import Models
+from opdiff.models.model import Layer, Model, Models, described, dtype_of, patched
 from opdiff.models.tracing import Seen, Visit, is_seen, seeded, tensor_for
 from opdiff.models.weights import Weight, tensors
 from opdiff.sides.calls import Absent, Failure, FailureKind, Run
@@ -54,6 +53,14 @@ class Part:
     """Masks to pass in place of others."""
     around: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Is entered for Paddle's forward."""
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [model.layers[visit.path] for model, visit in zip(self.models, self.joint.visits, strict=True)]
+
+    @property
+    def kinds(self) -> set[str]:
+        return {model.kind(visit.path) for model, visit in zip(self.models, self.joint.visits, strict=True)}
 
     @cached_property
     def sources(self) -> dict[str, Wire]:
@@ -95,7 +102,7 @@ class Part:
         found: dict[int, Weight] = {}
         for weight in self.all_weights:
             if weight.slots[0].path in self.scopes[0]:
-                found.setdefault(id(weight.slots[0].tensor(self.models[0])), weight)
+                found.setdefault(id(weight.slots[0].tensor), weight)
         names = {weight.name_in(self.joint.path): weight for weight in found.values()}
         return {f"self.{name}" if name in self.sources else name: weight for name, weight in names.items()}
 
@@ -115,7 +122,7 @@ class Part:
         used, live = {where.input for run in self.runs for where in run.values}, self.live(0)
         weights = {n: w for n, w in self.reachable.items() if n in used or w.slots[0].path in live}
         values = {name: wire.value for name, wire in self.sources.items()}
-        values |= {name: weight.value(self.models) for name, weight in weights.items()}
+        values |= {name: weight.value() for name, weight in weights.items()}
         return {name: np.asarray(value, order="C") for name, value in values.items()}
 
     @cached_property
@@ -143,7 +150,7 @@ class Part:
         return runs
 
     def _before(self, where: Key, side: int, rerun: Rerun) -> Array:
-        value = self.reachable[where.input].value(self.models, side)
+        value = self.reachable[where.input].value(side)
         given = rerun.inputs.get(where.input, value)
         return dtypes.cast(given, dtypes.widest(value.dtype) if rerun.wide else value.dtype)
 
@@ -162,11 +169,11 @@ class _Pass:
         given = {
             weight: rerun.inputs[name] for name, weight in part.reachable.items() if name in rerun.inputs
         }
-        held = {name: weight.slots[side].tensor(model) for name, weight in part.reachable.items()}
+        held = {name: weight.slots[side].tensor for name, weight in part.reachable.items()}
         phase = "forward"
         with ExitStack() as stack:
-            new, dtype = tensors(model, side, given, rerun.wide), "float64" if rerun.wide else None
-            lent = stack.enter_context(model.lent(part.scopes[side], new, dtype))
+            loaned, dtype = tensors(side, given, rerun.wide), "float64" if rerun.wide else None
+            lent = stack.enter_context(model.lent(part.scopes[side], loaned, dtype))
             for change in part.changes:
                 if change.side == side:
                     stack.enter_context(patched(model.layers[change.path], **change.attributes))
@@ -183,7 +190,7 @@ class _Pass:
                 return Run(failure=Failure(kind, phase, described(error)))
             for name, old in before.items():
                 weight = part.reachable[name]
-                if (new := model.array(weight.slots[side].tensor(model))).tobytes() != old.tobytes():
+                if (new := model.array(weight.slots[side].tensor)).tobytes() != old.tobytes():
                     values[Key.of("after", name)] = weight.taken_from(side, new)
             graded = {name: (wire, self.leaves.get(wire)) for name, wire in part.sources.items()}
             for name, (layout, x) in (
@@ -196,7 +203,7 @@ class _Pass:
     def is_state(self, name: str) -> bool:
         """Whether forward may write to it, as to a running mean."""
         slot = self.part.reachable[name].slots[1]
-        return slot.name in self.part.models[1].layers[slot.path]._buffers and slot.path in self.live
+        return slot.is_buffer and slot.path in self.live
 
     @cached_property
     def live(self) -> list[str]:

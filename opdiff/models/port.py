@@ -18,8 +18,8 @@ from opdiff.keys import OUT
 from opdiff.models import nests
 from opdiff.models.findings import place
 from opdiff.models.gaps import gap
-from opdiff.models.model import LOSS, described, patched, widened
-from opdiff.models.pairing import Models, kind, pair
+from opdiff.models.model import LOSS, Models, described, patched, widened
+from opdiff.models.pairing import pair
 from opdiff.models.tracing import Mend, Seen, Tracer, Visit, is_seen, tensor_for
 from opdiff.models.weights import Weight, link, tensors, unlinked
 
@@ -67,9 +67,9 @@ class Port:
     def loaded(self, dtype: str | None) -> Iterator[None]:
         """Have torch's weights in both models."""
         with self.widened(dtype), ExitStack() as stack:
-            values = {weight: weight.value(self.models) for weight in self.weights}
+            values = {weight: weight.value() for weight in self.weights}
             for side, model in enumerate(self.models):
-                stack.enter_context(model.lent(model.layers, tensors(model, side, values)))
+                stack.enter_context(model.lent(model.layers, tensors(side, values)))
             yield
 
     def _order(self, side: int) -> list[str]:
@@ -83,10 +83,10 @@ class Port:
     ) -> Tracer:
         """With `whole`, every weight gets its gradient."""
         model, lone = self.models[side], {slot.path for slot in self.unpaired[side]}
-        spared = {path for path in model.layers if kind(model, path) in ("conv", "linear")} - lone
+        spared = {path for path in model.layers if model.kind(path) in ("conv", "linear")} - lone
         tracer = Tracer(model, mend, () if whole else spared)
         try:
-            return tracer.run(self.inputs, self.seed, tensors(model, side, values))
+            return tracer.run(self.inputs, self.seed, tensors(side, values))
         except Exception as error:
             path = tracer.open[-1].path if tracer.open else ""
             message = described(error)

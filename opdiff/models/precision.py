@@ -9,12 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from opdiff.errors import OpdiffError
-from opdiff.models.findings import Finding, Omission, listed
-from opdiff.models.layers import Examination
+from opdiff.models.examination import Examination
+from opdiff.models.findings import Finding, Omission, listed, noticed
 from opdiff.models.model import dtype_of
-from opdiff.models.pairing import kind
 from opdiff.models.port import NoKernel, Port
-from opdiff.models.records import noticed
 from opdiff.phrases import say
 
 
@@ -58,8 +56,8 @@ def _other_dtypes(port: Port) -> Finding | None:
     """One finding for all weights whose dtypes differ. Paddle's norms keep float32 ones in a 16-bit model."""
     found = {}
     for weight in port.weights:
-        here, there = (dtype_of(s.tensor(m)) for s, m in zip(weight.slots, port.models, strict=True))
-        is_norms = here == "float32" and kind(port.models[0], weight.slots[0].path).endswith("norm")
+        here, there = (dtype_of(slot.tensor) for slot in weight.slots)
+        is_norms = here == "float32" and port.models[0].kind(weight.slots[0].path).endswith("norm")
         if here != there and "float" in here and not (is_norms and there.endswith("16")):
             found[weight] = here, there
     if not found:

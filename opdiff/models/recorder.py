@@ -24,11 +24,11 @@ from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
-from opdiff.models.calls import RecordedCall
 from opdiff.models.findings import Omission
 from opdiff.models.intercept import Invocation, device_of, intercepted, location, unseen
 from opdiff.models.model import dtype_of
 from opdiff.models.paddle_model import PaddleModel
+from opdiff.models.recording import RecordedCall
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
 from opdiff.phrases import say

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opdiff.models.model import Layer
-from opdiff.models.pairing import Models, kind
+from opdiff.models.findings import sentences
+from opdiff.models.model import Layer, Models
 from opdiff.models.parts import Change
 from opdiff.phrases import say
 
@@ -72,7 +72,7 @@ _NO_SETTINGS = {"inplace", "name", "sparse", "dtype", "head_dim", "transposed", 
 
 def differing(models: Models, ours: str, theirs: str, prefix: str = "") -> Iterator[Setting]:
     """`prefix` goes before each name."""
-    layers, family = (models[0].layers[ours], models[1].layers[theirs]), kind(models[0], ours)
+    layers, family = (models[0].layers[ours], models[1].layers[theirs]), models[0].kind(ours)
     here, there = map(_plain, layers)
     if layers[0].training != layers[1].training and not (models[0].children(layers[0]) and not family):
         yield _setting(prefix, "training", layers[0].training, "training", layers[1].training, layers[1].training,
@@ -98,6 +98,10 @@ def differing(models: Models, ours: str, theirs: str, prefix: str = "") -> Itera
     yield from _activation(layers, ours, prefix)
 
 
+def without_effect(layer: str, setting: Setting) -> str:
+    return say("In {layer}, {text} On these inputs that has no effect.", layer=layer, text=setting.text)
+
+
 def _setting(
     prefix: str,
     name: str,
@@ -113,8 +117,7 @@ def _setting(
         text = say("{name} is {here} here, and {other} is {there} there.", **values, other=other)
     else:
         text = say("{name} is {here} here and {there} there.", **values)
-    text = say("{a} {b}", a=text, b=remark) if remark else text
-    return Setting(text, changes, f"{prefix}{name}={_collapsed(wanted)!r}")
+    return Setting(sentences(text, remark), changes, f"{prefix}{name}={_collapsed(wanted)!r}")
 
 
 def _plain(layer: Layer) -> dict[str, tuple[str, Any]]:

@@ -13,7 +13,6 @@ import paddle
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.models.model import described
-from opdiff.models.pairing import Models
 from opdiff.models.weights import Weight, tensors
 from opdiff.sides.worker.adapter import Tensor
 
@@ -33,28 +32,29 @@ _KEYS = {
 class Stepper(ABC):
     side: int
 
-    def __init__(self, models: Models, optimizer: Any, held: Mapping[Weight, Tensor], wide: bool) -> None:
+    def __init__(self, optimizer: Any, held: Mapping[Weight, Tensor], wide: bool) -> None:
         """`held` has the tensors that the user's optimizer knows."""
-        self.model, self.wide = models[self.side], wide
-        made = tensors(self.model, self.side, {weight: weight.value(models) for weight in held}, wide)
-        new = {
-            id(x): self.parameter(made[id(w.slots[self.side].tensor(self.model))], x) for w, x in held.items()
-        }
+        self.wide = wide
+        made = tensors(self.side, {weight: weight.value() for weight in held}, wide)
+        new = {id(x): self.parameter(made[id(w.slots[self.side].tensor)], x) for w, x in held.items()}
         self.parameters = {weight: new[id(x)] for weight, x in held.items()}
         self.optimizer = copy.deepcopy(optimizer, new | self.blanks(optimizer, new))
 
     def step(self, gradients: Values) -> None:
-        made = tensors(self.model, self.side, gradients, self.wide)
+        made = tensors(self.side, gradients, self.wide)
         for weight in gradients:
-            self.parameters[weight].grad = made[id(weight.slots[self.side].tensor(self.model))].detach()
+            self.parameters[weight].grad = made[id(weight.slots[self.side].tensor)].detach()
         try:
             self.optimizer.step()
         except Exception as error:
-            name = f"{self.model.side.name}'s {type(self.optimizer).__name__}"
+            name = f"{('paddle', 'torch')[self.side]}'s {type(self.optimizer).__name__}"
             raise OpdiffError(f"{name} can't step from given gradients: {described(error)}") from error
 
     def values(self) -> dict[Weight, Array]:
-        return {w: w.taken_from(self.side, self.model.array(x)).copy() for w, x in self.parameters.items()}
+        return {
+            w: w.taken_from(self.side, w.slots[self.side].model.array(x)).copy()
+            for w, x in self.parameters.items()
+        }
 
     @abstractmethod
     def parameter(self, tensor: Tensor, like: Tensor) -> Tensor: ...

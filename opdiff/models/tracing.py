@@ -83,7 +83,7 @@ class Tracer:
         with model.lent(model.layers, given) as lent:
             for path, layer in model.layers.items():
                 layer.__dict__["forward"] = partial(self._call, path, layer.forward)
-            result = model.root(*revived(model, inputs))
+            result = model.root(*nests.mapped(inputs, "", is_seen, lambda _, seen: tensor_for(model, seen)))
             if model.loss is not None:
                 result = model.layers[LOSS](result)
             self._known.clear()
@@ -123,8 +123,7 @@ class Tracer:
     def _without_gradients(self, visit: Visit) -> AbstractContextManager[None]:
         """Those of a layer's weights are a third of the work, and are spared if the graph stays whole."""
         layer = self.model.layers[visit.path]
-        is_spare = visit.path in self.spared and any(seen.tracked for seen in visit.inputs.values())
-        if not (is_spare and self.model.is_builtin(layer)):
+        if not (visit.path in self.spared and any(seen.tracked for seen in visit.inputs.values())):
             return nullcontext()
         return patched(
             layer, _parameters={k: x if x is None else x.detach() for k, x in layer._parameters.items()}
@@ -144,11 +143,6 @@ class Tracer:
             if seen.tracked:
                 tensor.register_hook(keep)
         return self._known[key][1]
-
-
-def revived(model: Model, value: Any, wide: bool = False) -> Any:
-    """A nest with a new tensor for each `Seen`."""
-    return nests.mapped(value, "", is_seen, lambda _, seen: tensor_for(model, seen, wide))
 
 
 def tensor_for(model: Model, seen: Seen, wide: bool = False) -> Tensor:

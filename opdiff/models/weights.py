@@ -10,21 +10,26 @@ from typing import NamedTuple
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.models.model import STATISTICS, Layer, Model, dtype_of, joined
-from opdiff.models.pairing import Models, kind
+from opdiff.models.model import STATISTICS, Layer, Model, Models, dtype_of, joined, widened
 from opdiff.sides.worker.adapter import Tensor
 
 _NAMES = STATISTICS | {"scale": "weight", "_weight": "weight"}
 
 
-class Holder(NamedTuple):
-    """Where a layer keeps a tensor."""
+class Slot(NamedTuple):
+    """Where a model keeps a tensor."""
 
+    model: Model
     path: str
     name: str
 
-    def tensor(self, model: Model) -> Tensor:
-        return model.own(self.path)[self.name]
+    @property
+    def tensor(self) -> Tensor:
+        return self.model.own(self.path)[self.name]
+
+    @property
+    def is_buffer(self) -> bool:
+        return self.name in self.model.layers[self.path]._buffers
 
     def __str__(self) -> str:
         return joined(self.path, self.name)
@@ -36,7 +41,7 @@ class Weight:
 
     layer: str
     """The paired layer that it belongs to."""
-    slots: tuple[Holder, Holder]
+    slots: tuple[Slot, Slot]
     shape: tuple[int, ...]
     transposed: bool = False
     third: int | None = None
@@ -59,26 +64,25 @@ class Weight:
         part = array if self.third is None else np.split(array, 3)[self.third]
         return (part.T if self.transposed else part).reshape(self.shape)
 
-    def value(self, models: Models, side: int = 1) -> Array:
-        return self.taken_from(side, models[side].array(self.slots[side].tensor(models[side])))
+    def value(self, side: int = 1) -> Array:
+        return self.taken_from(side, self.slots[side].model.array(self.slots[side].tensor))
 
 
-def tensors(model: Model, side: int, values: Mapping[Weight, Array], wide: bool = False) -> dict[int, Tensor]:
+def tensors(side: int, values: Mapping[Weight, Array], wide: bool = False) -> dict[int, Tensor]:
     """New tensors with these values, by the id of those that they stand in for."""
     parts = defaultdict(list)
     for weight, value in values.items():
-        parts[id(weight.slots[side].tensor(model))].append((weight, value))
+        parts[id(weight.slots[side].tensor)].append((weight, value))
     made = {}
     for key, ((weight, whole), *_) in parts.items():
-        old = weight.slots[side].tensor(model)
+        model, old = weight.slots[side].model, weight.slots[side].tensor
         if side == 1:
             whole = whole.T if weight.transposed else whole
         if side == 1 and weight.third is not None:
             whole = model.array(old).astype(whole.dtype)
             for part, value in parts[key]:
                 part.taken_from(1, whole)[...] = value
-        dtype = dtype_of(old)
-        dtype = "float64" if wide and "float" in dtype else dtype
+        dtype = widened(dtype_of(old), "float64" if wide else None)
         made[key] = model.leaf(whole.reshape(tuple(old.shape)), dtype, model.is_tracked(old))
     return made
 
@@ -86,25 +90,24 @@ def tensors(model: Model, side: int, values: Mapping[Weight, Array], wide: bool 
 def link(models: Models, pairs: Mapping[str, str]) -> list[Weight]:
     found = []
     for ours, theirs in pairs.items():
-        is_attention = kind(models[1], theirs) == "attention"
-        for slots, third in (_projections if is_attention else _namesakes)(models, ours, theirs):
+        is_attention = models[1].kind(theirs) == "attention"
+        for here, there, third in (_projections if is_attention else _namesakes)(models, ours, theirs):
+            slots = Slot(models[0], *here), Slot(models[1], *there)
             if all(
-                slot.path in m.layers and slot.name in m.own(slot.path)
-                for slot, m in zip(slots, models, strict=True)
+                slot.path in slot.model.layers and slot.name in slot.model.own(slot.path) for slot in slots
             ):
-                found += _fitted(models, ours, slots, third)
+                found += _fitted(ours, slots, third)
     return found
 
 
-def unlinked(model: Model, side: int, weights: Iterable[Weight]) -> list[Holder]:
-    known = {id(weight.slots[side].tensor(model)) for weight in weights}
-    slots = {
-        id(x): Holder(path, name) for path in reversed(model.layers) for name, x in model.own(path).items()
-    }
-    return sorted(slot for key, slot in slots.items() if key not in known)
+def unlinked(model: Model, side: int, weights: Iterable[Weight]) -> list[Slot]:
+    known = {id(weight.slots[side].tensor) for weight in weights}
+    slots = [Slot(model, path, name) for path in reversed(model.layers) for name in model.own(path)]
+    return sorted({id(slot.tensor): slot for slot in slots if id(slot.tensor) not in known}.values(), key=str)
 
 
-Candidates = Iterator[tuple[tuple[Holder, Holder], int | None]]
+Candidates = Iterator[tuple[tuple[str, str], tuple[str, str], int | None]]
+"""Paddle's path and name, torch's, and the part of packed projections."""
 
 
 def _namesakes(models: Models, ours: str, theirs: str) -> Candidates:
@@ -113,11 +116,11 @@ def _namesakes(models: Models, ours: str, theirs: str) -> Candidates:
     for name in models[0].own(ours):
         if other := next((n for n in (name, _NAMES.get(name)) if n in others), None):
             others.remove(other)
-            yield (Holder(ours, name), Holder(theirs, other)), None
+            yield (ours, name), (theirs, other), None
         else:
             left.append(name)
     if len(left) == len(others):
-        yield from (((Holder(ours, a), Holder(theirs, b)), None) for a, b in zip(left, others, strict=True))
+        yield from (((ours, a), (theirs, b), None) for a, b in zip(left, others, strict=True))
 
 
 def _projections(models: Models, ours: str, theirs: str) -> Candidates:
@@ -125,19 +128,19 @@ def _projections(models: Models, ours: str, theirs: str) -> Candidates:
         yield from _namesakes(models, ours, theirs)
     for third, letter in enumerate("qkv"):
         path = joined(ours, f"{letter}_proj")
-        yield (Holder(path, "weight"), Holder(theirs, "in_proj_weight")), third
-        yield (Holder(path, "weight"), Holder(theirs, f"{letter}_proj_weight")), None
-        yield (Holder(path, "bias"), Holder(theirs, "in_proj_bias")), third
+        yield (path, "weight"), (theirs, "in_proj_weight"), third
+        yield (path, "weight"), (theirs, f"{letter}_proj_weight"), None
+        yield (path, "bias"), (theirs, "in_proj_bias"), third
     for name in ("weight", "bias"):
-        yield (Holder(joined(ours, "out_proj"), name), Holder(joined(theirs, "out_proj"), name)), None
+        yield (joined(ours, "out_proj"), name), (joined(theirs, "out_proj"), name), None
 
 
-def _fitted(models: Models, layer: str, slots: tuple[Holder, Holder], third: int | None) -> list[Weight]:
+def _fitted(layer: str, slots: tuple[Slot, Slot], third: int | None) -> list[Weight]:
     """Nothing if the shapes rule it out. A square matrix is transposed only between two `Linear` layers."""
-    ours, theirs = (tuple(slot.tensor(model).shape) for slot, model in zip(slots, models, strict=True))
+    ours, theirs = (tuple(slot.tensor.shape) for slot in slots)
     if third is not None:
         theirs = (theirs[0] // 3, *theirs[1:])
-    kinds = [_class_names(model.layers[slot.path]) for slot, model in zip(slots, models, strict=True)]
+    kinds = [_class_names(slot.model.layers[slot.path]) for slot in slots]
     linear = "Linear" in kinds[0], not kinds[1].isdisjoint(("Linear", "MultiheadAttention", "_ConvNd"))
     theirs = theirs[:2] if linear[0] and set(theirs[2:]) == {1} else theirs  # a pointwise convolution's
     if len(ours) == 2 and ours == theirs[::-1]:

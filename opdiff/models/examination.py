@@ -11,19 +11,17 @@ from opdiff import dtypes
 from opdiff.judge.findings import Difference, Verdict
 from opdiff.judge.trial import Rerun
 from opdiff.keys import Key
-from opdiff.models import causes, statistics
+from opdiff.models import batch_norm, causes
 from opdiff.models.arguments import TorchCalls, by_arguments
 from opdiff.models.causes import Measured
-from opdiff.models.findings import Finding, Omission, Origin, Point, listed, place
+from opdiff.models.findings import Finding, Omission, Origin, Point, difference, listed, place, record_of
 from opdiff.models.gaps import gap, limit
 from opdiff.models.joints import Joint, Wire
 from opdiff.models.model import LOSS
 from opdiff.models.operators import by_operators
-from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
 from opdiff.models.port import Port
-from opdiff.models.records import difference, record_of
-from opdiff.models.settings import Setting, differing
+from opdiff.models.settings import Setting, differing, without_effect
 from opdiff.phrases import say
 
 _GROSS = 1e-3  # a relative gap that can't get lost in the layers around it
@@ -58,7 +56,7 @@ class Examination:
         if joint.path in self.skipped:
             return
         part = self.part(joint)
-        explained, convention = statistics.by_convention(part)
+        explained, convention = batch_norm.by_convention(part)
         measured = Measured(part, explained)
         is_known = any(x.origin == "port" for j, xs in self.found.items() if j.path == joint.path for x in xs)
         if not is_known:  # one call of a layer is enough to blame it
@@ -71,11 +69,8 @@ class Examination:
     def add(
         self, part: Part, differences: Sequence[Difference], origin: Origin, at: Joint | None = None
     ) -> None:
-        layers = [
-            model.layers[visit.path] for model, visit in zip(self.port.models, part.joint.visits, strict=True)
-        ]
         record = record_of(
-            self.port.models, layers, differences, part.inputs, part.runs, self.port.seed, part.upstream
+            part.models, part.layers, differences, part.inputs, part.runs, part.seed, part.upstream
         )
         joint = at or part.joint
         self.found.setdefault(joint, []).append(Finding.at(joint.path, origin, record))
@@ -99,14 +94,8 @@ class Examination:
             self.add(part, differences, "port")
         if measured.suspects:
             return self.explain_code(measured, idle)
-        if all(map(kind, self.port.models, (visit.path for visit in joint.visits))):
-            for setting in idle:
-                text = say(
-                    "In {layer}, {text} On these inputs that has no effect.",
-                    layer=place(joint.path),
-                    text=setting.text,
-                )
-                self.notes.append(text)
+        if all(part.kinds):
+            self.notes += [without_effect(place(joint.path), setting) for setting in idle]
         return None
 
     def omit(self, kind: Verdict, path: str, reason: str) -> None:
@@ -235,9 +224,7 @@ def _edge(part: Part, where: Key) -> list[str]:
 def _frozen(part: Part, where: Key) -> list[str]:
     if not (where.is_gradient and (weight := part.reachable.get(where.input))):
         return []
-    here, there = (
-        model.is_tracked(slot.tensor(model)) for model, slot in zip(part.models, weight.slots, strict=True)
-    )
+    here, there = (slot.model.is_tracked(slot.tensor) for slot in weight.slots)
     text = say(
         "It is frozen on one side: stop_gradient is {here} here, and requires_grad is {there} there.",
         here=not here,
@@ -247,34 +234,21 @@ def _frozen(part: Part, where: Key) -> list[str]:
 
 
 def _classes(part: Part) -> list[str]:
-    paths = [visit.path for visit in part.joint.visits]
-    here, there = (type(model.layers[path]).__name__ for model, path in zip(part.models, paths, strict=True))
-    kinds = set(map(kind, part.models, paths))
-    return (
-        [say("The layer is a {here} here and a {there} there.", here=here, there=there)]
-        if len(kinds) > 1
-        else []
-    )
+    here, there = (type(layer).__name__ for layer in part.layers)
+    text = say("The layer is a {here} here and a {there} there.", here=here, there=there)
+    return [text] if len(part.kinds) > 1 else []
 
 
 def _point(measured: Measured, is_blamed: bool) -> Point:
     joint = measured.part.joint
-    floor = max((limit(wire.value.dtype) for wire in joint.outputs), default=0) or limit("float32")
-    real = {
-        k: g
-        for k, g in measured.gaps.items()
-        if not (g.is_suspect and k in measured.wide and measured.is_zero(k))
+    floor = max((limit(wire.value.dtype) for wire in joint.outputs), default=0)
+    noise = {
+        k for k, gap in measured.gaps.items() if gap.is_suspect and k in measured.wide and measured.is_zero(k)
     }
-    forward, backward = (
-        [g.relative for k, g in real.items() if k.is_gradient == back] for back in (False, True)
-    )
-    own = max(forward, default=None), max(backward, default=None)
-    rounding = [floor if is_blamed else max(floor, error or 0) for error in own]
-    drift = (
-        _drift(joint.outputs, "value"),
-        _drift(joint.inputs if joint.path == LOSS else joint.outputs, "gradient"),
-    )
-    return Point(joint.label, joint.path, own, (rounding[0], rounding[1]), drift)
+    real = {where: gap for where, gap in measured.gaps.items() if where not in noise}
+    back = joint.inputs if joint.path == LOSS else joint.outputs
+    drift = _drift(joint.outputs, "value"), _drift(back, "gradient")
+    return Point.of(joint.label, joint.path, real, floor, is_blamed)._replace(accumulated=drift)
 
 
 def _drift(wires: Sequence[Wire], what: str) -> float | None:

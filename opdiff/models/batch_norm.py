@@ -8,7 +8,6 @@ from opdiff import dtypes
 from opdiff.judge.findings import Difference
 from opdiff.keys import Key
 from opdiff.models.gaps import gap
-from opdiff.models.pairing import kind
 from opdiff.models.parts import Part
 from opdiff.phrases import say
 
@@ -18,12 +17,9 @@ _SLACK = 16  # times the rounding limit: a running statistic is a sum over the w
 
 def by_convention(part: Part) -> tuple[set[Key], Difference | None]:
     """The running statistics on which each side meets its own formula, and the difference that this makes."""
-    paths = [visit.path for visit in part.joint.visits]
-    if not all(VARIANCE in run.values for run in part.runs) or set(map(kind, part.models, paths)) != {
-        "batchnorm"
-    }:
+    if part.kinds != {"batchnorm"} or not all(VARIANCE in run.values for run in part.runs):
         return set(), None
-    ours, theirs = (model.layers[path] for model, path in zip(part.models, paths, strict=True))
+    ours, theirs = part.layers
     if theirs.momentum is None:
         return set(), None
     x = np.moveaxis(part.joint.inputs[0].seen[1].value, 1, 0)
@@ -34,9 +30,8 @@ def by_convention(part: Part) -> tuple[set[Key], Difference | None]:
     def meets(where: Key, side: int) -> bool:
         after = part.runs[side].array(where)
         assert after is not None
-        expected = (1 - shares[side]) * dtypes.widen(part.inputs[where.input]) + shares[side] * batch[where][
-            side
-        ]
+        before, share = dtypes.widen(part.inputs[where.input]), shares[side]
+        expected = (1 - share) * before + share * batch[where][side]
         found = gap(after, dtypes.cast(expected, after.dtype))
         return found.relative <= _SLACK * found.limit
 
@@ -59,12 +54,7 @@ def _difference(part: Part, n: int) -> Difference:
     evidence = say(
         "Each side has what its formula gives. They divide by n and by n - 1, and n is {n} here.", n=n
     )
+    mask = np.asarray(a != b)
     return Difference(
-        VARIANCE,
-        "forward-formula",
-        "both",
-        summary,
-        (evidence,),
-        count=int(np.sum(a != b)),
-        mask=np.asarray(a != b),
+        VARIANCE, "forward-formula", "both", summary, (evidence,), count=int(mask.sum()), mask=mask
     )
