@@ -5,10 +5,11 @@ from __future__ import annotations
 import inspect
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from opdiff.cases.case import Case, Function
+from opdiff.cases.case import Case
 from opdiff.engine.numeric import NumericPlan
 from opdiff.engine.plan import Plan
 from opdiff.engine.replay import Replay
@@ -39,7 +40,7 @@ def plan_for(case: Case, settings: Settings) -> Plan:
     return plan
 
 
-def _uses_numpy(function: Function, depth: int = 3) -> bool:
+def _uses_numpy(function: Any, depth: int = 3) -> bool:
     """Whether it names numpy, or calls a function of the user's that does."""
     function = function.func if isinstance(function, partial) else function
     home = function.__name__ if inspect.ismodule(function) else str(getattr(function, "__module__", ""))
