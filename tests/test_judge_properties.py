@@ -171,6 +171,20 @@ def test_float64_cures_a_gross_fault_even_if_its_kernel_is_a_little_off():
     assert findings(judged(faulty, SINE, np.float32([0.5, 1]))) == [("out", "dtype-kernel", "reference")]
 
 
+@pytest.mark.parametrize(
+    ("naive", "careful", "right"),
+    [
+        (lambda x: x / np.abs(x), np.sign, "reference"),
+        (lambda x: x - x[::-1], lambda x: np.where(x == x[::-1], 0, x - x[::-1]), "undecided"),
+        (lambda x: x * x[1], lambda x: np.where(x[1] == 0, 0, x * x[1]), "undecided"),
+    ],
+)
+def test_at_infinity_a_side_is_right_only_where_there_is_a_limit(naive, careful, right):
+    x = np.float32([np.inf, right == "reference", np.inf])
+    sides = [(f, lambda x, g: g) for f in (naive, careful)]
+    assert findings(judged(*sides, x)) == [("out", "inf-propagation", right)]
+
+
 def softmax(change=lambda y: y):
     def forward(x):
         e = np.exp(x.astype(float) - x.max(-1, keepdims=True))

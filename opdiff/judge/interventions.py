@@ -12,7 +12,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.compare import is_identical
 from opdiff.judge.sizes import largest, magnitude, typical
-from opdiff.judge.thresholds import BESIDE_ZERO, LARGE, SMALL
+from opdiff.judge.thresholds import BESIDE_ZERO, HUGE, LARGE, SMALL
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.sides.calls import DIRT
 
@@ -47,6 +47,21 @@ def replace_inf(trial: Trial) -> Change:
     if not any(np.isinf(x).any() for x in (*trial.floats.values(), *trial.upstream.values())):
         return None
     return _each(trial, lambda x: np.where(np.isfinite(x), x, _ordinary(x)), True)
+
+
+def approach_inf(trial: Trial, further: bool) -> Change:
+    """Huge numbers for the infinite inputs. Further out they come in the opposite order, and no factor is quite 0."""
+    if all(np.isfinite(x).all() for x in trial.floats.values()):
+        return None
+    rng, zero = np.random.default_rng(0), further * BESIDE_ZERO
+
+    def approached(x: Array) -> Array:
+        spread = rng.uniform(1, 2, x.shape)
+        huge = np.sign(x.real) * ((3 - spread) * HUGE**2 if further else spread * HUGE)
+        return np.where(np.isinf(x), huge, np.where(x == 0, zero, x))
+
+    change = _each(trial, approached)
+    return change and change | {"scalars": lambda x: (x or zero) if isinstance(x, float) else x}
 
 
 def redraw(trial: Trial, sign: int = 1, upstream_too: bool = False) -> Change:

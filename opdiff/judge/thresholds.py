@@ -48,6 +48,9 @@ HAIR, BESIDE_ZERO = 2.0**-45, 1e-30
 SMALL, LARGE = 2.0**-10, 16.0
 """Inputs between these sizes are moderate: usual epsilons lie below, and usual clamps of exponents above."""
 
+HUGE = 1e35
+"""It and its square stand in for infinity: beyond any clamp, and with fourth powers that float64 can hold."""
+
 STRAINS_FLOAT64 = 2.0**26
 """Beyond this size or its inverse, a square is lost beside 1 even in float64, which then proves little."""
 

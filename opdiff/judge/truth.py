@@ -13,9 +13,10 @@ from opdiff.dtypes import Array, number_text
 from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import Estimate, finite_difference, have_one_forward, unread_triangle
 from opdiff.judge.findings import SIDES, Right, who_is_right
+from opdiff.judge.interventions import approach_inf
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import aligned, largest, magnitude, pick, smallest
-from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
+from opdiff.judge.thresholds import EPS32, GROSS, HUGE, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
@@ -41,8 +42,9 @@ class Truth:
 
 def establish(pair: ResultPair, mask: Array, trusted: tuple[int, ...]) -> Truth | None:
     """The true values at some masked rows, from the firmest source. `trusted` sides have the right forward."""
-    if known := from_formula(pair, mask) or from_float64(pair, mask) or from_definition(pair, mask):
-        return known
+    for source in (from_formula, from_float64, from_definition, from_limit):
+        if known := source(pair, mask):
+            return known
     found = [known for side in trusted if (known := from_forward(pair, mask, side))]
     if len(trusted) < 2 or not found:
         return found[0] if found else None
@@ -177,6 +179,20 @@ def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
             mask = mask & ~np.isinf(values)
     rows = np.flatnonzero(mask)
     return Truth(say("the definition"), rows, values[rows], is_firm=False) if rows.size else None
+
+
+def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
+    """What both sides settle on as huge numbers stand in for the infinite inputs, however they are approached."""
+    near, far = (pair.both(approach_inf, further, wide=True) for further in (False, True))
+    if not (near and far):
+        return None
+    bound = np.max([distance(x, far[1]) for x in (*near, far[0])], axis=0)
+    rows = np.flatnonzero(
+        mask & np.isfinite(far[1]) & (bound <= np.maximum(EPS32 * np.abs(far[1]), HUGE**-0.5))
+    )
+    values = np.where(np.abs(far[1]) <= bound, 0, far[1])[rows]
+    source = say("the limit of both sides as the inputs grow")
+    return Truth(source, rows, values, bound[rows], is_firm=False) if rows.size else None
 
 
 def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Truth | None:

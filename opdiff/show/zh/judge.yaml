@@ -235,3 +235,5 @@
   "按定义，该处同样没有数值。"
 "The call asks for {dtype}.":
   "调用要求的是 {dtype}。"
+"the limit of both sides as the inputs grow":
+  "输入不断增大时双方的极限"
