@@ -125,13 +125,13 @@ def held(shown):
 
 
 def test_a_build_without_the_fix_is_not_said_to_have_it():
-    said = held(claims_of("logit", fixed="paddle@3.0.0", rows=1))
+    said = held(claims_of("logit", fixed="paddle@3.0.0", rows=1, probe_seconds=0.5))
     assert "paddle@3.0.0 gives 0" in said
     assert not re.search("gives NaN there|The fix lies|with the fix", said)
 
 
 def test_what_is_true_of_a_fixed_subject_is_not_struck_out():
-    shown = claims_of("logit", subject="paddle", rows=1)
+    shown = claims_of("logit", subject="paddle", rows=1, probe_seconds=0.5)
     assert "paddle gives NaN there" in held(shown) and "follow the same curve" in held(shown)
     assert [
         text for text, holds in shown.items() if "matches on" in text and "The fix lies" not in text

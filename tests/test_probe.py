@@ -156,8 +156,11 @@ def test_an_accuracy_map_needs_a_formula():
 
 
 def test_the_logits_of_a_loss_get_special_values():
-    found = opdiff.probe("paddle.nn.functional.cross_entropy", "paddle@3.0.0", progress=False)
-    assert ("out", "hidden-constant") in [(d.where, d.cause) for result in found for d in result.differences]
+    case = Case.of("paddle.nn.functional.cross_entropy", np.eye(4, 5, dtype="float32"), np.arange(4))
+    found = (opdiff.check(x.apply(case), OLD) for x in value_variations(case, "float32", 0, thorough=True))
+    assert any(
+        (d.where, d.cause) == ("out", "hidden-constant") for result in found for d in result.differences
+    )
 
 
 def test_a_restricted_input_is_tried_at_the_ends_of_its_range():

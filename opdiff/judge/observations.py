@@ -194,7 +194,13 @@ class Observations:
         return (self.pair.tolerance.limit * self.pair.tolerance.eps) ** 0.5
 
     def _error(self, values: Values | None) -> float:
-        return np.inf if values is None else float(self.pair.relative_gap(values)[self.witness])
+        if values is None:
+            return np.inf
+        error = float(self.pair.relative_gap(values)[self.witness])
+        is_zero = not self.pair.tolerance.mixes and not magnitude(*values)[self.witness]
+        return (
+            max(error, 1.0) if is_zero and error else error
+        )  # however near the smallest number the other is
 
     @cached_property
     def changes_sign(self) -> bool:
