@@ -60,6 +60,7 @@ CONVENTIONS = [
     ("paddle", f"nn.functional.cross_entropy({SCORES}, {tensors([4], dtype='int64')}, {tensors([3])}, label_smoothing=0.2)"),
     ("paddle", f"nn.functional.batch_norm({tensors([4, 2, 3], [3], [3], [3], [3])}, True, 0.7, data_format='NLC')"),
     ("paddle", f"nn.functional.instance_norm({tensors([2, 3, 4], [3], [3])}, data_format='NCL')"),
+    ("paddle@3.0.0", f"nn.functional.multi_margin_loss({SCORES}, {tensors([4], dtype='int64')}, 2, 0.0, {tensors([3])})"),
     *(("paddle", f"{name}({tensors([2, 2], dtype='int32')})") for name in ("prod", "trace", "median")),
     ("paddle", f"sum({tensors([3], dtype='int8')})"),
     ("paddle", f"vander({tensors([3], dtype='int32')})"),
@@ -91,6 +92,51 @@ def test_every_convention_about_values_has_formulas_that_are_tested():
                 assert op in tested and convention.formulas.keys() == {"paddle", "torch"}, op.names
 
 
+IMAGE, LABELS = tensors([1, 2, 3, 4]), tensors([4], dtype="int64")
+FAR = tensor([1, 2, 2, 2], [-3.7, 0.21, 5.3, 1.9, -0.9, 0.43, -1.2, 0.8])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        f"multi_margin_loss({SCORES}, {LABELS}, 2, -0.5, {tensors([3])}, 'none')",
+        f"multi_label_margin_loss({tensors([2, 3])}, {tensor([2, 3], [1, -1, 2, -1, 0, 0], 'int64')}, 'none')",
+        f"gaussian_nll_loss({tensors([3, 3], [3, 3], [3])}, True, 0.9, 'none')",
+        f"poisson_nll_loss({tensors([3])}, {tensor([3], [0, 1, 2])}, False, True)",
+        f"sigmoid_focal_loss({tensor([2, 2], [-800, 800])}, {tensor([2, 2], [1, 1, 0, 0])}, reduction='none')",
+        f"triplet_margin_loss({SCORES}, {SCORES}, {SCORES}, 2.0, 3, 0.1, True)",
+        f"ctc_loss({tensors([5, 1, 3])}, {tensor([1, 3], [1, 1, 2], 'int32')}, {tensor([1], [5], 'int64')}, {tensor([1], [3], 'int64')})",
+        f"hsigmoid_loss({SCORES}, {tensor([4], [0, 2, 3, 4], 'int64')}, 5, {tensors([4, 3], [4, 1])})",
+        f"local_response_norm({IMAGE}, 3, 0.5, 0.6, 2.0, 'NHWC')",
+        f"affine_grid({tensors([2, 3, 4])}, [2,1,3,1,4], False)",
+        f"grid_sample({IMAGE}, {FAR}, 'bilinear', 'reflection', False)",
+        f"grid_sample({IMAGE}, {FAR}, 'nearest', 'zeros')",
+        f"pad({IMAGE}, [1,0,0,2], 'circular', data_format='NHWC')",
+        f"pad({SCORES}, [1,0,0,2], value=0.5)",
+        f"conv2d_transpose({IMAGE}, {tensors([2, 3, 3, 2], [6])}, [2,3], [1,0,2,1], [1,2], [2,1], 2)",
+    ],
+)  # fmt: skip
+def test_definitions_cover_the_rarer_options(call):
+    facts, arguments, runs, _ = ran(f"nn.functional.{call}", "torch")
+    with np.errstate(all="ignore"):
+        expected = evaluate(facts.definition, arguments)
+    np.testing.assert_allclose(dtypes.widen(runs[1].array("out")), expected, 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        f"grid_sample({IMAGE}, {tensor([1, 1, 1, 2], [0])}, 'nearest')",
+        f"sigmoid_focal_loss({SCORES}, {tensor([4, 3], [0.5])})",
+        f"local_response_norm({IMAGE}, 2)",
+        f"conv2d_transpose({IMAGE}, {tensors([2, 1, 3, 3])}, padding='SAME')",
+    ],
+)
+def test_definitions_decline_what_the_documentation_leaves_open(call):
+    facts, arguments, _, _ = ran(f"nn.functional.{call}", "torch")
+    assert evaluate(facts.definition, arguments) is None
+
+
 @pytest.mark.parametrize(
     ("call", "is_promised"),
     [
@@ -99,6 +145,12 @@ def test_every_convention_about_values_has_formulas_that_are_tested():
         (f"nn.functional.conv2d({tensors([1, 1, 4, 4], [1, 1, 2, 2])}, padding='SAME', dilation=2)", True),
         (f"nn.functional.conv2d({tensors([1, 1, 4, 4], [1, 1, 2, 2])}, padding=[1])", False),
         (f"sum({SCORES}, [0, 1])", True),
+        (f"linalg.vector_norm({SCORES}, -1.5, [0, 1])", True),
+        (f"linalg.matrix_norm({SCORES}, 'nuc')", True),
+        (f"linalg.norm({SCORES}, -math.inf, [1, 0])", True),
+        (f"linalg.norm({SCORES}, 'fro', 1)", False),
+        (f"linalg.cond({SCORES}, -2)", True),
+        (f"linalg.cond({tensor([2, 2], [1])}, 1)", False),
         (f"add({SCORES}, {tensors([3], dtype='float64')})", True),
         (f"add({SCORES}, 1.0)", False),
         (f"einsum('ii->i', {tensors([2, 2])})", False),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from opdiff.ops.table import twin
 
 _NODES = 'Tensor([4, 3],"float32")'
 _EDGES = 'Tensor([5],"int64"), Tensor([5],"int64")'
-_MESSAGES = ("add", "sub", "mul", "div")
+_MESSAGES = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
 
 def _reduced(rows: Tensor, groups: Tensor, size: int, reduce_op: str) -> Tensor:
@@ -29,6 +30,13 @@ def _reduced(rows: Tensor, groups: Tensor, size: int, reduce_op: str) -> Tensor:
         return out.scatter_reduce(0, index, rows, reduce, include_self=False)
     # torch's backward counts an excluded initial value among the ties, so it must equal no row.
     return out.index_fill(0, groups, torch.nan).scatter_reduce(0, index, rows, reduce, include_self=False)
+
+
+def _numpy_reduced(rows: Array, groups: Array, size: int, reduce_op: str) -> Array | None:
+    if rows.dtype.kind != "f":
+        return None
+    parts = (rows[groups.ravel() == i] for i in range(size))
+    return np.stack([getattr(p, reduce_op)(0) if len(p) else np.zeros(rows.shape[1:]) for p in parts])
 
 
 def _segment_ids(draw: Draw) -> Array:
@@ -51,10 +59,7 @@ def _segments(reduce_op: str) -> None:
         return segment(data, segment_ids, reduce_op)
 
     def definition(data: Array, segment_ids: Array) -> Array | None:
-        if data.dtype.kind != "f":
-            return None
-        groups = [data[segment_ids.ravel() == i] for i in range(segment_ids.max() + 1)]
-        return np.stack([getattr(g, reduce_op)(0) if len(g) else np.zeros(data.shape[1:]) for g in groups])
+        return _numpy_reduced(data, segment_ids, segment_ids.max() + 1, reduce_op)
 
     names = (f"paddle.{home}.segment_{reduce_op}" for home in ("geometric", "incubate"))
     twin(*names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')(
@@ -80,7 +85,7 @@ def _message(left: Tensor, right: Tensor, message_op: str) -> Tensor:
         raise NoTwin(f"message_op is one of {', '.join(_MESSAGES)}")
     ndim = max(left.ndim, right.ndim, 2)
     left, right = (rows[(slice(None),) + (None,) * (ndim - rows.ndim)] for rows in (left, right))
-    return getattr(torch, message_op)(left, right)
+    return _MESSAGES[message_op](left, right)
 
 
 def _operand(draw: Draw) -> Array:
@@ -95,7 +100,11 @@ _ROUTES: dict[str, Any] = {
 }
 
 
-@twin("paddle.geometric.send_u_recv", **_ROUTES, example=f"{_NODES}, {_EDGES}")
+def _received(x: Array, src_index: Array, dst_index: Array, reduce_op: str, out_size: Ints) -> Array | None:
+    return _numpy_reduced(x[src_index.ravel()], dst_index, _receivers(x, out_size), reduce_op)
+
+
+@twin("paddle.geometric.send_u_recv", **_ROUTES, definition=_received, example=f"{_NODES}, {_EDGES}")
 def send_u_recv(
     x: Tensor, src_index: Tensor, dst_index: Tensor, reduce_op: str = "sum", out_size: Ints = None
 ) -> Tensor:
@@ -109,8 +118,18 @@ def graph_send_recv(
     return send_u_recv(x, src_index, dst_index, pool_type, out_size)
 
 
+def _received_with_edges(
+    x: Array, y: Array, src_index: Array, dst_index: Array, message_op: str, reduce_op: str, out_size: Ints
+) -> Array | None:
+    rows = _message(x[src_index.ravel()], y, message_op)
+    return (
+        _numpy_reduced(rows, dst_index, _receivers(x, out_size), reduce_op) if x.dtype.kind == "f" else None
+    )
+
+
 @twin(
     "paddle.geometric.send_ue_recv",
+    definition=_received_with_edges,
     y=_operand,
     **_ROUTES,
     example=f'{_NODES}, Tensor([5, 3],"float32"), {_EDGES}',
@@ -131,6 +150,9 @@ def send_ue_recv(
 
 @twin(
     "paddle.geometric.send_uv",
+    definition=lambda x, y, src_index, dst_index, message_op: (
+        _message(x[src_index.ravel()], y[dst_index.ravel()], message_op) if x.dtype.kind == "f" else None
+    ),
     y=_operand,
     src_index=_senders,
     dst_index=Index(lambda y: extent(y, 0)),

@@ -11,6 +11,7 @@ from opdiff.ops.inputs import Draw, anything
 
 SQUARE = 'Tensor([4, 4],"float32")'
 TALL = 'Tensor([4, 3],"float32")'
+MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)
 
 
 def adjoint(x: Array) -> Array:

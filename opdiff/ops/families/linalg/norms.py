@@ -8,7 +8,9 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_axes, as_dtype, as_ints
-from opdiff.ops.families.common.lanes import extended, numpy_axes, rounded
+from opdiff.ops.families.common.lanes import extended, has_plain_axes, numpy_axes, rounded
+from opdiff.ops.families.common.operands import is_plain_float
+from opdiff.ops.families.linalg._matrices import MATRIX_ORDERS
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
 
@@ -39,7 +41,25 @@ def _norm(x: Array, p: Any, axis: Any, keepdim: bool) -> Array:
     return _vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim)
 
 
-@twin("paddle.linalg.vector_norm", definition=_vector_norm)
+def _is_plain(x: Array, axis: Any, keepdim: Any) -> bool:
+    return is_plain_float(x) and x.ndim > 0 and has_plain_axes(x, axis, keepdim) and np.size(axis) > 0
+
+
+def _has_vector_norm(x: Array, p: Any, axis: Any, keepdim: Any, dtype: Any) -> bool:
+    return _is_plain(x, axis, keepdim) and type(p) in (int, float) and dtype is None
+
+
+def _has_matrix_norm(x: Array, p: Any, axis: Any, keepdim: Any) -> bool:
+    return _is_plain(x, axis, keepdim) and np.size(axis) == 2 and np.isscalar(p) and p in MATRIX_ORDERS
+
+
+def _has_norm(x: Array, p: Any, axis: Any, keepdim: Any, dtype: Any) -> bool:
+    p = 2 if p is None else p
+    is_vector = _has_vector_norm(x, p, axis, keepdim, dtype) and np.size(axis) == 1
+    return is_vector or (_has_matrix_norm(x, p, axis, keepdim) and dtype is None)
+
+
+@twin("paddle.linalg.vector_norm", definition=_vector_norm, documented=_has_vector_norm)
 def vector_norm(
     x: Tensor, p: float = 2.0, axis: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
@@ -47,12 +67,12 @@ def vector_norm(
     return torch.linalg.vector_norm(x.to(as_dtype(dtype, x.dtype)), p, dim, keepdim)
 
 
-@twin("paddle.linalg.matrix_norm", definition=_matrix_norm)
+@twin("paddle.linalg.matrix_norm", definition=_matrix_norm, documented=_has_matrix_norm)
 def matrix_norm(x: Tensor, p: Any = "fro", axis: Any = (-2, -1), keepdim: bool = False) -> Tensor:
     return torch.linalg.matrix_norm(x, p, as_ints(axis), keepdim)
 
 
-@twin("paddle.linalg.norm", "paddle.norm", definition=_norm)
+@twin("paddle.linalg.norm", "paddle.norm", definition=_norm, documented=_has_norm)
 def norm(x: Tensor, p: Any = None, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     x = x.to(as_dtype(dtype, x.dtype))
     if _is_of_matrix(p, axis):

@@ -8,8 +8,10 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.families.common.devices import on_cpu
+from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.linalg._matrices import (
+    MATRIX_ORDERS,
     SQUARE,
     TALL,
     adjoint,
@@ -78,7 +80,20 @@ def matrix_exp(x: Tensor) -> Tensor:
     return torch.linalg.matrix_exp(x)
 
 
-@twin("paddle.linalg.cond", x=well_conditioned, definition=lambda x, p: np.linalg.cond(x, p), example=SQUARE)
+def _has_condition(x: Array, p: Any) -> bool:
+    """Any matrix has one by its singular values; the other norms need an inverse."""
+    if not (is_plain_float(x) and x.ndim > 1 and np.isfinite(x).all() and p in (None, *MATRIX_ORDERS)):
+        return False
+    return p in (None, 2, -2) or (x.shape[-1] == x.shape[-2] and bool(np.all(np.linalg.cond(x) < 1e5)))
+
+
+@twin(
+    "paddle.linalg.cond",
+    documented=_has_condition,
+    x=well_conditioned,
+    definition=lambda x, p: np.linalg.cond(x, p),
+    example=SQUARE,
+)
 def cond(x: Tensor, p: Any = None) -> Tensor:
     return torch.linalg.cond(x, p)
 

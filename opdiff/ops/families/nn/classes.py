@@ -225,8 +225,29 @@ def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
     return (1 - 2 * overlap / (total + epsilon)).mean()
 
 
+def _margins(weight_inside: bool) -> Formula:
+    def formula(input: Array, label: Array, p: int, margin: float, weight: Any, reduction: str) -> Array:
+        is_right = np.arange(input.shape[1]) == label[:, None]
+        gaps = np.where(is_right, 0, margin - input[is_right][:, None] + input)
+        w = 1 if weight is None else weight[label, None]
+        hinges = np.maximum(w * gaps, 0) ** p if weight_inside else w * np.maximum(gaps, 0) ** p
+        return reduced(hinges.mean(1), reduction)
+
+    return formula
+
+
+_WEIGHTED_MARGINS = Convention(
+    "Paddle documents the class weight inside the hinge and its power, and torch outside.",
+    ("forward-formula",),
+    lambda p, weight: weight is not None and (p != 1 or np.any(weight < 0)),
+    {"paddle": _margins(weight_inside=True), "torch": _margins(weight_inside=False)},
+)
+
+
 @twin(
     "paddle.nn.functional.multi_margin_loss",
+    definition=_margins(weight_inside=False),  # which Paddle 3.3 computes too
+    conventions=(_WEIGHTED_MARGINS,),
     label=labels("input"),
     weight=Weight,
     example=_SCORES_AND_LABELS,
@@ -249,8 +270,17 @@ def _label_sets(draw: Draw) -> Array:
     return np.where(np.arange(shape[-1]) < sizes, draw.rng.random(shape).argsort(), -1)
 
 
+def _multi_label_margin(input: Array, label: Array, reduction: str) -> Array:
+    losses = []
+    for scores, row in zip(input, label, strict=True):
+        right = row[np.logical_and.accumulate(row >= 0)]
+        losses.append(np.maximum(1 - scores[right, None] + np.delete(scores, right), 0).sum() / len(scores))
+    return reduced(np.array(losses), reduction)
+
+
 @twin(
     "paddle.nn.functional.multi_label_margin_loss",
+    definition=_multi_label_margin,
     label=_label_sets,
     example=f"{tensors([3, 4])}, {tensors([3, 4], dtype='int64')}",
 )
@@ -258,8 +288,20 @@ def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean
     return F.multilabel_margin_loss(input, label.long(), reduction=reduction)
 
 
+def _heap_loss(
+    input: Array, label: Array, num_classes: int, weight: Array, bias: Any, path_table: Any
+) -> Any:
+    """The sum over the inner nodes on each label's path. Odd nodes are their parents' positive class."""
+    nodes = (label.reshape(-1, 1) + num_classes) >> np.arange(num_classes.bit_length())
+    parents = np.maximum(nodes // 2 - 1, 0)
+    scores = np.einsum("nd,npd->np", input, weight[parents]) + (0 if bias is None else bias.ravel()[parents])
+    costs = np.where(nodes > 1, np.logaddexp(0, np.where(nodes % 2, -scores, scores)), 0)
+    return costs.sum(1, keepdims=True) if path_table is None and label.min() >= 0 else None
+
+
 @twin(
     "paddle.nn.functional.hsigmoid_loss",
+    definition=_heap_loss,
     label=Index(lambda num_classes: num_classes),
     path_table=Index(lambda weight: len(weight)),
     path_code=Index(2),

@@ -18,6 +18,7 @@ from opdiff.ops.families.nn._layouts import (
     channels_first,
     has_documented_windows,
     in_format,
+    numbers,
     padded,
     padding_pairs,
     per_axis,
@@ -175,6 +176,37 @@ def _output_size(draw: Draw) -> Array:
     return np.resize(np.roll(sizes, -sum(draw.path)), draw.shape)
 
 
+def _spread(
+    x: Array,
+    weight: Array,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    dilation: Any,
+    groups: int,
+    output_size: Any,
+    data_format: str,
+) -> Array | None:
+    """Each element adds its multiple of the kernel to the result, and the padding is cut off."""
+    if str(padding).upper() == "SAME":  # documented only for convolutions that are not transposed
+        return None
+    strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
+    least = _least_sizes(x, weight, stride, padding, dilation, data_format)
+    sizes = (
+        np.add(least, numbers(output_padding)) if output_size is None else per_axis(output_size, len(least))
+    )
+    x = np.moveaxis(channels_first(x, data_format), 1, -1)
+    pieces = list(zip(np.split(x, groups, -1), np.split(weight, groups), strict=True))
+    total: Any = np.zeros((len(x), *np.maximum(sizes, least) + np.sum(pairs, 1), weight.shape[1] * groups))
+    for tap in np.ndindex(weight.shape[2:]):
+        axes = zip(np.multiply(tap, dilations), x.shape[1:-1], strides, strict=True)
+        places = (..., *(slice(start, start + n * step, step) for start, n, step in axes), slice(None))
+        total[places] += np.concatenate([part @ kernel[(..., *tap)] for part, kernel in pieces], -1)
+    kept: Any = (slice(before, before + n) for (before, _), n in zip(pairs, sizes, strict=True))
+    return in_format(np.moveaxis(total if bias is None else total + bias, -1, 1)[(..., *kept)], data_format)
+
+
 def _conv_transpose(
     x: Tensor,
     weight: Tensor,
@@ -204,7 +236,7 @@ def _cropped(x: Tensor, pairs: Pairs) -> Tensor:
     return padded(x, [(-before, -after) for before, after in pairs])
 
 
-@twin("paddle.nn.functional.conv1d_transpose", output_size=_output_size, example=_1D)
+@twin("paddle.nn.functional.conv1d_transpose", output_size=_output_size, definition=_spread, example=_1D)
 def conv1d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -222,7 +254,7 @@ def conv1d_transpose(
     )
 
 
-@twin("paddle.nn.functional.conv2d_transpose", output_size=_output_size, example=_2D)
+@twin("paddle.nn.functional.conv2d_transpose", output_size=_output_size, definition=_spread, example=_2D)
 def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -240,7 +272,7 @@ def conv2d_transpose(
     )
 
 
-@twin("paddle.nn.functional.conv3d_transpose", output_size=_output_size, example=_3D)
+@twin("paddle.nn.functional.conv3d_transpose", output_size=_output_size, definition=_spread, example=_3D)
 def conv3d_transpose(
     x: Tensor,
     weight: Tensor,

@@ -55,8 +55,17 @@ def smooth_l1_loss(
     return F.smooth_l1_loss(input, label, reduction=reduction, beta=delta)
 
 
+def _poisson(
+    input: Array, label: Array, log_input: bool, full: bool, epsilon: float, reduction: str
+) -> Array:
+    loss = np.exp(input) - label * input if log_input else input - label * np.log(input + epsilon)
+    stirling = label * np.log(label) - label + np.log(2 * np.pi * label) / 2
+    return reduced(loss + np.where(label > 1, stirling, 0) if full else loss, reduction)
+
+
 @twin(
     "paddle.nn.functional.poisson_nll_loss",
+    definition=_poisson,
     input=usually(lambda draw: anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4)),
     label=Within(0.1, 4),
 )
@@ -71,7 +80,13 @@ def poisson_nll_loss(
     return F.poisson_nll_loss(input, label, log_input, full, eps=epsilon, reduction=reduction)
 
 
-@twin("paddle.nn.functional.gaussian_nll_loss", variance=Weight)
+def _gaussian(input: Array, label: Array, variance: Array, full: bool, epsilon: float, reduction: str) -> Any:
+    clamped = np.maximum(variance[..., None] if variance.shape == input.shape[:-1] else variance, epsilon)
+    loss = (np.log(clamped) + (input - label) ** 2 / clamped + (np.log(2 * np.pi) if full else 0)) / 2
+    return None if clamped.ndim != input.ndim or np.any(variance < 0) else reduced(loss, reduction)
+
+
+@twin("paddle.nn.functional.gaussian_nll_loss", variance=Weight, definition=_gaussian)
 def gaussian_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -146,7 +161,15 @@ def _binary(draw: Draw) -> Array:
     return (signs(draw) + 1) // 2
 
 
-@twin("paddle.nn.functional.sigmoid_focal_loss", label=_binary, normalizer=Within(1, 4))
+def _focal(logit: Array, label: Array, normalizer: Any, alpha: float, gamma: float, reduction: str) -> Any:
+    """For labels between 0 and 1, Paddle's documented formula is not the usual one."""
+    score, balance = np.where(label, logit, -logit), np.where(label, alpha, 1 - alpha)
+    loss = balance * np.exp(-np.logaddexp(0, score)) ** gamma * np.logaddexp(0, -score)
+    loss = loss if normalizer is None else loss / normalizer.item()
+    return reduced(loss, reduction) if np.isin(label, (0, 1)).all() else None
+
+
+@twin("paddle.nn.functional.sigmoid_focal_loss", label=_binary, normalizer=Within(1, 4), definition=_focal)
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -252,7 +275,23 @@ def cosine_embedding_loss(
     return F.cosine_embedding_loss(*rows, label, margin, reduction=reduction)
 
 
-@twin("paddle.nn.functional.triplet_margin_loss")
+def _triplet(
+    input: Array,
+    positive: Array,
+    negative: Array,
+    margin: float,
+    p: float,
+    epsilon: float,
+    swap: bool,
+    reduction: str,
+) -> Array | None:
+    """The distance is `pairwise_distance`, which adds epsilon to each difference."""
+    pairs = (input, positive), (input, negative), (positive if swap else input, negative)
+    near, *far = (np.linalg.norm(a - b + epsilon, p, -1) for a, b in pairs)
+    return reduced(np.maximum(near - np.minimum(*far) + margin, 0), reduction) if input.ndim <= 2 else None
+
+
+@twin("paddle.nn.functional.triplet_margin_loss", definition=_triplet)
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,
@@ -266,7 +305,12 @@ def triplet_margin_loss(
     return F.triplet_margin_loss(input, positive, negative, margin, p, epsilon, swap, reduction=reduction)
 
 
-@twin("paddle.nn.functional.triplet_margin_with_distance_loss")
+@twin(
+    "paddle.nn.functional.triplet_margin_with_distance_loss",
+    definition=lambda input, positive, negative, distance_function, margin, swap, reduction: (
+        None if distance_function else _triplet(input, positive, negative, margin, 2, 1e-6, swap, reduction)
+    ),
+)
 def triplet_margin_with_distance_loss(
     input: Tensor,
     positive: Tensor,

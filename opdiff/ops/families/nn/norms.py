@@ -209,7 +209,18 @@ def instance_norm(
     return in_layout(data_format, F.instance_norm, x, *tracked, weight, bias, True, 1 - momentum, eps)
 
 
-@twin("paddle.nn.functional.local_response_norm", example=f"{tensors([1, 4, 2, 2])}, 3, 0.5")
+def _local_response(x: Array, size: int, alpha: float, beta: float, k: float, data_format: str) -> Any:
+    """torch's formula, which Paddle computes too, though its documentation doesn't divide alpha by size."""
+    x, reach = channels_first(x, data_format), size // 2
+    sums = np.stack([(x[:, max(c - reach, 0) : c + reach + 1] ** 2).sum(1) for c in range(x.shape[1])], 1)
+    return in_format(x / (k + alpha / size * sums) ** beta, data_format) if size % 2 else None
+
+
+@twin(
+    "paddle.nn.functional.local_response_norm",
+    definition=_local_response,
+    example=f"{tensors([1, 4, 2, 2])}, 3, 0.5",
+)
 def local_response_norm(
     x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, data_format: str = "NCHW"
 ) -> Tensor:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.positions import Ints
-from opdiff.ops.families.nn._layouts import in_layout, is_channels_last
+from opdiff.ops.families.nn._layouts import in_layout, is_channels_last, numbers
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
@@ -23,7 +25,24 @@ def _pad_widths(draw: Draw) -> Any:
     return Within(0, most)(draw)
 
 
-@twin("paddle.nn.functional.pad", pad=_pad_widths, example=f'{_IMAGES}, list[1,2,0,1,], "reflect"')
+def _numpy_pad(x: Array, pad: Ints, mode: str, value: Any, data_format: Any, pad_from_left_axis: bool) -> Any:
+    pairs = np.reshape(numbers(pad), (-1, 2)).tolist()
+    is_spatial = len(pairs) == x.ndim - 2
+    if not is_spatial and (mode != "constant" or isinstance(pad, np.ndarray)):
+        return None
+    pairs = pairs if len(pairs) == x.ndim and pad_from_left_axis else pairs[::-1]
+    pairs += [[0, 0]] if is_spatial and is_channels_last(data_format or "NC") else []
+    how: Any = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    options = {"constant_values": value} if mode == "constant" else {}
+    return np.pad(x, [[0, 0]] * (x.ndim - len(pairs)) + pairs, how, **options)
+
+
+@twin(
+    "paddle.nn.functional.pad",
+    pad=_pad_widths,
+    definition=_numpy_pad,
+    example=f'{_IMAGES}, list[1,2,0,1,], "reflect"',
+)
 def pad(
     x: Tensor,
     pad: Ints,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -174,8 +175,16 @@ def _image_shape(draw: Draw) -> Array:
     return sizes
 
 
+def _affine_grid(theta: Array, out_shape: Any, align_corners: bool) -> Array | None:
+    sizes = numbers(out_shape)[2:]
+    axes = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in sizes]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sizes)], -1)
+    return None if align_corners and 1 in sizes else np.einsum("nij,...j->n...i", theta, points)
+
+
 @twin(
     "paddle.nn.functional.affine_grid",
+    definition=_affine_grid,
     out_shape=_image_shape,
     example=f"{tensors([2, 2, 3])}, list[2, 1, 3, 4]",
 )
@@ -183,8 +192,27 @@ def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True) -> Te
     return F.affine_grid(theta, as_ints(out_shape), align_corners)
 
 
+def _sampled(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Array | None:
+    if mode not in ("bilinear", "nearest") or not (np.isfinite(x).all() and np.isfinite(grid).all()):
+        return None
+    last, grid = np.array(x.shape[2:]) - 1, grid[..., ::-1]
+    grid = abs((grid - 1) % 4 - 2) - 1 if padding_mode == "reflection" else grid
+    source = (grid + 1) * last / 2 + (0 if align_corners else grid / 2)
+    source = source.clip(-1, last + 1) if padding_mode == "zeros" else source.clip(0, last)
+    if mode == "nearest" and np.any(abs(source % 1 - 0.5) < 1e-6 * (last + 1)):
+        return None  # between two pixels, either is nearest
+    source = source.round() if mode == "nearest" else source
+    batch, total = np.indices(grid.shape[:-1])[0], np.zeros(())
+    for corner in product((0, 1), repeat=len(last)):
+        taps = np.floor(source).astype(int) + corner
+        shares = ((1 - abs(taps - source)) * (taps >= 0) * (taps <= last)).prod(-1, keepdims=True)
+        total = total + shares * np.moveaxis(x, 1, -1)[(batch, *np.moveaxis(taps.clip(0, last), -1, 0))]
+    return np.moveaxis(total, -1, 1)
+
+
 @twin(
     "paddle.nn.functional.grid_sample",
+    definition=_sampled,
     grid=Between(-1.3, 1.3),  # the image ends at 1, so some points meet the padding
     example=tensors([1, 2, 3, 4], [1, 3, 3, 2]),
 )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.nn._scores import distribution, reduced
+from opdiff.ops.families.nn._scores import distribution, np_log_softmax, reduced
 from opdiff.ops.inputs import Draw, Recipe
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
@@ -33,8 +35,39 @@ def _alignable_lengths(draw: Draw) -> Array:
     return np.minimum(_lengths(draw, draw.specs["labels"].shape[-1]), room)
 
 
+def _aligned(log_p: Array, symbols: Array, blank: int) -> Array:
+    """The log-probability of all alignments. The states are the symbols, with blanks around each."""
+    states = np.insert(symbols, range(len(symbols) + 1), blank)
+    may_skip = np.append([False, False], states[2:] != states[:-2])[: len(states)]
+    reached = np.where(np.arange(len(states)), -np.inf, 0)
+    for step in log_p:
+        before = np.append([-np.inf, -np.inf], reached)
+        ways = [reached, before[1:-1], np.where(may_skip, before[:-2], -np.inf)]
+        reached = np.logaddexp.reduce(ways) + step[states]
+    return np.logaddexp.reduce(reached[-2:])
+
+
+def _ctc(
+    log_probs: Array,
+    labels: Array,
+    input_lengths: Array,
+    label_lengths: Array,
+    blank: int,
+    reduction: str,
+    zero_infinity: bool,
+) -> Any:
+    symbols = [row[:n] for row, n in zip(labels, label_lengths, strict=True)]
+    if any(blank in row for row in symbols) or (reduction == "mean" and not label_lengths.all()):
+        return None
+    log_p = np_log_softmax(log_probs, -1)
+    loss = -np.array([_aligned(log_p[:n, i], symbols[i], blank) for i, n in enumerate(input_lengths)])
+    loss = np.where(loss == np.inf, 0, loss) if zero_infinity else loss
+    return reduced(loss / label_lengths if reduction == "mean" else loss, reduction)
+
+
 @twin(
     "paddle.nn.functional.ctc_loss",
+    definition=_ctc,
     labels=_symbols("log_probs"),
     input_lengths=lambda draw: _lengths(draw, draw.specs["log_probs"].shape[0]),
     label_lengths=_alignable_lengths,

@@ -231,13 +231,15 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -
     return x.index_copy(0, index, rows) if overwrite else x.index_fill(0, index, 0).index_add(0, index, rows)
 
 
+def _added_at_points(x: Array, index: Array, updates: Array) -> Array:
+    if not index.shape[-1]:
+        return x + updates.reshape(-1, *x.shape).sum(0)
+    return _added(x, tuple(np.moveaxis(index, -1, 0)), updates)
+
+
 @twin(
     "paddle.scatter_nd_add",
-    definition=lambda x, index, updates: (
-        _added(x, tuple(np.moveaxis(index, -1, 0)), updates)
-        if index.shape[-1]
-        else x + updates.reshape(-1, *x.shape).sum(0)
-    ),
+    definition=_added_at_points,
     index=coordinates(lambda x: x.shape),
     example=f'{_X}, Tensor([5, 2],"int64"), Tensor([5],"float32")',
 )
@@ -249,6 +251,9 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 
 @twin(
     "paddle.scatter_nd",
+    definition=lambda index, updates, shape: _added_at_points(
+        np.zeros(np.hstack(shape), updates.dtype), index, updates
+    ),
     index=coordinates(lambda shape: shape),
     shape=small_size,
     example='Tensor([5, 1],"int64"), Tensor([5, 3],"float32"), list[4,3,]',
