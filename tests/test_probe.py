@@ -156,7 +156,7 @@ def test_an_accuracy_map_needs_a_formula():
 
 
 def test_the_logits_of_a_loss_get_special_values():
-    case = Case.of("paddle.nn.functional.cross_entropy", np.eye(4, 5, dtype="float32"), np.arange(4))
+    case = Case.parse('F.cross_entropy(Tensor([4, 5],"float32"), Tensor([4],"int64",values=[0,1,2,3]))')
     found = (opdiff.check(x.apply(case), OLD) for x in value_variations(case, "float32", 0, thorough=True))
     assert any(
         (d.where, d.cause) == ("out", "hidden-constant") for result in found for d in result.differences
