@@ -167,3 +167,10 @@ def test_an_output_is_read_as_the_dtype_that_the_call_gives():
     for dtype in ("float32", "int16"):
         line = f'paddle.cast(Tensor([2],"bfloat16",values=[3,-2]), "{dtype}")'
         opdiff.check(line, opdiff.Recorded({"out": np.array([3, -2], dtype)})).assert_match()
+
+
+def test_a_copy_from_a_long_tensor_is_not_taken_for_a_long_sum():
+    x = np.random.default_rng(0).uniform(1, 2, (3, 10000)).astype("float16")
+    dump = opdiff.Recorded({"out": x[:, :1] * np.float16(1.015)})
+    result = opdiff.check(opdiff.Case.of("paddle.index_sample", x, np.zeros((3, 1), "int64")), dump)
+    assert [(d.cause, d.right) for d in result.differences] == [("unexplained", "reference")]

@@ -80,7 +80,7 @@ def thin_out(trial: Trial, share: float, upstream: bool) -> Change:
     return {"upstream" if upstream else "changed": thinned} if thinned else None
 
 
-def jitter(trial: Trial, step: float, draw: int) -> Change:
+def jitter(trial: Trial, step: float, draw: int, share: float = 1) -> Change:
     """Draw 0 moves all elements alike, and so keeps ties, symmetry and the drift of a sum of equal terms."""
     rng = np.random.default_rng(draw)
 
@@ -89,6 +89,8 @@ def jitter(trial: Trial, step: float, draw: int) -> Change:
         change = change + np.copysign(0.5, change)
         if np.iscomplexobj(x) and draw:
             change = change * np.exp(1j * rng.uniform(0, np.pi, x.shape))
+        if share < 1:
+            change = change * (rng.random(x.shape) < share)
         return x * (1 + step * change)
 
     return _each(trial, jittered, True)

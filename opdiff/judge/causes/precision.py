@@ -14,7 +14,19 @@ from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import largest, magnitude, smallest
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, MOST, SMALL, VANISHES
+from opdiff.judge.thresholds import (
+    ACCURATE,
+    ENOUGH,
+    EPS32,
+    EPS64,
+    GROSS,
+    HAIR,
+    MARGIN,
+    MOST,
+    NUDGE,
+    SMALL,
+    VANISHES,
+)
 from opdiff.phrases import say
 
 
@@ -44,7 +56,10 @@ def _shrinks_with_eps(seen: Observations) -> Support | None:
         return None
     true = magnitude(*pair.wide)
     error = np.where(np.isfinite(pair.gap), pair.gap, true)  # dividing by what has cancelled to 0 loses all
-    if not seen.most((error <= MARGIN * pair.predicted_noise) & (true > 0)) or seen.factor:
+    loses_digits = (
+        pair.predicted_noise > ACCURATE * pair.tolerance.eps * true
+    )  # any kernel has a rounding or two
+    if not seen.most((error <= MARGIN * pair.predicted_noise) & loses_digits & (true > 0)) or seen.factor:
         return None
     if seen.factor == 0 and not seen.most(error * pair.tolerance.terms**0.5 <= MARGIN * pair.predicted_noise):
         return None  # the noise of a long sum leaves no exact zeros; only cancellation does
@@ -66,7 +81,7 @@ def _long_sum(seen: Observations) -> Support | None:
     is_one_way = seen.most(np.abs(a) < np.abs(b)) or seen.most(np.abs(a) > np.abs(b))
     drifts = is_one_way & (a.real * b.real > 0) & (pair.gap <= tolerance.terms * tolerance.eps * true)
     wanders = pair.gap <= tolerance.terms**0.5 * tolerance.eps * (true + pair.measure_sensitivity())
-    if not seen.most(drifts | (wanders & (not seen.is_smooth))):
+    if not seen.most(drifts | (wanders & (not seen.is_smooth))) or not _has_many_terms(seen):
         return None
     evidence = say(
         "The error is of a size that adding up {terms} terms in {dtype} can reach.",
@@ -74,6 +89,15 @@ def _long_sum(seen: Observations) -> Support | None:
         dtype=tolerance.dtype,
     )
     return Support(evidence)
+
+
+def _has_many_terms(seen: Observations) -> bool:
+    """Shapes only suggest a long sum. A real one moves whichever few of the inputs do, and a copy doesn't."""
+    pair = seen.pair
+    share = min(ENOUGH / pair.tolerance.terms**0.5, 1 / 4)
+    runs = [pair.both(do.jitter, NUDGE, draw, share, wide=True) for draw in range(1, ENOUGH)]
+    moves = [distance(x[1], pair.wide[1]) > 0 for x in runs if x and pair.wide]
+    return bool(moves) and bool(np.mean(moves, axis=0)[seen.mask].mean() >= MOST)
 
 
 def _fewer_terms(seen: Observations) -> Support | None:

@@ -25,7 +25,8 @@ from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 _NO_KERNEL = re.compile(
     r"not implemented for '|Could not run '|Low precision dtypes not supported|Unsupported dtype|"
     r"doesn't support (float64|tensors of type)|must be either float or double|"
-    r"dimensions of float, double, cfloat or cdouble types|to be Half, Float or Double tensors"
+    r"dimensions of float, double, cfloat or cdouble types|to be Half, Float or Double tensors|"
+    r"and integer tensors, but got (Half|BFloat16)"
 )
 _DIRTY_BLOCKS = (*[1 << 20] * 8, 1 << 26)  # bytes
 _COMPILERS = ("torch._dynamo", "torch._inductor")
