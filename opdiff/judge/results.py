@@ -75,9 +75,8 @@ class ResultChecker:
         is_all = kind.mask is not None and not (distance(a, b) > 0)[~kind.mask].any()
         found = list(self._value_differences(trial, key, a, b)) if values and not is_all else []
         if found and kind.mask is None:  # a choice of dtype is excused only while it costs no value
-            kind = replace(
-                kind, right=found[0].right if found[0].cause == "conversion" else "undecided", evidence=()
-            )
+            is_to_blame = found[0].cause == "conversion" or np.iscomplexobj(a) != np.iscomplexobj(b)
+            kind = replace(kind, right=found[0].right if is_to_blame else "undecided", evidence=())
         self.differences += [kind, *found]
 
     def _suspects(self, trial: Trial, key: Key) -> tuple[Suspects, ResultPair] | None:

@@ -90,6 +90,20 @@ class Call:
     path: tuple[str, ...] = ()
     """Where the caller finds modules, for a user's own code."""
 
+    @property
+    def moved_axes(self) -> tuple[list[int], list[int]] | None:
+        """If the receiver's axes lie in memory in another order than the usual one: that order, and the usual."""
+        strides = self.strides.get(self.receiver or "", ())
+        usual = list(range(len(strides)))
+        order = sorted(usual, key=lambda axis: -strides[axis])
+        return (order, usual) if order != usual else None
+
+    def writable(self, receiver: Any) -> Any:
+        """A copy to overwrite, which a leaf can't be. A plain clone would lose the order of its axes in memory."""
+        if axes := self.moved_axes:
+            return receiver.moveaxis(*axes).clone().moveaxis(*axes[::-1])
+        return receiver.clone()
+
 
 @dataclass(frozen=True)
 class Question:

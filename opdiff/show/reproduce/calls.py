@@ -76,7 +76,9 @@ def _api_call(call: Call, build: Build, names: dict[str, str]) -> list[str]:
         )
     lines = []
     if call.receiver:
-        lines.append(f"out = {names[call.receiver]}.clone()")
+        axes = call.moved_axes
+        copy = ".moveaxis({0}, {1}).clone().moveaxis({1}, {0})".format(*axes) if axes else ".clone()"
+        lines.append(f"out = {names[call.receiver]}{copy}")
         names[call.receiver] = "out"
     code = _expression(call, _speller(build, names))
     lines.append(code if call.receiver else f"out = {code}")

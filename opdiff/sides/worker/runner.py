@@ -187,7 +187,9 @@ class Runner:
         for name, dense_axes in call.sparse.items():
             tensors[name] = self.adapter.sparse(tensors[name], dense_axes)
         for name in tensors if call.route == "function" else [call.receiver] if call.receiver else []:
-            if name not in call.strides or name == call.receiver:
+            if name == call.receiver:
+                tensors[name] = call.writable(tensors[name])
+            elif name not in call.strides:
                 tensors[name] = tensors[name].clone()  # neither framework lets a leaf be overwritten
         return tensors
 

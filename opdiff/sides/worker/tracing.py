@@ -62,7 +62,7 @@ def _recorded(runner: Runner, request: Trace) -> tuple[list[str], Any]:
     try:
         with recorder, _announcing_set():
             if call.receiver:
-                tensors[call.receiver] = tensors[call.receiver].clone()
+                tensors[call.receiver] = call.writable(tensors[call.receiver])
             args, kwargs = runner.arguments(call, tensors)
             result = runner.function(call)(*args, **kwargs)
     except Exception as error:

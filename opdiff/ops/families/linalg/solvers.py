@@ -8,6 +8,7 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.families.common.devices import on_cpu
+from opdiff.ops.families.common.lanes import extended, rounded
 from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.linalg._matrices import (
@@ -75,7 +76,18 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     return torch.linalg.matrix_power(x, n)
 
 
-@twin("paddle.linalg.matrix_exp", x=usually(well_conditioned), example=SQUARE)
+def _exponential(x: Array) -> Array | None:
+    """Taylor's series of a small enough fraction of x, squared back."""
+    halvings = int(np.log2(abs(x).sum(-1).max(initial=1))) + 3
+    if halvings > 16:  # each squaring doubles the error
+        return None
+    total = eye = np.eye(x.shape[-1])
+    for k in range(14, 0, -1):
+        total = eye + extended(x) @ total / (k * 2.0**halvings)
+    return rounded(np.linalg.matrix_power(total, 2**halvings))
+
+
+@twin("paddle.linalg.matrix_exp", definition=_exponential, x=usually(well_conditioned), example=SQUARE)
 def matrix_exp(x: Tensor) -> Tensor:
     return torch.linalg.matrix_exp(x)
 
@@ -106,8 +118,19 @@ def _deficient(draw: Draw) -> Array:
     return x
 
 
+def _rank(x: Array, tol: Any, hermitian: bool, atol: Any, rtol: Any) -> Array | None:
+    """Only if no singular value is within float32's rounding of the limit. By default, zeros never count."""
+    values = np.linalg.svd(x, compute_uv=False, hermitian=hermitian)
+    given = [np.expand_dims(0 if t is None else t, -1) for t in (atol if tol is None else tol, rtol)]
+    largest = values[..., :1]
+    excess, blur = values - np.maximum(given[0], given[1] * largest), 1e-6 * max(x.shape[-2:]) * largest
+    is_zero = (values <= 1e-16 * largest) & (tol is atol is rtol is None)
+    return (excess > blur).sum(-1) if np.all((abs(excess) > blur) | is_zero) else None
+
+
 @twin(
     "paddle.linalg.matrix_rank",
+    definition=_rank,
     x=_deficient,
     tol=Within(0.1, 1.5),
     atol=Within(0.1, 1.5),
@@ -166,7 +189,12 @@ def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
     return torch.cholesky_solve(x, y, upper)
 
 
-@twin("paddle.linalg.cholesky_inverse", x=cholesky_factor, example=SQUARE)
+def _cholesky_inverse(x: Array, upper: bool) -> Array | None:
+    is_triangular = not (np.tril(x, -1) if upper else np.triu(x, 1)).any()
+    return _cholesky_solution(np.eye(x.shape[-1]), x, upper) if is_triangular and x.ndim == 2 else None
+
+
+@twin("paddle.linalg.cholesky_inverse", definition=_cholesky_inverse, x=cholesky_factor, example=SQUARE)
 def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
     return torch.cholesky_inverse(x, upper)
 

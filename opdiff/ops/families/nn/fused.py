@@ -177,7 +177,37 @@ def _only_adds(norm_weight: Any, norm_bias: Any) -> bool:
     return norm_weight is None and norm_bias is None
 
 
-@twin("paddle.incubate.nn.functional.fused_layer_norm", random=_only_adds, example=_ROWS)
+def _normalised(total: Array, start: int, weight: Any, bias: Any, epsilon: float, centre: bool) -> Array:
+    rows = total.reshape(*total.shape[:start], -1)
+    rows = rows - rows.mean(-1, keepdims=True) if centre else rows
+    rows = rows / np.sqrt((rows**2).mean(-1, keepdims=True) + epsilon)
+    return _plus(rows if weight is None else rows * weight, bias).reshape(total.shape)
+
+
+def _fused_layer_norm(
+    x: Array,
+    norm_weight: Any,
+    norm_bias: Any,
+    epsilon: float,
+    residual_alpha: float,
+    begin_norm_axis: int,
+    bias: Any,
+    residual: Any,
+    quant_scale: float,
+) -> Any:
+    """The other results are not documented."""
+    _unquantised(quant_scale)
+    total = _plus(x if residual is None else x + residual_alpha * residual, bias)
+    out = _normalised(total, begin_norm_axis, norm_weight, norm_bias, epsilon, centre=True)
+    return [total if _only_adds(norm_weight, norm_bias) else out]
+
+
+@twin(
+    "paddle.incubate.nn.functional.fused_layer_norm",
+    random=_only_adds,
+    definition=_fused_layer_norm,
+    example=_ROWS,
+)
 def fused_layer_norm(
     x: Tensor,
     norm_weight: Tensor,
@@ -201,7 +231,22 @@ def fused_layer_norm(
     return out.reshape_as(x), None if residual is None else total, mean.flatten(), inverse_std.flatten()
 
 
-@twin("paddle.incubate.nn.functional.fused_rms_norm", example=_ROWS)
+def _fused_rms_norm(
+    x: Array,
+    norm_weight: Any,
+    norm_bias: Any,
+    epsilon: float,
+    begin_norm_axis: int,
+    bias: Any,
+    residual: Any,
+    quant_scale: float,
+) -> Any:
+    _unquantised(quant_scale)
+    total = _plus(_plus(x, residual), bias)
+    return [_normalised(total, begin_norm_axis, norm_weight, norm_bias, epsilon, centre=False)]
+
+
+@twin("paddle.incubate.nn.functional.fused_rms_norm", definition=_fused_rms_norm, example=_ROWS)
 def fused_rms_norm(
     x: Tensor,
     norm_weight: Tensor,

@@ -143,7 +143,16 @@ def _binned(points: Tensor, bins: int, low: float, high: float, **options: Any) 
     return on_cpu(torch.histogram, points, bins, range=None if low == high == 0 else (low, high), **options)
 
 
-@twin("paddle.histogram", input=_samples, weight=Within(0.1, 3), example=_POINTS)
+def _histogram(input: Array, bins: int, min: float, max: float, weight: Any, density: bool) -> Array | None:
+    """Which bin gets a value on an inner edge, or within rounding of any edge, is not documented."""
+    low, high = (input.min(), input.max()) if min == max == 0 else (min, max)
+    counts, edges = np.histogram(input, bins, (low, high), density=density, weights=weight)
+    inner, blur = input[(input != low) & (input != high)], 1e-6 * abs(edges).max()
+    is_clear = np.array_equal(edges.searchsorted(inner - blur), edges.searchsorted(inner + blur))
+    return counts if is_clear and low < high else None
+
+
+@twin("paddle.histogram", definition=_histogram, input=_samples, weight=Within(0.1, 3), example=_POINTS)
 def histogram(
     input: Tensor,
     bins: int = 100,

@@ -137,7 +137,25 @@ def _range_step(draw: Draw) -> Array:
     return _on_range(draw, 1, 2) * (-1 if descends else 1)
 
 
-@twin("paddle.arange", start=_range_start, end=_range_end, step=_range_step, example="0.5, 4, 0.25")
+def _stepped(start: Any, end: Any, step: Any, dtype: Any) -> Array | None:
+    start, end, step = numbers = np.array(
+        [_number(n) for n in ((0, start, step) if end is None else (start, end, step))]
+    )
+    is_exact = numbers.dtype.kind == "i" or np.array_equal(numbers, numbers.astype(np.float32))
+    count = (end - start) / step
+    if (np.isclose(count, round(count)) and not is_exact) or ("int" in str(dtype) and np.any(numbers % 1)):
+        return None  # rounding decides the length, or the values
+    return np.arange(start, end, step)
+
+
+@twin(
+    "paddle.arange",
+    definition=_stepped,
+    start=_range_start,
+    end=_range_end,
+    step=_range_step,
+    example="0.5, 4, 0.25",
+)
 def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, **placement: Any) -> Tensor:
     numbers = [as_number(n) for n in ((0, start, step) if end is None else (start, end, step))]
     default = torch.int64 if all(isinstance(n, int) for n in numbers) else None

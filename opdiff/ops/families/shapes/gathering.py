@@ -278,8 +278,38 @@ def _puts_twice(indices: Array, values: Any, axis: int, reduce: str) -> bool:
     return bool((np.diff(np.sort(indices, axis), axis=axis) == 0).any())
 
 
+def _scatter_reduced(
+    input: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool
+) -> Any:
+    places = list(np.indices(index.shape))
+    out, src = input.copy(), src[tuple(places)]
+    places[dim] = index
+    key = tuple(places)
+    if reduce == "assign" or not include_self:
+        out[key] = {"sum": 0, "mean": 0, "prod": 1}.get(reduce, src)
+    if reduce == "mean":  # how integers are rounded is not documented
+        counts = _added(np.full(out.shape, int(include_self)), key, np.ones_like(index))
+        return _added(out, key, src) / np.maximum(counts, 1) if out.dtype.kind == "f" else None
+    if reduce != "assign":
+        {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce].at(out, key, src)
+    return out
+
+
+def _put(
+    arr: Array, indices: Array, values: Any, axis: int, reduce: str, include_self: bool, broadcast: bool
+) -> Any:
+    if broadcast:
+        indices = np.broadcast_to(
+            indices, np.where(np.arange(arr.ndim) == axis % arr.ndim, indices.shape, arr.shape)
+        )
+    if broadcast or not np.ndim(values):
+        values = np.broadcast_to(np.asarray(values, arr.dtype), indices.shape)
+    return _scatter_reduced(arr, axis, indices, values, _REDUCTIONS.get(reduce, reduce), include_self)
+
+
 @twin(
     "paddle.put_along_axis",
+    definition=_put,
     indices=_put_indices,
     random=_puts_twice,
     example=f'{_X}, Tensor([4, 2],"int64"), Tensor([4, 2],"float32"), 1',
@@ -316,7 +346,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return torch.scatter_add(input, dim, as_index(index), src)
 
 
-@twin("paddle.scatter_reduce", index=_along_dim, example=f'{_SCATTERED}, "sum"')
+@twin("paddle.scatter_reduce", index=_along_dim, definition=_scatter_reduced, example=f'{_SCATTERED}, "sum"')
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
