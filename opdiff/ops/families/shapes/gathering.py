@@ -281,7 +281,7 @@ def _puts_twice(indices: Array, values: Any, axis: int, reduce: str) -> bool:
 def _scatter_reduced(
     input: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool
 ) -> Any:
-    places = list(np.indices(index.shape))
+    places: list[Array] = list(np.indices(index.shape))
     out, src = input.copy(), src[tuple(places)]
     places[dim] = index
     key = tuple(places)
