@@ -18,7 +18,7 @@ def score(row: dict[str, Any], release: str, result: opdiff.Result) -> list[str]
     """Marks in capitals are failures. Every difference at the row's place must have its cause and side."""
 
     def is_here(where: str) -> bool:
-        return row["where"] in (where, Key(where).whole, Key(where).kind)
+        return row["where"] in (where, Key(where).kind) or where.startswith(row["where"] + "[")
 
     found = [d for d in result.differences if is_here(d.where)]
     if release not in row["differs_on"]:

@@ -40,7 +40,7 @@ def sine(x):
 
 PLANTED = {
     "overflow": (lambda x: (x * x).sqrt(), lambda x: x.abs(), [3e25, 2], "out", "inf-propagation", "reference"),
-    "infinite input": (lambda x: x - x.max(), lambda x: (x - x.max()).nan_to_num(0, INF, -INF), [INF, 1], "out", "inf-propagation", "undecided"),
+    "infinite input": (lambda x: x - x.max(), lambda x: (x - x.max()).nan_to_num(0, INF, -INF), [INF, 1], "out", "inf-propagation", "reference"),
     "dropped NaN": (lambda x: x.nan_to_num(0).exp(), lambda x: x.exp(), [1, NAN], "out", "nan-propagation", "reference"),
     "filled NaN": (with_gradient(lambda x: x.sqrt(), lambda g, x: g.nan_to_num(0)), lambda x: x.sqrt(), [-1, 4], "grad:x", "nan-fill", "reference"),
     "cancellation": (lambda x: (1 + x).log(), lambda x: x.log1p(), [1e-6, 3e-7], "out", "precision-loss", "reference"),

@@ -244,3 +244,13 @@ def test_a_match_that_compared_no_number_says_so(x, words):
 def test_a_steep_function_has_no_jump_for_rounding_to_tip():
     faulty, honest, x, expected = planted("flipped", 30, 0)
     assert findings(judged(faulty, honest, x * np.float32(1e9))) == [(*expected, "reference")]
+
+
+@pytest.mark.parametrize(
+    ("x", "verdict"), [([0.29696363, 0.7729976, 0.2818165, -1.3517778], "match"), ([1e8, 1, -1e8], "differs")]
+)
+def test_a_sum_that_cancels_is_at_fault_only_if_it_loses_a_whole_term(x, verdict):
+    in_order, wide = (lambda x: np.cumsum(x)[-1]), (lambda x: x.sum(dtype=float))
+    sides = [(f, lambda x, g: g * np.ones_like(x)) for f in (in_order, wide)]
+    assert in_order(np.float32(x)) == 0 != wide(np.float32(x))
+    assert judged(*sides, np.float32(x)).verdict == verdict

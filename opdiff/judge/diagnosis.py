@@ -112,7 +112,7 @@ def _by_predicates(seen: Observations) -> Diagnosis:
         known = known if support.right == right or support.truth else None
         right = support.right
     evidence = [support.evidence, *support.remarks] if support else list(_table(seen, list(supported)))
-    evidence += _impossible(pair.trial) if not seen.in_float64 else []
+    evidence += [_stood_in(pair.trial, seen.in_float64)] if pair.trial.recorded else []
     evidence += [truth.quote(pair, known)] if known else []
     return Diagnosis(seen.mask, cause, right, tuple(evidence), known)
 
@@ -182,9 +182,14 @@ def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
         yield say("A side has no float64 kernel for this call, so rounding and formulas can't be told apart.")
 
 
-def _impossible(trial: Trial) -> list[str]:
-    text = say(
+def _stood_in(trial: Trial, gives_the_same: bool) -> str:
+    side = " / ".join(trial.names[side] for side in trial.recorded)
+    if gives_the_same:
+        return say(
+            "{side} was recorded, so the experiments ran on a stand-in, which gives the same values here in float64.",
+            side=side,
+        )
+    return say(
         "{side} was recorded, so a stand-in made its runs in float64, and these experiments were impossible: a repeat on other memory; contiguous, rescaled, nudged or thinned inputs; numbers for NaN and inf; rounded scalars.",
-        side=" / ".join(trial.names[side] for side in trial.recorded),
+        side=side,
     )
-    return [text] if trial.recorded else []

@@ -41,7 +41,7 @@ class ResultPair:
         self.gap = distance(*self.values)
         self.sensitivity: Array | float = 0.0
         """How much each element moves for a relative change in the inputs, where that may excuse an error."""
-        self.stands_alone = np.zeros(self.at.shape, bool)
+        self.stands_alone = self.no_rows
         """The rows that have been shown to carry none of their neighbours' noise."""
         self.run_on(trial, self.shape, self.at)
 
@@ -50,6 +50,10 @@ class ResultPair:
         self.trial, self.run_shape, self.run_at = trial, shape, at
         self._seen: dict[Any, list[Array | None]] = {}
         trial.memo.setdefault("pairs", []).append(self)
+
+    @property
+    def no_rows(self) -> Array:
+        return np.zeros(self.at.shape, bool)
 
     def element(self, row: int) -> str:
         """How to refer to one element: `grad:x[2, 0]`."""
@@ -86,7 +90,7 @@ class ResultPair:
         They must be far closer than before, or a fault just over the limit would be cured by any change.
         """
         if after is None:
-            return np.zeros(self.at.shape, bool)
+            return self.no_rows
         if not self.tolerance.eps:
             return np.asarray(distance(*after) == 0)
         was, now = (self.excess(values, conditioned=False) for values in (before, after))
@@ -150,10 +154,12 @@ class ResultPair:
     def agree_in_float64(self) -> Array:
         """As well as float32 could, since a float64 kernel may hold a constant in float32."""
         if self.wide is None or not self.can_widen:
-            return np.zeros(self.at.shape, bool)
+            return self.no_rows
         gap, sizes = distance(*self.wide), magnitude(*self.wide) + self.sensitivity
         sizes = np.maximum(sizes, self.tolerance.mixes * typical(sizes[self.everywhere]))
-        near = np.maximum(ACCURATE * EPS32 * sizes, np.nan_to_num(self.gap, posinf=0) * VANISHES)
+        near = np.maximum(
+            ACCURATE * EPS32 * sizes + self.tolerance.quantum, np.nan_to_num(self.gap, posinf=0) * VANISHES
+        )
         return np.asarray((gap <= near * bool(self.tolerance.eps)) & (gap <= self.gap / MARGIN))
 
     # Interventions

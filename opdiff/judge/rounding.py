@@ -10,7 +10,7 @@ from opdiff.judge.compare import distance
 from opdiff.judge.findings import Note
 from opdiff.judge.interventions import jitter, repeat
 from opdiff.judge.pair import JITTERS, ResultPair
-from opdiff.judge.sizes import largest, magnitude, typical
+from opdiff.judge.sizes import largest, magnitude, smallest, typical
 from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES
 from opdiff.phrases import say
 
@@ -53,12 +53,17 @@ def _are_accurate(pair: ResultPair, rows: Array, enough: int = ENOUGH) -> list[b
 def _is_outclassed(pair: ResultPair) -> bool:
     """One side is accurate where the other is off: at a typical element, or by as much as the whole result.
 
-    Then sensitivity is no excuse.
+    Then sensitivity is no excuse. But terms may cancel to mere noise, where not one of them is lost.
     """
     if not pair.can_widen:
         return False
     sizes, is_finite = magnitude(*pair.values), np.isfinite(pair.gap)
     ruined = np.flatnonzero(is_finite & (pair.gap > largest([sizes])))
+    if ruined.size and pair.tolerance.mixes:
+        noise = np.minimum(
+            pair.tolerance.allowed(pair.measure_sensitivity(1)), smallest(pair.trial.floats.values()) / 2
+        )
+        ruined = ruined[pair.gap[ruined] > noise[ruined]]
     if ruined.size and any(_are_accurate(pair, ruined, enough=1)):
         return True
     rows = pair.everywhere[(is_finite & ((sizes > 0) | (pair.gap > 0)))[pair.everywhere]]
@@ -75,7 +80,7 @@ def _defies_conditioning(pair: ResultPair) -> bool:
 def _other_function(pair: ResultPair) -> Array:
     """Where 16-bit results stay apart in float64, by more than a constant held in float32 explains."""
     if pair.tolerance.eps <= EPS32 or pair.wide is None:
-        return np.zeros(pair.at.shape, bool)
+        return pair.no_rows
     gap = distance(*pair.wide)
     as_float32 = MARGIN**2 * pair.allowed(*pair.wide) * EPS32 / pair.tolerance.eps
     return np.asarray((gap > pair.gap / 2) & (gap > as_float32))
@@ -86,7 +91,7 @@ def _overshadowed(pair: ResultPair) -> Array:
     usual = pair.tolerance.mixes * typical(magnitude(*pair.values)[pair.everywhere])
     found = pair.tolerance.overshadowed(*pair.values, usual)
     if not found.any() or pair.wide is None:
-        return np.zeros(pair.at.shape, bool)
+        return pair.no_rows
     gap, noise = distance(*pair.wide), EPS64 * usual
     is_no_noise = (gap < noise * VANISHES) | ((gap > noise / VANISHES) & (magnitude(*pair.wide) > 0))
     found &= (gap > pair.gap / 2) & is_no_noise
@@ -94,7 +99,7 @@ def _overshadowed(pair: ResultPair) -> Array:
         found &= (magnitude(*pair.wide) > 0) | (gap > EPS64 * largest(pair.trial.upstream.values()))
     for draw in (0, 1):
         if not found.any() or not (moved := pair.both(jitter, JITTER, draw, wide=True)):
-            return np.zeros(pair.at.shape, bool)
+            return pair.no_rows
         found &= np.maximum(*map(distance, moved, pair.wide)) <= gap * VANISHES
     return found
 
@@ -104,9 +109,9 @@ def noise_around_zero(pair: ResultPair, error: Array) -> Array:
 
     It is noise only if it shrinks with the precision or, in float64, changes wholly with the last digits.
     """
-    trial, nothing = pair.trial, np.zeros(pair.at.shape, bool)
+    trial = pair.trial
     if not pair.tolerance.mixes or pair.wide is None:
-        return nothing
+        return pair.no_rows
     terms = inputs = largest(trial.floats.values())
     if pair.key.is_gradient:
         gain = largest(trial.runs[1].outputs.values()) / (largest([trial.floats[pair.key.input]]) or 1)
@@ -119,7 +124,7 @@ def noise_around_zero(pair: ResultPair, error: Array) -> Array:
         return np.asarray(small & (shrinks and true <= GROSS * noise))
     moved = pair.both(jitter, JITTER, 0, wide=True) or pair.wide
     is_erratic = largest(map(distance, moved, pair.wide)) >= GROSS * true
-    return small if is_erratic or true <= MARGIN * EPS64 * min(terms, 1) else nothing
+    return small if is_erratic or true <= MARGIN * EPS64 * min(terms, 1) else pair.no_rows
 
 
 def negligible(pair: ResultPair, error: Array) -> Array:
@@ -138,14 +143,13 @@ def negligible(pair: ResultPair, error: Array) -> Array:
 
 def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tuple[Array, Note | None]:
     """Excuse lost digits where both sides lose them alike, or where they are too small to matter."""
-    nothing = np.zeros(pair.at.shape, bool)
     is_half_gradient = pair.tolerance.eps > EPS32 and pair.key.is_gradient
     if not faults.any() or (one_is_accurate and not is_half_gradient):
-        return nothing, None
+        return pair.no_rows, None
     small = negligible(pair, pair.gap)
     lost = pair.agree_in_float64 if pair.can_widen else small
     if not (lost := lost & faults & np.isfinite(pair.gap)).any():
-        return nothing, None
+        return pair.no_rows, None
 
     better = worse = 0.0
     are_alike = False
@@ -169,7 +173,7 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
     )
     if (is_damning and not is_half_gradient) or not (lost := lost & small).any():
-        return nothing, None
+        return pair.no_rows, None
     text = say(
         "In {count} of the small elements the sides have few digits in common, but differ by at most {gap}: "
         "less than the rounding of the largest.",

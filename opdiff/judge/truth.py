@@ -166,16 +166,18 @@ def from_float64(pair: ResultPair, mask: Array) -> Truth | None:
 
 
 def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
-    trial = pair.trial
+    """numpy has no more range than the kernels have, so it must not have left it."""
+    trial, floats = pair.trial, pair.trial.floats.values()
     values = defined(trial, trial.facts.definition).get(pair.key)
-    floats = trial.floats.values()
-    if values is None or values.shape != pair.run_shape or max(largest(floats), 1 / smallest(floats)) > 1e150:
-        return None  # a square would leave float64, and numpy has no more range than the kernels have
-    values = pick(values, pair.run_at)
-    if all(x.size for x in trial.inputs.values()):  # a NaN or inf that no input brought is numpy's own
+    if values is None or values.shape != pair.run_shape:
+        return None
+    values, left_range = pick(values, pair.run_at), trial.memo["left range", trial.facts.definition]
+    if max(largest(floats), 1 / smallest(floats)) > 1e150:  # a square may leave it unnoticed, in LAPACK
+        mask = mask & (not left_range) & np.isfinite(values) & (values != 0)
+    if all(x.size for x in trial.inputs.values()):  # a NaN that no input brought is numpy's own
         if not any(np.isnan(x).any() for x in floats):
             mask = mask & ~np.isnan(values)
-        if all(np.isfinite(x).all() for x in floats):
+        if left_range and all(np.isfinite(x).all() for x in floats):
             mask = mask & ~np.isinf(values)
     rows = np.flatnonzero(mask)
     return Truth(say("the definition"), rows, values[rows], is_firm=False) if rows.size else None
@@ -236,8 +238,10 @@ def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimat
 def defined(trial: Trial, formula: Formula | None) -> dict[str, Array]:
     """The results by a numpy formula of the table, as far as it applies."""
     if (key := ("defined", formula)) not in trial.memo:
+        events = trial.memo["left range", formula] = []
         try:
-            result = formula and evaluate(formula, trial.arguments(trial.inputs | trial.floats))
+            with np.errstate(over="call", under="call", call=lambda event, _: events.append(event)):
+                result = formula and evaluate(formula, trial.arguments(trial.inputs | trial.floats))
         except Exception:  # a formula covers the usual forms of a call, and raises for the others
             result = None
         if isinstance(result, tuple | list):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from opdiff.judge import interventions as do
+from opdiff.judge import truth
 from opdiff.judge.causes.support import Support
 from opdiff.judge.compare import distance
+from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import Values
 from opdiff.judge.sizes import magnitude
@@ -42,6 +44,11 @@ def hidden_constant(seen: Observations) -> Support | None:
     return _clamp(seen) or adds_constant(seen) or _threshold(seen) or has_a_scale(seen)
 
 
+def _is_true(seen: Observations, side: int) -> bool:
+    """A bound or a threshold that the true result has too is one that the call asked for."""
+    return seen.truth is not None and truth.weigh(seen.pair, seen.truth, seen.before) == SIDES[side]
+
+
 def _clamp(seen: Observations) -> Support | None:
     """Beyond some size, one side stops following its inputs."""
     grown = seen.pair.tolerance.eps and seen.after(do.rescale, 1 + GROSS)
@@ -56,6 +63,8 @@ def _clamp(seen: Observations) -> Support | None:
         if not (seen.most(stays) and seen.resizing_cures(*lowering)) or not (
             lowered := seen.after(*lowering)
         ):
+            continue
+        if _is_true(seen, side):
             continue
         if seen.most(distance(lowered[side], own) > GROSS * magnitude(own)):  # or it never followed them
             evidence = say(
@@ -132,7 +141,9 @@ def _absolute_tolerance(seen: Observations) -> Support | None:
     return _merely_scales(seen, side, factor) if seen.most(down[side] == up[side]) else None
 
 
-def _merely_scales(seen: Observations, side: int, factor: float) -> Support:
+def _merely_scales(seen: Observations, side: int, factor: float) -> Support | None:
+    if _is_true(seen, 1 - side):
+        return None
     evidence = say(
         "With all inputs multiplied by {factor} the sides agree, and the result of {side} merely scales: the other side has a fixed threshold.",
         factor=f"{factor:g}",

@@ -59,7 +59,7 @@ def _shrinks_with_eps(seen: Observations) -> Support | None:
     loses_digits = (
         pair.predicted_noise > ACCURATE * pair.tolerance.eps * true
     )  # any kernel has a rounding or two
-    if not seen.most((error <= MARGIN * pair.predicted_noise) & loses_digits & (true > 0)) or seen.factor:
+    if not seen.most((error <= MARGIN * pair.predicted_noise) & loses_digits & (error > 0)) or seen.factor:
         return None
     if seen.factor == 0 and not seen.most(error * pair.tolerance.terms**0.5 <= MARGIN * pair.predicted_noise):
         return None  # the noise of a long sum leaves no exact zeros; only cancellation does

@@ -237,3 +237,5 @@
   "调用要求的是 {dtype}。"
 "the limit of both sides as the inputs grow":
   "输入不断增大时双方的极限"
+"{side} was recorded, so the experiments ran on a stand-in, which gives the same values here in float64.":
+  "{side} 是记录下来的结果，因此实验在替身上进行；替身在 float64 下于此处给出相同的值。"

@@ -64,7 +64,7 @@ _plain("max", "amax", np.max, documented=has_plain_axes)  # torch.max would retu
 _plain("min", "amin", np.min, documented=has_plain_axes)
 _plain("amax", "amax", np.max, documented=has_plain_axes)
 _plain("amin", "amin", np.min, documented=has_plain_axes)
-_plain("logsumexp special.logsumexp", "logsumexp", _log_sum_exp)
+_plain("logsumexp special.logsumexp", "logsumexp", _log_sum_exp, documented=has_plain_axes)
 _plain("nanmean", "nanmean", np.nanmean, x=with_nan, drops_nan=True)
 _plain("all", "all", np.all, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(True))
 _plain("any", "any", np.any, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(False))
