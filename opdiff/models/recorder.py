@@ -28,7 +28,7 @@ from opdiff.models.findings import Omission
 from opdiff.models.intercept import Invocation, device_of, intercepted, location, unseen
 from opdiff.models.model import dtype_of
 from opdiff.models.paddle_model import PaddleModel
-from opdiff.models.recording import RecordedCall
+from opdiff.models.recorded_call import RecordedCall
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
 from opdiff.phrases import say
