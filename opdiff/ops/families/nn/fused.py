@@ -264,4 +264,5 @@ def fused_rms_norm(
     total = _plus(_plus(x, residual), bias)
     rows = total.flatten(begin_norm_axis)
     out = _plus(F.rms_norm(rows, rows.shape[-1:], norm_weight, epsilon), norm_bias).reshape_as(x)
-    return out, None if residual is None else total
+    unused = x.new_empty(0, dtype=torch.float32)  # Paddle's placeholder for a result that it never sets
+    return out, unused if residual is None else total
