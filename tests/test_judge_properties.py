@@ -254,3 +254,17 @@ def test_a_sum_that_cancels_is_at_fault_only_if_it_loses_a_whole_term(x, verdict
     sides = [(f, lambda x, g: g * np.ones_like(x)) for f in (in_order, wide)]
     assert in_order(np.float32(x)) == 0 != wide(np.float32(x))
     assert judged(*sides, np.float32(x)).verdict == verdict
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_result_that_is_steep_but_bounded_has_no_large_terms_to_cancel(dtype):
+    def softmax(x):
+        weights = np.exp(x.astype(float) - x.astype(float).max())
+        return weights / weights.sum()
+
+    def backward(x, g):
+        return softmax(x) * (g - softmax(x) @ g.astype(float))
+
+    tripled = softmax, lambda x, g: backward(x, g) * (3 if narrow(x) else 1)
+    tie = dtypes.cast(np.array([2e9, 2e9, 1e9, -1e9]), dtype)
+    assert findings(judged(tripled, (softmax, backward), tie)) == [("grad:x", "dtype-kernel", "reference")]

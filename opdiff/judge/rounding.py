@@ -60,15 +60,20 @@ def _is_outclassed(pair: ResultPair) -> bool:
     sizes, is_finite = magnitude(*pair.values), np.isfinite(pair.gap)
     ruined = np.flatnonzero(is_finite & (pair.gap > largest([sizes])))
     if ruined.size and pair.tolerance.mixes:
-        noise = np.minimum(
-            pair.tolerance.allowed(pair.measure_sensitivity(1)), smallest(pair.trial.floats.values()) / 2
-        )
-        ruined = ruined[pair.gap[ruined] > noise[ruined]]
+        ruined = ruined[pair.gap[ruined] > _noise_of_cancelling(pair)[ruined]]
     if ruined.size and any(_are_accurate(pair, ruined, enough=1)):
         return True
     rows = pair.everywhere[(is_finite & ((sizes > 0) | (pair.gap > 0)))[pair.everywhere]]
     is_off = rows.size >= ENOUGH and (pair.gap > pair.tolerance.allowed(sizes))[rows].mean() > 0.5
     return bool(is_off) and any(_are_accurate(pair, rows))
+
+
+def _noise_of_cancelling(pair: ResultPair) -> Array:
+    """A large step shows the size of the terms. A small one would take any steep result for a sum of huge ones."""
+    if pair.wide is None or not (moved := pair.both(jitter, GROSS, 1, wide=True)):
+        return np.zeros(pair.at.shape)
+    terms = np.nan_to_num(np.minimum(*map(distance, moved, pair.wide)), posinf=0) / GROSS
+    return np.minimum(pair.tolerance.allowed(terms), smallest(pair.trial.floats.values()) / 2)
 
 
 def _defies_conditioning(pair: ResultPair) -> bool:
