@@ -353,3 +353,10 @@ def test_a_reference_that_is_a_little_off_everywhere_excuses_no_zeroed_tail():
     dump = opdiff.Recorded({"out": dtypes.cast(out, "bfloat16"), "grad:x": dtypes.cast(gradient, "bfloat16")})
     result = opdiff.check(opdiff.Case.of("paddle.logsumexp", x, -1).with_upstream([1]), dump)
     assert [(d.where, d.right) for d in result.differences] == [("grad:x", "reference")]
+
+
+def test_a_true_gradient_that_depends_on_how_a_side_shares_it_says_so():
+    line = 'paddle.linalg.pinv(Tensor([2, 3, 3],"float64"), hermitian=True, )'
+    [found] = opdiff.check(line).differences
+    assert found.right == "reference"
+    assert "shared between the two triangles as paddle does it" in found.evidence[-1]

@@ -216,15 +216,25 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
         return None
     values, bounds = (np.array(column) for column in zip(*known.values(), strict=True))
     source = say("a finite difference of the forward of {side} in float64", side=trial.names[side])
+    if _shares_triangles(pair, side):
+        source = say(
+            "{source}, shared between the two triangles as {side} does it,",
+            source=source,
+            side=trial.names[side],
+        )
     return Truth(source, np.array(list(known)), values, bounds, is_firm=not trial.is_strided)
 
 
-def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimate | None:
+def _shares_triangles(pair: ResultPair, side: int) -> bool:
     """A function that reads one triangle of a matrix may share its gradient with the other, in any way."""
+    unread = None if pair.trial.facts.elementwise else unread_triangle(pair.trial, side, pair.key.input)
+    return unread is not None and bool(pair.results[side][unread].any())
+
+
+def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimate | None:
     trial, name, gradient = pair.trial, pair.key.input, pair.results[side]
     found = finite_difference(trial, side, name, position, within)
-    unread = None if trial.facts.elementwise else unread_triangle(trial, side, name)
-    if found is None or unread is None or not gradient[unread].any():
+    if found is None or not _shares_triangles(pair, side):
         return found
     *batch, i, j = np.unravel_index(position, pair.shape)
     mirror = int(np.ravel_multi_index((*batch, j, i), pair.shape))

@@ -239,3 +239,5 @@
   "输入不断增大时双方的极限"
 "{side} was recorded, so the experiments ran on a stand-in, which gives the same values here in float64.":
   "{side} 是记录下来的结果，因此实验在替身上进行；替身在 float64 下于此处给出相同的值。"
+"{source}, shared between the two triangles as {side} does it,":
+  "{source}（按 {side} 的方式分配到上下两个三角）"
