@@ -37,6 +37,7 @@ def leading(found):
         ("paddle.logit", OLD, ("grad:x", "nan-fill", "reference")),
         ("paddle.nn.functional.embedding", "paddle", ("out", "masked-output", "both")),
         ("paddle.nn.functional.log_softmax", "paddle", ("out", "hidden-constant", "reference")),
+        ("paddle.bitwise_not", "paddle", ("after:out", "forward-formula", "reference")),
     ],
 )
 def test_a_name_is_enough(api, subject, finding):

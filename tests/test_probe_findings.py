@@ -37,6 +37,23 @@ def test_modes_and_tensor_scalars_come_from_the_docstring():
     assert {(d.where, d.cause) for r in scales for d in r.differences} == {("grad:scale", "missing-gradient")}
 
 
+def test_a_number_whose_default_is_none_is_tried_as_a_number_and_as_a_tensor():
+    tried = " ".join(options("paddle.cumulative_trapezoid", "dx"))
+    assert "dx=2.7" in tried and 'dx=Tensor([],"float32"' in tried
+
+
+@pytest.mark.parametrize(
+    ("api", "tensors"),
+    [
+        ("paddle.linalg.pinv", [((3, 3), "float32")]),
+        ("paddle.nn.functional.cross_entropy", [((4, 3), "float32")] * 2),
+    ],
+)
+def test_a_mode_is_offered_square_matrices_and_soft_labels(api, tensors):
+    case = starting_case(api)
+    assert tensors in [[(x.shape, x.dtype) for x in v.apply(case).tensors] for v in forms.for_modes(case)]
+
+
 def test_a_docstring_without_a_list_of_dtypes_excludes_none():
     text = "Args:\n    x (Tensor): Of float32 or\n        float64.\n    y (Tensor|int): Any, as int64.\nReturns:\n    int8, int16"
     documentation = Documentation(text)

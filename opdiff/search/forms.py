@@ -123,6 +123,19 @@ def shape_variations(case: Case) -> Iterator[Variation]:
         yield Variation("non-contiguous tensors", partial(_strided, name, 2))
 
 
+def for_modes(case: Case) -> Iterator[Variation]:
+    """What a mode may need: square matrices, or labels that are like the data."""
+    if len(sizes := sizes_of(case)) > 1:
+        yield Variation("square matrices", partial(with_size, sizes[1], sizes[0]), Trust.GUESS)
+    if any(x.dtype in dtypes.INTEGERS for x in case.tensors) and dtypes.is_inexact(case.tensors[0].dtype):
+        yield Variation("labels like the data", _with_labels_like_data, Trust.GUESS)
+
+
+def _with_labels_like_data(case: Case) -> Case:
+    data = TensorSpec(case.tensors[0].shape, case.tensors[0].dtype)
+    return with_tensors(case, {k: data for k, x in tensors(case).items() if x.dtype in dtypes.INTEGERS})
+
+
 def _least(reshape: Callable[[Case], Case], case: Case) -> Case:
     """A tiny tensor is valid only if the counts among the arguments, such as `k`, are 1 too."""
     return reshape(editing.map_integers(case, lambda n: min(n, 1)))

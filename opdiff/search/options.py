@@ -18,6 +18,7 @@ from typing import Any, Literal
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
+from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.ops.op import Op
 from opdiff.search import editing
@@ -101,6 +102,9 @@ def _other_forms(documentation: Documentation, name: str, usual: list[Any], case
     yield from (mode for mode in documentation.modes(name) if mode not in ("None", "True", "False"))
     types, rank = documentation.types(name), len(case.tensors[0].shape) if case.tensors else 1
     numbers = [value for value in usual if type(value) in (int, float) and math.isfinite(value)]
+    if not numbers and "float" in types:  # its default is None
+        yield (number := 2.7)
+        numbers = [number]
     is_position = editing.is_axis(name) or "shift" in name  # these take a tensor, documented or not
     if numbers and ("tensor" in types or is_position or any(isinstance(n, float) for n in numbers)):
         floats = (x.dtype for x in case.tensors if x.dtype.startswith("float"))
@@ -110,6 +114,12 @@ def _other_forms(documentation: Documentation, name: str, usual: list[Any], case
     if types & {"list", "tuple"} and "int" in types and not editing.is_axis(name) and rank > 2:
         for length in (rank - 2, 2 * (rank - 2)):  # one for each spatial axis, or for each end of each
             yield from ([(first + i) % 2 + low for i in range(length)] for first, low in ((1, 0), (0, 1)))
+
+
+def written_result(result: Array | None, documentation: Documentation) -> Iterator[Variation]:
+    """`out=`, which a call may accept and then ignore."""
+    if result is not None and "tensor" in documentation.types("out"):
+        yield _variation("out", TensorSpec(result.shape, result.dtype.name), Trust.GUESS)
 
 
 def axis_pairs(case: Case) -> Iterator[Variation]:

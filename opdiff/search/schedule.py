@@ -16,10 +16,11 @@ import numpy as np
 
 from opdiff.cases.case import Case
 from opdiff.engine.record import Record
+from opdiff.keys import OUT
 from opdiff.ops.binding import bind
 from opdiff.search import editing, forms, lengths
 from opdiff.search.documentation import Documentation
-from opdiff.search.options import axis_pairs, option_variations
+from opdiff.search.options import axis_pairs, option_variations, written_result
 from opdiff.search.subscripts import key_variations
 from opdiff.search.validity import is_elementwise
 from opdiff.search.values import value_variations
@@ -60,6 +61,8 @@ class Schedule:
         options["promotion"] = self.promotions(kinds)
         gradients = self.accepted("gradients", forms.gradient_variations(self.start))
         self.accepted("options", key_variations(self.start))
+        if record := self.attempt("dtypes", _SAME, self.start):
+            self.accepted("options", written_result(record.runs[1].array(OUT), self.documentation))
         for dtype in kinds[1:]:
             if dtype in _WITH_SPECIAL_VALUES:
                 self.values(dtype, thorough=False)
@@ -83,11 +86,11 @@ class Schedule:
         """For each parameter, the values that suit the call."""
         offered = option_variations(self.start, self.documentation)
         suited = {name: self.accepted("options", values) for name, values in offered.items()}
-        ranks = [shape for shape in shapes if shape.label == forms.RANKS]
-        for name, values in offered.items():  # some go only with another argument, or another rank
-            others = [*ranks, *(v for other in suited if other != name for v in suited[other][:2])]
+        forms_of_data = [*forms.for_modes(self.start), *(x for x in shapes if x.label == forms.RANKS)]
+        for name, values in offered.items():  # some go only with another argument, or another shape
+            others = [*forms_of_data, *(v for other in suited if other != name for v in suited[other][:2])]
             for value in (v for v in values if v not in suited[name] and v.is_word):
-                together = (_together([other, value], value.label) for other in others[:12])
+                together = (_together([other, value], value.label) for other in others[:14])
                 found = next((v for v in together if self.attempt("options", v, self.start)), None)
                 suited[name] += [found] if found else []
         suited["axes"] = self.accepted("options", axis_pairs(self.start))
