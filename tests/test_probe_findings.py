@@ -131,6 +131,18 @@ def test_extreme_magnitudes_are_folded_away():
     assert "量级" in probed().to_markdown("zh")
 
 
+def test_after_its_first_call_every_run_of_a_probe_has_a_deadline(monkeypatch):
+    deadlines, time_left = [], Settings.time_left
+
+    def watch(doing, found):
+        if doing != "starting":
+            monkeypatch.setattr(Settings, "time_left", lambda x: deadlines.append(x.deadline) or time_left(x))
+
+    search = Search("paddle.bitwise_not", Settings.of(), 3600)
+    search.run(watch)
+    assert search.examples and deadlines and np.isfinite(deadlines).all()
+
+
 @pytest.mark.parametrize("calls", [0, 5])
 def test_an_interrupt_gives_one_line_and_what_was_found(calls, monkeypatch, capsys):
     run, left = Search.run, iter(range(calls, -1, -1))

@@ -25,7 +25,7 @@ from opdiff.search.counterexample import Counterexample
 from opdiff.search.documentation import Documentation
 from opdiff.search.scale import scaled_down
 from opdiff.search.schedule import Schedule
-from opdiff.search.shrink import check_budget, shrink
+from opdiff.search.shrink import GRACE, check_budget, shrink
 from opdiff.search.symptom import Symptom, symptoms
 from opdiff.search.validity import Unsuitable, drawn, has_unchecked_indices
 from opdiff.search.variation import Trust, Variation
@@ -111,9 +111,9 @@ class Search:
         self._deadline = time.monotonic() + self.budget  # once the sides have started
         if is_varied := self.start.verdict not in ("random", "no-twin"):
             self._documentation = Documentation.of(self.case, self.settings)
-        self._note(self.start)
         is_finished = False
         with contextlib.suppress(OutOfTime):
+            self._note(self.start)
             if is_varied:
                 Schedule(self._small(), self._documentation, self.settings.seed, self._attempt).run()
             is_finished = True
@@ -162,6 +162,7 @@ class Search:
             settings = replace(
                 self.settings,
                 confirm=False,
+                deadline=self._deadline + GRACE,
                 standard=replace(self.settings.standard, audit=audit),
                 memory=min(self.settings.memory, _MEMORY),
                 timeout=min(self.settings.timeout, _LONG_TIMEOUT if _is_long(case) else math.inf),

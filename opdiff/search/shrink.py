@@ -26,7 +26,8 @@ from opdiff.search.symptom import Symptom, symptoms
 
 _LONGEST = 1000  # values that a line should carry for one tensor
 _LARGE = 10_000  # elements; trying such a call at its full size is slow, so it is cut down first
-_GRACE = 2.0  # seconds past the budget, to repeat a large result in fresh workers
+GRACE = 15.0  # seconds past the budget, to finish judging a call. Only a slow kernel needs as many.
+_GRACE_IF_LARGE = 2.0
 _STEPS = (
     plainer.simplify_upstream,
     smaller.keep_one_element,
@@ -66,7 +67,9 @@ def shrink(
     if symptom.kind == "timeout":  # to repeat it would cost as much again
         return replace(shrinker.record, settings=record.settings)
     for candidate in reversed(shrinker.accepted):  # a fault that reads leftover memory can come and go
-        deadline = max(shrinker.deadline, time.monotonic() + _GRACE) if _is_large(candidate) else math.inf
+        deadline = max(
+            shrinker.deadline, time.monotonic() + (_GRACE_IF_LARGE if _is_large(candidate) else GRACE)
+        )
         for case in _reproducers(candidate):
             try:
                 final = examine(case, replace(record.settings, deadline=deadline))
