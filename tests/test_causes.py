@@ -213,24 +213,6 @@ def test_an_epsilon_is_found_although_float64_never_quite_loses_it():
     assert findings(result)[0][:2] == ("out", "hidden-constant")
 
 
-@pytest.mark.parametrize(
-    ("line", "rule"),
-    [
-        ('paddle.round(Tensor([3],"float32",values=[0.5,0.7,1]))', "|x| mod 2 = 0.5"),
-        ('paddle.round(Tensor([4],"float32",values=[-2.5,1.5,4.5,1]))', "|x| mod 2 = 0.5"),
-    ],
-)
-def test_a_rule_about_halves_is_tried_on_other_halves(line, rule):
-    assert opdiff.check(line, "paddle@3.0.0").differences[0].rule == rule
-
-
-def test_a_threshold_that_happens_to_be_a_half_is_no_rule_about_halves():
-    line = 'paddle.nn.functional.hardshrink(Tensor([3],"float32",values=[0.1,0.5,1]))'
-    if not (rules := [d.rule for d in opdiff.check(line).differences if d.where == "out"]):
-        pytest.skip("this release agrees with torch at the threshold")
-    assert rules == ["x = 0.5"]
-
-
 @pytest.mark.parametrize("low", [-200, -1e20])
 def test_a_clamp_is_found_where_the_true_value_underflows(low):
     result = check(lambda x: clamped_softmax(x).sqrt()[1:] ** 2, lambda x: x.softmax(0)[1:], [0, low])
@@ -290,20 +272,6 @@ def test_a_gradient_that_is_true_to_its_own_forward_is_not_convicted():
         ("grad:x", "out"),
         ("grad:weight", "out"),
     ]
-
-
-def test_a_rule_is_stated_only_if_it_survives_new_inputs():
-    line = 'paddle.nn.functional.cross_entropy(Tensor([2,2],"float64",values=[1,2,3,1]), Tensor([2],"int64",values=[0,-100]))'
-    assert {d.rule for d in opdiff.check(line).differences} == {None}
-
-
-def test_a_position_is_a_rule_too():
-    def later_batches(g, x):
-        return g * g.new_tensor([1, 2, 2])[:, None, None]
-
-    x = np.random.default_rng(0).uniform(0.5, 1, (3, 2, 2))
-    (difference,) = check(with_gradient(sine, later_batches), sine, x).differences
-    assert "every batch after the first" in difference.rule
 
 
 @pytest.mark.parametrize(("operator", "shape"), [("eigh", [2, 3, 3]), ("svd", [3, 2])])

@@ -110,9 +110,7 @@ class ResultChecker:
                 diagnosis.cause == "precision-loss" and 2 * extent.count < ENOUGH
             )
             if extent.is_exact and not is_erratic:
-                rule = RuleFinder(trial, pair, extent.mask).find(
-                    diagnosis.cause in ("subgradient", "singular-gradient")
-                )
+                rule = RuleFinder(trial, pair, extent.mask).find()
             neutral = say(
                 "These values come from an upstream gradient that doesn't depend on which valid output a side chose."
             )

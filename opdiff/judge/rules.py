@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array, number_text
+from opdiff.judge import interventions as do
 from opdiff.judge.compare import distance
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import aligned, magnitude, pick
-from opdiff.judge.thresholds import MOST
+from opdiff.judge.thresholds import MOST, VANISHES
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.phrases import say
 
@@ -39,17 +41,12 @@ class RuleFinder:
             and all(g.shape == pair.run_shape for g in pair.trial.upstream.values())
         )
 
-    def find(self, at_a_point: bool) -> Rule | None:
-        """`at_a_point`: the cause is known to lie in particular values, not in a range of them."""
+    def find(self) -> Rule | None:
         if self.mask.all():
             return None
-        for text, holds, names in self._special_values(at_a_point):
-            if np.array_equal(holds, self.mask) and self._survives(names):
-                return Rule(text)
-        for name in self.trial.floats if self.is_pointwise else ():
-            if (found := self._halves(name) or self._range(name)) and self._survives([name]):
-                return Rule(found)
-        return self._position()
+        candidates = (self._non_finite(), self._ties(), self._halves(), self._points(), self._ranges())
+        text = next(itertools.chain(*candidates), None)
+        return Rule(text) if text else self._position()
 
     def _beside(self, name: str, x: Array) -> Array | None:
         """The input, if it has one element for each element, or for each row, of the result."""
@@ -82,55 +79,100 @@ class RuleFinder:
         differs = self._differs(point | varied, upstream)
         return differs if differs is not None and differs.shape == shape else None
 
-    def _survives(self, names: list[str]) -> bool:
-        """The values that the rule blames must bring the difference wherever they are put."""
+    def _survives(self, name: str) -> bool:
+        """The value that the rule blames must bring the difference wherever it is put."""
+        value = self.inputs[name].flat[self.first]
+        return self._brings_it({name: np.full(self._everywhere[name].shape, value)})
+
+    def _brings_it(self, changed: Arrays) -> bool:
         if self.is_pointwise:
-            others = {name: pick(x, self.pair.at[self.pair.everywhere]) for name, x in self.inputs.items()}
-            blamed = {name: np.full(others[name].shape, self.inputs[name].flat[self.first]) for name in names}
-            differs = self._differs_along(self.first, others | blamed)
+            differs = self._differs_along(self.first, self._everywhere | changed)
         else:
-            inputs = self.trial.inputs
-            differs = self._differs(
-                {name: np.full(inputs[name].shape, self.inputs[name].flat[self.first]) for name in names}
-            )
+            differs = self._differs(changed)
         return differs is not None and bool(differs.size and differs.mean() >= MOST)
 
-    # Candidates
+    @cached_property
+    def _everywhere(self) -> Arrays:
+        """The inputs, or an elementwise operator's at a sample of the elements."""
+        if not self.is_pointwise:
+            return self.trial.inputs
+        return {name: pick(x, self.pair.at[self.pair.everywhere]) for name, x in self.inputs.items()}
 
-    def _special_values(self, at_a_point: bool) -> Iterator[tuple[str, Array, list[str]]]:
-        inputs, first = self.inputs, self.first
-        for name, x in inputs.items():
-            if np.isnan(x.flat[first]):
-                yield say("{name} is NaN", name=name), np.isnan(x), [name]
-            elif np.isinf(x.flat[first]):
-                yield f"{name} = {number_text(x.flat[first])}", x == x.flat[first], [name]
-                yield say("{name} is infinite", name=name), np.isinf(x), [name]
-        for name, x in inputs.items():
-            value = x.flat[first]
-            if (at_a_point and self.is_pointwise) or value == 0 or not dtypes.is_inexact(x.dtype):
-                yield f"{name} = {number_text(value) if value else 0}", x == value, [name]
-                if x.dtype.kind == "f":
-                    yield f"|{name}| = {number_text(abs(value))}", abs(x) == abs(value), [name]
-        for (a, x), (b, y) in itertools.combinations(inputs.items(), 2):
-            if x.flat[first] == y.flat[first] and dtypes.is_inexact(x.dtype) == dtypes.is_inexact(y.dtype):
-                yield f"{a} = {b}", x == y, [a, b]
+    def _steps_off(self, name: str, value: float, steps: list[int]) -> Array:
+        """Values so many small steps from this one, which the input's dtype tells from it."""
+        dtype = self.inputs[name].dtype
+        if not dtypes.is_inexact(dtype):
+            return np.add(value, np.array(steps).astype(dtype))
+        return value + np.array(steps) * max(VANISHES, dtypes.eps(dtype.name)) * (abs(value) or 1)
 
-    def _halves(self, name: str) -> str | None:
-        x = dtypes.widen(self.inputs[name])
-        if np.iscomplexobj(x) or (value := x.flat[self.first]) % 1 != 0.5:
-            return None
-        differs = self._differs_along(
-            self.first, {name: value + np.array([-0.125, 0.125, 1, 2]) * np.sign(value)}
-        )
-        if differs is None or differs[:2].any():
-            return None
-        if not differs[3]:  # only a threshold that happens to be a half
-            rule, holds = f"{name} = {number_text(value)}", x == value
-        elif differs[2]:
-            rule, holds = say("{name} is halfway between two integers", name=name), x % 1 == 0.5
-        else:
-            rule, holds = f"|{name}| mod 2 = {abs(value) % 2}", abs(x) % 2 == abs(value) % 2
-        return rule if np.array_equal(holds, self.mask) else None
+    # Candidates, each of which holds at just the differing elements
+
+    def _fits(self, name: str, holds: Array) -> bool:
+        return np.array_equal(holds, self.mask) and self._survives(name)
+
+    def _non_finite(self) -> Iterator[str]:
+        for name, x in self.inputs.items():
+            value = x.flat[self.first]
+            if np.isnan(value) and self._fits(name, np.isnan(x)):
+                yield say("{name} is NaN", name=name)
+            elif np.isinf(value) and self._fits(name, x == value):
+                yield f"{name} = {number_text(value)}"
+            elif np.isinf(value) and self._fits(name, np.isinf(x)):
+                yield say("{name} is infinite", name=name)
+
+    def _ties(self) -> Iterator[str]:
+        """Either input must bring the difference when it takes the other's values."""
+        for (a, x), (b, y) in itertools.combinations(self.inputs.items(), 2):
+            if (
+                dtypes.is_inexact(x.dtype) != dtypes.is_inexact(y.dtype)
+                or x.flat[self.first] != y.flat[self.first]
+            ):
+                continue
+            x_all, y_all = self._everywhere[a], self._everywhere[b]
+            fits = x_all.shape == y_all.shape and np.array_equal(x == y, self.mask)
+            if fits and self._brings_it({a: y_all}) and self._brings_it({b: x_all}):
+                yield f"{a} = {b}"
+
+    def _halves(self) -> Iterator[str]:
+        for name in self.trial.floats if self.is_pointwise else ():
+            x = dtypes.widen(self.inputs[name])
+            if np.iscomplexobj(x) or (value := x.flat[self.first]) % 1 != 0.5:
+                continue
+            others = value + np.array([-0.125, 0.125, 1, 2]) * np.sign(value)
+            differs = self._differs_along(self.first, {name: others})
+            if differs is None or differs[:2].any() or not differs[3]:
+                continue
+            if differs[2] and self._fits(name, x % 1 == 0.5):
+                yield say("{name} is halfway between two integers", name=name)
+            elif not differs[2] and self._fits(name, abs(x) % 2 == abs(value) % 2):
+                yield f"|{name}| mod 2 = {abs(value) % 2}"
+
+    def _points(self) -> Iterator[str]:
+        """One value, beside which the sides agree. Where elements mix, only 0 or an index can be one."""
+        for name, x in self.inputs.items():
+            value = x.flat[self.first]
+            if not (self.is_pointwise or value == 0 or not dtypes.is_inexact(x.dtype)):
+                continue
+            if np.array_equal(x == value, self.mask):
+                text = f"{name} = {number_text(value) if value else 0}"
+            elif x.dtype.kind == "f" and np.array_equal(abs(x) == abs(value), self.mask):
+                text = f"|{name}| = {number_text(abs(value))}"
+            else:
+                continue
+            if self._is_isolated(name) and self._survives(name):
+                yield text
+
+    def _is_isolated(self, name: str) -> bool:
+        if not self.is_pointwise or self.inputs[name].dtype == bool:
+            return True
+        beside = self._steps_off(name, self.inputs[name].flat[self.first], [-2, -1, 1, 2])
+        differs = self._differs_along(self.first, {name: beside})
+        return differs is not None and not differs.any()
+
+    def _ranges(self) -> Iterator[str]:
+        for name in self.trial.floats if self.is_pointwise else ():
+            if (found := self._range(name)) and self._survives(name):
+                yield found
 
     def _range(self, name: str) -> str | None:
         """`x < a`, `x > b`, both, or a bound on |x|, with each bound found by re-running in between."""
@@ -163,6 +205,9 @@ class RuleFinder:
         if not np.isfinite([inside, outside]).all():
             return None
         sign = -1 if inside and float(self.inputs[name].flat[position]) == -inside else 1
+        further = self._steps_off(name, inside, [1 if inside > outside else -1])
+        if (differs := self._differs_along(position, {name: sign * further})) is None or not differs.all():
+            return None  # a point, and no range
         near, far = inside, outside
         for _ in range(_ROUNDS):
             grid = (np.geomspace if np.sign(near) * np.sign(far) > 0 else np.linspace)(near, far, _GRID)
@@ -181,7 +226,7 @@ class RuleFinder:
         )
 
     def _position(self) -> Rule | None:
-        """The differences start or end at some index, and stay there when the values move to other places."""
+        """The differences start or end at some index, and stay there when the values move or are drawn anew."""
         mask = self.mask
         for axis, length in enumerate(mask.shape):
             others = tuple(set(range(mask.ndim)) - {axis})
@@ -194,18 +239,22 @@ class RuleFinder:
                 for name, axes in rolls.items()
                 if axes.size
             }
-            differs = self._differs(moved) if moved else None
-            if (
-                differs is None
-                or differs.shape != mask.shape
-                or not np.array_equal(differs.any(others), mask.any(others))
-            ):
+            redrawn = (do.redraw(self.trial) or {}).get("changed", {})
+            if not moved or not all(self._stays(others, x) for x in (moved, redrawn) if x):
                 return None
             if axis == 0 and at[0] == 1 and mask.ndim > 2:
                 text = say("the first index is 1 or more: in every batch after the first")
+            elif at.size == 1:
+                text = say("the index along axis {axis} is {index}", axis=axis, index=at[0])
             elif at[0]:
                 text = say("the index along axis {axis} is {first} or more", axis=axis, first=at[0])
             else:
                 text = say("the index along axis {axis} is below {end}", axis=axis, end=at.size)
             return Rule(text, bool(mask.take(at, axis).all()))
         return None
+
+    def _stays(self, across: tuple[int, ...], changed: Arrays) -> bool:
+        differs, mask = self._differs(changed), self.mask
+        if differs is None or differs.shape != mask.shape:
+            return False
+        return np.array_equal(differs.any(across), mask.any(across))

@@ -196,6 +196,7 @@
 "the first index is 1 or more: in every batch after the first":
   "第一个下标不小于 1，即第一个之后的每个 batch"
 "the index along axis {axis} is {first} or more": "第 {axis} 轴的下标不小于 {first}"
+"the index along axis {axis} is {index}": "第 {axis} 轴的下标为 {index}"
 "the index along axis {axis} is below {end}": "第 {axis} 轴的下标小于 {end}"
 "{side} accepts the call in forward, so its backward must not raise.":
   "{side} 的前向接受了该调用，因此其反向不应报错。"
