@@ -72,6 +72,13 @@ def rescale(trial: Trial, factor: float, upstream_too: bool = False) -> Change:
     return _each(trial, lambda x: x * factor, upstream_too)
 
 
+def scale_down(trial: Trial, factor: float) -> Change:
+    """Where elements don't mix, their ratios needn't stay, and none is brought so low that it could underflow."""
+    if not trial.facts.elementwise:
+        return rescale(trial, factor)
+    return _each(trial, lambda x: x * np.clip(1 / magnitude(x), factor, 1))
+
+
 def thin_out(trial: Trial, share: float, upstream: bool) -> Change:
     """Zero all but a share of the upstream gradient, or of the largest input, so that sums have few terms."""
     rng = np.random.default_rng(0)

@@ -72,8 +72,15 @@ class Observations:
 
     @cached_property
     def in_float64(self) -> bool:
-        """Interventions run in float64 if the difference survives that, since rounding then blurs nothing."""
-        return self.pair.can_widen and self.float64_keeps
+        """Interventions run in float64 if the difference survives that, since rounding then blurs nothing.
+
+        A far larger difference there is another one, and would be explained in this one's place.
+        """
+        pair = self.pair
+        if not (pair.can_widen and self.float64_keeps and pair.wide):
+            return False
+        gap = distance(*pair.wide)
+        return not self.most(np.isfinite(gap) & (gap * VANISHES > pair.gap))
 
     @cached_property
     def before(self) -> Values:
@@ -142,9 +149,17 @@ class Observations:
 
     @cached_property
     def is_at_a_point(self) -> bool:
-        """The least move of the inputs cures it."""
-        is_narrow = self.pair.can_widen and not self.in_float64
-        return self.cures(do.leave_point, 2 * self.pair.tolerance.eps if is_narrow else HAIR)
+        """The least move of the inputs cures it, or shows a pole: both sides jump to finite values."""
+        if self.pair.can_widen and not self.in_float64:
+            return self.cures(do.leave_point, 2 * self.pair.tolerance.eps)
+        if self.cures(do.leave_point, HAIR):
+            return True
+        if self.is_finite or not (after := self.after(do.leave_point, HAIR)):
+            return False
+        moves = zip(after, self.before, strict=True)
+        return all(
+            self.most(np.isfinite(new) & (distance(new, old) > magnitude(new, old))) for new, old in moves
+        )
 
     # How the error behaves
 

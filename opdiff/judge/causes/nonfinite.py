@@ -70,8 +70,8 @@ def _leaves_range(seen: Observations) -> bool:
             1 / 8 if any(d.cause == "inf-propagation" for d in seen.forward) or not seen.is_finite else 1 / 4
         )
         safe = 2.0 ** np.floor(np.log2(min(top**root / (size * pair.tolerance.terms**0.5), GROSS)))
-        if seen.resizing_cures(do.rescale, safe) and seen.most(
-            pair.cured(pair.values, pair.both(do.rescale, safe))
+        if seen.resizing_cures(do.scale_down, safe) and seen.most(
+            pair.cured(pair.values, pair.both(do.scale_down, safe))
         ):
             return not seen.is_finite or not seen.is_at_a_point
     if seen.is_finite:
