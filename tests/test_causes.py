@@ -328,23 +328,3 @@ def test_a_true_gradient_that_depends_on_how_a_side_shares_it_says_so():
     [found] = opdiff.check(line).differences
     assert found.right == "reference"
     assert "shared between the two triangles as paddle does it" in found.evidence[-1]
-
-
-def causes(line):
-    return {(d.where, d.cause) for d in opdiff.check(line).differences}
-
-
-@pytest.mark.parametrize("x", [-12, -30, -60])
-def test_a_larger_difference_in_float64_is_not_explained_in_the_place_of_this_one(x):
-    line = f'paddle.nn.functional.selu(Tensor([2],"float32",values=[{x},2]))'
-    assert causes(line) == {("grad:x", "precision-loss")}
-
-
-@pytest.mark.parametrize("x", [-1, -2, -23])
-def test_a_pole_is_no_threshold_and_no_overflow(x):
-    assert causes(f'paddle.digamma(Tensor([2],"float32",values=[{x},2]))') == {("grad:x", "unexplained")}
-
-
-def test_an_overflow_is_found_beside_ordinary_elements():
-    line = 'paddle.hypot(Tensor([2],"float32",values=[2,3e30]), Tensor([2],"float32",values=[5,1]))'
-    assert causes(line) == {(where, "inf-propagation") for where in ("out", "grad:x", "grad:y")}

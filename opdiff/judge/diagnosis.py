@@ -158,6 +158,11 @@ def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
             "Right beside these inputs the sides agree, but the gradient grows without bound: it has no true value at the point itself."
         )
         return
+    if seen.is_singular:
+        yield say(
+            "The call is singular at these inputs: the least change of them changes both results wholly, and a little further off the sides agree."
+        )
+        return
     if seen.float64_cures and pair.trial.recorded:
         yield say("Rounding doesn't account for an error of this size or shape.")
     tried = {

@@ -18,7 +18,7 @@ from opdiff.judge.interventions import Intervention
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude
 from opdiff.judge.standard import Standard
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, JITTER, MARGIN, MOST, VANISHES
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, JITTER, MARGIN, MOST, NUDGE, VANISHES
 from opdiff.judge.tolerance import find_suspects
 from opdiff.judge.truth import Truth
 
@@ -45,9 +45,12 @@ class Observations:
 
     @cached_property
     def float64_keeps(self) -> bool:
-        """The difference is there in float64. For a recorded side, its stand-in must give the same values."""
+        """The difference is there in float64, and not just a far larger one. A stand-in must give the recorded values."""
         pair = self.pair
         if pair.wide is None or self.float64_cures:
+            return False
+        gap = distance(*pair.wide)
+        if self.most(np.isfinite(gap) & (gap * VANISHES > pair.gap)):
             return False
         strays = [distance(pair.values[side], pair.wide[side]) for side in pair.trial.recorded]
         return all(self.most((stray == 0) | (stray < pair.gap / 2)) for stray in strays)
@@ -72,15 +75,8 @@ class Observations:
 
     @cached_property
     def in_float64(self) -> bool:
-        """Interventions run in float64 if the difference survives that, since rounding then blurs nothing.
-
-        A far larger difference there is another one, and would be explained in this one's place.
-        """
-        pair = self.pair
-        if not (pair.can_widen and self.float64_keeps and pair.wide):
-            return False
-        gap = distance(*pair.wide)
-        return not self.most(np.isfinite(gap) & (gap * VANISHES > pair.gap))
+        """Interventions run in float64 if the difference survives that, since rounding then blurs nothing."""
+        return self.pair.can_widen and self.float64_keeps
 
     @cached_property
     def before(self) -> Values:
@@ -149,17 +145,27 @@ class Observations:
 
     @cached_property
     def is_at_a_point(self) -> bool:
-        """The least move of the inputs cures it, or shows a pole: both sides jump to finite values."""
-        if self.pair.can_widen and not self.in_float64:
-            return self.cures(do.leave_point, 2 * self.pair.tolerance.eps)
-        if self.cures(do.leave_point, HAIR):
-            return True
-        if self.is_finite or not (after := self.after(do.leave_point, HAIR)):
-            return False
-        moves = zip(after, self.before, strict=True)
-        return all(
-            self.most(np.isfinite(new) & (distance(new, old) > magnitude(new, old))) for new, old in moves
+        """The least move of the inputs cures it, or shows a singularity."""
+        is_narrow = self.pair.can_widen and not self.in_float64
+        return (
+            self.cures(do.leave_point, 2 * self.pair.tolerance.eps if is_narrow else HAIR) or self.is_singular
         )
+
+    @cached_property
+    def is_singular(self) -> bool:
+        """Both results are noise, even in float64: the least move changes them wholly, and only a larger one cures it.
+
+        A constant would hold one side still, and beside a jump or a kink the sides would agree at once.
+        """
+        pair = self.pair
+        if self.float64_cures or not pair.wide or not (moved := pair.both(do.leave_point, HAIR, wide=True)):
+            return False
+        jumps = (
+            distance(new, old) > GROSS * magnitude(old) for new, old in zip(moved, pair.wide, strict=True)
+        )
+        if not all(map(self.most, jumps)) or self.most(pair.cured(pair.wide, moved)):
+            return False
+        return self.most(pair.cured(pair.wide, pair.both(do.nudge, NUDGE / GROSS**2, 0, None, wide=True)))
 
     # How the error behaves
 
@@ -298,6 +304,8 @@ class Observations:
 
     @cached_property
     def truth(self) -> Truth | None:
+        if self.is_singular:  # whatever else is computed in float64 is noise too
+            return truth.from_formula(self.pair, self.mask)
         if self.lasting and self.is_beyond_forward:
             return truth.establish(self.pair, self.mask, (1,)) or truth.establish(self.pair, self.mask, (0,))
         rights = {difference.right for difference in self.lasting}

@@ -70,10 +70,12 @@ def gradient_formula(seen: Observations) -> Support | None:
 
 
 def _is_no_rounding(seen: Observations) -> bool:
-    """float64 keeps the difference, and neither extreme inputs nor a constant held in float32 can be why."""
+    """float64 keeps the difference, and no singularity, extreme input or constant held in float32 can be why."""
     floats = seen.pair.trial.floats.values()
     is_strained = max(largest(floats), 1 / smallest(floats)) > STRAINS_FLOAT64
-    if not seen.float64_keeps or (is_strained and seen.moderation and not seen.is_at_a_point):
+    if not seen.float64_keeps or seen.is_singular:
+        return False
+    if is_strained and seen.moderation and not seen.is_at_a_point:
         return False
     return not (seen.pair.tolerance.eps and seen.is_beside_one(EPS32 / MARGIN))
 

@@ -9,12 +9,12 @@ from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
 from opdiff.judge.causes.support import Support
-from opdiff.judge.compare import same_bits
+from opdiff.judge.compare import distance, same_bits
 from opdiff.judge.findings import SIDES
 from opdiff.judge.interventions import Intervention
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import largest, pick
-from opdiff.judge.thresholds import EPS32, GROSS
+from opdiff.judge.thresholds import EPS32, GROSS, LARGE
 from opdiff.phrases import say
 
 _STAND_INS = (-3.0, 0.0, 0.5, 3.0, -1e4, 1e4)
@@ -82,9 +82,15 @@ def _leaves_range(seen: Observations) -> bool:
         return False
     return (
         seen.moderation in ("large", "tiny", "both")
-        or (not trial.facts.elementwise and seen.resizing_cures(do.redraw))
+        or (not trial.facts.elementwise and _scale_matters(seen) and seen.resizing_cures(do.redraw))
         or seen.resizing_cures(do.moderate_others)
     )
+
+
+def _scale_matters(seen: Observations) -> bool:
+    """A power of two moves every intermediate within the range, and changes nothing about what cancels."""
+    runs = (seen.after(do.rescale, factor) for factor in (1 / 2, 2.0, 1 / LARGE, LARGE))
+    return any(values and seen.most(np.isfinite(distance(*values))) for values in runs)
 
 
 def nan_fill(seen: Observations) -> Support | None:

@@ -181,6 +181,7 @@
 "The evidence fits more than one cause: {causes}.": "证据同时符合多种原因：{causes}。"
 "On the same inputs, {side} gives other values each time: they are random, or read from outside its tensors.":
   "在相同的输入上，{side} 每次给出不同的值：它们是随机的，或读自 Tensor 之外的内存。"
+"The call is singular at these inputs: the least change of them changes both results wholly, and a little further off the sides agree.": "该调用在这些输入处是奇异的：输入的极小变化就会使两侧的结果完全改变，而再稍远一些两侧就一致。"
 "Rounding doesn't account for an error of this size or shape.": "舍入无法解释这种大小或形态的误差。"
 "A side has no float64 kernel for this call, so rounding and formulas can't be told apart.":
   "某一方没有该调用的 float64 kernel，因此无法区分舍入与公式的差异。"
