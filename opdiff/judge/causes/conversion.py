@@ -37,7 +37,7 @@ def _scalars(seen: Observations) -> Support | None:
     """Cast to a tensor's dtype, or to a float where that costs more than the last digits of a floating result."""
     pair, trial = seen.pair, seen.pair.trial
     is_gross = not (trial.floats and pair.tolerance.eps) or seen.most(pair.relative_gap(pair.values) > GROSS)
-    for dtype in dict.fromkeys(_input_dtypes(seen) + (["float32", "float64"] if is_gross else [])):
+    for dtype in dict.fromkeys(_input_dtypes(seen) + (["float64", "float32"] if is_gross else [])):
         if (side := side_that_casts_scalars(seen, dtype)) is not None and _heeds_scalars(seen, side, dtype):
             evidence = say(
                 "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
