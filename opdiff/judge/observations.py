@@ -18,7 +18,17 @@ from opdiff.judge.interventions import Intervention
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude
 from opdiff.judge.standard import Standard
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, JITTER, MARGIN, MOST, NUDGE, VANISHES
+from opdiff.judge.thresholds import (
+    ACCURATE,
+    ENOUGH,
+    GROSS,
+    HAIR,
+    JITTER,
+    MARGIN,
+    MOST,
+    OFF_SINGULARITY,
+    VANISHES,
+)
 from opdiff.judge.tolerance import find_suspects
 from opdiff.judge.truth import Truth
 
@@ -165,7 +175,7 @@ class Observations:
         )
         if not all(map(self.most, jumps)) or self.most(pair.cured(pair.wide, moved)):
             return False
-        return self.most(pair.cured(pair.wide, pair.both(do.nudge, NUDGE / GROSS**2, 0, None, wide=True)))
+        return self.most(pair.cured(pair.wide, pair.both(do.nudge, OFF_SINGULARITY, 0, None, wide=True)))
 
     # How the error behaves
 

@@ -42,6 +42,9 @@ JITTER = 2.0**-30
 NUDGE = 2.0**-20
 """A relative step to the side of a kink: small, but a near-tie must leave float64 some digits."""
 
+OFF_SINGULARITY = 2.0**-12
+"""A relative step away from a singularity. Any closer, and float64 has few digits left."""
+
 HAIR, BESIDE_ZERO = 2.0**-45, 1e-30
 """A relative step, and a step from zero, that leave a point but cross no epsilon that anybody uses."""
 

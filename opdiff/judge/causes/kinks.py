@@ -18,7 +18,7 @@ from opdiff.judge.compare import distance
 from opdiff.judge.findings import Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import magnitude, typical
-from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, VANISHES
+from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, OFF_SINGULARITY, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
@@ -71,7 +71,7 @@ def subgradient(seen: Observations) -> Support | None:
 
 def is_pole(seen: Observations) -> bool:
     return (
-        not seen.is_finite and all(_around(seen, x) for x in (NUDGE / GROSS**2, NUDGE)) and not _bounded(seen)
+        not seen.is_finite and all(_around(seen, x) for x in (OFF_SINGULARITY, NUDGE)) and not _bounded(seen)
     )
 
 
@@ -80,7 +80,7 @@ def _bounded(seen: Observations) -> tuple[Around, Around] | None:
 
     Beside a matrix of low rank only some elements do. It is enough if a side gives their limit.
     """
-    step = NUDGE if seen.is_finite else NUDGE / GROSS**2  # beside a singularity, float64 has few digits left
+    step = NUDGE if seen.is_finite else OFF_SINGULARITY
     around = _around(seen, step)
     if not around or not (closer := _around(seen, step * GROSS**2)):
         return None

@@ -56,8 +56,8 @@ def _shrinks_with_eps(seen: Observations) -> Support | None:
         return None
     true = magnitude(*pair.wide)
     # Dividing by what has cancelled gives any number or none, yet loses no more than all of a true value.
-    is_no_noise = true > VANISHES**2 * pair.predicted_noise
-    error = np.where(np.isfinite(pair.gap) & ~is_no_noise, pair.gap, np.fmin(pair.gap, true))
+    is_noise = true <= VANISHES**2 * pair.predicted_noise
+    error = np.where(np.isfinite(pair.gap) & is_noise, pair.gap, np.fmin(pair.gap, true))
     loses_digits = (
         pair.predicted_noise > ACCURATE * pair.tolerance.eps * true
     )  # any kernel has a rounding or two
