@@ -144,8 +144,10 @@ def _build_dict(build: Build) -> dict[str, Any]:
         data["patch"] = {key: build.patch[key] for key in ("apis", "digest")}
     if build.mode != "eager":
         data["mode"] = build.mode
-    if build.device != "cpu":  # how a recorded side had TF32 is not known
-        data |= {"hardware": build.hardware} | ({} if build.recorded else {"tf32": build.tf32})
+    if build.device != "cpu":
+        data["hardware"] = build.hardware
+    if build.tf32 or (build.device != "cpu" and not build.recorded):  # not every dump says how it had TF32
+        data["tf32"] = build.tf32
     return data
 
 

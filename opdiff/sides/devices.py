@@ -13,6 +13,14 @@ HIDDEN = {
 TF32_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 """Variables that overrule a framework's switches. NVIDIA's containers export the second."""
 
+SUBSTITUTED = (
+    r"The operator \S+ is not currently supported .* run on the CPU|Device do not support double dtype.*float"
+)
+"""torch_npu's warnings that it ran a call on the CPU, or in float32. It prints each only once in a process."""
+
+SILENCERS = ("TORCH_NPU_DISABLED_WARNING", "RANK")
+"""Variables that stop those warnings."""
+
 
 def tf32_variables(tf32: bool) -> dict[str, str]:
     """Some cuDNN calls, such as Paddle's for a convolution's gradient, obey nothing else."""

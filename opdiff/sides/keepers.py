@@ -125,7 +125,7 @@ def _environment(side: Side) -> dict[str, str]:
         # A kernel that corrupts the heap then dies itself, not some innocent call later.
         env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} libc_malloc_debug.so.0".strip()
         env["MALLOC_CHECK_"] = "3"
-    for name in devices.TF32_OVERRIDES:
+    for name in devices.TF32_OVERRIDES + devices.SILENCERS:
         env.pop(name, None)
     env |= devices.HIDDEN if side.device == "cpu" else devices.tf32_variables(side.tf32)
     flags = {name: str(value) for name, value in side.flags if name.startswith("FLAGS_")}

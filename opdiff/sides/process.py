@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import re
 import select
 import signal
 import socket
@@ -22,6 +23,7 @@ from opdiff.errors import BrokenSide, SideError
 from opdiff.phrases import say
 from opdiff.sides import keepers, wire
 from opdiff.sides.calls import PHASES, Build, Call, Failure
+from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import Side
 
 START_LIMIT = 300.0
@@ -66,9 +68,8 @@ class SideProcess:
         channel.settimeout(timeout + COMPILE_LIMIT if self.side.is_compiled else timeout)
         self._busy, self._printed = True, self._log_size()
         calls = request if isinstance(request, list) else [request]
-        self._only_computes = self.side.is_plain_cpu and all(
-            isinstance(x, Call) and x.function is None for x in calls
-        )
+        is_built_in = all(isinstance(x, Call) and not (x.function or x.module) for x in calls)
+        self._only_computes = self.side.is_plain_cpu and is_built_in and not self.side.patch
         self.served += 1
         with contextlib.suppress(OSError):  # `receive` reports the death
             wire.send(channel, request)
@@ -91,6 +92,9 @@ class SideProcess:
                 return Failure("too-large", phase, "the system ended it with SIGKILL.")
             return Failure("crash", phase, output, _ending(status))
         self._busy = False
+        if self.side.device != "cpu" and (warning := re.search(SUBSTITUTED, self._output(self._printed))):
+            self.refresh()  # this worker would not warn again
+            return Failure("no-kernel", "forward", warning[0])
         return answer
 
     def _is_deadlocked(self) -> bool:
@@ -185,9 +189,10 @@ class SideProcess:
 
     def _last_output(self) -> str:
         """The end of what the side has printed since the last request."""
-        start = max(self._printed, self._log_size() - 600)
-        text = os.pread(self._log.fileno(), 600, start).decode(errors="replace")
-        return " ".join(text.strip().splitlines()[-2:])
+        return " ".join(self._output(max(self._printed, self._log_size() - 600)).strip().splitlines()[-2:])
+
+    def _output(self, start: int) -> str:
+        return os.pread(self._log.fileno(), self._log_size() - start, start).decode(errors="replace")
 
     def _log_size(self) -> int:
         return os.fstat(self._log.fileno()).st_size

@@ -57,7 +57,8 @@ class Recorded(Side):
         about = _about(arrays.pop(ABOUT, None), name)
         if (framework := framework or about.get("framework")) not in (None, *MODES):
             raise OpdiffError(f"framework must be paddle or torch, not {framework!r}")
-        super().__init__(str(name), framework or "", device=str(about.get("device", "unknown")))
+        device = str(about.get("device", "unknown"))
+        super().__init__(str(name), framework or "", device=device, tf32=about.get("tf32") is True)
         self.results, self.inputs, self.upstream = {}, {}, {}
         self.line, self._about = about.get("line"), about
         for key, array in arrays.items():
@@ -82,7 +83,8 @@ class Recorded(Side):
 
     def build(self, framework: str) -> Build:
         told = {key: str(self._about.get(key, "")) for key in ("version", "commit", "python", "hardware")}
-        return replace(Build(self.name, framework, "", self.device, recorded=True), **told)  # type: ignore[arg-type]
+        build = Build(self.name, framework, "", self.device, tf32=self.tf32, recorded=True)
+        return replace(build, **told)  # type: ignore[arg-type]
 
     def dtype_of(self, name: str) -> str | None:
         """What the recording script says that an array's dtype was."""

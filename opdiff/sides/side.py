@@ -26,7 +26,7 @@ class Side:
     mode: str = "eager"
     """One of the framework's `MODES`."""
     flags: tuple[tuple[str, Any], ...] = ()
-    env: tuple[tuple[str, str], ...] = ()
+    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     tf32: bool = False
     patch: str = field(default="", repr=False)
     """An encoded `Patch`, which each worker installs."""

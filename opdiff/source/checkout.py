@@ -114,7 +114,11 @@ def _is_like(registration: re.Match[str], kernel: Kernel) -> bool:
 
 
 def _text(path: Path) -> str:
-    return path.read_text("utf-8", "replace")
+    """A dangling link, or a folder with a file's name, has no source."""
+    try:
+        return path.read_text("utf-8", "replace") if path.is_file() else ""
+    except OSError as error:
+        raise OpdiffError(f"can't read {path}: {error.strerror}") from None
 
 
 def _line(found: re.Match[str]) -> int:

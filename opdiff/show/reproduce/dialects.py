@@ -11,6 +11,7 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place
 from opdiff.sides.calls import Build
 from opdiff.sides.devices import paddle_gpu_flags, tf32_variables, torch_tf32_switches
+from opdiff.sides.redaction import known
 from opdiff.sides.spelling import literal
 
 _TORCH_FLAG = re.compile(r"backends(\.\w+)+", re.ASCII)
@@ -71,8 +72,8 @@ def _paddle_setup(build: Build) -> list[str]:
                 for library in ("cublas", "cudnn")
             ),
         ]
-    flags = [f"paddle.set_flags({literal(build.flags)})"] if build.flags else []
-    return [*lines, f"paddle.set_device({literal(device)})", *flags]
+    lines.append(f"paddle.set_device({literal(device)})")
+    return [*lines, f"paddle.set_flags({literal(flags)})"] if (flags := known(build.flags)) else lines
 
 
 def _torch_setup(build: Build) -> list[str]:
@@ -80,7 +81,7 @@ def _torch_setup(build: Build) -> list[str]:
     if device != "cpu":
         switches = " = ".join(f"torch.{name}" for name in torch_tf32_switches(device))
         lines = [f"torch.set_default_device({literal(device)})", f"{switches} = {bool(build.tf32)}"]
-    flags = {name.removeprefix("torch."): value for name, value in build.flags.items()}
+    flags = {name.removeprefix("torch."): value for name, value in known(build.flags).items()}
     return lines + [f"torch.{name} = {literal(flags[name])}" for name in flags if _TORCH_FLAG.fullmatch(name)]
 
 
@@ -88,7 +89,7 @@ def environment(builds: Sequence[Build]) -> dict[str, str]:
     """The variables for a file that runs these sides. One process can't forbid TF32 to only one of them."""
     on_devices = [build for build in builds if build.device not in ("cpu", "unknown")]
     variables = tf32_variables(any(build.tf32 for build in on_devices)) if on_devices else {}
-    return variables | {key: value for build in builds for key, value in build.env.items()}
+    return variables | {key: value for build in builds for key, value in known(build.env).items()}
 
 
 def in_mode(build: Build, statements: list[str], inputs: Iterable[str]) -> list[str]:

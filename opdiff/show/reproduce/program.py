@@ -16,6 +16,7 @@ from opdiff.show.reproduce import arrays
 from opdiff.show.reproduce.calls import COPY, Forward, variables
 from opdiff.show.reproduce.dialects import DIALECTS, environment, in_mode, indented, setup
 from opdiff.sides.calls import DIRT, Absent, Upstream
+from opdiff.sides.redaction import HIDDEN
 from opdiff.sides.spelling import literal
 
 _TO_NUMPY = [
@@ -116,6 +117,9 @@ class Program:
             *([""] if modules else []),
             "import numpy as np",
         ]
+        settings = [item for i in sides for item in (self.builds[i].flags | self.builds[i].env).items()]
+        if hidden := ", ".join(dict.fromkeys(name for name, value in settings if value == HIDDEN)):
+            lines += ["", comment(f"Set these yourself, since their values are not shared: {hidden}")]
         return [*lines, "", f"os.environ.update({literal(env)})"] if env else lines
 
     def tensor(self, where: Key) -> str:

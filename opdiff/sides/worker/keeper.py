@@ -21,6 +21,7 @@ from opdiff.errors import SideError
 from opdiff.ops.table import entries
 from opdiff.sides import wire
 from opdiff.sides.calls import PHASES, Call, Question
+from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import PACKAGES, Side
 from opdiff.sides.watching import Legacy, Watch
 from opdiff.sides.worker.adapter import Adapter
@@ -32,6 +33,7 @@ from opdiff.sides.worker.watcher import watch
 def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
     """With a lifeline, the socket is one to listen on: each caller gets a fork of this process."""
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("always", f".*({SUBSTITUTED})")  # the caller looks for these in the log
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     side = Side(**json.loads(os.environ.pop("OPDIFF_SIDE")))
     gc.disable()  # importing makes many objects and no garbage

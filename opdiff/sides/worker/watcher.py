@@ -18,8 +18,13 @@ from opdiff.sides.watching import MARK, Watch
 from opdiff.sides.worker.adapter import Function
 from opdiff.sides.worker.runner import Runner
 
-_KERNEL_LEVEL = 6  # of Paddle's verbose log
-_GLOG_LEVEL = "_ZN3fLI7FLAGS_vE"  # fLI::FLAGS_v
+# glog's variables, set so that it logs each kernel to fd 2 whatever GLOG_* the shell exports.
+_GLOG = (
+    ("_ZN3fLI7FLAGS_vE", ctypes.c_int, 6),
+    ("_ZN3fLI17FLAGS_minloglevelE", ctypes.c_int, 0),
+    ("_ZN3fLB17FLAGS_logtostderrE", ctypes.c_bool, True),
+    ("_ZN3fLB16FLAGS_log_prefixE", ctypes.c_bool, True),
+)
 _BOOKKEEPING = ("detach", "lift_fresh")
 
 
@@ -99,20 +104,20 @@ class _Log:
 class _PaddleLog(_Log):
     @contextlib.contextmanager
     def kernels(self) -> Iterator[None]:
-        """`set_vlog_level` came after 3.0, so this sets glog's own variable. Each library has a copy."""
-        levels = []
+        """`set_vlog_level` came after 3.0, so this sets glog's own variables. Each library has a copy."""
+        variables: list[tuple[Any, int]] = []
         for path in (self.framework.base.libpaddle.__file__, f"{self.package}/libs/libphi.so"):
             with contextlib.suppress(OSError, ValueError):
-                levels.append(ctypes.c_int.in_dll(ctypes.CDLL(path), _GLOG_LEVEL))
-        usual, stderr = [level.value for level in levels], os.dup(2)
+                variables += ((kind.in_dll(ctypes.CDLL(path), name), value) for name, kind, value in _GLOG)
+        usual, stderr = [variable.value for variable, _ in variables], os.dup(2)
         os.dup2(self.file.fileno(), 2)
-        for level in levels:
-            level.value = _KERNEL_LEVEL
+        for variable, value in variables:
+            variable.value = value
         try:
             yield
         finally:
-            for level, value in zip(levels, usual, strict=True):
-                level.value = value
+            for (variable, _), value in zip(variables, usual, strict=True):
+                variable.value = value
             os.dup2(stderr, 2)
             os.close(stderr)
 
