@@ -24,7 +24,7 @@ Cause = Literal[
 ]  # fmt: skip
 
 Right = Literal["subject", "reference", "both", "neither", "undecided"]
-Agreement = Literal["bit-identical", "rounding", "equivalent", "tolerance"]
+Agreement = Literal["bit-identical", "converted", "rounding", "equivalent", "tolerance"]
 
 SIDES: tuple[Right, Right] = ("subject", "reference")
 
