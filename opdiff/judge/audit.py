@@ -10,25 +10,40 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.judge import truth
 from opdiff.judge.compare import distance
-from opdiff.judge.findings import Note
-from opdiff.judge.pair import ResultPair
+from opdiff.judge.derivatives import unread_triangle
+from opdiff.judge.findings import Difference, Note
+from opdiff.judge.interventions import jitter
+from opdiff.judge.pair import JITTERS, ResultPair
 from opdiff.judge.rounding import negligible, noise_around_zero
-from opdiff.judge.thresholds import MARGIN
+from opdiff.judge.sizes import pick
+from opdiff.judge.thresholds import GROSS, MARGIN
 from opdiff.judge.truth import Truth
 from opdiff.phrases import say
 
 
 def audit(pair: ResultPair) -> Note | None:
+    found = shared_error(pair)
+    return found and Note(pair.key, "shared-error", found.summary)
+
+
+def shared_error(pair: ResultPair) -> Difference | None:
+    """Its mask has the elements that are known to be wrong. Some sources examine only a few."""
     equivalence, agreed = pair.trial.facts.equivalence, pair.excess(pair.values, conditioned=False) <= 1
     if not agreed.any() or (equivalence and equivalence.upstream):
         return None  # a re-run may rightly choose other signs or another order
     for known in filter(None, _sources(pair, agreed)):
-        if _wrong(pair, known).any() and pair.tolerance.eps:
+        pair.sensitivity = 0.0
+        if (wrong := _wrong(pair, known)).any() and pair.tolerance.eps:
             pair.sensitivity = pair.measure_sensitivity()
-        if (wrong := _wrong(pair, known)).any():
-            shared = replace(known, rows=known.rows[wrong], values=known.values[wrong], bound=0.0)
+            suspected, wrong = wrong, _wrong(pair, known)
+            if not wrong.any() and _breaks_a_sum(pair, known.only(suspected)):
+                pair.sensitivity, wrong = 0.0, suspected
+        if wrong.any():
+            shared = known.only(wrong)
             text = say("Both sides are wrong alike. {evidence}", evidence=truth.quote(pair, shared))
-            return Note(pair.key, "shared-error", text)
+            values = shared.whole(pair)
+            found = Difference(pair.key, "shared-error", "neither", text, count=shared.rows.size)
+            return replace(found, mask=np.asarray(~np.ma.getmaskarray(values)), truth=values)
     return None
 
 
@@ -42,8 +57,20 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
     if pair.tolerance.eps and not facts.equivalence:
         yield truth.from_definition(pair, agreed)
     if not facts.exact and not facts.equivalence:  # only a gradient that belongs to neither side's forward
+        if pair.key.is_gradient and (unread := unread_triangle(pair.trial, 1, pair.key.input)) is not None:
+            agreed = agreed & ~pick(unread, pair.run_at)  # it is no part of the input
         known = truth.from_forward(pair, agreed, 1, most=2)
         yield truth.from_forward(pair, agreed, 0, most=2) if known and _wrong(pair, known).any() else None
+
+
+def _breaks_a_sum(pair: ResultPair, known: Truth) -> bool:
+    """Conditioning excuses a result that is true for nearby inputs. None is, if theirs all have another sum."""
+    error = abs((pair.values[1][known.rows] - known.values).sum())
+    if known.rows.size < 2 or not error > GROSS * np.abs(known.values).sum():
+        return False
+    step = pair.tolerance.limit * pair.tolerance.eps
+    nearby = (pair.both(jitter, step, draw, wide=True) for draw in range(1, JITTERS + 1))
+    return all(x and MARGIN * abs((x[1][known.rows] - known.values).sum()) < error for x in nearby)
 
 
 def _wrong(pair: ResultPair, known: Truth) -> Array:

@@ -11,6 +11,7 @@ from opdiff.dtypes import Array
 from opdiff.judge import causes, conventions, truth
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.kinks import is_pole
+from opdiff.judge.causes.zeros import by_limit
 from opdiff.judge.findings import SIDES, Cause, Difference, Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import ResultPair
@@ -38,6 +39,17 @@ def diagnose(pair: ResultPair, faults: Array, forward: list[Difference]) -> list
         new = _by_convention(pair, _diagnose(Observations(pair, rows, forward)))
         found[new.cause] = _joined(found[new.cause], new) if new.cause in found else new
     return list(found.values())
+
+
+def last_bits(pair: ResultPair, rows: Array) -> Iterator[Diagnosis]:
+    """Elements that miss a fixed standard, though no fault sets them apart."""
+    if (rounding := rows & (pair.gap > 0)).any():
+        text = say("These elements miss the standard that was asked for, but differ by rounding only.")
+        yield Diagnosis(rounding, "rounding", "both", (text,))
+    if (zeros := rows & ~rounding).any():
+        text = say("These elements differ only in the sign of a zero, which a later division would show.")
+        found = by_limit(pair, zeros, text, "both" if pair.key.is_gradient else None)
+        yield Diagnosis(zeros, "signed-zero", found.right or "undecided", (text, *found.remarks))
 
 
 def _groups(pair: ResultPair, faults: Array) -> Iterator[Array]:

@@ -59,7 +59,8 @@ def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Di
         return found
     if (np.abs(known.values) <= known.bound).all() and not gradient.any():
         zero = say("Finite differences are zero too: the output doesn't move with this input.")
-        return replace(found, evidence=(*found.evidence, zero))
+        is_silent = found.cause == "missing-gradient" and not found.refused  # which is one way to say zero
+        return replace(found, right="both" if is_silent else SIDES[side], evidence=(*found.evidence, zero))
     if (truth.errors(pair, known)[side] > 1).any():
         pair.sensitivity = pair.measure_sensitivity()
     error = distance(pair.values[side][known.rows], known.values)
@@ -75,7 +76,10 @@ def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Di
         truth=truth.value_text(known.values[shown], np.asarray(known.bound)[shown], pair.tolerance.dtype),
         element=pair.element(known.rows[shown]),
     )
-    return replace(found, right=SIDES[side], evidence=(*found.evidence, confirmed), truth=known.whole(pair))
+    theirs = trial.runs[1 - side].outputs
+    is_true = all(is_near(x, theirs.get(k, x), GROSS) for k, x in trial.runs[side].outputs.items())
+    values = known.whole(pair) if is_true else None  # the derivative of a doubtful output is no true value
+    return replace(found, right=SIDES[side], evidence=(*found.evidence, confirmed), truth=values)
 
 
 def no_gradient(trial: Trial, key: Key) -> Note | None:

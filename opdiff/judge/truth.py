@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,19 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array, number_text
 from opdiff.judge.compare import distance
-from opdiff.judge.derivatives import Estimate, finite_difference, have_one_forward, unread_triangle
+from opdiff.judge.derivatives import Estimate, adjoint, finite_difference, have_one_forward, unread_triangle
 from opdiff.judge.findings import SIDES, Right, who_is_right
-from opdiff.judge.interventions import approach_inf
+from opdiff.judge.interventions import approach_inf, replace_nan
 from opdiff.judge.pair import ResultPair, Values
-from opdiff.judge.sizes import aligned, largest, magnitude, pick, smallest
+from opdiff.judge.sizes import aligned, is_near, largest, magnitude, pick, smallest
 from opdiff.judge.thresholds import EPS32, GROSS, HUGE, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
 from opdiff.phrases import say
+
+STAND_INS = (-3.0, 0.0, 0.5, 3.0, -1e4, 1e4)
+"""Numbers that a NaN might have been."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Truth:
     is_firm: bool = True
     """False if the source may be what is off when both sides miss."""
 
+    def only(self, kept: Array) -> Truth:
+        bound = np.broadcast_to(self.bound, self.rows.shape)
+        return replace(self, rows=self.rows[kept], values=self.values[kept], bound=bound[kept])
+
     def whole(self, pair: ResultPair) -> Array:
         known = np.ma.masked_all(pair.shape, self.values.dtype)
         known.reshape(-1)[pair.at[self.rows]] = self.values
@@ -42,7 +49,7 @@ class Truth:
 
 def establish(pair: ResultPair, mask: Array, trusted: tuple[int, ...]) -> Truth | None:
     """The true values at some masked rows, from the firmest source. `trusted` sides have the right forward."""
-    for source in (from_formula, from_float64, from_definition, from_limit):
+    for source in (from_formula, from_float64, from_definition, from_limit, from_stand_ins):
         if known := source(pair, mask):
             return known
     found = [known for side in trusted if (known := from_forward(pair, mask, side))]
@@ -197,6 +204,23 @@ def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
     return Truth(source, rows, values, bound[rows], is_firm=False) if rows.size else None
 
 
+def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:
+    """What both sides give whatever number stands for a NaN. That can't convict a NaN, or a test for one."""
+    facts = pair.trial.facts
+    if facts.elementwise or facts.drops_nan or not pair.tolerance.eps:
+        return None
+    mask, first = mask & np.isfinite(pair.gap), None
+    for number in STAND_INS:
+        if not (mask.any() and (values := pair.both(replace_nan, number))):
+            return None
+        first = values[1] if first is None else first
+        mask = mask & (values[0] == first) & (values[1] == first)
+    if first is None or not mask.any():
+        return None
+    source = say("any number in place of the NaN")
+    return Truth(source, np.flatnonzero(mask), first[mask], is_firm=False)
+
+
 def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Truth | None:
     """Finite differences of one side's own forward, where they are fine enough to tell the sides apart."""
     trial, name = pair.trial, pair.key.input
@@ -226,9 +250,15 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
 
 
 def _shares_triangles(pair: ResultPair, side: int) -> bool:
-    """A function that reads one triangle of a matrix may share its gradient with the other, in any way."""
+    """A function that reads one triangle of a Hermitian matrix may share its gradient with the other.
+
+    A triangular factor has no mirror image, so the matrix or the gradient must show that it is meant as Hermitian.
+    """
     unread = None if pair.trial.facts.elementwise else unread_triangle(pair.trial, side, pair.key.input)
-    return unread is not None and bool(pair.results[side][unread].any())
+    if unread is None or not pair.results[side][unread].any():
+        return False
+    matrices = pair.trial.floats[pair.key.input], dtypes.widen(pair.results[side])
+    return any(is_near(x[unread], adjoint(x)[unread], GROSS) for x in matrices)
 
 
 def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimate | None:

@@ -30,7 +30,8 @@ def statement(record: Record) -> list[Block]:
         blocks += [headline(record, difference), *_explanation(record, difference)]
     if rest := record.differences[_MOST:]:
         blocks.append(Text(say("More differences: {places}.", places=_listed([d.where for d in rest]))))
-    for note in record.notes[:_MOST]:
+    told = {difference.summary for difference in record.differences}
+    for note in [note for note in record.notes if note.summary not in told][:_MOST]:
         blocks.append(Text(say("Note on {where}: {text}", where=note.where, text=note.summary)))
     return blocks
 
@@ -49,6 +50,7 @@ def headline(record: Record, difference: Difference | None = None) -> Headline:
 def _agreement(agreement: str) -> str:
     return {
         "bit-identical": say("bit-identical"),
+        "signed-zero": say("apart by the sign of zeros only"),
         "rounding": say("apart by rounding only"),
         "equivalent": say("equivalent"),
         "tolerance": say("within the tolerance"),

@@ -152,6 +152,8 @@ def _topic(fix: Fix, difference: Difference) -> str:
         "raises": say("the call raises an error"),
         "subgradient": say("a different value is chosen where no derivative exists"),
         "dtype": say("the dtypes differ"),
+        "signed-zero": say("a zero has the other sign"),
+        "shared-error": say("both sides have the same error"),
         "rounding": say("the results round differently"),
     }.get(cause) or say("the values differ")
 

@@ -105,6 +105,15 @@ def _wrapped(seen: Observations) -> Support | None:
                     dtype=dtype,
                 )
                 return Support(evidence, SIDES[1 - side])
+        for dtype in ("float64", "float32") if seen.pair.results[side].dtype.kind == "i" else ():
+            rounded, held = values[1 - side].astype(dtype), np.iinfo(seen.pair.results[side].dtype)
+            if ((rounded == -float(held.min)) & (values[side] == held.min)).all():
+                evidence = say(
+                    "The values of {side} are the other side's, rounded up in {dtype} until they wrap around.",
+                    side=name,
+                    dtype=dtype,
+                )
+                return Support(evidence, SIDES[1 - side])
     return None
 
 

@@ -58,8 +58,16 @@ def gradient_formula(seen: Observations) -> Support | None:
         "The gradient of {side} is not the derivative of its output.",
         side=" / ".join(names[i] for i in wrong),
     )
+    own = truth.from_forward(pair, seen.mask, wrong[0])
+    blamed = {difference.right for difference in seen.lasting} if not seen.is_beyond_forward else set()
+    if blamed:  # the derivative of a wrong or doubtful output convicts, but is no true value
+        good = [x and not blamed & {SIDES[1 - side], "neither"} for side, x in enumerate(faithful)]
+        is_settled = None not in faithful and not pair.trial.is_strided
+        right = who_is_right([bool(x) for x in good], "neither" if is_settled else "undecided")
+        remarks = (truth.quote(pair, own),) if own and blamed != {SIDES[wrong[0]]} else ()
+        return Support(evidence, right, remarks, seen.truth)
     if known is None or np.any(known.bound):  # not exact, so quote the forward that convicts it
-        known = truth.from_forward(pair, seen.mask, wrong[0]) or known
+        known = own or known
     if None in faithful and known and not seen.lasting:  # the same output's derivative can acquit the other
         faithful = [SIDES[side] == truth.weigh(pair, known, seen.before) for side in (0, 1)]
     is_firm = known is not None and known.is_firm

@@ -17,8 +17,6 @@ from opdiff.judge.sizes import largest, pick
 from opdiff.judge.thresholds import EPS32, GROSS, LARGE
 from opdiff.phrases import say
 
-_STAND_INS = (-3.0, 0.0, 0.5, 3.0, -1e4, 1e4)
-
 
 def nan_propagation(seen: Observations) -> Support | None:
     if seen.cures(do.replace_nan):
@@ -147,7 +145,7 @@ def _keeps_nan(seen: Observations) -> int | None:
         return None
     if seen.pair.key.is_gradient and not seen.most(_output_is_nan(seen, side)):
         return None  # a finite output may well have a finite gradient
-    results = [values[1 - side] for x in _STAND_INS if (values := seen.after(do.replace_nan, x))]
+    results = [values[1 - side] for x in truth.STAND_INS if (values := seen.after(do.replace_nan, x))]
     return (
         side if results and seen.most(np.any([~same_bits(x, results[0]) for x in results], axis=0)) else None
     )
