@@ -20,14 +20,14 @@ def score(row: dict[str, Any], release: str, result: opdiff.Result) -> list[str]
     def is_here(where: str) -> bool:
         return row["where"] in (where, Key(where).kind) or where.startswith(row["where"] + "[")
 
-    found = [d for d in result.differences if is_here(d.where)]
+    here = [d for d in result.differences if is_here(d.where)]
+    found = [d for d in here if d.cause != "shared-error"]
     if release not in row["differs_on"]:
         if found or result.verdict not in ("match", "differs", "no-kernel"):
             return ["FALSE ALARM"]
-        shared = any(note.kind == "shared-error" and is_here(note.where) for note in result.notes)
         if row.get("right") == "neither":
-            return ["quiet", "shared error noted" if shared else "SHARED ERROR MISSED"]
-        return ["quiet"]
+            return ["quiet", "shared error found" if here else "SHARED ERROR MISSED"]
+        return ["FALSE ALARM" if here else "quiet"]
     if not found:
         return ["MISSED"]
     causes = {d.cause for d in found} - set(row["causes"])

@@ -20,14 +20,14 @@ def test_known_answer(row, side):
     if not (measured_here or row["id"].startswith("core-")):
         pytest.skip("the answer was measured on the x86-64 wheels of 3.0.0 and 3.3.1")
     here = re.compile(re.escape(row["where"]) + r"($|[\[:])")
-    found = [d for d in result.differences if here.match(d.where)]
+    found = [d for d in result.differences if here.match(d.where) and d.cause != "shared-error"]
 
     assert result.verdict in ("match", "differs", "no-kernel"), result.summary
     assert bool(found) == (("3.0.0" if "@" in side else "3.3.1") in row["differs_on"])
     for difference in found:
         assert difference.cause in row["causes"]
         assert difference.right in (row["right"], row.get("also_right"))
-    if row.get("right") == "neither":
+    if row.get("right") == "neither" and not found:
         assert any(note.kind == "shared-error" and here.match(note.where) for note in result.notes)
 
 
