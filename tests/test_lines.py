@@ -135,7 +135,7 @@ def test_refusals(line, column, reason):
 
 
 def test_a_case_from_arrays_keeps_its_own_copy():
-    x = np.array([[0.1, 2], [3, 4]], np.float32).T
+    x = np.array([[0.1, 3], [2, 4]], np.float32)
     case = Case.of("paddle.sum", x, axis=np.int64(0), dtype=np.float64)
     x[:] = 0
     assert (

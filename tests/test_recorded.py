@@ -68,6 +68,25 @@ def test_a_dump_is_held_to_the_truth_when_the_reference_loses_digits_itself():
     assert [note.where for note in shared.notes if note.kind != "recorded"] == ["out"]
 
 
+def test_rounded_float64_is_not_passed_off_as_the_references_own_result():
+    x, one = np.array([0.003], "float16"), np.ones(1, "float16")
+    case = Case.of("paddle.digamma", x).with_upstream(one / 16)
+    wide = opdiff.check(Case.of("paddle.digamma", x.astype(float)).with_upstream(one / 16)).runs[1]
+    result = opdiff.check(case, Recorded({where: y.astype("float16") for where, y in wide.values.items()}))
+    assert (result.verdict, result.agreement) == ("match", "rounding")
+    assert result.reference.name == "torch (float64)"
+    assert any("inf" in note.summary for note in result.notes)
+
+
+def test_a_gradient_without_its_upstream_is_not_judged():
+    x = np.array([1, 2, 4], "float32")
+    result = opdiff.check(Case.of("paddle.square", x), Recorded({"out": x * x, "grad:x": 2 * x}))
+    assert (result.verdict, result.checked) == ("match", ["out"])
+    assert [(note.where, note.kind) for note in result.notes] == [("grad:x", "no-upstream")]
+    wrong = opdiff.check(Case.of("paddle.square", x), Recorded({"out": x + x, "grad:x": 2 * x}))
+    assert findings(wrong) == [("out", "reference")]
+
+
 def test_a_gradient_that_is_none_is_missing_and_one_left_out_is_unchecked():
     (difference,) = opdiff.check(*reciprocal(**{"grad:x": None})).differences
     assert difference.cause == "missing-gradient"
@@ -76,9 +95,8 @@ def test_a_gradient_that_is_none_is_missing_and_one_left_out_is_unchecked():
     assert "not checked: grad:x" in repr(result)
 
 
-@pytest.mark.parametrize("name", ["x", "upstream"])
-def test_a_difference_says_which_values_were_assumed(name):
-    assert f"No values were given for {name}," in repr(opdiff.check(*reciprocal(**{name: ...})))
+def test_a_difference_says_which_values_were_assumed():
+    assert "No values were given for x," in repr(opdiff.check(*reciprocal(x=...)))
 
 
 @pytest.mark.parametrize(

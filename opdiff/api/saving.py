@@ -152,6 +152,7 @@ def _case_parts(case: Case) -> dict[str, Any]:
         "parameters": case.parameters,
         "values": given,
         "upstream": None if case.upstream is None else np.array(case.upstream),
+        "upstream_strides": case.upstream_strides,
         "pair": pair and (pair.sources, pair.parameters),
     }
 
@@ -253,6 +254,7 @@ def _case(parts: dict[str, Any], inputs: list[str]) -> Case:
         bare.map(lambda leaf: replace(leaf, values=next(values)) if isinstance(leaf, TensorSpec) else leaf),
         api=api,
         upstream=None if parts["upstream"] is None else tuple(parts["upstream"].tolist()),
+        upstream_strides=parts.get("upstream_strides"),
         callables=pair and Pair(*pair),
         parameters=parts["parameters"],
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import TensorSpec, walk
-from opdiff.cases.foreign import to_argument, to_numpy
+from opdiff.cases.foreign import strides_of, to_argument, to_numpy
 from opdiff.cases.logs import only_call
 from opdiff.cases.reading import read
 from opdiff.cases.writing import write
@@ -36,6 +36,7 @@ class Case:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     upstream: tuple[complex, ...] | None = None
+    upstream_strides: tuple[int, ...] | None = None
     callables: Pair | None = None
     parameters: tuple[str, ...] = ()
     """For an API that the table lacks: the names in its signature, once a side has told them."""
@@ -69,16 +70,18 @@ class Case:
         parameters = _parameters(paddle_fn) or _parameters(torch_fn)
         pair = Pair((_source(paddle_fn), _source(torch_fn)), parameters, (paddle_fn, torch_fn))
         kwargs = {key: to_argument(value) for key, value in kwargs.items()}
-        return cls(
-            getattr(_layer(paddle_fn) or paddle_fn, "__name__", "pair"), to_argument(args), kwargs, None, pair
-        )
+        name = getattr(_layer(paddle_fn) or paddle_fn, "__name__", "pair")
+        return cls(name, to_argument(args), kwargs, callables=pair)
 
     def with_upstream(self, values: Any) -> Case:
-        """The same call with these values, flat and repeating, as the gradient fed to backward."""
+        """The same call with these values, flat and repeating, as the gradient fed to backward.
+
+        An array that is not contiguous keeps its strides.
+        """
         flat = to_numpy(values).reshape(-1)
         if not flat.size or flat.dtype.kind in "OSU":
             raise OpdiffError("upstream must hold at least one number")
-        return replace(self, upstream=tuple(flat.tolist()))
+        return replace(self, upstream=tuple(flat.tolist()), upstream_strides=strides_of(values))
 
     def _with_parameters(self, names: tuple[str, ...]) -> Case:
         case = replace(self, parameters=names)
@@ -97,19 +100,21 @@ class Case:
         walk((self.args, list(self.kwargs.values())), lambda leaf, _: leaves.append(leaf))
         return [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
 
-    def brief(self, most: int = 32) -> str:
+    def brief(self, most: int | None = 32) -> str:
         """The line, less any list of more than `most` values."""
-        return write(self.api, self.args, self.kwargs, self.upstream, most)
+        line = write(self.api, self.args, self.kwargs, self.upstream, most)
+        strides = self.upstream_strides
+        return f"{line} upstream_strides=[{','.join(map(str, strides))}]" if strides else line
 
     def __str__(self) -> str:
-        return self._text or write(self.api, self.args, self.kwargs, self.upstream)
+        return self._text or self.brief(None)
 
     def __repr__(self) -> str:
         return f"<Case {self.brief()}>"
 
     def _key(self) -> tuple[Any, ...]:
         line = write(self.api, self.args, self.kwargs, most=0)
-        return line, tuple(self.tensors), repr(self.upstream), self.callables
+        return line, tuple(self.tensors), repr(self.upstream), self.upstream_strides, self.callables
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Case) and self._key() == other._key()

@@ -35,6 +35,18 @@ def to_numpy(value: Any) -> Array:
     return value.resolve_conj().resolve_neg().numpy()
 
 
+def strides_of(value: Any) -> tuple[int, ...] | None:
+    """In elements. None for a contiguous array, and for a layout that only numpy has, such as a reversed one."""
+    if framework := _framework(value):
+        if 0 in value.shape or value.is_contiguous():
+            return None
+        return tuple(value.stride() if framework == "torch" else value.get_strides())
+    if not isinstance(value, np.ndarray) or value.flags.c_contiguous:
+        return None
+    is_possible = all(step >= 0 and step % value.itemsize == 0 for step in value.strides)
+    return tuple(step // value.itemsize for step in value.strides) if is_possible else None
+
+
 def to_argument(value: Any) -> Any:
     return walk(value, lambda leaf, _: _leaf(leaf))
 
@@ -48,7 +60,7 @@ def _leaf(value: Any) -> Any:
         array = np.array(to_numpy(value), order="C")  # a copy, so that later edits don't change the case
         if dtypes.name_of(array.dtype) not in dtypes.NAMES:
             raise OpdiffError(f"arrays of {array.dtype} can't be checked; use {', '.join(dtypes.NAMES)}")
-        return TensorSpec.of(array)
+        return TensorSpec.of(array, strides_of(value))
     if _framework(value):
         name = str(value).rpartition(".")[2]
     else:

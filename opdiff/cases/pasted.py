@@ -21,7 +21,7 @@ _ALIAS = re.compile(r"^(?:F|nn\.functional)\.")
 
 _STRING = re.compile(r""""[^"]*"|'[^']*'""")
 _PIECE = re.compile(rf"[()]|{_STRING.pattern}")
-_UPSTREAM = re.compile(r"\s*upstream\s*=\s*\[[^][]*\]")
+_UPSTREAM = re.compile(r"(\s*upstream(_strides)?\s*=\s*\[[^][]*\]){1,2}")
 # What follows is meant as part of the call, so running the call without it would be another call.
 _ATTACHED = re.compile(r"[A-Za-z_\[]|\.\w|[\s\ufffd]*upstream\b|,?\s*\w+\s*=\s*\[|\s*[+*/@] ?[\w(]", re.ASCII)
 _MORE_ARGUMENTS = re.compile(r"\s*[,)]")

@@ -71,7 +71,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         builds += plan.builds()
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
-        if plan.revise(judgement):
+        while plan.revise(judgement):
             judgement, runs = _decide(plan, inputs)
         if settings.order == 2:
             judgement = add_second_order(plan, inputs, judgement, runs, _decide)
@@ -90,6 +90,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
     except Exception as error:
         return record(case, Judgement("error", _our_fault(error)))
     runs = judgement.runs or runs
+    if plan.recorded:  # a live side may have got another name
+        builds[:] = plan.builds()
     plan.annotate(judgement, runs)
     found = record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
     if plan.recorded:  # no seed gives what such a side was fed

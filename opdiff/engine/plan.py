@@ -88,12 +88,14 @@ class Plan:
             recorded=self.recorded,
             frameworks=(self.settings.subject.framework, self.settings.reference.framework),
             twins=tuple(side for side, call in enumerate(self.calls) if call.route == "twin"),
-            is_strided=bool(self.calls[0].strides),
+            is_strided=bool(self.calls[0].strides or self.calls[0].upstream_strides),
         )
 
     def execute(self, rerun: Rerun) -> list[Run]:
         """One of the judge's experiments."""
         jobs = [(self.settings.sides[i], self._changed(self.calls[i], rerun)) for i in rerun.sides]
+        if rerun.wide:  # torch_npu would compute it in float32
+            jobs = [(side.on_cpu() if side.device.startswith("npu") else side, call) for side, call in jobs]
         runs = pool.run(jobs, self.settings.time_left())
         for i, (side, call) in enumerate(jobs):
             if rerun.wide and side.device != "cpu" and runs[i].failure:  # the device may have no float64
@@ -116,6 +118,7 @@ class Plan:
             upstream=Upstream(self.settings.seed, case.upstream),
             listed=binding.op is not None,
             strides={name: spec.strides for name, spec in specs.items() if spec.strides and spec.size},
+            upstream_strides=case.upstream_strides or (),
             memory=self.settings.memory,
             path=() if binding.op and binding.op.is_builtin else import_path(),
         )
@@ -173,6 +176,7 @@ class Plan:
             kwargs={key: walk(value, argument) for key, value in call.kwargs.items()},
             inputs=inputs,
             strides=strides,
+            upstream_strides=() if rerun.contiguous else call.upstream_strides,
             differentiate=() if rerun.upstream is None else call.differentiate,
             upstream={
                 k: Packed.of(dtypes.cast(g, dtypes.widest(g.dtype)))

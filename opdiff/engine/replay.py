@@ -52,6 +52,8 @@ class Replay(Plan):
         self.rests_on_twin = False
         self.widened = ""
         """Why the live side's results are its float64 ones, rounded; if they are."""
+        self.unjudged: list[Key] = []
+        """The gradients that were recorded without their upstream gradient, and aren't those of the seed's."""
         self.is_half = any(y.dtype.name in _HALF for run in self.given.values() for y in run.outputs.values())
         if self.is_half and not settings.standard.is_fixed:  # a CPU's kernel may share the dump's fault
             self.settings = replace(self.settings, standard=replace(settings.standard, audit=True))
@@ -62,7 +64,9 @@ class Replay(Plan):
 
     def builds(self) -> list[Build]:
         return [
-            self.dumps[i].build(side.framework) if i in self.dumps else pool.builds(side)[0]
+            self.dumps[i].build(side.framework)
+            if i in self.dumps
+            else replace(pool.builds(side)[0], name=self.names[i])
             for i, side in enumerate(self.settings.sides)
         ]
 
@@ -99,6 +103,24 @@ class Replay(Plan):
         return super().execute(replace(rerun, sides=(1 - side,)))[0]
 
     def revise(self, judgement: Judgement) -> bool:
+        return self._drop_gradients(judgement) or self._widen_reference(judgement)
+
+    def _drop_gradients(self, judgement: Judgement) -> bool:
+        """Without the upstream gradient the seed's is tried. That it gives other values is no fault of the kernel."""
+        if self.unjudged or self.case.upstream or any(dump.upstream for dump in self.dumps.values()):
+            return False
+        if not any(
+            d.where.is_gradient and d.count and self._has_values(d.where) for d in judgement.differences
+        ):
+            return False
+        self.unjudged = [k for k in map(Key, judgement.checked) if k.is_gradient and self._has_values(k)]
+        for run in self.given.values():
+            run.values = {where: x for where, x in run.values.items() if where not in self.unjudged}
+        for call in self.calls:
+            call.differentiate = tuple(filter(self._has_gradient, call.differentiate))
+        return True
+
+    def _widen_reference(self, judgement: Judgement) -> bool:
         """The digits that a CPU's 16-bit kernel loses say nothing about the dump, nor about that framework on a GPU."""
         if (
             self.recorded != (0,)
@@ -107,18 +129,25 @@ class Replay(Plan):
         ):
             return False
         lossy = [
-            d.where
+            d
             for d in judgement.differences
             if d.right in ("subject", "neither") and d.cause in ("precision-loss", "unexplained")
         ]
         if self.widened or not (lossy and self.is_half):
             return False
-        self.widened = say(
-            "The 16-bit CPU kernel of {side} is inexact in {places}, so its float64 results were rounded instead.",
+        reason = say(
+            "The 16-bit CPU kernel of {side} is inexact in {places}, so its float64 results were rounded instead. With that kernel: {text}",
             side=self.names[1],
-            places=", ".join(dict.fromkeys(lossy)),
+            places=", ".join(dict.fromkeys(d.where for d in lossy)),
+            text=lossy[0].summary,
         )
+        self._widen(1, reason)
         return True
+
+    def _widen(self, side: int, reason: str) -> None:
+        """The new name keeps every sentence and table from passing these values off as the 16-bit kernel's."""
+        self.widened = reason
+        self.names[side] += " (float64)"
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         texts: list[str] = []
@@ -129,10 +158,20 @@ class Replay(Plan):
         if self.unrecorded:
             places = ", ".join(Key.of("grad", name) for name in self.unrecorded)
             texts.append(say("Not recorded, and so not checked: {places}.", places=places))
-        texts += [self.widened] if self.widened else []
+        if self.widened:
+            texts.append(self.widened)
+        if self.widened and judgement.agreement == "bit-identical" and not self.settings.standard.bitwise:
+            judgement.agreement = "rounding"
+            judgement.summary = say("The dump equals the float64 results, rounded to its dtype.")
+        if self.unjudged:
+            text = say(
+                "{places} can't be judged, because the dump lacks the upstream gradient that backward was fed. Add it as upstream.",
+                places=", ".join(self.unjudged),
+            )
+            judgement.notes.append(Note(self.unjudged[0], "no-upstream", text))
+            if judgement.verdict == "match":
+                judgement.summary = say("Only forward was compared. {text}", text=judgement.summary)
         assumed = [name for name, x in self.binding.inputs.items() if x.spec.values is None and x.spec.size]
-        if any(d.where.is_gradient for d in judgement.differences) and self.case.upstream is None:
-            assumed += [] if any(dump.upstream for dump in self.dumps.values()) else ["upstream"]
         if judgement.differences and assumed:
             texts.append(
                 say(
@@ -142,6 +181,9 @@ class Replay(Plan):
                 )
             )
         judgement.notes += [Note("out", "recorded", text) for text in texts]
+
+    def _has_values(self, where: Key) -> bool:
+        return all(run.array(where) is not None for run in self.given.values())
 
     def _has_gradient(self, name: str) -> bool:
         return all(Key.of("grad", name) in run.values for run in self.given.values())
@@ -211,10 +253,11 @@ class Replay(Plan):
         kinds = [x.kind for x in (run.failure, *run.values.values()) if isinstance(x, Failure | Absent)]
         if "no-kernel" not in kinds or (rounded := self._rounded(Rerun(inputs, self.fed, (side,)))).failure:
             return run
-        self.widened = say(
+        reason = say(
             "{side} has no kernel for this dtype here, so its float64 results were rounded.",
             side=self.names[side],
         )
+        self._widen(side, reason)
         return rounded
 
     def _rounded(self, rerun: Rerun) -> Run:

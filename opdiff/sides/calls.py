@@ -13,6 +13,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import Key
+from opdiff.ops.drawing import strided
+from opdiff.sides.redaction import public
 from opdiff.sides.wire import Packed
 
 PHASES = ("setup", "forward", "backward", "cleanup")
@@ -46,6 +48,12 @@ def _seeded(seed: int, output: str) -> Array:
     return (parts + np.copysign(0.5, parts)).view(np.complex128)
 
 
+def can_lay_out(values: Array, strides: tuple[int, ...]) -> bool:
+    """Whether the strides suit this many axes, and only equal values would share a place."""
+    fits = values.size > 0 and len(strides) == values.ndim > 0
+    return fits and strided(values, strides)[1].tobytes() == values.tobytes()
+
+
 def round_to(values: Array, dtype: str) -> Array:
     """Round once, here, so that both frameworks get the same bits. Needs numpy alone."""
     if dtype != "bfloat16":
@@ -73,6 +81,8 @@ class Call:
     receiver: str | None = None
     """The input that an in-place operator overwrites."""
     strides: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    upstream_strides: tuple[int, ...] = ()
+    """For each upstream gradient that can be laid out so."""
     sparse: dict[str, int] = field(default_factory=dict)
     wide: bool = False
     """Make float64 the default dtype, and leave autocast off."""
@@ -90,19 +100,26 @@ class Call:
     path: tuple[str, ...] = ()
     """Where the caller finds modules, for a user's own code."""
 
-    @property
-    def moved_axes(self) -> tuple[list[int], list[int]] | None:
-        """If the receiver's axes lie in memory in another order than the usual one: that order, and the usual."""
-        strides = self.strides.get(self.receiver or "", ())
+    def is_copied(self, name: str) -> bool:
+        """Whether the call gets a copy of this input, since it may overwrite it. A copy has no gaps or overlaps."""
+        if name == self.receiver or self.route != "function":
+            return name == self.receiver
+        shape, strides = self.inputs[name].bits.shape, self.strides.get(name, ())
+        axes = sorted((step, n) for step, n in zip(strides, shape, strict=False) if n > 1)
+        return all(step == math.prod(n for _, n in axes[:i]) for i, (step, _) in enumerate(axes))
+
+    def moved_axes(self, name: str) -> tuple[list[int], list[int]] | None:
+        """If an input's axes lie in memory in another order than the usual one: that order, and the usual."""
+        strides = self.strides.get(name, ())
         usual = list(range(len(strides)))
         order = sorted(usual, key=lambda axis: -strides[axis])
         return (order, usual) if order != usual else None
 
-    def writable(self, receiver: Any) -> Any:
+    def writable(self, tensor: Any, name: str = "") -> Any:
         """A copy to overwrite, which a leaf can't be. A plain clone would lose the order of its axes in memory."""
-        if axes := self.moved_axes:
-            return receiver.moveaxis(*axes).clone().moveaxis(*axes[::-1])
-        return receiver.clone()
+        if axes := self.moved_axes(name or self.receiver or ""):
+            return tensor.moveaxis(*axes).clone().moveaxis(*axes[::-1])
+        return tensor.clone()
 
 
 @dataclass(frozen=True)
@@ -146,6 +163,8 @@ class Run:
     failure: Failure | None = None
     upstream: dict[str, Array] | None = None
     """What backward was fed, if that had to follow this side's own choice among valid outputs."""
+    twin: Any = None
+    """If a twin ran: its `Conduct`, which says what it did besides calling torch's operator."""
 
     def __post_init__(self) -> None:
         self.values = {Key(where): value for where, value in self.values.items()}
@@ -183,3 +202,7 @@ class Build:
     """If Python stands in for some of its `apis`: those, and the patch's `digest` and `source`."""
     recorded: bool = False
     """Whether its results were given, and not computed here."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "flags", public(self.flags))
+        object.__setattr__(self, "env", public(self.env))

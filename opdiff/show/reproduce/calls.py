@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opdiff.cases.arguments import Slot
@@ -13,6 +14,7 @@ from opdiff.show.reproduce import pairs
 from opdiff.show.reproduce.dialects import constant
 from opdiff.sides.calls import Build, Call
 from opdiff.sides.spelling import arguments, literal, subscript
+from opdiff.sides.wire import Packed
 
 Forward = tuple[list[str], list[str]]
 """The subject's statements and the reference's."""
@@ -57,11 +59,17 @@ def _statements(record: Record, call: Call, side: int) -> list[str]:
         side if record.subject.framework == record.reference.framework else int(build.framework == "torch")
     )
     lines, function = pairs.definition(record.case.callables, which, build.framework, names.values())
-    copies = {name: variable + ".clone()" * (name not in call.strides) for name, variable in names.items()}
+    call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
+    copies = {name: variable + _copy(call, name) * call.is_copied(name) for name, variable in names.items()}
     for name in (where.input for where in record.runs[side].values if where.kind == "after"):
         lines.append(f"{names[name]}{COPY} = {copies[name]}")
         copies[name] = names[name] + COPY
     return [*lines, f"out = {function}({arguments(call.args, call.kwargs, _speller(build, copies))})"]
+
+
+def _copy(call: Call, name: str) -> str:
+    axes = call.moved_axes(name)
+    return ".moveaxis({0}, {1}).clone().moveaxis({1}, {0})".format(*axes) if axes else ".clone()"
 
 
 def _speller(build: Build, names: dict[str, str]) -> Any:
@@ -76,9 +84,7 @@ def _api_call(call: Call, build: Build, names: dict[str, str]) -> list[str]:
         )
     lines = []
     if call.receiver:
-        axes = call.moved_axes
-        copy = ".moveaxis({0}, {1}).clone().moveaxis({1}, {0})".format(*axes) if axes else ".clone()"
-        lines.append(f"out = {names[call.receiver]}{copy}")
+        lines.append(f"out = {names[call.receiver]}{_copy(call, call.receiver)}")
         names[call.receiver] = "out"
     code = _expression(call, _speller(build, names))
     lines.append(code if call.receiver else f"out = {code}")

@@ -17,7 +17,8 @@ import numpy as np
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import DType, Place
 from opdiff.errors import BrokenSide, SideError
-from opdiff.sides.calls import Build, Call
+from opdiff.ops.drawing import strided
+from opdiff.sides.calls import Build, Call, can_lay_out
 from opdiff.sides.side import Side
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.faults import device_failure
@@ -98,6 +99,17 @@ class Adapter(ABC):
         if gradient is None or not np.all(gradient.bits == 8):
             raise ArithmeticError("the gradient is missing or wrong")
         return y
+
+    def laid_out(self, packed: Packed, strides: tuple[int, ...]) -> Tensor:
+        """A tensor with these strides; without any, a contiguous one."""
+        if not strides:
+            return self.tensor(packed)
+        storage = self.tensor(Packed(packed.dtype, strided(packed.bits, strides)[0]))
+        return storage.as_strided(list(packed.bits.shape), list(strides)).detach()
+
+    def upstream(self, call: Call, packed: Packed) -> Tensor:
+        strides = call.upstream_strides
+        return self.laid_out(packed, strides if can_lay_out(packed.bits, strides) else ())
 
     def behind(self, error: Exception) -> Exception:
         """The error, or the device's fault that it hides. None is left pending for the next call."""

@@ -18,7 +18,6 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot, walk
 from opdiff.errors import NoTwin
 from opdiff.keys import OUT, Key
-from opdiff.ops.drawing import strided
 from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to
 from opdiff.sides.wire import Packed
@@ -160,11 +159,7 @@ class Runner:
         self.enter("setup")
         leaves = {}
         for name, packed in call.inputs.items():
-            if strides := call.strides.get(name):
-                storage = self.adapter.tensor(Packed(packed.dtype, strided(packed.bits, strides)[0]))
-                leaves[name] = storage.as_strided(list(packed.bits.shape), list(strides)).detach()
-            else:
-                leaves[name] = self.adapter.tensor(packed)
+            leaves[name] = self.adapter.laid_out(packed, call.strides.get(name, ()))
             if name in differentiate:
                 self.adapter.track(leaves[name])
         return leaves
@@ -186,11 +181,8 @@ class Runner:
         tensors = dict(leaves)
         for name, dense_axes in call.sparse.items():
             tensors[name] = self.adapter.sparse(tensors[name], dense_axes)
-        for name in tensors if call.route == "function" else [call.receiver] if call.receiver else []:
-            if name == call.receiver:
-                tensors[name] = call.writable(tensors[name])
-            elif name not in call.strides:
-                tensors[name] = tensors[name].clone()  # neither framework lets a leaf be overwritten
+        for name in filter(call.is_copied, leaves):
+            tensors[name] = call.writable(tensors[name], name)
         return tensors
 
     def changed(self, call: Call, passed: dict[str, Tensor]) -> Values:
@@ -240,7 +232,7 @@ class Runner:
                 continue
             if upstream := _upstream(call.upstream, where, packed):
                 roots.append(output)
-                gradients.append(adapter.tensor(upstream))
+                gradients.append(adapter.upstream(call, upstream))
             del upstream
         if roots:
             self.enter("backward")

@@ -88,6 +88,8 @@ class TorchAdapter(Adapter):
     def tensor(self, packed: Packed) -> Tensor:
         bits = packed.bits.view("int16") if packed.dtype == "bfloat16" else packed.bits
         tensor = torch.from_numpy(bits).to(self.device, copy=True)
+        if bits.dtype in ("float64", "complex128") and tensor.element_size() < bits.itemsize:
+            raise TypeError(f"{self.device} has no float64, and casts it to float32")
         return tensor.view(getattr(torch, packed.dtype)) if packed.dtype in dtypes.CARRIERS else tensor
 
     def packed(self, tensor: Tensor) -> Packed:

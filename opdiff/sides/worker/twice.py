@@ -29,7 +29,7 @@ def differentiate_twice(
     assert isinstance(call.upstream, dict) and call.directions is not None
     inputs = {name: leaves[name] for name in call.differentiate}
     upstream = {
-        Key(where): _rounded_like(adapter, outputs[Key(where)], g)
+        Key(where): adapter.upstream(call, _rounded_like(outputs[Key(where)], g))
         for where, g in call.upstream.items()
         if adapter.is_tensor(outputs.get(Key(where)))
     }
@@ -37,7 +37,7 @@ def differentiate_twice(
     for g in tracked.values():
         adapter.track(g)
     first = _gradients(adapter, [(outputs[where], g) for where, g in upstream.items()], inputs, graph=True)
-    fed = [(y, _rounded_like(adapter, y, call.directions[name])) for name, y in first.items()]
+    fed = [(y, adapter.tensor(_rounded_like(y, call.directions[name]))) for name, y in first.items()]
     second = _gradients(adapter, fed, inputs | tracked, graph=False)
     found = {Key.of("grad", name): first.get(name) for name in inputs}
     found |= {Key.of("grad2", name): second.get(name) for name in inputs | tracked}
@@ -60,6 +60,6 @@ def _gradients(
     return {name: adapter.dense(x) for name, x in zip(inputs, found, strict=True) if x is not None}
 
 
-def _rounded_like(adapter: Adapter, tensor: Tensor, values: Packed) -> Tensor:
+def _rounded_like(tensor: Tensor, values: Packed) -> Packed:
     dtype = str(tensor.dtype).rpartition(".")[2]
-    return adapter.tensor(Packed(dtype, round_to(values.bits.reshape(-1), dtype).reshape(values.bits.shape)))
+    return Packed(dtype, round_to(values.bits.reshape(-1), dtype).reshape(values.bits.shape))
