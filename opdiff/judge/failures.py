@@ -90,6 +90,9 @@ def _weigh_refusal(trial: Trial, side: int, names: dict[str, str]) -> Iterator[t
                 **names,
             ),
         )
+    is_mixed = trial.facts.elementwise and len({x.dtype for x in trial.inputs.values()}) > 1
+    if is_mixed and "Type promotion only support" in names["message"]:
+        yield "both", say("{side} documents which dtypes it promotes, and these are not among them.", **names)
 
 
 def describe_failure(side: str, failure: Failure) -> str:

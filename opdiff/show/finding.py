@@ -131,7 +131,8 @@ def describe(build: Build) -> str:
     if build.recorded and not build.version:
         return f"{build.name} (recorded)"
     text = f"{build.framework} {build.version}".rstrip()
-    text += f" ({build.device})" if build.mode == "eager" else f" ({build.device}, {build.mode})"
+    details = [build.device, build.mode != "eager" and build.mode, build.tf32 and "TF32 on"]
+    text += f" ({', '.join(filter(None, details))})"
     is_plain = re.fullmatch(rf"{re.escape(build.framework)}(@[\d.]+)?(:.*)?", build.name)
     return text if is_plain else f"{build.name}: {text}"
 

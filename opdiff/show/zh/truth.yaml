@@ -13,3 +13,5 @@
 "any number in place of the NaN": "用任意数代替 NaN"
 "The values of {side} are the other side's, rounded up in {dtype} until they wrap around.":
   "{side} 的值是另一侧的值在 {dtype} 中向上舍入后溢出回绕的结果。"
+"{side} documents which dtypes it promotes, and these are not among them.":
+  "{side} 的文档列出了可以提升的 dtype，这些 dtype 不在其中。"
