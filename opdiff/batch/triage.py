@@ -17,6 +17,7 @@ from typing import get_args
 
 from opdiff.batch.sweep.inputs import Names, Selection, known_names
 from opdiff.batch.sweep.rows import UNSTABLE, Row, is_unstable
+from opdiff.cases import stored
 from opdiff.cases.logs import is_log_line, only_call, unwrapped
 from opdiff.cases.text import encoding_of
 from opdiff.durable import opened_folder, replacing
@@ -71,12 +72,14 @@ def triage(
     if not destination.resolve().parent.is_dir() or destination.is_dir():
         raise OpdiffError(f"{destination} must be a file in a folder that exists")
     wanted = {row["case"] for row in rows if row in criteria}
-    with _locked(source, destination):
+    with _locked(source, destination), stored.looked_up_in([stored.folder_of(source)]):
         origin = _ListFile.read(source)
         target = _ListFile.read(destination, like=origin)
         taken = [line for line in origin.entries() if only_call(line) in wanted]
         present = Counter(call for call in map(only_call, target.entries()) if call in wanted)
         missing = list(_beyond(present, taken))
+        if not dry_run:
+            stored.copy(taken, stored.folder_of(destination))
         if missing and not dry_run:
             target.write(target.followed_by(missing))
         if taken and not (dry_run or copy):

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases import stored
 from opdiff.cases.allowed import is_allowed, refusal
 from opdiff.cases.arguments import DType, Place, TensorSpec
-from opdiff.errors import LineError
+from opdiff.errors import LineError, OpdiffError
 
 MAX_DEPTH = 32
 MAX_RANK = 32
@@ -125,9 +126,20 @@ class _Reader:
     def upstream(self) -> tuple[complex, ...]:
         self.expect("=")
         start, values = self.start, self.value()
+        if (array := self.stored(values, start)) is not None:
+            values = array.tolist()
         if not _are(values, int | float | complex) or not values:
             self.fail("upstream must be a flat list of numbers", start)
         return tuple(values)
+
+    def stored(self, values: Any, start: int) -> dtypes.Array | None:
+        """The values, if the list holds the name of a file in their place."""
+        if not (_are(values, str) and len(values) == 1 and stored.NAME.fullmatch(values[0])):
+            return None
+        try:
+            return stored.load(values[0]).reshape(-1)
+        except (OpdiffError, OSError, ValueError) as error:
+            self.fail(getattr(error, "strerror", str(error)), start)
 
     def sequence(self, opening: str, closing: str, item: Callable[[], Any]) -> list[Any]:
         self.depth += 1
@@ -277,10 +289,13 @@ class _Reader:
         shape, dtype, strides = tuple(args[0]), self.dtype(args[1], start), options.get("strides")
         if strides is not None and not (_are_counts(strides) and len(strides) == len(shape)):
             self.fail("strides must be one count for each dimension", start)
+        array = self.stored(values := options.get("values"), start)
         try:
-            values = _values(options.get("values"), math.prod(shape), dtype)
+            values = _values(values, math.prod(shape), dtype) if array is None else dtypes.cast(array, dtype)
         except ValueError as error:
             self.fail(str(error), start)
+        if values is not None and values.size > math.prod(shape) > 0:
+            self.fail(f"{values.size} values for a tensor of {math.prod(shape)} elements", start)
         if not isinstance(stop_gradient := options.get("stop_gradient", False), bool):
             self.fail("stop_gradient must be True or False", start)
         return TensorSpec(shape, dtype, values, None if strides is None else tuple(strides), stop_gradient)
@@ -291,8 +306,6 @@ def _values(values: Any, size: int, dtype: str) -> dtypes.Array | None:
         return None
     if not _are(values, int | float | complex) or not values:
         raise ValueError("values must be a flat list of numbers")
-    if len(values) > size > 0:
-        raise ValueError(f"{len(values)} values for a tensor of {size} elements")
     if dtype in dtypes.COMPLEX:
         return dtypes.cast(np.array(values, np.complex128), dtype)
     if not _are(values, int | float):

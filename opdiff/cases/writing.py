@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opdiff.cases.arguments import DType, Place, TensorSpec
-from opdiff.dtypes import number_text
+import numpy as np
 
+from opdiff.cases.arguments import DType, Place, TensorSpec
+from opdiff.dtypes import Array, number_text
+
+Store = Callable[[Array], str]
+"""Puts values into a file, and gives its name."""
 _BUILTIN_TYPES = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
 
 
@@ -18,25 +22,24 @@ def write(
     kwargs: Mapping[str, Any],
     upstream: Sequence[complex] | None = None,
     most: int | None = None,
+    store: Store | None = None,
 ) -> str:
-    """The line. A tensor with more than `most` values is written without them."""
-    parts = [spell(value, most) for value in args]
-    parts += [f"{key}={spell(value, most)}" for key, value in kwargs.items()]
+    """The line. A tensor with more than `most` values is written without them, unless they are stored."""
+    parts = [spell(value, most, store) for value in args]
+    parts += [f"{key}={spell(value, most, store)}" for key, value in kwargs.items()]
     line = f"{api}({''.join(f'{part}, ' for part in parts)})"
-    if upstream is not None and (most is None or len(upstream) <= most):
-        line += f" upstream=[{','.join(map(number_text, upstream))}]"
-    return line
+    return line + _numbers(" upstream", upstream, most, store)
 
 
-def spell(value: Any, most: int | None = None) -> str:
+def spell(value: Any, most: int | None = None, store: Store | None = None) -> str:
     match value:
         case TensorSpec():
-            return _tensor(value, most)
+            return _tensor(value, most, store)
         case list() | tuple():
-            items = "".join(f"{spell(item, most)}," for item in value)
+            items = "".join(f"{spell(item, most, store)}," for item in value)
             return f"list[{items}]" if isinstance(value, list) else f"tuple({items})"
         case slice():
-            return f"slice({','.join(spell(part, most) for part in (value.start, value.stop, value.step))})"
+            return f"slice({','.join(spell(part, most, store) for part in (value.start, value.stop, value.step))})"
         case str():
             return '"' + "".join(map(_escaped, value)) + '"'
         case float() if math.isinf(value):
@@ -52,15 +55,19 @@ def spell(value: Any, most: int | None = None) -> str:
     return repr(value)
 
 
-def _tensor(tensor: TensorSpec, most: int | None) -> str:
+def _tensor(tensor: TensorSpec, most: int | None, store: Store | None) -> str:
     text = f'Tensor({list(tensor.shape)},"{tensor.dtype}"'
     if tensor.strides is not None:
         text += f",is_contiguous=False,strides=[{','.join(map(str, tensor.strides))}]"
     if tensor.stop_gradient:
         text += ",stop_gradient=True"
-    if tensor.values is not None and (most is None or tensor.values.size <= most):
-        text += f",values=[{','.join(map(number_text, tensor.values))}]"
-    return text + ")"
+    return text + _numbers(",values", tensor.values, most, store) + ")"
+
+
+def _numbers(label: str, values: Any, most: int | None, store: Store | None) -> str:
+    if values is not None and (most is None or len(values) <= most):
+        return f"{label}=[{','.join(map(number_text, values))}]"
+    return f'{label}=["{store(np.asarray(values))}"]' if store and values is not None else ""
 
 
 def _escaped(character: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from opdiff.api.check import check
 from opdiff.api.result import Result
 from opdiff.batch.sweep.inputs import STDIN, calls_of
+from opdiff.cases import stored
 from opdiff.cases.logs import calls_in
 from opdiff.cli import common
 from opdiff.durable import write_whole
@@ -63,7 +64,8 @@ def run(args: argparse.Namespace) -> int:
     common.load_twins(args.twins)
     verdicts: list[str] = []
     for line in lines:
-        result = _result(line, args)
+        with stored.looked_up_in(map(stored.folder_of, filter(os.path.isfile, args.lines))):
+            result = _result(line, args)
         if verdicts and not args.json:
             print()
         print(_text(result, args), flush=True)

@@ -75,6 +75,7 @@ class Manifest:
         self.finished, self.rows = rows is not None, rows
         data: dict[str, Any] = {"format": MANIFEST_FORMAT, **asdict(self)}
         data["options"] |= {side: without_home(data["options"][side]) for side in SIDES}
+        del data["options"]["folders"]
         write_whole(folder / MANIFEST, json.dumps(data, indent=1, default=int))
 
     def agree(self, signature: dict[str, Any], folder: Path) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from opdiff import dtypes
+from opdiff.cases import stored
 from opdiff.cases.case import Case
 from opdiff.cases.logs import numbered_calls
 from opdiff.cases.text import read_lines
@@ -85,6 +86,9 @@ class Selection:
         if not any(dtype in call for dtype in self.dtypes):  # spares most lines the parsing
             return False
         try:
-            return any(tensor.dtype in self.dtypes for tensor in Case.parse(call).tensors)
+            return any(
+                tensor.dtype in self.dtypes
+                for tensor in Case.parse(re.sub(f'"{stored.NAME.pattern}"', "0", call)).tensors
+            )
         except LineError:
             return True  # so that it is reported

@@ -11,6 +11,7 @@ from typing import Any
 from opdiff.batch.sweep.groups import Group, Shrunk
 from opdiff.batch.sweep.options import SweepSettings
 from opdiff.batch.sweep.rows import UNSTABLE, Row, symptoms_of
+from opdiff.cases import stored
 from opdiff.engine.batching import examine_all
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
@@ -48,7 +49,8 @@ class Job:
     def outcomes(self, items: Sequence[Any], settings: SweepSettings) -> Iterator[Any]:
         if self.fresh:
             pool.refresh(*settings.sides)
-        return self.work(items, settings)
+        with stored.looked_up_in(settings.folders):
+            yield from self.work(items, settings)
 
 
 def _one_by_one(

@@ -6,6 +6,7 @@ import os
 import pickle
 import zlib
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -23,6 +24,7 @@ MEMORY = 4.0  # fixed, so that a result depends on neither the machine nor the n
 @dataclass(frozen=True)
 class SweepSettings(Settings):
     scale_down: bool = False
+    folders: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Options:
     """Fields of `Standard`."""
     scale_down: bool = False
     order: int = 1
+    folders: tuple[Path, ...] = ()
+    """Where lines find their stored values. Only the workers are given these."""
 
     def settings(self) -> SweepSettings:
         """Raises `OpdiffError` for options that make no sense."""
@@ -47,7 +51,7 @@ class Options:
         settings = Settings.of(
             self.subject, self.reference, self.seed, timeout=self.timeout, order=self.order, **self.standard
         )
-        own = SweepSettings(**vars(settings), scale_down=self.scale_down)
+        own = SweepSettings(**vars(settings), scale_down=self.scale_down, folders=self.folders)
         subject, reference = (replace(side, name=without_home(side.name)) for side in own.sides)
         own = replace(own, subject=subject, reference=reference)
         return replace(own, memory=int(self.memory * 1e9), confirm=False)  # confirming is a stage of its own

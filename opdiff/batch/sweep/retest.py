@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -83,7 +83,7 @@ def retest(folder: Path, options: Options, count: int, placement: Placement, pro
         if total > 0:
             items = ((call, seeds) for (call,) in index.execute("SELECT call FROM failures"))
             with (
-                closing(placement.start(options, total * count)) as executor,
+                closing(placement.start(replace(options, folders=(folder,)), total * count)) as executor,
                 stage_bar("retesting", total, shown=progress) as shown,
             ):
                 for batch in executor.map(jobs.RETEST, items, total):

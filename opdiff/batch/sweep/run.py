@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from opdiff.batch.sweep import folder as files
@@ -20,7 +21,8 @@ from opdiff.batch.sweep.inputs import Selection, calls_of
 from opdiff.batch.sweep.journal import Journal
 from opdiff.batch.sweep.options import Options
 from opdiff.batch.sweep.outcome import Sweep
-from opdiff.batch.sweep.rows import UNSTABLE
+from opdiff.batch.sweep.rows import FAILING, UNSTABLE
+from opdiff.cases import stored
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.show.progress import stage_bar
@@ -38,7 +40,8 @@ def run_sweep(
 ) -> Sweep:
     """Each stage does only what the folder still lacks, so starting and resuming are the same."""
     signature = options.signature()
-    with _resumable(folder), files.locked(folder):
+    folders = (*map(stored.folder_of, inputs), folder.absolute())
+    with _resumable(folder), files.locked(folder), stored.looked_up_in(folders):
         manifest = _manifest(folder, options)
         manifest.agree(signature, folder)
         names = {manifest.name_of(file): file for file in inputs}
@@ -46,7 +49,7 @@ def run_sweep(
             if journal.recall(names) < (manifest.rows or 0) and manifest.files.keys() - names.keys():
                 raise files.damaged(folder, manifest, "rows are missing")
             pending = _plan(journal, names, selection)
-            with closing(placement.start(options, pending)) as executor:
+            with closing(placement.start(replace(options, folders=folders), pending)) as executor:
                 manifest.agree(
                     dict(zip(("subject", "reference"), map(identity, executor.builds), strict=True)), folder
                 )
@@ -58,6 +61,7 @@ def run_sweep(
                 journal.settle()
                 manifest.mark(folder, rows=journal.size)
                 sweep = Sweep(folder)
+                stored.copy((row["case"] for row in sweep if row["verdict"] in FAILING), folder)  # to retest
                 if signature["diagnose"]:
                     _shrink(executor, sweep, progress)
         write_whole(folder / files.FINDINGS, json.dumps(sweep.to_dict(), indent=1))
@@ -92,6 +96,8 @@ def _plan(journal: Journal, names: dict[str, str], selection: Selection) -> int:
         nonlocal wanted
         for line, call in calls_of(file):
             wanted += (is_wanted := call in selection)
+            for name in stored.NAME.findall(call) if is_wanted else ():
+                stored.find(name)  # now, since a resume would not run an invalid line again
             yield line, call, is_wanted
 
     for name, file in names.items():
