@@ -69,7 +69,7 @@ def test_a_users_conversion_is_checked():
     a[0].weight.set_value(b[0].weight.detach().numpy())
     findings = check(a, b, X, weights="keep")
     assert blamed(findings) == ["0"] and "transpose" in findings[0].summary
-    assert check(a, b, X).verdict == "match"
+    assert check(a, b, X, weights="copy").verdict == "match"
 
 
 def test_weights_that_only_one_model_ties():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from opdiff.errors import OpdiffError
 from opdiff.models.report import Findings
 
 Loss = Callable[[Any], Any]
+_one_at_a_time = threading.RLock()  # a check changes the frameworks for the whole process
 
 
 def check_model(
@@ -19,7 +21,7 @@ def check_model(
     torch_model: Any,
     *inputs: Any,
     loss: Loss | tuple[Loss, Loss] | None = None,
-    weights: str = "copy",
+    weights: str = "auto",
     optimizers: tuple[Any, Any] | None = None,
     steps: int = 1,
     pairs: Mapping[str, str] | None = None,
@@ -28,9 +30,10 @@ def check_model(
 ) -> Findings:
     """Find the layers in which a Paddle model differs from its torch original, and say why. Neither is changed.
 
-    `loss` takes a model's output: one function for both, or Paddle's and torch's. `weights="copy"` gives both
-    models torch's weights, and "keep" checks your own conversion. `optimizers`, Paddle's and torch's, are compared
-    over `steps` steps. `pairs` maps Paddle's paths to torch's, where names and order don't tell.
+    `loss` takes a model's output: one function for both, or Paddle's and torch's. Weights that come from
+    torch's are checked as they are, and unrelated ones get torch's values; `weights="keep"` or "copy" forces one
+    of the two. `optimizers`, Paddle's and torch's, are compared over `steps` steps. `pairs` maps Paddle's paths to
+    torch's, where names and order don't tell.
     """
     if not (_is_a(paddle_model, "paddle.nn", "Layer") and _is_a(torch_model, "torch.nn", "Module")):
         given = " and then ".join(map(_described, (paddle_model, torch_model)))
@@ -46,8 +49,8 @@ def check_model(
         raise OpdiffError(
             "loss is a function of the model's output, or a pair of them: Paddle's, then torch's"
         )
-    if weights not in ("copy", "keep"):
-        raise OpdiffError(f'weights must be "copy" or "keep", not {weights!r}')
+    if weights not in ("auto", "copy", "keep"):
+        raise OpdiffError(f'weights must be "auto", "copy" or "keep", not {weights!r}')
     if optimizers is not None and not (
         isinstance(optimizers, list | tuple)
         and len(optimizers) == 2
@@ -64,11 +67,11 @@ def check_model(
     from opdiff.models.port import Port
     from opdiff.models.torch_model import TorchModel
 
-    models = PaddleModel(paddle_model, losses[0]), TorchModel(torch_model, losses[1])
-    with models[0].steady(), models[1].steady(), warnings.catch_warnings():
+    with _one_at_a_time, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # each would come once for every run of every layer
-        port = Port(models, inputs, pairs or {}, seed)
-        return compare(port, weights == "keep", optimizers, int(steps), progress)
+        models = PaddleModel(paddle_model, losses[0]), TorchModel(torch_model, losses[1])
+        with models[0].steady(), models[1].steady():
+            return compare(Port(models, inputs, pairs or {}, seed), weights, optimizers, int(steps), progress)
 
 
 def _described(model: Any) -> str:

@@ -27,14 +27,18 @@ from opdiff.phrases import say
 from opdiff.show.progress import progress_bar
 
 
-def compare(port: Port, keep: bool, optimizers: Any, steps: int, progress: bool) -> Findings:
+def compare(port: Port, weights: str, optimizers: Any, steps: int, progress: bool) -> Findings:
+    converted = conversion.related(port.weights) if weights == "auto" else {}
+    keep = weights == "keep" or conversion.is_converted(converted)
     _settle_layouts(port, keep)
-    kept = conversion.unlike(port.weights) if keep else {}
-    notes = [] if keep else list(_overwritten_buffers(port))
+    buffers = [w for w in port.weights if w.slots[1].is_buffer and not port.models[1].kind(w.slots[1].path)]
+    kept = conversion.unlike(port.weights if keep else [w for w in buffers if converted.get(w)])
+    overwritten = [] if keep else [str(w.slots[0]) for w in conversion.unlike(buffers) if w not in kept]
     held = [[weight.slots[i].tensor for weight in port.weights] for i in (0, 1)]
     with progress_bar(progress, desc="whole models", unit="layer") as bar:
         done = in_each_dtype(port, partial(_examined, port, keep, kept, bar))
-        found, notes = _in_order(done.findings, done.order), notes + done.notes
+        _tell_weights(done, weights, overwritten)
+        found, notes = _in_order(done.findings, done.order), done.notes
         if optimizers:
             bar.set_description_str("optimizers")
             with port.loaded(port.wide):
@@ -97,13 +101,23 @@ def _examined(
     return examination
 
 
-def _overwritten_buffers(port: Port) -> Iterator[str]:
-    """A copy of the weights overwrites the user's buffers too, which is worth a note."""
-    buffers = [w for w in port.weights if w.slots[1].is_buffer and not port.models[1].kind(w.slots[1].path)]
-    if names := [str(weight.slots[0]) for weight in conversion.unlike(buffers)]:
-        yield say(
-            "These buffers had other values, and got torch's like the weights: {names}.", names=listed(names)
+def _tell_weights(done: Examination, weights: str, overwritten: Sequence[str]) -> None:
+    """A buffer that the port computes may hold the mistake, so overwriting it unasked prevents a match."""
+    if weights == "auto" and done.port.weights:
+        kept = say("The Paddle model's weights come from torch's, so they were checked as they are.")
+        copied = say("The Paddle model's weights are unrelated to torch's, so both models ran with torch's.")
+        done.scope.append(kept if done.keeps_weights else copied)
+    if overwritten and weights == "auto":
+        reason = say(
+            'These buffers differ, and got torch\'s values. If your code computes them, that is a mistake. If they are learned or random, use weights="copy".'
         )
+        done.omit("no-twin", listed(overwritten), reason)
+    elif overwritten:
+        text = say(
+            "These buffers had other values, and got torch's like the weights: {names}.",
+            names=listed(overwritten),
+        )
+        done.notes.insert(0, text)
 
 
 def _steady_recurrence(port: Port) -> list[Finding]:

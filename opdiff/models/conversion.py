@@ -20,6 +20,40 @@ from opdiff.models.weights import Slot, Weight
 from opdiff.phrases import say
 from opdiff.sides.calls import Run
 
+_SIGMAS = 6  # independent values are this far from uncorrelated in 2 of 10^9 large tensors
+
+
+def related(weights: Sequence[Weight]) -> dict[Weight, bool]:
+    """Whether Paddle's values come from torch's: in any order, from another weight, or changed a little.
+
+    Zeros, ones and the like are the same in any fresh model, so they are left out.
+    """
+    theirs = {_fingerprint(weight.value(1)) for weight in weights}
+    ours = {weight: _fingerprint(weight.value(0)) for weight in weights}
+    return {w: mark in theirs or _is_correlated(w) for w, mark in ours.items() if mark is not None}
+
+
+def is_converted(related: Mapping[Weight, bool]) -> bool:
+    """One trained weight shows it. A few frozen ones don't: both models may compute a table of positions."""
+    trained = (w for w in related if w.slots[1].model.is_tracked(w.slots[1].tensor))
+    return any(related[weight] for weight in trained) or 2 * sum(related.values()) > len(related)
+
+
+def _fingerprint(array: Array) -> int | None:
+    """The same for the same values in any order; None if there are only one or two distinct ones."""
+    values = np.sort(array.real.astype(np.float32), axis=None)
+    return hash(values.tobytes()) if np.count_nonzero(np.diff(values)) > 1 else None
+
+
+@np.errstate(all="ignore")
+def _is_correlated(weight: Weight) -> bool:
+    """Fisher's test, on a sample."""
+    ours, theirs = weight.value(0), weight.value(1)
+    step = ours.size // 10_000 | 1
+    a, *others = (x.flat[::step].real.astype(float) for x in (ours, theirs, theirs.T))
+    r = max(abs(np.corrcoef(a, b)[0, 1]) for b in others)
+    return bool(np.arctanh(r) * np.sqrt(a.size - 3) > _SIGMAS)
+
 
 def unlike(weights: Sequence[Weight]) -> dict[Weight, Array]:
     """Paddle's values for the weights that are not torch's."""

@@ -14,6 +14,7 @@ from paddle.nn import functional
 from opdiff.errors import OpdiffError
 from opdiff.models.intercept import device_of
 from opdiff.models.model import Layer, LayerArguments, Model, patched
+from opdiff.sides.devices import paddle_gpu_flags
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.paddle_adapter import PaddleAdapter
@@ -121,8 +122,20 @@ class PaddleModel(Model, PaddleAdapter):
         with ExitStack() as stack:
             stack.callback(paddle.set_rng_state, paddle.get_rng_state())
             stack.enter_context(paddle.enable_grad())
+            _turn_tf32_off(stack)
             stack.enter_context(self.without_autocast())
             stack.enter_context(
                 patched(functional, dropout=dropout, scaled_dot_product_attention=attend, **channels)
             )
             yield
+
+
+def _turn_tf32_off(stack: ExitStack) -> None:
+    core = paddle.base.core
+    flags = [name for name in paddle_gpu_flags(False) if "tf32" in name and name in core.globals()]
+    stack.callback(paddle.set_flags, paddle.get_flags(flags))
+    stack.callback(core.set_cublas_switch, core.get_cublas_switch())
+    stack.callback(core.set_cudnn_switch, core.get_cudnn_switch())
+    paddle.set_flags(dict.fromkeys(flags, False))
+    core.set_cublas_switch(False)
+    core.set_cudnn_switch(False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from opdiff.cases.case import Case
+from opdiff.cases.writing import Store, write
 from opdiff.dtypes import Array
 from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
@@ -29,6 +30,8 @@ class RecordedCall:
     upstream: dict[Key, Array] = field(default_factory=dict)
     results: dict[Key, Array | None] | None = None
     """None unless they are kept."""
+    is_replayed: bool = False
+    """Whether the results have the gradients too."""
 
     @property
     def api(self) -> str:
@@ -58,9 +61,9 @@ class RecordedCall:
         is_recorded = any(isinstance(side, Recorded) for side in settings.sides)
         return examine(self.bare if is_recorded else self.case, settings)
 
-    def line_for_a_sweep(self, most: int) -> str:
-        is_short = all(g.size <= most for g in self.upstream.values())
-        return (self.case if is_short else self.bare).brief(most)
+    def line_for_a_sweep(self, most: int, store: Store) -> str:
+        case = self.case
+        return write(case.api, case.args, case.kwargs, case.upstream, most, store)
 
     def __repr__(self) -> str:
         return f"<Call {self.bare.brief(0)} in {self.layer or 'the model'} at {self.line}>"

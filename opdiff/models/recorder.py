@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import mmap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -59,9 +59,15 @@ class Recorder:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with intercepted(self.handle):
-            yield
-        self._paths.clear()
+        try:
+            with intercepted(self.handle):
+                yield
+        except Exception:  # such as "the loss is NaN", which is when the gradients matter most
+            with suppress(Exception):  # the device may be lost, and the user's error says more
+                self.keep_gradients()
+            raise
+        finally:
+            self._paths.clear()
         self.keep_gradients()
 
     def handle(self, invocation: Invocation) -> Any:
@@ -211,6 +217,7 @@ class Recorder:
                 elif where not in call.results:
                     call.results[where] = x.unpack() if isinstance(x, Packed) else None
                     self.used += x.bits.nbytes if isinstance(x, Packed) else 0
+            call.is_replayed = not isinstance(values, Failure)
         paddle.set_rng_state(state)
 
     def place(self) -> tuple[str, str]:

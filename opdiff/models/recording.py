@@ -7,10 +7,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opdiff.durable import replacing
+from opdiff.cases import stored
+from opdiff.durable import write_whole
 from opdiff.engine.record import Record
 from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError, SideError
@@ -99,6 +101,10 @@ class Calls(Viewable, Sequence[RecordedCall]):
                 continue
             if record.verdict in ("match", "differs"):
                 points.append(_point(call, record))
+                if is_replay and call.upstream and not call.is_replayed:
+                    reason = say("Its gradients were not kept, so only its outputs were compared.")
+                    omissions.append(Omission("not-recorded", call.api, reason))
+                    shortfall = shortfall or "no-twin"
             if record.verdict in ("differs", "crash", "timeout"):
                 confirmed.add(call.api)  # in fresh workers, which takes too long to do for every call
                 kind = call.layer, call.line, call.api, *((d.where, d.cause) for d in record.differences)
@@ -118,12 +124,12 @@ class Calls(Viewable, Sequence[RecordedCall]):
         return Findings(list(found.values()), scope, points, omissions, shortfall=shortfall)
 
     def save(self, path: str | os.PathLike[str], values: int = 4096) -> Path:
-        """Write a list for `opdiff sweep`. A tensor of more than `values` elements is written without them."""
-        lines = dict.fromkeys([*(call.line_for_a_sweep(values) for call in self), *self._recorder.too_large])
+        """Write a list for `opdiff sweep`. Tensors of more than `values` elements go to `opdiff-values/` beside it."""
         path = Path(path).expanduser()
+        store = partial(stored.store, stored.folder_of(path))
         try:
-            with replacing(path) as file:
-                file.write("".join(f"{line}\n" for line in lines).encode())
+            lines = [*(call.line_for_a_sweep(values, store) for call in self), *self._recorder.too_large]
+            write_whole(path, "".join(f"{line}\n" for line in dict.fromkeys(lines)))
         except OSError as error:
             raise OpdiffError(f"can't save to {path}: {error.strerror}") from None
         return path

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import Any
 from unittest import mock
 
@@ -13,9 +14,12 @@ from torch.nn import functional
 
 from opdiff.errors import OpdiffError
 from opdiff.models.model import Layer, Model, patched
+from opdiff.sides.devices import torch_tf32_switches
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.torch_adapter import TorchAdapter
+
+_PRECISIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
 
 
 class LossModule(torch.nn.Module):
@@ -81,6 +85,25 @@ class TorchModel(Model, TorchAdapter):
             yield
 
     @contextmanager
+    def without_tf32(self) -> Iterator[None]:
+        """torch has older switches and newer ones. The older write to the newer, so they are put back first."""
+        names = [f"backends.{name}.fp32_precision" for name in _PRECISIONS]
+        before = {}
+        for name in (*torch_tf32_switches(self.device.type), *names):
+            with suppress(AttributeError, RuntimeError):  # an older one can't be read once a newer is set
+                before[name] = attrgetter(name)(torch)
+        is_medium = False
+        with suppress(RuntimeError):  # `allow_tf32` is True for "high" and for "medium"
+            is_medium = torch.get_float32_matmul_precision() == "medium"
+        try:
+            _switch({name: "ieee" if name in names else False for name in before})
+            yield
+        finally:
+            if is_medium:
+                torch.set_float32_matmul_precision("medium")
+            _switch(before)
+
+    @contextmanager
     def steady(self) -> Iterator[None]:
         attention = functional.scaled_dot_product_attention
 
@@ -101,6 +124,16 @@ class TorchModel(Model, TorchAdapter):
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             torch.enable_grad(),
             self.without_autocast(),
+            self.without_tf32(),
             patched(functional, scaled_dot_product_attention=attend, dropout=dropout, **channels),
         ):
             yield
+
+
+def _switch(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        owner, _, switch = name.rpartition(".")
+        with suppress(RuntimeError):
+            if attrgetter(name)(torch) == value:
+                continue
+        setattr(attrgetter(owner)(torch), switch, value)

@@ -89,3 +89,7 @@
 "The number of elements that dropout drops together is {here} here and {there} there.": "Dropout 每次一起丢弃的元素数，Paddle 一侧是 {here}，torch 一侧是 {there}。"
 "So was one step of the optimizers.": "还比较了优化器的一步更新。"
 "Both learning rates are 0, so the optimizers were compared at {rate}.": "两侧的学习率都是 0，因此改用 {rate} 比较优化器。"
+"The Paddle model's weights come from torch's, so they were checked as they are.": "Paddle 模型的权重来自 torch 模型，因此按原样检查。"
+"The Paddle model's weights are unrelated to torch's, so both models ran with torch's.": "Paddle 模型的权重与 torch 模型的无关，因此两个模型都使用 torch 的权重运行。"
+"These buffers differ, and got torch's values. If your code computes them, that is a mistake. If they are learned or random, use weights=\"copy\".": "这些 buffer 的值不同，已改用 torch 的值。如果它们由你的代码算出，这就是一处错误；如果它们是学习得到的或随机的，请使用 weights=\"copy\"。"
+"Its gradients were not kept, so only its outputs were compared.": "它的梯度没有保留，因此只比较了输出。"
