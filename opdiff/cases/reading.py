@@ -48,6 +48,7 @@ class Parsed(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     upstream: tuple[complex, ...] | None
+    upstream_strides: tuple[int, ...] | None
 
 
 def read(line: str) -> Parsed:
@@ -116,12 +117,13 @@ class _Reader:
             self.fail(refusal(api), start)
         args, kwargs = self.arguments()
         upstream = self.upstream() if self.accept("upstream") else None
+        strides = self.upstream_strides() if self.accept("upstream_strides") else None
         if self.kind != "end":
             self.expected("the end of the line after one call")
         settings = [*args[:-1], *(value for key, value in kwargs.items() if key != "name")]  # not a label
         if "\ufffd" in self.line and any(isinstance(x, str) and "\ufffd" in x for x in settings):
             self.fail(_NOT_UNICODE)
-        return Parsed(api, tuple(args), kwargs, upstream)
+        return Parsed(api, tuple(args), kwargs, upstream, strides)
 
     def upstream(self) -> tuple[complex, ...]:
         self.expect("=")
@@ -140,6 +142,13 @@ class _Reader:
             return stored.load(values[0]).reshape(-1)
         except (OpdiffError, OSError, ValueError) as error:
             self.fail(getattr(error, "strerror", str(error)), start)
+
+    def upstream_strides(self) -> tuple[int, ...]:
+        self.expect("=")
+        start, strides = self.start, self.value()
+        if not _are_counts(strides) or not strides:
+            self.fail("upstream_strides must be one count for each dimension of the output", start)
+        return tuple(strides)
 
     def sequence(self, opening: str, closing: str, item: Callable[[], Any]) -> list[Any]:
         self.depth += 1
