@@ -16,6 +16,7 @@ from opdiff.errors import OpdiffError
 from opdiff.ops.drawing import GENERATOR
 from opdiff.ops.op import Op
 from opdiff.ops.table import entries, twin
+from opdiff.sides.redaction import checksum
 from opdiff.version import __version__
 
 MEMORY = 4.0  # fixed, so that a result depends on neither the machine nor the number of workers
@@ -67,6 +68,7 @@ class Options:
             "scale_down": self.scale_down,
             "order": settings.order,
             "twins": {name: zlib.crc32(op.source.encode()) for name, op in _users_twins().items()},
+            "hidden values of flags and env": checksum(settings.sides),
             "generator": GENERATOR,
             "opdiff": __version__,
         }
