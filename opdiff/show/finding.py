@@ -51,6 +51,7 @@ def _agreement(agreement: str) -> str:
     return {
         "bit-identical": say("bit-identical"),
         "signed-zero": say("apart by the sign of zeros only"),
+        "converted": say("equal after a conversion"),
         "rounding": say("apart by rounding only"),
         "equivalent": say("equivalent"),
         "tolerance": say("within the tolerance"),

@@ -15,3 +15,4 @@
   "{side} 的值是另一侧的值在 {dtype} 中向上舍入后溢出回绕的结果。"
 "{side} documents which dtypes it promotes, and these are not among them.":
   "{side} 的文档列出了可以提升的 dtype，这些 dtype 不在其中。"
+"equal after a conversion": "转换后相等"
