@@ -19,6 +19,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.api.archive import Archive
+from opdiff.cases import stored
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case, Pair
@@ -127,7 +128,8 @@ class _Writer:
             case dict():
                 return {"dict": self.items(value)}
         if is_dataclass(value):
-            return {type(value).__name__: self.items({f.name: getattr(value, f.name) for f in fields(value)})}
+            saved = [f.name for f in fields(value) if "unsaved" not in f.metadata]
+            return {type(value).__name__: self.items({name: getattr(value, name) for name in saved})}
         return value
 
     def items(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -147,7 +149,7 @@ def _case_parts(case: Case) -> dict[str, Any]:
     pair = case.callables
     return {
         "api": case.api,
-        "line": str(case) if is_short and not pair else None,
+        "line": str(case) if is_short and not pair and not stored.NAME.search(str(case)) else None,
         "arguments": write("", case.args, case.kwargs, most=0),
         "parameters": case.parameters,
         "values": given,

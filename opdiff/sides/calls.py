@@ -163,7 +163,7 @@ class Run:
     failure: Failure | None = None
     upstream: dict[str, Array] | None = None
     """What backward was fed, if that had to follow this side's own choice among valid outputs."""
-    twin: Any = None
+    twin: Any = field(default=None, metadata={"unsaved": True})
     """If a twin ran: its `Conduct`, which says what it did besides calling torch's operator."""
 
     def __post_init__(self) -> None:
