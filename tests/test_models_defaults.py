@@ -108,7 +108,7 @@ def test_checks_in_two_threads_leave_dropout_on():
 
 
 def reciprocal(size):
-    """Paddle's gradient overflows in the last element."""
+    """torch's gradient overflows in the last element."""
     x, upstream = np.linspace(1, 2, size, dtype="float32"), np.ones(size, "float32")
     x[-1], upstream[-1] = 1e-20, 1e-5
     paddle.reciprocal(paddle.to_tensor(x, stop_gradient=False)).backward(paddle.to_tensor(upstream))
