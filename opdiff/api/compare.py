@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.foreign import to_numpy
+from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.judge import compare as measuring
+from opdiff.nests import Place, leaves
 from opdiff.phrases import say
 from opdiff.show.blocks import Block, Text
 from opdiff.show.comparisons import Row, overview_blocks
 from opdiff.show.tables import comparison_blocks, kind_of
 from opdiff.show.viewable import Viewable
-from opdiff.sides.files import named_arrays
+from opdiff.sides.files import Content, Source, arrays_in, as_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Arrays = dict[str, Array | None]
 
 
 class Comparison(Viewable, measuring.Measurements):
@@ -105,10 +113,15 @@ def compare(
 
     def measured(x: Any, y: Any, label: str) -> Comparison:
         x, y = _as_numbers(x, y)
+        if (rtol or atol) and x.dtype == y.dtype == "uint16":
+            raise OpdiffError(
+                "uint16 may be integers or Paddle's bfloat16, and a tolerance needs to know which; "
+                "pass the tensors, view the arrays as ml_dtypes.bfloat16, or cast them to int32"
+            )
         return Comparison._of(measuring.compare(x, y, rtol=rtol, atol=atol, worst=worst), names, label)
 
-    def row(key: Any) -> Row:
-        pair = [None if side.get(key) is None else to_numpy(side[key]) for side in (a, b)]
+    def row(key: str) -> Row:
+        pair = [a.get(key), b.get(key)]
         if pair[0] is None or pair[1] is None or pair[0].shape != pair[1].shape:
             forms = (
                 kind_of(x) if x is not None else "None" if key in side else "missing"
@@ -116,38 +129,67 @@ def compare(
             )
             return ", ".join(f"{name}: {form}" for name, form in zip(names, forms, strict=True))
         try:
-            return measured(pair[0], pair[1], str(key))
+            return measured(pair[0], pair[1], key)
         except OpdiffError as error:
             raise OpdiffError(f"{key}: {error}") from None
 
     a, b = _named(a), _named(b)
-    if isinstance(a, Mapping) != isinstance(b, Mapping):
+    a, b = _unstacked(a, b), _unstacked(b, a)
+    if (list(a) == [""]) != (list(b) == [""]):
         raise OpdiffError("compare takes two arrays or two dicts, not one of each")
-    if not isinstance(a, Mapping):
-        return measured(to_numpy(a), to_numpy(b), "value")
-    keys = [key for key in {**a, **b} if a.get(key) is not None or b.get(key) is not None]
-    return Comparisons({str(key): row(key) for key in keys}, names)
+    if list(a) == [""]:
+        return measured(np.asarray(a[""]), np.asarray(b[""]), "value")
+    keys = [key for key in a | b if a.get(key) is not None or b.get(key) is not None]
+    return Comparisons({key: row(key) for key in keys}, names)
 
 
-def _named(value: Any) -> Any:
-    """One array, or a flat dict for a file, nested dicts, `named_parameters()` or arrays of several shapes."""
-    if isinstance(value, str | os.PathLike):
-        arrays = named_arrays(value, "")
-        return arrays.get("", arrays)
-    value = list(value) if isinstance(value, Iterator) else value
-    if isinstance(value, list | tuple) and value:
-        if all(isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str) for item in value):
-            return dict(value)
-        shapes = {tuple(getattr(item, "shape", ())) for item in value}
-        if len(shapes) > 1:
-            return {f"[{i}]": item for i, item in enumerate(value)}
-    if not isinstance(value, Mapping):
-        return value
-    flat: dict[Any, Any] = {}
-    for key, item in value.items():
-        inner = _named(item) if isinstance(item, Mapping | list | tuple) else item
-        flat |= {f"{key}.{k}": x for k, x in inner.items()} if isinstance(inner, Mapping) else {key: inner}
-    return flat
+def _named(source: Source) -> Arrays:
+    """Each array under a name of its own, such as `fc.weight` or `hidden[1]`; a lone one under the empty name."""
+    if isinstance(source, str | os.PathLike):
+        found = [(place, x) for place, x in arrays_in(source) if x is None or x.dtype.kind != "U"]
+    else:
+        found = [(place, x if x is None else as_array(x)) for place, x in leaves(source)]
+    found = list(_stacked(found))
+    names, uses = {}, Counter[str]()
+    for i in sorted(range(len(found)), key=lambda i: str(found[i][0])):  # whatever the order of a dict
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in found[i][0]).removeprefix(
+            "."
+        )
+        while uses[name]:  # a layer that ran twice, or "a.b" beside {"a": {"b": ...}}
+            uses[name] += 1
+            name += f"#{uses[name]}"
+        names[i], uses[name] = name, 1
+    return {names[i]: array for i, (_, array) in enumerate(found)}
+
+
+def _stacked(found: Content) -> Iterator[tuple[Place, Array | None]]:
+    """A list of arrays of one shape and dtype is one array."""
+
+    def list_of(place: Place) -> Place:
+        return list_of(place[:-1]) if place and isinstance(place[-1], int) else place
+
+    with_dicts = {place[:i] for place, _ in found for i in range(len(list_of(place)))}
+    for stem, group in groupby(found, lambda item: list_of(item[0])):
+        places, arrays = zip(*group, strict=True)
+        grid = tuple(int(i) + 1 for i in places[-1][len(stem) :])
+        is_whole = grid and stem not in with_dicts and list(places) == [stem + i for i in np.ndindex(grid)]
+        if is_whole and all(
+            x is not None and (x.shape, x.dtype) == (arrays[0].shape, arrays[0].dtype) for x in arrays
+        ):
+            yield stem, np.stack(arrays).reshape(grid + arrays[0].shape)
+        else:
+            yield from zip(places, arrays, strict=True)
+
+
+def _unstacked(arrays: Arrays, other: Arrays) -> Arrays:
+    """Where the other side's list could not be stacked, its items are compared one by one."""
+    result: Arrays = {}
+    for name, x in arrays.items():
+        if x is not None and x.ndim and f"{name}[0]" in other and f"{name}[0]" not in arrays:
+            result |= {f"{name}[{i}]": x[i, ...] for i in range(len(x))}
+        else:
+            result[name] = x
+    return result
 
 
 def _as_numbers(a: Any, b: Any) -> list[Any]:

@@ -17,7 +17,7 @@ from opdiff.engine.twins import plain_calls
 from opdiff.errors import OpdiffError
 from opdiff.ops.drawing import draw_inputs
 from opdiff.show.reproduce import calls
-from opdiff.show.reproduce.recording import recording_script
+from opdiff.show.reproduce.recording import is_as_written, recording_script
 from opdiff.sides.calls import Build, Failure, Run
 
 
@@ -34,6 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.script.is_file() and not is_as_written(args.script.read_bytes()):
+        raise OpdiffError(
+            f"{args.script} has text that `opdiff dump` did not write; remove it, or name another file with --script"
+        )
     common.load_twins(args.twins)
     case = Case.parse(args.line)
     record = _unjudged(case, args.framework or home(case), args.seed)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import pickle
 import re
 import zipfile
 import zlib
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,10 @@ import numpy as np
 import safetensors
 
 from opdiff import dtypes
-from opdiff.cases.arguments import walk
 from opdiff.cases.foreign import to_numpy
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
+from opdiff.nests import Place, leaves
 from opdiff.sides import pool
 from opdiff.sides.calls import Call
 from opdiff.sides.named import resolve
@@ -28,18 +27,23 @@ from opdiff.sides.worker import loading
 
 Source = Any
 """An array, a path, or a dict or list of them."""
+Content = list[tuple[Place, Array | None]]
+
+ABOUT = "opdiff"
+"""The entry in which the recording script says what it ran, and on what."""
 
 SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".pdtensor", ".pdparams")
 _TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the first pickle in a file that isn't a zip
 _READ_LIMIT = 600.0  # seconds
 _DAMAGE = (
-    *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError),
+    *(pickle.UnpicklingError, zlib.error, safetensors.SafetensorError),
     *(EOFError, ValueError, TypeError, LookupError, AttributeError),
 )
 _SAFETENSORS = {
     "F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "C64": "complex64",
     "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "BOOL": "bool",
-    "I64": "int64", "I32": "int32", "I16": "int16", "I8": "int8", "U16": "uint16", "U8": "uint8",
+    "I64": "int64", "I32": "int32", "I16": "int16", "I8": "int8",
+    "U64": "uint64", "U32": "uint32", "U16": "uint16", "U8": "uint8",
 }  # fmt: skip
 
 
@@ -50,11 +54,12 @@ def is_array_file(text: str) -> bool:
 def named_arrays(source: Source, lone: str) -> dict[str, Array | None]:
     """Every array in a source. `lone` names one that has no name; items of a list are `name[0]`, `name[1]`."""
     found: dict[str, Array | None] = {}
-    for name, array in _leaves(source, ""):
+    for place, array in arrays_in(source):
+        name = "".join(key if i == 0 and isinstance(key, str) else f"[{key}]" for i, key in enumerate(place))
         name = name if name and not name.startswith("[") else lone + name
         if name in found:
             raise OpdiffError(f"{name} is given twice")
-        found[name] = array
+        found[name] = None if array is None else np.array(array, order="C")
     return found
 
 
@@ -62,114 +67,96 @@ def present_arrays(source: Source, lone: str) -> dict[str, Array]:
     return {name: array for name, array in named_arrays(source, lone).items() if array is not None}
 
 
-def _leaves(source: Source, name: str) -> Iterator[tuple[str, Array | None]]:
-    if isinstance(source, str | os.PathLike):
-        content = _read(Path(source).expanduser())
-        if name and isinstance(content, Mapping) and len(content) == 1:  # the user's name for it wins
-            (content,) = content.values()
-        yield from _leaves(content, name)
-    elif isinstance(source, Mapping):
-        for key, item in source.items():
-            yield from _leaves(item, f"{name}[{key}]" if name else str(key))
-    elif isinstance(source, list | tuple) and not _is_numbers(source):
-        for i, item in enumerate(source):
-            yield from _leaves(item, f"{name}[{i}]")
-    else:
-        yield name, None if source is None else np.array(to_numpy(source), order="C")
+def arrays_in(source: Source) -> Iterator[tuple[Place, Array | None]]:
+    """A path stands for the arrays in that file or folder."""
+    for place, leaf in leaves(source):
+        if not isinstance(leaf, str | os.PathLike):
+            yield place, None if leaf is None else as_array(leaf)
+            continue
+        content = _read(Path(leaf).expanduser())
+        names = {inner[0] if inner else 0 for inner, _ in content}
+        is_renamed = place and len(names) == 1 and isinstance(names.pop(), str)  # the user's name for it wins
+        yield from (((*place, *(inner[1:] if is_renamed else inner)), x) for inner, x in content)
 
 
-def _is_numbers(items: Any) -> bool:
-    if isinstance(items, list | tuple):
-        return all(map(_is_numbers, items))
-    return isinstance(items, int | float | complex | np.generic)
-
-
-def _read(path: Path) -> Any:
-    """The reader goes by the content, as these libraries let a file have any name."""
+def as_array(leaf: Any) -> Array:
+    is_sparse = getattr(leaf, "is_sparse", False)  # a method in Paddle; in torch, only for one of its layouts
+    if is_sparse() if callable(is_sparse) else "sparse" in str(getattr(leaf, "layout", "")):
+        leaf = leaf.to_dense()
     try:
-        if path.is_dir():
-            return {file.stem: file for file in sorted(path.glob("[!.]*")) if is_array_file(file.name)}
-        with path.open("rb") as file:
-            start = file.read(32)
-        return _reader(path, start)(path)
+        return to_numpy(leaf)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise OpdiffError(f"can't read a {type(leaf).__name__} as an array: {error}") from None
+
+
+def _read(path: Path) -> Content:
+    try:
+        return _folder(path) if path.is_dir() else _file(path)
     except OSError as error:
         raise OpdiffError(f"can't read {path}: {error.strerror or error}") from None
+    except zipfile.BadZipFile as error:
+        raise OpdiffError(f"can't read arrays from {path}: it is cut off or damaged ({error})") from None
     except _DAMAGE as error:
         raise OpdiffError(f"can't read arrays from {path}: {error}") from None
 
 
-def _reader(path: Path, start: bytes) -> Callable[[Path], Any]:
+def _folder(path: Path) -> Content:
+    files: dict[str, Path] = {}
+    for file in sorted(path.glob("[!.]*")):
+        if is_array_file(file.name) and (other := files.setdefault(file.stem, file)) != file:
+            raise OpdiffError(f"{path} has both {other.name} and {file.name}; remove or rename one of them")
+    return list(arrays_in(files))
+
+
+def _file(path: Path) -> Content:
+    """The reader goes by the content, as these libraries let a file have any name."""
+    with path.open("rb") as file:
+        start = file.read(32)
     if start.startswith(b"\x93NUMPY"):
-        return np.load
+        return [((), to_numpy(np.load(path)))]
     if start.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
-            return _torch if any(name.endswith("data.pkl") for name in archive.namelist()) else _npz
+            is_torchs = any(name.endswith("data.pkl") for name in archive.namelist())
+        return _in_worker("torch", loading.torch_file, path) if is_torchs else _npz(path)
     if start[8:9] == b"{":
-        return _safetensors
+        return _safetensors(path)
     if start.startswith(b"\x80"):
-        return _torch if _TORCH_MAGIC in start else _paddle
+        return _in_worker("torch", loading.torch_file, path) if _TORCH_MAGIC in start else _paddle(path)
     if start.startswith(bytes(4)):
-        return lambda path: _in_worker("paddle", loading.paddle_binary_file, path)
+        return _in_worker("paddle", loading.paddle_binary_file, path)
     raise ValueError(f"it is none of {', '.join(SUFFIXES)}" if start else "it is empty")
 
 
-def _npz(path: Path) -> dict[str, Array]:
+def _npz(path: Path) -> Content:
     with np.load(path) as archive:
-        return {name: np.asarray(archive[name]) for name in archive.files}
+        arrays = {name: to_numpy(archive[name]) for name in archive.files}
+    return [((name,), x) for name, x in arrays.items() if x.dtype.kind not in "US" or name == ABOUT]
 
 
-def _safetensors(path: Path) -> dict[str, Array]:
-    return {
-        name: np.frombuffer(x["data"], dtypes.numpy_dtype(_SAFETENSORS[x["dtype"]])).reshape(x["shape"])
+def _safetensors(path: Path) -> Content:
+    return [
+        ((name,), np.frombuffer(x["data"], dtypes.numpy_dtype(_SAFETENSORS[x["dtype"]])).reshape(x["shape"]))
         for name, x in sorted(safetensors.deserialize(path.read_bytes()), key=lambda item: item[0])
-    }
+    ]
 
 
-def _torch(path: Path) -> Any:
-    return _in_worker("torch", loading.torch_file, path)
-
-
-def _in_worker(framework: str, function: Callable[[str], Any], path: Path) -> Any:
+def _in_worker(framework: str, function: Callable[[str], Any], path: Path) -> Content:
     call = Call("load", "function", (str(path.resolve()),), {}, {}, function=pickle.dumps(function))
     (run,) = pool.run([(resolve(framework), call)], _READ_LIMIT)
     if run.failure:
-        is_refused = "Weights only" in run.failure.message
-        raise ValueError("it holds more than tensors, and is not run" if is_refused else run.failure.message)
-    return {re.sub(r"^out(?:\[(\D.*?)\](?=\[|$))?", r"\1", where): x for where, x in run.values.items()}
+        raise ValueError(re.sub(r"^\w+Error: ", "", run.failure.message))
+    labelled = ((json.loads(where[len("out[") : -1]), x) for where, x in run.outputs.items())
+    return [(tuple(place), None if is_none else x) for (_, place, is_none), x in labelled]
 
 
-class _ArraysOnly(pickle.Unpickler):
-    """`paddle.load` would call whatever a file names. This knows only what `paddle.save` writes for tensors."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        known = {
-            "numpy.ndarray": None,
-            "numpy.dtype": _numbers_only,
-            "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
-            "collections.OrderedDict": OrderedDict,
-            "_codecs.encode": lambda text, _: codecs.encode(text, "latin1"),
-            "builtins.bytes": lambda: b"",
-            "builtins.tuple": lambda named: named[1],  # a Tensor is stored with its name
-            "builtins.eval": lambda _, scope: scope["data"],  # and a DenseTensor as eval("data", {...})
-        }
-        place = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
-        if place not in known:
-            raise pickle.UnpicklingError(f"it holds more than tensors ({place}), and is not run")
-        return known[place]
-
-
-def _numbers_only(name: str, *options: Any) -> np.dtype[Any]:
-    if np.dtype(name).hasobject:
-        raise pickle.UnpicklingError("it holds Python objects, and is not run")
-    return np.dtype(name, *map(bool, options))
-
-
-def _paddle(path: Path) -> Any:
-    def tensors(value: Any, _: object = None) -> Any:
-        """Text is left out, so that a file can't name another."""
-        if isinstance(value, dict):
-            return {key: walk(x, tensors) for key, x in value.items() if not str(key).endswith("@@")}
-        return None if isinstance(value, str) else value
-
+def _paddle(path: Path) -> Content:
+    """Text is left out, so that a file can't name another. Paddle's uint16 is always bfloat16."""
     with path.open("rb") as file:
-        return walk(_ArraysOnly(file).load(), tensors)
+        found = leaves(loading.ArraysOnly(file).load())
+    kept = (
+        (place, x if x is None else to_numpy(x))
+        for place, x in found
+        if not isinstance(x, str | bytes) and not any(str(key).endswith("@@") for key in place)
+    )
+    bfloat16 = dtypes.numpy_dtype("bfloat16")
+    return [(place, x.view(bfloat16) if x is not None and x.dtype == "uint16" else x) for place, x in kept]

@@ -36,6 +36,12 @@ _SHARED = "OPDIFF_SHARED_SIDES"
 _LIFELINE = "lifeline"
 # These differ between kernels, shells and tests, and mean nothing to a framework.
 _INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "JPY_", "PYTEST_")
+_LAST_CHANGED = """
+import sys; del sys.path[0]
+import importlib.util, pathlib, time
+files = pathlib.Path(importlib.util.find_spec(sys.argv[1]).origin).parent.rglob("*")
+print(time.strftime("%F %T", time.gmtime(max(x.lstat().st_mtime for x in files if x.suffix in (".py", ".so")))))
+"""
 
 
 def start(side: Side, phase: IO[bytes], log: IO[bytes]) -> tuple[socket.socket, Keeper | None]:
@@ -50,6 +56,12 @@ def start(side: Side, phase: IO[bytes], log: IO[bytes]) -> tuple[socket.socket, 
         socket.send_fds(control, [b"k"], [phase.fileno(), log.fileno()])
         wire.send(control, os.getcwd())
     return control, keeper
+
+
+def last_changed(side: Side) -> str:
+    """When the framework's code was last written, in UTC. A rebuild may keep its version and its commit."""
+    command = [side.python, "-c", _LAST_CHANGED, side.framework]
+    return subprocess.run(command, env=_environment(side), capture_output=True, text=True).stdout.strip()
 
 
 @contextlib.contextmanager

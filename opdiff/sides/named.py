@@ -90,7 +90,12 @@ def _spelt(text: str, folder: Path) -> Side:
     match = _SPELLING.fullmatch(text)
     assert match
     framework, build, device = match.groups()
-    return Side(text, framework, _interpreter(framework, build, folder), device or "cpu")
+    return Side(without_home(text), framework, _interpreter(framework, build, folder), device or "cpu")
+
+
+def without_home(side: str) -> str:
+    """The same side, in words that don't name the user."""
+    return side.replace(f"@{os.path.expanduser('~')}/", "@~/")
 
 
 def _interpreter(framework: str, build: str | None, folder: Path) -> str:

@@ -12,14 +12,12 @@ from typing import Any
 
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.keys import Key
+from opdiff.keys import OUT, Key
 from opdiff.sides.calls import Absent, Build
-from opdiff.sides.files import Source, named_arrays, present_arrays
+from opdiff.sides.files import ABOUT, Source, named_arrays, present_arrays
 from opdiff.sides.side import MODES, Side
 
 FORMAT = 1
-ABOUT = "opdiff"
-"""The entry in which the recording script says what it ran, and on what."""
 
 _RESULT = re.compile(r"out(\[.*\])?|(grad|grad2|after):.+")
 _UPSTREAM = re.compile(r"upstream(?::out)?(\[.*\])?")
@@ -62,15 +60,25 @@ class Recorded(Side):
         self.results, self.inputs, self.upstream = {}, {}, {}
         self.line, self._about = about.get("line"), about
         for key, array in arrays.items():
-            if _RESULT.fullmatch(spelt := _OTHER_SPELLINGS.sub(r"\1:", key)):
-                self.results[Key(spelt)] = array
-            elif array is not None and (fed := _UPSTREAM.fullmatch(spelt)):
-                self.upstream[f"out{fed[1] or ''}"] = array
-            elif array is not None:
-                self.inputs[key.removeprefix("input:")] = array
+            self._add(key, array)
         self.results |= dict.fromkeys(map(Key, _without_values(about)))
         self.inputs |= present_arrays(inputs, "")
         self.upstream |= present_arrays(upstream, "out")
+
+    def _add(self, key: str, array: Array | None) -> None:
+        arrays: dict[Any, Any]
+        name: str
+        if _RESULT.fullmatch(spelt := _OTHER_SPELLINGS.sub(r"\1:", key)):
+            arrays, name = self.results, Key(spelt)
+        elif array is None:
+            return
+        elif fed := _UPSTREAM.fullmatch(spelt):
+            arrays, name = self.upstream, f"out{fed[1] or ''}"
+        else:
+            arrays, name = self.inputs, key.removeprefix("input:")
+        if name in arrays:
+            raise OpdiffError(f"{self.name} has {key} twice, under two spellings; remove one of them")
+        arrays[name] = array
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], name: str | None = None, **options: Any) -> Recorded:
@@ -98,6 +106,13 @@ class Recorded(Side):
         """The same results, and the upstream gradient that they came from."""
         twin = copy.copy(self)
         twin.upstream = self.upstream | present_arrays(upstream, "out")
+        return twin
+
+    def unwrapped(self) -> Recorded:
+        """For a call with one output, which was saved in a list."""
+        twin = copy.copy(self)
+        twin.results = {OUT if where == "out[0]" else where: x for where, x in self.results.items()}
+        twin.upstream = {OUT if where == "out[0]" else where: g for where, g in self.upstream.items()}
         return twin
 
     __eq__, __hash__ = object.__eq__, object.__hash__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +16,10 @@ MODES = {
 }
 NUMERIC = ("numpy", "forward")
 """References that are no framework: a pair's numpy function, and the subject's own forward."""
+
+
+def is_release(version: str) -> bool:
+    return bool(re.fullmatch(r"(?!0\.0\.0)[\d.]+(\+(?!git)\w+)?", version))
 
 
 @dataclass(frozen=True)

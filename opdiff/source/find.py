@@ -10,6 +10,7 @@ from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.phrases import say
 from opdiff.sides.calls import Absent, Build, Failure, Run
+from opdiff.sides.side import is_release
 from opdiff.source.checkout import Checkout
 from opdiff.source.derivatives import derivatives
 from opdiff.source.headers import headers
@@ -87,8 +88,7 @@ def _raised_at(run: Run) -> list[Quote]:
 
 def _linked(quote: Quote, build: Build) -> Quote:
     """Only a release is sure to be on GitHub as it is here, and only its files that the build doesn't generate."""
-    is_release = re.fullmatch(r"(?!0\.0\.0)[\d.]+(\+(?!git)\w+)?", build.version)
-    if quote.from_checkout or _GENERATED.search(quote.file) or not is_release:
+    if quote.from_checkout or _GENERATED.search(quote.file) or not is_release(build.version):
         return quote
     if not re.fullmatch(r"[0-9a-f]{40}", build.commit):
         return quote

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from opdiff import dtypes
+from opdiff.cases.arguments import TensorSpec
 from opdiff.dtypes import Array
 from opdiff.engine.record import Record
 from opdiff.keys import Key
@@ -15,7 +16,7 @@ from opdiff.show.finding import describe
 from opdiff.show.reproduce import arrays
 from opdiff.show.reproduce.calls import COPY, Forward, variables
 from opdiff.show.reproduce.dialects import DIALECTS, environment, in_mode, indented, setup
-from opdiff.sides.calls import DIRT, Absent, Upstream
+from opdiff.sides.calls import DIRT, Absent, Upstream, can_lay_out
 from opdiff.sides.redaction import HIDDEN
 from opdiff.sides.spelling import literal
 
@@ -152,11 +153,27 @@ class Program:
             constant, array, lambda: arrays.drawn(self.binding, name, self.record.seed), self.may_pack
         )
         if spec.strides and spec.size:
-            steps = [n * arrays.carrier(array).itemsize for n in spec.strides]
-            self.constants += [
-                f"{constant}_STORAGE = np.zeros({spec.storage_size}, {constant}.dtype)",
-                f"np.lib.stride_tricks.as_strided({constant}_STORAGE, {constant}.shape, {steps})[...] = {constant}",
-            ]
+            self._define_storage(constant, array, spec)
+
+    def _define_storage(self, constant: str, array: Array, spec: TensorSpec) -> None:
+        steps = [n * arrays.carrier(array).itemsize for n in spec.strides or ()]
+        lines = [
+            f"{constant}_STORAGE = np.zeros({spec.storage_size}, {constant}.dtype)",
+            f"np.lib.stride_tricks.as_strided({constant}_STORAGE, {constant}.shape, {steps})[...] = {constant}",
+        ]
+        self.constants += [line for line in lines if line not in self.constants]
+
+    def _strided(self, side: int, constant: str, spec: TensorSpec) -> str:
+        code = self._to_tensor(side, f"{constant}_STORAGE", spec.dtype)
+        return f"{code}.as_strided({list(spec.shape)}, {list(spec.strides or ())}).detach()"
+
+    def _upstream_tensor(self, side: int, where: str, output: Array) -> str:
+        constant, array = self._fed(side, where, output), self.record.upstream.get(where, output)
+        spec = TensorSpec.of(output, self.record.case.upstream_strides if self.record.case else None)
+        if not (spec.strides and can_lay_out(array, spec.strides)):
+            return self._to_tensor(side, constant, spec.dtype)
+        self._define_storage(constant, output, spec)
+        return self._strided(side, constant, spec)
 
     def _to_tensor(self, side: int, source: str, dtype: str) -> str:
         framework = self.builds[side].framework
@@ -171,8 +188,7 @@ class Program:
         dialect, variable = DIALECTS[self.builds[side].framework], self.names[name]
         spec, constant = self.specs[name], variable.upper()
         if spec.strides and spec.size:
-            code = self._to_tensor(side, f"{constant}_STORAGE", spec.dtype)
-            code += f".as_strided({list(spec.shape)}, {list(spec.strides)}).detach()"
+            code = self._strided(side, constant, spec)
         elif is_wanted and spec.dtype not in dtypes.CARRIERS:
             return [f"{variable} = {dialect.leaf.format(constant)}"]
         else:
@@ -208,9 +224,9 @@ class Program:
         if run.failure:
             return self._blind_backward(side)
         fed = [
-            (self.tensor(where), self._to_tensor(side, self._fed(side, where, y), dtype))
+            (self.tensor(where), self._upstream_tensor(side, where, y))
             for where, y in run.outputs.items()
-            if _has_gradient(y) and (dtype := dtypes.name_of(y.dtype))
+            if _has_gradient(y)
         ]
         states = [run.values.get(Key.of("grad", name)) for name in wanted]
         if len(fed) == 1 and not all(isinstance(s, Absent) and s.kind == "none" for s in states):

@@ -18,6 +18,4 @@
 "{text} The first to differ is {name}.": "{text}第一个不同的是 {name}。"
 "mismatches": "不一致的元素"
 "max abs / largest value": "最大绝对误差 / 最大值"
-"The 16-bit CPU kernel of {side} is inexact in {places}, so its float64 results were rounded instead.":
-  "{side} 的 16 位 CPU kernel 在 {places} 上不够精确，因此改用其 float64 结果舍入后的值。"
 "uint16 was compared as integers. If it is Paddle's bfloat16, pass the tensors, or view the arrays as ml_dtypes.bfloat16.": "uint16 是按整数比较的。如果它是 Paddle 的 bfloat16，请直接传入张量，或将数组 view 为 ml_dtypes.bfloat16。"

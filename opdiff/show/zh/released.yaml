@@ -23,3 +23,5 @@
 "a finite difference in float64": "float64 有限差分"
 "More elements differ than were examined, so the count is a lower bound.":
   "不一致的元素多于已检查的数量，因此该计数只是下限。"
+"The 16-bit CPU kernel of {side} is inexact in {places}, so its float64 results were rounded instead.":
+  "{side} 的 16 位 CPU kernel 在 {places} 上不够精确，因此改用其 float64 结果舍入后的值。"

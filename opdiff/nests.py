@@ -1,0 +1,40 @@
+"""The one walk over tensors in nested lists, tuples and dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+Place = tuple[int | str, ...]
+"""The way to a leaf: an int for each position in a list, and a str for each key of a dict."""
+
+
+def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    """Everything that is no container, in order. A list of plain numbers is one leaf.
+
+    Pairs of a name and a value, as from `named_parameters()`, count as a dict, so a place can come twice.
+    """
+    value = list(value) if isinstance(value, Iterator | MappingView) else value
+    items: Iterable[tuple[int | str, Any]]
+    if isinstance(value, Mapping):
+        items = ((str(key), item) for key, item in value.items())
+    elif isinstance(value, Sequence) and not isinstance(value, str | bytes) and not is_numbers(value):
+        items = value if all(map(_is_named, value)) else enumerate(value)
+    else:
+        yield place, value
+        return
+    for key, item in items:
+        yield from leaves(item, (*place, key))
+
+
+def is_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple | range):
+        return all(map(is_numbers, value))
+    return isinstance(value, Number | np.generic)
+
+
+def _is_named(item: Any) -> bool:
+    return isinstance(item, tuple) and [isinstance(part, str) for part in item] == [True, False]
