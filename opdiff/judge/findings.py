@@ -11,7 +11,7 @@ from opdiff.keys import Key
 from opdiff.sides.calls import Run
 
 Verdict = Literal[
-    "match", "differs", "random", "rejected", "no-kernel", "no-twin",
+    "match", "differs", "random", "ill-conditioned", "rejected", "no-kernel", "no-twin",
     "crash", "timeout", "too-large", "invalid", "error",
 ]  # fmt: skip
 

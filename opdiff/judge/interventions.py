@@ -12,7 +12,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.compare import is_identical
 from opdiff.judge.sizes import largest, magnitude, typical
-from opdiff.judge.thresholds import BESIDE_ZERO, HUGE, LARGE, SMALL
+from opdiff.judge.thresholds import BESIDE_ZERO, GROSS, HUGE, LARGE, SMALL, TF32_BITS
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.sides.calls import DIRT
 
@@ -36,6 +36,24 @@ def fit_float32(trial: Trial, narrow: bool) -> Change:
     """Give the inputs values that float32 can hold, and compute in float32 or as before."""
     change = _each(trial, lambda x: dtypes.cast(x, dtypes.narrowed(x.dtype.name)), upstream_too=True)
     return (change or {}) | {"narrow": narrow}
+
+
+def neighbour(trial: Trial, n: int) -> Change:
+    """Nearly the same inputs with other last digits, which their dtypes hold exactly: float64 gets the same ones."""
+    factor = 1 - GROSS / (n + np.pi)
+    return {"changed": {k: dtypes.cast(x * factor, trial.inputs[k].dtype) for k, x in trial.floats.items()}}
+
+
+def round_to_tf32(trial: Trial, mode: str) -> Change:
+    """Libraries round to "even" or "away" from 0 before a tensor core reads; left to itself it will "truncate"."""
+
+    def rounded(x: Array) -> Array:
+        fraction, exponent = np.frexp(x)
+        steps = np.ldexp(fraction, TF32_BITS + 1)
+        whole = np.rint(steps) if mode == "even" else np.trunc(steps + np.copysign(mode == "away", x) / 2)
+        return np.asarray(np.ldexp(whole, exponent - TF32_BITS - 1))
+
+    return _each(trial, lambda x: x if np.iscomplexobj(x) else rounded(x), upstream_too=True)
 
 
 def replace_nan(trial: Trial, value: float | None = None) -> Change:

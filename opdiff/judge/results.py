@@ -17,6 +17,7 @@ from opdiff.judge.equivalence import canonical_trial
 from opdiff.judge.failures import describe_failure
 from opdiff.judge.findings import Agreement, Difference, Note
 from opdiff.judge.pair import ResultPair
+from opdiff.judge.population import judge_population, suspect_population
 from opdiff.judge.rounding import find_faults
 from opdiff.judge.rules import RuleFinder
 from opdiff.judge.sampling import Suspects, narrow_down
@@ -98,9 +99,18 @@ class ResultChecker:
         if self.standard.audit and trial is self.trial:
             note = audit(ResultPair(trial, key, (a, b), spread(a.size, SAMPLE)))
             self.notes += [note] if note else []
-        if not (found := self._suspects(trial, key)) or (key.is_output and self._are_equivalent(key)):
+        found = self._suspects(trial, key)
+        sample = None if self.standard.is_fixed else suspect_population(trial, key, a, b)
+        if not (found or sample) or (key.is_output and self._are_equivalent(key)):
             return
-        suspects, pair = found
+        each = list(self._element_differences(trial, key, *found)) if found else []
+        is_open = all(d.cause in ("unexplained", "precision-loss") and not d.follows for d in each)
+        whole = judge_population(sample, each) if sample and is_open else None
+        yield from [whole] if whole else each
+
+    def _element_differences(
+        self, trial: Trial, key: Key, suspects: Suspects, pair: ResultPair
+    ) -> Iterator[Difference]:
         for diagnosis in self._diagnoses(pair):
             is_canonical = trial is not self.trial
             if is_canonical and (diagnosis.cause, diagnosis.right) == ("subgradient", "both"):

@@ -8,11 +8,13 @@ from opdiff.dtypes import Array
 from opdiff.judge import truth
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import Note
-from opdiff.judge.interventions import jitter, repeat
-from opdiff.judge.pair import JITTERS, ResultPair
+from opdiff.judge.interventions import jitter, neighbour, repeat
+from opdiff.judge.pair import JITTERS, ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude, smallest, typical
 from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES
 from opdiff.phrases import say
+
+NEIGHBOURS = 3
 
 
 def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
@@ -20,9 +22,20 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
     apart = pair.gap > pair.allowed(*pair.values, conditioned=False)
     if not pair.tolerance.eps:
         return apart, None
-    faults = pair.stands_alone = _overshadowed(pair)
-    if not apart.any():
-        return faults, None
+    pair.stands_alone = _overshadowed(pair)
+    faults, note = _beyond_conditioning(pair, apart) if apart.any() else (apart, None)
+    if _is_ill_conditioned(pair):
+        text = say(
+            "The problem is too ill-conditioned to compare: one rounding of the inputs changes {where} wholly, and the sides have no digit of it in common.",
+            where=pair.key,
+        )
+        return pair.no_rows, Note(pair.key, "ill-conditioned", text)
+    avoidable = _avoidable(pair) & ~faults
+    return faults | pair.stands_alone, None if avoidable.any() else note
+
+
+def _beyond_conditioning(pair: ResultPair, apart: Array) -> tuple[Array, Note | None]:
+    """Conditioning bounds what an honest kernel may lose."""
     if not (is_outclassed := _is_outclassed(pair)):
         for jitters in (1, JITTERS):  # more of them can only raise the sensitivity
             pair.sensitivity = pair.measure_sensitivity(jitters)
@@ -30,10 +43,76 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
                 pair.sensitivity = 0.0
                 break
             if not (apart := apart & ((pair.excess(pair.values) > 1) | _other_function(pair))).any():
-                return faults, None
+                return apart, None
         apart &= ~noise_around_zero(pair, pair.gap)
     excused, note = _lost_digits(pair, apart, is_outclassed)
-    return faults | (apart & ~excused), note
+    return apart & ~excused, note
+
+
+def _errors_nearby(pair: ResultPair, true: Array) -> Array:
+    """The better side's error and the worse one's, at their largest here and on neighbouring inputs.
+
+    That tells a better algorithm from luck. A recorded side can't run again, and keeps the error that it has.
+    """
+    found = [[distance(own, true)] for own in pair.values]
+    for n in range(NEIGHBOURS):
+        there = pair.each(neighbour, n, wide=True)[1]
+        for errors, own in zip(found, pair.each(neighbour, n), strict=True):
+            errors += [] if own is None or there is None else [distance(own, there)]
+    return np.sort([np.max(errors, axis=0) for errors in found], axis=0)
+
+
+def _avoidable(pair: ResultPair) -> Array:
+    """Where one side loses digits that the other keeps. Conditioning then excuses no more than the better one loses.
+
+    Left out are the sums that pass near 0 by chance, and noise far below the smallest term.
+    """
+    tolerance = pair.tolerance
+    terms = np.maximum(pair.sensitivity, typical(magnitude(*pair.values)[pair.everywhere]))
+    rows = tolerance.cancelled(*pair.values, terms, pair.results[0].size) | (
+        pair.excess(pair.values) > MARGIN
+    )
+    if not (tolerance.mixes and pair.can_widen and (rows := rows & pair.given & np.isfinite(pair.gap)).any()):
+        return pair.no_rows
+    rows &= pair.gap > np.minimum(VANISHES * smallest(tolerance.inputs), tolerance.allowed(terms))
+    if not rows.any() or pair.wide is None:
+        return pair.no_rows
+    # Around a true 0 there are no digits to keep, so the error must be large beside the inputs.
+    is_large = pair.key.is_output and pair.gap > tolerance.allowed(np.asarray(largest(tolerance.inputs)))
+    rows &= pair.agree_in_float64 & (is_large | (magnitude(*pair.wide) > VANISHES**2 * pair.gap))
+    if not rows.any():
+        return rows
+    better, worse = _errors_nearby(pair, pair.wide[1])
+    rows &= (better <= tolerance.lead * worse) & (better * MARGIN < pair.gap)
+    pair.sensitivity = np.where(rows, ACCURATE * better / tolerance.allowed(np.ones(())), pair.sensitivity)
+    pair.stands_alone = pair.stands_alone | rows
+    return rows
+
+
+def _is_ill_conditioned(pair: ResultPair) -> bool:
+    """Most elements have no digit in common, rounding the inputs changes them wholly, and no side does better."""
+
+    def holds(rows: Array) -> bool:
+        return bool(rows[pair.everywhere].mean() > 0.5 and rows[pair.given].mean() > 0.5)
+
+    def moves_wholly(wide: Values, step: float, draws: range) -> Array:
+        runs = filter(None, (pair.both(jitter, step, draw, wide=True) for draw in draws))
+        moves = (
+            [distance(x, y) > GROSS * magnitude(y) for x, y in zip(run, wide, strict=True)] for run in runs
+        )
+        return np.any([pair.no_rows, *(a & b for a, b in moves)], axis=0)
+
+    rows = np.isfinite(pair.gap) & (pair.gap > GROSS * magnitude(*pair.values) + pair.tolerance.quantum)
+    if not (pair.tolerance.mixes and holds(rows)) or np.isinf(pair.gap).any() or pair.wide is None:
+        return False
+    if not holds(rows := rows & ~noise_around_zero(pair, pair.gap)):
+        return False
+    if not holds(pair.agree_in_float64):  # then float64 must be noise too, under a change that keeps ties
+        return holds(rows & moves_wholly(pair.wide, MARGIN * EPS64, range(1)))
+    if not holds(rows := rows & moves_wholly(pair.wide, ACCURATE * pair.tolerance.eps, range(1, JITTERS))):
+        return False
+    better, _ = _errors_nearby(pair, pair.wide[1])
+    return holds(rows & (better > pair.tolerance.lead * pair.gap))
 
 
 def _are_accurate(pair: ResultPair, rows: Array, enough: int = ENOUGH) -> list[bool]:

@@ -36,6 +36,18 @@ MOST = 0.9
 ENOUGH = 8
 """Distinct values needed before a median says something about a whole tensor."""
 
+ONE_ROUNDING = 0.21
+"""The RMS relative error of rounding once, in units of eps."""
+
+BIAS = 0.75
+"""A mean error in units of eps. Truncation leaves 0.36, and a constant that is rounded to the dtype up to 0.5."""
+
+POPULATION = 4093
+"""The most elements whose errors are averaged. A prime, so that the sample follows no row or column."""
+
+TF32_BITS = 10
+"""The bits of a float32's fraction that tensor cores read in TF32."""
+
 JITTER = 2.0**-30
 """A relative change of the inputs: far above float64's noise, and small enough to act linearly."""
 

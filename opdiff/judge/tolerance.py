@@ -9,7 +9,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.compare import coarser, distance, unlike_bits
-from opdiff.judge.sizes import magnitude, pick, spread, typical
+from opdiff.judge.sizes import magnitude, pick, smallest, spread, typical
 from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import EPS32, GROSS, VANISHES, rounding_limit
 from opdiff.judge.trial import Trial
@@ -24,6 +24,8 @@ class Tolerance:
     """An estimate, from the shapes alone, of how many terms are added up for one element."""
     mixes: bool
     """Whether an element depends on many inputs, which makes it as noisy as its neighbours."""
+    inputs: tuple[Array, ...] = ()
+    """The floating ones."""
 
     @classmethod
     def of(cls, trial: Trial, key: Key, a: Array, b: Array) -> Tolerance:
@@ -32,7 +34,8 @@ class Tolerance:
         arrays, mixes = [*trial.inputs.values(), *outputs], not trial.facts.elementwise
         longest = max((n for x in arrays for n in x.shape), default=1) if mixes else 1
         shrinks = max((x.size for x in arrays), default=1) / max(a.size, 1)
-        return cls(max(involved, key=dtypes.eps), max(longest, shrinks), mixes or shrinks > 1)
+        floats = tuple(x for x in trial.inputs.values() if dtypes.is_inexact(x.dtype))
+        return cls(max(involved, key=dtypes.eps), max(longest, shrinks), mixes or shrinks > 1, floats)
 
     @property
     def eps(self) -> float:
@@ -41,6 +44,11 @@ class Tolerance:
     @property
     def limit(self) -> float:
         return rounding_limit(self.eps, self.terms) if self.eps else 0.0
+
+    @property
+    def lead(self) -> float:
+        """A side whose error is this share of the other's does far better: by three digits, or half of all."""
+        return max(VANISHES, float(self.eps**0.5))
 
     @property
     def quantum(self) -> float:
@@ -63,6 +71,12 @@ class Tolerance:
         unlike_noise = (gap < VANISHES * self.eps * usual) | ((a.real > 0) & (b.real > 0) & (gap > sizes))
         return np.asarray((gap > GROSS * sizes + self.quantum) & unlike_noise)
 
+    def cancelled(self, a: Array, b: Array, terms: Array | float, count: int) -> Array:
+        """Elements with few digits in common, so far below their terms that chance brings none of `count` there."""
+        larger = np.maximum(magnitude(a), magnitude(b))
+        is_lossy = distance(a, b) > max(VANISHES, self.limit * self.eps) * larger + self.quantum
+        return np.asarray(is_lossy & (count * larger < VANISHES * terms))
+
 
 def find_suspects(a: Array, b: Array, tolerance: Tolerance, standard: Standard) -> tuple[Array, Array]:
     """The flat positions that need a closer look, and by what factor each exceeds the tolerance."""
@@ -74,8 +88,10 @@ def find_suspects(a: Array, b: Array, tolerance: Tolerance, standard: Standard) 
         gap, sizes = distance(x, y), magnitude(x, y)
         allowed = tolerance.allowed(sizes, usual)
         found = standard.fails(x, y) if standard.is_fixed else gap > allowed
-        if usual and not standard.is_fixed and (gap > GROSS * sizes).any():
+        if usual and not standard.is_fixed and (gap > VANISHES * sizes).any():
             found = found | tolerance.overshadowed(x, y, usual)
+            if tolerance.eps >= EPS32 and (lossy := tolerance.cancelled(x, y, usual, a.size)).any():
+                found = found | (lossy & (gap > VANISHES * smallest(tolerance.inputs)))
         if found.any():
             positions.append(at[found])
             finite = np.minimum(gap[found] / allowed[found], np.finfo(np.float32).max)

@@ -15,6 +15,9 @@ from opdiff.judge.trial import Trial
 from opdiff.ops.facts import evaluate
 from opdiff.phrases import say
 
+_UNCOMPARED: tuple[Verdict, ...] = ("no-kernel", "ill-conditioned")
+"""Kinds of notes about a result that went uncompared, and so rule out a match."""
+
 
 def judge(trial: Trial, standard: Standard) -> Judgement:
     with (
@@ -41,8 +44,9 @@ def _judge_results(trial: Trial, standard: Standard) -> Judgement:
 
     if found.differences:
         return conclude("differs", found.differences[0].summary)
-    if lacking := [note for note in found.notes if note.kind == "no-kernel"]:  # a gradient went uncompared
-        return conclude("no-kernel", lacking[0].summary)
+    for verdict in _UNCOMPARED:
+        if note := next((note for note in found.notes if note.kind == verdict), None):
+            return conclude(verdict, note.summary)
     if not found.checked:
         return conclude("no-twin", say("Neither side returns a tensor or a number, so nothing was compared."))
     if is_random:

@@ -25,6 +25,7 @@ from opdiff.judge.thresholds import (
     MOST,
     NUDGE,
     SMALL,
+    TF32_BITS,
     VANISHES,
 )
 from opdiff.phrases import say
@@ -35,10 +36,12 @@ def precision_loss(seen: Observations) -> Support | None:
     if not seen.pair.tolerance.eps:
         return _integer_from_float(seen) or _tipped(seen)
     signs = (
+        _tf32,
         _scalars_in_float32,
         _as_good_as_float32,
         _shrinks_with_eps,
         _long_sum,
+        _cancels,
         _fewer_terms,
         _erratic,
         _swamped,
@@ -48,6 +51,31 @@ def precision_loss(seen: Observations) -> Support | None:
         _tipped,
     )
     return next(filter(None, (sign(seen) for sign in signs)), None)
+
+
+def _tf32(seen: Observations) -> Support | None:
+    """Rounding the inputs must predict one side's very errors. Not all: a bias is added unrounded, and so on."""
+    pair = seen.pair
+    if pair.tolerance.dtype != "float32" or not pair.tolerance.mixes or not seen.float64_cures:
+        return None
+    if pair.wide is None or np.median(pair.relative_gap(pair.values)[seen.mask]) > MARGIN * 2.0**-TF32_BITS:
+        return None
+    rows = np.isfinite(pair.gap) & np.isfinite(pair.wide[1])
+    errors = [np.sum((own - pair.wide[1])[rows] ** 2) for own in pair.values]
+    side = int(errors[1] > errors[0])
+    at_most = 1 / 2 if np.unique(pair.values[side]).size >= ENOUGH**2 else VANISHES  # few may fit by chance
+    for mode in ("even", "away", "truncate"):
+        predicted = pair.each(do.round_to_tf32, mode, wide=True)[1]
+        if predicted is None or not errors[side]:
+            return None
+        if (left := np.sum((pair.values[side] - predicted)[rows] ** 2) / errors[side]) <= at_most:
+            evidence = say(
+                "{side} computes in TF32: cutting the inputs to its 10 bits of fraction predicts {share} of the squared error. Turn TF32 off to get float32's accuracy.",
+                side=pair.trial.names[side],
+                share=f"{1 - left:.0%}",
+            )
+            return Support(evidence)
+    return None
 
 
 def _shrinks_with_eps(seen: Observations) -> Support | None:
@@ -88,6 +116,21 @@ def _long_sum(seen: Observations) -> Support | None:
     evidence = say(
         "The error is of a size that adding up {terms} terms in {dtype} can reach.",
         terms=f"{tolerance.terms:,.0f}",
+        dtype=tolerance.dtype,
+    )
+    return Support(evidence)
+
+
+def _cancels(seen: Observations) -> Support | None:
+    pair, tolerance = seen.pair, seen.pair.tolerance
+    if not (seen.float64_cures and tolerance.mixes) or seen.factor:
+        return None
+    terms = pair.measure_sensitivity()
+    is_small = np.maximum(*map(np.abs, pair.values)) < VANISHES * terms
+    if not seen.most(is_small & (pair.gap <= tolerance.allowed(terms))) or not seen.cures(do.redraw):
+        return None
+    evidence = say(
+        "Large terms cancel, and the error is of the size of their rounding in {dtype}. In float64 and on ordinary inputs the sides agree.",
         dtype=tolerance.dtype,
     )
     return Support(evidence)
@@ -268,7 +311,7 @@ def _swamped(seen: Observations) -> Support | None:
 def dtype_kernel(seen: Observations) -> Support | None:
     """A recorded side has no float64 kernel to show for itself."""
     pair = seen.pair
-    if pair.trial.recorded or seen.erratic_side is not None:
+    if pair.trial.recorded or seen.erratic_side is not None or _tf32(seen):
         return None
     if not seen.float64_cures:
         return _only_float64(seen)

@@ -243,3 +243,17 @@
   "{side} 是记录下来的结果，因此实验在替身上进行；替身在 float64 下于此处给出相同的值。"
 "{source}, shared between the two triangles as {side} does it,":
   "{source}（按 {side} 的方式分配到上下两个三角）"
+"The problem is too ill-conditioned to compare: one rounding of the inputs changes {where} wholly, and the sides have no digit of it in common.":
+  "问题过于病态，无法比较：输入的一次舍入就会让 {where} 完全改变，双方的结果没有一位有效数字相同。"
+"Large terms cancel, and the error is of the size of their rounding in {dtype}. In float64 and on ordinary inputs the sides agree.":
+  "较大的项相互抵消，误差与这些项在 {dtype} 下的舍入量相当。在 float64 下以及普通输入上双方一致。"
+"{side} computes in TF32: cutting the inputs to its 10 bits of fraction predicts {share} of the squared error. Turn TF32 off to get float32's accuracy.":
+  "{side} 使用 TF32 计算：把输入缩减到 TF32 的 10 位尾数，可以预测平方误差的 {share}。关闭 TF32 即可得到 float32 的精度。"
+"The RMS error of {side} is {times} times that of one rounding to {dtype}.": "{side} 的均方根误差是一次舍入到 {dtype} 的 {times} 倍。"
+"Against {source}, {count} relative errors of {side} have a mean of {mean} and an RMS of {rms}; one rounding has 0 and {honest}.":
+  "以{source}为准，{side} 的 {count} 个相对误差均值为 {mean}，均方根为 {rms}；一次舍入的对应值为 0 和 {honest}。"
+"On average the results of {side} are {share}% {way}. Rounding has no such bias.": "{side} 的结果平均{way} {share}%。舍入不会产生这样的偏差。"
+"too high": "偏高"
+"too low": "偏低"
+"too large in size": "在绝对值上偏大"
+"too small in size": "在绝对值上偏小"

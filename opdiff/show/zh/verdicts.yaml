@@ -1,6 +1,7 @@
 "match": "一致"
 "differs": "不一致"
 "random": "结果随机"
+"ill-conditioned": "病态问题，无法比较"
 "rejected": "双方均拒绝"
 "no-kernel": "缺少 kernel"
 "no-twin": "无对应实现"

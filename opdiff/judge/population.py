@@ -1,0 +1,158 @@
+"""Judge the errors of a 16-bit result together. A few roundings are several percent there, so no element says much."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge import truth
+from opdiff.judge.compare import same_bits
+from opdiff.judge.findings import Difference, who_is_right
+from opdiff.judge.pair import ResultPair
+from opdiff.judge.sizes import magnitude, pick, spread, typical
+from opdiff.judge.standard import Standard
+from opdiff.judge.thresholds import ACCURATE, BIAS, ENOUGH, GROSS, MARGIN, ONE_ROUNDING, POPULATION
+from opdiff.judge.tolerance import Tolerance, find_suspects
+from opdiff.judge.trial import Trial
+from opdiff.keys import Key
+from opdiff.phrases import say
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Relative errors in units of eps. None counts for more than rounding's limit, so a few can't decide."""
+
+    signed: Array
+    """Positive where a value is above the expected one."""
+    outward: Array
+    """Positive where it is further from 0."""
+    limit: float
+
+    @classmethod
+    def of(cls, values: Array, expected: Array, tolerance: Tolerance) -> Errors:
+        signed = (values - expected) / np.abs(expected) / tolerance.eps
+        return cls(signed, signed * np.sign(expected), tolerance.limit)
+
+    @property
+    def bias(self) -> float:
+        """The mean error, as far as chance can't have made it."""
+        clipped = np.clip([self.signed, self.outward], -self.limit, self.limit)
+        by_chance = ACCURATE**2 * clipped.std(axis=1) / self.signed.size**0.5
+        return float((np.abs(clipped.mean(axis=1)) - by_chance).max())
+
+    @property
+    def rms(self) -> float:
+        return float(np.mean(np.minimum(np.abs(self.signed), self.limit) ** 2) ** 0.5)
+
+    @property
+    def is_one_factor(self) -> bool:
+        """Whether only a last rounding is left once the usual ratio is taken out. No drifting sum is so even."""
+        return bool(np.median(np.abs(self.outward - np.median(self.outward))) <= ACCURATE * ONE_ROUNDING)
+
+
+def suspect_population(trial: Trial, key: Key, a: Array, b: Array) -> ResultPair | None:
+    """A sample of the result, if the sides are too far apart on the whole. This runs nothing."""
+    if a.dtype != b.dtype or dtypes.name_of(a.dtype) not in ("float16", "bfloat16") or a.size < ENOUGH:
+        return None
+    at, tolerance = spread(a.size, POPULATION), Tolerance.of(trial, key, a, b)
+    x, y = dtypes.widen(pick(a, at)), dtypes.widen(pick(b, at))
+    if not (rows := _telling(key, tolerance, y, x)).size:
+        return None
+    gaps = Errors.of(x[rows], y[rows], tolerance)
+    is_suspect = gaps.bias > BIAS / 2 or gaps.rms > MARGIN * ONE_ROUNDING
+    return ResultPair(trial, key, (a, b), at) if is_suspect else None
+
+
+def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | None:
+    """A side is wrong if its errors against float64 have a bias, or an RMS far above an honest kernel's.
+
+    What was `found` in single elements gives way only to a factor that accounts for those as well.
+    """
+    tolerance, known = pair.tolerance, _in_float64(pair)
+    if not known or not (rows := _telling(pair.key, tolerance, known.values, pair.gap[known.rows])).size:
+        return None
+    errors = [Errors.of(own[known.rows[rows]], known.values[rows], tolerance) for own in pair.values]
+    side = max((0, 1), key=lambda i: (max(errors[i].bias, BIAS), errors[i].rms))
+    own, other, name = errors[side], errors[1 - side], pair.trial.names[side]
+    is_factor = own.bias > BIAS and own.is_one_factor
+    if found and not (
+        is_factor and _accounts_for_all(pair, side, 1 + np.median(own.outward) * tolerance.eps)
+    ):
+        return None
+    if own.bias > BIAS:
+        summary = _tell_bias(own, name, tolerance.eps)
+    elif tolerance.mixes and own.rms > max(MARGIN * _honest_rms(pair, known, rows), ACCURATE * other.rms):
+        summary = say(
+            "The RMS error of {side} is {times} times that of one rounding to {dtype}.",
+            side=name,
+            times=f"{own.rms / ONE_ROUNDING:.0f}",
+            dtype=tolerance.dtype,
+        )
+    else:
+        return None
+    evidence = tuple(
+        say(
+            "Against {source}, {count} relative errors of {side} have a mean of {mean} and an RMS of {rms}; one rounding has 0 and {honest}.",
+            source=known.source,
+            count=f"{rows.size:,}",
+            side=whose,
+            mean=f"{x.outward.mean() * tolerance.eps:.2g}",
+            rms=f"{np.mean(x.signed**2) ** 0.5 * tolerance.eps:.2g}",
+            honest=f"{ONE_ROUNDING * tolerance.eps:.2g}",
+        )
+        for whose, x in zip(pair.trial.names, errors, strict=True)
+    )
+    # A recorded side has no float64 kernel to show for itself, so its formula may be wrong in every dtype.
+    is_kernel = is_factor and side not in pair.trial.recorded
+    cause = "precision-loss" if own.bias <= BIAS else "dtype-kernel" if is_kernel else "unexplained"
+    right = who_is_right([i != side and other.bias <= BIAS for i in (0, 1)], "neither")
+    mask = ~same_bits(*pair.results)
+    return Difference(
+        pair.key, cause, right, summary, evidence, count=int(mask.sum()), mask=mask, truth=known.whole(pair)
+    )
+
+
+def _in_float64(pair: ResultPair) -> truth.Truth | None:
+    """The reference's float64 results, if both sides have the same ones to within a small part of a rounding."""
+    if pair.wide is None:
+        return None
+    rows = np.flatnonzero(pair.excess(pair.wide, conditioned=False) <= GROSS**2)
+    source = say("float64 on this machine") if pair.trial.recorded else say("float64 on both sides")
+    return truth.Truth(source, rows, pair.wide[1][rows]) if rows.size > pair.at.size / 2 else None
+
+
+def _telling(key: Key, tolerance: Tolerance, expected: Array, other: Array) -> Array:
+    """One row for each distinct value that has all its digits: the small results of sums and gradients don't."""
+    sizes = magnitude(expected)
+    least = typical(sizes) if tolerance.mixes or key.is_gradient else 0
+    rows = np.flatnonzero((sizes >= max(least, tolerance.quantum / tolerance.eps)) & np.isfinite(other))
+    rows = rows[np.unique(expected[rows], return_index=True)[1]]
+    return rows if rows.size >= ENOUGH else rows[:0]
+
+
+def _accounts_for_all(pair: ResultPair, side: int, factor: float) -> bool:
+    values, other = (dtypes.widen(pair.results[i]) for i in (side, 1 - side))
+    return not find_suspects(values / factor, other, pair.tolerance, Standard())[0].size
+
+
+def _honest_rms(pair: ResultPair, known: truth.Truth, rows: Array) -> float:
+    """One rounding of the result, or more where it is far more sensitive than a product or a sum."""
+    condition = pair.measure_sensitivity()[known.rows[rows]] / np.abs(known.values[rows])
+    return ONE_ROUNDING * max(1.0, float(np.median(condition)) / ACCURATE**2)
+
+
+def _tell_bias(errors: Errors, side: str, eps: float) -> str:
+    outward, signed = (float(x.mean()) * eps for x in (errors.outward, errors.signed))
+    if abs(signed) > ACCURATE * abs(outward):
+        way, share = say("too high") if signed > 0 else say("too low"), signed
+    else:
+        way, share = say("too large in size") if outward > 0 else say("too small in size"), outward
+    return say(
+        "On average the results of {side} are {share}% {way}. Rounding has no such bias.",
+        side=side,
+        share=f"{abs(share) * 100:.2g}",
+        way=way,
+    )
