@@ -19,12 +19,12 @@ Verdict = Literal[
 Cause = Literal[
     "unset-memory", "forward-formula", "gradient-formula", "dtype-kernel", "layout", "shape",
     "missing-gradient", "singular-gradient", "conversion", "hidden-constant", "masked-output", "inf-propagation", "nan-fill", "nan-propagation",
-    "precision-loss", "raises", "subgradient", "dtype", "unexplained", "rounding",
+    "precision-loss", "raises", "subgradient", "signed-zero", "dtype", "unexplained", "rounding", "shared-error",
     "setting", "weights",  # of a model's layer
 ]  # fmt: skip
 
 Right = Literal["subject", "reference", "both", "neither", "undecided"]
-Agreement = Literal["bit-identical", "converted", "rounding", "equivalent", "tolerance"]
+Agreement = Literal["bit-identical", "signed-zero", "converted", "rounding", "equivalent", "tolerance"]
 
 SIDES: tuple[Right, Right] = ("subject", "reference")
 

@@ -67,6 +67,22 @@ def replace_inf(trial: Trial) -> Change:
     return _each(trial, lambda x: np.where(np.isfinite(x), x, _ordinary(x)), True)
 
 
+def move_zeros(trial: Trial, size: float) -> Change:
+    """Give the zeros this size and keep their signs; or with a size of 0, turn -0 into +0."""
+
+    def moved(x: Array) -> Array:
+        if not size:
+            return x + 0.0
+        if np.iscomplexobj(x):
+            return moved(x.real) + 1j * moved(x.imag)
+        return np.where(x == 0, np.copysign(size, x), x)
+
+    change = _each(trial, moved)
+    return change and change | {
+        "scalars": lambda x: float(moved(np.asarray(x))) if isinstance(x, float) else x
+    }
+
+
 def approach_inf(trial: Trial, further: bool) -> Change:
     """Huge numbers for the infinite inputs. Further out they come in the opposite order, and no factor is quite 0."""
     if all(np.isfinite(x).all() for x in trial.floats.values()):

@@ -327,5 +327,6 @@ class Observations:
         if own is None:
             return None
         error = distance(self.before[side][own.rows], own.values) - own.bound
-        is_off = (truth.errors(pair, own, self.before)[side] > 1) & (error >= pair.gap[own.rows] / MARGIN)
+        matters = np.minimum(pair.gap[own.rows], largest([self.before[side]])) / MARGIN
+        is_off = (truth.errors(pair, own, self.before)[side] > 1) & (error >= matters)
         return not is_off.any()

@@ -10,9 +10,9 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.judge import structure
-from opdiff.judge.audit import audit
-from opdiff.judge.compare import distance, is_identical
-from opdiff.judge.diagnosis import Diagnosis, diagnose
+from opdiff.judge.audit import shared_error
+from opdiff.judge.compare import distance, is_identical, unlike_bits
+from opdiff.judge.diagnosis import Diagnosis, diagnose, last_bits
 from opdiff.judge.equivalence import canonical_trial
 from opdiff.judge.failures import describe_failure
 from opdiff.judge.findings import Agreement, Difference, Note
@@ -38,6 +38,7 @@ class ResultChecker:
         self.checked: list[str] = []
         self.differences: list[Difference] = []
         self.notes: list[Note] = []
+        self._shared: list[Difference] = []
         self.agreements: set[Agreement] = {"bit-identical"}
         self.runs: tuple[Run, Run] | None = None
         """The runs with their canonical gradients, if those were judged."""
@@ -54,6 +55,8 @@ class ResultChecker:
             narrow_down(self.trial, [x[1] for x in found if x])
         for key in keys:
             self._check(self._trial_for(key), key, values)
+        differing = {difference.where for difference in self.differences}
+        self.differences += [shared for shared in self._shared if shared.where not in differing]
 
     def _check(self, trial: Trial, key: Key, values: bool) -> None:
         a, b = (run.array(key) for run in trial.runs)
@@ -85,7 +88,10 @@ class ResultChecker:
         if (id(trial), key) not in self._suspected:
             (a, b), found = (run.array(key) for run in trial.runs), None
             if a is not None and b is not None and a.shape == b.shape and not is_identical(a, b):
-                self.agreements.add("tolerance" if self.standard.is_fixed else "rounding")
+                is_equal = not any(distance(x, y).any() for _, x, y in unlike_bits(a, b))
+                self.agreements.add(
+                    "tolerance" if self.standard.is_fixed else "signed-zero" if is_equal else "rounding"
+                )
                 suspects = Suspects(*find_suspects(a, b, Tolerance.of(trial, key, a, b), self.standard))
                 found = (
                     (suspects, ResultPair(trial, key, (a, b), suspects.sample))
@@ -97,8 +103,9 @@ class ResultChecker:
 
     def _value_differences(self, trial: Trial, key: Key, a: Array, b: Array) -> Iterator[Difference]:
         if self.standard.audit and trial is self.trial:
-            note = audit(ResultPair(trial, key, (a, b), spread(a.size, SAMPLE)))
-            self.notes += [note] if note else []
+            shared = shared_error(ResultPair(trial, key, (a, b), spread(a.size, SAMPLE)))
+            self._shared += [shared] if shared else []
+            self.notes += [Note(key, shared.cause, shared.summary)] if shared else []
         found = self._suspects(trial, key)
         sample = None if self.standard.is_fixed else suspect_population(trial, key, a, b)
         if not (found or sample) or (key.is_output and self._are_equivalent(key)):
@@ -116,7 +123,7 @@ class ResultChecker:
             if is_canonical and (diagnosis.cause, diagnosis.right) == ("subgradient", "both"):
                 continue  # the sides picked different ones of some tied elements, and each gradient goes to its own
             extent, rule = suspects.extent(pair, diagnosis.rows), None
-            is_erratic = diagnosis.cause in ("rounding", "unexplained") or (
+            is_erratic = diagnosis.cause in ("rounding", "signed-zero", "unexplained") or (
                 diagnosis.cause == "precision-loss" and 2 * extent.count < ENOUGH
             )
             if extent.is_exact and not is_erratic:
@@ -148,9 +155,8 @@ class ResultChecker:
                 if self.standard.diagnose
                 else [Diagnosis(faults, "unexplained")]
             )
-        if self.standard.is_fixed and (rounding := pair.given & ~faults).any():
-            text = say("These elements miss the standard that was asked for, but differ by rounding only.")
-            yield Diagnosis(rounding, "rounding", "both", (text,))
+        if self.standard.is_fixed:
+            yield from last_bits(pair, pair.given & ~faults)
 
     # Results that are not unique
 

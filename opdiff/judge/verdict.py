@@ -71,6 +71,8 @@ def _how_they_agree(agreement: Agreement, trial: Trial, standard: Standard) -> s
         case "tolerance":
             limits = {"rtol": standard.rtol or 0, "atol": standard.atol or 0}
             return say("The results agree within rtol={rtol} and atol={atol}.", **limits)
+        case "signed-zero":
+            return say("The results are equal, but some zeros have the other sign.")
         case "bit-identical":
             return say("The results are bit-identical.")
     return say("The results differ by rounding only.")

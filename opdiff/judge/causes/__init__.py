@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from opdiff.judge.causes import constants, conversion, formulas, kinks, memory, nonfinite, precision
+from opdiff.judge.causes import constants, conversion, formulas, kinks, memory, nonfinite, precision, zeros
 from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import Cause
 from opdiff.judge.observations import Observations
@@ -14,6 +14,7 @@ Predicate = Callable[[Observations], Support | None]
 PREDICATES: dict[Cause, Predicate] = {
     "unset-memory": memory.unset_memory,
     "layout": memory.layout,
+    "signed-zero": zeros.signed_zero,
     "nan-propagation": nonfinite.nan_propagation,
     "inf-propagation": nonfinite.inf_propagation,
     "nan-fill": nonfinite.nan_fill,
@@ -30,7 +31,8 @@ PREDICATES: dict[Cause, Predicate] = {
 
 # A cause also produces the evidence for the vaguer ones that it implies, which are then no rivals.
 IMPLIES: dict[Cause, tuple[Cause, ...]] = {
-    "unset-memory": ("nan-propagation", "conversion", "layout"),
+    "unset-memory": ("nan-propagation", "conversion", "layout", "signed-zero"),
+    "signed-zero": ("inf-propagation", "hidden-constant", "masked-output"),
     "nan-propagation": ("inf-propagation",),
     "inf-propagation": ("nan-fill", "singular-gradient", "subgradient", "precision-loss"),
     "conversion": ("precision-loss", "inf-propagation"),
