@@ -150,13 +150,13 @@ def test_a_fixed_standard_replaces_the_judge():
     assert findings(check(*off, rtol=1e-4))[0] == ("out", "forward-formula", "undecided")
 
 
-def test_a_shared_error_is_a_note_only_when_audited():
+def test_a_shared_error_is_found_only_when_audited():
     def naive(x):
         return (x * x).sum().sqrt()
 
     assert check(naive, lambda x: naive(x), [3e25, 4e25]).notes == []
     audited = check(naive, lambda x: naive(x), [3e25, 4e25], audit=True)
-    assert audited.verdict == "match"
+    assert findings(audited)[0] == ("out", "shared-error", "neither")
     assert (audited.notes[0].where, audited.notes[0].kind) == ("out", "shared-error")
 
 
