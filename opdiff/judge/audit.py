@@ -11,19 +11,15 @@ from opdiff.dtypes import Array
 from opdiff.judge import truth
 from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import unread_triangle
-from opdiff.judge.findings import Difference, Note
+from opdiff.judge.findings import Difference
 from opdiff.judge.interventions import jitter
 from opdiff.judge.pair import JITTERS, ResultPair
 from opdiff.judge.rounding import negligible, noise_around_zero
 from opdiff.judge.sizes import pick
 from opdiff.judge.thresholds import GROSS, MARGIN
 from opdiff.judge.truth import Truth
+from opdiff.keys import OUT
 from opdiff.phrases import say
-
-
-def audit(pair: ResultPair) -> Note | None:
-    found = shared_error(pair)
-    return found and Note(pair.key, "shared-error", found.summary)
 
 
 def shared_error(pair: ResultPair) -> Difference | None:
@@ -76,8 +72,12 @@ def _breaks_a_sum(pair: ResultPair, known: Truth) -> bool:
 def _wrong(pair: ResultPair, known: Truth) -> Array:
     """By a margin, since the last few digits are nobody's bug."""
     wrong = (np.minimum(*truth.errors(pair, known)) > MARGIN) & np.isfinite(known.values)
-    if wrong.any() and pair.tolerance.mixes and pair.tolerance.eps:
+    is_dump = bool(pair.trial.recorded)  # it is audited unasked, so what every honest kernel loses must pass
+    if wrong.any() and (pair.tolerance.mixes or is_dump) and pair.tolerance.eps:
         error = np.zeros(pair.at.shape)
         error[known.rows] = distance(pair.values[1][known.rows], known.values)
         wrong &= ~(negligible(pair, error) | noise_around_zero(pair, error))[known.rows]
+    out = pair.trial.runs[1].array(OUT)
+    if is_dump and pair.key.is_gradient and out is not None and out.shape == pair.shape:
+        wrong &= ~np.isinf(pick(out, pair.at[known.rows]))  # backward may start from the output
     return wrong

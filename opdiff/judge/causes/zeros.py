@@ -29,7 +29,7 @@ def signed_zero(seen: Observations) -> Support | None:
 
 def by_limit(pair: ResultPair, mask: Array, evidence: str, otherwise: Right | None = None) -> Support:
     """A zero stands for the tiny numbers of its sign. That decides between results that differ only in sign."""
-    if not pair.key.is_output or pair.tolerance.mixes:
+    if not (pair.key.is_output and pair.tolerance.eps) or pair.tolerance.mixes:
         return Support(evidence, otherwise)
     if not (limits := pair.both(do.move_zeros, BESIDE_ZERO, wide=True)):
         return Support(evidence, otherwise)
@@ -48,7 +48,7 @@ def by_limit(pair: ResultPair, mask: Array, evidence: str, otherwise: Right | No
 def _divides_by_zero(seen: Observations) -> bool:
     """An infinity from moderate inputs, whose sign is open: it lasts, or lies at a pole where the sign changes."""
     pair, (a, b) = seen.pair, seen.before
-    if not (pair.key.is_output and seen.most(np.isinf(a) & (a == -b)) and seen.float64_keeps):
+    if not (pair.key.is_output and seen.most(np.isinf(a)) and seen.most(a == -b) and seen.float64_keeps):
         return False
     floats = pair.trial.floats.values()
     if largest(floats) > STRAINS_FLOAT64 or not all(np.isfinite(x).all() for x in floats):
