@@ -22,6 +22,7 @@ from opdiff.search import editing, forms, lengths
 from opdiff.search.documentation import Documentation
 from opdiff.search.options import axis_pairs, option_variations, written_result
 from opdiff.search.subscripts import key_variations
+from opdiff.search.symptom import SHARED
 from opdiff.search.validity import is_elementwise
 from opdiff.search.values import value_variations
 from opdiff.search.variation import Trust, Variation
@@ -163,7 +164,7 @@ class Schedule:
 
 
 def _has_other_values(record: Record) -> bool:
-    return any(difference.count for difference in record.differences)
+    return any(difference.count and difference.cause != SHARED for difference in record.differences)
 
 
 def _as(dtype: str) -> Variation:

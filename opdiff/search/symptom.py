@@ -45,7 +45,8 @@ def symptoms(record: Record) -> list[Symptom]:
 
     if record.verdict in ("crash", "timeout", "error"):
         return [Symptom(record.verdict, trouble=trouble("out"))]
-    own = [d for d in record.differences if not d.follows] or record.differences
+    apart = [d for d in record.differences if d.cause != SHARED]  # a shared error always has its note
+    own = [d for d in apart if not d.follows] or apart
     found = [Symptom(d.cause, d.where, d.right, trouble(d.where), _is_degenerate(record, d), d) for d in own]
     found += [Symptom(SHARED, note.where, "neither") for note in record.notes if note.kind == SHARED]
     return sorted(found, key=seriousness)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
@@ -261,9 +263,13 @@ def _lp_pool(pool: Any, x: Tensor, norm_type: float, windows: Sliding, data_form
 def _norms(
     x: Array, norm_type: float, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
 ) -> Array | None:
-    if not math.isfinite(norm_type) or (x < 0).any():
+    if math.isnan(norm_type) or (x < 0).any():
         return None
     spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
+    if math.isinf(norm_type):  # the limit: the largest element, or the smallest
+        extreme = np.max if norm_type > 0 else np.min
+        limits = pooled(channels_first(x, data_format), spans, lambda window, _: extreme(window, -1))
+        return in_format(limits, data_format)
     sums = pooled(channels_first(x, data_format) ** norm_type, spans, lambda window, _: window.sum(-1))
     return in_format(sums ** (1 / norm_type), data_format)
 
