@@ -21,12 +21,13 @@ from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.table import find, suggestion
 from opdiff.search import distinct, forms, lengths
+from opdiff.search.backward import could_occur
 from opdiff.search.counterexample import Counterexample
 from opdiff.search.documentation import Documentation
 from opdiff.search.scale import scaled_down
 from opdiff.search.schedule import Schedule
 from opdiff.search.shrink import GRACE, check_budget, shrink
-from opdiff.search.symptom import Symptom, symptoms
+from opdiff.search.symptom import SHARED, Symptom, symptoms
 from opdiff.search.validity import Unsuitable, drawn, has_unchecked_indices
 from opdiff.search.variation import Trust, Variation
 
@@ -79,6 +80,7 @@ class Search:
         self.start: Record | None = None
         self.tried: dict[str, Tried] = {}
         self.complete = self.interrupted = False
+        self._varied = self.case
         self._documentation = Documentation()
         self._deadline = math.inf
         self._progress: Progress = lambda doing, found: None
@@ -102,7 +104,8 @@ class Search:
         if self.start is None:
             return set()
         compared = _is_compared(self.start) or any(tried.compared for tried in self.tried.values())
-        return {"match" if compared else self.start.verdict, *(x.record.verdict for x in self.examples)}
+        found = {x.record.verdict for x in self.examples if x.symptom.kind != SHARED}
+        return {"match" if compared else self.start.verdict, *found}
 
     def run(self, progress: Progress) -> None:
         self._progress = progress
@@ -115,7 +118,8 @@ class Search:
         with contextlib.suppress(OutOfTime):
             self._note(self.start)
             if is_varied:
-                Schedule(self._small(), self._documentation, self.settings.seed, self._attempt).run()
+                self._varied = self._small()
+                Schedule(self._varied, self._documentation, self.settings.seed, self._attempt).run()
             is_finished = True
         self._shrink_all()
         self._records.clear()
@@ -141,6 +145,8 @@ class Search:
             case = variation.apply(case)
             inputs = drawn(case, self.settings.seed)
         except Unsuitable:
+            return None
+        if not could_occur(case, self._varied, has_twin=bool(self.start and self.start.twin)):
             return None
         tried = self.tried.setdefault(group, Tried())
         self._progress(f"{group}: {variation.label}".rstrip(": "), len(self._pending))

@@ -15,6 +15,7 @@ from opdiff.engine.examine import examine
 from opdiff.engine.record import Record
 from opdiff.errors import OutOfTime
 from opdiff.ops.binding import bind
+from opdiff.search.backward import could_occur
 from opdiff.search.editing import tensors, with_tensors
 from opdiff.search.symptom import SHARED, Symptom, symptoms, worst_index
 from opdiff.search.validity import Unsuitable, drawn, is_elementwise, is_opaque, out_of_range
@@ -35,6 +36,7 @@ class Shrinker:
         standard = replace(record.settings.standard, audit=symptom.kind == SHARED)
         self.settings = replace(record.settings, confirm=False, standard=standard, deadline=self.deadline)
         self.exempt = out_of_range(bind(record.case), record.inputs)  # the user's own, and maybe the point
+        self.start = record.case
         self.accepted: list[Record] = []
         self.seen: set[int] = set()
         self.was_refused = False
@@ -47,6 +49,9 @@ class Shrinker:
         if (key := hash(case)) in self.seen:
             return False
         self.seen.add(key)
+        if not could_occur(case, self.start, has_twin=bool(self.record.twin)):
+            self.was_refused = True
+            return False
         left = self.deadline - time.monotonic()
         if self.attempts < 1 or left <= (self.settings.timeout if self.symptom.kind == "timeout" else 0):
             raise OutOfTime
