@@ -24,3 +24,10 @@ def phrase(template: str, values: dict[str, str]) -> Phrase:
 def say(template: str, /, **values: object) -> Phrase:
     """Fill in a literal template. Values that are phrases themselves stay translatable."""
     return phrase(template, {k: v if isinstance(v, str) else str(v) for k, v in values.items()})
+
+
+def renamed(text: str, old: str, new: str) -> str:
+    """The same sentence, with another name wherever this one was filled in."""
+    if not isinstance(text, Phrase):
+        return new if text == old else text
+    return phrase(text.template, {key: renamed(value, old, new) for key, value in text.values.items()})

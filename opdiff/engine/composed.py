@@ -1,35 +1,104 @@
-"""Tell the reader when a finding is against a composed twin, and not against an operator of torch."""
+"""Tell the reader what the twin did, so that none of it is taken for the work of a torch operator."""
 
 from __future__ import annotations
 
-import pickle
+from collections.abc import Iterator
 from dataclasses import replace
 
+from opdiff import dtypes
+from opdiff.dtypes import Array
 from opdiff.engine.plan import Plan
-from opdiff.judge.findings import Note
+from opdiff.engine.record import Record, side_names
+from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT
-from opdiff.ops.composition import Steps
-from opdiff.phrases import say
+from opdiff.ops.composition import Conduct, Origin
+from opdiff.phrases import renamed, say
 from opdiff.sides import pool
+from opdiff.sides.calls import Run
 
 
-def is_composed(plan: Plan, inputs: Arrays, side: int) -> bool:
-    """Whether this side computes the call with several torch operators. It costs one forward."""
-    if plan.calls[side].route != "twin" or side in plan.recorded:
-        return False
-    call = plan.calls_with(inputs)[side]
-    call = replace(call, function=pickle.dumps(Steps(call.api, call.function)), differentiate=())
-    (run,) = pool.run([(plan.settings.sides[side], call)], plan.settings.timeout)
-    return (steps := run.array(OUT)) is not None and bool(steps > 1)
+def credit_twin(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Run, Run]) -> None:
+    """Add notes on the twin, and name it in a finding about values that are its own."""
+    twins = [side for side, call in enumerate(plan.calls) if call.route == "twin"]
+    if not twins or (side := twins[-1]) in plan.recorded:
+        return
+    if judgement.verdict not in (("match", "differs", "random") if len(twins) == 1 else ("differs",)):
+        return
+    conduct = getattr(runs[side], "twin", None) or _observed(plan, inputs, side)
+    notes = list(_notes(conduct, runs[side], judgement, plan.names[side]))
+    if len(twins) == 1 and _is_the_twins(notes, judgement):
+        _rename(judgement, side_names(*plan.names)[side])
+    if judgement.agreement == "bit-identical" and any(note.kind == "converted" for note in notes):
+        judgement.agreement = "converted"
+        if judgement.summary == say("The results are bit-identical."):
+            judgement.summary = say("The values are equal, but only after the twin converts torch's result.")
+    judgement.notes += notes
+
+
+def shown_names(record: Record) -> tuple[str, str]:
+    """What a finding calls the sides."""
+    is_torch = [build.framework == "torch" for build in (record.subject, record.reference)]
+    if all(is_torch) or not _is_the_twins(record.notes, record):
+        return record.names
+    return (say("the twin"), record.names[1]) if is_torch[0] else (record.names[0], say("the twin"))
+
+
+def _is_the_twins(notes: list[Note], found: Judgement | Record) -> bool:
+    differing = {difference.where for difference in found.differences}
+    return bool(differing) and any(
+        note.kind in ("composed", "converted-argument")
+        or (note.kind == "converted" and note.where in differing)
+        for note in notes
+    )
+
+
+def _observed(plan: Plan, inputs: Arrays, side: int) -> Conduct:
+    """For a run that was compiled, or put together from others. It costs one forward."""
+    call = replace(plan.calls_with(inputs)[side], differentiate=(), directions=None)
+    (run,) = pool.run([(replace(plan.settings.sides[side], mode="eager"), call)], plan.settings.timeout)
+    return getattr(run, "twin", None) or Conduct()
+
+
+def _notes(conduct: Conduct, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:
+    if conduct.steps > 1 or conduct.combines:
+        text = say(
+            "What is shown for {side} is computed by the twin, which combines several torch operators for this call.",
+            side=side,
+        )
+        yield Note(OUT, "composed", text)
+    if conduct.reads_tensor and judgement.differences:
+        text = say("The twin reads a tensor argument as numbers, and passes those to torch.")
+        yield Note(OUT, "converted-argument", text)
+    for where, origin in conduct.conversions.items():
+        if (result := run.array(where)) is not None:
+            yield Note(where, "converted", _conversion(origin, result))
+
+
+def _conversion(origin: Origin, result: Array) -> str:
+    before = f"{origin.dtype} {list(origin.shape)}"
+    after = f"{dtypes.name_of(result.dtype)} {list(result.shape)}"
+    text = say("torch's {operator} returns {before}.", operator=origin.operator, before=before)
+    if origin.is_reordered:
+        text = say("{text} The twin changes the order of its elements.", text=text)
+    if origin.offset:
+        text = say("{text} The twin adds {offset} to it.", text=text, offset=origin.offset)
+    return text if before == after else say("{text} The twin converts it to {after}.", text=text, after=after)
+
+
+def _rename(judgement: Judgement, side: str) -> None:
+    def credited(text: str) -> str:
+        return renamed(text, side, say("the twin"))
+
+    judgement.summary = credited(judgement.summary)
+    judgement.notes = [replace(note, summary=credited(note.summary)) for note in judgement.notes]
+    judgement.differences = [
+        replace(found, summary=credited(found.summary), evidence=tuple(map(credited, found.evidence)))
+        for found in judgement.differences
+    ]
 
 
 def composition_notes(plan: Plan, inputs: Arrays) -> list[Note]:
-    side = int(plan.calls[1].route == "twin")
-    if not is_composed(plan, inputs, side):
-        return []
-    text = say(
-        "What is shown for {side} is computed by the twin, which combines several torch operators for this call.",
-        side=plan.names[side],
-    )
-    return [Note(OUT, "composed", text)]
+    judgement = Judgement("differs", "")
+    credit_twin(plan, inputs, judgement, (Run(), Run()))
+    return judgement.notes

@@ -12,6 +12,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
+from opdiff.engine.composed import shown_names
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.compare import BLOCK, distance, same_bits, unlike_bits
@@ -134,7 +135,7 @@ def view(record: Record, where: str, only: Difference | None = None) -> View:
     """The mask covers all differences in this result, or `only` that one."""
     where = Key(where)
     differences = [only] if only else [d for d in record.differences if d.where == where]
-    bare = View(where, record.names, (record.runs[0].array(where), record.runs[1].array(where)))
+    bare = View(where, shown_names(record), (record.runs[0].array(where), record.runs[1].array(where)))
     if not bare.lines_up:
         return bare
     masks = [np.asarray(d.mask) for d in differences if d.mask is not None and d.mask.shape == bare.shape]

@@ -97,7 +97,7 @@ def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> l
     return [
         [None] * len(calls)
         if isinstance(answers, Failure)
-        else [None if x is None else _unpacked(x) for x in answers]
+        else [None if x[0] is None else _unpacked(x) for x in answers]
         for (_, calls), answers in zip(batches, ask(batches, timeout), strict=True)
     ]
 
@@ -117,10 +117,14 @@ def _answer(side: Side, question: Question) -> Any:
     return ask([(side, question)], START_LIMIT)[0]
 
 
-def _unpacked(answer: Failure | dict[Any, Any]) -> Run:
-    if isinstance(answer, Failure):
-        return Run(failure=answer)
-    return Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in answer.items()})
+def _unpacked(answer: Failure | tuple[Any, Any]) -> Run:
+    values, twin = (answer, None) if isinstance(answer, Failure) else answer
+    if isinstance(values, Failure):
+        run = Run(failure=values)
+    else:
+        run = Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in values.items()})
+    run.twin = twin
+    return run
 
 
 def _has_spoilt_its_worker(side: Side, result: Run) -> bool:

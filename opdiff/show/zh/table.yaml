@@ -27,3 +27,13 @@
   "Paddle 的文档说明 instance_norm 的滑动统计量已废弃，torch 则会更新它们。"
 "What is shown for {side} is computed by the twin, which combines several torch operators for this call.":
   "此处 {side} 的结果由对照实现（twin）算出，它为该调用组合了多个 torch 算子。"
+"the twin": "对照实现（twin）"
+"equal after a conversion": "转换后相等"
+"The values are equal, but only after the twin converts torch's result.":
+  "数值相等，但前提是对照实现（twin）转换了 torch 的结果。"
+"The twin reads a tensor argument as numbers, and passes those to torch.":
+  "对照实现（twin）把一个 Tensor 参数读成数值，再传给 torch。"
+"torch's {operator} returns {before}.": "torch 的 {operator} 返回 {before}。"
+"{text} The twin changes the order of its elements.": "{text}对照实现（twin）改变了其元素的顺序。"
+"{text} The twin adds {offset} to it.": "{text}对照实现（twin）给它加上 {offset}。"
+"{text} The twin converts it to {after}.": "{text}对照实现（twin）将其转换为 {after}。"

@@ -25,8 +25,8 @@ from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import PACKAGES, Side
 from opdiff.sides.watching import Legacy, Watch
 from opdiff.sides.worker.adapter import Adapter
+from opdiff.sides.worker.observer import ObservingRunner
 from opdiff.sides.worker.patching import install
-from opdiff.sides.worker.runner import Runner
 from opdiff.sides.worker.watcher import watch
 
 
@@ -134,7 +134,7 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
         adapter = _start(side, phase)
         wire.send(channel, (os.getpid(), adapter if isinstance(adapter, SideError) else adapter.build))
         if isinstance(adapter, Adapter):
-            runner = Runner(adapter, phase)
+            runner = ObservingRunner(adapter, phase)
             while True:
                 request = wire.receive(channel)
                 if isinstance(request, Question):
@@ -149,9 +149,9 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
     os._exit(1)
 
 
-def _answer(runner: Runner, request: object) -> object:
+def _answer(runner: ObservingRunner, request: object) -> object:
     if isinstance(request, Call):
-        return runner.run(request)
+        return runner.answer(request)
     if isinstance(request, Watch):
         watch(runner, request)
         return None
@@ -160,7 +160,7 @@ def _answer(runner: Runner, request: object) -> object:
 
         return operator(runner, request)
     if isinstance(request, list):
-        return [runner.run_if_small(call) for call in request]
+        return [runner.answer(call, in_batch=True) for call in request]
     from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack
 
     return trace(runner, request)  # type: ignore[arg-type]

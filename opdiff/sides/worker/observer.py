@@ -1,0 +1,29 @@
+"""A runner that also reports what a twin did. Observing the call that runs anyway spares a second one."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from opdiff.keys import OUT
+from opdiff.ops.composition import Conduct
+from opdiff.sides.calls import Call
+from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.runner import Runner
+
+
+class ObservingRunner(Runner):
+    conduct: Conduct | None = None
+
+    def answer(self, call: Call, *, in_batch: bool = False) -> tuple[Any, Conduct | None]:
+        self.conduct = None
+        return self.run_if_small(call) if in_batch else self.run(call), self.conduct
+
+    def apply(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> Any:
+        if call.route != "twin" or self.conduct or call.wide or self.adapter.side.is_compiled:
+            return super().apply(call, function, tensors)
+        self.conduct = Conduct()
+        result = super().apply(call, partial(self.conduct.observe, function), tensors)
+        for where, output in self.flatten(result, OUT):
+            self.conduct.add_result(where, output)
+        return result
