@@ -25,7 +25,7 @@ def credit_twin(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Ru
         return
     if judgement.verdict not in (("match", "differs", "random") if len(twins) == 1 else ("differs",)):
         return
-    conduct = getattr(runs[side], "twin", None) or _observed(plan, inputs, side)
+    conduct = runs[side].twin or _observed(plan, inputs, side)
     notes = list(_notes(conduct, runs[side], judgement, plan.names[side]))
     if len(twins) == 1 and _is_the_twins(notes, judgement):
         _rename(judgement, side_names(*plan.names)[side])
@@ -57,7 +57,7 @@ def _observed(plan: Plan, inputs: Arrays, side: int) -> Conduct:
     """For a run that was compiled, or put together from others. It costs one forward."""
     call = replace(plan.calls_with(inputs)[side], differentiate=(), directions=None)
     (run,) = pool.run([(replace(plan.settings.sides[side], mode="eager"), call)], plan.settings.timeout)
-    return getattr(run, "twin", None) or Conduct()
+    return run.twin or Conduct()
 
 
 def _notes(conduct: Conduct, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:

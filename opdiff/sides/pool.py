@@ -120,11 +120,8 @@ def _answer(side: Side, question: Question) -> Any:
 def _unpacked(answer: Failure | tuple[Any, Any]) -> Run:
     values, twin = (answer, None) if isinstance(answer, Failure) else answer
     if isinstance(values, Failure):
-        run = Run(failure=values)
-    else:
-        run = Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in values.items()})
-    run.twin = twin
-    return run
+        return Run(failure=values, twin=twin)
+    return Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in values.items()}, twin=twin)
 
 
 def _has_spoilt_its_worker(side: Side, result: Run) -> bool:

@@ -28,7 +28,6 @@
 "What is shown for {side} is computed by the twin, which combines several torch operators for this call.":
   "此处 {side} 的结果由对照实现（twin）算出，它为该调用组合了多个 torch 算子。"
 "the twin": "对照实现（twin）"
-"equal after a conversion": "转换后相等"
 "The values are equal, but only after the twin converts torch's result.":
   "数值相等，但前提是对照实现（twin）转换了 torch 的结果。"
 "The twin reads a tensor argument as numbers, and passes those to torch.":
