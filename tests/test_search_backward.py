@@ -15,6 +15,10 @@ def mode(x, indices, axis=1):
     return call("mode", x, f'Tensor({indices},"int64")', indices, settings=f"{axis}, False")
 
 
+def median(x, positions):
+    return call("median", x, x[:1], f'Tensor({positions},"int64")', x[:1], settings='[1], False, "avg"')
+
+
 TANH, ADD = call("tanh", [2, 4], [2, 4]), call("add", [2, 4], [2, 4], [2, 4], settings="-1")
 
 
@@ -31,6 +35,8 @@ TANH, ADD = call("tanh", [2, 4], [2, 4]), call("add", [2, 4], [2, 4], [2, 4], se
         (mode([3, 4], [3]), mode([5, 2], [5]), True),
         (mode([3, 4], [3]), mode([3, 4], [1]), False),
         (mode([3, 4], [3]), mode([3, 4], [3], axis=0), False),
+        (median([3, 4], [3, 2]), median([0, 4], [0, 2]), True),
+        (median([3, 4], [3, 2]), median([3, 4], [3, 0]), False),
         (ADD, call("add", [4], [2, 4], [2, 4], settings="-1"), True),
     ],
 )

@@ -7,7 +7,7 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.ops.binding import Binding, bind
 from opdiff.ops.inputs import Between
-from opdiff.search.validity import recipe_of
+from opdiff.search.validity import is_opaque, recipe_of
 
 
 def could_occur(case: Case, start: Case, *, has_twin: bool) -> bool:
@@ -21,6 +21,9 @@ def could_occur(case: Case, start: Case, *, has_twin: bool) -> bool:
     if len({(a.dtype, b.dtype) for a, b in pairs}) > len({a.dtype for a, _ in pairs}):
         return False
     if any(dtypes.is_inexact(a.dtype) != dtypes.is_inexact(b.dtype) for a, b in pairs):
+        return False
+    emptied = [name for name, x in new.inputs.items() if old.inputs[name].spec.size and not x.spec.size]
+    if emptied and all(is_opaque(new, name) for name in emptied):  # no recipe checks an empty tensor
         return False
     if has_twin and _runs_forward(new):
         return True

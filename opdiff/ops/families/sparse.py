@@ -19,7 +19,6 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.examples import FLOAT32
-from opdiff.ops.families.common.operands import PROMOTING
 from opdiff.ops.families.common.recipes import with_zeros
 from opdiff.ops.families.common.rows import row
 from opdiff.ops.families.nn._layouts import is_channels_last, padded
@@ -121,8 +120,7 @@ def _binary(name: str, formula: Formula, divisor: Recipe = with_zeros) -> None:
         return formula(x, y) if x and y else None
 
     source = f"torch.{name}(torch.where(x != 0, x, 0), torch.where(y != 0, y, 0))"
-    facts = {"exact": exact, "conventions": PROMOTING["conventions"]}
-    row(f"sparse.{name}", call, source, **facts, sparse={"x": 0, "y": 0}, x=with_zeros, y=divisor)
+    row(f"sparse.{name}", call, source, exact=exact, sparse={"x": 0, "y": 0}, x=with_zeros, y=divisor)
 
 
 _binary("add", operator.add)
