@@ -19,6 +19,7 @@ def median(x, positions):
     return call("median", x, x[:1], f'Tensor({positions},"int64")', x[:1], settings='[1], False, "avg"')
 
 
+FFT = '[0, 1], "backward", False, 6'
 TANH, ADD = call("tanh", [2, 4], [2, 4]), call("add", [2, 4], [2, 4], [2, 4], settings="-1")
 
 
@@ -37,6 +38,8 @@ TANH, ADD = call("tanh", [2, 4], [2, 4]), call("add", [2, 4], [2, 4], [2, 4], se
         (mode([3, 4], [3]), mode([3, 4], [3], axis=0), False),
         (median([3, 4], [3, 2]), median([0, 4], [0, 2]), True),
         (median([3, 4], [3, 2]), median([3, 4], [3, 0]), False),
+        (call("fft_c2r", [3, 6], settings=FFT), call("fft_c2r", [2, 6], settings=FFT), True),
+        (call("fft_c2r", [3, 6], settings=FFT), call("fft_c2r", [3, 8], settings=FFT), False),
         (ADD, call("add", [4], [2, 4], [2, 4], settings="-1"), True),
     ],
 )

@@ -7,6 +7,7 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.ops.binding import Binding, bind
 from opdiff.ops.inputs import Between
+from opdiff.search.editing import integers
 from opdiff.search.validity import is_opaque, recipe_of
 
 
@@ -27,7 +28,7 @@ def could_occur(case: Case, start: Case, *, has_twin: bool) -> bool:
         return False
     if has_twin and _runs_forward(new):
         return True
-    return _settings(case) == _settings(start) and _keeps_shapes_in_step(pairs)
+    return _settings(case) == _settings(start) and _are_in_step(pairs, {1, *integers(start)} - {0})
 
 
 def _runs_forward(binding: Binding) -> bool:
@@ -40,15 +41,15 @@ def _settings(case: Case) -> object:
     return case.map(lambda leaf: None if isinstance(leaf, TensorSpec) else leaf).args
 
 
-def _keeps_shapes_in_step(pairs: list[tuple[TensorSpec, TensorSpec]]) -> bool:
+def _are_in_step(pairs: list[tuple[TensorSpec, TensorSpec]], fixed: set[int]) -> bool:
     """Tensors of one shape may take any other, though a square stays one.
 
-    Among several shapes only sizes may change: equal ones alike, and 1 not at all.
+    Among several shapes only sizes may change: equal ones alike, and 1 or a size that a setting names not at all.
     """
-    if len({(a.shape, b.shape) for a, b in pairs}) == 1:
+    if len({(a.shape, b.shape) for a, b in pairs}) == 1 and (fixed - {1}).isdisjoint(pairs[0][0].shape):
         old, new = (x.shape[-2:] for x in pairs[0])
         return len(old) < 2 or old[0] != old[1] or len(set(new)) < 2
-    sizes = {1: 1}
+    sizes = {n: n for n in fixed}
     return all(
         len(a.shape) == len(b.shape)
         and all(sizes.setdefault(n, m) == m for n, m in zip(a.shape, b.shape, strict=True))
