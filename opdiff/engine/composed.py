@@ -8,11 +8,11 @@ from dataclasses import replace
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.engine.plan import Plan
-from opdiff.engine.record import Record, side_names
+from opdiff.engine.record import side_names
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT
-from opdiff.ops.composition import Conduct, Origin
+from opdiff.ops.composition import Conduct, Origin, is_the_twins
 from opdiff.phrases import renamed, say
 from opdiff.sides import pool
 from opdiff.sides.calls import Run
@@ -27,30 +27,13 @@ def credit_twin(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Ru
         return
     conduct = runs[side].twin or _observed(plan, inputs, side)
     notes = list(_notes(conduct, runs[side], judgement, plan.names[side]))
-    if len(twins) == 1 and _is_the_twins(notes, judgement):
+    if len(twins) == 1 and is_the_twins(map(vars, notes), map(vars, judgement.differences)):
         _rename(judgement, side_names(*plan.names)[side])
     if judgement.agreement == "bit-identical" and any(note.kind == "converted" for note in notes):
         judgement.agreement = "converted"
         if judgement.summary == say("The results are bit-identical."):
             judgement.summary = say("The values are equal, but only after the twin converts torch's result.")
     judgement.notes += notes
-
-
-def shown_names(record: Record) -> tuple[str, str]:
-    """What a finding calls the sides."""
-    is_torch = [build.framework == "torch" for build in (record.subject, record.reference)]
-    if all(is_torch) or not _is_the_twins(record.notes, record):
-        return record.names
-    return (say("the twin"), record.names[1]) if is_torch[0] else (record.names[0], say("the twin"))
-
-
-def _is_the_twins(notes: list[Note], found: Judgement | Record) -> bool:
-    differing = {difference.where for difference in found.differences}
-    return bool(differing) and any(
-        note.kind in ("composed", "converted-argument")
-        or (note.kind == "converted" and note.where in differing)
-        for note in notes
-    )
 
 
 def _observed(plan: Plan, inputs: Arrays, side: int) -> Conduct:

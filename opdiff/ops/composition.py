@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -73,6 +73,16 @@ class Conduct:
                     setattr(x, _ORIGIN, _origin(name, x, not any(map(_origin_of, _tensors(args)))))
         self.steps += computes
         return result
+
+
+def is_the_twins(notes: Iterable[Mapping[str, Any]], differences: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether a finding is about the twin's own work, going by its notes."""
+    differing = {difference["where"] for difference in differences}
+    return bool(differing) and any(
+        note["kind"] in ("composed", "converted-argument")
+        or (note["kind"] == "converted" and note.get("where") in differing)
+        for note in notes
+    )
 
 
 @cache

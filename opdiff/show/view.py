@@ -12,13 +12,14 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.engine.composed import shown_names
 from opdiff.engine.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.compare import BLOCK, distance, same_bits, unlike_bits
 from opdiff.judge.findings import Difference
 from opdiff.keys import Key
+from opdiff.ops.composition import is_the_twins
 from opdiff.ops.table import find
+from opdiff.phrases import say
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,14 @@ def _largest(values: Array, most: int) -> Array:
     bar = np.partition(values, -most)[-most]
     above = np.flatnonzero(values > bar)
     return np.union1d(above, np.flatnonzero(values == bar)[: most - above.size])
+
+
+def shown_names(record: Record) -> tuple[str, str]:
+    """What a finding calls the sides."""
+    is_torch = [build.framework == "torch" for build in (record.subject, record.reference)]
+    if all(is_torch) or not is_the_twins(map(vars, record.notes), map(vars, record.differences)):
+        return record.names
+    return (say("the twin"), record.names[1]) if is_torch[0] else (record.names[0], say("the twin"))
 
 
 def places(record: Record) -> list[Key]:
