@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from opdiff.cases.case import Case
+from opdiff.engine.composed import shown_names
 from opdiff.engine.record import Record
 from opdiff.judge.findings import Difference
 from opdiff.phrases import say
@@ -60,8 +61,8 @@ def _agreement(agreement: str) -> str:
 
 def _who(record: Record, difference: Difference) -> str:
     return {
-        "subject": say("{side} is right", side=record.names[0]),
-        "reference": say("{side} is right", side=record.names[1]),
+        "subject": say("{side} is right", side=shown_names(record)[0]),
+        "reference": say("{side} is right", side=shown_names(record)[1]),
         "both": say("both are right"),
         "neither": say("neither is right"),
         "undecided": say("undecided who is right"),
@@ -170,7 +171,7 @@ def _measurements(record: Record) -> list[Block]:
     for where, comparison in comparisons.items():
         if comparison.identical < comparison.size and list(comparison.classes) != [("finite", "finite")]:
             blocks += [Text(say("The elements of {where}, by class:", where=where))]
-            blocks += tables.classes(comparison, record.names)
+            blocks += tables.classes(comparison, shown_names(record))
     return blocks
 
 
