@@ -85,6 +85,13 @@ def is_the_twins(notes: Iterable[Mapping[str, Any]], differences: Iterable[Mappi
     )
 
 
+def twin_side(result: Mapping[str, Any]) -> str | None:
+    """For a result's dict: the side that its findings call "the twin", if any."""
+    sides = [side for side in ("subject", "reference") if result.get(side, {}).get("framework") == "torch"]
+    is_own = len(sides) == 1 and is_the_twins(result.get("notes", ()), result.get("differences", ()))
+    return sides[0] if is_own else None
+
+
 @cache
 def _observer() -> Any:
     class Observer(torch.overrides.TorchFunctionMode):

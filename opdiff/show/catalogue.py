@@ -16,6 +16,7 @@ from opdiff.search.history import labels
 from opdiff.show import finding, style
 from opdiff.show.blocks import Block, Code, Fold, Heading, Table, Text, clipped, printable
 from opdiff.show.html import framed, unframed
+from opdiff.show.view import shown_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -125,6 +126,8 @@ def _cells(entry: Entry) -> tuple[str, str, str, str]:
     """The operator, the results that differ, who is right, and the builds affected."""
     difference = entry.findings[0].difference
     who = _who(entry.row)[entry.right] if difference else ""
+    if difference and shown_names(entry.record) != entry.record.names:
+        who = finding.headline(entry.record, difference).parts[-1]
     builds = [name for name, has_it in zip(labels(entry.row), entry.affected, strict=True) if has_it]
     return entry.api, clipped(", ".join(entry.places), 60), who, ", ".join(builds)
 

@@ -25,6 +25,7 @@ from opdiff.batch.reports.config import Config
 from opdiff.batch.reports.kernel import Stop
 from opdiff.batch.reports.notebook import tagged, take_title
 from opdiff.batch.reports.report import Report
+from opdiff.ops.composition import twin_side
 from opdiff.version import __version__
 
 _THUMBNAIL = (640, 400)
@@ -158,7 +159,7 @@ def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    templates.globals["version"] = __version__
+    templates.globals |= {"version": __version__, "twin_side": twin_side}
     templates.filters["inline"] = _inline
     templates.filters["python"] = lambda code: Markup(highlight(code, PythonLexer(), HtmlFormatter()))
     return templates

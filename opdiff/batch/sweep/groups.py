@@ -17,6 +17,7 @@ from opdiff.cases.case import Case
 from opdiff.errors import LineError
 from opdiff.judge.findings import Cause
 from opdiff.keys import Key
+from opdiff.ops.composition import twin_side
 from opdiff.search.counterexample import EXTREME
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
@@ -55,6 +56,8 @@ class Group:
     """The place and the cause of each further symptom."""
     extreme: bool
     """It is seen only with extreme magnitudes, and is no crash or hang."""
+    twin: str | None = None
+    """The side whose results, in the example, are the twin's own work and not a torch operator's."""
 
     @property
     def key(self) -> SymptomKey:
@@ -165,6 +168,7 @@ def _group(fault: list[SymptomKey], kinds: list[_Lines]) -> Group:
         summary=typical.symptoms[main]["summary"],
         also=[(symptom.where, symptom.cause) for symptom in fault[1:]],
         extreme=main.cause not in FAILING and all(lines.extreme for lines in own),
+        twin=twin_side(row),
     )
 
 

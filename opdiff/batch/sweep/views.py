@@ -116,6 +116,7 @@ def _right(finding: Group, names: tuple[str, str]) -> str:
     if finding.cause in (*FAILING, UNSTABLE):
         return ""
     side = {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
+    side = say("the twin") if finding.right == finding.twin else side
     if finding.right == "undecided" or finding.rights[finding.right] == finding.count:
         return side
     return say(
