@@ -117,3 +117,10 @@ def test_two_arrays_for_one_result_are_refused():
         Recorded.load(".")
     with pytest.raises(OpdiffError, match="grad_x twice"):
         Recorded({"out": ONE, "grad:x": ONE, "grad_x": -ONE})
+
+
+def test_a_list_of_one_output_and_one_number_for_upstream_are_read():
+    result = opdiff.check(ABS, Recorded({"x": ONE, "out": [ONE], "upstream": 2.0, "grad:x": 2 * ONE}))
+    assert (result.verdict, result.checked) == ("match", ["out", "grad:x"])
+    split = opdiff.Case.of("paddle.split", ONE, 1)
+    assert opdiff.check(split, Recorded({"out": [ONE]})).checked == ["out[0]"]

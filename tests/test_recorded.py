@@ -95,8 +95,13 @@ def test_a_gradient_that_is_none_is_missing_and_one_left_out_is_unchecked():
     assert "not checked: grad:x" in repr(result)
 
 
-def test_a_difference_says_which_values_were_assumed():
-    assert "No values were given for x," in repr(opdiff.check(*reciprocal(x=...)))
+def test_a_dump_of_other_inputs_than_the_seeds_must_hold_them():
+    with pytest.raises(opdiff.OpdiffError, match="lacks the values of x"):
+        opdiff.check(*reciprocal(x=...))
+    line = 'paddle.abs(Tensor([8],"float32"), )'
+    out = np.abs(opdiff.check(line).inputs["x"])
+    out[0] = -1
+    assert "No values were given for x," in repr(opdiff.check(line, Recorded(out)))
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ def faults_of_the_entry(record):
 DIFFERENT = {
     "erfinv": ["out"],
     "embedding": ["out"],
+    "geometric_": ["out"],
     "batch_norm": ["after:running_var"],
     "householder_product": ["after:x"],
     "ormqr": ["after:x"],

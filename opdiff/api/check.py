@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from opdiff.api.result import Result
 from opdiff.cases.case import Case
+from opdiff.cases.foreign import strides_of
 from opdiff.cases.logs import only_call
 from opdiff.engine.examine import examine
 from opdiff.engine.fitting import require_shape, with_inputs, with_upstream
@@ -62,6 +64,8 @@ def check(
     if inputs is not None or fed:
         case = Case.parse(case) if isinstance(case, str) else case
         case = with_upstream(with_inputs(case, present_arrays(inputs, ""), "`inputs`"), fed)
+        if fed and (strides := strides_of(upstream)):
+            case = replace(case, upstream_strides=strides)
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise}
     settings = Settings.of(subject, reference, seed, timeout=timeout, order=order, **standard)
     record = (examine_scaled if scale_down else examine)(case, settings)

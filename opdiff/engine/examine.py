@@ -21,6 +21,7 @@ from opdiff.engine.second_order import SecondOrder
 from opdiff.engine.settings import Settings
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError
 from opdiff.judge.compare import is_identical
+from opdiff.judge.draws import judge_draws
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.sizes import is_near
 from opdiff.judge.trial import Arrays
@@ -155,7 +156,8 @@ def _judge(plan: Plan | SecondOrder, inputs: Arrays, runs: tuple[Run, Run]) -> J
         warnings.catch_warnings(),
     ):  # experiments meet NaN and empty arrays on purpose
         warnings.simplefilter("ignore")
-        return judge(plan.trial(inputs, runs), plan.settings.standard)
+        judgement = judge(trial := plan.trial(inputs, runs), plan.settings.standard)
+        return judge_draws(trial, judgement) if judgement.verdict == "random" else judgement
 
 
 def _same(first: Run, second: Run) -> bool:

@@ -76,6 +76,7 @@ class Plan:
 
     def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
         op = None if self.binding.misfit else self.binding.op
+        can_draw = not (self.recorded or any(side.is_compiled for side in self.settings.sides))
         return Trial(
             side_names(*self.names),
             inputs,
@@ -89,6 +90,7 @@ class Plan:
             frameworks=(self.settings.subject.framework, self.settings.reference.framework),
             twins=tuple(side for side, call in enumerate(self.calls) if call.route == "twin"),
             is_strided=bool(self.calls[0].strides or self.calls[0].upstream_strides),
+            seed=self.calls[0].seed if can_draw else None,
         )
 
     def execute(self, rerun: Rerun) -> list[Run]:
@@ -128,6 +130,7 @@ class Plan:
         if is_in_place(case.api):
             call.receiver = "x" if "x" in specs else next(iter(specs), None)
         if binding.op:
+            call.seed = self.settings.seed % 2**31 if binding.op.facts.random else None
             sparse, call.module = binding.op.sparse, binding.op.module
             call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
         return replace(call, keep=binding.keep) if side.framework == home(case) else self._as_twin(call, side)
@@ -184,6 +187,8 @@ class Plan:
             },
             wide=rerun.wide,
             dirt=rerun.dirt,
+            seed=None if call.seed is None else call.seed + rerun.reseed,
+            draws=rerun.draws,
         )
 
 

@@ -50,6 +50,11 @@ class Record:
         return self.settings.order
 
     @property
+    def is_random(self) -> bool:
+        """Whether the sides' values can't be compared element by element, whatever else was found."""
+        return self.verdict == "random" or any(note.kind == "random" for note in self.notes)
+
+    @property
     def names(self) -> tuple[str, str]:
         return side_names(self.subject.name, self.reference.name)
 

@@ -47,6 +47,10 @@ class Replay(Plan):
             case = with_inputs(case, dump.inputs, dump.name, _OTHER_NAMES)
         super().__init__(case, replace(settings, subject=subject, reference=reference))
         self.names = [side.name for side in settings.sides]
+        for i, dump in self.dumps.items():
+            if not dump.line and [where for where in dump.results if where.is_output] == ["out[0]"]:
+                runs = super().execute(Rerun(draw_inputs(self.binding, settings.seed), None, (i, 1 - i)))
+                self.dumps[i] = dump.unwrapped() if any("out" in run.outputs for run in runs) else dump
         self.given = {i: self._results(i, dump) for i, dump in self.dumps.items()}
         self.fed = self._upstream()
         self.rests_on_twin = False
@@ -172,6 +176,8 @@ class Replay(Plan):
             if judgement.verdict == "match":
                 judgement.summary = say("Only forward was compared. {text}", text=judgement.summary)
         assumed = [name for name, x in self.binding.inputs.items() if x.spec.values is None and x.spec.size]
+        if assumed and not any(dump.line for dump in self.dumps.values()):
+            _require_inputs(judgement, assumed)
         if judgement.differences and assumed:
             texts.append(
                 say(
@@ -233,11 +239,17 @@ class Replay(Plan):
                 dtype = dtypes.name_of(y.dtype)
                 fed.setdefault(where, recipe.at(where, y.shape, dtype).unpack())
                 if where in dump.upstream:
-                    if (shape := dump.upstream[where].shape) != y.shape:
+                    g = dump.upstream[where]
+                    if g.ndim and g.shape != y.shape:
                         raise OpdiffError(
-                            f"{where} of {dump.name} has the shape {list(y.shape)}, and its upstream {list(shape)}"
+                            f"{where} of {dump.name} has the shape {list(y.shape)}, and its upstream {list(g.shape)}"
                         )
-                    g = fitted(dump.upstream[where], y.shape, dtype, f"upstream:{where} of {dump.name}")
+                    g = fitted(
+                        g if g.ndim else g.repeat(y.size).reshape(y.shape),
+                        y.shape,
+                        dtype,
+                        f"upstream:{where} of {dump.name}",
+                    )
                     if not is_identical(told.setdefault(where, g), g):
                         raise OpdiffError(f"the two recorded sides were given different upstream:{where}")
                 elif dump.upstream:  # an output that the loss didn't use
@@ -287,6 +299,16 @@ class Replay(Plan):
             require_known(runs[i].outputs, expected.outputs, dump.name, "the outputs")
             for where, y in expected.outputs.items():
                 require_shape(runs[i].outputs[where], y.shape, f"{where} of {dump.name}")
+
+
+def _require_inputs(judgement: Judgement, assumed: list[str]) -> None:
+    """Only an output that mostly agrees shows that the dump was made from the seed's inputs."""
+    for d in judgement.differences:
+        if d.where.is_output and d.mask is not None and 2 * d.count > d.mask.size:
+            raise OpdiffError(
+                f"the dump lacks the values of {', '.join(assumed)}, and those of the seed give another {d.where}; "
+                "add the inputs that the kernel was fed"
+            )
 
 
 def _shapes(run: Run) -> dict[Key, tuple[int, ...]]:

@@ -32,6 +32,10 @@ class Rerun:
     scalars: Callable[[Any], Any] | None = None
     """Applied to every Python float and int among the arguments."""
     dirt: int = DIRT[0]
+    reseed: int = 0
+    """Added to the seed of a random operator."""
+    draws: int = 0
+    """Run this often. Each result then has a row for each draw, with its `thinned` elements."""
 
     def dtype(self, own: str) -> str:
         """What stands in for one of the case's dtypes."""
@@ -62,6 +66,8 @@ class Trial:
     """The sides that run a twin, and not the call as it is written."""
     plain: Callable[[int], Trial] | None = None
     """If the outputs here are canonical forms: a side's trial with its real outputs and upstream."""
+    seed: int | None = None
+    """What the sides' generators start from, if the call may be random and both can draw again at little cost."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
     """What serves every result of the trial."""
 

@@ -62,7 +62,11 @@ class Facts:
     conventions: tuple[Convention, ...] = ()
     equivalence: Equivalence | None = None
     random: bool | Formula = False
-    """Whether values are random or left unset, so that only shapes and dtypes can be compared."""
+    """Whether values are random or left unset, so that the sides can't be compared element by element."""
+    distribution: Formula | None = None
+    """One draw of a random result from its definition. It also gets `rng`, a numpy generator, and the result's `size`."""
+    same_distribution: bool | Formula = True
+    """False if valid random results may be distributed differently, as when their signs are free."""
     documented: bool | Formula = False
     """Whether the subject's documentation promises that a call in this form works, so that refusing it is wrong."""
 

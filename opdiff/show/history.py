@@ -113,7 +113,7 @@ def _cell(record: Record, where: str) -> tuple[str, str]:
         comparison, count = record.compare(where), sum(d.count for d in found)
         extent = [f"{count:,} of {comparison.size:,}"] if comparison and count else []
         return "\n".join([found[0].cause, *extent]), style.DIFFERS
-    if where in record.checked and record.verdict != "random":
+    if where in record.checked and not record.is_random:
         comparison = record.compare(where)
         return "bit-identical" if comparison and comparison.identical_share == 1 else "matches", style.AGREES
     if record.verdict in ("match", "differs"):

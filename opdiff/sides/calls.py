@@ -48,6 +48,11 @@ def _seeded(seed: int, output: str) -> Array:
     return (parts + np.copysign(0.5, parts)).view(np.complex128)
 
 
+def thinned(values: Array) -> Array:
+    """At most 256 elements from all over the array. The step is odd, and so follows no usual row length."""
+    return np.reshape(values, -1)[:: np.size(values) // 257 + 1 | 1].copy()
+
+
 def can_lay_out(values: Array, strides: tuple[int, ...]) -> bool:
     """Whether the strides suit this many axes, and only equal values would share a place."""
     fits = values.size > 0 and len(strides) == values.ndim > 0
@@ -89,6 +94,10 @@ class Call:
     memory: int | None = None
     dirt: int = DIRT[0]
     """The byte that memory holds when the call allocates it."""
+    seed: int | None = None
+    """For the framework's generator, if the operator may be random."""
+    draws: int = 0
+    """Run this often, and stack the `thinned` results."""
     directions: dict[str, Packed] | None = None
     """For second derivatives: what is fed back to the gradient of each input in `differentiate`."""
     numeric: str = ""

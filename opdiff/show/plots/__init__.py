@@ -56,7 +56,7 @@ def _fitting(record: Record, seen: View, was_named: bool) -> str:
         return "gradients"
     if not any(result is not None and result.size for result in seen.results):
         return "summary"
-    if not seen.pair or record.verdict == "random":
+    if not seen.pair or record.is_random:
         return "values"
     if record.agreement in ("rounding", "tolerance") and seen.suspects.size and seen.pair[0].size > 1:
         return "ulp"
@@ -84,8 +84,8 @@ def _title(record: Record, seen: View) -> str:
     size, count = int(np.prod(seen.shape)), seen.suspects.size
     difference = next((d for d in record.differences if d.where == seen.where), None)
     if difference is None:
-        if record.verdict == "random":
-            return f"{seen.label} is random, so its values were not compared"
+        if record.is_random:
+            return f"{seen.label} is random, so its elements were not compared one by one"
         if not seen.pair:
             return f"Only one side has {seen.label}"
         if not count:

@@ -26,6 +26,7 @@ _TAKEN = re.compile(
     r"np|paddle|torch|f|g|out|t\d+|fed|rng|bits|self|forward|function|run|upstream.*|expected.*|ctypes|out_grad"
     r"|first|gradients|(grad2|v)_.*"
 )
+_SEED = {"paddle": "paddle.seed", "torch": "torch.manual_seed"}
 _PROPERTIES = {"shape", "ndim", "size", "T", "mT", "H", "mH", "data", "strides"}
 
 
@@ -46,7 +47,11 @@ def forward(record: Record, calls: Sequence[Call | list[str]]) -> Forward:
     subject, reference = (
         _statements(record, call, side) if isinstance(call, Call) else call for side, call in enumerate(calls)
     )
-    return subject, reference
+    seed = next((call.seed for call in calls if isinstance(call, Call)), None)
+    if seed is None or not record.is_random:
+        return subject, reference
+    first, second = (f"{_SEED[build.framework]}({seed})" for build in (record.subject, record.reference))
+    return [first, *subject], [second, *reference]
 
 
 def _statements(record: Record, call: Call, side: int) -> list[str]:

@@ -173,6 +173,9 @@ class Adapter(ABC):
     def constant(self, value: DType | Place) -> Any: ...
 
     @abstractmethod
+    def seed(self, seed: int) -> None: ...
+
+    @abstractmethod
     def track(self, tensor: Tensor) -> None:
         """Ask for this tensor's gradient."""
 

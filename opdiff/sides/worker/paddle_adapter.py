@@ -118,6 +118,9 @@ class PaddleAdapter(Adapter):
                 return getattr(paddle, name)
         return self.place
 
+    def seed(self, seed: int) -> None:
+        paddle.seed(seed)
+
     def track(self, tensor: Tensor) -> None:
         paddle.set_grad_enabled(True)  # a backward that raises can leave it off
         tensor.stop_gradient = False

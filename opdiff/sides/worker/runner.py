@@ -10,16 +10,18 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot, walk
+from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.keys import OUT, Key
 from opdiff.ops.table import find
-from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to
+from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to, thinned
 from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.faults import device_failure, is_from_driver
@@ -56,7 +58,7 @@ class Runner:
                 if call.numeric:
                     return numerically(self, call, self.function(call))
                 passes = self.with_retries if call.directions is None else self.twice
-                values = passes(call, self.function(call))
+                values = (self.sample if call.draws else passes)(call, self.function(call))
             self.adapter.synchronize()  # or the next call would get the blame for copying these
             return values
         except _Stop as stop:
@@ -115,6 +117,23 @@ class Runner:
                 values[where] = _absence(stop.failure)
         return values
 
+    def sample(self, call: Call, function: Function) -> Values:
+        """The generator is seeded once. A result is left out unless every draw has it, in one size."""
+        first = self.with_retries(call, function)
+        dtype = {where: x.dtype for where, x in first.items() if isinstance(x, Packed)}
+        differentiate = tuple(where.input for where in dtype if where.is_gradient)
+        rows: dict[Key, list[Array]] = {where: [] for where in dtype}
+        unseeded = replace(call, seed=None)
+        for _ in range(call.draws):
+            for where, x in self.attempt(unseeded, function, differentiate).items():
+                if where in rows and isinstance(x, Packed):
+                    rows[where].append(thinned(x.bits))
+        return {
+            where: Packed(dtype[where], np.stack(found))
+            for where, found in rows.items()
+            if len(found) == call.draws and len(set(map(len, found))) == 1
+        }
+
     def twice(self, call: Call, function: Function) -> Values:
         """Each second derivative depends on all the first ones, so only those by the upstream can be spared."""
         lost: Values = {}
@@ -157,6 +176,8 @@ class Runner:
 
     def leaves(self, call: Call, differentiate: tuple[str, ...]) -> dict[str, Tensor]:
         self.enter("setup")
+        if call.seed is not None:
+            self.adapter.seed(call.seed)
         leaves = {}
         for name, packed in call.inputs.items():
             leaves[name] = self.adapter.laid_out(packed, call.strides.get(name, ()))

@@ -104,6 +104,9 @@ class TorchAdapter(Adapter):
     def constant(self, value: DType | Place) -> Any:
         return getattr(torch, value.name) if isinstance(value, DType) else self.device
 
+    def seed(self, seed: int) -> None:
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)  # torch's is slow
+
     def track(self, tensor: Tensor) -> None:
         tensor.requires_grad_()
 

@@ -40,12 +40,24 @@ def svdvals(x: Tensor) -> Tensor:
     return torch.linalg.svdvals(x)
 
 
-@twin("paddle.linalg.svd_lowrank", x=well_conditioned, random=True, example=f"{TALL}, q=2")
+@twin(
+    "paddle.linalg.svd_lowrank",
+    x=well_conditioned,
+    random=True,
+    same_distribution=False,
+    example=f"{TALL}, q=2",
+)
 def svd_lowrank(x: Tensor, q: int | None = None, niter: int = 2, M: Tensor = None) -> Any:
     return torch.svd_lowrank(x, min(6, *x.shape[-2:]) if q is None else q, niter, M)
 
 
-@twin("paddle.linalg.pca_lowrank", x=well_conditioned, random=True, example=f"{TALL}, q=2")
+@twin(
+    "paddle.linalg.pca_lowrank",
+    x=well_conditioned,
+    random=True,
+    same_distribution=False,
+    example=f"{TALL}, q=2",
+)
 def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
     return torch.pca_lowrank(x, q, center, niter)
 

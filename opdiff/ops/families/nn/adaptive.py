@@ -108,6 +108,7 @@ def _fractional(
 @twin(
     "paddle.nn.functional.fractional_max_pool2d",
     random=lambda random_u: random_u is None,
+    same_distribution=False,  # the frameworks place their random windows by different rules
     example=f"{_2D}, 2, 0.3",
 )
 def fractional_max_pool2d(
@@ -123,6 +124,7 @@ def fractional_max_pool2d(
 @twin(
     "paddle.nn.functional.fractional_max_pool3d",
     random=lambda random_u: random_u is None,
+    same_distribution=False,  # the frameworks place their random windows by different rules
     example=f"{_3D}, 2, 0.3",
 )
 def fractional_max_pool3d(

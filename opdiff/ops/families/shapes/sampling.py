@@ -18,6 +18,20 @@ _X = 'Tensor([2, 3],"float32")'
 _probability = Within(0.1, 0.9)
 _positive = Within(0.5, 4)
 
+
+def _normal(rng: Any, size: Ints, mean: Any, std: Any) -> Any:
+    return rng.normal(mean, std, size)
+
+
+def _log_normal(rng: Any, size: Ints, mean: Any, std: Any) -> Any:
+    return rng.lognormal(mean, std, size)
+
+
+def _is_unseeded(seed: int) -> bool:
+    """With a seed of its own, a call gives the same values each time."""
+    return not seed
+
+
 from_shape("rand", random=True)
 from_shape("randn standard_normal", random=True)
 from_tensor("randn_like", random=True)
@@ -34,6 +48,7 @@ def rand_like(input: Tensor, *, dtype: Any = None, **placement: Any) -> Tensor:
     min=Within(-2, -1),
     max=Within(1, 2),
     random=True,
+    same_distribution=_is_unseeded,
     example="list[2,3,]",
 )
 def uniform(
@@ -63,7 +78,14 @@ def randperm(n: int, dtype: Any = "int64", **placement: Any) -> Tensor:
     return torch.randperm(n, dtype=result_type(dtype, placement, torch.int64))
 
 
-@twin("paddle.normal", std=_positive, shape=small_size, random=True, example="0.0, 2.0, list[2,3,]")
+@twin(
+    "paddle.normal",
+    std=_positive,
+    shape=small_size,
+    random=True,
+    distribution=_normal,
+    example="0.0, 2.0, list[2,3,]",
+)
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints = None) -> Tensor:
     """Composed, since torch.normal takes no complex mean."""
     if torch.is_tensor(mean):
@@ -71,13 +93,20 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints = None) -> Tensor:
             std.reshape(mean.shape).to(mean.dtype) if torch.is_tensor(std) else std
         )
     if torch.is_tensor(std):
-        return mean + torch.randn_like(std) * std
+        return mean + torch.randn_like(std, dtype=torch.result_type(std, mean)) * std
     if shape is None:
         raise NoTwin("without a tensor for mean or std, there must be a shape")
-    return mean + torch.randn(as_ints(shape)) * std
+    return mean + torch.randn(as_ints(shape), dtype=torch.result_type(mean, 1.0)) * std
 
 
-@twin("paddle.log_normal", std=_positive, shape=small_size, random=True, example="0.0, 0.5, list[2,3,]")
+@twin(
+    "paddle.log_normal",
+    std=_positive,
+    shape=small_size,
+    random=True,
+    distribution=_log_normal,
+    example="0.0, 0.5, list[2,3,]",
+)
 def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Ints = None) -> Tensor:
     return normal(mean, std, shape).exp()
 
@@ -94,18 +123,21 @@ def bernoulli(x: Tensor, p: float | None = None) -> Tensor:
     count=Within(1, 9),
     prob=_probability,
     random=True,
+    distribution=lambda rng, size, count, prob: rng.binomial(count, prob, size),
     example=f'Tensor([2, 3],"int64"), {_X}',
 )
 def binomial(count: Tensor, prob: Tensor) -> Tensor:
     return torch.binomial(*torch.broadcast_tensors(count.to(prob.dtype), prob)).long()
 
 
-@twin("paddle.poisson", x=_positive, random=True)
+@twin("paddle.poisson", x=_positive, random=True, distribution=lambda rng, size, x: rng.poisson(x, size))
 def poisson(x: Tensor) -> Tensor:
     return torch.poisson(x)
 
 
-@twin("paddle.standard_gamma", x=_positive, random=True)
+@twin(
+    "paddle.standard_gamma", x=_positive, random=True, distribution=lambda rng, size, x: rng.gamma(x, 1, size)
+)
 def standard_gamma(x: Tensor) -> Tensor:
     return torch._standard_gamma(x)
 
@@ -118,32 +150,48 @@ def multinomial(x: Tensor, num_samples: Ints = 1, replacement: bool = False) -> 
 # Filling in place
 
 
-@twin("paddle.Tensor.uniform_", random=True)
+@twin("paddle.Tensor.uniform_", random=True, same_distribution=_is_unseeded)
 def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0) -> Tensor:
     return x.uniform_(min, max)
 
 
-@twin("paddle.normal_", "paddle.Tensor.normal_", random=True)
+@twin("paddle.normal_", "paddle.Tensor.normal_", random=True, distribution=_normal)
 def normal_(x: Tensor, mean: Any = 0.0, std: float = 1.0) -> Tensor:
     return x.normal_(0, std).add_(mean)
 
 
-@twin("paddle.log_normal_", "paddle.Tensor.log_normal_", random=True)
+@twin("paddle.log_normal_", "paddle.Tensor.log_normal_", random=True, distribution=_log_normal)
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0) -> Tensor:
     return x.log_normal_(mean, std)
 
 
-@twin("paddle.bernoulli_", "paddle.Tensor.bernoulli_", p=_probability, random=True)
+@twin(
+    "paddle.bernoulli_",
+    "paddle.Tensor.bernoulli_",
+    p=_probability,
+    random=True,
+    distribution=lambda rng, size, p: rng.binomial(1, p, size),
+)
 def bernoulli_(x: Tensor, p: Any = 0.5) -> Tensor:
     return x.bernoulli_(p)
 
 
-@twin("paddle.cauchy_", random=True)
+@twin(
+    "paddle.cauchy_",
+    random=True,
+    distribution=lambda rng, size, loc, scale: loc + scale * rng.standard_cauchy(size),
+)
 def cauchy_(x: Tensor, loc: float = 0, scale: float = 1) -> Tensor:
     return x.cauchy_(loc, scale)
 
 
-@twin("paddle.geometric_", probs=_probability, random=True, example=f"{_X}, 0.3")
+@twin(
+    "paddle.geometric_",
+    probs=_probability,
+    random=True,
+    distribution=lambda rng, size, probs: rng.geometric(probs, size),
+    example=f"{_X}, 0.3",
+)
 def geometric_(x: Tensor, probs: Any) -> Tensor:
     if torch.is_tensor(probs):
         raise NoTwin("torch takes one probability, not a tensor of them")
@@ -155,6 +203,10 @@ def random_(x: Tensor, from_: int = 0, to: int | None = None, *, generator: None
     return x.random_(from_, to)
 
 
-@twin("paddle.Tensor.exponential_", random=True)
+@twin(
+    "paddle.Tensor.exponential_",
+    random=True,
+    distribution=lambda rng, size, lam: rng.exponential(1, size) / lam,
+)
 def exponential_(x: Tensor, lam: float = 1.0) -> Tensor:
     return x.exponential_(lam)

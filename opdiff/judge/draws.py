@@ -1,0 +1,207 @@
+"""Judge a random operator, whose sides can't be compared element by element.
+
+Under a fixed seed each side is an ordinary function, so its gradient must be that of its own forward.
+And many draws of both sides must come from one distribution.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge.compare import is_identical
+from opdiff.judge.distributions import contrast
+from opdiff.judge.findings import Cause, Difference, Judgement, Note, Right, who_is_right
+from opdiff.judge.sizes import magnitude, spread, typical
+from opdiff.judge.thresholds import ENOUGH, VANISHES
+from opdiff.judge.trial import Arrays, Trial
+from opdiff.keys import OUT, Key
+from opdiff.ops.facts import evaluate
+from opdiff.phrases import say
+from opdiff.sides.calls import DIRT, Absent, thinned
+from opdiff.sides.worker.numeric import gradient
+
+_FEWEST, _MOST = 128, 512  # draws. Below 60, no difference at all could pass the test.
+_BUDGET = 1 << 21  # elements in all draws, unless the fewest have more
+
+
+@np.errstate(all="ignore")
+def judge_draws(trial: Trial, shapes: Judgement) -> Judgement:
+    """Go on from the verdict `random`. Values that are only unset or undefined stay as they are."""
+    if trial.seed is None or not (drawn := _drawn(trial)):
+        return shapes
+    size = max(x.size for x in (*trial.inputs.values(), *trial.runs[0].outputs.values()))
+    count = max(_FEWEST, min(_MOST, _BUDGET // size))
+    is_comparable = trial.facts.same_distribution
+    if callable(is_comparable):
+        is_comparable = evaluate(is_comparable, trial.arguments(trial.inputs))
+    samples = _draws(trial, count) if is_comparable else [{}, {}]
+    compared = [key for key in drawn if all(key in sample for sample in samples)]
+    found = [d for key in compared if key.is_output and (d := _output(trial, key, samples))]
+    origin, derived = found[0].where if found else None, []
+    for key in (key for key in trial.runs[0].values if key.kind == "grad"):
+        fits = [_fit(trial, side, key) for side in (0, 1)]
+        derived += [key] if all(fit and fit.is_right for fit in fits) else []
+        if difference := _against_forward(trial, key, fits):
+            found.append(difference)
+        elif key in compared and not origin:
+            found += filter(None, [_gradient(trial, key, samples)])
+    checked = list(dict.fromkeys([*shapes.checked, *compared, *derived, *(d.where for d in found)]))
+    if found:
+        note = Note(OUT, "random", say("The values are random, so single elements can't be compared."))
+        notes = [*shapes.notes, note]
+        return Judgement("differs", found[0].summary, None, checked, found, notes)
+    summary = say("The values are random. Shapes and dtypes agree.")
+    if compared:
+        summary = say(
+            "{text} In {count} draws, no difference in distribution shows.", text=summary, count=count
+        )
+    if derived:
+        summary = say(
+            "{text} Under a fixed seed, each side agrees with finite differences of its own forward in {places}.",
+            text=summary,
+            places=", ".join(derived),
+        )
+    return replace(shapes, summary=summary, checked=checked)
+
+
+def _draws(trial: Trial, count: int, **options: int) -> list[Arrays]:
+    """For each side and result, a row for each draw."""
+    runs = trial.rerun(draws=count, **options)
+    return [{key: x for key, x in run.values.items() if not isinstance(x, Absent)} for run in runs]
+
+
+def _drawn(trial: Trial) -> list[Key]:
+    """The results that follow the seed, and not what the memory held."""
+
+    def same(key: Key, others: list[Arrays]) -> list[bool]:
+        return [key in b and is_identical(a[key], b[key]) for a, b in zip(first, others, strict=True)]
+
+    if trial.is_large:
+        return []
+    first, other_seed = _draws(trial, ENOUGH), _draws(trial, ENOUGH, reseed=1)
+    keys = [Key(key) for key, x in first[0].items() if x.size and x.shape == np.shape(first[1].get(key))]
+    if not any(key.is_output and not all(same(key, other_seed)) for key in keys):
+        return []
+    again = _draws(trial, ENOUGH, dirt=DIRT[1])
+    keys = [key for key in keys if key.kind != "after" and all(same(key, again))]
+    return keys if any(key.is_output and not all(same(key, other_seed)) for key in keys) else []
+
+
+# Distributions
+
+
+def _cause(trial: Trial, formula: Cause) -> Cause:
+    """NaN, inf or a layout may be behind it, and no experiment here tells them from the formula."""
+    is_plain = not trial.is_strided and all(np.isfinite(x).all() for x in trial.floats.values())
+    return formula if is_plain else "unexplained"
+
+
+def _output(trial: Trial, key: Key, samples: list[Arrays]) -> Difference | None:
+    a, b = (sample[key] for sample in samples)
+    if not (evidence := contrast(a, b, trial.names)):
+        return None
+    right: Right = "undecided"
+    if (true := _true_draws(trial, len(a)) if key == OUT and a.dtype.kind != "c" else None) is not None:
+        true = dtypes.cast(true, a.dtype)
+        names = [(name, say("the definition")) for name in trial.names]
+        errors = [contrast(x, true, pair) for x, pair in zip((a, b), names, strict=True)]
+        if any(errors):
+            right = who_is_right([not error for error in errors], "neither")
+            evidence += [error[0] for error in errors if error]
+    summary = say("The sides draw from different distributions. {text}", text=evidence[0])
+    return Difference(key, _cause(trial, "forward-formula"), right, summary, tuple(evidence[1:]))
+
+
+def _true_draws(trial: Trial, count: int) -> Array | None:
+    if (formula := trial.facts.distribution) is None:
+        return None
+    arguments, size = trial.arguments(trial.inputs | trial.floats), trial.runs[0].outputs[OUT].shape
+    rng = np.random.default_rng(trial.seed)
+    try:
+        return np.stack([thinned(evaluate(formula, arguments, rng=rng, size=size)) for _ in range(count)])
+    except (TypeError, ValueError):  # the definition has no such parameters
+        return None
+
+
+def _gradient(trial: Trial, key: Key, samples: list[Arrays]) -> Difference | None:
+    """This reaches the call's own dtype, and a surrogate gradient, which no finite difference gives."""
+    scale = max((typical(magnitude(g)) for g in trial.upstream.values()), default=0.0)
+    if not (evidence := contrast(samples[0][key], samples[1][key], trial.names, scale)):
+        return None
+    summary = say("The outputs have one distribution, and their gradients don't. {text}", text=evidence[0])
+    return Difference(key, _cause(trial, "gradient-formula"), "undecided", summary, tuple(evidence[1:]))
+
+
+# Gradients under a fixed seed
+
+
+class _Fit(NamedTuple):
+    """A side's gradient beside the slope of its own forward, at some flat positions."""
+
+    at: Array
+    given: Array
+    slope: Array
+    bound: Array
+
+    @property
+    def excess(self) -> Array:
+        allowed = 2 * self.bound + VANISHES * np.abs(self.slope)
+        return np.nan_to_num(np.abs(self.given - self.slope) - allowed)
+
+    @property
+    def is_wrong(self) -> bool:
+        return bool((self.excess > 0).any())
+
+    @property
+    def is_right(self) -> bool:
+        return not self.is_wrong and bool((np.abs(self.slope) > ENOUGH * self.bound).any())
+
+
+def _fit(trial: Trial, side: int, key: Key) -> _Fit | None:
+    """In float64, and contiguous, since elements that share memory can't be moved one at a time."""
+    (run,) = trial.rerun(sides=(side,), wide=True, contiguous=True)
+    x, given = trial.floats[key.input], run.get(key)
+    if isinstance(given, Absent) and given.kind == "none":
+        given = np.zeros_like(x)
+    fed = [where for where, y in run.outputs.items() if where in trial.upstream and y.itemsize >= 8]
+    if not (isinstance(given, np.ndarray) and given.shape == x.shape and x.size and fed):
+        return None
+    largest = np.argsort(-magnitude(given), axis=None)[: ENOUGH // 2]  # dropout leaves many zeros
+    at = np.union1d(spread(x.size, ENOUGH // 2), largest)
+
+    def forward(values: Array) -> list[Array]:
+        moved = x.copy()
+        moved.flat[at] = values
+        (again,) = trial.rerun({key.input: moved}, backward=False, sides=(side,), wide=True, contiguous=True)
+        return [again.outputs.get(where, np.full(run.outputs[where].shape, np.nan)) for where in fed]
+
+    if not all(np.allclose(y, run.outputs[k]) for k, y in zip(fed, forward(x.flat[at]), strict=True)):
+        return None  # without backward, it takes a kernel that draws other numbers
+    return _Fit(at, given.flat[at], *gradient(forward, x.flat[at], [trial.upstream[where] for where in fed]))
+
+
+def _against_forward(trial: Trial, key: Key, fits: list[_Fit | None]) -> Difference | None:
+    """A side is blamed only if the other shows that the gradient is meant to be the derivative."""
+    for side, (fit, other) in enumerate((fits, fits[::-1])):
+        if not (fit and fit.is_wrong and other and other.is_right):
+            continue
+        i, names = fit.excess.argmax(), {"side": trial.names[side], "other": trial.names[1 - side]}
+        summary = say(
+            "Under a fixed seed, the gradient of {side} is not the derivative of its own forward. That of {other} is.",
+            **names,
+        )
+        evidence = say(
+            "In float64, at flat position {position}, {side} gives {value}, and finite differences give {slope}.",
+            side=names["side"],
+            position=int(fit.at[i]),
+            value=f"{fit.given[i]:.5g}",
+            slope=f"{fit.slope[i]:.5g}",
+        )
+        cause: Cause = "missing-gradient" if trial.runs[side].array(key) is None else "gradient-formula"
+        return Difference(key, cause, who_is_right([side == 1, side == 0]), summary, (evidence,))
+    return None
