@@ -13,7 +13,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.engine.both_orders import add_second_order
-from opdiff.engine.composed import composition_notes
+from opdiff.engine.composed import credit_twin
 from opdiff.engine.plan import Plan
 from opdiff.engine.planning import plan_for
 from opdiff.engine.record import Record
@@ -76,8 +76,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
             judgement, runs = _decide(plan, inputs)
         if settings.order == 2:
             judgement = add_second_order(plan, inputs, judgement, runs, _decide)
-        if judgement.verdict == "differs":
-            judgement.notes += composition_notes(plan, inputs)
+        credit_twin(plan, inputs, judgement, runs)
     except NoTwin as reason:
         return record(
             case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))
