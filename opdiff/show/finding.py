@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from opdiff.cases.case import Case
-from opdiff.engine.composed import shown_names
 from opdiff.engine.record import Record
 from opdiff.judge.findings import Difference
 from opdiff.phrases import say
 from opdiff.show import tables
 from opdiff.show.blocks import Block, Bullets, Code, Fold, Headline, Table, Text, clipped
-from opdiff.show.view import places, view
+from opdiff.show.view import places, shown_names, view
 from opdiff.sides.calls import Build
 
 _MOST = 12  # differences, notes, results or inputs: a call can have a list of thousands of tensors

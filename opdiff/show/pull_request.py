@@ -19,7 +19,7 @@ from opdiff.show.finding import describe, line
 from opdiff.show.language import translated
 from opdiff.show.markdown import Markdown, as_markdown
 from opdiff.show.source import at_issue, overview, phase_of, quote_blocks
-from opdiff.show.view import pick, places, view
+from opdiff.show.view import pick, places, shown_names, view
 from opdiff.sides.calls import Build
 from opdiff.source.kernels import SideSource
 
@@ -59,7 +59,7 @@ class Fix:
 
     @property
     def other(self) -> str:
-        return self.before.names[1 - self.side]
+        return shown_names(self.before)[1 - self.side]
 
 
 def pull_request(fix: Fix, lang: str, template: bool) -> PullRequest:
