@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from numbers import Number
 from typing import Any
 
@@ -17,7 +17,7 @@ def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
 
     Pairs of a name and a value, as from `named_parameters()`, count as a dict, so a place can come twice.
     """
-    value = list(value) if isinstance(value, Iterator | MappingView) else value
+    value = list(value) if isinstance(value, Iterator | ValuesView | ItemsView) else value
     items: Iterable[tuple[int | str, Any]]
     if isinstance(value, Mapping):
         items = ((str(key), item) for key, item in value.items())

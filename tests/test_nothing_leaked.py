@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 
 import opdiff
 from opdiff.cli import main
-from opdiff.sides.keepers import last_changed
 from opdiff.sides.named import resolve
 from opdiff.sides.redaction import HIDDEN, public
 
@@ -127,10 +125,18 @@ def test_a_patch_that_waits_has_not_crashed():
     assert opdiff.check('paddle.abs(Tensor([1],"int32",values=[1]), )', side).verdict == "match"
 
 
-def test_a_rebuild_is_told_from_the_build_before_it(tmp_path):
-    Path("paddle/libs").mkdir(parents=True)
-    side = replace(resolve("paddle"), env=(("PYTHONPATH", str(tmp_path)),))
-    for name, time in (("__init__.py", 1000), ("libs/libphi.so", 2000), ("libs/cache.pyc", 3000)):
-        Path("paddle", name).touch()
-        os.utime(Path("paddle", name), (time, time))
-    assert last_changed(side) == "1970-01-01 00:33:20"
+def test_a_sweep_does_not_resume_on_a_rebuild(tmp_path):
+    def sweep():
+        return opdiff.sweep("calls.txt", out="out", reference="own", workers=0, report=False, diagnose=False)
+
+    Path("build/torch").mkdir(parents=True)
+    Path("build/torch/__init__.py").write_text(
+        f"import sys\nsys.path.remove({str(tmp_path / 'build')!r})\ndel sys.modules['torch']\n"
+        "import torch\ntorch.__version__ = '2.14.0a0+git1234567'"
+    )
+    Path("configs/sides.yaml").write_text(f"own: {{side: torch, env: {{PYTHONPATH: {tmp_path}/build}}}}")
+    Path("calls.txt").write_text(LINE)
+    assert sweep().counts == sweep().counts == {"differs": 1}
+    os.utime("build/torch/__init__.py", (0, 0))
+    with pytest.raises(opdiff.OpdiffError, match=r"the last change of own was .* is now 1970"):
+        sweep()

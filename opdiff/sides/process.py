@@ -24,6 +24,7 @@ from opdiff.phrases import say
 from opdiff.sides import keepers, wire
 from opdiff.sides.calls import PHASES, Build, Call, Failure
 from opdiff.sides.devices import SUBSTITUTED
+from opdiff.sides.redaction import scrubbed
 from opdiff.sides.side import Side
 
 START_LIMIT = 300.0
@@ -200,12 +201,12 @@ class SideProcess:
 
 def _unusable(side: Side, reason: SideError) -> SideError:
     if not isinstance(reason, BrokenSide):
-        return SideError(f"{side.name} did not start: {reason}")
+        return SideError(f"{side.name} did not start: {scrubbed(str(reason), side)}")
     return BrokenSide(
         say(
             "The side {side} is broken here, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
             side=side.name,
-            reason=str(reason),
+            reason=scrubbed(str(reason), side),
         )
     )
 

@@ -66,7 +66,7 @@ class Recorded(Side):
         self.upstream |= present_arrays(upstream, "out")
 
     def _add(self, key: str, array: Array | None) -> None:
-        arrays: dict[Any, Any]
+        arrays: Any
         name: str
         if _RESULT.fullmatch(spelt := _OTHER_SPELLINGS.sub(r"\1:", key)):
             arrays, name = self.results, Key(spelt)

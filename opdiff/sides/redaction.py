@@ -30,8 +30,19 @@ def known(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value != HIDDEN}
 
 
+def scrubbed(message: str, side: Side) -> str:
+    """A framework's message may quote a hidden value. A short one would match unrelated text."""
+    for _, value in _hidden(side):
+        message = message.replace(value, HIDDEN) if len(value) >= 8 else message
+    return message
+
+
 def checksum(sides: Iterable[Side]) -> int:
     """Shows that a hidden value has changed. Its 12 bits are too few to recover one."""
-    given = (dict(side.flags + side.env) for side in sides)
-    hidden = [(name, x[name]) for x in given for name in sorted(x.keys() - known(public(x)).keys())]
+    hidden = [item for side in sides for item in _hidden(side)]
     return zlib.crc32(repr(hidden).encode()) % 4096 if hidden else 0
+
+
+def _hidden(side: Side) -> list[tuple[str, str]]:
+    given = dict(side.flags + side.env)
+    return sorted((name, str(given[name])) for name, value in public(given).items() if value == HIDDEN)

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.batch.sweep.groups import Shrunk
-from opdiff.batch.sweep.options import Options, without_home
+from opdiff.batch.sweep.options import Options
 from opdiff.batch.sweep.rows import Row, SymptomKey, parse_row
 from opdiff.durable import DRAFTS, write_whole
 from opdiff.engine.record import side_names
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
+from opdiff.sides.named import without_home
 from opdiff.version import __version__
 
 FORMAT = 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import zlib
 from dataclasses import asdict, dataclass, field, replace
@@ -53,8 +52,6 @@ class Options:
             self.subject, self.reference, self.seed, timeout=self.timeout, order=self.order, **self.standard
         )
         own = SweepSettings(**vars(settings), scale_down=self.scale_down, folders=self.folders)
-        subject, reference = (replace(side, name=without_home(side.name)) for side in own.sides)
-        own = replace(own, subject=subject, reference=reference)
         return replace(own, memory=int(self.memory * 1e9), confirm=False)  # confirming is a stage of its own
 
     def signature(self) -> dict[str, Any]:
@@ -91,11 +88,6 @@ class Options:
         for op in ops:
             twin(*op.names, example=op.example, sparse=op.sparse, **op.recipes, **vars(op.facts))(op.twin)
         return options
-
-
-def without_home(side: str) -> str:
-    """The same side, in words that don't name the user."""
-    return side.replace(f"@{os.path.expanduser('~')}/", "@~/")
 
 
 def _users_twins() -> dict[str, Op]:

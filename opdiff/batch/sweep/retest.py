@@ -14,7 +14,7 @@ from opdiff.batch.sweep import folder as files
 from opdiff.batch.sweep import jobs, views
 from opdiff.batch.sweep.executor import Placement
 from opdiff.batch.sweep.journal import scratch_database
-from opdiff.batch.sweep.options import Options, without_home
+from opdiff.batch.sweep.options import Options
 from opdiff.batch.sweep.rows import FAILING, PASSING, Row
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
@@ -22,6 +22,7 @@ from opdiff.phrases import say
 from opdiff.show.blocks import Block, Headline, Table, Text, clipped
 from opdiff.show.progress import stage_bar
 from opdiff.show.viewable import Viewable
+from opdiff.sides.named import without_home
 
 SEEDS = 5
 _SHOWN = 20

@@ -26,6 +26,8 @@ from opdiff.cases import stored
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.show.progress import stage_bar
+from opdiff.sides.keepers import last_changed
+from opdiff.sides.side import is_release
 
 
 def run_sweep(
@@ -53,6 +55,9 @@ def run_sweep(
                 manifest.agree(
                     dict(zip(("subject", "reference"), map(identity, executor.builds), strict=True)), folder
                 )
+                for side, build in zip(options.settings().sides, executor.builds, strict=True):
+                    if not is_release(build.version):
+                        manifest.agree({f"the last change of {side.name}": last_changed(side)}, folder)
                 manifest.mark(folder, rows=None)
                 if report:  # it takes seconds, in which this process would only wait
                     threading.Thread(target=importlib.import_module, args=["opdiff.batch.reports"]).start()
