@@ -8,7 +8,7 @@ from dataclasses import replace
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.engine.plan import Plan
-from opdiff.engine.record import Record, side_names
+from opdiff.engine.record import side_names
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT
@@ -79,13 +79,3 @@ def _rename(judgement: Judgement, side: str) -> None:
         replace(found, summary=credited(found.summary), evidence=tuple(map(credited, found.evidence)))
         for found in judgement.differences
     ]
-
-
-def composition_notes(plan: Plan, inputs: Arrays) -> list[Note]:
-    judgement = Judgement("differs", "")
-    credit_twin(plan, inputs, judgement, (Run(), Run()))
-    return judgement.notes
-
-
-def shown_names(record: Record) -> tuple[str, str]:
-    return record.names

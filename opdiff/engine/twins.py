@@ -29,7 +29,7 @@ def _traced(record: Record, call: Call, index: int, side: Side, variables: dict[
     failure = record.runs[index].failure
     dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
     call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
-    request = Trace(call, variables, dry, verify=not dry and record.verdict != "random")
+    request = Trace(call, variables, dry, verify=not dry and not record.is_random)
     (answer,) = pool.ask([(side, request)], record.settings.timeout)
     if isinstance(answer, Failure):
         raise OpdiffError(

@@ -80,7 +80,8 @@ def _backward(op: Op) -> Op:
         op, gradients, "torch.autograd.grad(result, by, out_grad)", "by", "out_grad", "forward"
     )
     recipes: dict[str, Any] = {**op.recipes, "forward": functools.partial(_result, op.facts)}
-    return replace(op, twin=function, recipes=recipes, facts=Facts(random=op.facts.random), forward_only=True)
+    facts = Facts(random=op.facts.random, same_distribution=op.facts.same_distribution)
+    return replace(op, twin=function, recipes=recipes, facts=facts, forward_only=True)
 
 
 def require_fit(given: Iterable[Tensor], computed: Iterable[Tensor]) -> None:

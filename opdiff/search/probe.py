@@ -112,7 +112,7 @@ class Search:
         progress("starting", 0)
         self.start = examine(self.case, replace(self.settings, confirm=False))
         self._deadline = time.monotonic() + self.budget  # once the sides have started
-        if is_varied := self.start.verdict not in ("random", "no-twin"):
+        if is_varied := not self.start.is_random and self.start.verdict != "no-twin":
             self._documentation = Documentation.of(self.case, self.settings)
         is_finished = False
         with contextlib.suppress(OutOfTime):

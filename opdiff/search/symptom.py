@@ -15,7 +15,7 @@ from opdiff.judge.findings import Cause, Difference
 from opdiff.sides.calls import Absent, Run
 
 SHARED = "shared-error"
-KINDS = ("crash", "timeout", *get_args(Cause), SHARED, "error")
+KINDS = ("crash", "timeout", *get_args(Cause), "error")
 """The most serious first."""
 
 _PARTICULARS = re.compile(r"\w*(?:float|int|complex|bool|double|half|long|short|char|byte)\w*|[^a-z]+")

@@ -159,7 +159,7 @@ def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float =
     return beta * input + alpha * _product(x, y)
 
 
-@_sparse("pca_lowrank", random=True)
+@_sparse("pca_lowrank", random=True, same_distribution=False)
 def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
     return torch.pca_lowrank(_stored(x), q, center, niter)
 
