@@ -68,3 +68,11 @@ def test_a_fault_that_needs_a_strided_upstream_survives_saving_and_its_test(tmp_
     assert loaded.case.upstream_strides == (1, 2)
     assert ".as_strided([2, 3], [1, 2])" in loaded.to_script()
     assert ".as_strided([2, 3], [1, 2])" in loaded.to_test()
+
+
+def test_paddles_backward_gets_the_upstream_with_its_strides():
+    line = 'paddle.Tensor.view(Tensor([6],"float32"), list[2,3,], )'
+    assert opdiff.check(line, "paddle@3.0.0", upstream=X.T.copy()).verdict == "match"
+    result = opdiff.check(line, "paddle@3.0.0", upstream=X.T)
+    assert [(d.where, d.cause, d.right) for d in result.differences] == [("grad:x", "raises", "reference")]
+    assert "register_hook" in result.to_test()

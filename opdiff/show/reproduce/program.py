@@ -228,6 +228,12 @@ class Program:
             for where, y in run.outputs.items()
             if _has_gradient(y)
         ]
+        if self.builds[side].framework == "paddle" and self.record.case and self.record.case.upstream_strides:
+            hooks = [f"if not {y}.stop_gradient: {y}.register_hook(lambda _: {g})" for y, g in fed]
+            why = comment(
+                "Paddle makes a contiguous copy of what backward is fed, but not of what a hook returns."
+            )
+            return [why, *hooks, *self._backward_of(side, f"[{', '.join(f'({y}, {g})' for y, g in fed)}]")]
         states = [run.values.get(Key.of("grad", name)) for name in wanted]
         if len(fed) == 1 and not all(isinstance(s, Absent) and s.kind == "none" for s in states):
             return ["{}.backward({})".format(*fed[0])]

@@ -11,6 +11,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,15 @@ class PaddleAdapter(Adapter):
     def backward(self, outputs: list[Tensor], gradients: list[Tensor]) -> None:
         if len(set(map(id, outputs))) < len(outputs):  # Paddle takes each tensor once only
             outputs = [output.clone() for output in outputs]
+        for output, gradient in zip(outputs, gradients, strict=True):
+            if 0 not in gradient.shape and not gradient.is_contiguous():
+                output.register_hook(partial(self._with_layout, gradient))
         paddle.autograd.backward(outputs, gradients)
+
+    def _with_layout(self, fed: Tensor, arrived: Tensor) -> Tensor:
+        """Paddle makes a contiguous copy of what backward is fed, but not of what a hook returns."""
+        a, b = self.packed(fed), self.packed(arrived)
+        return fed if a and b and a.has_bits_of(b) else arrived  # another output may have added to it
 
     def sparse(self, tensor: Tensor, dense_axes: int) -> Tensor:
         return tensor.to_sparse_coo(tensor.ndim - dense_axes)
