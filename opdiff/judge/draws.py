@@ -7,7 +7,7 @@ And many draws of both sides must come from one distribution.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def judge_draws(trial: Trial, shapes: Judgement) -> Judgement:
     return replace(shapes, summary=summary, checked=checked)
 
 
-def _draws(trial: Trial, count: int, **options: int) -> list[Arrays]:
+def _draws(trial: Trial, count: int, **options: Any) -> list[Arrays]:
     """For each side and result, a row for each draw."""
     runs = trial.rerun(draws=count, **options)
     return [{key: x for key, x in run.values.items() if not isinstance(x, Absent)} for run in runs]
@@ -84,7 +84,7 @@ def _drawn(trial: Trial) -> list[Key]:
     if trial.is_large:
         return []
     first, other_seed = _draws(trial, ENOUGH), _draws(trial, ENOUGH, reseed=1)
-    keys = [Key(key) for key, x in first[0].items() if x.size and x.shape == np.shape(first[1].get(key))]
+    keys = [Key(key) for key, x in first[0].items() if x.size and x.shape == first[1].get(key, x[:0]).shape]
     if not any(key.is_output and not all(same(key, other_seed)) for key in keys):
         return []
     again = _draws(trial, ENOUGH, dirt=DIRT[1])
