@@ -29,7 +29,8 @@ def score(row: dict[str, Any], release: str, result: opdiff.Result) -> list[str]
             return ["quiet", "shared error found" if here else "SHARED ERROR MISSED"]
         return ["FALSE ALARM" if here else "quiet"]
     if not found:
-        return ["MISSED"]
+        is_told = any(note.kind == "converted" and is_here(note.where) for note in result.notes)
+        return ["told as the twin's conversion" if is_told and row["right"] == "both" else "MISSED"]
     causes = {d.cause for d in found} - set(row["causes"])
     rights = {d.right for d in found} - {row["right"], row.get("also_right")}
     return [

@@ -20,11 +20,10 @@ def seen(result: opdiff.Result) -> tuple[str, str]:
     """The kind and the side of the first difference in a second derivative."""
     for difference in (d for d in result.differences if d.where.kind == "grad2"):
         kind = {"raises": "raises", "missing-gradient": "missing"}.get(difference.cause, "wrong")
-        return kind, difference.right
+        return "agrees" if difference.cause == "shared-error" else kind, difference.right
     if not any(where.startswith("grad2") for where in result.checked):
         return result.verdict, "undecided"
-    is_shared = any(note.kind == "shared-error" and note.where.startswith("grad2") for note in result.notes)
-    return "agrees", "neither" if is_shared else "both"
+    return "agrees", "both"
 
 
 def labelled(row: dict[str, Any], release: str) -> tuple[str, str]:

@@ -109,7 +109,7 @@ def _reworded(difference: Difference, stage: SecondOrder) -> Difference:
             )
             evidence = tuple(text for text in difference.evidence if "must not raise" not in text)
             return replace(difference, summary=summary, evidence=evidence)  # its first backward doesn't
-        if not _is_refusal(difference, stage):
+        if not _is_refusal(difference, stage) and difference.cause != "shared-error":
             summary = say(
                 "{side} gives no second derivative by {name}, and that of {other} is not zero.",
                 **names,

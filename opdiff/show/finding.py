@@ -95,7 +95,7 @@ def footer(record: Record) -> list[Block]:
         Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True),
     ]
     blocks += patch_notices(record)
-    if record.verdict == "random":
+    if record.is_random:
         blocks.append(Text(say("Checked: {places}.", places=_listed(record.checked)), quiet=True))
     elif record.checked:
         checked = _listed(
@@ -133,7 +133,7 @@ def describe(build: Build) -> str:
         return f"{build.name} (recorded)"
     text = f"{build.framework} {build.version}".rstrip()
     details = [build.device, build.mode != "eager" and build.mode, build.tf32 and "TF32 on"]
-    text += f" ({', '.join(filter(None, details))})"
+    text += f" ({', '.join(x for x in details if x)})"
     is_plain = re.fullmatch(rf"{re.escape(build.framework)}(@[\d.]+)?(:.*)?", build.name)
     return text if is_plain else f"{build.name}: {text}"
 
@@ -161,7 +161,7 @@ def _measurements(record: Record) -> list[Block]:
     differing = dict.fromkeys(difference.where for difference in record.differences)
     shown = [*differing, *(where for where in record.checked if where not in differing)][:_MOST]
     comparisons = {where: comparison for where in shown if (comparison := record.compare(where))}
-    if not comparisons or record.verdict == "random":
+    if not comparisons or record.is_random:
         return []
     blocks: list[Block] = [
         tables.measurements(comparisons),

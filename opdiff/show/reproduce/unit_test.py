@@ -45,6 +45,8 @@ def unit_test(record: Record, forward: Forward, side: int, operator: Operator | 
     assert record.case is not None
     if record.verdict not in ("differs", "match", "crash", "timeout"):
         raise OpdiffError(f"there are no right values to test for, because the verdict is {record.verdict}")
+    if record.is_random and any(d.cause not in ("dtype", "shape") for d in record.differences):
+        raise OpdiffError("the values are random, so a test can't expect any one set; use to_script()")
     if record.agreement == "equivalent":
         raise OpdiffError("the result is not unique, so a test can't expect any one set of values")
     program = Program(record, forward)
