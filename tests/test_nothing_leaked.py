@@ -64,6 +64,14 @@ def test_nothing_that_is_shared_holds_a_secret(capsys):
         opdiff.sweep("calls.txt", out="out", subject="mine", workers=0, report=False, diagnose=False)
 
 
+def test_a_message_does_not_quote_a_secret():
+    def refuses(x):
+        raise OSError(f"the server refused {os.environ['HF_TOKEN']}")
+
+    result = opdiff.check(opdiff.Case.pair(refuses, lambda x: x, np.ones(1)), "mine")
+    assert f"the server refused {HIDDEN}" in result.summary and "s3cret" not in result.to_markdown()
+
+
 def test_the_kernels_are_seen_whatever_glog_is_told():
     kernels = opdiff.check(LINE, "mine").source().to_dict()["subject"]
     assert [kernel["name"] for kernel in kernels] == ["reciprocal", "reciprocal_grad"]

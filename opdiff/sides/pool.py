@@ -7,11 +7,13 @@ import contextlib
 import os
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from opdiff.errors import SideError
 from opdiff.sides.calls import Absent, Build, Call, Failure, Question, Run
 from opdiff.sides.process import START_LIMIT, SideProcess
+from opdiff.sides.redaction import scrubbed
 from opdiff.sides.side import Side
 
 _MOST = 8  # each holds a few hundred MB
@@ -85,7 +87,7 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
     size = sum(packed.bits.nbytes for packed in calls[0][1].inputs.values())
     if len(calls) > 1 and (size > _SIDE_BY_SIDE_BYTES or len({side for side, _ in calls}) < len(calls)):
         return [run([call], timeout)[0] for call in calls]
-    runs = [_unpacked(answer) for answer in ask(calls, timeout)]
+    runs = [_unpacked(answer, side) for (side, _), answer in zip(calls, ask(calls, timeout), strict=True)]
     for (side, _), result in zip(calls, runs, strict=True):
         if _has_spoilt_its_worker(side, result):
             refresh(side)
@@ -97,8 +99,8 @@ def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> l
     return [
         [None] * len(calls)
         if isinstance(answers, Failure)
-        else [None if x[0] is None else _unpacked(x) for x in answers]
-        for (_, calls), answers in zip(batches, ask(batches, timeout), strict=True)
+        else [None if x[0] is None else _unpacked(x, side) for x in answers]
+        for (side, calls), answers in zip(batches, ask(batches, timeout), strict=True)
     ]
 
 
@@ -117,11 +119,16 @@ def _answer(side: Side, question: Question) -> Any:
     return ask([(side, question)], START_LIMIT)[0]
 
 
-def _unpacked(answer: Failure | tuple[Any, Any]) -> Run:
+def _unpacked(answer: Failure | tuple[Any, Any], side: Side) -> Run:
+    def told(reason: Any) -> Any:
+        return replace(reason, message=scrubbed(reason.message, side))
+
     values, twin = (answer, None) if isinstance(answer, Failure) else answer
     if isinstance(values, Failure):
-        return Run(failure=values, twin=twin)
-    return Run({where: v if isinstance(v, Absent) else v.unpack() for where, v in values.items()}, twin=twin)
+        return Run(failure=told(values), twin=twin)
+    return Run(
+        {where: told(v) if isinstance(v, Absent) else v.unpack() for where, v in values.items()}, twin=twin
+    )
 
 
 def _has_spoilt_its_worker(side: Side, result: Run) -> bool:
