@@ -28,7 +28,7 @@ def test_a_conversion_is_told_with_the_form_that_torch_gives(line, where, own, c
     assert (result.verdict, result.agreement) == ("match", "converted")
     ((place, text),) = notes(result, "converted").items()
     assert place == where and f"returns {own}." in text and converted in text
-    assert "bit-identical" not in result.summary and not notes(result, "composed")
+    assert "bit-identical" not in result.summary and "combines" not in result.summary
 
 
 def test_an_offset_in_a_users_twin_is_told(monkeypatch):
@@ -63,7 +63,8 @@ def test_two_sides_that_both_run_the_twin_have_nothing_converted_between_them():
 
 
 def test_indices_that_torch_does_not_return_are_a_composition():
-    assert notes(opdiff.check('paddle.unique(Tensor([4],"int64"), return_index=True)'), "composed")
+    result = opdiff.check('paddle.unique(Tensor([4],"int64"), return_index=True)')
+    assert "The twin combines several" in result.summary
 
 
 @pytest.mark.parametrize(

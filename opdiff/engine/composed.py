@@ -33,6 +33,10 @@ def credit_twin(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Ru
         judgement.agreement = "converted"
         if judgement.summary == say("The results are bit-identical."):
             judgement.summary = say("The values are equal, but only after the twin converts torch's result.")
+    if conduct.is_composed and not judgement.differences:
+        judgement.summary = say(
+            "{summary} The twin combines several torch operators for this call.", summary=judgement.summary
+        )
     judgement.notes += notes
 
 
@@ -44,7 +48,7 @@ def _observed(plan: Plan, inputs: Arrays, side: int) -> Conduct:
 
 
 def _notes(conduct: Conduct, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:
-    if conduct.steps > 1 or conduct.combines:
+    if conduct.is_composed and judgement.differences:
         text = say(
             "What is shown for {side} is computed by the twin, which combines several torch operators for this call.",
             side=side,

@@ -42,6 +42,10 @@ class Conduct:
     conversions: dict[str, Origin] = field(default_factory=dict)
     """The results that are not as torch returned them, by place."""
 
+    @property
+    def is_composed(self) -> bool:
+        return self.steps > 1 or self.combines
+
     def observe(self, twin: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         has_floats = any(map(_is_inexact, _tensors([args, *kwargs.values()])))
         with _observer()(self, has_floats):

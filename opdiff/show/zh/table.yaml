@@ -36,3 +36,5 @@
 "{text} The twin changes the order of its elements.": "{text}对照实现（twin）改变了其元素的顺序。"
 "{text} The twin adds {offset} to it.": "{text}对照实现（twin）给它加上 {offset}。"
 "{text} The twin converts it to {after}.": "{text}对照实现（twin）将其转换为 {after}。"
+"{summary} The twin combines several torch operators for this call.":
+  "{summary}对照实现（twin）为该调用组合了多个 torch 算子。"
