@@ -100,3 +100,18 @@ def test_the_sign_of_zero_is_named_where_it_changes_a_later_result(subject, refe
 def test_no_gradient_is_right_where_the_derivative_is_zero():
     result = check(lambda x: x.detach().floor(), lambda x: x.floor(), [1.5])
     assert findings(result) == [("grad:x", "missing-gradient", "both")]
+    by_chance = check(lambda x: x.detach().cos(), lambda x: x.cos(), [0.0])
+    assert findings(by_chance) == [("grad:x", "missing-gradient", "reference")]
+
+
+def test_a_formula_that_is_wrong_for_all_negative_inputs_is_not_blamed_on_zero():
+    result = check(lambda x: torch.ones_like(x) + x, lambda x: torch.ones_like(x).copysign(x) + x, [-0.0])
+    assert result.differences[0].cause == "forward-formula"
+
+
+def test_no_number_stands_in_for_a_nan_that_might_be_the_largest():
+    def skipping(x):
+        return x.nan_to_num(0).argmax().float()
+
+    result = check(skipping, lambda x: x.argmax().float(), [1e9, np.nan])
+    assert findings(result) == [("out", "nan-propagation", "undecided")]

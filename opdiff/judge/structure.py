@@ -11,6 +11,7 @@ from opdiff.dtypes import Array, number_text
 from opdiff.judge import conventions, truth
 from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES, Difference, Note, who_is_right
+from opdiff.judge.interventions import redraw
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import is_near, largest, spread
 from opdiff.judge.thresholds import GROSS, SAMPLE
@@ -59,8 +60,14 @@ def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Di
         return found
     if (np.abs(known.values) <= known.bound).all() and not gradient.any():
         zero = say("Finite differences are zero too: the output doesn't move with this input.")
-        is_silent = found.cause == "missing-gradient" and not found.refused  # which is one way to say zero
-        return replace(found, right="both" if is_silent else SIDES[side], evidence=(*found.evidence, zero))
+        elsewhere = [pair.each(redraw, sign)[side] for sign in (1, -1)]
+        if any(x is not None and largest([x]) for x in elsewhere):
+            zero = say(
+                "The gradient is zero only at these inputs: on others, that of {side} is not.", side=name
+            )
+        elif found.cause == "missing-gradient" and not found.refused:  # which is one way to say zero
+            return replace(found, right="both", evidence=(zero,))
+        return replace(found, right=SIDES[side], evidence=(*found.evidence, zero))
     if (truth.errors(pair, known)[side] > 1).any():
         pair.sensitivity = pair.measure_sensitivity()
     error = distance(pair.values[side][known.rows], known.values)

@@ -16,7 +16,7 @@ from opdiff.judge.findings import SIDES, Right, who_is_right
 from opdiff.judge.interventions import approach_inf, replace_nan
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import aligned, is_near, largest, magnitude, pick, smallest
-from opdiff.judge.thresholds import EPS32, GROSS, HUGE, MARGIN, VANISHES
+from opdiff.judge.thresholds import ENOUGH, EPS32, GROSS, HUGE, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
@@ -206,11 +206,14 @@ def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
 
 def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:
     """What both sides give whatever number stands for a NaN. That can't convict a NaN, or a test for one."""
-    facts = pair.trial.facts
-    if facts.elementwise or facts.drops_nan or not pair.tolerance.eps:
+    trial, floats = pair.trial, pair.trial.floats.values()
+    if trial.facts.elementwise or trial.facts.drops_nan or not pair.tolerance.eps:
+        return None
+    if pair.key.is_gradient and any(np.isnan(x).any() for run in trial.runs for x in run.outputs.values()):
         return None
     mask, first = mask & np.isfinite(pair.gap), None
-    for number in STAND_INS:
+    ties = [float(x) for array in floats for x in np.unique(array.real.flat[:ENOUGH]) if x == x]
+    for number in dict.fromkeys([*STAND_INS, np.inf, -np.inf, *ties]):
         if not (mask.any() and (values := pair.both(replace_nan, number))):
             return None
         first = values[1] if first is None else first

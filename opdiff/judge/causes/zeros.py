@@ -16,8 +16,10 @@ from opdiff.phrases import say
 
 
 def signed_zero(seen: Observations) -> Support | None:
-    if seen.cures(do.move_zeros, 0.0):
-        evidence = say("With +0 in place of the inputs that are -0, the sides agree on these elements.")
+    if seen.cures(do.move_zeros, 0.0) and seen.cures(do.move_zeros, BESIDE_ZERO):
+        evidence = say(
+            "With +0 or a tiny negative number in place of the inputs that are -0, the sides agree."
+        )
     elif _divides_by_zero(seen):
         evidence = say(
             "The sides give opposite infinities, in float64 too, and agree wherever they are finite: they divide by zeros of opposite sign."

@@ -1,5 +1,5 @@
-"With +0 in place of the inputs that are -0, the sides agree on these elements.":
-  "把输入中的 -0 换成 +0 后，两侧在这些元素上一致。"
+"With +0 or a tiny negative number in place of the inputs that are -0, the sides agree.":
+  "把输入中的 -0 换成 +0 或极小的负数后，两侧一致。"
 "The sides give opposite infinities, in float64 too, and agree wherever they are finite: they divide by zeros of opposite sign.":
   "两侧给出符号相反的无穷大，float64 下也是如此，而结果有限时两侧一致：它们除以了符号相反的零。"
 "With tiny numbers of the same sign in place of the zeros, both sides give the right side's sign.":
@@ -16,3 +16,5 @@
 "{side} documents which dtypes it promotes, and these are not among them.":
   "{side} 的文档列出了可以提升的 dtype，这些 dtype 不在其中。"
 "equal after a conversion": "转换后相等"
+"The gradient is zero only at these inputs: on others, that of {side} is not.":
+  "梯度只在这些输入处为零：在其他输入处，{side} 的梯度不为零。"
