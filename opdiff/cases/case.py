@@ -36,21 +36,21 @@ class Case:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     upstream: tuple[complex, ...] | None = None
-    upstream_strides: tuple[int, ...] | None = None
     callables: Pair | None = None
     parameters: tuple[str, ...] = ()
     """For an API that the table lacks: the names in its signature, once a side has told them."""
+    upstream_strides: tuple[int, ...] | None = None
     _text: str | None = field(default=None, init=False)  # as typed; `replace` drops it
 
     @classmethod
     def parse(cls, line: str) -> Case:
         """Read a line such as `paddle.add(Tensor([2],"float32"), 1.0, )`. Raises `LineError`."""
         try:
-            case = cls(*read(line))
+            case = cls(**read(line)._asdict())
         except LineError:  # it may be as it was pasted, in quotes or after a log's tag
             if (call := only_call(line)) == line.strip():
                 raise
-            case = cls(*read(line := call))
+            case = cls(**read(line := call)._asdict())
         if (text := line.strip()).isprintable():
             object.__setattr__(case, "_text", text)
         return case

@@ -76,12 +76,15 @@ class Plan:
 
     def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
         op = None if self.binding.misfit else self.binding.op
+        facts = op.facts if op else Facts()
+        if facts.random and "._C_ops." in self.case.api:  # its twin leaves out a kernel's own seed and limits
+            facts = replace(facts, same_distribution=False)
         can_draw = not (self.recorded or any(side.is_compiled for side in self.settings.sides))
         return Trial(
             side_names(*self.names),
             inputs,
             runs,
-            op.facts if op else Facts(),
+            facts,
             self.execute,
             self.arguments,
             lambda: self.upstream(runs),

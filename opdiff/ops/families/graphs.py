@@ -181,6 +181,7 @@ def _must_choose(colptr: Array, input_nodes: Array, sample_size: int) -> bool:
     eids=Index(lambda row: row.size, distinct=True),
     perm_buffer=lambda draw: np.arange(draw.size),
     random=_must_choose,
+    same_distribution=False,  # the chosen neighbours may come in any order
     example='Tensor([9],"int64"), Tensor([5],"int64"), Tensor([2],"int64"), 9',
 )
 def sample_neighbors(
