@@ -95,7 +95,8 @@ def _title(record: Record, seen: View) -> str:
     if seen.mask is None:
         return f"{difference.summary}\n{verdict}"
     rule = f": {difference.rule}" if difference.rule and difference.count == count else ""
-    return f"{seen.label} differs in {extent(count, size)}{rule}\n{verdict}"
+    verb = "is wrong on both sides" if difference.cause == "shared-error" else "differs"
+    return f"{seen.label} {verb} in {extent(count, size)}{rule}\n{verdict}"
 
 
 def extent(count: int, size: int) -> str:
