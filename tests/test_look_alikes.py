@@ -32,11 +32,7 @@ def test_the_noise_at_a_singularity_is_no_formula():
     result = check(
         lambda x: 1 / (math.pi * x).tan(), lambda x: 1 / (math.pi * (x - 1)).tan(), [3], dtype="float64"
     )
-    assert {found[1:] for found in findings(result)} <= {
-        ("unexplained", "undecided"),
-        ("precision-loss", "undecided"),
-    }
-    assert result.verdict == "differs"
+    assert result.verdict == "ill-conditioned"
 
 
 @pytest.mark.parametrize("operator", ["cond", "inv"])
@@ -45,10 +41,10 @@ def test_no_side_is_right_about_a_singular_matrix_for_sharing_the_noise_of_numpy
     result = opdiff.check(
         f'paddle.linalg.{operator}(Tensor([3,3],"float64",values={values},stop_gradient=True))'
     )
-    if not (found := [d for d in result.differences if d.cause != "raises"]):
+    found = {(d.cause, d.right) for d in result.differences if d.cause != "raises"}
+    if not found and result.verdict != "ill-conditioned":
         pytest.skip("this processor gives both sides the same noise, or an exact zero")
-    assert {d.right for d in found} == {"undecided"}
-    assert {d.cause for d in found} <= {"unexplained", "precision-loss"}
+    assert found <= {("unexplained", "undecided"), ("precision-loss", "undecided")}
 
 
 def test_a_variance_that_cancels_to_nothing_has_lost_its_digits():

@@ -54,11 +54,12 @@ def _errors_nearby(pair: ResultPair, true: Array) -> Array:
 
     That tells a better algorithm from luck. A recorded side can't run again, and keeps the error that it has.
     """
-    found = [[distance(own, true)] for own in pair.values]
+    found, size = [[distance(own, true)] for own in pair.values], np.maximum(magnitude(true), pair.gap)
     for n in range(NEIGHBOURS):
         there = pair.each(neighbour, n, wide=True)[1]
         for errors, own in zip(found, pair.each(neighbour, n), strict=True):
-            errors += [] if own is None or there is None else [distance(own, there)]
+            if own is not None and there is not None:  # where the result is larger, so may its error be
+                errors.append(distance(own, there) * np.fmin(1, size / magnitude(there)))
     return np.sort([np.max(errors, axis=0) for errors in found], axis=0)
 
 
@@ -225,6 +226,16 @@ def negligible(pair: ResultPair, error: Array) -> Array:
     return np.asarray(is_rounding & (error <= ACCURATE * eps * min(scale, fed or scale)))
 
 
+def _are_equally_noisy(pair: ResultPair, lost: Array) -> bool:
+    """Both sides add in 16 bits, in different orders, and these rows are only the tail of their noise."""
+    rows = pair.everywhere[np.isfinite(pair.gap[pair.everywhere])]
+    if pair.tolerance.eps <= EPS32 or not pair.tolerance.mixes or pair.wide is None or rows.size < ENOUGH**2:
+        return False
+    errors = (distance(own[rows], pair.wide[1][rows]) for own in pair.values)
+    less, more = sorted(np.mean(x**2) ** 0.5 for x in errors)
+    return bool(more < ACCURATE * less and pair.gap[lost].max() < 2 * MARGIN * less)
+
+
 def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tuple[Array, Note | None]:
     """Excuse lost digits where both sides lose them alike, or where they are too small to matter."""
     is_half_gradient = pair.tolerance.eps > EPS32 and pair.key.is_gradient
@@ -241,6 +252,7 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         better, worse = sorted(float(errors.max()) for errors in truth.errors(pair, known))
         less, more = sorted(distance(values[known.rows], known.values).sum() for values in pair.values)
         are_alike = better > 1 / ACCURATE and worse < MARGIN * better and more < MARGIN * less
+        are_alike = are_alike or _are_equally_noisy(pair, lost)
     if are_alike:
         text = say(
             "Both sides lose digits in {count} of the elements, and alike: up to {a} and {b} times what rounding explains.",

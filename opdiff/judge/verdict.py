@@ -46,6 +46,8 @@ def _judge_results(trial: Trial, standard: Standard) -> Judgement:
         return conclude("differs", found.differences[0].summary)
     for verdict in _UNCOMPARED:
         if note := next((note for note in found.notes if note.kind == verdict), None):
+            if verdict == "ill-conditioned":  # the summary says it all
+                found.notes.remove(note)
             return conclude(verdict, note.summary)
     if not found.checked:
         return conclude("no-twin", say("Neither side returns a tensor or a number, so nothing was compared."))
