@@ -24,6 +24,7 @@ _IN_SECTION = 60  # so that four sections fit in a pull request
 _Item = TypeVar("_Item")
 
 _MEANINGS = {
+    "ill-conditioned": say("Rounding the inputs changes a result wholly, so it cannot be compared."),
     "no-kernel": say("A side has no kernel for the dtype or the device."),
     "no-twin": say("The table has no torch counterpart for the call."),
     "rejected": say("Both sides refuse the call."),

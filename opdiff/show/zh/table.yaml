@@ -38,3 +38,4 @@
 "{text} The twin converts it to {after}.": "{text}对照实现（twin）将其转换为 {after}。"
 "{summary} The twin combines several torch operators for this call.":
   "{summary}对照实现（twin）为该调用组合了多个 torch 算子。"
+"Rounding the inputs changes a result wholly, so it cannot be compared.": "输入的舍入会让结果完全改变，因此无法比较。"
