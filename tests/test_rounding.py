@@ -63,6 +63,13 @@ def test_a_bias_of_one_percent_is_no_rounding(dtype, api, shapes, formula):
     assert found.right == "reference" and "gpu are 1% too large" in found.summary
 
 
+def test_a_formula_that_is_one_percent_off_shows_in_bfloat16():
+    (x,) = drawn("bfloat16", (256, 64))
+    sides = (lambda x, n=n: x.double().var(-1, correction=n).to(x.dtype) for n in (0, 1))
+    result = opdiff.check(opdiff.Case.pair(*sides, x), "torch", "torch")
+    assert findings(result)[0][:2] == ("out", "forward-formula")
+
+
 def test_a_variance_of_64_terms_shows_its_divisor_in_bfloat16():
     (x,) = drawn("bfloat16", (256, 64))
     out = dtypes.cast(dtypes.widen(x).var(-1), "bfloat16")

@@ -8,15 +8,15 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.judge import truth
 from opdiff.judge.compare import same_bits
-from opdiff.judge.findings import Difference, who_is_right
+from opdiff.judge.findings import SIDES, Cause, Difference
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import magnitude, pick, spread, typical
 from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import ACCURATE, BIAS, ENOUGH, GROSS, MARGIN, ONE_ROUNDING, POPULATION
 from opdiff.judge.tolerance import Tolerance, find_suspects
 from opdiff.judge.trial import Trial
+from opdiff.judge.truth import Truth
 from opdiff.keys import Key
 from opdiff.phrases import say
 
@@ -59,11 +59,18 @@ def suspect_population(trial: Trial, key: Key, a: Array, b: Array) -> ResultPair
         return None
     at, tolerance = spread(a.size, POPULATION), Tolerance.of(trial, key, a, b)
     x, y = dtypes.widen(pick(a, at)), dtypes.widen(pick(b, at))
-    if not (rows := _telling(key, tolerance, y, x)).size:
+    if not (rows := _telling(key, tolerance, x, y)).size:
         return None
     gaps = Errors.of(x[rows], y[rows], tolerance)
     is_suspect = gaps.bias > BIAS / 2 or gaps.rms > MARGIN * ONE_ROUNDING
     return ResultPair(trial, key, (a, b), at) if is_suspect else None
+
+
+def is_other_function(pair: ResultPair) -> bool:
+    """Whether the sides keep a bias between them in float64."""
+    if pair.wide is None or not (rows := _telling(pair.key, pair.tolerance, *pair.wide)).size:
+        return False
+    return Errors.of(pair.wide[0][rows], pair.wide[1][rows], pair.tolerance).bias > BIAS
 
 
 def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | None:
@@ -71,20 +78,22 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
 
     What was `found` in single elements gives way only to a factor that accounts for those as well.
     """
-    tolerance, known = pair.tolerance, _in_float64(pair)
-    if not known or not (rows := _telling(pair.key, tolerance, known.values, pair.gap[known.rows])).size:
+    if not (known := _in_float64(pair)):
         return None
-    errors = [Errors.of(own[known.rows[rows]], known.values[rows], tolerance) for own in pair.values]
+    tolerance = pair.tolerance
+    errors = [Errors.of(own[known.rows], known.values, tolerance) for own in pair.values]
     side = max((0, 1), key=lambda i: (max(errors[i].bias, BIAS), errors[i].rms))
     own, other, name = errors[side], errors[1 - side], pair.trial.names[side]
     is_factor = own.bias > BIAS and own.is_one_factor
-    if found and not (
-        is_factor and _accounts_for_all(pair, side, 1 + np.median(own.outward) * tolerance.eps)
-    ):
+    if found and not (is_factor and _accounts_for_all(pair, side, own)):
         return None
+    cause: Cause
     if own.bias > BIAS:
+        # A recorded side has no float64 kernel to show for itself, so its formula may be wrong in every dtype.
+        cause = "dtype-kernel" if is_factor and side not in pair.trial.recorded else "unexplained"
         summary = _tell_bias(own, name, tolerance.eps)
-    elif tolerance.mixes and own.rms > max(MARGIN * _honest_rms(pair, known, rows), ACCURATE * other.rms):
+    elif tolerance.mixes and own.rms > max(MARGIN * _honest_rms(pair, known), ACCURATE * other.rms):
+        cause = "precision-loss"
         summary = say(
             "The RMS error of {side} is {times} times that of one rounding to {dtype}.",
             side=name,
@@ -93,54 +102,43 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
         )
     else:
         return None
-    evidence = tuple(
-        say(
-            "Against {source}, {count} relative errors of {side} have a mean of {mean} and an RMS of {rms}; one rounding has 0 and {honest}.",
-            source=known.source,
-            count=f"{rows.size:,}",
-            side=whose,
-            mean=f"{x.outward.mean() * tolerance.eps:.2g}",
-            rms=f"{np.mean(x.signed**2) ** 0.5 * tolerance.eps:.2g}",
-            honest=f"{ONE_ROUNDING * tolerance.eps:.2g}",
-        )
-        for whose, x in zip(pair.trial.names, errors, strict=True)
-    )
-    # A recorded side has no float64 kernel to show for itself, so its formula may be wrong in every dtype.
-    is_kernel = is_factor and side not in pair.trial.recorded
-    cause = "precision-loss" if own.bias <= BIAS else "dtype-kernel" if is_kernel else "unexplained"
-    right = who_is_right([i != side and other.bias <= BIAS for i in (0, 1)], "neither")
-    mask = ~same_bits(*pair.results)
     return Difference(
-        pair.key, cause, right, summary, evidence, count=int(mask.sum()), mask=mask, truth=known.whole(pair)
+        *(pair.key, cause, SIDES[1 - side] if other.bias <= BIAS else "neither", summary),
+        evidence=tuple(_tell_errors(errors[i], pair.trial.names[i], known, tolerance.eps) for i in (0, 1)),
+        mask=(mask := ~same_bits(*pair.results)),
+        count=int(mask.sum()),
+        truth=known.whole(pair),
     )
 
 
-def _in_float64(pair: ResultPair) -> truth.Truth | None:
-    """The reference's float64 results, if both sides have the same ones to within a small part of a rounding."""
+def _in_float64(pair: ResultPair) -> Truth | None:
+    """What both sides agree on to a small part of a rounding. Equal values are rounded alike, and so count once."""
     if pair.wide is None:
         return None
-    rows = np.flatnonzero(pair.excess(pair.wide, conditioned=False) <= GROSS**2)
+    rows = _telling(pair.key, pair.tolerance, pair.gap, true := pair.wide[1])
+    rows = rows[pair.excess(pair.wide, conditioned=False)[rows] <= GROSS**2]
+    rows = rows[np.unique(true[rows], return_index=True)[1]]
     source = say("float64 on this machine") if pair.trial.recorded else say("float64 on both sides")
-    return truth.Truth(source, rows, pair.wide[1][rows]) if rows.size > pair.at.size / 2 else None
+    return Truth(source, rows, true[rows]) if rows.size >= ENOUGH else None
 
 
-def _telling(key: Key, tolerance: Tolerance, expected: Array, other: Array) -> Array:
-    """One row for each distinct value that has all its digits: the small results of sums and gradients don't."""
+def _telling(key: Key, tolerance: Tolerance, values: Array, expected: Array) -> Array:
+    """The rows that should have all their digits, which the small results of sums and gradients don't."""
     sizes = magnitude(expected)
-    least = typical(sizes) if tolerance.mixes or key.is_gradient else 0
-    rows = np.flatnonzero((sizes >= max(least, tolerance.quantum / tolerance.eps)) & np.isfinite(other))
-    rows = rows[np.unique(expected[rows], return_index=True)[1]]
+    least = typical(sizes) * 3 / 4 if tolerance.mixes or key.is_gradient else 0
+    rows = np.flatnonzero((sizes >= max(least, tolerance.quantum / tolerance.eps)) & np.isfinite(values))
     return rows if rows.size >= ENOUGH else rows[:0]
 
 
-def _accounts_for_all(pair: ResultPair, side: int, factor: float) -> bool:
+def _accounts_for_all(pair: ResultPair, side: int, errors: Errors) -> bool:
+    factor = 1 + np.median(errors.outward) * pair.tolerance.eps
     values, other = (dtypes.widen(pair.results[i]) for i in (side, 1 - side))
     return not find_suspects(values / factor, other, pair.tolerance, Standard())[0].size
 
 
-def _honest_rms(pair: ResultPair, known: truth.Truth, rows: Array) -> float:
+def _honest_rms(pair: ResultPair, known: Truth) -> float:
     """One rounding of the result, or more where it is far more sensitive than a product or a sum."""
-    condition = pair.measure_sensitivity()[known.rows[rows]] / np.abs(known.values[rows])
+    condition = pair.measure_sensitivity()[known.rows] / np.abs(known.values)
     return ONE_ROUNDING * max(1.0, float(np.median(condition)) / ACCURATE**2)
 
 
@@ -155,4 +153,16 @@ def _tell_bias(errors: Errors, side: str, eps: float) -> str:
         side=side,
         share=f"{abs(share) * 100:.2g}",
         way=way,
+    )
+
+
+def _tell_errors(errors: Errors, side: str, known: Truth, eps: float) -> str:
+    return say(
+        "Against {source}, {count} relative errors of {side} have a mean of {mean} and an RMS of {rms}; one rounding has 0 and {honest}.",
+        source=known.source,
+        count=f"{known.rows.size:,}",
+        side=side,
+        mean=f"{errors.outward.mean() * eps:.2g}",
+        rms=f"{np.mean(errors.signed**2) ** 0.5 * eps:.2g}",
+        honest=f"{ONE_ROUNDING * eps:.2g}",
     )

@@ -17,13 +17,13 @@ from opdiff.judge.equivalence import canonical_trial
 from opdiff.judge.failures import describe_failure
 from opdiff.judge.findings import Agreement, Difference, Note
 from opdiff.judge.pair import ResultPair
-from opdiff.judge.population import judge_population, suspect_population
+from opdiff.judge.population import is_other_function, judge_population, suspect_population
 from opdiff.judge.rounding import find_faults
 from opdiff.judge.rules import RuleFinder
 from opdiff.judge.sampling import Suspects, narrow_down
 from opdiff.judge.sizes import spread
 from opdiff.judge.standard import Standard
-from opdiff.judge.thresholds import ENOUGH, SAMPLE
+from opdiff.judge.thresholds import BIAS, ENOUGH, SAMPLE
 from opdiff.judge.tolerance import Tolerance, find_suspects
 from opdiff.judge.trial import Trial
 from opdiff.judge.wording import summarise
@@ -111,6 +111,16 @@ class ResultChecker:
         if not (found or sample) or (key.is_output and self._are_equivalent(key)):
             return
         each = list(self._element_differences(trial, key, *found)) if found else []
+        if sample and not each and is_other_function(sample):
+            tolerance = replace(sample.tolerance, at_most=BIAS)
+            suspects = Suspects(*find_suspects(a, b, tolerance, self.standard))
+            pair = ResultPair(trial, key, (a, b), suspects.sample)
+            pair.tolerance = tolerance
+            each = [
+                d
+                for d in self._element_differences(trial, key, suspects, pair)
+                if d.cause != "precision-loss"
+            ]
         is_open = all(d.cause in ("unexplained", "precision-loss") and not d.follows for d in each)
         whole = judge_population(sample, each) if sample and is_open else None
         yield from [whole] if whole else each

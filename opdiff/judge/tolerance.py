@@ -26,6 +26,8 @@ class Tolerance:
     """Whether an element depends on many inputs, which makes it as noisy as its neighbours."""
     inputs: tuple[Array, ...] = ()
     """The floating ones."""
+    at_most: float = np.inf
+    """A lower limit than rounding's, for a result that is known to be off as a whole."""
 
     @classmethod
     def of(cls, trial: Trial, key: Key, a: Array, b: Array) -> Tolerance:
@@ -43,7 +45,7 @@ class Tolerance:
 
     @property
     def limit(self) -> float:
-        return rounding_limit(self.eps, self.terms) if self.eps else 0.0
+        return min(rounding_limit(self.eps, self.terms), self.at_most) if self.eps else 0.0
 
     @property
     def lead(self) -> float:
