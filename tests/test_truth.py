@@ -44,6 +44,8 @@ def test_a_triangular_factor_shares_no_gradient_with_its_mirror_image():
     assert result.differences[0].truth[0, 1] == 0
     factor = 'paddle.linalg.cholesky_inverse(Tensor([2, 2],"float64",values=[2,0,1,3]), )'
     assert opdiff.check(factor, "torch", "torch", audit=True).verdict == "match"
+    full = opdiff.check(factor.replace("2,0,1", "2,5,1"))  # only Paddle reads the 5
+    assert [(d.right, d.truth) for d in full.differences] == [("undecided", None)] * 2
 
 
 def test_the_test_for_a_shared_error_expects_the_truth():

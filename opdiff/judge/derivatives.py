@@ -14,6 +14,7 @@ from opdiff.judge.interventions import jitter
 from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
 from opdiff.judge.thresholds import EPS32, EPS64, GROSS, JITTER, VANISHES
 from opdiff.judge.trial import Arrays, Trial
+from opdiff.keys import Key
 
 _STEP = 2.0**-16
 
@@ -89,12 +90,19 @@ def _forward(trial: Trial, side: int) -> _Forward | None:
     for contiguous in (True, False) if trial.is_strided else (True,):
         base, given = run({}, contiguous), trial.runs[side].outputs
         is_usable = all(is_float64(x) and x.shape == plain.upstream[k].shape for k, x in base.items())
-        is_same = trial.plain or all(is_near(x, base[k], GROSS) for k, x in given.items() if k in base)
+        is_same = trial.plain or all(
+            is_near(x, base[k], GROSS) or _have_underflowed(trial, k) for k, x in given.items() if k in base
+        )
         if base and is_usable and is_same:
             forward = partial(run, contiguous=contiguous)
             trial.memo[key] = _Forward(plain, forward, base, _precision(plain, forward, base))
             break
     return trial.memo[key]
+
+
+def _have_underflowed(trial: Trial, where: Key) -> bool:
+    """Both sides give only zeros, which have no order to keep. float64 shows the function that they mean."""
+    return not any(np.any(run.outputs.get(where, 1)) for run in trial.runs)
 
 
 def _precision(trial: Trial, run: Callable[[Arrays], Arrays], base: Arrays) -> float:

@@ -16,7 +16,7 @@ from opdiff.judge.findings import SIDES, Cause, Difference, Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import pick
-from opdiff.judge.thresholds import ACCURATE, MARGIN, MOST, NUDGE
+from opdiff.judge.thresholds import ACCURATE, MARGIN, MOST, NUDGE, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
 from opdiff.phrases import say
@@ -120,6 +120,8 @@ def _by_predicates(seen: Observations) -> Diagnosis:
     else:
         known = seen.truth
     right = truth.weigh(pair, known, seen.before) if known else "undecided"
+    if known and right in SIDES and (truth.errors(pair, known)[SIDES.index(right)] > 1 / VANISHES).all():
+        right = truth.weigh(pair, known)  # to be right in float64 alone is not enough
     if support and support.right:  # true values that say otherwise are no truth about this cause
         known = known if support.right == right or support.truth else None
         right = support.right

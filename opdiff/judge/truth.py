@@ -59,7 +59,8 @@ def establish(pair: ResultPair, mask: Array, trusted: tuple[int, ...]) -> Truth 
     if len(found) == 1:
         return found[0] if have_one_forward(pair.trial) else None
     rows, *at = np.intersect1d(found[0].rows, found[1].rows, return_indices=True)
-    apart = distance(found[0].values[at[0]], found[1].values[at[1]]) > np.nan_to_num(pair.gap[rows]) / 2
+    first, second = (known.only(kept) for known, kept in zip(found, at, strict=True))
+    apart = distance(first.values, second.values) > np.maximum(np.nan_to_num(pair.gap[rows]) / 2, first.bound)
     return None if apart.any() else found[0]
 
 
@@ -91,9 +92,10 @@ def weigh(pair: ResultPair, truth: Truth, values: Values | None = None) -> Right
     return "neither" if truth.is_firm else "undecided"
 
 
-def quote(pair: ResultPair, truth: Truth) -> str:
-    """The true value beside both sides', where they are furthest from it."""
-    shown = int(np.argmax(np.maximum(*errors(pair, truth))))
+def quote(pair: ResultPair, truth: Truth, side: int | None = None) -> str:
+    """The true value beside both sides', where they are furthest from it, or where this one is."""
+    misses = errors(pair, truth)
+    shown = int(np.argmax(np.maximum(*misses) if side is None else misses[side]))
     row, bound = truth.rows[shown], np.broadcast_to(truth.bound, truth.rows.shape)[shown]
     return say(
         "For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.",
@@ -231,13 +233,19 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
         return None
     if name in trial.sparse:
         mask = mask & (pick(trial.floats[name], pair.run_at) != 0)
+    unread = None if trial.facts.elementwise else unread_triangle(trial, side, name)
+    if unread is not None and (read := mask & ~pick(unread, pair.run_at)).any():
+        mask = read  # what a side leaves in the other triangle says little about its gradient
     known: dict[int, tuple[complex, float]] = {}
     most = 1 if trial.is_large else most
     for row in pair.worst(mask, 2 * most):  # some may lie on a kink
         if len(known) == most:
             break
         within = (pair.gap[row] or GROSS * (largest(pair.values) or 1)) / MARGIN
-        if (found := _slope(pair, side, pair.run_at[row], within)) and found.error <= within:
+        if not (found := _slope(pair, side, pair.run_at[row], within)):
+            continue
+        miss = min(abs(own[row] - found.value) for own in pair.values)  # both may be far from it
+        if found.error <= max(within, VANISHES**2 * miss):
             known[row] = found.value * 1.0, 4 * found.error
     if not known:
         return None

@@ -64,7 +64,9 @@ def gradient_formula(seen: Observations) -> Support | None:
         good = [x and not blamed & {SIDES[1 - side], "neither"} for side, x in enumerate(faithful)]
         is_settled = None not in faithful and not pair.trial.is_strided
         right = who_is_right([bool(x) for x in good], "neither" if is_settled else "undecided")
-        remarks = (truth.quote(pair, own),) if own and blamed != {SIDES[wrong[0]]} else ()
+        if len({unread_triangle(pair.trial, side, pair.key.input) is None for side in (0, 1)}) > 1:
+            right = "undecided" if "undecided" in blamed else right  # they don't even read the same input
+        remarks = (truth.quote(pair, own, wrong[0]),) if own and blamed != {SIDES[wrong[0]]} else ()
         return Support(evidence, right, remarks, seen.truth)
     if known is None or np.any(known.bound):  # not exact, so quote the forward that convicts it
         known = own or known
