@@ -23,7 +23,7 @@ def score(row: dict[str, Any], release: str, result: opdiff.Result) -> list[str]
     here = [d for d in result.differences if is_here(d.where)]
     found = [d for d in here if d.cause != "shared-error"]
     if release not in row["differs_on"]:
-        if found or result.verdict not in ("match", "differs", "no-kernel"):
+        if found or result.verdict not in ("match", "differs", "no-kernel", "random"):
             return ["FALSE ALARM"]
         if row.get("right") == "neither":
             return ["quiet", "shared error found" if here else "SHARED ERROR MISSED"]

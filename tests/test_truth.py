@@ -117,3 +117,16 @@ def test_no_number_stands_in_for_a_nan_that_might_be_the_largest():
 
     result = check(skipping, lambda x: x.argmax().float(), [1e9, np.nan])
     assert findings(result) == [("out", "nan-propagation", "undecided")]
+
+
+@pytest.mark.parametrize(
+    ("call", "where", "first"),
+    [
+        ('logcumsumexp(Tensor([3],"float32",values=[-1e9]), ) upstream=[1]', "grad:x", 11 / 6),
+        ('nn.functional.silu(Tensor([1],"float32",values=[-inf]), )', "out", 0),
+    ],
+)
+def test_equal_inputs_and_infinite_ones_hide_no_shared_error(call, where, first):
+    result = opdiff.check(f"paddle.{call}", audit=True)
+    assert findings(result)[0] == (where, "shared-error", "neither")
+    assert result.differences[0].truth[0] == pytest.approx(first, rel=1e-5)

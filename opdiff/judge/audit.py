@@ -12,11 +12,12 @@ from opdiff.judge import truth
 from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import unread_triangle
 from opdiff.judge.findings import Difference
-from opdiff.judge.interventions import jitter
+from opdiff.judge.interventions import Change, jitter
 from opdiff.judge.pair import JITTERS, ResultPair
 from opdiff.judge.rounding import negligible, noise_around_zero
 from opdiff.judge.sizes import pick
-from opdiff.judge.thresholds import GROSS, MARGIN
+from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
+from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
 from opdiff.keys import OUT
 from opdiff.phrases import say
@@ -32,7 +33,7 @@ def shared_error(pair: ResultPair) -> Difference | None:
         if (wrong := _wrong(pair, known)).any() and pair.tolerance.eps:
             pair.sensitivity = pair.measure_sensitivity()
             suspected, wrong = wrong, _wrong(pair, known)
-            if not wrong.any() and _breaks_a_sum(pair, known.only(suspected)):
+            if not wrong.any() and _is_true_for_no_neighbour(pair, known.only(suspected)):
                 pair.sensitivity, wrong = 0.0, suspected
         if wrong.any():
             shared = known.only(wrong)
@@ -52,21 +53,42 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
     yield truth.from_formula(pair, agreed, most=12)
     if pair.tolerance.eps and not facts.equivalence:
         yield truth.from_definition(pair, agreed)
+    if pair.tolerance.eps and not pair.trial.recorded:
+        yield truth.from_limit(pair, agreed)
     if not facts.exact and not facts.equivalence:  # only a gradient that belongs to neither side's forward
         if pair.key.is_gradient and (unread := unread_triangle(pair.trial, 1, pair.key.input)) is not None:
             agreed = agreed & ~pick(unread, pair.run_at)  # it is no part of the input
-        known = truth.from_forward(pair, agreed, 1, most=2)
-        yield truth.from_forward(pair, agreed, 0, most=2) if known and _wrong(pair, known).any() else None
+        known = _roughly(truth.from_forward(pair, agreed, 1))
+        yield _roughly(truth.from_forward(pair, agreed, 0)) if known and _wrong(pair, known).any() else None
 
 
-def _breaks_a_sum(pair: ResultPair, known: Truth) -> bool:
-    """Conditioning excuses a result that is true for nearby inputs. None is, if theirs all have another sum."""
-    error = abs((pair.values[1][known.rows] - known.values).sum())
-    if known.rows.size < 2 or not error > GROSS * np.abs(known.values).sum():
-        return False
+def _roughly(known: Truth | None) -> Truth | None:
+    """The bound of a finite difference is an estimate. Against two kernels, only its first digits count."""
+    return known and replace(known, bound=np.maximum(known.bound, VANISHES * np.abs(known.values)))
+
+
+def _is_true_for_no_neighbour(pair: ResultPair, known: Truth) -> bool:
+    """Conditioning excuses a gross error only if nearby inputs could give that result.
+
+    They can't if theirs all have another sum, or if it takes equal inputs to be rounded apart.
+    """
     step = pair.tolerance.limit * pair.tolerance.eps
-    nearby = (pair.both(jitter, step, draw, wide=True) for draw in range(1, JITTERS + 1))
-    return all(x and MARGIN * abs((x[1][known.rows] - known.values).sum()) < error for x in nearby)
+    for move, measure in ((jitter, np.sum), (_jitter_ties_alike, np.linalg.norm)):
+        error = abs(measure(pair.values[1][known.rows] - known.values))
+        nearby = (pair.both(move, step, draw, wide=True) for draw in range(1, JITTERS + 1))
+        if error > GROSS * measure(np.abs(known.values)) and all(
+            x and MARGIN * abs(measure(x[1][known.rows] - known.values)) < error for x in nearby
+        ):
+            return True
+    return False
+
+
+def _jitter_ties_alike(trial: Trial, step: float, draw: int) -> Change:
+    rng, changed = np.random.default_rng(draw), {}
+    for name, x in trial.floats.items():
+        values, groups = np.unique(x, return_inverse=True)
+        changed[name] = x * (1 + step * rng.uniform(-1, 1, values.size))[groups.reshape(x.shape)]
+    return {"changed": changed, "upstream": (jitter(trial, step, draw) or {}).get("upstream")}
 
 
 def _wrong(pair: ResultPair, known: Truth) -> Array:

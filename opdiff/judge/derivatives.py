@@ -123,7 +123,8 @@ def _gradient(forward: _Forward, name: str, position: int, within: float) -> Est
     if not np.isfinite(x.flat[position]) or 0 < abs(x.flat[position]) < 1e-150:
         return None
     # A step in proportion to the element suits 1/x near 0; one of ordinary size suits a sum.
-    sizes = dict.fromkeys(s for s in (abs(x.flat[position]), min(typical(magnitude(x)), 1), 1) if s)
+    usual = typical(magnitude(x)) or max(typical(magnitude(other)) for other in trial.floats.values())
+    sizes = dict.fromkeys(s for s in (abs(x.flat[position]), min(usual, 1), 1) if s)
     parts = []
     for direction in (1, 1j) if np.iscomplexobj(x) else (1,):
         towards = np.zeros_like(x)
