@@ -29,6 +29,17 @@ def test_conditioning_excuses_no_digits_that_the_other_side_keeps(api, values, t
     assert result.differences[0].truth.compressed()[-1] == pytest.approx(true, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("line", "finding"),
+    [
+        ('var(Tensor([3],"float32",values=[1e7,10000001,10000001])) upstream=[1]', ("grad:x", "subject")),
+        ('cumsum(Tensor([5],"float32")) upstream=[-3e6,0.07,0.07,0.07,3e6]', ("grad:x", "reference")),
+    ],
+)
+def test_a_gradient_may_lose_no_digits_that_the_other_side_keeps(line, finding):
+    assert (finding[0], "precision-loss", finding[1]) in findings(opdiff.check(f"paddle.{line}"))
+
+
 def test_a_running_sum_that_passes_zero_by_chance_matches():
     assert check("cumsum", np.random.default_rng(0).normal(size=(16, 2000))).verdict == "match"
 

@@ -140,10 +140,11 @@ def jitter(trial: Trial, step: float, draw: int, share: float = 1) -> Change:
 def nudge(trial: Trial, step: float, direction: int, only: str | None = None) -> Change:
     """Step off every special value, zero too. Directions come in opposite pairs, and the first has one sign."""
     rng = np.random.default_rng(direction // 2)
+    others = largest(trial.floats.values()) or 1  # the scale for a tensor of zeros
 
     def nudged(x: Array) -> Array:
         size = magnitude(x)
-        size = np.where(size > 1e-300, size, min(typical(size * (size > 1e-300)) or 1, 1))
+        size = np.where(size > 1e-300, size, min(typical(size * (size > 1e-300)) or others, 1))
         signs = rng.choice([-1, 1], x.shape) if direction > 1 else 1
         return x + (-1) ** direction * step * signs * size * rng.uniform(0.25, 1, x.shape)
 

@@ -66,28 +66,37 @@ def _errors_nearby(pair: ResultPair, true: Array) -> Array:
 def _avoidable(pair: ResultPair) -> Array:
     """Where one side loses digits that the other keeps. Conditioning then excuses no more than the better one loses.
 
-    Left out are the sums that pass near 0 by chance, and noise far below the smallest term.
+    Left out are the sums that pass near 0 by chance, and those whose true value is noise itself.
     """
-    tolerance = pair.tolerance
-    terms = np.maximum(pair.sensitivity, typical(magnitude(*pair.values)[pair.everywhere]))
-    rows = tolerance.cancelled(*pair.values, terms, pair.results[0].size) | (
-        pair.excess(pair.values) > MARGIN
-    )
-    if not (tolerance.mixes and pair.can_widen and (rows := rows & pair.given & np.isfinite(pair.gap)).any()):
-        return pair.no_rows
-    rows &= pair.gap > np.minimum(VANISHES * smallest(tolerance.inputs), tolerance.allowed(terms))
-    if not rows.any() or pair.wide is None:
+    tolerance, usual = pair.tolerance, typical(magnitude(*pair.values)[pair.everywhere])
+    terms = np.maximum(pair.sensitivity, tolerance.mixes * usual)
+    rows = tolerance.cancelled(*pair.values, terms, pair.results[0].size)
+    rows |= tolerance.mixes & (pair.excess(pair.values) > MARGIN)
+    rows &= pair.given & np.isfinite(pair.gap)
+    if not (pair.can_widen and rows.any()) or pair.wide is None:
         return pair.no_rows
     # Around a true 0 there are no digits to keep, so the error must be large beside the inputs.
     is_large = pair.key.is_output and pair.gap > tolerance.allowed(np.asarray(largest(tolerance.inputs)))
     rows &= pair.agree_in_float64 & (is_large | (magnitude(*pair.wide) > VANISHES**2 * pair.gap))
     if not rows.any():
         return rows
-    better, worse = _errors_nearby(pair, pair.wide[1])
+    better, worse = _errors_nearby(pair, true := pair.wide[1])
     rows &= (better <= tolerance.lead * worse) & (better * MARGIN < pair.gap)
+    rows &= ~_is_leftover(
+        pair, true, np.minimum(VANISHES * smallest(tolerance.inputs), tolerance.allowed(terms))
+    )
     pair.sensitivity = np.where(rows, ACCURATE * better / tolerance.allowed(np.ones(())), pair.sensitivity)
     pair.stands_alone = pair.stands_alone | rows
     return rows
+
+
+def _is_leftover(pair: ResultPair, true: Array, noise: Array) -> Array:
+    """The true value is only what rounding the inputs left of a 0: as small on neighbouring ones, but another."""
+    nearby = [x for n in range(NEIGHBOURS) if (x := pair.each(neighbour, n, wide=True)[1]) is not None]
+    is_small = np.all([magnitude(x) <= noise for x in (true, *nearby)], axis=0)
+    return np.asarray(
+        is_small & np.any([distance(x, true) > magnitude(true) / 2 for x in (true, *nearby)], axis=0)
+    )
 
 
 def _is_ill_conditioned(pair: ResultPair) -> bool:

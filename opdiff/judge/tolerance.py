@@ -74,9 +74,9 @@ class Tolerance:
         return np.asarray((gap > GROSS * sizes + self.quantum) & unlike_noise)
 
     def cancelled(self, a: Array, b: Array, terms: Array | float, count: int) -> Array:
-        """Elements with few digits in common, so far below their terms that chance brings none of `count` there."""
+        """Elements that have lost digits, so far below their terms that chance brings none of `count` there."""
         larger = np.maximum(magnitude(a), magnitude(b))
-        is_lossy = distance(a, b) > max(VANISHES, self.limit * self.eps) * larger + self.quantum
+        is_lossy = distance(a, b) > self.allowed(larger)
         return np.asarray(is_lossy & (count * larger < VANISHES * terms))
 
 

@@ -123,11 +123,11 @@ def _long_sum(seen: Observations) -> Support | None:
 
 def _cancels(seen: Observations) -> Support | None:
     pair, tolerance = seen.pair, seen.pair.tolerance
-    if not (seen.float64_cures and tolerance.mixes) or seen.factor:
+    if not seen.float64_cures or seen.factor:
         return None
     terms = pair.measure_sensitivity()
     is_small = np.maximum(*map(np.abs, pair.values)) < VANISHES * terms
-    if not seen.most(is_small & (pair.gap <= tolerance.allowed(terms))) or not seen.cures(do.redraw):
+    if not seen.most(is_small & (pair.gap <= tolerance.allowed(terms))) or not seen.cures(do.redraw, 1, True):
         return None
     evidence = say(
         "Large terms cancel, and the error is of the size of their rounding in {dtype}. In float64 and on ordinary inputs the sides agree.",
@@ -319,7 +319,9 @@ def dtype_kernel(seen: Observations) -> Support | None:
         return None
     if seen.factor is not None:
         how = say("the results keep a fixed ratio when the inputs change")
-    elif not seen.cures(do.redraw) and (seen.is_smooth or not seen.is_finite or not pair.tolerance.eps):
+    elif not seen.cures(do.redraw, 1, True) and (
+        seen.is_smooth or not seen.is_finite or not pair.tolerance.eps
+    ):
         how = say("the error is steady from one input to the next, and ordinary inputs show it too")
     elif not seen.moderation and seen.is_at_a_point and not seen.changes_sign:
         how = say("the error lies at these very values, and the least change of them cures it")
