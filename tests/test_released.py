@@ -135,7 +135,11 @@ def test_a_sweep_is_a_baseline_even_where_a_cause_was_corrected(released):
     manifest.write_text(manifest.read_text().replace("3.3.1", "3.3.0"))
     changes = now.since("sweep")
     assert (changes.new, changes.fixed) == ([], [])
-    assert [group.operator for group in changes.remaining] == ["paddle.nextafter", "paddle.reciprocal"]
+    assert sorted((group.operator, group.where) for group in changes.remaining) == [
+        ("paddle.nextafter", "grad:x"),
+        ("paddle.nextafter", "grad:y"),
+        ("paddle.reciprocal", "grad:x"),
+    ]
 
     earlier = rows(released / "sweep")
     del earlier[4]["differences"][0]  # nextafter's grad:x agreed in that build
