@@ -32,8 +32,8 @@ def main() -> None:
     from opdiff.cases.case import Case
     from opdiff.ops.binding import bind
     from opdiff.ops.drawing import draw_inputs
+    from opdiff.sides.messages import Packed
     from opdiff.sides.named import resolve
-    from opdiff.sides.wire import Packed
     from opdiff.sides.worker.paddle_adapter import PaddleAdapter
     from opdiff.sides.worker.torch_adapter import TorchAdapter
 

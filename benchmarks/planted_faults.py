@@ -23,9 +23,9 @@ import numpy as np
 import opdiff
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
-from opdiff.engine.examine import examine
-from opdiff.engine.record import Record
-from opdiff.engine.settings import Settings
+from opdiff.checks.examine import examine
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
 from opdiff.keys import OUT
 from opdiff.ops import table
 from opdiff.ops.late import F, Tensor, torch

@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import opdiff
-from opdiff.engine.record import Record
-from opdiff.engine.settings import Settings
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
 from opdiff.keys import Key
 from opdiff.ops.table import find
-from opdiff.search.symptom import symptoms
+from opdiff.shrink.symptom import symptoms
 from opdiff.sides import pool
 
 seconds: list[float] = []

@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import opdiff
-from opdiff.engine.settings import Settings
+from opdiff.checks.settings import Settings
 from opdiff.ops.table import entries
 from opdiff.sides import pool
 

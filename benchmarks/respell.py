@@ -28,9 +28,9 @@ from opdiff import OpdiffError
 from opdiff.cases.arguments import DType, Place, TensorSpec, walk
 from opdiff.cases.case import Case
 from opdiff.cases.writing import write
-from opdiff.engine.examine import examine
-from opdiff.engine.plan import Plan
-from opdiff.engine.settings import Settings
+from opdiff.checks.examine import examine
+from opdiff.checks.plan import Plan
+from opdiff.checks.settings import Settings
 from opdiff.errors import NoTwin
 from opdiff.ops.drawing import draw_inputs
 from opdiff.sides import pool

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import opdiff
-from opdiff.batch.sweep.rows import is_unstable
+from opdiff.sweeps.rows import is_unstable
 
 
 def size(folder: Path) -> int:

@@ -12,9 +12,9 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from opdiff.api.source import Source
-from opdiff.engine.examine import examine
-from opdiff.engine.settings import Settings
+from opdiff.checks.examine import examine
+from opdiff.checks.settings import Settings
+from opdiff.fix.source.source import Source
 
 
 def main() -> None:

@@ -8,9 +8,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from opdiff.engine.examine import examine
-from opdiff.engine.record import Record
-from opdiff.engine.settings import Settings
+from opdiff.checks.examine import examine
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
 
 
 def outcome(record: Record) -> str:

@@ -6,13 +6,13 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from opdiff.cases import allowed
 from opdiff.ops import table
-from opdiff.sides import keepers
+from opdiff.sides import forkservers
 
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_imports():
     """The commands and kernels that tests start all fork from one import of each side."""
-    with keepers.sharing() as env, patch.dict(os.environ, env):
+    with forkservers.sharing() as env, patch.dict(os.environ, env):
         yield
 
 

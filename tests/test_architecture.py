@@ -8,20 +8,7 @@ import pytest
 import opdiff
 
 PACKAGE = Path(opdiff.__file__).parent
-LAYERS = [
-    "cases",
-    "ops",
-    "sides",
-    "judge",
-    "engine",
-    "source",
-    "search",
-    "show",
-    "batch",
-    "api",
-    "models",
-    "cli",
-]
+LAYERS = "text comparison cases ops sides judge checks shrink fix results search notebook sweeps models cli".split()
 
 
 def imports(path):
@@ -39,10 +26,10 @@ def test_imports_point_one_way(layer):
     assert [(path.name, name) for path in files for name in imports(path) if name.startswith(above)] == []
 
 
-def test_show_only_presents():
-    files = (PACKAGE / "show").rglob("*.py")
-    running = re.compile(r"opdiff\.(sides\.(pool|process|keepers|worker)|engine\.(?!record\.|settings\.))")
-    assert [(path.name, name) for path in files for name in imports(path) if running.match(name)] == []
+def test_every_folder_has_its_place_and_its_tests():
+    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert folders == set(LAYERS)
+    assert folders <= {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")}
 
 
 def test_no_modules_import_each_other_in_a_circle():
@@ -55,7 +42,7 @@ def test_no_modules_import_each_other_in_a_circle():
         module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)} & paths.keys()
         for module, path in paths.items()
     }
-    assert "opdiff.api.explorer" in graph["opdiff.api.result"]
+    assert "opdiff.results.explorer" in graph["opdiff.results.result"]
     graphlib.TopologicalSorter(graph).prepare()
 
 

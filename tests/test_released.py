@@ -12,8 +12,8 @@ import pytest
 from sweep_samples import QUIET, rows, write
 
 import opdiff
-from opdiff.batch.reports.config import load_config
 from opdiff.cli import main
+from opdiff.notebook.reports.config import load_config
 from opdiff.sides.named import resolve
 
 RELEASE = Path(__file__).parent / "released/9bceb58"

@@ -9,18 +9,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from opdiff.api.check import check
-from opdiff.api.result import Result
-from opdiff.batch.sweep.inputs import STDIN, calls_of
 from opdiff.cases import stored
 from opdiff.cases.logs import calls_in
+from opdiff.checks.finding import finding
 from opdiff.cli import common
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
-from opdiff.show.finding import finding
-from opdiff.show.text import as_text
+from opdiff.results.check import check
+from opdiff.results.result import Result
 from opdiff.sides.files import is_array_file, named_arrays
 from opdiff.sides.recorded import Recorded
+from opdiff.sweeps.inputs import STDIN, calls_of
+from opdiff.text.terminal import as_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,9 +7,9 @@ import runpy
 from collections.abc import Iterable
 from typing import Any
 
-from opdiff.api.patched import patched
-from opdiff.engine.settings import TIMEOUT
+from opdiff.checks.settings import TIMEOUT
 from opdiff.errors import OpdiffError
+from opdiff.fix.patched import patched
 
 
 def add_run_options(parser: argparse.ArgumentParser, *, subject: bool = True) -> None:

@@ -7,8 +7,8 @@ import contextlib
 import platform
 from collections.abc import Iterator
 
-from opdiff.engine.examine import examine
-from opdiff.engine.settings import Settings
+from opdiff.checks.examine import examine
+from opdiff.checks.settings import Settings
 from opdiff.errors import OpdiffError, SideError
 from opdiff.sides import pool
 from opdiff.sides.environments import environments, environments_home

@@ -7,17 +7,17 @@ import sys
 from pathlib import Path
 
 from opdiff.cases.case import Case
+from opdiff.checks.examine import estimate
+from opdiff.checks.plan import Plan, home
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
+from opdiff.checks.twins import plain_calls
 from opdiff.cli import common
 from opdiff.durable import write_whole
-from opdiff.engine.examine import estimate
-from opdiff.engine.plan import Plan, home
-from opdiff.engine.record import Record
-from opdiff.engine.settings import Settings
-from opdiff.engine.twins import plain_calls
 from opdiff.errors import OpdiffError
+from opdiff.fix.reproduce import calls
+from opdiff.fix.reproduce.recording import is_as_written, recording_script
 from opdiff.ops.drawing import draw_inputs
-from opdiff.show.reproduce import calls
-from opdiff.show.reproduce.recording import is_as_written, recording_script
 from opdiff.sides.calls import Build, Failure, Run
 
 

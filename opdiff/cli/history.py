@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 
-from opdiff.api.search import History, Probe, history
 from opdiff.cli import common
+from opdiff.search.search import History, Probe, history
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

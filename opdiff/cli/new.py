@@ -6,10 +6,10 @@ import argparse
 import os
 import sys
 
-from opdiff.batch.reports.scaffold import scaffold
+from opdiff.checks.settings import Settings
 from opdiff.configs import project_root
-from opdiff.engine.settings import Settings
-from opdiff.search.probe import starting_case
+from opdiff.notebook.reports.scaffold import scaffold
+from opdiff.search.probe.search import starting_case
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

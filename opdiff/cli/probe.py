@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from opdiff.api.search import probe
 from opdiff.cli import common
 from opdiff.cli.history import print_outcome
-from opdiff.search.probe import BUDGET, TIMEOUT
+from opdiff.search.probe.search import BUDGET, TIMEOUT
+from opdiff.search.search import probe
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 from tqdm import tqdm
 
-from opdiff.batch.reports.config import load_configs
-from opdiff.batch.reports.notebook import read_notebook
-from opdiff.batch.reports.pages import index_page
-from opdiff.batch.reports.render import render_all
 from opdiff.configs import project_root
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
+from opdiff.notebook.reports.config import load_configs
+from opdiff.notebook.reports.notebook import read_notebook
+from opdiff.notebook.reports.pages import index_page
+from opdiff.notebook.reports.render import render_all
 
 _BYTES_A_JOB = 2 << 30
 

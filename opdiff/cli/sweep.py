@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from opdiff.api.sweep import sweep
-from opdiff.batch.sweep import Sweep, load_sweep
-from opdiff.batch.sweep.folder import MANIFEST, Manifest, Mismatch
-from opdiff.batch.sweep.inputs import STDIN
-from opdiff.batch.sweep.options import MEMORY
-from opdiff.batch.sweep.retest import SEEDS
-from opdiff.batch.sweep.rows import FAILING
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
 from opdiff.sides.patch import PREFIX
+from opdiff.sweeps import Sweep, load_sweep
+from opdiff.sweeps.folder import MANIFEST, Manifest, Mismatch
+from opdiff.sweeps.inputs import STDIN
+from opdiff.sweeps.options import MEMORY
+from opdiff.sweeps.retest import SEEDS
+from opdiff.sweeps.rows import FAILING
+from opdiff.sweeps.sweep import sweep
 
 _AS_VERDICT = {"always": "differs", "sometimes": "differs", "no longer": "match", "not compared": "error"}
 

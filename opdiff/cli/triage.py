@@ -6,9 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from opdiff.batch.sweep import load_sweep
-from opdiff.batch.triage import Criteria, triage
-from opdiff.show.blocks import printable
+from opdiff.sweeps import load_sweep
+from opdiff.sweeps.triage import Criteria, triage
+from opdiff.text.blocks import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

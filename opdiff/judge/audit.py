@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import truth
-from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import unread_triangle
 from opdiff.judge.findings import Difference
 from opdiff.judge.interventions import Change, jitter
@@ -20,7 +20,7 @@ from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
 from opdiff.keys import OUT
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def shared_error(pair: ResultPair) -> Difference | None:

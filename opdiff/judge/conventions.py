@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import truth
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import Cause
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import aligned, pick
@@ -16,7 +16,7 @@ from opdiff.judge.thresholds import VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
 from opdiff.ops.facts import Convention, evaluate
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def in_force(trial: Trial, cause: Cause) -> Iterator[tuple[Convention, Array]]:

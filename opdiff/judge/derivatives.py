@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opdiff.comparison.measure import is_identical, same_bits
 from opdiff.dtypes import Array
-from opdiff.judge.compare import is_identical, same_bits
 from opdiff.judge.interventions import jitter
 from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
 from opdiff.judge.thresholds import EPS32, EPS64, GROSS, JITTER, VANISHES

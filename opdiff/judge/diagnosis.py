@@ -19,7 +19,7 @@ from opdiff.judge.sizes import pick
 from opdiff.judge.thresholds import ACCURATE, MARGIN, MOST, NUDGE, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import magnitude, typical
 from opdiff.judge.thresholds import VANISHES
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 _Z = 8.0  # 1.3e-14 for each question, and below 1e-9 for all that one result is asked
 _QUANTILES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
-from opdiff.judge.compare import is_identical
 from opdiff.judge.distributions import contrast
 from opdiff.judge.findings import Cause, Difference, Judgement, Note, Right, who_is_right
 from opdiff.judge.sizes import magnitude, spread, typical
@@ -21,9 +21,9 @@ from opdiff.judge.thresholds import ENOUGH, VANISHES
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.keys import OUT, Key
 from opdiff.ops.facts import evaluate
-from opdiff.phrases import say
-from opdiff.sides.calls import DIRT, Absent, thinned
+from opdiff.sides.calls import FILL_BYTES, Absent, thinned
 from opdiff.sides.worker.numeric import gradient
+from opdiff.text.phrases import say
 
 _FEWEST, _MOST = 128, 512  # draws. Below 60, no difference at all could pass the test.
 _BUDGET = 1 << 21  # elements in all draws, unless the fewest have more
@@ -87,7 +87,7 @@ def _drawn(trial: Trial) -> list[Key]:
     keys = [Key(key) for key, x in first[0].items() if x.size and x.shape == first[1].get(key, x[:0]).shape]
     if not any(key.is_output and not all(same(key, other_seed)) for key in keys):
         return []
-    again = _draws(trial, ENOUGH, dirt=DIRT[1])
+    again = _draws(trial, ENOUGH, fill_byte=FILL_BYTES[1])
     keys = [key for key in keys if key.kind != "after" and all(same(key, again))]
     return keys if any(key.is_output and not all(same(key, other_seed)) for key in keys) else []
 

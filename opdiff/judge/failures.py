@@ -14,8 +14,8 @@ from opdiff.judge.trial import Arrays, Trial
 from opdiff.judge.truth import defined
 from opdiff.keys import OUT, Key
 from opdiff.ops.facts import evaluate
-from opdiff.phrases import say
-from opdiff.sides.calls import DIRT, Failure, Run
+from opdiff.sides.calls import FILL_BYTES, Failure, Run
+from opdiff.text.phrases import say
 
 
 def judge_failure(trial: Trial, diagnose: bool) -> Judgement | None:
@@ -52,7 +52,7 @@ def _weigh_refusal(trial: Trial, side: int, names: dict[str, str]) -> Iterator[t
     def again(side: int, changed: Arrays | None = None, **options: Any) -> Run:
         return trial.rerun(changed, backward=False, sides=(side,), **options)[0]
 
-    dirtied = again(other, dirt=DIRT[1])
+    dirtied = again(other, fill_byte=FILL_BYTES[1])
     has_died = dirtied.failure is not None and dirtied.failure.kind == "crash"
     if not trial.facts.random and (
         has_died or not all(is_near(x, outputs[k]) for k, x in dirtied.outputs.items() if k in outputs)

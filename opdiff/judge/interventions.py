@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
-from opdiff.judge.compare import is_identical
 from opdiff.judge.sizes import largest, magnitude, typical
 from opdiff.judge.thresholds import BESIDE_ZERO, GROSS, HUGE, LARGE, SMALL, TF32_BITS
 from opdiff.judge.trial import Arrays, Trial
-from opdiff.sides.calls import DIRT
+from opdiff.sides.calls import FILL_BYTES
 
 Change = dict[str, Any] | None
 Intervention = Callable[..., Change]
@@ -24,8 +24,8 @@ def repeat(trial: Trial) -> Change:
     return {}
 
 
-def dirty_otherwise(trial: Trial) -> Change:
-    return {"dirt": DIRT[1]}
+def refill_memory(trial: Trial) -> Change:
+    return {"fill_byte": FILL_BYTES[1]}
 
 
 def make_contiguous(trial: Trial) -> Change:

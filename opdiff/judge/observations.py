@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.judge.interventions import Intervention
 from opdiff.judge.pair import ResultPair, Values

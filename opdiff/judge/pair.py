@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
-from opdiff.judge.compare import distance
 from opdiff.judge.interventions import Intervention, jitter, repeat
 from opdiff.judge.sizes import is_float64, magnitude, pick, spread, typical
 from opdiff.judge.thresholds import ACCURATE, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES

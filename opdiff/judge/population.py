@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import same_bits
 from opdiff.dtypes import Array
-from opdiff.judge.compare import same_bits
 from opdiff.judge.findings import SIDES, Cause, Difference
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import magnitude, pick, spread, typical
@@ -18,7 +18,7 @@ from opdiff.judge.tolerance import Tolerance, find_suspects
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
 from opdiff.keys import Key
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from opdiff.comparison.measure import distance, is_identical, unlike_bits
 from opdiff.dtypes import Array
 from opdiff.judge import structure
 from opdiff.judge.audit import shared_error
-from opdiff.judge.compare import distance, is_identical, unlike_bits
 from opdiff.judge.diagnosis import Diagnosis, diagnose, last_bits
 from opdiff.judge.equivalence import canonical_trial
 from opdiff.judge.failures import describe_failure
@@ -28,8 +28,8 @@ from opdiff.judge.tolerance import Tolerance, find_suspects
 from opdiff.judge.trial import Trial
 from opdiff.judge.wording import summarise
 from opdiff.keys import Key
-from opdiff.phrases import say
 from opdiff.sides.calls import Absent, Failure, Run
+from opdiff.text.phrases import say
 
 
 class ResultChecker:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import truth
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import Note
 from opdiff.judge.interventions import jitter, neighbour, repeat
 from opdiff.judge.pair import JITTERS, ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude, smallest, typical
 from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 NEIGHBOURS = 3
 

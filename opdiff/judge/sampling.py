@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
-from opdiff.judge.compare import is_identical
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import is_near, pick, spread
 from opdiff.judge.thresholds import SAMPLE

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
-from opdiff.judge.compare import distance
 
 _SPREAD = 1021  # a prime, so that a regular sample follows no row or column
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opdiff.comparison.measure import distance, same_bits
 from opdiff.dtypes import Array
-from opdiff.judge.compare import distance, same_bits
 from opdiff.judge.sizes import magnitude
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array, number_text
 from opdiff.judge import conventions, truth
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES, Difference, Note, who_is_right
 from opdiff.judge.interventions import redraw
 from opdiff.judge.pair import ResultPair
@@ -17,8 +17,8 @@ from opdiff.judge.sizes import is_near, largest, spread
 from opdiff.judge.thresholds import GROSS, SAMPLE
 from opdiff.judge.trial import Trial
 from opdiff.keys import OUT, Key
-from opdiff.phrases import say
 from opdiff.sides.calls import Absent
+from opdiff.text.phrases import say
 
 
 def one_gradient(trial: Trial, key: Key, diagnose: bool) -> Difference:

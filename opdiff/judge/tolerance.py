@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import coarser, distance, unlike_bits
 from opdiff.dtypes import Array
-from opdiff.judge.compare import coarser, distance, unlike_bits
 from opdiff.judge.sizes import magnitude, pick, smallest, spread, typical
 from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import EPS32, GROSS, VANISHES, rounding_limit

@@ -11,7 +11,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.thresholds import LARGE_TENSOR
 from opdiff.ops.facts import Facts
-from opdiff.sides.calls import DIRT, Failure, Run
+from opdiff.sides.calls import FILL_BYTES, Failure, Run
 
 Arrays = dict[str, Array]
 
@@ -31,7 +31,7 @@ class Rerun:
     contiguous: bool = False
     scalars: Callable[[Any], Any] | None = None
     """Applied to every Python float and int among the arguments."""
-    dirt: int = DIRT[0]
+    fill_byte: int = FILL_BYTES[0]
     reseed: int = 0
     """Added to the seed of a random operator."""
     draws: int = 0

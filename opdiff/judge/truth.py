@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array, number_text
-from opdiff.judge.compare import distance
 from opdiff.judge.derivatives import Estimate, adjoint, finite_difference, have_one_forward, unread_triangle
 from opdiff.judge.findings import SIDES, Right, who_is_right
 from opdiff.judge.interventions import approach_inf, replace_nan
@@ -20,7 +20,7 @@ from opdiff.judge.thresholds import ENOUGH, EPS32, GROSS, HUGE, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 STAND_INS = (-3.0, 0.0, 0.5, 3.0, -1e4, 1e4)
 """Numbers that a NaN might have been."""

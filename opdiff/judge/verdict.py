@@ -13,7 +13,7 @@ from opdiff.judge.results import ResultChecker
 from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Trial
 from opdiff.ops.facts import evaluate
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 _UNCOMPARED: tuple[Verdict, ...] = ("no-kernel", "ill-conditioned")
 """Kinds of notes about a result that went uncompared, and so rule out a match."""

@@ -21,7 +21,7 @@ from opdiff.models.gaps import gaps
 from opdiff.models.intercept import Invocation, intercepted, location
 from opdiff.models.model import dtype_of
 from opdiff.ops.table import find
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 _MOST_TRIES = 64
 

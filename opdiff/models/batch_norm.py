@@ -9,7 +9,7 @@ from opdiff.judge.findings import Difference
 from opdiff.keys import Key
 from opdiff.models.gaps import gap
 from opdiff.models.parts import Part
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 MEAN, VARIANCE = Key.of("after", "running_mean"), Key.of("after", "running_var")
 _SLACK = 16  # times the rounding limit: a running statistic is a sum over the whole batch

@@ -21,8 +21,8 @@ from opdiff.models.parts import Part
 from opdiff.models.settings import Setting
 from opdiff.models.weights import Weight
 from opdiff.ops.facts import Facts
-from opdiff.phrases import say
 from opdiff.sides.calls import Run
+from opdiff.text.phrases import say
 
 _VISIBLE = 1e-10  # the relative gap in float64 from which a setting counts as having an effect
 _PERSISTS = 1 / 4  # of a gap, in float64, if it is not rounding

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opdiff.engine.settings import Settings
+from opdiff.checks.settings import Settings
 from opdiff.errors import OpdiffError
 from opdiff.models.report import Findings
 

@@ -23,8 +23,8 @@ from opdiff.models.precision import in_each_dtype
 from opdiff.models.report import Findings
 from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Weight
-from opdiff.phrases import say
-from opdiff.show.progress import progress_bar
+from opdiff.text.phrases import say
+from opdiff.text.progress import progress_bar
 
 
 def compare(port: Port, weights: str, optimizers: Any, steps: int, progress: bool) -> Findings:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
-from opdiff.judge.compare import is_identical
 from opdiff.keys import OUT
 from opdiff.models.findings import Finding, listed, noticed
 from opdiff.models.gaps import gap
@@ -17,8 +17,8 @@ from opdiff.models.model import Models, is_within
 from opdiff.models.port import Port
 from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Slot, Weight
-from opdiff.phrases import say
 from opdiff.sides.calls import Run
+from opdiff.text.phrases import say
 
 _SIGMAS = 6  # independent values are this far from uncorrelated in 2 of 10^9 large tensors
 

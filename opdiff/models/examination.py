@@ -22,7 +22,7 @@ from opdiff.models.operators import by_operators
 from opdiff.models.parts import Part
 from opdiff.models.port import Port
 from opdiff.models.settings import Setting, differing, without_effect
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 _GROSS = 1e-3  # a relative gap that can't get lost in the layers around it
 

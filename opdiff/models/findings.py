@@ -12,20 +12,20 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.api.result import Result
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case, Pair
-from opdiff.engine.record import Record
-from opdiff.engine.settings import Settings
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
+from opdiff.comparison.measure import distance
 from opdiff.errors import OpdiffError
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import Cause, Difference, Right
 from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT, Key
 from opdiff.models.gaps import Gaps, limit
 from opdiff.models.model import LOSS, Models
-from opdiff.phrases import say
+from opdiff.results.result import Result
 from opdiff.sides.calls import Run
+from opdiff.text.phrases import say
 
 OPTIMIZER = "optimizer"
 Origin = Literal["port", "framework"]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import BLOCK, blocks, distance
 from opdiff.dtypes import Array
-from opdiff.judge.compare import BLOCK, blocks, distance
 from opdiff.keys import Key
 from opdiff.sides.calls import Run
 

@@ -20,7 +20,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import Key
 from opdiff.models import nests
-from opdiff.sides.wire import Packed
+from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 
 Layer = Any

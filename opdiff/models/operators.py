@@ -9,8 +9,8 @@ from typing import Any
 
 import paddle
 
-from opdiff.engine.record import Record
-from opdiff.engine.settings import Settings
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
 from opdiff.keys import OUT, Key
 from opdiff.models import nests
 from opdiff.models.causes import Measured
@@ -19,9 +19,9 @@ from opdiff.models.gaps import ErrorNorms
 from opdiff.models.intercept import Invocation, intercepted
 from opdiff.models.model import Model, dtype_of
 from opdiff.models.recording import Calls
-from opdiff.phrases import say
 from opdiff.sides.named import resolve
 from opdiff.sides.worker.adapter import Tensor
+from opdiff.text.phrases import say
 
 
 def by_operators(measured: Measured) -> tuple[list[Finding], bool]:

@@ -21,9 +21,9 @@ from opdiff.models.port import Port
 from opdiff.models.settings import Setting, without_effect
 from opdiff.models.steppers import PaddleStepper, TorchStepper, Values
 from opdiff.models.weights import Weight
-from opdiff.phrases import say
 from opdiff.sides.calls import Run
 from opdiff.sides.worker.adapter import Tensor
+from opdiff.text.phrases import say
 
 # Paddle's kernels take their settings as float32, which moves 1 - 0.999 by 1.3e-5 of itself.
 _ROUNDED_SETTINGS = 1e-4

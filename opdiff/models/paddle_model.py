@@ -53,7 +53,7 @@ class PaddleModel(Model, PaddleAdapter):
     def holds_values(self, tensor: Tensor) -> bool:
         return tensor._holder_size() > 0 if hasattr(tensor, "_holder_size") else tensor._is_initialized()
 
-    def dirty_device(self, byte: int) -> None:
+    def fill_device_memory(self, byte: int) -> None:
         """The user's allocator is left alone."""
 
     def version(self, tensor: Tensor) -> int:

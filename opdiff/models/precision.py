@@ -13,7 +13,7 @@ from opdiff.models.examination import Examination
 from opdiff.models.findings import Finding, Omission, listed, noticed
 from opdiff.models.model import dtype_of
 from opdiff.models.port import NoKernel, Port
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def in_each_dtype(port: Port, examine: Callable[[str | None], Examination]) -> Examination:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from opdiff.cases.case import Case
 from opdiff.cases.writing import Store, write
+from opdiff.checks.examine import examine
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array
-from opdiff.engine.examine import examine
-from opdiff.engine.record import Record
-from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
 from opdiff.keys import Key
 from opdiff.sides.recorded import Recorded

@@ -17,9 +17,9 @@ from opdiff import dtypes
 from opdiff.cases.arguments import Place, TensorSpec, walk
 from opdiff.cases.case import Case
 from opdiff.cases.foreign import to_argument, to_numpy
+from opdiff.checks.plan import Plan
+from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array
-from opdiff.engine.plan import Plan
-from opdiff.engine.settings import Settings
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
 from opdiff.keys import OUT, Key
@@ -31,11 +31,11 @@ from opdiff.models.paddle_model import PaddleModel
 from opdiff.models.recorded_call import RecordedCall
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
-from opdiff.phrases import say
 from opdiff.sides.calls import Failure
-from opdiff.sides.wire import Packed
+from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Tensor
 from opdiff.sides.worker.runner import Runner
+from opdiff.text.phrases import say
 
 _CASTS = ("cast", "astype", "to")
 

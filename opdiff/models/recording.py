@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opdiff.cases import stored
+from opdiff.checks.record import Record
+from opdiff.checks.settings import TIMEOUT, Settings
 from opdiff.durable import write_whole
-from opdiff.engine.record import Record
-from opdiff.engine.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError, SideError
 from opdiff.models.findings import Finding, Omission, Point
 from opdiff.models.gaps import gaps
 from opdiff.models.recorded_call import RecordedCall
 from opdiff.models.report import Findings
-from opdiff.phrases import say
-from opdiff.show.blocks import Block, Bullets, Headline, Table
-from opdiff.show.progress import progress_bar
-from opdiff.show.viewable import Viewable
+from opdiff.text.blocks import Block, Bullets, Headline, Table
+from opdiff.text.phrases import say
+from opdiff.text.progress import progress_bar
+from opdiff.text.viewable import Viewable
 
 if TYPE_CHECKING:
     from opdiff.models.recorder import Recorder

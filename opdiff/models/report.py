@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from opdiff.api.result import Results
-from opdiff.engine.record import FORMAT
+from opdiff.checks import finding
+from opdiff.checks.record import FORMAT
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
 from opdiff.models.findings import MOST, Finding, Omission, Point, listed, place
-from opdiff.phrases import say
-from opdiff.show import finding
-from opdiff.show.blocks import Block, Bullets, Code, Fold, Headline, Text, clipped
+from opdiff.results.result import Results
+from opdiff.text.blocks import Block, Bullets, Code, Fold, Headline, Text, clipped
+from opdiff.text.phrases import say
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ from typing import Any
 from opdiff.models.findings import sentences
 from opdiff.models.model import Layer, Models
 from opdiff.models.parts import Change
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 @dataclass(frozen=True, eq=False)

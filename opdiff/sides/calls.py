@@ -14,11 +14,11 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import Key
 from opdiff.ops.drawing import strided
+from opdiff.sides.messages import Packed
 from opdiff.sides.redaction import public
-from opdiff.sides.wire import Packed
 
 PHASES = ("setup", "forward", "backward", "cleanup")
-DIRT = (0x4B, 0xC7)  # bytes for new memory; in every floating type one is large and the other negative
+FILL_BYTES = (0x4B, 0xC7)  # bytes for new memory; in every floating type one is large and the other negative
 PERIOD = 8191  # a prime, so that the seeded gradient repeats in step with no usual shape
 
 
@@ -92,7 +92,7 @@ class Call:
     wide: bool = False
     """Make float64 the default dtype, and leave autocast off."""
     memory: int | None = None
-    dirt: int = DIRT[0]
+    fill_byte: int = FILL_BYTES[0]
     """The byte that memory holds when the call allocates it."""
     seed: int | None = None
     """For the framework's generator, if the operator may be random."""

@@ -1,6 +1,6 @@
 """The caller's handle on a side's processes.
 
-A side is two processes. The *keeper* imports the framework once and then only forks; its child,
+A side is two processes. The *forkserver* imports the framework once and then only forks; its child,
 the *worker*, runs the calls. A crash or a hang therefore costs a fork, not another import.
 """
 
@@ -20,12 +20,12 @@ from typing import Any
 import psutil
 
 from opdiff.errors import BrokenSide, SideError
-from opdiff.phrases import say
-from opdiff.sides import keepers, wire
+from opdiff.sides import forkservers, messages
 from opdiff.sides.calls import PHASES, Build, Call, Failure
 from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.redaction import scrubbed
 from opdiff.sides.side import Side
+from opdiff.text.phrases import say
 
 START_LIMIT = 300.0
 COMPILE_LIMIT = 120.0
@@ -47,12 +47,12 @@ class SideProcess:
         with tempfile.TemporaryFile() as phase:
             phase.truncate(1)
             self._phase = mmap.mmap(phase.fileno(), 1)  # the worker notes its phase here, for its obituary
-            self._control, self._keeper = keepers.start(side, phase, self._log)
+            self._control, self._forkserver = forkservers.start(side, phase, self._log)
         self._control.settimeout(START_LIMIT)
 
     @property
     def alive(self) -> bool:
-        return not self._log.closed and (self._keeper is None or self._keeper.poll() is None)
+        return not self._log.closed and (self._forkserver is None or self._forkserver.poll() is None)
 
     @property
     def build(self) -> Build:
@@ -73,7 +73,7 @@ class SideProcess:
         self._only_computes = self.side.is_plain_cpu and is_built_in and not self.side.patch
         self.served += 1
         with contextlib.suppress(OSError):  # `receive` reports the death
-            wire.send(channel, request)
+            messages.send(channel, request)
 
     def receive(self) -> Any:
         """The answer to the last request, or a `Failure` if the worker dies or hangs first."""
@@ -81,7 +81,7 @@ class SideProcess:
         try:
             if self._is_deadlocked():
                 os.kill(self._pid, signal.SIGABRT)
-            answer = wire.receive(self._channel)
+            answer = messages.receive(self._channel)
         except TimeoutError:
             limit = self._channel.gettimeout()
             failure = Failure("timeout", PHASES[self._phase[0]], f"no answer within {limit:g} s")
@@ -121,9 +121,9 @@ class SideProcess:
         return False
 
     def pin(self, core: int) -> None:
-        """Keep the worker on this core, and through its keeper every later one."""
+        """Keep the worker on this core, and through its forkserver every later one."""
         with contextlib.suppress(OSError):
-            for pid in (self._pid, os.getpgid(self._pid)):  # the keeper leads the group
+            for pid in (self._pid, os.getpgid(self._pid)):  # the forkserver leads the group
                 os.sched_setaffinity(pid, {core})
 
     def abandon(self) -> None:
@@ -139,10 +139,10 @@ class SideProcess:
             self._reap()
 
     def close(self) -> None:
-        if self._keeper and self._keeper.poll() is None:
+        if self._forkserver and self._forkserver.poll() is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
-            self._keeper.wait()
+                os.killpg(self._forkserver.pid, signal.SIGKILL)
+            self._forkserver.wait()
         self.disown()
 
     def disown(self) -> None:
@@ -159,7 +159,7 @@ class SideProcess:
         try:
             with theirs:
                 socket.send_fds(self._control, [b"f"], [theirs.fileno()])
-            self._pid, greeting = wire.receive(ours)
+            self._pid, greeting = messages.receive(ours)
         except TimeoutError:
             greeting = SideError(f"it was still starting after {START_LIMIT:g} s")
         except (EOFError, OSError):
@@ -180,10 +180,10 @@ class SideProcess:
         self._channel.close()
         self._channel, self._busy, self.served = None, False, 0
         try:
-            return wire.receive(self._control)
+            return messages.receive(self._control)
         except (EOFError, OSError):
             self.close()
-            return -signal.SIGKILL  # the keeper has gone, and the worker dies with it
+            return -signal.SIGKILL  # the forkserver has gone, and the worker dies with it
         except BaseException:
             self.close()
             raise

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opdiff.sides.calls import Call
-from opdiff.sides.wire import Packed
+from opdiff.sides.messages import Packed
 
 MARK = "opdiff: "
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from opdiff.comparison.measure import distance
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
 from opdiff.judge.causes.support import Support
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import Values
 from opdiff.judge.sizes import magnitude
 from opdiff.judge.thresholds import GROSS, LARGE, MARGIN, VANISHES
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def masked_output(seen: Observations) -> Support | None:

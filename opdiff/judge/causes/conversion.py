@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.support import Support
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import magnitude
 from opdiff.judge.thresholds import GROSS, MARGIN
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def conversion(seen: Observations) -> Support | None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import is_identical
 from opdiff.judge import truth
 from opdiff.judge.causes.support import Support
-from opdiff.judge.compare import is_identical
 from opdiff.judge.derivatives import adjoint, unread_triangle
 from opdiff.judge.findings import SIDES, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import largest, magnitude, smallest
 from opdiff.judge.thresholds import EPS32, GROSS, MARGIN, STRAINS_FLOAT64, VANISHES
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def forward_formula(seen: Observations) -> Support | None:

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.support import Support
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import magnitude, typical
 from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, OFF_SINGULARITY, VANISHES
 from opdiff.judge.trial import Trial
-from opdiff.phrases import say
 from opdiff.sides.calls import Run
+from opdiff.text.phrases import say
 
 _DIRECTIONS, _MANY_DIRECTIONS = range(6), 32
 

@@ -7,11 +7,11 @@ from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import is_near
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def unset_memory(seen: Observations) -> Support | None:
-    depends = [seen.changes(side, do.dirty_otherwise) for side in (0, 1)]
+    depends = [seen.changes(side, do.refill_memory) for side in (0, 1)]
     if not any(depends) or seen.erratic_side is not None:
         return None
     evidence = say(

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.constants import adds_constant, has_a_scale
 from opdiff.judge.causes.conversion import side_that_casts_scalars
 from opdiff.judge.causes.support import Support
-from opdiff.judge.compare import distance
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Observations
 from opdiff.judge.sizes import largest, magnitude, smallest
@@ -28,7 +28,7 @@ from opdiff.judge.thresholds import (
     TF32_BITS,
     VANISHES,
 )
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def precision_loss(seen: Observations) -> Support | None:

@@ -12,7 +12,7 @@ from opdiff.judge.observations import Observations
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest
 from opdiff.judge.thresholds import BESIDE_ZERO, LARGE, NUDGE, STRAINS_FLOAT64
-from opdiff.phrases import say
+from opdiff.text.phrases import say
 
 
 def signed_zero(seen: Observations) -> Support | None:

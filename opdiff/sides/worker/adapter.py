@@ -19,8 +19,8 @@ from opdiff.cases.arguments import DType, Place
 from opdiff.errors import BrokenSide, SideError
 from opdiff.ops.drawing import strided
 from opdiff.sides.calls import Build, Call, can_lay_out
+from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
-from opdiff.sides.wire import Packed
 from opdiff.sides.worker.faults import device_failure
 
 Tensor = Any
@@ -203,7 +203,7 @@ class Adapter(ABC):
         """Wait for the device, so that a fault is blamed on the call that caused it."""
 
     @abstractmethod
-    def dirty_device(self, byte: int) -> None:
+    def fill_device_memory(self, byte: int) -> None:
         """Have the memory that the next call gets on the device hold this byte, as far as the framework allows."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Start a keeper under any interpreter: `python boot.py PACKAGE_FOLDERS SOCKET_FD [LIFELINE_FD]`.
+"""Start a forkserver under any interpreter: `python boot.py PACKAGE_FOLDERS SOCKET_FD [LIFELINE_FD]`.
 
 opdiff and the pure-Python packages that it needs are loaded by path. Adding their parent folder
 to `sys.path` would also expose the caller's Paddle, in place of the build under test.
@@ -28,6 +28,6 @@ if __name__ == "__main__":
         load(Path(folder))
     load(here.parents[1])
 
-    from opdiff.sides.worker.keeper import keep
+    from opdiff.sides.worker.forkserver import keep
 
     keep(*map(int, sys.argv[2:]))

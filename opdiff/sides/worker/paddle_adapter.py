@@ -23,8 +23,8 @@ from opdiff.dtypes import Array
 from opdiff.errors import SideError
 from opdiff.sides.calls import Call
 from opdiff.sides.devices import paddle_gpu_flags
+from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
-from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 
 _NO_KERNEL = re.compile(
@@ -175,7 +175,7 @@ class PaddleAdapter(Adapter):
         if self.is_gpu and (check := getattr(paddle.base.core.eager, "_for_test_check_cuda_error", None)):
             check()  # nothing else reports a kernel that was never launched
 
-    def dirty_device(self, byte: int) -> None:
+    def fill_device_memory(self, byte: int) -> None:
         if self.is_gpu:
             _set_known_flags({"FLAGS_alloc_fill_value": byte})
 

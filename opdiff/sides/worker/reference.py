@@ -15,7 +15,7 @@ from opdiff.cases.arguments import walk
 from opdiff.dtypes import Array
 from opdiff.keys import OUT, Key
 from opdiff.sides.calls import Absent, Call
-from opdiff.sides.wire import Packed
+from opdiff.sides.messages import Packed
 from opdiff.sides.worker import numeric
 from opdiff.sides.worker.adapter import Function
 

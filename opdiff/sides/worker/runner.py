@@ -22,13 +22,13 @@ from opdiff.errors import NoTwin
 from opdiff.keys import OUT, Key
 from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to, thinned
-from opdiff.sides.wire import Packed
+from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.faults import device_failure, is_from_driver
 from opdiff.sides.worker.heap import dirtied
 from opdiff.sides.worker.memory import limited
 from opdiff.sides.worker.reference import numerically
-from opdiff.sides.worker.twice import differentiate_twice, second_keys
+from opdiff.sides.worker.second_order import differentiate_twice, second_keys
 
 Values = dict[Key, Packed | Absent]
 
@@ -49,7 +49,7 @@ class Runner:
     def run(self, call: Call) -> Values | Failure:
         try:
             self.enter("setup")
-            self.adapter.dirty_device(call.dirt)
+            self.adapter.fill_device_memory(call.fill_byte)
             with (
                 limited(call.memory, self.adapter.side),
                 self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
@@ -265,7 +265,7 @@ class Runner:
     def blaming(self, call: Call, phase: str, again: Callable[[], Any] | None = None) -> Iterator[None]:
         """Run a pass on dirty memory, and turn an exception into a failure. A slip in a twin's own code is never the framework's."""
         try:
-            with dirtied(call.dirt):  # only what the framework allocates is worth the time
+            with dirtied(call.fill_byte):  # only what the framework allocates is worth the time
                 yield
         except _Stop:
             raise

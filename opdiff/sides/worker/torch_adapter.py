@@ -18,8 +18,8 @@ from opdiff.cases.arguments import DType, Place
 from opdiff.errors import SideError
 from opdiff.ops import late
 from opdiff.sides.devices import torch_tf32_switches
+from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
-from opdiff.sides.wire import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 
 _NO_KERNEL = re.compile(
@@ -142,7 +142,7 @@ class TorchAdapter(Adapter):
         if self.device.type != "cpu":
             getattr(torch, self.device.type).synchronize()
 
-    def dirty_device(self, byte: int) -> None:
+    def fill_device_memory(self, byte: int) -> None:
         """torch can't fill what it allocates, so leave only dirty blocks in its cache, of both of its sizes."""
         if self.device.type == "cuda":
             torch.cuda.empty_cache()

@@ -18,8 +18,8 @@ import torch
 from opdiff.keys import OUT
 from opdiff.ops.table import is_in_place
 from opdiff.sides.calls import Failure
+from opdiff.sides.messages import Packed
 from opdiff.sides.spelling import Trace, arguments, literal, subscript
-from opdiff.sides.wire import Packed
 from opdiff.sides.worker.runner import Runner
 
 _WIDTH = 88

@@ -1,1 +1,0 @@
-"""The functions and classes that users call. `opdiff/__init__.py` exports them."""

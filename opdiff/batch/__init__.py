@@ -1,1 +1,0 @@
-"""Many at once: sweeps, triage, notebooks to reports."""

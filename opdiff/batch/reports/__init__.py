@@ -1,6 +1,0 @@
-"""From a notebook and its parameters to a self-contained report, and an index of reports."""
-
-from opdiff.batch.reports.render import render_notebook
-from opdiff.batch.reports.report import Report
-
-__all__ = ["Report", "render_notebook"]

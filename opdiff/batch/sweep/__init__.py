@@ -1,5 +1,0 @@
-"""Check every call in lists and logs, and reduce the failures to their root causes."""
-
-from opdiff.batch.sweep.outcome import Sweep, load_sweep
-
-__all__ = ["Sweep", "load_sweep"]

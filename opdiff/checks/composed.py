@@ -1,0 +1,85 @@
+"""Tell the reader what the twin did, so that none of it is taken for the work of a torch operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opdiff import dtypes
+from opdiff.checks.plan import Plan
+from opdiff.checks.record import side_names
+from opdiff.dtypes import Array
+from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.trial import Arrays
+from opdiff.keys import OUT
+from opdiff.ops.composition import Conduct, Origin, is_the_twins
+from opdiff.sides import pool
+from opdiff.sides.calls import Run
+from opdiff.text.phrases import renamed, say
+
+
+def credit_twin(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Run, Run]) -> None:
+    """Add notes on the twin, and name it in a finding about values that are its own."""
+    twins = [side for side, call in enumerate(plan.calls) if call.route == "twin"]
+    if not twins or (side := twins[-1]) in plan.recorded:
+        return
+    if judgement.verdict not in (("match", "differs", "random") if len(twins) == 1 else ("differs",)):
+        return
+    conduct = runs[side].twin or _observed(plan, inputs, side)
+    notes = list(_notes(conduct, runs[side], judgement, plan.names[side]))
+    if len(twins) == 1 and is_the_twins(map(vars, notes), map(vars, judgement.differences)):
+        _rename(judgement, side_names(*plan.names)[side])
+    if judgement.agreement == "bit-identical" and any(note.kind == "converted" for note in notes):
+        judgement.agreement = "converted"
+        if judgement.summary == say("The results are bit-identical."):
+            judgement.summary = say("The values are equal, but only after the twin converts torch's result.")
+    if conduct.is_composed and not judgement.differences:
+        judgement.summary = say(
+            "{summary} The twin combines several torch operators for this call.", summary=judgement.summary
+        )
+    judgement.notes += notes
+
+
+def _observed(plan: Plan, inputs: Arrays, side: int) -> Conduct:
+    """For a run that was compiled, or put together from others. It costs one forward."""
+    call = replace(plan.calls_with(inputs)[side], differentiate=(), directions=None)
+    (run,) = pool.run([(replace(plan.settings.sides[side], mode="eager"), call)], plan.settings.timeout)
+    return run.twin or Conduct()
+
+
+def _notes(conduct: Conduct, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:
+    if conduct.is_composed and judgement.differences:
+        text = say(
+            "What is shown for {side} is computed by the twin, which combines several torch operators for this call.",
+            side=side,
+        )
+        yield Note(OUT, "composed", text)
+    if conduct.reads_tensor and judgement.differences:
+        text = say("The twin reads a tensor argument as numbers, and passes those to torch.")
+        yield Note(OUT, "converted-argument", text)
+    for where, origin in conduct.conversions.items():
+        if (result := run.array(where)) is not None:
+            yield Note(where, "converted", _conversion(origin, result))
+
+
+def _conversion(origin: Origin, result: Array) -> str:
+    before = f"{origin.dtype} {list(origin.shape)}"
+    after = f"{dtypes.name_of(result.dtype)} {list(result.shape)}"
+    text = say("torch's {operator} returns {before}.", operator=origin.operator, before=before)
+    if origin.is_reordered:
+        text = say("{text} The twin changes the order of its elements.", text=text)
+    if origin.offset:
+        text = say("{text} The twin adds {offset} to it.", text=text, offset=origin.offset)
+    return text if before == after else say("{text} The twin converts it to {after}.", text=text, after=after)
+
+
+def _rename(judgement: Judgement, side: str) -> None:
+    def credited(text: str) -> str:
+        return renamed(text, side, say("the twin"))
+
+    judgement.summary = credited(judgement.summary)
+    judgement.notes = [replace(note, summary=credited(note.summary)) for note in judgement.notes]
+    judgement.differences = [
+        replace(found, summary=credited(found.summary), evidence=tuple(map(credited, found.evidence)))
+        for found in judgement.differences
+    ]

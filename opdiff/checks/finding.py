@@ -1,0 +1,195 @@
+"""What is said about a record: verdict, extent, evidence, and the inputs beside the outputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from opdiff.cases.case import Case
+from opdiff.checks.record import Record
+from opdiff.comparison import tables
+from opdiff.comparison.view import places, shown_names, view
+from opdiff.judge.findings import Difference
+from opdiff.sides.calls import Build
+from opdiff.text.blocks import Block, Bullets, Code, Fold, Headline, Table, Text, clipped
+from opdiff.text.phrases import say
+
+_MOST = 12  # differences, notes, results or inputs: a call can have a list of thousands of tensors
+_LONGEST_LINE = 4_000
+
+
+def finding(record: Record, *, detailed: bool = True) -> list[Block]:
+    """Everything. The details take another pass over the arrays, and a terminal can't fold them."""
+    return [*statement(record), *footer(record), *(details(record) if detailed else [])]
+
+
+def statement(record: Record) -> list[Block]:
+    """Each difference with its evidence, and the notes."""
+    blocks: list[Block] = []
+    for difference in or_whole(record.differences[:_MOST]):
+        blocks += [headline(record, difference), *_explanation(record, difference)]
+    if rest := record.differences[_MOST:]:
+        blocks.append(Text(say("More differences: {places}.", places=_listed([d.where for d in rest]))))
+    told = {difference.summary for difference in record.differences}
+    for note in [note for note in record.notes if note.summary not in told][:_MOST]:
+        blocks.append(Text(say("Note on {where}: {text}", where=note.where, text=note.summary)))
+    return blocks
+
+
+def or_whole(differences: Sequence[Difference]) -> Sequence[Difference | None]:
+    """What gets a headline: each difference; or without any, None for the record as a whole."""
+    return differences or [None]
+
+
+def headline(record: Record, difference: Difference | None = None) -> Headline:
+    if difference is None:
+        return Headline(say(record.verdict), [_agreement(record.agreement)] if record.agreement else [])
+    return Headline(say(record.verdict), [difference.where, difference.cause, _who(record, difference)])
+
+
+def _agreement(agreement: str) -> str:
+    return {
+        "bit-identical": say("bit-identical"),
+        "signed-zero": say("apart by the sign of zeros only"),
+        "converted": say("equal after a conversion"),
+        "rounding": say("apart by rounding only"),
+        "equivalent": say("equivalent"),
+        "tolerance": say("within the tolerance"),
+    }[agreement]
+
+
+def _who(record: Record, difference: Difference) -> str:
+    return {
+        "subject": say("{side} is right", side=shown_names(record)[0]),
+        "reference": say("{side} is right", side=shown_names(record)[1]),
+        "both": say("both are right"),
+        "neither": say("neither is right"),
+        "undecided": say("undecided who is right"),
+    }[difference.right]
+
+
+def _explanation(record: Record, difference: Difference | None) -> Iterator[Block]:
+    if difference is None:
+        if record.unreadable:
+            reason, _, excerpt = record.summary.partition("\n")
+            yield from (Text(reason), Code(excerpt))
+        elif record.summary:
+            yield Text(record.summary)
+        return
+    yield Text(difference.summary)
+    if difference.evidence:
+        yield Bullets(difference.evidence)
+    if difference.where in places(record):
+        seen = view(record, difference.where, difference)
+        lines_up = seen.mask is not None or difference.cause == "missing-gradient"
+        yield from tables.elements(seen) if lines_up else [tables.forms(seen)]
+
+
+def footer(record: Record) -> list[Block]:
+    """What was run, on what, and what was compared."""
+    if record.case is None:
+        return []
+    facts = {"subject": describe(record.subject), "reference": describe(record.reference)}
+    blocks: list[Block] = [
+        Code(line(record.case)),
+        Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True),
+    ]
+    blocks += patch_notices(record)
+    if record.is_random:
+        blocks.append(Text(say("Checked: {places}.", places=_listed(record.checked)), quiet=True))
+    elif record.checked:
+        checked = _listed(
+            [_with_share(record, where) for where in record.checked[:_MOST]], len(record.checked)
+        )
+        blocks.append(
+            Text(say("Checked, with the bit-identical share: {places}.", places=checked), quiet=True)
+        )
+    return blocks
+
+
+def patch_notices(record: Record) -> list[Block]:
+    return [
+        Text(
+            say(
+                "On {side}, {apis} is a patch in Python, and not a built kernel.",
+                side=build.name,
+                apis=", ".join(build.patch["apis"]),
+            )
+        )
+        for build in (record.subject, record.reference)
+        if build.patch
+    ]
+
+
+def line(case: Case) -> str:
+    """As it was typed, unless its values make it too long to read."""
+    small = sum(x.values.size for x in case.tensors if x.values is not None) + len(case.upstream or ()) < 500
+    return clipped(text if small and len(text := str(case)) < _LONGEST_LINE else case.brief(), _LONGEST_LINE)
+
+
+def describe(build: Build) -> str:
+    """`paddle 3.0.0 (cpu)`, and the side's own name if that says more."""
+    if build.recorded and not build.version:
+        return f"{build.name} (recorded)"
+    text = f"{build.framework} {build.version}".rstrip()
+    details = [build.device, build.mode != "eager" and build.mode, build.tf32 and "TF32 on"]
+    text += f" ({', '.join(x for x in details if x)})"
+    is_plain = re.fullmatch(rf"{re.escape(build.framework)}(@[\d.]+)?(:.*)?", build.name)
+    return text if is_plain else f"{build.name}: {text}"
+
+
+def _with_share(record: Record, where: str) -> str:
+    comparison = record.compare(where)
+    return f"{where} ({tables.share(comparison.identical, comparison.size)})" if comparison else where
+
+
+def _listed(items: list[str], count: int = 0) -> str:
+    return ", ".join(items[:_MOST]) + (", …" if max(count, len(items)) > _MOST else "")
+
+
+def details(record: Record) -> list[Block]:
+    folds = [
+        Fold(say("Measurements"), _measurements(record)),
+        Fold(say("Inputs"), _inputs(record)),
+        Fold(say("The twin: this call in torch"), [Code(record.twin, "python")] if record.twin else []),
+        Fold(say("The two functions"), [Code(source, "python") for source in _sources(record)]),
+    ]
+    return [fold for fold in folds if fold.blocks]
+
+
+def _measurements(record: Record) -> list[Block]:
+    differing = dict.fromkeys(difference.where for difference in record.differences)
+    shown = [*differing, *(where for where in record.checked if where not in differing)][:_MOST]
+    comparisons = {where: comparison for where in shown if (comparison := record.compare(where))}
+    if not comparisons or record.is_random:
+        return []
+    blocks: list[Block] = [
+        tables.measurements(comparisons),
+        Text(say("The errors are over the elements at which both sides are finite."), quiet=True),
+    ]
+    for where, comparison in comparisons.items():
+        if comparison.identical < comparison.size and list(comparison.classes) != [("finite", "finite")]:
+            blocks += [Text(say("The elements of {where}, by class:", where=where))]
+            blocks += tables.classes(comparison, shown_names(record))
+    return blocks
+
+
+def _inputs(record: Record) -> list[Block]:
+    if record.case is None or not record.inputs:
+        return []
+    specs = zip(record.inputs.items(), record.case.tensors[:_MOST], strict=False)
+    arrays = [(name, x, spec.values is not None) for (name, x), spec in specs]
+    if any(where.is_gradient for run in record.runs for where in run.values):
+        is_given = record.case.upstream is not None
+        arrays += [(f"upstream:{where}", g, is_given) for where, g in record.upstream.items()][:_MOST]
+        arrays += [(f"v:{name}", v, False) for name, v in record.directions.items()][:_MOST]
+    rows = [
+        (name, tables.kind_of(x), say("given") if is_given else say("drawn"), tables.preview(x))
+        for name, x, is_given in arrays
+    ]
+    return [Table((say("input"), say("type"), say("source"), say("values")), rows, words=range(4))]
+
+
+def _sources(record: Record) -> list[str]:
+    pair = record.case and record.case.callables
+    return list(dict.fromkeys(pair.sources)) if pair else []

@@ -1,0 +1,217 @@
+"""How each side is to run a case."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from opdiff import dtypes
+from opdiff.cases.arguments import DType, walk
+from opdiff.cases.case import Case
+from opdiff.checks.record import side_names, upstream_of
+from opdiff.checks.settings import Settings
+from opdiff.errors import NoTwin, OpdiffError
+from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.trial import Arrays, Rerun, Trial
+from opdiff.ops.binding import bind, odd_argument
+from opdiff.ops.drawing import Arguments
+from opdiff.ops.facts import Facts
+from opdiff.ops.table import find, is_in_place, suggestion
+from opdiff.sides import pool
+from opdiff.sides.calls import Build, Call, Run, Upstream
+from opdiff.sides.messages import Packed
+from opdiff.sides.shipping import import_path, ship
+from opdiff.sides.side import Side
+from opdiff.text.phrases import say
+
+
+class Plan:
+    """Raises `NoTwin` if a side has nothing to run."""
+
+    recorded: tuple[int, ...] = ()
+    """The sides whose results were given."""
+
+    def __init__(self, case: Case, settings: Settings) -> None:
+        is_native = all(side.framework == home(case) for side in settings.sides)
+        if is_native and not (case.callables or case.parameters or find(case.api)):
+            case = case._with_parameters(pool.parameters(settings.subject, case.api))
+        self.case, self.settings, self.binding = case, settings, bind(case)
+        self.names = [side.name for side in settings.sides]
+        self.calls = [self._call(0), self._call(1)]
+        """Each side's call, without its input values."""
+
+    @property
+    def twin_source(self) -> str | None:
+        op = self.binding.op
+        return op.source if op and any(call.route == "twin" for call in self.calls) else None
+
+    def builds(self) -> list[Build]:
+        return pool.builds(*self.settings.sides)
+
+    def upstream(self, runs: tuple[Run, Run]) -> Arrays:
+        return upstream_of(self.case, self.settings.seed, runs)
+
+    def revise(self, judgement: Judgement) -> bool:
+        """Whether this judgement has changed the plan, so that the call must be run again."""
+        return False
+
+    def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
+        """Add what the reader should know about how the runs were made, or could be."""
+        is_the_twins = all(not r.failure or c.route == "twin" for r, c in zip(runs, self.calls, strict=True))
+        if judgement.verdict == "error" and is_the_twins and (odd := odd_argument(self.binding)):
+            judgement.verdict = "no-twin"
+            judgement.summary = say("There is no twin for this call: {message}", message=odd)
+        if judgement.verdict == "no-kernel" and not self.case.callables:
+            judgement.notes.append(Note("out", "elsewhere", _other_routes(self.settings.reference, runs[1])))
+
+    def calls_with(self, inputs: Arrays) -> list[Call]:
+        packed = {name: Packed.of(array) for name, array in inputs.items()}
+        return [replace(call, inputs=packed) for call in self.calls]
+
+    def run(self, inputs: Arrays) -> tuple[Run, Run]:
+        calls = list(zip(self.settings.sides, self.calls_with(inputs), strict=True))
+        subject, reference = pool.run(calls, self.settings.time_left())
+        return subject, reference
+
+    def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
+        op = None if self.binding.misfit else self.binding.op
+        facts = op.facts if op else Facts()
+        if facts.random and "._C_ops." in self.case.api:  # its twin leaves out a kernel's own seed and limits
+            facts = replace(facts, same_distribution=False)
+        can_draw = not (self.recorded or any(side.is_compiled for side in self.settings.sides))
+        return Trial(
+            side_names(*self.names),
+            inputs,
+            runs,
+            facts,
+            self.execute,
+            self.arguments,
+            lambda: self.upstream(runs),
+            sparse=tuple(self.calls[0].sparse),
+            recorded=self.recorded,
+            frameworks=(self.settings.subject.framework, self.settings.reference.framework),
+            twins=tuple(side for side, call in enumerate(self.calls) if call.route == "twin"),
+            is_strided=bool(self.calls[0].strides or self.calls[0].upstream_strides),
+            seed=self.calls[0].seed if can_draw else None,
+        )
+
+    def execute(self, rerun: Rerun) -> list[Run]:
+        """One of the judge's experiments."""
+        jobs = [(self.settings.sides[i], self._changed(self.calls[i], rerun)) for i in rerun.sides]
+        if rerun.wide:  # torch_npu would compute it in float32
+            jobs = [(side.on_cpu() if side.device.startswith("npu") else side, call) for side, call in jobs]
+        runs = pool.run(jobs, self.settings.time_left())
+        for i, (side, call) in enumerate(jobs):
+            if rerun.wide and side.device != "cpu" and runs[i].failure:  # the device may have no float64
+                runs[i] = pool.run([(side.on_cpu(), call)], self.settings.time_left())[0]
+        return runs
+
+    def arguments(self, inputs: Arrays) -> Mapping[str, Any]:
+        return Arguments(self.binding.named, inputs.__getitem__)
+
+    def _call(self, index: int) -> Call:
+        case, binding, side = self.case, self.binding, self.settings.sides[index]
+        specs = {name: tensor.spec for name, tensor in binding.inputs.items()}
+        call = Call(
+            *(case.api, "api", binding.args, binding.kwargs, {}),
+            differentiate=tuple(
+                name
+                for name, spec in specs.items()
+                if _has_gradient(spec.dtype) and not (spec.stop_gradient or binding.inputs[name].is_constant)
+            ),
+            upstream=Upstream(self.settings.seed, case.upstream),
+            listed=binding.op is not None,
+            strides={name: spec.strides for name, spec in specs.items() if spec.strides and spec.size},
+            upstream_strides=case.upstream_strides or (),
+            memory=self.settings.memory,
+            path=() if binding.op and binding.op.is_builtin else import_path(),
+        )
+        if case.callables:
+            call.route, call.function = "function", self._users_function(index)
+            return call
+        if is_in_place(case.api):
+            call.receiver = "x" if "x" in specs else next(iter(specs), None)
+        if binding.op:
+            call.seed = self.settings.seed % 2**31 if binding.op.facts.random else None
+            sparse, call.module = binding.op.sparse, binding.op.module
+            call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
+        return replace(call, keep=binding.keep) if side.framework == home(case) else self._as_twin(call, side)
+
+    def _as_twin(self, call: Call, side: Side) -> Call:
+        api, op = self.case.api, self.binding.op
+        if side.framework != "torch":
+            raise NoTwin(f"{api} is a torch operator, so both sides must be torch; or write Paddle's call")
+        if op is None and not self.binding.misfit:
+            meant = None if "._C_ops." in api else suggestion(api)
+            hint = f"Did you mean {meant}?" if meant else "Add one with @opdiff.twin."
+            raise NoTwin(f"the table has no entry for {self.binding.api}. {hint}")
+        if op is None or self.binding.twin_call is None:
+            raise NoTwin(f"the twin of {api} can't take these arguments: {self.binding.misfit}")
+        call.api, call.route, (call.args, call.kwargs) = self.binding.api, "twin", self.binding.twin_call
+        if not op.is_builtin:
+            call.function = ship(op.twin, pool.builds(side)[0])
+        return call
+
+    def _users_function(self, index: int) -> bytes:
+        pair, sides = self.case.callables, self.settings.sides
+        if not (pair and pair.functions):
+            raise OpdiffError(
+                "a saved pair holds only the text of its functions; define them and use Case.pair"
+            )
+        which = index if sides[0].framework == sides[1].framework else int(sides[index].framework == "torch")
+        return ship(pair.functions[which], pool.builds(sides[index])[0])
+
+    def _changed(self, call: Call, rerun: Rerun) -> Call:
+        def argument(value: Any, _: object) -> Any:
+            if rerun.scalars and isinstance(value, float | int) and not isinstance(value, bool):
+                return rerun.scalars(value)
+            if isinstance(value, DType):
+                return replace(value, name=rerun.dtype(value.name))
+            return rerun.dtype(value) if isinstance(value, str) and value in dtypes.NAMES else value
+
+        inputs, strides = {}, {}
+        for name, array in rerun.inputs.items():
+            spec = self.binding.inputs[name].spec
+            inputs[name] = Packed.of(dtypes.cast(array, rerun.dtype(spec.dtype)))
+            if name in call.strides and inputs[name].bits.shape == spec.shape and not rerun.contiguous:
+                strides[name] = call.strides[name]
+        return replace(
+            call,
+            args=walk(call.args, argument),
+            kwargs={key: walk(value, argument) for key, value in call.kwargs.items()},
+            inputs=inputs,
+            strides=strides,
+            upstream_strides=() if rerun.contiguous else call.upstream_strides,
+            differentiate=() if rerun.upstream is None else call.differentiate,
+            upstream={
+                k: Packed.of(dtypes.cast(g, dtypes.widest(g.dtype)))
+                for k, g in (rerun.upstream or {}).items()
+            },
+            wide=rerun.wide,
+            fill_byte=rerun.fill_byte,
+            seed=None if call.seed is None else call.seed + rerun.reseed,
+            draws=rerun.draws,
+        )
+
+
+def _other_routes(reference: Side, run: Run) -> str:
+    dump = say(
+        "To judge the kernel of a GPU machine, `opdiff dump LINE` writes a script to run there, and `opdiff check dump.npz` reads its results; opdiff.Recorded takes arrays that you already have."
+    )
+    if reference.framework != "torch" or run.failure:
+        return dump
+    return say(
+        "{dump} {side} has this dtype here: `--subject {side} --audit` holds it against the true values.",
+        dump=dump,
+        side=reference.name,
+    )
+
+
+def home(case: Case) -> str:
+    """The framework that the line is written for. A user's own operator is Paddle's."""
+    return "torch" if case.api.startswith("torch.") else "paddle"
+
+
+def _has_gradient(dtype: str) -> bool:
+    return dtypes.is_inexact(dtype) and not dtype.startswith("float8")

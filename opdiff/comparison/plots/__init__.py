@@ -1,0 +1,1 @@
+"""Plots of two arrays. Each has one message, which its title states."""

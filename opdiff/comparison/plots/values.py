@@ -1,0 +1,163 @@
+"""Both sides, and their difference, against an input or the position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from opdiff.comparison.plots.axes import fit, gaps, part_of, series, short
+from opdiff.comparison.plots.thinning import Series, spread, thinned
+from opdiff.comparison.view import View, pick
+from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
+from opdiff.text import style
+
+_LABELLED = 10  # up to this many elements each get a tick of their own
+_CROWD = 200
+_LANE = "#F3F4F6"
+
+Points = tuple[Array, Array]
+
+
+def values(view: View, title: str, against: str) -> Figure:
+    if against != "index" and against not in view.beside:
+        choices = ", ".join(["index", *view.beside])
+        raise OpdiffError(f"{view.where} can't be plotted against {against!r}; choose from {choices}")
+    part, label = part_of(view)
+    sides = {i: series(result, part) for i, result in enumerate(view.results) if result is not None}
+    sizes = [0 if result is None else result.size for result in view.results]
+    is_few = max(sizes) <= _LABELLED
+    across, x_label = _across(view, "index" if is_few else against)
+
+    suspects = (
+        thinned(view.suspects, across, [*sides.values(), gaps(view.pair)]) if view.pair else view.suspects
+    )
+    shown = {i: np.union1d(spread(sizes[i]), suspects) for i in sides}
+    points = {i: (across(at), sides[i](at)) for i, at in shown.items()}
+
+    lanes = [m for m in style.NON_FINITE if any(m in dict(style.non_finite(y)) for _, y in points.values())]
+    has_gap = bool(view.pair and suspects.size and not is_few)  # a few values are written out instead
+    heights = {"lanes": 0.32 * len(lanes), "values": 2.4, "gap": 1.2 * has_gap}
+    heights = {name: height for name, height in heights.items() if height}
+    figure = style.figure(title, height=1.4 + sum(heights.values()))
+    panels = figure.subplot_mosaic(
+        [[name] for name in heights], sharex=True, height_ratios=list(heights.values())
+    )
+
+    for i, side_points in points.items():
+        _draw_side(panels, lanes, side_points, i, view.names[i])
+        if view.mask is not None and suspects.size <= style.MOST_RINGS and sizes[i] > _CROWD:
+            panels["values"].plot(across(suspects), sides[i](suspects), **style.RING)
+    for i in {0, 1} - points.keys():
+        panels["values"].plot([], [], label=f"{view.names[i]}: None", **style.SIDE_MARKS[i])
+    _draw_truth(panels["values"], view, across, suspects, part)
+    fit(panels["values"], "y", np.concatenate([y for _, y in points.values()]))
+    panels["values"].set_ylabel(label, parse_math=False)
+    if has_gap:
+        _draw_gap(panels["gap"], view, across, shown[0])
+
+    bottom = list(panels.values())[-1]
+    if is_few:
+        x_label = _label_each(view, list(panels.values()), max(sizes), against)
+        _write_values(panels["values"], points)
+    elif x_label in view.beside:
+        fit(bottom, "x", np.concatenate([x for x, _ in points.values()]))
+    bottom.set_xlabel(x_label, parse_math=False)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+    return figure
+
+
+def _across(view: View, against: str) -> tuple[Series, str]:
+    """An input can be the axis unless it would hide a mismatch at an inf or a NaN, or never varies."""
+    if against != "index":
+        x = series(view.beside[against])
+        sample = x(spread(view.beside[against].size))
+        if np.isfinite(x(view.suspects)).all() and np.unique(sample).size > 1:
+            return x, against
+    return (lambda at: at.astype(np.float64)), _index_label(view)
+
+
+def _index_label(view: View) -> str:
+    axes = [str(len(view.origin) + axis) for axis in range(len(view.shape))]
+    if not (view.origin and axes):
+        return "flat index" if axes[1:] else "index"
+    return f"flat index over axes {', '.join(axes)}" if axes[1:] else f"index along axis {axes[0]}"
+
+
+def _draw_side(panels: dict[Any, Any], lanes: list[style.Mark], points: Points, side: int, name: str) -> None:
+    x, y = points
+    look = dict(style.SIDE_MARKS[side])
+    if x.size > _CROWD:
+        look |= {"markersize": look["markersize"] * 0.55, "mew": 0.8 * side, "rasterized": True}
+    panels["values"].plot(x[np.isfinite(y)], y[np.isfinite(y)], label=name.replace("$", r"\$"), **look)
+    for mark, mask in style.non_finite(y):
+        look |= {"marker": mark.marker, "markersize": (6, 11)[side], "mew": side}
+        panels["lanes"].plot(x[mask], np.full(mask.sum(), lanes.index(mark)), **look)
+    if lanes:
+        panels["lanes"].set_yticks(range(len(lanes)), [mark.label for mark in lanes])
+        panels["lanes"].set(ylim=(-0.6, len(lanes) - 0.4), facecolor=_LANE)
+        panels["lanes"].spines["bottom"].set_visible(False)
+        panels["lanes"].tick_params(which="both", bottom=False)
+
+
+def _draw_truth(axes: Any, view: View, across: Series, at: Array, part: Any) -> None:
+    if view.truth is None:
+        return
+    at = at[~pick(np.ma.getmaskarray(view.truth), at)]
+    truth = series(np.ma.getdata(view.truth), part)(at)
+    if np.isfinite(truth).any():
+        size = 18 if np.prod(view.shape) <= _LABELLED else 6 if at.size < _CROWD else 3
+        axes.plot(across(at), truth, "_", color=style.INK, markersize=size, zorder=4, label="true value")
+
+
+def _draw_gap(axes: Any, view: View, across: Series, at: Array) -> None:
+    assert view.pair is not None
+    x, gap = across(at), gaps(view.pair)(at)
+    differs = np.zeros(at.size, bool) if view.mask is None else pick(view.mask, at)
+    finite, size = np.isfinite(gap), 5 if at.size < _CROWD or differs.sum() < 20 else 2.5
+    axes.plot(x[finite & ~differs], gap[finite & ~differs], ".", color=style.MUTED, markersize=size)
+    if (mask := finite & differs).any():
+        axes.plot(x[mask], gap[mask], "D", color=style.DIFFERS, markersize=size, mew=0, label="differs")
+    if not finite.all():  # in a lane of their own, above the axis
+        axes.fill_between([0, 1], 1.04, 1.24, transform=axes.transAxes, clip_on=False, color=_LANE)
+        axes.text(-0.012, 1.14, "inf", transform=axes.transAxes, ha="right", va="center", size=9)
+        on_top = {"transform": axes.get_xaxis_transform(), "clip_on": False, "color": style.DIFFERS}
+        axes.plot(x[~finite], np.full((~finite).sum(), 1.14), "^", label="differs by inf or NaN", **on_top)
+        axes.yaxis.set_major_formatter("{x:.3g}")  # the usual one puts its exponent where the lane is
+    fit(axes, "y", gap, ticks=4)
+    if not gap[finite].any():
+        axes.set(ylim=(-0.2, 1), yticks=[0])
+    axes.set_ylabel("|difference|")
+
+
+def _write_values(axes: Any, points: dict[int, Points]) -> None:
+    """The subject's above its mark and the reference's below, with the digits that tell them apart."""
+    a, b = (points[side][1] if side in points else np.empty(0) for side in (0, 1))
+    for side, (_, ys) in points.items():
+        for at, y in enumerate(ys):
+            other = (b, a)[side][at : at + 1]
+            if not np.isfinite(y) or (side and y in other):
+                continue
+            text = next(
+                (f"{y:.{n}g}" for n in range(4, 18) if all(f"{y:.{n}g}" != f"{o:.{n}g}" for o in other)),
+                short(y),
+            )
+            place = {"xytext": (0, (8, -16)[side]), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(text, (at, y), size=8, color=style.SIDE_INKS[side], **place)
+    axes.margins(y=0.15)
+
+
+def _label_each(view: View, panels: Sequence[Any], size: int, against: str) -> str:
+    """Give every element a tick that names its input, and shade those that differ."""
+    at = np.arange(size)
+    name = against if against in view.beside else next(iter(view.beside), None)
+    labels = [short(x) for x in pick(view.beside[name], at).astype(complex).real] if name else list(at)
+    panels[-1].set_xticks(at, labels)
+    panels[-1].set_xlim(-0.6, size - 0.4)
+    for axes in panels:
+        for position in view.suspects if view.mask is not None else ():
+            axes.axvspan(position - 0.45, position + 0.45, color=style.DIFFERS, alpha=0.07, linewidth=0)
+    return f"{name} at each element" if name else _index_label(view)

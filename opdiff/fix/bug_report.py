@@ -1,0 +1,56 @@
+"""A finding as the text of a bug report."""
+
+from __future__ import annotations
+
+from opdiff.checks.finding import details, footer, statement
+from opdiff.checks.record import Record
+from opdiff.sides.calls import Build
+from opdiff.text.blocks import Block, Code, Fold, Table, Text
+from opdiff.text.markdown import LIMIT, Markdown, as_markdown
+from opdiff.text.phrases import say
+from opdiff.version import __version__
+
+
+def bug_report(record: Record, script: str | None, lang: str, template: bool) -> Markdown:
+    blocks = [*statement(record), *footer(record), *reproducer(record, script), *details(record)]
+    if record.case:
+        blocks.append(Fold(say("Versions"), versions(record)))
+    return as_markdown(blocks, lang, changes_precision=changes_values(record) if template else None)
+
+
+def reproducer(record: Record, script: str | None) -> list[Block]:
+    if script and len(script) < LIMIT // 3:
+        return [Fold(say("Reproducer"), [Code(script, "python")])]
+    if record.inputs and record.verdict in ("differs", "crash", "timeout"):
+        return [
+            Text(say("There is no short reproducer for this call; shrinking it may give one."), quiet=True)
+        ]
+    return []
+
+
+def versions(record: Record, *others: Build) -> list[Block]:
+    header = say("side"), say("version"), say("commit"), say("device"), "Python", say("settings")
+    named = [
+        *zip(record.names, (record.subject, record.reference), strict=True),
+        *((x.name, x) for x in others),
+    ]
+    rows = [
+        (
+            name,
+            f"{build.framework} {build.version}",
+            build.commit[:12],
+            f"{build.device} {build.hardware}",
+            build.python,
+            ", ".join([build.mode, *(f"{key}={value}" for key, value in (build.flags | build.env).items())]),
+        )
+        for name, build in named
+    ]
+    made_by = say(
+        "opdiff {version}, input generator {generator}.", version=__version__, generator=record.generator
+    )
+    return [Table(header, rows, words=range(len(header))), Text(made_by, quiet=True)]
+
+
+def changes_values(record: Record) -> bool:
+    """Whether aligning the sides would change numbers that callers get today."""
+    return any(d.cause not in ("raises", "missing-gradient") for d in record.differences)

@@ -1,0 +1,130 @@
+"""The source of a pair's function, with the imports, constants and functions that it uses."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import inspect
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from opdiff.cases.case import Pair
+from opdiff.errors import OpdiffError
+from opdiff.fix.reproduce.arrays import written_out
+from opdiff.fix.reproduce.dialects import indented
+from opdiff.sides.spelling import literal
+
+_NAME = "function"
+
+
+def definition(pair: Pair, which: int, framework: str, taken: Iterable[str]) -> tuple[list[str], str]:
+    """Statements that define one of the functions, and the name that they give it. They leave `taken` alone."""
+    if pair.functions is None:
+        raise OpdiffError("a saved pair has no script unless it had one when it was saved")
+    function = pair.functions[which]
+    if public := _public_name(function):
+        return [], public
+    name = own if (own := getattr(function, "__name__", "")).isidentifier() else _NAME
+    seen = {"np", framework}
+    lines = list(_defined(name, function, seen))
+    if seen.isdisjoint(taken):
+        return lines, name
+    return ["", f"def {_NAME}():", *indented([*lines, f"return {name}"]), ""], f"{_NAME}()"
+
+
+def _defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
+    if name in seen:
+        return
+    seen.add(name)
+    if isinstance(value, ModuleType):
+        yield f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else "")
+    elif public := _public_name(value):
+        yield f"{name} = {public}"
+    elif inspect.isclass(owner := getattr(value, "__self__", None)):  # a PyLayer's `apply`
+        yield from _defined(owner.__name__, owner, seen)
+        yield f"{name} = {owner.__name__}.{value.__name__}"
+    elif inspect.isfunction(value) or inspect.isclass(value):
+        for used, needed in _uses(value):
+            yield from _defined(used, needed, seen)
+        if value.__name__ == "<lambda>":
+            yield f"{name} = {_lambda(value)}"
+        else:
+            yield from ["", *_source(value).splitlines(), ""]
+            if value.__name__ != name:
+                yield f"{name} = {value.__name__}"
+    elif isinstance(value, np.ndarray):
+        yield from written_out(name, value)
+    else:
+        yield f"{name} = {literal(value, lambda part: _refuse(f'{name}, a {type(part).__name__}'))}"
+
+
+def _refuse(what: str) -> str:
+    raise OpdiffError(f"the pair uses {what}, which can't be written as source; pass it as an argument")
+
+
+def _public_name(value: Any) -> str | None:
+    """For a framework's own function. If the user has one, the framework is imported already."""
+    if re.fullmatch(r"torch\.\w+", text := str(value) if type(value).__name__ == "dtype" else ""):
+        return text
+    for framework in ("paddle", "torch"):
+        for home in ("", ".nn.functional", ".linalg", ".fft", ".special"):
+            names = getattr(sys.modules.get(framework + home), "__dict__", {})
+            if found := [name for name, member in names.items() if member is value and callable(value)]:
+                return f"{framework}{home}.{min(found, key=lambda n: n != getattr(value, '__name__', ''))}"
+    return None
+
+
+def _uses(value: Any) -> Iterator[tuple[str, Any]]:
+    """The globals and the closed-over variables of a function, or of a class's methods."""
+    if inspect.isclass(value):
+        for base in ast.parse(_source(value)).body[0].bases:  # type: ignore[attr-defined]
+            scope, first = vars(sys.modules[value.__module__]), ast.unparse(base).partition(".")[0]
+            yield from [(first, scope[first])] if first in scope else []
+        for method in (getattr(member, "__func__", member) for member in vars(value).values()):
+            yield from _uses(method) if inspect.isfunction(method) else ()
+        return
+    for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+        if name != "__class__":
+            yield name, cell.cell_contents
+    yield from (
+        (name, value.__globals__[name]) for name in _globals(value.__code__) if name in value.__globals__
+    )
+
+
+def _globals(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        yield from _globals(inner) if isinstance(inner, CodeType) else ()
+
+
+def _source(value: Any) -> str:
+    try:
+        return textwrap.dedent(inspect.getsource(value))
+    except (OSError, TypeError):
+        return _refuse(f"{value.__name__}, whose source can't be found")
+
+
+def _lambda(function: Any) -> str:
+    """A line can hold several lambdas, so ours is the one that compiles to the same names and constants."""
+
+    def key(code: CodeType) -> Any:
+        constants = [c for c in code.co_consts if not isinstance(c, CodeType)]
+        steps = [step.argrepr for step in dis.get_instructions(code) if "BINARY" in step.opname]
+        return {*code.co_names, *code.co_freevars}, code.co_varnames, constants, steps
+
+    try:
+        tree = ast.parse("".join(inspect.findsource(function)[0]))
+    except (OSError, SyntaxError):
+        return _refuse("a lambda whose source can't be found")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda) and node.lineno == function.__code__.co_firstlineno:
+            constants = compile(ast.Expression(node), "", "eval").co_consts
+            if any(isinstance(code, CodeType) and key(code) == key(function.__code__) for code in constants):
+                return ast.unparse(node)
+    return _refuse("a lambda whose source can't be found")

@@ -1,0 +1,38 @@
+"""The formula of one of torch's backward nodes, from the `derivatives.yaml` in its wheel."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from opdiff.fix.source.kernels import Quote
+
+_IN_THE_WHEEL = "torchgen/packaged/autograd/derivatives.yaml"
+_IN_THE_REPOSITORY = "tools/autograd/derivatives.yaml"
+_ENTRY = re.compile(r"^- name: ((\w+)[\w.]*)\((.*)\) ->.*\n(?: .*\n)*", re.MULTILINE)
+_FORMULA = re.compile(r"^( +)([\w, ]+):.*\n(?:\1 .*\n)*", re.MULTILINE)
+
+
+@cache
+def derivatives(package: Path, commit: str) -> dict[str, Quote]:
+    """By node. torch calls the second entry for `sum` `SumBackward1`."""
+    path = package.parent / _IN_THE_WHEEL
+    text = path.read_text("utf-8") if path.exists() else ""
+    quotes, counts, line, at = {}, Counter[str](), 1, 0
+    for entry in _ENTRY.finditer(text):
+        line, at = line + text.count("\n", at, entry.start()), entry.start()
+        node = f"{entry[2].title().replace('_', '')}Backward".replace("ForwardBackward", "Backward")
+        quotes[f"{node}{counts[node]}"] = Quote(entry[1], _IN_THE_REPOSITORY, line, _backward_only(entry))
+        counts[node] += 1
+    return quotes
+
+
+def _backward_only(entry: re.Match[str]) -> str:
+    """The formulas named after outputs are for forward mode, and some are for nested tensors. Neither ran."""
+    kept = {*re.findall(r"(\w+)(?:=[^,]*)?(?:,|$)", entry[3]), "output_differentiability"}
+    text = re.sub(r"^    (?!Default)\w+:\n(?:      .*\n)*", "", entry[0], flags=re.MULTILINE)
+    head, default, formulas = text.rpartition("Default:\n")
+    formulas = _FORMULA.sub(lambda found: found[0] * (found[2].partition(",")[0] in kept), formulas)
+    return (head + default + formulas).rstrip()

@@ -1,0 +1,131 @@
+"""What is said about the kernels that ran, and their source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from opdiff.checks.finding import describe
+from opdiff.checks.record import Record
+from opdiff.fix.source.kernels import Kernel, Quote, SideSource
+from opdiff.judge.findings import Difference
+from opdiff.text.blocks import Block, Code, Fold, Heading, Link, Text
+from opdiff.text.phrases import say
+
+_LANGUAGES = {".py": "python", ".yaml": "yaml"}
+_LINEAR = re.compile(
+    r"(add|sub(tract)?|neg|sum|mean|scale|view|reshape|permute|transpose|expand|(un)?squeeze|slice|select|clone)"
+    r"(_grad|backward\d)?",
+    re.IGNORECASE,
+)
+_MOST_OPEN = 4  # kernels of a side whose source is shown unfolded
+
+
+def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
+    blocks: list[Block] = []
+    for build, side in zip((record.subject, record.reference), sides, strict=True):
+        blocks += [Heading(describe(build)), *overview(side)]
+        quoted = [kernel for kernel in side.kernels if kernel.quotes]
+        shown = (
+            at_issue(record.differences, side) if record.differences or side.died_in else _foremost(quoted)
+        )
+        blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
+        if rest := [
+            block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)
+        ]:
+            blocks.append(Fold(say("The other kernels"), rest))
+    return blocks
+
+
+def overview(side: SideSource, phases: Sequence[str] = ("forward", "backward")) -> Iterator[Block]:
+    """The kernels by name, and those of Paddle's for which there is no source."""
+    kernels = [kernel for kernel in side.kernels if kernel.phase in phases]
+    if side.why_none:
+        yield Text(side.why_none)
+    if forward := _names(kernels, "forward"):
+        yield Text(say("Forward runs {kernels}.", kernels=forward))
+    if backward := _names(kernels, "backward"):
+        yield Text(say("Backward runs {kernels}.", kernels=backward))
+    if side.died_in and side.last:
+        yield Text(say("The last kernel to start was {kernel}.", kernel=side.last.name))
+    if unknown := [k.name for k in kernels if k.backend and all(q.role != "runs" for q in k.quotes)]:
+        names = ", ".join(dict.fromkeys(unknown))
+        if any(quote.from_checkout for kernel in side.kernels for quote in kernel.quotes):
+            yield Text(say("No body was found for {kernels}.", kernels=names), quiet=True)
+        else:
+            text = say(
+                "No body for {kernels} was found in the wheel. A checkout of Paddle would have it.",
+                kernels=names,
+            )
+            yield Text(text, quiet=True)
+    for quote in side.raised_at:
+        yield Link(say("The error is raised at"), f"{quote.file}:{quote.line}", quote.url)
+
+
+def phase_of(differences: Sequence[Difference]) -> str:
+    return "backward" if differences and differences[0].where.is_gradient else "forward"
+
+
+def at_issue(differences: Sequence[Difference], side: SideSource) -> list[Kernel]:
+    """Those with source in the phase of the first difference. A declaration that explains it stands alone."""
+    if side.died_in:
+        return [side.last] if side.last and side.last.phase == side.died_in and side.last.quotes else []
+    phase = phase_of(differences)
+    quoted = [kernel for kernel in side.kernels if kernel.quotes]
+    declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
+    in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
+    return _foremost(declared or in_phase)
+
+
+def _foremost(kernels: list[Kernel]) -> list[Kernel]:
+    """As many as are shown, in their order. Those that only sum or move values give way to the others."""
+    kept = sorted(kernels, key=lambda kernel: bool(_LINEAR.fullmatch(kernel.name)))[:_MOST_OPEN]
+    return [kernel for kernel in kernels if kernel in kept]
+
+
+def kernel_blocks(kernel: Kernel) -> Iterator[Block]:
+    """The function around a quoted functor, or behind a declaration, is folded."""
+    around = [quote for quote in kernel.quotes if quote.role == "runs" and quote not in kernel.formula]
+    for quote in kernel.quotes:
+        if quote not in around:
+            yield from quote_blocks(kernel, quote)
+    for quote in around:
+        yield Fold(quote.symbol, list(quote_blocks(kernel, quote)))
+
+
+def quote_blocks(kernel: Kernel, quote: Quote) -> Iterator[Block]:
+    label = _label(kernel, quote)
+    label = say("{label}, in the checkout", label=label) if quote.from_checkout else label
+    yield Link(say("{label}:", label=label), f"{quote.file}:{quote.line}", quote.url)
+    if quote.excerpt:
+        yield Code(quote.excerpt, _LANGUAGES.get(PurePath(quote.file).suffix, "cpp"))
+    if quote.caveat:
+        yield Text(quote.caveat, quiet=True)
+
+
+def _label(kernel: Kernel, quote: Quote) -> str:
+    facts = {"kernel": kernel.name, "symbol": quote.symbol, "device": quote.device}
+    if kernel.kind == "composite":
+        return say("{kernel} is written in Python, and ran these lines", **facts)
+    if kernel.kind == "derivative":
+        return say("The derivative of {symbol}", **facts)
+    return {
+        "runs": say("{kernel} runs {symbol}", **facts),
+        "other-device": say("The version of {kernel} for the other device, {device}", **facts),
+        "declaration": say("{kernel} has no output for some of the inputs", **facts),
+        "caller": say("The Python that launched {kernel}", **facts),
+        "refers": say("{kernel} refers to {symbol}", **facts),
+        "registration": say(
+            "{kernel} is registered for {device}", kernel=kernel.name, device=quote.device or "CPU, CUDA"
+        ),
+        "backward": say("The inputs and outputs of {kernel}", **facts),
+        "test": say("The unit test of {kernel}", **facts),
+    }[quote.role]
+
+
+def _names(kernels: Sequence[Kernel], phase: str) -> str:
+    """A derivative that launches nothing, such as that of a sum of two tensors, stands for itself."""
+    in_phase = [kernel for kernel in kernels if kernel.phase == phase]
+    launched = [kernel for kernel in in_phase if kernel.kind == "kernel"] or in_phase
+    return ", ".join(dict.fromkeys(kernel.name for kernel in launched))

@@ -1,0 +1,26 @@
+"""Open what was saved."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from opdiff.errors import OpdiffError
+from opdiff.results import saving
+from opdiff.results.result import Result
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The `Result` that `save` wrote to this file, or the sweep in this folder. No framework is needed."""
+    if not isinstance(path, str | os.PathLike):
+        raise OpdiffError(f"load takes the path of a saved result or of a sweep, not a {type(path).__name__}")
+    path = Path(path).expanduser()
+    if path.is_dir():
+        from opdiff.sweeps import load_sweep
+
+        return load_sweep(path)
+    record, forward = saving.read(path)
+    result = Result._of(record)
+    result.upstream, result._saved_forward = record.upstream, forward
+    return result

@@ -1,0 +1,1 @@
+"""What notebooks need: the cell magic, checked sentences, and reports made with papermill."""

@@ -1,0 +1,118 @@
+"""Run notebooks, and write each one's page, executed copy, text and figures."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import nbformat
+from nbformat import NotebookNode
+
+from opdiff.durable import write_whole
+from opdiff.errors import OpdiffError
+from opdiff.notebook.reports.config import Config
+from opdiff.notebook.reports.kernel import NotebookKernel
+from opdiff.notebook.reports.notebook import checked_parameters, read_notebook, tagged, take_title
+from opdiff.notebook.reports.pages import report_page
+from opdiff.notebook.reports.report import Report, published
+from opdiff.sides.forkservers import sharing
+
+_EMBEDDED = re.compile(r"<img\b[^<>]*\bsrc=[\"']data:image/png;base64,([\w+/=\s]+)")
+
+
+def render_notebook(
+    notebook: Path, parameters: dict[str, Any], out_dir: Path, name: str, cwd: Path | None = None
+) -> Report:
+    """Run a notebook in `cwd` or its own folder, and write `NAME.html`, `NAME.ipynb` and `NAME.md` into `out_dir`.
+
+    A cell that fails raises nothing: the page ends there, and the report's `failure` says why.
+    """
+    parameters = checked_parameters(read_notebook(notebook), parameters, str(notebook))
+    config = Config(name, notebook, parameters, cwd=cwd)
+    _prepare(out_dir, [config])
+    return _render(config, out_dir, NotebookKernel(), lambda: None, indexed=False)
+
+
+def render_all(
+    configs: Sequence[Config], out_dir: Path, jobs: int, on_cell: Callable[[], object]
+) -> Iterator[Report]:
+    """Each report as it is finished. Threads suffice, since the work is done in the kernels."""
+    _prepare(out_dir, configs)
+    with sharing() as env, ThreadPoolExecutor(jobs) as threads:
+        kernels = [NotebookKernel(env) for _ in configs]
+        futures = [
+            threads.submit(_render, config, out_dir, kernel, on_cell, indexed=True)
+            for config, kernel in zip(configs, kernels, strict=True)
+        ]
+        try:
+            for future in as_completed(futures):
+                yield future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            for kernel in kernels:
+                kernel.kill()
+
+
+def _prepare(out_dir: Path, configs: Sequence[Config]) -> None:
+    for config in configs:
+        if (copy := out_dir / f"{config.name}.ipynb").exists() and not Report.kept_in(copy):
+            raise OpdiffError(f"{copy} is not a report, and would be overwritten; choose another folder")
+    out_dir.mkdir(parents=True, exist_ok=True)
+
+
+def _render(
+    config: Config, out_dir: Path, kernel: NotebookKernel, on_cell: Callable[[], object], *, indexed: bool
+) -> Report:
+    notebook, stop = kernel.run(read_notebook(config.notebook), config, on_cell)
+    findings = published(notebook)
+    figures, thumbnail = _write_figures(notebook, out_dir, config.name)
+    report = Report(
+        config.name,
+        config.title or take_title(notebook)[0] or config.name,
+        created=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+        results=[result for finding in findings for result in finding["results"]],
+        failure=stop.reason if stop and stop.is_failure else None,
+        thumbnail=thumbnail,
+        has_text=bool(findings),
+        command=config.command,
+    )
+    report.keep_in(notebook)
+    write_whole(out_dir / f"{config.name}.ipynb", nbformat.writes(notebook))
+    text = out_dir / f"{config.name}.md"
+    if findings:
+        images = [f"![Figure {n}]({quote(figure)})" for n, figure in enumerate(figures, 1)]
+        write_whole(text, "\n\n".join([*(finding["text"].strip() for finding in findings), *images]) + "\n")
+    else:
+        text.unlink(missing_ok=True)  # an earlier run's text would pass for this one's
+    write_whole(out_dir / f"{config.name}.html", report_page(notebook, report, config, stop, indexed))
+    return report
+
+
+def _write_figures(notebook: NotebookNode, out_dir: Path, name: str) -> tuple[list[str], str | None]:
+    """The paths of the distinct figures from `out_dir`, and that of the thumbnail."""
+    folder = out_dir / f"{name}_files"
+    for stale in folder.glob("figure-*.png"):
+        stale.unlink()
+    paths: dict[str, str] = {}
+    chosen = []
+    for cell in notebook.cells:
+        for picture in _pictures(cell):
+            path = paths.setdefault(picture, f"{folder.name}/figure-{len(paths) + 1}.png")
+            folder.mkdir(exist_ok=True)
+            write_whole(out_dir / path, base64.b64decode(picture))
+            chosen += [path] if tagged(cell, "thumbnail") else []
+    return list(paths.values()), next(iter([*chosen, *paths.values()]), None)
+
+
+def _pictures(cell: NotebookNode) -> Iterator[str]:
+    for output in cell.get("outputs", ()):
+        data = output.get("data", {})
+        yield from (
+            [data["image/png"]] if "image/png" in data else _EMBEDDED.findall(data.get("text/html", ""))
+        )

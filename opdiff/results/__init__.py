@@ -1,0 +1,1 @@
+"""`check`, and the `Result` that it returns: to look at, run again and save."""

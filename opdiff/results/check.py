@@ -1,0 +1,81 @@
+"""Check one call."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from opdiff.cases.case import Case
+from opdiff.cases.foreign import strides_of
+from opdiff.cases.logs import only_call
+from opdiff.checks.examine import examine
+from opdiff.checks.fitting import require_shape, with_inputs, with_upstream
+from opdiff.checks.logged import add_gpu_warning
+from opdiff.checks.settings import TIMEOUT, Settings
+from opdiff.errors import OpdiffError
+from opdiff.results.result import Result
+from opdiff.shrink.scale import examine_scaled
+from opdiff.sides.files import Source, is_array_file, present_arrays
+from opdiff.sides.recorded import Recorded
+from opdiff.sides.side import Side
+from opdiff.text.progress import without_traceback
+
+
+@without_traceback()
+def check(
+    line_or_case: str | Case | Recorded,
+    subject: str | Side = "paddle",
+    reference: str | Side = "torch",
+    seed: int = 0,
+    audit: bool = False,
+    *,
+    order: int = 1,
+    inputs: Source = None,
+    upstream: Source = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    bitwise: bool = False,
+    timeout: float = TIMEOUT,
+    scale_down: bool = False,
+) -> Result:
+    """Run a call forward and backward on two sides, and say whether they differ, why, and who is right.
+
+    The judge tells rounding from faults, unless `rtol`, `atol` or `bitwise` sets the standard.
+    With `audit`, errors that both sides share become notes. `timeout` is seconds for each run.
+    With `scale_down`, a large call is tried at about a million elements. `order=2` adds second derivatives.
+    `inputs` and `upstream` are arrays or files. A side can be a `Recorded`, or its file; one that `opdiff dump`
+    made can stand for the line too. `reference="numpy"` or `"forward"` checks gradients by finite differences.
+    """
+    subject, reference = _loaded(subject), _loaded(reference)
+    if isinstance(dump := _loaded(line_or_case), Recorded):
+        if dump.line is None or subject != "paddle":
+            raise OpdiffError(f"give the call, and {dump.name} as its subject or its reference")
+        line_or_case, subject = dump.line, dump
+    if not isinstance(line_or_case, str | Case):
+        raise OpdiffError(f"check takes a line or a Case, not a {type(line_or_case).__name__}")
+    if type(line_or_case) is str:  # a log's call has been picked out already
+        line_or_case = only_call(line_or_case)
+    case, fed = line_or_case, present_arrays(upstream, "out")
+    if isinstance(subject, Recorded):
+        subject, fed = subject.given(fed), {}
+    elif isinstance(reference, Recorded):
+        reference, fed = reference.given(fed), {}
+    if inputs is not None or fed:
+        case = Case.parse(case) if isinstance(case, str) else case
+        case = with_upstream(with_inputs(case, present_arrays(inputs, ""), "`inputs`"), fed)
+        if fed and (strides := strides_of(upstream)):
+            case = replace(case, upstream_strides=strides)
+    standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise}
+    settings = Settings.of(subject, reference, seed, timeout=timeout, order=order, **standard)
+    record = (examine_scaled if scale_down else examine)(case, settings)
+    for where in fed.keys() & record.upstream.keys() if fed else ():
+        require_shape(fed[where], record.upstream[where].shape, f"upstream:{where}")
+    add_gpu_warning(record, line_or_case)
+    return Result._of(record)
+
+
+def _loaded(value: Any) -> Any:
+    """A path stands for the results in it."""
+    is_path = isinstance(value, str) and (is_array_file(value) or (os.sep in value and os.path.isdir(value)))
+    return Recorded.load(value) if is_path or isinstance(value, os.PathLike) else value

@@ -1,0 +1,72 @@
+"""Which of several formulas does each side compute?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.checks.record import Record
+from opdiff.comparison.measure import same_bits, ulps
+from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
+from opdiff.ops.binding import bind
+from opdiff.ops.drawing import Arguments
+from opdiff.ops.facts import Formula, evaluate, needs
+from opdiff.sides.calls import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def hypotheses(record: Record, formulas: Mapping[str, Formula], where: str | None = None) -> pd.DataFrame:
+    """A row for each formula: whether each side matches it bit for bit, and how many ULP it is off.
+
+    A formula names what it needs: the call's parameters, `out` for that side's own output, and `g`
+    for the upstream gradient; at order 2 also `v`. Arrays come in their own dtype, so numpy rounds as a kernel would.
+    `where` is the result to explain; by default, the first that differs.
+    """
+    import pandas as pd
+
+    if not (isinstance(formulas, Mapping) and formulas and all(map(callable, formulas.values()))):
+        raise OpdiffError('give the formulas by name, as in {"-g / x / x": lambda g, x: -g / x / x}')
+    where = where or next((d.where for d in record.differences), next(iter(record.checked), "out"))
+    matches, errors = {}, {}
+    for side, run in zip(record.names, record.runs, strict=True):
+        if (actual := run.array(where)) is not None:
+            known = _known(record, run)
+            guesses = [_guess(name, formula, known, actual) for name, formula in formulas.items()]
+            matches[side] = [bool(same_bits(guess, actual).all()) for guess in guesses]
+            steps = [float(ulps(guess, actual).max(initial=0)) for guess in guesses]
+            errors[f"ULP from {side}"] = np.array([int(n) if n < np.inf else n for n in steps], object)
+    if not matches:
+        there = ", ".join(record.checked) or f"none, since the verdict is {record.verdict}"
+        raise OpdiffError(f"neither side has a result {where}; the results are {there}")
+    return pd.DataFrame(matches | errors, list(formulas)).rename_axis(columns=where)
+
+
+def _known(record: Record, run: Run) -> dict[str, Any]:
+    """What a formula can ask for."""
+
+    def whole(arrays: Mapping[Any, Array]) -> Any:
+        return next(iter(arrays.values())) if len(arrays) == 1 else list(arrays.values())
+
+    assert record.case is not None
+    arguments = Arguments(bind(record.case).named, record.inputs.__getitem__)
+    second = {"v": whole(record.directions)} if record.directions else {}
+    return {**arguments, "out": whole(run.outputs), "g": whole(record.upstream), **second}
+
+
+def _guess(name: str, formula: Formula, known: dict[str, Any], actual: Array) -> Array:
+    if unknown := [parameter for parameter in needs(formula) if parameter not in known]:
+        raise OpdiffError(f"the formula {name!r} asks for {unknown[0]}; it can have {', '.join(known)}")
+    with np.errstate(all="ignore"):  # on copies, so that no formula can spoil the record
+        guess = dtypes.cast(evaluate(formula, deepcopy(known)), actual.dtype)
+    try:
+        return np.broadcast_to(guess, actual.shape).copy()
+    except ValueError:
+        shapes = f"{list(guess.shape)}, but the result has {list(actual.shape)}"
+        raise OpdiffError(f"the formula {name!r} gives the shape {shapes}") from None

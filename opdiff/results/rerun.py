@@ -1,0 +1,56 @@
+"""What it takes to run a record again, also one that was loaded from a stranger's file."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+from opdiff.cases.case import Case
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
+from opdiff.errors import SideError
+from opdiff.ops.binding import bind
+from opdiff.ops.drawing import draw_inputs
+from opdiff.results.saving import is_resolved
+from opdiff.shrink.shrinker import spelt_out
+from opdiff.sides.named import resolve
+from opdiff.sides.side import Side
+
+
+def settings_for(record: Record, subject: str | None = None, reference: str | None = None) -> Settings:
+    old = record.settings
+    return replace(
+        old,
+        subject=_side(old.subject, subject, "subject"),
+        reference=_side(old.reference, reference, "reference"),
+    )
+
+
+def _side(old: Side, named: str | None, role: str) -> Side:
+    """A saved name means what it means on this machine. A saved path would choose a program to run."""
+    if named is not None:
+        return resolve(named)
+    if is_resolved(old):
+        return old
+    advice = f'name the side to use, as in rerun({role}="{old.framework}")'
+    if os.sep in old.name:
+        raise SideError(
+            f"the file gives the {role} as a path, {old.name!r}, which is not run unasked; {advice}"
+        )
+    try:
+        return resolve(old.name)
+    except SideError as error:
+        raise SideError(f"{error}; or {advice}") from None
+
+
+def case_with_its_inputs(record: Record) -> Case | str:
+    """The case; with its values spelt out, if the seed no longer gives them."""
+    if record.case is None:
+        return record.unreadable[0] if record.unreadable else ""
+    if not record.inputs:
+        return record.case
+    drawn = draw_inputs(bind(record.case), record.seed)
+    is_same = all(
+        a.tobytes() == b.tobytes() for a, b in zip(record.inputs.values(), drawn.values(), strict=True)
+    )
+    return record.case if is_same else spelt_out(record, record.inputs)

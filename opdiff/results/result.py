@@ -1,0 +1,231 @@
+"""A record, with everything that can be done with it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+from opdiff.checks.examine import examine
+from opdiff.checks.finding import finding
+from opdiff.checks.record import Record
+from opdiff.checks.twins import plain_calls
+from opdiff.comparison import tables
+from opdiff.comparison.compare import Comparison
+from opdiff.comparison.view import choose, view
+from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
+from opdiff.fix.bug_report import bug_report
+from opdiff.fix.checked import changed_side, what_was_checked
+from opdiff.fix.pull_request import Fix, PullRequest, pull_request
+from opdiff.fix.reproduce import calls
+from opdiff.fix.reproduce.script import script
+from opdiff.fix.reproduce.unit_test import unit_test, wrong_side
+from opdiff.fix.source.legacy import legacy_operator
+from opdiff.fix.source.source import Source
+from opdiff.judge.findings import SIDES
+from opdiff.results import saving
+from opdiff.results.hypotheses import hypotheses
+from opdiff.results.rerun import case_with_its_inputs, settings_for
+from opdiff.shrink.shrink import shrink
+from opdiff.text.html import as_html
+from opdiff.text.markdown import Copyable, Markdown
+from opdiff.text.progress import without_traceback
+from opdiff.text.terminal import as_text
+from opdiff.text.viewable import Viewable
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Result(Record):
+    """What `check` found: the verdict, each difference with its cause, and both sides' arrays.
+
+    `where` names one of its results: `out`, `out[1]`, `grad:x`. By default it is the first that differs.
+    """
+
+    _saved_forward: calls.Forward | None = None
+
+    @classmethod
+    def _of(cls, record: Record) -> Result:
+        result = cls(**{field.name: getattr(record, field.name) for field in fields(record)})
+        vars(result).update(vars(record))  # with an upstream that was given
+        return result
+
+    def assert_match(self) -> None:
+        """Raise `AssertionError` with the whole finding, unless the verdict is `match`."""
+        __tracebackhide__ = True  # pytest then points at the test's own line
+        if self.verdict != "match":
+            raise AssertionError(repr(self))
+
+    def __bool__(self) -> bool:
+        advice = "A Result is always true, whatever its verdict: use assert_match() or compare its verdict."
+        warnings.warn(advice, stacklevel=2)
+        return True
+
+    # Look at it
+
+    def __repr__(self) -> str:
+        return as_text(finding(self, detailed=False))
+
+    def _repr_html_(self) -> str:
+        return as_html(finding(self))
+
+    def values(self, where: str | None = None) -> tuple[Array | None, Array | None]:
+        """The subject's array and the reference's; None for a side that gave none."""
+        was_asked_for = any(where in run.values for run in self.runs)
+        return view(self, where if where and was_asked_for else choose(self, where)).results
+
+    def compare(self, where: str | None = None) -> Comparison | None:
+        """Measurements of one result; None unless both sides have it in the same shape."""
+        where = choose(self, None) if where is None else where
+        measured = super().compare(where)
+        return None if measured is None else Comparison._of(measured, self.names, where)
+
+    def to_frame(self, where: str | None = None) -> pd.DataFrame:
+        """A row for each element: its inputs, both sides' values, the errors, and whether it `differs`."""
+        return tables.frame(view(self, choose(self, where)))
+
+    def plot(
+        self,
+        where: str | None = None,
+        kind: str | None = None,
+        *,
+        against: str | None = None,
+        index: int | Sequence[int] = (),
+    ) -> Figure:
+        """The picture that fits, or this `kind`: `values`, `heatmap`, `ulp`, `gradients` or `summary`.
+
+        `against` is the input on the x axis of `values`, or "index". `index` fixes the leading axes.
+        """
+        from opdiff.checks.plots import plot  # matplotlib is slow to import
+
+        return plot(self, where, kind, against, [index] if isinstance(index, int) else index)
+
+    def explore(self) -> Any:
+        """Widgets that choose a result, a slice, the dtype, the seed and the sides. Static when headless."""
+        from opdiff.results.explorer import explorer
+
+        return explorer(self, Result._of)
+
+    # Investigate further
+
+    @without_traceback()
+    def rerun(self, subject: str | None = None, reference: str | None = None) -> Result:
+        """Check the same call with the same inputs again, on other sides if they are named."""
+        return Result._of(examine(case_with_its_inputs(self), settings_for(self, subject, reference)))
+
+    @without_traceback()
+    def shrink(self, budget: float = 30.0) -> Result:
+        """The smallest case with the same difference and cause that `budget` seconds can find."""
+        is_live = all(map(saving.is_resolved, self.settings.sides))
+        return Result._of(shrink(self if is_live else self.rerun(), budget))
+
+    def hypotheses(
+        self, formulas: Mapping[str, Callable[..., Any]], where: str | None = None
+    ) -> pd.DataFrame:
+        """Which of these numpy formulas each side matches bit for bit.
+
+        A formula names what it needs: the call's parameters, `out`, and `g` for the upstream gradient.
+        """
+        return hypotheses(self, formulas, where)
+
+    def source(self, checkout: str | os.PathLike[str] | None = None) -> Source:
+        """The kernels that run on each side, and their source. A `checkout` of Paddle adds what the wheel lacks."""
+        return Source(self, checkout)
+
+    # Share it
+
+    def to_markdown(self, lang: str = "en", template: bool = False) -> Markdown:
+        """The finding as a bug report, in `en` or `zh`. `template` wraps it in Paddle's PR template."""
+        return bug_report(self, self._short_script(), lang, template)
+
+    def to_pull_request(
+        self,
+        after: Result | str | None = None,
+        checked: Sequence[Any] = (),
+        *,
+        lang: str = "en",
+        template: bool = False,
+        checkout: str | os.PathLike[str] | None = None,
+    ) -> PullRequest:
+        """A title and a body: the problem, its root in the source, the change, and the results before and after.
+
+        `after` is a side with the fix, built or `patched`, or this call's Result on one. `checked` lists
+        further Results, probes, histories, and `sweep.since(baseline)`. TODO marks what only you can add.
+        """
+        if not isinstance(after, Result | str | None):
+            raise OpdiffError(f"after is a side or a Result, not a {type(after).__name__}")
+        after = self.rerun(subject=after) if isinstance(after, str) else after
+        side, reproducer = changed_side(self, after), self._short_script()
+        is_live = all(map(saving.is_resolved, self.settings.sides))
+        sources = self.source(checkout)._sides if is_live else None
+        checks = checked if isinstance(checked, list | tuple) else [checked]
+        sentences = [sentence for check in checks for sentence in what_was_checked(check)]
+        twin = self._forward[1 - side] if reproducer else []
+        return pull_request(Fix(self, after, side, sources, reproducer, twin, sentences), lang, template)
+
+    def _short_script(self) -> str | None:
+        try:
+            return script(self, self._forward, may_pack=False)
+        except OpdiffError:  # the finding is worth telling without one
+            return None
+
+    def to_script(self) -> Copyable:
+        """A reproducer that needs only numpy and the frameworks."""
+        return Copyable(script(self, self._forward))
+
+    def to_test(self, side: str | None = None, *, op_test: bool = False) -> Copyable:
+        """A unittest that fails until the wrong side is fixed. `side` is "subject" or "reference".
+
+        `op_test` adds a class in the form of Paddle's OpTest, for a call that is one kernel.
+        """
+        if side is not None and side not in (*SIDES, *self.names):
+            raise OpdiffError(f'side must be "subject" or "reference", not {side!r}')
+        index = wrong_side(self) if side is None else (*SIDES, *self.names).index(side) % 2
+        if op_test and not saving.is_resolved(self.settings.sides[index]):
+            raise OpdiffError(
+                "an OpTest's names are read from the installed build; rerun() a loaded result first"
+            )
+        return Copyable(
+            unit_test(self, self._forward, index, legacy_operator(self, index) if op_test else None)
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the finding, its arrays and its environment to one file, for `opdiff.load`."""
+        try:
+            forward = self._forward
+        except OpdiffError:
+            forward = None
+        return saving.save(self, forward, path)
+
+    @cached_property
+    def _forward(self) -> calls.Forward:
+        """A loaded result brings each side's statements along, since it may have no side to trace them."""
+        if self._saved_forward:
+            return self._saved_forward
+        if self.case and not all(map(saving.is_resolved, self.settings.sides)):
+            raise OpdiffError("this result was saved without a reproducer; rerun() it first")
+        return calls.forward(self, plain_calls(self, calls.variables(self.inputs)))
+
+
+class Results(Viewable, Sequence[Result]):
+    """A list of Results that can be shown as a whole."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._results = [Result._of(record) for record in records]
+
+    @overload
+    def __getitem__(self, index: int) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Result]: ...
+    def __getitem__(self, index: int | slice) -> Result | list[Result]:
+        return self._results[index]
+
+    def __len__(self) -> int:
+        return len(self._results)

@@ -1,0 +1,1 @@
+"""Each side's error over the whole range of a dtype."""

@@ -1,0 +1,1 @@
+"""Many calls on several builds, sorted into findings."""

@@ -1,0 +1,1 @@
+"""Search one operator for differences."""

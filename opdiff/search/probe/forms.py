@@ -1,0 +1,199 @@
+"""The dtypes, shapes and layouts that a probe tries."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.cases.arguments import TensorSpec
+from opdiff.cases.case import Case
+from opdiff.ops.binding import bind
+from opdiff.search.probe.values import free_inputs
+from opdiff.search.probe.variation import Trust, Variation, redrawn
+from opdiff.shrink import editing
+from opdiff.shrink.editing import dense_strides, reshaped, tensors, with_tensors
+from opdiff.shrink.validity import is_elementwise, is_opaque
+
+DTYPES = (
+    "float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool",
+    "complex64", "complex128",
+)  # fmt: skip
+ODD = 19  # two vectors of eight and a tail
+RANKS = "other ranks"
+_MOST_TENSORS = 4
+
+
+def main_dtype(case: Case) -> str | None:
+    """The dtype of the data, as opposed to that of indices and masks."""
+    specs, free = tensors(case), free_inputs(case)
+    inexact = (x.dtype for x in specs.values() if dtypes.is_inexact(x.dtype))
+    return next(inexact, None) or next((specs[name].dtype for name in free), None)
+
+
+def _data(case: Case) -> list[str]:
+    main, binding, free = main_dtype(case), bind(case), free_inputs(case)
+    names = [name for name, x in tensors(case).items() if x.dtype == main]
+    return [
+        name for name in names if name in free or dtypes.is_inexact(main or "") or is_elementwise(binding)
+    ]
+
+
+def retyped(dtype: str, case: Case, names: Sequence[str] = ()) -> Case:
+    """The data, or only these inputs, in another dtype."""
+    specs = {name: x for name, x in tensors(case).items() if name in (names or _data(case))}
+    return with_tensors(
+        case, {k: replace(x, dtype=dtype, values=None) for k, x in specs.items() if x.dtype != dtype}
+    )
+
+
+def dtypes_for(case: Case) -> list[str]:
+    """The call's own first. A recipe for floats, rounded to integers, would no longer be valid."""
+    main, binding = main_dtype(case), bind(case)
+    if main is None:
+        return []
+    is_delicate = not is_elementwise(binding) and any(is_opaque(binding, name) for name in _data(case))
+    others = [d for d in DTYPES if not is_delicate or dtypes.is_inexact(d) == dtypes.is_inexact(main)]
+    return list(dict.fromkeys([main, *others]))
+
+
+def mixed_dtypes(case: Case) -> Iterator[Variation]:
+    """Type promotion between tensors."""
+    data = _data(case)
+    if len(data) < 2 or not is_elementwise(bind(case)):
+        return
+    for name, dtype in itertools.product(data[:2], ("int64", "float64")):
+        yield Variation("mixed dtypes", partial(retyped, dtype, names=[name]), Trust.LIKELY)
+
+
+def scalar_operands(case: Case) -> Iterator[Variation]:
+    """A Python number for the last tensor. Some of them don't fit the dtype of the others."""
+    data = _data(case)
+    if len(data) > 1 and is_elementwise(bind(case)) and data[-1] in editing.arguments(case):
+        for number in (2, 0.1, -1.5, 0, 300, 70000.0) if data[-1] in free_inputs(case) else (2, 2.5):
+            yield Variation(f"{data[-1]}={number}", partial(_with_scalar, data[-1], number), Trust.GUESS)
+
+
+def _with_scalar(name: str, number: float, case: Case) -> Case:
+    """Integer tensors hold what the number would be cast to."""
+    case = editing.with_arguments(case, {name: number})
+    free = {k: x for k, x in tensors(case).items() if k in free_inputs(case) and x.dtype in dtypes.INTEGERS}
+    near = np.array([int(number), 1, 2, 3])
+    return with_tensors(
+        case, {k: replace(x, values=dtypes.cast(near[: x.size], x.dtype)) for k, x in free.items() if x.size}
+    )
+
+
+def sizes_of(case: Case) -> list[int]:
+    return list(dict.fromkeys(n for x in case.tensors for n in reversed(x.shape) if n > 1))
+
+
+def with_size(old: int, new: int, case: Case) -> Case:
+    return redrawn(editing.resized(case, {old: new}))
+
+
+def shape_variations(case: Case) -> Iterator[Variation]:
+    specs = dict(list(tensors(case).items())[:_MOST_TENSORS])
+    for n in sizes_of(case)[:4]:
+        yield Variation("empty tensors", partial(with_size, n, 0), Trust.LIKELY)
+        yield Variation("axes of length 1", partial(with_size, n, 1), Trust.GUESS)
+        yield Variation("axes of length 1", partial(_least, partial(with_size, n, 1)), Trust.GUESS)
+        yield Variation("odd lengths", partial(with_size, n, ODD), Trust.GUESS)
+        yield Variation("whole vectors", partial(with_size, n, 32), Trust.GUESS)
+    takes_any_shape = is_elementwise(binding := bind(case)) and not (binding.op and binding.op.sparse)
+    yield _shaped("0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if takes_any_shape else Trust.GUESS)
+    yield Variation("0-d tensors", partial(_least, _shaped("", dict.fromkeys(specs, ())).apply), Trust.GUESS)
+    yield _shaped(RANKS, {name: (x.size,) for name, x in specs.items()})
+    for batch in ((3,), (2, 3)):
+        yield _shaped(RANKS, {name: (*batch, *x.shape) for name, x in specs.items()})
+    yield from _batches(specs)
+    yield from _own_lengths(specs)
+    # A twin that is composed of several calls may broadcast labels or lengths that the operator doesn't.
+    data = {name: x for name, x in specs.items() if takes_any_shape or name in free_inputs(case)}
+    for name, x in data.items() if len(data) > 1 else ():
+        shapes = [(), (1,), x.shape[1:], *((*x.shape[:i], 1, *x.shape[i + 1 :]) for i in range(len(x.shape)))]
+        yield from (_shaped("broadcasting", {name: shape}) for shape in dict.fromkeys(shapes))
+    for name in specs:
+        yield Variation("non-contiguous tensors", partial(_strided, name, 1))
+        yield Variation("non-contiguous tensors", partial(_strided, name, 2))
+
+
+def for_modes(case: Case) -> Iterator[Variation]:
+    """What a mode may need: square matrices, or labels that are like the data."""
+    if len(sizes := sizes_of(case)) > 1:
+        yield Variation("square matrices", partial(with_size, sizes[1], sizes[0]), Trust.GUESS)
+    if any(x.dtype in dtypes.INTEGERS for x in case.tensors) and dtypes.is_inexact(case.tensors[0].dtype):
+        yield Variation("labels like the data", _with_labels_like_data, Trust.GUESS)
+
+
+def _with_labels_like_data(case: Case) -> Case:
+    data = TensorSpec(case.tensors[0].shape, case.tensors[0].dtype)
+    return with_tensors(case, {k: data for k, x in tensors(case).items() if x.dtype in dtypes.INTEGERS})
+
+
+def _least(reshape: Callable[[Case], Case], case: Case) -> Case:
+    """A tiny tensor is valid only if the counts among the arguments, such as `k`, are 1 too."""
+    return reshape(editing.map_integers(case, lambda n: min(n, 1)))
+
+
+def _batches(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
+    """A batch is a new first axis or the present one, of one tensor or of all that share its size."""
+    for n, label in ((0, "empty batches"), (1, "axes of length 1"), (2, RANKS)):
+        yield _shaped(label, {name: (n, *x.shape) for name, x in specs.items()})
+        for name, x in list(specs.items())[:2] if len(specs) > 1 else ():
+            yield _shaped(label, {name: (n, *x.shape)})
+    for name, x in list(specs.items())[:1]:
+        alike = {key: y for key, y in specs.items() if y.shape[:1] == x.shape[:1]}
+        for group in ({name: x}, alike) if x.shape else ():
+            yield _shaped("empty batches", {key: (0, *y.shape[1:]) for key, y in group.items()}, Trust.LIKELY)
+
+
+def _own_lengths(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
+    """One axis changes in one tensor, or in those of one shape, while others of its size stay."""
+    for name, x in specs.items():
+        alike = [key for key in list(specs)[1:] if specs[key].shape == x.shape]
+        for (axis, n), names in itertools.product(
+            enumerate(x.shape), [[name], alike][: 1 + (alike[:1] == [name])]
+        ):
+            for length in (0, n - 1, 2 * n + 1) if len(specs) > 1 else (0,):
+                shapes = dict.fromkeys(names, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+                yield _shaped("unequal lengths" if length else "empty tensors", shapes)
+
+
+def _shaped(label: str, shapes: Mapping[str, Any], trust: Trust = Trust.GUESS) -> Variation:
+    def apply(case: Case) -> Case:
+        specs = {name: x for name, x in tensors(case).items() if name in shapes}
+        return redrawn(with_tensors(case, {name: reshaped(x, shapes[name]) for name, x in specs.items()}))
+
+    return Variation(label, apply, trust)
+
+
+def _strided(name: str, step: int, case: Case) -> Case:
+    """Transposed for a step of 1, or else with gaps."""
+    x, op = tensors(case).get(name), bind(case).op
+    if x is None or len(x.shape) < (2 if step == 1 else 1) or (op and op.sparse):
+        return case
+    order = range(len(x.shape))
+    strides = dense_strides(x.shape, order if step == 1 else order[::-1], step)
+    return with_tensors(case, {name: replace(x, strides=strides)})
+
+
+def gradient_variations(case: Case) -> Iterator[Variation]:
+    """A backward kernel has a branch for each gradient that isn't wanted."""
+    names = [name for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)][:_MOST_TENSORS]
+    for name in names if len(names) > 1 else ():
+        yield Variation(f"only {name}", partial(with_gradients, [name]))
+        if len(names) > 2:
+            yield Variation(f"all but {name}", partial(with_gradients, set(names) - {name}))
+
+
+def with_gradients(names: Collection[str], case: Case) -> Case:
+    floats = {name: x for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)}
+    return with_tensors(
+        case, {name: replace(x, stop_gradient=name not in names) for name, x in floats.items()}
+    )

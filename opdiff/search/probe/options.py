@@ -1,0 +1,215 @@
+"""The values that a probe gives to the arguments that aren't tensors.
+
+They come from the twin's annotations and defaults, the operator's docstring, and names that mean the
+same in all of Paddle. Many won't suit the call, and are dropped when a side refuses them.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import re
+import typing
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Literal
+
+from opdiff import dtypes
+from opdiff.cases.arguments import TensorSpec
+from opdiff.cases.case import Case
+from opdiff.dtypes import Array
+from opdiff.ops.binding import bind
+from opdiff.ops.op import Op
+from opdiff.search.probe.documentation import Documentation
+from opdiff.search.probe.variation import Trust, Variation, redrawn
+from opdiff.shrink import editing
+
+_UNVARIED = "^name$|^out$|seed|device|place|pin_memory|requires_grad|stop_gradient|_func"
+_BY_NAME: dict[str, tuple[Any, ...]] = {
+    _UNVARIED: (),
+    "dtype$": ("float64", "float32", "int64"),
+    "^reduction$": ("mean", "sum", "none"),
+    "^reduce(_op)?$": ("add", "sum", "mul", "mean", "amax", "amin", "max", "min"),
+    "^data_format$": ("NLC", "NHWC", "NDHWC"),
+    "^padding_mode$": ("zeros", "border", "reflection"),
+    "^mode$": (
+        "reflect", "replicate", "circular", "nearest", "linear", "bilinear", "bicubic", "area", "min", "wrap",
+        "clip", "complete",
+    ),
+    "^interpolation$": ("linear", "lower", "higher", "midpoint", "nearest"),
+    "^norm$": ("forward", "ortho"),
+    "^UPLO$": ("L", "U"),
+    "^(p|porder|ord|norm_type)$": (0, 0.5, 1, 2, 3, math.inf, -math.inf),
+    "eps|tol$|rcond": (0.1, 1e-3),
+    "^(q|label_smoothing|momentum)$": (0.0, 0.1, 1.0),
+    "stride|dilation|kernel_size|groups": (1, 2, 3),
+    "padding$": (0, 1, 2, "SAME", "VALID"),
+    "idx|_index$|offset|diagonal|shifts|decimals": (0, 1, -1, 2),
+}  # fmt: skip
+_SIGNED = re.compile("alpha|bias|value|exponent|^(y|scale|weight|min)$")
+
+
+class _Tensor:
+    """What `Tensor` means while an annotation is read."""
+
+
+def option_variations(case: Case, documentation: Documentation) -> dict[str, list[Variation]]:
+    """For each parameter, the other values to try."""
+    binding = bind(case)
+    if binding.op is None or binding.misfit or binding.is_respelled:
+        return {}
+    given, variations = editing.arguments(case), {}
+    with_tensors = {tensor.parameter for tensor in binding.inputs.values()}
+    for name, parameter in binding.op.signature.parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        now = given.get(name, parameter.default)
+        values: dict[str, tuple[Any, Trust]] = {}
+        if name not in with_tensors:
+            candidates = list(_candidates(binding.op, parameter, now, case))
+            if not re.search(_UNVARIED, name):
+                usual = [now, *(value for value, _ in candidates)]
+                candidates += [(v, Trust.GUESS) for v in _other_forms(documentation, name, usual, case)]
+            for value, trust in candidates:
+                values.setdefault(repr(value), (value, trust))
+        if parameter.default is not parameter.empty:
+            values[repr(parameter.default)] = parameter.default, Trust.GUESS
+        values.pop(repr(now), None)
+        variations[name] = [_variation(name, value, trust) for value, trust in values.values()]
+    return variations
+
+
+def _variation(name: str, value: Any, trust: Trust) -> Variation:
+    label = f"{name}=Tensor" if isinstance(value, TensorSpec) else f"{name}={value!r}"
+    return Variation(label, partial(_given, name, value), trust, isinstance(value, str | bool))
+
+
+def _given(name: str, value: Any, case: Case) -> Case:
+    if name == "data_format" and case.tensors and len(shape := case.tensors[0].shape) > 2:
+        was_last = str(bind(case).named.get(name)).endswith("C")
+        if was_last != str(value).endswith("C"):  # the channels move with it
+            moved = (shape[0], shape[-1], *shape[1:-1]) if was_last else (shape[0], *shape[2:], shape[1])
+            alike = {
+                k: editing.reshaped(x, moved) for k, x in editing.tensors(case).items() if x.shape == shape
+            }
+            case = editing.with_tensors(case, alike)
+    return redrawn(editing.with_arguments(case, {name: value}))
+
+
+def _other_forms(documentation: Documentation, name: str, usual: list[Any], case: Case) -> Iterator[Any]:
+    """The modes that the docstring quotes, and a tensor or a list in place of a number."""
+    yield from (mode for mode in documentation.modes(name) if mode not in ("None", "True", "False"))
+    types, rank = documentation.types(name), len(case.tensors[0].shape) if case.tensors else 1
+    numbers = [value for value in usual if type(value) in (int, float) and math.isfinite(value)]
+    if not numbers and "float" in types:  # its default is None
+        yield (number := 2.7)
+        numbers = [number]
+    is_position = editing.is_axis(name) or "shift" in name  # these take a tensor, documented or not
+    if numbers and ("tensor" in types or is_position or any(isinstance(n, float) for n in numbers)):
+        floats = (x.dtype for x in case.tensors if x.dtype.startswith("float"))
+        number = next((n for n in numbers if n not in (0, 1)), numbers[0])
+        dtype = "int64" if isinstance(number, int) and "float" not in types else next(floats, "float32")
+        yield from (TensorSpec(shape, dtype, dtypes.cast([number], dtype)) for shape in ((), (1,)))
+    if types & {"list", "tuple"} and "int" in types and not editing.is_axis(name) and rank > 2:
+        for length in (rank - 2, 2 * (rank - 2)):  # one for each spatial axis, or for each end of each
+            yield from ([(first + i) % 2 + low for i in range(length)] for first, low in ((1, 0), (0, 1)))
+
+
+def written_result(result: Array | None, documentation: Documentation) -> Iterator[Variation]:
+    """`out=`, which a call may accept and then ignore."""
+    if result is not None and "tensor" in documentation.types("out"):
+        yield _variation("out", TensorSpec(result.shape, result.dtype.name), Trust.GUESS)
+
+
+def axis_pairs(case: Case) -> Iterator[Variation]:
+    """Every order of two axes out of three, for a pair of parameters or for one that takes a list."""
+    binding = bind(case)
+    if binding.op is None or binding.misfit or binding.is_respelled or not case.tensors:
+        return
+    names = [name for name in binding.op.signature.parameters if editing.is_axis(name) and name != "dim"]
+    specs = editing.tensors(case)
+    missing = max(0, 3 - len(case.tensors[0].shape))
+    deeper = {name: editing.reshaped(x, (3, 2, 4)[:missing] + x.shape) for name, x in specs.items()}
+    cubes = {name: editing.reshaped(x, [3] * len(x.shape)) for name, x in deeper.items()}
+    pairs = [*itertools.permutations(range(3), 2), (-1, 0), (-1, -3), (1, -1)]
+    for pair, shapes in itertools.product(pairs if names else (), (deeper, cubes)):
+        axes = dict(zip(names, pair, strict=False)) if len(names) > 1 else {names[0]: list(pair)}
+        yield Variation("pairs of axes", partial(_with_axes, axes, shapes), Trust.GUESS)
+    for axis in range(-3, 3) if len(names) == 1 else ():
+        yield Variation(f"{names[0]}={axis}", partial(_with_axes, {names[0]: axis}, deeper), Trust.GUESS)
+
+
+def _with_axes(axes: dict[str, Any], shapes: dict[str, TensorSpec], case: Case) -> Case:
+    specs = {k: editing.reshaped(x, shapes[k].shape) for k, x in editing.tensors(case).items() if k in shapes}
+    return redrawn(editing.with_arguments(editing.with_tensors(case, specs), axes))
+
+
+def _candidates(op: Op, parameter: inspect.Parameter, now: Any, case: Case) -> Iterator[tuple[Any, Trust]]:
+    name = parameter.name
+    kinds, literals = _declared(op, parameter)
+    if literals:
+        yield from ((value, Trust.LIKELY) for value in literals)
+        return
+    if bool in kinds or isinstance(now, bool):
+        yield from ((value, Trust.GUESS) for value in (False, True))
+        return
+    known = next((values for pattern, values in _BY_NAME.items() if re.search(pattern, name)), None)
+    if known is not None:
+        guesses = list(known)
+    elif editing.is_axis(name):
+        guesses = _axes(now, case)
+    else:
+        guesses = _numbers(name, now, kinds) + (
+            _tensors(case) if _Tensor in kinds or name in op.recipes else []
+        )
+    yield from ((value, Trust.GUESS) for value in guesses)
+
+
+def _declared(op: Op, parameter: inspect.Parameter) -> tuple[set[Any], list[Any]]:
+    """The types in an annotation, and the values of its `Literal`s."""
+
+    def holder() -> None: ...
+
+    holder.__annotations__ = {"it": parameter.annotation}
+    try:
+        pending = [
+            typing.get_type_hints(holder, getattr(op.twin, "__globals__", {}), {"Tensor": _Tensor})["it"]
+        ]
+    except Exception:  # such as torch.Tensor in a user's twin, while torch is not imported
+        return set(), []
+    kinds = set()
+    literals: list[Any] = []
+    while pending:
+        hint = pending.pop()
+        if typing.get_origin(hint) is Literal:
+            literals += typing.get_args(hint)
+        elif typing.get_args(hint) and typing.get_origin(hint) not in (list, tuple):
+            pending += typing.get_args(hint)
+        else:
+            kinds.add(hint)
+    return kinds, literals
+
+
+def _axes(now: Any, case: Case) -> list[Any]:
+    rank = len(case.tensors[0].shape) if case.tensors else 1
+    if isinstance(now, list | tuple) and len(now) > 1:
+        return [list(now[::-1]), [n - rank if type(n) is int and n >= 0 else n for n in now]]
+    return [*range(min(rank, 3)), -1, *([[0, -1]] if rank > 1 else [])]
+
+
+def _numbers(name: str, now: Any, kinds: set[Any]) -> list[Any]:
+    if float in kinds or isinstance(now, float):  # float32 holds neither 0.1 nor 2.7, which float64 shows up
+        return [0.1, 2.7, *([-1.3, 0.0] if _SIGNED.search(name) else [])]
+    if isinstance(now, list | tuple) and now and all(type(n) is int for n in now):
+        return [[n + 1 for n in now], list(now[::-1]), [1] * len(now)]
+    if int in kinds or type(now) is int:
+        return [1, 2, 3, *([now + 1] if type(now) is int else [])]
+    return []
+
+
+def _tensors(case: Case) -> list[Any]:
+    """An optional tensor is likely to have the first input's shape, or to run along one of the axes."""
+    floats = [x for x in case.tensors if x.dtype.startswith("float")]
+    shapes = [*(x.shape for x in floats[:1]), *((n,) for x in floats[:2] for n in x.shape[:3])]
+    return [TensorSpec(shape, floats[0].dtype) for shape in dict.fromkeys(shapes)]

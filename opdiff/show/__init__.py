@@ -1,1 +1,0 @@
-"""Present a record: text, HTML, plots, Markdown, scripts."""

@@ -1,7 +1,0 @@
-"No second derivative was compared, since the sides have no first one in common.": "两侧没有共同的一阶导数，因此未比较二阶导数。"
-"At order 2: {text}": "求二阶导数时：{text}"
-"This gradient differs only when it is computed with create_graph=True.": "该梯度仅在 create_graph=True 时不一致。"
-"Neither side can differentiate the call twice.": "两侧都无法对该调用求二阶导数。"
-"{other} differentiates the call twice, and {side} raises {message}": "{other} 能对该调用求二阶导数，而 {side} 抛出 {message}"
-"{side} gives no second derivative by {name}, and that of {other} is not zero.": "{side} 没有给出对 {name} 的二阶导数，而 {other} 的结果不为零。"
-"{sides}, with second derivatives": "{sides}，含二阶导数"

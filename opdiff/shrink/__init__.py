@@ -1,0 +1,1 @@
+"""Make a call smaller and simpler, and keep its symptom."""

@@ -1,0 +1,166 @@
+"""Import a framework once, fork a worker whenever asked, and die with the caller."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import json
+import mmap
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import traceback
+import warnings
+from typing import NoReturn
+
+from opdiff.errors import SideError
+from opdiff.ops.table import entries
+from opdiff.sides import messages
+from opdiff.sides.calls import PHASES, Call, Question
+from opdiff.sides.devices import SUBSTITUTED
+from opdiff.sides.side import PACKAGES, Side
+from opdiff.sides.watching import Legacy, Watch
+from opdiff.sides.worker.adapter import Adapter
+from opdiff.sides.worker.observer import ObservingRunner
+from opdiff.sides.worker.patching import install
+from opdiff.sides.worker.watcher import watch
+
+
+def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
+    """With a lifeline, the socket is one to listen on: each caller gets a fork of this process."""
+    warnings.simplefilter("ignore")
+    warnings.filterwarnings("always", f".*({SUBSTITUTED})")  # the caller looks for these in the log
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    side = Side(**json.loads(os.environ.pop("OPDIFF_SIDE")))
+    gc.disable()  # importing makes many objects and no garbage
+    _import_before_forking(side)
+    gc.freeze()
+    gc.enable()
+    control = socket.socket(fileno=socket_fd)
+    try:
+        _serve(control if lifeline_fd is None else _fork_for_each(control, lifeline_fd), side)
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    os.killpg(0, signal.SIGKILL)
+    raise SystemExit
+
+
+def _fork_for_each(listener: socket.socket, lifeline_fd: int) -> socket.socket:
+    """Returns in a child, with its caller's socket."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that children leave no zombies
+    while lifeline_fd not in select.select([listener.fileno(), lifeline_fd], [], [])[0]:
+        control = listener.accept()[0]
+        if os.fork() == 0:
+            os.setsid()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            listener.close()
+            return control
+        control.close()
+    raise EOFError
+
+
+def _serve(control: socket.socket, side: Side) -> None:
+    if not (files := socket.recv_fds(control, 1, 2)[1]):
+        return
+    phase = mmap.mmap(files[0], 1)
+    for stream in (1, 2):
+        os.dup2(files[1], stream)
+    os.chdir(messages.receive(control))
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        ended, living = os.pipe()
+        if (pid := os.fork()) == 0:
+            control.close()
+            _work(socket.socket(fileno=descriptors[0]), side, phase)
+        os.close(living)
+        os.close(descriptors[0])
+        if ended not in select.select([ended, control.fileno()], [], [])[0]:
+            break  # the caller says nothing while a worker lives, so it has gone
+        os.close(ended)
+        messages.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _import_before_forking(side: Side) -> None:
+    """Neither a driver nor a thread survives a fork, so all else is left to each worker.
+
+    That includes any backward pass: where torch counts an accelerator, the first one starts threads.
+    """
+    if side.device == "cpu":
+        with contextlib.suppress(Exception):  # the worker meets it again, and reports it
+            _adapter_class(side).preload(side)
+
+
+def _adapter_class(side: Side) -> type[Adapter]:
+    if side.framework == "paddle":
+        from opdiff.sides.worker.paddle_adapter import PaddleAdapter
+
+        return PaddleAdapter
+    from opdiff.sides.worker.torch_adapter import TorchAdapter
+
+    entries()
+    return TorchAdapter
+
+
+def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
+    """The side's adapter, or why there is none."""
+    try:
+        adapter = _adapter_class(side)(side)
+        phase[0] = PHASES.index("forward")  # a death from here on is that of a broken side
+        adapter.prove()
+        if side.patch:
+            phase[0] = PHASES.index("setup")
+            install(adapter)
+        return adapter
+    except SideError as error:
+        return error
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == side.framework:
+            return SideError(
+                f"it is not installed; run: {side.python} -m pip install {PACKAGES[side.framework]}"
+            )
+        return SideError(f"{type(error).__name__}: {error}")
+
+
+def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
+    try:
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: die with the forkserver
+        channel.setblocking(True)
+        adapter = _start(side, phase)
+        messages.send(channel, (os.getpid(), adapter if isinstance(adapter, SideError) else adapter.build))
+        if isinstance(adapter, Adapter):
+            runner = ObservingRunner(adapter, phase)
+            while True:
+                request = messages.receive(channel)
+                if isinstance(request, Question):
+                    messages.send(channel, getattr(adapter, request.method)(*request.args))
+                else:
+                    messages.send(channel, _answer(runner, request))
+                del request  # it may hold gigabytes
+    except EOFError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _answer(runner: ObservingRunner, request: object) -> object:
+    if isinstance(request, Call):
+        return runner.answer(request)
+    if isinstance(request, Watch):
+        watch(runner, request)
+        return None
+    if isinstance(request, Legacy):
+        from opdiff.sides.worker.legacy import operator  # it imports Paddle
+
+        return operator(runner, request)
+    if isinstance(request, list):
+        return [runner.answer(call, in_batch=True) for call in request]
+    from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack
+
+    return trace(runner, request)  # type: ignore[arg-type]

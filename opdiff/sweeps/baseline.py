@@ -1,0 +1,128 @@
+"""What changed between two sweeps, call by call. Calls are matched by their text, wherever they stand."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdiff.errors import OpdiffError
+from opdiff.judge.findings import SIDES
+from opdiff.sweeps import views
+from opdiff.sweeps.folder import Manifest, read_rows
+from opdiff.sweeps.groups import Group, Grouping
+from opdiff.sweeps.inputs import api_of
+from opdiff.sweeps.journal import scratch_database
+from opdiff.sweeps.rows import FAILING, PASSING, Row, SymptomKey, is_unstable, symptoms_of
+from opdiff.text.blocks import Block, Headline, Text
+from opdiff.text.phrases import say
+from opdiff.text.viewable import Viewable
+
+_NEEDED = "case", "verdict", "summary", "checked", "differences", "notes", "failure", "file", "line"
+_SCHEMA = "CREATE TABLE earlier (call TEXT PRIMARY KEY, row TEXT, met INTEGER) WITHOUT ROWID;"
+
+
+@dataclass(repr=False)
+class Changes(Viewable):
+    """Each list counts lines, so a finding can be partly fixed and partly remain."""
+
+    before: Manifest
+    after: Manifest
+    new: list[Group]
+    """Failures that the baseline doesn't have for that call."""
+    fixed: list[Group]
+    """Failures of the baseline whose result is now compared, and agrees."""
+    remaining: list[Group]
+    unchecked: list[Group]
+    """Calls that the baseline compared, and this sweep lacks or could not compare."""
+
+    def _blocks(self) -> list[Block]:
+        lists = self.fixed, self.new, self.remaining
+        fixed, new, remaining = (f"{sum(finding.count for finding in findings):,}" for findings in lists)
+        counts = say(
+            "{fixed} fixed, {new} new, {remaining} remain", fixed=fixed, new=new, remaining=remaining
+        )
+        blocks: list[Block] = [
+            Headline("differs" if self.new else say("nothing new"), [counts]),
+            Text(
+                say(
+                    "Before: {before}. After: {after}.",
+                    before=views.sides(self.before),
+                    after=views.sides(self.after),
+                )
+            ),
+        ]
+        old, now = self.before.signature, self.after.signature
+        if others := [name for name in now if name not in SIDES and old.get(name, now[name]) != now[name]]:
+            blocks.append(Text(say("The two sweeps also differ in {settings}.", settings=", ".join(others))))
+        sections = [
+            (say("New"), self.new),
+            (say("Fixed"), self.fixed),
+            (say("No longer compared"), self.unchecked),
+            (say("Remaining"), self.remaining),
+        ]
+        for title, findings in sections:
+            blocks += views.section(title, findings)
+        return blocks
+
+
+def compare_sweeps(before: Path, after: Path) -> Changes:
+    earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
+    if earlier.options.order > later.options.order:  # its failures of the second order would pass for fixed
+        raise OpdiffError(f"the baseline in {before} has second derivatives; sweep with --order 2 too")
+    changes = {change: Grouping() for change in ("new", "fixed", "remaining", "unchecked")}
+    for old, now in _pairs(before, after):
+        was, is_now = (symptoms_of(row) if row else {} for row in (old, now))
+        if now and is_now:
+            known = {s: d for s, d in is_now.items() if old and _was_known(s, old, now, earlier, later)}
+            changes["remaining"].add(now, known)
+            changes["new"].add(now, {s: d for s, d in is_now.items() if s not in known})
+        if old and now and now["verdict"] in FAILING + PASSING:
+            changes["fixed"].add(old, {s: d for s, d in was.items() if s not in is_now and _agrees(now, d)})
+        elif old:
+            reason = SymptomKey(api_of(old["case"]), "", now["verdict"] if now else "absent")
+            changes["unchecked"].add(
+                old, {reason: {"summary": now["summary"] if now else "", "right": "undecided"}}
+            )
+    return Changes(earlier, later, **{change: grouping.groups() for change, grouping in changes.items()})
+
+
+def _pairs(before: Path, after: Path) -> Iterator[tuple[Row | None, Row | None]]:
+    """Each row with the baseline's row for its call, and then the baseline's failures that have none."""
+    with closing(scratch_database(_SCHEMA)) as index:
+        index.executemany(
+            "INSERT OR IGNORE INTO earlier VALUES (?, ?, ?)",
+            (
+                (row["case"], json.dumps({k: row[k] for k in _NEEDED if k in row}), row["verdict"] in PASSING)
+                for row in read_rows(before)
+                if row["verdict"] in FAILING + PASSING
+            ),
+        )
+        for row in read_rows(after):
+            found = index.execute("SELECT row, met FROM earlier WHERE call = ?", [row["case"]]).fetchone()
+            if found and not found[1]:
+                index.execute("UPDATE earlier SET met = 1 WHERE call = ?", [row["case"]])
+            yield found and json.loads(found[0]), row
+        for (text,) in index.execute("SELECT row FROM earlier WHERE NOT met"):
+            yield json.loads(text), None
+
+
+def _was_known(symptom: SymptomKey, old: Row, now: Row, earlier: Manifest, later: Manifest) -> bool:
+    if not (was := symptoms_of(old)):
+        return False
+    if symptom in was or is_unstable(old) or is_unstable(now):
+        return True
+    if earlier.signature.get("opdiff") == later.signature.get("opdiff"):
+        return False
+    # Another opdiff names other causes, and compares more. Only a change in the framework is news.
+    is_same_build = all(earlier.signature[side] == later.signature[side] for side in SIDES)
+    return is_same_build or (old["verdict"] == now["verdict"] and not _agrees(old, symptoms_of(now)[symptom]))
+
+
+def _agrees(row: Row, difference: Row) -> bool:
+    """Whether this row has the difference's result, without any difference in it."""
+    where = difference.get("where")
+    is_clean = where in row["checked"] and all(d["where"] != where for d in row["differences"])
+    return row["verdict"] in PASSING or is_clean

@@ -1,0 +1,197 @@
+"""Group failing lines by their fault. Each group is one of a sweep's findings."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from opdiff.cases.case import Case
+from opdiff.errors import LineError
+from opdiff.judge.findings import Cause
+from opdiff.keys import Key
+from opdiff.ops.composition import twin_side
+from opdiff.search.probe.counterexample import EXTREME
+from opdiff.sweeps.rows import FAILING, Row, SymptomKey
+
+_SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
+_SERIOUSNESS = {cause: rank for rank, cause in enumerate(get_args(Cause))}
+_FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}
+
+
+class Shrunk(NamedTuple):
+    """What became of shrinking a group's smallest call. `shrunk` is empty if it didn't fail again."""
+
+    key: SymptomKey
+    call: str
+    shrunk: str = ""
+    summary: str = ""
+
+
+@dataclass
+class Group:
+    """The lines that show one fault of one operator. `where` and `cause` are its main symptom."""
+
+    operator: str
+    where: str
+    cause: str
+    count: int
+    rights: dict[str, int]
+    """How many lines each side is right on."""
+    call: str
+    """The smallest of its typical lines, which is at `file` and `line`."""
+    file: str
+    line: int
+    example: str
+    """That line, shrunk."""
+    summary: str
+    """What happens on the example."""
+    also: list[tuple[str, str]]
+    """The place and the cause of each further symptom."""
+    extreme: bool
+    """It is seen only with extreme magnitudes, and is no crash or hang."""
+    twin: str | None = None
+    """The side whose results, in the example, are the twin's own work and not a torch operator's."""
+
+    @property
+    def key(self) -> SymptomKey:
+        return SymptomKey(self.operator, self.where, self.cause)
+
+    @property
+    def right(self) -> str:
+        """Who is right on most lines, if no line says otherwise; else `undecided`."""
+        return _consensus(self.rights)
+
+
+@dataclass
+class _Lines:
+    """Lines with the same symptoms and the same sides right. Only the smallest is kept."""
+
+    rights: dict[SymptomKey, str]
+    extreme: bool
+    count: int = 0
+    row: Row = field(default_factory=dict)
+    symptoms: Mapping[SymptomKey, Row] = field(default_factory=dict)
+
+    def right(self, fault: list[SymptomKey]) -> str:
+        rights = (self.rights.get(symptom, "undecided") for symptom in fault)
+        return next((right for right in rights if right != "undecided"), "undecided")
+
+
+class Grouping:
+    """Its size depends on the kinds of failure, not on the number of lines."""
+
+    def __init__(self) -> None:
+        self._operators: defaultdict[str, dict[object, _Lines]] = defaultdict(dict)
+
+    def add(self, row: Row, symptoms: Mapping[SymptomKey, Row]) -> None:
+        if not symptoms:
+            return
+        rights = {symptom: difference["right"] for symptom, difference in symptoms.items()}
+        kinds, extreme = self._operators[next(iter(symptoms)).operator], is_extreme(row["case"])
+        lines = kinds.setdefault((frozenset(rights.items()), extreme), _Lines(rights, extreme))
+        lines.count += 1
+        if not lines.row or _bulk(row["case"]) < _bulk(lines.row["case"]):
+            lines.row, lines.symptoms = row, symptoms
+
+    def groups(self, examples: Iterable[Shrunk] = ()) -> list[Group]:
+        """The commonest first, and last those that need extreme magnitudes."""
+        operators = [list(kinds.values()) for kinds in self._operators.values()]
+        groups = [_group(fault, kinds) for kinds in operators for fault in _faults(kinds)]
+        shrunk = {(example.key, example.call): example for example in examples if example.shrunk}
+        for group in groups:
+            if example := shrunk.get((group.key, group.call)):
+                group.example, group.summary = example.shrunk, example.summary
+                group.extreme &= is_extreme(example.shrunk)
+        return sorted(groups, key=lambda group: (group.extreme, -group.count, group.key))
+
+
+def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:
+    """An operator's symptoms, sorted into faults. The first of each is the main one."""
+    counts: Counter[SymptomKey] = Counter()
+    for lines in kinds:
+        counts.update(dict.fromkeys(lines.rights, lines.count))
+    faults: list[list[SymptomKey]] = []
+    for symptom in sorted(counts, key=lambda s: (-counts[s], _seriousness(s), not Key(s.where).is_output, s)):
+        own = [lines.rights for lines in kinds if symptom in lines.rights]
+        if fault := next((f for f in faults if any(_goes_with(symptom, other, own) for other in f)), None):
+            fault.append(symptom)
+        else:
+            faults.append([symptom])
+    return faults
+
+
+def _goes_with(symptom: SymptomKey, other: SymptomKey, own: list[dict[SymptomKey, str]]) -> bool:
+    """Whether a symptom, whose kinds of line are `own`, has the same fault as a commoner one.
+
+    They must meet on a line, and never have different sides right. If their causes differ, the symptom
+    must also be of the other's family, no more serious, and never seen without it.
+    """
+    shared = [rights for rights in own if other in rights]
+    if not shared or any(len({rights[symptom], rights[other]} - {"undecided"}) > 1 for rights in shared):
+        return False
+    return symptom.cause == other.cause or (
+        _FAMILIES.get(symptom.cause) == _FAMILIES.get(other.cause)
+        and _seriousness(symptom) >= _seriousness(other)
+        and len(shared) == len(own)
+    )
+
+
+def _seriousness(symptom: SymptomKey) -> int:
+    return _SERIOUSNESS.get(symptom.cause, 0)
+
+
+def _group(fault: list[SymptomKey], kinds: list[_Lines]) -> Group:
+    main, own = fault[0], [lines for lines in kinds if not lines.rights.keys().isdisjoint(fault)]
+    rights: Counter[str] = Counter()
+    for lines in own:
+        rights[lines.right(fault)] += lines.count
+    typical = min(
+        (lines for lines in own if main in lines.rights),
+        key=lambda x: (x.extreme, x.right(fault) != _consensus(rights), _bulk(x.row["case"])),
+    )
+    row = typical.row
+    return Group(
+        *main,
+        count=rights.total(),
+        rights=dict(rights),
+        call=row["case"],
+        file=row["file"],
+        line=row["line"],
+        example=row.get("scaled") or row["case"],
+        summary=typical.symptoms[main]["summary"],
+        also=[(symptom.where, symptom.cause) for symptom in fault[1:]],
+        extreme=main.cause not in FAILING and all(lines.extreme for lines in own),
+        twin=twin_side(row),
+    )
+
+
+def _consensus(rights: Mapping[str, int]) -> str:
+    settled = [side for side in rights if side != "undecided"]
+    is_clear = len(settled) == 1 and 2 * rights[settled[0]] > sum(rights.values())
+    return settled[0] if is_clear else "undecided"
+
+
+@lru_cache(maxsize=1024)
+def _bulk(call: str) -> tuple[int, int, str]:
+    """Orders calls by size, and totally, so that the order of the input doesn't choose the example."""
+    sizes = (math.prod(map(int, re.findall(r"\d+", shape))) for shape in _SHAPE.findall(call))
+    return sum(sizes), len(call), call
+
+
+def is_extreme(call: str) -> bool:
+    """Whether the line gives a tensor an extreme value. Drawn values never are."""
+    try:
+        case = Case.parse(call) if "values" in call else None
+    except LineError:
+        return False
+    given = [x.values for x in case.tensors if x.values is not None] if case else []
+    sizes = np.abs(np.concatenate([[], *(x.astype(complex).ravel() for x in given)]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return bool(((sizes >= EXTREME) | (sizes <= 1 / EXTREME)).any())

@@ -1,0 +1,149 @@
+"""`results.jsonl` while a sweep runs: what is in it, and what the input still needs.
+
+That file is the only record. The index is a scratch database, rebuilt from it at every start, so no
+interruption can make the two disagree, and memory doesn't grow with the input.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from opdiff.checks.logged import gpu_warning
+from opdiff.durable import replacing
+from opdiff.sweeps.rows import Row, gpu_warning_of, parse_row, with_gpu_warning
+
+_SYNC_SECONDS = 2
+_SCHEMA = """
+    CREATE TABLE places (file INTEGER, line INTEGER, call TEXT, warning TEXT);
+    CREATE TABLE results (
+        call TEXT PRIMARY KEY, verdict TEXT, unconfirmed TEXT, start INTEGER, amended TEXT
+    ) WITHOUT ROWID;
+"""
+
+
+def scratch_database(schema: str) -> sqlite3.Connection:
+    """It spills to a temporary file that has no name, so that nothing is left of it after a kill."""
+    database = sqlite3.connect("", isolation_level=None)
+    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema} BEGIN;")
+    return database
+
+
+class Journal:
+    """Call `recall`, then `add_calls` for each input, then `plan`. A call that occurs twice runs once."""
+
+    def __init__(self, path: Path, files: Iterable[str]) -> None:
+        self.path, self.index = path, scratch_database(_SCHEMA)
+        self.numbers = {name: number for number, name in enumerate(files)}
+        self.names = list(self.numbers)
+        self.end = 0
+        """Where the last whole row ends."""
+        self.file = open(path, "a+b")  # noqa: SIM115
+        self.synced = time.monotonic()
+
+    def close(self) -> None:
+        self.index.close()
+        self.file.close()
+
+    def recall(self, rereading: Iterable[str]) -> int:
+        """Index the whole rows of earlier runs, and count them. Other files' rows keep their places."""
+        kept, start, count = self.numbers.keys() - set(rereading), 0, 0
+        self.file.seek(0)
+        for line in self.file:
+            with contextlib.suppress(ValueError):  # a damaged row's call runs again
+                if line.endswith(b"\n"):
+                    self._note(row := parse_row(line), start)
+                    if row["file"] in kept:
+                        place = self.numbers[row["file"]], row["line"], row["case"], gpu_warning_of(row)
+                        self.index.execute("INSERT INTO places VALUES (?, ?, ?, ?)", place)
+                    self.end, count = start + len(line), count + 1
+            start += len(line)
+        return count
+
+    def add_calls(self, file: str, calls: Iterable[tuple[int, str, bool]]) -> None:
+        """Each call with its line and whether it is wanted. One that isn't still keeps an earlier result."""
+        self.index.executemany(
+            "INSERT INTO places SELECT ?1, ?2, ?3, ?5 WHERE ?4 OR EXISTS (SELECT 1 FROM results WHERE call = ?3)",
+            ((self.numbers[file], line, call, wanted, gpu_warning(call)) for line, call, wanted in calls),
+        )
+
+    def plan(self) -> int:
+        """Returns the number of distinct calls to run."""
+        self.index.execute("CREATE INDEX by_call ON places (call)")
+        self.index.execute(
+            "CREATE TABLE todo AS SELECT min(rowid) AS place FROM places"
+            " WHERE call NOT IN (SELECT call FROM results) GROUP BY call ORDER BY place"
+        )
+        return self._count("todo")
+
+    @property
+    def size(self) -> int:
+        """The number of rows that the finished file will have."""
+        return self._count("places")
+
+    def verdicts(self) -> Counter[str]:
+        query = "SELECT verdict, count(*) FROM places JOIN results USING (call) GROUP BY verdict"
+        return Counter(dict(self.index.execute(query)))
+
+    def todo(self) -> Iterator[str]:
+        query = "SELECT call FROM todo CROSS JOIN places ON places.rowid = place ORDER BY todo.rowid"
+        return (call for (call,) in self.index.execute(query))
+
+    def append(self, rows: Iterable[Row]) -> Counter[str]:
+        """Write each result at all the places of its call. Returns the lines written, by verdict."""
+        written: Counter[str] = Counter()
+        if self.file.seek(0, os.SEEK_END) != self.end:
+            self.file.truncate(self.end)  # half a row, from the run before
+        for row in rows:
+            self._note(row, self.end)
+            for place in self.index.execute(
+                "SELECT file, line, warning FROM places WHERE call = ?", [row["case"]]
+            ):
+                self.end += self.file.write(self._line(row, *place))
+                written[row["verdict"]] += 1
+        self.file.flush()
+        if time.monotonic() - self.synced > _SYNC_SECONDS:
+            os.fsync(self.file.fileno())
+            self.synced = time.monotonic()
+        return written
+
+    def unconfirmed(self) -> tuple[int, Iterator[tuple[str, str]]]:
+        """How many differences were seen only once, and each with its digest, the latest first."""
+        self.index.execute(
+            "CREATE TABLE doubts AS SELECT call, unconfirmed FROM results"
+            " WHERE unconfirmed IS NOT NULL AND call IN (SELECT call FROM places) ORDER BY start DESC"
+        )
+        return self._count("doubts"), self.index.execute("SELECT * FROM doubts ORDER BY rowid")
+
+    def amend(self, row: Row) -> None:
+        self.index.execute("UPDATE results SET amended = ? WHERE call = ?", (json.dumps(row), row["case"]))
+
+    def settle(self) -> None:
+        """Replace the file by one confirmed row for each place, in the order of the input."""
+        query = (
+            "SELECT file, line, warning, start, amended FROM places CROSS JOIN results USING (call)"
+            " ORDER BY file, line, places.rowid"
+        )
+        with replacing(self.path) as settled:
+            for file, line, warning, start, amended in self.index.execute(query):
+                self.file.seek(start)
+                row = json.loads(amended or self.file.readline())
+                row.pop("unconfirmed", None)
+                settled.write(self._line(row, file, line, warning))
+
+    def _line(self, row: Row, file: int, line: int, warning: str | None) -> bytes:
+        row = with_gpu_warning(row, warning)
+        return f"{json.dumps(row | {'file': self.names[file], 'line': line}, allow_nan=False)}\n".encode()
+
+    def _note(self, row: Row, start: int) -> None:
+        result = row["case"], row["verdict"], row.get("unconfirmed"), start
+        self.index.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, NULL)", result)
+
+    def _count(self, table: str) -> int:
+        return self.index.execute(f"SELECT count(*) FROM {table}").fetchone()[0]

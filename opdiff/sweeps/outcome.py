@@ -1,0 +1,144 @@
+"""A sweep's results, read from its folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opdiff.errors import OpdiffError
+from opdiff.sweeps import exports, views
+from opdiff.sweeps import folder as files
+from opdiff.sweeps.baseline import Changes, compare_sweeps
+from opdiff.sweeps.executor import Gpus, Placement
+from opdiff.sweeps.folder import Manifest
+from opdiff.sweeps.groups import Group
+from opdiff.sweeps.retest import SEEDS, Retest, retest
+from opdiff.sweeps.rows import Row
+from opdiff.sweeps.tally import Agreement, NotCompared, Tally
+from opdiff.text.blocks import Block
+from opdiff.text.viewable import Viewable
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+PathLike = str | os.PathLike[str]
+
+
+def load_sweep(folder: PathLike) -> Sweep:
+    """The sweep in this folder, even one that is unfinished or still running."""
+    path = Path(folder).expanduser()
+    return Sweep(path.parent if path.name in (files.RESULTS, files.MANIFEST) else path)
+
+
+class Sweep(Viewable):
+    """What `sweep` found. Iterating gives each line's `to_dict()`, with its `file` and `line`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._manifest = Manifest.read(folder)
+        self._tally = Tally(self)
+
+    def __iter__(self) -> Iterator[Row]:
+        return files.read_rows(self.folder)
+
+    def __len__(self) -> int:
+        return self._tally.verdicts.total()
+
+    @property
+    def finished(self) -> bool:
+        return self._manifest.finished
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of lines with each verdict."""
+        return dict(self._tally.verdicts.most_common())
+
+    @property
+    def findings(self) -> list[Group]:
+        """A group of lines for each fault: the commonest first, and last those that need extreme magnitudes."""
+        findings = self._tally.failures.groups(files.read_examples(self.folder))
+        return views.Listing(findings, lambda: views.findings(findings, self._manifest.names))
+
+    @property
+    def not_compared(self) -> list[NotCompared]:
+        """The lines that neither passed nor failed, by verdict and API, the commonest first."""
+        gaps = sorted(self._tally.gaps.values(), key=lambda gap: (-gap.count, gap.verdict, gap.api))
+        return views.Listing(gaps, lambda: views.gaps(gaps))
+
+    @property
+    def agreement(self) -> list[Agreement]:
+        """How closely each API's compared lines agree, the lowest bit-identical share first."""
+        apis = sorted(self._tally.agreements.values(), key=lambda api: (api.share, -api.compared, api.api))
+        return views.Listing(apis, lambda: views.agreement(apis))
+
+    def plot(self) -> Figure:
+        """The bit-identical share of the APIs that have the most lines to align."""
+        return views.agreement_plot(self.agreement)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary, as in `findings.json`."""
+        return {
+            "format": files.FORMAT,
+            "settings": self._manifest.signature,
+            "counts": self.counts,
+            "findings": [asdict(finding) | {"right": finding.right} for finding in self.findings],
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each line."""
+        import pandas as pd
+
+        return pd.DataFrame(map(exports.flat, self), columns=exports.COLUMNS)
+
+    def to_csv(self, path: PathLike) -> None:
+        exports.write_csv(self, self._destination(path))
+
+    def to_junit(self, path: PathLike) -> None:
+        exports.write_junit(self, self._tally.verdicts, self._destination(path))
+
+    def report(self) -> Path:
+        """Write `report.html` into the folder, by running the sweep notebook."""
+        from opdiff.notebook.reports import render_notebook
+
+        notebook = Path(__file__).with_name("report.ipynb")
+        if failure := render_notebook(notebook, {}, self.folder, "report", cwd=self.folder).failure:
+            raise OpdiffError(f"the results are in {self.folder}, but their report failed: {failure}")
+        return self.folder / "report.html"
+
+    def since(self, baseline: Sweep | PathLike) -> Changes:
+        """What was fixed, what is new and what remains, compared with an earlier sweep."""
+        before = baseline.folder if isinstance(baseline, Sweep) else load_sweep(baseline).folder
+        return compare_sweeps(before, self.folder)
+
+    def retest(
+        self,
+        seeds: int = SEEDS,
+        *,
+        subject: str | None = None,
+        reference: str | None = None,
+        workers: int | None = None,
+        gpus: Gpus = None,
+        scheduler: str | None = None,
+        progress: bool = True,
+    ) -> Retest:
+        """Run each failing call with several seeds, in fresh workers, on the same sides or on others."""
+        options = self._manifest.options
+        options = replace(
+            options, subject=subject or options.subject, reference=reference or options.reference
+        )
+        return retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
+
+    def _destination(self, path: PathLike) -> Path:
+        path = Path(path).expanduser()
+        own = [files.path_digest(self.folder / name) for name in (files.RESULTS, files.MANIFEST)]
+        if path.is_file() and files.path_digest(path) in (*own, *self._manifest.files.values()):
+            raise OpdiffError(f"{path} belongs to the sweep and would be overwritten; choose another name")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def _blocks(self) -> list[Block]:
+        return views.overview(self._manifest, self._tally, self.findings)

@@ -1,0 +1,107 @@
+"""A row of `results.jsonl`: reading one, and what is wrong with its call."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from opdiff.checks.logged import FAILED_ON_GPU, needs_gpu_warning
+from opdiff.keys import Key
+from opdiff.ops.table import find
+from opdiff.sweeps.inputs import api_of
+
+FAILING = ("differs", "crash", "timeout")
+PASSING = ("match", "random")
+UNSTABLE = "unstable"
+
+Row = dict[str, Any]
+
+_DIFFERENCE = dict.fromkeys(("where", "cause", "right", "summary"), str)
+_NOTE = {"kind": str}
+_ROW = {
+    **dict.fromkeys(("case", "verdict", "summary", "file"), str),
+    **dict.fromkeys(("checked", "differences", "notes"), list),
+    "agreement": str | None,
+    "line": int,
+}
+
+
+def parse_row(line: bytes) -> Row:
+    """Raises `ValueError`, which says what is wrong with it."""
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        raise ValueError("is cut off, or is not JSON") from None
+    _check(row, _ROW)
+    for key, types in (("differences", _DIFFERENCE), ("notes", _NOTE)):
+        for part in row[key]:
+            _check(part, types)
+    return row
+
+
+def _check(data: Any, types: Mapping[str, Any]) -> None:
+    for key, kind in types.items():
+        if not (isinstance(data, dict) and isinstance(data.get(key, ...), kind)):
+            raise ValueError(f"lacks a valid {key!r}")
+
+
+def is_unstable(row: Row) -> bool:
+    return any(note["kind"] == UNSTABLE for note in row["notes"])
+
+
+def gpu_warning_of(row: Row) -> str | None:
+    return next((note.get("summary") for note in row["notes"] if note["kind"] == FAILED_ON_GPU), None)
+
+
+def with_gpu_warning(row: Row, warning: str | None) -> Row:
+    """The warning belongs to a place in a log, and the rest of the row to the call."""
+    notes = [note for note in row["notes"] if note["kind"] != FAILED_ON_GPU]
+    if warning and needs_gpu_warning(row.get("subject", {}).get("device"), row["verdict"]):
+        notes.insert(0, {"where": "out", "kind": FAILED_ON_GPU, "summary": str(warning)})
+    return row | {"notes": notes}
+
+
+class SymptomKey(NamedTuple):
+    """One way in which an operator fails. A fault can have several."""
+
+    operator: str
+    where: str
+    """A result such as `grad:x`; for a crash or a timeout, the side and the phase."""
+    cause: str
+
+
+def symptoms_of(row: Row) -> dict[SymptomKey, Row]:
+    """Each with the difference that shows it."""
+    if row["verdict"] not in FAILING:
+        return {}
+    operator = operator_of(api_of(row["case"]))
+    unsettled = {"summary": row["summary"], "right": "undecided"}
+    if not (own := [d for d in row["differences"] if not d.get("follows")] or row["differences"]):
+        failure = row.get("failure", {})
+        where = f"{failure.get('side', '')} {failure.get('phase', '')}".strip()
+        return {SymptomKey(operator, where, row["verdict"]): unsettled}
+    if is_unstable(row):  # leftover memory looks like another cause each time
+        return {SymptomKey(operator, "any", UNSTABLE): own[0] | unsettled}
+    symptoms: dict[SymptomKey, Row] = {}
+    for difference in own:
+        symptoms.setdefault(SymptomKey(operator, _place(difference, own), difference["cause"]), difference)
+    return symptoms
+
+
+def _place(difference: Row, differences: list[Row]) -> str:
+    """The tensors of one list are one place. So are several outputs that differ alike, as split's would."""
+    whole = Key(difference["where"]).whole
+    alike = {
+        d["where"] for d in differences if d["cause"] == difference["cause"] and Key(d["where"]).is_output
+    }
+    return difference["where"] if whole == "out" and len(alike) == 1 else whole
+
+
+@lru_cache(maxsize=4096)
+def operator_of(api: str) -> str:
+    """A method is the same operator as its function."""
+    op = find(api)
+    functions = (api.replace("paddle.Tensor.", home) for home in ("paddle.", "paddle.linalg."))
+    return next((function for function in functions if op and function in op.names), api)

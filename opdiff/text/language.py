@@ -1,0 +1,51 @@
+"""Put blocks into another language. A phrase that has no translation stays in English."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from opdiff.errors import OpdiffError
+from opdiff.text.blocks import Block
+from opdiff.text.phrases import Phrase
+
+LANGUAGES = ("en", "zh")
+_TERMS = ("convention", "reason", "phase", "verdict")  # fields that hold fixed wording from elsewhere
+
+
+@cache
+def catalogue(lang: str) -> Mapping[str, str]:
+    """The translation of each template of `say`, from each feature's `zh.yaml`. It keeps the {fields}."""
+    if lang == "en":
+        return {}
+    files = sorted(Path(__file__).parents[1].glob(f"*/{lang}*.yaml"))
+    return {k: v for file in files for k, v in YAML(typ="base").load(file.read_bytes()).items()}
+
+
+def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
+    if lang not in LANGUAGES:
+        raise OpdiffError(f"lang must be {' or '.join(LANGUAGES)}, not {lang!r}")
+    return _translated(list(blocks), catalogue(lang))
+
+
+def _translated(value: Any, templates: Mapping[str, str]) -> Any:
+    if isinstance(value, Phrase) and value.template in templates:
+        parts = {
+            name: templates.get(part, part) if name in _TERMS else _translated(part, templates)
+            for name, part in value.values.items()
+        }
+        text = Phrase(templates[value.template].format_map(parts))
+        text.template, text.values = value.template, parts
+        return text
+    if isinstance(value, list | tuple):
+        return [_translated(item, templates) for item in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: _translated(getattr(value, f.name), templates) for f in fields(value)}
+        )
+    return value

@@ -1,0 +1,152 @@
+"""Blocks for a pull request or an issue on GitHub."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+from opdiff.text.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Headline,
+    Link,
+    Table,
+    Text,
+    clipped,
+    code_lines,
+    printable,
+)
+from opdiff.text.html import as_html, framed
+from opdiff.text.language import translated
+from opdiff.text.phrases import say
+
+LIMIT = 60_000  # a body holds 65,536 characters, and the author needs some of them
+_LONGEST_SENTENCE = 2_000
+
+# Backslashes don't stop GitHub from notifying @name or linking #12, but a code span does.
+_WORD = re.compile(r"[!-~]*[!-+\-/-9<-~]")  # a run of ASCII, less any closing , . : ;
+_ACTIVE = re.compile(r"[@#*`\\$~]|\]\(|\[\^|<[^=]|&\w+;|(?<![^\W_])_|:\w+:|://|www\.|(?i:gh-)\d")
+_OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)] )|(?=[-+] |[>\[]|-+$))")
+
+_PADDLE_TEMPLATE = """\
+### PR Category
+Operator Mechanism
+
+### PR Types
+Bug fixes
+
+### Description
+{description}
+### 是否引起精度变化
+{changes_precision}
+"""
+
+
+class Copyable(str):
+    """Text to paste elsewhere. A notebook shows a preview of it, with a button that copies it."""
+
+    preview: Sequence[Block] = ()
+
+    def _repr_html_(self) -> str:
+        return as_html(self.preview or [Code(self)], copy=self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class Markdown(Copyable):
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() if self.preview else framed(_rendered(self), copy=self)
+
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+
+def as_markdown(
+    blocks: Iterable[Block], lang: str = "en", *, changes_precision: bool | None = None
+) -> Markdown:
+    """Blocks that don't fit GitHub's limit are left out, and the text says so.
+
+    An answer to `changes_precision` wraps the text in Paddle's PR template, which asks that question.
+    """
+    kept, parts, room = [], [], LIMIT
+    everything = translated(blocks, lang)
+    for block in everything:
+        if (size := len((part := _one(block)).encode()) + 2) <= room:
+            kept.append(block)
+            parts.append(part)
+            room -= size
+    if len(kept) < len(everything):
+        kept += translated([Text(say("Some details were left out to fit GitHub's limit."))], lang)
+        parts.append(_one(kept[-1]))
+    body = "\n\n".join(parts) + "\n"
+    if changes_precision is not None:
+        body = _PADDLE_TEMPLATE.format(
+            description=body, changes_precision="是" if changes_precision else "否"
+        )
+    text = Markdown(body)
+    text.preview = kept
+    return text
+
+
+def _rendered(text: str) -> str:
+    """Markdown that a user put together. Of the HTML in it, only the folds stay HTML."""
+    import mistune
+
+    page = str(mistune.create_markdown(escape=True, plugins=["table"])(text))
+    page = re.sub(
+        r"<p>&lt;details&gt;&lt;summary&gt;(.*)&lt;/summary&gt;</p>", r"<details><summary>\1</summary>", page
+    )
+    page = page.replace("<p>&lt;/details&gt;</p>", "</details>")
+    return page.replace("<table>", '<div class="od-scroll"><table>').replace("</table>", "</table></div>")
+
+
+def _one(block: Block) -> str:
+    match block:
+        case Headline(verdict, parts):
+            return f"#### {_plain(' · '.join([verdict, *parts]))}"
+        case Heading(text):
+            return f"#### {_plain(text)}"
+        case Link(text, place, url):
+            return f"{_sentence(text)} " + (f"[{_plain(place)}]({url})" if url else _plain(place))
+        case Text(text):
+            return _sentence(text)
+        case Bullets(items):
+            return "\n".join(f"- {_sentence(item)}" for item in items)
+        case Code(text, language):
+            fence = _backticks(text, 3)
+            return "\n".join([fence + language, *code_lines(block), fence])
+        case Table(header, rows, _, words):
+            rule = "".join("|:--" if i in words else "|--:" for i in range(len(header))) + "|"
+            return "\n".join([_row(header), rule, *map(_row, rows)])
+    title = re.sub(r"\S*(@|#\d)\S*", r"<code>\g<0></code>", escape(printable(block.title), quote=False))
+    return "\n\n".join([f"<details><summary>{title}</summary>", *map(_one, block.blocks), "</details>"])
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(_plain(cell).replace("|", "\\|") for cell in cells) + " |"
+
+
+def _sentence(text: str) -> str:
+    return _OPENS_A_BLOCK.sub(r"\1\\", _plain(text).strip())
+
+
+def _plain(text: str) -> str:
+    """The text, with every word that Markdown or GitHub would act on in a code span."""
+
+    def inert(match: re.Match[str]) -> str:
+        if not _ACTIVE.search(word := match[0]):
+            return word
+        ticks, pad = _backticks(word, 1), " " * ("`" in word)
+        return f"{ticks}{pad}{word}{pad}{ticks}"
+
+    return _WORD.sub(inert, printable(clipped(text, _LONGEST_SENTENCE)))
+
+
+def _backticks(text: str, least: int) -> str:
+    """A run that is longer than any in the text, so that the text can't close it."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

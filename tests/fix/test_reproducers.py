@@ -1,0 +1,143 @@
+"""Generated scripts and tests, run by a Python that can't import opdiff."""
+
+import signal
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+from reproducing import outcomes
+from sample_results import OLD, floats, result
+
+import opdiff
+from opdiff.comparison.measure import same_bits
+from opdiff.fix.reproduce.arrays import carrier
+from opdiff.sides.named import resolve
+
+SCALE = 3.0
+
+
+def scaled(x):
+    return x * SCALE
+
+
+CASES = {
+    "edges planted": 'paddle.logit(Tensor([300, 40],"float32"))',
+    "divisors": 'paddle.divide(Tensor([50, 40],"float64"), Tensor([50, 40],"float64"))',
+    "indices": 'paddle.nn.functional.embedding(Tensor([900],"int64"), Tensor([50, 8],"float32"), padding_idx=1)',
+    "packed": 'paddle.linalg.cholesky(Tensor([30, 30],"float64"))',
+    "bfloat16": 'paddle.transpose(Tensor([400, 30],"bfloat16"), list[1,0])',
+    "complex": 'paddle.conj(Tensor([40, 30],"complex64"))',
+    "repeating": f"paddle.sqrt({floats('nan', '-0.0', 'inf', 2, shape=[1000, 3])}) upstream=[1,2]",
+    "strided": 'paddle.sum(Tensor([3, 4],"float32",is_contiguous=False,strides=[1,5]), 0, Dtype(float64))',
+    "in place": 'paddle.Tensor.__setitem__(Tensor([4, 3],"float32"), tuple(slice(1,None,2),-1), Tensor([2],"float32"))',
+    "lists": 'paddle.concat(list[Tensor([2],"float32"),Tensor([3],"float32")])',
+    "several outputs": 'paddle.topk(Tensor([3, 5],"float32"), 2)',
+    "composed": 'paddle.nn.functional.normalize(Tensor([3, 5],"float32"), axis=0)',
+    "storage": 'paddle.Tensor.set_(Tensor([2],"float32"), Tensor([2],"float32"))',
+    "refused": f"paddle.nn.functional.binary_cross_entropy({floats(0.2, 0.7)}, {floats(0, 1)}, {floats(1, 2)})",
+    "pair": opdiff.Case.pair(lambda x: scaled(x).sin(), lambda x: scaled(x).cos(), np.arange(3.0)),
+}
+FIXED = ["logit", "gather", "tie", "shape", "dtype", "raises"]  # since Paddle 3.0.0
+
+# One process runs many files, because importing the frameworks is what takes the time.
+
+
+@cache
+def checked(name):
+    return opdiff.check(CASES[name])
+
+
+@pytest.fixture(scope="module")
+def current(tmp_path_factory):
+    files = {name: checked(name).to_script() for name in CASES}
+    files |= {"hostile": result("hostile").to_script()}
+    files |= {"one framework": opdiff.check(CASES["lists"], OLD, "paddle").to_script()}
+    files |= {f"test {name}": result(name).to_test() for name in [*FIXED, "label", "reciprocal", "rounding"]}
+    return outcomes(sys.executable, tmp_path_factory.mktemp("current"), files)
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    files = {f"test {name}": result(name).to_test() for name in FIXED} | {
+        "logit": result("logit").to_script()
+    }
+    return outcomes(resolve(OLD).python, tmp_path_factory.mktemp("old"), files)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_script_gives_the_bits_that_were_checked(name, current):
+    found = checked(name)
+    assert found.checked
+    for run, function in zip(found.runs, ("run_paddle", "run_torch"), strict=True):
+        assert current[name][function].keys() == {w for w in run.values if run.array(w) is not None}
+        for where, value in current[name][function].items():
+            assert value.shape == run.array(where).shape
+            assert same_bits(value, carrier(run.array(where))).all()
+    assert "opdiff" not in found.to_script()
+    assert name == "packed" or len(found.to_script()) < 3000
+
+
+def test_a_twin_becomes_plain_torch_calls():
+    assert "    out = torch.reciprocal(x)\n" in result("reciprocal").to_script()
+
+
+def test_a_twin_that_overwrites_a_tensor_keeps_its_order():
+    assert "    t1 = x.clone()\n    t1[1::2, -1] = value\n    out = t1\n" in checked("in place").to_script()
+
+
+def test_a_script_shows_the_side_that_is_installed(old):
+    assert "grad:x float32 (3,) [0.        4.7619047 0.       ]" in old["logit"]["printed"]
+
+
+def test_a_script_shows_a_refusal_and_keeps_users_text_as_text(current):
+    assert "run_torch_grad_weight\n  RuntimeError" in current["refused"]["printed"]
+    assert "ValueError <script>alert(1)</script>" in current["hostile"]["printed"]
+
+
+def test_two_builds_of_one_framework_share_a_function(current):
+    assert current["one framework"].keys() == {"printed", "run_paddle"}
+
+
+def test_the_script_of_a_crash_shows_the_other_side_first_and_then_crashes(tmp_path):
+    ran = subprocess.run(
+        [sys.executable, "-c", result("crash").to_script()], cwd=tmp_path, capture_output=True
+    )
+    assert ran.returncode == -signal.SIGABRT
+    assert b"out float32 (3,) [2. 2. 2.]" in ran.stdout
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_a_test_fails_before_the_fix_and_passes_after_it(name, old, current):
+    assert "ValueError" in old[f"test {name}"] if name == "raises" else old[f"test {name}"] == "fails"
+    assert current[f"test {name}"] == "passes"
+
+
+def test_a_test_is_for_the_wrong_side_and_asks_for_the_gradient(current):
+    assert "import paddle" not in result("reciprocal").to_test()
+    assert "label = paddle.to_tensor(LABEL, stop_gradient=False)" in result("label").to_test()
+    assert [current[f"test {name}"] for name in ("reciprocal", "label", "rounding")] == [
+        "fails",
+        "fails",
+        "passes",
+    ]
+
+
+def test_a_test_of_a_convention_says_that_it_only_aligns():
+    assert "not shown to be a fault" in result("embedding").to_test()
+    assert "import torch" in result("embedding").to_test("reference")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: result("invalid").to_script(), "did not run"),
+        (lambda: result("random").to_test(), "no right values"),
+        (lambda: result("logit").to_test("reference"), "torch is right"),
+        (lambda: result("logit").to_test("left"), "subject"),
+    ],
+)
+def test_what_cannot_be_written_says_why(make, message):
+    with pytest.raises(opdiff.OpdiffError, match=message):
+        make()

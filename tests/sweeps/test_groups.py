@@ -1,0 +1,87 @@
+"""One fault is one finding."""
+
+from collections import Counter
+
+import pytest
+
+from opdiff.sweeps.groups import Grouping
+from opdiff.sweeps.rows import symptoms_of
+
+PLAIN = 'paddle.f(Tensor([9],"float32"))'
+
+
+def row(*differences, case=PLAIN):
+    listed = [
+        dict(zip(("where", "cause", "right"), f"{text} undecided".split(), strict=False), summary=text)
+        for text in differences
+    ]
+    return {
+        "case": case,
+        "verdict": "differs",
+        "summary": "",
+        "differences": listed,
+        "notes": [],
+        "file": "",
+        "line": 1,
+    }
+
+
+def groups(*rows):
+    """The order of the lines must not matter."""
+    both = Grouping(), Grouping()
+    for grouping, ordered in zip(both, (rows, rows[::-1]), strict=True):
+        for each in ordered:
+            grouping.add(each, symptoms_of(each))
+    assert both[0].groups() == both[1].groups()
+    return both[0].groups()
+
+
+def test_a_missing_backward_counts_once():
+    inputs = [f"grad:{name} missing-gradient reference" for name in ("x", "weight", "bias", "residual")]
+    [group] = groups(row(*inputs, "grad:shift raises"), row(*inputs[:3]), row(inputs[0]))
+    assert (group.where, group.count, group.right, len(group.also)) == ("grad:x", 3, "reference", 4)
+
+
+def test_causes_that_always_come_together_are_one_fault_under_the_most_serious():
+    line = row("out nan-fill reference", "out forward-formula reference", "grad:x unexplained")
+    [group] = groups(line, line)
+    assert (group.cause, group.also) == ("forward-formula", [("out", "nan-fill"), ("grad:x", "unexplained")])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [["grad:label missing-gradient reference", "grad:weight missing-gradient subject"]],
+        [["grad:label missing-gradient", "grad:x precision-loss"]],
+        [["out precision-loss"], ["out precision-loss", "grad:x gradient-formula"]],
+        [["out forward-formula"], ["out forward-formula", "grad:x subgradient"], ["grad:x subgradient"]],
+        [["grad:x gradient-formula"], ["grad:y gradient-formula"]],
+    ],
+)
+def test_two_faults_stay_two(lines):
+    assert len(groups(*(row(*line) for line in lines))) == 2
+
+
+def test_a_side_is_right_only_on_most_lines_and_with_none_against():
+    def right(**counts):
+        sides = enumerate(Counter(counts).elements())
+        [group] = groups(*(row(f"out precision-loss {side}", case=f"paddle.f({n})") for n, side in sides))
+        return group.right
+
+    assert right(reference=1, undecided=7) == right(reference=7, subject=1) == "undecided"
+    assert right(reference=7, undecided=1) == "reference"
+
+
+def test_what_needs_extreme_magnitudes_comes_last_and_is_not_the_example():
+    huge = 'paddle.{}(Tensor([2],"float32",values=[1e20,1]))'.format
+    special = 'paddle.h(Tensor([4],"float32",values=[inf,nan,0,1e-7]))'
+    cases = [huge("g"), huge("g"), huge("g"), huge("f"), PLAIN, special]
+    found = groups(
+        *(row("out inf-propagation", case=case.replace("paddle.", "paddle.nn.functional.")) for case in cases)
+    )
+    assert [(group.operator[-1], group.extreme) for group in found] == [
+        ("f", False),
+        ("h", False),
+        ("g", True),
+    ]
+    assert "values" not in found[0].example
