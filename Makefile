@@ -7,13 +7,16 @@ PADDLE_INDEX ?= https://www.paddlepaddle.org.cn/packages/stable/cu126/
 PADDLE_GPU ?= paddlepaddle-gpu==3.3.1
 TORCH_GPU ?= torch==2.13.0
 
-.PHONY: reports test lab lint bench install install-gpu old-paddle clean help
+.PHONY: reports test quick lab lint bench install install-gpu old-paddle clean help
 
 reports: old-paddle ## Run every config into reports/index.html
 	$(BIN)/opdiff report
 
 test: old-paddle ## Run the tests, notebooks included
 	$(BIN)/pytest -n 2 --dist worksteal
+
+quick: $(READY) ## Run the tests that need no framework, in seconds
+	$(BIN)/pytest -m quick
 
 # This environment's own kernel comes first, even if you have installed another one named python3.
 lab: old-paddle ## Open the notebooks in JupyterLab; LAB_OPTIONS go to it
