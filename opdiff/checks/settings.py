@@ -77,5 +77,10 @@ class Settings:
                 raise SideError(side.cannot_start)
 
     @property
+    def is_resolved(self) -> bool:
+        """False for a loaded result, whose sides can't be started."""
+        return self.subject.is_resolved and self.reference.is_resolved
+
+    @property
     def sides(self) -> tuple[Side, Side]:
         return self.subject, self.reference

@@ -11,7 +11,6 @@ from opdiff.checks.settings import Settings
 from opdiff.errors import SideError
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
-from opdiff.results.saving import is_resolved
 from opdiff.shrink.shrinker import spelt_out
 from opdiff.sides.named import resolve
 from opdiff.sides.side import Side
@@ -30,7 +29,7 @@ def _side(old: Side, named: str | None, role: str) -> Side:
     """A saved name means what it means on this machine. A saved path would choose a program to run."""
     if named is not None:
         return resolve(named)
-    if is_resolved(old):
+    if old.is_resolved:
         return old
     advice = f'name the side to use, as in rerun({role}="{old.framework}")'
     if os.sep in old.name:

@@ -123,8 +123,7 @@ class Result(Record):
     @without_traceback()
     def shrink(self, budget: float = 30.0) -> Result:
         """The smallest case with the same difference and cause that `budget` seconds can find."""
-        is_live = all(map(saving.is_resolved, self.settings.sides))
-        return Result._of(shrink(self if is_live else self.rerun(), budget))
+        return Result._of(shrink(self if self.settings.is_resolved else self.rerun(), budget))
 
     def hypotheses(
         self, formulas: Mapping[str, Callable[..., Any]], where: str | None = None
@@ -163,8 +162,7 @@ class Result(Record):
             raise OpdiffError(f"after is a side or a Result, not a {type(after).__name__}")
         after = self.rerun(subject=after) if isinstance(after, str) else after
         side, reproducer = changed_side(self, after), self._short_script()
-        is_live = all(map(saving.is_resolved, self.settings.sides))
-        sources = self.source(checkout)._sides if is_live else None
+        sources = self.source(checkout)._sides if self.settings.is_resolved else None
         checks = checked if isinstance(checked, list | tuple) else [checked]
         sentences = [sentence for check in checks for sentence in what_was_checked(check)]
         twin = self._forward[1 - side] if reproducer else []
@@ -188,7 +186,7 @@ class Result(Record):
         if side is not None and side not in (*SIDES, *self.names):
             raise OpdiffError(f'side must be "subject" or "reference", not {side!r}')
         index = wrong_side(self) if side is None else (*SIDES, *self.names).index(side) % 2
-        if op_test and not saving.is_resolved(self.settings.sides[index]):
+        if op_test and not self.settings.is_resolved:
             raise OpdiffError(
                 "an OpTest's names are read from the installed build; rerun() a loaded result first"
             )
@@ -209,7 +207,7 @@ class Result(Record):
         """A loaded result brings each side's statements along, since it may have no side to trace them."""
         if self._saved_forward:
             return self._saved_forward
-        if self.case and not all(map(saving.is_resolved, self.settings.sides)):
+        if self.case and not self.settings.is_resolved:
             raise OpdiffError("this result was saved without a reproducer; rerun() it first")
         return calls.forward(self, plain_calls(self, calls.variables(self.inputs)))
 

@@ -37,6 +37,11 @@ class Side:
     """An encoded `Patch`, which each worker installs."""
 
     @property
+    def is_resolved(self) -> bool:
+        """False for a side of a loaded result, which has a name but no interpreter."""
+        return bool(self.python)
+
+    @property
     def is_compiled(self) -> bool:
         return self.mode.startswith(("to_static", "compile"))
 
