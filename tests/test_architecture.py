@@ -7,6 +7,8 @@ import pytest
 
 import opdiff
 
+pytestmark = pytest.mark.quick
+
 PACKAGE = Path(opdiff.__file__).parent
 LAYERS = "text comparison cases ops sides judge checks shrink fix results search notebook sweeps models cli".split()
 

@@ -15,8 +15,21 @@ import opdiff
 from opdiff.cli import main
 from opdiff.notebook.reports.config import load_config
 from opdiff.sides.named import resolve
+from opdiff.text.language import catalogue
+from opdiff.text.phrases import Phrase
 
-RELEASE = Path(__file__).parent / "released/9bceb58"
+RELEASES = Path(__file__).parent / "released"
+RELEASE = RELEASES / "9bceb58"
+CHANGED_DEFAULTS = {"weights='copy'": "weights='auto'"}  # each has its upgrade step in CHANGELOG.md
+SAVED = {
+    "9bceb58/crash": "crash",
+    "9bceb58/elementwise_gradient": "differs",
+    "9bceb58/pair": "differs",
+    "f3b5df4/layer": "differs",
+    "f3b5df4/patched": "differs",
+    "f3b5df4/recorded": "differs",
+    "f3b5df4/second_order": "differs",
+}
 
 
 @pytest.fixture
@@ -26,7 +39,11 @@ def released(tmp_path, monkeypatch):
 
 
 def pinned(commands):
-    entries = map(json.loads, (RELEASE / "interface.jsonl").read_text().splitlines())
+    files = RELEASES.glob("*/interface.jsonl")
+    text = "".join(file.read_text() for file in files)
+    for before, now in CHANGED_DEFAULTS.items():
+        text = text.replace(before, now)
+    entries = map(json.loads, text.splitlines())
     return [entry for entry in entries if entry[0].startswith("opdiff ") == commands]
 
 
@@ -89,18 +106,41 @@ def test_the_commands_run_with_their_flags(released, capsys):
     assert all((released / name).stat().st_size for name in ("a.py", "b.py", "c", "a.csv", "a.xml"))
 
 
-@pytest.mark.parametrize(
-    ("name", "verdict"), [("crash", "crash"), ("elementwise_gradient", "differs"), ("pair", "differs")]
-)
+@pytest.mark.quick
+@pytest.mark.parametrize(("name", "verdict"), SAVED.items())
 def test_a_saved_result_opens_exports_and_is_saved_again(name, verdict, tmp_path):
-    result = opdiff.load(RELEASE / f"{name}.opdiff")
+    result = opdiff.load(RELEASES / f"{name}.opdiff")
     assert result.verdict == verdict and str(result.summary) in " ".join(repr(result).split())
     assert verdict in result._repr_html_() and result.to_markdown("zh") != result.to_markdown()
-    compile(result.to_script(), name, "exec")
+    if name != "f3b5df4/layer":  # a model's layer has no reproducer
+        compile(result.to_script(), name, "exec")
     if verdict == "differs":
         assert result.to_frame()["differs"].sum() == result.differences[0].count
         assert result.plot().axes
     assert opdiff.load(result.save(tmp_path / "again")).to_dict() == result.to_dict()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", SAVED)
+def test_every_saved_sentence_has_its_chinese(name):
+    def templates(value):
+        if isinstance(value, Phrase):
+            yield value.template
+            for part in value.values.values():
+                yield from templates(part)
+
+    result = opdiff.load(RELEASES / f"{name}.opdiff")
+    sentences = [result.summary, *(note.summary for note in result.notes)]
+    sentences += [text for found in result.differences for text in (found.summary, *found.evidence)]
+    used = {template for sentence in sentences for template in templates(sentence)}
+    assert used and used - catalogue("zh").keys() == set()
+
+
+def test_a_dump_is_judged():
+    result = opdiff.check(RELEASES / "f3b5df4/dump.npz")
+    assert [(d.where, d.cause, d.right) for d in result.differences] == [
+        ("grad:x", "singular-gradient", "reference")
+    ]
 
 
 def test_a_saved_result_runs_again_on_its_inputs():
@@ -109,17 +149,24 @@ def test_a_saved_result_runs_again_on_its_inputs():
     assert [x.tolist() for x in again.values("grad:x")] == [x.tolist() for x in saved.values("grad:x")]
 
 
-def test_a_sweep_opens_whole_and_exports(released):
+@pytest.mark.quick
+@pytest.mark.parametrize("release", ["9bceb58", "f3b5df4"])
+def test_a_sweep_opens_whole_and_exports(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASES / release, tmp_path / release))
     sweep = opdiff.load("sweep")
     assert list(sweep) == rows(sweep.folder) and sweep.finished
     assert sweep.counts == json.loads((sweep.folder / "findings.json").read_text())["counts"]
-    assert sweep.findings[-1].example.endswith("values=[1e-20]), ) upstream=[1e-05]")
+    assert any(found.example.endswith("values=[1e-20]), ) upstream=[1e-05]") for found in sweep.findings)
+    assert sweep.to_markdown("zh") != sweep.to_markdown()
     assert main(["sweep", "--out", "sweep", "--csv", "a.csv", "--junit", "a.xml"]) == 1
     with open("a.csv", newline="") as file:
         assert [row["verdict"] for row in csv.DictReader(file)] == list(sweep.to_frame().verdict)
     assert ElementTree.parse("a.xml").find("testsuite").get("failures") == "3"
+
+
+def test_an_export_does_not_replace_the_list_of_a_sweep(released):
     with pytest.raises(opdiff.OpdiffError, match="would be overwritten"):
-        sweep.to_csv("calls.txt")
+        opdiff.load("sweep").to_csv("calls.txt")
 
 
 def test_rows_that_a_sweep_has_lost_are_missed(released):

@@ -94,3 +94,9 @@ def test_an_optimizer_that_needs_a_closure_is_named():
     optimizers = paddle.optimizer.SGD(0.1, a.parameters()), torch.optim.LBFGS(b.parameters())
     with pytest.raises(opdiff.OpdiffError, match="LBFGS can't step from given gradients"):
         check(a, b, X, optimizers=optimizers)
+
+
+def test_a_layer_that_is_off_by_a_few_hundred_eps_is_blamed():
+    a = pnn.Sequential(pnn.Linear(8, 8), ours(lambda self, x: x * 1.00003))
+    b = tnn.Sequential(tnn.Linear(8, 8), theirs(lambda self, x: x * 1.0))
+    assert blamed(check(a, b, X)) == ["1"]
