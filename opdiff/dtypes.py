@@ -98,3 +98,24 @@ def number_text(value: Any) -> str:
         if 1e7 <= abs(exact) < 1e16:  # repr would pad it with zeros that look like digits
             return np.format_float_scientific(exact, trim="-")
     return "-0.0" if repr(exact) == "-0.0" else repr(exact).removesuffix(".0")
+
+
+def framework_of(value: Any) -> str | None:
+    homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return next((name for name in ("torch", "paddle") if name in homes), None)
+
+
+def to_numpy(value: Any) -> Array:
+    """A numpy, Paddle or torch array as numpy, with the same bits."""
+    framework = framework_of(value)
+    if framework is None:
+        array = np.asarray(value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    dtype = str(value.dtype).rpartition(".")[2]
+    value = value.detach().cpu()
+    if framework == "paddle":
+        array = value.numpy()
+        return array.view(numpy_dtype(dtype)) if dtype in CARRIERS else array
+    if dtype in CARRIERS:
+        return cast(value.float().numpy(), dtype)
+    return value.resolve_conj().resolve_neg().numpy()

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.dtypes import Array, to_numpy
+from opdiff.errors import OpdiffError
+
 Place = tuple[int | str, ...]
 """The way to a leaf: an int for each position in a list, and a str for each key of a dict."""
+Content = list[tuple[Place, Array | None]]
 
 
 def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
@@ -38,3 +42,16 @@ def is_numbers(value: Any) -> bool:
 
 def _is_named(item: Any) -> bool:
     return isinstance(item, tuple) and [isinstance(part, str) for part in item] == [True, False]
+
+
+def as_array(leaf: Any) -> Array | None:
+    """None stays None, and a sparse tensor becomes dense."""
+    if leaf is None:
+        return None
+    is_sparse = getattr(leaf, "is_sparse", False)  # a method in Paddle; in torch, only for one of its layouts
+    if is_sparse() if callable(is_sparse) else "sparse" in str(getattr(leaf, "layout", "")):
+        leaf = leaf.to_dense()
+    try:
+        return to_numpy(leaf)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise OpdiffError(f"can't read a {type(leaf).__name__} as an array: {error}") from None

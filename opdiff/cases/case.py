@@ -10,10 +10,11 @@ from typing import Any
 
 from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import TensorSpec, walk
-from opdiff.cases.foreign import strides_of, to_argument, to_numpy
+from opdiff.cases.foreign import strides_of, to_argument
 from opdiff.cases.logs import only_call
 from opdiff.cases.reading import read
 from opdiff.cases.writing import write
+from opdiff.dtypes import to_numpy
 from opdiff.errors import LineError, OpdiffError
 
 Function = Callable[..., Any]

@@ -8,36 +8,15 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, TensorSpec, walk
-from opdiff.dtypes import Array
+from opdiff.dtypes import framework_of, to_numpy
 from opdiff.errors import OpdiffError
 
 _PLAIN = (bool, int, float, complex, str, type(None), type(...), TensorSpec, DType, Place)
 
 
-def _framework(value: Any) -> str | None:
-    homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    return next((name for name in ("torch", "paddle") if name in homes), None)
-
-
-def to_numpy(value: Any) -> Array:
-    """A numpy, Paddle or torch array as numpy, with the same bits."""
-    framework = _framework(value)
-    if framework is None:
-        array = np.asarray(value)
-        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-    dtype = str(value.dtype).rpartition(".")[2]
-    value = value.detach().cpu()
-    if framework == "paddle":
-        array = value.numpy()
-        return array.view(dtypes.numpy_dtype(dtype)) if dtype in dtypes.CARRIERS else array
-    if dtype in dtypes.CARRIERS:
-        return dtypes.cast(value.float().numpy(), dtype)
-    return value.resolve_conj().resolve_neg().numpy()
-
-
 def strides_of(value: Any) -> tuple[int, ...] | None:
     """In elements. None for a contiguous array, and for a layout that only numpy has, such as a reversed one."""
-    if framework := _framework(value):
+    if framework := framework_of(value):
         if 0 in value.shape or value.is_contiguous():
             return None
         return tuple(value.stride() if framework == "torch" else value.get_strides())
@@ -56,12 +35,12 @@ def _leaf(value: Any) -> Any:
         return value.item()
     if isinstance(value, _PLAIN):
         return value
-    if isinstance(value, np.ndarray) or (_framework(value) and hasattr(value, "shape")):
+    if isinstance(value, np.ndarray) or (framework_of(value) and hasattr(value, "shape")):
         array = np.array(to_numpy(value), order="C")  # a copy, so that later edits don't change the case
         if dtypes.name_of(array.dtype) not in dtypes.NAMES:
             raise OpdiffError(f"arrays of {array.dtype} can't be checked; use {', '.join(dtypes.NAMES)}")
         return TensorSpec.of(array, strides_of(value))
-    if _framework(value):
+    if framework_of(value):
         name = str(value).rpartition(".")[2]
     else:
         name = np.dtype(value).name if isinstance(value, type | np.dtype) else ""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
@@ -12,14 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.cases.foreign import to_numpy
 from opdiff.comparison import measure as measuring
 from opdiff.comparison.many import Row, overview_blocks
 from opdiff.comparison.tables import comparison_blocks, kind_of
-from opdiff.dtypes import Array
+from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
-from opdiff.nests import Place, leaves
-from opdiff.sides.files import Content, Source, arrays_in, as_array
+from opdiff.nests import Content, Place
 from opdiff.text.blocks import Block, Text
 from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable
@@ -94,22 +91,10 @@ class Comparisons(Viewable, Mapping[str, Comparison]):
         return len(self._compared)
 
 
-def compare(
-    a: Any,
-    b: Any,
-    *,
-    rtol: float = 0.0,
-    atol: float = 0.0,
-    worst: int = 10,
-    names: tuple[str, str] = ("a", "b"),
-) -> Any:
-    """Compare two numpy, Paddle or torch arrays of one shape, or two dicts of them. `b` is the reference.
-
-    A file stands for its arrays, as in `Recorded.load`.
-    An element is a mismatch if |a - b| > atol + rtol * |b|. `worst` is how many of them are kept.
-    """
-    if isinstance(names, str) or len(set(names)) != 2:
-        raise OpdiffError(f'names must be two different words, such as ("paddle", "torch"), not {names!r}')
+def compare_all(
+    first: Content, second: Content, names: tuple[str, str], rtol: float, atol: float, worst: int
+) -> Comparison | Comparisons:
+    """Pair the arrays by their names, and measure each pair."""
 
     def measured(x: Any, y: Any, label: str) -> Comparison:
         x, y = _as_numbers(x, y)
@@ -133,7 +118,7 @@ def compare(
         except OpdiffError as error:
             raise OpdiffError(f"{key}: {error}") from None
 
-    a, b = _named(a), _named(b)
+    a, b = _named(first), _named(second)
     a, b = _unstacked(a, b), _unstacked(b, a)
     if (list(a) == [""]) != (list(b) == [""]):
         raise OpdiffError("compare takes two arrays or two dicts, not one of each")
@@ -143,12 +128,8 @@ def compare(
     return Comparisons({key: row(key) for key in keys}, names)
 
 
-def _named(source: Source) -> Arrays:
+def _named(found: Content) -> Arrays:
     """Each array under a name of its own, such as `fc.weight` or `hidden[1]`; a lone one under the empty name."""
-    if isinstance(source, str | os.PathLike):
-        found = [(place, x) for place, x in arrays_in(source) if x is None or x.dtype.kind != "U"]
-    else:
-        found = [(place, x if x is None else as_array(x)) for place, x in leaves(source)]
     found = list(_stacked(found))
     names, uses = {}, Counter[str]()
     for i in sorted(range(len(found)), key=lambda i: str(found[i][0])):  # whatever the order of a dict

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import CLASSES, Measurements, blocks, coarser
+from opdiff.comparison.measure import CLASSES, Measurements, blocks, coarser, rounding_limit
 from opdiff.comparison.tables import kind_of
 from opdiff.text.blocks import Block, Table, Text
 from opdiff.text.phrases import say
@@ -17,7 +17,7 @@ Row = Measurements | str
 """The measurements, or what each side has in place of two arrays of one shape."""
 
 MOST = 40
-LAST_DIGITS = 32  # eps of the largest value; float32 sums of thousands of terms stay within it
+_TERMS = 256  # the call is unknown, so each element counts as a sum of this many
 _NOT_FINITE = slice(CLASSES.index("+inf"), None)
 
 
@@ -42,7 +42,8 @@ def _gap(name: str, c: Measurements) -> Gap:
     sizes = (np.abs(dtypes.widen(x) * 1.0) for _, *pair in blocks(c.a, c.b) for x in pair)
     size = c.max_absolute and c.max_absolute / max(x.max(initial=0, where=np.isfinite(x)) for x in sizes)
     eps = dtypes.eps(coarser(c.a, c.b))
-    is_slight = not (c.rtol or c.atol) and 0 < size <= min(LAST_DIGITS * eps, max(2 * eps, 2**-8))
+    limit = min(rounding_limit(eps, _TERMS) * eps, max(2 * eps, 2**-8))  # 4 eps of bfloat16 would be 3%
+    is_slight = not (c.rtol or c.atol) and 0 < size <= limit
     return Gap(name, c, size, 0 if not c.mismatches else 1 if is_slight else 2)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -10,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.cases.foreign import to_numpy
-from opdiff.dtypes import Array
+from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 
 BLOCK = 1 << 16
+_EPS32 = 2.0**-23
 CLASSES = ("finite", "+0", "-0", "+inf", "-inf", "NaN")
 
 
@@ -130,6 +131,11 @@ def blocks(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
         yield start, x[start : start + BLOCK], y[start : start + BLOCK]
 
 
+def pick(array: Array, at: Array) -> Array:
+    """The elements at these flat positions, without copying a broadcast array."""
+    return array.reshape(-1)[at] if array.flags.c_contiguous else array[np.unravel_index(at, array.shape)]
+
+
 def _flat(array: Array) -> Any:
     """Never a copy. A view is far quicker to slice than the iterator, and a broadcast constant has one too."""
     is_constant = not any(array.strides) and array.itemsize <= 8
@@ -188,6 +194,17 @@ def distance(a: Array, b: Array) -> Array:
 
 def coarser(a: Array, b: Array) -> str:
     return dtypes.name_of(max(a.dtype, b.dtype, key=dtypes.eps))
+
+
+def rounding_limit(eps: float, terms: float) -> float:
+    """The error, in eps, that rounding can explain in a sum of this many terms."""
+    if eps > 0.1:  # 8 bits: one step is a large share of the value already
+        return 1.0
+    if eps > _EPS32:  # 16 bits: kernels compute and accumulate in float32, and round a few times at most
+        return 4.0
+    if eps < _EPS32:  # special functions are seldom tuned to the last digits of float64
+        return 2.0**16
+    return 24 + math.sqrt(terms) / 2  # rounding errors in a sum grow like a random walk
 
 
 def ulps(a: Array, b: Array) -> Array:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import CLASSES, Measurements, distance, ulps
-from opdiff.comparison.view import View, pick
+from opdiff.comparison.measure import CLASSES, Measurements, distance, pick, ulps
+from opdiff.comparison.view import View
 from opdiff.dtypes import Array, number_text
 from opdiff.errors import OpdiffError
 from opdiff.text.blocks import Block, Table, Text

@@ -12,7 +12,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.checks.record import Record
-from opdiff.comparison.measure import BLOCK, distance, same_bits, unlike_bits
+from opdiff.comparison.measure import BLOCK, distance, pick, same_bits, unlike_bits
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Difference
@@ -94,11 +94,6 @@ class View:
             beside={name: part(array) for name, array in self.beside.items()},
             origin=(*self.origin, *index),
         )
-
-
-def pick(array: Array, at: Array) -> Array:
-    """The elements at these flat positions, without copying a broadcast array."""
-    return array.reshape(-1)[at] if array.flags.c_contiguous else array[np.unravel_index(at, array.shape)]
 
 
 def _largest(values: Array, most: int) -> Array:

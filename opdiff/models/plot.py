@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from opdiff.comparison.plots import style
 from opdiff.models.findings import OPTIMIZER, Finding, Point, place
-from opdiff.text import style
 
 _MOST_LABELS = 48
 _BAND: dict[str, Any] = {"color": style.AGREES, "alpha": 0.13, "linewidth": 0}

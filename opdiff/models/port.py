@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.cases.foreign import to_numpy
-from opdiff.dtypes import Array
+from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.keys import OUT
 from opdiff.models import nests

@@ -16,10 +16,10 @@ import paddle
 from opdiff import dtypes
 from opdiff.cases.arguments import Place, TensorSpec, walk
 from opdiff.cases.case import Case
-from opdiff.cases.foreign import to_argument, to_numpy
+from opdiff.cases.foreign import to_argument
 from opdiff.checks.plan import Plan
 from opdiff.checks.settings import Settings
-from opdiff.dtypes import Array
+from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
 from opdiff.keys import OUT, Key

@@ -16,18 +16,13 @@ import numpy as np
 import safetensors
 
 from opdiff import dtypes
-from opdiff.cases.foreign import to_numpy
-from opdiff.dtypes import Array
+from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
-from opdiff.nests import Place, leaves
-from opdiff.sides import pool
-from opdiff.sides.calls import Call
-from opdiff.sides.named import resolve
+from opdiff.nests import Content, Place, as_array, leaves
 from opdiff.sides.worker import loading
 
 Source = Any
 """An array, a path, or a dict or list of them."""
-Content = list[tuple[Place, Array | None]]
 
 ABOUT = "opdiff"
 """The entry in which the recording script says what it ran, and on what."""
@@ -71,22 +66,12 @@ def arrays_in(source: Source) -> Iterator[tuple[Place, Array | None]]:
     """A path stands for the arrays in that file or folder."""
     for place, leaf in leaves(source):
         if not isinstance(leaf, str | os.PathLike):
-            yield place, None if leaf is None else as_array(leaf)
+            yield place, as_array(leaf)
             continue
         content = _read(Path(leaf).expanduser())
         names = {inner[0] if inner else 0 for inner, _ in content}
         is_renamed = place and len(names) == 1 and isinstance(names.pop(), str)  # the user's name for it wins
         yield from (((*place, *(inner[1:] if is_renamed else inner)), x) for inner, x in content)
-
-
-def as_array(leaf: Any) -> Array:
-    is_sparse = getattr(leaf, "is_sparse", False)  # a method in Paddle; in torch, only for one of its layouts
-    if is_sparse() if callable(is_sparse) else "sparse" in str(getattr(leaf, "layout", "")):
-        leaf = leaf.to_dense()
-    try:
-        return to_numpy(leaf)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise OpdiffError(f"can't read a {type(leaf).__name__} as an array: {error}") from None
 
 
 def _read(path: Path) -> Content:
@@ -141,6 +126,11 @@ def _safetensors(path: Path) -> Content:
 
 
 def _in_worker(framework: str, function: Callable[[str], Any], path: Path) -> Content:
+    """A side is imported and started only for a file that needs its framework."""
+    from opdiff.sides import pool
+    from opdiff.sides.calls import Call
+    from opdiff.sides.named import resolve
+
     call = Call("load", "function", (str(path.resolve()),), {}, {}, function=pickle.dumps(function))
     (run,) = pool.run([(resolve(framework), call)], _READ_LIMIT)
     if run.failure:

@@ -17,7 +17,7 @@ from opdiff.text.blocks import (
     code_lines,
     printable,
 )
-from opdiff.text.style import REFERENCE, SUBJECT, verdict_colour
+from opdiff.text.colours import REFERENCE, SUBJECT, verdict_colour
 
 # A shadow at each edge beyond which a table goes on. Strips in the page's colour scroll along, and cover it at the ends.
 _PAGE = "linear-gradient(var(--jp-layout-color0, Canvas) 0 0)"

@@ -30,7 +30,7 @@ def catalogue(lang: str) -> Mapping[str, str]:
 def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
     if lang not in LANGUAGES:
         raise OpdiffError(f"lang must be {' or '.join(LANGUAGES)}, not {lang!r}")
-    return _translated(list(blocks), catalogue(lang))
+    return list(blocks) if lang == "en" else _translated(list(blocks), catalogue(lang))
 
 
 def _translated(value: Any, templates: Mapping[str, str]) -> Any:

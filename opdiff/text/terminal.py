@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 
 from opdiff.text.blocks import (
@@ -17,15 +18,16 @@ from opdiff.text.blocks import (
     code_lines,
     printable,
 )
+from opdiff.text.language import translated
 
 _INDENT = "    "
 
 
-def as_text(blocks: Iterable[Block], *, unfold: bool = False) -> str:
+def as_text(blocks: Iterable[Block], lang: str = "en", *, unfold: bool = False) -> str:
     """Folded details are left out, unless `unfold`."""
     lines: list[str] = []
     previous = None
-    for block in blocks:
+    for block in translated(blocks, lang):
         if isinstance(block, Fold) and not unfold:
             continue
         runs_on = isinstance(previous, Headline | Heading | Text) and isinstance(block, Text | Bullets)
@@ -45,7 +47,7 @@ def _lines(block: Block) -> list[str]:
         case Headline(verdict, parts):
             return [printable(" · ".join([verdict, *parts]))]
         case Heading(text):
-            return [printable(text), "-" * len(text)]
+            return [printable(text), "-" * _width(text)]
         case Link(text, place, url):
             return [printable(f"{text} {place}"), *([url] if url else [])]
         case Text(text):
@@ -61,6 +63,15 @@ def _lines(block: Block) -> list[str]:
 
 def _table(table: Table) -> list[str]:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    layout = "   ".join(f"{{:{'<' if i in table.words else '>'}{n}}}" for i, n in enumerate(widths))
-    return [_INDENT + layout.format(*row) for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - _width(cell))
+        return cell + padding if column in table.words else padding + cell
+
+    return [_INDENT + "   ".join(padded(*item) for item in enumerate(row)) for row in rows]
+
+
+def _width(text: str) -> int:
+    """A Chinese character takes two columns."""
+    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in text)

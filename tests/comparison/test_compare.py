@@ -7,7 +7,7 @@ import pytest
 import opdiff
 from opdiff import dtypes
 from opdiff.comparison.measure import CLASSES, classify
-from opdiff.text.style import DIFFERS
+from opdiff.text.colours import DIFFERS
 
 NAN, INF = np.nan, np.inf
 

@@ -8,12 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from opdiff.checks.finding import headline
-from opdiff.checks.plots.overview import gradients, summary, ulp_histogram
+from opdiff.checks.plots.overview import gradients, summary
 from opdiff.checks.record import Record
+from opdiff.checks.view import choose, is_elementwise, places, view
+from opdiff.comparison.plots.axes import extent
 from opdiff.comparison.plots.heatmap import heatmap
+from opdiff.comparison.plots.histogram import ulp_histogram
 from opdiff.comparison.plots.values import values
 from opdiff.comparison.tables import kind_of
-from opdiff.comparison.view import View, choose, is_elementwise, places, view
+from opdiff.comparison.view import View
 from opdiff.errors import OpdiffError
 
 KINDS = ("values", "heatmap", "ulp", "gradients", "summary")
@@ -97,7 +100,3 @@ def _title(record: Record, seen: View) -> str:
     rule = f": {difference.rule}" if difference.rule and difference.count == count else ""
     verb = "is wrong on both sides" if difference.cause == "shared-error" else "differs"
     return f"{seen.label} {verb} in {extent(count, size)}{rule}\n{verdict}"
-
-
-def extent(count: int, size: int) -> str:
-    return "the only element" if count == size == 1 else f"{count:,} of {size:,} elements"

@@ -12,11 +12,12 @@ from matplotlib.patches import Patch
 
 from opdiff import dtypes
 from opdiff.checks.record import Record
+from opdiff.checks.view import choose, view
 from opdiff.comparison.measure import ulps
-from opdiff.comparison.view import View, choose, view
+from opdiff.comparison.plots import style
+from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.text import style
 
 _NEAR = 8  # a map shows what the values do, even where the judge finds that too small to matter
 

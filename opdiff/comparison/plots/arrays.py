@@ -7,18 +7,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from opdiff.checks.plots import extent
-from opdiff.checks.plots.overview import ulp_histogram
 from opdiff.comparison import many as comparisons
-from opdiff.comparison.measure import Measurements, distance
-from opdiff.comparison.plots.axes import short
+from opdiff.comparison.measure import Measurements, distance, pick
+from opdiff.comparison.plots import style
+from opdiff.comparison.plots.axes import extent, short
 from opdiff.comparison.plots.heatmap import heatmap
+from opdiff.comparison.plots.histogram import ulp_histogram
 from opdiff.comparison.plots.values import values
-from opdiff.comparison.view import View, pick
+from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.keys import Key
-from opdiff.text import style
 
 _KINDS = ("values", "heatmap", "ulp")
 _GRADES = (

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from opdiff import dtypes
-from opdiff.comparison.measure import distance
+from opdiff.comparison.measure import distance, pick
 from opdiff.comparison.plots.thinning import Scale, Series
-from opdiff.comparison.view import View, pick
+from opdiff.comparison.view import View
 from opdiff.dtypes import Array
-from opdiff.text.style import MUTED
+from opdiff.text.colours import MUTED
 
 Part = Callable[[Array], Array]
 _ROOM = 1e300  # matplotlib overflows when it pads an axis that reaches further
@@ -82,3 +82,7 @@ def _decades_apart(scale: Scale, ticks: int) -> int:
 def short(value: Any) -> str:
     """A number for a label."""
     return f"{value:.4g}".replace("nan", "NaN").replace("e+", "e")
+
+
+def extent(count: int, size: int) -> str:
+    return "the only element" if count == size == 1 else f"{count:,} of {size:,} elements"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from opdiff.comparison.plots import style
 from opdiff.comparison.plots.axes import fit
 from opdiff.dtypes import Array
-from opdiff.text import style
 
 _OTHERS = (style.INK, "--"), (style.AGREES, "-"), ("#CC79A7", "-."), (style.MUTED, ":")
 _MARKED = 40  # up to this many points each get a mark

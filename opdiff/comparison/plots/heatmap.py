@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib import colors
 from matplotlib.figure import Figure
 
+from opdiff.comparison.measure import pick
+from opdiff.comparison.plots import style
 from opdiff.comparison.plots.axes import gaps, part_of, powers, series, short
 from opdiff.comparison.plots.thinning import Scale, pooled
-from opdiff.comparison.view import View, pick
+from opdiff.comparison.view import View
 from opdiff.dtypes import Array
-from opdiff.text import style
 
 _CELLS = 96  # each way, so that one cell is still a few pixels
 

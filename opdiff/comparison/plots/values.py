@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from opdiff.comparison.measure import pick
+from opdiff.comparison.plots import style
 from opdiff.comparison.plots.axes import fit, gaps, part_of, series, short
 from opdiff.comparison.plots.thinning import Series, spread, thinned
-from opdiff.comparison.view import View, pick
+from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.text import style
 
 _LABELLED = 10  # up to this many elements each get a tick of their own
 _CROWD = 200
