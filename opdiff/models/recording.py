@@ -20,6 +20,7 @@ from opdiff.models.findings import Finding, Omission, Point
 from opdiff.models.gaps import gaps
 from opdiff.models.recorded_call import RecordedCall
 from opdiff.models.report import Findings
+from opdiff.shrink.symptom import signature
 from opdiff.text.blocks import Block, Bullets, Headline, Table
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar
@@ -107,7 +108,7 @@ class Calls(Viewable, Sequence[RecordedCall]):
                     shortfall = shortfall or "no-twin"
             if record.verdict in ("differs", "crash", "timeout"):
                 confirmed.add(call.api)  # in fresh workers, which takes too long to do for every call
-                kind = call.layer, call.line, call.api, *((d.where, d.cause) for d in record.differences)
+                kind = call.layer, call.line, call.api, signature(record)
                 found.setdefault(kind, Finding.at(call.layer, "framework", record, call.line))
             elif record.verdict == "no-kernel":
                 shortfall = "no-kernel"

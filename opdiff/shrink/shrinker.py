@@ -65,7 +65,7 @@ class Shrinker:
         if kept := self.kept_in(record):
             self._accept(record, kept)
         else:
-            self.was_refused = not record.checked and not any(self.symptom.trouble)
+            self.was_refused = not record.checked and not any(self.symptom.failures)
         return kept is not None
 
     def first(self, cases: Iterable[Case]) -> bool:

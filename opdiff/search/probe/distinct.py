@@ -30,7 +30,7 @@ def identity(symptom: Symptom, record: Record) -> Hashable:
     dtype = (record.case and forms.main_dtype(record.case)) or ""
     family = "complex" if dtype in dtypes.COMPLEX else "real" if dtypes.is_inexact(dtype) else "integer"
     is_about_values = symptom.difference is not None and symptom.difference.count > 0
-    return symptom.kind, _parameter(symptom), symptom.right, symptom.trouble, is_about_values and family
+    return symptom.kind, _parameter(symptom), symptom.right, symptom.failures, is_about_values and family
 
 
 def _parameter(symptom: Symptom) -> str:
@@ -41,7 +41,7 @@ def _parameter(symptom: Symptom) -> str:
 def tells(told: Counterexample, other: Counterexample, calls: Calls) -> bool:
     """Whether a reader of the first finding learns nothing from the second."""
     a, b = told.symptom, other.symptom
-    is_same_place = _parameter(a) == _parameter(b) and a.trouble == b.trouble
+    is_same_place = _parameter(a) == _parameter(b) and a.failures == b.failures
     if is_same_place and b.right in UNCLEAR and b.kind in (a.kind, "unexplained"):
         return True  # an example that the experiments left unclear is likely a blurred copy
     if (theirs := identity(b, other.record)) not in (identity(x, told.record) for x in symptoms(told.record)):
