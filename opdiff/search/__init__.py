@@ -1,1 +1,1 @@
-"""Look for differences, and make them small: probe, shrink, history, accuracy maps, hypotheses."""
+"""Search for differences: probes, histories, catalogues and accuracy maps."""

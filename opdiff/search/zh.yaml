@@ -65,3 +65,11 @@
 "no findings": "未发现问题"
 "1 finding": "发现 1 个问题"
 "Evidence": "证据"
+"Across builds, this call {story}.": "该调用在各版本上：{story}。"
+"On {side}, {count} variations of the call were compared, and these still differ:":
+  "在 {side} 上比较了该调用的 {count} 种变体，以下仍不一致："
+"{call}: {summary}": "{call}：{summary}"
+"On {side}, {count} variations of the call were compared, and none differs.":
+  "在 {side} 上比较了该调用的 {count} 种变体，全部一致。"
+"Further differences: {count}.": "另有 {count} 处差异。"
+"That search was stopped before it had finished.": "该搜索在完成之前已停止。"

@@ -2,56 +2,64 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from html import escape
+from itertools import groupby
 from typing import TYPE_CHECKING
 
-from opdiff.checks.settings import TIMEOUT, Settings
+import numpy as np
+
+from opdiff.checks.settings import TIMEOUT
 from opdiff.errors import OpdiffError
 from opdiff.results.result import Results
-from opdiff.search.catalogue.entries import Row, entries, without_findings
-from opdiff.search.catalogue.view import catalogue_blocks, catalogue_html, plot_catalogue
-from opdiff.search.history.builds import across
+from opdiff.search.catalogue.entry import COLOURS, Row, entries, line_of, who_is_right
+from opdiff.search.history import build_settings, examine_builds, footer, labels
+from opdiff.shrink.symptom import symptoms
 from opdiff.sweeps.inputs import Paths, calls_of, expand
-from opdiff.text.blocks import Block
+from opdiff.text import style
+from opdiff.text.blocks import Block, Fold, Heading, Table
+from opdiff.text.html import framed, unframed
+from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar, without_traceback
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+_CSS = f"""
+.opdiff .od-search {{ box-sizing: border-box; width: 100%; margin: .5em 0; padding: .4em .7em; font: inherit;
+  color: inherit; background: #8881; border: 1px solid #888; border-radius: 4px; }}
+.opdiff.opdiff .od-cause > summary {{ padding: .25em 0; font-weight: 600; opacity: 1; }}
+.opdiff.opdiff .od-entry {{ margin: 0 0 0 1em; border-bottom: 1px solid #8884; }}
+.opdiff.opdiff .od-entry > summary {{ display: flex; flex-wrap: wrap; align-items: baseline; gap: 0 .6em;
+  padding: .2em .3em; opacity: 1; font-size: .92em; }}
+.opdiff .od-entry > summary:hover, .opdiff .od-entry[open] > summary {{ background: #8882; }}
+.opdiff .od-entry > div {{ padding: .1em .3em .4em 1em; }}
+.opdiff .od-call {{ flex: 1 1 19em; }}
+.opdiff .od-right {{ flex: 0 0 11.5em; padding-left: .4em; border-left: 4px solid; }}
+.opdiff .od-build {{ padding: 0 .5em; border-radius: 1em; white-space: nowrap; }}
+.opdiff .od-affected {{ background: {style.DIFFERS}; color: #fff; }}
+.opdiff .od-spared {{ opacity: .55; text-decoration: line-through; }}
+"""
 
-class Catalogue(Results):
-    """A Result for each finding, from the newest build that has it. The most serious cause comes first."""
-
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows, self._entries = rows, entries(rows)
-        super().__init__([entry.record for entry in self._entries])
-
-    @property
-    def without_findings(self) -> list[str]:
-        """The calls on which no build differs, crashes or hangs."""
-        return [row[0].to_dict()["case"] for row in without_findings(self._rows)]
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each finding. Each side has a column, which says whether that build is affected."""
-        import pandas as pd
-
-        sides = [record.settings.subject.name for record in self._rows[0]]
-        body = [
-            (e.api, ", ".join(e.places), e.kind, e.right, *e.affected, str(e.record.case))
-            for e in self._entries
-        ]
-        return pd.DataFrame(body, columns=["api", "where", "cause", "right", *sides, "case"])
-
-    def plot(self) -> Figure:
-        return plot_catalogue(self._rows, self._entries)
-
-    def _blocks(self) -> list[Block]:
-        return catalogue_blocks(self._rows, self._entries)
-
-    def _repr_html_(self) -> str:
-        return catalogue_html(self._rows, self._entries)
+_SEARCH = """
+const words = this.value.toLowerCase().split(' ').filter(Boolean);
+let hits = 0;
+for (const cause of this.parentNode.querySelectorAll('.od-cause')) {
+  let shown = 0;
+  for (const entry of cause.querySelectorAll('.od-entry')) {
+    entry.hidden = !words.every(word => entry.dataset.words.includes(word));
+    shown += !entry.hidden;
+  }
+  cause.querySelector('.od-count').textContent = shown;
+  cause.hidden = !shown;
+  cause.open = words.length > 0;
+  hits += shown;
+}
+this.nextElementSibling.textContent = !words.length ? '' : hits ? `${hits} found.` : 'No finding has these words.';
+"""
 
 
 @without_traceback()
@@ -68,11 +76,100 @@ def catalogue(
 
     Unlike `check` and `sweep`, it doesn't repeat each difference in fresh workers.
     """
-    if isinstance(sides, str) or not (sides := list(dict.fromkeys(sides))):
-        raise OpdiffError('give a list of builds, as in ["paddle@3.0.0", "paddle"]')
-    builds = [replace(Settings.of(side, reference, seed, timeout=timeout), confirm=False) for side in sides]
+    by_name = {x.subject.name: x for x in build_settings(sides, reference, seed, timeout=timeout)}
+    builds = [replace(settings, confirm=False) for settings in by_name.values()]
     files = expand(paths)
     if not (calls := list(dict.fromkeys(call for file in files for _, call in calls_of(file)))):
         raise OpdiffError(f"there is no call in {', '.join(files) or 'an empty list of files'}")
     with progress_bar(progress, iterable=calls, unit=" calls") as each:
-        return Catalogue([across(call, builds) for call in each])
+        return Catalogue([examine_builds(call, builds) for call in each])
+
+
+class Catalogue(Results):
+    """A Result for each finding, from the newest build that has it. The most serious cause comes first."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows, self._entries = rows, entries(rows)
+        super().__init__([entry.record for entry in self._entries])
+        self._by_cause = {kind: list(group) for kind, group in groupby(self._entries, lambda x: x.kind)}
+        self._clean_rows = [row for row in rows if not any(map(symptoms, row))]
+
+    @property
+    def without_findings(self) -> list[str]:
+        """The calls on which no build differs, crashes or hangs."""
+        return [row[0].to_dict()["case"] for row in self._clean_rows]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each finding. Each side has a column, which says whether that build is affected."""
+        import pandas as pd
+
+        sides = [record.settings.subject.name for record in self._rows[0]]
+        body = [
+            (e.api, ", ".join(e.places), e.kind, e.right, *e.affected, str(e.record.case))
+            for e in self._entries
+        ]
+        return pd.DataFrame(body, columns=["api", "where", "cause", "right", *sides, "case"])
+
+    def plot(self) -> Figure:
+        """A bar for each cause, divided by who is right."""
+        kinds = [kind for kind, _ in Counter(entry.kind for entry in self._entries).most_common()]
+        counts = Counter((entry.kind, entry.right) for entry in self._entries)
+        title = f"{len(self)} findings in {len(self._rows)} calls, by cause and by who is right"
+        figure = style.figure(title, height=1.5 + 0.22 * len(kinds))
+        axes, left = figure.subplots(), np.zeros(len(kinds))
+        for right, label in who_is_right(self._rows[0]).items():
+            if (widths := np.array([counts[kind, right] for kind in kinds])).any():
+                axes.barh(kinds, widths, left=left, color=COLOURS[right], label=label)
+                left += widths
+        for place, total in enumerate(left):
+            axes.annotate(
+                f"{total:.0f}", (total, place), (3, 0), textcoords="offset points", va="center", size=9
+            )
+        axes.set(xticks=[], xlim=(0, 1.08 * left.max(initial=1)), ylim=(max(len(kinds), 1) - 0.5, -0.5))
+        axes.spines[:].set_visible(False)
+        axes.tick_params(length=0)
+        if kinds:
+            figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+        return figure
+
+    def _blocks(self) -> list[Block]:
+        header = say("operator"), say("result"), "", say("Builds")
+        folds = [
+            Fold(f"{kind} ({len(group)})", [Table(header, [x.cells() for x in group], words=range(4))])
+            for kind, group in self._by_cause.items()
+        ]
+        return [self._total(), self._counts(), *folds, *self._footer()]
+
+    def _repr_html_(self) -> str:
+        search = (
+            '<input class="od-search" type="search" aria-label="Search the findings" '
+            f'placeholder="Search: an operator, a dtype, a cause, a build" oninput="{escape(_SEARCH)}">'
+            '<div class="od-quiet" role="status"></div>'
+        )
+        causes = "".join(
+            f'<details class="od-cause"><summary>{kind} (<span class="od-count">{len(group)}</span>)</summary>'
+            f"{''.join(entry.html() for entry in group)}</details>"
+            for kind, group in self._by_cause.items()
+        )
+        below = unframed([Fold(say("Findings by build"), [self._counts()]), *self._footer()])
+        return framed(f"<style>{_CSS}</style>{unframed([self._total()])}{search}{causes}{below}")
+
+    def _total(self) -> Heading:
+        counts = {"count": len(self), "operators": len({entry.api for entry in self._entries})}
+        return Heading(say("Findings: {count}. Operators: {operators}.", **counts))
+
+    def _counts(self) -> Table:
+        """How many findings of each cause each build has."""
+        builds = labels(self._rows[0])
+        body = [
+            (kind, str(len(group)), *(str(sum(x.affected[i] for x in group)) for i in range(len(builds))))
+            for kind, group in {**self._by_cause, say("all"): self._entries}.items()
+        ]
+        return Table((say("cause"), say("any build"), *builds), body, words=(0,))
+
+    def _footer(self) -> list[Block]:
+        first = self._rows[0]
+        body = [(line_of(row), *(say(record.verdict) for record in row)) for row in self._clean_rows]
+        table = Table((say("call"), *labels(first)), body, words=range(len(first) + 1))
+        fold = Fold(say("Calls without a finding: {count}", count=len(body)), [table])
+        return [fold, footer(first[0])] if body else [footer(first[0])]

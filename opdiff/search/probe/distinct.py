@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import get_args
 
 import numpy as np
 
@@ -11,18 +13,51 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.checks.record import Record
 from opdiff.dtypes import Array
-from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.search.probe import forms
-from opdiff.search.probe.counterexample import UNCLEAR, Counterexample
 from opdiff.search.probe.values import free_inputs
 from opdiff.shrink.editing import tensors, with_tensors
 from opdiff.shrink.shrinker import as_upstream, period
-from opdiff.shrink.symptom import SHARED, Symptom, symptoms, worst_index
+from opdiff.shrink.symptom import SHARED, Inputs, Symptom, input_class, seriousness, symptoms, worst_index
 from opdiff.shrink.validity import is_elementwise
 
 Calls = Mapping[Hashable, set[Case | None]]
 """By a symptom's identity: the calls that show it."""
+
+_UNCLEAR = ("undecided", "neither")
+
+
+@dataclass(frozen=True, eq=False)
+class Counterexample:
+    """A call that shows a symptom, and how much a maintainer is likely to care about it."""
+
+    symptom: Symptom
+    record: Record
+    undocumented: tuple[str, str] | None = None
+    """A parameter and its dtype, if the operator's documentation lists others."""
+    also: tuple[Symptom, ...] = ()
+    """What the same fault does to other results, or under other causes."""
+
+    @cached_property
+    def needs(self) -> Inputs:
+        upstream = self.record.case.upstream if self.record.case else None
+        return input_class([*self.record.inputs.values(), np.array(upstream or [1])])
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.symptom.kind in ("crash", "timeout")
+
+    @property
+    def is_extreme(self) -> bool:
+        """Whether it is only worth a line at the end."""
+        return self.needs == "extreme" and not self.is_fatal
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """A key to sort by."""
+        is_no_fault, kind = seriousness(self.symptom)
+        standing = not self.is_fatal, self.is_extreme, is_no_fault, bool(self.undocumented)
+        return *standing, get_args(Inputs).index(self.needs), kind, self.symptom.right in _UNCLEAR
 
 
 def identity(symptom: Symptom, record: Record) -> Hashable:
@@ -30,19 +65,14 @@ def identity(symptom: Symptom, record: Record) -> Hashable:
     dtype = (record.case and forms.main_dtype(record.case)) or ""
     family = "complex" if dtype in dtypes.COMPLEX else "real" if dtypes.is_inexact(dtype) else "integer"
     is_about_values = symptom.difference is not None and symptom.difference.count > 0
-    return symptom.kind, _parameter(symptom), symptom.right, symptom.failures, is_about_values and family
-
-
-def _parameter(symptom: Symptom) -> str:
-    """The tensors of a list are all alike, and so are the outputs, whose numbers shift with the flags."""
-    return Key(symptom.where).whole
+    return symptom.kind, symptom.place, symptom.right, symptom.failures, is_about_values and family
 
 
 def tells(told: Counterexample, other: Counterexample, calls: Calls) -> bool:
     """Whether a reader of the first finding learns nothing from the second."""
     a, b = told.symptom, other.symptom
-    is_same_place = _parameter(a) == _parameter(b) and a.failures == b.failures
-    if is_same_place and b.right in UNCLEAR and b.kind in (a.kind, "unexplained"):
+    is_same_place = a.place == b.place and a.failures == b.failures
+    if is_same_place and b.right in _UNCLEAR and b.kind in (a.kind, "unexplained"):
         return True  # an example that the experiments left unclear is likely a blurred copy
     if (theirs := identity(b, other.record)) not in (identity(x, told.record) for x in symptoms(told.record)):
         return False
@@ -55,10 +85,9 @@ def one_for_each_fault(examples: list[Counterexample], calls: Calls) -> list[Cou
     kept: list[Counterexample] = []
     for example in sorted(examples, key=lambda example: example.rank):
         kept += [] if any(tells(told, example, calls) for told in kept) else [example]
-    own = {(x.symptom.kind, _parameter(x.symptom)) for x in kept}
+    own = {(x.symptom.kind, x.symptom.place) for x in kept}
     return [
-        replace(x, also=tuple(s for s in symptoms(x.record) if (s.kind, _parameter(s)) not in own))
-        for x in kept
+        replace(x, also=tuple(s for s in symptoms(x.record) if (s.kind, s.place) not in own)) for x in kept
     ]
 
 

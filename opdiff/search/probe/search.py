@@ -21,14 +21,14 @@ from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.table import find, suggestion
 from opdiff.search.probe import distinct, forms, lengths
-from opdiff.search.probe.counterexample import Counterexample
+from opdiff.search.probe.distinct import Counterexample
 from opdiff.search.probe.documentation import Documentation
 from opdiff.search.probe.schedule import Schedule
 from opdiff.search.probe.variation import Trust, Variation
 from opdiff.shrink.backward import could_occur
 from opdiff.shrink.scale import scaled_down
 from opdiff.shrink.shrink import GRACE, check_budget, shrink
-from opdiff.shrink.symptom import SHARED, Symptom, symptoms
+from opdiff.shrink.symptom import Symptom, symptoms
 from opdiff.shrink.validity import Unsuitable, drawn, has_unchecked_indices
 
 Progress = Callable[[str, int], None]
@@ -79,7 +79,7 @@ class Search:
         self.settings = replace(settings, standard=replace(settings.standard, audit=True))
         self.start: Record | None = None
         self.tried: dict[str, Tried] = {}
-        self.complete = self.interrupted = False
+        self.complete = False
         self._varied = self.case
         self._documentation = Documentation()
         self._deadline = math.inf
@@ -94,18 +94,9 @@ class Search:
 
     @property
     def examples(self) -> list[Counterexample]:
-        """One for each finding, the most worth reading first. After an interrupt, some are not shrunk."""
+        """One for each finding, the most important first. After an interrupt, some are not shrunk."""
         waiting = [distinct.leading(examples[0]) for examples in self._pending.values()]
         return distinct.one_for_each_fault([*self._shrunk, *waiting], self._calls)
-
-    @property
-    def verdicts(self) -> set[str]:
-        """Those of the findings; `match` if anything was compared; or else what stopped the first call."""
-        if self.start is None:
-            return set()
-        compared = _is_compared(self.start) or any(tried.compared for tried in self.tried.values())
-        found = {x.record.verdict for x in self.examples if x.symptom.kind != SHARED}
-        return {"match" if compared else self.start.verdict, *found}
 
     def run(self, progress: Progress) -> None:
         self._progress = progress
@@ -136,7 +127,7 @@ class Search:
         standard = replace(self.settings.standard, audit=False, diagnose=False)
         quick = replace(self.settings, confirm=False, standard=standard)
         smaller = scaled_down(self.case, _LARGEST_START)
-        return next((case for case in smaller if _is_compared(examine(case, quick))), self.case)
+        return next((case for case in smaller if is_compared(examine(case, quick))), self.case)
 
     def _attempt(self, group: str, variation: Variation, case: Case, *, audit: bool = False) -> Record | None:
         if self._left < (1 - _SEARCH_SHARE) * self.budget:
@@ -152,7 +143,7 @@ class Search:
         self._progress(f"{group}: {variation.label}".rstrip(": "), len(self._pending))
         has_truth = all(np.isfinite(x).all() for x in inputs.values())
         record = self._examine(case, audit=audit and has_truth)
-        compared = _is_compared(record)
+        compared = is_compared(record)
         if _counts(record, variation.trust):
             self._note(record)
         if case not in self._counted:
@@ -243,7 +234,7 @@ class Search:
         return []
 
 
-def _is_compared(record: Record) -> bool:
+def is_compared(record: Record) -> bool:
     return record.verdict in ("match", "differs") and not any(run.failure for run in record.runs)
 
 

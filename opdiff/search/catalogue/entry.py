@@ -1,0 +1,140 @@
+"""One finding of a catalogue, and how it is shown in a table and on a page."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from html import escape
+
+from opdiff.checks import finding
+from opdiff.checks.record import Record
+from opdiff.comparison.view import shown_names
+from opdiff.search.history import labels, on_build
+from opdiff.shrink.symptom import KINDS, Symptom, symptoms
+from opdiff.text import style
+from opdiff.text.blocks import Block, Code, Text, clipped, printable
+from opdiff.text.html import unframed
+from opdiff.text.phrases import say
+
+Row = Sequence[Record]
+"""One call on each build, oldest first."""
+
+COLOURS = {
+    "reference": style.REFERENCE,
+    "subject": style.SUBJECT,
+    "both": style.AGREES,
+    "neither": style.INK,
+    "undecided": "#B6BDC4",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One finding of one call. Results that share their cause, and the side that is right, count as one."""
+
+    row: Row
+    affected: tuple[bool, ...]
+    record: Record
+    """From the newest build that is affected, as are the symptoms."""
+    symptoms: Sequence[Symptom]
+
+    @property
+    def api(self) -> str:
+        return self.record.case.api if self.record.case else ""
+
+    @property
+    def kind(self) -> str:
+        return self.symptoms[0].kind
+
+    @property
+    def right(self) -> str:
+        return self.symptoms[0].right
+
+    @property
+    def places(self) -> list[str]:
+        return list(dict.fromkeys(x.where for x in self.symptoms if x.difference))
+
+    def cells(self) -> tuple[str, str, str, str]:
+        """The operator, the results that differ, who is right, and the builds affected."""
+        difference = self.symptoms[0].difference
+        who = who_is_right(self.row)[self.right] if difference else ""
+        if difference and shown_names(self.record) != self.record.names:
+            who = finding.headline(self.record, difference).parts[-1]
+        builds = [
+            name for name, is_affected in zip(labels(self.row), self.affected, strict=True) if is_affected
+        ]
+        return self.api, clipped(", ".join(self.places), 60), who, ", ".join(builds)
+
+    def html(self) -> str:
+        cells = self.cells()
+        api, places, who, _ = (escape(printable(cell)) for cell in cells)
+        home, dot, name = api.removeprefix("paddle.").rpartition(".")
+        builds = "".join(
+            f'<span class="od-build {"od-affected" if is_affected else "od-spared"}">{escape(label)}</span>'
+            for label, is_affected in zip(labels(self.row), self.affected, strict=True)
+        )
+        words = escape(" ".join([self.kind, *cells, line_of(self.row)]).lower())
+        colour = COLOURS[self.right] if who else "transparent"
+        return (
+            f'<details class="od-entry" data-words="{words}"><summary>'
+            f'<span class="od-call">{home}{dot}<b>{name}</b> <span class="od-quiet">{places}</span></span>'
+            f'<span class="od-right" style="border-color: {colour}">{who}</span>{builds}'
+            f"</summary><div>{unframed(self._evidence())}</div></details>"
+        )
+
+    def _evidence(self) -> list[Block]:
+        first = self.symptoms[0].difference
+        blocks: list[Block] = [Code(line_of(self.row)), Text(first.summary if first else self.record.summary)]
+        if first and first.evidence:
+            blocks.append(Text(" ".join(first.evidence), quiet=True))
+        for name, record, is_affected in zip(labels(self.row), self.row, self.affected, strict=True):
+            if not is_affected:
+                blocks.append(Text(on_build(name, record), quiet=True))
+        return blocks
+
+
+def entries(rows: Sequence[Row]) -> list[Entry]:
+    """By cause, the most serious first.
+
+    A finding that many calls share, such as a gradient that the operator never gives, is listed once.
+    A call that has no other is listed all the same, since one cause can stand for several faults.
+    """
+    kept: list[Entry] = []
+    listed: set[Hashable] = set()
+    for row in rows:
+        found = list(_entries_of(row))
+        keys = [{(x.api, x.kind, symptom.where, x.affected) for symptom in x.symptoms} for x in found]
+        kept += [entry for entry, own in zip(found, keys, strict=True) if own - listed] or found[:1]
+        listed.update(*keys)
+    return sorted(kept, key=lambda entry: (KINDS.index(entry.kind), entry.api, entry.places))
+
+
+def _entries_of(row: Row) -> Iterator[Entry]:
+    """The newest build's symptoms come first, and it is that build which says who is right."""
+    found = [symptoms(record) for record in row]
+    places: dict[tuple[str, str], set[str]] = {}
+    rights: dict[tuple[str, str], str] = {}
+    for symptom in (symptom for each in reversed(found) for symptom in each):
+        right = rights.setdefault((symptom.kind, symptom.where), symptom.right)
+        places.setdefault((symptom.kind, right), set()).add(symptom.where)
+    for (kind, _), wheres in places.items():
+        alike = [[f for f in each if f.kind == kind and f.where in wheres] for each in found]
+        newest = max(build for build, each in enumerate(alike) if each)
+        yield Entry(row, tuple(map(bool, alike)), row[newest], alike[newest])
+
+
+def line_of(row: Row) -> str:
+    return finding.line(row[0].case) if row[0].case else row[0].summary
+
+
+def who_is_right(row: Row) -> dict[str, str]:
+    """The text for each value of `right`. It names frameworks, since an entry covers several builds."""
+    names = row[-1].subject.framework, row[-1].reference.framework
+    subject, reference = names if names[0] != names[1] else ("subject", "reference")
+    return {
+        "reference": say("{side} is right", side=reference),
+        "subject": say("{side} is right", side=subject),
+        "both": say("both are right"),
+        "neither": say("neither is right"),
+        "undecided": say("undecided"),
+    }
