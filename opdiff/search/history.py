@@ -13,15 +13,16 @@ from opdiff.checks import finding
 from opdiff.checks.examine import examine
 from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import TIMEOUT, Settings
+from opdiff.checks.view import places, view
 from opdiff.comparison import tables
-from opdiff.comparison.view import pick, places, view
+from opdiff.comparison.measure import pick
+from opdiff.comparison.plots import style
 from opdiff.dtypes import number_text
 from opdiff.errors import OpdiffError
 from opdiff.keys import Key
 from opdiff.results.result import Results
 from opdiff.shrink.symptom import signature, symptoms
 from opdiff.sides import pool
-from opdiff.text import style
 from opdiff.text.blocks import Block, Code, Fold, Headline, Table, Text
 from opdiff.text.phrases import say
 from opdiff.text.progress import without_traceback

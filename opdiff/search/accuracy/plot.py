@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.plots import style
 from opdiff.dtypes import Array
-from opdiff.text import style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

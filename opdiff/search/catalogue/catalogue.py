@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opdiff.cases.files import Paths, calls_of, expand
 from opdiff.checks.settings import TIMEOUT
+from opdiff.comparison.plots import style
 from opdiff.errors import OpdiffError
 from opdiff.results.result import Results
 from opdiff.search.catalogue.entry import COLOURS, Row, entries, line_of, who_is_right
 from opdiff.search.history import build_settings, examine_builds, footer, labels
 from opdiff.shrink.symptom import symptoms
-from opdiff.sweeps.inputs import Paths, calls_of, expand
-from opdiff.text import style
 from opdiff.text.blocks import Block, Fold, Heading, Table
 from opdiff.text.html import framed, unframed
 from opdiff.text.phrases import say

@@ -8,10 +8,10 @@ from html import escape
 
 from opdiff.checks import finding
 from opdiff.checks.record import Record
-from opdiff.comparison.view import shown_names
+from opdiff.checks.view import shown_names
+from opdiff.comparison.plots import style
 from opdiff.search.history import labels, on_build
 from opdiff.shrink.symptom import KINDS, Symptom, symptoms
-from opdiff.text import style
 from opdiff.text.blocks import Block, Code, Text, clipped, printable
 from opdiff.text.html import unframed
 from opdiff.text.phrases import say
