@@ -21,6 +21,4 @@ def load(path: str | os.PathLike[str]) -> Any:
 
         return load_sweep(path)
     record, forward = saving.read(path)
-    result = Result._of(record)
-    result.upstream, result._saved_forward = record.upstream, forward
-    return result
+    return Result._of(record, _forward=forward) if forward else Result._of(record)

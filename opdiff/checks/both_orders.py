@@ -8,7 +8,7 @@ from dataclasses import replace
 from opdiff.checks.plan import Plan
 from opdiff.checks.second_order import Runs, SecondOrder
 from opdiff.errors import NoTwin, OpdiffError
-from opdiff.judge.findings import Difference, Judgement, Note
+from opdiff.judge.findings import SIDES, Difference, Judgement, Note
 from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT, Key
 from opdiff.sides.calls import Absent, Run
@@ -107,8 +107,10 @@ def _reworded(difference: Difference, stage: SecondOrder) -> Difference:
                 **names,
                 message=absent.message,
             )
-            evidence = tuple(text for text in difference.evidence if "must not raise" not in text)
-            return replace(difference, summary=summary, evidence=evidence)  # its first backward doesn't
+            evidence = difference.evidence
+            if difference.cause == "raises" and difference.right == SIDES[1 - side]:
+                evidence = evidence[1:]  # the rule that backward may not raise, which is for order 1 only
+            return replace(difference, summary=summary, evidence=evidence)
         if not _is_refusal(difference, stage) and difference.cause != "shared-error":
             summary = say(
                 "{side} gives no second derivative by {name}, and that of {other} is not zero.",

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from opdiff import dtypes
 from opdiff.checks.plan import Plan
 from opdiff.checks.record import side_names
@@ -31,7 +33,7 @@ def credit_twin(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Ru
         _rename(judgement, side_names(*plan.names)[side])
     if judgement.agreement == "bit-identical" and any(note.kind == "converted" for note in notes):
         judgement.agreement = "converted"
-        if judgement.summary == say("The results are bit-identical."):
+        if not all(np.isnan(x).all() for x in map(runs[side].array, judgement.checked) if x is not None):
             judgement.summary = say("The values are equal, but only after the twin converts torch's result.")
     if conduct.is_composed and not judgement.differences:
         judgement.summary = say(

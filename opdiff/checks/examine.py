@@ -15,14 +15,14 @@ from opdiff.cases.case import Case
 from opdiff.checks.both_orders import add_second_order
 from opdiff.checks.composed import credit_twin
 from opdiff.checks.plan import Plan
-from opdiff.checks.planning import plan_for
+from opdiff.checks.planning import numpy_plan, plan_for
 from opdiff.checks.record import Record
 from opdiff.checks.second_order import SecondOrder
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import is_identical
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError
 from opdiff.judge.draws import judge_draws
-from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.findings import Judgement, Note, Verdict
 from opdiff.judge.sizes import is_near
 from opdiff.judge.trial import Arrays
 from opdiff.judge.verdict import judge
@@ -33,7 +33,7 @@ from opdiff.sides.calls import Build, Run
 from opdiff.text.phrases import say
 
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
-_MOST_PLACES = 2**59 - 1  # numpy counts the bytes of complex128 in an int64, leaving out axes of 0
+_MOST_ELEMENTS = 2**59 - 1  # numpy counts the bytes of complex128 in an int64, leaving out axes of 0
 
 
 class Started(NamedTuple):
@@ -45,58 +45,78 @@ class Started(NamedTuple):
 
 
 def examine(case: Case | str | Started, settings: Settings) -> Record:
-    """Whatever becomes of the call is a verdict. Only a side that can't be used raises."""
-
-    builds: list[Build] = []
-
-    def record(case: Case | None, judgement: Judgement, **data: Any) -> Record:
-        subject, reference = builds or map(pool.known_build, settings.sides)
-        found = {name: value for name, value in vars(judgement).items() if name != "runs"}
-        return Record(case, settings, subject, reference, **found, **data)
-
+    """Every outcome of the call is a verdict. Only a side that can't be used raises."""
     started = None
     if isinstance(case, Started):
         started, case = case, case.plan.case
-    if isinstance(case, str):
+    elif isinstance(case, str):
         try:
             case = Case.parse(case)
         except LineError as error:
-            return record(None, Judgement("invalid", str(error)), unreadable=(error.line, error.column))
-    if (needed := estimate(case)) > settings.memory:
-        return record(case, Judgement("too-large", _too_large(needed, settings.memory)))
-    if any(math.prod(filter(None, x.shape)) > _MOST_PLACES for x in case.tensors):
-        text = say("A tensor is empty, but its other sizes multiply to more than numpy can index.")
-        return record(case, Judgement("too-large", text))
+            unreadable = error.line, error.column
+            return _not_compared(None, settings, [], "invalid", str(error), unreadable=unreadable)
+    if not started and (reason := _too_large(case, settings.memory)):
+        return _not_compared(case, settings, [], "too-large", reason)
+    builds: list[Build] = []
     try:
         plan = started.plan if started else plan_for(case, settings)
-        builds += plan.builds()
+        builds = plan.builds()
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
-        while plan.revise(judgement):
+        while revised := numpy_plan(plan, inputs, runs[1]) or (plan.revise(judgement) and plan):
+            plan, builds = revised, revised.builds()
             judgement, runs = _decide(plan, inputs)
         if settings.order == 2:
             judgement = add_second_order(plan, inputs, judgement, runs, _decide)
         credit_twin(plan, inputs, judgement, runs)
-    except NoTwin as reason:
-        return record(
-            case, Judgement("no-twin", say("There is no twin for this call: {message}", message=reason))
-        )
-    except BrokenSide as reason:
-        return record(case, Judgement("error", reason.args[0]))
-    except OpdiffError:
-        raise
-    except MemoryError:
-        return record(case, Judgement("too-large", say("The machine ran out of memory while comparing.")))
     except Exception as error:
-        return record(case, Judgement("error", _our_fault(error)))
-    runs = judgement.runs or runs
-    if plan.recorded:  # a live side may have got another name
-        builds[:] = plan.builds()
+        return _not_compared(case, settings, builds, *_verdict_of(error))
+    runs = judgement.runs = judgement.runs or runs
     plan.annotate(judgement, runs)
-    found = record(plan.case, judgement, inputs=inputs, runs=runs, twin=plan.twin_source)
-    if plan.recorded:  # no seed gives what such a side was fed
-        found.upstream = plan.upstream(runs)
-    return found
+    subject, reference = plan.builds() if plan.recorded else builds  # a live side may have been renamed
+    record = Record(
+        plan.case, settings, subject, reference, **vars(judgement), inputs=inputs, twin=plan.twin_source
+    )
+    if plan.recorded:  # its upstream gradient doesn't come from the seed
+        record.upstream = plan.upstream(runs)
+    return record
+
+
+def _not_compared(
+    case: Case | None, settings: Settings, builds: list[Build], verdict: Verdict, summary: str, **more: Any
+) -> Record:
+    subject, reference = builds or map(pool.known_build, settings.sides)
+    return Record(case, settings, subject, reference, verdict, summary, **more)
+
+
+def _verdict_of(error: Exception) -> tuple[Verdict, str]:
+    """An error in the user's input is raised again."""
+    match error:
+        case NoTwin():
+            return "no-twin", say("There is no twin for this call: {message}", message=error)
+        case BrokenSide():
+            return "error", error.args[0]
+        case OpdiffError():
+            raise error
+        case MemoryError():
+            return "too-large", say("The machine ran out of memory while comparing.")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    message = f"{type(error).__name__}: {error} ({frame.filename.rpartition('/')[2]}:{frame.lineno})"
+    return "error", say("opdiff failed, which is not a framework's fault: {message}", message=message)
+
+
+def _too_large(case: Case, limit: int) -> str | None:
+    """Why the call can't be tried within `limit` bytes."""
+    if (needed := estimate(case)) > limit:
+        digits = 1 if limit >= 1e9 else 3
+        return say(
+            "The call needs about {needed} GB, and the limit is {limit} GB. Try it scaled down: --scale-down.",
+            needed=f"{needed / 1e9:,.{digits}f}",
+            limit=f"{limit / 1e9:,.{digits}f}",
+        )
+    if any(math.prod(filter(None, x.shape)) > _MOST_ELEMENTS for x in case.tensors):
+        return say("A tensor is empty, but its other sizes multiply to more than numpy can index.")
+    return None
 
 
 def estimate(case: Case) -> int:
@@ -118,7 +138,7 @@ def _broadcast_bytes(case: Case) -> int:
 def _decide(
     plan: Plan | SecondOrder, inputs: Arrays, runs: tuple[Run, Run] | None = None
 ) -> tuple[Judgement, tuple[Run, Run]]:
-    """Judge the call. An earlier call can damage a worker, so bad news is confirmed in fresh ones."""
+    """Judge the call. An earlier call can damage a worker, so a failure is confirmed in fresh ones."""
     settings = plan.settings
     were_fresh = runs is None and pool.are_fresh(*settings.sides)
     runs = with_changed_inputs(runs or plan.run(inputs), inputs)
@@ -150,17 +170,16 @@ def with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run
 
 
 def _judge(plan: Plan | SecondOrder, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
-    with (
-        np.errstate(all="ignore"),
-        warnings.catch_warnings(),
-    ):  # experiments meet NaN and empty arrays on purpose
-        warnings.simplefilter("ignore")
-        judgement = judge(trial := plan.trial(inputs, runs), plan.settings.standard)
-        return judge_draws(trial, judgement) if judgement.verdict == "random" else judgement
+    judgement = judge(trial := plan.trial(inputs, runs), plan.settings.standard)
+    if judgement.verdict != "random":
+        return judgement
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # draws may be NaN or empty
+        return judge_draws(trial, judgement)
 
 
 def _same(first: Run, second: Run) -> bool:
-    """Whether two runs of one side tell the same story. Their last digits may depend on alignment."""
+    """Whether two runs of one side agree. Their last digits may depend on alignment."""
 
     def same(where: str) -> bool:
         a, b = first.array(where), second.array(where)
@@ -171,19 +190,3 @@ def _same(first: Run, second: Run) -> bool:
     if first.failure or second.failure:
         return bool(first.failure and second.failure and first.failure.kind == second.failure.kind)
     return first.values.keys() == second.values.keys() and all(map(same, first.values))
-
-
-def _too_large(needed: int, limit: int) -> str:
-    digits = 1 if limit >= 1e9 else 3
-    return say(
-        "The call needs about {needed} GB, and the limit is {limit} GB. Try it scaled down: --scale-down.",
-        needed=f"{needed / 1e9:,.{digits}f}",
-        limit=f"{limit / 1e9:,.{digits}f}",
-    )
-
-
-def _our_fault(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
-    message = f"{type(error).__name__}: {error} ({place})"
-    return say("opdiff failed, which is not a framework's fault: {message}", message=message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from opdiff.cases.case import Case
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import Measurements, compare
 from opdiff.dtypes import Array
-from opdiff.judge.findings import Agreement, Difference, Note, Verdict
+from opdiff.judge.findings import Difference, Judgement
 from opdiff.ops.drawing import GENERATOR
 from opdiff.sides.calls import Build, Run, Upstream
 
@@ -20,26 +21,27 @@ _MOST_DUMPED = 10_000  # values of one tensor
 
 
 @dataclass(eq=False, repr=False)
-class Record:
+class Setup:
+    """What was checked, and on which builds."""
+
     case: Case | None
     """None if the line couldn't be read."""
     settings: Settings
     subject: Build
     reference: Build
-    verdict: Verdict
-    summary: str
-    agreement: Agreement | None = None
-    checked: list[str] = field(default_factory=list)
-    """The results that were really compared."""
-    differences: list[Difference] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    inputs: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(eq=False, repr=False)
+class Record(Judgement, Setup):
     runs: tuple[Run, Run] = field(default_factory=lambda: (Run(), Run()))
+    inputs: dict[str, Array] = field(default_factory=dict)
     twin: str | None = None
     """The source of the twin, if a side ran one."""
     unreadable: tuple[str, int] | None = None
     """For `invalid`: the line, and the column at which reading stopped."""
     generator: int = GENERATOR
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     @property
     def seed(self) -> int:
@@ -135,16 +137,10 @@ def directions_of(seed: int, runs: tuple[Run, Run]) -> dict[str, Array]:
 
 
 def _build_dict(build: Build) -> dict[str, Any]:
-    data: dict[str, Any] = {
-        "framework": build.framework,
-        "version": build.version,
-        "device": build.device,
-        "name": build.name,
+    data = {key: getattr(build, key) for key in ("framework", "version", "device", "name")}
+    data |= {
+        key: copy(value) for key in ("commit", "flags", "env", "recorded") if (value := getattr(build, key))
     }
-    extras: dict[str, Any] = {"commit": build.commit, "flags": dict(build.flags), "env": dict(build.env)}
-    data |= {key: value for key, value in extras.items() if value}
-    if build.recorded:
-        data["recorded"] = True
     if build.patch:
         data["patch"] = {key: build.patch[key] for key in ("apis", "digest")}
     if build.mode != "eager":

@@ -6,7 +6,7 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -43,9 +43,7 @@ class Finding(Result):
 
     @classmethod
     def at(cls, path: str, origin: Origin, record: Record, line: str | None = None) -> Finding:
-        found = cls(**{field.name: getattr(record, field.name) for field in fields(record)})
-        vars(found).update(vars(record), path=path, origin=origin, line=line)
-        return found
+        return cls._of(record, path=path, origin=origin, line=line)
 
     @property
     def layer(self) -> str:

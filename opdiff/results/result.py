@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from opdiff.checks.examine import examine
 from opdiff.checks.finding import finding
@@ -42,6 +41,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+R = TypeVar("R", bound="Result")
+
 
 class Result(Record):
     """What `check` found: the verdict, each difference with its cause, and both sides' arrays.
@@ -49,12 +50,11 @@ class Result(Record):
     `where` names one of its results: `out`, `out[1]`, `grad:x`. By default it is the first that differs.
     """
 
-    _saved_forward: calls.Forward | None = None
-
     @classmethod
-    def _of(cls, record: Record) -> Result:
-        result = cls(**{field.name: getattr(record, field.name) for field in fields(record)})
-        vars(result).update(vars(record))  # with an upstream that was given
+    def _of(cls: type[R], record: Record, **more: Any) -> R:
+        """The same data, with the methods of this class."""
+        result = cls.__new__(cls)
+        vars(result).update(vars(record), **more)
         return result
 
     def assert_match(self) -> None:
@@ -204,9 +204,7 @@ class Result(Record):
 
     @cached_property
     def _forward(self) -> calls.Forward:
-        """A loaded result brings each side's statements along, since it may have no side to trace them."""
-        if self._saved_forward:
-            return self._saved_forward
+        """Each side's statements. `load` sets them from the file, since it may have no side to trace them."""
         if self.case and not self.settings.is_resolved:
             raise OpdiffError("this result was saved without a reproducer; rerun() it first")
         return calls.forward(self, plain_calls(self, calls.variables(self.inputs)))

@@ -99,7 +99,7 @@ def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> l
     return [
         [None] * len(calls)
         if isinstance(answers, Failure)
-        else [None if x[0] is None else _unpacked(x, side) for x in answers]
+        else [None if x is None else _unpacked(x, side) for x in answers]
         for (side, calls), answers in zip(batches, ask(batches, timeout), strict=True)
     ]
 

@@ -23,6 +23,13 @@ class Watch:
 
 
 @dataclass(frozen=True)
+class UsesNumpy:
+    """Asks whether a user's function converts a tensor to numpy, or accepts only numpy arrays."""
+
+    call: Call
+
+
+@dataclass(frozen=True)
 class Legacy:
     """Asks a Paddle worker for the `Operator` behind a call that runs this kernel and gave these outputs."""
 

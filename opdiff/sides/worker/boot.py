@@ -28,6 +28,6 @@ if __name__ == "__main__":
         load(Path(folder))
     load(here.parents[1])
 
-    from opdiff.sides.worker.forkserver import keep
+    from opdiff.sides.worker.forkserver import main
 
-    keep(*map(int, sys.argv[2:]))
+    main(*map(int, sys.argv[2:]))

@@ -15,22 +15,24 @@ import socket
 import sys
 import traceback
 import warnings
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from opdiff.errors import SideError
 from opdiff.ops.table import entries
 from opdiff.sides import messages
-from opdiff.sides.calls import PHASES, Call, Question
+from opdiff.sides.calls import PHASES, Call, Failure, Question
 from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import PACKAGES, Side
-from opdiff.sides.watching import Legacy, Watch
+from opdiff.sides.watching import Legacy, UsesNumpy, Watch
 from opdiff.sides.worker.adapter import Adapter
 from opdiff.sides.worker.observer import ObservingRunner
 from opdiff.sides.worker.patching import install
-from opdiff.sides.worker.watcher import watch
+from opdiff.sides.worker.watcher import uses_numpy, watch
+
+_BATCHED_BYTES = 1 << 23
 
 
-def keep(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
+def main(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
     """With a lifeline, the socket is one to listen on: each caller gets a fork of this process."""
     warnings.simplefilter("ignore")
     warnings.filterwarnings("always", f".*({SUBSTITUTED})")  # the caller looks for these in the log
@@ -136,12 +138,7 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
         if isinstance(adapter, Adapter):
             runner = ObservingRunner(adapter, phase)
             while True:
-                request = messages.receive(channel)
-                if isinstance(request, Question):
-                    messages.send(channel, getattr(adapter, request.method)(*request.args))
-                else:
-                    messages.send(channel, _answer(runner, request))
-                del request  # it may hold gigabytes
+                messages.send(channel, _answer(runner, messages.receive(channel)))
     except EOFError:
         pass
     except BaseException:
@@ -149,18 +146,32 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
     os._exit(1)
 
 
-def _answer(runner: ObservingRunner, request: object) -> object:
-    if isinstance(request, Call):
-        return runner.answer(request)
-    if isinstance(request, Watch):
-        watch(runner, request)
-        return None
-    if isinstance(request, Legacy):
-        from opdiff.sides.worker.legacy import operator  # it imports Paddle
+def _answer(runner: ObservingRunner, request: Any) -> object:
+    match request:
+        case Call():
+            return runner.answer(request)
+        case list():
+            return [_if_small(runner.answer(call)) for call in request]
+        case Question(method, args):
+            return getattr(runner.adapter, method)(*args)
+        case UsesNumpy(call):
+            return uses_numpy(runner, call)
+        case Watch():
+            return watch(runner, request)
+        case Legacy():
+            from opdiff.sides.worker.legacy import operator  # it imports Paddle
 
-        return operator(runner, request)
-    if isinstance(request, list):
-        return [runner.answer(call, in_batch=True) for call in request]
+            return operator(runner, request)
     from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack
 
-    return trace(runner, request)  # type: ignore[arg-type]
+    return trace(runner, request)
+
+
+def _if_small(answer: tuple[Any, Any]) -> tuple[Any, Any] | None:
+    """The answers to a batch are all in memory at once."""
+    values = () if isinstance(answer[0], Failure) else answer[0].values()
+    return (
+        answer
+        if sum(x.bits.nbytes for x in values if isinstance(x, messages.Packed)) <= _BATCHED_BYTES
+        else None
+    )

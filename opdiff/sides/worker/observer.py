@@ -15,9 +15,9 @@ from opdiff.sides.worker.runner import Runner
 class ObservingRunner(Runner):
     conduct: Conduct | None = None
 
-    def answer(self, call: Call, *, in_batch: bool = False) -> tuple[Any, Conduct | None]:
+    def answer(self, call: Call) -> tuple[Any, Conduct | None]:
         self.conduct = None
-        return self.run_if_small(call) if in_batch else self.run(call), self.conduct
+        return self.run(call), self.conduct
 
     def apply(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> Any:
         if call.route != "twin" or self.conduct or call.wide or self.adapter.side.is_compiled:

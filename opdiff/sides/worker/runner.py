@@ -11,11 +11,12 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from opdiff import dtypes
+from opdiff import dtypes, nests
 from opdiff.cases.arguments import DType, Place, Slot, walk
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
@@ -34,7 +35,6 @@ Values = dict[Key, Packed | Absent]
 
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
 _PLACE = re.compile(r"\(at (?:[^()]*/(?=paddle/))?([^()]*:\d+)\)")
-_BATCHED_BYTES = 1 << 23
 
 
 class _Stop(Exception):
@@ -68,14 +68,6 @@ class Runner:
             return _Stop(device_failure(error) or "error", PHASES[self.phase[0]], _message(error)).failure
         finally:
             self.enter("cleanup")
-
-    def run_if_small(self, call: Call) -> Values | Failure | None:
-        """For a batch, whose answers are all held at once."""
-        values = self.run(call)
-        if isinstance(values, Failure):
-            return values
-        size = sum(value.bits.nbytes for value in values.values() if isinstance(value, Packed))
-        return values if size <= _BATCHED_BYTES else None
 
     def enter(self, phase: str) -> None:
         self.phase[0] = PHASES.index(phase)
@@ -229,18 +221,17 @@ class Runner:
 
     def flatten(self, result: Any, where: Key) -> Iterator[tuple[Key, Any]]:
         """Each tensor in a nested result, by place. Python numbers, and lists of them, become arrays."""
-        if self.adapter.is_tensor(result):
-            yield where, self.adapter.dense(result)
-        elif isinstance(result, np.ndarray) or (_is_numbers(result) and result not in ([], ())):
-            array = np.asarray(result)
-            yield where, array.astype(float) if array.dtype == object else array  # integers beyond 64 bits
-        elif isinstance(result, list | tuple | dict):
-            for key, item in result.items() if isinstance(result, dict) else enumerate(result):
-                yield from self.flatten(item, where.item(key))
-        elif result is not None:
-            raise _Stop(
-                "no-twin", "forward", f"the result is a {type(result).__name__}, not tensors or numbers"
-            )
+        for place, leaf in nests.leaves(result):
+            key = reduce(Key.item, place, where)
+            if self.adapter.is_tensor(leaf):
+                yield key, self.adapter.dense(leaf)
+            elif isinstance(leaf, np.ndarray) or nests.is_numbers(leaf):
+                array = np.asarray(leaf)
+                if array.shape != (0,) or leaf is array:  # an empty list holds no result
+                    yield key, array.astype(float) if array.dtype == object else array  # beyond 64 bits
+            elif leaf is not None:
+                reason = f"the result is a {type(leaf).__name__}, not tensors or numbers"
+                raise _Stop("no-twin", "forward", reason)
 
     def backward(self, call: Call, outputs: dict[Key, Any], values: Values) -> None:
         adapter, roots, gradients = self.adapter, [], []
@@ -314,12 +305,6 @@ def _absence(failure: Failure) -> Absent:
         return Absent("no-kernel", failure.message)
     declined = failure.phase == "forward" or _DECLINES.search(failure.message)
     return Absent("refused" if declined else "raises", failure.message)
-
-
-def _is_numbers(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_numbers, value))
-    return isinstance(value, bool | int | float | complex | np.generic)
 
 
 def _message(error: BaseException) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opdiff import nests
 from opdiff.keys import OUT
 from opdiff.ops.table import is_in_place
 from opdiff.sides.calls import Failure
@@ -141,15 +141,14 @@ class _Recorder(torch.overrides.TorchFunctionMode):
             self.steps.append(_Step(code, None))
         elif not (args and result is args[0]):
             self.steps.append(_Step(code, variable := f"t{len(self.steps)}"))
-            self.learn(result, variable if torch.is_grad_enabled() else variable + "{detach}")
+            self.learn(result, variable)
         return result
 
-    def learn(self, value: Any, source: str) -> None:
-        if isinstance(value, torch.Tensor):
-            self.known.setdefault(id(value), (value, source.format(detach=".detach()")))
-        elif isinstance(value, list | tuple):
-            for i, item in enumerate(value):
-                self.learn(item, re.sub(r"(\{detach\})?$", rf"[{i}]\1", source, count=1))
+    def learn(self, result: Any, variable: str) -> None:
+        detach = "" if torch.is_grad_enabled() else ".detach()"
+        for place, x in nests.leaves(result):
+            if isinstance(x, torch.Tensor):
+                self.known.setdefault(id(x), (x, variable + "".join(f"[{i!r}]" for i in place) + detach))
 
     def result(self, value: Any) -> str:
         if any(

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
 from typing import Any, BinaryIO
+from unittest import mock
 
-from opdiff.cases.arguments import walk
+from opdiff import nests
+from opdiff.sides.calls import Call
 from opdiff.sides.watching import MARK, Watch
 from opdiff.sides.worker.adapter import Function
 from opdiff.sides.worker.runner import Runner
@@ -41,6 +43,23 @@ def watch(runner: Runner, request: Watch) -> None:
             in_mode=log.forward(real.in_mode), backward=log.backward(real.backward), resolve=resolve
         )
         Runner(watched, runner.phase).run(request.call)
+
+
+def uses_numpy(runner: Runner, call: Call) -> bool:
+    function, tensors = runner.function(call), runner.leaves(call, ())
+    arrays = {name: x.bits.copy() for name, x in call.inputs.items()}
+
+    def accepts(inputs: dict[str, Any]) -> bool:
+        args, kwargs = runner.arguments(call, inputs)
+        with contextlib.suppress(Exception):
+            function(*args, **kwargs)
+            return True
+        return False
+
+    tensor_class = sys.modules[runner.adapter.side.framework].Tensor
+    with mock.patch.object(tensor_class, "numpy", side_effect=RuntimeError) as conversion:
+        accepts_tensors = accepts(tensors)
+    return conversion.called or (not accepts_tensors and accepts(arrays))
 
 
 class _Log:
@@ -142,8 +161,7 @@ class _TorchLog(_Log):
 
     def meet_inputs(self, arguments: list[Any]) -> None:
         """An input's own history, such as the copy made for an in-place call, is no part of the call."""
-        self.met: set[Any] = set()
-        walk(arguments, lambda value, _: self.met.add(getattr(value, "grad_fn", None)))
+        self.met = {getattr(value, "grad_fn", None) for _, value in nests.leaves(arguments)}
 
     def meet_outputs(self, outputs: list[Any]) -> None:
         """Have each node of the graph say when it runs."""
