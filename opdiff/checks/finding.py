@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from opdiff.cases.case import Case
 from opdiff.checks.record import Record
+from opdiff.checks.view import places, shown_names, view
 from opdiff.comparison import tables
-from opdiff.comparison.view import places, shown_names, view
 from opdiff.judge.findings import Difference
 from opdiff.sides.calls import Build
 from opdiff.text.blocks import Block, Bullets, Code, Fold, Headline, Table, Text, clipped

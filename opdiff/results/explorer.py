@@ -19,8 +19,8 @@ from opdiff.checks import plots
 from opdiff.checks.examine import examine
 from opdiff.checks.finding import footer, headline
 from opdiff.checks.record import Record
+from opdiff.checks.view import choose, places, view
 from opdiff.comparison import tables
-from opdiff.comparison.view import choose, places, view
 from opdiff.errors import OpdiffError
 from opdiff.results.rerun import case_with_its_inputs, settings_for
 from opdiff.text.blocks import Block, Headline, Text

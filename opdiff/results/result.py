@@ -13,9 +13,9 @@ from opdiff.checks.examine import examine
 from opdiff.checks.finding import finding
 from opdiff.checks.record import Record
 from opdiff.checks.twins import plain_calls
+from opdiff.checks.view import choose, view
 from opdiff.comparison import tables
 from opdiff.comparison.compare import Comparison
-from opdiff.comparison.view import choose, view
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.fix.bug_report import bug_report
