@@ -19,9 +19,9 @@ from .ops.table import twin as twin
 from .results.check import check as check
 from .results.result import Result as Result
 from .search.catalogue.catalogue import catalogue as catalogue
-from .search.search import accuracy_map as accuracy_map
-from .search.search import history as history
-from .search.search import probe as probe
+from .search.accuracy.accuracy import accuracy_map as accuracy_map
+from .search.history import history as history
+from .search.probe.probe import probe as probe
 from .sweeps.sweep import sweep as sweep
 
 __version__: str

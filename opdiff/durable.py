@@ -16,7 +16,7 @@ DRAFTS = ".opdiff-*.part"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended well. The last writer to end wins."""
+    """A file that takes the place of `path` if the block ends without an error. The last writer to end wins."""
     if path.exists() and not path.is_file():  # /dev/stdout or a pipe has no content to keep
         with open(path, "wb") as file:
             yield file

@@ -2,7 +2,7 @@
 
 
 class OpdiffError(Exception):
-    """Something that the user can put right. The message names the cause and what to do next."""
+    """Something that the user can correct. The message names the cause and what to do next."""
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of a traceback through our internals."""
@@ -27,7 +27,7 @@ class SideError(OpdiffError):
 
 
 class BrokenSide(SideError):
-    """A side that starts, but fails a trivial call. Nothing that it does counts against its framework."""
+    """A side that starts, but fails a trivial call. Its failures are not blamed on its framework."""
 
 
 class NothingCompared(OpdiffError):
@@ -35,7 +35,7 @@ class NothingCompared(OpdiffError):
 
 
 class OutOfTime(OpdiffError):
-    """A search has spent its budget."""
+    """A search has used up its time."""
 
 
 class NoTwin(OpdiffError):

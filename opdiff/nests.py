@@ -12,12 +12,12 @@ from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 
 Place = tuple[int | str, ...]
-"""The way to a leaf: an int for each position in a list, and a str for each key of a dict."""
+"""The path to a leaf: an int for each position in a list, and a str for each key of a dict."""
 Content = list[tuple[Place, Array | None]]
 
 
 def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """Everything that is no container, in order. A list of plain numbers is one leaf.
+    """Everything that is not a container, in order. A list of plain numbers is one leaf.
 
     Pairs of a name and a value, as from `named_parameters()`, count as a dict, so a place can come twice.
     """

@@ -1,6 +1,6 @@
 """Which names a line may call. Lines are pasted from the web, so they can only name operators.
 
-This is the first of two gates. Before a worker calls a name that the operator table doesn't have,
+This is the first of two checks. Before a worker calls a name that the operator table doesn't have,
 it also checks that the framework itself counts the function as an operator.
 """
 
@@ -17,7 +17,7 @@ _NAMESPACE = re.compile(
         \. (?P<name> [A-Za-z]\w* | __\w+__ )""",
     re.VERBOSE | re.ASCII,
 )
-_ACTS_ON_THE_WORLD = re.compile(
+_HAS_SIDE_EFFECTS = re.compile(
     r"load|save|file|import|compile|script|hook|print|summary|flops|seed|share_memory|py_?func|run_|"
     r"(^|_)(set|enable|disable|register|use)_(?!$|value)|_func$|^(apply|map2?)_?$"
 )
@@ -34,7 +34,7 @@ _MODEL_PARTS = re.compile(
 
 
 def allow(api: str) -> None:
-    """Admit a name that has been given a twin."""
+    """Allow a name that has been given a twin."""
     _registered.add(api)
 
 
@@ -44,7 +44,7 @@ def is_allowed(api: str) -> bool:
     if not (match := _NAMESPACE.fullmatch(api)):
         return False
     name = match["name"]
-    return name in _OPERATORS if name.startswith("__") else not _ACTS_ON_THE_WORLD.search(name.lower())
+    return name in _OPERATORS if name.startswith("__") else not _HAS_SIDE_EFFECTS.search(name.lower())
 
 
 def refusal(api: str) -> str:

@@ -44,13 +44,8 @@ class TensorSpec:
         if values is not None and dtypes.is_inexact(self.dtype):
             parts = dtypes.widen(values).view(np.float64)
             values = np.where(np.isnan(parts), np.nan, parts)  # a line spells every NaN alike
-        return (
-            self.shape,
-            self.dtype,
-            self.strides,
-            self.stop_gradient,
-            None if values is None else values.tobytes(),
-        )
+        bits = None if values is None else values.tobytes()
+        return self.shape, self.dtype, self.strides, self.stop_gradient, bits
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorSpec) and self._key() == other._key()
@@ -96,4 +91,4 @@ def walk(value: Any, visit: Callable[[Any, Path], Any], path: Path = ()) -> Any:
 
 def indexed(name: str, path: Path) -> str:
     """`x[1]`: the name of a tensor inside a list."""
-    return name + "".join(f"[{i}]" for i in path) if path else name
+    return name + "".join(f"[{i}]" for i in path)

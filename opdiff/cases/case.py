@@ -6,6 +6,7 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from opdiff.cases.allowed import is_allowed
@@ -39,7 +40,7 @@ class Case:
     upstream: tuple[complex, ...] | None = None
     callables: Pair | None = None
     parameters: tuple[str, ...] = ()
-    """For an API that the table lacks: the names in its signature, once a side has told them."""
+    """For an API that the table lacks: the names in its signature, once a side has reported them."""
     upstream_strides: tuple[int, ...] | None = None
     _text: str | None = field(default=None, init=False)  # as typed; `replace` drops it
 
@@ -47,11 +48,11 @@ class Case:
     def parse(cls, line: str) -> Case:
         """Read a line such as `paddle.add(Tensor([2],"float32"), 1.0, )`. Raises `LineError`."""
         try:
-            case = cls(**read(line)._asdict())
+            case = cls(**read(line))
         except LineError:  # it may be as it was pasted, in quotes or after a log's tag
             if (call := only_call(line)) == line.strip():
                 raise
-            case = cls(**read(line := call)._asdict())
+            case = cls(**read(line := call))
         if (text := line.strip()).isprintable():
             object.__setattr__(case, "_text", text)
         return case
@@ -94,7 +95,7 @@ class Case:
         args, values = walk((self.args, list(self.kwargs.values())), lambda leaf, _: change(leaf))
         return replace(self, args=args, kwargs=dict(zip(self.kwargs, values, strict=True)))
 
-    @property
+    @cached_property
     def tensors(self) -> list[TensorSpec]:
         """The tensor arguments, from left to right."""
         leaves: list[Any] = []
@@ -102,7 +103,7 @@ class Case:
         return [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
 
     def brief(self, most: int | None = 32) -> str:
-        """The line, less any list of more than `most` values."""
+        """The line, without any list of more than `most` values."""
         line = write(self.api, self.args, self.kwargs, self.upstream, most)
         strides = self.upstream_strides
         return f"{line} upstream_strides=[{','.join(map(str, strides))}]" if strides else line

@@ -1,6 +1,6 @@
 """The one reader of arguments, files and cells: it finds the calls in lists, pasted text and PaddleAPITest's logs.
 
-Whatever looks like a call is given out. In a list, so is any other text, to be reported as invalid;
+Everything that looks like a call is returned. In a list, so is any other text, to be reported as invalid;
 in a log, such text is a message. A log's outcome repeats its call, and counts only in an excerpt that lacks it.
 """
 
@@ -12,13 +12,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from opdiff.cases.pasted import FRAMEWORK_CALL, Piece, balance, call_end, open_brackets, pieces
+from opdiff.cases.pasted import FRAMEWORK_CALL, FoundCall, balance, call_end, find_calls, open_brackets, plain
 from opdiff.cases.reading import MAX_LINE, bounded, is_cut
-from opdiff.cases.text import plain
 
 NO_OUTCOME = "no outcome"
 
-_LOOK_AHEAD = 1 << 20  # characters in which a log must show itself, for its preamble to be skipped
+_LOOK_AHEAD = 1 << 20  # characters that are searched for a log line, to tell a log from a list
 _INTERLEAVED = 256  # how many calls may begin before the outcome of the first is logged
 
 _BEGIN = "test begin:"
@@ -52,11 +51,11 @@ class LoggedCall(str):
     outcome = ""
     on_gpu = False
     is_mention = False
-    """Whether it has only stood in a message so far, such as the list of options."""
+    """Whether it has only appeared in a message so far, such as the list of options."""
 
 
 def gpu_failure(call: object) -> str | None:
-    """The log's word for how this call failed on a GPU, if it did. A death leaves `NO_OUTCOME`."""
+    """The log's word for how this call failed on a GPU, if it did. After a crash it is `NO_OUTCOME`."""
     if (
         isinstance(call, LoggedCall)
         and call.on_gpu
@@ -113,7 +112,7 @@ def _listed_calls(line: str) -> list[str]:
         return [text]
     if text.startswith(_COMMENT) or not text.strip("[],;> \t"):
         return []
-    calls = [piece.call for piece in pieces(text) if piece.leads or piece.has_values]
+    calls = [found.call for found in find_calls(text) if found.starts_line or found.has_values]
     return calls or ([] if text.lstrip("> ").startswith(_FENCE) else [text])
 
 
@@ -172,46 +171,46 @@ class _Log:
         if is_cut(text):
             self.begin(number, text)
         elif _BEGIN in text:
-            self.announce(number, text)
+            self.read_beginning(number, text)
         elif _CASE in text:
             self.header = text
-            for piece in pieces(text):  # if a line end was lost
-                self.consider(number, piece, is_indented=False)
+            for found in find_calls(text):  # if a line end was lost
+                self.read_other(number, found, is_indented=False)
         elif outcome := _outcome(text):
-            self.conclude(number, text, outcome)
+            self.read_outcome(number, text, outcome)
         else:
             self.uses_gpus |= bool(_USES_GPUS.match(text))
             self.tests_cpu |= bool(_TESTS_CPU.search(text))
-            for piece in pieces(text):
-                self.consider(number, piece, is_indented=line[0].isspace())
+            for found in find_calls(text):
+                self.read_other(number, found, is_indented=line[0].isspace())
         self.previous = text
 
-    def announce(self, number: int, text: str) -> None:
+    def read_beginning(self, number: int, text: str) -> None:
         """Workers that share a log can glue their lines together, and warnings to them."""
         before, *parts = map(str.strip, text.split(_BEGIN))
         self.read(number, before)
         for part in parts:
             call, after = part[: (end := call_end(part))], part[end:]
             if call:
-                self.begin(number, next((piece.call for piece in pieces(call)), call), before)
+                self.begin(number, next((found.call for found in find_calls(call)), call), before)
             self.read(number, before := after)
 
-    def consider(self, number: int, piece: Piece, is_indented: bool) -> None:
+    def read_other(self, number: int, found: FoundCall, is_indented: bool) -> None:
         """A line that is neither a beginning nor an outcome: the call of a case, a pasted call, or a message."""
         is_source = self.previous.startswith('File "')  # in a traceback
-        if not (piece.is_in_line_syntax if is_source else piece.has_values):
-            is_bare = FRAMEWORK_CALL.match(piece.call) and not piece.call.endswith("()")  # `f() got ...`
-            if not (piece.leads and is_bare and (self.header or not is_indented)):
+        if not (found.is_in_line_syntax if is_source else found.has_values):
+            is_bare = FRAMEWORK_CALL.match(found.call) and not found.call.endswith("()")  # `f() got ...`
+            if not (found.starts_line and is_bare and (self.header or not is_indented)):
                 return
-        if piece.leads or self.header:
-            self.begin(number, piece.call, self.header)
+        if found.starts_line or self.header:
+            self.begin(number, found.call, self.header)
             self.header = ""
-        elif not self.find(piece.call):
-            self.begin(number, piece.call).is_mention = True
+        elif not self.find(found.call):
+            self.begin(number, found.call).is_mention = True
 
-    def conclude(self, number: int, text: str, outcome: str) -> None:
-        found = [piece for piece in pieces(text) if not piece.call.endswith("()")]
-        named = [piece.call for piece in found if piece.is_in_line_syntax] or [x.call for x in found[-1:]]
+    def read_outcome(self, number: int, text: str, outcome: str) -> None:
+        found = [x for x in find_calls(text) if not x.call.endswith("()")]
+        named = [x.call for x in found if x.is_in_line_syntax] or [x.call for x in found[-1:]]
         calls = [self.find(call) or self.begin(number, call, text.partition(call)[0]) for call in named]
         is_end = "<<< CASE" in text
         for call in calls or [call for _, call in islice(reversed(self.recent), 1)]:

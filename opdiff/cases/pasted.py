@@ -20,7 +20,7 @@ _LEAD_IN = re.compile(r"""(?:[-*+•>\s`'"]|\d{1,9}[.),]|\[[ xX]?\]){0,99}""")
 _ALIAS = re.compile(r"^(?:F|nn\.functional)\.")
 
 _STRING = re.compile(r""""[^"]*"|'[^']*'""")
-_PIECE = re.compile(rf"[()]|{_STRING.pattern}")
+_BRACKET_OR_STRING = re.compile(rf"[()]|{_STRING.pattern}")
 _UPSTREAM = re.compile(r"(\s*upstream(_strides)?\s*=\s*\[[^][]*\]){1,2}")
 # What follows is meant as part of the call, so running the call without it would be another call.
 _ATTACHED = re.compile(r"[A-Za-z_\[]|\.\w|[\s\ufffd]*upstream\b|,?\s*\w+\s*=\s*\[|\s*[+*/@] ?[\w(]", re.ASCII)
@@ -29,10 +29,14 @@ _COMMENT = re.compile(r"""[`'",;\s]*(?:#(?!\d)|//)""")
 _LINE_SYNTAX = re.compile(r"\WTensor ?[(\ufffd]|list\[|tuple\(|, \)")
 _LITERAL_FIRST = re.compile(rf"{_FRAMEWORKS}\s*(?:\w+=)?[-\d\[]")
 
+_INVISIBLE = re.compile(r"\x1b\[[\d;]{0,20}[mK]|[\x00\x1a\ufeff\u200b-\u200f\u2060]")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_TYPOGRAPHY = _FULL_WIDTH | str.maketrans("“”‘’【】、\xa0\u202f\u3000\u2212", "\"\"''[],   -")
 
-class Piece(NamedTuple):
+
+class FoundCall(NamedTuple):
     call: str
-    leads: bool
+    starts_line: bool
     """Whether only a bullet, quotes or spaces come before it."""
 
     @property
@@ -46,7 +50,15 @@ class Piece(NamedTuple):
         return self.is_in_line_syntax or bool(_LITERAL_FIRST.match(self.call))
 
 
-def pieces(text: str) -> Iterator[Piece]:
+def plain(line: str) -> str:
+    """Without what terminals, editors, input methods and web pages add."""
+    line = line.rstrip("\r\n")
+    if line.isascii() and line.isprintable():
+        return line
+    return _INVISIBLE.sub("", line).translate(_TYPOGRAPHY).encode(errors="replace").decode()
+
+
+def find_calls(text: str) -> Iterator[FoundCall]:
     """Everything on the line that is spelt like a call, up to a comment."""
     lead_in = _LEAD_IN.match(text)
     assert lead_in
@@ -59,7 +71,7 @@ def pieces(text: str) -> Iterator[Piece]:
         at = call_end(text, start.start())
         if _ATTACHED.match(text, at) or (is_overclosed and _MORE_ARGUMENTS.match(text, at)):
             at = len(text)
-        yield Piece(
+        yield FoundCall(
             _ALIAS.sub("paddle.nn.functional.", text[start.start() : at].rstrip()), start.start() == first
         )
         start = None if _COMMENT.match(text, at) else _START.search(text, at)
@@ -68,10 +80,10 @@ def pieces(text: str) -> Iterator[Piece]:
 def call_end(text: str, start: int = 0) -> int:
     """Where the call's last bracket closes; the end of the text, if it doesn't."""
     depth = 0
-    for piece in _PIECE.finditer(text, start):
-        depth += {"(": 1, ")": -1}.get(piece[0], 0)
-        if piece[0] == ")" and depth == 0:
-            return (_UPSTREAM.match(text, piece.end()) or piece).end()
+    for token in _BRACKET_OR_STRING.finditer(text, start):
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        if token[0] == ")" and depth == 0:
+            return (_UPSTREAM.match(text, token.end()) or token).end()
     return len(text)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -43,16 +43,8 @@ _CONSTANTS = {"None": None, "True": True, "False": False, "Ellipsis": ..., "math
 _BUILTIN_TYPES = {"bool": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
 
 
-class Parsed(NamedTuple):
-    api: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    upstream: tuple[complex, ...] | None
-    upstream_strides: tuple[int, ...] | None
-
-
-def read(line: str) -> Parsed:
-    """Raises `LineError`, with the column, for anything but one whole call of an operator."""
+def read(line: str) -> dict[str, Any]:
+    """The fields of a `Case`. Raises `LineError`, with the column, for anything but one call of an operator."""
     if is_cut(line := bounded(line)):
         reason = f"a line may hold {MAX_LINE:,} characters; give this many values as arrays, to Case.of"
         raise LineError(reason, line, 1)
@@ -111,19 +103,21 @@ class _Reader:
 
     # Grammar
 
-    def call(self) -> Parsed:
+    def call(self) -> dict[str, Any]:
         start, api = self.start, self.take("name", "an operator such as paddle.add")
         if not is_allowed(api):
             self.fail(refusal(api), start)
         args, kwargs = self.arguments()
-        upstream = self.upstream() if self.accept("upstream") else None
-        strides = self.upstream_strides() if self.accept("upstream_strides") else None
+        upstream = {
+            "upstream": self.upstream() if self.accept("upstream") else None,
+            "upstream_strides": self.upstream_strides() if self.accept("upstream_strides") else None,
+        }
         if self.kind != "end":
             self.expected("the end of the line after one call")
         settings = [*args[:-1], *(value for key, value in kwargs.items() if key != "name")]  # not a label
         if "\ufffd" in self.line and any(isinstance(x, str) and "\ufffd" in x for x in settings):
             self.fail(_NOT_UNICODE)
-        return Parsed(api, tuple(args), kwargs, upstream, strides)
+        return {"api": api, "args": tuple(args), "kwargs": kwargs} | upstream
 
     def upstream(self) -> tuple[complex, ...]:
         self.expect("=")
@@ -289,10 +283,8 @@ class _Reader:
         args, options = self.arguments()
         args += [options.pop(key) for key in ("shape", "dtype")[len(args) :] if key in options]
         if unknown := options.keys() - {"values", "strides", "is_contiguous", "place", "stop_gradient"}:
-            self.fail(
-                f"a Tensor has no {min(unknown)[:30]}; it takes values, strides, place and stop_gradient",
-                start,
-            )
+            name = min(unknown)[:30]
+            self.fail(f"a Tensor has no {name}; it takes values, strides, place and stop_gradient", start)
         if len(args) != 2 or not _are_counts(args[0]):
             self.fail('a Tensor takes a shape and a dtype, as in Tensor([2, 3],"float32")', start)
         shape, dtype, strides = tuple(args[0]), self.dtype(args[1], start), options.get("strides")

@@ -1,4 +1,4 @@
-"""Values that are too many for a line. They lie in files beside its list, and the line names them.
+"""Values that are too many for a line. They are stored in files beside its list, and the line names them.
 
 A file is named after its content. So a line means the same wherever it is moved, and can name no other file.
 """

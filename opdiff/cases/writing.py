@@ -1,4 +1,4 @@
-"""Spell a call as a line, the way PaddleAPITest records it."""
+"""Write a call as a line, the way PaddleAPITest records it."""
 
 from __future__ import annotations
 

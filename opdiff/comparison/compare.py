@@ -34,7 +34,7 @@ class Comparison(Viewable, measuring.Measurements):
     label = "value"
 
     def _blocks(self) -> list[Block]:
-        return [*comparison_blocks(self, self.names), *_doubt(self)]
+        return [*comparison_blocks(self, self.names), *_uint16_warning(self)]
 
     @classmethod
     def _of(
@@ -47,7 +47,7 @@ class Comparison(Viewable, measuring.Measurements):
     def plot(
         self, kind: str | None = None, *, against: Any = None, index: int | Sequence[int] = ()
     ) -> Figure:
-        """The picture that fits, or this `kind`: `values`, `heatmap` or `ulp`.
+        """The plot that fits the arrays, or this `kind`: `values`, `heatmap` or `ulp`.
 
         `against` is an input for the x axis: an array, or `{"x": array}`. `index` fixes the leading axes.
         """
@@ -55,9 +55,8 @@ class Comparison(Viewable, measuring.Measurements):
 
         given = against if isinstance(against, Mapping) else {} if against is None else {"input": against}
         inputs = {str(name): to_numpy(x) for name, x in given.items()}
-        return plot_arrays(
-            self, self.names, self.label, kind, inputs, [index] if isinstance(index, int) else index
-        )
+        index = [index] if isinstance(index, int) else index
+        return plot_arrays(self, self.names, self.label, kind, inputs, index)
 
 
 class Comparisons(Viewable, Mapping[str, Comparison]):
@@ -73,13 +72,13 @@ class Comparisons(Viewable, Mapping[str, Comparison]):
         return [name for name, row in self._rows.items() if isinstance(row, str) or row.mismatches]
 
     def plot(self) -> Figure:
-        """How far apart each pair of arrays is, in the order of the dicts."""
+        """The error of each pair of arrays, in the order of the dicts."""
         from opdiff.comparison.plots.arrays import plot_overview
 
         return plot_overview(self._rows)
 
     def _blocks(self) -> list[Block]:
-        return [*overview_blocks(self._rows), *_doubt(*self.values())]
+        return [*overview_blocks(self._rows), *_uint16_warning(*self.values())]
 
     def __getitem__(self, name: str) -> Comparison:
         return self._compared[name]
@@ -133,9 +132,8 @@ def _named(found: Content) -> Arrays:
     found = list(_stacked(found))
     names, uses = {}, Counter[str]()
     for i in sorted(range(len(found)), key=lambda i: str(found[i][0])):  # whatever the order of a dict
-        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in found[i][0]).removeprefix(
-            "."
-        )
+        parts = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in found[i][0])
+        name = "".join(parts).removeprefix(".")
         while uses[name]:  # a layer that ran twice, or "a.b" beside {"a": {"b": ...}}
             uses[name] += 1
             name += f"#{uses[name]}"
@@ -174,12 +172,12 @@ def _unstacked(arrays: Arrays, other: Arrays) -> Arrays:
 
 
 def _as_numbers(a: Any, b: Any) -> list[Any]:
-    """Beside floats, uint16 is bfloat16 as Paddle hands it over. Raw bytes are how numpy saves that."""
+    """Beside floats, uint16 is bfloat16 as Paddle's `numpy()` returns it. Raw bytes are how numpy saves that."""
     bits = ("uint16", "void16") if any(map(dtypes.is_inexact, (a.dtype, b.dtype))) else ("void16",)
     return [x.view(dtypes.numpy_dtype("bfloat16")) if x.dtype.name in bits else x for x in (a, b)]
 
 
-def _doubt(*comparisons: Comparison) -> list[Block]:
+def _uint16_warning(*comparisons: Comparison) -> list[Block]:
     text = say(
         "uint16 was compared as integers. If it is Paddle's bfloat16, pass the tensors, or view the arrays as ml_dtypes.bfloat16."
     )

@@ -47,7 +47,7 @@ class Measurements:
     max_ulp: float = 0.0
     """In steps of the coarser dtype."""
     worst: list[Element] = field(default_factory=list)
-    """The mismatches that are the most steps apart, worst first."""
+    """The mismatches with the largest ULP error, worst first."""
     crossings: Array = field(default_factory=lambda: np.zeros((len(CLASSES),) * 2, np.int64), repr=False)
     """How many elements are of one class in `a` and of another in `b`."""
     rtol: float = 0.0
@@ -66,9 +66,7 @@ class Measurements:
         """True at the mismatches."""
         mask = np.zeros(self.size, bool)
         for at, x, y in unlike_bits(self.a, self.b):
-            mask[at] = self._exceeds(
-                distance(x, y), np.abs(dtypes.widen(y) * 1.0), np.isfinite(x) & np.isfinite(y)
-            )
+            mask[at] = self._exceeds(distance(x, y), absolute_values(y), np.isfinite(x) & np.isfinite(y))
         return mask.reshape(self.a.shape)
 
     @np.errstate(all="ignore")
@@ -103,7 +101,7 @@ def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int 
 def _tally(result: Measurements, at: Array, x: Array, y: Array, most: int) -> None:
     result.identical -= int(np.count_nonzero(~same_bits(x, y)))
     absolute, ulp = distance(x, y), ulps(x, y)
-    size = np.abs(dtypes.widen(y) * 1.0)
+    size = absolute_values(y)
     relative = np.where(np.isinf(absolute), np.inf, np.where(absolute > 0, absolute / size, 0))
     finite = np.isfinite(x) & np.isfinite(y)
     result.max_absolute = float(absolute.max(initial=result.max_absolute, where=finite))
@@ -179,7 +177,7 @@ def same_bits(a: Array, b: Array) -> Array:
 
 @np.errstate(all="ignore")
 def distance(a: Array, b: Array) -> Array:
-    """|a - b| as float64: 0 between NaNs and between equal infinities, inf between unlike ones."""
+    """|a - b| as float64: 0 between NaNs and between equal infinities, inf between other non-finite pairs."""
     a, b = dtypes.widen(a), dtypes.widen(b)
     if np.iscomplexobj(a) or np.iscomplexobj(b):
         return np.asarray(np.hypot(distance(a.real, b.real), distance(a.imag, b.imag)))
@@ -190,6 +188,10 @@ def distance(a: Array, b: Array) -> Array:
     if np.isfinite(gap).all():
         return np.asarray(gap)
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def absolute_values(values: Array) -> Array:
+    return np.abs(dtypes.widen(values) * 1.0)  # as floats: the lowest integer has no opposite
 
 
 def coarser(a: Array, b: Array) -> str:
@@ -208,7 +210,7 @@ def rounding_limit(eps: float, terms: float) -> float:
 
 
 def ulps(a: Array, b: Array) -> Array:
-    """How many values of the coarser dtype apart; inf if the values differ and one isn't finite."""
+    """The difference in steps of the coarser dtype; inf if the values differ and one isn't finite."""
     dtype = coarser(a, b)
     if not dtypes.is_inexact(dtype):
         return distance(a, b)

@@ -36,18 +36,14 @@ def elements(view: View, most: int = ROWS) -> list[Block]:
         columns.append((say("true value"), ["" if x is np.ma.masked else _true_text(x, view) for x in truth]))
     header, cells = zip(*columns, strict=True)
     table = Table(header, list(zip(*cells, strict=True)), sides)
-    count = view.suspects.size
-    if count > at.size:
-        return [
-            table,
-            Text(say("The worst {shown} of {count}.", shown=at.size, count=f"{count:,}"), quiet=True),
-        ]
-    if not count and (size := int(np.prod(view.shape))) > at.size:
-        return [
-            table,
-            Text(say("The first {shown} of {count}.", shown=at.size, count=f"{size:,}"), quiet=True),
-        ]
-    return [table]
+    count = view.suspects.size or int(np.prod(view.shape))
+    if count == at.size:
+        return [table]
+    if view.suspects.size:
+        note = say("The worst {shown} of {count}.", shown=at.size, count=f"{count:,}")
+    else:
+        note = say("The first {shown} of {count}.", shown=at.size, count=f"{count:,}")
+    return [table, Text(note, quiet=True)]
 
 
 def _indices(view: View, at: Array) -> list[list[int]]:
@@ -92,19 +88,15 @@ def share(part: int, whole: int) -> str:
 
 def measurements(comparisons: dict[str, Measurements]) -> Table:
     header = say("result"), say("bit-identical"), say("max abs"), say("max rel"), say("max ULP")
-    rows = [
-        (
-            where,
-            f"{c.identical:,} / {c.size:,} ({share(c.identical, c.size)})",
-            *map(_error_text, (c.max_absolute, c.max_relative, c.max_ulp)),
-        )
-        for where, c in comparisons.items()
-    ]
+    rows = []
+    for where, c in comparisons.items():
+        identical = f"{c.identical:,} / {c.size:,} ({share(c.identical, c.size)})"
+        rows.append((where, identical, *_errors(c.max_absolute, c.max_relative, c.max_ulp)))
     return Table(header, rows, words=(0,))
 
 
-def _error_text(error: float) -> str:
-    return f"{error:,.0f}" if 1000 <= error < 1e6 else f"{error:.3g}"
+def _errors(*errors: float) -> list[str]:
+    return [f"{error:,.0f}" if 1000 <= error < 1e6 else f"{error:.3g}" for error in errors]
 
 
 def classes(comparison: Measurements, names: tuple[str, str]) -> list[Block]:
@@ -119,16 +111,11 @@ def classes(comparison: Measurements, names: tuple[str, str]) -> list[Block]:
     return [Table((f"{names[0]} ↓  {names[1]} →", *labels), rows, words=(0,))] if seen else []
 
 
-def comparison_blocks(comparison: Measurements, names: tuple[str, str]) -> list[Block]:
+def comparison_blocks(c: Measurements, names: tuple[str, str]) -> list[Block]:
     """All that `compare` measured."""
-    c = comparison
     header = say("index"), *names, say("abs"), say("rel"), "ULP"
     rows = [
-        (
-            str(list(e.index)),
-            *map(number_text, (e.a, e.b)),
-            *map(_error_text, (e.absolute, e.relative, e.ulp)),
-        )
+        (str(list(e.index)), *map(number_text, (e.a, e.b)), *_errors(e.absolute, e.relative, e.ulp))
         for e in c.worst
     ]
     text = say("{count} of {size} elements differ.", count=f"{c.mismatches:,}", size=f"{c.size:,}")
@@ -162,6 +149,4 @@ def frame(view: View) -> pd.DataFrame:
 
 
 def _for_pandas(values: Array) -> Array:
-    return (
-        values.astype(np.float32) if dtypes.name_of(values.dtype) in (*dtypes.CARRIERS, "float16") else values
-    )
+    return values.astype(np.float32) if dtypes.eps(values.dtype) > dtypes.eps("float32") else values

@@ -63,7 +63,7 @@ class View:
         return np.concatenate([np.empty(0, np.intp), *(at[~same_bits(a, b)] for at, a, b in batches)])
 
     def worst(self, most: int) -> Array:
-        """The flat positions of the suspects that are furthest apart, in order; or else the first ones."""
+        """The flat positions of the suspects with the largest differences, in order; or else the first ones."""
         if not (self.pair and self.suspects.size):
             return np.arange(min(most, int(np.prod(self.shape))))
         best = self.suspects[:0]

@@ -1,1 +1,1 @@
-"""What is said, as blocks, and how it looks in a terminal, in HTML and in Markdown, in English or Chinese."""
+"""Reports as blocks, and their output for a terminal, HTML and Markdown, in English or Chinese."""

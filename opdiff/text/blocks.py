@@ -1,4 +1,4 @@
-"""What is said, apart from how it looks. `text`, `html` and `markdown` each render a list of blocks.
+"""The content of a report, without its layout. `terminal`, `html` and `markdown` each render a list of blocks.
 
 Every string in a block is plain text, which the renderers escape. A `Phrase` can also be translated.
 """
@@ -47,6 +47,10 @@ class Code:
     text: str
     language: str = "text"
 
+    @property
+    def lines(self) -> list[str]:
+        return [printable(line) for line in self.text.expandtabs().rstrip().split("\n")]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -70,13 +74,9 @@ Block = Headline | Heading | Link | Text | Bullets | Code | Table | Fold
 
 
 def printable(text: str) -> str:
-    """Control characters in users' text could steer a terminal or end a comment, so they are spelt out."""
+    """Escape control characters: in users' text they could send commands to a terminal or end a comment."""
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
 def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 2] + " …"
-
-
-def code_lines(code: Code) -> list[str]:
-    return [printable(line) for line in code.text.expandtabs().rstrip().split("\n")]

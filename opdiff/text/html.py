@@ -5,18 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from opdiff.text.blocks import (
-    Block,
-    Bullets,
-    Code,
-    Heading,
-    Headline,
-    Link,
-    Table,
-    Text,
-    code_lines,
-    printable,
-)
+from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, printable
 from opdiff.text.colours import REFERENCE, SUBJECT, verdict_colour
 
 # A shadow at each edge beyond which a table goes on. Strips in the page's colour scroll along, and cover it at the ends.
@@ -98,7 +87,7 @@ def _one(block: Block) -> str:
         case Bullets(items):
             return f"<ul>{''.join(f'<li>{_plain(item)}</li>' for item in items)}</ul>"
         case Code():
-            text = escape("\n".join(code_lines(block)))  # one long line may wrap, but code may not
+            text = escape("\n".join(block.lines))  # one long line may wrap, but code may not
             return f'<pre class="od-lines">{text}</pre>' if "\n" in text else f"<pre>{text}</pre>"
         case Table(header, rows):
             head, body = _row(block, "th", header), "".join(_row(block, "td", row) for row in rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,6 @@ _TERMS = ("convention", "reason", "phase", "verdict")  # fields that hold fixed 
 @cache
 def catalogue(lang: str) -> Mapping[str, str]:
     """The translation of each template of `say`, from each feature's `zh.yaml`. It keeps the {fields}."""
-    if lang == "en":
-        return {}
     files = sorted(Path(__file__).parents[1].glob(f"*/{lang}*.yaml"))
     return {k: v for file in files for k, v in YAML(typ="base").load(file.read_bytes()).items()}
 
@@ -45,7 +43,5 @@ def _translated(value: Any, templates: Mapping[str, str]) -> Any:
     if isinstance(value, list | tuple):
         return [_translated(item, templates) for item in value]
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value, **{f.name: _translated(getattr(value, f.name), templates) for f in fields(value)}
-        )
+        return replace(value, **{name: _translated(x, templates) for name, x in vars(value).items()})
     return value

@@ -7,19 +7,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-from opdiff.text.blocks import (
-    Block,
-    Bullets,
-    Code,
-    Heading,
-    Headline,
-    Link,
-    Table,
-    Text,
-    clipped,
-    code_lines,
-    printable,
-)
+from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, clipped, printable
 from opdiff.text.html import as_html, framed
 from opdiff.text.language import translated
 from opdiff.text.phrases import say
@@ -42,7 +30,7 @@ Bug fixes
 ### Description
 {description}
 ### 是否引起精度变化
-{changes_precision}
+{answer}
 """
 
 
@@ -85,9 +73,7 @@ def as_markdown(
         parts.append(_one(kept[-1]))
     body = "\n\n".join(parts) + "\n"
     if changes_precision is not None:
-        body = _PADDLE_TEMPLATE.format(
-            description=body, changes_precision="是" if changes_precision else "否"
-        )
+        body = _PADDLE_TEMPLATE.format(description=body, answer="是" if changes_precision else "否")
     text = Markdown(body)
     text.preview = kept
     return text
@@ -119,7 +105,7 @@ def _one(block: Block) -> str:
             return "\n".join(f"- {_sentence(item)}" for item in items)
         case Code(text, language):
             fence = _backticks(text, 3)
-            return "\n".join([fence + language, *code_lines(block), fence])
+            return "\n".join([fence + language, *block.lines, fence])
         case Table(header, rows, _, words):
             rule = "".join("|:--" if i in words else "|--:" for i in range(len(header))) + "|"
             return "\n".join([_row(header), rule, *map(_row, rows)])
@@ -138,13 +124,13 @@ def _sentence(text: str) -> str:
 def _plain(text: str) -> str:
     """The text, with every word that Markdown or GitHub would act on in a code span."""
 
-    def inert(match: re.Match[str]) -> str:
+    def quoted(match: re.Match[str]) -> str:
         if not _ACTIVE.search(word := match[0]):
             return word
         ticks, pad = _backticks(word, 1), " " * ("`" in word)
         return f"{ticks}{pad}{word}{pad}{ticks}"
 
-    return _WORD.sub(inert, printable(clipped(text, _LONGEST_SENTENCE)))
+    return _WORD.sub(quoted, printable(clipped(text, _LONGEST_SENTENCE)))
 
 
 def _backticks(text: str, least: int) -> str:

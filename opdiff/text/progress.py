@@ -15,7 +15,7 @@ _LOG_SECONDS = 15
 
 
 def progress_bar(shown: bool, **options: Any) -> tqdm[Any]:
-    """A widget in a notebook, text on stderr elsewhere, and nothing in a report. By default it leaves no trace."""
+    """A widget in a notebook, text on stderr elsewhere, and nothing in a report. It is removed at the end."""
     is_headless = bool(os.environ.get("OPDIFF_HEADLESS"))
     return tqdm(disable=is_headless or not shown, **{"leave": False, "mininterval": 0.5} | options)
 
@@ -57,7 +57,7 @@ def until_interrupted() -> Iterator[Ending]:
 
 @contextmanager
 def without_traceback() -> Iterator[None]:
-    """For work that has nothing to show if it is interrupted: the interrupt goes on, but IPython shows one line."""
+    """Raise an interrupt as usual, but make IPython show one line in place of a traceback."""
     try:
         yield
     except KeyboardInterrupt as interrupt:

@@ -5,19 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable
 
-from opdiff.text.blocks import (
-    Block,
-    Bullets,
-    Code,
-    Fold,
-    Heading,
-    Headline,
-    Link,
-    Table,
-    Text,
-    code_lines,
-    printable,
-)
+from opdiff.text.blocks import Block, Bullets, Code, Fold, Heading, Headline, Link, Table, Text, printable
 from opdiff.text.language import translated
 
 _INDENT = "    "
@@ -30,8 +18,8 @@ def as_text(blocks: Iterable[Block], lang: str = "en", *, unfold: bool = False) 
     for block in translated(blocks, lang):
         if isinstance(block, Fold) and not unfold:
             continue
-        runs_on = isinstance(previous, Headline | Heading | Text) and isinstance(block, Text | Bullets)
-        if previous and not (runs_on and _is_quiet(block) == _is_quiet(previous)):
+        continues = isinstance(previous, Headline | Heading | Text) and isinstance(block, Text | Bullets)
+        if previous and not (continues and _is_quiet(block) == _is_quiet(previous)):
             lines.append("")
         lines += _lines(block)
         previous = block
@@ -55,7 +43,7 @@ def _lines(block: Block) -> list[str]:
         case Bullets(items):
             return [f"  - {printable(item)}" for item in items]
         case Code():
-            return [_INDENT + line for line in code_lines(block)]
+            return [_INDENT + line for line in block.lines]
         case Table():
             return _table(block)
     return [f"{printable(block.title)}:", *as_text(block.blocks, unfold=True).split("\n")]

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import opdiff
 from opdiff.cases.case import Case
+from opdiff.cases.files import read_lines
 from opdiff.cases.logs import calls_in, gpu_failure, numbered_calls
 from opdiff.cases.reading import MAX_LINE
-from opdiff.cases.text import read_lines
 from opdiff.errors import OpdiffError
 
 A = 'paddle.logit(Tensor([2, 3],"float32"), )'

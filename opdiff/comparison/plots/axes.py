@@ -16,7 +16,7 @@ from opdiff.dtypes import Array
 from opdiff.text.colours import MUTED
 
 Part = Callable[[Array], Array]
-_ROOM = 1e300  # matplotlib overflows when it pads an axis that reaches further
+_LARGEST = 1e300  # matplotlib overflows when it pads an axis that reaches further
 
 
 def part_of(view: View) -> tuple[Part, str]:
@@ -33,17 +33,17 @@ def part_of(view: View) -> tuple[Part, str]:
 def series(array: Array, part: Part = np.real) -> Series:
     def values(at: Array) -> Array:
         picked = dtypes.cast(part(dtypes.widen(pick(array, at))), "float64")
-        return picked if array.itemsize < 8 else _within_reach(picked)
+        return picked if array.itemsize < 8 else _clipped(picked)
 
     return values
 
 
-def gaps(pair: tuple[Array, Array]) -> Series:
-    return lambda at: _within_reach(distance(pick(pair[0], at), pick(pair[1], at)))
+def differences(pair: tuple[Array, Array]) -> Series:
+    return lambda at: _clipped(distance(pick(pair[0], at), pick(pair[1], at)))
 
 
-def _within_reach(values: Array) -> Array:
-    return np.where(np.isinf(values), values, np.clip(values, -_ROOM, _ROOM))
+def _clipped(values: Array) -> Array:
+    return np.where(np.isinf(values), values, np.clip(values, -_LARGEST, _LARGEST))
 
 
 def fit(axes: Any, which: str, values: Array, ticks: int = 6) -> None:
@@ -60,7 +60,7 @@ def fit(axes: Any, which: str, values: Array, ticks: int = 6) -> None:
         set_scale("log")
         getattr(axes, f"{which}axis").get_major_locator().set_params(numticks=ticks + 1)
         return
-    step = _decades_apart(scale, ticks)
+    step = _decades_per_tick(scale, ticks)
     set_scale("symlog", linthresh=scale.knee, linscale=step)
     getattr(axes, f"{which}axis").set_major_locator(FixedLocator(powers(scale, ticks)))
     getattr(axes, f"{which}axis").set_minor_locator(NullLocator())
@@ -69,11 +69,11 @@ def fit(axes: Any, which: str, values: Array, ticks: int = 6) -> None:
 def powers(scale: Scale, most: int) -> list[float]:
     """Ticks for a symmetric logarithmic axis. matplotlib's own crowd around zero."""
     assert scale.knee is not None
-    exponents = np.arange(np.log10(scale.knee), 308, _decades_apart(scale, most)).round()
+    exponents = np.arange(np.log10(scale.knee), 308, _decades_per_tick(scale, most)).round()
     return sorted(x for x in [0, *10**exponents, *-(10**exponents)] if scale.low <= x <= scale.high)
 
 
-def _decades_apart(scale: Scale, ticks: int) -> int:
+def _decades_per_tick(scale: Scale, ticks: int) -> int:
     assert scale.knee is not None
     reach = (np.log10(max(end, scale.knee)) - np.log10(scale.knee) for end in (-scale.low, scale.high))
     return max(1, int(np.ceil(sum(reach) / (ticks - 1))))

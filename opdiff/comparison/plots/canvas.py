@@ -9,23 +9,24 @@ from typing import Any
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from opdiff.text.colours import INK, MUTED
+
 _CHARACTERS_PER_INCH = 11
 
 
 class Canvas(Figure):
-    def __init__(self, title: str, width: float, height: float, ink: str, frame: str) -> None:
+    def __init__(self, title: str, width: float, height: float) -> None:
         super().__init__((width, height), dpi=110, facecolor="white", layout="constrained")
         FigureCanvasAgg(self)
-        self._frame = frame
         columns = int(width * _CHARACTERS_PER_INCH)
         lines = [textwrap.fill(line, columns, max_lines=3, placeholder=" …") for line in title.splitlines()]
-        self.suptitle("\n".join(lines), x=0.015, ha="left", size=11, color=ink, parse_math=False)
+        self.suptitle("\n".join(lines), x=0.015, ha="left", size=11, color=INK, parse_math=False)
 
     def add_subplot(self, *args: Any, **kwargs: Any) -> Any:
         axes = super().add_subplot(*args, **kwargs)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(self._frame)
-        axes.tick_params(which="both", color=self._frame, labelsize=9)
+        axes.spines[["left", "bottom"]].set_color(MUTED)
+        axes.tick_params(which="both", color=MUTED, labelsize=9)
         return axes
 
     def _repr_png_(self) -> bytes:

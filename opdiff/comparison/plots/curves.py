@@ -33,13 +33,13 @@ def curves(title: str, columns: Mapping[str, Array], y_label: str, sides: Sequen
             marked = {"marker": mark.marker, "linestyle": "none", "markersize": look.get("markersize", 5) + 2}
             top.plot(x[mask], np.full(mask.sum(), lanes.index(mark)), **look | marked)
     if lanes:
-        _label_lanes(top, lanes)
+        style.label_lanes(top, lanes)
 
     fit(axes, "x", x)
     fit(axes, "y", everything)
     axes.set_xlabel(x_label, parse_math=False)
     axes.set_ylabel(y_label, parse_math=False)
-    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    style.add_legend(figure, 4)
     return figure
 
 
@@ -52,10 +52,3 @@ def _looks(names: list[str], sides: Sequence[str]) -> Iterator[dict[str, Any]]:
         else:
             colour, dashes = next(others)
             yield {"color": colour, "linestyle": dashes, "linewidth": 1.2, "marker": dot, "zorder": 4}
-
-
-def _label_lanes(axes: Any, lanes: list[style.Mark]) -> None:
-    axes.set_yticks(range(len(lanes)), [mark.label for mark in lanes])
-    axes.set(ylim=(-0.6, len(lanes) - 0.4), facecolor=(style.MUTED, 0.08))
-    axes.spines["bottom"].set_visible(False)
-    axes.tick_params(which="both", bottom=False)

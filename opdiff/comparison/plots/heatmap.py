@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from opdiff.comparison.measure import pick
 from opdiff.comparison.plots import style
-from opdiff.comparison.plots.axes import gaps, part_of, powers, series, short
+from opdiff.comparison.plots.axes import differences, part_of, powers, series, short
 from opdiff.comparison.plots.thinning import Scale, pooled
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
@@ -24,15 +24,15 @@ def heatmap(view: View, title: str) -> Figure:
     columns = view.shape[axes_kept[-1]] if axes_kept else 1
     axes_kept = [axis + len(view.origin) for axis in axes_kept]  # as numbered before slicing
     shape = view.pair[0].size // columns, columns
-    at = pooled(shape, _CELLS, view.suspects, gaps(view.pair))
+    at = pooled(shape, _CELLS, view.suspects, differences(view.pair))
     part, _ = part_of(view)
     a, b = (series(result, part)(at) for result in view.pair)
     differs = np.zeros(at.shape, bool) if view.mask is None else pick(view.mask, at)
-    gap = gaps(view.pair)(at)
+    gap = differences(view.pair)(at)
     gap = np.where(np.isinf(gap) & (np.isnan(a) | np.isnan(b)), np.nan, gap)
     gap_title = "|difference|"
     if view.mask is not None and gap[~differs].any():  # beside a fault, rounding would only distract
-        gap, gap_title = np.where(differs, gap, 0), "|difference|, less rounding"
+        gap, gap_title = np.where(differs, gap, 0), "|difference| beyond rounding"
 
     figure = style.figure(title, width=9, height=4.3)
     panels = figure.subplots(1, 3, sharex=True, sharey=True)
@@ -52,9 +52,7 @@ def heatmap(view: View, title: str) -> Figure:
     panels[0].set_ylabel(f"axes {rows}, stacked" if axes_kept[2:] else f"axis {rows}" if rows else "")
     note = "; each cell shows the worst element of its block" if at.shape != shape else ""
     panels[1].set_xlabel(f"axis {axes_kept[-1]}{note}" if axes_kept else "")
-    marks = {line.get_label(): line for axes in panels for line in axes.lines}
-    if marks:
-        figure.legend(marks.values(), marks, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    style.add_legend(figure)
     return figure
 
 
@@ -86,18 +84,11 @@ def _draw(axes: Any, matrix: Array, shape: tuple[int, int], colours: str, norm: 
     axes.set_facecolor("#D0D7DE")
     axes.locator_params(integer=True, nbins=5, min_n_ticks=1)
     if _has_room(shape):
+        size = 10 if shape[1] <= 3 else 7.5
         for (row, column), value in np.ndenumerate(matrix):
             is_dark = np.isfinite(value) and np.dot(image.to_rgba(value)[:3], (0.3, 0.6, 0.1)) < 0.5
             ink = "white" if is_dark else style.INK
-            axes.text(
-                column,
-                row,
-                short(value),
-                ha="center",
-                va="center",
-                size=10 if shape[1] <= 3 else 7.5,
-                color=ink,
-            )
+            axes.text(column, row, short(value), ha="center", va="center", size=size, color=ink)
         return image
     for mark, mask in style.non_finite(matrix):
         look = {"markersize": 6 if mask.sum() < 200 else 2, "color": "#CC3399", "mew": 0, "clip_on": False}

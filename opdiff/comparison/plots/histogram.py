@@ -1,4 +1,4 @@
-"""How many ULP apart the elements are."""
+"""A histogram of the differences in ULP."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def ulp_histogram(view: View) -> Figure:
     tops = axes.bar(list(_BARS), counts[1], bottom=counts[0], color=style.DIFFERS, label="differ")
     axes.bar_label(tops, [f"{n:,}" if n else "" for n in totals], size=8, padding=2)
     axes.set(ylim=(0.5, totals.max() * 4), ylabel="elements")
-    axes.set_xlabel("ULP: how many representable values apart the two sides are")
+    axes.set_xlabel("difference in ULP (steps between representable values)")
     if counts[1].any():
         axes.legend(frameon=False, fontsize=9)
     return figure

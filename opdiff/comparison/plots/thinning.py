@@ -1,4 +1,4 @@
-"""Choose the few elements of a large result that a plot needs, so that no mismatch drops out of sight."""
+"""Choose the few elements of a large result that a plot needs, without hiding a mismatch."""
 
 from __future__ import annotations
 
@@ -49,24 +49,24 @@ class Scale:
         return np.nan_to_num(steps).astype(np.intp)
 
 
-def pieces(at: Array) -> Iterator[Array]:
+def chunks(at: Array) -> Iterator[Array]:
     return (at[start : start + BLOCK] for start in range(0, at.size, BLOCK))
 
 
 def spread(size: int) -> Array:
-    """All positions, or a seeded sample: a regular step would beat with the rows."""
+    """All positions, or a seeded sample: a regular step could hit the same column in every row."""
     return np.arange(size) if size <= FEW else np.unique(np.random.default_rng(0).integers(0, size, FEW))
 
 
-def thinned(at: Array, across: Series, ups: list[Series]) -> Array:
+def downsample(at: Array, x_of: Series, ys_of: list[Series]) -> Array:
     """One position for each spot that any of the series would cover on the plot."""
     if at.size <= FEW:
         return at
-    x_scale, *y_scales = (_scale(series, at) for series in (across, *ups))
-    grids = np.full((len(ups), _CELLS[0] + 3, _CELLS[1] + 3), -1)
-    for piece in pieces(at):
-        columns = x_scale.cells(across(piece), _CELLS[0])
-        for grid, series, scale in zip(grids, ups, y_scales, strict=True):
+    x_scale, *y_scales = (_scale(series, at) for series in (x_of, *ys_of))
+    grids = np.full((len(ys_of), _CELLS[0] + 3, _CELLS[1] + 3), -1)
+    for piece in chunks(at):
+        columns = x_scale.cells(x_of(piece), _CELLS[0])
+        for grid, series, scale in zip(grids, ys_of, y_scales, strict=True):
             grid[columns, scale.cells(series(piece), _CELLS[1])] = piece
     return np.unique(grids[grids >= 0])
 
@@ -74,21 +74,21 @@ def thinned(at: Array, across: Series, ups: list[Series]) -> Array:
 def _scale(series: Series, at: Array) -> Scale:
     """Fitted to a sample and to the extremes."""
     values = [series(at[spread(at.size)])]
-    for piece in map(series, pieces(at)):
+    for piece in map(series, chunks(at)):
         if (finite := piece[np.isfinite(piece)]).size:
             values.append(np.array([finite.min(), finite.max()]))
     return Scale.fitting(np.concatenate(values))
 
 
-def pooled(shape: tuple[int, int], most: int, suspects: Array, badness: Series) -> Array:
+def pooled(shape: tuple[int, int], most: int, suspects: Array, error_of: Series) -> Array:
     """A matrix of flat positions, at most `most` each way. Each stands for a block, as its worst element."""
     steps = [-(-n // most) for n in shape]
     rows, columns = (np.arange(0, n, step) for n, step in zip(shape, steps, strict=True))
     chosen = (rows[:, None] * shape[1] + columns).reshape(-1)
     worst = np.full(chosen.size, -1.0)
-    for piece in pieces(suspects):
+    for piece in chunks(suspects):
         row, column = np.divmod(piece, shape[1])
-        cells, bad = row // steps[0] * columns.size + column // steps[1], badness(piece)
+        cells, bad = row // steps[0] * columns.size + column // steps[1], error_of(piece)
         np.maximum.at(worst, cells, bad)
         leads = bad == worst[cells]
         chosen[cells[leads]] = piece[leads]

@@ -10,15 +10,14 @@ from matplotlib.figure import Figure
 
 from opdiff.comparison.measure import pick
 from opdiff.comparison.plots import style
-from opdiff.comparison.plots.axes import fit, gaps, part_of, series, short
-from opdiff.comparison.plots.thinning import Series, spread, thinned
+from opdiff.comparison.plots.axes import differences, fit, part_of, series, short
+from opdiff.comparison.plots.thinning import Series, downsample, spread
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 
 _LABELLED = 10  # up to this many elements each get a tick of their own
-_CROWD = 200
-_LANE = "#F3F4F6"
+_MANY = 200
 
 Points = tuple[Array, Array]
 
@@ -31,13 +30,13 @@ def values(view: View, title: str, against: str) -> Figure:
     sides = {i: series(result, part) for i, result in enumerate(view.results) if result is not None}
     sizes = [0 if result is None else result.size for result in view.results]
     is_few = max(sizes) <= _LABELLED
-    across, x_label = _across(view, "index" if is_few else against)
+    x_of, x_label = _x_axis(view, "index" if is_few else against)
 
-    suspects = (
-        thinned(view.suspects, across, [*sides.values(), gaps(view.pair)]) if view.pair else view.suspects
+    suspects = downsample(
+        view.suspects, x_of, [*sides.values(), *([differences(view.pair)] if view.pair else [])]
     )
     shown = {i: np.union1d(spread(sizes[i]), suspects) for i in sides}
-    points = {i: (across(at), sides[i](at)) for i, at in shown.items()}
+    points = {i: (x_of(at), sides[i](at)) for i, at in shown.items()}
 
     lanes = [m for m in style.NON_FINITE if any(m in dict(style.non_finite(y)) for _, y in points.values())]
     has_gap = bool(view.pair and suspects.size and not is_few)  # a few values are written out instead
@@ -50,15 +49,17 @@ def values(view: View, title: str, against: str) -> Figure:
 
     for i, side_points in points.items():
         _draw_side(panels, lanes, side_points, i, view.names[i])
-        if view.mask is not None and suspects.size <= style.MOST_RINGS and sizes[i] > _CROWD:
-            panels["values"].plot(across(suspects), sides[i](suspects), **style.RING)
+        if view.mask is not None and suspects.size <= style.MOST_RINGS and sizes[i] > _MANY:
+            panels["values"].plot(x_of(suspects), sides[i](suspects), **style.RING)
+    if lanes:
+        style.label_lanes(panels["lanes"], lanes)
     for i in {0, 1} - points.keys():
         panels["values"].plot([], [], label=f"{view.names[i]}: None", **style.SIDE_MARKS[i])
-    _draw_truth(panels["values"], view, across, suspects, part)
+    _draw_truth(panels["values"], view, x_of, suspects, part)
     fit(panels["values"], "y", np.concatenate([y for _, y in points.values()]))
     panels["values"].set_ylabel(label, parse_math=False)
     if has_gap:
-        _draw_gap(panels["gap"], view, across, shown[0])
+        _draw_gap(panels["gap"], view, x_of, shown[0])
 
     bottom = list(panels.values())[-1]
     if is_few:
@@ -67,11 +68,11 @@ def values(view: View, title: str, against: str) -> Figure:
     elif x_label in view.beside:
         fit(bottom, "x", np.concatenate([x for x, _ in points.values()]))
     bottom.set_xlabel(x_label, parse_math=False)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+    style.add_legend(figure)
     return figure
 
 
-def _across(view: View, against: str) -> tuple[Series, str]:
+def _x_axis(view: View, against: str) -> tuple[Series, str]:
     """An input can be the axis unless it would hide a mismatch at an inf or a NaN, or never varies."""
     if against != "index":
         x = series(view.beside[against])
@@ -91,39 +92,34 @@ def _index_label(view: View) -> str:
 def _draw_side(panels: dict[Any, Any], lanes: list[style.Mark], points: Points, side: int, name: str) -> None:
     x, y = points
     look = dict(style.SIDE_MARKS[side])
-    if x.size > _CROWD:
+    if x.size > _MANY:
         look |= {"markersize": look["markersize"] * 0.55, "mew": 0.8 * side, "rasterized": True}
     panels["values"].plot(x[np.isfinite(y)], y[np.isfinite(y)], label=name.replace("$", r"\$"), **look)
     for mark, mask in style.non_finite(y):
         look |= {"marker": mark.marker, "markersize": (6, 11)[side], "mew": side}
         panels["lanes"].plot(x[mask], np.full(mask.sum(), lanes.index(mark)), **look)
-    if lanes:
-        panels["lanes"].set_yticks(range(len(lanes)), [mark.label for mark in lanes])
-        panels["lanes"].set(ylim=(-0.6, len(lanes) - 0.4), facecolor=_LANE)
-        panels["lanes"].spines["bottom"].set_visible(False)
-        panels["lanes"].tick_params(which="both", bottom=False)
 
 
-def _draw_truth(axes: Any, view: View, across: Series, at: Array, part: Any) -> None:
+def _draw_truth(axes: Any, view: View, x_of: Series, at: Array, part: Any) -> None:
     if view.truth is None:
         return
     at = at[~pick(np.ma.getmaskarray(view.truth), at)]
     truth = series(np.ma.getdata(view.truth), part)(at)
     if np.isfinite(truth).any():
-        size = 18 if np.prod(view.shape) <= _LABELLED else 6 if at.size < _CROWD else 3
-        axes.plot(across(at), truth, "_", color=style.INK, markersize=size, zorder=4, label="true value")
+        size = 18 if np.prod(view.shape) <= _LABELLED else 6 if at.size < _MANY else 3
+        axes.plot(x_of(at), truth, "_", color=style.INK, markersize=size, zorder=4, label="true value")
 
 
-def _draw_gap(axes: Any, view: View, across: Series, at: Array) -> None:
+def _draw_gap(axes: Any, view: View, x_of: Series, at: Array) -> None:
     assert view.pair is not None
-    x, gap = across(at), gaps(view.pair)(at)
+    x, gap = x_of(at), differences(view.pair)(at)
     differs = np.zeros(at.size, bool) if view.mask is None else pick(view.mask, at)
-    finite, size = np.isfinite(gap), 5 if at.size < _CROWD or differs.sum() < 20 else 2.5
+    finite, size = np.isfinite(gap), 5 if at.size < _MANY or differs.sum() < 20 else 2.5
     axes.plot(x[finite & ~differs], gap[finite & ~differs], ".", color=style.MUTED, markersize=size)
     if (mask := finite & differs).any():
         axes.plot(x[mask], gap[mask], "D", color=style.DIFFERS, markersize=size, mew=0, label="differs")
     if not finite.all():  # in a lane of their own, above the axis
-        axes.fill_between([0, 1], 1.04, 1.24, transform=axes.transAxes, clip_on=False, color=_LANE)
+        axes.fill_between([0, 1], 1.04, 1.24, transform=axes.transAxes, clip_on=False, color=style.LANE)
         axes.text(-0.012, 1.14, "inf", transform=axes.transAxes, ha="right", va="center", size=9)
         on_top = {"transform": axes.get_xaxis_transform(), "clip_on": False, "color": style.DIFFERS}
         axes.plot(x[~finite], np.full((~finite).sum(), 1.14), "^", label="differs by inf or NaN", **on_top)
