@@ -10,6 +10,10 @@ from opdiff.ops.late import Tensor, torch
 _DTYPE_ALIASES = {"float": "float64", "int": "int64", "complex": "complex128", "uint16": "bfloat16"}
 
 
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def as_dtype(dtype: Any, default: Any = None) -> Any:
     """A torch dtype, from a name or a dtype."""
     if dtype is None:

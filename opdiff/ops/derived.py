@@ -15,6 +15,7 @@ from opdiff import dtypes
 from opdiff.cases.arguments import walk
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
+from opdiff.ops.convert import listed
 from opdiff.ops.facts import Facts, needs
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Tensor, torch
@@ -33,17 +34,13 @@ def _extended(op: Op, function: Callable[..., Any], last_line: str, *keywords: s
     return function
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _with_out(op: Op) -> Op:
     """torch's own `out=` has no backward, and Paddle's has."""
     twin = op.twin
 
     def writing(*args: Any, out: Any, **kwargs: Any) -> Any:
         result = twin(*args, **kwargs)
-        for target, value in zip(_listed(out), _listed(result), strict=True):
+        for target, value in zip(listed(out), listed(result), strict=True):
             target.resize_(value.shape).copy_(value.detach())
         return result
 
@@ -70,15 +67,14 @@ def _backward(op: Op) -> Op:
     def gradients(*args: Any, by: list[Tensor], out_grad: Tensor, forward: Any = (), **kwargs: Any) -> Any:
         leaves: list[Tensor] = []
         walk(by, lambda x, _: leaves.append(x.requires_grad_()))
-        result = _listed(twin(*args, **kwargs))
+        result = listed(twin(*args, **kwargs))
         require_fit(forward, result)
-        given = _listed(out_grad)
+        given = listed(out_grad)
         found = iter(torch.autograd.grad(result[: len(given)], leaves, given, materialize_grads=True))
         return walk(by[0] if len(by) == 1 else by, lambda *_: next(found))
 
-    function = _extended(
-        op, gradients, "torch.autograd.grad(result, by, out_grad)", "by", "out_grad", "forward"
-    )
+    last_line = "torch.autograd.grad(result, by, out_grad)"
+    function = _extended(op, gradients, last_line, "by", "out_grad", "forward")
     recipes: dict[str, Any] = {**op.recipes, "forward": functools.partial(_result, op.facts)}
     facts = Facts(random=op.facts.random, same_distribution=op.facts.same_distribution)
     return replace(op, twin=function, recipes=recipes, facts=facts, forward_only=True)
@@ -109,7 +105,7 @@ def _result(facts: Facts, draw: Draw) -> Array:
         if formula := facts.definition or (facts.exact if draw.size <= _BY_MPMATH else None):
             arguments = [walk(draw.args[name], widened) for name in needs(formula)]
             results = (formula if facts.definition else np.vectorize(formula, [float]))(*arguments)
-            return np.reshape(_listed(results)[draw.path[0]] * 1, draw.shape)
+            return np.reshape(listed(results)[draw.path[0]] * 1, draw.shape)
     raise NoTwin("the kernel takes the forward result, which the table can't compute here; give its values")
 
 

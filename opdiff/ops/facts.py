@@ -73,7 +73,9 @@ class Facts:
 
 @cache
 def needs(formula: Formula) -> tuple[str, ...]:
-    return tuple(inspect.signature(formula).parameters)
+    """The parameters that a formula names, apart from last ones that a `partial` has fixed."""
+    fixed = getattr(formula, "keywords", {})
+    return tuple(name for name in inspect.signature(formula).parameters if name not in fixed)
 
 
 def evaluate(formula: Formula, arguments: Mapping[str, Any], **extra: Any) -> Any:

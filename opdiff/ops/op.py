@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
+import sys
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from opdiff.ops import families
@@ -35,14 +37,16 @@ class Op:
 
     @cached_property
     def source(self) -> str:
-        if text := getattr(
-            self.twin, "__twin_source__", None
-        ):  # a twin made from a row has no source of its own
+        """The twin as a result shows it. The table's decorators hold no part of the call, and are left out."""
+        if text := getattr(self.twin, "__twin_source__", None):
             return text
         try:
-            return textwrap.dedent(inspect.getsource(self.twin))
+            if self.is_builtin and self.twin.__name__ == "<lambda>":
+                return _lambda_bodies(self.twin.__module__)[self.twin.__code__.co_firstlineno]
+            text = textwrap.dedent(inspect.getsource(self.twin))
         except (OSError, TypeError):
             return f"# no source for {self.twin!r}"
+        return text[text.find("\ndef ") + 1 :] if self.is_builtin and text.startswith("@") else text
 
     @property
     def is_builtin(self) -> bool:
@@ -54,3 +58,16 @@ class Op:
         required = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
         arguments = self.example or ", ".join('Tensor([2, 4],"float32")' for _ in required)
         return f"{api or self.names[0]}({arguments}, )"
+
+
+@cache
+def _lambda_bodies(module: str) -> dict[int, str]:
+    """By line, the body of each lambda that is a call's second argument, as a row's twin is."""
+    calls = (
+        node
+        for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module])))
+        if isinstance(node, ast.Call)
+    )
+    return {
+        x.lineno: ast.unparse(x.body) for call in calls for x in call.args[1:2] if isinstance(x, ast.Lambda)
+    }

@@ -10,7 +10,7 @@ from opdiff.checks.plan import Plan
 from opdiff.checks.settings import Settings
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.facts import evaluate
-from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.rows import tensors
 from opdiff.ops.table import entries
 
 

@@ -8,7 +8,7 @@ from opdiff.checks.examine import examine
 from opdiff.checks.settings import Settings
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
-from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.rows import tensors
 from opdiff.ops.families.nn._windows import adaptive_spans, fractional_spans, without_ties
 
 IMAGE, KERNEL = tensors([1, 2, 6, 7]), tensors([2, 2, 3, 2])

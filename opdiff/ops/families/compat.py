@@ -11,11 +11,10 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.lanes import reduced
 from opdiff.ops.families.common.recipes import repeating
-from opdiff.ops.families.common.rows import row
-from opdiff.ops.families.linalg._matrices import SQUARE, well_conditioned
+from opdiff.ops.families.common.rows import entry, row, tensors
+from opdiff.ops.families.linalg._matrices import ON_SQUARE
 from opdiff.ops.families.nn.attention import keys_mask
 from opdiff.ops.families.reductions import _ties as ties
 from opdiff.ops.families.reductions.sorting import ranked
@@ -23,7 +22,6 @@ from opdiff.ops.families.shapes.creation import result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.spellings import Spelled, call, form, other_order
-from opdiff.ops.table import twin
 
 _ROWS = tensors([3, 8])
 
@@ -149,9 +147,8 @@ def _sorted_upstream(x: Any, axis: int, stable: bool, outputs: list[Any], seeded
     return seeded if stable or not ties.TOP.upstream else ties.TOP.upstream(x, axis, True, outputs, seeded)
 
 
-@twin(
-    "paddle.compat.sort",
-    "paddle._C_ops.argsort",
+@entry(
+    "compat.sort _C_ops.argsort",
     definition=lambda x, axis, descending: ranked(x, axis, descending),
     equivalence=Equivalence(ties.PERMUTATION.reason, _sorted, _sorted_upstream),
     example=f"{_ROWS}, -1, False, False",
@@ -160,12 +157,12 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = Fal
     return torch.sort(x, dim=axis, descending=descending, stable=stable)
 
 
-@twin("paddle.compat.split", "paddle.functional.split", example=f"{_ROWS}, 3, 1")
+@entry("compat.split functional.split", example=f"{_ROWS}, 3, 1")
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> Any:
     return torch.split(tensor, split_size_or_sections, dim)
 
 
-@twin("paddle.compat.unique", input=repeating)
+@entry("compat.unique", input=repeating)
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -176,28 +173,18 @@ def unique(
     return torch.unique(input, sorted, return_inverse, return_counts, dim)
 
 
-@twin(
-    "paddle.compat.slogdet",
-    "paddle._C_ops.slogdet_v2",
-    x=well_conditioned,
-    definition=lambda x: tuple(np.linalg.slogdet(x)),
-    example=SQUARE,
-)
+@entry("compat.slogdet _C_ops.slogdet_v2", definition=lambda x: tuple(np.linalg.slogdet(x)), **ON_SQUARE)
 def slogdet(x: Tensor) -> Any:
     return torch.linalg.slogdet(x)
 
 
-@twin(
-    "paddle.compat.nn.functional.pad",
-    pad=Within(0, 1),
-    example=f'{tensors([1, 2, 4])}, list[1,2,], "reflect"',
-)
+@entry("compat.nn.functional.pad", pad=Within(0, 1), example=f'{tensors([1, 2, 4])}, list[1,2,], "reflect"')
 def pad(input: Tensor, pad: Any, mode: str = "constant", value: float = 0.0) -> Tensor:
     return F.pad(input, as_ints(pad), mode, value if mode == "constant" else None)
 
 
-@twin(
-    "paddle.compat.nn.functional.linear",
+@entry(
+    "compat.nn.functional.linear",
     definition=lambda input, weight, bias: input @ weight.T + (0 if bias is None else bias),
     example=tensors([2, 4], [3, 4], [3]),
 )
@@ -205,13 +192,13 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
     return F.linear(input, weight, bias)
 
 
-@twin("paddle.compat.nn.functional.unfold", example=f"{tensors([1, 2, 3, 4])}, 2")
+@entry("compat.nn.functional.unfold", example=f"{tensors([1, 2, 3, 4])}, 2")
 def unfold(input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Tensor:
     return F.unfold(input, kernel_size, dilation, padding, stride)
 
 
-@twin(
-    "paddle.compat.nn.functional.scaled_dot_product_attention",
+@entry(
+    "compat.nn.functional.scaled_dot_product_attention",
     attn_mask=keys_mask,
     random=lambda dropout_p: bool(dropout_p),
     example=tensors([1, 2, 3, 4], [1, 2, 5, 4], [1, 2, 5, 4]),

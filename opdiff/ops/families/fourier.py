@@ -10,12 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.common.rows import entry, row, tensors
 from opdiff.ops.families.shapes.creation import result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _OPPOSITE: dict[str, Any] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
@@ -65,29 +63,25 @@ _transforms("hfft", "complex64")
 _transforms("ihfft", "float32")
 
 
-@twin("paddle.fft.fftfreq", definition=lambda n, d: np.fft.fftfreq(n, d), example="9, 0.3")
+@entry("fft.fftfreq", definition=lambda n, d: np.fft.fftfreq(n, d), example="9, 0.3")
 def fftfreq(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.fft.fftfreq(n, d, dtype=result_type(dtype, placement))
 
 
-@twin("paddle.fft.rfftfreq", definition=lambda n, d: np.fft.rfftfreq(n, d), example="9, 0.3")
+@entry("fft.rfftfreq", definition=lambda n, d: np.fft.rfftfreq(n, d), example="9, 0.3")
 def rfftfreq(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.fft.rfftfreq(n, d, dtype=result_type(dtype, placement))
 
 
-@twin(
-    "paddle.fft.fftshift",
-    definition=lambda x, axes: np.fft.fftshift(x, axes),
-    example='Tensor([3, 5],"float32")',
+@entry(
+    "fft.fftshift", definition=lambda x, axes: np.fft.fftshift(x, axes), example='Tensor([3, 5],"float32")'
 )
 def fftshift(x: Tensor, axes: Any = None) -> Tensor:
     return torch.fft.fftshift(x, _ints(axes))
 
 
-@twin(
-    "paddle.fft.ifftshift",
-    definition=lambda x, axes: np.fft.ifftshift(x, axes),
-    example='Tensor([3, 5],"float32")',
+@entry(
+    "fft.ifftshift", definition=lambda x, axes: np.fft.ifftshift(x, axes), example='Tensor([3, 5],"float32")'
 )
 def ifftshift(x: Tensor, axes: Any = None) -> Tensor:
     return torch.fft.ifftshift(x, _ints(axes))
@@ -101,13 +95,13 @@ def _first_or_last(axis: int) -> None:
         raise NoTwin("frames lie along axis 0 or -1")
 
 
-@twin("paddle.signal.frame", example='Tensor([2, 9],"float32"), 4, 2')
+@entry("signal.frame", example='Tensor([2, 9],"float32"), 4, 2')
 def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1) -> Tensor:
     _first_or_last(axis)
     return x.unfold(axis, frame_length, hop_length).movedim(-1, 1 if axis == 0 else -2)
 
 
-@twin("paddle.signal.overlap_add", example='Tensor([2, 4, 3],"float32"), 2')
+@entry("signal.overlap_add", example='Tensor([2, 4, 3],"float32"), 2')
 def overlap_add(x: Tensor, hop_length: int, axis: int = -1) -> Tensor:
     _first_or_last(axis)
     frames = x.movedim((0, 1), (-1, -2)) if axis == 0 else x
@@ -136,9 +130,8 @@ def _short_time(
     return transform(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)
 
 
-@twin(
-    "paddle.signal.stft",
-    "paddle.Tensor.stft",
+@entry(
+    "signal.stft Tensor.stft",
     definition=_short_time,
     example='Tensor([2, 24],"float32"), 8, window=Tensor([8],"float32")',
 )
@@ -156,12 +149,7 @@ def stft(
     return torch.stft(x, n_fft, hop_length, win_length, window, center, pad_mode, normalized, onesided, True)
 
 
-@twin(
-    "paddle.signal.istft",
-    "paddle.Tensor.istft",
-    window=Within(0.5, 1.5),
-    example='Tensor([2, 5, 6],"complex64"), 8',
-)
+@entry("signal.istft Tensor.istft", window=Within(0.5, 1.5), example='Tensor([2, 5, 6],"complex64"), 8')
 def istft(
     x: Tensor,
     n_fft: int,

@@ -10,6 +10,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.positions import Ints, extent
+from opdiff.ops.families.common.rows import entry
 from opdiff.ops.inputs import Draw, Index, Within, anything, nonzero
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import twin
@@ -55,16 +56,14 @@ def segment(data: Tensor, segment_ids: Tensor, reduce_op: str) -> Tensor:
 
 
 def _segments(reduce_op: str) -> None:
-    def reduction(data: Tensor, segment_ids: Tensor) -> Tensor:
-        return segment(data, segment_ids, reduce_op)
-
     def definition(data: Array, segment_ids: Array) -> Array | None:
         return _numpy_reduced(data, segment_ids, segment_ids.max() + 1, reduce_op)
 
-    names = (f"paddle.{home}.segment_{reduce_op}" for home in ("geometric", "incubate"))
-    twin(*names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')(
-        reduction
-    )
+    names = f"geometric.segment_{reduce_op} incubate.segment_{reduce_op}"
+
+    @entry(names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')
+    def reduction(data: Tensor, segment_ids: Tensor) -> Tensor:
+        return segment(data, segment_ids, reduce_op)
 
 
 _segments("sum")
@@ -104,14 +103,14 @@ def _received(x: Array, src_index: Array, dst_index: Array, reduce_op: str, out_
     return _numpy_reduced(x[src_index.ravel()], dst_index, _receivers(x, out_size), reduce_op)
 
 
-@twin("paddle.geometric.send_u_recv", **_ROUTES, definition=_received, example=f"{_NODES}, {_EDGES}")
+@entry("geometric.send_u_recv", **_ROUTES, definition=_received, example=f"{_NODES}, {_EDGES}")
 def send_u_recv(
     x: Tensor, src_index: Tensor, dst_index: Tensor, reduce_op: str = "sum", out_size: Ints = None
 ) -> Tensor:
     return _reduced(x[src_index.flatten()], dst_index, _receivers(x, out_size), reduce_op)
 
 
-@twin("paddle.incubate.graph_send_recv", **_ROUTES, example=f"{_NODES}, {_EDGES}")
+@entry("incubate.graph_send_recv", **_ROUTES, example=f"{_NODES}, {_EDGES}")
 def graph_send_recv(
     x: Tensor, src_index: Tensor, dst_index: Tensor, pool_type: str = "sum", out_size: Ints = None
 ) -> Tensor:
@@ -121,14 +120,12 @@ def graph_send_recv(
 def _received_with_edges(
     x: Array, y: Array, src_index: Array, dst_index: Array, message_op: str, reduce_op: str, out_size: Ints
 ) -> Array | None:
-    rows = _message(x[src_index.ravel()], y, message_op)
-    return (
-        _numpy_reduced(rows, dst_index, _receivers(x, out_size), reduce_op) if x.dtype.kind == "f" else None
-    )
+    rows, size = _message(x[src_index.ravel()], y, message_op), _receivers(x, out_size)
+    return _numpy_reduced(rows, dst_index, size, reduce_op) if x.dtype.kind == "f" else None
 
 
-@twin(
-    "paddle.geometric.send_ue_recv",
+@entry(
+    "geometric.send_ue_recv",
     definition=_received_with_edges,
     y=_operand,
     **_ROUTES,
@@ -143,13 +140,12 @@ def send_ue_recv(
     reduce_op: str = "sum",
     out_size: Ints = None,
 ) -> Tensor:
-    return _reduced(
-        _message(x[src_index.flatten()], y, message_op), dst_index, _receivers(x, out_size), reduce_op
-    )
+    rows = _message(x[src_index.flatten()], y, message_op)
+    return _reduced(rows, dst_index, _receivers(x, out_size), reduce_op)
 
 
-@twin(
-    "paddle.geometric.send_uv",
+@entry(
+    "geometric.send_uv",
     definition=lambda x, y, src_index, dst_index, message_op: (
         _message(x[src_index.ravel()], y[dst_index.ravel()], message_op) if x.dtype.kind == "f" else None
     ),
@@ -206,8 +202,8 @@ def sample_neighbors(
     return [row.flatten()[edges], counts, *([eids.flatten()[edges]] if return_eids else [])]
 
 
-@twin(
-    "paddle.geometric.reindex_graph",
+@entry(
+    "geometric.reindex_graph",
     x=lambda draw: Index(2 * draw.size, distinct=True)(draw),
     neighbors=Index(lambda x: 2 * x.size),
     count=lambda draw: draw.rng.multinomial(draw.specs["neighbors"].size, [1 / draw.size] * draw.size),

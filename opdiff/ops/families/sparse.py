@@ -18,12 +18,12 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.examples import FLOAT32
 from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.common.rows import FLOAT32, entry, row, tensors
 from opdiff.ops.families.nn._layouts import is_channels_last, padded
+from opdiff.ops.families.nn._windows import Sliding
 from opdiff.ops.families.nn.convolutions import geometry
-from opdiff.ops.families.nn.pooling import max_pool3d
+from opdiff.ops.families.nn.pooling import max_pool
 from opdiff.ops.families.shapes.reshaping import reshape
 from opdiff.ops.families.shapes.subscripts import slice_
 from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero
@@ -31,9 +31,7 @@ from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import find, twin
 
 _MATRICES = 'Tensor([2, 4],"float32"), Tensor([4, 3],"float32")'
-_IMAGE = 'Tensor([1, 4, 4, 2],"float32"), Tensor([3, 3, 2, 3],"float32")'
 _VOLUME = 'Tensor([1, 3, 4, 4, 2],"float32")'
-_VOLUME_AND_KERNEL = f'{_VOLUME}, Tensor([1, 3, 3, 2, 3],"float32")'
 
 
 def _stored(x: Tensor) -> Tensor:
@@ -62,9 +60,7 @@ def _unary(name: str, function: str = "", inputs: Recipe = anything) -> None:
     row(f"sparse.{name}", call, source, exact=exact, sparse={"x": 0}, x=partial(with_zeros, recipe=inputs))
 
 
-for _name in ("abs", "neg", "square", "expm1", "deg2rad", "rad2deg", "isnan"):
-    _unary(_name)
-for _name in ("sin", "tan", "atan", "sinh", "tanh", "asinh"):
+for _name in "abs neg square expm1 deg2rad rad2deg isnan sin tan atan sinh tanh asinh".split():
     _unary(_name)
 for _name in ("asin", "atanh", "log1p"):
     _unary(_name, inputs=Within(-0.95, 0.95))
@@ -167,14 +163,12 @@ def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int
 # Layout
 
 
-@twin("paddle.sparse.coalesce", "paddle.Tensor.coalesce", sparse={"x": 0}, x=with_zeros)
+@entry("sparse.coalesce Tensor.coalesce", sparse={"x": 0}, x=with_zeros)
 def coalesce(x: Tensor) -> Tensor:
     return _stored(x)
 
 
-@twin("paddle.Tensor.is_coalesced", sparse={"x": 0}, x=with_zeros)
-def is_coalesced(x: Tensor) -> bool:
-    return x.to_sparse().is_coalesced()
+row("Tensor.is_coalesced", lambda x: x.to_sparse().is_coalesced(), sparse={"x": 0}, x=with_zeros)
 
 
 @_sparse("is_same_shape", "x y")
@@ -209,10 +203,8 @@ def _some_sites(draw: Draw) -> Array:
     return anything(draw) * (draw.rng.random((*draw.shape[:-1], 1)) < 0.6)
 
 
-def _windowed(*names: str, example: str) -> Any:
-    return twin(
-        *(f"paddle.sparse.nn.functional.{n}" for n in names), sparse={"x": 1}, x=_some_sites, example=example
-    )
+def _windowed(name: str, example: str) -> Any:
+    return twin(f"paddle.sparse.nn.functional.{name}", sparse={"x": 1}, x=_some_sites, example=example)
 
 
 def _sites(x: Tensor) -> Tensor:
@@ -253,75 +245,40 @@ def _conv(
     return out.unflatten(0, shape)
 
 
-def _submanifold(
-    x: Tensor, weight: Tensor, bias: Tensor, stride: Any, dilation: Any, groups: int, data_format: str
-) -> Tensor:
-    """The output has the input's sites, with the kernel centred on each, so padding has no effect."""
-    if (
-        np.any(np.array([stride]) != 1)
-        or np.any(np.array([dilation]) != 1)
-        or not math.prod(weight.shape[:-2]) % 2
-    ):
-        raise NoTwin("Paddle doesn't document where a strided, dilated or even submanifold kernel lies")
-    return _conv(x, weight, bias, 1, "SAME", 1, groups, data_format, _sites(x))
+def _convolutions(rank: int, layout: str, example: str) -> None:
+    @_windowed(f"conv{rank}d", example)
+    def conv(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        data_format: str = layout,
+    ) -> Tensor:
+        return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+
+    @_windowed(f"subm_conv{rank}d", example)
+    def subm_conv(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        data_format: str = layout,
+        key: str | None = None,
+    ) -> Tensor:
+        """The output has the input's sites, with the kernel centred on each, so padding has no effect."""
+        if np.any(np.append(stride, dilation) != 1) or not math.prod(weight.shape[:-2]) % 2:
+            raise NoTwin("Paddle doesn't document where a strided, dilated or even submanifold kernel lies")
+        return _conv(x, weight, bias, 1, "SAME", 1, groups, data_format, _sites(x))
 
 
-@_windowed("conv2d", example=_IMAGE)
-def sparse_conv2d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NHWC",
-) -> Tensor:
-    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
-
-
-@_windowed("conv3d", example=_VOLUME_AND_KERNEL)
-def sparse_conv3d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NDHWC",
-) -> Tensor:
-    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
-
-
-@_windowed("subm_conv2d", example=_IMAGE)
-def subm_conv2d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NHWC",
-    key: str | None = None,
-) -> Tensor:
-    return _submanifold(x, weight, bias, stride, dilation, groups, data_format)
-
-
-@_windowed("subm_conv3d", example=_VOLUME_AND_KERNEL)
-def subm_conv3d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NDHWC",
-    key: str | None = None,
-) -> Tensor:
-    return _submanifold(x, weight, bias, stride, dilation, groups, data_format)
+_convolutions(2, "NHWC", tensors([1, 4, 4, 2], [3, 3, 2, 3]))
+_convolutions(3, "NDHWC", f"{_VOLUME}, {tensors([1, 3, 3, 2, 3])}")
 
 
 @_windowed("max_pool3d", example=f"{_VOLUME}, 2")
@@ -334,6 +291,8 @@ def sparse_max_pool3d(
     data_format: str = "NDHWC",
 ) -> Tensor:
     def pooled(x: Tensor) -> Tensor:
-        return max_pool3d(x, kernel_size, stride, padding, ceil_mode=ceil_mode, data_format=data_format)
+        return max_pool(
+            x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format), False, data_format
+        )
 
     return torch.where(pooled(_sites(x).to(x.dtype)) > 0, pooled(torch.where(_sites(x), x, -math.inf)), 0)

@@ -1,8 +1,9 @@
-"""The dtypes of operands, where torch accepts or mixes fewer than Paddle documents."""
+"""The dtypes and devices of operands, where torch accepts or mixes fewer than Paddle documents."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -91,3 +92,12 @@ def other_dtype(formula: Formula, narrow: str | None = None, kinds: str = "biu")
 
     text = "Paddle and torch document different dtypes for this result."
     return (Convention(text, ("dtype",), survives, {"paddle": formula, "torch": formula}),)
+
+
+def on_cpu(operator: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """For operators that torch has only on the CPU. The results come back to the device of `x`."""
+    if x.device.type == "cpu":
+        return operator(x, *args, **kwargs)
+    move = torch.utils._pytree.tree_map_only
+    args, kwargs = move(torch.Tensor, lambda tensor: tensor.cpu(), ((x, *args), kwargs))
+    return move(torch.Tensor, lambda tensor: tensor.to(x.device), operator(*args, **kwargs))

@@ -15,7 +15,7 @@ import numpy as np
 from opdiff.cases.arguments import TensorSpec
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.convert import as_ints
+from opdiff.ops.convert import as_ints, listed
 from opdiff.ops.facts import Formula, evaluate
 from opdiff.ops.inputs import Draw, Index, Within
 from opdiff.ops.late import Tensor, torch
@@ -26,10 +26,6 @@ Given = list[int | None]
 
 small_size = Within(2, 4)
 any_axis = Index(lambda x: np.ndim(x))
-
-
-def listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def given(argument: Any) -> Given:

@@ -14,14 +14,12 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.examples import FLOAT32, INTEGER_PAIR
 from opdiff.ops.families.common.operands import PROMOTING, floating, is_integral, other_dtype, promoted
 from opdiff.ops.families.common.recipes import spanning, usually, with_zeros
-from opdiff.ops.families.common.rows import binary, row
+from opdiff.ops.families.common.rows import FLOAT32, INTEGER_PAIR, binary, entry, row
 from opdiff.ops.families.elementwise.elementary import truncated
 from opdiff.ops.inputs import Draw, Positive, Recipe, anything, nonzero
 from opdiff.ops.late import Tensor, mp, torch
-from opdiff.ops.table import twin
 
 _Divisor = usually(nonzero)
 
@@ -102,12 +100,12 @@ binary("floor_divide", _floor_quotient, definition=_whole_quotient, y=_Divisor, 
 binary("remainder mod floor_mod", _remainder, y=_Divisor, **PROMOTING)
 
 
-@twin("paddle.add", exact=lambda x, y, alpha: x + alpha * y, **PROMOTING)
+@entry(exact=lambda x, y, alpha: x + alpha * y, **PROMOTING)
 def add(x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
     return torch.add(x, y, alpha=alpha)
 
 
-@twin("paddle.subtract", "paddle.sub", exact=lambda x, y, alpha: x - alpha * y, **PROMOTING)
+@entry("subtract sub", exact=lambda x, y, alpha: x - alpha * y, **PROMOTING)
 def subtract(x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
     return torch.sub(*promoted(x, y), alpha=alpha)
 
@@ -118,10 +116,8 @@ def _quotient(x: Any, y: Any, rounding_mode: str | None) -> Any:
     return _floor_quotient(x, y) if rounding_mode == "floor" else truncated(x / y)
 
 
-@twin(
-    "paddle.divide",
-    "paddle.div",
-    "paddle.true_divide",
+@entry(
+    "divide div true_divide",
     definition=lambda x, y, rounding_mode: None if rounding_mode else x / y,
     y=_Divisor,
     exact=_quotient,
@@ -131,8 +127,8 @@ def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
     return torch.div(x, y, rounding_mode=rounding_mode)
 
 
-@twin(
-    "paddle.pow",
+@entry(
+    "pow",
     x=_base,
     y=_exponent,
     exact=_power,
@@ -147,28 +143,15 @@ def pow_(x: Tensor, y: Any) -> Tensor:
 
 binary("maximum", lambda x, y: max(x, y), **PROMOTING)
 binary("minimum", lambda x, y: min(x, y), **PROMOTING)
-binary(
-    "fmax",
-    lambda x, y: max(x, y),
-    definition=lambda x, y: np.fmax(x, y),
-    drops_nan=True,
-    **PROMOTING,
-)
-binary(
-    "fmin",
-    lambda x, y: min(x, y),
-    definition=lambda x, y: np.fmin(x, y),
-    drops_nan=True,
-    **PROMOTING,
-)
+binary("fmax", lambda x, y: max(x, y), definition=lambda x, y: np.fmax(x, y), drops_nan=True, **PROMOTING)
+binary("fmin", lambda x, y: min(x, y), definition=lambda x, y: np.fmin(x, y), drops_nan=True, **PROMOTING)
 binary("heaviside", lambda x, y: y if x == 0 else int(x > 0), x=usually(with_zeros))
 binary("nextafter", **PROMOTING)
 binary("gcd", lambda x, y: math.gcd(int(x), int(y)), x=spanning(60), y=spanning(60), example=INTEGER_PAIR)
 binary("lcm", lambda x, y: math.lcm(int(x), int(y)), example=INTEGER_PAIR)
 
 
-@twin(
-    "paddle.atan2",
+@entry(
     exact=lambda x, y: mp.atan2(x, y),
     conventions=(*PROMOTING["conventions"], *other_dtype(lambda x, y: np.arctan2(x * 1.0, y), "float64")),
     documented=PROMOTING["documented"],
@@ -177,19 +160,17 @@ def atan2(x: Tensor, y: Tensor) -> Tensor:
     return torch.atan2(x, y)
 
 
-@twin("paddle.hypot", exact=lambda x, y: mp.hypot(x, y))
+@entry(exact=lambda x, y: mp.hypot(x, y))
 def hypot(x: Tensor, y: Tensor) -> Tensor:
     return torch.hypot(floating(x), floating(y))
 
 
-@twin("paddle.logaddexp", exact=lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), **PROMOTING)
+@entry(exact=lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), **PROMOTING)
 def logaddexp(x: Tensor, y: Tensor) -> Tensor:
     return torch.logaddexp(floating(x), floating(y))
 
 
-@twin("paddle.ldexp", exact=lambda x, y: x * mp.power(2, y))
-def ldexp(x: Tensor, y: Tensor) -> Tensor:
-    return torch.ldexp(x, y)
+row("ldexp", lambda x, y: torch.ldexp(x, y), exact=lambda x, y: x * mp.power(2, y))
 
 
 def _with_sign(x: Array, y: Any) -> Array:
@@ -201,8 +182,7 @@ def _copysign(x: Any, y: Any) -> Any:
     return abs(x) * (math.copysign(1, y) if isinstance(y, float) else -1 if y < 0 else 1)
 
 
-@twin(
-    "paddle.copysign",
+@entry(
     exact=_copysign,
     definition=lambda x, y: np.copysign(x * 1.0, y) if dtypes.is_inexact(x.dtype) else _with_sign(x, y),
     conventions=other_dtype(lambda x, y: np.copysign(x * 1.0, y)),
@@ -214,17 +194,12 @@ def copysign(x: Tensor, y: Any) -> Tensor:
 # Linear combinations
 
 
-@twin(
-    "paddle.lerp",
-    definition=lambda x, y, weight: x + weight * (y - x),
-    exact=lambda x, y, weight: x + weight * (y - x),
-)
+@entry(definition=lambda x, y, weight: x + weight * (y - x), exact=lambda x, y, weight: x + weight * (y - x))
 def lerp(x: Tensor, y: Tensor, weight: Any) -> Tensor:
     return torch.lerp(x, y, weight)
 
 
-@twin(
-    "paddle.add_n",
+@entry(
     exact=lambda inputs: mp.fsum(inputs) if isinstance(inputs, list | tuple) else inputs,
     example=f"list[{FLOAT32}, {FLOAT32}, {FLOAT32},]",
 )
@@ -240,8 +215,8 @@ def _scaled(x: Any, scale: Any, bias: Any, bias_after_scale: bool) -> Any:
     return scale * x + bias if bias_after_scale else scale * (x + bias)
 
 
-@twin(
-    "paddle.scale",
+@entry(
+    "scale",
     exact=lambda x, scale, bias, bias_after_scale, act: (
         None if act else _scaled(x, scale, bias, bias_after_scale)
     ),
@@ -257,7 +232,7 @@ def scale_(
     return getattr(torch, act)(result) if act else result
 
 
-@twin("paddle.increment", exact=lambda x, value: x + value, example='Tensor([1],"float32"), 2.0')
+@entry(exact=lambda x, value: x + value, example='Tensor([1],"float32"), 2.0')
 def increment(x: Tensor, value: float = 1.0) -> Tensor:
     if x.numel() != 1:
         raise NoTwin("increment is documented for a tensor of one element")

@@ -9,9 +9,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_dtype
-from opdiff.ops.families.common.examples import COMPLEX64, FLOAT32, FLOAT64
 from opdiff.ops.families.common.recipes import usually, with_zeros
-from opdiff.ops.families.common.rows import row, unary
+from opdiff.ops.families.common.rows import COMPLEX64, FLOAT32, FLOAT64, entry, row, unary
 from opdiff.ops.families.elementwise.elementary import truncated
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, mp, torch
@@ -40,7 +39,7 @@ def _cast(x: Any, dtype: Any) -> Any:
     return x if name in dtypes.COMPLEX else x.real if name in dtypes.FLOATS else None
 
 
-@twin("paddle.cast", "paddle.Tensor.astype", x=_castable, exact=_cast, example=f'{FLOAT32}, "float64"')
+@entry("cast Tensor.astype", x=_castable, exact=_cast, example=f'{FLOAT32}, "float64"')
 def cast(x: Tensor, dtype: Any) -> Tensor:
     return x.to(as_dtype(dtype))
 
@@ -70,9 +69,7 @@ _shorthand("uint8", "byte")
 _shorthand("bool")
 
 
-@twin("paddle.Tensor.type_as", example=f"{FLOAT32}, {FLOAT64}")
-def type_as(x: Tensor, other: Tensor) -> Tensor:
-    return x.type_as(other)
+row("Tensor.type_as", lambda x, other: x.type_as(other), example=f"{FLOAT32}, {FLOAT64}")
 
 
 unary("real", lambda x: x.real, example=COMPLEX64)
@@ -81,7 +78,7 @@ unary("conj", lambda x: mp.conj(x), example=COMPLEX64)
 unary("angle", lambda x: mp.arg(x), example=COMPLEX64)
 
 
-@twin("paddle.complex", elementwise=True, definition=lambda real, imag: real + 1j * imag)
+@entry("complex", elementwise=True, definition=lambda real, imag: real + 1j * imag)
 def complex_(real: Tensor, imag: Tensor) -> Tensor:
     return torch.complex(real, imag)
 
@@ -96,19 +93,13 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
     return torch.polar(abs, angle)
 
 
-@twin(
-    "paddle.as_real",
-    "paddle.view_as_real",
-    definition=lambda x: np.stack([x.real, x.imag], -1),
-    example=COMPLEX64,
-)
+@entry("as_real view_as_real", definition=lambda x: np.stack([x.real, x.imag], -1), example=COMPLEX64)
 def as_real(x: Tensor) -> Tensor:
     return torch.view_as_real(x)
 
 
-@twin(
-    "paddle.as_complex",
-    "paddle.view_as_complex",
+@entry(
+    "as_complex view_as_complex",
     definition=lambda x: np.ascontiguousarray(x).view(complex)[..., 0],
     example='Tensor([4, 2],"float32")',
 )

@@ -11,10 +11,9 @@ from opdiff.dtypes import Array
 from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.operands import is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
-from opdiff.ops.families.common.rows import unary
+from opdiff.ops.families.common.rows import entry, row, unary
 from opdiff.ops.inputs import Between, Positive, nonzero
 from opdiff.ops.late import Tensor, mp, torch
-from opdiff.ops.table import twin
 
 
 def _inverse(name: str, x: Any) -> Any:
@@ -38,7 +37,7 @@ unary("rsqrt", lambda x: 1 / mp.sqrt(x), x=Positive)
 unary("reciprocal", lambda x: 1 / x, x=usually(nonzero))
 
 
-@twin("paddle.sign", exact=lambda x: mp.sign(x))
+@entry(exact=lambda x: mp.sign(x))
 def sign(x: Tensor) -> Tensor:
     return torch.sgn(x) if x.is_complex() else torch.sign(x)
 
@@ -72,7 +71,7 @@ _ZERO_EPS = Convention(
 )
 
 
-@twin("paddle.logit", x=Between(0, 1), exact=_logit, conventions=(_ZERO_EPS,))
+@entry(x=Between(0, 1), exact=_logit, conventions=(_ZERO_EPS,))
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
     return torch.logit(x, eps)
 
@@ -96,7 +95,7 @@ unary("deg2rad", lambda x: x * mp.pi / 180)
 unary("rad2deg", lambda x: x * 180 / mp.pi)
 
 
-@twin("paddle.stanh", exact=lambda x, scale_a, scale_b: scale_b * mp.tanh(scale_a * x))
+@entry(exact=lambda x, scale_a, scale_b: scale_b * mp.tanh(scale_a * x))
 def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
     return scale_b * torch.tanh(scale_a * x)
 
@@ -107,12 +106,10 @@ unary("floor", lambda x: mp.floor(x), x=spanning(9))
 unary("ceil", lambda x: mp.ceil(x), x=spanning(9))
 
 
-@twin("paddle.trunc", input=spanning(9), exact=lambda input: truncated(input))
-def trunc(input: Tensor) -> Tensor:
-    return torch.trunc(input)
+row("trunc", lambda input: torch.trunc(input), input=spanning(9), exact=lambda input: truncated(input))
 
 
-@twin("paddle.frac", x=spanning(9), exact=lambda x: x - truncated(x))
+@entry(x=spanning(9), exact=lambda x: x - truncated(x))
 def frac(x: Tensor) -> Tensor:
     return x - torch.trunc(x) if is_integral(x) else torch.frac(x)
 
@@ -143,8 +140,8 @@ _HALVES = Convention(
 )
 
 
-@twin(
-    "paddle.round",
+@entry(
+    "round",
     x=spanning(9),
     exact=lambda x, decimals: mp.nint(x * mp.mpf(10) ** decimals) / mp.mpf(10) ** decimals,
     conventions=(_HALVES,),
@@ -155,7 +152,7 @@ def round_(x: Tensor, decimals: int = 0) -> Tensor:
     return torch.round(x, decimals=decimals) if decimals else torch.round(x)
 
 
-@twin("paddle.frexp", x=spanning(9), elementwise=True, definition=lambda x: np.frexp(x))
+@entry(x=spanning(9), elementwise=True, definition=lambda x: np.frexp(x))
 def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     mantissa, exponent = torch.frexp(x)
     return mantissa, exponent.to(x.dtype)

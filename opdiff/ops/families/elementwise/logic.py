@@ -10,13 +10,11 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.examples import BOOL, FLOAT32, INT32, INTEGER_PAIR
 from opdiff.ops.families.common.operands import PROMOTING, is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
-from opdiff.ops.families.common.rows import binary, row
+from opdiff.ops.families.common.rows import BOOL, FLOAT32, INT32, INTEGER_PAIR, binary, entry, row
 from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, mp, torch
-from opdiff.ops.table import twin
 
 # Comparisons. Independent floats are never equal, so the recipes make the operands meet.
 
@@ -78,8 +76,7 @@ def _is_close(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> Arra
     return np.isclose(x, y, rtol, atol, equal_nan)
 
 
-@twin(
-    "paddle.isclose",
+@entry(
     y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4, 3, -3])),
     definition=_is_close,
     elementwise=True,
@@ -89,8 +86,7 @@ def isclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_
     return torch.isclose(x, y, float(rtol), float(atol), equal_nan)
 
 
-@twin(
-    "paddle.allclose",
+@entry(
     y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4] if draw.rng.random() < 0.6 else [0, 3])),
     definition=lambda x, y, rtol, atol, equal_nan: _is_close(x, y, rtol, atol, equal_nan).all(),
     **_TOLERANCES,
@@ -99,8 +95,7 @@ def allclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 
-@twin(
-    "paddle.equal_all",
+@entry(
     y=usually(lambda draw: _copy_of_x(draw) if draw.rng.random() < 0.6 else _meeting_x(draw)),
     definition=lambda x, y: np.array_equal(x, y),
 )
@@ -130,15 +125,13 @@ for _name in ("and", "or", "xor"):
     binary(f"Tensor.__r{_name}__", None, f"bitwise_{_name}", x=_Bits, example=f"{INT32}, 6")
 
 
-@twin("paddle.logical_not", x=_Truth, elementwise=True, definition=lambda x: x == 0, example=BOOL)
+@entry(x=_Truth, elementwise=True, definition=lambda x: x == 0, example=BOOL)
 def logical_not(x: Tensor, out: Tensor = None) -> Tensor:
     return torch.logical_not(x, out=out)
 
 
-@twin(
-    "paddle.bitwise_not",
-    "paddle.bitwise_invert",
-    "paddle.Tensor.__invert__",
+@entry(
+    "bitwise_not bitwise_invert Tensor.__invert__",
     x=_Bits,
     elementwise=True,
     definition=lambda x: ~x,
@@ -153,19 +146,18 @@ def _amount(draw: Draw) -> Array:
     return draw.uniform(0, 8 * dtypes.numpy_dtype(draw.dtype).itemsize - 1)
 
 
-def _shift(*names: str, amount: str = "y", definition: Formula | None = None) -> Any:
+def _shift(names: str, amount: str = "y", definition: Formula | None = None) -> Any:
     recipes: dict[str, Any] = {"x": _Bits, "y": _Bits, amount: _amount}
-    return twin(*names, elementwise=True, definition=definition, example=INTEGER_PAIR, **recipes)
+    return entry(names, elementwise=True, definition=definition, example=INTEGER_PAIR, **recipes)
 
 
-@_shift("paddle.bitwise_left_shift", "paddle.Tensor.__lshift__", definition=lambda x, y: x << y)
+@_shift("bitwise_left_shift Tensor.__lshift__", definition=lambda x, y: x << y)
 def left_shift(x: Tensor, y: Any, is_arithmetic: bool = True, out: Tensor = None) -> Tensor:
     return torch.bitwise_left_shift(x, y)  # both kinds of left shift bring in zeros
 
 
 @_shift(
-    "paddle.bitwise_right_shift",
-    "paddle.Tensor.__rshift__",
+    "bitwise_right_shift Tensor.__rshift__",
     definition=lambda x, y, is_arithmetic: x >> y if is_arithmetic else None,
 )
 def right_shift(x: Tensor, y: Any, is_arithmetic: bool = True, out: Tensor = None) -> Tensor:
@@ -176,12 +168,12 @@ def right_shift(x: Tensor, y: Any, is_arithmetic: bool = True, out: Tensor = Non
     return shifted & ~(-1 << kept)  # clear the copies of the sign bit
 
 
-@_shift("paddle.Tensor.__rlshift__", amount="x")
+@_shift("Tensor.__rlshift__", amount="x")
 def reflected_left_shift(x: Tensor, y: Any, is_arithmetic: bool = True) -> Tensor:
     return left_shift(_operand(y, x), x, is_arithmetic)
 
 
-@_shift("paddle.Tensor.__rrshift__", amount="x")
+@_shift("Tensor.__rrshift__", amount="x")
 def reflected_right_shift(x: Tensor, y: Any, is_arithmetic: bool = True) -> Tensor:
     return right_shift(_operand(y, x), x, is_arithmetic)
 
@@ -194,8 +186,7 @@ def _operand(value: Any, x: Tensor) -> Tensor:
 # Choosing
 
 
-@twin(
-    "paddle.where",
+@entry(
     condition=_Truth,
     exact=lambda condition, x, y: x if condition else y,
     drops_nan=True,
@@ -221,14 +212,7 @@ def _clipped(x: Any, min: Any, max: Any) -> Any:
     return max if max is not None and x > max else x
 
 
-@twin(
-    "paddle.clip",
-    "paddle.clamp",
-    min=_lower_bound,
-    max=_upper_bound,
-    exact=_clipped,
-    example=f"{FLOAT32}, -1.0, 0.5",
-)
+@entry("clip clamp", min=_lower_bound, max=_upper_bound, exact=_clipped, example=f"{FLOAT32}, -1.0, 0.5")
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if torch.is_tensor(min) or torch.is_tensor(max):
         return torch.clamp(x, _bound(min, x), _bound(max, x))
@@ -244,12 +228,7 @@ def _bound(bound: Any, x: Tensor) -> Tensor:
     return bound.reshape(()) if bound.numel() == 1 else bound
 
 
-@twin(
-    "paddle.nan_to_num",
-    x=with_non_finite,
-    exact=lambda x: x if mp.isfinite(x) else None,
-    drops_nan=True,
-)
+@entry(x=with_non_finite, exact=lambda x: x if mp.isfinite(x) else None, drops_nan=True)
 def nan_to_num(
     x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

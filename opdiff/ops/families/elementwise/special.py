@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from opdiff.dtypes import Array
-from opdiff.ops.families.common.examples import FLOAT32
 from opdiff.ops.families.common.recipes import spanning, usually
-from opdiff.ops.families.common.rows import binary, unary
+from opdiff.ops.families.common.rows import FLOAT32, binary, entry, unary
 from opdiff.ops.inputs import Between, Draw, Within, anything
 from opdiff.ops.late import Tensor, mp, torch
-from opdiff.ops.table import twin
 
 _FAR = 1e4  # beyond it, mpmath's recurrences and series take minutes
 
@@ -37,8 +35,7 @@ unary("lgamma gammaln", _log_gamma, x=usually(_off_poles))
 unary("digamma", lambda x: mp.digamma(x), x=usually(_off_poles))
 
 
-@twin(
-    "paddle.polygamma",
+@entry(
     x=usually(_off_poles),
     exact=lambda x, n: mp.psi(n, x) if x > -_FAR / 100 else None,
     example=f"{FLOAT32}, 1",
@@ -53,12 +50,7 @@ def _multigammaln(x: Any, p: int) -> Any:
     return p * (p - 1) * mp.log(mp.pi) / 4 + mp.fsum(_log_gamma(x - i / 2) for i in range(p))
 
 
-@twin(
-    "paddle.multigammaln",
-    x=Within(lambda p: p / 2, lambda p: p / 2 + 4),
-    exact=_multigammaln,
-    example=f"{FLOAT32}, 2",
-)
+@entry(x=Within(lambda p: p / 2, lambda p: p / 2 + 4), exact=_multigammaln, example=f"{FLOAT32}, 2")
 def multigammaln(x: Tensor, p: int) -> Tensor:
     return torch.special.multigammaln(x, p)
 

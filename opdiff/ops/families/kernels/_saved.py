@@ -1,6 +1,6 @@
-"""For `*_grad` kernels that are given what the forward saved for them.
+"""What the entries of `*_grad` kernels share.
 
-Recipes compute that from the other inputs. A line whose own values don't fit has no twin.
+Recipes compute what the forward saved from the other inputs. A line whose own values don't fit has no twin.
 """
 
 from __future__ import annotations
@@ -14,9 +14,14 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Formula, needs
-from opdiff.ops.families.nn import norms as norms
+from opdiff.ops.families.common.rows import below
 from opdiff.ops.inputs import Draw, Recipe
 from opdiff.ops.late import Tensor, torch
+
+
+def gradient_kernel(example: str, name: str = "", **recipes: Any) -> Any:
+    """The entry of the kernel that has this name, or that of the decorated function."""
+    return below("paddle._C_ops", name, forward_only=True, example=example, **recipes)
 
 
 def saved(names: str, formula: Formula) -> dict[str, Recipe]:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.positions import listed
-from opdiff.ops.spellings import Form, Spelled, call, form, forms
+from opdiff.ops.convert import listed
+from opdiff.ops.spellings import AnyForm, Form, Spelled, call, form, forms
 
 F = "nn.functional."
 
 
-def kernel(names: str) -> Callable[[Form], Form]:
+def kernel(names: str) -> Callable[[AnyForm], AnyForm]:
     return form(" ".join(f"_C_ops.{name}" for name in names.split()))
 
 
@@ -69,17 +69,19 @@ def _unless(is_odd: Any, what: str) -> None:
         raise NoTwin(f"{what} is not translated")
 
 
-def _placed(name: str, count: int) -> None:
-    """The last argument is the device."""
-    kernel(name)(lambda *args: call(name, *args[:count]))
+def _placed(count: int, names: str) -> None:
+    """Kernels that take this many arguments of the public function, and then the device."""
+
+    def placed(name: str) -> Form:
+        return lambda *args: call(name, *args[:count])
+
+    forms.update({f"paddle._C_ops.{name}": placed(name) for name in names.split()})
 
 
-for _count, _names in enumerate(
-    ("empty ones zeros empty_like ones_like zeros_like randperm", "full full_like eye",
-     "arange linspace randint tril_indices triu_indices", "logspace uniform"), start=2,
-):  # fmt: skip
-    for _name in _names.split():
-        _placed(_name, _count)
+_placed(2, "empty ones zeros empty_like ones_like zeros_like randperm")
+_placed(3, "full full_like eye")
+_placed(4, "arange linspace randint tril_indices triu_indices")
+_placed(5, "logspace uniform")
 
 
 def _position(name: str) -> None:
@@ -112,9 +114,8 @@ def _cross_entropy(
     x: Any, label: Any, soft: bool, use_softmax: bool, stable: bool, ignored: int, axis: int
 ) -> Spelled:
     if use_softmax:
-        return call(F + "softmax_with_cross_entropy", x, label, soft, ignored, stable, True, axis).keeping(
-            1, 0
-        )
+        both = call(F + "softmax_with_cross_entropy", x, label, soft, ignored, stable, True, axis)
+        return both.keeping(1, 0)
     return call(F + "cross_entropy", x, label, None, ignored, "none", soft, axis, False).keeping(1)
 
 
@@ -123,9 +124,8 @@ def _batch_norm(
 ) -> Spelled:
     momentum, epsilon, layout, use_global_stats, trainable_statistics = rest
     training = (trainable_statistics or not is_test) and not use_global_stats
-    return call(
-        F + "batch_norm", x, mean, variance, scale, bias, training, momentum, epsilon, layout
-    ).keeping(0)
+    settings = training, momentum, epsilon, layout
+    return call(F + "batch_norm", x, mean, variance, scale, bias, *settings).keeping(0)
 
 
 _FORMS: dict[str, Form] = {
@@ -269,10 +269,8 @@ def _median(name: str) -> None:
 def _fractional(name: str) -> None:
     @kernel(name)
     def pool(x: Any, output_size: Any, kernel_size: Any, random_u: float, return_mask: bool) -> Spelled:
-        kernel_size = kernel_size if any(kernel_size) else None
-        return call(F + name, x, output_size, kernel_size, random_u or None, return_mask).keeping(
-            *_asked(return_mask)
-        )
+        settings = kernel_size if any(kernel_size) else None, random_u or None, return_mask
+        return call(F + name, x, output_size, *settings).keeping(*_asked(return_mask))
 
 
 for _name in ("cumsum", "cumprod", "logcumsumexp"):
@@ -351,14 +349,13 @@ def _conv2d(x: Any, weight: Any, strides: Any, paddings: Any, algorithm: str, *r
 @kernel("conv3d depthwise_conv2d")
 def _conv3d(
     x: Any, weight: Any, strides: Any, paddings: Any, algorithm: str, groups: int, dilations: Any, layout: str
-) -> Spelled | None:
+) -> Spelled:
     return _conv2d(x, weight, strides, paddings, algorithm, dilations, groups, layout)
 
 
 @kernel("depthwise_conv2d_bias depthwise_conv3d_bias")
 def _with_bias(x: Any, weight: Any, bias: Any, *rest: Any) -> Spelled:
-    spelled = forms["paddle._C_ops.conv3d"](x, weight, *rest)
-    assert spelled
+    spelled = _conv3d(x, weight, *rest)
     return spelled._replace(args=(x, weight, bias, *spelled.args[3:]))
 
 
@@ -380,9 +377,8 @@ def _pool(x: Any, kernel_size: Any, strides: Any, paddings: Any, ceil_mode: bool
     if is_global or is_adaptive:
         options = {} if layout[1] == "C" else {"data_format": layout}
         return call(f"{F}adaptive_{name}", x, 1 if is_global else kernel_size, **options)
-    options = {"ceil_mode": ceil_mode, "data_format": layout} | (
-        {"exclusive": exclusive} if kind == "avg" else {}
-    )
+    options = {"ceil_mode": ceil_mode, "data_format": layout}
+    options |= {"exclusive": exclusive} if kind == "avg" else {}
     return call(F + name, x, *norm_type, kernel_size, strides, _padding(paddings, algorithm), **options)
 
 
@@ -415,9 +411,7 @@ def _interp(x: Any, out_size: Any, size_tensor: Any, scale_tensor: Any, layout: 
 
 @kernel("interp_antialias")
 def _antialiased(*args: Any) -> Spelled:
-    spelled = forms["paddle._C_ops.bilinear_interp"](*args)
-    assert spelled
-    return spelled._replace(kwargs={"antialias": True})
+    return _interp(*args)._replace(kwargs={"antialias": True})
 
 
 @kernel("_run_custom_op")

@@ -7,11 +7,9 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.derived import require_fit
-from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.kernels._saved import gradients, saved
-from opdiff.ops.families.kernels.from_results import gradient_kernel
+from opdiff.ops.families.common.rows import tensors
+from opdiff.ops.families.kernels._saved import gradient_kernel, gradients, saved
 from opdiff.ops.families.linalg._matrices import independent_columns, well_conditioned
-from opdiff.ops.families.nn import norms as norms
 from opdiff.ops.inputs import Draw, Index, anything
 from opdiff.ops.late import Tensor, torch
 
@@ -36,7 +34,6 @@ def _skew(matrix: Tensor) -> Tensor:
 
 
 @gradient_kernel(
-    "eigh",
     tensors([3], [3, 3], [3], [3, 3]),
     out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).cumsum(-1) - 1,
     out_v=_orthonormal,
@@ -52,7 +49,6 @@ def _unit_columns(draw: Draw) -> Array:
 
 
 @gradient_kernel(
-    "eig",
     tensors([3], [3, 3], [3], [3, 3], dtype="complex64"),
     out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).real.cumsum(-1) * (1 + 0.5j) - 1,
     out_v=_unit_columns,
@@ -66,13 +62,12 @@ def eig_grad(out_w: Tensor, out_v: Tensor, out_w_grad: Tensor, out_v_grad: Tenso
     return torch.linalg.solve(out_v.mH, _over_gaps(inner, out_w.conj(), out_w_grad) @ out_v.mH)
 
 
-@gradient_kernel("eigvalsh", f'{tensors([3, 3], [3])}, "L", False', eigenvectors=_orthonormal)
+@gradient_kernel(f'{tensors([3, 3], [3])}, "L", False', eigenvectors=_orthonormal)
 def eigvalsh_grad(eigenvectors: Tensor, eigenvalues_grad: Tensor, uplo: str, is_test: bool) -> Tensor:
     return eigenvectors * eigenvalues_grad.unsqueeze(-2) @ eigenvectors.mH
 
 
 @gradient_kernel(
-    "svd",
     f"{tensors([4, 3], [4, 3], [3, 3], [3], [4, 3], [3, 3], [3])}, False",
     x=well_conditioned,
     **saved("u s vh", lambda x, full_matrices: np.linalg.svd(x, full_matrices)),
@@ -94,7 +89,6 @@ def svd_grad(
 
 
 @gradient_kernel(
-    "qr",
     f'{tensors([4, 3], [4, 3], [3, 3], [4, 3], [3, 3])}, "reduced"',
     x=independent_columns,
     **saved("q r", lambda x, mode: np.linalg.qr(x, "complete" if mode == "complete" else "reduced")),
@@ -117,7 +111,6 @@ def _eliminated(x: Array) -> tuple[Array, Array]:
 
 
 @gradient_kernel(
-    "lu",
     f'{tensors([3, 3], [3, 3])}, Tensor([3],"int32"), {tensors([3, 3])}, True',
     x=independent_columns,
     **saved("out pivots", _eliminated),
@@ -127,9 +120,7 @@ def lu_grad(x: Tensor, out: Tensor, pivots: Tensor, out_grad: Tensor, pivot: boo
     return torch.autograd.grad(factors[0], x, out_grad)[0]
 
 
-@gradient_kernel(
-    "lu_unpack", f'{tensors([3, 3])}, Tensor([3],"int32"), {tensors(*[[3, 3]] * 5)}, True, True', y=Index(1)
-)
+@gradient_kernel(f'{tensors([3, 3])}, Tensor([3],"int32"), {tensors(*[[3, 3]] * 5)}, True, True', y=Index(1))
 def lu_unpack_grad(
     x: Tensor, y: Tensor, lower: Tensor, upper: Tensor, pmat: Tensor, l_grad: Tensor, u_grad: Tensor,
     unpack_ludata: bool, unpack_pivots: bool,

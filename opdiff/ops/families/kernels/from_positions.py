@@ -1,4 +1,4 @@
-"""`*_grad` kernels of selections, which are given the positions that were selected."""
+"""`*_grad` kernels that are given positions: those that were selected, or the group of each row."""
 
 from __future__ import annotations
 
@@ -9,19 +9,18 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
+from opdiff.ops.convert import listed
 from opdiff.ops.derived import require_fit
-from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.common.positions import extent, listed, mask_of
-from opdiff.ops.families.kernels._saved import saved
-from opdiff.ops.families.kernels.from_results import gradient_kernel
-from opdiff.ops.families.nn import norms as norms
+from opdiff.ops.families import graphs
+from opdiff.ops.families.common.positions import extent, mask_of
+from opdiff.ops.families.common.rows import tensors
+from opdiff.ops.families.kernels._saved import gradient_kernel, gradients, saved
 from opdiff.ops.inputs import Draw, Index, Recipe
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import find
 
 
 @gradient_kernel(
-    "mode",
     f'{tensors([3, 4])}, Tensor([3],"int64"), {tensors([3])}, 1, False',
     indices=Index(lambda x, axis: extent(x, axis)),
 )
@@ -51,7 +50,7 @@ def _pooling(name: str, rank: int, settings: str, mask: Recipe) -> None:
     pooled = [1, 2, *[2] * rank]
     example = f'{tensors([1, 2, *[5] * rank])}, Tensor({pooled},"int32"), {tensors(pooled)}, {settings}'
 
-    @gradient_kernel(name, example, mask=mask)
+    @gradient_kernel(example, f"{name}_grad", mask=mask)
     def max_pool_grad(x: Tensor, mask: Tensor, out_grad: Tensor, *settings: Any) -> Tensor:
         planes = torch.zeros_like(x).flatten(2)
         return planes.scatter_add(2, mask.flatten(2).long(), out_grad.flatten(2)).reshape_as(x)
@@ -78,11 +77,9 @@ def _middles(x: Array, axis: Any, mode: str) -> tuple[Array, Array]:
 
 
 def _median(name: str) -> None:
-    @gradient_kernel(
-        name,
-        f'{tensors([3, 4], [3])}, Tensor([3, 2],"int64"), {tensors([3])}, list[1], False, "avg"',
-        **saved("out medians", _middles),
-    )
+    example = f'{tensors([3, 4], [3])}, Tensor([3, 2],"int64"), {tensors([3])}, list[1], False, "avg"'
+
+    @gradient_kernel(example, f"{name}_grad", **saved("out medians", _middles))
     def median_grad(
         x: Tensor, out: Tensor, medians: Tensor, out_grad: Tensor, axis: Any, keepdim: bool, mode: str
     ) -> Tensor:
@@ -102,10 +99,86 @@ def _selecting(draw: Draw) -> Array:
     return mask_of(draw, draw.specs["out_grad"].size // copies)
 
 
-@gradient_kernel(
-    "masked_select", f'{tensors([2, 3])}, Tensor([2, 3],"bool"), {tensors([4])}', mask=_selecting
-)
+@gradient_kernel(f'{tensors([2, 3])}, Tensor([2, 3],"bool"), {tensors([4])}', mask=_selecting)
 def masked_select_grad(x: Tensor, mask: Tensor, out_grad: Tensor) -> Tensor:
     if (result := x.requires_grad_().masked_select(mask)).shape != out_grad.shape:
         raise NoTwin("the mask doesn't select as many elements as out_grad has")
     return torch.autograd.grad(result, x, out_grad)[0]
+
+
+# `paddle.geometric`
+
+
+_OPERATIONS = {"ADD": np.add, "MUL": np.multiply}
+_EDGES, _COUNTS = tensors([5], [5], dtype="int64"), 'Tensor([4],"int32")'
+_ROUTES = {
+    "src_index": Index(lambda x: extent(x, 0)),
+    "dst_index": Index(lambda out_grad: extent(out_grad, 0)),
+}
+
+
+def _pooled(rows: Array, groups: Array, out_grad: Array, kind: str) -> tuple[Array, list[int]]:
+    members = [rows[groups.ravel() == i] for i in range(len(out_grad))]
+    pooled = [getattr(x, kind.lower())(0) if len(x) else np.zeros(rows.shape[1:]) for x in members]
+    return np.stack(pooled), list(map(len, members))
+
+
+def _received(x: Array, src_index: Array, dst_index: Array, out_grad: Array, reduce_op: str) -> Any:
+    return _pooled(x[src_index.ravel()], dst_index, out_grad, reduce_op)
+
+
+def _backward(result: Tensor, groups: Tensor, saved: tuple[Tensor, Tensor], *rest: Tensor) -> Any:
+    counts = torch.bincount(groups.flatten(), minlength=len(result))
+    require_fit([saved[0], None if saved[1] is None else saved[1].flatten()], [result, counts])
+    return gradients(lambda: result, *rest)
+
+
+def _up_to_the_last(draw: Draw) -> Array:
+    last = extent(draw.specs["out_grad"], 0) - 1
+    return np.sort([last, *draw.rng.integers(0, last + 1, draw.size - 1)])
+
+
+@gradient_kernel(
+    f'{tensors([5, 3])}, Tensor([5],"int64"), {tensors([2, 3], [2, 1], [2, 3])}, "MEAN"',
+    ids=_up_to_the_last,
+    **saved("out counts", lambda x, ids, out_grad, kind: _pooled(x, ids, out_grad, kind)),
+)
+def segment_pool_grad(
+    x: Tensor, ids: Tensor, out: Tensor, counts: Tensor, out_grad: Tensor, kind: str
+) -> Tensor:
+    result = graphs.segment(x.requires_grad_(), ids, kind.lower())
+    return _backward(result, ids, (out, counts), out_grad, x)
+
+
+@gradient_kernel(
+    f'{tensors([4, 3])}, {_EDGES}, {tensors([4, 3])}, {_COUNTS}, {tensors([4, 3])}, "MEAN"',
+    **_ROUTES,
+    **saved("out dst_count", _received),
+)
+def send_u_recv_grad(
+    x: Tensor, src_index: Tensor, dst_index: Tensor, out: Tensor, dst_count: Tensor, out_grad: Tensor,
+    reduce_op: str,
+) -> Tensor:  # fmt: skip
+    result = graphs.send_u_recv(x.requires_grad_(), src_index, dst_index, reduce_op.lower(), len(out_grad))
+    return _backward(result, dst_index, (out, dst_count), out_grad, x)
+
+
+@gradient_kernel(
+    f'{tensors([4, 3], [5, 3])}, {_EDGES}, {tensors([4, 3])}, {_COUNTS}, {tensors([4, 3])}, "MUL", "MEAN"',
+    **_ROUTES,
+    **saved(
+        "out dst_count",
+        lambda x, y, src_index, dst_index, out_grad, message_op, reduce_op: _pooled(
+            _OPERATIONS[message_op](x[src_index.ravel()], y), dst_index, out_grad, reduce_op
+        ),
+    ),
+)
+def send_ue_recv_grad(
+    x: Tensor, y: Tensor, src_index: Tensor, dst_index: Tensor, out: Tensor, dst_count: Tensor, out_grad: Tensor,
+    message_op: str, reduce_op: str,
+) -> Any:  # fmt: skip
+    operations = message_op.lower(), reduce_op.lower()
+    result = graphs.send_ue_recv(
+        x.requires_grad_(), y.requires_grad_(), src_index, dst_index, *operations, len(out_grad)
+    )
+    return _backward(result, dst_index, (out, dst_count), out_grad, x, y)

@@ -10,10 +10,10 @@ import numpy as np
 
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.positions import extent
 from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.common.rows import entry, row, tensors
+from opdiff.ops.families.kernels._saved import gradient_kernel
 from opdiff.ops.families.linalg._matrices import cholesky_factor
 from opdiff.ops.families.nn._scores import Weight, distribution
 from opdiff.ops.families.nn.classes import cross_entropy, labels, nll_loss
@@ -21,106 +21,78 @@ from opdiff.ops.families.shapes.diagonals import fill_diagonal_
 from opdiff.ops.families.shapes.gathering import coordinates, gather_nd, scatter
 from opdiff.ops.inputs import Between, Draw, Index, Positive, Recipe, Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
-
-
-def _of_result(
-    name: str, source: str, formula: Callable[..., Tensor], result: Recipe, settings: str = ""
-) -> None:
-    example = tensors([2, 4], [2, 4]) + settings
-    row(f"_C_ops.{name}_grad", formula, source, forward_only=True, out=result, example=example)
-
-
-def _aten(name: str, function: str, result: Recipe, *constants: Any) -> None:
-    def gradient(out: Tensor, out_grad: Tensor) -> Tensor:
-        return getattr(torch.ops.aten, function)(out_grad, out, *constants)
-
-    _of_result(
-        name,
-        f"torch.ops.aten.{function}({', '.join(map(str, ('out_grad', 'out', *constants)))})",
-        gradient,
-        result,
-    )
-
-
-def _over_lanes(name: str, result: Callable[[Any], Any]) -> None:
-    def gradient(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
-        return getattr(torch, f"_{name}_backward_data")(out_grad, out, axis, out.dtype)
-
-    source = f"torch._{name}_backward_data(out_grad, out, axis, out.dtype)"
-    _of_result(
-        name,
-        source,
-        gradient,
-        lambda draw: result(distribution(draw, draw.args["axis"]) if draw.shape else 1.0),
-        ", -1",
-    )
-
-
-_aten("tanh", "tanh_backward", Between(-1, 1))
-_aten("sigmoid", "sigmoid_backward", Between(0, 1))
-_aten("relu", "threshold_backward", lambda draw: with_zeros(draw, Within(0, 2)), 0)
-_aten("relu6", "hardtanh_backward", lambda draw: draw.uniform(-2, 8).clip(0, 6), 0, 6)
-_over_lanes("softmax", np.asarray)
-_over_lanes("log_softmax", np.log)
-_of_result("exp", "out_grad * out.conj()", lambda out, out_grad: out_grad * out.conj(), Positive)
-_of_result(
-    "expm1", "out_grad * (out.conj() + 1)", lambda out, out_grad: out_grad * (out.conj() + 1), Between(-1)
-)
-_of_result("sqrt", "out_grad / (2 * out.conj())", lambda out, out_grad: out_grad / (2 * out.conj()), Positive)
-_of_result(
-    "rsqrt",
-    "-0.5 * out_grad * out.pow(3).conj()",
-    lambda out, out_grad: -0.5 * out_grad * out.pow(3).conj(),
-    Positive,
-)
-_of_result(
-    "reciprocal",
-    "-out_grad * (out * out).conj()",
-    lambda out, out_grad: -out_grad * (out * out).conj(),
-    Positive,
-)
-
-
-def gradient_kernel(name: str, example: str, **recipes: Any) -> Any:
-    return twin(f"paddle._C_ops.{name}_grad", forward_only=True, example=example, **recipes)
-
 
 _PAIR = tensors([2, 4], [2, 4])
 
 
-@gradient_kernel("real", tensors([2, 4]))
+def _of_result(name: str, formula: Callable[..., Tensor], result: Recipe) -> None:
+    row(f"_C_ops.{name}_grad", formula, forward_only=True, out=result, example=_PAIR)
+
+
+def _lanes(draw: Draw) -> Any:
+    return distribution(draw, draw.args["axis"]) if draw.shape else 1.0
+
+
+_of_result("exp", lambda out, out_grad: out_grad * out.conj(), Positive)
+_of_result("expm1", lambda out, out_grad: out_grad * (out.conj() + 1), Between(-1))
+_of_result("sqrt", lambda out, out_grad: out_grad / (2 * out.conj()), Positive)
+_of_result("rsqrt", lambda out, out_grad: -0.5 * out_grad * out.pow(3).conj(), Positive)
+_of_result("reciprocal", lambda out, out_grad: -out_grad * (out * out).conj(), Positive)
+_of_result("tanh", lambda out, out_grad: torch.ops.aten.tanh_backward(out_grad, out), Between(-1, 1))
+_of_result("sigmoid", lambda out, out_grad: torch.ops.aten.sigmoid_backward(out_grad, out), Between(0, 1))
+
+
+@gradient_kernel(_PAIR, out=lambda draw: with_zeros(draw, Within(0, 2)))
+def relu_grad(out: Tensor, out_grad: Tensor) -> Tensor:
+    return torch.ops.aten.threshold_backward(out_grad, out, 0)
+
+
+@gradient_kernel(_PAIR, out=lambda draw: draw.uniform(-2, 8).clip(0, 6))
+def relu6_grad(out: Tensor, out_grad: Tensor) -> Tensor:
+    return torch.ops.aten.hardtanh_backward(out_grad, out, 0, 6)
+
+
+@gradient_kernel(f"{_PAIR}, -1", out=_lanes)
+def softmax_grad(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
+    return torch._softmax_backward_data(out_grad, out, axis, out.dtype)
+
+
+@gradient_kernel(f"{_PAIR}, -1", out=lambda draw: np.log(_lanes(draw)))
+def log_softmax_grad(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
+    return torch._log_softmax_backward_data(out_grad, out, axis, out.dtype)
+
+
+@gradient_kernel(tensors([2, 4]))
 def real_grad(out_grad: Tensor) -> Tensor:
     return torch.complex(out_grad, torch.zeros_like(out_grad))
 
 
-@gradient_kernel("imag", tensors([2, 4]))
+@gradient_kernel(tensors([2, 4]))
 def imag_grad(out_grad: Tensor) -> Tensor:
     return torch.complex(torch.zeros_like(out_grad), out_grad)
 
 
-@gradient_kernel("erfinv", _PAIR)
+@gradient_kernel(_PAIR)
 def erfinv_grad(out: Tensor, out_grad: Tensor) -> Tensor:
     return math.sqrt(math.pi) / 2 * torch.exp(out.square()) * out_grad
 
 
-@gradient_kernel("selu", f"{_PAIR}, 1.05, 1.67", out=Within(-1, 2))
+@gradient_kernel(f"{_PAIR}, 1.05, 1.67", out=Within(-1, 2))
 def selu_grad(out: Tensor, out_grad: Tensor, scale: float, alpha: float) -> Tensor:
     return torch.ops.aten.elu_backward(out_grad, alpha, scale, 1, True, out)
 
 
-@gradient_kernel("hardsigmoid", f"{_PAIR}, 0.25, 0.5", out=lambda draw: draw.uniform(-0.5, 1.5).clip(0, 1))
+@gradient_kernel(f"{_PAIR}, 0.25, 0.5", out=lambda draw: draw.uniform(-0.5, 1.5).clip(0, 1))
 def hardsigmoid_grad(out: Tensor, out_grad: Tensor, slope: float, offset: float) -> Tensor:
     return slope * torch.ops.aten.hardtanh_backward(out_grad, out, 0, 1)
 
 
-@gradient_kernel("inverse", tensors([3, 3], [3, 3]))
+@gradient_kernel(tensors([3, 3], [3, 3]))
 def inverse_grad(out: Tensor, out_grad: Tensor) -> Tensor:
     return -out.mH @ out_grad @ out.mH
 
 
 @gradient_kernel(
-    "index_add",
     f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, 0',
     index=Index(lambda out_grad, axis: extent(out_grad, axis)),
 )
@@ -129,7 +101,6 @@ def index_add_grad(index: Tensor, value: Tensor, out_grad: Tensor, axis: int) ->
 
 
 @gradient_kernel(
-    "scatter",
     f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, True',
     index=Index(lambda out_grad: extent(out_grad, 0), distinct=True),
 )
@@ -139,21 +110,18 @@ def scatter_grad(index: Tensor, updates: Tensor, out_grad: Tensor, overwrite: bo
 
 
 @gradient_kernel(
-    "scatter_nd_add",
-    f'Tensor([2, 1],"int64"), {tensors([2, 3], [4, 3])}',
-    index=coordinates(lambda out_grad: out_grad.shape),
+    f'Tensor([2, 1],"int64"), {tensors([2, 3], [4, 3])}', index=coordinates(lambda out_grad: out_grad.shape)
 )
 def scatter_nd_add_grad(index: Tensor, updates: Tensor, out_grad: Tensor) -> Any:
     return out_grad.clone(), gather_nd(out_grad, index)
 
 
 @gradient_kernel(
-    "cross_entropy_with_softmax",
     f'Tensor([4, 1],"int64"), {tensors([4, 3], [4, 1])}, False, True, True, -100, -1',
     label=labels("softmax"),
     softmax=lambda draw: distribution(draw, draw.args["axis"]),
 )
-def cross_entropy_grad(
+def cross_entropy_with_softmax_grad(
     label: Tensor,
     softmax: Tensor,
     loss_grad: Tensor,
@@ -168,7 +136,7 @@ def cross_entropy_grad(
     return torch.autograd.grad(loss, x, loss_grad)[0]
 
 
-@gradient_kernel("fill_diagonal_tensor", f"{tensors([3, 4])}, 0, 0, 1")
+@gradient_kernel(f"{tensors([3, 4])}, 0, 0, 1")
 def fill_diagonal_tensor_grad(out_grad: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     zeros = torch.zeros_like(out_grad.diagonal(offset, dim1, dim2))
     return out_grad.diagonal_scatter(zeros, offset, dim1, dim2)
@@ -181,7 +149,6 @@ def _total_weight(draw: Draw) -> Any:
 
 
 @gradient_kernel(
-    "nll_loss",
     f'{tensors([4, 3])}, Tensor([4],"int64"), None, {tensors([], [])}, -100, "mean"',
     label=labels("input", axis=1),
     weight=Weight,
@@ -201,7 +168,6 @@ def nll_loss_grad(
 
 
 @gradient_kernel(
-    "cholesky",
     f"{tensors([3, 3], [3, 3])}, False",
     out=lambda draw: (np.triu if draw.args["upper"] else np.tril)(cholesky_factor(draw)),
 )
@@ -210,14 +176,13 @@ def cholesky_grad(out: Tensor, out_grad: Tensor, upper: bool) -> Tensor:
     return torch.autograd.grad(torch.linalg.cholesky(x, upper=upper), x, out_grad)[0]
 
 
-@gradient_kernel("huber_loss", f"{_PAIR}, 1.0")
+@gradient_kernel(f"{_PAIR}, 1.0")
 def huber_loss_grad(residual: Tensor, out_grad: Tensor, delta: float) -> Any:
     by_label = out_grad * residual.clamp(-delta, delta)  # the residual is label - input
     return -by_label, by_label
 
 
 @gradient_kernel(
-    "rrelu",
     tensors([2, 4], [2, 4], [2, 4]),
     noise=lambda draw: np.where(draw.args["x"] < 0, draw.uniform(0.1, 0.4), 1),
 )
@@ -226,9 +191,7 @@ def rrelu_grad(x: Tensor, noise: Tensor, out_grad: Tensor) -> Tensor:
 
 
 @gradient_kernel(
-    "dropout",
-    f'Tensor([2, 4],"uint8"), {tensors([2, 4])}, 0.25, False, "upscale_in_train"',
-    mask=Within(0, 1),
+    f'Tensor([2, 4],"uint8"), {tensors([2, 4])}, 0.25, False, "upscale_in_train"', mask=Within(0, 1)
 )
 def dropout_grad(mask: Tensor, out_grad: Tensor, p: float, is_test: bool, mode: str) -> Tensor:
     upscales = mode == "upscale_in_train"
@@ -237,7 +200,7 @@ def dropout_grad(mask: Tensor, out_grad: Tensor, p: float, is_test: bool, mode: 
     return out_grad * mask * (1 / (1 - p) if upscales and p != 1 else not upscales)
 
 
-@gradient_kernel("fft_c2r", f'{tensors([3, 6])}, list[0, 1], "backward", False, 6')
+@gradient_kernel(f'{tensors([3, 6])}, list[0, 1], "backward", False, 6')
 def fft_c2r_grad(
     out_grad: Tensor, axes: Any, normalization: str, forward: bool, last_dim_size: int
 ) -> Tensor:
@@ -247,7 +210,7 @@ def fft_c2r_grad(
     return torch.autograd.grad(result, x, out_grad)[0]
 
 
-@gradient_kernel("fill_diagonal", f"{tensors([3, 4])}, 1.5, 0, False")
+@gradient_kernel(f"{tensors([3, 4])}, 1.5, 0, False")
 def fill_diagonal_grad(out_grad: Tensor, value: float, offset: int, wrap: bool) -> Tensor:
     return fill_diagonal_(out_grad.clone(), 0, offset, wrap)
 
@@ -267,7 +230,7 @@ def _with_slice(
 _SLICE = "[0], [4], [2], [1], [], []"
 
 
-@twin("paddle._C_ops.set_value", example=f"{tensors([3, 4])}, {_SLICE}, [1], [0.5]")
+@entry("_C_ops.set_value", example=f"{tensors([3, 4])}, {_SLICE}, [1], [0.5]")
 def set_value(
     x: Tensor, starts: Any, ends: Any, steps: Any, axes: Any, decrease_axes: Any, none_axes: Any, shape: Any,
     values: Any,
@@ -276,15 +239,15 @@ def set_value(
     return _with_slice(x, value, starts, ends, steps, axes, decrease_axes, none_axes)
 
 
-@gradient_kernel("set_value", f"{tensors([3, 4])}, {_SLICE}")
+@gradient_kernel(f"{tensors([3, 4])}, {_SLICE}")
 def set_value_grad(
     out_grad: Tensor, starts: Any, ends: Any, steps: Any, axes: Any, decrease_axes: Any, none_axes: Any
 ) -> Tensor:
     return _with_slice(out_grad, 0, starts, ends, steps, axes, decrease_axes, none_axes)
 
 
-@gradient_kernel("set_value_with_tensor", f"{tensors([2], [3, 4])}, {_SLICE}")
-def set_tensor_grad(
+@gradient_kernel(f"{tensors([2], [3, 4])}, {_SLICE}")
+def set_value_with_tensor_grad(
     values: Tensor, out_grad: Tensor, starts: Any, ends: Any, steps: Any, axes: Any, decrease_axes: Any,
     none_axes: Any,
 ) -> Any:  # fmt: skip

@@ -9,17 +9,15 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.derived import require_fit
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import at_least_float32
-from opdiff.ops.families.kernels._saved import gradients, saved
+from opdiff.ops.families.common.rows import tensors
+from opdiff.ops.families.kernels._saved import gradient_kernel, gradients, saved
 from opdiff.ops.families.kernels.forward import kernel
-from opdiff.ops.families.kernels.from_results import gradient_kernel
-from opdiff.ops.families.nn import norms as norms
+from opdiff.ops.families.nn import norms
 from opdiff.ops.families.nn._layouts import channels_first
 from opdiff.ops.families.nn._scores import Weight
 from opdiff.ops.late import Tensor
 from opdiff.ops.spellings import call
-from opdiff.ops.table import find
 
 
 def _moments(x: Any, lanes: int, epsilon: float | None = None) -> tuple[Any, Any]:
@@ -54,7 +52,6 @@ _IMAGE, _AFFINE = tensors([2, 4, 3, 2]), tensors([4], [4])
 
 
 @gradient_kernel(
-    "layer_norm",
     f"{tensors([3, 4])}, {_AFFINE}, {tensors([3], [3], [3, 4])}, 1e-05, 1",
     **saved("mean variance", _of_layers),
 )
@@ -68,17 +65,10 @@ def layer_norm_grad(
 
 
 def _grouped(x: Array, scale: Any, bias: Any, epsilon: float, groups: int, data_format: str) -> list[Array]:
-    return [_definition("nn.functional.group_norm")(x, groups, epsilon, scale, bias, data_format)]
-
-
-def _definition(name: str) -> Formula:
-    op = find(f"paddle.{name}")
-    assert op and op.facts.definition
-    return op.facts.definition
+    return [norms.numpy_group_norm(x, groups, epsilon, scale, bias, data_format)]
 
 
 @gradient_kernel(
-    "group_norm",
     f'{_IMAGE}, {_AFFINE}, {_IMAGE}, {tensors([2, 2], [2, 2])}, {_IMAGE}, 1e-05, 2, "NCHW"',
     scale=Weight,
     **saved("y", _grouped),
@@ -97,7 +87,6 @@ def group_norm_grad(
 
 
 @gradient_kernel(
-    "instance_norm",
     f"{_IMAGE}, {_AFFINE}, {tensors([8], [8])}, {_IMAGE}, 1e-05",
     **saved("saved_mean saved_variance", _of_instances),
 )
@@ -112,7 +101,6 @@ def instance_norm_grad(
 
 
 @gradient_kernel(
-    "batch_norm",
     f'{_IMAGE}, {_AFFINE}, {_AFFINE}, {_AFFINE}, None, {_IMAGE}, 0.9, 1e-05, "NCHW", False, False, False',
     variance_out=Weight,
     **saved("saved_mean saved_variance", _of_channels),

@@ -83,15 +83,23 @@ for _name in ("sum", "nansum", "mean", "max", "min", "amax", "amin"):
 
 
 def _product(name: str) -> None:
-    kernel(f"{name}_grad")(
-        lambda input, x, y, out_grad, alpha, beta: _backward(
-            call(name, input, x, y, beta, alpha), [input, x, y], out_grad
-        )
-    )
+    @kernel(f"{name}_grad")
+    def gradient(input: Any, x: Any, y: Any, out_grad: Any, alpha: float, beta: float) -> Spelled:
+        return _backward(call(name, input, x, y, beta, alpha), [input, x, y], out_grad)
 
 
 _product("addmm")
 _product("baddbmm")
+
+
+def _by_x(forward: Spelled | None, out_grad: Any, *results: Any) -> Spelled:
+    """The gradient of the forward's first argument alone."""
+    assert forward
+    return _backward(forward, [forward.args[0]], out_grad, *results)
+
+
+def _selection(name: str) -> Form:
+    return lambda x, indices, out_grad, *rest: _by_x(call(name, x, *rest), out_grad, None, indices)
 
 
 def _inverse(order: list[int]) -> list[int]:
@@ -99,19 +107,15 @@ def _inverse(order: list[int]) -> list[int]:
 
 
 _FORMS: dict[str, Form] = {
-    "reshape flatten": lambda x, out_grad: _backward(call("reshape", x, list(out_grad.shape)), [x], out_grad),
-    "expand expand_as": lambda x, out_grad, shape: _backward(
-        call("expand", x, list(out_grad.shape)), [x], out_grad
-    ),
-    "cast": lambda x, out_grad: _backward(call("cast", x, out_grad.dtype), [x], out_grad),
-    "clip": lambda x, out_grad, min, max: _backward(call("clip", x, min, max), [x], out_grad),
-    "cumsum": lambda x, out_grad, *rest: _backward(forms["paddle._C_ops.cumsum"](x, *rest), [x], out_grad),
-    "diag": lambda x, out_grad, offset: _backward(call("diag", x, offset), [x], out_grad),
-    "svdvals": lambda x, out_grad: _backward(call("linalg.svdvals", x), [x], out_grad),
-    "crop": lambda x, out_grad, offsets: _backward(
-        call("crop", x, list(out_grad.shape), offsets), [x], out_grad
-    ),
-    "squared_l2_norm": lambda x, out_grad: _backward(call("_C_ops.squared_l2_norm", x), [x], out_grad),
+    "reshape flatten": lambda x, out_grad: _by_x(call("reshape", x, list(out_grad.shape)), out_grad),
+    "expand expand_as": lambda x, out_grad, shape: _by_x(call("expand", x, list(out_grad.shape)), out_grad),
+    "cast": lambda x, out_grad: _by_x(call("cast", x, out_grad.dtype), out_grad),
+    "clip": lambda x, out_grad, min, max: _by_x(call("clip", x, min, max), out_grad),
+    "cumsum": lambda x, out_grad, *rest: _by_x(forms["paddle._C_ops.cumsum"](x, *rest), out_grad),
+    "diag": lambda x, out_grad, offset: _by_x(call("diag", x, offset), out_grad),
+    "svdvals": lambda x, out_grad: _by_x(call("linalg.svdvals", x), out_grad),
+    "crop": lambda x, out_grad, offsets: _by_x(call("crop", x, list(out_grad.shape), offsets), out_grad),
+    "squared_l2_norm": lambda x, out_grad: _by_x(call("_C_ops.squared_l2_norm", x), out_grad),
     "swiglu": lambda x, y, out_grad: _backward(
         call(F + "swiglu", x, y), [x, y] if y else [x], out_grad
     ).keeping(*range(2 if y else 1)),
@@ -119,20 +123,9 @@ _FORMS: dict[str, Form] = {
         call("put_along_axis", x, indices, values, axis, reduce, include_self, False),
         *([x, values], out_grad, None if reduce in ("assign", "add") else out),
     ),
-    "topk": lambda x, indices, out_grad, *rest: _backward(
-        call("topk", x, *rest), [x], out_grad, None, indices
-    ),
-    "argsort": lambda indices, x, out_grad, *rest: _backward(
-        call("compat.sort", x, *rest), [x], out_grad, None, indices
-    ),
-    "kthvalue": lambda x, indices, out_grad, *rest: _backward(
-        call("kthvalue", x, *rest), [x], out_grad, None, indices
-    ),
-    "cummax": lambda x, indices, out_grad, *rest: _backward(
-        call("cummax", x, *rest), [x], out_grad, None, indices
-    ),
-    "cummin": lambda x, indices, out_grad, *rest: _backward(
-        call("cummin", x, *rest), [x], out_grad, None, indices
+    **{name: _selection(name) for name in ("topk", "kthvalue", "cummax", "cummin")},
+    "argsort": lambda indices, x, out_grad, *rest: _by_x(
+        call("compat.sort", x, *rest), out_grad, None, indices
     ),
     "rms_norm": lambda x, scale, invvar, out_grad, shape, epsilon: _backward(
         call(F + "rms_norm", x, shape, scale, epsilon), [x, scale], out_grad, None, invvar
@@ -140,22 +133,22 @@ _FORMS: dict[str, Form] = {
     "fused_rms_norm_ext": lambda x, scale, invvar, out_grad, epsilon: _backward(
         call(F + "rms_norm", x, [x.shape[-1]], scale, epsilon), [x, scale], out_grad, None, invvar
     ),
-    "slogdet_v2": lambda x, sign, logdet, sign_grad, logdet_grad: _backward(
-        call("compat.slogdet", x), [x], [sign_grad, logdet_grad], sign, logdet
+    "slogdet_v2": lambda x, sign, logdet, sign_grad, logdet_grad: _by_x(
+        call("compat.slogdet", x), [sign_grad, logdet_grad], sign, logdet
     ),
     "fused_softmax_mask": lambda out, out_grad: call("_C_ops.softmax_grad", out, out_grad, -1),
-    "affine_grid": lambda x, out_grad, *rest: _backward(call(F + "affine_grid", x, *rest), [x], out_grad),
+    "affine_grid": lambda x, out_grad, *rest: _by_x(call(F + "affine_grid", x, *rest), out_grad),
     "bilinear": lambda x, y, weight, out_grad: _backward(
         call(F + "bilinear", x, y, weight), [x, y, weight], out_grad
     ).keeping(0, 1, 2),
     "gammaincc": lambda x, y, out_grad: _backward(call("gammaincc", x, y), [y], out_grad),
-    "unpool unpool3d": lambda x, indices, out, out_grad, *rest: _backward(
-        forms["paddle._C_ops.unpool"](x, indices, *rest), [x], out_grad
+    "unpool unpool3d": lambda x, indices, out, out_grad, *rest: _by_x(
+        forms["paddle._C_ops.unpool"](x, indices, *rest), out_grad
     ),
     "gumbel_softmax": lambda *args: call("_C_ops.softmax_grad", *args),
     # A linear map has the same gradient at any input, so `out_grad` can stand in for one.
-    "temporal_shift": lambda out_grad, seg_num, ratio, layout: _backward(
-        call(F + "temporal_shift", out_grad, seg_num, ratio, data_format=layout), [out_grad], out_grad
+    "temporal_shift": lambda out_grad, seg_num, ratio, layout: _by_x(
+        call(F + "temporal_shift", out_grad, seg_num, ratio, data_format=layout), out_grad
     ),
     # The gradient of a linear map is its transpose, which is an operator too.
     "assign assign_out_": lambda out_grad: call("assign", out_grad),

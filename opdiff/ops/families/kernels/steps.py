@@ -17,8 +17,8 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import needs
-from opdiff.ops.families.common.examples import FLOAT32, tensors
 from opdiff.ops.families.common.operands import at_least_float32
+from opdiff.ops.families.common.rows import FLOAT32, entry, tensors
 from opdiff.ops.families.kernels.forward import kernel
 from opdiff.ops.inputs import Draw, Recipe, Within
 from opdiff.ops.late import Tensor, torch
@@ -156,13 +156,8 @@ def adamw_(
     if amsgrad:
         second = moment2_max.copy_(torch.maximum(moment2_max, second))
     direction = first / (1 - beta1_pow) / (second.sqrt() / (1 - beta2_pow).sqrt() + epsilon)
-    _move(
-        param,
-        master_param,
-        multi_precision,
-        rate * direction.reshape_as(param),
-        1 - rate * coeff * with_decay,
-    )
+    decay = 1 - rate * coeff * with_decay
+    _move(param, master_param, multi_precision, rate * direction.reshape_as(param), decay)
     if not use_global_beta_pow:
         beta1_pow.mul_(beta1)
         beta2_pow.mul_(beta2)
@@ -190,9 +185,8 @@ def adamax_(
 ) -> None:
     _average(moment, grad, beta1)
     inf_norm.copy_(torch.maximum(beta2 * inf_norm + epsilon, grad.abs()))
-    _move(
-        param, master_param, multi_precision, _rate(learning_rate, grad) / (1 - beta1_pow) * moment / inf_norm
-    )
+    rate = _rate(learning_rate, grad) / (1 - beta1_pow)
+    _move(param, master_param, multi_precision, rate * moment / inf_norm)
 
 
 @_step(f"{_X}, {_X}, {_X}, {_ONE}, None, 1e-06, False", moment=_Square)
@@ -421,18 +415,18 @@ def merged_momentum_(
 # Around a step
 
 
-@twin("paddle._C_ops.squared_l2_norm", definition=lambda x: np.sum(x * x).reshape(1))
+@entry("_C_ops.squared_l2_norm", definition=lambda x: np.sum(x * x).reshape(1))
 def squared_l2_norm(x: Tensor) -> Tensor:
     return x.square().sum().reshape(1)
 
 
-@twin("paddle._C_ops.clip_by_norm", forward_only=True, example=f"{FLOAT32}, 1.5")
+@entry("_C_ops.clip_by_norm", forward_only=True, example=f"{FLOAT32}, 1.5")
 def clip_by_norm(x: Tensor, max_norm: float) -> Tensor:
     return x * (max_norm / torch.linalg.vector_norm(x).clamp(min=max_norm))
 
 
-@twin(
-    "paddle._C_ops.fused_linear_param_grad_add",
+@entry(
+    "_C_ops.fused_linear_param_grad_add",
     forward_only=True,
     example=f"{tensors([4, 8], [4, 16], [8, 16], [16])}, True, True",
 )

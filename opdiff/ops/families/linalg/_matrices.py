@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,10 @@ def well_conditioned(draw: Draw) -> Array:
     m, n = draw.shape[-2:]
     k = min(m, n)
     return _orthonormal(draw, m, k) * _spectrum(draw, k) @ adjoint(_orthonormal(draw, n, k))
+
+
+ON_SQUARE: dict[str, Any] = {"x": well_conditioned, "example": SQUARE}
+ON_TALL: dict[str, Any] = {"x": well_conditioned, "example": TALL}
 
 
 def independent_columns(draw: Draw) -> Array:

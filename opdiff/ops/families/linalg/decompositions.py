@@ -9,8 +9,11 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.recipes import usually
+from opdiff.ops.families.common.rows import entry, linalg, row
 from opdiff.ops.families.linalg import _factors as factors
 from opdiff.ops.families.linalg._matrices import (
+    ON_SQUARE,
+    ON_TALL,
     SQUARE,
     TALL,
     adjoint,
@@ -22,54 +25,35 @@ from opdiff.ops.families.linalg._matrices import (
 )
 from opdiff.ops.inputs import Between
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 
-@twin("paddle.linalg.svd", x=well_conditioned, equivalence=factors.SVD, example=TALL)
+@linalg(equivalence=factors.SVD, **ON_TALL)
 def svd(x: Tensor, full_matrices: bool = False) -> Any:
     return torch.linalg.svd(x, full_matrices)
 
 
-@twin(
-    "paddle.linalg.svdvals",
-    x=well_conditioned,
-    definition=lambda x: np.linalg.svd(x, compute_uv=False),
-    example=TALL,
-)
+@linalg(definition=lambda x: np.linalg.svd(x, compute_uv=False), **ON_TALL)
 def svdvals(x: Tensor) -> Tensor:
     return torch.linalg.svdvals(x)
 
 
-@twin(
-    "paddle.linalg.svd_lowrank",
-    x=well_conditioned,
-    random=True,
-    same_distribution=False,
-    example=f"{TALL}, q=2",
-)
+@linalg(x=well_conditioned, random=True, same_distribution=False, example=f"{TALL}, q=2")
 def svd_lowrank(x: Tensor, q: int | None = None, niter: int = 2, M: Tensor = None) -> Any:
     return torch.svd_lowrank(x, min(6, *x.shape[-2:]) if q is None else q, niter, M)
 
 
-@twin(
-    "paddle.linalg.pca_lowrank",
-    x=well_conditioned,
-    random=True,
-    same_distribution=False,
-    example=f"{TALL}, q=2",
-)
+@linalg(x=well_conditioned, random=True, same_distribution=False, example=f"{TALL}, q=2")
 def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
     return torch.pca_lowrank(x, q, center, niter)
 
 
-@twin("paddle.linalg.eigh", x=hermitian, equivalence=factors.EIGH, example=SQUARE)
+@linalg(x=hermitian, equivalence=factors.EIGH, example=SQUARE)
 def eigh(x: Tensor, UPLO: str = "L") -> Any:
     return torch.linalg.eigh(x, UPLO)
 
 
-@twin(
-    "paddle.linalg.eigvalsh",
-    "paddle.eigvalsh",
+@entry(
+    "linalg.eigvalsh eigvalsh",
     x=hermitian,
     definition=lambda x, UPLO: np.linalg.eigvalsh(x, UPLO),
     example=SQUARE,
@@ -78,17 +62,11 @@ def eigvalsh(x: Tensor, UPLO: str = "L") -> Tensor:
     return torch.linalg.eigvalsh(x, UPLO)
 
 
-@twin("paddle.linalg.eig", x=well_conditioned, equivalence=factors.EIG, example=SQUARE)
-def eig(x: Tensor) -> Any:
-    return torch.linalg.eig(x)
+row("linalg.eig", lambda x: torch.linalg.eig(x), equivalence=factors.EIG, **ON_SQUARE)
+row("linalg.eigvals", lambda x: torch.linalg.eigvals(x), equivalence=factors.EIG, **ON_SQUARE)
 
 
-@twin("paddle.linalg.eigvals", x=well_conditioned, equivalence=factors.EIG, example=SQUARE)
-def eigvals(x: Tensor) -> Tensor:
-    return torch.linalg.eigvals(x)
-
-
-@twin("paddle.linalg.qr", x=independent_columns, equivalence=factors.QR, example=TALL)
+@linalg(x=independent_columns, equivalence=factors.QR, example=TALL)
 def qr(x: Tensor, mode: str = "reduced") -> Any:
     q, r = torch.linalg.qr(x, mode)
     return r if mode == "r" else (q, r)
@@ -112,8 +90,7 @@ def _reflected(x: Array, tau: Array, y: Array, left: bool, transpose: bool) -> d
 _REFLECTORS: dict[str, Any] = {"x": usually(well_conditioned), "tau": Between(0, 1)}
 
 
-@twin(
-    "paddle.linalg.householder_product",
+@linalg(
     definition=lambda x, tau: {"out": _reflection(x, tau)[..., : x.shape[-1]], "after:x": x},
     example=f'{TALL}, Tensor([3],"float32")',
     **_REFLECTORS,
@@ -122,19 +99,13 @@ def householder_product(x: Tensor, tau: Tensor) -> Tensor:
     return torch.linalg.householder_product(x, tau)
 
 
-@twin(
-    "paddle.linalg.ormqr",
-    definition=_reflected,
-    example=f'{SQUARE}, Tensor([4],"float32"), {TALL}',
-    **_REFLECTORS,
-)
+@linalg(definition=_reflected, example=f'{SQUARE}, Tensor([4],"float32"), {TALL}', **_REFLECTORS)
 def ormqr(x: Tensor, tau: Tensor, y: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     return torch.ormqr(x, tau, y, left, transpose)
 
 
-@twin(
-    "paddle.linalg.cholesky",
-    "paddle.cholesky",
+@entry(
+    "linalg.cholesky cholesky",
     definition=lambda x, upper: adjoint(np.linalg.cholesky(adjoint(x))) if upper else np.linalg.cholesky(x),
     x=positive_definite,
     example=SQUARE,
@@ -143,14 +114,13 @@ def cholesky(x: Tensor, upper: bool = False) -> Tensor:
     return torch.linalg.cholesky(x, upper=upper)
 
 
-@twin("paddle.linalg.lu", x=independent_columns, equivalence=factors.LU, example=SQUARE)
+@linalg(x=independent_columns, equivalence=factors.LU, example=SQUARE)
 def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> Any:
     packed, pivots, infos = torch.linalg.lu_factor_ex(x, pivot=pivot)
     return (packed, pivots, infos) if get_infos else (packed, pivots)
 
 
-@twin(
-    "paddle.linalg.lu_unpack",
+@linalg(
     y=lambda draw: row_swaps(draw, max((1, 1, *draw.specs["x"].shape)[-2], 1)),
     example=f'{SQUARE}, Tensor([4],"int32")',
 )

@@ -10,9 +10,9 @@ from opdiff.dtypes import Array
 from opdiff.ops.convert import as_axes, as_dtype, as_ints
 from opdiff.ops.families.common.lanes import extended, has_plain_axes, numpy_axes, rounded
 from opdiff.ops.families.common.operands import is_plain_float
+from opdiff.ops.families.common.rows import entry, linalg
 from opdiff.ops.families.linalg._matrices import MATRIX_ORDERS
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 
 def _vector_norm(x: Array, p: float, axis: Any = None, keepdim: bool = False) -> Array:
@@ -59,7 +59,7 @@ def _has_norm(x: Array, p: Any, axis: Any, keepdim: Any, dtype: Any) -> bool:
     return is_vector or (_has_matrix_norm(x, p, axis, keepdim) and dtype is None)
 
 
-@twin("paddle.linalg.vector_norm", definition=_vector_norm, documented=_has_vector_norm)
+@linalg(definition=_vector_norm, documented=_has_vector_norm)
 def vector_norm(
     x: Tensor, p: float = 2.0, axis: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
@@ -67,12 +67,12 @@ def vector_norm(
     return torch.linalg.vector_norm(x.to(as_dtype(dtype, x.dtype)), p, dim, keepdim)
 
 
-@twin("paddle.linalg.matrix_norm", definition=_matrix_norm, documented=_has_matrix_norm)
+@linalg(definition=_matrix_norm, documented=_has_matrix_norm)
 def matrix_norm(x: Tensor, p: Any = "fro", axis: Any = (-2, -1), keepdim: bool = False) -> Tensor:
     return torch.linalg.matrix_norm(x, p, as_ints(axis), keepdim)
 
 
-@twin("paddle.linalg.norm", "paddle.norm", definition=_norm, documented=_has_norm)
+@entry("linalg.norm norm", definition=_norm, documented=_has_norm)
 def norm(x: Tensor, p: Any = None, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     x = x.to(as_dtype(dtype, x.dtype))
     if _is_of_matrix(p, axis):
@@ -80,7 +80,7 @@ def norm(x: Tensor, p: Any = None, axis: Any = None, keepdim: bool = False, *, d
     return vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim)
 
 
-@twin("paddle.dist", definition=lambda x, y, p: _vector_norm(x - y, p))
+@entry(definition=lambda x, y, p: _vector_norm(x - y, p))
 def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
     return torch.dist(x, y, p)
 
@@ -91,7 +91,7 @@ def _distances(x: Array, y: Array, p: float) -> Array | None:
     return _vector_norm(x[..., :, None, :] - y[..., None, :, :], p, -1)
 
 
-@twin("paddle.cdist", definition=_distances)
+@entry(definition=_distances)
 def cdist(
     x: Tensor, y: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
 ) -> Tensor:
@@ -103,7 +103,7 @@ def _pairwise(x: Array, p: float) -> Array | None:
     return None if square is None else square[np.triu_indices(len(x), 1)]
 
 
-@twin("paddle.pdist", "paddle.nn.functional.pdist", definition=_pairwise, example='Tensor([4, 3],"float32")')
+@entry("pdist nn.functional.pdist", definition=_pairwise, example='Tensor([4, 3],"float32")')
 def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     return torch.pdist(x, p)
 
@@ -113,6 +113,6 @@ def _renormed(x: Array, p: float, axis: int, max_norm: float) -> Array:
     return np.where(norms > max_norm, x * (max_norm / norms), x)
 
 
-@twin("paddle.renorm", definition=_renormed, example='Tensor([4, 3],"float32"), 2.0, 0, 1.5')
+@entry(definition=_renormed, example='Tensor([4, 3],"float32"), 2.0, 0, 1.5')
 def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     return torch.renorm(x, p, axis, max_norm)

@@ -9,11 +9,10 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import in_one_dtype, other_dtype
+from opdiff.ops.families.common.rows import entry, linalg, row, tensors
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 
 def _sum_of_products(x: Array, y: Array, axis: int) -> Array:
@@ -25,10 +24,8 @@ def _transposed(x: Tensor, wanted: bool) -> Tensor:
     return x.swapaxes(-1, -2) if wanted and x.ndim > 1 else x
 
 
-@twin(
-    "paddle.matmul",
-    "paddle.linalg.matmul",
-    "paddle.Tensor.__matmul__",
+@entry(
+    "matmul linalg.matmul Tensor.__matmul__",
     documented=lambda x, y: x.dtype == y.dtype and x.dtype.kind == "f" and bool(x.size and y.size),
     definition=lambda x, y, transpose_x, transpose_y: (
         _transposed(x, transpose_x) @ _transposed(y, transpose_y)
@@ -41,24 +38,18 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     return torch.matmul(_transposed(x, transpose_x), _transposed(y, transpose_y))
 
 
-@twin("paddle.Tensor.__rmatmul__", definition=lambda x, y: y @ x, example=tensors([4, 5], [3, 4]))
+@entry("Tensor.__rmatmul__", definition=lambda x, y: y @ x, example=tensors([4, 5], [3, 4]))
 def rmatmul(x: Tensor, y: Tensor) -> Tensor:
     return torch.matmul(y, x)
 
 
-@twin("paddle.mm", definition=lambda input, mat2: input @ mat2, example=tensors([3, 4], [4, 5]))
+@entry(definition=lambda input, mat2: input @ mat2, example=tensors([3, 4], [4, 5]))
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return torch.matmul(input, mat2)  # unlike torch.mm, Paddle's takes any rank
 
 
-@twin("paddle.bmm", definition=lambda x, y: x @ y, example=tensors([2, 3, 4], [2, 4, 5]))
-def bmm(x: Tensor, y: Tensor) -> Tensor:
-    return torch.bmm(x, y)
-
-
-@twin("paddle.mv", definition=lambda x, vec: x @ vec, example=tensors([3, 4], [4]))
-def mv(x: Tensor, vec: Tensor) -> Tensor:
-    return torch.mv(x, vec)
+row("bmm", lambda x, y: torch.bmm(x, y), definition=lambda x, y: x @ y, example=tensors([2, 3, 4], [2, 4, 5]))
+row("mv", lambda x, vec: torch.mv(x, vec), definition=lambda x, vec: x @ vec, example=tensors([3, 4], [4]))
 
 
 def _scaled_sum(input: Array, x: Array, y: Array, beta: float, alpha: float) -> Array | None:
@@ -66,24 +57,22 @@ def _scaled_sum(input: Array, x: Array, y: Array, beta: float, alpha: float) -> 
     return beta * input + alpha * (x @ y) if alpha and beta else None
 
 
-@twin("paddle.addmm", definition=_scaled_sum, example=tensors([3, 5], [3, 4], [4, 5]))
+@entry(definition=_scaled_sum, example=tensors([3, 5], [3, 4], [4, 5]))
 def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
     return torch.addmm(input, x, y, beta=beta, alpha=alpha)
 
 
-@twin("paddle.baddbmm", definition=_scaled_sum, example=tensors([2, 3, 5], [2, 3, 4], [2, 4, 5]))
+@entry(definition=_scaled_sum, example=tensors([2, 3, 5], [2, 3, 4], [2, 4, 5]))
 def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
     return torch.baddbmm(input, x, y, beta=beta, alpha=alpha)
 
 
-@twin("paddle.dot", definition=lambda x, y: _sum_of_products(x, y, -1), example=tensors([8], [8]))
+@entry(definition=lambda x, y: _sum_of_products(x, y, -1), example=tensors([8], [8]))
 def dot(x: Tensor, y: Tensor) -> Tensor:
     return torch.dot(x, y) if x.ndim == 1 else torch.sum(x * y, -1, dtype=torch.result_type(x, y))
 
 
-@twin(
-    "paddle.vecdot", "paddle.linalg.vecdot", definition=lambda x, y, axis: _sum_of_products(x.conj(), y, axis)
-)
+@entry("vecdot linalg.vecdot", definition=lambda x, y, axis: _sum_of_products(x.conj(), y, axis))
 def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     x, y = in_one_dtype(x, y)
     if not (x.is_floating_point() or x.is_complex()):  # which torch.linalg.vecdot asks for
@@ -91,19 +80,15 @@ def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     return torch.linalg.vecdot(x, y, dim=axis)
 
 
-@twin("paddle.inner", definition=lambda x, y: np.inner(x, y))
-def inner(x: Tensor, y: Tensor) -> Tensor:
-    return torch.inner(x, y)
+row("inner", lambda x, y: torch.inner(x, y), definition=lambda x, y: np.inner(x, y))
 
 
-@twin("paddle.outer", "paddle.ger", definition=lambda x, y: np.outer(x, y), example=tensors([3], [4]))
+@entry("outer ger", definition=lambda x, y: np.outer(x, y), example=tensors([3], [4]))
 def outer(x: Tensor, y: Tensor) -> Tensor:
     return torch.outer(x.flatten(), y.flatten())
 
 
-@twin("paddle.kron", definition=lambda x, y: np.kron(x, y))
-def kron(x: Tensor, y: Tensor) -> Tensor:
-    return torch.kron(x.contiguous(), y.contiguous())
+row("kron", lambda x, y: torch.kron(x.contiguous(), y.contiguous()), definition=lambda x, y: np.kron(x, y))
 
 
 def _cross_axis(x: Tensor, axis: int | None) -> int:
@@ -111,9 +96,8 @@ def _cross_axis(x: Tensor, axis: int | None) -> int:
     return next((i for i, n in enumerate(x.shape) if n == 3), -1) if axis is None or axis == 9 else axis
 
 
-@twin(
-    "paddle.cross",
-    "paddle.linalg.cross",
+@entry(
+    "cross linalg.cross",
     definition=lambda x, y, axis: np.cross(x, y, axis=_cross_axis(x, axis)),
     example=tensors([4, 3], [4, 3]),
 )
@@ -125,16 +109,12 @@ def _trace(x: Array, offset: int, axis1: int, axis2: int) -> Array:
     return np.trace(x, offset, axis1, axis2)
 
 
-@twin("paddle.trace", definition=_trace, conventions=other_dtype(_trace))
+@entry(definition=_trace, conventions=other_dtype(_trace))
 def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return torch.diagonal(x, offset, axis1, axis2).sum(-1)
 
 
-@twin(
-    "paddle.linalg.multi_dot",
-    definition=lambda x: np.linalg.multi_dot(x),
-    example=f"list[{tensors([3, 4], [4, 5], [5, 2])},]",
-)
+@linalg(definition=lambda x: np.linalg.multi_dot(x), example=f"list[{tensors([3, 4], [4, 5], [5, 2])},]")
 def multi_dot(x: list[Tensor]) -> Tensor:
     return torch.linalg.multi_dot(x)
 
@@ -147,8 +127,7 @@ def _has_no_diagonal(equation: str, operands: tuple[Array, ...]) -> bool:
     )
 
 
-@twin(
-    "paddle.einsum",
+@entry(
     documented=_has_no_diagonal,
     definition=lambda equation, operands: np.einsum(equation, *operands, optimize=len(operands) > 2),
     example=f'"ij,jk->ik", {tensors([3, 4], [4, 5])}',
@@ -170,8 +149,7 @@ def _contractible(draw: Draw) -> Array:
     return rows[draw.path[0] % 2] if draw.path else np.resize(rows, draw.shape)
 
 
-@twin(
-    "paddle.tensordot",
+@entry(
     definition=lambda x, y, axes: np.tensordot(x, y, axes) if isinstance(axes, int) else None,
     axes=_contractible,
     example=tensors([2, 3, 4], [3, 4, 5]),

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.ops.families.common.devices import on_cpu
 from opdiff.ops.families.common.lanes import extended, rounded
-from opdiff.ops.families.common.operands import is_plain_float
+from opdiff.ops.families.common.operands import is_plain_float, on_cpu
 from opdiff.ops.families.common.recipes import usually
+from opdiff.ops.families.common.rows import entry, linalg, row
 from opdiff.ops.families.linalg._matrices import (
     MATRIX_ORDERS,
+    ON_SQUARE,
     SQUARE,
     TALL,
     adjoint,
@@ -24,24 +25,14 @@ from opdiff.ops.families.linalg._matrices import (
 )
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _SYSTEM = f"{SQUARE}, {TALL}"
 
 
-@twin(
-    "paddle.linalg.inv",
-    "paddle.inverse",
-    x=well_conditioned,
-    definition=lambda x: np.linalg.inv(x),
-    example=SQUARE,
-)
-def inv(x: Tensor) -> Tensor:
-    return torch.linalg.inv(x)
+row("linalg.inv inverse", lambda x: torch.linalg.inv(x), definition=lambda x: np.linalg.inv(x), **ON_SQUARE)
 
 
-@twin(
-    "paddle.linalg.pinv",
+@linalg(
     x=hermitian_if_said,
     rcond=Within(0, 1e-3),
     definition=lambda x, rcond, hermitian: np.linalg.pinv(x, rcond, hermitian),
@@ -51,27 +42,17 @@ def pinv(x: Tensor, rcond: Any = 1e-15, hermitian: bool = False) -> Tensor:
     return torch.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
 
 
-@twin("paddle.linalg.det", x=usually(well_conditioned), definition=lambda x: np.linalg.det(x), example=SQUARE)
+@linalg(x=usually(well_conditioned), definition=lambda x: np.linalg.det(x), example=SQUARE)
 def det(x: Tensor) -> Tensor:
     return torch.linalg.det(x)
 
 
-@twin(
-    "paddle.linalg.slogdet",
-    x=well_conditioned,
-    definition=lambda x: np.stack(np.linalg.slogdet(x)),
-    example=SQUARE,
-)
+@linalg(definition=lambda x: np.stack(np.linalg.slogdet(x)), **ON_SQUARE)
 def slogdet(x: Tensor) -> Tensor:
     return torch.stack(torch.linalg.slogdet(x))
 
 
-@twin(
-    "paddle.linalg.matrix_power",
-    x=well_conditioned,
-    definition=lambda x, n: np.linalg.matrix_power(x, n),
-    example=f"{SQUARE}, 3",
-)
+@linalg(x=well_conditioned, definition=lambda x, n: np.linalg.matrix_power(x, n), example=f"{SQUARE}, 3")
 def matrix_power(x: Tensor, n: int) -> Tensor:
     return torch.linalg.matrix_power(x, n)
 
@@ -87,7 +68,7 @@ def _exponential(x: Array) -> Array | None:
     return rounded(np.linalg.matrix_power(total, 2**halvings))
 
 
-@twin("paddle.linalg.matrix_exp", definition=_exponential, x=usually(well_conditioned), example=SQUARE)
+@linalg(definition=_exponential, x=usually(well_conditioned), example=SQUARE)
 def matrix_exp(x: Tensor) -> Tensor:
     return torch.linalg.matrix_exp(x)
 
@@ -99,13 +80,7 @@ def _has_condition(x: Array, p: Any) -> bool:
     return p in (None, 2, -2) or (x.shape[-1] == x.shape[-2] and bool(np.all(np.linalg.cond(x) < 1e5)))
 
 
-@twin(
-    "paddle.linalg.cond",
-    documented=_has_condition,
-    x=well_conditioned,
-    definition=lambda x, p: np.linalg.cond(x, p),
-    example=SQUARE,
-)
+@linalg(documented=_has_condition, definition=lambda x, p: np.linalg.cond(x, p), **ON_SQUARE)
 def cond(x: Tensor, p: Any = None) -> Tensor:
     return torch.linalg.cond(x, p)
 
@@ -128,8 +103,7 @@ def _rank(x: Array, tol: Any, hermitian: bool, atol: Any, rtol: Any) -> Array | 
     return (excess > blur).sum(-1) if np.all((abs(excess) > blur) | is_zero) else None
 
 
-@twin(
-    "paddle.linalg.matrix_rank",
+@linalg(
     definition=_rank,
     x=_deficient,
     tol=Within(0.1, 1.5),
@@ -148,14 +122,12 @@ def matrix_rank(
 
 
 def _solution(x: Array, y: Array, left: bool) -> Array | None:
-    if 1 < y.ndim < x.ndim or (
-        y.ndim == 1 and not left
-    ):  # it could be read as a batch of vectors or as one matrix
+    if 1 < y.ndim < x.ndim or (y.ndim == 1 and not left):  # it may be a batch of vectors, or one matrix
         return None
     return np.linalg.solve(x, y) if left else adjoint(np.linalg.solve(adjoint(x), adjoint(y)))
 
 
-@twin("paddle.linalg.solve", x=well_conditioned, definition=_solution, example=_SYSTEM)
+@linalg(x=well_conditioned, definition=_solution, example=_SYSTEM)
 def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     return torch.linalg.solve(x, y, left=left)
 
@@ -166,7 +138,7 @@ def _triangular_solution(x: Array, y: Array, upper: bool, transpose: bool, unitr
     return np.linalg.solve(x.swapaxes(-1, -2) if transpose else x, y)
 
 
-@twin("paddle.linalg.triangular_solve", definition=_triangular_solution, x=strong_diagonal, example=_SYSTEM)
+@linalg(definition=_triangular_solution, x=strong_diagonal, example=_SYSTEM)
 def triangular_solve(
     x: Tensor, y: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Tensor:
@@ -179,12 +151,7 @@ def _cholesky_solution(x: Array, y: Array, upper: bool) -> Array:
     return np.linalg.solve(adjoint(lower), np.linalg.solve(lower, x))
 
 
-@twin(
-    "paddle.linalg.cholesky_solve",
-    definition=_cholesky_solution,
-    y=cholesky_factor,
-    example=f"{TALL}, {SQUARE}",
-)
+@linalg(definition=_cholesky_solution, y=cholesky_factor, example=f"{TALL}, {SQUARE}")
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
     return torch.cholesky_solve(x, y, upper)
 
@@ -194,7 +161,7 @@ def _cholesky_inverse(x: Array, upper: bool) -> Array | None:
     return _cholesky_solution(np.eye(x.shape[-1]), x, upper) if is_triangular and x.ndim == 2 else None
 
 
-@twin("paddle.linalg.cholesky_inverse", definition=_cholesky_inverse, x=cholesky_factor, example=SQUARE)
+@linalg(definition=_cholesky_inverse, x=cholesky_factor, example=SQUARE)
 def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
     return torch.cholesky_inverse(x, upper)
 
@@ -207,8 +174,7 @@ def _lu_solved(b: Array, lu: Array, pivots: Array, trans: str) -> Array:
     return np.linalg.solve({"N": matrices, "T": matrices.swapaxes(-1, -2), "C": adjoint(matrices)}[trans], b)
 
 
-@twin(
-    "paddle.linalg.lu_solve",
+@linalg(
     definition=_lu_solved,
     lu=strong_diagonal,
     pivots=lambda draw: row_swaps(draw, draw.shape[-1] if draw.shape else 1),
@@ -219,14 +185,14 @@ def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N") -> Tensor:
     return torch.linalg.lu_solve(lu, pivots, b, adjoint=trans != "N")
 
 
-@twin("paddle.linalg.lstsq", x=well_conditioned, example=f'{TALL}, {TALL}, driver="gelsd"')
+@linalg(x=well_conditioned, example=f'{TALL}, {TALL}, driver="gelsd"')
 def lstsq(x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None = None) -> Any:
     if driver not in (None, "gels"):  # CUDA has no other
         return on_cpu(torch.linalg.lstsq, x, y, rcond, driver=driver)
     return torch.linalg.lstsq(x, y, rcond, driver=driver)
 
 
-@twin("paddle._C_ops.lstsq", x=well_conditioned, forward_only=True, example=f'{TALL}, {TALL}, 1e-07, "gelsd"')
+@entry("_C_ops.lstsq", x=well_conditioned, forward_only=True, example=f'{TALL}, {TALL}, 1e-07, "gelsd"')
 def lstsq_kernel(x: Tensor, y: Tensor, rcond: float, driver: str) -> Any:
     """It leaves out what its driver doesn't compute."""
     return lstsq(x, y, rcond, driver)[: {"gels": 2, "gelsy": 3}.get(driver, 4)]

@@ -10,6 +10,9 @@ import numpy as np
 from opdiff.errors import NoTwin
 from opdiff.ops.late import F, Tensor
 
+LAYOUTS = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
+"""The default `data_format` for each number of spatial axes."""
+
 Pairs = list[tuple[int, int]]
 """The padding before and after each spatial axis."""
 

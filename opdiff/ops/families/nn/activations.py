@@ -9,21 +9,14 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
-from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.examples import FLOAT32
 from opdiff.ops.families.common.recipes import spanning
-from opdiff.ops.families.common.rows import unary
+from opdiff.ops.families.common.rows import FLOAT32, entry, functional, row, unary
 from opdiff.ops.families.nn._layouts import in_layout
 from opdiff.ops.families.nn._scores import np_log_softmax
 from opdiff.ops.late import F, Tensor, mp, torch
-from opdiff.ops.table import twin
 
 _Wide = spanning(8)  # reaches past the kinks at 3 and 6
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
-
-def _activation(name: str, exact: Formula | None = None, **data: Any) -> Any:
-    return twin(f"paddle.nn.functional.{name}", exact=exact, elementwise=exact is not None, **data)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -61,7 +54,7 @@ unary("nn.functional.tanhshrink", lambda x: x - mp.tanh(x))
 # Smooth
 
 
-@_activation("silu", lambda x: x * _sigmoid(x), definition=lambda x: x / (1 + np.exp(-x)))
+@functional(exact=lambda x: x * _sigmoid(x), definition=lambda x: x / (1 + np.exp(-x)))
 def silu(x: Tensor, inplace: bool = False) -> Tensor:
     if inplace:
         raise NoTwin("inplace=True overwrites an input that needs a gradient; leave it out")
@@ -78,27 +71,27 @@ def _gelu(x: Any, approximate: bool | str) -> Any:
     return x * mp.ncdf(x)
 
 
-@_activation("gelu", _gelu)
+@functional(exact=_gelu)
 def gelu(x: Tensor, approximate: bool | str = False) -> Tensor:
     return F.gelu(x, approximate="tanh" if _uses_tanh(approximate) else "none")
 
 
-@_activation("softplus", lambda x, beta, threshold: x if beta * x > threshold else _softplus(beta * x) / beta)
+@functional(exact=lambda x, beta, threshold: x if beta * x > threshold else _softplus(beta * x) / beta)
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return F.softplus(x, beta, threshold)
 
 
-@_activation("elu", _elu, definition=lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)))
+@functional(exact=_elu, definition=lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)))
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return F.elu(x, alpha)
 
 
-@_activation("celu", lambda x, alpha: x if x > 0 else alpha * mp.expm1(x / alpha))
+@functional(exact=lambda x, alpha: x if x > 0 else alpha * mp.expm1(x / alpha))
 def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return F.celu(x, alpha)
 
 
-@_activation("selu", lambda x, scale, alpha: scale * _elu(x, alpha))
+@functional(exact=lambda x, scale, alpha: scale * _elu(x, alpha))
 def selu(x: Tensor, scale: float = _SELU_SCALE, alpha: float = _SELU_ALPHA) -> Tensor:
     return F.selu(x) if (scale, alpha) == (_SELU_SCALE, _SELU_ALPHA) else scale * F.elu(x, alpha)
 
@@ -106,14 +99,13 @@ def selu(x: Tensor, scale: float = _SELU_SCALE, alpha: float = _SELU_ALPHA) -> T
 # Piecewise linear
 
 
-@_activation("leaky_relu", lambda x, negative_slope: _leaky(x, negative_slope))
+@functional(exact=lambda x, negative_slope: _leaky(x, negative_slope))
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     return F.leaky_relu(x, negative_slope)
 
 
-@_activation(
-    "rrelu",
-    lambda x, lower, upper: _leaky(x, (lower + upper) / 2),
+@functional(
+    exact=lambda x, lower, upper: _leaky(x, (lower + upper) / 2),
     random=lambda lower, upper, training: training and lower != upper,
     example=f"{FLOAT32}, training=False",
 )
@@ -128,34 +120,34 @@ def _prelu(x: Array, weight: Array, data_format: str) -> Array:
     return np.where(x > 0, x, slopes * x)
 
 
-@_activation("prelu", definition=_prelu, example=f'{FLOAT32}, Tensor([4],"float32")')
+@functional(definition=_prelu, example=f'{FLOAT32}, Tensor([4],"float32")')
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
     if weight.numel() == 1:
         return F.prelu(x, weight)
     return in_layout(data_format, F.prelu, x, weight)
 
 
-@_activation("thresholded_relu", lambda x, threshold, value: x if x > threshold else value)
+@functional(exact=lambda x, threshold, value: x if x > threshold else value)
 def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> Tensor:
     return F.threshold(x, threshold, value)
 
 
-@_activation("hardtanh", lambda x, min, max: _clamped(x, min, max))
+@functional(exact=lambda x, min, max: _clamped(x, min, max))
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0) -> Tensor:
     return F.hardtanh(x, min, max)
 
 
-@_activation("hardsigmoid", lambda x, slope, offset: _clamped(slope * x + offset, 0, 1), x=_Wide)
+@functional(exact=lambda x, slope, offset: _clamped(slope * x + offset, 0, 1), x=_Wide)
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Tensor:
     return F.hardtanh(slope * x + offset, 0, 1)  # torch's own has a fixed slope, and 1/6 is not 0.1666667
 
 
-@_activation("hardshrink", lambda x, threshold: x if abs(x) > threshold else 0)
+@functional(exact=lambda x, threshold: x if abs(x) > threshold else 0)
 def hardshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
     return F.hardshrink(x, threshold)
 
 
-@_activation("softshrink", lambda x, threshold: x - _clamped(x, -threshold, threshold))
+@functional(exact=lambda x, threshold: x - _clamped(x, -threshold, threshold))
 def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
     return F.softshrink(x, threshold)
 
@@ -167,14 +159,13 @@ def _log_softmax(x: Array, axis: int) -> Array:
     return np_log_softmax(np.atleast_1d(x), axis).reshape(x.shape)
 
 
-@twin("paddle.nn.functional.softmax", definition=lambda x, axis: np.exp(_log_softmax(x, axis)))
+@functional(definition=lambda x, axis: np.exp(_log_softmax(x, axis)))
 def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     return torch.softmax(x, axis, dtype=as_dtype(dtype))
 
 
-@twin(
-    "paddle.softmax",
-    "paddle.special.softmax",
+@entry(
+    "softmax special.softmax",
     definition=lambda input, dim: None if dim is None else np.exp(_log_softmax(input, dim)),
     example=f"{FLOAT32}, -1",
 )
@@ -182,12 +173,12 @@ def softmax_as_in_torch(input: Tensor, dim: int | None = None, dtype: Any = None
     return F.softmax(input, dim, dtype=as_dtype(dtype))
 
 
-@_activation("log_softmax", definition=_log_softmax)
+@functional(definition=_log_softmax)
 def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     return torch.log_softmax(x, axis, dtype=as_dtype(dtype))
 
 
-@_activation("gumbel_softmax", random=True)
+@functional(random=True)
 def gumbel_softmax(x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1) -> Tensor:
     return F.gumbel_softmax(x, temperature, hard, dim=axis)
 
@@ -197,9 +188,7 @@ def _glu(x: Array, axis: int) -> Array:
     return values / (1 + np.exp(-gates))
 
 
-@_activation("glu", definition=_glu)
-def glu(x: Tensor, axis: int = -1) -> Tensor:
-    return F.glu(x, axis)
+row("nn.functional.glu", lambda x, axis=-1: F.glu(x, axis), definition=_glu)
 
 
 def _maxout(x: Array, groups: int, axis: int) -> Array:
@@ -207,7 +196,7 @@ def _maxout(x: Array, groups: int, axis: int) -> Array:
     return np.moveaxis(channels.reshape(*channels.shape[:-1], -1, groups).max(-1), -1, axis)
 
 
-@_activation("maxout", definition=_maxout, example='Tensor([1, 4, 2, 3],"float32"), 2')
+@functional(definition=_maxout, example='Tensor([1, 4, 2, 3],"float32"), 2')
 def maxout(x: Tensor, groups: int, axis: int = 1) -> Tensor:
     axis = axis + x.ndim if axis < 0 else axis
     return x.unflatten(axis, (-1, groups)).max(axis + 1).values

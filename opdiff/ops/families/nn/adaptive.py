@@ -11,8 +11,8 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.examples import tensors
-from opdiff.ops.families.nn._layouts import channels_first, in_format, spatial_sizes
+from opdiff.ops.families.common.rows import entry, functional, tensors
+from opdiff.ops.families.nn._layouts import LAYOUTS, channels_first, in_format, in_layout, spatial_sizes
 from opdiff.ops.families.nn._windows import (
     TIES,
     adaptive_spans,
@@ -25,10 +25,8 @@ from opdiff.ops.families.nn._windows import (
 )
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
-_SHAPES = [1, 2, 7], [1, 2, 5, 7], [1, 1, 5, 5, 5]
-_1D, _2D, _3D = (f"{tensors(shape)}, 3" for shape in _SHAPES)
+_EXAMPLES = {len(x) - 2: f"{tensors(x)}, 3" for x in ([1, 2, 7], [1, 2, 5, 7], [1, 1, 5, 5, 5])}
 
 
 def _averages(x: Array, output_size: Any, data_format: str) -> Array:
@@ -36,29 +34,22 @@ def _averages(x: Array, output_size: Any, data_format: str) -> Array:
     return in_format(average(x, adaptive_spans(x.shape[2:], output_size)), data_format)
 
 
-def _avg_pool(pool: Any, x: Tensor, output_size: Any, data_format: str) -> Tensor:
-    sizes = output_sizes(output_size, spatial_sizes(x, data_format))
-    return in_format(pool(channels_first(x, data_format), sizes), data_format)
-
-
-@twin(
-    "paddle.nn.functional.adaptive_avg_pool1d",
-    "paddle.adaptive_avg_pool1d",
+@entry(
+    "nn.functional.adaptive_avg_pool1d adaptive_avg_pool1d",
     definition=lambda x, output_size: _averages(x, output_size, "NCL"),
-    example=_1D,
+    example=_EXAMPLES[1],
 )
 def adaptive_avg_pool1d(x: Tensor, output_size: Any) -> Tensor:
     return F.adaptive_avg_pool1d(x, output_size)
 
 
-@twin("paddle.nn.functional.adaptive_avg_pool2d", output_size=Within(1, 4), definition=_averages, example=_2D)
-def adaptive_avg_pool2d(x: Tensor, output_size: Any, data_format: str = "NCHW") -> Tensor:
-    return _avg_pool(F.adaptive_avg_pool2d, x, output_size, data_format)
+def _average(rank: int) -> None:
+    name = f"adaptive_avg_pool{rank}d"
 
-
-@twin("paddle.nn.functional.adaptive_avg_pool3d", output_size=Within(1, 4), definition=_averages, example=_3D)
-def adaptive_avg_pool3d(x: Tensor, output_size: Any, data_format: str = "NCDHW") -> Tensor:
-    return _avg_pool(F.adaptive_avg_pool3d, x, output_size, data_format)
+    @functional(name, output_size=Within(1, 4), definition=_averages, example=_EXAMPLES[rank])
+    def adaptive_avg_pool(x: Tensor, output_size: Any, data_format: str = LAYOUTS[rank]) -> Tensor:
+        sizes = output_sizes(output_size, spatial_sizes(x, data_format))
+        return in_layout(data_format, getattr(F, name), x, sizes)
 
 
 def _maxima(x: Array, output_size: Any, return_mask: bool) -> Any:
@@ -66,75 +57,45 @@ def _maxima(x: Array, output_size: Any, return_mask: bool) -> Any:
     return (values, None) if return_mask else values
 
 
-_MAXIMA: dict[str, Any] = {
-    "definition": _maxima,
-    "equivalence": Equivalence(
-        TIES,
-        lambda x, output_size, outputs: without_ties(x, adaptive_spans(x.shape[2:], output_size), outputs),
-    ),
-}
+def _any_maximum(x: Array, output_size: Any, outputs: list[Array]) -> list[Array]:
+    return without_ties(x, adaptive_spans(x.shape[2:], output_size), outputs)
 
 
-@twin("paddle.nn.functional.adaptive_max_pool1d", **_MAXIMA, example=_1D)
-def adaptive_max_pool1d(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
-    return with_indices(F.adaptive_max_pool1d(x, output_size, return_indices=return_mask))
+def _maximum(rank: int) -> None:
+    name = f"adaptive_max_pool{rank}d"
+
+    @functional(
+        name, definition=_maxima, equivalence=Equivalence(TIES, _any_maximum), example=_EXAMPLES[rank]
+    )
+    def adaptive_max_pool(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
+        return with_indices(getattr(F, name)(x, output_size, return_indices=return_mask))
 
 
-@twin("paddle.nn.functional.adaptive_max_pool2d", **_MAXIMA, example=_2D)
-def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
-    return with_indices(F.adaptive_max_pool2d(x, output_size, return_indices=return_mask))
-
-
-@twin("paddle.nn.functional.adaptive_max_pool3d", **_MAXIMA, example=_3D)
-def adaptive_max_pool3d(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
-    return with_indices(F.adaptive_max_pool3d(x, output_size, return_indices=return_mask))
-
-
-def _fractional(
-    pool: Any, x: Tensor, output_size: Any, kernel_size: Any, u: float | None, return_mask: bool
-) -> Any:
-    sizes = output_sizes(output_size, x.shape[2:])
-    if kernel_size is not None:
-        samples = None if u is None else x.new_full((*x.shape[:2], len(sizes)), u)
-        return with_indices(pool(x, kernel_size, sizes, return_indices=return_mask, _random_samples=samples))
-    if return_mask:
-        raise NoTwin("torch gives the indices of fractional pooling only with a kernel_size")
-    for axis, count in enumerate(sizes, start=2):  # torch's windows all have one size
-        spans = fractional_spans(x.shape[axis], count, 1 / math.e if u is None else u)
-        x = torch.stack([x.narrow(axis, start, stop - start).max(axis).values for start, stop in spans], axis)
-    return x
-
-
-@twin(
-    "paddle.nn.functional.fractional_max_pool2d",
-    random=lambda random_u: random_u is None,
-    same_distribution=False,  # the frameworks place their random windows by different rules
-    example=f"{_2D}, 2, 0.3",
-)
-def fractional_max_pool2d(
-    x: Tensor,
-    output_size: Any,
-    kernel_size: Any = None,
-    random_u: float | None = None,
-    return_mask: bool = False,
-) -> Any:
-    return _fractional(F.fractional_max_pool2d, x, output_size, kernel_size, random_u, return_mask)
-
-
-@twin(
-    "paddle.nn.functional.fractional_max_pool3d",
-    random=lambda random_u: random_u is None,
-    same_distribution=False,  # the frameworks place their random windows by different rules
-    example=f"{_3D}, 2, 0.3",
-)
-def fractional_max_pool3d(
-    x: Tensor,
-    output_size: Any,
-    kernel_size: Any = None,
-    random_u: float | None = None,
-    return_mask: bool = False,
-) -> Any:
-    return _fractional(F.fractional_max_pool3d, x, output_size, kernel_size, random_u, return_mask)
+def _fractional(rank: int) -> None:
+    @functional(
+        name := f"fractional_max_pool{rank}d",
+        random=lambda random_u: random_u is None,
+        same_distribution=False,  # the frameworks place their random windows by different rules
+        example=f"{_EXAMPLES[rank]}, 2, 0.3",
+    )
+    def fractional_max_pool(
+        x: Tensor,
+        output_size: Any,
+        kernel_size: Any = None,
+        random_u: float | None = None,
+        return_mask: bool = False,
+    ) -> Any:
+        pool, sizes = getattr(F, name), output_sizes(output_size, x.shape[2:])
+        if kernel_size is not None:
+            u = None if random_u is None else x.new_full((*x.shape[:2], len(sizes)), random_u)
+            return with_indices(pool(x, kernel_size, sizes, return_indices=return_mask, _random_samples=u))
+        if return_mask:
+            raise NoTwin("torch gives the indices of fractional pooling only with a kernel_size")
+        for axis, count in enumerate(sizes, start=2):  # torch's windows all have one size
+            spans = fractional_spans(x.shape[axis], count, 1 / math.e if random_u is None else random_u)
+            windows = (x.narrow(axis, start, stop - start) for start, stop in spans)
+            x = torch.stack([window.max(axis).values for window in windows], axis)
+        return x
 
 
 # Unpooling
@@ -165,74 +126,28 @@ def _positions(draw: Draw) -> Array:
     return np.array([np.resize(draw.rng.permutation(room), count) for _ in range(draw.size // count)])
 
 
-def _unpool(
-    x: Tensor,
-    indices: Tensor,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    data_format: str,
-    output_size: Any,
-) -> Tensor:
-    unpool = getattr(F, f"max_unpool{len(spatial_sizes(x, data_format))}d")
-    x, indices = channels_first(x, data_format), channels_first(indices.long(), data_format)
-    sizes = None if output_size is None else as_ints(output_size)
-    return in_format(unpool(x, indices, kernel_size, stride, padding, sizes), data_format)
+def _unpooling(rank: int, shape: list[int]) -> None:
+    example = f"{tensors(shape)}, {tensors(shape, dtype='int32')}, 2"
+
+    @functional(f"max_unpool{rank}d", indices=_positions, output_size=_output_size, example=example)
+    def max_unpool(
+        x: Tensor,
+        indices: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        data_format: str = LAYOUTS[rank],
+        output_size: Any = None,
+    ) -> Tensor:
+        unpool = getattr(F, f"max_unpool{len(spatial_sizes(x, data_format))}d")
+        indices = channels_first(indices.long(), data_format)
+        sizes = None if output_size is None else as_ints(output_size)
+        return in_layout(data_format, unpool, x, indices, kernel_size, stride, padding, sizes)
 
 
-def _pooled(*shape: int) -> str:
-    return f"{tensors([*shape])}, {tensors([*shape], dtype='int32')}, 2"
-
-
-@twin(
-    "paddle.nn.functional.max_unpool1d",
-    indices=_positions,
-    output_size=_output_size,
-    example=_pooled(1, 2, 4),
-)
-def max_unpool1d(
-    x: Tensor,
-    indices: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    data_format: str = "NCL",
-    output_size: Any = None,
-) -> Tensor:
-    return _unpool(x, indices, kernel_size, stride, padding, data_format, output_size)
-
-
-@twin(
-    "paddle.nn.functional.max_unpool2d",
-    indices=_positions,
-    output_size=_output_size,
-    example=_pooled(1, 2, 2, 3),
-)
-def max_unpool2d(
-    x: Tensor,
-    indices: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    data_format: str = "NCHW",
-    output_size: Any = None,
-) -> Tensor:
-    return _unpool(x, indices, kernel_size, stride, padding, data_format, output_size)
-
-
-@twin(
-    "paddle.nn.functional.max_unpool3d",
-    indices=_positions,
-    output_size=_output_size,
-    example=_pooled(1, 2, 2, 2, 2),
-)
-def max_unpool3d(
-    x: Tensor,
-    indices: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    data_format: str = "NCDHW",
-    output_size: Any = None,
-) -> Tensor:
-    return _unpool(x, indices, kernel_size, stride, padding, data_format, output_size)
+for _rank, _shape in ((1, [1, 2, 4]), (2, [1, 2, 2, 3]), (3, [1, 2, 2, 2, 2])):
+    _maximum(_rank)
+    _unpooling(_rank, _shape)
+for _rank in (2, 3):
+    _average(_rank)
+    _fractional(_rank)

@@ -9,11 +9,10 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.rows import entry, functional, fused, tensors
 from opdiff.ops.families.nn._scores import np_log_softmax
 from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 
 def keys_mask(draw: Draw) -> Array:
@@ -37,8 +36,7 @@ def _attention(
     return np.einsum("...hqk,...khd->...qhd", np.exp(np_log_softmax(scores, -1)), value)
 
 
-@twin(
-    "paddle.nn.functional.scaled_dot_product_attention",
+@functional(
     attn_mask=keys_mask,
     definition=_attention,
     random=lambda dropout_p, training: bool(training and dropout_p),
@@ -66,8 +64,8 @@ def scaled_dot_product_attention(
     ).transpose(-3, -2)
 
 
-@twin(
-    "paddle.incubate.softmax_mask_fuse",
+@entry(
+    "incubate.softmax_mask_fuse",
     definition=lambda x, mask: np.exp(np_log_softmax(x + mask, -1)),
     example=tensors([1, 2, 2, 32], [1, 1, 2, 32]),
 )
@@ -75,13 +73,12 @@ def softmax_mask_fuse(x: Tensor, mask: Tensor) -> Tensor:
     return (x + mask).softmax(-1)
 
 
-@twin("paddle.incubate.softmax_mask_fuse_upper_triangle", example=tensors([1, 1, 32, 32]))
+@entry("incubate.softmax_mask_fuse_upper_triangle", example=tensors([1, 1, 32, 32]))
 def softmax_mask_fuse_upper_triangle(x: Tensor) -> Tensor:
     return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), -math.inf).softmax(-1)
 
 
-@twin(
-    "paddle.incubate.nn.functional.fused_rotary_position_embedding",
+@fused(
     sin=Within(-1, 1),
     cos=Within(-1, 1),
     position_ids=Index(lambda sin: 1 if sin is None else math.prod(sin.shape[:-1])),

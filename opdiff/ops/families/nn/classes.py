@@ -11,8 +11,8 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Convention, Formula
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.recipes import usually
+from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.families.nn._scores import Weight, distribution, np_log_softmax, reduced
 from opdiff.ops.inputs import Draw, Index, Recipe, Within, anything
 from opdiff.ops.late import F, Tensor, torch
@@ -51,8 +51,7 @@ def _nll(log_p: Array, label: Array, weight: Array | None, ignore_index: int, re
     return loss.sum() / weights.sum() if reduction == "mean" else reduced(loss, reduction)
 
 
-@twin(
-    "paddle.nn.functional.nll_loss",
+@functional(
     label=labels("input", axis=1),
     weight=Weight,
     definition=lambda input, label, weight, ignore_index, reduction: _nll(
@@ -125,8 +124,7 @@ _WEIGHTED_SOFT_LABELS = Convention(
 )
 
 
-@twin(
-    "paddle.nn.functional.cross_entropy",
+@functional(
     input=usually(
         lambda draw: anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"])
     ),
@@ -174,12 +172,7 @@ def _softmax_loss(
     return (loss, np.exp(np_log_softmax(logits, axis))) if return_softmax and loss is not None else loss
 
 
-@twin(
-    "paddle.nn.functional.softmax_with_cross_entropy",
-    label=labels("logits"),
-    definition=_softmax_loss,
-    example=_SCORES_AND_COLUMN,
-)
+@functional(label=labels("logits"), definition=_softmax_loss, example=_SCORES_AND_COLUMN)
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -194,12 +187,7 @@ def softmax_with_cross_entropy(
     return (loss, logits.softmax(axis)) if return_softmax else loss
 
 
-@twin(
-    "paddle.nn.functional.margin_cross_entropy",
-    logits=Within(-0.95, 0.95),
-    label=labels("logits"),
-    example=_SCORES_AND_LABELS,
-)
+@functional(logits=Within(-0.95, 0.95), label=labels("logits"), example=_SCORES_AND_LABELS)
 def margin_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -218,7 +206,7 @@ def margin_cross_entropy(
     return (loss, scores.softmax(1)) if return_softmax else loss
 
 
-@twin("paddle.nn.functional.dice_loss", input=distribution, label=labels("input"), example=_SCORES_AND_COLUMN)
+@functional(input=distribution, label=labels("input"), example=_SCORES_AND_COLUMN)
 def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
     truth = F.one_hot(label.squeeze(-1).long(), input.size(-1))
     overlap, total = (input * truth).flatten(1).sum(1), (input + truth).flatten(1).sum(1)
@@ -278,8 +266,7 @@ def _multi_label_margin(input: Array, label: Array, reduction: str) -> Array:
     return reduced(np.array(losses), reduction)
 
 
-@twin(
-    "paddle.nn.functional.multi_label_margin_loss",
+@functional(
     definition=_multi_label_margin,
     label=_label_sets,
     example=f"{tensors([3, 4])}, {tensors([3, 4], dtype='int64')}",
@@ -299,8 +286,7 @@ def _heap_loss(
     return costs.sum(1, keepdims=True) if path_table is None and label.min() >= 0 else None
 
 
-@twin(
-    "paddle.nn.functional.hsigmoid_loss",
+@functional(
     definition=_heap_loss,
     label=Index(lambda num_classes: num_classes),
     path_table=Index(lambda weight: len(weight)),
@@ -327,8 +313,7 @@ def hsigmoid_loss(
     return torch.where(path_table >= 0, losses, 0).sum(1, keepdim=True)
 
 
-@twin(
-    "paddle.nn.functional.adaptive_log_softmax_with_loss",
+@functional(
     label=Index(lambda cutoffs: max(cutoffs, default=1)),
     example=f"{_SCORES_AND_LABELS}, {tensors([3, 3])}, list[list[{tensors([3, 2], [2, 3])}]], list[2, 5]",
 )

@@ -11,9 +11,10 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import evaluate
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import is_plain_float
+from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.families.nn._layouts import (
+    LAYOUTS,
     Pairs,
     channels_first,
     has_documented_windows,
@@ -29,9 +30,11 @@ from opdiff.ops.inputs import Draw
 from opdiff.ops.late import F, Tensor
 from opdiff.ops.table import twin
 
-_1D = tensors([2, 2, 6], [2, 2, 3], [2])
-_2D = tensors([1, 2, 4, 5], [2, 2, 3, 3], [2])
-_3D = tensors([1, 2, 3, 3, 4], [2, 2, 2, 2, 2], [2])
+_EXAMPLES = {
+    1: tensors([2, 2, 6], [2, 2, 3], [2]),
+    2: tensors([1, 2, 4, 5], [2, 2, 3, 3], [2]),
+    3: tensors([1, 2, 3, 3, 4], [2, 2, 2, 2, 2], [2]),
+}
 
 
 def geometry(
@@ -49,24 +52,6 @@ def geometry(
 def _per_channel(bias: Tensor, channels: int) -> Tensor:
     """Paddle broadcasts a bias of one element."""
     return bias.reshape(1).expand(channels) if bias is not None and bias.numel() == 1 < channels else bias
-
-
-def _conv(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    data_format: str,
-) -> Tensor:
-    strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
-    conv, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
-    if (even := symmetric(pairs)) is None:
-        x = padded(x, pairs)
-    bias = _per_channel(bias, weight.size(0))
-    return in_format(conv(x, weight, bias, strides, even or 0, dilations, groups), data_format)
 
 
 def _correlation(
@@ -94,64 +79,30 @@ def _is_documented(x: Array, weight: Array, bias: Any, stride: Any, padding: Any
     return fits and has_documented_windows(x, padding, stride, dilation)
 
 
-@twin(
-    "paddle.nn.functional.conv1d",
-    "paddle.conv1d",
-    definition=_correlation,
-    documented=_is_documented,
-    example=_1D,
-)
-def conv1d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NCL",
-) -> Tensor:
-    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+def _convolution(rank: int) -> None:
+    names = f"paddle.nn.functional.conv{rank}d", f"paddle.conv{rank}d"
+
+    @twin(*names, definition=_correlation, documented=_is_documented, example=_EXAMPLES[rank])
+    def conv(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        data_format: str = LAYOUTS[rank],
+    ) -> Tensor:
+        strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
+        convolve, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
+        if (even := symmetric(pairs)) is None:
+            x = padded(x, pairs)
+        bias = _per_channel(bias, weight.size(0))
+        return in_format(convolve(x, weight, bias, strides, even or 0, dilations, groups), data_format)
 
 
-@twin(
-    "paddle.nn.functional.conv2d",
-    "paddle.conv2d",
-    definition=_correlation,
-    documented=_is_documented,
-    example=_2D,
-)
-def conv2d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NCHW",
-) -> Tensor:
-    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
-
-
-@twin(
-    "paddle.nn.functional.conv3d",
-    "paddle.conv3d",
-    definition=_correlation,
-    documented=_is_documented,
-    example=_3D,
-)
-def conv3d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NCDHW",
-) -> Tensor:
-    return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+for _rank in LAYOUTS:
+    _convolution(_rank)
 
 
 # Transposed
@@ -207,17 +158,22 @@ def _spread(
     return in_format(np.moveaxis(total if bias is None else total + bias, -1, 1)[(..., *kept)], data_format)
 
 
-def _conv_transpose(
+def _cropped(x: Tensor, pairs: Pairs) -> Tensor:
+    return padded(x, [(-before, -after) for before, after in pairs])
+
+
+@functional(output_size=_output_size, definition=_spread, example=_EXAMPLES[2])
+def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    dilation: Any,
-    groups: int,
-    output_size: Any,
-    data_format: str,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    output_size: Any = None,
+    data_format: str = "NCHW",
 ) -> Tensor:
     strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
     extra = per_axis(output_padding, len(pairs))
@@ -232,62 +188,30 @@ def _conv_transpose(
     return in_format(result if even else _cropped(result, pairs), data_format)
 
 
-def _cropped(x: Tensor, pairs: Pairs) -> Tensor:
-    return padded(x, [(-before, -after) for before, after in pairs])
+def _with_groups_first(rank: int) -> None:
+    """With one or three spatial axes, Paddle takes `groups` before `dilation`."""
+    name = f"paddle.nn.functional.conv{rank}d_transpose"
+
+    @twin(name, output_size=_output_size, definition=_spread, example=_EXAMPLES[rank])
+    def conv_transpose(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        dilation: Any = 1,
+        output_size: Any = None,
+        data_format: str = LAYOUTS[rank],
+    ) -> Tensor:
+        return conv2d_transpose(
+            x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+        )
 
 
-@twin("paddle.nn.functional.conv1d_transpose", output_size=_output_size, definition=_spread, example=_1D)
-def conv1d_transpose(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: int = 1,
-    dilation: Any = 1,
-    output_size: Any = None,
-    data_format: str = "NCL",
-) -> Tensor:
-    return _conv_transpose(
-        x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
-    )
-
-
-@twin("paddle.nn.functional.conv2d_transpose", output_size=_output_size, definition=_spread, example=_2D)
-def conv2d_transpose(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    output_size: Any = None,
-    data_format: str = "NCHW",
-) -> Tensor:
-    return _conv_transpose(
-        x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
-    )
-
-
-@twin("paddle.nn.functional.conv3d_transpose", output_size=_output_size, definition=_spread, example=_3D)
-def conv3d_transpose(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: int = 1,
-    dilation: Any = 1,
-    output_size: Any = None,
-    data_format: str = "NCDHW",
-) -> Tensor:
-    return _conv_transpose(
-        x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
-    )
+_with_groups_first(1)
+_with_groups_first(3)
 
 
 # Patches
@@ -305,15 +229,13 @@ def _has_four_borders(x: Array, paddings: Any) -> bool:
     return is_plain_float(x) and x.ndim == 3 and is_four and all(type(n) is int and n >= 0 for n in paddings)
 
 
-@twin("paddle.nn.functional.unfold", example=f"{tensors([1, 2, 3, 4])}, 2")
+@functional(example=f"{tensors([1, 2, 3, 4])}, 2")
 def unfold(x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1) -> Tensor:
     even = symmetric(pairs := _borders(paddings))
     return F.unfold(x if even else padded(x, pairs), kernel_sizes, dilations, even or 0, strides)
 
 
-@twin(
-    "paddle.nn.functional.fold", documented=_has_four_borders, example=f"{tensors([1, 8, 6])}, list[3, 4], 2"
-)
+@functional(documented=_has_four_borders, example=f"{tensors([1, 8, 6])}, list[3, 4], 2")
 def fold(
     x: Tensor, output_sizes: Any, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1
 ) -> Tensor:

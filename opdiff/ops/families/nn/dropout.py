@@ -9,13 +9,12 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, as_number
-from opdiff.ops.families.common.examples import FLOAT32
 from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.positions import Ints
+from opdiff.ops.families.common.rows import FLOAT32, functional
 from opdiff.ops.families.nn._layouts import in_layout
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import F, Tensor
-from opdiff.ops.table import twin
 
 _Rate = Within(0.1, 0.9)
 
@@ -25,11 +24,8 @@ def _drops(p: Any, training: bool) -> bool:
 
 
 def _inferred(x: Array, p: Any, training: bool, mode: str) -> Array | None:
-    return (
-        None
-        if training
-        else x * {"upscale_in_train": 1, "downscale_in_infer": 1 - np.asarray(p).item()}[mode]
-    )
+    scales = {"upscale_in_train": 1, "downscale_in_infer": 1 - np.asarray(p).item()}
+    return None if training else x * scales[mode]
 
 
 def _is_documented(x: Array, p: Any, axis: Any, inplace: bool, mode: str) -> bool:
@@ -37,8 +33,7 @@ def _is_documented(x: Array, p: Any, axis: Any, inplace: bool, mode: str) -> boo
     return is_plain and mode == "downscale_in_infer"
 
 
-@twin(
-    "paddle.nn.functional.dropout",
+@functional(
     p=_Rate,
     random=_drops,
     definition=_inferred,
@@ -63,31 +58,26 @@ def dropout(
     return out if mode == "upscale_in_train" else out * (1 - p)
 
 
-@twin("paddle.nn.functional.dropout1d", random=_drops, example='Tensor([2, 3, 4],"float32")')
+@functional(random=_drops, example='Tensor([2, 3, 4],"float32")')
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     return F.dropout1d(input, p, training, inplace)
 
 
-@twin("paddle.nn.functional.dropout2d", p=_Rate, random=_drops, example='Tensor([2, 3, 2, 2],"float32")')
+@functional(p=_Rate, random=_drops, example='Tensor([2, 3, 2, 2],"float32")')
 def dropout2d(x: Tensor, p: Any = 0.5, training: bool = True, data_format: str = "NCHW") -> Tensor:
     return in_layout(data_format, F.dropout2d, x, as_number(p), training)
 
 
-@twin(
-    "paddle.nn.functional.dropout3d",
-    p=_Rate,
-    random=_drops,
-    example='Tensor([2, 3, 2, 2, 2],"float32")',
-)
+@functional(p=_Rate, random=_drops, example='Tensor([2, 3, 2, 2, 2],"float32")')
 def dropout3d(x: Tensor, p: Any = 0.5, training: bool = True, data_format: str = "NCDHW") -> Tensor:
     return in_layout(data_format, F.dropout3d, x, as_number(p), training)
 
 
-@twin("paddle.nn.functional.alpha_dropout", random=_drops)
+@functional(random=_drops)
 def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     return F.alpha_dropout(x, p, training)
 
 
-@twin("paddle.nn.functional.feature_alpha_dropout", random=_drops)
+@functional(random=_drops)
 def feature_alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     return F.feature_alpha_dropout(x, p, training)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import at_least_float32
+from opdiff.ops.families.common.rows import entry, fused, tensors
 from opdiff.ops.families.nn.dropout import dropout
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 _PRODUCT = tensors([2, 8], [8, 8], [8])
 _ROWS = f"{tensors([2, 16], [16], [16])}, 1e-05"
@@ -26,10 +26,6 @@ def _activated(x: Tensor, activation: str | None) -> Tensor:
     if activation not in ("relu", "gelu", "none", None):
         raise NoTwin(f"the activation {activation!r} is not known")
     return F.relu(x) if activation == "relu" else F.gelu(x) if activation == "gelu" else x
-
-
-def _dropout(x: Tensor, p: float, training: bool, mode: str) -> Tensor:
-    return dropout(x, p, training=training, mode=mode)
 
 
 def _layer_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
@@ -47,27 +43,26 @@ def _swiglu(x: Array, y: Array | None) -> Array:
     return gate / (1 + np.exp(-gate)) * value
 
 
-@twin("paddle.nn.functional.swiglu", "paddle.incubate.nn.functional.swiglu", definition=_swiglu)
+@entry("nn.functional.swiglu incubate.nn.functional.swiglu", definition=_swiglu)
 def swiglu(x: Tensor, y: Tensor = None) -> Tensor:
     gate, value = x.tensor_split(2, -1) if y is None else (x, y)
     return F.silu(gate) * value
 
 
-@twin("paddle.incubate.nn.functional.fused_matmul_bias", example=tensors([2, 8], [8, 8]))
+@fused(example=tensors([2, 8], [8, 8]))
 def fused_matmul_bias(
     x: Tensor, y: Tensor, bias: Tensor = None, transpose_x: bool = False, transpose_y: bool = False
 ) -> Tensor:
-    return _plus(
-        (x.transpose(-1, -2) if transpose_x else x) @ (y.transpose(-1, -2) if transpose_y else y), bias
-    )
+    x, y = x.transpose(-1, -2) if transpose_x else x, y.transpose(-1, -2) if transpose_y else y
+    return _plus(x @ y, bias)
 
 
-@twin("paddle.incubate.nn.functional.fused_linear", example=tensors([2, 8], [8, 8]))
+@fused(example=tensors([2, 8], [8, 8]))
 def fused_linear(x: Tensor, weight: Tensor, bias: Tensor = None, transpose_weight: bool = False) -> Tensor:
     return F.linear(x, weight if transpose_weight else weight.T, bias)
 
 
-@twin("paddle.incubate.nn.functional.fused_linear_activation", example=f'{_PRODUCT}, activation="relu"')
+@fused(example=f'{_PRODUCT}, activation="relu"')
 def fused_linear_activation(
     x: Tensor,
     y: Tensor,
@@ -79,7 +74,7 @@ def fused_linear_activation(
     return _activated(fused_matmul_bias(x, y, bias, trans_x, trans_y), activation)
 
 
-@twin("paddle.incubate.nn.functional.fused_bias_act", example=tensors([2, 8], [8]))
+@fused(example=tensors([2, 8], [8]))
 def fused_bias_act(
     x: Tensor,
     bias: Tensor = None,
@@ -103,19 +98,17 @@ def fused_bias_act(
     return swiglu(x) if act_method == "swiglu" else _activated(x, act_method)
 
 
-@twin(
-    "paddle.incubate.nn.functional.fused_dropout_add",
+@fused(
     random=lambda p, training: bool(training and 0 < p < 1),
     example=f"{tensors([2, 4], [2, 4])}, training=False",
 )
 def fused_dropout_add(
     x: Tensor, y: Tensor, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train"
 ) -> Tensor:
-    return _dropout(x, p, training, mode) + y
+    return dropout(x, p, training=training, mode=mode) + y
 
 
-@twin(
-    "paddle.incubate.nn.functional.fused_bias_dropout_residual_layer_norm",
+@fused(
     random=lambda dropout_rate, training: bool(training and dropout_rate),
     example=f"{tensors([1, 2, 4], [1, 2, 4], [4], [4], [4])}, 0.0",
 )
@@ -130,13 +123,11 @@ def fused_bias_dropout_residual_layer_norm(
     training: bool = True,
     mode: str = "upscale_in_train",
 ) -> Tensor:
-    return _layer_norm(
-        residual + _dropout(_plus(x, bias), dropout_rate, training, mode), ln_scale, ln_bias, ln_epsilon
-    )
+    dropped = dropout(_plus(x, bias), dropout_rate, training=training, mode=mode)
+    return _layer_norm(residual + dropped, ln_scale, ln_bias, ln_epsilon)
 
 
-@twin(
-    "paddle.incubate.nn.functional.fused_feedforward",
+@fused(
     random=lambda dropout1_rate, dropout2_rate, training: bool(training and (dropout1_rate or dropout2_rate)),
     example=f"{tensors([1, 2, 4], [4, 8], [8, 4])}, training=False",
 )
@@ -164,10 +155,9 @@ def fused_feedforward(
     if ring_id != -1:
         raise NoTwin("tensor parallelism needs several processes")
     out = _layer_norm(x, ln1_scale, ln1_bias, ln1_epsilon) if pre_layer_norm else x
-    out = _dropout(
-        _activated(fused_linear(out, linear1_weight, linear1_bias), activation), dropout1_rate, training, mode
-    )
-    out = _dropout(fused_linear(out, linear2_weight, linear2_bias), dropout2_rate, training, mode)
+    drop = partial(dropout, training=training, mode=mode)
+    out = drop(_activated(fused_linear(out, linear1_weight, linear1_bias), activation), dropout1_rate)
+    out = drop(fused_linear(out, linear2_weight, linear2_bias), dropout2_rate)
     out = x + out if add_residual else out
     return out if pre_layer_norm else _layer_norm(out, ln2_scale, ln2_bias, ln2_epsilon)
 
@@ -202,12 +192,7 @@ def _fused_layer_norm(
     return [total if _only_adds(norm_weight, norm_bias) else out]
 
 
-@twin(
-    "paddle.incubate.nn.functional.fused_layer_norm",
-    random=_only_adds,
-    definition=_fused_layer_norm,
-    example=_ROWS,
-)
+@fused(random=_only_adds, definition=_fused_layer_norm, example=_ROWS)
 def fused_layer_norm(
     x: Tensor,
     norm_weight: Tensor,
@@ -246,7 +231,7 @@ def _fused_rms_norm(
     return [_normalised(total, begin_norm_axis, norm_weight, norm_bias, epsilon, centre=False)]
 
 
-@twin("paddle.incubate.nn.functional.fused_rms_norm", definition=_fused_rms_norm, example=_ROWS)
+@fused(definition=_fused_rms_norm, example=_ROWS)
 def fused_rms_norm(
     x: Tensor,
     norm_weight: Tensor,

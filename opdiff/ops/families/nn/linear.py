@@ -6,14 +6,12 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Convention
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.lanes import extended, rounded
+from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.late import F, Tensor
-from opdiff.ops.table import twin
 
 
-@twin(
-    "paddle.nn.functional.linear",
+@functional(
     definition=lambda x, weight, bias: x @ weight + (0 if bias is None else bias),
     example=tensors([2, 4], [4, 3], [3]),
 )
@@ -23,8 +21,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
     return x @ weight if bias is None else x @ weight + bias  # Paddle's also broadcasts
 
 
-@twin(
-    "paddle.nn.functional.bilinear",
+@functional(
     definition=lambda x1, x2, weight, bias: (
         np.einsum("ni,oij,nj->no", x1, weight, x2) + (0 if bias is None else bias)
     ),
@@ -60,15 +57,12 @@ _FLOORED_NORMS = Convention(
 )
 
 
-@twin("paddle.nn.functional.cosine_similarity", definition=_cosine, conventions=(_FLOORED_NORMS,))
+@functional(definition=_cosine, conventions=(_FLOORED_NORMS,))
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     return F.cosine_similarity(x1, x2, axis, eps)
 
 
-@twin(
-    "paddle.nn.functional.pairwise_distance",
-    definition=lambda x, y, p, epsilon, keepdim: np.linalg.norm(x - y + epsilon, p, -1, keepdim),
-)
+@functional(definition=lambda x, y, p, epsilon, keepdim: np.linalg.norm(x - y + epsilon, p, -1, keepdim))
 def pairwise_distance(
     x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False
 ) -> Tensor:

@@ -11,9 +11,9 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.positions import Ints, as_index, extent
+from opdiff.ops.families.common.rows import entry, functional
 from opdiff.ops.inputs import Between, Draw, Index, Within
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 
 def _padding_id(weight: Array, padding_idx: int | None) -> int | None:
@@ -50,8 +50,7 @@ _PADDING_ROW = Convention(
 )
 
 
-@twin(
-    "paddle.nn.functional.embedding",
+@functional(
     x=_ids,
     definition=lambda x, weight, padding_idx, max_norm: (
         weight[x] if padding_idx is max_norm is None else None
@@ -76,8 +75,7 @@ def _count(value: Any, otherwise: int) -> int:
     return int(np.sum(value)) if value is not None and np.sum(value) > 0 else otherwise
 
 
-@twin(
-    "paddle.nn.functional.one_hot",
+@functional(
     definition=lambda x, num_classes: (x[..., None] == np.arange(_count(num_classes, x.max() + 1))) * 1.0,
     x=Index(lambda num_classes: _count(num_classes, 5)),
     num_classes=Within(3, 6),
@@ -87,8 +85,7 @@ def one_hot(x: Tensor, num_classes: Ints = -1) -> Tensor:
     return F.one_hot(as_index(x), int(num_classes)).to(torch.float32)
 
 
-@twin(
-    "paddle.nn.functional.label_smooth",
+@functional(
     label=Between(0, 1),
     prior_dist=Between(0, 1),
     definition=lambda label, prior_dist, epsilon: (
@@ -100,8 +97,7 @@ def label_smooth(label: Tensor, prior_dist: Tensor = None, epsilon: float = 0.1)
     return (1 - epsilon) * label + epsilon * prior
 
 
-@twin(
-    "paddle.nn.functional.sequence_mask",
+@functional(
     x=Index(lambda maxlen: _count(maxlen, 6) + 1, including=1),
     maxlen=Within(3, 6),
     example='Tensor([4],"int64"), 5',
@@ -111,8 +107,7 @@ def sequence_mask(x: Tensor, maxlen: Ints = None, dtype: Any = "int64") -> Tenso
     return (torch.arange(length) < x.unsqueeze(-1)).to(as_dtype(dtype))
 
 
-@twin(
-    "paddle.nn.functional.gather_tree",
+@functional(
     ids=Index(100),
     parents=Index(lambda ids: extent(ids, 2)),
     example='Tensor([3, 2, 4],"int64"), Tensor([3, 2, 4],"int64")',
@@ -125,16 +120,13 @@ def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
     return out
 
 
-@twin(
-    "paddle.shard_index", input=Index(lambda index_num: index_num), example='Tensor([6, 1],"int64"), 20, 2, 1'
-)
+@entry(input=Index(lambda index_num: index_num), example='Tensor([6, 1],"int64"), 20, 2, 1')
 def shard_index(input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Tensor:
     size = (index_num + nshards - 1) // max(nshards, 1)
     return torch.where(input // size == shard_id, input % size, ignore_value)
 
 
-@twin(
-    "paddle.nn.functional.class_center_sample",
+@functional(
     label=Index(lambda num_classes: num_classes),
     random=lambda label, num_samples: len(np.unique(label)) < num_samples,
     example='Tensor([6],"int64"), 10, 8',

@@ -8,34 +8,27 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.examples import FLOAT32, tensors
 from opdiff.ops.families.common.operands import in_one_dtype
 from opdiff.ops.families.common.recipes import usually
+from opdiff.ops.families.common.rows import FLOAT32, entry, functional, tensors
 from opdiff.ops.families.nn._scores import Probability, Weight, distribution, reduced, signs
 from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 # Regression
 
 
-@twin(
-    "paddle.nn.functional.mse_loss",
-    definition=lambda input, label, reduction: reduced((input - label) ** 2, reduction),
-)
+@functional(definition=lambda input, label, reduction: reduced((input - label) ** 2, reduction))
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return F.mse_loss(input, label, reduction=reduction)
 
 
-@twin("paddle.nn.functional.square_error_cost", exact=lambda input, label: (input - label) ** 2)
+@functional(exact=lambda input, label: (input - label) ** 2)
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     return F.mse_loss(input, label, reduction="none")
 
 
-@twin(
-    "paddle.nn.functional.l1_loss",
-    definition=lambda input, label, reduction: reduced(abs(input - label), reduction),
-)
+@functional(definition=lambda input, label, reduction: reduced(abs(input - label), reduction))
 def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return F.l1_loss(input, label, reduction=reduction)
 
@@ -46,7 +39,7 @@ def _huber(input: Array, label: Array, reduction: str, delta: float, is_huber: b
     return reduced(loss if is_huber else loss / delta, reduction) if delta > 0 else None
 
 
-@twin("paddle.nn.functional.smooth_l1_loss", definition=_huber)
+@functional(definition=_huber)
 def smooth_l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True
 ) -> Tensor:
@@ -63,8 +56,7 @@ def _poisson(
     return reduced(loss + np.where(label > 1, stirling, 0) if full else loss, reduction)
 
 
-@twin(
-    "paddle.nn.functional.poisson_nll_loss",
+@functional(
     definition=_poisson,
     input=usually(lambda draw: anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4)),
     label=Within(0.1, 4),
@@ -86,7 +78,7 @@ def _gaussian(input: Array, label: Array, variance: Array, full: bool, epsilon: 
     return None if clamped.ndim != input.ndim or np.any(variance < 0) else reduced(loss, reduction)
 
 
-@twin("paddle.nn.functional.gaussian_nll_loss", variance=Weight, definition=_gaussian)
+@functional(variance=Weight, definition=_gaussian)
 def gaussian_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -111,13 +103,7 @@ def _bce(input: Array, label: Array, weight: Array | None, reduction: str) -> Ar
     return reduced(_weighted(-label * np.log(input) - (1 - label) * np.log1p(-input), weight), reduction)
 
 
-@twin(
-    "paddle.nn.functional.binary_cross_entropy",
-    input=Probability,
-    label=Probability,
-    weight=Weight,
-    definition=_bce,
-)
+@functional(input=Probability, label=Probability, weight=Weight, definition=_bce)
 def binary_cross_entropy(
     input: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean"
 ) -> Tensor:
@@ -129,13 +115,7 @@ def _bce_of_logits(logit: Array, label: Array, weight: Any, reduction: str, pos_
     return reduced(_weighted(positive + (1 - label) * np.logaddexp(0, logit), weight), reduction)
 
 
-@twin(
-    "paddle.nn.functional.binary_cross_entropy_with_logits",
-    label=Probability,
-    weight=Weight,
-    pos_weight=Weight,
-    definition=_bce_of_logits,
-)
+@functional(label=Probability, weight=Weight, pos_weight=Weight, definition=_bce_of_logits)
 def binary_cross_entropy_with_logits(
     logit: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean", pos_weight: Tensor = None
 ) -> Tensor:
@@ -144,8 +124,7 @@ def binary_cross_entropy_with_logits(
     )
 
 
-@twin(
-    "paddle.nn.functional.log_loss",
+@functional(
     definition=lambda input, label, epsilon: (
         -label * np.log(input + epsilon) - (1 - label) * np.log(1 - input + epsilon)
     ),
@@ -169,7 +148,7 @@ def _focal(logit: Array, label: Array, normalizer: Any, alpha: float, gamma: flo
     return reduced(loss, reduction) if np.isin(label, (0, 1)).all() else None
 
 
-@twin("paddle.nn.functional.sigmoid_focal_loss", label=_binary, normalizer=Within(1, 4), definition=_focal)
+@functional(label=_binary, normalizer=Within(1, 4), definition=_focal)
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -184,8 +163,7 @@ def sigmoid_focal_loss(
     return reduced(loss if normalizer is None else loss / normalizer, reduction)
 
 
-@twin(
-    "paddle.nn.functional.multi_label_soft_margin_loss",
+@functional(
     definition=lambda input, label, weight, reduction: reduced(
         _bce_of_logits(input, label, weight, "none", None).mean(-1), reduction
     ),
@@ -208,8 +186,7 @@ def _kl(input: Array, label: Array, reduction: str, log_target: bool) -> Array |
     return loss.sum() / len(np.atleast_1d(input)) if reduction == "batchmean" else reduced(loss, reduction)
 
 
-@twin(
-    "paddle.nn.functional.kl_div",
+@functional(
     label=usually(lambda draw: np.log(distribution(draw)) if draw.args["log_target"] else distribution(draw)),
     definition=_kl,
 )
@@ -220,8 +197,7 @@ def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bo
 # Labels of 1 and -1
 
 
-@twin(
-    "paddle.nn.functional.soft_margin_loss",
+@functional(
     label=signs,
     definition=lambda input, label, reduction: reduced(np.logaddexp(0, -label * input), reduction),
 )
@@ -233,7 +209,7 @@ def _ranking(input: Array, other: Array, label: Array, margin: float, reduction:
     return reduced(np.maximum(margin - label * (input - other), 0), reduction)
 
 
-@twin("paddle.nn.functional.margin_ranking_loss", label=signs, definition=_ranking)
+@functional(label=signs, definition=_ranking)
 def margin_ranking_loss(
     input: Tensor, other: Tensor, label: Tensor, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
@@ -245,7 +221,7 @@ def _hinge(input: Array, label: Array, margin: float, reduction: str) -> Array |
     return reduced(loss, reduction) if np.all(abs(label) == 1) else None
 
 
-@twin("paddle.nn.functional.hinge_embedding_loss", definition=_hinge, label=signs)
+@functional(definition=_hinge, label=signs)
 def hinge_embedding_loss(
     input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean"
 ) -> Tensor:
@@ -262,11 +238,8 @@ def _cosine_loss(input1: Array, input2: Array, label: Array, margin: float, redu
     return reduced(loss, reduction) if np.all(lengths) and np.all(abs(label) == 1) else None
 
 
-@twin(
-    "paddle.nn.functional.cosine_embedding_loss",
-    label=signs,
-    definition=_cosine_loss,
-    example=f"{tensors([4, 3], [4, 3])}, {tensors([4], dtype='int64')}",
+@functional(
+    label=signs, definition=_cosine_loss, example=f"{tensors([4, 3], [4, 3])}, {tensors([4], dtype='int64')}"
 )
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, label: Tensor, margin: float = 0, reduction: str = "mean"
@@ -291,7 +264,7 @@ def _triplet(
     return reduced(np.maximum(near - np.minimum(*far) + margin, 0), reduction) if input.ndim <= 2 else None
 
 
-@twin("paddle.nn.functional.triplet_margin_loss", definition=_triplet)
+@functional(definition=_triplet)
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,
@@ -305,11 +278,10 @@ def triplet_margin_loss(
     return F.triplet_margin_loss(input, positive, negative, margin, p, epsilon, swap, reduction=reduction)
 
 
-@twin(
-    "paddle.nn.functional.triplet_margin_with_distance_loss",
+@functional(
     definition=lambda input, positive, negative, distance_function, margin, swap, reduction: (
         None if distance_function else _triplet(input, positive, negative, margin, 2, 1e-6, swap, reduction)
-    ),
+    )
 )
 def triplet_margin_with_distance_loss(
     input: Tensor,
@@ -327,13 +299,13 @@ def triplet_margin_with_distance_loss(
     )
 
 
-@twin("paddle.nn.functional.npair_loss", labels=Index(3), example=tensors([4, 3], [4, 3], [4]))
+@functional(labels=Index(3), example=tensors([4, 3], [4, 3], [4]))
 def npair_loss(anchor: Tensor, positive: Tensor, labels: Tensor, l2_reg: float = 0.002) -> Tensor:
     alike = (labels.reshape(-1, 1) == labels.reshape(1, -1)).to(anchor.dtype)
     penalty = (anchor.square().sum(1).mean() + positive.square().sum(1).mean()) * l2_reg / 4
     return F.cross_entropy(anchor @ positive.T, alike / alike.sum(1, keepdim=True)) + penalty
 
 
-@twin("paddle.incubate.identity_loss", example=f'{FLOAT32}, "mean"')
+@entry("incubate.identity_loss", example=f'{FLOAT32}, "mean"')
 def identity_loss(x: Tensor, reduction: Any = "none") -> Tensor:
     return reduced(x.clone(), {0: "sum", 1: "mean", 2: "none"}.get(reduction, reduction))

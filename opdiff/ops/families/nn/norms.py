@@ -9,12 +9,11 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Convention, Formula
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import at_least_float32
+from opdiff.ops.families.common.rows import entry, functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout
 from opdiff.ops.families.nn._scores import Weight
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 
 def _standardised(x: Array, axes: Any, epsilon: float) -> Array:
@@ -74,8 +73,7 @@ _RUNNING_VARIANCE = Convention(
 )
 
 
-@twin(
-    "paddle.nn.functional.batch_norm",
+@functional(
     conventions=(_RUNNING_VARIANCE,),
     running_var=Weight,
     definition=_batch_norm,
@@ -103,9 +101,8 @@ def _layer_norm(x: Array, normalized_shape: Any, weight: Any, bias: Any, epsilon
     return _affine(_standardised(x, range(-len(shape), 0), epsilon), weight, bias, shape)
 
 
-@twin(
-    "paddle.nn.functional.layer_norm",
-    "paddle.layer_norm",
+@entry(
+    "nn.functional.layer_norm layer_norm",
     definition=_layer_norm,
     example=f"{tensors([2, 6])}, 6, {tensors([6], [6])}",
 )
@@ -123,11 +120,7 @@ def _rms_norm(input: Array, normalized_shape: Any, weight: Any, eps: float) -> t
     return _affine(input * scale, weight, None, shape), scale.ravel()
 
 
-@twin(
-    "paddle.nn.functional.rms_norm",
-    definition=_rms_norm,
-    example=f"{tensors([2, 6])}, list[6], {tensors([6])}",
-)
+@functional(definition=_rms_norm, example=f"{tensors([2, 6])}, list[6], {tensors([6])}")
 def rms_norm(
     input: Tensor, normalized_shape: Any, weight: Tensor = None, eps: float = 1e-5
 ) -> tuple[Tensor, Tensor]:
@@ -136,16 +129,17 @@ def rms_norm(
     return F.rms_norm(input, shape, weight, eps), torch.rsqrt(mean_square + eps).flatten()
 
 
-def _group_norm(x: Array, num_groups: int, epsilon: float, weight: Any, bias: Any, data_format: str) -> Array:
+def numpy_group_norm(
+    x: Array, num_groups: int, epsilon: float, weight: Any, bias: Any, data_format: str
+) -> Array:
     x = channels_first(x, data_format)
     groups = [_standardised(group, range(1, x.ndim), epsilon) for group in np.split(x, num_groups, 1)]
     return in_format(_affine(np.concatenate(groups, 1), weight, bias, _channels(x)), data_format)
 
 
-@twin(
-    "paddle.nn.functional.group_norm",
-    "paddle.group_norm",
-    definition=_group_norm,
+@entry(
+    "nn.functional.group_norm group_norm",
+    definition=numpy_group_norm,
     example=f"{tensors([2, 4, 2, 2])}, 2, 1e-05, {tensors([4], [4])}",
 )
 def group_norm(
@@ -160,35 +154,28 @@ def group_norm(
 
 
 def _instance_norm(x: Array, weight: Any, bias: Any, eps: float, data_format: str) -> Array:
-    return _group_norm(x, channels_first(x, data_format).shape[1], eps, weight, bias, data_format)
+    return numpy_group_norm(x, channels_first(x, data_format).shape[1], eps, weight, bias, data_format)
 
 
-def _tracked(
-    x: Array, running_mean: Array, running_var: Array, momentum: float, data_format: str
-) -> dict[str, Array]:
+def _statistics(running_mean: Array, running_var: Array) -> dict[str, Array]:
+    return {"after:running_mean": running_mean, "after:running_var": running_var}
+
+
+def _tracked(x: Array, running_mean: Array, running_var: Array, momentum: float, data_format: str) -> Any:
     x, axes = channels_first(x, data_format), tuple(range(2, x.ndim))
-    return {
-        "after:running_mean": _moved(running_mean, x.mean(axes).mean(0), momentum),
-        "after:running_var": _moved(running_var, x.var(axes, ddof=1).mean(0), momentum),
-    }
+    mean, variance = x.mean(axes).mean(0), x.var(axes, ddof=1).mean(0)
+    return _statistics(_moved(running_mean, mean, momentum), _moved(running_var, variance, momentum))
 
 
 _OBSOLETE_STATISTICS = Convention(
     "Paddle documents the running statistics of instance_norm as obsolete, and torch updates them.",
     ("forward-formula",),
     lambda running_mean, running_var: running_mean is not None and running_var is not None,
-    {
-        "paddle": lambda running_mean, running_var: {
-            "after:running_mean": running_mean,
-            "after:running_var": running_var,
-        },
-        "torch": _tracked,
-    },
+    {"paddle": _statistics, "torch": _tracked},
 )
 
 
-@twin(
-    "paddle.nn.functional.instance_norm",
+@functional(
     conventions=(_OBSOLETE_STATISTICS,),
     definition=_instance_norm,
     example=f"{tensors([2, 3, 2, 3])}, None, None, {tensors([3], [3])}",
@@ -216,20 +203,15 @@ def _local_response(x: Array, size: int, alpha: float, beta: float, k: float, da
     return in_format(x / (k + alpha / size * sums) ** beta, data_format) if size % 2 else None
 
 
-@twin(
-    "paddle.nn.functional.local_response_norm",
-    definition=_local_response,
-    example=f"{tensors([1, 4, 2, 2])}, 3, 0.5",
-)
+@functional(definition=_local_response, example=f"{tensors([1, 4, 2, 2])}, 3, 0.5")
 def local_response_norm(
     x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, data_format: str = "NCHW"
 ) -> Tensor:
     return in_layout(data_format, F.local_response_norm, x, size, alpha, beta, k)
 
 
-@twin(
-    "paddle.nn.functional.normalize",
-    definition=lambda x, p, axis, epsilon: x / np.maximum(np.linalg.norm(x, p, axis, keepdims=True), epsilon),
+@functional(
+    definition=lambda x, p, axis, epsilon: x / np.maximum(np.linalg.norm(x, p, axis, keepdims=True), epsilon)
 )
 def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Tensor:
     return F.normalize(x, p, axis, epsilon)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.families.nn._layouts import (
+    LAYOUTS,
     channels_first,
     has_documented_windows,
     in_format,
+    in_layout,
     is_channels_last,
     padded,
 )
@@ -29,9 +32,8 @@ from opdiff.ops.families.nn._windows import (
 )
 from opdiff.ops.inputs import Positive
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
-_1D, _2D, _3D = (f"{tensors(shape)}, 2" for shape in ([1, 2, 6], [1, 2, 4, 6], [1, 2, 4, 4, 4]))
+_EXAMPLES = {len(x) - 2: f"{tensors(x)}, 2" for x in ([1, 2, 6], [1, 2, 4, 6], [1, 2, 4, 4, 4])}
 
 
 def _is_documented(x: Array, kernel_size: Any, stride: Any, padding: Any) -> bool:
@@ -50,7 +52,7 @@ def _is_documented_maximum(
 # Maximum
 
 
-def _max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) -> Any:
+def max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) -> Any:
     pool, x = getattr(F, f"max_pool{len(windows.sizes)}d"), channels_first(x, data_format)
     if (padding := windows.torch_padding) is not None:
         result = pool(x, windows.kernel, windows.stride, padding, 1, windows.ceil_mode, return_mask)
@@ -79,7 +81,7 @@ def _maxima(
     data_format: str,
 ) -> Any:
     spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
-    values = in_format(largest(channels_first(x, data_format), spans), data_format)
+    values = in_layout(data_format, largest, x, spans)
     return (values, None) if return_mask else values
 
 
@@ -93,14 +95,11 @@ def _any_maximum(x: Array, kernel_size: Any, stride: Any, padding: Any, ceil_mod
 _ANY_MAXIMUM = Equivalence(TIES, _any_maximum)
 
 
-@twin(
-    "paddle.nn.functional.max_pool1d",
+@functional(
     documented=_is_documented,
-    definition=lambda x, kernel_size, stride, padding, return_mask, ceil_mode: _maxima(
-        x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL"
-    ),
+    definition=partial(_maxima, data_format="NCL"),
     equivalence=_ANY_MAXIMUM,
-    example=_1D,
+    example=_EXAMPLES[1],
 )
 def max_pool1d(
     x: Tensor,
@@ -110,47 +109,24 @@ def max_pool1d(
     return_mask: bool = False,
     ceil_mode: bool = False,
 ) -> Any:
-    return _max_pool(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL"), return_mask, "NCL")
+    return max_pool(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL"), return_mask, "NCL")
 
 
-@twin(
-    "paddle.nn.functional.max_pool2d",
-    documented=_is_documented_maximum,
-    definition=_maxima,
-    equivalence=_ANY_MAXIMUM,
-    example=_2D,
-)
-def max_pool2d(
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    return_mask: bool = False,
-    ceil_mode: bool = False,
-    data_format: str = "NCHW",
-) -> Any:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    return _max_pool(x, windows, return_mask, data_format)
+def _maximum(rank: int) -> None:
+    facts = {"documented": _is_documented_maximum, "definition": _maxima, "equivalence": _ANY_MAXIMUM}
 
-
-@twin(
-    "paddle.nn.functional.max_pool3d",
-    documented=_is_documented_maximum,
-    definition=_maxima,
-    equivalence=_ANY_MAXIMUM,
-    example=_3D,
-)
-def max_pool3d(
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    return_mask: bool = False,
-    ceil_mode: bool = False,
-    data_format: str = "NCDHW",
-) -> Any:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    return _max_pool(x, windows, return_mask, data_format)
+    @functional(f"max_pool{rank}d", **facts, example=_EXAMPLES[rank])
+    def pool(
+        x: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        data_format: str = LAYOUTS[rank],
+    ) -> Any:
+        windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+        return max_pool(x, windows, return_mask, data_format)
 
 
 # Average
@@ -186,23 +162,20 @@ def _averages(
     divisor_override: float | None,
     data_format: str,
 ) -> Array:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    x = channels_first(x, data_format)
+    spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
     if divisor_override:
-        return (
-            in_format(pooled(x, windows.spans, lambda window, _: window.sum(-1)), data_format)
-            / divisor_override
-        )
-    return in_format(average(x, windows.spans, exclusive), data_format)
+        return in_layout(data_format, pooled, x, spans, _sum) / divisor_override
+    return in_layout(data_format, average, x, spans, exclusive)
 
 
-@twin(
-    "paddle.nn.functional.avg_pool1d",
+def _sum(window: Array, width: int) -> Array:
+    return window.sum(-1)
+
+
+@functional(
     documented=_is_documented,
-    definition=lambda x, kernel_size, stride, padding, ceil_mode, exclusive: _averages(
-        x, kernel_size, stride, padding, ceil_mode, exclusive, None, "NCL"
-    ),
-    example=_1D,
+    definition=partial(_averages, divisor_override=None, data_format="NCL"),
+    example=_EXAMPLES[1],
 )
 def avg_pool1d(
     x: Tensor,
@@ -217,47 +190,23 @@ def avg_pool1d(
     )
 
 
-@twin("paddle.nn.functional.avg_pool2d", documented=_is_documented, definition=_averages, example=_2D)
-def avg_pool2d(
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: float | None = None,
-    data_format: str = "NCHW",
-) -> Tensor:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    return _avg_pool(x, windows, exclusive, divisor_override, data_format)
-
-
-@twin("paddle.nn.functional.avg_pool3d", documented=_is_documented, definition=_averages, example=_3D)
-def avg_pool3d(
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: float | None = None,
-    data_format: str = "NCDHW",
-) -> Tensor:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    return _avg_pool(x, windows, exclusive, divisor_override, data_format)
+def _average(rank: int) -> None:
+    @functional(f"avg_pool{rank}d", documented=_is_documented, definition=_averages, example=_EXAMPLES[rank])
+    def pool(
+        x: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+        divisor_override: float | None = None,
+        data_format: str = LAYOUTS[rank],
+    ) -> Tensor:
+        windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+        return _avg_pool(x, windows, exclusive, divisor_override, data_format)
 
 
 # Norm
-
-
-def _lp_pool(pool: Any, x: Tensor, norm_type: float, windows: Sliding, data_format: str) -> Tensor:
-    x, ceil_mode = channels_first(x, data_format), windows.ceil_mode
-    if any(map(any, windows.pairs)):  # torch's has no padding
-        if norm_type < 0:
-            raise NoTwin("zero padding is not neutral for a negative norm_type")
-        x, ceil_mode = padded(x, windows.reach), False
-    kernel = windows.kernel if len(windows.kernel) > 1 else windows.kernel[0]
-    return in_format(pool(x, norm_type, kernel, windows.stride, ceil_mode), data_format)
 
 
 def _norms(
@@ -268,47 +217,37 @@ def _norms(
     spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
     if math.isinf(norm_type):  # the limit: the largest element, or the smallest
         extreme = np.max if norm_type > 0 else np.min
-        limits = pooled(channels_first(x, data_format), spans, lambda window, _: extreme(window, -1))
-        return in_format(limits, data_format)
-    sums = pooled(channels_first(x, data_format) ** norm_type, spans, lambda window, _: window.sum(-1))
-    return in_format(sums ** (1 / norm_type), data_format)
+        return in_layout(data_format, pooled, x, spans, lambda window, _: extreme(window, -1))
+    return in_layout(data_format, pooled, x**norm_type, spans, _sum) ** (1 / norm_type)
 
 
-@twin(
-    "paddle.nn.functional.lp_pool1d",
-    documented=_is_documented,
-    x=Positive,
-    definition=_norms,
-    example=f"{_1D}, 2",
-)
-def lp_pool1d(
-    x: Tensor,
-    norm_type: float,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    data_format: str = "NCL",
-) -> Tensor:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    return _lp_pool(F.lp_pool1d, x, norm_type, windows, data_format)
+def _norm(rank: int) -> None:
+    name = f"lp_pool{rank}d"
+
+    @functional(
+        name, x=Positive, documented=_is_documented, definition=_norms, example=f"{_EXAMPLES[rank]}, 2"
+    )
+    def lp_pool(
+        x: Tensor,
+        norm_type: float,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        data_format: str = LAYOUTS[rank],
+    ) -> Tensor:
+        windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+        x = channels_first(x, data_format)
+        if any(map(any, windows.pairs)):  # torch's has no padding
+            if norm_type < 0:
+                raise NoTwin("zero padding is not neutral for a negative norm_type")
+            x, ceil_mode = padded(x, windows.reach), False
+        kernel = windows.kernel if len(windows.kernel) > 1 else windows.kernel[0]
+        return in_format(getattr(F, name)(x, norm_type, kernel, windows.stride, ceil_mode), data_format)
 
 
-@twin(
-    "paddle.nn.functional.lp_pool2d",
-    documented=_is_documented,
-    x=Positive,
-    definition=_norms,
-    example=f"{_2D}, 2",
-)
-def lp_pool2d(
-    x: Tensor,
-    norm_type: float,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    data_format: str = "NCHW",
-) -> Tensor:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    return _lp_pool(F.lp_pool2d, x, norm_type, windows, data_format)
+for _rank in (2, 3):
+    _maximum(_rank)
+    _average(_rank)
+for _rank in (1, 2):
+    _norm(_rank)

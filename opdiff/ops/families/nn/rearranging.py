@@ -9,10 +9,10 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.positions import Ints
+from opdiff.ops.families.common.rows import functional
 from opdiff.ops.families.nn._layouts import in_layout, is_channels_last, numbers
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 _IMAGES = 'Tensor([2, 4, 4, 6],"float32")'
 
@@ -37,12 +37,7 @@ def _numpy_pad(x: Array, pad: Ints, mode: str, value: Any, data_format: Any, pad
     return np.pad(x, [[0, 0]] * (x.ndim - len(pairs)) + pairs, how, **options)
 
 
-@twin(
-    "paddle.nn.functional.pad",
-    pad=_pad_widths,
-    definition=_numpy_pad,
-    example=f'{_IMAGES}, list[1,2,0,1,], "reflect"',
-)
+@functional(pad=_pad_widths, definition=_numpy_pad, example=f'{_IMAGES}, list[1,2,0,1,], "reflect"')
 def pad(
     x: Tensor,
     pad: Ints,
@@ -61,7 +56,7 @@ def pad(
     return F.pad(x, widths, mode, value)
 
 
-@twin("paddle.nn.functional.zeropad2d", padding=Within(0, 2), example=f"{_IMAGES}, list[1,2,0,1,]")
+@functional(padding=Within(0, 2), example=f"{_IMAGES}, list[1,2,0,1,]")
 def zeropad2d(x: Tensor, padding: Ints, data_format: str = "NCHW") -> Tensor:
     return in_layout(data_format, F.pad, x, as_ints(padding))
 
@@ -75,8 +70,7 @@ def _numpy_shuffle(x: Array, up: int, down: int, data_format: str) -> Array:
     return out.transpose(0, 2, 3, 1) if data_format == "NHWC" else out
 
 
-@twin(
-    "paddle.nn.functional.pixel_shuffle",
+@functional(
     definition=lambda x, upscale_factor, data_format: _numpy_shuffle(x, upscale_factor, 1, data_format),
     example=f"{_IMAGES}, 2",
 )
@@ -84,8 +78,7 @@ def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW") -> 
     return in_layout(data_format, F.pixel_shuffle, x, upscale_factor)
 
 
-@twin(
-    "paddle.nn.functional.pixel_unshuffle",
+@functional(
     definition=lambda x, downscale_factor, data_format: _numpy_shuffle(x, 1, downscale_factor, data_format),
     example=f"{_IMAGES}, 2",
 )
@@ -93,12 +86,12 @@ def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW")
     return in_layout(data_format, F.pixel_unshuffle, x, downscale_factor)
 
 
-@twin("paddle.nn.functional.channel_shuffle", example=f"{_IMAGES}, 2")
+@functional(example=f"{_IMAGES}, 2")
 def channel_shuffle(x: Tensor, groups: int, data_format: str = "NCHW") -> Tensor:
     return in_layout(data_format, F.channel_shuffle, x, groups)
 
 
-@twin("paddle.nn.functional.temporal_shift", example=f"{_IMAGES}, 2")
+@functional(example=f"{_IMAGES}, 2")
 def temporal_shift(
     x: Tensor, seg_num: int, shift_ratio: float = 0.25, name: str | None = None, data_format: str = "NCHW"
 ) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -12,9 +13,10 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.examples import tensors
 from opdiff.ops.families.common.operands import is_plain_float
+from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, numbers, per_axis, spatial_sizes
+from opdiff.ops.families.nn._windows import adaptive_spans, average
 from opdiff.ops.inputs import Between, Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin
@@ -48,15 +50,6 @@ def _cubic(distance: Array) -> Array:
     return np.where(distance <= 1, near, far)
 
 
-def _areas(x: Array, targets: list[tuple[int, float]]) -> Array:
-    """The means of adaptive pooling."""
-    for axis, (count, _) in enumerate(targets, start=2):
-        size = x.shape[axis]
-        windows = (range(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
-        x = np.stack([x.take(window, axis).mean(axis) for window in windows], axis)
-    return x
-
-
 def _is_area_by_scale(
     x: Array, size: Any, scale_factor: Any, mode: str, align_corners: bool, recompute_scale_factor: Any
 ) -> bool:
@@ -80,7 +73,8 @@ def _interpolated(
     cubic, layout = mode.lower() == "bicubic", _layout(x, data_format)
     if mode.lower() == "area" and not (antialias or align_corners) and x.dtype.kind == "f":
         x = channels_first(x, layout)
-        return in_format(_areas(x, _targets(x.shape[2:], size, scale_factor, None)), layout)
+        counts = [count for count, _ in _targets(x.shape[2:], size, scale_factor, None)]
+        return in_format(average(x, adaptive_spans(x.shape[2:], counts)), layout)
     if antialias or not (cubic or mode.lower() in _LINEAR) or x.dtype.kind != "f" or not np.isfinite(x).all():
         return None
     x = channels_first(x, layout)
@@ -116,13 +110,7 @@ _SIZES: dict[str, Any] = {"size": Within(2, 7), "scale_factor": Within(1, 3)}
 _IMAGE = f'{tensors([1, 2, 3, 4])}, list[5, 7], mode="bilinear"'
 
 
-@twin(
-    "paddle.nn.functional.interpolate",
-    **_SIZES,
-    definition=_interpolated,
-    documented=_is_area_by_scale,
-    example=_IMAGE,
-)
+@functional(**_SIZES, definition=_interpolated, documented=_is_area_by_scale, example=_IMAGE)
 def interpolate(
     x: Tensor,
     size: Any = None,
@@ -147,13 +135,8 @@ def interpolate(
     return in_format(result, layout)
 
 
-@twin(
-    "paddle.nn.functional.upsample",
-    **_SIZES,
-    definition=lambda x, size, scale_factor, mode, align_corners, align_mode, data_format: _interpolated(
-        x, size, scale_factor, mode, align_corners, align_mode, data_format, None, False
-    ),
-    example=_IMAGE,
+@functional(
+    **_SIZES, definition=partial(_interpolated, recompute_scale_factor=None, antialias=False), example=_IMAGE
 )
 def upsample(
     x: Tensor,
@@ -182,11 +165,8 @@ def _affine_grid(theta: Array, out_shape: Any, align_corners: bool) -> Array | N
     return None if align_corners and 1 in sizes else np.einsum("nij,...j->n...i", theta, points)
 
 
-@twin(
-    "paddle.nn.functional.affine_grid",
-    definition=_affine_grid,
-    out_shape=_image_shape,
-    example=f"{tensors([2, 2, 3])}, list[2, 1, 3, 4]",
+@functional(
+    definition=_affine_grid, out_shape=_image_shape, example=f"{tensors([2, 2, 3])}, list[2, 1, 3, 4]"
 )
 def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True) -> Tensor:
     return F.affine_grid(theta, as_ints(out_shape), align_corners)

@@ -8,11 +8,10 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.examples import tensors
+from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.families.nn._scores import distribution, np_log_softmax, reduced
 from opdiff.ops.inputs import Draw, Recipe
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 
 def _symbols(scores: str) -> Recipe:
@@ -65,8 +64,7 @@ def _ctc(
     return reduced(loss / label_lengths if reduction == "mean" else loss, reduction)
 
 
-@twin(
-    "paddle.nn.functional.ctc_loss",
+@functional(
     definition=_ctc,
     labels=_symbols("log_probs"),
     input_lengths=lambda draw: _lengths(draw, draw.specs["log_probs"].shape[0]),
@@ -89,8 +87,7 @@ def ctc_loss(
     return F.ctc_loss(log_probs, labels, input_lengths, label_lengths, blank, reduction, zero_infinity)
 
 
-@twin(
-    "paddle.nn.functional.rnnt_loss",
+@functional(
     input=lambda draw: np.log(distribution(draw)),
     label=_symbols("input"),
     input_lengths=lambda draw: _lengths(draw, draw.specs["input"].shape[1]),

@@ -12,10 +12,10 @@ from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import along, some_axes
 from opdiff.ops.families.common.recipes import repeating, usually
+from opdiff.ops.families.common.rows import entry, row
 from opdiff.ops.families.reductions import _ties as ties
 from opdiff.ops.inputs import Draw, Within, anything, ascending
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _ROWS = 'Tensor([3, 8],"float32")'
 
@@ -35,22 +35,15 @@ def ranked(x: Array, axis: int | None, descending: bool, ranks: slice = slice(No
     return tuple(np.moveaxis(part, -1, -1 if axis is None else axis) if x.ndim else part[0] for part in parts)
 
 
-@twin(
-    "paddle.sort",
-    definition=lambda x, axis, descending: ranked(x, axis, descending)[0],
-    example=_ROWS,
-)
+@entry(definition=lambda x, axis, descending: ranked(x, axis, descending)[0], example=_ROWS)
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     return torch.sort(x, dim=axis, descending=descending, stable=stable).values
 
 
-@twin("paddle.msort", definition=lambda input: np.sort(input, 0))
-def msort(input: Tensor) -> Tensor:
-    return torch.msort(input)
+row("msort", lambda input: torch.msort(input), definition=lambda input: np.sort(input, 0))
 
 
-@twin(
-    "paddle.argsort",
+@entry(
     definition=lambda x, axis, descending: ranked(x, axis, descending)[1],
     equivalence=ties.PERMUTATION,
     example=_ROWS,
@@ -66,18 +59,17 @@ def _position(function: Any) -> Formula:
     return definition
 
 
-@twin("paddle.argmax", axis=some_axes, definition=_position(np.argmax), equivalence=ties.EXTREME)
+@entry(axis=some_axes, definition=_position(np.argmax), equivalence=ties.EXTREME)
 def argmax(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
     return torch.argmax(x, as_number(axis), bool(keepdim)).to(as_dtype(dtype))
 
 
-@twin("paddle.argmin", axis=some_axes, definition=_position(np.argmin), equivalence=ties.EXTREME)
+@entry(axis=some_axes, definition=_position(np.argmin), equivalence=ties.EXTREME)
 def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
     return torch.argmin(x, as_number(axis), bool(keepdim)).to(as_dtype(dtype))
 
 
-@twin(
-    "paddle.topk",
+@entry(
     k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]),
     definition=lambda x, k, axis, largest: ranked(x, axis, largest, slice(np.asarray(k).item())),
     equivalence=ties.TOP,
@@ -92,12 +84,12 @@ def _kth(x: Array, k: int, axis: int | None, keepdim: bool) -> tuple[Array, ...]
     return parts if keepdim else tuple(part.squeeze(-1 if axis is None else axis) for part in parts)
 
 
-@twin("paddle.kthvalue", definition=_kth, equivalence=ties.SELECTED, example=f"{_ROWS}, 3")
+@entry(definition=_kth, equivalence=ties.SELECTED, example=f"{_ROWS}, 3")
 def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False) -> Any:
     return torch.kthvalue(x, k, -1 if axis is None else axis, keepdim)
 
 
-@twin("paddle.mode", x=repeating, equivalence=ties.MODE, example=_ROWS)
+@entry(x=repeating, equivalence=ties.MODE, example=_ROWS)
 def mode(x: Tensor, axis: int = -1, keepdim: bool = False) -> Any:
     return torch.mode(x, axis, keepdim)
 
@@ -115,7 +107,7 @@ def _unique(x: Array, return_index: bool, return_inverse: bool, return_counts: b
     return _wanted(values, (return_index, first), (return_inverse, inverse.ravel()), (return_counts, counts))
 
 
-@twin("paddle.unique", x=repeating, definition=_unique, example='Tensor([12],"float32")')
+@entry(x=repeating, definition=_unique, example='Tensor([12],"float32")')
 def unique(
     x: Tensor,
     return_index: bool = False,
@@ -142,7 +134,7 @@ def _runs(x: Array, return_inverse: bool, return_counts: bool, axis: int | None)
     return _wanted(x.compress(starts, axis), (return_inverse, inverse), (return_counts, np.bincount(inverse)))
 
 
-@twin("paddle.unique_consecutive", x=repeating, definition=_runs, example='Tensor([12],"float32")')
+@entry(x=repeating, definition=_runs, example='Tensor([12],"float32")')
 def unique_consecutive(
     x: Tensor,
     return_inverse: bool = False,
@@ -171,8 +163,7 @@ def _insertion_points(sequence: Array, values: Array, right: bool, sorter: Any =
     return search(sequence, flat, side="right" if right else "left").reshape(values.shape)
 
 
-@twin(
-    "paddle.searchsorted",
+@entry(
     sorted_sequence=lambda draw: (ascending if draw.specs["sorter"] is None else anything)(draw),
     values=_some_on_edges,
     sorter=lambda draw: np.argsort(dtypes.widen(draw.args["sorted_sequence"])),
@@ -194,8 +185,7 @@ def searchsorted(
     )
 
 
-@twin(
-    "paddle.bucketize",
+@entry(
     x=_some_on_edges,
     sorted_sequence=ascending,
     definition=lambda x, sorted_sequence, right: _insertion_points(sorted_sequence, x, right),
@@ -211,25 +201,16 @@ def _members(draw: Draw) -> Array:
     return draw.rng.choice(pool, draw.shape, replace=not draw.args["assume_unique"]) - pool // 2
 
 
-@twin(
-    "paddle.isin",
-    x=_members,
-    test_x=_members,
-    definition=lambda x, test_x, invert: np.isin(x, test_x) != invert,
-)
+@entry(x=_members, test_x=_members, definition=lambda x, test_x, invert: np.isin(x, test_x) != invert)
 def isin(x: Tensor, test_x: Tensor, assume_unique: bool = False, invert: bool = False) -> Tensor:
     return torch.isin(x, test_x, assume_unique=assume_unique, invert=invert)
 
 
-@twin(
-    "paddle.nonzero",
-    x=repeating,
-    definition=lambda x, as_tuple: np.nonzero(x) if as_tuple else np.argwhere(x),
-)
+@entry(x=repeating, definition=lambda x, as_tuple: np.nonzero(x) if as_tuple else np.argwhere(x))
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     return torch.nonzero(x, as_tuple=as_tuple)
 
 
-@twin("paddle.argwhere", input=repeating, definition=lambda input: np.argwhere(input))
+@entry(input=repeating, definition=lambda input: np.argwhere(input))
 def argwhere(input: Tensor) -> Tensor:
     return torch.argwhere(input)

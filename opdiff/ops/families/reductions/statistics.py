@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,13 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_axes
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.devices import on_cpu
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
-from opdiff.ops.families.common.operands import floating, is_integral, other_dtype
+from opdiff.ops.families.common.operands import floating, is_integral, on_cpu, other_dtype
 from opdiff.ops.families.common.recipes import usually, with_nan
+from opdiff.ops.families.common.rows import entry, linalg
 from opdiff.ops.families.reductions._ties import SELECTED
 from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _ROWS = 'Tensor([3, 8],"float32")'
 _POINTS = 'Tensor([24],"float32"), bins=5'
@@ -52,8 +52,7 @@ def _median(average: Any, quantile: Any) -> Formula:
     return definition
 
 
-@twin(
-    "paddle.median",
+@entry(
     conventions=other_dtype(_median(np.median, np.quantile), "float32", "if"),
     definition=_median(np.median, np.quantile),
     equivalence=SELECTED,
@@ -63,8 +62,7 @@ def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str 
     return _middle(torch.median, x, axis, keepdim, mode)
 
 
-@twin(
-    "paddle.nanmedian",
+@entry(
     x=with_nan,
     definition=_median(np.nanmedian, np.nanquantile),
     equivalence=SELECTED,
@@ -73,14 +71,6 @@ def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str 
 )
 def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
     return _middle(torch.nanmedian, x, axis, keepdim, mode)
-
-
-def _quantiles(function: Any, x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str) -> Tensor:
-    if not x.is_floating_point():  # torch takes only floats
-        result = _quantiles(function, x.double(), q, axis, keepdim, interpolation)
-        return result if interpolation in ("linear", "midpoint") else result.to(x.dtype)
-    q = q.to(x.dtype) if torch.is_tensor(q) else torch.tensor(q, dtype=x.dtype, device=x.device)
-    return over_axes(lambda x, *lane: function(x, q, *lane, interpolation=interpolation), x, axis, keepdim)
 
 
 def _quantile(function: Any) -> Formula:
@@ -94,25 +84,21 @@ def _quantile(function: Any) -> Formula:
     return definition
 
 
-@twin("paddle.quantile", q=Within(0, 1), definition=_quantile(np.quantile), example=f"{_ROWS}, 0.3, 1")
-def quantile(
-    x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear"
-) -> Tensor:
-    return _quantiles(torch.quantile, x, q, axis, keepdim, interpolation)
+def _quantiles(name: str, **data: Any) -> None:
+    @entry(name, q=Within(0, 1), definition=_quantile(getattr(np, name)), example=f"{_ROWS}, 0.3, 1", **data)
+    def quantile(
+        x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear"
+    ) -> Tensor:
+        if not x.is_floating_point():  # torch takes only floats
+            result = quantile(x.double(), q, axis, keepdim, interpolation)
+            return result if interpolation in ("linear", "midpoint") else result.to(x.dtype)
+        q = q.to(x.dtype) if torch.is_tensor(q) else torch.tensor(q, dtype=x.dtype, device=x.device)
+        function = partial(getattr(torch, name), interpolation=interpolation)
+        return over_axes(lambda x, *lane: function(x, q, *lane), x, axis, keepdim)
 
 
-@twin(
-    "paddle.nanquantile",
-    x=with_nan,
-    q=Within(0, 1),
-    definition=_quantile(np.nanquantile),
-    drops_nan=True,
-    example=f"{_ROWS}, 0.3, 1",
-)
-def nanquantile(
-    x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear"
-) -> Tensor:
-    return _quantiles(torch.nanquantile, x, q, axis, keepdim, interpolation)
+_quantiles("quantile")
+_quantiles("nanquantile", x=with_nan, drops_nan=True)
 
 
 def _around(draw: Draw, low: Any, high: Any) -> Array:
@@ -152,7 +138,7 @@ def _histogram(input: Array, bins: int, min: float, max: float, weight: Any, den
     return counts if is_clear and low < high else None
 
 
-@twin("paddle.histogram", definition=_histogram, input=_samples, weight=Within(0.1, 3), example=_POINTS)
+@entry(definition=_histogram, input=_samples, weight=Within(0.1, 3), example=_POINTS)
 def histogram(
     input: Tensor,
     bins: int = 100,
@@ -172,8 +158,7 @@ def _bin_edges(input: Array, bins: int, min: float, max: float) -> Array:
     return np.histogram_bin_edges(input, bins, None if min == max == 0 else (min, max))
 
 
-@twin(
-    "paddle.histogram_bin_edges",
+@entry(
     definition=_bin_edges,
     conventions=other_dtype(_bin_edges, "float64", "f"),
     input=_samples,
@@ -183,13 +168,7 @@ def histogram_bin_edges(input: Tensor, bins: int = 100, min: float = 0.0, max: f
     return _binned(floating(input), bins, min, max).bin_edges
 
 
-@twin(
-    "paddle.histogramdd",
-    x=_points,
-    bins=_edges,
-    weights=Within(0.1, 3),
-    example='Tensor([24, 2],"float32"), 3',
-)
+@entry(x=_points, bins=_edges, weights=Within(0.1, 3), example='Tensor([24, 2],"float32"), 3')
 def histogramdd(
     x: Tensor, bins: Any = 10, ranges: Any = None, density: bool = False, weights: Tensor = None
 ) -> Any:
@@ -199,8 +178,7 @@ def histogramdd(
     return on_cpu(torch.histogramdd, x, bins, range=ranges, weight=weights, density=density)
 
 
-@twin(
-    "paddle.bincount",
+@entry(
     x=Within(0, 9),
     minlength=Within(0, 14),
     definition=lambda x, weights, minlength: np.bincount(x, weights, np.asarray(minlength).item()),
@@ -214,8 +192,7 @@ def _by_rows(x: Tensor, rowvar: bool) -> Tensor:
     return x if rowvar or x.ndim < 2 else x.T
 
 
-@twin(
-    "paddle.linalg.cov",
+@linalg(
     fweights=lambda draw: draw.rng.integers(1, 5, draw.shape),
     aweights=Within(0.5, 3),
     definition=lambda x, rowvar, ddof, fweights, aweights: np.cov(
@@ -231,6 +208,6 @@ def cov(
     return torch.cov(_by_rows(x, rowvar), correction=int(ddof), fweights=fweights, aweights=aweights)
 
 
-@twin("paddle.linalg.corrcoef", definition=lambda x, rowvar: np.corrcoef(_by_rows(x, rowvar)), example=_ROWS)
+@linalg(definition=lambda x, rowvar: np.corrcoef(_by_rows(x, rowvar)), example=_ROWS)
 def corrcoef(x: Tensor, rowvar: bool = True) -> Tensor:
     return torch.corrcoef(_by_rows(x, rowvar))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,12 @@ from opdiff.ops.families.common.lanes import (
 )
 from opdiff.ops.families.common.operands import other_dtype
 from opdiff.ops.families.common.recipes import repeating, usually, with_nan
-from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.common.rows import entry, row
 from opdiff.ops.inputs import Draw, Recipe, anything
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _ROWS = 'Tensor([3, 8],"float32"), axis=1'
+_reduction = partial(entry, documented=has_plain_axes, axis=some_axes, example=_ROWS)
 
 
 def _plain(names: str, name: str, definition: Any, example: str = _ROWS, **data: Any) -> None:
@@ -70,54 +71,29 @@ _plain("all", "all", np.all, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(True))
 _plain("any", "any", np.any, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(False))
 
 
-@twin(
-    "paddle.sum",
-    documented=has_plain_axes,
-    conventions=other_dtype(_typed(np.sum)),
-    axis=some_axes,
-    definition=_typed(np.sum),
-    example=_ROWS,
-)
+@_reduction("sum", conventions=other_dtype(_typed(np.sum)), definition=_typed(np.sum))
 def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: Any = False) -> Tensor:
     if isinstance(dtype, bool):  # Paddle also takes these two in torch's order
         dtype, keepdim = keepdim or None, dtype
     return torch.sum(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
-@twin(
-    "paddle.nansum",
-    documented=has_plain_axes,
-    x=with_nan,
-    axis=some_axes,
-    definition=_typed(np.nansum),
-    drops_nan=True,
-    example=_ROWS,
-)
+@_reduction(x=with_nan, definition=_typed(np.nansum), drops_nan=True)
 def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     return torch.nansum(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
-@twin("paddle.mean", documented=has_plain_axes, axis=some_axes, definition=_typed(np.mean), example=_ROWS)
+@_reduction(definition=_typed(np.mean))
 def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     return torch.mean(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
-@twin(
-    "paddle.prod",
-    documented=has_plain_axes,
-    conventions=other_dtype(_typed(np.prod)),
-    x=near_one,
-    axis=some_axes,
-    definition=_typed(np.prod),
-    example=_ROWS,
-)
+@_reduction(conventions=other_dtype(_typed(np.prod)), x=near_one, definition=_typed(np.prod))
 def prod(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     return over_axes(lambda *lanes: torch.prod(*lanes, dtype=as_dtype(dtype)), x, axis, keepdim)
 
 
-@twin(
-    "paddle.count_nonzero", x=repeating, axis=some_axes, definition=reduction(np.count_nonzero), example=_ROWS
-)
+@entry(x=repeating, axis=some_axes, definition=reduction(np.count_nonzero), example=_ROWS)
 def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     axes = as_axes(axis, x)
     counts = torch.count_nonzero(x, axes)
@@ -129,7 +105,7 @@ def _variance(x: Array, axis: Any, keepdim: bool, unbiased: bool | None, correct
     return reduced(np.var, x, axis, keepdim, ddof=correction if unbiased is None else int(unbiased))
 
 
-@twin("paddle.var", documented=has_plain_axes, axis=some_axes, definition=_variance, example=_ROWS)
+@_reduction(definition=_variance)
 def var(
     x: Tensor, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
 ) -> Tensor:
@@ -141,7 +117,7 @@ def _deviation(x: Array, axis: Any, keepdim: bool, unbiased: bool | None) -> Arr
     return reduced(np.std, x, axis, keepdim, ddof=int(unbiased is None or unbiased))
 
 
-@twin("paddle.std", documented=has_plain_axes, axis=some_axes, definition=_deviation, example=_ROWS)
+@_reduction(definition=_deviation)
 def std(x: Tensor, axis: Any = None, unbiased: bool | None = True, keepdim: bool = False) -> Tensor:
     return torch.std(x, as_axes(axis, x), correction=int(unbiased is None or unbiased), keepdim=bool(keepdim))
 
@@ -151,8 +127,6 @@ def _summed_to(x: Array, target: Array) -> Array:
     return x.sum(tuple(axis for axis, n in enumerate(shape) if n == 1)).reshape(target.shape)
 
 
-@twin(
-    "paddle.reduce_as", definition=_summed_to, example='Tensor([2, 3, 4],"float32"), Tensor([3, 1],"float32")'
-)
+@entry(definition=_summed_to, example='Tensor([2, 3, 4],"float32"), Tensor([3, 1],"float32")')
 def reduce_as(x: Tensor, target: Tensor) -> Tensor:
     return x.sum_to_size(target.shape)

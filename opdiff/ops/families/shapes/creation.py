@@ -10,10 +10,9 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.families.common.positions import Ints, as_sizes, small_size
-from opdiff.ops.families.common.rows import row
+from opdiff.ops.families.common.rows import entry, method, row
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _X = 'Tensor([2, 3],"float32")'
 
@@ -74,33 +73,31 @@ def _fill_value(draw: Draw) -> Array:
     return draw.uniform(1, 9)
 
 
-@twin("paddle.full", shape=small_size, fill_value=_fill_value, example="list[2,3,], 0.1")
+@entry(shape=small_size, fill_value=_fill_value, example="list[2,3,], 0.1")
 def full(shape: Ints, fill_value: Any, dtype: Any = None, **placement: Any) -> Tensor:
     default = {bool: torch.bool, complex: torch.complex128}.get(type(fill_value))
     return torch.full(as_sizes(shape), _fill(fill_value), dtype=result_type(dtype, placement, default))
 
 
-@twin("paddle.full_like", fill_value=_fill_value, example=f"{_X}, 0.1")
+@entry(fill_value=_fill_value, example=f"{_X}, 0.1")
 def full_like(x: Tensor, fill_value: Any, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.full_like(x, _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
 
 
-@twin("paddle.Tensor.new_full", size=small_size, example=f"{_X}, list[4,], 0.1")
+@method(size=small_size, example=f"{_X}, list[4,], 0.1")
 def new_full(x: Tensor, size: Ints, fill_value: Any, *, dtype: Any = None, **placement: Any) -> Tensor:
     return x.new_full(as_sizes(size), _fill(fill_value), dtype=result_type(dtype, placement, x.dtype))
 
 
-@twin("paddle.Tensor.fill_", example=f"{_X}, 0.1")
+@method(example=f"{_X}, 0.1")
 def fill_(x: Tensor, value: float) -> Tensor:
     return x.fill_(value)
 
 
-@twin("paddle.Tensor.zero_")
-def zero_(x: Tensor) -> Tensor:
-    return x.zero_()
+row("Tensor.zero_", lambda x: x.zero_())
 
 
-@twin("paddle.eye", num_rows=small_size, num_columns=small_size, example="3, 4")
+@entry(num_rows=small_size, num_columns=small_size, example="3, 4")
 def eye(num_rows: Ints, num_columns: Ints = None, dtype: Any = None, **placement: Any) -> Tensor:
     columns = num_rows if num_columns is None else num_columns
     return torch.eye(int(num_rows), int(columns), dtype=result_type(dtype, placement))
@@ -148,21 +145,14 @@ def _stepped(start: Any, end: Any, step: Any, dtype: Any) -> Array | None:
     return np.arange(start, end, step)
 
 
-@twin(
-    "paddle.arange",
-    definition=_stepped,
-    start=_range_start,
-    end=_range_end,
-    step=_range_step,
-    example="0.5, 4, 0.25",
-)
+@entry(definition=_stepped, start=_range_start, end=_range_end, step=_range_step, example="0.5, 4, 0.25")
 def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, **placement: Any) -> Tensor:
     numbers = [as_number(n) for n in ((0, start, step) if end is None else (start, end, step))]
     default = torch.int64 if all(isinstance(n, int) for n in numbers) else None
     return torch.arange(*numbers, dtype=result_type(dtype, placement, default))
 
 
-@twin("paddle.range", start=_range_start, end=_range_end, step=_range_step, example="0.5, 4, 0.25")
+@entry("range", start=_range_start, end=_range_end, step=_range_step, example="0.5, 4, 0.25")
 def range_(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, **placement: Any) -> Tensor:
     numbers = (0, start, step) if end is None else (start, end, step)
     return torch.range(*map(as_number, numbers), dtype=result_type(dtype, placement))
@@ -172,13 +162,12 @@ def _spaced(start: Any, stop: Any, num: Any, dtype: Any) -> Array | None:
     return None if "int" in str(dtype) else np.linspace(_number(start), _number(stop), int(_number(num)))
 
 
-@twin("paddle.linspace", num=Within(3, 9), definition=_spaced, example="-1, 2, 7")
+@entry(num=Within(3, 9), definition=_spaced, example="-1, 2, 7")
 def linspace(start: Any, stop: Any, num: Ints, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.linspace(as_number(start), as_number(stop), int(num), dtype=result_type(dtype, placement))
 
 
-@twin(
-    "paddle.logspace",
+@entry(
     num=Within(3, 9),
     base=Within(2, 4),
     definition=lambda start, stop, num, base, dtype: _number(base) ** _spaced(start, stop, num, dtype),
@@ -193,22 +182,12 @@ def logspace(start: Any, stop: Any, num: Ints, base: Any = 10.0, dtype: Any = No
 # Copies
 
 
-@twin("paddle.clone", elementwise=True, definition=lambda x: x)
-def clone(x: Tensor) -> Tensor:
-    return torch.clone(x)
+row("clone", lambda x: torch.clone(x), elementwise=True, definition=lambda x: x)
+row("Tensor.detach", lambda x: x.detach())
+row("Tensor.contiguous", lambda x: x.contiguous())
 
 
-@twin("paddle.Tensor.detach")
-def detach(x: Tensor) -> Tensor:
-    return x.detach()
-
-
-@twin("paddle.Tensor.contiguous")
-def contiguous(x: Tensor) -> Tensor:
-    return x.contiguous()
-
-
-@twin("paddle.Tensor.copy_")
+@entry("Tensor.copy_")
 def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
     if x.shape != src.shape or x.dtype != src.dtype:
         raise NoTwin("torch broadcasts and casts the source, and Paddle doesn't document what it does")
@@ -218,7 +197,7 @@ def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
 _DATA = "list[list[0.1,2,],list[3,4,],]"
 
 
-@twin("paddle.to_tensor", example=_DATA)
+@entry(example=_DATA)
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
     """In both frameworks the result is a new leaf, so no gradient reaches `data` either way."""
     if isinstance(data, list | tuple) and any(map(torch.is_tensor, data)):
@@ -226,14 +205,14 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
     return torch.tensor(data, dtype=as_dtype(dtype))
 
 
-@twin("paddle.as_tensor", example=_DATA)
+@entry(example=_DATA)
 def as_tensor(
     data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
 ) -> Tensor:
     return to_tensor(data, dtype, device, not requires_grad)
 
 
-@twin("paddle.asarray", example=_DATA)
+@entry(example=_DATA)
 def asarray(
     obj: Any, *, dtype: Any = None, device: Any = None, copy: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -246,7 +225,7 @@ def _as_tensor(data: Any) -> Tensor:
     return data if torch.is_tensor(data) else torch.as_tensor(np.array(data, ndmin=1))  # numpy's types
 
 
-@twin("paddle.assign")
+@entry("assign")
 def assign(x: Any, output: Tensor = None) -> Tensor:
     result = _as_tensor(x).clone()
     if output is not None:

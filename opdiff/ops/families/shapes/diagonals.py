@@ -10,15 +10,14 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.families.common.operands import other_dtype
+from opdiff.ops.families.common.rows import entry, method
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _VECTOR = 'Tensor([3],"float32")'
 _MATRIX = 'Tensor([3, 4],"float32")'
 
 
-@twin(
-    "paddle.diag",
+@entry(
     definition=lambda x, offset, padding_value: np.where(
         np.diag(np.ones(x.shape), offset), np.diag(x, offset), x.dtype.type(padding_value)
     ),
@@ -31,36 +30,35 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
     return torch.diagonal_scatter(x.new_full((size, size), padding_value), x, offset)
 
 
-@twin("paddle.diagflat", definition=lambda x, offset: np.diagflat(x, offset))
+@entry(definition=lambda x, offset: np.diagflat(x, offset))
 def diagflat(x: Tensor, offset: int = 0) -> Tensor:
     return torch.diagflat(x, offset)
 
 
-@twin("paddle.diag_embed", "paddle.nn.functional.diag_embed")
+@entry("diag_embed nn.functional.diag_embed")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     return torch.diag_embed(torch.as_tensor(input), offset, dim1, dim2)
 
 
-@twin(
-    "paddle.diagonal",
-    "paddle.linalg.diagonal",
+@entry(
+    "diagonal linalg.diagonal",
     definition=lambda x, offset, axis1, axis2: np.diagonal(x, offset, axis1, axis2),
 )
 def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return torch.diagonal(x, offset, axis1, axis2)
 
 
-@twin("paddle.diagonal_scatter", example=f"{_MATRIX}, {_VECTOR}")
+@entry(example=f"{_MATRIX}, {_VECTOR}")
 def diagonal_scatter(x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return torch.diagonal_scatter(x, y, offset, axis1, axis2)
 
 
-@twin("paddle.Tensor.fill_diagonal_tensor", example=f"{_MATRIX}, {_VECTOR}")
+@method(example=f"{_MATRIX}, {_VECTOR}")
 def fill_diagonal_tensor(x: Tensor, y: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     return torch.diagonal_scatter(x, y.squeeze(0) if y.ndim == x.ndim else y, offset, dim1, dim2)
 
 
-@twin("paddle.Tensor.fill_diagonal_", example=f"{_MATRIX}, 0.5")
+@method(example=f"{_MATRIX}, 0.5")
 def fill_diagonal_(x: Tensor, value: float, offset: int = 0, wrap: bool = False) -> Tensor:
     if not offset:
         return x.fill_diagonal_(value, wrap)
@@ -70,30 +68,22 @@ def fill_diagonal_(x: Tensor, value: float, offset: int = 0, wrap: bool = False)
     return x
 
 
-@twin("paddle.tril", definition=lambda x, diagonal: np.tril(x, diagonal) if x.ndim > 1 else None)
+@entry(definition=lambda x, diagonal: np.tril(x, diagonal) if x.ndim > 1 else None)
 def tril(x: Tensor, diagonal: int = 0) -> Tensor:
     return torch.tril(x, diagonal)
 
 
-@twin("paddle.triu", definition=lambda x, diagonal: np.triu(x, diagonal) if x.ndim > 1 else None)
+@entry(definition=lambda x, diagonal: np.triu(x, diagonal) if x.ndim > 1 else None)
 def triu(x: Tensor, diagonal: int = 0) -> Tensor:
     return torch.triu(x, diagonal)
 
 
-@twin(
-    "paddle.tril_indices",
-    definition=lambda row, col, offset: np.stack(np.tril_indices(row, offset, col)),
-    example="3, 4",
-)
+@entry(definition=lambda row, col, offset: np.stack(np.tril_indices(row, offset, col)), example="3, 4")
 def tril_indices(row: int, col: int | None, offset: int = 0, dtype: Any = "int64") -> Tensor:
     return torch.tril_indices(row, row if col is None else col, offset, dtype=as_dtype(dtype))
 
 
-@twin(
-    "paddle.triu_indices",
-    definition=lambda row, col, offset: np.stack(np.triu_indices(row, offset, col)),
-    example="3, 4",
-)
+@entry(definition=lambda row, col, offset: np.stack(np.triu_indices(row, offset, col)), example="3, 4")
 def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
     return torch.triu_indices(row, row if col is None else col, offset, dtype=as_dtype(dtype))
 
@@ -102,7 +92,7 @@ def _powers(x: Array, n: int | None, increasing: bool) -> Array:
     return np.vander(x, n, increasing)
 
 
-@twin("paddle.vander", definition=_powers, conventions=other_dtype(_powers), example=_VECTOR)
+@entry(definition=_powers, conventions=other_dtype(_powers), example=_VECTOR)
 def vander(x: Tensor, n: int | None = None, increasing: bool = False) -> Tensor:
     if x.ndim != 1 or (len(x) if n is None else n) < 2:
         return torch.vander(x, n, increasing)

@@ -18,9 +18,9 @@ from opdiff.ops.families.common.positions import (
     mask_of,
     small_size,
 )
+from opdiff.ops.families.common.rows import entry
 from opdiff.ops.inputs import Draw, Index, Recipe, Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _X = 'Tensor([4, 3],"float32")'
 _ROWS = 'Tensor([2],"int64")'
@@ -60,8 +60,7 @@ def _numpy_gather(x: Array, index: Any, axis: Any, dim: int | None) -> Array | N
     return np.take(x, index.ravel() if index.ndim else index, 0 if axis is None else np.asarray(axis).item())
 
 
-@twin(
-    "paddle.gather",
+@entry(
     index=Index(lambda x, axis, dim: extent(x, axis if dim is None else dim)),
     axis=_gather_axis,
     definition=_numpy_gather,
@@ -77,8 +76,7 @@ def gather(x: Tensor, index: Tensor, axis: Ints = None, *, dim: int | None = Non
     return rows if index.ndim else rows.squeeze(axis)
 
 
-@twin(
-    "paddle.index_select",
+@entry(
     index=_along_axis,
     definition=lambda x, index, axis: np.take(x, index.ravel(), axis),
     example=f'{_X}, Tensor([5],"int64"), 1',
@@ -87,8 +85,7 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return torch.index_select(x, axis, index.squeeze(1) if index.ndim == 2 else index)
 
 
-@twin(
-    "paddle.gather_nd",
+@entry(
     definition=lambda x, index: x[tuple(np.moveaxis(index, -1, 0))] if index.shape[-1] else None,
     index=coordinates(lambda x: x.shape),
     example=f'{_X}, Tensor([5, 2],"int64")',
@@ -97,8 +94,7 @@ def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     return x[_as_key(index)] if index.size(-1) else x.expand(*index.shape[:-1], *x.shape)
 
 
-@twin(
-    "paddle.index_sample",
+@entry(
     index=Index(lambda x: extent(x, 1)),
     definition=lambda x, index: np.take_along_axis(x, index, 1),
     example=f'{_X}, Tensor([4, 2],"int64")',
@@ -107,8 +103,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
     return torch.gather(x, 1, as_index(index))
 
 
-@twin(
-    "paddle.take",
+@entry(
     index=Within(
         lambda x, mode: -x.size - 2 * (mode != "raise"), lambda x, mode: x.size - 1 + 3 * (mode != "raise")
     ),
@@ -123,9 +118,8 @@ def take(x: Tensor, index: Tensor, mode: str = "raise") -> Tensor:
     return torch.take(x, as_index(index))
 
 
-@twin(
-    "paddle.take_along_axis",
-    "paddle.take_along_dim",
+@entry(
+    "take_along_axis take_along_dim",
     indices=Index(lambda arr, axis: extent(arr, axis)),
     definition=lambda arr, indices, axis, broadcast: (
         np.take_along_axis(arr, indices, axis) if broadcast else None
@@ -138,11 +132,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
     return torch.gather(arr, axis, as_index(indices))
 
 
-@twin(
-    "paddle.multiplex",
-    index=Index(lambda inputs: len(inputs)),
-    example=f'list[{_X},{_X},], Tensor([4, 1],"int32")',
-)
+@entry(index=Index(lambda inputs: len(inputs)), example=f'list[{_X},{_X},], Tensor([4, 1],"int32")')
 def multiplex(inputs: list[Tensor], index: Tensor) -> Tensor:
     return torch.stack(inputs)[index.flatten(), torch.arange(index.numel())]
 
@@ -152,7 +142,7 @@ def _numpy_masked_select(x: Array, mask: Array) -> Array:
     return x[mask.astype(bool)]
 
 
-@twin("paddle.masked_select", definition=_numpy_masked_select, example=f"{_X}, {_MASK}")
+@entry(definition=_numpy_masked_select, example=f"{_X}, {_MASK}")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return torch.masked_select(x, mask)
 
@@ -161,8 +151,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 # get distinct indices, and count as random if the line itself repeats one.
 
 
-@twin(
-    "paddle.masked_fill",
+@entry(
     elementwise=True,
     definition=lambda x, mask, value: np.asarray(np.where(mask, value, x), x.dtype),
     example=f"{_X}, {_MASK}, 0.5",
@@ -179,16 +168,12 @@ def _mask_for_values(draw: Draw) -> Array:
     return mask_of(draw, min((draw.size + 1) // 2, draw.specs["value"].size // copies))
 
 
-@twin("paddle.masked_scatter", mask=_mask_for_values, example=f'{_X}, {_MASK}, Tensor([8],"float32")')
+@entry(mask=_mask_for_values, example=f'{_X}, {_MASK}, Tensor([8],"float32")')
 def masked_scatter(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     return torch.masked_scatter(x, mask, value)
 
 
-@twin(
-    "paddle.index_fill",
-    index=Index(lambda x, axis: extent(x, axis), distinct=True),
-    example=f"{_X}, {_ROWS}, 0, 0.5",
-)
+@entry(index=Index(lambda x, axis: extent(x, axis), distinct=True), example=f"{_X}, {_ROWS}, 0, 0.5")
 def index_fill(x: Tensor, index: Tensor, axis: int, value: Any) -> Tensor:
     return torch.index_fill(x, axis, as_index(index), value)
 
@@ -202,8 +187,7 @@ def _added(x: Array, key: Any, values: Array) -> Array:
     return x
 
 
-@twin(
-    "paddle.index_add",
+@entry(
     definition=lambda x, index, axis, value, alpha: _added(x, _on_axis(x, index, axis), alpha * value),
     index=_along_axis,
     example=f'{_X}, {_ROWS}, 0, Tensor([2, 3],"float32")',
@@ -218,8 +202,7 @@ def _scattered(x: Array, index: Array, updates: Array, overwrite: bool) -> Array
     return x if overwrite else _added(x, index.ravel(), rows)
 
 
-@twin(
-    "paddle.scatter",
+@entry(
     definition=_scattered,
     index=lambda draw: Index(extent(draw.specs["x"], 0), distinct=bool(draw.specs["overwrite"]))(draw),
     random=lambda index, overwrite: bool(overwrite) and has_repeats(index),
@@ -237,8 +220,7 @@ def _added_at_points(x: Array, index: Array, updates: Array) -> Array:
     return _added(x, tuple(np.moveaxis(index, -1, 0)), updates)
 
 
-@twin(
-    "paddle.scatter_nd_add",
+@entry(
     definition=_added_at_points,
     index=coordinates(lambda x: x.shape),
     example=f'{_X}, Tensor([5, 2],"int64"), Tensor([5],"float32")',
@@ -249,8 +231,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     return torch.index_put(x, _as_key(index), updates, accumulate=True)
 
 
-@twin(
-    "paddle.scatter_nd",
+@entry(
     definition=lambda index, updates, shape: _added_at_points(
         np.zeros(np.hstack(shape), updates.dtype), index, updates
     ),
@@ -307,8 +288,7 @@ def _put(
     return _scatter_reduced(arr, axis, indices, values, _REDUCTIONS.get(reduce, reduce), include_self)
 
 
-@twin(
-    "paddle.put_along_axis",
+@entry(
     definition=_put,
     indices=_put_indices,
     random=_puts_twice,
@@ -341,12 +321,12 @@ _SCATTERED = f'{_X}, 0, Tensor([5, 3],"int64"), Tensor([5, 3],"float32")'
 _along_dim = Index(lambda input, dim: extent(input, dim))
 
 
-@twin("paddle.scatter_add", index=_along_dim, example=_SCATTERED)
+@entry(index=_along_dim, example=_SCATTERED)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return torch.scatter_add(input, dim, as_index(index), src)
 
 
-@twin("paddle.scatter_reduce", index=_along_dim, definition=_scatter_reduced, example=f'{_SCATTERED}, "sum"')
+@entry(index=_along_dim, definition=_scatter_reduced, example=f'{_SCATTERED}, "sum"')
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:

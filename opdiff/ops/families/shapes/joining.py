@@ -8,12 +8,11 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.positions import Given, Ints, Numbers, extent, filled, given, listed
-from opdiff.ops.families.common.rows import row
+from opdiff.ops.convert import as_ints, listed
+from opdiff.ops.families.common.positions import Given, Ints, Numbers, extent, filled, given
+from opdiff.ops.families.common.rows import entry, method, row
 from opdiff.ops.inputs import Draw, Recipe
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _X = 'Tensor([4, 6, 2],"float32")'
 _TWO = 'list[Tensor([2, 3],"float32"),Tensor([2, 3],"float32"),]'
@@ -37,10 +36,8 @@ def _joining_axis(draw: Draw) -> Array:
     return _one_of(draw, uneven or list(range(len(lengths))))
 
 
-@twin(
-    "paddle.concat",
-    "paddle.cat",
-    "paddle.concatenate",
+@entry(
+    "concat cat concatenate",
     axis=_joining_axis,
     definition=lambda x, axis: np.concatenate(x, axis),
     example=f"{_TWO}, 1",
@@ -49,7 +46,7 @@ def concat(x: list[Tensor], axis: Ints = 0) -> Tensor:
     return torch.cat(_several(x), int(axis))
 
 
-@twin("paddle.stack", definition=lambda x, axis: np.stack(x, axis), example=f"{_TWO}, 1")
+@entry(definition=lambda x, axis: np.stack(x, axis), example=f"{_TWO}, 1")
 def stack(x: list[Tensor], axis: int = 0) -> Tensor:
     return torch.stack(_several(x), axis)
 
@@ -69,27 +66,27 @@ _stacking("dstack")
 _stacking("column_stack")
 
 
-@twin("paddle.block_diag", example=_TWO)
+@entry(example=_TWO)
 def block_diag(inputs: list[Tensor]) -> Tensor:
     return torch.block_diag(*inputs)
 
 
-@twin("paddle.meshgrid", example=_VECTORS)
+@entry(example=_VECTORS)
 def meshgrid(*args: Any, indexing: str | None = None) -> list[Tensor]:
     return torch.meshgrid(*args, indexing=indexing or "ij")
 
 
-@twin("paddle.cartesian_prod", example=_VECTORS)
+@entry(example=_VECTORS)
 def cartesian_prod(x: list[Tensor]) -> Tensor:
     return torch.cartesian_prod(*x)
 
 
-@twin("paddle.combinations", example='Tensor([4],"float32")')
+@entry(example='Tensor([4],"float32")')
 def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     return torch.combinations(x, r, with_replacement)
 
 
-@twin("paddle.nn.utils.parameters_to_vector", example=_VECTORS)
+@entry("nn.utils.parameters_to_vector", example=_VECTORS)
 def parameters_to_vector(parameters: list[Tensor]) -> Tensor:
     return torch.nn.utils.parameters_to_vector(parameters)
 
@@ -131,8 +128,7 @@ def _pieces(x: Array, num_or_sections: Any, axis: Any) -> tuple[Array, ...]:
     )
 
 
-@twin(
-    "paddle.split",
+@entry(
     definition=_pieces,
     num_or_sections=Numbers("num_or_sections", _sections),
     axis=_splitting_axis("num_or_sections"),
@@ -146,13 +142,12 @@ def split(x: Tensor, num_or_sections: Ints, axis: Ints = 0) -> list[Tensor]:
     return torch.split(x, [size - sum(sections) - 1 if n == -1 else n for n in sections], axis)
 
 
-@twin("paddle.Tensor.split_with_sizes", example=f"{_X}, list[1,3,]")
+@method(example=f"{_X}, list[1,3,]")
 def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]:
     return x.split_with_sizes(as_ints(split_sizes), dim)
 
 
-@twin(
-    "paddle.chunk",
+@entry(
     axis=_splitting_axis("chunks"),
     definition=lambda x, chunks, axis: tuple(np.split(x, chunks, axis)),
     example=f"{_X}, 3, 1",
@@ -161,8 +156,7 @@ def chunk(x: Tensor, chunks: int, axis: Ints = 0) -> list[Tensor]:
     return torch.chunk(x, chunks, int(axis))
 
 
-@twin(
-    "paddle.tensor_split",
+@entry(
     definition=lambda x, num_or_indices, axis: tuple(np.array_split(x, num_or_indices, axis)),
     example=f"{_X}, 4, 1",
 )
@@ -173,27 +167,27 @@ def tensor_split(x: Tensor, num_or_indices: Ints, axis: int = 0) -> list[Tensor]
 # Paddle defines these three by tensor_split, so they allow uneven pieces, which torch's namesakes don't.
 
 
-@twin("paddle.hsplit", example=f"{_X}, 3")
+@entry(example=f"{_X}, 3")
 def hsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
     return torch.tensor_split(x, num_or_indices, 1 if x.ndim > 1 else 0)
 
 
-@twin("paddle.vsplit", example=f"{_X}, list[1,3,]")
+@entry(example=f"{_X}, list[1,3,]")
 def vsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
     return torch.tensor_split(x, num_or_indices, 0) if x.ndim > 1 else torch.vsplit(x, num_or_indices)
 
 
-@twin("paddle.dsplit", example=f"{_X}, 2")
+@entry(example=f"{_X}, 2")
 def dsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
     return torch.tensor_split(x, num_or_indices, 2)
 
 
-@twin("paddle.unbind", definition=lambda input, axis: tuple(np.moveaxis(input, axis, 0)))
+@entry(definition=lambda input, axis: tuple(np.moveaxis(input, axis, 0)))
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     return torch.unbind(input, axis)
 
 
-@twin("paddle.unstack", definition=lambda x, axis: tuple(np.moveaxis(x, axis, 0)))
+@entry(definition=lambda x, axis: tuple(np.moveaxis(x, axis, 0)))
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     if num not in (None, x.size(axis)):
         raise NoTwin("num must be the length of the axis; torch has no such argument")

@@ -13,9 +13,9 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
 from opdiff.ops.families.common.lanes import numpy_axes
 from opdiff.ops.families.common.positions import Given, Ints, Numbers, as_sizes, extent, factors, filled
+from opdiff.ops.families.common.rows import entry, method, row
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _X = 'Tensor([2, 3, 4],"float32")'
 
@@ -31,8 +31,7 @@ def _read_zeros(sizes: list[Any], shape: tuple[int, ...]) -> list[Any]:
     return [rest if n == -1 else n for n in sizes]
 
 
-@twin(
-    "paddle.reshape",
+@entry(
     shape=Numbers("shape", lambda x, known: factors(x.size, _read_zeros(known, x.shape))),
     definition=lambda x, shape, more: None if more else x.reshape(_read_zeros(list(shape), x.shape)),
     example=f"{_X}, list[0,-1,]",
@@ -41,18 +40,14 @@ def reshape(x: Tensor, shape: Ints, *more: int) -> Tensor:
     return torch.reshape(x, _read_zeros(as_sizes(shape, more), x.shape))
 
 
-@twin("paddle.view", example=f"{_X}, list[6,4,]")
+@entry(example=f"{_X}, list[6,4,]")
 def view(x: Tensor, shape_or_dtype: Any, *more: int) -> Tensor:
     if isinstance(shape_or_dtype, str | torch.dtype):
         return x.view(as_dtype(shape_or_dtype))
     return x.view(_read_zeros(as_sizes(shape_or_dtype, more), x.shape))
 
 
-@twin(
-    "paddle.view_as",
-    definition=lambda x, other: x.reshape(other.shape),
-    example=f'{_X}, Tensor([6, 4],"float32")',
-)
+@entry(definition=lambda x, other: x.reshape(other.shape), example=f'{_X}, Tensor([6, 4],"float32")')
 def view_as(x: Tensor, other: Tensor) -> Tensor:
     return x.view_as(other)
 
@@ -63,7 +58,7 @@ def _in_elements(offset: int, x: Tensor) -> int:
     return offset // x.element_size()
 
 
-@twin("paddle.as_strided", example=f"{_X}, list[3,4,], list[6,1,]")
+@entry(example=f"{_X}, list[3,4,], list[6,1,]")
 def as_strided(x: Tensor, shape: Ints, stride: Ints, offset: int = 0) -> Tensor:
     return torch.as_strided(x, as_ints(shape), as_ints(stride), _in_elements(offset, x))
 
@@ -81,26 +76,19 @@ def _reads_beyond(source: Array | None, shape: Any, stride: Any, offset: int) ->
     return bool(offset // source.itemsize + last >= source.size)
 
 
-@twin(
-    "paddle.Tensor.set_",
-    random=_reads_beyond,
-    example='Tensor([2],"int64"), Tensor([3, 4],"int64"), list[5,], list[2,]',
-)
+@method(random=_reads_beyond, example='Tensor([2],"int64"), Tensor([3, 4],"int64"), list[5,], list[2,]')
 def set_(
     x: Tensor, source: Tensor = None, shape: Ints = None, stride: Ints = None, offset: int = 0
 ) -> Tensor:
     if source is None:
         return x.set_()
     _in_memory_order(source)
-    if not source.is_contiguous():
-        raise NoTwin("torch's set_ takes only a contiguous source")
     if shape is None:
         shape, stride = source.shape, stride or source.stride()
     return x.set_(source, _in_elements(offset, source), as_ints(shape), as_ints(stride or ()))
 
 
-@twin(
-    "paddle.Tensor.resize_",
+@method(
     random=lambda x, shape, fill_zero: not fill_zero and math.prod(shape) > x.size,
     example='Tensor([2, 3],"int64"), list[4,2,], True',
 )
@@ -118,7 +106,7 @@ def _windows(x: Array, axis: int, size: int, step: int) -> Array:
     return windows.take(range(0, windows.shape[axis % x.ndim], step), axis % x.ndim)
 
 
-@twin("paddle.unfold", definition=_windows, example=f"{_X}, 2, 2, 1")
+@entry(definition=_windows, example=f"{_X}, 2, 2, 1")
 def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     return x.unfold(axis, size, step)
 
@@ -129,18 +117,15 @@ def _flattened(x: Array, start_axis: int, stop_axis: int) -> Array:
     return x.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
 
 
-@twin("paddle.flatten", definition=_flattened, example=f"{_X}, 1")
+@entry(definition=_flattened, example=f"{_X}, 1")
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     return torch.flatten(x, start_axis, stop_axis)
 
 
-@twin("paddle.ravel", definition=lambda input: input.ravel())
-def ravel(input: Tensor) -> Tensor:
-    return torch.ravel(input)
+row("ravel", lambda input: torch.ravel(input), definition=lambda input: input.ravel())
 
 
-@twin(
-    "paddle.unflatten",
+@entry(
     shape=Numbers("shape", lambda x, axis, known: factors(extent(x, axis), known)),
     example=f"{_X}, 2, list[2,-1,]",
 )
@@ -158,19 +143,13 @@ def _squeezed(x: Array, axis: Any) -> Array:
     return x.squeeze(tuple({each % x.ndim for each in axes if x.shape[each] == 1}))
 
 
-@twin(
-    "paddle.squeeze",
-    definition=_squeezed,
-    axis=Numbers("axis", _unit_axes_first),
-    example='Tensor([2, 1, 4],"float32"), 1',
-)
+@entry(definition=_squeezed, axis=Numbers("axis", _unit_axes_first), example='Tensor([2, 1, 4],"float32"), 1')
 def squeeze(x: Tensor, axis: Ints = None) -> Tensor:
     axes = [] if axis is None else sorted({a + x.ndim if -x.ndim <= a < 0 else a for a in as_ints(axis)})
     return torch.squeeze(x, axes) if axes else torch.squeeze(x)
 
 
-@twin(
-    "paddle.unsqueeze",
+@entry(
     axis=Numbers("axis", lambda x, known: [min(2 * i + 1, x.ndim + i) for i in range(len(known))]),
     definition=lambda x, axis: np.expand_dims(x, axis) if isinstance(axis, int) else None,
     example=f"{_X}, list[0,2,]",
@@ -181,17 +160,17 @@ def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     return x
 
 
-@twin("paddle.atleast_1d", example='Tensor([],"float32")')
+@entry(example='Tensor([],"float32")')
 def atleast_1d(*inputs: Any) -> Tensor:
     return torch.atleast_1d(*map(torch.as_tensor, inputs))
 
 
-@twin("paddle.atleast_2d", example='Tensor([3],"float32")')
+@entry(example='Tensor([3],"float32")')
 def atleast_2d(*inputs: Any) -> Tensor:
     return torch.atleast_2d(*map(torch.as_tensor, inputs))
 
 
-@twin("paddle.atleast_3d", example='Tensor([3],"float32"), Tensor([2, 3],"float32")')
+@entry(example='Tensor([3],"float32"), Tensor([2, 3],"float32")')
 def atleast_3d(*inputs: Any) -> Tensor:
     return torch.atleast_3d(*map(torch.as_tensor, inputs))
 
@@ -199,10 +178,8 @@ def atleast_3d(*inputs: Any) -> Tensor:
 # Orders
 
 
-@twin(
-    "paddle.transpose",
-    "paddle.swapaxes",
-    "paddle.swapdims",
+@entry(
+    "transpose swapaxes swapdims",
     definition=lambda x, perm: x.transpose(perm) if isinstance(perm, list | tuple) else None,
     example=f"{_X}, list[2,0,1,]",
 )
@@ -212,55 +189,40 @@ def transpose(x: Tensor, perm: Ints, *more: int) -> Tensor:
     return torch.permute(x, as_ints(perm))
 
 
-@twin(
-    "paddle.permute",
-    definition=lambda input, dims, more: input.transpose(dims, *more),
-    example=f"{_X}, list[2,0,1,]",
-)
+@entry(definition=lambda input, dims, more: input.transpose(dims, *more), example=f"{_X}, list[2,0,1,]")
 def permute(input: Tensor, dims: Ints, *more: int) -> Tensor:
     return torch.permute(input, as_sizes(dims, more))
 
 
-@twin("paddle.t", definition=lambda input: input.T if input.ndim <= 2 else None)
-def t(input: Tensor) -> Tensor:
-    return torch.t(input)
+row("t", lambda input: torch.t(input), definition=lambda input: input.T if input.ndim <= 2 else None)
 
 
-@twin("paddle.Tensor.T", definition=lambda x: x.T)
+@entry("Tensor.T", definition=lambda x: x.T)
 def reversed_axes(x: Tensor) -> Tensor:
     return torch.permute(x, list(reversed(range(x.ndim))))
 
 
-@twin(
-    "paddle.matrix_transpose",
-    "paddle.linalg.matrix_transpose",
-    "paddle.Tensor.mT",
-    definition=lambda x: x.swapaxes(-1, -2),
-)
+@entry("matrix_transpose linalg.matrix_transpose Tensor.mT", definition=lambda x: x.swapaxes(-1, -2))
 def matrix_transpose(x: Tensor) -> Tensor:
     return torch.transpose(x, -2, -1)
 
 
-@twin(
-    "paddle.moveaxis",
-    definition=lambda x, source, destination: np.moveaxis(x, source, destination),
-    example=f"{_X}, 0, 2",
-)
+@entry(definition=lambda x, source, destination: np.moveaxis(x, source, destination), example=f"{_X}, 0, 2")
 def moveaxis(x: Tensor, source: Ints, destination: Ints) -> Tensor:
     return torch.moveaxis(x, as_ints(source), as_ints(destination))
 
 
-@twin("paddle.flip", "paddle.reverse", definition=lambda x, axis: np.flip(x, axis), example=f"{_X}, list[1,]")
+@entry("flip reverse", definition=lambda x, axis: np.flip(x, axis), example=f"{_X}, list[1,]")
 def flip(x: Tensor, axis: Ints) -> Tensor:
     return torch.flip(x, as_ints(axis))
 
 
-@twin("paddle.rot90", definition=lambda x, k, axes: np.rot90(x, k, axes))
+@entry(definition=lambda x, k, axes: np.rot90(x, k, axes))
 def rot90(x: Tensor, k: int = 1, axes: Ints = (0, 1)) -> Tensor:
     return torch.rot90(x, k, as_ints(axes))
 
 
-@twin("paddle.roll", definition=lambda x, shifts, axis: np.roll(x, shifts, axis), example=f"{_X}, 1, 2")
+@entry(definition=lambda x, shifts, axis: np.roll(x, shifts, axis), example=f"{_X}, 1, 2")
 def roll(x: Tensor, shifts: Ints, axis: Ints = None) -> Tensor:
     return torch.roll(x, as_ints(shifts), [] if axis is None else as_ints(axis))
 
@@ -273,9 +235,8 @@ def _broadcastable(x: Array, known: Given) -> list[int]:
     return [3 if n == 1 else n for n in aligned]
 
 
-@twin(
-    "paddle.expand",
-    "paddle.broadcast_to",
+@entry(
+    "expand broadcast_to",
     shape=Numbers("shape", _broadcastable),
     definition=lambda x, shape, more: None if more else np.broadcast_to(x, shape),
     example='Tensor([3, 1],"float32"), list[2,3,4,]',
@@ -284,17 +245,12 @@ def expand(x: Tensor, shape: Ints, *more: int) -> Tensor:
     return x.expand(as_sizes(shape, more))
 
 
-@twin(
-    "paddle.expand_as",
-    definition=lambda x, y: np.broadcast_to(x, y.shape),
-    example=f'Tensor([3, 1],"float32"), {_X}',
-)
+@entry(definition=lambda x, y: np.broadcast_to(x, y.shape), example=f'Tensor([3, 1],"float32"), {_X}')
 def expand_as(x: Tensor, y: Tensor) -> Tensor:
     return x.expand_as(y)
 
 
-@twin(
-    "paddle.broadcast_tensors",
+@entry(
     definition=lambda input: tuple(np.broadcast_arrays(*input)),
     example='list[Tensor([3, 1],"float32"),Tensor([1, 4],"float32"),]',
 )
@@ -302,8 +258,7 @@ def broadcast_tensors(input: list[Tensor]) -> list[Tensor]:
     return torch.broadcast_tensors(*input)
 
 
-@twin(
-    "paddle.tile",
+@entry(
     repeat_times=Within(1, 3),
     definition=lambda x, repeat_times, more: None if more else np.tile(x, repeat_times),
     example=f"{_X}, list[2,1,]",
@@ -312,8 +267,7 @@ def tile(x: Tensor, repeat_times: Ints, *more: int) -> Tensor:
     return torch.tile(x, as_sizes(repeat_times, more))
 
 
-@twin(
-    "paddle.Tensor.repeat",
+@method(
     definition=lambda x, repeats, more: None if more else np.tile(x, repeats),
     repeats=Within(1, 3),
     example=f"{_X}, list[1,2,1,]",
@@ -322,8 +276,7 @@ def repeat(x: Tensor, repeats: Ints, *more: int) -> Tensor:
     return x.repeat(as_sizes(repeats, more))
 
 
-@twin(
-    "paddle.repeat_interleave",
+@entry(
     repeats=Within(1, 3),
     definition=lambda x, repeats, axis: np.repeat(x, repeats, axis),
     example=f'{_X}, Tensor([3],"int64"), 1',

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,15 @@ import numpy as np
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints, as_number
 from opdiff.ops.families.common.positions import Ints, extent, small_size
+from opdiff.ops.families.common.rows import entry
 from opdiff.ops.families.shapes.creation import from_shape, from_tensor, result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _X = 'Tensor([2, 3],"float32")'
 _probability = Within(0.1, 0.9)
 _positive = Within(0.5, 4)
+_random = partial(entry, random=True)
 
 
 def _normal(rng: Any, size: Ints, mean: Any, std: Any) -> Any:
@@ -37,17 +39,15 @@ from_shape("randn standard_normal", random=True)
 from_tensor("randn_like", random=True)
 
 
-@twin("paddle.rand_like", random=True, example=_X)
+@_random(example=_X)
 def rand_like(input: Tensor, *, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.rand_like(input, dtype=result_type(dtype, placement, input.dtype))
 
 
-@twin(
-    "paddle.uniform",
+@_random(
     shape=small_size,
     min=Within(-2, -1),
     max=Within(1, 2),
-    random=True,
     same_distribution=_is_unseeded,
     example="list[2,3,]",
 )
@@ -63,29 +63,22 @@ def _limits(low: int, high: int | None) -> tuple[int, int]:
     return (0, low) if high is None else (low, high)
 
 
-@twin("paddle.randint", shape=small_size, random=True, example="0, 9, list[2,3,]")
+@_random(shape=small_size, example="0, 9, list[2,3,]")
 def randint(low: int = 0, high: int | None = None, shape: Ints = (1,), dtype: Any = None) -> Tensor:
     return torch.randint(*_limits(low, high), as_ints(shape), dtype=as_dtype(dtype))
 
 
-@twin("paddle.randint_like", random=True, example=f"{_X}, 0, 9")
+@_random(example=f"{_X}, 0, 9")
 def randint_like(x: Tensor, low: int = 0, high: int | None = None, dtype: Any = None) -> Tensor:
     return torch.randint_like(x, *_limits(low, high), dtype=as_dtype(dtype))
 
 
-@twin("paddle.randperm", random=True, example="5")
+@_random(example="5")
 def randperm(n: int, dtype: Any = "int64", **placement: Any) -> Tensor:
     return torch.randperm(n, dtype=result_type(dtype, placement, torch.int64))
 
 
-@twin(
-    "paddle.normal",
-    std=_positive,
-    shape=small_size,
-    random=True,
-    distribution=_normal,
-    example="0.0, 2.0, list[2,3,]",
-)
+@_random(std=_positive, shape=small_size, distribution=_normal, example="0.0, 2.0, list[2,3,]")
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints = None) -> Tensor:
     """Composed, since torch.normal takes no complex mean."""
     if torch.is_tensor(mean):
@@ -99,30 +92,19 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints = None) -> Tensor:
     return mean + torch.randn(as_ints(shape), dtype=torch.result_type(mean, 1.0)) * std
 
 
-@twin(
-    "paddle.log_normal",
-    std=_positive,
-    shape=small_size,
-    random=True,
-    distribution=_log_normal,
-    example="0.0, 0.5, list[2,3,]",
-)
+@_random(std=_positive, shape=small_size, distribution=_log_normal, example="0.0, 0.5, list[2,3,]")
 def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Ints = None) -> Tensor:
     return normal(mean, std, shape).exp()
 
 
-@twin(
-    "paddle.bernoulli", x=_probability, random=lambda x, p: not np.isin(x if p is None else p, (0, 1)).all()
-)
+@entry(x=_probability, random=lambda x, p: not np.isin(x if p is None else p, (0, 1)).all())
 def bernoulli(x: Tensor, p: float | None = None) -> Tensor:
     return torch.bernoulli(x) if p is None else torch.bernoulli(x, p)
 
 
-@twin(
-    "paddle.binomial",
+@_random(
     count=Within(1, 9),
     prob=_probability,
-    random=True,
     distribution=lambda rng, size, count, prob: rng.binomial(count, prob, size),
     example=f'Tensor([2, 3],"int64"), {_X}',
 )
@@ -130,19 +112,17 @@ def binomial(count: Tensor, prob: Tensor) -> Tensor:
     return torch.binomial(*torch.broadcast_tensors(count.to(prob.dtype), prob)).long()
 
 
-@twin("paddle.poisson", x=_positive, random=True, distribution=lambda rng, size, x: rng.poisson(x, size))
+@_random(x=_positive, distribution=lambda rng, size, x: rng.poisson(x, size))
 def poisson(x: Tensor) -> Tensor:
     return torch.poisson(x)
 
 
-@twin(
-    "paddle.standard_gamma", x=_positive, random=True, distribution=lambda rng, size, x: rng.gamma(x, 1, size)
-)
+@_random(x=_positive, distribution=lambda rng, size, x: rng.gamma(x, 1, size))
 def standard_gamma(x: Tensor) -> Tensor:
     return torch._standard_gamma(x)
 
 
-@twin("paddle.multinomial", x=_positive, num_samples=Within(1, lambda x: extent(x, -1)), random=True)
+@_random(x=_positive, num_samples=Within(1, lambda x: extent(x, -1)))
 def multinomial(x: Tensor, num_samples: Ints = 1, replacement: bool = False) -> Tensor:
     return torch.multinomial(x, int(num_samples), replacement)
 
@@ -150,47 +130,35 @@ def multinomial(x: Tensor, num_samples: Ints = 1, replacement: bool = False) -> 
 # Filling in place
 
 
-@twin("paddle.Tensor.uniform_", random=True, same_distribution=_is_unseeded)
+@_random("Tensor.uniform_", same_distribution=_is_unseeded)
 def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0) -> Tensor:
     return x.uniform_(min, max)
 
 
-@twin("paddle.normal_", "paddle.Tensor.normal_", random=True, distribution=_normal)
+@_random("normal_ Tensor.normal_", distribution=_normal)
 def normal_(x: Tensor, mean: Any = 0.0, std: float = 1.0) -> Tensor:
     return x.normal_(0, std).add_(mean)
 
 
-@twin("paddle.log_normal_", "paddle.Tensor.log_normal_", random=True, distribution=_log_normal)
+@_random("log_normal_ Tensor.log_normal_", distribution=_log_normal)
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0) -> Tensor:
     return x.log_normal_(mean, std)
 
 
-@twin(
-    "paddle.bernoulli_",
-    "paddle.Tensor.bernoulli_",
-    p=_probability,
-    random=True,
-    distribution=lambda rng, size, p: rng.binomial(1, p, size),
+@_random(
+    "bernoulli_ Tensor.bernoulli_", p=_probability, distribution=lambda rng, size, p: rng.binomial(1, p, size)
 )
 def bernoulli_(x: Tensor, p: Any = 0.5) -> Tensor:
     return x.bernoulli_(p)
 
 
-@twin(
-    "paddle.cauchy_",
-    random=True,
-    distribution=lambda rng, size, loc, scale: loc + scale * rng.standard_cauchy(size),
-)
+@_random(distribution=lambda rng, size, loc, scale: loc + scale * rng.standard_cauchy(size))
 def cauchy_(x: Tensor, loc: float = 0, scale: float = 1) -> Tensor:
     return x.cauchy_(loc, scale)
 
 
-@twin(
-    "paddle.geometric_",
-    probs=_probability,
-    random=True,
-    distribution=lambda rng, size, probs: rng.geometric(probs, size),
-    example=f"{_X}, 0.3",
+@_random(
+    probs=_probability, distribution=lambda rng, size, probs: rng.geometric(probs, size), example=f"{_X}, 0.3"
 )
 def geometric_(x: Tensor, probs: Any) -> Tensor:
     if torch.is_tensor(probs):
@@ -198,15 +166,11 @@ def geometric_(x: Tensor, probs: Any) -> Tensor:
     return x.geometric_(probs)
 
 
-@twin("paddle.Tensor.random_", random=True, example=f"{_X}, 0, 9")
+@_random("Tensor.random_", example=f"{_X}, 0, 9")
 def random_(x: Tensor, from_: int = 0, to: int | None = None, *, generator: None = None) -> Tensor:
     return x.random_(from_, to)
 
 
-@twin(
-    "paddle.Tensor.exponential_",
-    random=True,
-    distribution=lambda rng, size, lam: rng.exponential(1, size) / lam,
-)
+@_random("Tensor.exponential_", distribution=lambda rng, size, lam: rng.exponential(1, size) / lam)
 def exponential_(x: Tensor, lam: float = 1.0) -> Tensor:
     return x.exponential_(lam)

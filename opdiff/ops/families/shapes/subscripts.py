@@ -10,11 +10,11 @@ import numpy as np
 from opdiff.cases.arguments import TensorSpec
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.positions import Ints, Numbers, digits, extent, has_repeats, listed, mask_of
+from opdiff.ops.convert import as_ints, listed
+from opdiff.ops.families.common.positions import Ints, Numbers, digits, extent, has_repeats, mask_of
+from opdiff.ops.families.common.rows import entry
 from opdiff.ops.inputs import Draw, Recipe, Within
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 Key = tuple[Any, ...]
 
@@ -174,8 +174,8 @@ def _is_documented(x: Array, item: Any) -> bool:
     return x.size > 0 and x.ndim > 0 and is_typed and is_plain
 
 
-@twin(
-    "paddle.Tensor.__getitem__",
+@entry(
+    "Tensor.__getitem__",
     documented=_is_documented,
     item=_indices("item", negative=True),
     definition=_numpy_read,
@@ -186,8 +186,8 @@ def getitem(x: Tensor, item: Any) -> Tensor:
     return (x.flip(flips) if flips else x)[key]
 
 
-@twin(
-    "paddle.Tensor.__setitem__",
+@entry(
+    "Tensor.__setitem__",
     definition=lambda x, item, value: _numpy_write(x, item, value),
     item=_indices("item", distinct=True, negative=True),
     random=lambda x, item, value: _overwrites(x, item, value),
@@ -200,8 +200,7 @@ def setitem(x: Tensor, item: Any, value: Any) -> Tensor:
     return target.flip(flips) if flips else target
 
 
-@twin(
-    "paddle.index_put",
+@entry(
     definition=lambda x, indices, value, accumulate: _numpy_write(x, tuple(indices), value, accumulate),
     indices=lambda draw: _indices("indices", distinct=not draw.specs["accumulate"])(draw),
     random=lambda x, indices, value, accumulate: not accumulate and _overwrites(x, tuple(indices), value),
@@ -235,8 +234,8 @@ def _bounds(x: Array, axes: Any, part: int) -> list[int]:
     return [_slice_part(slice(None), part, extent(x, axis)) for axis in listed(axes)]
 
 
-@twin(
-    "paddle.slice",
+@entry(
+    "slice",
     starts=Numbers("starts", lambda input, axes: _bounds(input, axes, 0)),
     ends=Numbers("ends", lambda input, axes: _bounds(input, axes, 1)),
     definition=lambda input, axes, starts, ends: _numpy_slice(input, axes, starts, ends),
@@ -246,8 +245,7 @@ def slice_(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     return input[_slices(input, axes, starts, ends)]
 
 
-@twin(
-    "paddle.strided_slice",
+@entry(
     starts=Numbers("starts", lambda x, axes: _bounds(x, axes, 0)),
     ends=Numbers("ends", lambda x, axes: _bounds(x, axes, 1)),
     strides=Within(1, 2),
@@ -258,26 +256,22 @@ def strided_slice(x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints
     return getitem(x, _slices(x, axes, starts, ends, strides))
 
 
-@twin(
-    "paddle.slice_scatter",
-    example=f'{_X}, Tensor([4, 2],"float32"), list[1,], list[1,], list[5,], list[2,]',
-)
+@entry(example=f'{_X}, Tensor([4, 2],"float32"), list[1,], list[1,], list[5,], list[2,]')
 def slice_scatter(x: Tensor, value: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Tensor:
     return setitem(x.clone(), _slices(x, axes, starts, ends, strides), value)
 
 
-@twin("paddle.select_scatter", example=f'{_X}, Tensor([4],"float32"), 1, 2')
+@entry(example=f'{_X}, Tensor([4],"float32"), 1, 2')
 def select_scatter(x: Tensor, values: Tensor, axis: int, index: int) -> Tensor:
     return torch.select_scatter(x, values, axis, index)
 
 
-@twin("paddle.narrow", start=Within(0, 0), example=f"{_X}, 1, 1, 3")
+@entry(start=Within(0, 0), example=f"{_X}, 1, 1, 3")
 def narrow(input: Tensor, dim: int, start: Ints, length: int) -> Tensor:
     return torch.narrow(input, dim, int(start), length)
 
 
-@twin(
-    "paddle.crop",
+@entry(
     shape=Numbers("shape", lambda x: [(n + 1) // 2 for n in x.shape]),
     offsets=Numbers("offsets", lambda x, shape: [int(0 < np.sum(k) < n) for n, k in _pairs(x, shape)]),
     example=f"{_X}, list[2,-1,], list[1,2,]",
