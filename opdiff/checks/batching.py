@@ -1,4 +1,4 @@
-"""Check many small cases. Sending each side a batch at a time spares most of the switching between processes."""
+"""Check many small cases. Sending each side a batch at a time avoids most of the switching between processes."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from opdiff.sides import pool
 
 _BATCH = 32
 _SMALL_BYTES = 1 << 23
-_PATIENCE = 2.0  # seconds for a whole batch
+_TIME_LIMIT = 2.0  # seconds for a whole batch
 
 
 def examine_all(lines: Sequence[str], settings: Settings) -> Iterator[Record]:
-    """The same records as `examine` gives. Whatever a batch can't settle is left to that, one line at a time."""
+    """The same records as `examine` gives. Lines that a batch can't finish are run one at a time."""
     sides = settings.sides
     can_batch = sides[0] != sides[1] and all(side.is_plain_cpu for side in sides)
     for start in range(0, len(lines), _BATCH):
@@ -39,18 +39,19 @@ def _looks_small(case: Case, memory: int) -> bool:
 def _run_together(lines: Sequence[str], settings: Settings) -> dict[int, Started | str]:
     prepared = {}
     for i, line in enumerate(lines):
-        with contextlib.suppress(Exception):  # `examine` meets it again, and gives it a verdict
+        with contextlib.suppress(Exception):  # `examine` gets the same error, and gives it a verdict
             if _looks_small(case := Case.parse(line), settings.memory):
                 plan = Plan(case, settings)
                 prepared[i] = plan, draw_inputs(plan.binding, settings.seed)
     if not prepared:
         return {}
+    builds = pool.builds(*settings.sides)
     calls = zip(*(plan.calls_with(inputs) for plan, inputs in prepared.values()), strict=True)
     subject, reference = pool.run_batches(
-        list(zip(settings.sides, map(list, calls), strict=True)), min(_PATIENCE, settings.timeout)
+        list(zip(settings.sides, map(list, calls), strict=True)), min(_TIME_LIMIT, settings.timeout)
     )
     return {
-        i: Started(plan, inputs, (a, b))
+        i: Started(plan, builds, inputs, (a, b))
         for (i, (plan, inputs)), a, b in zip(prepared.items(), subject, reference, strict=True)
         if a and b
     }

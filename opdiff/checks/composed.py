@@ -20,7 +20,7 @@ from opdiff.sides.calls import Run
 from opdiff.text.phrases import renamed, say
 
 
-def credit_twin(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Run, Run]) -> None:
+def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Run, Run]) -> None:
     """Add notes on the twin, and name it in a finding about values that are its own."""
     twins = [side for side, call in enumerate(plan.calls) if call.route == "twin"]
     if not twins or (side := twins[-1]) in plan.recorded:

@@ -12,12 +12,11 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
-from opdiff.checks.both_orders import add_second_order
-from opdiff.checks.composed import credit_twin
+from opdiff.checks.composed import add_twin_notes
 from opdiff.checks.plan import Plan
 from opdiff.checks.planning import numpy_plan, plan_for
 from opdiff.checks.record import Record
-from opdiff.checks.second_order import SecondOrder
+from opdiff.checks.second_order import SecondOrder, add_second_order
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import is_identical
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError
@@ -33,13 +32,14 @@ from opdiff.sides.calls import Build, Run
 from opdiff.text.phrases import say
 
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
-_MOST_ELEMENTS = 2**59 - 1  # numpy counts the bytes of complex128 in an int64, leaving out axes of 0
+_MAX_ELEMENTS = 2**59 - 1  # numpy counts the bytes of complex128 in an int64, leaving out axes of 0
 
 
 class Started(NamedTuple):
     """A case that both sides have already run."""
 
     plan: Plan
+    builds: list[Build]
     inputs: Arrays
     runs: tuple[Run, Run]
 
@@ -60,7 +60,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
     builds: list[Build] = []
     try:
         plan = started.plan if started else plan_for(case, settings)
-        builds = plan.builds()
+        builds = started.builds if started else plan.builds()
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
         judgement, runs = _decide(plan, inputs, started.runs if started else None)
         while revised := numpy_plan(plan, inputs, runs[1]) or (plan.revise(judgement) and plan):
@@ -68,7 +68,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
             judgement, runs = _decide(plan, inputs)
         if settings.order == 2:
             judgement = add_second_order(plan, inputs, judgement, runs, _decide)
-        credit_twin(plan, inputs, judgement, runs)
+        add_twin_notes(plan, inputs, judgement, runs)
     except Exception as error:
         return _not_compared(case, settings, builds, *_verdict_of(error))
     runs = judgement.runs = judgement.runs or runs
@@ -114,7 +114,7 @@ def _too_large(case: Case, limit: int) -> str | None:
             needed=f"{needed / 1e9:,.{digits}f}",
             limit=f"{limit / 1e9:,.{digits}f}",
         )
-    if any(math.prod(filter(None, x.shape)) > _MOST_ELEMENTS for x in case.tensors):
+    if any(math.prod(filter(None, x.shape)) > _MAX_ELEMENTS for x in case.tensors):
         return say("A tensor is empty, but its other sizes multiply to more than numpy can index.")
     return None
 

@@ -50,9 +50,9 @@ def headline(record: Record, difference: Difference | None = None) -> Headline:
 def _agreement(agreement: str) -> str:
     return {
         "bit-identical": say("bit-identical"),
-        "signed-zero": say("apart by the sign of zeros only"),
+        "signed-zero": say("equal except for the sign of zero"),
         "converted": say("equal after a conversion"),
-        "rounding": say("apart by rounding only"),
+        "rounding": say("rounding error only"),
         "equivalent": say("equivalent"),
         "tolerance": say("within the tolerance"),
     }[agreement]

@@ -18,7 +18,7 @@ def gpu_warning(line: object) -> str | None:
     if outcome == NO_OUTCOME:
         logged = say("In the log this call began on a GPU, and has no outcome: it may have failed there.")
     return say(
-        "{logged} Here it ran on the CPU, with other kernels, which doesn't show that it is fixed. On the GPU machine, use sides such as --subject paddle@cuda:gpu --reference torch@cuda:cuda.",
+        "{logged} Now it ran on the CPU, which has other kernels, so this doesn't show that it is fixed. On the GPU machine, use sides such as --subject paddle@cuda:gpu --reference torch@cuda:cuda.",
         logged=logged,
     )
 

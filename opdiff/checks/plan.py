@@ -67,7 +67,7 @@ class Plan:
 
     def calls_with(self, inputs: Arrays) -> list[Call]:
         packed = {name: Packed.of(array) for name, array in inputs.items()}
-        return [replace(call, inputs=packed) for call in self.calls]
+        return [Call(**vars(call) | {"inputs": packed}) for call in self.calls]  # faster than replace
 
     def run(self, inputs: Arrays) -> tuple[Run, Run]:
         calls = list(zip(self.settings.sides, self.calls_with(inputs), strict=True))
@@ -136,7 +136,10 @@ class Plan:
             call.seed = self.settings.seed % 2**31 if binding.op.facts.random else None
             sparse, call.module = binding.op.sparse, binding.op.module
             call.sparse = {n: sparse[x.parameter] for n, x in binding.inputs.items() if x.parameter in sparse}
-        return replace(call, keep=binding.keep) if side.framework == home(case) else self._as_twin(call, side)
+        if side.framework != home(case):
+            return self._as_twin(call, side)
+        call.keep = binding.keep
+        return call
 
     def _as_twin(self, call: Call, side: Side) -> Call:
         api, op = self.case.api, self.binding.op
@@ -202,7 +205,7 @@ def _other_routes(reference: Side, run: Run) -> str:
     if reference.framework != "torch" or run.failure:
         return dump
     return say(
-        "{dump} {side} has this dtype here: `--subject {side} --audit` holds it against the true values.",
+        "{dump} {side} supports this dtype on this machine: `--subject {side} --audit` compares it with the true values.",
         dump=dump,
         side=reference.name,
     )

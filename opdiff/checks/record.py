@@ -17,7 +17,7 @@ from opdiff.ops.drawing import GENERATOR
 from opdiff.sides.calls import Build, Run, Upstream
 
 FORMAT = 1
-_MOST_DUMPED = 10_000  # values of one tensor
+_MAX_VALUES = 10_000  # values of one tensor
 
 
 @dataclass(eq=False, repr=False)
@@ -77,9 +77,9 @@ class Record(Judgement, Setup):
 
     def _line(self, case: Case) -> str:
         """A dump's large inputs stay in its file."""
-        is_large = any(x.values is not None and x.values.size > _MOST_DUMPED for x in case.tensors)
+        is_large = any(x.values is not None and x.values.size > _MAX_VALUES for x in case.tensors)
         return (
-            case.brief(_MOST_DUMPED)
+            case.brief(_MAX_VALUES)
             if is_large and (self.subject.recorded or self.reference.recorded)
             else str(case)
         )
@@ -125,7 +125,7 @@ def upstream_of(case: Case | None, seed: int, runs: tuple[Run, Run]) -> dict[str
 
 
 def directions_of(seed: int, runs: tuple[Run, Run]) -> dict[str, Array]:
-    """One for each input whose gradient both sides have. A side that died has no say."""
+    """One for each input whose gradient both sides have. A side that failed is ignored."""
     alive = [run for run in runs if not run.failure]
     found = {}
     for where in (where for run in alive[:1] for where in run.values if where.kind == "grad"):

@@ -27,7 +27,7 @@ from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
 from opdiff.text.phrases import say
 
-_OTHER_NAMES = " Results are named out, grad:x or grad_x, and upstream."
+_NAMES_HINT = " Results are named out, grad:x or grad_x, and upstream."
 _HALF = ("float16", "bfloat16")
 
 
@@ -44,7 +44,7 @@ class Replay(Plan):
         for dump in self.dumps.values():
             if dump.line and Case.parse(dump.line).brief(0) != case.brief(0):
                 raise OpdiffError(f"{dump.name} was recorded for another call: {dump.line}")
-            case = with_inputs(case, dump.inputs, dump.name, _OTHER_NAMES)
+            case = with_inputs(case, dump.inputs, dump.name, _NAMES_HINT)
         super().__init__(case, replace(settings, subject=subject, reference=reference))
         self.names = [side.name for side in settings.sides]
         for i, dump in self.dumps.items():
@@ -53,7 +53,7 @@ class Replay(Plan):
                 self.dumps[i] = dump.unwrapped() if any("out" in run.outputs for run in runs) else dump
         self.given = {i: self._results(i, dump) for i, dump in self.dumps.items()}
         self.fed = self._upstream()
-        self.rests_on_twin = False
+        self.truth_is_from_twin = False
         self.widened = ""
         """Why the live side's results are its float64 ones, rounded; if they are."""
         self.unjudged: list[Key] = []
@@ -83,7 +83,7 @@ class Replay(Plan):
             runs[i] = self._live(i, inputs)
         if any(_shapes(runs[i]) != _shapes(runs[1 - i]) for i in self.dumps):
             self._require_outputs(inputs, runs)
-        for i in self.dumps:  # a dump that says nothing of a changed input isn't accused of leaving it alone
+        for i in self.dumps:  # a dump that leaves out a changed input is not blamed for that
             unknown = {where for where in runs[1 - i].values if where.kind == "after"} - runs[i].values.keys()
             for where in unknown if not self.dumps[i].line else ():
                 del runs[1 - i].values[where]
@@ -103,14 +103,14 @@ class Replay(Plan):
         lacks_kernel = run.failure is not None and run.failure.kind == "no-kernel"
         if not (lacks_kernel and side in self.dumps and self.calls[1 - side].route == "twin"):
             return run
-        self.rests_on_twin = True
+        self.truth_is_from_twin = True
         return super().execute(replace(rerun, sides=(1 - side,)))[0]
 
     def revise(self, judgement: Judgement) -> bool:
         return self._drop_gradients(judgement) or self._widen_reference(judgement)
 
     def _drop_gradients(self, judgement: Judgement) -> bool:
-        """Without the upstream gradient the seed's is tried. That it gives other values is no fault of the kernel."""
+        """A dump without an upstream gradient is tried with the seed's. If the gradients then differ, skip them."""
         if self.unjudged or self.case.upstream or any(dump.upstream for dump in self.dumps.values()):
             return False
         if not any(
@@ -125,7 +125,7 @@ class Replay(Plan):
         return True
 
     def _widen_reference(self, judgement: Judgement) -> bool:
-        """The digits that a CPU's 16-bit kernel loses say nothing about the dump, nor about that framework on a GPU."""
+        """Errors of a 16-bit CPU kernel say nothing about the dump, or about that framework on a GPU."""
         if (
             self.recorded != (0,)
             or self.settings.reference.device != "cpu"
@@ -149,15 +149,17 @@ class Replay(Plan):
         return True
 
     def _widen(self, side: int, reason: str) -> None:
-        """The new name keeps every sentence and table from passing these values off as the 16-bit kernel's."""
+        """Rename the side, so that no sentence or table shows these values as those of its 16-bit kernel."""
         self.widened = reason
         self.names[side] += " (float64)"
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         texts: list[str] = []
-        if self.rests_on_twin and judgement.differences:
+        if self.truth_is_from_twin and judgement.differences:
             texts.append(
-                say("The operator has no float64 kernel here, so the true values rest on its twin alone.")
+                say(
+                    "The operator has no float64 kernel on this machine, so the true values come from its twin only."
+                )
             )
         if self.unrecorded:
             places = ", ".join(Key.of("grad", name) for name in self.unrecorded)
@@ -169,7 +171,7 @@ class Replay(Plan):
             judgement.summary = say("The dump equals the float64 results, rounded to its dtype.")
         if self.unjudged:
             text = say(
-                "{places} can't be judged, because the dump lacks the upstream gradient that backward was fed. Add it as upstream.",
+                "{places} can't be judged, because the dump lacks the upstream gradient that was passed to backward. Add it as upstream.",
                 places=", ".join(self.unjudged),
             )
             judgement.notes.append(Note(self.unjudged[0], "no-upstream", text))
@@ -181,7 +183,7 @@ class Replay(Plan):
         if judgement.differences and assumed:
             texts.append(
                 say(
-                    "No values were given for {names}, so those of seed {seed} were used. If the recorded run had others, this finding is void.",
+                    "No values were given for {names}, so those of seed {seed} were used. If the recorded run had other values, this finding is not valid.",
                     names=", ".join(assumed),
                     seed=self.settings.seed,
                 )
@@ -230,31 +232,20 @@ class Replay(Plan):
 
     def _upstream(self) -> Arrays:
         recipe = Upstream(self.settings.seed, self.case.upstream)
-        fed: Arrays = {}
-        told: Arrays = {}
+        assumed: Arrays = {}
+        given: Arrays = {}
         for i, dump in self.dumps.items():
             outputs = {where: y for where, y in self.given[i].outputs.items() if dtypes.is_inexact(y.dtype)}
             require_known(dump.upstream, outputs, f"the upstream of {dump.name}", "the floating outputs")
             for where, y in outputs.items():
-                dtype = dtypes.name_of(y.dtype)
-                fed.setdefault(where, recipe.at(where, y.shape, dtype).unpack())
+                assumed.setdefault(where, recipe.at(where, y.shape, dtypes.name_of(y.dtype)).unpack())
                 if where in dump.upstream:
-                    g = dump.upstream[where]
-                    if g.ndim and g.shape != y.shape:
-                        raise OpdiffError(
-                            f"{where} of {dump.name} has the shape {list(y.shape)}, and its upstream {list(g.shape)}"
-                        )
-                    g = fitted(
-                        g if g.ndim else g.repeat(y.size).reshape(y.shape),
-                        y.shape,
-                        dtype,
-                        f"upstream:{where} of {dump.name}",
-                    )
-                    if not is_identical(told.setdefault(where, g), g):
+                    g = _fitted_upstream(dump, where, y)
+                    if not is_identical(given.setdefault(where, g), g):
                         raise OpdiffError(f"the two recorded sides were given different upstream:{where}")
                 elif dump.upstream:  # an output that the loss didn't use
-                    fed[where] = fed[where] * 0
-        return fed | told
+                    assumed[where] = assumed[where] * 0
+        return assumed | given
 
     def _live(self, side: int, inputs: Arrays) -> Run:
         if self.widened:
@@ -262,11 +253,13 @@ class Replay(Plan):
         (run,) = pool.run(
             [(self.settings.sides[side], self.calls_with(inputs)[side])], self.settings.time_left()
         )
-        kinds = [x.kind for x in (run.failure, *run.values.values()) if isinstance(x, Failure | Absent)]
-        if "no-kernel" not in kinds or (rounded := self._rounded(Rerun(inputs, self.fed, (side,)))).failure:
+        if (
+            "no-kernel" not in run.problems
+            or (rounded := self._rounded(Rerun(inputs, self.fed, (side,)))).failure
+        ):
             return run
         reason = say(
-            "{side} has no kernel for this dtype here, so its float64 results were rounded.",
+            "{side} has no kernel for this dtype on this machine, so its float64 results were rounded.",
             side=self.names[side],
         )
         self._widen(side, reason)
@@ -285,7 +278,7 @@ class Replay(Plan):
         return run
 
     def _require_outputs(self, inputs: Arrays, runs: dict[int, Run]) -> None:
-        """Outputs that no live run has are a slip in the dump, unless the recording script wrote it."""
+        """Outputs that no live run has are a mistake in the dump, unless the recording script wrote it."""
         for i, dump in self.dumps.items():
             if dump.line:
                 continue
@@ -301,13 +294,23 @@ class Replay(Plan):
                 require_shape(runs[i].outputs[where], y.shape, f"{where} of {dump.name}")
 
 
+def _fitted_upstream(dump: Recorded, where: Key, y: Array) -> Array:
+    """One number stands for all elements."""
+    g = dump.upstream[where]
+    if g.ndim and g.shape != y.shape:
+        shapes = f"{list(y.shape)}, and its upstream {list(g.shape)}"
+        raise OpdiffError(f"{where} of {dump.name} has the shape {shapes}")
+    g = g if g.ndim else g.repeat(y.size).reshape(y.shape)
+    return fitted(g, y.shape, dtypes.name_of(y.dtype), f"upstream:{where} of {dump.name}")
+
+
 def _require_inputs(judgement: Judgement, assumed: list[str]) -> None:
     """Only an output that mostly agrees shows that the dump was made from the seed's inputs."""
     for d in judgement.differences:
         if d.where.is_output and d.mask is not None and 2 * d.count > d.mask.size:
             raise OpdiffError(
                 f"the dump lacks the values of {', '.join(assumed)}, and those of the seed give another {d.where}; "
-                "add the inputs that the kernel was fed"
+                "add the inputs that the kernel was given"
             )
 
 

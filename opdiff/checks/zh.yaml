@@ -6,30 +6,30 @@
   "日志中该调用在 GPU 上失败（{outcome}）。"
 "In the log this call began on a GPU, and has no outcome: it may have failed there.":
   "日志中该调用在 GPU 上开始运行，但没有结果记录，可能已经失败。"
-"{logged} Here it ran on the CPU, with other kernels, which doesn't show that it is fixed. On the GPU machine, use sides such as --subject paddle@cuda:gpu --reference torch@cuda:cuda.":
+"{logged} Now it ran on the CPU, which has other kernels, so this doesn't show that it is fixed. On the GPU machine, use sides such as --subject paddle@cuda:gpu --reference torch@cuda:cuda.":
   "{logged}此处是在 CPU 上运行的，所用 kernel 不同，不能说明问题已修复。请在 GPU 机器上使用 GPU 构建，例如 --subject paddle@cuda:gpu --reference torch@cuda:cuda。"
 "A second run, in fresh workers, gave another result. A kernel may read or damage leftover memory.":
   "在新进程中再次运行得到了不同的结果，kernel 可能读取或破坏了残留内存。"
 "The call needs about {needed} GB, and the limit is {limit} GB. Try it scaled down: --scale-down.":
   "该调用约需 {needed} GB 内存，上限为 {limit} GB。可用 --scale-down 缩小规模后再试。"
 "The machine ran out of memory while comparing.": "比较过程中内存不足。"
-"The operator has no float64 kernel here, so the true values rest on its twin alone.":
+"The operator has no float64 kernel on this machine, so the true values come from its twin only.":
   "该算子在本机没有 float64 kernel，因此真值仅依据其对应实现。"
 "The 16-bit CPU kernel of {side} is inexact in {places}, so its float64 results were rounded instead. With that kernel: {text}":
   "{side} 的 16 位 CPU kernel 在 {places} 上不够精确，因此改用其 float64 结果舍入后的值。使用该 kernel 时：{text}"
 "The dump equals the float64 results, rounded to its dtype.":
   "dump 与 float64 结果舍入到其 dtype 后的值相同。"
-"{places} can't be judged, because the dump lacks the upstream gradient that backward was fed. Add it as upstream.":
+"{places} can't be judged, because the dump lacks the upstream gradient that was passed to backward. Add it as upstream.":
   "dump 中缺少反向计算所用的上游梯度，因此无法判断 {places}。请以 upstream 为名补上该梯度。"
 "Only forward was compared. {text}": "只比较了前向。{text}"
 "Not recorded, and so not checked: {places}.": "未记录，因此未检查：{places}。"
-"{side} has no kernel for this dtype here, so its float64 results were rounded.":
+"{side} has no kernel for this dtype on this machine, so its float64 results were rounded.":
   "{side} 在本机没有该 dtype 的 kernel，因此使用其 float64 结果舍入后的值。"
-"No values were given for {names}, so those of seed {seed} were used. If the recorded run had others, this finding is void.":
+"No values were given for {names}, so those of seed {seed} were used. If the recorded run had other values, this finding is not valid.":
   "未提供 {names} 的取值，因此使用了种子 {seed} 生成的值。若记录时的取值与之不同，此结论无效。"
 "To judge the kernel of a GPU machine, `opdiff dump LINE` writes a script to run there, and `opdiff check dump.npz` reads its results; opdiff.Recorded takes arrays that you already have.":
   "要检查 GPU 机器上的 kernel，可用 `opdiff dump LINE` 生成在该机器上运行的脚本，再用 `opdiff check dump.npz` 读取其结果；已有的数组可交给 opdiff.Recorded。"
-"{dump} {side} has this dtype here: `--subject {side} --audit` holds it against the true values.":
+"{dump} {side} supports this dtype on this machine: `--subject {side} --audit` compares it with the true values.":
   "{dump}{side} 在本机支持该 dtype：`--subject {side} --audit` 可将其与真值对照。"
 "The gradients of {side} are finite differences. Within their error, the subject's values stand for them.":
   "{side} 的梯度由有限差分得到。在其误差范围内，以被测方的值代替。"
@@ -46,7 +46,7 @@
   "{other} 能对该调用求二阶导数，而 {side} 抛出 {message}"
 "{side} gives no second derivative by {name}, and that of {other} is not zero.":
   "{side} 没有给出对 {name} 的二阶导数，而 {other} 的结果不为零。"
-"apart by rounding only": "仅有舍入误差"
+"rounding error only": "仅有舍入误差"
 "equivalent": "等价"
 "within the tolerance": "在容差以内"
 "{side} is right": "{side} 正确"
@@ -85,5 +85,5 @@
 "{text} The twin converts it to {after}.": "{text}对照实现（twin）将其转换为 {after}。"
 "{summary} The twin combines several torch operators for this call.":
   "{summary}对照实现（twin）为该调用组合了多个 torch 算子。"
-"apart by the sign of zeros only": "仅零的符号不同"
+"equal except for the sign of zero": "仅零的符号不同"
 "equal after a conversion": "转换后相等"

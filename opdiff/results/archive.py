@@ -15,7 +15,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.sides.messages import Packed
 
-_MOST_EXPANSION = 256  # the quick compression that `save` uses packs zeros 230 to 1
+_MAX_EXPANSION = 256  # the quick compression that `save` uses packs zeros 230 to 1
 _ALWAYS_ALLOWED = 1 << 24
 _LARGEST_JSON = 1 << 26
 _HEADERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
@@ -24,7 +24,7 @@ _HEADERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.r
 class Archive(zipfile.ZipFile):
     def __init__(self, file: IO[bytes]) -> None:
         self.size = file.seek(0, 2)
-        self.budget = _ALWAYS_ALLOWED + _MOST_EXPANSION * self.size
+        self.budget = _ALWAYS_ALLOWED + _MAX_EXPANSION * self.size
         self.expanded = 0
         super().__init__(file)
 
@@ -56,7 +56,7 @@ class Archive(zipfile.ZipFile):
         if self.expanded > self.budget:
             raise ValueError(
                 f"its {self.size / 1e6:,.1f} MB expand to {self.expanded / 1e6:,.0f} MB or more, "
-                f"and the limit is {_MOST_EXPANSION} times its size"
+                f"and the limit is {_MAX_EXPANSION} times its size"
             )
         if self.expanded > (memory := psutil.virtual_memory().total):
             raise OpdiffError(

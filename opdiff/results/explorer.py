@@ -49,7 +49,7 @@ class StaticView:
 
 
 class LiveView(widgets.VBox):
-    """`result` is the last that ran. It is on show only while it answers to the dtype, the seed and the sides."""
+    """`result` is the last that ran. It is shown only while it has the chosen dtype, seed and sides."""
 
     def __init__(self, result: Record, as_result: Callable[[Record], Record]) -> None:
         self.original = self.result = result

@@ -23,12 +23,7 @@ if TYPE_CHECKING:
 
 
 def hypotheses(record: Record, formulas: Mapping[str, Formula], where: str | None = None) -> pd.DataFrame:
-    """A row for each formula: whether each side matches it bit for bit, and how many ULP it is off.
-
-    A formula names what it needs: the call's parameters, `out` for that side's own output, and `g`
-    for the upstream gradient; at order 2 also `v`. Arrays come in their own dtype, so numpy rounds as a kernel would.
-    `where` is the result to explain; by default, the first that differs.
-    """
+    """A row for each formula: whether each side matches it bit for bit, and how many ULP it is off."""
     import pandas as pd
 
     if not (isinstance(formulas, Mapping) and formulas and all(map(callable, formulas.values()))):
@@ -63,7 +58,7 @@ def _known(record: Record, run: Run) -> dict[str, Any]:
 def _guess(name: str, formula: Formula, known: dict[str, Any], actual: Array) -> Array:
     if unknown := [parameter for parameter in needs(formula) if parameter not in known]:
         raise OpdiffError(f"the formula {name!r} asks for {unknown[0]}; it can have {', '.join(known)}")
-    with np.errstate(all="ignore"):  # on copies, so that no formula can spoil the record
+    with np.errstate(all="ignore"):  # on copies, so that no formula can change the record
         guess = dtypes.cast(evaluate(formula, deepcopy(known)), actual.dtype)
     try:
         return np.broadcast_to(guess, actual.shape).copy()

@@ -34,7 +34,7 @@ def _side(old: Side, named: str | None, role: str) -> Side:
     advice = f'name the side to use, as in rerun({role}="{old.framework}")'
     if os.sep in old.name:
         raise SideError(
-            f"the file gives the {role} as a path, {old.name!r}, which is not run unasked; {advice}"
+            f"the file gives the {role} as a path, {old.name!r}, which is not run automatically; {advice}"
         )
     try:
         return resolve(old.name)
@@ -43,7 +43,7 @@ def _side(old: Side, named: str | None, role: str) -> Side:
 
 
 def case_with_its_inputs(record: Record) -> Case | str:
-    """The case; with its values spelt out, if the seed no longer gives them."""
+    """The case; with its values written out, if the seed no longer gives them."""
     if record.case is None:
         return record.unreadable[0] if record.unreadable else ""
     if not record.inputs:

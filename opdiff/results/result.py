@@ -130,7 +130,8 @@ class Result(Record):
     ) -> pd.DataFrame:
         """Which of these numpy formulas each side matches bit for bit.
 
-        A formula names what it needs: the call's parameters, `out`, and `g` for the upstream gradient.
+        A formula names what it needs: the call's parameters, `out` for that side's own output, and `g` for the
+        upstream gradient; at order 2 also `v`. Arrays keep their dtype, so numpy rounds as a kernel would.
         """
         return hypotheses(self, formulas, where)
 
@@ -171,7 +172,7 @@ class Result(Record):
     def _short_script(self) -> str | None:
         try:
             return script(self, self._forward, may_pack=False)
-        except OpdiffError:  # the finding is worth telling without one
+        except OpdiffError:  # the finding is still useful without one
             return None
 
     def to_script(self) -> Copyable:

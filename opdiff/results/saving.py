@@ -1,6 +1,6 @@
 """A record in a file: a zip archive of JSON and `.npy` arrays. `docs/formats.md` describes it.
 
-The file may come from a stranger. Nothing in it is run, and it has no say in which programs are started.
+The file may come from a stranger. Nothing in it is run, and it can't choose which programs are started.
 """
 
 from __future__ import annotations
@@ -41,11 +41,11 @@ from opdiff.version import __version__
 FORMAT = 1
 _KIND = "opdiff result"
 _INDEX = "result.json"
-_STAND_IN = "paddle.call"  # the line's reader admits only operators, and a pair's name is none
+_PLACEHOLDER_API = "paddle.call"  # the line's reader admits only operators, and a pair's name is none
 _TYPES = {kind.__name__: kind for kind in (Absent, Build, Difference, Failure, Note, Run, Standard)}
 _ESSENTIAL = {"verdict", "checked", "differences", "notes", "inputs", "runs", "generator"}
 _LONGEST_LINE = 100_000  # values
-_DAMAGE = (
+_READ_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
     *(ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError),
 )
@@ -82,7 +82,7 @@ def read(path: Path) -> tuple[Record, Forward | None]:
                 )
             _check_shapes(_Reader(archive.outline).items(index))
             return _Reader(archive.array).record(index)
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise OpdiffError(f"{path} is damaged, or is not a file that Result.save wrote ({error})") from None
 
 
@@ -162,7 +162,7 @@ def _case_parts(case: Case) -> dict[str, Any]:
 def _check_shapes(parts: dict[str, Any]) -> None:
     """Before any array is read, all must fit the case and each other."""
     case = parts["case"]
-    tensors = Case.parse(_STAND_IN + case["arguments"]).tensors if case else ()
+    tensors = Case.parse(_PLACEHOLDER_API + case["arguments"]).tensors if case else ()
     inputs = Counter((x.shape, dtypes.name_of(x.dtype)) for x in parts["inputs"].values())
     given = zip(tensors, case["values"] if case else (), strict=True)
     if inputs - Counter((x.shape, x.dtype) for x in tensors) or any(
@@ -227,7 +227,7 @@ class _Reader:
 
 
 def _made(kind: Any, parts: dict[str, Any]) -> Any:
-    """Keys that a later opdiff has added are passed over."""
+    """Keys that a later opdiff has added are ignored."""
     return kind(**{f.name: parts[f.name] for f in fields(kind) if f.name in parts})
 
 
@@ -251,7 +251,7 @@ def _case(parts: dict[str, Any], inputs: list[str]) -> Case:
         names = tuple(dict.fromkeys(name.partition("[")[0] for name in inputs))
         pair = (api + parts["arguments"],) * 2, names
     values = iter(parts["values"])
-    bare = Case.parse(_STAND_IN + parts["arguments"])
+    bare = Case.parse(_PLACEHOLDER_API + parts["arguments"])
     return replace(
         bare.map(lambda leaf: replace(leaf, values=next(values)) if isinstance(leaf, TensorSpec) else leaf),
         api=api,

@@ -171,7 +171,7 @@ class Run:
     values: dict[Key, Array | Absent] = field(default_factory=dict)
     failure: Failure | None = None
     upstream: dict[str, Array] | None = None
-    """What backward was fed, if that had to follow this side's own choice among valid outputs."""
+    """The gradient passed to backward, if that had to follow this side's own choice among valid outputs."""
     twin: Any = field(default=None, metadata={"unsaved": True})
     """If a twin ran: its `Conduct`, which says what it did besides calling torch's operator."""
 
@@ -184,6 +184,11 @@ class Run:
     def array(self, where: str) -> Array | None:
         value = self.get(where)
         return value if isinstance(value, np.ndarray) else None
+
+    @property
+    def problems(self) -> set[str]:
+        """The kinds of its failure and of its absent gradients."""
+        return {x.kind for x in (self.failure, *self.values.values()) if isinstance(x, Failure | Absent)}
 
     @property
     def outputs(self) -> dict[Key, Array]:
@@ -208,7 +213,7 @@ class Build:
     devices: tuple[str, ...] = ()
     tf32: bool = False
     patch: dict[str, Any] = field(default_factory=dict)
-    """If Python stands in for some of its `apis`: those, and the patch's `digest` and `source`."""
+    """If a patch replaces some of its `apis`: those, and the patch's `digest` and `source`."""
     recorded: bool = False
     """Whether its results were given, and not computed here."""
 

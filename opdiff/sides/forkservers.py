@@ -35,7 +35,7 @@ _BOOT = Path(__file__).parent / "worker/boot.py"
 _SHARED = "OPDIFF_SHARED_SIDES"
 _LIFELINE = "lifeline"
 # These differ between kernels, shells and tests, and mean nothing to a framework.
-_INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "JPY_", "PYTEST_")
+_IGNORED_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "JPY_", "PYTEST_")
 _LAST_CHANGED = """
 import sys; del sys.path[0]
 import importlib.util, pathlib, time
@@ -88,7 +88,7 @@ def _join(side: Side, env: dict[str, str], log: IO[bytes]) -> socket.socket | No
     """Connect to the shared import of this side. Whoever binds its address first starts it."""
     if not (folder := env.get(_SHARED)):
         return None
-    settings = sorted(item for item in env.items() if not item[0].startswith(_INCIDENTAL))
+    settings = sorted(item for item in env.items() if not item[0].startswith(_IGNORED_VARIABLES))
     address = os.path.join(
         folder, hashlib.sha256(repr((side, side.patch, settings)).encode()).hexdigest()[:16]
     )

@@ -31,7 +31,7 @@ def resolve(side: str | Side) -> Side:
     if side.startswith(PREFIX):
         raise SideError(f"{side!r} is only a name, without its patch; give the patch again")
     if _SPELLING.fullmatch(side):
-        return _spelt(side, Path.cwd())
+        return _parsed(side, Path.cwd())
     path, entries = named_sides()
     if side in entries:
         try:
@@ -64,7 +64,7 @@ def _named(name: str, entry: Any, path: Path) -> Side:
     check_names(entry, _KEYS, name)
     if not _SPELLING.fullmatch(str(entry.get("side"))):
         raise SideError(f"{name} needs `side: FRAMEWORK[@BUILD][:DEVICE]`, such as `side: paddle@3.0.0`")
-    side = _spelt(entry["side"], path.parents[1])
+    side = _parsed(entry["side"], path.parents[1])
     check_names([mode := entry.get("mode", "eager")], MODES[side.framework], name, f"{side.framework} mode")
     flags, env = (_settings(entry.get(key), f"{name}: {key}") for key in ("flags", "env"))
     allowing = [key for key, value in (*flags, *env) if allows_tf32(key, value)]
@@ -86,7 +86,7 @@ def _settings(given: Any, place: str) -> tuple[tuple[str, Any], ...]:
     return tuple(settings.items())
 
 
-def _spelt(text: str, folder: Path) -> Side:
+def _parsed(text: str, folder: Path) -> Side:
     match = _SPELLING.fullmatch(text)
     assert match
     framework, build, device = match.groups()
@@ -94,7 +94,7 @@ def _spelt(text: str, folder: Path) -> Side:
 
 
 def without_home(side: str) -> str:
-    """The same side, in words that don't name the user."""
+    """The same side, without the user's home folder."""
     return side.replace(f"@{os.path.expanduser('~')}/", "@~/")
 
 

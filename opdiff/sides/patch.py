@@ -1,4 +1,4 @@
-"""Python that stands in for some of a side's APIs."""
+"""Python functions that replace some of a side's APIs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from opdiff.errors import SideError
 
 PREFIX = "patched "
-_MOST_BYTES = 100_000  # it reaches the side in an environment variable
+_MAX_BYTES = 100_000  # it reaches the side in an environment variable
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Patch:
 
     def encoded(self) -> str:
         text = base64.b64encode(zlib.compress(pickle.dumps(self, 5))).decode()
-        if len(text) > _MOST_BYTES:
+        if len(text) > _MAX_BYTES:
             raise SideError(
-                f"the patch and what it refers to take {len(text):,} bytes, and the limit is {_MOST_BYTES:,}; "
+                f"the patch and what it refers to take {len(text):,} bytes, and the limit is {_MAX_BYTES:,}; "
                 "have it read large arrays from a file"
             )
         return text

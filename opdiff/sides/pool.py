@@ -1,4 +1,4 @@
-"""The sides that this process keeps warm."""
+"""The sides that this process keeps running."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from opdiff.sides.redaction import scrubbed
 from opdiff.sides.side import Side
 
 _MOST = 8  # each holds a few hundred MB
-_SIDE_BY_SIDE_BYTES = 1 << 26
+_PARALLEL_BYTES = 1 << 26
 
 _processes: dict[Side, SideProcess] = {}
 _lock = threading.RLock()
@@ -85,11 +85,11 @@ def ask(requests: Sequence[tuple[Side, Any]], timeout: float) -> list[Any]:
 def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
     """Run the calls side by side; or in turn, if they share a worker or would crowd the memory."""
     size = sum(packed.bits.nbytes for packed in calls[0][1].inputs.values())
-    if len(calls) > 1 and (size > _SIDE_BY_SIDE_BYTES or len({side for side, _ in calls}) < len(calls)):
+    if len(calls) > 1 and (size > _PARALLEL_BYTES or len({side for side, _ in calls}) < len(calls)):
         return [run([call], timeout)[0] for call in calls]
     runs = [_unpacked(answer, side) for (side, _), answer in zip(calls, ask(calls, timeout), strict=True)]
     for (side, _), result in zip(calls, runs, strict=True):
-        if _has_spoilt_its_worker(side, result):
+        if _has_damaged_worker(side, result):
             refresh(side)
     return runs
 
@@ -120,27 +120,24 @@ def _answer(side: Side, question: Question) -> Any:
 
 
 def _unpacked(answer: Failure | tuple[Any, Any], side: Side) -> Run:
-    def told(reason: Any) -> Any:
+    def redacted(reason: Any) -> Any:
         return replace(reason, message=scrubbed(reason.message, side))
 
     values, twin = (answer, None) if isinstance(answer, Failure) else answer
     if isinstance(values, Failure):
-        return Run(failure=told(values), twin=twin)
+        return Run(failure=redacted(values), twin=twin)
     return Run(
-        {where: told(v) if isinstance(v, Absent) else v.unpack() for where, v in values.items()}, twin=twin
+        {where: redacted(v) if isinstance(v, Absent) else v.unpack() for where, v in values.items()},
+        twin=twin,
     )
 
 
-def _has_spoilt_its_worker(side: Side, result: Run) -> bool:
-    """A device's error sticks to the process, which outlives it."""
+def _has_damaged_worker(side: Side, result: Run) -> bool:
+    """After some errors on a device, every later call in that process fails."""
     if result.failure and result.failure.kind == "crash":
         return True
-    return side.device != "cpu" and _raised(result) and _answer(side, Question("is_sound")) is not True
-
-
-def _raised(result: Run) -> bool:
-    kinds = [x.kind for x in (result.failure, *result.values.values()) if isinstance(x, Failure | Absent)]
-    return not {"raises", "error", "too-large", "no-kernel"}.isdisjoint(kinds)
+    is_at_risk = side.device != "cpu" and result.problems & {"raises", "error", "too-large", "no-kernel"}
+    return bool(is_at_risk) and _answer(side, Question("is_sound")) is not True
 
 
 def refresh(*sides: Side) -> None:

@@ -46,7 +46,9 @@ class SideProcess:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with tempfile.TemporaryFile() as phase:
             phase.truncate(1)
-            self._phase = mmap.mmap(phase.fileno(), 1)  # the worker notes its phase here, for its obituary
+            self._phase = mmap.mmap(
+                phase.fileno(), 1
+            )  # the worker notes its phase here, so that a crash can be placed
             self._control, self._forkserver = forkservers.start(side, phase, self._log)
         self._control.settimeout(START_LIMIT)
 
@@ -91,7 +93,7 @@ class SideProcess:
             phase, output, status = PHASES[self._phase[0]], self._last_output(), self._reap()
             if status == -signal.SIGKILL:  # no kernel's fault raises it
                 return Failure("too-large", phase, "the system ended it with SIGKILL.")
-            return Failure("crash", phase, output, _ending(status))
+            return Failure("crash", phase, output, _describe_status(status))
         self._busy = False
         if self.side.device != "cpu" and (warning := re.search(SUBSTITUTED, self._output(self._printed))):
             self.refresh()  # this worker would not warn again
@@ -159,20 +161,20 @@ class SideProcess:
         try:
             with theirs:
                 socket.send_fds(self._control, [b"f"], [theirs.fileno()])
-            self._pid, greeting = messages.receive(ours)
+            self._pid, answer = messages.receive(ours)
         except TimeoutError:
-            greeting = SideError(f"it was still starting after {START_LIMIT:g} s")
+            answer = SideError(f"it was still starting after {START_LIMIT:g} s")
         except (EOFError, OSError):
             kind = SideError if PHASES[self._phase[0]] == "setup" else BrokenSide
-            greeting = kind(self._last_output() or "it ended without a word")
+            answer = kind(self._last_output() or "it ended without a message")
         except BaseException:
             self.close()
             raise
-        if not isinstance(greeting, Build):
+        if not isinstance(answer, Build):
             ours.close()
             self.close()
-            raise _unusable(self.side, greeting)
-        self._build, self._channel, self.served = greeting, ours, 0
+            raise _start_error(self.side, answer)
+        self._build, self._channel, self.served = answer, ours, 0
         return ours
 
     def _reap(self) -> int:
@@ -199,19 +201,19 @@ class SideProcess:
         return os.fstat(self._log.fileno()).st_size
 
 
-def _unusable(side: Side, reason: SideError) -> SideError:
+def _start_error(side: Side, reason: SideError) -> SideError:
     if not isinstance(reason, BrokenSide):
         return SideError(f"{side.name} did not start: {scrubbed(str(reason), side)}")
     return BrokenSide(
         say(
-            "The side {side} is broken here, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
+            "The side {side} is broken on this machine, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
             side=side.name,
             reason=scrubbed(str(reason), side),
         )
     )
 
 
-def _ending(status: int) -> str:
+def _describe_status(status: int) -> str:
     if status >= 0:
         return f"exit status {status}"
     return next((known.name for known in signal.Signals if known == -status), f"signal {-status}")

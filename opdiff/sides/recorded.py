@@ -68,11 +68,11 @@ class Recorded(Side):
     def _add(self, key: str, array: Array | None) -> None:
         arrays: Any
         name: str
-        if _RESULT.fullmatch(spelt := _OTHER_SPELLINGS.sub(r"\1:", key)):
-            arrays, name = self.results, Key(spelt)
+        if _RESULT.fullmatch(standard := _OTHER_SPELLINGS.sub(r"\1:", key)):
+            arrays, name = self.results, Key(standard)
         elif array is None:
             return
-        elif fed := _UPSTREAM.fullmatch(spelt):
+        elif fed := _UPSTREAM.fullmatch(standard):
             arrays, name = self.upstream, f"out{fed[1] or ''}"
         else:
             arrays, name = self.inputs, key.removeprefix("input:")

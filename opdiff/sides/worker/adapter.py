@@ -46,7 +46,7 @@ class Adapter(ABC):
     @staticmethod
     @abstractmethod
     def preload(side: Side) -> None:
-        """Pay for lazy imports before the fork, without asking a driver anything or starting a thread."""
+        """Do the slow imports before the fork, without asking a driver anything or starting a thread."""
 
     def describe(self, version: str, commit: str, devices: list[str], hardware: str) -> Build:
         side = self.side

@@ -1,4 +1,4 @@
-"""What an exception says about the device. Both frameworks pass on the driver's words."""
+"""What an exception says about the device. Both frameworks quote the driver's message."""
 
 from __future__ import annotations
 

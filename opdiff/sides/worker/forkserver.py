@@ -82,7 +82,7 @@ def _serve(control: socket.socket, side: Side) -> None:
         os.close(living)
         os.close(descriptors[0])
         if ended not in select.select([ended, control.fileno()], [], [])[0]:
-            break  # the caller says nothing while a worker lives, so it has gone
+            break  # the caller sends nothing while a worker runs, so it has ended
         os.close(ended)
         messages.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
@@ -93,7 +93,7 @@ def _import_before_forking(side: Side) -> None:
     That includes any backward pass: where torch counts an accelerator, the first one starts threads.
     """
     if side.device == "cpu":
-        with contextlib.suppress(Exception):  # the worker meets it again, and reports it
+        with contextlib.suppress(Exception):  # the worker gets the same error, and reports it
             _adapter_class(side).preload(side)
 
 

@@ -1,4 +1,4 @@
-"""A runner that also reports what a twin did. Observing the call that runs anyway spares a second one."""
+"""A runner that also reports what a twin did. It observes the first forward pass, to avoid a second one."""
 
 from __future__ import annotations
 

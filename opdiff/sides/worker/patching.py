@@ -22,7 +22,7 @@ def install(adapter: Adapter) -> None:
             raise SideError(f"the patch for {api} is a {type(function).__name__}, not a function")
         running: list[bool] = []
         for owner, name in places[api]:
-            setattr(owner, name, _standing_in(function, getattr(owner, name), running))
+            setattr(owner, name, _replacement(function, getattr(owner, name), running))
     described = {"apis": list(functions), "digest": patch.digest, "source": patch.source}
     adapter.build = replace(adapter.build, patch=described)
 
@@ -53,7 +53,7 @@ def _load(patch: Patch, framework: str) -> dict[str, Any]:
 
 
 def _places(adapter: Adapter, api: str) -> list[tuple[Any, str]]:
-    """Every name for the function in the framework, which imports it here and there, and its method form."""
+    """Every name for the function in the framework, which imports it in many modules, and its method form."""
     framework, (home, _, name) = adapter.side.framework, api.rpartition(".")
     if not (api.startswith(f"{framework}.") and callable(adapter.resolve(api))):
         raise SideError(f"{framework} {adapter.build.version} has no function {api} to patch")
@@ -67,12 +67,12 @@ def _places(adapter: Adapter, api: str) -> list[tuple[Any, str]]:
     return list(places)
 
 
-def _standing_in(function: Any, original: Function, running: list[bool]) -> Function:
+def _replacement(function: Any, original: Function, running: list[bool]) -> Function:
     """Within the patch, the API is still the framework's own. A PyLayer or an autograd Function is applied."""
     function = function.apply if isinstance(function, type) and hasattr(function, "apply") else function
 
     @functools.wraps(original)
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
+    def replacement(*args: Any, **kwargs: Any) -> Any:
         if running:
             return original(*args, **kwargs)
         running.append(True)
@@ -81,4 +81,4 @@ def _standing_in(function: Any, original: Function, running: list[bool]) -> Func
         finally:
             running.clear()
 
-    return stand_in
+    return replacement

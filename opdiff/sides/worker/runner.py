@@ -1,4 +1,4 @@
-"""Run one call forward and backward, on whichever framework the adapter speaks for."""
+"""Run one call forward and backward, on the adapter's framework."""
 
 from __future__ import annotations
 
@@ -26,8 +26,7 @@ from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstr
 from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.faults import device_failure, is_from_driver
-from opdiff.sides.worker.heap import dirtied
-from opdiff.sides.worker.memory import limited
+from opdiff.sides.worker.memory import filled_with, limited
 from opdiff.sides.worker.reference import numerically
 from opdiff.sides.worker.second_order import differentiate_twice, second_keys
 
@@ -127,7 +126,7 @@ class Runner:
         }
 
     def twice(self, call: Call, function: Function) -> Values:
-        """Each second derivative depends on all the first ones, so only those by the upstream can be spared."""
+        """Each second derivative depends on all the first ones, so only those by the upstream can be left out."""
         lost: Values = {}
         for by_upstream in (True, False):
             leaves = self.leaves(call, call.differentiate)
@@ -254,9 +253,9 @@ class Runner:
 
     @contextlib.contextmanager
     def blaming(self, call: Call, phase: str, again: Callable[[], Any] | None = None) -> Iterator[None]:
-        """Run a pass on dirty memory, and turn an exception into a failure. A slip in a twin's own code is never the framework's."""
+        """Turn an exception in a pass into a failure. An error in a twin's own code is not blamed on torch."""
         try:
-            with dirtied(call.fill_byte):  # only what the framework allocates is worth the time
+            with filled_with(call.fill_byte):  # only what the framework allocates is worth the time
                 yield
         except _Stop:
             raise

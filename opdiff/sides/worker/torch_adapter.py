@@ -28,7 +28,7 @@ _NO_KERNEL = re.compile(
     r"dimensions of float, double, cfloat or cdouble types|to be Half, Float or Double tensors|"
     r"and integer tensors, but got (Half|BFloat16)"
 )
-_DIRTY_BLOCKS = (*[1 << 20] * 8, 1 << 26)  # bytes
+_FILLED_BLOCKS = (*[1 << 20] * 8, 1 << 26)  # bytes
 _COMPILERS = ("torch._dynamo", "torch._inductor")
 _PYTHON_OPERATORS = ("torch.functional", "torch.nn.functional", "torch._C._nn", "torch._lowrank")
 
@@ -143,25 +143,25 @@ class TorchAdapter(Adapter):
             getattr(torch, self.device.type).synchronize()
 
     def fill_device_memory(self, byte: int) -> None:
-        """torch can't fill what it allocates, so leave only dirty blocks in its cache, of both of its sizes."""
+        """torch can't fill what it allocates, so leave only filled blocks in its cache, of both of its sizes."""
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
             with suppress(torch.cuda.OutOfMemoryError):
-                [torch.full([size], byte, dtype=torch.uint8) for size in _DIRTY_BLOCKS]
+                [torch.full([size], byte, dtype=torch.uint8) for size in _FILLED_BLOCKS]
 
     def lacks_kernel(self, error: Exception) -> bool:
         return bool(_NO_KERNEL.search(str(error)))
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:
         try:
-            with _Witness() as witness:
+            with _ErrorTracker() as tracker:
                 function()
         except Exception as error:
-            return error is witness.error or type(error).__module__.startswith(_COMPILERS)
+            return error is tracker.error or type(error).__module__.startswith(_COMPILERS)
         return True
 
 
-class _Witness(torch.overrides.TorchFunctionMode):
+class _ErrorTracker(torch.overrides.TorchFunctionMode):
     """Notes an exception that comes out of a torch call whose arguments torch could make sense of."""
 
     error: Exception | None = None
@@ -185,7 +185,7 @@ def _compiled(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any],
     except Exception as error:
         if isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
             raise
-        function(*args, **kwargs)  # a call that is wrong in itself is refused in torch's usual words
+        function(*args, **kwargs)  # a call that is wrong in itself is refused with torch's usual message
         reason = str(error).strip().partition("\n")[0]
         raise NotCompiled(f"torch.compile can't trace this call as one graph: {reason}") from None
     if not was_compiled:

@@ -74,7 +74,7 @@ class _Log:
     def forward(self, in_mode: Function) -> Function:
         def watched(function: Function, args: Any, kwargs: dict[str, Any], wide: bool) -> Any:
             self.note(phase="forward")
-            self.meet_inputs([*args, *kwargs.values()])
+            self.see_inputs([*args, *kwargs.values()])
             with self.kernels():
                 previous = sys.gettrace()
                 sys.settrace(self.on_call)
@@ -88,7 +88,7 @@ class _Log:
     def backward(self, function: Function) -> Function:
         def watched(outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
             self.note(phase="backward")
-            self.meet_outputs(outputs)
+            self.see_outputs(outputs)
             with self.kernels():
                 return function(outputs, *args, **kwargs)
 
@@ -115,9 +115,9 @@ class _Log:
     def kernels(self) -> contextlib.AbstractContextManager[Any]:
         raise NotImplementedError
 
-    def meet_inputs(self, arguments: list[Any]) -> None: ...
+    def see_inputs(self, arguments: list[Any]) -> None: ...
 
-    def meet_outputs(self, outputs: list[Any]) -> None: ...
+    def see_outputs(self, outputs: list[Any]) -> None: ...
 
 
 class _PaddleLog(_Log):
@@ -150,7 +150,7 @@ class _TorchLog(_Log):
         class Noting(TorchDispatchMode):
             @classmethod
             def _should_skip_dynamo(cls) -> bool:
-                return False  # which spares the seconds that importing the compiler takes
+                return False  # importing the compiler would take seconds
 
             def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
                 if (name := op.overloadpacket.__name__) not in _BOOKKEEPING:
@@ -159,18 +159,18 @@ class _TorchLog(_Log):
 
         return Noting()
 
-    def meet_inputs(self, arguments: list[Any]) -> None:
+    def see_inputs(self, arguments: list[Any]) -> None:
         """An input's own history, such as the copy made for an in-place call, is no part of the call."""
-        self.met = {getattr(value, "grad_fn", None) for _, value in nests.leaves(arguments)}
+        self.seen = {getattr(value, "grad_fn", None) for _, value in nests.leaves(arguments)}
 
-    def meet_outputs(self, outputs: list[Any]) -> None:
+    def see_outputs(self, outputs: list[Any]) -> None:
         """Have each node of the graph say when it runs."""
         nodes = [output.grad_fn for output in outputs]
         while nodes:
-            if (node := nodes.pop()) and node not in self.met and not hasattr(node, "variable"):
+            if (node := nodes.pop()) and node not in self.seen and not hasattr(node, "variable"):
                 node.register_prehook(partial(self.on_node, node.name()))
                 nodes += [following for following, _ in node.next_functions]
-                self.met.add(node)
+                self.seen.add(node)
 
     def on_node(self, name: str, gradients: Any) -> None:
         self.note(node=name)
