@@ -20,15 +20,15 @@
 "on {first} to {last}": "在 {first} 至 {last} 上"
 "on {first}": "在 {first} 上"
 "The probe was interrupted before its first call had run.": "探测在首次调用完成前被中断。"
-"The probe was interrupted, so a finding may be neither shrunk nor repeated.":
+"The probe was interrupted, so some findings may not be shrunk or confirmed.":
   "探测被中断，部分发现可能尚未缩小或复现。"
-"With it: {others}.": "同时出现：{others}。"
+"The same fault also shows as: {others}.": "同时出现：{others}。"
 "The documentation doesn't list {dtype} for {name}.":
   "文档未将 {dtype} 列为 {name} 支持的类型。"
 "Only at magnitudes beyond 1e±15": "仅在量级超出 1e±15 时出现"
 "At the end of the list: {names}.": "位于列表末尾：{names}。"
 "These findings": "这些发现"
-"Gradients asked for": "所求的梯度"
+"Requested gradients": "所求的梯度"
 "within 1 ULP": "1 ULP 以内"
 "at {x}": "所在的 {x}"
 "{x} takes all {count} finite values of {dtype}.":

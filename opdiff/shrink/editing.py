@@ -1,15 +1,19 @@
-"""Change a case by the names of its arguments, and keep what depends on a shape in step with it."""
+"""Change a case by the names of its arguments, and adapt the arguments that depend on a shape."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec, walk
 from opdiff.cases.case import Case
+from opdiff.dtypes import Array, number_text
 from opdiff.ops.binding import bind
 
 Shape = tuple[int, ...]
@@ -28,8 +32,43 @@ def with_tensors(case: Case, changed: Mapping[str, Any]) -> Case:
     return case.map(lambda leaf: next(specs) if isinstance(leaf, TensorSpec) else leaf)
 
 
+def with_fields(case: Case, names: Collection[str], **fields: Any) -> Case:
+    """Set fields of these tensors. `values=None` has the values drawn again."""
+    return with_tensors(case, {k: replace(x, **fields) for k, x in tensors(case).items() if k in names})
+
+
+def with_shapes(case: Case, shapes: Mapping[str, Sequence[int]]) -> Case:
+    return with_tensors(case, {k: reshaped(x, shapes[k]) for k, x in tensors(case).items() if k in shapes})
+
+
+def with_values(case: Case, arrays: Mapping[str, Array]) -> Case:
+    specs = tensors(case)
+    return with_tensors(case, {name: filled(specs[name], array) for name, array in arrays.items()})
+
+
+def filled(spec: TensorSpec, array: Array) -> TensorSpec:
+    """The tensor with these values, in its own dtype. Values that repeat are written once."""
+    return replace(spec, values=period(dtypes.cast(array, spec.dtype).reshape(-1)) if array.size else None)
+
+
+def as_upstream(values: Array) -> tuple[complex, ...]:
+    """Python numbers with no more digits than the dtype needs."""
+    kind = complex if np.iscomplexobj(values) else float
+    return tuple(kind(number_text(value)) for value in np.ravel(values))
+
+
+def period(values: Array) -> Array:
+    """The shortest start, of up to 16 values, that repeats to give them all."""
+    for n in range(1, min(values.size, 17)):
+        if values[n : n + 64].tobytes() == values[:-n][:64].tobytes() and (
+            values[n:].tobytes() == values[:-n].tobytes() and (n == 1 or values.size >= 2 * n)
+        ):
+            return values[:n]
+    return values
+
+
 def arguments(case: Case) -> dict[str, Any]:
-    """The arguments that the line spells out, by name."""
+    """The arguments that the line gives, by name."""
     op = None if (binding := bind(case)).is_respelled else binding.op
     parameters = op.signature.parameters.values() if op else ()
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -55,9 +94,7 @@ def is_count(parameter: str) -> bool:
 
 def integers(case: Case, among: Callable[[str], bool] = is_count) -> list[int]:
     found: list[Any] = []
-    walk(
-        [value for name, value in arguments(case).items() if among(name)], lambda leaf, _: found.append(leaf)
-    )
+    walk([v for name, v in arguments(case).items() if among(name)], lambda leaf, _: found.append(leaf))
     return [n for n in found if type(n) is int]
 
 
@@ -113,7 +150,7 @@ def refitted(case: Case, changed: Mapping[str, TensorSpec]) -> Case:
     return with_arguments(with_tensors(case, changed), fitted)
 
 
-def holds(shape: Sequence[int], size: int) -> bool:
+def can_reshape(shape: Sequence[int], size: int) -> bool:
     """Whether `reshape` could give this shape to so many elements."""
     product = abs(math.prod(shape))
     return size % product == 0 if -1 in shape and product else size == product
@@ -122,7 +159,7 @@ def holds(shape: Sequence[int], size: int) -> bool:
 def _fit_shape(shape: Sequence[int], sizes: Mapping[int, int], old: int, new: int) -> list[int]:
     """A shape that held a tensor's `old` elements is made to hold its `new` ones."""
     fitted = [sizes.get(n, n) if n > 1 else n for n in shape]
-    if holds(fitted, new) or not holds(shape, old) or not new:
+    if can_reshape(fitted, new) or not can_reshape(shape, old) or not new:
         return fitted
     *others, widest = sorted(range(len(shape)), key=lambda i: math.inf if shape[i] == -1 else shape[i])
     for i in others:

@@ -27,14 +27,14 @@ def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
         case = Case.parse(case_or_line) if isinstance(case_or_line, str) else case_or_line
     except LineError:
         return examine(case_or_line, settings)
-    frugal = replace(settings, memory=min(settings.memory, _MEMORY))
-    as_given = examine(case, frugal) if _largest(case) <= 2 * ELEMENTS else None
+    limited = replace(settings, memory=min(settings.memory, _MEMORY))
+    as_given = examine(case, limited) if _largest(case) <= 2 * ELEMENTS else None
     if as_given and as_given.verdict != "too-large":
         return replace(as_given, settings=settings)
     tried: list[Record] = []
     for elements in (ELEMENTS, math.isqrt(ELEMENTS)):
         for smaller in dict.fromkeys(scaled_down(case, elements)):
-            tried.append(record := examine(smaller, frugal))
+            tried.append(record := examine(smaller, limited))
             if record.checked or record.verdict in ("crash", "timeout", "no-kernel", "no-twin"):
                 return _noted(record, case, settings)
         if tried and all(record.verdict != "too-large" for record in tried):
@@ -45,7 +45,7 @@ def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
 
 
 def scaled_down(case: Case, elements: int) -> Iterator[Case]:
-    """Smaller calls, the most faithful first. Only running one tells whether it is still valid."""
+    """Smaller calls, the closest to the original first. Only running one tells whether it is still valid."""
     shapes = _shapes(case)
     for sizes in (_longest_first(shapes, elements), _evenly(shapes, elements)):
         if sizes:
@@ -65,7 +65,7 @@ def _shapes(case: Case) -> list[Shape]:
 def _is_reshape(case: Case, name: str) -> bool:
     """Whether the argument only rearranges a tensor's elements, so that it follows the tensor."""
     shape = editing.integers(case, name.__eq__)
-    return "shape" in name and any(editing.holds(shape, x.size) for x in case.tensors[:1])
+    return "shape" in name and any(editing.can_reshape(shape, x.size) for x in case.tensors[:1])
 
 
 def _largest(case: Case) -> int:
@@ -73,7 +73,7 @@ def _largest(case: Case) -> int:
 
 
 def _longest_first(shapes: list[Shape], elements: int) -> dict[int, int]:
-    """Take it all out of the longest axis, as far as that goes. An axis of 1 would broadcast, so 2 stay."""
+    """Shorten the longest axes first. A length of 1 would broadcast, so the least is 2."""
     sizes: dict[int, int] = {}
     for shape in sorted(shapes, key=math.prod, reverse=True):
         for n, repeats in sorted(Counter(shape).items(), reverse=True):
@@ -93,7 +93,6 @@ def _evenly(shapes: list[Shape], elements: int) -> dict[int, int]:
 
 def _with_counts(smaller: Case, case: Case, sizes: dict[int, int]) -> Case:
     """Sizes and positions among the arguments shrink with the shortest axis that they fitted in."""
-
     kept = {n for x in case.tensors for n in x.shape if n not in sizes}
 
     def scaled(count: int) -> int:

@@ -20,8 +20,13 @@ from opdiff.checks.examine import examine
 from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError, OutOfTime
 from opdiff.shrink import shapes, values
-from opdiff.shrink.editing import tensors, with_tensors
-from opdiff.shrink.shrinker import Shrinker, as_upstream, spelt_out
+from opdiff.shrink.editing import (
+    as_upstream,
+    tensors,
+    with_fields,
+    with_values,
+)
+from opdiff.shrink.shrinker import Shrinker
 from opdiff.shrink.symptom import Symptom, symptoms
 
 _LONGEST = 1000  # values that a line should carry for one tensor
@@ -92,12 +97,12 @@ def check_budget(budget: float) -> None:
 
 def _reproducers(record: Record) -> Iterator[Case]:
     """Lines that should give this record again, the best first: short, and needing no seed."""
-    case = spelt_out(record, record.inputs)
-    long = {k: x for k, x in tensors(case).items() if x.values is not None and x.values.size > _LONGEST}
-    cases = [with_tensors(case, {k: replace(x, values=None) for k, x in long.items()})] if long else []
-    fed = next(iter(record.upstream.values()), None)
+    assert record.case is not None
+    case = with_values(record.case, record.inputs)
+    long = [name for name, x in tensors(case).items() if x.values is not None and x.values.size > _LONGEST]
+    upstream = next(iter(record.upstream.values()), None)
     has_gradient = any(dtypes.is_inexact(x.dtype) for x in case.tensors)
-    for variant in [*cases, case]:
-        if case.upstream is None and has_gradient and fed is not None and 0 < fed.size <= _LONGEST:
-            yield replace(variant, upstream=as_upstream(fed))
+    for variant in dict.fromkeys([with_fields(case, long, values=None), case]):
+        if case.upstream is None and has_gradient and upstream is not None and 0 < upstream.size <= _LONGEST:
+            yield replace(variant, upstream=as_upstream(upstream))
         yield variant

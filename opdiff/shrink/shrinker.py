@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-import numpy as np
-
-from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.checks.examine import examine
 from opdiff.checks.record import Record
-from opdiff.dtypes import Array, number_text
 from opdiff.errors import OutOfTime
 from opdiff.ops.binding import bind
-from opdiff.shrink.backward import could_occur
-from opdiff.shrink.editing import tensors, with_tensors
+from opdiff.shrink.editing import (
+    with_fields,
+    with_values,
+)
 from opdiff.shrink.symptom import SHARED, Symptom, symptoms, worst_index
-from opdiff.shrink.validity import Unsuitable, drawn, is_elementwise, is_opaque, out_of_range
+from opdiff.shrink.validity import Unsuitable, could_occur, drawn, is_elementwise, is_opaque, out_of_range
 
 _LEAST_TIMEOUT = 5.0
 
 
 class Shrinker:
     case: Case
-    """The simplest so far. It spells out its values, but for those that a recipe must draw anew."""
+    """The simplest so far. It has explicit values, except those that a recipe must draw again."""
     record: Record
     focus: tuple[int, ...] | None
     """Where in its result the difference shows best."""
@@ -35,7 +33,7 @@ class Shrinker:
         self.symptom, self.deadline, self.attempts = symptom, time.monotonic() + budget, attempts
         standard = replace(record.settings.standard, audit=symptom.kind == SHARED)
         self.settings = replace(record.settings, confirm=False, standard=standard, deadline=self.deadline)
-        self.exempt = out_of_range(bind(record.case), record.inputs)  # the user's own, and maybe the point
+        self.exempt = out_of_range(bind(record.case), record.inputs)  # the user may mean these
         self.start = record.case
         self.accepted: list[Record] = []
         self.seen: set[int] = set()
@@ -84,44 +82,33 @@ class Shrinker:
         assert record.case is not None
         binding = bind(record.case)
         fixed = [name for name in binding.inputs if is_elementwise(binding) or not is_opaque(binding, name)]
-        self.case = spelt_out(record, fixed)
+        self.case = with_values(record.case, {name: record.inputs[name] for name in fixed})
         self.record, self.focus = record, worst_index(record, symptom.difference)
         self.accepted = [*self.accepted[-3:], record]
         self.seen.add(hash(self.case))
 
     def _within_range(self, case: Case) -> Case:
-        """Indices that no longer fit are drawn anew. Raises `Unsuitable` if none can fit."""
+        """Indices that no longer fit are drawn again. Raises `Unsuitable` if none can fit."""
         binding = bind(case)
         if not (binding.op and binding.op.recipes) or binding.misfit:
             return case
         if broken := out_of_range(binding, drawn(case, self.settings.seed)) - self.exempt:
-            case = with_tensors(case, {k: replace(binding.inputs[k].spec, values=None) for k in broken})
+            case = with_fields(case, broken, values=None)
             drawn(case, self.settings.seed)
         return case
+
+
+def repeated(candidates: Callable[[Case], Iterable[Case]]) -> Callable[[Shrinker], None]:
+    """A step that moves to the first candidate with the symptom, until none has it."""
+
+    def step(shrinker: Shrinker) -> None:
+        while shrinker.first(candidates(shrinker.case)):
+            pass
+
+    return step
 
 
 def spelt_out(record: Record, names: Iterable[str]) -> Case:
     """The record's case, with the values that these inputs had."""
     assert record.case is not None
-    specs = tensors(record.case)
-    return with_tensors(record.case, {name: holding(specs[name], record.inputs[name]) for name in names})
-
-
-def holding(spec: TensorSpec, array: Array) -> TensorSpec:
-    return replace(spec, values=period(array.reshape(-1)) if array.size else None)
-
-
-def as_upstream(values: Array) -> tuple[complex, ...]:
-    """Python numbers with no more digits than the dtype needs."""
-    kind = complex if np.iscomplexobj(values) else float
-    return tuple(kind(number_text(value)) for value in np.ravel(values))
-
-
-def period(values: Array) -> Array:
-    """The shortest start, of up to 16 values, that repeats to give them all."""
-    for n in range(1, min(values.size, 17)):
-        if values[n : n + 64].tobytes() == values[:-n][:64].tobytes() and (
-            values[n:].tobytes() == values[:-n].tobytes() and (n == 1 or values.size >= 2 * n)
-        ):
-            return values[:n]
-    return values
+    return with_values(record.case, {name: record.inputs[name] for name in names})

@@ -1,4 +1,4 @@
-"""Which values a search may give an input, so that an invalid one is never blamed on a framework."""
+"""Which calls a search may make up, so that an invalid one is never blamed on a framework."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.ops.binding import Binding, bind
 from opdiff.ops.drawing import Arguments, draw_inputs
 from opdiff.ops.facts import evaluate
 from opdiff.ops.inputs import Between, Index, Recipe, Within, anything
+from opdiff.shrink.editing import integers, with_fields
 
 
 class Unsuitable(Exception):
@@ -30,6 +32,18 @@ def drawn(case: Case, seed: int) -> dict[str, Array]:
     if any(binding.inputs[name].spec.values is None for name in broken):  # the range is empty
         raise Unsuitable
     return inputs
+
+
+def redrawn(case: Case) -> Case:
+    """Values that were valid for other shapes or options are left for their recipes to draw."""
+    binding = bind(case)
+    return with_fields(case, [name for name in binding.inputs if recipe_of(binding, name)], values=None)
+
+
+def free_inputs(case: Case) -> dict[str, Between]:
+    """The inputs that may take any value, with their domains."""
+    binding = bind(case)
+    return {name: span for name in binding.inputs if (span := domain(binding, name))}
 
 
 def recipe_of(binding: Binding, name: str) -> Recipe | None:
@@ -79,3 +93,59 @@ def out_of_range(binding: Binding, inputs: Mapping[str, Array]) -> set[str]:
         return True
 
     return {name for name, x in inputs.items() if not obeys(recipe_of(binding, name), dtypes.widen(x))}
+
+
+def could_occur(case: Case, start: Case, *, has_twin: bool) -> bool:
+    """For a gradient kernel, whether a real backward could make this call. Such a kernel checks no input."""
+    if not ("._C_ops." in case.api and case.api.endswith("_grad")):
+        return True
+    new, old = bind(case), bind(start)
+    if new.inputs.keys() != old.inputs.keys() or _has_impossible_output(new) > _has_impossible_output(old):
+        return False
+    pairs = [(old.inputs[name].spec, x.spec) for name, x in new.inputs.items()]
+    if len({(a.dtype, b.dtype) for a, b in pairs}) > len({a.dtype for a, _ in pairs}):
+        return False
+    if any(dtypes.is_inexact(a.dtype) != dtypes.is_inexact(b.dtype) for a, b in pairs):
+        return False
+    emptied = [name for name, x in new.inputs.items() if old.inputs[name].spec.size and not x.spec.size]
+    if emptied and all(is_opaque(new, name) for name in emptied):  # no recipe checks an empty tensor
+        return False
+    if has_twin and _runs_forward(new):
+        return True
+    return _settings(case) == _settings(start) and _shapes_agree(pairs, {1, *integers(start)} - {0})
+
+
+def _runs_forward(binding: Binding) -> bool:
+    """Whether the twin computes the forward from every tensor, and so refuses any that don't fit together."""
+    parameters = binding.op.signature.parameters if binding.op and "backward:" in binding.api else ()
+    return all(x.parameter in parameters for x in binding.inputs.values())
+
+
+def _settings(case: Case) -> object:
+    return case.map(lambda leaf: None if isinstance(leaf, TensorSpec) else leaf).args
+
+
+def _shapes_agree(pairs: list[tuple[TensorSpec, TensorSpec]], fixed: set[int]) -> bool:
+    """Tensors of one shape may take any other, though a square stays one.
+
+    Among several shapes only sizes may change: equal ones alike, and 1 or a size that a setting names not at all.
+    """
+    if len({(a.shape, b.shape) for a, b in pairs}) == 1 and (fixed - {1}).isdisjoint(pairs[0][0].shape):
+        old, new = (x.shape[-2:] for x in pairs[0])
+        return len(old) < 2 or old[0] != old[1] or len(set(new)) < 2
+    sizes = {n: n for n in fixed}
+    return all(
+        len(a.shape) == len(b.shape)
+        and all(sizes.setdefault(n, m) == m for n, m in zip(a.shape, b.shape, strict=True))
+        for a, b in pairs
+    )
+
+
+def _has_impossible_output(binding: Binding) -> bool:
+    """Whether `out` holds a value that the forward never gives, as 2 for tanh."""
+    if "out" not in binding.inputs or not isinstance(span := recipe_of(binding, "out"), Between):
+        return False
+    if (values := binding.inputs["out"].spec.values) is None:
+        return False
+    values = dtypes.widen(values)
+    return values.dtype.kind == "f" and bool(((values < span.low) | (values > span.high)).any())

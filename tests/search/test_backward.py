@@ -3,7 +3,7 @@
 import pytest
 
 import opdiff
-from opdiff.shrink.backward import could_occur
+from opdiff.shrink.validity import could_occur
 
 
 def call(name, *tensors, settings=""):

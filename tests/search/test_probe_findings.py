@@ -13,10 +13,9 @@ from opdiff.checks.settings import Settings
 from opdiff.cli import main
 from opdiff.search.probe import forms, lengths
 from opdiff.search.probe.documentation import Documentation
-from opdiff.search.probe.options import axis_pairs, option_variations
+from opdiff.search.probe.options import axis_pairs, key_variations, option_variations
 from opdiff.search.probe.schedule import Schedule
 from opdiff.search.probe.search import Search, starting_case
-from opdiff.search.probe.subscripts import key_variations
 from opdiff.shrink.validity import Unsuitable
 
 
@@ -123,7 +122,7 @@ def test_findings_are_ranked_by_the_inputs_that_they_need():
 
 
 def test_one_fault_in_two_results_is_one_finding():
-    assert "With it: grad:y" in repr(probed())
+    assert "also shows as: grad:y" in repr(probed())
 
 
 def test_extreme_magnitudes_are_folded_away():

@@ -1,4 +1,4 @@
-"""Which of a probe's findings are one and the same. One fault shows under many values, and is told once."""
+"""Which of a probe's findings are the same. One fault shows with many values, and is reported once."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ from opdiff.checks.record import Record
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.search.probe import forms
-from opdiff.search.probe.values import free_inputs
-from opdiff.shrink.editing import tensors, with_tensors
-from opdiff.shrink.shrinker import as_upstream, period
+from opdiff.shrink.editing import (
+    as_upstream,
+    period,
+    with_fields,
+    with_values,
+)
 from opdiff.shrink.symptom import SHARED, Inputs, Symptom, input_class, seriousness, symptoms, worst_index
-from opdiff.shrink.validity import is_elementwise
+from opdiff.shrink.validity import free_inputs, is_elementwise
 
 Calls = Mapping[Hashable, set[Case | None]]
 """By a symptom's identity: the calls that show it."""
@@ -68,15 +71,19 @@ def identity(symptom: Symptom, record: Record) -> Hashable:
     return symptom.kind, symptom.place, symptom.right, symptom.failures, is_about_values and family
 
 
-def tells(told: Counterexample, other: Counterexample, calls: Calls) -> bool:
+def makes_redundant(reported: Counterexample, other: Counterexample, calls: Calls) -> bool:
     """Whether a reader of the first finding learns nothing from the second."""
-    a, b = told.symptom, other.symptom
+    a, b = reported.symptom, other.symptom
     is_same_place = a.place == b.place and a.failures == b.failures
     if is_same_place and b.right in _UNCLEAR and b.kind in (a.kind, "unexplained"):
-        return True  # an example that the experiments left unclear is likely a blurred copy
-    if (theirs := identity(b, other.record)) not in (identity(x, told.record) for x in symptoms(told.record)):
+        return True  # an example that the experiments left unclear is likely the same fault
+    if (theirs := identity(b, other.record)) not in (
+        identity(x, reported.record) for x in symptoms(reported.record)
+    ):
         return False
-    together = calls[theirs] & calls[identity(a, told.record)]  # a gradient that is always missing is in all
+    together = (
+        calls[theirs] & calls[identity(a, reported.record)]
+    )  # a gradient that is always missing is in all
     return (b.kind in (a.kind, SHARED) and a.where == b.where) or 2 * len(together) > len(calls[theirs])
 
 
@@ -84,7 +91,8 @@ def one_for_each_fault(examples: list[Counterexample], calls: Calls) -> list[Cou
     """Ranked. Each names the other symptoms of its call that get no finding of their own."""
     kept: list[Counterexample] = []
     for example in sorted(examples, key=lambda example: example.rank):
-        kept += [] if any(tells(told, example, calls) for told in kept) else [example]
+        if not any(makes_redundant(reported, example, calls) for reported in kept):
+            kept.append(example)
     own = {(x.symptom.kind, x.symptom.place) for x in kept}
     return [
         replace(x, also=tuple(s for s in symptoms(x.record) if (s.kind, s.place) not in own)) for x in kept
@@ -94,8 +102,7 @@ def one_for_each_fault(examples: list[Counterexample], calls: Calls) -> list[Cou
 def ordinary(case: Case, dtype: str | None) -> Case:
     """The same shapes and arguments, with drawn values of this dtype."""
     case = replace(forms.retyped(dtype, case) if dtype else case, upstream=None)
-    specs = tensors(case)
-    return with_tensors(case, {name: replace(specs[name], values=None) for name in free_inputs(case)})
+    return with_fields(case, free_inputs(case), values=None)
 
 
 def isolated(record: Record, symptom: Symptom) -> Iterator[Case]:
@@ -105,15 +112,15 @@ def isolated(record: Record, symptom: Symptom) -> Iterator[Case]:
     if case is None or worst is None or not is_elementwise(bind(case)):
         return
     assert difference is not None and difference.mask is not None
-    specs, mask = tensors(case), difference.mask
+    mask = difference.mask
     arrays = [*record.inputs.values(), *record.upstream.values()]
     if any(x.shape != mask.shape for x in arrays) or all(period(x.reshape(-1)).size == 1 for x in arrays):
         return
     first, last = map(tuple, np.argwhere(mask)[[0, -1]])
     for index in dict.fromkeys([worst, first, last]):
-        filled = {k: replace(x, values=np.reshape(record.inputs[k][index], 1)) for k, x in specs.items()}
+        values = {name: np.reshape(x[index], 1) for name, x in record.inputs.items()}
         upstream = next((as_upstream(g[index]) for g in record.upstream.values()), None)
-        yield replace(with_tensors(case, filled), upstream=upstream)
+        yield replace(with_values(case, values), upstream=upstream)
 
 
 def masks(record: Record, where: str) -> list[Array]:
@@ -125,7 +132,7 @@ def covers(masks: list[Array], mask: Array) -> bool:
     return bool(alike) and bool(np.logical_or.reduce([~mask, *alike]).all())
 
 
-def leading(example: Counterexample) -> Counterexample:
+def with_symptom_first(example: Counterexample) -> Counterexample:
     """The call may differ in other ways too. The one that it is an example of comes first."""
     record = example.record
     first = next((x.difference for x in symptoms(record) if example.symptom.is_kept_by(x)), None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +13,17 @@ from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.ops.binding import bind
-from opdiff.search.probe.values import free_inputs
-from opdiff.search.probe.variation import Trust, Variation, redrawn
+from opdiff.search.probe.variation import Trust, Variation, guess
 from opdiff.shrink import editing
-from opdiff.shrink.editing import dense_strides, reshaped, tensors, with_tensors
-from opdiff.shrink.validity import is_elementwise, is_opaque
+from opdiff.shrink.editing import (
+    dense_strides,
+    tensors,
+    with_fields,
+    with_shapes,
+    with_tensors,
+    with_values,
+)
+from opdiff.shrink.validity import free_inputs, is_elementwise, is_opaque, redrawn
 
 DTYPES = (
     "float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool",
@@ -37,19 +42,15 @@ def main_dtype(case: Case) -> str | None:
 
 
 def _data(case: Case) -> list[str]:
-    main, binding, free = main_dtype(case), bind(case), free_inputs(case)
-    names = [name for name, x in tensors(case).items() if x.dtype == main]
-    return [
-        name for name in names if name in free or dtypes.is_inexact(main or "") or is_elementwise(binding)
-    ]
+    main, free = main_dtype(case), free_inputs(case)
+    takes_all = dtypes.is_inexact(main or "") or is_elementwise(bind(case))
+    return [name for name, x in tensors(case).items() if x.dtype == main and (takes_all or name in free)]
 
 
 def retyped(dtype: str, case: Case, names: Sequence[str] = ()) -> Case:
     """The data, or only these inputs, in another dtype."""
-    specs = {name: x for name, x in tensors(case).items() if name in (names or _data(case))}
-    return with_tensors(
-        case, {k: replace(x, dtype=dtype, values=None) for k, x in specs.items() if x.dtype != dtype}
-    )
+    others = {name for name, x in tensors(case).items() if x.dtype != dtype}
+    return with_fields(case, others.intersection(names or _data(case)), dtype=dtype, values=None)
 
 
 def dtypes_for(case: Case) -> list[str]:
@@ -57,8 +58,8 @@ def dtypes_for(case: Case) -> list[str]:
     main, binding = main_dtype(case), bind(case)
     if main is None:
         return []
-    is_delicate = not is_elementwise(binding) and any(is_opaque(binding, name) for name in _data(case))
-    others = [d for d in DTYPES if not is_delicate or dtypes.is_inexact(d) == dtypes.is_inexact(main)]
+    needs_recipe = not is_elementwise(binding) and any(is_opaque(binding, name) for name in _data(case))
+    others = [d for d in DTYPES if not needs_recipe or dtypes.is_inexact(d) == dtypes.is_inexact(main)]
     return list(dict.fromkeys([main, *others]))
 
 
@@ -76,7 +77,7 @@ def scalar_operands(case: Case) -> Iterator[Variation]:
     data = _data(case)
     if len(data) > 1 and is_elementwise(bind(case)) and data[-1] in editing.arguments(case):
         for number in (2, 0.1, -1.5, 0, 300, 70000.0) if data[-1] in free_inputs(case) else (2, 2.5):
-            yield Variation(f"{data[-1]}={number}", partial(_with_scalar, data[-1], number), Trust.GUESS)
+            yield guess(f"{data[-1]}={number}", _with_scalar, data[-1], number)
 
 
 def _with_scalar(name: str, number: float, case: Case) -> Case:
@@ -84,9 +85,7 @@ def _with_scalar(name: str, number: float, case: Case) -> Case:
     case = editing.with_arguments(case, {name: number})
     free = {k: x for k, x in tensors(case).items() if k in free_inputs(case) and x.dtype in dtypes.INTEGERS}
     near = np.array([int(number), 1, 2, 3])
-    return with_tensors(
-        case, {k: replace(x, values=dtypes.cast(near[: x.size], x.dtype)) for k, x in free.items() if x.size}
-    )
+    return with_values(case, {name: near[: x.size] for name, x in free.items()})
 
 
 def sizes_of(case: Case) -> list[int]:
@@ -101,18 +100,18 @@ def shape_variations(case: Case) -> Iterator[Variation]:
     specs = dict(list(tensors(case).items())[:_MOST_TENSORS])
     for n in sizes_of(case)[:4]:
         yield Variation("empty tensors", partial(with_size, n, 0), Trust.LIKELY)
-        yield Variation("axes of length 1", partial(with_size, n, 1), Trust.GUESS)
-        yield Variation("axes of length 1", partial(_least, partial(with_size, n, 1)), Trust.GUESS)
-        yield Variation("odd lengths", partial(with_size, n, ODD), Trust.GUESS)
-        yield Variation("whole vectors", partial(with_size, n, 32), Trust.GUESS)
+        yield guess("axes of length 1", with_size, n, 1)
+        yield guess("axes of length 1", _with_counts_of_one, partial(with_size, n, 1))
+        yield guess("odd lengths", with_size, n, ODD)
+        yield guess("whole vectors", with_size, n, 32)
     takes_any_shape = is_elementwise(binding := bind(case)) and not (binding.op and binding.op.sparse)
     yield _shaped("0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if takes_any_shape else Trust.GUESS)
-    yield Variation("0-d tensors", partial(_least, _shaped("", dict.fromkeys(specs, ())).apply), Trust.GUESS)
+    yield guess("0-d tensors", _with_counts_of_one, _shaped("", dict.fromkeys(specs, ())).apply)
     yield _shaped(RANKS, {name: (x.size,) for name, x in specs.items()})
     for batch in ((3,), (2, 3)):
         yield _shaped(RANKS, {name: (*batch, *x.shape) for name, x in specs.items()})
     yield from _batches(specs)
-    yield from _own_lengths(specs)
+    yield from _unequal_lengths(specs)
     # A twin that is composed of several calls may broadcast labels or lengths that the operator doesn't.
     data = {name: x for name, x in specs.items() if takes_any_shape or name in free_inputs(case)}
     for name, x in data.items() if len(data) > 1 else ():
@@ -126,9 +125,9 @@ def shape_variations(case: Case) -> Iterator[Variation]:
 def for_modes(case: Case) -> Iterator[Variation]:
     """What a mode may need: square matrices, or labels that are like the data."""
     if len(sizes := sizes_of(case)) > 1:
-        yield Variation("square matrices", partial(with_size, sizes[1], sizes[0]), Trust.GUESS)
+        yield guess("square matrices", with_size, sizes[1], sizes[0])
     if any(x.dtype in dtypes.INTEGERS for x in case.tensors) and dtypes.is_inexact(case.tensors[0].dtype):
-        yield Variation("labels like the data", _with_labels_like_data, Trust.GUESS)
+        yield guess("labels like the data", _with_labels_like_data)
 
 
 def _with_labels_like_data(case: Case) -> Case:
@@ -136,7 +135,7 @@ def _with_labels_like_data(case: Case) -> Case:
     return with_tensors(case, {k: data for k, x in tensors(case).items() if x.dtype in dtypes.INTEGERS})
 
 
-def _least(reshape: Callable[[Case], Case], case: Case) -> Case:
+def _with_counts_of_one(reshape: Callable[[Case], Case], case: Case) -> Case:
     """A tiny tensor is valid only if the counts among the arguments, such as `k`, are 1 too."""
     return reshape(editing.map_integers(case, lambda n: min(n, 1)))
 
@@ -153,24 +152,19 @@ def _batches(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
             yield _shaped("empty batches", {key: (0, *y.shape[1:]) for key, y in group.items()}, Trust.LIKELY)
 
 
-def _own_lengths(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
+def _unequal_lengths(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
     """One axis changes in one tensor, or in those of one shape, while others of its size stay."""
     for name, x in specs.items():
         alike = [key for key in list(specs)[1:] if specs[key].shape == x.shape]
-        for (axis, n), names in itertools.product(
-            enumerate(x.shape), [[name], alike][: 1 + (alike[:1] == [name])]
-        ):
+        groups = [[name], alike] if alike[:1] == [name] else [[name]]
+        for (axis, n), names in itertools.product(enumerate(x.shape), groups):
             for length in (0, n - 1, 2 * n + 1) if len(specs) > 1 else (0,):
                 shapes = dict.fromkeys(names, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
                 yield _shaped("unequal lengths" if length else "empty tensors", shapes)
 
 
 def _shaped(label: str, shapes: Mapping[str, Any], trust: Trust = Trust.GUESS) -> Variation:
-    def apply(case: Case) -> Case:
-        specs = {name: x for name, x in tensors(case).items() if name in shapes}
-        return redrawn(with_tensors(case, {name: reshaped(x, shapes[name]) for name, x in specs.items()}))
-
-    return Variation(label, apply, trust)
+    return Variation(label, lambda case: redrawn(with_shapes(case, shapes)), trust)
 
 
 def _strided(name: str, step: int, case: Case) -> Case:
@@ -180,7 +174,7 @@ def _strided(name: str, step: int, case: Case) -> Case:
         return case
     order = range(len(x.shape))
     strides = dense_strides(x.shape, order if step == 1 else order[::-1], step)
-    return with_tensors(case, {name: replace(x, strides=strides)})
+    return with_fields(case, [name], strides=strides)
 
 
 def gradient_variations(case: Case) -> Iterator[Variation]:
@@ -193,7 +187,6 @@ def gradient_variations(case: Case) -> Iterator[Variation]:
 
 
 def with_gradients(names: Collection[str], case: Case) -> Case:
-    floats = {name: x for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)}
-    return with_tensors(
-        case, {name: replace(x, stop_gradient=name not in names) for name, x in floats.items()}
-    )
+    floats = {name for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)}
+    case = with_fields(case, floats, stop_gradient=True)
+    return with_fields(case, floats.intersection(names), stop_gradient=False)

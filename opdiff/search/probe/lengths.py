@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -13,11 +12,14 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.ops.binding import bind
 from opdiff.search.probe import forms
-from opdiff.search.probe.values import free_inputs
-from opdiff.search.probe.variation import Trust, Variation, redrawn
+from opdiff.search.probe.variation import Variation, guess
 from opdiff.shrink import editing
-from opdiff.shrink.editing import reshaped, tensors, with_tensors
-from opdiff.shrink.validity import Unsuitable, is_elementwise
+from opdiff.shrink.editing import (
+    tensors,
+    with_shapes,
+    with_values,
+)
+from opdiff.shrink.validity import Unsuitable, free_inputs, is_elementwise, redrawn
 
 DTYPES = ("float32", "float16", "bfloat16")
 SHORTEST = 4096  # twice the count at which float16 stops counting
@@ -35,7 +37,7 @@ def long_axis(n: int) -> Variation:
                 return _constant(longer)
         raise Unsuitable
 
-    return Variation("long reductions", apply, Trust.GUESS)
+    return guess("long reductions", apply)
 
 
 def longest_axis(n: int) -> Variation:
@@ -47,7 +49,7 @@ def longest_axis(n: int) -> Variation:
             raise Unsuitable
         return replace(forms.with_gradients((), _constant(longer)), upstream=None)
 
-    return Variation("millions of elements", apply, Trust.GUESS)
+    return guess("millions of elements", apply)
 
 
 def long_broadcasts(case: Case) -> Iterator[Variation]:
@@ -56,18 +58,18 @@ def long_broadcasts(case: Case) -> Iterator[Variation]:
     if is_elementwise(bind(case)) and len(specs) > 1:
         for name in (name for name, x in specs.items() if dtypes.is_inexact(x.dtype)):
             for own, others in (((1,), (_LONG,)), ((2,), (_LONG, 2))):
-                yield Variation("long broadcasts", partial(_broadcast, name, own, others), Trust.GUESS)
+                yield guess("long broadcasts", _broadcast, name, own, others)
     for name, value in editing.arguments(case).items() if specs else ():
         if re.search("shape|repeat", name) and isinstance(value, int | list | tuple):
             counts = [value] if isinstance(value, int) else value
             for i in range(len(counts)):
                 longer = _LONG if isinstance(value, int) else [*counts[:i], _LONG, *counts[i + 1 :]]
-                yield Variation("long broadcasts", partial(_repeated, name, longer), Trust.GUESS)
+                yield guess("long broadcasts", _repeated, name, longer)
 
 
 def _broadcast(name: str, own: tuple[int, ...], others: tuple[int, ...], case: Case) -> Case:
-    specs = {key: reshaped(x, own if key == name else others) for key, x in tensors(case).items()}
-    return _constant(redrawn(with_tensors(case, specs)))
+    shapes = dict.fromkeys(tensors(case), others) | {name: own}
+    return _constant(redrawn(with_shapes(case, shapes)))
 
 
 def _repeated(name: str, counts: object, case: Case) -> Case:
@@ -80,14 +82,7 @@ def _elements(case: Case) -> int:
 
 def _constant(case: Case) -> Case:
     """Each long input gets another multiple, since the difference of two equal ones is nothing to add up."""
-    free = free_inputs(case)
-    long = {
-        k: x
-        for k, x in tensors(case).items()
-        if k in free and x.size >= SHORTEST and dtypes.is_inexact(x.dtype)
-    }
-    filled = {
-        name: replace(x, values=dtypes.cast(np.array([_TENTH * (1 + 2 * i)]), x.dtype))
-        for i, (name, x) in enumerate(long.items())
-    }
-    return replace(with_tensors(case, filled), upstream=(_TENTH,))
+    free = {name: x for name, x in tensors(case).items() if name in free_inputs(case)}
+    long = [name for name, x in free.items() if x.size >= SHORTEST and dtypes.is_inexact(x.dtype)]
+    values = {name: np.array([_TENTH * (1 + 2 * i)]) for i, name in enumerate(long)}
+    return replace(with_values(case, values), upstream=(_TENTH,))

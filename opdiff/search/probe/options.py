@@ -12,8 +12,12 @@ import math
 import re
 import typing
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal
+
+import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
@@ -22,8 +26,10 @@ from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.ops.op import Op
 from opdiff.search.probe.documentation import Documentation
-from opdiff.search.probe.variation import Trust, Variation, redrawn
+from opdiff.search.probe.variation import Trust, Variation, guess
 from opdiff.shrink import editing
+from opdiff.shrink.editing import with_shapes
+from opdiff.shrink.validity import redrawn
 
 _UNVARIED = "^name$|^out$|seed|device|place|pin_memory|requires_grad|stop_gradient|_func"
 _BY_NAME: dict[str, tuple[Any, ...]] = {
@@ -48,6 +54,13 @@ _BY_NAME: dict[str, tuple[Any, ...]] = {
     "idx|_index$|offset|diagonal|shifts|decimals": (0, 1, -1, 2),
 }  # fmt: skip
 _SIGNED = re.compile("alpha|bias|value|exponent|^(y|scale|weight|min)$")
+_INDEXED_SHAPE = (2, 2, 3)  # an index that goes to the wrong one of the first two axes is still in range
+_POSITIONS = np.array([1, 0])
+_COMMON_KEYS: tuple[Any, ...] = (None, slice(None), 1, ..., _POSITIONS)
+_RARE_KEYS: tuple[Any, ...] = (
+    -1, slice(1, None, 2), slice(None, None, -1), slice(1, 1), [1, -2], True,
+    np.array(1), np.array([[1], [0]]), np.array([True, False]),
+)  # fmt: skip
 
 
 class _Tensor:
@@ -60,29 +73,29 @@ def option_variations(case: Case, documentation: Documentation) -> dict[str, lis
     if binding.op is None or binding.misfit or binding.is_respelled:
         return {}
     given, variations = editing.arguments(case), {}
-    with_tensors = {tensor.parameter for tensor in binding.inputs.values()}
+    takes_tensors = {tensor.parameter for tensor in binding.inputs.values()}
     for name, parameter in binding.op.signature.parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         now = given.get(name, parameter.default)
-        values: dict[str, tuple[Any, Trust]] = {}
-        if name not in with_tensors:
-            candidates = list(_candidates(binding.op, parameter, now, case))
+        by_text: dict[str, Variation] = {}
+        if name not in takes_tensors:
+            kinds, literals = _declared(binding.op, parameter)
+            values = literals or _guesses(name, now, kinds, binding.op, case)
             if not re.search(_UNVARIED, name):
-                usual = [now, *(value for value, _ in candidates)]
-                candidates += [(v, Trust.GUESS) for v in _other_forms(documentation, name, usual, case)]
-            for value, trust in candidates:
-                values.setdefault(repr(value), (value, trust))
+                values = [*values, *_other_forms(documentation, name, [now, *values], case)]
+            for i, value in enumerate(values):
+                trust = Trust.LIKELY if i < len(literals) else Trust.GUESS
+                by_text.setdefault(repr(value), _variation(name, value, trust))
         if parameter.default is not parameter.empty:
-            values[repr(parameter.default)] = parameter.default, Trust.GUESS
-        values.pop(repr(now), None)
-        variations[name] = [_variation(name, value, trust) for value, trust in values.values()]
+            by_text[repr(parameter.default)] = _variation(name, parameter.default)
+        variations[name] = [variation for text, variation in by_text.items() if text != repr(now)]
     return variations
 
 
-def _variation(name: str, value: Any, trust: Trust) -> Variation:
+def _variation(name: str, value: Any, trust: Trust = Trust.GUESS) -> Variation:
     label = f"{name}=Tensor" if isinstance(value, TensorSpec) else f"{name}={value!r}"
-    return Variation(label, partial(_given, name, value), trust, isinstance(value, str | bool))
+    return Variation(label, partial(_given, name, value), trust, value)
 
 
 def _given(name: str, value: Any, case: Case) -> Case:
@@ -90,10 +103,7 @@ def _given(name: str, value: Any, case: Case) -> Case:
         was_last = str(bind(case).named.get(name)).endswith("C")
         if was_last != str(value).endswith("C"):  # the channels move with it
             moved = (shape[0], shape[-1], *shape[1:-1]) if was_last else (shape[0], *shape[2:], shape[1])
-            alike = {
-                k: editing.reshaped(x, moved) for k, x in editing.tensors(case).items() if x.shape == shape
-            }
-            case = editing.with_tensors(case, alike)
+            case = with_shapes(case, {k: moved for k, x in editing.tensors(case).items() if x.shape == shape})
     return redrawn(editing.with_arguments(case, {name: value}))
 
 
@@ -119,7 +129,7 @@ def _other_forms(documentation: Documentation, name: str, usual: list[Any], case
 def written_result(result: Array | None, documentation: Documentation) -> Iterator[Variation]:
     """`out=`, which a call may accept and then ignore."""
     if result is not None and "tensor" in documentation.types("out"):
-        yield _variation("out", TensorSpec(result.shape, result.dtype.name), Trust.GUESS)
+        yield _variation("out", TensorSpec(result.shape, result.dtype.name))
 
 
 def axis_pairs(case: Case) -> Iterator[Variation]:
@@ -128,54 +138,38 @@ def axis_pairs(case: Case) -> Iterator[Variation]:
     if binding.op is None or binding.misfit or binding.is_respelled or not case.tensors:
         return
     names = [name for name in binding.op.signature.parameters if editing.is_axis(name) and name != "dim"]
-    specs = editing.tensors(case)
     missing = max(0, 3 - len(case.tensors[0].shape))
-    deeper = {name: editing.reshaped(x, (3, 2, 4)[:missing] + x.shape) for name, x in specs.items()}
-    cubes = {name: editing.reshaped(x, [3] * len(x.shape)) for name, x in deeper.items()}
+    deeper = {name: (3, 2, 4)[:missing] + x.shape for name, x in editing.tensors(case).items()}
+    cubes = {name: (3,) * len(shape) for name, shape in deeper.items()}
     pairs = [*itertools.permutations(range(3), 2), (-1, 0), (-1, -3), (1, -1)]
     for pair, shapes in itertools.product(pairs if names else (), (deeper, cubes)):
         axes = dict(zip(names, pair, strict=False)) if len(names) > 1 else {names[0]: list(pair)}
-        yield Variation("pairs of axes", partial(_with_axes, axes, shapes), Trust.GUESS)
+        yield guess("pairs of axes", _with_axes, axes, shapes)
     for axis in range(-3, 3) if len(names) == 1 else ():
-        yield Variation(f"{names[0]}={axis}", partial(_with_axes, {names[0]: axis}, deeper), Trust.GUESS)
+        yield guess(f"{names[0]}={axis}", _with_axes, {names[0]: axis}, deeper)
 
 
-def _with_axes(axes: dict[str, Any], shapes: dict[str, TensorSpec], case: Case) -> Case:
-    specs = {k: editing.reshaped(x, shapes[k].shape) for k, x in editing.tensors(case).items() if k in shapes}
-    return redrawn(editing.with_arguments(editing.with_tensors(case, specs), axes))
+def _with_axes(axes: dict[str, Any], shapes: dict[str, editing.Shape], case: Case) -> Case:
+    return redrawn(editing.with_arguments(with_shapes(case, shapes), axes))
 
 
-def _candidates(op: Op, parameter: inspect.Parameter, now: Any, case: Case) -> Iterator[tuple[Any, Trust]]:
-    name = parameter.name
-    kinds, literals = _declared(op, parameter)
-    if literals:
-        yield from ((value, Trust.LIKELY) for value in literals)
-        return
+def _guesses(name: str, now: Any, kinds: set[Any], op: Op, case: Case) -> list[Any]:
     if bool in kinds or isinstance(now, bool):
-        yield from ((value, Trust.GUESS) for value in (False, True))
-        return
-    known = next((values for pattern, values in _BY_NAME.items() if re.search(pattern, name)), None)
-    if known is not None:
-        guesses = list(known)
-    elif editing.is_axis(name):
-        guesses = _axes(now, case)
-    else:
-        guesses = _numbers(name, now, kinds) + (
-            _tensors(case) if _Tensor in kinds or name in op.recipes else []
-        )
-    yield from ((value, Trust.GUESS) for value in guesses)
+        return [False, True]
+    for pattern, values in _BY_NAME.items():
+        if re.search(pattern, name):
+            return list(values)
+    if editing.is_axis(name):
+        return _axes(now, case)
+    return _numbers(name, now, kinds) + (_tensors(case) if _Tensor in kinds or name in op.recipes else [])
 
 
 def _declared(op: Op, parameter: inspect.Parameter) -> tuple[set[Any], list[Any]]:
     """The types in an annotation, and the values of its `Literal`s."""
-
-    def holder() -> None: ...
-
-    holder.__annotations__ = {"it": parameter.annotation}
+    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    names = getattr(op.twin, "__globals__", {})
     try:
-        pending = [
-            typing.get_type_hints(holder, getattr(op.twin, "__globals__", {}), {"Tensor": _Tensor})["it"]
-        ]
+        pending = [typing.get_type_hints(holder, names, {"Tensor": _Tensor})["it"]]
     except Exception:  # such as torch.Tensor in a user's twin, while torch is not imported
         return set(), []
     kinds = set()
@@ -199,7 +193,7 @@ def _axes(now: Any, case: Case) -> list[Any]:
 
 
 def _numbers(name: str, now: Any, kinds: set[Any]) -> list[Any]:
-    if float in kinds or isinstance(now, float):  # float32 holds neither 0.1 nor 2.7, which float64 shows up
+    if float in kinds or isinstance(now, float):  # float32 holds neither 0.1 nor 2.7, and float64 shows that
         return [0.1, 2.7, *([-1.3, 0.0] if _SIGNED.search(name) else [])]
     if isinstance(now, list | tuple) and now and all(type(n) is int for n in now):
         return [[n + 1 for n in now], list(now[::-1]), [1] * len(now)]
@@ -213,3 +207,25 @@ def _tensors(case: Case) -> list[Any]:
     floats = [x for x in case.tensors if x.dtype.startswith("float")]
     shapes = [*(x.shape for x in floats[:1]), *((n,) for x in floats[:2] for n in x.shape[:3])]
     return [TensorSpec(shape, floats[0].dtype) for shape in dict.fromkeys(shapes)]
+
+
+def key_variations(case: Case) -> Iterator[Variation]:
+    """For `x[key]`: every key of up to two items, and of three common ones, that numpy accepts."""
+    if not case.api.endswith(("__getitem__", "__setitem__")) or len(case.args) < 2 or not case.tensors:
+        return
+    items = _COMMON_KEYS + _RARE_KEYS
+    for key in (*zip(items), *itertools.product(items, repeat=2), *itertools.product(_COMMON_KEYS, repeat=3)):
+        try:
+            selected = np.empty(_INDEXED_SHAPE)[key].shape
+        except IndexError:
+            continue
+        yield Variation("keys", partial(_keyed, key, selected), Trust.LIKELY)
+        if len(case.args) > 2 and len(key) < 3:
+            yield Variation("keys", partial(_keyed, key, ()), Trust.LIKELY)
+
+
+def _keyed(key: tuple[Any, ...], value: tuple[int, ...], case: Case) -> Case:
+    dtype = case.tensors[0].dtype
+    items = tuple(TensorSpec.of(item) if isinstance(item, np.ndarray) else item for item in key)
+    args = TensorSpec(_INDEXED_SHAPE, dtype), items if len(items) > 1 else items[0], TensorSpec(value, dtype)
+    return replace(case, args=args[: len(case.args)])

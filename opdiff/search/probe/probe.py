@@ -122,7 +122,7 @@ class Probe(Results):
         sides = {"subject": finding.describe(start.subject), "reference": finding.describe(start.reference)}
         unfinished = say("The budget ran out before the probe had finished. A larger one may find more.")
         if self.interrupted:
-            unfinished = say("The probe was interrupted, so a finding may be neither shrunk nor repeated.")
+            unfinished = say("The probe was interrupted, so some findings may not be shrunk or confirmed.")
         return [
             Headline(say("{api}: {found} in {calls} calls", api=self._case.api, found=found, calls=calls)),
             *([] if self.complete else [Text(unfinished)]),
@@ -150,7 +150,12 @@ def _example(example: Counterexample) -> list[Block]:
 
 def _remarks(example: Counterexample) -> Iterator[Block]:
     if example.also:
-        yield Text(say("With it: {others}.", others=", ".join(dict.fromkeys(map(_name, example.also)))))
+        yield Text(
+            say(
+                "The same fault also shows as: {others}.",
+                others=", ".join(dict.fromkeys(map(_name, example.also))),
+            )
+        )
     if example.undocumented:
         name, dtype = example.undocumented
         yield Text(say("The documentation doesn't list {dtype} for {name}.", dtype=dtype, name=name))
@@ -180,7 +185,7 @@ def _tried(group: str, tried: Tried) -> str:
         "values": say("Values"),
         "options": say("Arguments"),
         "shapes": say("Shapes"),
-        "gradients": say("Gradients asked for"),
+        "gradients": say("Requested gradients"),
         "combinations": say("Random combinations of these"),
     }[group]
     counts = {"compared": tried.compared, "calls": tried.calls}

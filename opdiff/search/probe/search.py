@@ -25,11 +25,10 @@ from opdiff.search.probe.distinct import Counterexample
 from opdiff.search.probe.documentation import Documentation
 from opdiff.search.probe.schedule import Schedule
 from opdiff.search.probe.variation import Trust, Variation
-from opdiff.shrink.backward import could_occur
 from opdiff.shrink.scale import scaled_down
 from opdiff.shrink.shrink import GRACE, check_budget, shrink
 from opdiff.shrink.symptom import Symptom, symptoms
-from opdiff.shrink.validity import Unsuitable, drawn, has_unchecked_indices
+from opdiff.shrink.validity import Unsuitable, could_occur, drawn, has_unchecked_indices
 
 Progress = Callable[[str, int], None]
 """Told what the probe is doing, and how many findings it has, before each step."""
@@ -40,7 +39,7 @@ _LONG_TIMEOUT = 3.0  # a long axis may be merely slow, which is no finding
 _MEMORY = 1 << 30  # a guessed argument may ask for a huge result
 _SEARCH_SHARE = 0.7  # of the budget; the rest is kept for shrinking
 _SHRINK_ATTEMPTS = 40  # for each finding. A count, unlike a time, gives the same result on any machine.
-_EXAMPLES = 2  # of each finding, in case the first was the work of leftover memory
+_EXAMPLES = 2  # of each finding, in case the first was caused by leftover memory
 _LARGEST_START = 2_000  # elements
 
 
@@ -71,7 +70,7 @@ def starting_case(api_or_line: str | Case) -> Case:
 
 
 class Search:
-    """One probe. Wherever `run` stops, the attributes tell what was tried and found until then."""
+    """One probe. Wherever `run` stops, the attributes hold what was tried and found until then."""
 
     def __init__(self, api_or_line: str | Case, settings: Settings, budget: float) -> None:
         check_budget(budget)
@@ -86,7 +85,7 @@ class Search:
         self._progress: Progress = lambda doing, found: None
         self._records: dict[Case, Record] = {}
         self._counted: set[Case] = set()
-        self._noting: list[Record] = []
+        self._collecting: list[Record] = []
         self._calls: defaultdict[Hashable, set[Case | None]] = defaultdict(set)
         """By a symptom's identity: the calls that show it."""
         self._pending: dict[Hashable, list[Counterexample]] = {}
@@ -95,7 +94,7 @@ class Search:
     @property
     def examples(self) -> list[Counterexample]:
         """One for each finding, the most important first. After an interrupt, some are not shrunk."""
-        waiting = [distinct.leading(examples[0]) for examples in self._pending.values()]
+        waiting = [distinct.with_symptom_first(examples[0]) for examples in self._pending.values()]
         return distinct.one_for_each_fault([*self._shrunk, *waiting], self._calls)
 
     def run(self, progress: Progress) -> None:
@@ -107,7 +106,7 @@ class Search:
             self._documentation = Documentation.of(self.case, self.settings)
         is_finished = False
         with contextlib.suppress(OutOfTime):
-            self._note(self.start)
+            self._collect(self.start)
             if is_varied:
                 self._varied = self._small()
                 Schedule(self._varied, self._documentation, self.settings.seed, self._attempt).run()
@@ -119,6 +118,9 @@ class Search:
     @property
     def _left(self) -> float:
         return self._deadline - time.monotonic()
+
+    def _report(self, doing: str) -> None:
+        self._progress(doing, len(self._pending) + len(self._shrunk))
 
     def _small(self) -> Case:
         """A recorded call is often too large to run hundreds of times."""
@@ -140,12 +142,12 @@ class Search:
         if not could_occur(case, self._varied, has_twin=bool(self.start and self.start.twin)):
             return None
         tried = self.tried.setdefault(group, Tried())
-        self._progress(f"{group}: {variation.label}".rstrip(": "), len(self._pending))
+        self._report(f"{group}: {variation.label}".rstrip(": "))
         has_truth = all(np.isfinite(x).all() for x in inputs.values())
         record = self._examine(case, audit=audit and has_truth)
         compared = is_compared(record)
-        if _counts(record, variation.trust):
-            self._note(record)
+        if _is_valid(record, variation.trust):
+            self._collect(record)
         if case not in self._counted:
             self._counted.add(case)
             tried.calls += 1
@@ -171,35 +173,34 @@ class Search:
         assert record.case is not None
         return Counterexample(symptom, record, self._documentation.undocumented(record.case))
 
-    def _note(self, record: Record) -> None:
+    def _collect(self, record: Record) -> None:
         """Keep the call if it is among the best examples of a symptom."""
-        is_circling = record in self._noting  # the plainer cases have led back here, so this one stands
-        self._noting.append(record)
+        is_cycle = record in self._collecting  # the simpler cases led back to this one, so keep it
+        self._collecting.append(record)
         for symptom in symptoms(record):
             identity, example = distinct.identity(symptom, record), self._example(symptom, record)
             self._calls[identity].add(record.case)
             known = self._pending.get(identity, [])
-            if sum(x.rank <= example.rank for x in known) >= _EXAMPLES or any(
-                x.record is record for x in known
-            ):
+            better = sum(x.rank <= example.rank for x in known)
+            if better >= _EXAMPLES or any(x.record is record for x in known):
                 continue
-            if is_circling or not (self._is_echo(symptom, record) or self._shows_alone(symptom, record)):
+            if is_cycle or not (self._is_repeat(symptom, record) or self._shows_alone(symptom, record)):
                 known = self._pending.get(identity, [])
                 self._pending[identity] = sorted([*known, example], key=lambda x: x.rank)[:_EXAMPLES]
-        self._noting.pop()
+        self._collecting.pop()
 
     def _shows_alone(self, symptom: Symptom, record: Record) -> bool:
-        """Many special values in one call blur the cause, so its elements are judged one at a time."""
+        """Many special values in one call hide the cause, so its elements are judged one at a time."""
         shows = False
         for case in distinct.isolated(record, symptom):
-            self._note(single := self._examine(case))
+            self._collect(single := self._examine(case))
             shows |= bool(distinct.masks(single, symptom.where))
             if any(map(symptom.is_kept_by, symptoms(single))):
                 break
         return shows
 
-    def _is_echo(self, symptom: Symptom, record: Record) -> bool:
-        """Whether these elements only repeat a plainer finding: the output's, or that of ordinary values."""
+    def _is_repeat(self, symptom: Symptom, record: Record) -> bool:
+        """Whether these elements only repeat a simpler finding: the output's, or that of ordinary values."""
         mask = symptom.difference.mask if symptom.difference else None
         if mask is None or record.case is None or _is_long(record.case):
             return False
@@ -207,7 +208,7 @@ class Search:
             return False
         plain = self._examine(case)
         if distinct.covers(distinct.masks(plain, symptom.where), mask):
-            self._note(plain)
+            self._collect(plain)
             return True
         if not Key(symptom.where).is_gradient or distinct.masks(plain, "out"):
             return False
@@ -217,7 +218,9 @@ class Search:
     def _shrink_all(self) -> None:
         for identity in sorted(self._pending, key=lambda identity: self._pending[identity][0].rank):
             examples = self._pending[identity]
-            if not any(distinct.tells(told, examples[0], self._calls) for told in self._shrunk):
+            if not any(
+                distinct.makes_redundant(reported, examples[0], self._calls) for reported in self._shrunk
+            ):
                 self._shrunk += self._smallest(examples, self._left / math.sqrt(len(self._pending)))
             del self._pending[identity]
 
@@ -225,12 +228,10 @@ class Search:
         """The first that fresh workers repeat, if any."""
         for example in examples:
             symptom, record = example.symptom, replace(example.record, settings=self.settings)
-            self._progress(
-                f"shrinking {symptom.where}: {symptom.kind}", len(self._pending) + len(self._shrunk)
-            )
+            self._report(f"shrinking {symptom.where}: {symptom.kind}")
             small = shrink(record, max(seconds, 1e-3), symptom=symptom, attempts=_SHRINK_ATTEMPTS)
             if small is not record or symptom.kind == "error":
-                return [distinct.leading(self._example(symptom, small))]
+                return [distinct.with_symptom_first(self._example(symptom, small))]
         return []
 
 
@@ -242,7 +243,7 @@ def _is_long(case: Case) -> bool:
     return any(x.size >= lengths.SHORTEST for x in case.tensors)
 
 
-def _counts(record: Record, trust: Trust) -> bool:
+def _is_valid(record: Record, trust: Trust) -> bool:
     """Whether the call is known to be valid, or has shown itself to be."""
     failures = [run.failure for run in record.runs]
     if trust == Trust.VALID or not any(failures):
@@ -256,5 +257,5 @@ def _counts(record: Record, trust: Trust) -> bool:
     if record.verdict == "crash":
         return record.case is not None and not has_unchecked_indices(bind(record.case))
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"
-    is_owed = any(difference.right == SIDES[1 - side] for difference in record.differences)  # as documented
-    return (trust == Trust.LIKELY or is_owed) and not is_twin
+    is_documented = any(difference.right == SIDES[1 - side] for difference in record.differences)
+    return (trust == Trust.LIKELY or is_documented) and not is_twin

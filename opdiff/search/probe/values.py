@@ -17,9 +17,12 @@ from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.ops.inputs import Between, Within
 from opdiff.search.probe.variation import Variation
-from opdiff.shrink.editing import tensors, with_tensors
-from opdiff.shrink.shrinker import holding
-from opdiff.shrink.validity import domain, drawn, is_elementwise, recipe_of
+from opdiff.shrink.editing import (
+    tensors,
+    with_tensors,
+    with_values,
+)
+from opdiff.shrink.validity import drawn, free_inputs, is_elementwise, recipe_of
 
 Pattern = Callable[[Array], Any]
 """From the ordinary values of an input, flat, to special ones."""
@@ -29,24 +32,18 @@ _SCALAR = 7  # less than any vector
 _MOST_PACKED = 192
 
 
-def free_inputs(case: Case) -> dict[str, Between]:
-    """The inputs that may take any value, with their domains."""
-    binding = bind(case)
-    return {name: span for name in binding.inputs if (span := domain(binding, name))}
-
-
 def value_variations(case: Case, dtype: str, seed: int, *, thorough: bool) -> Iterator[Variation]:
     """Special values for the free inputs of this dtype. `thorough` also takes each input on its own."""
     specs = tensors(case)
     spans = {name: span for name, span in free_inputs(case).items() if specs[name].dtype == dtype}
     if thorough and dtype in dtypes.FLOATS:
-        yield from _limits(case, dtype, seed)
+        yield from _range_ends(case, dtype, seed)
     if not spans or dtype == "bool":
         return
     if is_elementwise(bind(case)):
-        variations = list(_packings(case, spans, dtype, seed, thorough))
+        variations = list(_packed_variations(case, spans, dtype, seed, thorough))
     else:
-        variations = list(_placings(spans, dtype, seed, thorough))
+        variations = list(_placed_variations(spans, dtype, seed, thorough))
     yield from variations
     if dtype in dtypes.FLOATS and thorough:
         size = math.sqrt(dtypes.finfo(dtype).max)
@@ -60,30 +57,27 @@ def _with_upstream(variation: Variation, upstream: float, case: Case) -> Case:
     return replace(variation.apply(case), upstream=(upstream, -2 * upstream, 3 * upstream))
 
 
-def _limits(case: Case, dtype: str, seed: int) -> Iterator[Variation]:
+def _range_ends(case: Case, dtype: str, seed: int) -> Iterator[Variation]:
     """An input that must stay within a range may still touch its ends, as a probability does."""
     binding, near = bind(case), float(dtypes.finfo(dtype).eps)
     for name, spec in tensors(case).items():
         recipe = recipe_of(binding, name)
-        if (
-            spec.dtype != dtype
-            or not isinstance(recipe, Within)
-            or callable(recipe.low)
-            or callable(recipe.high)
-        ):
+        if spec.dtype != dtype or not isinstance(recipe, Within):
             continue
-        for value in (recipe.low, recipe.low + near**3, recipe.low + near, recipe.high - near, recipe.high):
-            yield Variation("domain edges", partial(_placed, {name: _at(0.5, value)}, seed))
+        low, high = recipe.low, recipe.high
+        if not (callable(low) or callable(high)):
+            for value in (low, low + near**3, low + near, high - near, high):
+                yield Variation("domain edges", partial(_placed, {name: _at(0.5, value)}, seed))
 
 
 # Elementwise operators take many special values in one call.
 
 
-def _packings(
+def _packed_variations(
     case: Case, spans: Mapping[str, Between], dtype: str, seed: int, thorough: bool
 ) -> Iterator[Variation]:
     for label, values in _families(dtype, _edges(spans)).items():
-        if label == "halves and ties":  # an operator has its kinks where its arguments say
+        if label == "halves and ties":  # an argument may set a threshold
             values += _signed(*(v for v in bind(case).named.values() if type(v) in (int, float) and v))
         pack = partial(_packed, list(spans), values, dtype, seed)
         yield Variation(label, partial(pack, False))
@@ -114,16 +108,14 @@ def _families(dtype: str, edges: Sequence[float]) -> dict[str, list[Any]]:
         "NaN": [math.nan],
         "infinities": _signed(math.inf),
         "exponential tails": _signed(5, 9, 15, 18, 25, 40, overflow / 2 + 1, overflow + 20),
-        "the brink of exp's overflow": _signed(overflow - 0.5, overflow + 0.3, overflow + 1),
+        "values near exp's overflow": _signed(overflow - 0.5, overflow + 0.3, overflow + 1),
         "small values": _signed(1e-2, math.sqrt(eps) / 3, eps / 3, eps**2),
         "tiny values": _signed(tiny ** (1 / 3) / 10, math.sqrt(tiny) / 10, math.sqrt(tiny) / 1e5, 16 * tiny),
         "subnormals": _signed(tiny / 4, float(info.smallest_subnormal)),
         "large values": _signed(100 * math.pi, 1234.5, 0.7 / eps, 1 / eps + 1, 2.0**31, 2.0**63),
         "huge values": _signed(10 * huge ** (1 / 3), 10 * math.sqrt(huge), huge / 8, 0.75 * huge),
     }
-    families = {
-        k: [v for v in values if abs(v) <= huge or not math.isfinite(v)] for k, values in families.items()
-    }
+    families = {k: [v for v in values if not huge < abs(v) < math.inf] for k, values in families.items()}
     if dtype in dtypes.COMPLEX:  # on the axes, where the branch cuts are, and off them
         wanted = {label: families[label] for label in ("halves and ties", "zeros", "huge values")}
         return {k: [z for v in values for z in (v + 0j, v * 1j, v + v * 1j)] for k, values in wanted.items()}
@@ -171,7 +163,9 @@ def _packed(names: list[str], values: list[Any], dtype: str, seed: int, short: b
 _FOR_EACH_INPUT = ("NaN", "infinities", "zeros", "beyond the domain", "small values", "huge values")
 
 
-def _placings(spans: Mapping[str, Between], dtype: str, seed: int, thorough: bool) -> Iterator[Variation]:
+def _placed_variations(
+    spans: Mapping[str, Between], dtype: str, seed: int, thorough: bool
+) -> Iterator[Variation]:
     patterns = _patterns(dtype, _edges(spans))
     names = list(spans)
     for label, variants in patterns.items():
@@ -184,9 +178,8 @@ def _placings(spans: Mapping[str, Between], dtype: str, seed: int, thorough: boo
             yield Variation(label, partial(_placed, {name: pattern}, seed))
     if dtype in dtypes.FLOATS:
         for first, second in itertools.permutations(names[:2]):
-            yield Variation(
-                "opposite scales", partial(_placed, {first: _times(1e4), second: _times(1e-9)}, seed)
-            )
+            scales = {first: _times(1e4), second: _times(1e-9)}
+            yield Variation("opposite scales", partial(_placed, scales, seed))
 
 
 def _patterns(dtype: str, edges: Sequence[float]) -> dict[str, list[Pattern]]:
@@ -237,12 +230,6 @@ def _times(factor: float) -> Pattern:
 
 
 def _placed(patterns: Mapping[str, Pattern], seed: int, case: Case) -> Case:
-    specs, inputs = tensors(case), drawn(case, seed)
+    inputs = {name: dtypes.widen(x).reshape(-1) for name, x in drawn(case, seed).items() if x.size}
     with np.errstate(all="ignore"):
-        flat = {
-            name: dtypes.widen(inputs[name]).reshape(-1)
-            for name in patterns
-            if name in specs and specs[name].size
-        }
-        values = {name: dtypes.cast(patterns[name](x), specs[name].dtype) for name, x in flat.items()}
-    return with_tensors(case, {name: holding(specs[name], x) for name, x in values.items()})
+        return with_values(case, {k: pattern(inputs[k]) for k, pattern in patterns.items() if k in inputs})

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 from opdiff.cases.case import Case
-from opdiff.ops.binding import bind
-from opdiff.shrink.editing import with_tensors
-from opdiff.shrink.validity import recipe_of
 
 
 class Trust(IntEnum):
@@ -22,17 +20,20 @@ class Trust(IntEnum):
     VALID = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variation:
     label: str
     apply: Callable[[Case], Case]
     trust: Trust = Trust.VALID
-    is_word: bool = False
-    """It sets a mode or a flag, which is likely to be valid in some call, if not in this one."""
+    value: object = None
+    """What it sets an argument to, if it does."""
+
+    @property
+    def is_mode(self) -> bool:
+        """Whether it sets a mode or a flag, which is likely to be valid in some call, if not in this one."""
+        return isinstance(self.value, str | bool)
 
 
-def redrawn(case: Case) -> Case:
-    """Values that were valid for other shapes or options are left for their recipes to draw."""
-    binding = bind(case)
-    names = [name for name in binding.inputs if recipe_of(binding, name)]
-    return with_tensors(case, {name: replace(binding.inputs[name].spec, values=None) for name in names})
+def guess(label: str, change: Callable[..., Case], *args: object) -> Variation:
+    """The variation `change(*args, case)`, which may not suit the operator."""
+    return Variation(label, partial(change, *args), Trust.GUESS)
