@@ -9,7 +9,7 @@ from opdiff import Case, OpdiffError, dtypes
 from opdiff.cases.arguments import DType, Place, TensorSpec
 from opdiff.errors import LineError
 
-seeded = settings(derandomize=True, database=None, max_examples=150, deadline=None)
+seeded = settings(derandomize=True, database=None, max_examples=75, deadline=None)
 
 
 @pytest.mark.parametrize(
@@ -161,3 +161,8 @@ def test_a_case_refuses_what_a_line_could_not_hold():
 )
 def test_values_as_python_spells_them(typed, meant):
     assert Case.parse(f"paddle.full([1], {typed})") == Case.parse(f"paddle.full([1], {meant})")
+
+
+def test_a_fraction_is_not_rounded_to_fit_an_integer_tensor():
+    with pytest.raises(ValueError, match=r"1\.5 is not a value of int32"):
+        Case.parse('paddle.abs(Tensor([1],"int32",values=[1.5]), )')

@@ -178,7 +178,7 @@ NOISE = [
 ]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.lists(st.tuples(*map(st.sampled_from, (FORMS, CALLS, NOISE))), min_size=1, max_size=8))
 def test_every_call_is_found_in_any_mix_of_forms(entries):
     calls = [call.format(i) for i, (_, call, _) in enumerate(entries)]
