@@ -6,7 +6,7 @@ import base64
 import copy
 import textwrap
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,10 +28,6 @@ _WIDTH = 100
 
 Guess = tuple[list[str], str, Array]
 """Statements to run first, an expression, and the values that it has."""
-
-
-class TooLong(OpdiffError):
-    """The values would have to be packed into the text, which was not wanted."""
 
 
 def carrier(array: Array) -> Array:
@@ -62,20 +58,20 @@ def written_out(name: str, array: Array) -> list[str]:
     return [f"{name} = np.array([", *(f"    {row}" for row in rows), f"], {dtype}){reshape}"]
 
 
-def define(name: str, array: Array, guesses: Callable[[], Iterator[Guess]], may_pack: bool) -> list[str]:
-    """The shortest way that gives every bit."""
+def define(name: str, array: Array, guesses: Iterable[Guess], may_pack: bool) -> list[str]:
+    """The shortest statements that give every bit."""
     if array.size <= 16:
         return written_out(name, array)
     if (start := _period(array)) is not None:
         return [*written_out(name, start), f"{name} = np.resize({name}, {literal(array.shape)})"]
     if array.size > 32:
-        for guess in guesses():
+        for guess in guesses:
             if lines := _corrected(name, array, guess):
                 return lines
     if array.size <= WRITTEN_OUT:
         return written_out(name, array)
     if not may_pack and array.nbytes > 8192:
-        raise TooLong(f"the values of {name} are too long")
+        raise OpdiffError(f"the values of {name} are too long")
     return _packed(name, carrier(array))
 
 
@@ -101,9 +97,8 @@ def _corrected(name: str, array: Array, guess: Guess) -> list[str] | None:
     values = dtypes.cast(values, wanted.dtype)
     lines = [*before, f"{name} = {expression}.astype({literal(wanted.dtype.name)})"]
     if dtypes.name_of(array.dtype) == "bfloat16":
-        values = ((values.view("uint32") + 0x7FFF + (values.view("uint32") >> 16 & 1)) >> 16 << 16).view(
-            "float32"
-        )
+        bits = values.view("uint32")
+        values = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("float32")
         lines += [
             f'bits = {name}.view("uint32")',
             f'{name} = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("float32")  # bfloat16 values',
@@ -121,8 +116,8 @@ def _packed(name: str, array: Array) -> list[str]:
     return [f"{name} = np.frombuffer(zlib.decompress(base64.b85decode(", *rows, tail]
 
 
-class _Listener:
-    """Stands in for a random generator, and notes what a recipe asks of it."""
+class _RecordingGenerator:
+    """Wraps a random generator, and records the calls to it."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng, self.fresh = rng, copy.deepcopy(rng)
@@ -137,20 +132,16 @@ class _Listener:
 
 
 def drawn(binding: Binding, name: str, seed: int) -> Iterator[Guess]:
-    """What the usual recipes make of their first one or two draws. numpy alone can repeat those."""
-    if name not in binding.inputs or (listener := _listen(binding, name, seed)) is None:
+    """Guesses at an input from its recipe's first one or two draws, which numpy alone can repeat."""
+    if name not in binding.inputs or (recorder := _record_draws(binding, name, seed)) is None:
         return
-    start = [f"rng = np.random.default_rng({literal(listener.fresh.bit_generator.seed_seq.entropy)})"]  # type: ignore[attr-defined]
+    start = [f"rng = np.random.default_rng({literal(recorder.fresh.bit_generator.seed_seq.entropy)})"]  # type: ignore[attr-defined]
     draws = []
-    for method, args, kwargs in listener.calls[:2]:
+    for method, args, kwargs in recorder.calls[:2]:
         if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
             break
-        draws.append(
-            (
-                f"rng.{method}({arguments(args, kwargs, repr)})",
-                getattr(listener.fresh, method)(*args, **kwargs),
-            )
-        )
+        code = f"rng.{method}({arguments(args, kwargs, repr)})"
+        draws.append((code, getattr(recorder.fresh, method)(*args, **kwargs)))
     for code, a in draws[:1]:
         yield start, code, a
         if np.ndim(a):
@@ -161,21 +152,21 @@ def drawn(binding: Binding, name: str, seed: int) -> Iterator[Guess]:
                 yield start, f"({code} + 1j * {second})", a + 1j * b
 
 
-def _listen(binding: Binding, name: str, seed: int) -> _Listener | None:
-    """Draw the inputs again, listening to this one's recipe."""
+def _record_draws(binding: Binding, name: str, seed: int) -> _RecordingGenerator | None:
+    """Draw the inputs again, and record what this input's recipe asks for."""
     op = binding.op if binding.op and not binding.misfit else Op((), anything)
     tensor = binding.inputs[name]
-    recipe, heard = op.recipes.get(tensor.parameter, anything), []
+    recipe, recorders = op.recipes.get(tensor.parameter, anything), []
 
-    def listening(draw: Draw) -> Any:
+    def recording(draw: Draw) -> Any:
         if draw.path == tensor.path:
-            heard.append(_Listener(draw.rng))
-            draw = replace(draw, rng=heard[-1])  # type: ignore[arg-type]
+            recorders.append(_RecordingGenerator(draw.rng))
+            draw = replace(draw, rng=recorders[-1])  # type: ignore[arg-type]
         return recipe(draw)
 
-    listened = replace(op, recipes={**op.recipes, tensor.parameter: listening})
-    draw_inputs(replace(binding, op=listened, misfit=None), seed)
-    return next(iter(heard), None)
+    recorded = replace(op, recipes={**op.recipes, tensor.parameter: recording})
+    draw_inputs(replace(binding, op=recorded, misfit=None), seed)
+    return next(iter(recorders), None)
 
 
 def seeded_upstream(where: str, shape: tuple[int, ...], seed: int) -> Iterator[Guess]:

@@ -6,15 +6,15 @@ import keyword
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-from opdiff.cases.arguments import Slot
+from opdiff import dtypes
+from opdiff.cases.arguments import DType, Place, Slot
 from opdiff.checks.record import Record
 from opdiff.fix.reproduce import pairs
-from opdiff.fix.reproduce.dialects import constant
 from opdiff.sides.calls import Build, Call
 from opdiff.sides.messages import Packed
-from opdiff.sides.spelling import arguments, literal, subscript
+from opdiff.sides.spelling import Other, arguments, literal, subscript
 
 Forward = tuple[list[str], list[str]]
 """The subject's statements and the reference's."""
@@ -27,6 +27,8 @@ _TAKEN = re.compile(
     r"|first|gradients|(grad2|v)_.*"
 )
 _SEED = {"paddle": "paddle.seed", "torch": "torch.manual_seed"}
+_BUILTINS = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
+_VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _PROPERTIES = {"shape", "ndim", "size", "T", "mT", "H", "mH", "data", "strides"}
 
 
@@ -60,16 +62,15 @@ def _statements(record: Record, call: Call, side: int) -> list[str]:
         kept = [f"out = {', '.join(f'out[{i}]' for i in call.keep)}"] if call.keep else []
         return [*_api_call(call, build, names), *kept]
     assert record.case and record.case.callables
-    which = (
-        side if record.subject.framework == record.reference.framework else int(build.framework == "torch")
-    )
+    is_one_framework = record.subject.framework == record.reference.framework
+    which = side if is_one_framework else int(build.framework == "torch")
     lines, function = pairs.definition(record.case.callables, which, build.framework, names.values())
     call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
     copies = {name: variable + _copy(call, name) * call.is_copied(name) for name, variable in names.items()}
     for name in (where.input for where in record.runs[side].values if where.kind == "after"):
         lines.append(f"{names[name]}{COPY} = {copies[name]}")
         copies[name] = names[name] + COPY
-    return [*lines, f"out = {function}({arguments(call.args, call.kwargs, _speller(build, copies))})"]
+    return [*lines, f"out = {function}({arguments(call.args, call.kwargs, partial(_spell, build, copies))})"]
 
 
 def _copy(call: Call, name: str) -> str:
@@ -77,39 +78,48 @@ def _copy(call: Call, name: str) -> str:
     return ".moveaxis({0}, {1}).clone().moveaxis({1}, {0})".format(*axes) if axes else ".clone()"
 
 
-def _speller(build: Build, names: dict[str, str]) -> Any:
-    return lambda value: names[value.name] if isinstance(value, Slot) else constant(value, build)
+def _spell(build: Build, names: dict[str, str], value: Slot | Place | DType) -> str:
+    """An argument that has no literal: a tensor, a device or a dtype."""
+    is_paddle = build.framework == "paddle"
+    match value:
+        case Slot():
+            return names[value.name]
+        case Place():
+            return "paddle.empty([]).place" if is_paddle else "torch.empty([]).device"
+        case DType(name, "VarType") if is_paddle:
+            return f"paddle.base.core.VarDesc.VarType.{_VAR_TYPES.get(name, name.upper())}"
+        case DType(name, "builtin") if is_paddle:
+            return _BUILTINS[name]
+        case DType(name, "numpy") if is_paddle and name not in dtypes.CARRIERS:
+            return f"np.{name}_" if name == "bool" else f"np.{name}"
+    return f"{build.framework}.{value.name}"
 
 
 def _api_call(call: Call, build: Build, names: dict[str, str]) -> list[str]:
     names = dict(names)
     for name, dense_axes in call.sparse.items() if build.framework == "paddle" else ():
-        names[name] = (
-            f"{names[name]}.to_sparse_coo({names[name]}.ndim{f' - {dense_axes}' * bool(dense_axes)})"
-        )
+        names[name] += f".to_sparse_coo({names[name]}.ndim{f' - {dense_axes}' if dense_axes else ''})"
     lines = []
     if call.receiver:
         lines.append(f"out = {names[call.receiver]}{_copy(call, call.receiver)}")
         names[call.receiver] = "out"
-    code = _expression(call, _speller(build, names))
+    code = _expression(call, partial(_spell, build, names))
     lines.append(code if call.receiver else f"out = {code}")
     if call.sparse and build.framework == "paddle":
         lines.append('out = out.to_dense() if hasattr(out, "to_dense") and out.is_sparse() else out')
     return lines
 
 
-def _expression(call: Call, other: Any) -> str:
+def _expression(call: Call, other: Other) -> str:
     args, kwargs = list(call.args), dict(call.kwargs)
     if ".Tensor." not in call.api or not (args or kwargs):
         return f"{call.api}({arguments(args, kwargs, other)})"
-    receiver = literal(
-        args.pop(0) if args else kwargs.pop("x" if "x" in kwargs else next(iter(kwargs))), other
-    )
+    first = args.pop(0) if args else kwargs.pop("x" if "x" in kwargs else next(iter(kwargs)))
+    receiver = literal(first, other)
     method = call.api.rpartition(".")[2]
     if not kwargs and (method, len(args)) in (("__getitem__", 1), ("__setitem__", 2)):
-        return " = ".join(
-            [f"{receiver}[{subscript(args[0], other)}]", *(literal(v, other) for v in args[1:])]
-        )
+        item = f"{receiver}[{subscript(args[0], other)}]"
+        return item if method == "__getitem__" else f"{item} = {literal(args[1], other)}"
     if method in _PROPERTIES and not (args or kwargs) and call.api != "torch.Tensor.size":
         return f"{receiver}.{method}"
     return f"{receiver}.{method}({arguments(args, kwargs, other)})"

@@ -17,14 +17,13 @@ import numpy as np
 from opdiff.cases.case import Pair
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce.arrays import written_out
-from opdiff.fix.reproduce.dialects import indented
 from opdiff.sides.spelling import literal
 
 _NAME = "function"
 
 
 def definition(pair: Pair, which: int, framework: str, taken: Iterable[str]) -> tuple[list[str], str]:
-    """Statements that define one of the functions, and the name that they give it. They leave `taken` alone."""
+    """Statements that define one of the functions, and the name that they give it. They assign no name in `taken`."""
     if pair.functions is None:
         raise OpdiffError("a saved pair has no script unless it had one when it was saved")
     function = pair.functions[which]
@@ -35,7 +34,8 @@ def definition(pair: Pair, which: int, framework: str, taken: Iterable[str]) -> 
     lines = list(_defined(name, function, seen))
     if seen.isdisjoint(taken):
         return lines, name
-    return ["", f"def {_NAME}():", *indented([*lines, f"return {name}"]), ""], f"{_NAME}()"
+    body = [f"    {line}" if line else "" for line in [*lines, f"return {name}"]]
+    return ["", f"def {_NAME}():", *body, ""], f"{_NAME}()"
 
 
 def _defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:

@@ -1,277 +1,248 @@
-"""The parts that a script and a test have in common: the arrays, and one side's forward and backward."""
+"""What every generated file is made of: the arrays, and each side's forward and backward."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
-from opdiff.checks.finding import describe
 from opdiff.checks.record import Record
 from opdiff.dtypes import Array
 from opdiff.fix.reproduce import arrays
 from opdiff.fix.reproduce.calls import COPY, Forward, variables
-from opdiff.fix.reproduce.dialects import DIALECTS, environment, in_mode, indented, setup
-from opdiff.keys import Key
+from opdiff.fix.reproduce.dialects import macros, setup
+from opdiff.keys import Key, Kind
 from opdiff.ops.binding import bind
 from opdiff.sides.calls import FILL_BYTES, Absent, Upstream, can_lay_out
-from opdiff.sides.redaction import HIDDEN
 from opdiff.sides.spelling import literal
-from opdiff.text.blocks import clipped, printable
 
-_TO_NUMPY = [
-    "def to_numpy(value):",
-    '    return value.detach().cpu().numpy() if hasattr(value, "detach") else np.asarray(value)',
-]
-_DIRTY = [
-    "def fill_new_memory(on=True):",
-    '    """Have glibc fill what it allocates, so that elements that are never written can\'t pass for zeros."""',
-    f"    ctypes.CDLL(None).mallopt(-6, {FILL_BYTES[0] ^ 0xFF:#x} if on else 0)  # M_PERTURB",
-]
 _UNKNOWN_SIZE = 64
 
 
-def comment(text: str) -> str:
-    return f"# {clipped(printable(text), 400)}"
-
-
-def provenance(record: Record) -> list[str]:
-    """Comments that say where the finding was seen, and what it takes to see it again."""
-    lines = [f"Seen with {describe(record.subject)} against {describe(record.reference)}."]
-    if any(run.failure and run.failure.signal == "SIGABRT" for run in record.runs):
-        lines.append("Heap damage may only show under LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3.")
-    if record.subject.patch or record.reference.patch:
-        lines.append("The patch is not in this file, which calls the built kernels.")
-    return [comment(line) for line in lines]
-
-
 class Program:
-    """`constants` gathers the arrays that the bodies written so far refer to."""
+    """One file. `constants` has the statements for each array that the code written so far uses."""
+
+    perturb_byte = FILL_BYTES[0] ^ 0xFF  # glibc fills new memory with its complement
 
     def __init__(self, record: Record, forward: Forward, may_pack: bool = True) -> None:
         assert record.case is not None
-        self.record, self.forward, self.may_pack = record, forward, may_pack
-        self.builds = record.subject, record.reference
+        self.record, self.case, self.forward, self.may_pack = record, record.case, forward, may_pack
         self.binding, self.names = bind(record.case), variables(record.inputs)
         self.specs = dict(zip(record.inputs, record.case.tensors, strict=True))
-        self.recipe = Upstream(record.seed, record.case.upstream)
-        self.constants: list[str] = []
-        self._upstreams: dict[tuple[str, tuple[int, ...], str], str] = {}
+        self.constants: dict[str, list[str]] = {}
+        self._upstreams: dict[object, str] = {}
         for name, array in record.inputs.items():
-            self._define_input(name, array)
+            self.define(self.names[name].upper(), array, arrays.drawn(self.binding, name, record.seed))
+            if (spec := self.specs[name]).strides and spec.size:
+                self.define_storage(self.names[name].upper(), array, spec)
 
-    @property
-    def changed(self) -> list[Key]:
-        """The inputs that a side has written to."""
-        return list(
-            dict.fromkeys(key for run in self.record.runs for key in run.values if key.kind == "after")
-        )
+    def keys(self, kind: Kind) -> list[Key]:
+        """The results of this kind that either side has."""
+        return list(dict.fromkeys(key for run in self.record.runs for key in run.values if key.kind == kind))
 
     @property
     def needs_filled_memory(self) -> bool:
-        """Whether a difference comes from memory that is never written, or at least shows what it was filled with."""
+        """Whether a difference comes from memory that is never written, or shows the bytes that filled it."""
         return any(
-            difference.cause == "unset-memory"
-            or any(_is_dirty(run.array(difference.where)) for run in self.record.runs)
-            for difference in self.record.differences
+            d.cause == "unset-memory" or any(_has_fill_bytes(run.array(d.where)) for run in self.record.runs)
+            for d in self.record.differences
         )
 
     @property
-    def helpers(self) -> list[str]:
-        return [*_TO_NUMPY, "", "", *_DIRTY] if self.needs_filled_memory else _TO_NUMPY
+    def modules(self) -> list[str]:
+        is_packed = any("b85decode" in lines[0] for lines in self.constants.values())
+        return ["base64", "zlib"] * is_packed + ["ctypes"] * self.needs_filled_memory
 
-    def differentiable(self, side: int) -> list[str]:
+    def define(self, name: str, array: Array, guesses: Iterable[arrays.Guess] = ()) -> str:
+        if name not in self.constants:
+            self.constants[name] = arrays.define(name, array, guesses, self.may_pack)
+        return name
+
+    def define_storage(self, name: str, array: Array, spec: TensorSpec) -> str:
+        """A flat array that holds the constant `name` at the strides of `spec`."""
+        steps = [n * arrays.carrier(array).itemsize for n in spec.strides or ()]
+        storage = f"{name}_STORAGE"
+        self.constants[storage] = [
+            f"{storage} = np.zeros({spec.storage_size}, {name}.dtype)",
+            f"np.lib.stride_tricks.as_strided({storage}, {name}.shape, {steps})[...] = {name}",
+        ]
+        return storage
+
+    def define_upstream(self, where: str, shape: tuple[int, ...], dtype: str, side: int | None = None) -> str:
+        """The sides share an upstream gradient, unless `side` had its own because the outputs are not unique."""
+        own = None if side is None else (self.record.runs[side].upstream or {}).get(where)
+        key, count = (where, shape, dtype, None if own is None else side), len(self._upstreams)
+        name = self._upstreams.setdefault(key, f"UPSTREAM_{count}" if count else "UPSTREAM")
+        if own is not None:
+            return self.define(name, dtypes.cast(own, dtype))
+        array = self.record.upstream.get(where)
+        if array is None or (array.shape, dtypes.name_of(array.dtype)) != (shape, dtype):
+            array = Upstream(self.record.seed, self.case.upstream).at(where, shape, dtype).unpack()
+        return self.define(name, array, arrays.seeded_upstream(where, shape, self.record.seed))
+
+
+class SideCode:
+    """The statements and expressions of one side."""
+
+    kind: Kind = "grad"
+
+    def __init__(self, program: Program, index: int) -> None:
+        self.program, self.record, self.index = program, program.record, index
+        self.run, self.other = self.record.runs[index], self.record.runs[1 - index]
+        self.build = (self.record.subject, self.record.reference)[index]
+        self.framework, self.forward = self.build.framework, program.forward[index]
+        self.dialect = macros(self.framework)
+
+    @property
+    def imports(self) -> list[str]:
+        uses_f = self.framework == "torch" and re.search(r"\bF\.", "\n".join(self.forward))
+        return [f"import {self.framework}", *(["import torch.nn.functional as F"] if uses_f else [])]
+
+    @property
+    def differentiable(self) -> list[str]:
         """The inputs whose gradients this side gave, or can be asked for without an error."""
-        run = self.record.runs[side]
-        if run.failure:
-            return [
-                name
-                for name, x in self.record.inputs.items()
-                if _has_gradient(x) and not self.specs[name].stop_gradient
-            ]
-        states = {name: run.values.get(Key.of("grad", name)) for name in self.record.inputs}
+        inputs, specs = self.record.inputs, self.program.specs
+        if self.run.failure:
+            return [name for name, x in inputs.items() if has_gradient(x) and not specs[name].stop_gradient]
+        states = {name: self.run.get(Key.of("grad", name)) for name in inputs}
         return [name for name, state in states.items() if state is not None and not raises(state)]
 
-    def body(self, side: int, wanted: Sequence[str]) -> list[str]:
+    def results(self, outputs: Iterable[Key], wanted: Sequence[str]) -> list[Key]:
+        return [*outputs, *self.program.keys("after"), *(Key.of(self.kind, name) for name in wanted)]
+
+    def body(self, wanted: Sequence[str]) -> list[str]:
         """Make the tensors, compute `out`, and run backward for the `wanted` inputs."""
-        build = self.builds[side]
-        lines = setup(build)
-        for name in self.record.inputs:
-            lines += self._leaf(side, name, name in wanted)
-        lines += in_mode(build, self.forward[side], self.names.values())
-        return lines + self._backward(side, wanted) if wanted else lines
-
-    def imports(self, side: int) -> list[str]:
-        lines = [f"import {self.builds[side].framework}"]
-        uses_f = self.builds[side].framework == "torch" and re.search(r"\bF\.", "\n".join(self.forward[side]))
-        return [*lines, "import torch.nn.functional as F"] if uses_f else lines
-
-    def standard_imports(self, sides: Sequence[int], *others: str) -> list[str]:
-        """The top of the file. Environment variables must be set before a framework is imported."""
-        env = environment([self.builds[side] for side in sides])
-        packed = any("b85decode" in line for line in self.constants)
-        needed = {"base64": packed, "zlib": packed, "os": env, "ctypes": self.needs_filled_memory}
-        modules = sorted([*others, *filter(needed.get, needed)])
-        lines = [
-            *(f"import {module}" for module in modules),
-            *([""] if modules else []),
-            "import numpy as np",
-        ]
-        settings = [item for i in sides for item in (self.builds[i].flags | self.builds[i].env).items()]
-        if hidden := ", ".join(dict.fromkeys(name for name, value in settings if value == HIDDEN)):
-            lines += ["", comment(f"Set these yourself, since their values are not shared: {hidden}")]
-        return [*lines, "", f"os.environ.update({literal(env)})"] if env else lines
+        leaves = [line for name in self.record.inputs for line in self._leaf(name, name in wanted)]
+        return [*setup(self.build), *leaves, *self._forward(), *(self._backward(wanted) if wanted else [])]
 
     def tensor(self, where: Key) -> str:
         """The expression for a result."""
-        if where.kind == "after" and self.record.case and self.record.case.callables:
-            return self.names[where.input] + COPY
-        if where.input:
-            return self.names[where.input] + (".grad" if where.is_gradient else "")
-        return "out" + "".join(f"[{literal(subscript)}]" for subscript in where.subscripts)
+        if where.is_output:
+            return "out" + "".join(f"[{literal(subscript)}]" for subscript in where.subscripts)
+        name = self.program.names[where.input]
+        return f"{name}.grad" if where.is_gradient else name + COPY * bool(self.program.case.callables)
 
-    def readable(self, side: int, where: Key) -> str:
+    def readable(self, where: Key) -> str:
         """The same, in a form that converts to numpy."""
-        array, framework = self.record.runs[side].array(where), self.builds[side].framework
-        code = self.tensor(where)
+        array, code, is_torch = self.run.array(where), self.tensor(where), self.framework == "torch"
         if array is None:
             return code
-        if framework == "torch" and where.is_gradient and self.binding.named.get("sparse") is True:
+        if is_torch and where.is_gradient and self.program.binding.named.get("sparse") is True:
             code += ".to_dense()"
         if dtypes.name_of(array.dtype) in dtypes.CARRIERS:
-            return DIALECTS[framework].cast.format(code, f"{framework}.float32")
-        return (
-            f"torch.as_tensor({code}).resolve_conj()"
-            if framework == "torch" and array.dtype.kind == "c"
-            else code
-        )
+            return self.dialect.cast(code, f"{self.framework}.float32")
+        return f"torch.as_tensor({code}).resolve_conj()" if is_torch and array.dtype.kind == "c" else code
 
-    def _define_input(self, name: str, array: Array) -> None:
-        constant, spec = self.names[name].upper(), self.specs[name]
-        self.constants += arrays.define(
-            constant, array, lambda: arrays.drawn(self.binding, name, self.record.seed), self.may_pack
-        )
-        if spec.strides and spec.size:
-            self._define_storage(constant, array, spec)
+    def _to_tensor(self, constant: str, dtype: str) -> str:
+        code = self.dialect.tensor(constant)
+        return self.dialect.cast(code, f"{self.framework}.{dtype}") if dtype in dtypes.CARRIERS else code
 
-    def _define_storage(self, constant: str, array: Array, spec: TensorSpec) -> None:
-        steps = [n * arrays.carrier(array).itemsize for n in spec.strides or ()]
-        lines = [
-            f"{constant}_STORAGE = np.zeros({spec.storage_size}, {constant}.dtype)",
-            f"np.lib.stride_tricks.as_strided({constant}_STORAGE, {constant}.shape, {steps})[...] = {constant}",
-        ]
-        self.constants += [line for line in lines if line not in self.constants]
-
-    def _strided(self, side: int, constant: str, spec: TensorSpec) -> str:
-        code = self._to_tensor(side, f"{constant}_STORAGE", spec.dtype)
+    def _strided(self, constant: str, array: Array, spec: TensorSpec) -> str:
+        code = self._to_tensor(self.program.define_storage(constant, array, spec), spec.dtype)
         return f"{code}.as_strided({list(spec.shape)}, {list(spec.strides or ())}).detach()"
 
-    def _upstream_tensor(self, side: int, where: str, output: Array) -> str:
-        constant, array = self._fed(side, where, output), self.record.upstream.get(where, output)
-        spec = TensorSpec.of(output, self.record.case.upstream_strides if self.record.case else None)
-        if not (spec.strides and can_lay_out(array, spec.strides)):
-            return self._to_tensor(side, constant, spec.dtype)
-        self._define_storage(constant, output, spec)
-        return self._strided(side, constant, spec)
-
-    def _to_tensor(self, side: int, source: str, dtype: str) -> str:
-        framework = self.builds[side].framework
-        code = DIALECTS[framework].tensor.format(source)
-        return (
-            DIALECTS[framework].cast.format(code, f"{framework}.{dtype}")
-            if dtype in dtypes.CARRIERS
-            else code
-        )
-
-    def _leaf(self, side: int, name: str, is_wanted: bool) -> list[str]:
-        dialect, variable = DIALECTS[self.builds[side].framework], self.names[name]
-        spec, constant = self.specs[name], variable.upper()
+    def _leaf(self, name: str, is_wanted: bool) -> list[str]:
+        variable, spec = self.program.names[name], self.program.specs[name]
         if spec.strides and spec.size:
-            code = self._strided(side, constant, spec)
+            code = self._strided(variable.upper(), self.record.inputs[name], spec)
         elif is_wanted and spec.dtype not in dtypes.CARRIERS:
-            return [f"{variable} = {dialect.leaf.format(constant)}"]
+            return [f"{variable} = {self.dialect.leaf(variable.upper())}"]
         else:
-            code = self._to_tensor(side, constant, spec.dtype)
-        return [f"{variable} = {code}", *([dialect.track.format(variable)] if is_wanted else [])]
+            code = self._to_tensor(variable.upper(), spec.dtype)
+        return [f"{variable} = {code}", *([self.dialect.track(variable)] if is_wanted else [])]
 
-    def _upstream(self, where: str, shape: tuple[int, ...], dtype: str) -> str:
-        key = where, shape, dtype
-        if key not in self._upstreams:
-            name = self._upstreams[key] = "UPSTREAM" + f"_{len(self._upstreams)}" * bool(self._upstreams)
-            array = self.record.upstream.get(where)
-            if array is None or (array.shape, dtypes.name_of(array.dtype)) != (shape, dtype):
-                array = self.recipe.at(*key).unpack()
-            self.constants += arrays.define(
-                name, array, lambda: arrays.seeded_upstream(where, shape, self.record.seed), self.may_pack
-            )
-        return self._upstreams[key]
+    def _forward(self) -> list[str]:
+        mode, _, option = self.build.mode.partition(":")
+        if mode == "autocast":
+            device = self.build.device.replace("gpu", "cuda").partition(":")[0]
+            return [macros("steps").autocast(self, device, option)]
+        return self.forward if mode == "eager" else [macros("steps").compiled(self, option)]
 
-    def _fed(self, side: int, where: str, output: Array) -> str:
-        """Where outputs are not unique, each side has an upstream gradient that follows its own."""
-        dtype, own = dtypes.name_of(output.dtype), self.record.runs[side].upstream
-        if own is None or where not in own:
-            return self._upstream(where, output.shape, dtype)
-        if (key := (f"{side} {where}", output.shape, dtype)) not in self._upstreams:
-            name = self._upstreams[key] = f"UPSTREAM_{len(self._upstreams)}"
-            self.constants += arrays.define(
-                name, dtypes.cast(own[where], dtype), lambda: iter(()), self.may_pack
-            )
-        return self._upstreams[key]
+    def _upstream(self, where: str, output: Array) -> str:
+        spec = TensorSpec.of(output, self.program.case.upstream_strides)
+        constant = self.program.define_upstream(where, output.shape, spec.dtype, self.index)
+        if spec.strides and can_lay_out(self.record.upstream.get(where, output), spec.strides):
+            return self._strided(constant, output, spec)
+        return self._to_tensor(constant, spec.dtype)
 
-    def _backward(self, side: int, wanted: Sequence[str]) -> list[str]:
-        run = self.record.runs[side]
-        if run.failure:
-            return self._blind_backward(side)
-        fed = [
-            (self.tensor(where), self._upstream_tensor(side, where, y))
-            for where, y in run.outputs.items()
-            if _has_gradient(y)
-        ]
-        if self.builds[side].framework == "paddle" and self.record.case and self.record.case.upstream_strides:
-            hooks = [f"if not {y}.stop_gradient: {y}.register_hook(lambda _: {g})" for y, g in fed]
-            why = comment(
-                "Paddle makes a contiguous copy of what backward is fed, but not of what a hook returns."
-            )
-            return [why, *hooks, *self._backward_of(side, f"[{', '.join(f'({y}, {g})' for y, g in fed)}]")]
-        states = [run.values.get(Key.of("grad", name)) for name in wanted]
-        if len(fed) == 1 and not all(isinstance(s, Absent) and s.kind == "none" for s in states):
-            return ["{}.backward({})".format(*fed[0])]
-        other = self.record.runs[1 - side]
-        if len(fed) == 1 and any(other.array(Key.of("grad", name)) is not None for name in wanted):
-            is_tracked = DIALECTS[self.builds[side].framework].is_tracked.format(fed[0][0])
-            return [f"if {is_tracked}:", "    {}.backward({})".format(*fed[0])]
-        return self._backward_of(side, f"[{', '.join(f'({y}, {g})' for y, g in fed)}]") if fed else []
+    def _backward(self, wanted: Sequence[str]) -> list[str]:
+        if self.run.failure:
+            return self._backward_without_outputs()
+        steps, gradients = macros("steps"), [Key.of("grad", name) for name in wanted]
+        fed = [(self.tensor(k), self._upstream(k, y)) for k, y in self.run.outputs.items() if has_gradient(y)]
+        if self.framework == "paddle" and self.program.case.upstream_strides:
+            return [steps.hooks(fed), steps.backward(self, fed)]
+        if len(fed) == 1:
+            ((y, g),) = fed
+            if not all(is_none(self.run.get(where)) for where in gradients):
+                return [f"{y}.backward({g})"]
+            if any(self.other.array(where) is not None for where in gradients):
+                return [f"if {self.dialect.is_tracked(y)}:", f"    {y}.backward({g})"]
+        return [steps.backward(self, fed)] if fed else []
 
-    def _blind_backward(self, side: int) -> list[str]:
+    def _backward_without_outputs(self) -> list[str]:
         """The side gave no outputs, so their shapes and dtypes are only known when the code runs."""
-        dialect = DIALECTS[self.builds[side].framework]
-        known = {where: y for where, y in self.record.runs[1 - side].outputs.items() if _has_gradient(y)}
-        if self.record.runs[1 - side].outputs and not known:
-            return []
 
-        def pair(output: str, where: str, size: int, dtype: str) -> str:
-            values = f"np.resize({self._upstream(where, (size,), dtype)}, tuple({output}.shape))"
-            return f"({output}, {dialect.cast.format(dialect.tensor.format(values), f'{output}.dtype')})"
+        def pair(y: str, where: str, size: int, dtype: str) -> tuple[str, str]:
+            values = f"np.resize({self.program.define_upstream(where, (size,), dtype)}, tuple({y}.shape))"
+            return y, self.dialect.cast(self.dialect.tensor(values), f"{y}.dtype")
 
-        if known:
-            pairs = (
-                pair(self.tensor(w), w, max(y.size, 1), dtypes.name_of(y.dtype)) for w, y in known.items()
+        if not self.other.outputs:
+            every = "out if isinstance(out, (list, tuple)) else [out]"
+            return [macros("steps").backward(self, [pair("y", "out", _UNKNOWN_SIZE, "float64")], every)]
+        known = {where: y for where, y in self.other.outputs.items() if has_gradient(y)}
+        fed = [pair(self.tensor(k), k, max(y.size, 1), dtypes.name_of(y.dtype)) for k, y in known.items()]
+        return [macros("steps").backward(self, fed)] if fed else []
+
+
+class SecondOrderCode(SideCode):
+    """Its bodies differentiate twice. The upstream gradients count as inputs."""
+
+    kind = "grad2"
+
+    def __init__(self, program: Program, index: int) -> None:
+        super().__init__(program, index)
+        self.inputs = [where.input for where in program.keys("grad2")]
+        self.fed = [where for where in map(Key, self.record.upstream) if where.upstream_name in self.inputs]
+        upstream = (where.upstream_name for where in self.fed)
+        self.names = program.names | {name: re.sub(r"\W+", "_", name).strip("_") for name in upstream}
+
+    @property
+    def differentiable(self) -> list[str]:
+        """All, unless only some end in an error."""
+        return [x for x in self.inputs if not raises(self.run.get(Key.of("grad2", x)))] or self.inputs
+
+    def tensor(self, where: Key) -> str:
+        return f"grad2_{self.names[where.input]}" if where.kind == "grad2" else super().tensor(where)
+
+    def _backward(self, wanted: Sequence[str]) -> list[str]:
+        lines, inputs = [], [name for name in wanted if name in self.record.inputs]
+        for where in self.fed:
+            y, variable = (
+                self.run.outputs.get(where, self.record.upstream[where]),
+                self.names[where.upstream_name],
             )
-            return self._backward_of(side, f"[{', '.join(pairs)}]")
-        outputs = "out if isinstance(out, (list, tuple)) else [out]"
-        return self._backward_of(side, f"[{pair('y', 'out', _UNKNOWN_SIZE, 'float64')} for y in ({outputs})]")
+            constant = self.program.define_upstream(where, y.shape, dtype := dtypes.name_of(y.dtype))
+            lines.append(f"{variable} = {self._to_tensor(constant, dtype)}")
+            lines += [self.dialect.track(variable)] if where.upstream_name in wanted else []
+        has_none = any(is_none(self.run.get(Key.of("grad2", name))) for name in wanted)
+        twice = macros("steps").second_derivatives(
+            self,
+            outputs=[self.tensor(where) for where in self.fed],
+            inputs=[self.names[name] for name in inputs],
+            upstream=[self.names[where.upstream_name] for where in self.fed],
+            wanted=[self.names[name] for name in wanted],
+            directions=[self._direction(name) for name in inputs],
+            is_guarded=has_none or not len(self.fed) == len(inputs) == 1,
+        )
+        return [*lines, twice]
 
-    def _backward_of(self, side: int, pairs: str) -> list[str]:
-        """Outputs that depend on no tracked input take no gradient."""
-        framework = self.builds[side].framework
-        is_tracked = DIALECTS[framework].is_tracked.format("y")
-        return [
-            f"fed = {pairs}",
-            f'fed = [(y, g) for y, g in fed if hasattr(y, "grad") and {is_tracked}]',
-            "if fed:",
-            *indented([f"{framework}.autograd.backward([y for y, _ in fed], [g for _, g in fed])"]),
-        ]
+    def _direction(self, name: str) -> str:
+        v = self.record.directions[name]
+        guesses = arrays.seeded_upstream(Key.of("grad", name), v.shape, self.record.seed)
+        constant = self.program.define(f"V_{self.names[name].upper()}", v, guesses)
+        return self._to_tensor(constant, dtypes.name_of(v.dtype))
 
 
 def raises(state: object) -> bool:
@@ -279,9 +250,13 @@ def raises(state: object) -> bool:
     return isinstance(state, Absent) and state.kind != "none"
 
 
-def _is_dirty(array: Array | None) -> bool:
-    return array is not None and bytes([FILL_BYTES[0]] * max(4, array.itemsize)) in array.tobytes()
+def is_none(state: object) -> bool:
+    return isinstance(state, Absent) and state.kind == "none"
 
 
-def _has_gradient(array: Array) -> bool:
+def has_gradient(array: Array) -> bool:
     return dtypes.is_inexact(array.dtype) and array.itemsize > 1
+
+
+def _has_fill_bytes(array: Array | None) -> bool:
+    return array is not None and bytes([FILL_BYTES[0]] * max(4, array.itemsize)) in array.tobytes()

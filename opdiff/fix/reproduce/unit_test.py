@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,26 +15,20 @@ from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce.arrays import carrier, written_out
 from opdiff.fix.reproduce.calls import Forward
-from opdiff.fix.reproduce.dialects import indented
+from opdiff.fix.reproduce.dialects import comment, lines, render
 from opdiff.fix.reproduce.op_test import op_test_body
-from opdiff.fix.reproduce.program import Program, comment, provenance, raises
-from opdiff.fix.reproduce.second_order import TwiceProgram
+from opdiff.fix.reproduce.program import Program, SecondOrderCode, SideCode, raises
 from opdiff.judge.findings import SIDES, Difference
-from opdiff.keys import Key, Kind
+from opdiff.keys import Key
 from opdiff.sides.spelling import literal
 from opdiff.sides.watching import Operator
 
 _WHOLE = 32  # larger results are checked at some of their elements only
 _USUAL_RTOL = {8: 1e-9, 4: 1e-5, 2: 2e-2, 1: 0.25}  # by the bytes of a real number
-_IN_DYNAMIC_MODE = [
-    "if not paddle.in_dynamic_mode():",
-    "    paddle.disable_static()",
-    "    self.addCleanup(paddle.enable_static)",
-]
 
 
 def wrong_side(record: Record) -> int:
-    """The side that died or that the judge ruled against; without such a side, the subject."""
+    """The side that crashed, hung or was judged wrong. If there is none, the subject."""
     for side, run in enumerate(record.runs):
         if run.failure and run.failure.kind in ("crash", "timeout"):
             return side
@@ -42,7 +37,6 @@ def wrong_side(record: Record) -> int:
 
 def unit_test(record: Record, forward: Forward, side: int, operator: Operator | None = None) -> str:
     """With an `operator`, an OpTest follows the plain test, whose tolerance is sure to catch the fault."""
-    assert record.case is not None
     if record.verdict not in ("differs", "match", "crash", "timeout"):
         raise OpdiffError(f"there are no right values to test for, because the verdict is {record.verdict}")
     if record.is_random and any(d.cause not in ("dtype", "shape") for d in record.differences):
@@ -50,174 +44,132 @@ def unit_test(record: Record, forward: Forward, side: int, operator: Operator | 
     if record.agreement == "equivalent":
         raise OpdiffError("the result is not unique, so a test can't expect any one set of values")
     program = Program(record, forward)
-    bodies = _set_up(program, side) | _methods(program, side)
-    methods = [line for name, body in bodies.items() for line in ["", f"def {name}(self):", *indented(body)]]
-    words = re.findall(r"[A-Za-z0-9]+", record.case.api.rpartition(".")[2])
-    title = "Test" + "".join(word.capitalize() for word in words)
-    op_test = indented(op_test_body(program, side, operator)) if operator else []
-    helpers = "OpTest" + ", convert_float_to_uint16" * any("_to_uint16" in line for line in op_test)
-    lines = [
-        *provenance(record),
-        *program.standard_imports([side], "unittest"),
-        *([f"from op_test import {helpers}"] if op_test else []),
-        *program.imports(side),
-        *["", *program.constants, "", "", *program.helpers, "", ""],
-        f"class {title}(unittest.TestCase):",
-        *indented(methods[1:]),
-        *(["", "", f"class {title}Op(OpTest):", *op_test] if op_test else []),
-        *["", "", 'if __name__ == "__main__":', "    unittest.main()"],
-    ]
-    return "\n".join(lines) + "\n"
+    code, words = SideCode(program, side), re.findall(r"[A-Za-z0-9]+", program.case.api.rpartition(".")[2])
+    return render(
+        "test",
+        program=program,
+        side=code,
+        title="".join(word.capitalize() for word in words),
+        methods=_methods(code),
+        op_test=operator and op_test_body(code, operator),
+    )
 
 
-def _set_up(program: Program, side: int) -> dict[str, list[str]]:
-    """Most of Paddle's test files turn static mode on."""
-    lines = _IN_DYNAMIC_MODE if program.builds[side].framework == "paddle" else []
-    if program.needs_filled_memory:
-        lines = [*lines, "fill_new_memory()", "self.addCleanup(fill_new_memory, False)"]
-    return {"setUp": lines} if lines else {}
-
-
-def _methods(program: Program, side: int) -> dict[str, list[str]]:
+def _methods(side: SideCode) -> dict[str, list[str]]:
     """One for each result in which this side has to change. For a match or a crash, one for all results."""
-    record = program.record
+    record, index, second = side.record, side.index, SecondOrderCode(side.program, side.index)
     if record.verdict != "differs":
-        twice = TwiceProgram(program)
-        second = {"test_second_derivatives": _all_results(twice, side, "grad2")} if twice.keys else {}
-        return {"test_results": _all_results(program, side), **second}
-    against = [d for d in record.differences if d.right in (SIDES[1 - side], "neither")]
-    chosen = against or [d for d in record.differences if d.right != SIDES[side]]
+        derivatives = {"second_derivatives": _all_results(second)} if second.inputs else {}
+        return {"results": _all_results(side), **derivatives}
+    faults = [d for d in record.differences if d.right in (SIDES[1 - index], "neither")]
+    chosen, other = (
+        faults or [d for d in record.differences if d.right != SIDES[index]],
+        record.names[1 - index],
+    )
     if not chosen:
-        raise OpdiffError(f"{record.names[side]} is right, so the test belongs to {record.names[1 - side]}")
+        raise OpdiffError(f"{record.names[index]} is right, so the test belongs to {other}")
+    caveat = [] if faults else [f"This aligns with {other}; it is not shown to be a fault."]
     methods = {}
     for where in dict.fromkeys(d.where for d in chosen):
-        differences = [d for d in chosen if d.where == where]
-        notes = [comment(d.summary) for d in differences]
-        if not against:
-            notes.append(
-                comment(f"This aligns with {record.names[1 - side]}; it is not shown to be a fault.")
-            )
-        name = "test_" + "_".join(re.findall(r"[A-Za-z0-9]+", where))
-        methods[name] = notes + (_second_derivative if where.kind == "grad2" else _one_result)(
-            program, side, differences
-        )
+        own = [d for d in chosen if d.where == where]
+        notes = map(comment, [*(d.summary for d in own), *caveat])
+        body = _second_derivative(second, own) if where.kind == "grad2" else _one_result(side, own)
+        methods["_".join(re.findall(r"[A-Za-z0-9]+", where))] = [*notes, *body]
     return methods
 
 
-def _all_results(program: Program, side: int, kind: Kind = "grad") -> list[str]:
-    record, wanted = program.record, program.differentiable(side)
-    other = record.runs[1 - side]
+def _all_results(side: SideCode) -> list[str]:
+    other, note, body = side.other, comment(side.record.summary), side.body(side.differentiable)
     if other.failure and other.failure.kind == "raises":
-        return [comment(record.summary), *_must_raise(program.body(side, wanted))]
-    lines = [comment(record.summary), *program.body(side, wanted)]
-    for where in [*other.outputs, *program.changed, *(Key.of(kind, name) for name in wanted)]:
-        if (right := other.array(where)) is not None and (
-            kind == "grad" or right.any()
-        ):  # None is a zero too
-            lines += _assertions(program, side, view(record, where), None)
-    return lines
+        return [note, *_must_raise(body)]
+    for where in side.results(other.outputs, side.differentiable):
+        right = other.array(where)
+        if right is not None and (side.kind == "grad" or right.any()):  # a zero second derivative may be None
+            body += _assertions(side, where)
+    return [note, *body]
 
 
-def _one_result(program: Program, side: int, differences: list[Difference]) -> list[str]:
-    record, where = program.record, differences[0].where
-    other = record.runs[1 - side]
+def _one_result(side: SideCode, differences: list[Difference]) -> list[str]:
+    where, other = differences[0].where, side.other
     wanted = [where.input] if where.is_gradient else []
-    if wanted and not any(raises(run.values.get(where)) for run in record.runs):
-        wanted = program.differentiable(side)  # as in the check: a kernel may take another path for fewer
-    body = program.body(side, wanted)
-    if other.failure or raises(other.values.get(where)):
+    if wanted and not any(raises(run.get(where)) for run in side.record.runs):
+        wanted = side.differentiable  # as in the check: a kernel may take another path for fewer
+    body = side.body(wanted)
+    if other.failure or raises(other.get(where)):
         return _must_raise(body)
-    if record.runs[side].failure:
-        return body + [
-            line for w in other.outputs for line in _assertions(program, side, view(record, w), None)
-        ]
+    if side.run.failure:
+        return body + [line for output in other.outputs for line in _assertions(side, output)]
     if other.array(where) is None:
-        if wanted:
-            return [*body, f"self.assertIsNone({program.tensor(where)})"]
-        return [
-            *body,
-            f"self.assertEqual(len(out) if isinstance(out, (list, tuple)) else 1, {len(other.outputs)})",
-        ]
-    lines = [*body, f"self.assertIsNotNone({program.tensor(where)})"] if wanted else body
-    for difference in differences:
-        lines += _assertions(program, side, view(record, where, difference), difference)
-    return lines
+        count = f"self.assertEqual(len(out) if isinstance(out, (list, tuple)) else 1, {len(other.outputs)})"
+        return [*body, f"self.assertIsNone({side.tensor(where)})" if wanted else count]
+    body += [f"self.assertIsNotNone({side.tensor(where)})"] if wanted else []
+    return body + [line for d in differences for line in _assertions(side, where, d)]
 
 
-def _second_derivative(program: Program, side: int, differences: list[Difference]) -> list[str]:
-    twice, where = TwiceProgram(program), differences[0].where
-    other, result = program.record.runs[1 - side], twice.tensor(where)
-    wanted = twice.differentiable(side)
-    body = twice.body(side, wanted if where.input in wanted else [key.input for key in twice.keys])
-    if raises(other.get(where)):
+def _second_derivative(side: SecondOrderCode, differences: list[Difference]) -> list[str]:
+    where, result = differences[0].where, side.tensor(differences[0].where)
+    body = side.body(side.differentiable if where.input in side.differentiable else side.inputs)
+    if raises(side.other.get(where)):
         return _must_raise(body)
-    if (right := other.array(where)) is None or not (right.any() or differences[0].right == "neither"):
-        return [
-            *body,
-            f"self.assertTrue({result} is None or not to_numpy({twice.readable(side, where)}).any())",
-        ]
-    checks = (_assertions(twice, side, view(program.record, where, d), d) for d in differences)
-    return [*body, f"self.assertIsNotNone({result})", *(line for lines in checks for line in lines)]
+    if (right := side.other.array(where)) is None or not (right.any() or differences[0].right == "neither"):
+        return [*body, f"self.assertTrue({result} is None or not to_numpy({side.readable(where)}).any())"]
+    checks = [line for d in differences for line in _assertions(side, where, d)]
+    return [*body, f"self.assertIsNotNone({result})", *checks]
 
 
 def _must_raise(body: list[str]) -> list[str]:
-    return ["with self.assertRaises(Exception):", *indented(body)]
+    return ["with self.assertRaises(Exception):", f"    {lines(body, 4)}"]
 
 
-def _assertions(program: Program, side: int, seen: View, difference: Difference | None) -> list[str]:
-    actual, right = seen.results[side], seen.results[1 - side]
+def _assertions(side: SideCode, where: Key, difference: Difference | None = None) -> Iterator[str]:
+    values = view(side.record, where, difference)
+    actual, right = values.results[side.index], values.results[1 - side.index]
     assert right is not None
-    lines = []
     if difference and difference.cause == "dtype":
-        dtype = f"{program.builds[side].framework}.{dtypes.name_of(right.dtype)}"
-        lines.append(f"self.assertEqual({program.tensor(seen.where)}.dtype, {dtype})")
-    lines.append(f"actual = to_numpy({program.readable(side, seen.where)})")
+        yield f"self.assertEqual({side.tensor(where)}.dtype, {side.framework}.{dtypes.name_of(right.dtype)})"
+    yield f"actual = to_numpy({side.readable(where)})"
     if actual is None or actual.shape != right.shape:
-        lines.append(f"self.assertEqual(actual.shape, {literal(right.shape)})")
-    at, expected = _expected(program.record, seen, right, difference)
-    present = pick(actual, at) if actual is not None and seen.pair else None
-    faulty = pick(seen.mask, at) if seen.mask is not None else np.zeros(at.size, bool)
-    tolerance = _tolerance(expected, present, faulty, right.dtype)
-    if at.size == right.size:
-        lines += written_out("expected", expected.reshape(right.shape))
+        yield f"self.assertEqual(actual.shape, {literal(right.shape)})"
+    at, expected = _expected(side.record, values, right, difference)
+    if at.size != right.size:
+        yield f"actual = actual.flat[{at.tolist()}]"
+    yield from written_out("expected", expected.reshape(right.shape) if at.size == right.size else expected)
+    present = pick(actual, at) if actual is not None and values.pair else None
+    faulty = pick(values.mask, at) if values.mask is not None else np.zeros(at.size, bool)
+    if dtypes.is_inexact(right.dtype):
+        yield f"np.testing.assert_allclose(actual, expected, {_tolerance(expected, present, faulty)})"
     else:
-        lines += [f"actual = actual.flat[{at.tolist()}]", *written_out("expected", expected)]
-    check = (
-        f"assert_allclose(actual, expected, {tolerance})"
-        if tolerance
-        else "assert_array_equal(actual, expected)"
-    )
-    return [*lines, f"np.testing.{check}"]
+        yield "np.testing.assert_array_equal(actual, expected)"
 
 
-def _expected(record: Record, seen: View, right: Array, difference: Difference | None) -> tuple[Array, Array]:
+def _expected(
+    record: Record, values: View, right: Array, difference: Difference | None
+) -> tuple[Array, Array]:
     """Flat positions, and their right values. Elements that differ in another way are left out."""
     if difference and difference.right == "neither":
-        truth = np.ma.masked_all(seen.shape) if seen.truth is None else seen.truth
-        at = seen.suspects[~pick(np.ma.getmaskarray(truth), seen.suspects)][:_WHOLE]
+        truth = np.ma.masked_all(values.shape) if values.truth is None else values.truth
+        at = values.suspects[~pick(np.ma.getmaskarray(truth), values.suspects)][:_WHOLE]
         if not at.size:
-            raise OpdiffError(f"neither side is right about {seen.where}, and the true values are not known")
+            raise OpdiffError(
+                f"neither side is right about {values.where}, and the true values are not known"
+            )
         return at, dtypes.cast(pick(np.ma.getdata(truth), at), right.dtype)
-    is_alone = sum(d.where == seen.where and d.mask is not None for d in record.differences) <= 1
-    at = np.arange(right.size) if right.size <= _WHOLE and is_alone else seen.worst(8)
+    is_alone = sum(d.where == values.where and d.mask is not None for d in record.differences) <= 1
+    at = np.arange(right.size) if right.size <= _WHOLE and is_alone else values.worst(8)
     return at, pick(right, at)
 
 
 @np.errstate(all="ignore")
-def _tolerance(expected: Array, present: Array | None, faulty: Array, dtype: np.dtype) -> str | None:
+def _tolerance(expected: Array, present: Array | None, faulty: Array) -> str:
     """As loose as is usual for the dtype, but tight enough to fail on the present fault."""
-    if not dtypes.is_inexact(dtype):
-        return None
-    rtol = _USUAL_RTOL[dtype.itemsize // (2 if dtype.kind == "c" else 1)]
+    rtol = _USUAL_RTOL[expected.itemsize // (2 if expected.dtype.kind == "c" else 1)]
     size = np.nan_to_num(np.abs(dtypes.widen(carrier(expected))), nan=0, posinf=0)
     atol = rtol * float(size.max(initial=0)) / 10
     if present is not None:
         gap = distance(present, expected)
         rounding = gap[~faulty & np.isfinite(gap)]
         atol = max(atol, 4 * float(rounding.max(initial=0)))
-        if (
-            faulty.any()
-            and (margin := float((gap / np.maximum(atol + rtol * size, 5e-324))[faulty].max())) < 4
-        ):
+        margin = float((gap / np.maximum(atol + rtol * size, 5e-324))[faulty].max(initial=0))
+        if faulty.any() and margin < 4:
             rtol, atol = rtol * margin / 4, atol * margin / 4
     return f"rtol={rtol:.0e}, atol={atol:.0e}" if atol else f"rtol={rtol:.0e}"
