@@ -13,9 +13,13 @@ from opdiff.version import __version__
 
 def bug_report(record: Record, script: str | None, lang: str, template: bool) -> Markdown:
     blocks = [*statement(record), *footer(record), *reproducer(record, script), *details(record)]
-    if record.case:
-        blocks.append(Fold(say("Versions"), versions(record)))
-    return as_markdown(blocks, lang, changes_precision=changes_values(record) if template else None)
+    return to_markdown([*blocks, versions(record)] if record.case else blocks, record, lang, template)
+
+
+def to_markdown(blocks: list[Block], record: Record, lang: str, template: bool) -> Markdown:
+    """Paddle's `template` asks whether the fix changes numbers that callers get today."""
+    changes_values = any(d.cause not in ("raises", "missing-gradient") for d in record.differences)
+    return as_markdown(blocks, lang, changes_precision=changes_values if template else None)
 
 
 def reproducer(record: Record, script: str | None) -> list[Block]:
@@ -28,12 +32,9 @@ def reproducer(record: Record, script: str | None) -> list[Block]:
     return []
 
 
-def versions(record: Record, *others: Build) -> list[Block]:
+def versions(record: Record, *others: Build) -> Fold:
     header = say("side"), say("version"), say("commit"), say("device"), "Python", say("settings")
-    named = [
-        *zip(record.names, (record.subject, record.reference), strict=True),
-        *((x.name, x) for x in others),
-    ]
+    names = [*record.names, *(build.name for build in others)]
     rows = [
         (
             name,
@@ -43,14 +44,9 @@ def versions(record: Record, *others: Build) -> list[Block]:
             build.python,
             ", ".join([build.mode, *(f"{key}={value}" for key, value in (build.flags | build.env).items())]),
         )
-        for name, build in named
+        for name, build in zip(names, (record.subject, record.reference, *others), strict=True)
     ]
     made_by = say(
         "opdiff {version}, input generator {generator}.", version=__version__, generator=record.generator
     )
-    return [Table(header, rows, words=range(len(header))), Text(made_by, quiet=True)]
-
-
-def changes_values(record: Record) -> bool:
-    """Whether aligning the sides would change numbers that callers get today."""
-    return any(d.cause not in ("raises", "missing-gradient") for d in record.differences)
+    return Fold(say("Versions"), [Table(header, rows, words=range(len(header))), Text(made_by, quiet=True)])

@@ -21,7 +21,7 @@ Functions = Mapping[str, Callable[..., Any]]
 
 
 def patched(side: str, functions: Functions | str | os.PathLike[str]) -> str:
-    """A side on which Python stands in for some APIs: `patched("paddle", {"paddle.hypot": my_hypot})`.
+    """A side on which Python functions replace some APIs: `patched("paddle", {"paddle.hypot": my_hypot})`.
 
     Each function, or `PyLayer`, gets the API's arguments, and also replaces its method form. Inside it, the API
     is still the built one. In place of the dict, you can name a Python file that defines one.
@@ -56,7 +56,7 @@ def _from_functions(functions: Functions, framework: str) -> Patch:
 
 
 def _sources(value: Any, seen: set[int]) -> Iterator[str]:
-    """Of a function or a class, after the constants and the user's own functions that it names."""
+    """The source of a function or a class, after the constants and the user's own functions that it names."""
     if id(value) in seen:
         return
     seen.add(id(value))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from opdiff.checks.finding import describe, line
 from opdiff.checks.record import Record
+from opdiff.checks.view import places, shown_names, view
 from opdiff.comparison import tables
-from opdiff.comparison.measure import is_identical
-from opdiff.comparison.view import pick, places, shown_names, view
+from opdiff.comparison.measure import is_identical, pick
 from opdiff.dtypes import Array, number_text
-from opdiff.fix.bug_report import changes_values, reproducer, versions
+from opdiff.errors import OpdiffError
+from opdiff.fix.bug_report import reproducer, to_markdown, versions
 from opdiff.fix.source.kernels import SideSource
-from opdiff.fix.source.view import at_issue, overview, phase_of, quote_blocks
+from opdiff.fix.source.view import overview, phase_of, quote_blocks, suspect_kernels
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.keys import Key
 from opdiff.sides.calls import Build
@@ -58,8 +60,36 @@ class Fix:
         return None if self.after is None else (self.after.subject, self.after.reference)[self.side]
 
     @property
+    def builds(self) -> tuple[Build, Build]:
+        return self.before.subject, self.before.reference
+
+    @property
     def other(self) -> str:
         return shown_names(self.before)[1 - self.side]
+
+
+def changed_side(before: Record, after: Record | None) -> int:
+    """The subject, unless `after` has changed only the reference. Raises unless the two can be compared."""
+    if before.verdict not in ("differs", "crash", "timeout"):
+        raise OpdiffError(f"a pull request needs something to fix, and the verdict is {before.verdict}")
+    if after is None:
+        return 0
+    old, new = ([x.tobytes() for x in r.inputs.values()] for r in (before, after))
+    is_same_call = before.case and after.case and before.case.brief() == after.case.brief()
+    if not (is_same_call and old == new and before.seed == after.seed):
+        raise OpdiffError("`after` must be the same call on the same inputs; make it with rerun(subject=...)")
+    return int(before.subject == after.subject and before.reference != after.reference)
+
+
+def what_was_checked(check: Any) -> Iterable[str]:
+    """Sentences for a Result, a probe, a history, or the changes between two sweeps."""
+    if isinstance(check, Record):
+        facts = {"call": check.case.brief() if check.case else "", "build": check.subject.name}
+        return [say("{call} on {build}: {summary}", **facts, summary=check.summary)]
+    if not hasattr(check, "_what_was_checked"):
+        kinds = "Results, probes, histories and sweep.since(...)"
+        raise OpdiffError(f"`checked` takes {kinds}, not a {type(check).__name__}")
+    return check._what_was_checked()
 
 
 def pull_request(fix: Fix, lang: str, template: bool) -> PullRequest:
@@ -68,12 +98,13 @@ def pull_request(fix: Fix, lang: str, template: bool) -> PullRequest:
         *(Heading(say("Why it happens")), *_root_cause(fix)),
         *(Heading(say("What this pull request changes")), *_change(fix)),
         *(Heading(say("How the results change")), *_before_and_after(fix)),
-        *(Heading(say("What else was checked")), *_checks(fix)),
+        *(Heading(say("What else was checked")), *([Bullets(fix.checks)] if fix.checks else [])),
+        _todo(say("name the unit tests that were added, and the devices that they ran on")),
         *reproducer(fix.before, fix.script),
-        Fold(say("Versions"), versions(fix.before, *filter(None, [fix.fixed]))),
+        versions(fix.before, *filter(None, [fix.fixed])),
     ]
     blocks = [_without_keys(block, fix.before) for block in translated(blocks, lang)]
-    body = as_markdown(blocks, lang, changes_precision=changes_values(fix.before) if template else None)
+    body = to_markdown(blocks, fix.before, lang, template)
     title = as_markdown([Text(_title(fix))], lang).strip()
     text = PullRequest(f"# {title}\n\n{body}")
     text.title, text.body = title, str(body)
@@ -93,7 +124,7 @@ def _without_keys(block: Block, record: Record) -> Block:
     return replace(block, items=items)
 
 
-def _gap(what: str) -> Text:
+def _todo(what: str) -> Text:
     return Text(say("【TODO: {what}】", what=what))
 
 
@@ -109,7 +140,7 @@ def _title(fix: Fix) -> str:
         return say(
             "Fix a crash in {api}" if fix.before.verdict == "crash" else "Fix a hang in {api}", api=api
         )
-    first, framework = differences[0], (fix.before.subject, fix.before.reference)[1 - fix.side].framework
+    first, framework = differences[0], fix.builds[1 - fix.side].framework
     facts = {"result": _result(first.where), "api": api, "topic": _topic(fix, first)}
     if first.right in (SIDES[1 - fix.side], "neither"):
         return say("Fix {result} in {api}: {topic}", **facts)
@@ -173,21 +204,16 @@ def _problem(fix: Fix) -> Iterator[Block]:
 def _root_cause(fix: Fix) -> Iterator[Block]:
     for difference in fix.differences:
         if difference.cause == "unexplained":
-            yield _gap(say("the experiments found no cause; explain it"))
+            yield _todo(say("the experiments found no cause; explain it"))
         else:
-            yield Text(
-                say(
-                    "In short, {topic}. {who}",
-                    topic=_topic(fix, difference),
-                    who=_who(fix, difference),
-                )
-            )
+            topic, who = _topic(fix, difference), _who(fix, difference)
+            yield Text(say("In short, {topic}. {who}", topic=topic, who=who))
         if difference.evidence:
             yield Bullets(difference.evidence)
     if not fix.differences:
-        yield _gap(say("explain why the call does not finish"))
+        yield _todo(say("explain why the call does not finish"))
     if fix.sources is None:
-        yield _gap(say("quote the two formulas; they are read from the installed builds, after rerun()"))
+        yield _todo(say("quote the two formulas; they are read from the installed builds, after rerun()"))
         return
     for side in (fix.side, 1 - fix.side) if fix.differences else (fix.side,):
         yield from _formula(fix, side, fix.sources[side])
@@ -210,8 +236,8 @@ def _who(fix: Fix, difference: Difference) -> str:
 
 def _formula(fix: Fix, side: int, source: SideSource) -> Iterator[Block]:
     """The code that ran is shown, and the other device's is folded."""
-    yield Text(say("On {build}:", build=describe((fix.before.subject, fix.before.reference)[side])))
-    kernels = at_issue(fix.differences, source)
+    yield Text(say("On {build}:", build=describe(fix.builds[side])))
+    kernels = suspect_kernels(fix.differences, source)
     shown = [(kernel, quote) for kernel in kernels for quote in kernel.formula]
     rest = [(kernel, quote) for kernel in kernels for quote in kernel.quotes if quote not in kernel.formula]
     if not shown or source.died_in or source.raised_at:
@@ -220,13 +246,13 @@ def _formula(fix: Fix, side: int, source: SideSource) -> Iterator[Block]:
     if not shown and side != fix.side and fix.twin:
         yield from (Text(say("The call that was compared:")), Code("\n".join(fix.twin), "python"))
     elif not shown:
-        yield _gap(say("quote the lines of the kernel that are at fault"))
+        yield _todo(say("quote the lines of the kernel that are at fault"))
     if rest:
         yield Fold(say("Related source"), [block for pair in rest for block in quote_blocks(*pair)])
 
 
 def _change(fix: Fix) -> Iterator[Block]:
-    yield _gap(say("say what changed in the code, and for which devices"))
+    yield _todo(say("say what changed in the code, and for which devices"))
     if fix.fixed and (patch := fix.fixed.patch):
         text = say(
             "The new formula was tried as this patch in Python. No result below comes from a rebuilt kernel."
@@ -240,9 +266,9 @@ def _before_and_after(fix: Fix) -> Iterator[Block]:
         if difference.where in places(fix.before) and (table := _table(fix, difference)):
             yield from (Text(say("Values of {result}:", result=_result(difference.where))), table)
     if fix.after is None or fix.fixed is None:
-        yield _gap(say("run the call on a build with the change, or on a patch"))
+        yield _todo(say("run the call on a build with the change, or on a patch"))
         return
-    build = describe((fix.before.subject, fix.before.reference)[fix.side] if fix.fixed.patch else fix.fixed)
+    build = describe(fix.builds[fix.side] if fix.fixed.patch else fix.fixed)
     build = say("{build} with the patch", build=build) if fix.fixed.patch else build
     facts = {"build": build, "other": fix.other}
     if not fix.differences:
@@ -256,29 +282,22 @@ def _before_and_after(fix: Fix) -> Iterator[Block]:
 
 def _table(fix: Fix, difference: Difference) -> Table | None:
     """The worst elements before the change, beside what they are after it."""
-    seen = view(fix.before, difference.where, difference)
-    results: list[tuple[str, Array | None]] = [(say("before"), seen.results[fix.side])]
+    values = view(fix.before, difference.where, difference)
+    results: list[tuple[str, Array | None]] = [(say("before"), values.results[fix.side])]
     if fix.after is not None:
         results += [(say("after"), fix.after.runs[fix.side].array(difference.where))]
-    results += [(fix.other, seen.results[1 - fix.side])]
+    results += [(fix.other, values.results[1 - fix.side])]
     if difference.cause == "dtype" or len({x.shape for _, x in results if x is not None}) > 1:
         cells = ["None" if x is None else tables.kind_of(x) for _, x in results]
         return Table([name for name, _ in results], [cells])
-    table = next(iter(tables.elements(seen)), None)
+    table = next(iter(tables.elements(values)), None)
     if not isinstance(table, Table):
         return None
-    at, (start, last) = seen.worst(len(table.rows)), table.sides
+    at, (start, last) = values.worst(len(table.rows)), table.sides
     columns = [["None"] * at.size if x is None else list(map(number_text, pick(x, at))) for _, x in results]
     header = [*table.header[:start], *(name for name, _ in results), *table.header[last + 1 :]]
     rows = [[*row[:start], *new, *row[last + 1 :]] for row, *new in zip(table.rows, *columns, strict=True)]
+    # True values are known for a few elements only.
     kept = [i for i in range(len(header)) if difference.right == "neither" or all(row[i] for row in rows)]
-    header, *rows = (
-        [row[i] for i in kept] for row in (header, *rows)
-    )  # true values are known for a few only
+    header, *rows = ([row[i] for i in kept] for row in (header, *rows))
     return replace(table, header=header, rows=rows, sides=())
-
-
-def _checks(fix: Fix) -> Iterator[Block]:
-    if fix.checks:
-        yield Bullets(fix.checks)
-    yield _gap(say("name the unit tests that were added, and the devices that they ran on"))

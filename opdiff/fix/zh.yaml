@@ -8,9 +8,9 @@
 "Reproducer": "复现脚本"
 "There is no short reproducer for this call; shrinking it may give one.":
   "该调用没有简短的复现脚本；缩减用例后也许可以得到。"
-"Its results were recorded elsewhere, so nothing could be watched.":
-  "它的结果是在别处记录的，因此无法观察运行过程。"
-"A compiled graph's kernels can't be watched; check the call on an eager side.":
+"The results come from a dump, so the kernels are not known.":
+  "结果来自 dump 文件，因此无法得知运行了哪些 kernel。"
+"The kernels of a compiled graph can't be traced; check the call in eager mode.":
   "无法观察编译后计算图的 kernel；请在动态图模式下检查该调用。"
 "No kernel was seen to run.": "没有观察到任何 kernel 运行。"
 "If y has more axes than x, the CPU swaps them and runs {name}.":

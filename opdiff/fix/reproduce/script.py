@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opdiff.checks.finding import headline, or_whole
 from opdiff.checks.record import Record
-from opdiff.comparison.view import places, view
+from opdiff.checks.view import places, view
 from opdiff.fix.reproduce.calls import Forward
 from opdiff.fix.reproduce.dialects import code_dict, render
 from opdiff.fix.reproduce.program import Program, SecondOrderCode, SideCode, raises

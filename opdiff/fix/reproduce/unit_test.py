@@ -9,8 +9,9 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.checks.record import Record
-from opdiff.comparison.measure import distance
-from opdiff.comparison.view import View, pick, view
+from opdiff.checks.view import view
+from opdiff.comparison.measure import distance, pick
+from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce.arrays import carrier, written_out

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from opdiff.errors import OpdiffError
 from opdiff.fix.source.cpp import definitions
-from opdiff.fix.source.kernels import Kernel, Quote, Role, shortened
+from opdiff.fix.source.kernels import Kernel, Quote, line_of
 
 _KERNELS = "paddle/phi/kernels"
 _BACKWARD = ("paddle/phi/*/yaml/*backward.yaml", "paddle/phi/ops/yaml/inconsistent/dygraph_backward.yaml")
@@ -22,7 +22,7 @@ _REGISTRATION = re.compile(
     re.MULTILINE,
 )
 _SHORT = {"subtract": "sub", "multiply": "mul", "divide": "div", "maximum": "max", "minimum": "min"}
-_ELSEWHERE = {"xpu", "onednn", "custom", "selected_rows", "strings"}
+_OTHER_BACKENDS = {"xpu", "onednn", "custom", "selected_rows", "strings"}
 
 
 class Checkout:
@@ -46,29 +46,28 @@ class Checkout:
         """Each file that registers it: the function if it is there too, or else the lines that register it."""
         ran_on = "CPU" if kernel.backend == "CPU" else "CUDA"
         plain = kernel.name.removesuffix("_grad")  # a sparse macro takes this, and adds the rest
-        by_macro = [x for x in self.registrations[plain] if kernel.is_sparse and _is_like(x[1], kernel)]
+        by_macro = [x for x in self.registrations[plain] if kernel.is_sparse and _is_same_phase(x[1], kernel)]
         for path, found in self.registrations[name] + by_macro:
             is_other_layout = ("stride" in path.parts) != (kernel.layout == "STRIDED")
             if is_other_layout or ("sparse" in path.parts) != kernel.is_sparse:
                 continue
             file, function, backend = str(path), found[3], found[2]
             device = "CUDA" if path.suffix == ".cu" else "CPU" if "cpu" in path.parts else None
-            is_rival = device == ran_on == "CUDA" and backend not in (None, kernel.backend)  # cuDNN's
+            is_cudnn = device == ran_on == "CUDA" and backend not in (None, kernel.backend)
             bodies = (x for x in definitions(found.string, file) if x.name == function and x.has_body)
-            if (body := next(bodies, None)) and not is_rival:
-                role: Role = "runs" if device in (None, ran_on) else "other-device"
-                yield Quote(function, file, body.line, shortened(body.text), role, device)
+            if (body := next(bodies, None)) and not is_cudnn:
+                yield body.quote("runs" if device in (None, ran_on) else "other-device", device)
             else:
                 stem = function.removesuffix("Kernel").removesuffix("Grad")
                 place = re.search(rf"^DEFINE_\w+\(\s*{stem},[^)]*\)", found.string, re.MULTILINE) or found
-                yield Quote(function, file, _line(place), place[0], "registration", device)
+                yield Quote(function, file, line_of(place), place[0], "registration", device)
 
     def backward(self, kernel: Kernel) -> Iterator[Quote]:
         entry = re.compile(rf"^- backward_op ?: {kernel.name}\n(?: .*\n)*", re.MULTILINE)
         for path in (path for pattern in _BACKWARD for path in sorted(self.root.glob(pattern))):
-            is_for_it = path.name.startswith("sparse") == kernel.is_sparse
-            if is_for_it and (found := entry.search(_text(path))):
-                yield Quote(kernel.name, self.name(path), _line(found), found[0].rstrip(), "backward")
+            is_same_layout = path.name.startswith("sparse") == kernel.is_sparse
+            if is_same_layout and (found := entry.search(_text(path))):
+                yield Quote(kernel.name, self.name(path), line_of(found), found[0].rstrip(), "backward")
 
     def tests(self, kernel: Kernel) -> Iterator[Quote]:
         """The file that is named after it; or else the first OpTest whose `op_type` it is, under any of its names."""
@@ -77,20 +76,15 @@ class Checkout:
             yield Quote(path.stem, self.name(path), 1, role="test")
             return
         name = kernel.name
-        older = (
-            f"elementwise_{name}",
-            f"elementwise_{_SHORT.get(name)}",
-            f"reduce_{name}",
-            f"{name}_v2",
-            f"{name}2",
-        )
-        yield from [self.op_types[op_type] for op_type in (name, *older) if op_type in self.op_types][:1]
+        elementwise = f"elementwise_{name}", f"elementwise_{_SHORT.get(name)}"
+        op_types = name, *elementwise, f"reduce_{name}", f"{name}_v2", f"{name}2"
+        yield from [self.op_types[op_type] for op_type in op_types if op_type in self.op_types][:1]
 
     @cached_property
     def registrations(self) -> defaultdict[str, list[tuple[Path, re.Match[str]]]]:
         by_name = defaultdict(list)
         for path in sorted((self.root / _KERNELS).rglob("*.c[cu]")):
-            if _ELSEWHERE.isdisjoint((inside := path.relative_to(self.root)).parts):
+            if _OTHER_BACKENDS.isdisjoint((inside := path.relative_to(self.root)).parts):
                 first = {found[1]: found for found in reversed(list(_REGISTRATION.finditer(_text(path))))}
                 for name, found in first.items():
                     by_name[name].append((inside, found))
@@ -102,14 +96,14 @@ class Checkout:
         for path in sorted((self.root / _TESTS).glob("test_*.py"), key=lambda path: len(path.name)):
             for found in re.finditer(r"self\.op_type = [\"'](\w+)", _text(path)):
                 if found[1] not in tests:
-                    tests[found[1]] = Quote(path.stem, self.name(path), _line(found), role="test")
+                    tests[found[1]] = Quote(path.stem, self.name(path), line_of(found), role="test")
         return tests
 
     def name(self, path: Path) -> str:
         return str(path.relative_to(self.root))
 
 
-def _is_like(registration: re.Match[str], kernel: Kernel) -> bool:
+def _is_same_phase(registration: re.Match[str], kernel: Kernel) -> bool:
     return ("_GRAD_" in registration[0]) == kernel.name.endswith("_grad")
 
 
@@ -119,7 +113,3 @@ def _text(path: Path) -> str:
         return path.read_text("utf-8", "replace") if path.is_file() else ""
     except OSError as error:
         raise OpdiffError(f"can't read {path}: {error.strerror}") from None
-
-
-def _line(found: re.Match[str]) -> int:
-    return found.string.count("\n", 0, found.start()) + 1

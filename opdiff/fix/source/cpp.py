@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from opdiff.fix.source.kernels import Quote, Role, line_of, shortened
+
 _DEFINITION = re.compile(
     r"^(?:template ?<[^{;]*?>\n)?"
     r"(?:(?:struct|class) (?P<struct>\w+)(?P<special><[^{;]*?>)?(?:\s+:[^{;]*)? \{\n"
@@ -16,6 +18,7 @@ _DEFINITION = re.compile(
 )
 _DIRECTIVE = re.compile(r"^#(if|else|elif|endif)(.*)", re.MULTILINE)
 _FOR_CUDA = re.compile(r"(?:def | defined\()(?:__NVCC__|__CUDACC__|__HIPCC__|PADDLE_WITH_CUDA)")
+_CPP_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "int64_t"}
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,19 @@ class Definition:
     is_cuda: bool
     """Whether only a GPU's compiler sees it."""
 
+    def quote(self, role: Role, device: str | None, caveat: str | None = None) -> Quote:
+        return Quote(self.name, self.file, self.line, shortened(self.text), role, device, caveat=caveat)
+
 
 def definitions(text: str, file: str) -> Iterator[Definition]:
-    cuda, line, at = _cuda_spans(text), 1, 0
+    cuda = _cuda_spans(text)
     for found in _DEFINITION.finditer(text):
-        line, at = line + text.count("\n", at, found.start()), found.start()
         yield Definition(
-            *(found["struct"] or found["function"], file, line, found[0]),
+            *(found["struct"] or found["function"], file, line_of(found), found[0]),
             is_struct=bool(found["struct"]),
             has_body=not found["declared"],
             specialised_for=found["special"] or "",
-            is_cuda=any(at in span for span in cuda),
+            is_cuda=any(found.start() in span for span in cuda),
         )
 
 
@@ -59,12 +64,12 @@ def for_dtype(variants: list[Definition], dtype: str) -> Definition | None:
     """The specialisation that the compiler picks, or else the template itself. None if that is unclear."""
     if any("Context" in x.specialised_for and "Complex" not in x.specialised_for for x in variants):
         return None
-    fitting = [x for x in variants if x.specialised_for and _admits(x.specialised_for, dtype)]
+    fitting = [x for x in variants if x.specialised_for and _matches(x.specialised_for, dtype)]
     chosen = fitting or [x for x in variants if not x.specialised_for]
     return chosen[0] if len(chosen) == 1 else None
 
 
-def _admits(arguments: str, dtype: str) -> bool:
+def _matches(arguments: str, dtype: str) -> bool:
     is_complex, words = dtype.startswith("complex"), set(re.findall(r"\w+", arguments))
     if words & {"NoComplex", "DisableComplex"}:
         return not is_complex
@@ -74,6 +79,4 @@ def _admits(arguments: str, dtype: str) -> bool:
         return "int" in dtype or dtype == "bool"
     if words & {"is_floating_point", "is_floating_point_v"}:
         return dtype in ("float32", "float64")
-    return {"float32": "float", "float64": "double", "int32": "int", "int64": "int64_t"}.get(
-        dtype, dtype
-    ) in words
+    return _CPP_TYPES.get(dtype, dtype) in words

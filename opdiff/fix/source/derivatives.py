@@ -7,10 +7,10 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from opdiff.fix.source.kernels import Quote
+from opdiff.fix.source.kernels import Quote, line_of
 
-_IN_THE_WHEEL = "torchgen/packaged/autograd/derivatives.yaml"
-_IN_THE_REPOSITORY = "tools/autograd/derivatives.yaml"
+_WHEEL_PATH = "torchgen/packaged/autograd/derivatives.yaml"
+_REPOSITORY_PATH = "tools/autograd/derivatives.yaml"
 _ENTRY = re.compile(r"^- name: ((\w+)[\w.]*)\((.*)\) ->.*\n(?: .*\n)*", re.MULTILINE)
 _FORMULA = re.compile(r"^( +)([\w, ]+):.*\n(?:\1 .*\n)*", re.MULTILINE)
 
@@ -18,13 +18,14 @@ _FORMULA = re.compile(r"^( +)([\w, ]+):.*\n(?:\1 .*\n)*", re.MULTILINE)
 @cache
 def derivatives(package: Path, commit: str) -> dict[str, Quote]:
     """By node. torch calls the second entry for `sum` `SumBackward1`."""
-    path = package.parent / _IN_THE_WHEEL
+    path = package.parent / _WHEEL_PATH
     text = path.read_text("utf-8") if path.exists() else ""
-    quotes, counts, line, at = {}, Counter[str](), 1, 0
+    quotes, counts = {}, Counter[str]()
     for entry in _ENTRY.finditer(text):
-        line, at = line + text.count("\n", at, entry.start()), entry.start()
         node = f"{entry[2].title().replace('_', '')}Backward".replace("ForwardBackward", "Backward")
-        quotes[f"{node}{counts[node]}"] = Quote(entry[1], _IN_THE_REPOSITORY, line, _backward_only(entry))
+        quotes[f"{node}{counts[node]}"] = Quote(
+            entry[1], _REPOSITORY_PATH, line_of(entry), _backward_only(entry)
+        )
         counts[node] += 1
     return quotes
 

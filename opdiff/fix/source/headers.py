@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from opdiff.fix.source.cpp import Definition, definitions, for_dtype
-from opdiff.fix.source.kernels import Kernel, Quote, Role, shortened
+from opdiff.fix.source.kernels import Kernel, Quote
 from opdiff.text.phrases import say
 
 _KERNELS = "paddle/phi/kernels"
@@ -33,11 +33,11 @@ _FUNCTORS = {
     "fmin_grad": ("FMinGradDx FMinGradDy",) * 2,
     "copysign_grad": ("CopySignGradDX CopySignGradDY", "CopySignGradXYFunctor"),
     **dict.fromkeys(("floor_grad", "ceil_grad", "round_grad"), ("ZeroGradFunctor", "CudaZeroGradFunctor")),
-    # The CPU passes over the functor in the commonest cases: inputs of one shape, one axis, small powers.
+    # The CPU does not use the functor in the commonest cases: inputs of one shape, one axis, small powers.
     **{name: ("", f"{name.title()}Functor") for name in ("add", "subtract", "multiply", "divide")},
     **dict.fromkeys(("sum", "sum_grad", "pow", "pow_grad"), ("", "")),
 }
-_PLUMBING = re.compile(r"SetConstant|ForRange|Eigen\w*|Get\w*|set_constant")
+_UTILITIES = re.compile(r"SetConstant|ForRange|Eigen\w*|Get\w*|set_constant")
 _MOST_REFERENCES = 6
 
 
@@ -57,13 +57,9 @@ class Headers:
         on_cpu = [self.own_functor(kernel, body), body] if body else self.functors(kernel, cuda=False)
         found = {"CPU": on_cpu, "CUDA": self.functors(kernel, cuda=True)}
         device, other = ("CPU", "CUDA") if kernel.backend == "CPU" else ("CUDA", "CPU")
-        quotes = [_quote(x, "runs", device, self.caveat(x, device)) for x in found[device] if x]
-        is_shared = (
-            say("The CUDA kernel often includes this header too.") if body and other == "CPU" else None
-        )
-        quotes += [
-            _quote(x, "other-device", other, is_shared) for x in found[other] if x and x not in found[device]
-        ]
+        quotes = [x.quote("runs", device, self.caveat(x, device)) for x in found[device] if x]
+        note = say("The CUDA kernel often includes this header too.") if body and other == "CPU" else None
+        quotes += [x.quote("other-device", other, note) for x in found[other] if x and x not in found[device]]
         return quotes + [Quote(x.name, x.file, x.line, role="refers") for x in self.references(body, on_cpu)]
 
     def declaration(self, kernel: Kernel) -> Quote | None:
@@ -106,7 +102,7 @@ class Headers:
         """The helpers that the body names. Whether this call reaches them is not known."""
         taken = {x.name for x in quoted if x}
         helpers = {x.name: x for x in reversed(list(self.named_in(body)))} if body else {}
-        kept = [x for name, x in helpers.items() if name not in taken and not _PLUMBING.fullmatch(name)]
+        kept = [x for name, x in helpers.items() if name not in taken and not _UTILITIES.fullmatch(name)]
         return kept[::-1][:_MOST_REFERENCES]
 
     def named_in(self, body: Definition) -> Iterator[Definition]:
@@ -140,7 +136,3 @@ def headers(package: Path, commit: str) -> Headers:
 
 def _stem(kernel: Kernel) -> str:
     return kernel.registered_as.replace("_", "")
-
-
-def _quote(found: Definition, role: Role, device: str, caveat: str | None) -> Quote:
-    return Quote(found.name, found.file, found.line, shortened(found.text), role, device, caveat=caveat)

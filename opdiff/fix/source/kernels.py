@@ -82,6 +82,10 @@ class SideSource:
     """The kernel that started last."""
 
 
+def line_of(found: re.Match[str]) -> int:
+    return found.string.count("\n", 0, found.start()) + 1
+
+
 def shortened(text: str) -> str:
     lines = text.rstrip().split("\n")
     return "\n".join(lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 10], "..."])

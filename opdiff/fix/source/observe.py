@@ -45,19 +45,18 @@ def observe(record: Record, index: int) -> Observed:
     plan = plan_for(record.case, record.settings)
     side, call = plan.settings.sides[index], plan.calls_with(record.inputs)[index]
     with tempfile.NamedTemporaryFile(prefix="opdiff-") as log:
-        pool.ask([(side, Watch(_at_its_order(call, record), log.name))], record.settings.timeout)
+        pool.ask([(side, Watch(_with_second_order(call, record), log.name))], record.settings.timeout)
         pool.refresh(side)  # the call may be one that damages its worker
         seen = _read(log.read().decode("latin-1"))  # one character a byte, as the worker counts
-    seen.kernels = _without_our_own(seen.kernels, call)
+    seen.kernels = _without_runner_kernels(seen.kernels, call)
     return seen
 
 
-def _at_its_order(call: Call, record: Record) -> Call:
+def _with_second_order(call: Call, record: Record) -> Call:
     if not record.directions:
         return call
-    upstream, directions = (
-        {k: Packed.of(x) for k, x in fed.items()} for fed in (record.upstream, record.directions)
-    )
+    upstream = {where: Packed.of(g) for where, g in record.upstream.items()}
+    directions = {name: Packed.of(v) for name, v in record.directions.items()}
     return replace(call, upstream=upstream, directions=directions, differentiate=tuple(directions))
 
 
@@ -87,7 +86,7 @@ def _read(log: str) -> Observed:
     return seen
 
 
-def _without_our_own(kernels: list[Kernel], call: Call) -> list[Kernel]:
+def _without_runner_kernels(kernels: list[Kernel], call: Call) -> list[Kernel]:
     """Backward also passes through the copies and conversions that the runner makes around the call."""
     ours = set(_CONVERSIONS if call.sparse else ())
     if call.receiver or call.route == "function":

@@ -1,4 +1,4 @@
-"""What is said about the kernels that ran, and their source."""
+"""Display the kernels that ran, and their source."""
 
 from __future__ import annotations
 
@@ -27,14 +27,11 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     for build, side in zip((record.subject, record.reference), sides, strict=True):
         blocks += [Heading(describe(build)), *overview(side)]
         quoted = [kernel for kernel in side.kernels if kernel.quotes]
-        shown = (
-            at_issue(record.differences, side) if record.differences or side.died_in else _foremost(quoted)
-        )
-        blocks += [block for kernel in shown for block in kernel_blocks(kernel)]
-        if rest := [
-            block for kernel in side.kernels if kernel not in shown for block in kernel_blocks(kernel)
-        ]:
-            blocks.append(Fold(say("The other kernels"), rest))
+        has_finding = record.differences or side.died_in
+        shown = suspect_kernels(record.differences, side) if has_finding else _most_relevant(quoted)
+        blocks += _kernel_blocks(shown)
+        if rest := [kernel for kernel in quoted if kernel not in shown]:
+            blocks.append(Fold(say("The other kernels"), list(_kernel_blocks(rest))))
     return blocks
 
 
@@ -67,31 +64,29 @@ def phase_of(differences: Sequence[Difference]) -> str:
     return "backward" if differences and differences[0].where.is_gradient else "forward"
 
 
-def at_issue(differences: Sequence[Difference], side: SideSource) -> list[Kernel]:
-    """Those with source in the phase of the first difference. A declaration that explains it stands alone."""
+def suspect_kernels(differences: Sequence[Difference], side: SideSource) -> list[Kernel]:
+    """The kernels with source in the phase of the first difference, or only a declaration that explains it."""
     if side.died_in:
         return [side.last] if side.last and side.last.phase == side.died_in and side.last.quotes else []
     phase = phase_of(differences)
     quoted = [kernel for kernel in side.kernels if kernel.quotes]
     declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
     in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
-    return _foremost(declared or in_phase)
+    return _most_relevant(declared or in_phase)
 
 
-def _foremost(kernels: list[Kernel]) -> list[Kernel]:
-    """As many as are shown, in their order. Those that only sum or move values give way to the others."""
+def _most_relevant(kernels: list[Kernel]) -> list[Kernel]:
+    """The few that are shown, in their order. Kernels that only sum or move values are dropped first."""
     kept = sorted(kernels, key=lambda kernel: bool(_LINEAR.fullmatch(kernel.name)))[:_MOST_OPEN]
     return [kernel for kernel in kernels if kernel in kept]
 
 
-def kernel_blocks(kernel: Kernel) -> Iterator[Block]:
+def _kernel_blocks(kernels: Sequence[Kernel]) -> Iterator[Block]:
     """The function around a quoted functor, or behind a declaration, is folded."""
-    around = [quote for quote in kernel.quotes if quote.role == "runs" and quote not in kernel.formula]
-    for quote in kernel.quotes:
-        if quote not in around:
-            yield from quote_blocks(kernel, quote)
-    for quote in around:
-        yield Fold(quote.symbol, list(quote_blocks(kernel, quote)))
+    for kernel in kernels:
+        folded = [quote for quote in kernel.quotes if quote.role == "runs" and quote not in kernel.formula]
+        yield from (block for x in kernel.quotes if x not in folded for block in quote_blocks(kernel, x))
+        yield from (Fold(quote.symbol, list(quote_blocks(kernel, quote))) for quote in folded)
 
 
 def quote_blocks(kernel: Kernel, quote: Quote) -> Iterator[Block]:
@@ -105,7 +100,7 @@ def quote_blocks(kernel: Kernel, quote: Quote) -> Iterator[Block]:
 
 
 def _label(kernel: Kernel, quote: Quote) -> str:
-    facts = {"kernel": kernel.name, "symbol": quote.symbol, "device": quote.device}
+    facts = {"kernel": kernel.name, "symbol": quote.symbol, "device": quote.device or "CPU, CUDA"}
     if kernel.kind == "composite":
         return say("{kernel} is written in Python, and ran these lines", **facts)
     if kernel.kind == "derivative":
@@ -116,16 +111,14 @@ def _label(kernel: Kernel, quote: Quote) -> str:
         "declaration": say("{kernel} has no output for some of the inputs", **facts),
         "caller": say("The Python that launched {kernel}", **facts),
         "refers": say("{kernel} refers to {symbol}", **facts),
-        "registration": say(
-            "{kernel} is registered for {device}", kernel=kernel.name, device=quote.device or "CPU, CUDA"
-        ),
+        "registration": say("{kernel} is registered for {device}", **facts),
         "backward": say("The inputs and outputs of {kernel}", **facts),
         "test": say("The unit test of {kernel}", **facts),
     }[quote.role]
 
 
 def _names(kernels: Sequence[Kernel], phase: str) -> str:
-    """A derivative that launches nothing, such as that of a sum of two tensors, stands for itself."""
+    """A derivative that launches nothing, such as that of a sum of two tensors, is named itself."""
     in_phase = [kernel for kernel in kernels if kernel.phase == phase]
     launched = [kernel for kernel in in_phase if kernel.kind == "kernel"] or in_phase
     return ", ".join(dict.fromkeys(kernel.name for kernel in launched))
