@@ -11,7 +11,6 @@ from opdiff.checks.examine import estimate
 from opdiff.checks.plan import Plan, home
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
-from opdiff.checks.twins import plain_calls
 from opdiff.cli import common
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
@@ -40,9 +39,8 @@ def run(args: argparse.Namespace) -> int:
         )
     common.load_twins(args.twins)
     case = Case.parse(args.line)
-    record = _unjudged(case, args.framework or home(case), args.seed)
-    forward, _ = calls.forward(record, plain_calls(record, calls.variables(record.inputs)))
-    write_whole(args.script, recording_script(record, forward))
+    record = _record_of_inputs(case, args.framework or home(case), args.seed)
+    write_whole(args.script, recording_script(record, calls.forward(record)[0]))
     print(args.script)
     print(
         f"On the other machine: python {args.script.name}; then here: opdiff check dump.npz", file=sys.stderr
@@ -50,15 +48,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _unjudged(case: Case, framework: str, seed: int) -> Record:
-    """Only a twin is run, to learn the torch calls that it makes."""
+def _record_of_inputs(case: Case, framework: str, seed: int) -> Record:
+    """A record with inputs and no verdict. Only a twin is run, to learn the torch calls that it makes."""
     settings = Settings.of(framework, framework, seed)
     if estimate(case) > settings.memory:
         raise OpdiffError("the call is too large to be judged on this machine; make its tensors smaller")
     plan = Plan(case, settings)
     if plan.binding.op is None:
         raise OpdiffError(f"the table has no entry for {case.api}, so a dump of it could not be judged")
-    inputs, elsewhere = draw_inputs(plan.binding, seed), Run(failure=Failure("no-kernel", "setup", ""))
-    runs = plan.run(inputs) if plan.twin_source else (elsewhere, elsewhere)
+    inputs, not_run = draw_inputs(plan.binding, seed), Run(failure=Failure("no-kernel", "setup", ""))
+    runs = plan.run(inputs) if plan.twin_source else (not_run, not_run)
     build = Build(framework, framework, "", "unknown", recorded=True)
     return Record(plan.case, settings, build, build, "no-kernel", "", inputs=inputs, runs=runs)

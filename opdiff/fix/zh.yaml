@@ -107,20 +107,6 @@
 "before": "修改前"
 "after": "修改后"
 "name the unit tests that were added, and the devices that they ran on": "请列出新增的单测及其运行的设备"
-"Across builds, this call {story}.": "该调用在各版本上：{story}。"
 "{call} on {build}: {summary}": "{call} 在 {build} 上：{summary}"
-"On {side}, all {count} failing lines now match, and none is new.":
-  "在 {side} 上，原先失败的 {count} 行现已全部一致，且没有新增失败。"
-"Failing lines on {side}: {fixed} fixed, {remaining} remaining, {new} new.":
-  "{side} 上的失败行：已修复 {fixed}，仍失败 {remaining}，新增 {new}。"
-"Lines that were compared before, and now are not: {count}.":
-  "此前比较过、现在未能比较的行数：{count}。"
-"On {side}, {count} variations of the call were compared, and these still differ:":
-  "在 {side} 上比较了该调用的 {count} 种变体，以下仍不一致："
-"{call}: {summary}": "{call}：{summary}"
-"On {side}, {count} variations of the call were compared, and none differs.":
-  "在 {side} 上比较了该调用的 {count} 种变体，全部一致。"
-"Further differences: {count}.": "另有 {count} 处差异。"
-"That search was stopped before it had finished.": "该搜索在完成之前已停止。"
 "a zero has the other sign": "零的符号不同"
 "both sides have the same error": "两侧有相同的错误"

@@ -11,6 +11,7 @@ from functools import partial
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot
 from opdiff.checks.record import Record
+from opdiff.checks.twins import plain_calls
 from opdiff.fix.reproduce import pairs
 from opdiff.sides.calls import Build, Call
 from opdiff.sides.messages import Packed
@@ -44,8 +45,9 @@ def variables(names: Iterable[str]) -> dict[str, str]:
     return chosen
 
 
-def forward(record: Record, calls: Sequence[Call | list[str]]) -> Forward:
-    """`calls` has each side's call, or for a twin the statements that it was traced to."""
+def forward(record: Record, calls: Sequence[Call | list[str]] = ()) -> Forward:
+    """A twin is traced to the plain torch calls that it makes."""
+    calls = calls or plain_calls(record, variables(record.inputs))
     subject, reference = (
         _statements(record, call, side) if isinstance(call, Call) else call for side, call in enumerate(calls)
     )
