@@ -47,7 +47,7 @@ def hasty(x, eps=None, name=None):
 
 @cache
 def hasty_side():
-    return opdiff.patched(OLD, {"paddle.Tensor.logit": hasty})
+    return opdiff.patched(OLD, {"paddle.logit": hasty})
 
 
 @pytest.fixture(scope="module")
@@ -94,13 +94,12 @@ def test_every_result_says_that_it_is_from_a_patch(fix, changes, tmp_path):
         loaded.rerun()
 
 
-def test_a_sweep_refuses_to_resume_with_another_patch(changes, tmp_path):
+def test_a_sweep_refuses_to_resume_with_another_patch(fix, tmp_path):
     (tmp_path / "calls.txt").write_text(CLAMPED)
     options = {"workers": 0, "report": False, "progress": False}
     opdiff.sweep(tmp_path / "calls.txt", tmp_path / "out", hasty_side(), **options)
-    other = opdiff.patched(OLD, {"paddle.Tensor.logit": lambda x, eps: x})
     with pytest.raises(opdiff.OpdiffError, match="other builds"):
-        opdiff.sweep(tmp_path / "calls.txt", tmp_path / "out", other, **options)
+        opdiff.sweep(tmp_path / "calls.txt", tmp_path / "out", fix, **options)
 
 
 def test_a_probe_catches_a_patch_that_is_wrong_elsewhere():
@@ -112,7 +111,10 @@ def test_a_probe_catches_a_patch_that_is_wrong_elsewhere():
 
 
 def test_torch_can_be_patched_under_a_twin():
-    side = opdiff.patched("torch", {"torch.reciprocal": lambda x: x.pow(-1) + 1})
+    side = opdiff.patched(
+        "torch", {"torch.reciprocal": lambda x: x.pow(-1) + 1, "torch.Tensor.neg": lambda x: x}
+    )
+    assert opdiff.check(f"torch.Tensor.neg({floats(2)})", side, "torch").values("out")[0] == 2
     assert opdiff.check(f"paddle.reciprocal({floats(2)})", reference=side).values("out")[1] == 1.5
 
 

@@ -1,8 +1,10 @@
 """Generated scripts and tests, run by a Python that can't import opdiff."""
 
+import copy
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -39,6 +41,22 @@ CASES = {
     "refused": f"paddle.nn.functional.binary_cross_entropy({floats(0.2, 0.7)}, {floats(0, 1)}, {floats(1, 2)})",
     "pair": opdiff.Case.pair(lambda x: scaled(x).sin(), lambda x: scaled(x).cos(), np.arange(3.0)),
 }
+ONE = floats(1)
+FORMS = {
+    "after": f"paddle.nn.functional.batch_norm({floats(0, 2, 1, 5, shape=[4, 1])}, {ONE}, {ONE}, {ONE}, {ONE}, training=True)",
+    "after pair": opdiff.Case.pair(lambda x: x.scale_(2.0) * 0, lambda x: x * 0, np.ones(2, np.float32)),
+    "unset": f"paddle.scatter({floats(1, shape=[3, 2])}, {floats(1, dtype='int64')}, {floats(7, shape=[2, 2])})",
+}
+STAYS_STATIC = """
+    def test_static(self):
+        self.doCleanups()
+        assert not paddle.in_dynamic_mode()
+
+    setUpClass = staticmethod(paddle.enable_static)
+    tearDownClass = staticmethod(paddle.disable_static)
+
+
+if __name__"""
 FIXED = ["logit", "gather", "tie", "shape", "dtype", "raises"]  # since Paddle 3.0.0
 
 # One process runs many files, because importing the frameworks is what takes the time.
@@ -46,12 +64,14 @@ FIXED = ["logit", "gather", "tie", "shape", "dtype", "raises"]  # since Paddle 3
 
 @cache
 def checked(name):
-    return opdiff.check(CASES[name])
+    return opdiff.check((CASES | FORMS)[name])
 
 
 @pytest.fixture(scope="module")
 def current(tmp_path_factory):
-    files = {name: checked(name).to_script() for name in CASES}
+    files = {name: checked(name).to_script() for name in CASES | FORMS}
+    files |= {f"test {name}": checked(name).to_test("subject") for name in FORMS}
+    files |= {"test static": result("logit").to_test().replace("\n\nif __name__", STAYS_STATIC)}
     files |= {"hostile": result("hostile").to_script()}
     files |= {"one framework": opdiff.check(CASES["lists"], OLD, "paddle").to_script()}
     files |= {f"test {name}": result(name).to_test() for name in [*FIXED, "label", "reciprocal", "rounding"]}
@@ -77,6 +97,30 @@ def test_a_script_gives_the_bits_that_were_checked(name, current):
             assert same_bits(value, carrier(run.array(where))).all()
     assert "opdiff" not in found.to_script()
     assert name == "packed" or len(found.to_script()) < 3000
+
+
+@pytest.mark.parametrize(("name", "where"), [("after", "after:running_var"), ("after pair", "after:x")])
+def test_a_script_and_a_test_show_a_changed_input(name, where, current):
+    shown = [current[name][side][where] for side in ("run_paddle", "run_torch")]
+    assert np.array_equal(shown, checked(name).values(where)) and not np.array_equal(*shown)
+    assert current[f"test {name}"] == "fails"
+
+
+def test_unset_memory_can_not_pass_for_zeros(current):
+    assert "1.3323083e+07" in current["unset"]["printed"]
+    assert current["test unset"] == "fails"
+
+
+def test_a_test_survives_static_mode_and_leaves_it_on(current):
+    assert "test_static" in result("logit").to_test().replace("\n\nif __name__", STAYS_STATIC)
+    assert current["test static"] == "passes"
+
+
+def test_a_compiled_forward_takes_only_the_inputs_at_second_order():
+    found = copy.copy(opdiff.check(f"paddle.tanh({ONE})", order=2))
+    found.to_script()  # it keeps the statements of the eager sides
+    found.subject = replace(found.subject, mode="compiled")
+    assert "    out = forward(x)\n" in found.to_script()
 
 
 def test_a_twin_becomes_plain_torch_calls():
