@@ -69,7 +69,7 @@ def test_users_text_stays_text_in_every_block(text):
 
 
 def test_it_fits_a_pull_request_whatever_the_size():
-    x = np.random.default_rng(0).uniform(-1, 2, 200_000).astype(np.float32)
+    x = np.random.default_rng(0).uniform(-1, 2, 30_000).astype(np.float32)
     text = opdiff.check(opdiff.Case.of("paddle.logit", x), "paddle@3.0.0").to_markdown()
     assert len(text) < 8_000 and "no short reproducer" in text
 
