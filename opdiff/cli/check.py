@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.cases import stored
+from opdiff.cases.files import STDIN, calls_of
 from opdiff.cases.logs import calls_in
 from opdiff.checks.finding import finding
 from opdiff.cli import common
@@ -19,43 +20,33 @@ from opdiff.results.check import check
 from opdiff.results.result import Result
 from opdiff.sides.files import is_array_file, named_arrays
 from opdiff.sides.recorded import Recorded
-from opdiff.sweeps.inputs import STDIN, calls_of
+from opdiff.sweeps.rows import FAILING
+from opdiff.text.phrases import say
 from opdiff.text.terminal import as_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "lines",
-        nargs="+",
-        metavar="LINE",
-        help="a call, a list, a log, or a file of `opdiff dump`; - reads stdin",
-    )
-    common.add_run_options(parser)
+    add = parser.add_argument
+    add("lines", nargs="+", metavar="LINE", help="a call, a list, a log or a dump; - reads stdin")
+    common.add_options(parser, "subject", *common.RUN, "patch", "twins", *common.STANDARD)
     files: dict[str, Any] = {"action": "append", "metavar": "[NAME=]FILE"}
-    parser.add_argument("--recorded", **files, help="results to judge as the subject, such as grad:x=dx.npy")
-    parser.add_argument("--inputs", **files, help="values for the line's tensors")
-    parser.add_argument("--upstream", **files, help="the gradient that backward is fed")
-    common.add_standard_options(parser)
-    parser.add_argument("--scale-down", action="store_true", help="try a large call at a million elements")
-    parser.add_argument("--shrink", action="store_true", help="find the smallest case with the same finding")
-    parser.add_argument(
-        "--budget", type=float, default=30.0, metavar="SECONDS", help="for shrinking each call"
-    )
+    add("--recorded", **files, help="results to judge as the subject, such as grad:x=dx.npy")
+    add("--inputs", **files, help="values for the line's tensors")
+    add("--upstream", **files, help="the gradient that is passed to backward")
+    add("--scale-down", action="store_true", help="try a large call at a million elements")
+    add("--shrink", action="store_true", help="find the smallest case with the same finding")
+    add("--budget", type=float, default=30.0, metavar="SECONDS", help="for shrinking each call")
     common.add_output_options(parser)
-    parser.add_argument("--template", action="store_true", help="print Markdown in Paddle's PR template")
-    parser.add_argument("--details", action="store_true", help="also print measurements, inputs and the twin")
-    parser.add_argument(
-        "--source", action="store_true", help="also print the kernels that ran, and their source"
-    )
-    parser.add_argument("--checkout", metavar="DIR", help="of Paddle, for the source that its wheel lacks")
-    parser.add_argument("--pull-request", action="store_true", help="print the pull request for a fix")
-    parser.add_argument(
-        "--after", metavar="SIDE", help="for --pull-request: a build with the fix; or use --patch"
-    )
-    parser.add_argument("--op-test", action="store_true", help="add Paddle's OpTest form to --test")
-    parser.add_argument("--script", type=Path, metavar="FILE", help="write a standalone reproducer")
-    parser.add_argument("--test", type=Path, metavar="FILE", help="write a unittest for the wrong side")
-    parser.add_argument("--save", type=Path, metavar="FILE", help="save the result, for opdiff.load")
+    add("--template", action="store_true", help="print Markdown in Paddle's PR template")
+    add("--details", action="store_true", help="also print measurements, inputs and the twin")
+    add("--source", action="store_true", help="also print the kernels that ran, and their source")
+    add("--checkout", metavar="DIR", help="of Paddle, for the source that its wheel lacks")
+    add("--pull-request", action="store_true", help="print the pull request for a fix")
+    add("--after", metavar="SIDE", help="for --pull-request: a build with the fix; or use --patch")
+    add("--op-test", action="store_true", help="add Paddle's OpTest form to --test")
+    add("--script", type=Path, metavar="FILE", help="write a standalone reproducer")
+    add("--test", type=Path, metavar="FILE", help="write a unittest for the wrong side")
+    add("--save", type=Path, metavar="FILE", help="save the result, for opdiff.load")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -106,18 +97,13 @@ def _check_usage(args: argparse.Namespace, lines: list[str]) -> None:
 
 
 def _result(line: str, args: argparse.Namespace) -> Result:
-    options = {
-        "order": args.order,
-        "timeout": args.timeout,
-        "scale_down": args.scale_down,
-        **common.standard_options(args),
-    }
+    options = common.keywords(args, *common.RUN, *common.STANDARD, "scale_down")
     options |= {"inputs": _arrays(args.inputs, ""), "upstream": _arrays(args.upstream, "out")}
     subject = Recorded(_arrays(args.recorded, "out")) if args.recorded else args.subject
-    subject = subject if args.pull_request else common.with_patch(subject, args)  # or it is the `after`
-    result = check(line, subject, args.reference, args.seed, **options)
-    if args.shrink and result.verdict in ("differs", "crash", "timeout"):
-        print(f"Shrinking, for up to {args.budget:g} s", file=sys.stderr)
+    subject = subject if args.pull_request else common.with_patch(subject, args)  # a PR patches `after`
+    result = check(line, subject, **options)
+    if args.shrink and result.verdict in FAILING:
+        common.tell(say("Shrinking, for up to {seconds} s", seconds=f"{args.budget:g}"), args)
         return result.shrink(args.budget)
     return result
 
@@ -141,22 +127,17 @@ def _text(result: Result, args: argparse.Namespace) -> str:
     has_run = any(run.values or run.failure for run in result.runs)
     source = result.source(args.checkout) if has_run and (args.source or args.checkout) else None
     if args.json:
-        return json.dumps(
-            result.to_dict() | ({"source": source.to_dict()} if source else {}), allow_nan=False
-        )
+        extra = {"source": source.to_dict()} if source else {}
+        return json.dumps(result.to_dict() | extra, allow_nan=False)
     if args.markdown or args.template:
-        texts = [
-            result.to_markdown(args.lang, args.template),
-            *([source.to_markdown(args.lang)] if source else []),
-        ]
-        return "\n".join(texts).rstrip("\n")
-    return as_text(
-        [*finding(result, detailed=args.details), *(source._blocks() if source else [])], unfold=True
-    )
+        appendix = source.to_markdown(args.lang) if source else ""
+        return f"{result.to_markdown(args.lang, args.template)}\n{appendix}".rstrip("\n")
+    blocks = finding(result, detailed=args.details) + (source._blocks() if source else [])
+    return as_text(blocks, args.lang, unfold=True)
 
 
 def _write_files(result: Result, args: argparse.Namespace) -> bool:
-    """A file that can't be made costs neither the others nor the verdict's exit status."""
+    """If one file can't be written, the others still are."""
     writers = {
         args.save: result.save,
         args.script: lambda path: write_whole(path, result.to_script()),
@@ -166,7 +147,7 @@ def _write_files(result: Result, args: argparse.Namespace) -> bool:
     for path in filter(None, writers):
         try:
             writers[path](path)
-            print(f"Wrote {path}", file=sys.stderr)
+            common.tell(say("Wrote {path}", path=path), args)
         except (OpdiffError, OSError) as error:
             print(f"opdiff: {path} was not written: {error}", file=sys.stderr)
             wrote_all = False

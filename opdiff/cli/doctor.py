@@ -21,18 +21,12 @@ _LINE = 'paddle.multiply(Tensor([4],"float32"), Tensor([4],"float32"), )'
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "sides",
-        nargs="*",
-        metavar="SIDE",
-        help="default: paddle, torch, the environments and the named sides",
-    )
+    parser.add_argument("sides", nargs="*", metavar="SIDE", help="default: all installed and named sides")
 
 
 def run(args: argparse.Namespace) -> int:
-    print(
-        f"opdiff {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-    )
+    system = f"{platform.system()} {platform.machine()}"
+    print(f"opdiff {__version__}, Python {platform.python_version()}, {system}")
     print(f"environments in {environments_home()}")
     names, problems = args.sides or [*PACKAGES, *(environment.name for environment in environments())], 0
     try:

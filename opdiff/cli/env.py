@@ -10,19 +10,16 @@ from opdiff.sides.environments import Environment, environments, environments_ho
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    add = actions.add_parser("add", help="install a build, with your pip settings, unless it is there")
-    add.add_argument("names", nargs="+", metavar="FRAMEWORK@BUILD", help="such as paddle@3.0.0")
-    add.add_argument(
-        "--package",
-        action="append",
-        default=[],
-        metavar="SPEC",
-        help="a requirement or a wheel, in place of the release that BUILD names; may be repeated",
+    adding = actions.add_parser("add", help="install a build with your pip settings, unless it is installed")
+    adding.set_defaults(action=_add)
+    add = adding.add_argument
+    add("names", nargs="+", metavar="FRAMEWORK@BUILD", help="such as paddle@3.0.0")
+    add(
+        "--package", action="append", default=[], metavar="SPEC", help="a requirement or wheel to use instead"
     )
-    add.add_argument("--index-url", metavar="URL", help="as for pip")
-    add.add_argument("--extra-index-url", metavar="URL", help="as for pip")
-    add.add_argument("--python", metavar="INTERPRETER", help="default: the one that runs opdiff")
-    add.set_defaults(action=_add)
+    add("--index-url", metavar="URL", help="as for pip")
+    add("--extra-index-url", metavar="URL", help="as for pip")
+    add("--python", metavar="INTERPRETER", help="default: the one that runs opdiff")
     actions.add_parser("list", help="show the environments").set_defaults(action=_list)
     remove = actions.add_parser("remove", help="delete environments")
     remove.add_argument("names", nargs="+", metavar="FRAMEWORK@BUILD")

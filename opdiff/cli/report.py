@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 from tqdm import tqdm
 
+from opdiff.cli import common
 from opdiff.configs import project_root
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
@@ -17,21 +18,19 @@ from opdiff.notebook.reports.config import load_configs
 from opdiff.notebook.reports.notebook import read_notebook
 from opdiff.notebook.reports.pages import index_page
 from opdiff.notebook.reports.render import render_all
+from opdiff.text.phrases import say
 
 _BYTES_A_JOB = 2 << 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "configs",
-        nargs="*",
-        metavar="CONFIG",
-        help="a config, its name, or a notebook; default: configs/*.yaml",
+    add = parser.add_argument
+    add(
+        "configs", nargs="*", metavar="CONFIG", help="a config, its name, or a notebook; default: all configs"
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="default: reports/")
-    parser.add_argument(
-        "--jobs", type=int, metavar="N", help="notebooks at a time; default: one for each core"
-    )
+    add("--out", type=Path, metavar="DIR", help="default: reports/")
+    add("--jobs", type=int, metavar="N", help="notebooks at a time; default: one for each core")
+    common.add_options(parser, "lang")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -44,13 +43,16 @@ def run(args: argparse.Namespace) -> int:
     with tqdm(total=cells, unit="cell", leave=False, disable=None) as bar:
         for done, report in enumerate(render_all(configs, out, args.jobs or _jobs(), bar.update), 1):
             finding = report.failure or ", ".join(report.causes)
-            line = f"[{done}/{len(configs)}] {report.name}: {report.verdict}"
+            line = f"[{done}/{len(configs)}] {report.name}: {common.in_language(say(report.verdict), args)}"
             bar.write(f"{line} ({finding[:300]})" if finding else line, sys.stderr)
             write_whole(out / "index.html", index_page(out))
             failed += report.failure is not None
     print(out / "index.html")
     if failed:
-        print(f"opdiff: {failed} of {len(configs)} notebooks failed; each page shows where", file=sys.stderr)
+        counts = {"failed": failed, "total": len(configs)}
+        common.tell(
+            say("opdiff: {failed} of {total} notebooks failed; each page shows where", **counts), args
+        )
     return 1 if failed else 0
 
 

@@ -7,33 +7,32 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from opdiff.cases.files import STDIN
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
 from opdiff.sides.patch import PREFIX
-from opdiff.sweeps import Sweep, load_sweep
-from opdiff.sweeps.folder import MANIFEST, Manifest, Mismatch
-from opdiff.sweeps.inputs import STDIN
+from opdiff.sweeps.folder import FINDINGS, MANIFEST, RESULTS, Manifest, Mismatch
 from opdiff.sweeps.options import MEMORY
+from opdiff.sweeps.outcome import Sweep, load_sweep
 from opdiff.sweeps.retest import SEEDS
 from opdiff.sweeps.rows import FAILING
 from opdiff.sweeps.sweep import sweep
+from opdiff.text.phrases import say
 
+_PLACEMENT = "workers", "gpus", "scheduler"
 _AS_VERDICT = {"always": "differs", "sometimes": "differs", "no longer": "match", "not compared": "error"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="call lists, logs or globs; - is standard input")
-    add(
-        "--out", required=True, type=Path, metavar="DIR", help="the sweep's folder; an unfinished one resumes"
-    )
+    add("--out", required=True, type=Path, metavar="DIR", help="the folder to write, or to resume")
     add("--api", action="append", default=[], metavar="NAMES", help="only these, such as logit,'*.linalg.*'")
     add("--dtype", action="append", default=[], metavar="NAMES", help="only calls with such a tensor")
-    common.add_run_options(parser)
+    common.add_options(parser, "subject", *common.RUN, "patch", "twins", *common.STANDARD, "lang")
     parser.set_defaults(subject=None, reference=None)  # so that a retest can default to the sweep's own
     add("--memory", type=float, default=MEMORY, metavar="GB", help=f"for each call; default: {MEMORY:g}")
     add("--scale-down", action="store_true", help="make large calls smaller first")
-    common.add_standard_options(parser)
     add("--no-diagnosis", action="store_true", help="only compare: no causes, confirmation or shrinking")
 
     add = parser.add_argument_group("where it runs").add_argument
@@ -49,37 +48,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, default=SEEDS, metavar="N", help=f"for --retest; default: {SEEDS}")
     add("--csv", type=Path, metavar="FILE", help="export the results")
     add("--junit", type=Path, metavar="FILE", help="export the results as JUnit XML")
-    add("--lang", choices=("en", "zh"), default="en", help="of the Markdown of --baseline")
     add("--no-report", action="store_true", help="don't write DIR/report.html")
 
 
 def run(args: argparse.Namespace) -> int:
     common.load_twins(args.twins)
-    if args.baseline:  # first, so that a slip doesn't show only hours later
+    if args.baseline:  # checked first, since the sweep may take hours
         Manifest.read_finished((baseline := load_sweep(args.baseline)).folder)
         if baseline.folder.resolve() == args.out.resolve():
             raise OpdiffError("--baseline and --out are the same folder; sweep into a new one")
     try:
         result = _sweep(args)
     except KeyboardInterrupt:
-        print("opdiff: the results so far are kept, and the same command resumes", file=sys.stderr)
+        common.tell(say("opdiff: the results so far are kept, and the same command resumes"), args)
         raise
     if args.csv:
         result.to_csv(args.csv)
     if args.junit:
         result.to_junit(args.junit)
     if args.retest:
-        print(retest := result.retest(args.seeds, **_sides(args), **_placement(args)))
+        retest = result.retest(args.seeds, **_sides(args), **common.keywords(args, *_PLACEMENT))
+        common.show(retest, args)
         return common.exit_status([_AS_VERDICT[fails] for fails in retest.counts] or result.counts)
     if args.baseline:
         return _show_changes(baseline, result, args.lang)
-    print(result)
-    print(f"\nEverything is in {args.out}: {', '.join(_products(result))}", file=sys.stderr)
+    common.show(result, args)
+    written = ", ".join(name for name in ("report.html", FINDINGS, RESULTS) if (args.out / name).exists())
+    common.tell(say("Everything is in {folder}: {files}", folder=args.out, files=written), args)
     return common.exit_status(result.counts)
 
 
 def _show_changes(baseline: Sweep, result: Sweep, lang: str) -> int:
-    """What the baseline has already counts as a pass, our own errors included."""
+    """Failures and errors that the baseline has too don't count for the exit status."""
     changes = result.since(baseline)
     print(changes.to_markdown(lang), end="")
     verdicts = {"match" if verdict in FAILING else verdict for verdict in result.counts}
@@ -99,10 +99,8 @@ def _sweep(args: argparse.Namespace) -> Sweep:
             args.files or [STDIN],
             args.out,
             **_sides(args),
-            **{name: getattr(args, name) for name in ("seed", "order", "api", "dtype", "timeout", "memory")},
-            **common.standard_options(args),
-            **_placement(args),
-            scale_down=args.scale_down,
+            **common.keywords(args, "seed", "order", "api", "dtype", "timeout", "memory", "scale_down"),
+            **common.keywords(args, *common.STANDARD, *_PLACEMENT),
             diagnose=not args.no_diagnosis,
             report=not args.no_report,
         )
@@ -123,13 +121,3 @@ def _swept_subject(args: argparse.Namespace) -> str:
     """A retest tries the patch on the sweep's own subject."""
     is_retest = args.retest and (args.out / MANIFEST).exists()
     return Manifest.read(args.out).options.subject.removeprefix(PREFIX) if is_retest else "paddle"
-
-
-def _placement(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("workers", "gpus", "scheduler")}
-
-
-def _products(result: Sweep) -> list[str]:
-    return [
-        name for name in ("report.html", "findings.json", "results.jsonl") if (result.folder / name).exists()
-    ]

@@ -6,9 +6,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from opdiff.sweeps import load_sweep
+from opdiff.cli import common
+from opdiff.sweeps.outcome import load_sweep
 from opdiff.sweeps.triage import Criteria, triage
 from opdiff.text.blocks import printable
+from opdiff.text.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,20 +23,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--api", action="append", default=[], metavar="NAMES", help="such as logit,'*.linalg.*'")
     add("--copy", action="store_true", help="leave the lines in the first list too")
     add("--dry-run", action="store_true", help="print the lines, and change nothing")
+    common.add_options(parser, "lang")
 
 
 def run(args: argparse.Namespace) -> int:
     criteria, sweep = Criteria.of(args.cause, args.verdict, args.api), load_sweep(args.folder)
     if not sweep.finished:
-        print(f"opdiff: the sweep in {args.folder} is unfinished; unchecked lines stay", file=sys.stderr)
-    transfer = triage(sweep, criteria, args.source, args.destination, copy=args.copy, dry_run=args.dry_run)
-    count = len(transfer.taken)
-    if args.dry_run:
-        sys.stdout.writelines(f"{printable(line)}\n" for line in transfer.taken)
-    verb = (
-        ("would copy" if args.copy else "would move") if args.dry_run else "copied" if args.copy else "moved"
+        common.tell(say("The sweep is unfinished, so the lines that it has not checked stay."), args)
+    taken, added = triage(
+        sweep, criteria, args.source, args.destination, copy=args.copy, dry_run=args.dry_run
     )
-    there = f" ({count - transfer.added:,} there already)" if transfer.added < count else ""
-    summary = f"{verb} {count:,} line{'s' * (count != 1)} from {args.source} to {args.destination}{there}"
-    print(summary, file=sys.stderr if args.dry_run else sys.stdout)
+    facts = {"source": args.source, "destination": args.destination, "count": f"{len(taken):,}"}
+    if args.copy:
+        summary = say("Lines copied from {source} to {destination}: {count}", **facts)
+    else:
+        summary = say("Lines moved from {source} to {destination}: {count}", **facts)
+    if added < len(taken):
+        summary = say("{summary} ({count} there already)", summary=summary, count=f"{len(taken) - added:,}")
+    if args.dry_run:
+        sys.stdout.writelines(f"{printable(line)}\n" for line in taken)
+        common.tell(say("Dry run, so nothing was changed. {summary}", summary=summary), args)
+    else:
+        print(common.in_language(summary, args))
     return 0

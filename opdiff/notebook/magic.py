@@ -52,26 +52,26 @@ class CellResults(list[Result]):
     """The result of each call, in order."""
 
     unchecked = 0
-    """How many calls an interrupt left."""
+    """How many calls were not checked because of an interrupt."""
 
     def __repr__(self) -> str:
         return as_text([self._tally(), *(block for r in self[:_MOST_SHOWN] for block in finding(r))])
 
     def _repr_html_(self) -> str:
-        troubled_first = sorted(range(len(self)), key=lambda i: self[i].verdict in ("match", "random"))
-        folds = [Fold(f"[{i}] {_title(self[i])}", finding(self[i])) for i in troubled_first[:_MOST_SHOWN]]
+        failing_first = sorted(range(len(self)), key=lambda i: self[i].verdict in ("match", "random"))
+        folds = [Fold(f"[{i}] {_title(self[i])}", finding(self[i])) for i in failing_first[:_MOST_SHOWN]]
         return as_html([self._tally(), *folds])
 
     def _tally(self) -> Block:
         counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(r.verdict for r in self).most_common())
-        sentences = [f"{len(self)} calls: {counts}." if self else ""]
-        if on_gpu := sum(_failed_on_gpu(result) for result in self):
+        sentences = [f"{len(self)} calls: {counts}."] if self else []
+        if on_gpu := sum(map(_failed_on_gpu, self)):
             sentences.append(f"{on_gpu} did not pass on a GPU in the log, and ran on the CPU here.")
         if self.unchecked:
             sentences.append(f"{self.unchecked} of {len(self) + self.unchecked} were not checked.")
         if len(self) > _MOST_SHOWN:
             sentences.append(f"{_MOST_SHOWN} are shown.")
-        return Text(" ".join(sentences).lstrip())
+        return Text(" ".join(sentences))
 
 
 def _failed_on_gpu(result: Result) -> bool:
@@ -109,7 +109,7 @@ def _options(line: str) -> dict[str, Any]:
 
 
 def _calls(cell: str) -> list[str]:
-    """Each once: where the log has a call several times, at its failure."""
+    """Each call once. If the log repeats a call, the entry that failed is used."""
     calls: dict[str, str] = {}
     for call in calls_in(cell):
         if call not in calls or gpu_failure(call):

@@ -1,21 +1,50 @@
-"""What an investigation needs between its checks: sentences that are tested, a table of results, curves."""
+"""What a notebook shows between its checks: tested sentences, a table of results, and curves."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from IPython.display import display
 
+from opdiff.checks.finding import headline
 from opdiff.errors import OpdiffError
-from opdiff.notebook.narration import CheckedSentence, overview_blocks
+from opdiff.judge.findings import Difference
 from opdiff.results.result import Result
-from opdiff.text.blocks import Block
+from opdiff.text.blocks import Block, Table, clipped
+from opdiff.text.colours import AGREES, DIFFERS
+from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+_DENIAL = "Not true in this run:"
+_PARAGRAPH = (
+    '<p class="tex2jax_ignore mathjax_ignore" title="Checked when the notebook ran" style="max-width: 62em; '
+    'margin: .3em 0; padding-left: .7em; border-left: 3px solid {colour}; text-align: left">{body}</p>'
+)
+
+
+@dataclass(frozen=True, repr=False)
+class _Claim:
+    holds: bool
+    text: str
+    otherwise: str
+
+    def __repr__(self) -> str:
+        return self.text if self.holds else f'{_DENIAL} "{self.text}" {self.otherwise}'.rstrip()
+
+    def _repr_html_(self) -> str:
+        if self.holds:
+            return _PARAGRAPH.format(colour=AGREES, body=_inline(self.text))
+        body = f'<b>{_DENIAL}</b> <s style="opacity: .7">{_inline(self.text)}</s> {_inline(self.otherwise)}'
+        return _PARAGRAPH.format(colour=DIFFERS, body=body)
 
 
 def claim(holds: Any, text: str, otherwise: str = "") -> None:
@@ -27,8 +56,12 @@ def claim(holds: Any, text: str, otherwise: str = "") -> None:
     truths = np.asarray(holds, object).ravel()
     if not all(isinstance(truth, bool | np.bool_ | None) for truth in truths):
         raise OpdiffError(f"claim takes true or false first, and then the sentence; not {holds!r:.60}")
-    shown = CheckedSentence(bool(truths.size and truths.all()), str(text), str(otherwise))
+    shown = _Claim(bool(truths.size and truths.all()), str(text), str(otherwise))
     display(shown, metadata={"opdiff-claim": {"holds": shown.holds, "text": shown.text}})
+
+
+def _inline(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 class Overview(Viewable):
@@ -38,7 +71,7 @@ class Overview(Viewable):
         self._results, self._heading = results, heading
 
     def map(self, x: str, y: str, where: str | None = None) -> Figure:
-        """A panel for each result, of where its sides part. The inputs `x` and `y` must form a grid.
+        """A panel for each result, which shows where the sides differ. The inputs `x` and `y` must form a grid.
 
         For a gradient, `upstream` counts as an input. The first result names the sides.
         """
@@ -47,14 +80,38 @@ class Overview(Viewable):
         return regions(self._results, x, y, where)
 
     def _blocks(self) -> list[Block]:
-        return overview_blocks(self._results, self._heading)
+        header = self._heading, say("verdict"), say("result"), say("cause"), say("extent"), ""
+        rows = [
+            ("", "", *row) if n else (label, say(result.verdict), *row)
+            for label, result in self._results.items()
+            for n, row in enumerate(_rows(result))
+        ]
+        used = [column for column in range(len(header)) if any(row[column] for row in rows)]
+        head, *body = ([row[column] for column in used] for row in (header, *rows))
+        return [Table(head, body, words=range(len(used)))]
+
+
+def _rows(result: Result) -> Iterator[tuple[str, str, str, str]]:
+    """The result, the cause, the extent and who is right, for each difference; or else how it ended."""
+    for difference in result.differences:
+        who = headline(result, difference).parts[-1]
+        yield difference.where, difference.cause, _extent(result, difference), who
+    if not result.differences:
+        reason = clipped(result.summary, 100)
+        yield "", "", "", next(iter(headline(result).parts), reason)
+
+
+def _extent(result: Result, difference: Difference) -> str:
+    if difference.cause == "missing-gradient":
+        return say("refused") if difference.refused else say("silent")
+    array = result.runs[0].array(difference.where)
+    return f"{difference.count:,} / {array.size:,}" if array is not None and difference.count else ""
 
 
 def overview(results: Mapping[Any, Result], heading: str = "") -> Overview:
     """A table of results by label, with a row for each difference. `heading` says what the labels are."""
-    if not (
-        isinstance(results, Mapping) and results and all(isinstance(r, Result) for r in results.values())
-    ):
+    values = results.values() if isinstance(results, Mapping) else ()
+    if not (values and all(isinstance(result, Result) for result in values)):
         raise OpdiffError('overview takes results by label, as in {"float32": opdiff.check(line)}')
     return Overview({str(label): result for label, result in results.items()}, heading)
 
@@ -62,7 +119,7 @@ def overview(results: Mapping[Any, Result], heading: str = "") -> Overview:
 def curves(title: str, columns: Mapping[str, Any], y: str = "", sides: Sequence[str] = ()) -> Figure:
     """Plot each column against the first. `columns` is a dict or a DataFrame, and `y` labels the axis.
 
-    The columns named by `sides`, usually `result.names`, get the subject's and the reference's looks.
+    The columns named by `sides`, usually `result.names`, get the colours of the subject and the reference.
     """
     from opdiff.comparison.plots.curves import curves
 
@@ -70,12 +127,9 @@ def curves(title: str, columns: Mapping[str, Any], y: str = "", sides: Sequence[
         arrays = {str(name): np.asarray(values, np.float64) for name, values in columns.items()}
     except (AttributeError, TypeError, ValueError):
         arrays = {}
-    if (
-        len(arrays) < 2
-        or len({a.shape for a in arrays.values()}) > 1
-        or next(iter(arrays.values())).ndim != 1
-    ):
+    shapes = {array.shape for array in arrays.values()}
+    if len(arrays) < 2 or [len(shape) for shape in shapes] != [1]:
         raise OpdiffError(
-            'curves takes columns of numbers, all as long, as in {"n": [1, 2], "error": [0, 3]}'
+            'curves takes columns of numbers of equal length, as in {"n": [1, 2], "error": [0, 3]}'
         )
     return curves(title, arrays, y, sides)

@@ -21,7 +21,9 @@ def publish(results: Result | Iterable[Result], text: str | None = None) -> None
         raise OpdiffError(f"publish takes a Result or several, not a {type(wrong[0]).__name__}")
     if text is None:
         parts = [results] if hasattr(results, "to_markdown") else found
-        text = _joined([part.to_markdown() for part in parts])
+        texts = [part.to_markdown() for part in parts]
+        text = Markdown("\n".join(texts))
+        text.preview = [block for part in texts for block in part.preview]
     if not isinstance(text, str):
         raise OpdiffError(f"the text to publish must be a string of Markdown, not a {type(text).__name__}")
     finding = {"format": 1, "text": str(text), "results": [result.to_dict() for result in found]}
@@ -36,9 +38,3 @@ def require(result: Result) -> Result:
         return result
     publish(result)
     raise NothingCompared(f"the rest of this notebook needs values from both sides. {result.summary}")
-
-
-def _joined(texts: list[Markdown]) -> Markdown:
-    whole = Markdown("\n".join(texts))
-    whole.preview = [block for text in texts for block in text.preview]
-    return whole

@@ -1,4 +1,4 @@
-"""What changed between two sweeps, call by call. Calls are matched by their text, wherever they stand."""
+"""What changed between two sweeps, call by call. Calls are matched by their text, not their position."""
 
 from __future__ import annotations
 
@@ -39,38 +39,31 @@ class Changes(Viewable):
     """Calls that the baseline compared, and this sweep lacks or could not compare."""
 
     def _blocks(self) -> list[Block]:
-        lists = self.fixed, self.new, self.remaining
-        fixed, new, remaining = (f"{sum(finding.count for finding in findings):,}" for findings in lists)
-        counts = say(
-            "{fixed} fixed, {new} new, {remaining} remain", fixed=fixed, new=new, remaining=remaining
-        )
+        counts = {name: f"{self._lines(name):,}" for name in ("fixed", "new", "remaining")}
+        sides = {"before": views.sides(self.before), "after": views.sides(self.after)}
+        verdict = say("differs") if self.new else say("nothing new")
         blocks: list[Block] = [
-            Headline("differs" if self.new else say("nothing new"), [counts]),
-            Text(
-                say(
-                    "Before: {before}. After: {after}.",
-                    before=views.sides(self.before),
-                    after=views.sides(self.after),
-                )
-            ),
+            Headline(verdict, [say("{fixed} fixed, {new} new, {remaining} remain", **counts)]),
+            Text(say("Before: {before}. After: {after}.", **sides)),
         ]
         old, now = self.before.signature, self.after.signature
         if others := [name for name in now if name not in SIDES and old.get(name, now[name]) != now[name]]:
             blocks.append(Text(say("The two sweeps also differ in {settings}.", settings=", ".join(others))))
-        sections = [
-            (say("New"), self.new),
-            (say("Fixed"), self.fixed),
-            (say("No longer compared"), self.unchecked),
-            (say("Remaining"), self.remaining),
+        return [
+            *blocks,
+            *views.section(say("New"), self.new),
+            *views.section(say("Fixed"), self.fixed),
+            *views.section(say("No longer compared"), self.unchecked),
+            *views.section(say("Remaining"), self.remaining),
         ]
-        for title, findings in sections:
-            blocks += views.section(title, findings)
-        return blocks
+
+    def _lines(self, change: str) -> int:
+        return sum(group.count for group in getattr(self, change))
 
 
 def compare_sweeps(before: Path, after: Path) -> Changes:
     earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
-    if earlier.options.order > later.options.order:  # its failures of the second order would pass for fixed
+    if earlier.options.order > later.options.order:  # its second-order failures would look fixed
         raise OpdiffError(f"the baseline in {before} has second derivatives; sweep with --order 2 too")
     changes = {change: Grouping() for change in ("new", "fixed", "remaining", "unchecked")}
     for old, now in _pairs(before, after):
@@ -83,9 +76,8 @@ def compare_sweeps(before: Path, after: Path) -> Changes:
             changes["fixed"].add(old, {s: d for s, d in was.items() if s not in is_now and _agrees(now, d)})
         elif old:
             reason = SymptomKey(api_of(old["case"]), "", now["verdict"] if now else "absent")
-            changes["unchecked"].add(
-                old, {reason: {"summary": now["summary"] if now else "", "right": "undecided"}}
-            )
+            summary = now["summary"] if now else ""
+            changes["unchecked"].add(old, {reason: {"summary": summary, "right": "undecided"}})
     return Changes(earlier, later, **{change: grouping.groups() for change, grouping in changes.items()})
 
 
@@ -116,7 +108,7 @@ def _was_known(symptom: SymptomKey, old: Row, now: Row, earlier: Manifest, later
         return True
     if earlier.signature.get("opdiff") == later.signature.get("opdiff"):
         return False
-    # Another opdiff names other causes, and compares more. Only a change in the framework is news.
+    # Another version of opdiff may name other causes. Only a change in the framework counts as new.
     is_same_build = all(earlier.signature[side] == later.signature[side] for side in SIDES)
     return is_same_build or (old["verdict"] == now["verdict"] and not _agrees(old, symptoms_of(now)[symptom]))
 

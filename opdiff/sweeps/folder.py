@@ -38,7 +38,7 @@ class Manifest:
     signature: dict[str, Any]
     """The settings, and once the sides have started, the builds under `subject` and `reference`."""
     files: dict[str, str] = field(default_factory=dict)
-    """A digest of each input's real path, by the name that the rows give it. Folders get shared."""
+    """A digest of each input's real path, by its name in the rows. Users share folders, so no path is stored."""
     finished: bool = False
     rows: int | None = None
     """How many it had when it finished."""
@@ -53,9 +53,8 @@ class Manifest:
                 raise OpdiffError(f"{folder} has format {data['format']}; update opdiff to read it")
             if not (signature := data["signature"]).keys() >= set(SIDES):
                 raise KeyError("the builds")
-            return cls(
-                Options(**data["options"]), signature, dict(data["files"]), data["finished"], data["rows"]
-            )
+            options = Options(**data["options"])
+            return cls(options, signature, dict(data["files"]), data["finished"], data["rows"])
         except (FileNotFoundError, NotADirectoryError):
             raise OpdiffError(f"{folder} is not the folder of a sweep: it has no {MANIFEST}") from None
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -71,7 +70,7 @@ class Manifest:
     def names(self) -> tuple[str, str]:
         return side_names(self.options.subject, self.options.reference)
 
-    def mark(self, folder: Path, *, rows: int | None) -> None:
+    def save(self, folder: Path, *, rows: int | None) -> None:
         """As finished with so many rows, or as running."""
         self.finished, self.rows = rows is not None, rows
         data: dict[str, Any] = {"format": MANIFEST_FORMAT, **asdict(self)}
@@ -79,8 +78,8 @@ class Manifest:
         del data["options"]["folders"]
         write_whole(folder / MANIFEST, json.dumps(data, indent=1, default=int))
 
-    def agree(self, signature: dict[str, Any], folder: Path) -> None:
-        """Adopt these settings or builds, unless the folder has others."""
+    def require_same(self, signature: dict[str, Any], folder: Path) -> None:
+        """Add these settings or builds to the signature. Raises if the folder has other values for them."""
         for name, value in json.loads(json.dumps(signature)).items():
             if (old := self.signature.setdefault(name, value)) != value:
                 raise Mismatch(
@@ -96,7 +95,7 @@ class Manifest:
         return name
 
     def _shortened(self, file: str) -> str:
-        """A path from the working folder, or else as few of its last parts as tell it from the others."""
+        """A path from the working folder, or else the shortest ending that no other input has."""
         path = Path(file)
         if not (path.is_absolute() and path.is_file()):
             return file
@@ -115,9 +114,8 @@ def _migrated(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Format 1 held the paths themselves, and the number of rows only in the summary."""
     rows = None
     with contextlib.suppress(OSError, ValueError, KeyError):
-        rows = (
-            sum(json.loads((folder / FINDINGS).read_bytes())["counts"].values()) if data["finished"] else None
-        )
+        if data["finished"]:
+            rows = sum(json.loads((folder / FINDINGS).read_bytes())["counts"].values())
     files = {name: path_digest(path) for name, path in data["files"].items()}
     return data | {"options": data["terms"], "files": files, "rows": rows}
 
@@ -139,7 +137,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def read_rows(folder: Path) -> Iterator[Row]:
-    """Raises `OpdiffError` on meeting damage. Only an unfinished sweep may end inside a row."""
+    """Raises `OpdiffError` if the file is damaged. Only an unfinished sweep may end inside a row."""
     manifest, count = Manifest.read(folder), 0
     with contextlib.suppress(FileNotFoundError), open(folder / RESULTS, "rb") as file:
         for number, line in enumerate(file, 1):

@@ -8,25 +8,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, get_args
-
-import numpy as np
+from typing import NamedTuple
 
 from opdiff.cases.case import Case
 from opdiff.errors import LineError
-from opdiff.judge.findings import Cause
 from opdiff.keys import Key
 from opdiff.ops.composition import twin_side
-from opdiff.search.probe.counterexample import EXTREME
+from opdiff.shrink.symptom import KINDS, input_class
 from opdiff.sweeps.rows import FAILING, Row, SymptomKey
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
-_SERIOUSNESS = {cause: rank for rank, cause in enumerate(get_args(Cause))}
 _FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}
 
 
 class Shrunk(NamedTuple):
-    """What became of shrinking a group's smallest call. `shrunk` is empty if it didn't fail again."""
+    """The result of shrinking a group's smallest call. `shrunk` is empty if it didn't fail again."""
 
     key: SymptomKey
     call: str
@@ -65,7 +61,7 @@ class Group:
 
     @property
     def right(self) -> str:
-        """Who is right on most lines, if no line says otherwise; else `undecided`."""
+        """Who is right on most lines, if no line has another side right; else `undecided`."""
         return _consensus(self.rights)
 
 
@@ -97,11 +93,11 @@ class Grouping:
         kinds, extreme = self._operators[next(iter(symptoms)).operator], is_extreme(row["case"])
         lines = kinds.setdefault((frozenset(rights.items()), extreme), _Lines(rights, extreme))
         lines.count += 1
-        if not lines.row or _bulk(row["case"]) < _bulk(lines.row["case"]):
+        if not lines.row or _size(row["case"]) < _size(lines.row["case"]):
             lines.row, lines.symptoms = row, symptoms
 
     def groups(self, examples: Iterable[Shrunk] = ()) -> list[Group]:
-        """The commonest first, and last those that need extreme magnitudes."""
+        """The most common first, and last those that need extreme magnitudes."""
         operators = [list(kinds.values()) for kinds in self._operators.values()]
         groups = [_group(fault, kinds) for kinds in operators for fault in _faults(kinds)]
         shrunk = {(example.key, example.call): example for example in examples if example.shrunk}
@@ -120,17 +116,19 @@ def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:
     faults: list[list[SymptomKey]] = []
     for symptom in sorted(counts, key=lambda s: (-counts[s], _seriousness(s), not Key(s.where).is_output, s)):
         own = [lines.rights for lines in kinds if symptom in lines.rights]
-        if fault := next((f for f in faults if any(_goes_with(symptom, other, own) for other in f)), None):
+        if fault := next(
+            (f for f in faults if any(_has_same_fault(symptom, other, own) for other in f)), None
+        ):
             fault.append(symptom)
         else:
             faults.append([symptom])
     return faults
 
 
-def _goes_with(symptom: SymptomKey, other: SymptomKey, own: list[dict[SymptomKey, str]]) -> bool:
-    """Whether a symptom, whose kinds of line are `own`, has the same fault as a commoner one.
+def _has_same_fault(symptom: SymptomKey, other: SymptomKey, own: list[dict[SymptomKey, str]]) -> bool:
+    """Whether a symptom, which occurs in the kinds of line `own`, has the same fault as a more common one.
 
-    They must meet on a line, and never have different sides right. If their causes differ, the symptom
+    They must occur together on a line, and never have different sides right. If their causes differ, the symptom
     must also be of the other's family, no more serious, and never seen without it.
     """
     shared = [rights for rights in own if other in rights]
@@ -144,7 +142,7 @@ def _goes_with(symptom: SymptomKey, other: SymptomKey, own: list[dict[SymptomKey
 
 
 def _seriousness(symptom: SymptomKey) -> int:
-    return _SERIOUSNESS.get(symptom.cause, 0)
+    return KINDS.index(symptom.cause) if symptom.cause in KINDS else 0
 
 
 def _group(fault: list[SymptomKey], kinds: list[_Lines]) -> Group:
@@ -154,7 +152,7 @@ def _group(fault: list[SymptomKey], kinds: list[_Lines]) -> Group:
         rights[lines.right(fault)] += lines.count
     typical = min(
         (lines for lines in own if main in lines.rights),
-        key=lambda x: (x.extreme, x.right(fault) != _consensus(rights), _bulk(x.row["case"])),
+        key=lambda x: (x.extreme, x.right(fault) != _consensus(rights), _size(x.row["case"])),
     )
     row = typical.row
     return Group(
@@ -179,19 +177,16 @@ def _consensus(rights: Mapping[str, int]) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _bulk(call: str) -> tuple[int, int, str]:
-    """Orders calls by size, and totally, so that the order of the input doesn't choose the example."""
+def _size(call: str) -> tuple[int, int, str]:
+    """A sort key without ties, so that the example doesn't depend on the order of the input."""
     sizes = (math.prod(map(int, re.findall(r"\d+", shape))) for shape in _SHAPE.findall(call))
     return sum(sizes), len(call), call
 
 
 def is_extreme(call: str) -> bool:
-    """Whether the line gives a tensor an extreme value. Drawn values never are."""
+    """Whether the line gives a tensor an extreme value. Generated values are never extreme."""
     try:
-        case = Case.parse(call) if "values" in call else None
+        tensors = Case.parse(call).tensors if "values" in call else ()
     except LineError:
         return False
-    given = [x.values for x in case.tensors if x.values is not None] if case else []
-    sizes = np.abs(np.concatenate([[], *(x.astype(complex).ravel() for x in given)]))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return bool(((sizes >= EXTREME) | (sizes <= 1 / EXTREME)).any())
+    return input_class([x.values for x in tensors if x.values is not None]) == "extreme"

@@ -1,54 +1,25 @@
-"""Which files a sweep reads, and which of their calls it wants."""
+"""Select calls by their API and dtype."""
 
 from __future__ import annotations
 
-import contextlib
-import glob
-import os
 import re
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from opdiff import dtypes
 from opdiff.cases import stored
 from opdiff.cases.case import Case
-from opdiff.cases.logs import numbered_calls
-from opdiff.cases.text import read_lines
+from opdiff.cases.files import calls_of  # noqa: F401
 from opdiff.errors import LineError, OpdiffError
 
-STDIN = "-"
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Names = str | Iterable[str]
 
-_API = re.compile(r"[\w.]{0,200}")
+_AFTER_API = re.compile(r"[^\w.]")
 
 
 def api_of(call: str) -> str:
-    match = _API.match(call)
-    return match[0] if match else ""
-
-
-def expand(paths: Paths) -> list[str]:
-    """The files that these names and globs stand for, each once."""
-    files: dict[str, str] = {}
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = os.path.expanduser(given)
-        if os.path.isdir(path):
-            raise OpdiffError(f"{path} is a folder; name its files, as in '{os.path.join(path, '*.txt')}'")
-        if path == STDIN or os.path.exists(path):
-            matches = [path]
-        elif not (matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))):
-            raise OpdiffError(f"no file matches {path}")
-        for match in matches:
-            files.setdefault(os.path.realpath(match), match)
-    return list(files.values())
-
-
-def calls_of(file: str) -> Iterator[tuple[int, str]]:
-    with contextlib.nullcontext(sys.stdin.buffer) if file == STDIN else open(file, "rb") as stream:
-        yield from numbered_calls(read_lines(stream, "the input" if file == STDIN else file))
+    return _AFTER_API.split(call[:200], 1)[0]
 
 
 def split_names(names: Names) -> tuple[str, ...]:
@@ -83,12 +54,10 @@ class Selection:
         return any(fnmatchcase(api, pattern) or fnmatchcase(name, pattern) for pattern in self.apis)
 
     def _has_dtype(self, call: str) -> bool:
-        if not any(dtype in call for dtype in self.dtypes):  # spares most lines the parsing
+        if not any(dtype in call for dtype in self.dtypes):  # avoids parsing most lines
             return False
         try:
-            return any(
-                tensor.dtype in self.dtypes
-                for tensor in Case.parse(re.sub(f'"{stored.NAME.pattern}"', "0", call)).tensors
-            )
+            case = Case.parse(re.sub(f'"{stored.NAME.pattern}"', "0", call))
         except LineError:
             return True  # so that it is reported
+        return any(tensor.dtype in self.dtypes for tensor in case.tensors)

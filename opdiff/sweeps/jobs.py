@@ -1,4 +1,4 @@
-"""The work of a sweep, one item at a time. A job runs wherever its shard was sent."""
+"""The work of a sweep, one item at a time. Items are sent to a process in shards."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from opdiff.cases import stored
@@ -13,7 +14,6 @@ from opdiff.checks.batching import examine_all
 from opdiff.checks.examine import examine
 from opdiff.checks.record import Record
 from opdiff.judge.findings import Note
-from opdiff.keys import Key
 from opdiff.shrink.scale import examine_scaled
 from opdiff.shrink.shrink import shrink
 from opdiff.shrink.symptom import Symptom, symptoms
@@ -29,11 +29,11 @@ _CRASH_ATTEMPTS = 8  # each costs a new worker or two
 
 
 def row_of(call: str, record: Record) -> Row:
-    """A row of `results.jsonl`, but for its file and line."""
+    """A row of `results.jsonl`, without its file and line."""
     row = record.to_dict()
     if any(note.kind == "scaled" for note in record.notes):
         row["scaled"] = row["case"]
-    return row | {"case": call}  # as the input has it, which is how a resume or a triage finds it again
+    return row | {"case": call}  # as in the input, so that resuming and triage can find it
 
 
 @dataclass(frozen=True)
@@ -53,31 +53,27 @@ class Job:
             yield from self.work(items, settings)
 
 
-def _one_by_one(
-    work: Callable[[Any, SweepSettings], Any], items: Sequence[Any], settings: SweepSettings
-) -> Iterator[Any]:
+def _one_by_one(work: Callable[..., Any], items: Sequence[Any], settings: SweepSettings) -> Iterator[Any]:
     return (work(item, settings) for item in items)
 
 
 def _compare(calls: Sequence[str], settings: SweepSettings) -> Iterator[Row]:
-    records = (
-        _one_by_one(examine_scaled, calls, settings) if settings.scale_down else examine_all(calls, settings)
-    )
+    records = map(_examine, calls, repeat(settings)) if settings.scale_down else examine_all(calls, settings)
     for call, record in zip(calls, records, strict=True):
         row = row_of(call, record)
         if record.verdict == "differs" and settings.standard.diagnose:
-            row["unconfirmed"] = f"{_bits(record)} {_gist(record)}"
+            row["unconfirmed"] = f"{_bits_digest(record)} {_findings_digest(record)}"
         yield row
 
 
 def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
-    """Run a differing call again, after other calls than before. Returns its new row, if it may change."""
-    call, (bits, _, gist) = item[0], item[1].partition(" ")
-    if _bits(_examine(call, _bare(settings, bitwise=True, rtol=None, atol=None))) == bits:
+    """Run a differing call again, in another order. Returns a new row if any bit has changed."""
+    call, (bits, _, findings) = item[0], item[1].partition(" ")
+    if _bits_digest(_examine(call, _undiagnosed(settings, bitwise=True, rtol=None, atol=None))) == bits:
         return None
-    # Last digits may depend on alignment, so other bits alone don't make a call unstable.
+    # The last digits may depend on memory alignment, so changed bits alone don't make a call unstable.
     record = _examine(call, replace(settings, confirm=True))
-    if _gist(record) != gist and all(note.kind != UNSTABLE for note in record.notes):
+    if _findings_digest(record) != findings and all(note.kind != UNSTABLE for note in record.notes):
         text = say("The result changed from one run to the next. A kernel may read leftover memory.")
         record.notes.append(Note("out", UNSTABLE, text))
     return row_of(call, record)
@@ -89,8 +85,8 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
     A diagnosis costs many runs. So the first try keeps only the difference, and then looks at its cause.
     """
     attempts = _CRASH_ATTEMPTS if group.cause == "crash" else _ATTEMPTS
-    for way, most in ((_bare(settings), attempts), (settings, attempts // 4)):
-        record = _examine(group.call, way)
+    for trial, most in ((_undiagnosed(settings), attempts), (settings, attempts // 4)):
+        record = _examine(group.call, trial)
         if not (symptom := _symptom_in(record, group)):
             break
         case = str(shrink(record, _SHRINK_SECONDS, symptom=symptom, attempts=most).case)
@@ -101,8 +97,8 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
 
 
 def _symptom_in(record: Record, group: Group) -> Symptom | None:
-    there = [x for x in symptoms(record) if x.kind == "crash" or group.where in (x.where, Key(x.where).whole)]
-    return min(there, key=lambda symptom: symptom.kind != group.cause, default=None)
+    matching = [x for x in symptoms(record) if x.kind == "crash" or group.where in (x.where, x.place)]
+    return min(matching, key=lambda symptom: symptom.kind != group.cause, default=None)
 
 
 def _retest(item: tuple[str, range], settings: SweepSettings) -> tuple[str, dict[int, str]]:
@@ -110,7 +106,7 @@ def _retest(item: tuple[str, range], settings: SweepSettings) -> tuple[str, dict
     verdicts: dict[int, str] = {}
     for seed in seeds:
         pool.refresh(*settings.sides)
-        verdicts[seed] = _examine(call, replace(_bare(settings), seed=seed)).verdict
+        verdicts[seed] = _examine(call, replace(_undiagnosed(settings), seed=seed)).verdict
     return call, verdicts
 
 
@@ -118,24 +114,23 @@ def _examine(call: str, settings: SweepSettings) -> Record:
     return (examine_scaled if settings.scale_down else examine)(call, settings)
 
 
-def _bare(settings: SweepSettings, **standard: Any) -> SweepSettings:
+def _undiagnosed(settings: SweepSettings, **standard: Any) -> SweepSettings:
     return replace(settings, standard=replace(settings.standard, diagnose=False, audit=False, **standard))
 
 
-def _gist(record: Record) -> str:
-    said = record.verdict, [(d.where, d.cause, d.count) for d in record.differences]
-    return hashlib.blake2b(repr(said).encode(), digest_size=8).hexdigest()
+def _findings_digest(record: Record) -> str:
+    found = record.verdict, [(d.where, d.cause, d.count) for d in record.differences]
+    return hashlib.blake2b(repr(found).encode(), digest_size=8).hexdigest()
 
 
-def _bits(record: Record) -> str:
+def _bits_digest(record: Record) -> str:
     digest = hashlib.blake2b(digest_size=8)
     for run in record.runs:
         digest.update(run.failure.kind.encode() if run.failure else b"")
         for where, value in run.values.items():
             array = run.array(where)
-            digest.update(
-                f"{where} {getattr(value, 'kind', None) if array is None else array.shape}".encode()
-            )
+            form = getattr(value, "kind", None) if array is None else array.shape
+            digest.update(f"{where} {form}".encode())
             digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()
 

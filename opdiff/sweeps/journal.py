@@ -36,7 +36,7 @@ def scratch_database(schema: str) -> sqlite3.Connection:
 
 
 class Journal:
-    """Call `recall`, then `add_calls` for each input, then `plan`. A call that occurs twice runs once."""
+    """Call `read_earlier`, then `add_calls` for each input, then `plan`. A call that occurs twice runs once."""
 
     def __init__(self, path: Path, files: Iterable[str]) -> None:
         self.path, self.index = path, scratch_database(_SCHEMA)
@@ -51,14 +51,14 @@ class Journal:
         self.index.close()
         self.file.close()
 
-    def recall(self, rereading: Iterable[str]) -> int:
+    def read_earlier(self, rereading: Iterable[str]) -> int:
         """Index the whole rows of earlier runs, and count them. Other files' rows keep their places."""
         kept, start, count = self.numbers.keys() - set(rereading), 0, 0
         self.file.seek(0)
         for line in self.file:
             with contextlib.suppress(ValueError):  # a damaged row's call runs again
                 if line.endswith(b"\n"):
-                    self._note(row := parse_row(line), start)
+                    self._index_row(row := parse_row(line), start)
                     if row["file"] in kept:
                         place = self.numbers[row["file"]], row["line"], row["case"], gpu_warning_of(row)
                         self.index.execute("INSERT INTO places VALUES (?, ?, ?, ?)", place)
@@ -101,10 +101,11 @@ class Journal:
         if self.file.seek(0, os.SEEK_END) != self.end:
             self.file.truncate(self.end)  # half a row, from the run before
         for row in rows:
-            self._note(row, self.end)
-            for place in self.index.execute(
+            self._index_row(row, self.end)
+            places = self.index.execute(
                 "SELECT file, line, warning FROM places WHERE call = ?", [row["case"]]
-            ):
+            )
+            for place in places:
                 self.end += self.file.write(self._line(row, *place))
                 written[row["verdict"]] += 1
         self.file.flush()
@@ -116,32 +117,32 @@ class Journal:
     def unconfirmed(self) -> tuple[int, Iterator[tuple[str, str]]]:
         """How many differences were seen only once, and each with its digest, the latest first."""
         self.index.execute(
-            "CREATE TABLE doubts AS SELECT call, unconfirmed FROM results"
+            "CREATE TABLE to_confirm AS SELECT call, unconfirmed FROM results"
             " WHERE unconfirmed IS NOT NULL AND call IN (SELECT call FROM places) ORDER BY start DESC"
         )
-        return self._count("doubts"), self.index.execute("SELECT * FROM doubts ORDER BY rowid")
+        return self._count("to_confirm"), self.index.execute("SELECT * FROM to_confirm ORDER BY rowid")
 
     def amend(self, row: Row) -> None:
         self.index.execute("UPDATE results SET amended = ? WHERE call = ?", (json.dumps(row), row["case"]))
 
-    def settle(self) -> None:
+    def finish(self) -> None:
         """Replace the file by one confirmed row for each place, in the order of the input."""
         query = (
             "SELECT file, line, warning, start, amended FROM places CROSS JOIN results USING (call)"
             " ORDER BY file, line, places.rowid"
         )
-        with replacing(self.path) as settled:
+        with replacing(self.path) as finished:
             for file, line, warning, start, amended in self.index.execute(query):
                 self.file.seek(start)
                 row = json.loads(amended or self.file.readline())
                 row.pop("unconfirmed", None)
-                settled.write(self._line(row, file, line, warning))
+                finished.write(self._line(row, file, line, warning))
 
     def _line(self, row: Row, file: int, line: int, warning: str | None) -> bytes:
         row = with_gpu_warning(row, warning)
         return f"{json.dumps(row | {'file': self.names[file], 'line': line}, allow_nan=False)}\n".encode()
 
-    def _note(self, row: Row, start: int) -> None:
+    def _index_row(self, row: Row, start: int) -> None:
         result = row["case"], row["verdict"], row.get("unconfirmed"), start
         self.index.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, NULL)", result)
 

@@ -1,4 +1,4 @@
-"""All that decides a sweep's results, in a form that can travel to another machine."""
+"""The options that decide a sweep's results, in a form that can be sent to another machine."""
 
 from __future__ import annotations
 

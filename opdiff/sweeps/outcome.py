@@ -59,13 +59,13 @@ class Sweep(Viewable):
 
     @property
     def findings(self) -> list[Group]:
-        """A group of lines for each fault: the commonest first, and last those that need extreme magnitudes."""
+        """A group of lines for each fault: the most common first, and last those that need extreme magnitudes."""
         findings = self._tally.failures.groups(files.read_examples(self.folder))
         return views.Listing(findings, lambda: views.findings(findings, self._manifest.names))
 
     @property
     def not_compared(self) -> list[NotCompared]:
-        """The lines that neither passed nor failed, by verdict and API, the commonest first."""
+        """The lines that neither passed nor failed, by verdict and API, the most common first."""
         gaps = sorted(self._tally.gaps.values(), key=lambda gap: (-gap.count, gap.verdict, gap.api))
         return views.Listing(gaps, lambda: views.gaps(gaps))
 
@@ -126,10 +126,8 @@ class Sweep(Viewable):
         progress: bool = True,
     ) -> Retest:
         """Run each failing call with several seeds, in fresh workers, on the same sides or on others."""
-        options = self._manifest.options
-        options = replace(
-            options, subject=subject or options.subject, reference=reference or options.reference
-        )
+        old = self._manifest.options
+        options = replace(old, subject=subject or old.subject, reference=reference or old.reference)
         return retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
 
     def _destination(self, path: PathLike) -> Path:

@@ -1,4 +1,4 @@
-"""Run a sweep's failures again, to tell the dependable ones from those that need luck."""
+"""Run a sweep's failures again, to see which fail with every seed."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from opdiff.durable import replacing
+from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.sides.named import without_home
 from opdiff.sweeps import folder as files
 from opdiff.sweeps import jobs, views
 from opdiff.sweeps.executor import Placement
-from opdiff.sweeps.journal import scratch_database
 from opdiff.sweeps.options import Options
 from opdiff.sweeps.rows import FAILING, PASSING, Row
 from opdiff.text.blocks import Block, Headline, Table, Text, clipped
@@ -26,7 +25,7 @@ from opdiff.text.viewable import Viewable
 
 SEEDS = 5
 _SHOWN = 20
-_SCHEMA = "CREATE TABLE failures (call TEXT UNIQUE, file TEXT, line INTEGER, verdicts TEXT);"
+_OUTCOMES = say("sometimes"), say("no longer"), say("not compared"), say("always")
 
 
 @dataclass(repr=False)
@@ -58,12 +57,12 @@ class Retest(Viewable):
         sides = {"subject": self.options.subject, "reference": self.options.reference}
         seeds = {"first": self.seeds[0], "last": self.seeds[-1]}
         blocks: list[Block] = [
-            Headline("retest", [f"{count:,} {fails}" for fails, count in counts.items()]),
+            Headline(say("retest"), views.counted(counts)),
             Text(say("{subject} against {reference}, with seeds {first} to {last}.", **sides, **seeds)),
         ]
         rows = [
             (fails, ", ".join(map(str, row["failing_seeds"])), clipped(row["case"], views.LONGEST_CALL))
-            for fails in ("sometimes", "no longer", "not compared", "always")
+            for fails in _OUTCOMES
             for row in islice((row for row in self if row["fails"] == fails), _SHOWN)
         ]
         blocks.append(Table([say("fails"), say("with seeds"), say("call")], rows, words=(0, 1, 2)))
@@ -75,35 +74,28 @@ def retest(folder: Path, options: Options, count: int, placement: Placement, pro
     if not (isinstance(count, int) and 1 <= count <= 1000):
         raise OpdiffError(f"the number of seeds must be from 1 to 1000, not {count!r}")
     seeds = range(options.seed, options.seed + count)
-    with files.locked(folder), closing(scratch_database(_SCHEMA)) as index:
-        failures = (row for row in files.read_rows(folder) if row["verdict"] in FAILING)
-        total = index.executemany(
-            "INSERT OR IGNORE INTO failures VALUES (?, ?, ?, NULL)",
-            ((row["case"], json.dumps(row["file"]), row["line"]) for row in failures),
-        ).rowcount
-        if total > 0:
-            items = ((call, seeds) for (call,) in index.execute("SELECT call FROM failures"))
+    sides = {"subject": without_home(options.subject), "reference": without_home(options.reference)}
+    with files.locked(folder):
+        failures: dict[str, Row] = {}
+        for row in files.read_rows(folder):
+            if row["verdict"] in FAILING and row["case"] not in failures:
+                place = {key: row[key] for key in ("case", "file", "line")}
+                failures[row["case"]] = {"format": files.FORMAT} | place | sides
+        if total := len(failures):
             with (
                 closing(placement.start(replace(options, folders=(folder,)), total * count)) as executor,
-                stage_bar("retesting", total, shown=progress) as shown,
+                stage_bar("retesting", total, shown=progress) as bar,
             ):
-                for batch in executor.map(jobs.RETEST, items, total):
-                    answers = [(json.dumps(verdicts), call) for call, verdicts in batch]
-                    index.executemany("UPDATE failures SET verdicts = ? WHERE call = ?", answers)
-                    shown.update(len(batch))
-        with replacing(folder / files.RETEST) as file:
-            for call, name, line, verdicts in index.execute("SELECT * FROM failures ORDER BY rowid"):
-                row = {"format": files.FORMAT, "case": call, "file": json.loads(name), "line": line}
-                row |= {
-                    "subject": without_home(options.subject),
-                    "reference": without_home(options.reference),
-                }
-                file.write(json.dumps(row | _outcome(json.loads(verdicts))).encode() + b"\n")
+                for batch in executor.map(jobs.RETEST, ((call, seeds) for call in failures), total):
+                    for call, verdicts in batch:
+                        failures[call].update(_outcome(verdicts))
+                    bar.update(len(batch))
+        write_whole(folder / files.RETEST, "".join(f"{json.dumps(row)}\n" for row in failures.values()))
     return Retest(folder / files.RETEST, options, seeds)
 
 
-def _outcome(verdicts: dict[str, str]) -> Row:
-    failing = [int(seed) for seed, verdict in verdicts.items() if verdict in FAILING]
+def _outcome(verdicts: dict[int, str]) -> Row:
+    failing = [seed for seed, verdict in verdicts.items() if verdict in FAILING]
     if failing:
         fails = "always" if len(failing) == len(verdicts) else "sometimes"
     else:

@@ -56,7 +56,7 @@ def gpu_warning_of(row: Row) -> str | None:
 
 
 def with_gpu_warning(row: Row, warning: str | None) -> Row:
-    """The warning belongs to a place in a log, and the rest of the row to the call."""
+    """The warning depends on the line's position in a log. The rest of the row depends only on the call."""
     notes = [note for note in row["notes"] if note["kind"] != FAILED_ON_GPU]
     if warning and needs_gpu_warning(row.get("subject", {}).get("device"), row["verdict"]):
         notes.insert(0, {"where": "out", "kind": FAILED_ON_GPU, "summary": str(warning)})
@@ -77,13 +77,13 @@ def symptoms_of(row: Row) -> dict[SymptomKey, Row]:
     if row["verdict"] not in FAILING:
         return {}
     operator = operator_of(api_of(row["case"]))
-    unsettled = {"summary": row["summary"], "right": "undecided"}
+    undecided = {"summary": row["summary"], "right": "undecided"}
     if not (own := [d for d in row["differences"] if not d.get("follows")] or row["differences"]):
         failure = row.get("failure", {})
         where = f"{failure.get('side', '')} {failure.get('phase', '')}".strip()
-        return {SymptomKey(operator, where, row["verdict"]): unsettled}
-    if is_unstable(row):  # leftover memory looks like another cause each time
-        return {SymptomKey(operator, "any", UNSTABLE): own[0] | unsettled}
+        return {SymptomKey(operator, where, row["verdict"]): undecided}
+    if is_unstable(row):  # leftover memory gives a different cause each time
+        return {SymptomKey(operator, "any", UNSTABLE): own[0] | undecided}
     symptoms: dict[SymptomKey, Row] = {}
     for difference in own:
         symptoms.setdefault(SymptomKey(operator, _place(difference, own), difference["cause"]), difference)

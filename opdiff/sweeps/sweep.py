@@ -1,16 +1,38 @@
-"""Check every call in lists and logs."""
+"""Run a sweep: compare every call, confirm the differences, and shrink one example for each finding."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
+import sqlite3
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+from opdiff.cases import stored
+from opdiff.cases.files import Paths, calls_of, expand
 from opdiff.checks.settings import TIMEOUT
-from opdiff.sweeps import Sweep
-from opdiff.sweeps.executor import Gpus, Placement
-from opdiff.sweeps.inputs import Names, Paths, Selection, expand
+from opdiff.durable import write_whole
+from opdiff.errors import OpdiffError
+from opdiff.judge.findings import SIDES
+from opdiff.sides.forkservers import last_changed
+from opdiff.sides.side import is_release
+from opdiff.sweeps import folder as files
+from opdiff.sweeps import jobs
+from opdiff.sweeps.executor import Executor, Gpus, Placement, identity
+from opdiff.sweeps.folder import Manifest
+from opdiff.sweeps.inputs import Names, Selection
+from opdiff.sweeps.journal import Journal
 from opdiff.sweeps.options import MEMORY, Options
-from opdiff.sweeps.run import run_sweep
+from opdiff.sweeps.outcome import Sweep
+from opdiff.sweeps.rows import FAILING, UNSTABLE
+from opdiff.text.progress import stage_bar
 
 
 def sweep(
@@ -42,16 +64,121 @@ def sweep(
     Results go to `out/results.jsonl` as they come, and the same call resumes an interrupted sweep.
     `api` and `dtype` filter the calls. `timeout` is seconds for each run, and `memory` GB for each call.
     The work is spread over all cores, or over `workers` processes, `gpus`, or a Dask `scheduler`;
-    `workers=0` uses the sides that `check` keeps warm. `report` also writes `out/report.html`.
+    `workers=0` uses the sides that `check` has started. `report` also writes `out/report.html`.
     `order=2` adds second derivatives.
     """
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise, "diagnose": diagnose}
-    return run_sweep(
-        expand(paths),
-        Path(out).expanduser(),
-        Options(subject, reference, seed, timeout, memory, standard, scale_down, order),
-        Selection.of(api, dtype),
-        Placement(workers, gpus, scheduler),
-        report=report,
-        progress=progress,
-    )
+    options = Options(subject, reference, seed, timeout, memory, standard, scale_down, order)
+    inputs, folder = expand(paths), Path(out).expanduser()
+    selection, placement = Selection.of(api, dtype), Placement(workers, gpus, scheduler)
+    signature, folders = options.signature(), (*map(stored.folder_of, inputs), folder.absolute())
+    # Each stage does only what the folder still lacks, so starting and resuming are the same.
+    with _resumable(folder), files.locked(folder), stored.looked_up_in(folders):
+        manifest = _manifest(folder, options)
+        manifest.require_same(signature, folder)
+        names = {manifest.name_of(file): file for file in inputs}
+        with closing(Journal(folder / files.RESULTS, manifest.files)) as journal:
+            if journal.read_earlier(names) < (manifest.rows or 0) and manifest.files.keys() - names.keys():
+                raise files.damaged(folder, manifest, "rows are missing")
+            pending = _plan(journal, names, selection)
+            with closing(placement.start(replace(options, folders=folders), pending)) as executor:
+                manifest.require_same(_builds(executor, options), folder)
+                manifest.save(folder, rows=None)
+                if report:  # the import takes seconds, in which this process would only wait
+                    threading.Thread(target=import_module, args=["opdiff.notebook.reports"]).start()
+                _compare(executor, journal, pending, progress)
+                _confirm(executor, journal, progress)
+                journal.finish()
+                manifest.save(folder, rows=journal.size)
+                result = Sweep(folder)
+                stored.copy((row["case"] for row in result if row["verdict"] in FAILING), folder)  # to retest
+                if signature["diagnose"]:
+                    _shrink(executor, result, progress)
+        write_whole(folder / files.FINDINGS, json.dumps(result.to_dict(), indent=1))
+        if report:
+            _write_report(result)
+    return result
+
+
+@contextlib.contextmanager
+def _resumable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        where = " in the folder for temporary files (TMPDIR)" if isinstance(error, sqlite3.Error) else ""
+        raise OpdiffError(
+            f"the sweep into {folder} stopped: {error}{where}. Fix that, and the same command resumes."
+        ) from None
+
+
+def _manifest(folder: Path, options: Options) -> Manifest:
+    results = folder / files.RESULTS
+    if results.exists() and results.stat().st_size:
+        return Manifest.read(folder)
+    (folder / files.EXAMPLES).unlink(missing_ok=True)
+    return Manifest(options, {})
+
+
+def _builds(executor: Executor, options: Options) -> dict[str, Any]:
+    """Their part of the signature. A build that is not a release can change and keep its version."""
+    signature: dict[str, Any] = dict(zip(SIDES, map(identity, executor.builds), strict=True))
+    for side, build in zip(options.settings().sides, executor.builds, strict=True):
+        if not is_release(build.version):
+            signature[f"the last change of {side.name}"] = last_changed(side)
+    return signature
+
+
+def _plan(journal: Journal, names: dict[str, str], selection: Selection) -> int:
+    wanted = 0
+
+    def calls(file: str) -> Iterator[tuple[int, str, bool]]:
+        nonlocal wanted
+        for line, call in calls_of(file):
+            wanted += (is_wanted := call in selection)
+            for name in stored.NAME.findall(call) if is_wanted else ():
+                stored.find(name)  # now, since a resume would not run an invalid line again
+            yield line, call, is_wanted
+
+    for name, file in names.items():
+        journal.add_calls(name, calls(file))
+    if not wanted:
+        filtered = "" if selection == Selection() else " that pass the filters"
+        raise OpdiffError(f"there are no calls in {', '.join(names.values())}{filtered}")
+    return journal.plan()
+
+
+def _compare(executor: Executor, journal: Journal, pending: int, progress: bool) -> None:
+    counts = journal.verdicts()
+    with stage_bar("comparing", journal.size, done=counts.total(), shown=progress) as bar:
+        for rows in executor.map(jobs.COMPARE, journal.todo(), pending):
+            counts.update(written := journal.append(rows))
+            bar.set_postfix_str(", ".join(f"{n} {v}" for v, n in counts.most_common()), refresh=False)
+            bar.update(written.total())
+
+
+def _confirm(executor: Executor, journal: Journal, progress: bool) -> None:
+    count, calls = journal.unconfirmed()
+    with stage_bar("confirming", count, shown=progress) as bar:
+        for changed in executor.map(jobs.CONFIRM, calls, count):
+            for row in filter(None, changed):
+                journal.amend(row)
+            bar.update(len(changed))
+
+
+def _shrink(executor: Executor, sweep: Sweep, progress: bool) -> None:
+    # Each attempt at a hang would take the whole timeout, and an unstable call may not fail twice.
+    wanted = [f for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
+    known = {(example.key, example.call) for example in files.read_examples(sweep.folder)}
+    todo = [group for group in wanted if (group.key, group.call) not in known]
+    with stage_bar("shrinking", len(todo), unit="finding", shown=progress) as bar:
+        for examples in executor.map(jobs.SHRINK, todo, len(todo)):
+            files.add_examples(sweep.folder, examples)
+            bar.update(len(examples))
+
+
+def _write_report(sweep: Sweep) -> None:
+    """The results and the exit status matter more than the page, so a failed report is only a warning."""
+    try:
+        sweep.report()
+    except OpdiffError as error:
+        print(f"opdiff: {error}", file=sys.stderr)

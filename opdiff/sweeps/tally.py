@@ -25,7 +25,7 @@ class NotCompared:
 
 @dataclass
 class Agreement:
-    """How many lines of one API agree to the bit, match with other bits, and differ."""
+    """How many lines of one API are bit-identical, match in another way, and differ."""
 
     api: str
     identical: int = 0

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import get_args
 
 from opdiff.cases import stored
+from opdiff.cases.files import encoding_of
 from opdiff.cases.logs import is_log_line, only_call, unwrapped
-from opdiff.cases.text import encoding_of
 from opdiff.durable import opened_folder, replacing
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Verdict
@@ -53,18 +53,13 @@ class Criteria:
         )
 
 
-@dataclass(frozen=True)
-class Transfer:
-    taken: list[str]
-    """The source's lines that meet the criteria."""
-    added: int
-    """How many of them the destination lacked."""
-
-
 def triage(
     rows: Iterable[Row], criteria: Criteria, source: Path, destination: Path, *, copy: bool, dry_run: bool
-) -> Transfer:
-    """Lines are recognised by their call, not their number, so the source may have been edited since."""
+) -> tuple[list[str], int]:
+    """Returns the lines that meet the criteria, and how many of them the destination lacked.
+
+    Lines are recognised by their call, not their number, so the source may have been edited since the sweep.
+    """
     if not source.is_file():
         raise OpdiffError(f"there is no file {source}")
     if destination.exists() and destination.samefile(source):
@@ -77,17 +72,17 @@ def triage(
         target = _ListFile.read(destination, like=origin)
         taken = [line for line in origin.entries() if only_call(line) in wanted]
         present = Counter(call for call in map(only_call, target.entries()) if call in wanted)
-        missing = list(_beyond(present, taken))
+        missing = list(_not_among(present, taken))
         if not dry_run:
             stored.copy(taken, stored.folder_of(destination))
         if missing and not dry_run:
             target.write(target.followed_by(missing))
         if taken and not (dry_run or copy):
             origin.write(line for line in origin.entries() if only_call(line) not in wanted)
-    return Transfer([line.rstrip("\r\n") for line in taken], len(missing))
+    return [line.rstrip("\r\n") for line in taken], len(missing)
 
 
-def _beyond(present: Counter[str], lines: list[str]) -> Iterator[str]:
+def _not_among(present: Counter[str], lines: list[str]) -> Iterator[str]:
     """Duplicates are counted: a call that the source has twice ends up in the destination twice."""
     for line in lines:
         present[call := only_call(line)] -= 1
@@ -97,7 +92,7 @@ def _beyond(present: Counter[str], lines: list[str]) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _locked(*paths: Path) -> Iterator[None]:
-    """Two triages of one file take turns. Its folder holds the lock, since the file itself is replaced."""
+    """Only one triage changes a file at a time. Its folder holds the lock, since the file itself is replaced."""
     with contextlib.ExitStack() as stack:
         for folder in sorted({path.resolve().parent for path in paths}):
             with contextlib.suppress(OSError):  # some network file systems can't lock a folder
@@ -123,11 +118,7 @@ class _ListFile:
         if like and not head:
             return cls(path, like.encoding, like.mark, like.newline)
         encoding = encoding_of(head[:4096], str(path))
-        if encoding in (
-            "utf-16",
-            "utf-32",
-            "utf-8-sig",
-        ):  # these would drop the mark, and lose the byte order
+        if encoding in ("utf-16", "utf-32", "utf-8-sig"):  # these drop the mark and the byte order
             encoding = next(name for name in _EXPLICIT if head.startswith(_MARK.encode(name)))
         text = head.decode(encoding, "replace")
         newline = next((end for end in ("\r\n", "\n", "\r") if end in text), like.newline if like else "\n")

@@ -1,16 +1,19 @@
-"""What a sweep says about itself, in a terminal, a notebook or a pull request."""
+"""How a sweep is shown in a terminal, a notebook or a pull request."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from opdiff.comparison.plots import style
+from opdiff.comparison.tables import share
 from opdiff.sweeps.folder import Manifest
 from opdiff.sweeps.groups import Group
 from opdiff.sweeps.rows import FAILING, PASSING, UNSTABLE
 from opdiff.sweeps.tally import Agreement, NotCompared, Tally
-from opdiff.text import style
 from opdiff.text.blocks import Block, Code, Fold, Headline, Table, Text, clipped
 from opdiff.text.html import as_html
 from opdiff.text.phrases import say
@@ -24,7 +27,7 @@ _IN_SECTION = 60  # so that four sections fit in a pull request
 _Item = TypeVar("_Item")
 
 _MEANINGS = {
-    "ill-conditioned": say("Rounding the inputs changes a result wholly, so it cannot be compared."),
+    "ill-conditioned": say("Rounding the inputs changes a result completely, so it cannot be compared."),
     "no-kernel": say("A side has no kernel for the dtype or the device."),
     "no-twin": say("The table has no torch counterpart for the call."),
     "rejected": say("Both sides refuse the call."),
@@ -54,9 +57,22 @@ def sides(manifest: Manifest) -> str:
 def _build(build: dict[str, Any]) -> str:
     details = [build.get("commit", "")[:7], build["device"], build["mode"]]
     details += [f"{name}={value}" for name, value in build.get("flags", {}).items()]
-    details += [f"{api} patched in Python" for api in build.get("patch", {}).get("apis", ())]
-    shown = ", ".join(detail for detail in details if detail not in ("", "eager"))
-    return f"{build['framework']} {build['version']} ({shown})"
+    apis = build.get("patch", {}).get("apis", ())
+    details += [say("{api} patched in Python", api=api) for api in apis]
+    shown = joined([detail for detail in details if detail not in ("", "eager")])
+    return say("{build} ({details})", build=f"{build['framework']} {build['version']}", details=shown)
+
+
+def counted(counts: Mapping[str, int]) -> list[str]:
+    return [say("{count} {verdict}", count=f"{n:,}", verdict=say(name)) for name, n in counts.items()]
+
+
+def joined(items: Sequence[str]) -> str:
+    return (
+        reduce(lambda first, second: say("{first}, {second}", first=first, second=second), items)
+        if items
+        else ""
+    )
 
 
 def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Block]:
@@ -65,11 +81,11 @@ def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[B
     numbers = {"failing": f"{failing:,}", "total": f"{verdicts.total():,}", "findings": f"{len(found):,}"}
     blocks: list[Block] = [
         Headline(
-            "differs" if failing else "match" if passing else say("nothing compared"),
+            say("differs") if failing else say("match") if passing else say("nothing compared"),
             [say("failing lines: {failing} of {total}", **numbers), say("findings: {findings}", **numbers)],
         ),
         Text(sides(manifest)),
-        Text(", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())),
+        Text(joined(counted(dict(verdicts.most_common())))),
     ]
     if tally.unstable:
         blocks.append(Text(say("Lines whose result changed on a re-run: {count}.", count=tally.unstable)))
@@ -80,7 +96,7 @@ def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[B
         )
         blocks.append(Text(text))
     if not manifest.finished:
-        blocks.append(Text(say("This sweep is unfinished. Its command resumes it.")))
+        blocks.append(Text(say("This sweep is unfinished. Run its command again to resume it.")))
     header = [say("lines"), say("operator"), say("where"), say("cause"), say("right")]
     rows = [(f"{f.count:,}", *_cells(f), _right(f, manifest.names)) for f in found]
     return blocks + _first_rows(header, rows, _SHOWN)
@@ -96,40 +112,38 @@ def findings(found: Sequence[Group], names: tuple[str, str]) -> list[Block]:
 
 def _finding(finding: Group, names: tuple[str, str]) -> list[Block]:
     place = {"count": f"{finding.count:,}", "file": finding.file, "line": finding.line}
-    extent: str = say("Lines: {count}; the smallest is at {file}:{line}.", **place)
+    notes: list[str] = [say("Lines: {count}; the smallest is at {file}:{line}.", **place)]
     if right := _right(finding, names):
-        extent = f"{extent} {say('Who is right: {side}.', side=right)}"
-    if finding.also:
-        others = ", ".join(f"{where} ({cause})" for where, cause in finding.also)
-        extent = f"{extent} {say('Seen together with it: {places}.', places=others)}"
+        notes.append(say("Who is right: {side}.", side=right))
+    if others := ", ".join(f"{where} ({cause})" for where, cause in finding.also):
+        notes.append(say("Seen together with it: {places}.", places=others))
     if finding.extreme:
-        extent = f"{extent} {say('It is seen only with extreme magnitudes.')}"
+        notes.append(say("It is seen only with extreme magnitudes."))
     verdict, *cause = [finding.cause] if finding.cause in FAILING else ["differs", finding.cause]
     return [
         Headline(verdict, [finding.operator, finding.where, *cause]),
         Text(finding.summary),
         Code(clipped(finding.example, 10 * LONGEST_CALL)),
-        Text(extent, quiet=True),
+        Text(" ".join(notes), quiet=True),
     ]
 
 
 def _right(finding: Group, names: tuple[str, str]) -> str:
     if finding.cause in (*FAILING, UNSTABLE):
         return ""
-    side = {"subject": names[0], "reference": names[1]}.get(finding.right, finding.right)
+    side = {"subject": names[0], "reference": names[1]}.get(finding.right) or say(finding.right)
     side = say("the twin") if finding.right == finding.twin else side
-    if finding.right == "undecided" or finding.rights[finding.right] == finding.count:
+    if finding.right == "undecided" or (some := finding.rights[finding.right]) == finding.count:
         return side
-    return say(
-        "{side} ({some} of {total})", side=side, some=finding.rights[finding.right], total=finding.count
-    )
+    return say("{side} ({some} of {total})", side=side, some=some, total=finding.count)
 
 
 def _cells(finding: Group) -> tuple[str, str, str]:
     """The operator, the places and the causes."""
     places, causes = (list(dict.fromkeys(x)) for x in zip(finding.key[1:], *finding.also, strict=True))
     where = ", ".join(places) if len(places) < 3 else f"{places[0]} +{len(places) - 1}"
-    return finding.operator, where, ", ".join(causes)
+    # Without a place, the "cause" is the verdict of a call that is no longer compared.
+    return finding.operator, where, ", ".join(causes) if where else say(finding.cause)
 
 
 def section(title: str, found: Sequence[Group]) -> list[Block]:
@@ -170,14 +184,8 @@ def gaps(missed: Sequence[NotCompared]) -> list[Block]:
 
 def agreement(apis: Sequence[Agreement]) -> list[Block]:
     header = ["API", say("compared"), say("bit-identical"), say("close"), say("differs"), say("share")]
-    rows = [
-        (
-            api.api,
-            *(f"{n:,}" for n in (api.compared, api.identical, api.close, api.differs)),
-            _percent(api.share),
-        )
-        for api in apis
-    ]
+    counts = attrgetter("compared", "identical", "close", "differs")
+    rows = [(api.api, *(f"{n:,}" for n in counts(api)), share(api.identical, api.compared)) for api in apis]
     first, rest = (Table(header, part, words=(0,)) for part in (rows[:_SHOWN], rows[_SHOWN:]))
     return [first, *_more(len(rest.rows), [rest])] if rows else [Text(say("No results were compared."))]
 
@@ -185,34 +193,25 @@ def agreement(apis: Sequence[Agreement]) -> list[Block]:
 def agreement_plot(apis: Sequence[Agreement]) -> Figure:
     identical, compared = sum(api.identical for api in apis), sum(api.compared for api in apis)
     shown = sorted(apis, key=lambda api: (api.identical - api.compared, api.api))[:15]
-    title = (
-        f"{_percent(identical / compared)} of the compared lines are bit-identical"
-        if compared
-        else "No results were compared"
-    )
+    title = "No results were compared"
+    if compared:
+        title = f"{share(identical, compared)} of the compared lines are bit-identical"
     figure = style.figure(title, height=1.6 + 0.26 * len(shown))
     axes = figure.subplots()
-    left = [0] * len(shown)
+    names, left = [api.api.removeprefix("paddle.") for api in shown], [0] * len(shown)
     for part, label, colour in (
         ("differs", "differs", style.DIFFERS),
-        ("close", "matches, with other bits", "#B4BCC4"),
+        ("close", "matches, but not bit for bit", "#B4BCC4"),
         ("identical", "bit-identical", style.AGREES),
     ):
         widths = [getattr(api, part) for api in shown]
-        axes.barh(
-            [api.api.removeprefix("paddle.") for api in shown], widths, left=left, color=colour, label=label
-        )
+        axes.barh(names, widths, left=left, color=colour, label=label)
         left = [a + b for a, b in zip(left, widths, strict=True)]
     axes.invert_yaxis()
     axes.locator_params(axis="x", integer=True)
     axes.set_xlabel("lines, for the APIs with the most that are not bit-identical")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
-
-
-def _percent(share: float) -> str:
-    """Rounded down, so that 100% means all."""
-    return f"{int(share * 1000 + 1e-9) / 10:g}%"
 
 
 def _more(count: int, blocks: Sequence[Block]) -> list[Block]:

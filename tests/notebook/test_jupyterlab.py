@@ -81,7 +81,7 @@ def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour
     assert errors.all_inner_texts() == []
     outputs = "\n".join(page.locator(".jp-OutputArea").all_inner_texts())
     assert "2 calls: 1 match, 1 differs" in outputs
-    assert "Not so in this run" not in outputs
+    assert "Not true in this run" not in outputs
     assert "divisor_override" in page.locator(".opdiff textarea").last.input_value()
 
     explorer = page.locator(".widget-vbox")

@@ -4,7 +4,7 @@ from matplotlib.colors import to_hex
 
 import opdiff
 from opdiff import OpdiffError
-from opdiff.text import style
+from opdiff.comparison.plots import style
 
 OVERFLOWS = 'paddle.reciprocal(Tensor([2],"float32",values=[1e-20,0.5]), ) upstream=[1e-05,1]'
 VECTOR = 'Tensor([3],"float32")'
@@ -19,7 +19,7 @@ def test_a_true_claim_is_just_its_sentence(holds, capsys):
 @pytest.mark.parametrize("holds", [False, None, [], [True, False], np.zeros(0, bool)])
 def test_a_false_or_empty_claim_is_denied(holds, capsys):
     opdiff.claim(holds, "It overflows.", otherwise="It matches.")
-    assert capsys.readouterr().out == 'Not so in this run: "It overflows." It matches.\n'
+    assert capsys.readouterr().out == 'Not true in this run: "It overflows." It matches.\n'
 
 
 @pytest.mark.parametrize("holds", ["It overflows.", np.array([0.5, np.nan]), [[True], [True, False]]])

@@ -156,11 +156,13 @@ def test_a_dtype_without_a_kernel_gives_a_finished_report_that_says_so(tmp_path)
     assert "The picture" not in (tmp_path / "reciprocal.html").read_text()
 
 
+@pytest.mark.quick
 @each_notebook
 def test_it_takes_a_dtype(path):
     assert "dtype" in defaults(path) or path.stem in NOT_ABOUT_ONE_OPERATOR
 
 
+@pytest.mark.quick
 @each_notebook
 def test_its_text_names_sides_and_dtypes_from_results_not_from_parameters(path):
     def named(nodes):
@@ -181,11 +183,13 @@ def test_every_notebook_has_a_config():
     }
 
 
+@pytest.mark.quick
 @each_notebook
 def test_it_is_committed_without_outputs(path):
     assert [cell.id for cell in cells(path, "code") if cell.outputs or cell.execution_count] == []
 
 
+@pytest.mark.quick
 @each_notebook
 def test_it_asks_a_question_and_ends_with_the_text_for_a_pull_request(path):
     title = cells(path, "markdown")[0].source.splitlines()[0]
@@ -194,6 +198,7 @@ def test_it_asks_a_question_and_ends_with_the_text_for_a_pull_request(path):
     assert "opdiff.publish(" in cells(path, "code")[-1].source
 
 
+@pytest.mark.quick
 @each_notebook
 def test_it_uses_only_public_names(path):
     nodes = list(ast.walk(code(path)))
@@ -204,6 +209,7 @@ def test_it_uses_only_public_names(path):
     assert [node.attr for node in attributes if re.match("_(?!_)", node.attr)] == []
 
 
+@pytest.mark.quick
 @each_notebook
 def test_its_kernel_imports_no_framework_and_no_plotting(path):
     imported = {name.partition(".")[0] for name in modules(code(path).body)}

@@ -7,6 +7,8 @@ import pytest
 from opdiff.sweeps.groups import Grouping
 from opdiff.sweeps.rows import symptoms_of
 
+pytestmark = pytest.mark.quick
+
 PLAIN = 'paddle.f(Tensor([9],"float32"))'
 
 

@@ -1,4 +1,4 @@
-"""Run a notebook through papermill, in a kernel of this very interpreter."""
+"""Run a notebook through papermill, in a kernel of the current interpreter."""
 
 from __future__ import annotations
 
@@ -38,10 +38,8 @@ class Stop:
 
     cell: int
     reason: str
-
-    @property
-    def is_failure(self) -> bool:
-        return not self.reason.startswith(f"{NothingCompared.__name__}:")
+    is_failure: bool = True
+    """False if `opdiff.require` ended it."""
 
 
 class NotebookKernel(AsyncKernelManager):
@@ -71,12 +69,10 @@ class NotebookKernel(AsyncKernelManager):
             started.append(cell_index)
             on_cell()
 
-        reason = self._execute(notebook, config, on_cell_start) or _exception(
-            notebook.cells[started[-1] :][:1]
-        )
+        reason = self._execute(notebook, config, on_cell_start)
         if self._killed:
-            raise CancelledError  # so that the last whole report stays
-        return notebook, Stop(started[-1], reason) if reason else None
+            raise CancelledError  # so that the last complete report stays
+        return notebook, Stop(started[-1], reason) if reason else _exception(notebook)
 
     def kill(self) -> None:
         """From any thread. The kernel's sides notice, and end too."""
@@ -125,10 +121,13 @@ class NotebookKernel(AsyncKernelManager):
                     run_sync(self.shutdown_kernel)(now=True)
 
 
-def _exception(cells: list[NotebookNode]) -> str | None:
-    """What the last cell raised. papermill counts `sys.exit(0)` as success, though the rest never ran."""
-    for cell in cells:
+def _exception(notebook: NotebookNode) -> Stop | None:
+    """What a cell raised. papermill counts `sys.exit(0)` as success, although the other cells never ran."""
+    for index, cell in enumerate(notebook.cells):
         if cell.metadata.papermill.get("exception"):
             errors = [output for output in cell.outputs if output.output_type == "error"]
-            return f"{errors[-1].ename}: {errors[-1].evalue}" if errors else "The cell failed."
+            if not errors:
+                return Stop(index, "The cell failed.")
+            name, message = errors[-1].ename, errors[-1].evalue
+            return Stop(index, f"{name}: {message}", is_failure=name != NothingCompared.__name__)
     return None

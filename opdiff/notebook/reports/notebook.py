@@ -1,8 +1,9 @@
-"""Read a notebook, and hold parameters against it. papermill itself only warns, and then runs."""
+"""Read a notebook, and check the parameters for it. papermill only warns about wrong ones."""
 
 from __future__ import annotations
 
 import ast
+import copy
 import os
 import re
 from pathlib import Path
@@ -41,12 +42,14 @@ def tagged(cell: NotebookNode, tag: str) -> bool:
     return tag in cell.metadata.get("tags", ())
 
 
-def take_title(notebook: NotebookNode) -> tuple[str | None, int, str]:
-    """The first heading, the index of its cell, and what else that cell says."""
-    for index, cell in enumerate(notebook.cells):
+def split_title(notebook: NotebookNode) -> tuple[str | None, list[NotebookNode]]:
+    """The text of the first heading, and a copy of the cells without it."""
+    cells = copy.deepcopy(notebook.cells)
+    for cell in cells:
         if cell.cell_type == "markdown" and (match := _HEADING.search(cell.source)):
-            return match[1], index, cell.source[: match.start()] + cell.source[match.end() :]
-    return None, -1, ""
+            cell.source = _HEADING.sub("", cell.source, count=1)
+            return match[1], cells
+    return None, cells
 
 
 def checked_parameters(notebook: NotebookNode, parameters: dict[str, Any], place: str) -> dict[str, Any]:

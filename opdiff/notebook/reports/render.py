@@ -18,7 +18,7 @@ from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.notebook.reports.config import Config
 from opdiff.notebook.reports.kernel import NotebookKernel
-from opdiff.notebook.reports.notebook import checked_parameters, read_notebook, tagged, take_title
+from opdiff.notebook.reports.notebook import checked_parameters, read_notebook, split_title, tagged
 from opdiff.notebook.reports.pages import report_page
 from opdiff.notebook.reports.report import Report, published
 from opdiff.sides.forkservers import sharing
@@ -61,7 +61,7 @@ def render_all(
 
 def _prepare(out_dir: Path, configs: Sequence[Config]) -> None:
     for config in configs:
-        if (copy := out_dir / f"{config.name}.ipynb").exists() and not Report.kept_in(copy):
+        if (copy := out_dir / f"{config.name}.ipynb").exists() and not Report.read(copy):
             raise OpdiffError(f"{copy} is not a report, and would be overwritten; choose another folder")
     out_dir.mkdir(parents=True, exist_ok=True)
 
@@ -74,7 +74,7 @@ def _render(
     figures, thumbnail = _write_figures(notebook, out_dir, config.name)
     report = Report(
         config.name,
-        config.title or take_title(notebook)[0] or config.name,
+        config.title or split_title(notebook)[0] or config.name,
         created=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
         results=[result for finding in findings for result in finding["results"]],
         failure=stop.reason if stop and stop.is_failure else None,
@@ -89,7 +89,7 @@ def _render(
         images = [f"![Figure {n}]({quote(figure)})" for n, figure in enumerate(figures, 1)]
         write_whole(text, "\n\n".join([*(finding["text"].strip() for finding in findings), *images]) + "\n")
     else:
-        text.unlink(missing_ok=True)  # an earlier run's text would pass for this one's
+        text.unlink(missing_ok=True)  # it would be mistaken for this run's text
     write_whole(out_dir / f"{config.name}.html", report_page(notebook, report, config, stop, indexed))
     return report
 

@@ -1,4 +1,4 @@
-"""What a report says at a glance. It is kept in the executed notebook, where the index finds it."""
+"""A report's summary. It is stored in the executed notebook, where the index reads it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Report:
 
     @property
     def is_a_collection(self) -> bool:
-        """It has so many results that the first few would not stand for them."""
+        """It has so many results that the first few would not represent them."""
         return len(self.results) > _MOST_LISTED
 
     @property
@@ -69,7 +69,7 @@ class Report:
         notebook.metadata[KEY] = {"format": FORMAT, **asdict(self)}
 
     @classmethod
-    def kept_in(cls, path: Path) -> Report | None:
+    def read(cls, path: Path) -> Report | None:
         """None for a notebook that is not one of our reports."""
         try:
             data = json.loads(path.read_bytes())["metadata"][KEY]

@@ -8,16 +8,23 @@ import re
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import nbformat
+import numpy as np
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from ruamel.yaml import YAML
 
+from opdiff import dtypes
+from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.configs import FORMAT
 from opdiff.durable import replacing, write_whole
 from opdiff.errors import OpdiffError
-from opdiff.notebook.reports.first_notebook import first_notebook
+from opdiff.ops.table import find
 
 _RESERVED = ("index", "sides")
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+_FACTORS = np.geomspace(1 / 16, 16, 17)
 
 
 def scaffold(case: Case, settings: dict[str, Any], root: Path, name: str | None = None) -> tuple[Path, Path]:
@@ -27,16 +34,14 @@ def scaffold(case: Case, settings: dict[str, Any], root: Path, name: str | None 
     described = {"format": FORMAT, "notebook": f"notebooks/{name}.ipynb", "parameters": settings}
     for path in (notebook, config):
         path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(notebook, nbformat.writes(first_notebook(case, settings)) + "\n")
+    write_whole(notebook, nbformat.writes(_notebook(case, settings)) + "\n")
     with replacing(config) as file:
         YAML().dump(described, file)
     return notebook, config
 
 
 def _paths(name: str, root: Path) -> list[Path]:
-    return [
-        root / path for path in (f"notebooks/{name}.ipynb", f"configs/{name}.yaml", f"configs/{name}.yml")
-    ]
+    return [root / f"notebooks/{name}.ipynb", root / f"configs/{name}.yaml", root / f"configs/{name}.yml"]
 
 
 def _given_name(name: str, root: Path) -> str:
@@ -53,3 +58,26 @@ def _free_name(api: str, root: Path) -> str:
     stem = api.rpartition(".")[2].strip("_")[:70]
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return next(x for x in names if x not in _RESERVED and not any(map(os.path.lexists, _paths(x, root))))
+
+
+def _notebook(case: Case, settings: dict[str, Any]) -> nbformat.NotebookNode:
+    lines = {"line": str(case)} | ({"ramp": str(ramp)} if (ramp := _ramp(case)) else {})
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), trim_blocks=True)
+    text = templates.get_template("first_notebook.md.jinja").render(api=case.api, parameters=lines | settings)
+    parts = zip(itertools.cycle([new_markdown_cell, new_code_cell]), re.split(r"(?m)^```.*$", text))
+    cells = [new_cell(source.strip()) for new_cell, source in parts if source.strip()]
+    cells[1].metadata.tags = ["parameters"]
+    return new_notebook(cells=cells, metadata={"kernelspec": _KERNEL})
+
+
+def _ramp(case: Case) -> Case | None:
+    """For an elementwise call on one given value: the same call on multiples of that value, to plot."""
+    op, tensors = find(case.api), case.tensors
+    if not (op and op.facts.elementwise and tensors and all(x.size == 1 for x in tensors)):
+        return None
+    if (first := tensors[0]).values is None or not dtypes.is_inexact(first.dtype):
+        return None
+    with np.errstate(all="ignore"):
+        values = dtypes.cast(dtypes.widen(first.values).reshape(-1) * _FACTORS, first.dtype)
+    scaled = TensorSpec((values.size,), first.dtype, values)
+    return case.map(lambda leaf: scaled if leaf is first else leaf)

@@ -18,7 +18,7 @@ from opdiff.text.phrases import say
 
 
 class InlineExecutor(Executor):
-    """Uses the sides that this process keeps warm, which suits a short list in a notebook."""
+    """Uses the sides that this process has started, which suits a short list in a notebook."""
 
     def __init__(self, options: Options) -> None:
         self.settings = options.settings()
@@ -28,7 +28,7 @@ class InlineExecutor(Executor):
         return ([outcome] for shard in shards for outcome in job.outcomes(shard, self.settings))
 
     def close(self) -> None:
-        """The sides stay warm for whatever comes next."""
+        """The sides keep running, for later calls."""
 
 
 class LocalExecutor(Executor):
@@ -39,9 +39,7 @@ class LocalExecutor(Executor):
         self.processes: list[JobProcess] = []
         self.resources = contextlib.ExitStack()
         try:
-            shared = self.resources.enter_context(
-                forkservers.sharing()
-            )  # each framework is imported only once
+            shared = self.resources.enter_context(forkservers.sharing())  # one import of each framework
             self.processes.extend(JobProcess(packed, shared | environment) for environment in environments)
             self.builds = self.processes[0].builds()
             for process in self.processes[1:]:

@@ -16,7 +16,7 @@ from opdiff.sweeps.executor.local import InlineExecutor, LocalExecutor
 from opdiff.sweeps.executor.process import CORE
 from opdiff.sweeps.options import Options
 
-_CALLS_PER_PROCESS = 16  # fewer don't repay starting another
+_CALLS_PER_PROCESS = 16  # for fewer, starting a process costs more than it saves
 _BYTES_PER_PROCESS = 2 << 30
 _VISIBLE = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "xpu": "XPU_VISIBLE_DEVICES"}
 
@@ -45,7 +45,7 @@ class Placement:
         return LocalExecutor(options, options.pack(), self.environments(options, calls))
 
     def environments(self, options: Options, calls: int) -> list[dict[str, str]]:
-        """The variables that set each process apart."""
+        """The environment variables of each process."""
         devices = {side.device for side in options.settings().sides} - {"cpu"}
         if self.gpus is None:
             return [{}] * (self.workers or 1) if devices else _on_cores(self.workers or _cpu_processes(calls))
@@ -57,13 +57,12 @@ class Placement:
 
 def _cpu_processes(calls: int) -> int:
     cores = len(_cores()) or os.cpu_count() or 1
-    return max(
-        1, min(cores, calls // _CALLS_PER_PROCESS, psutil.virtual_memory().total // _BYTES_PER_PROCESS)
-    )
+    fitting = psutil.virtual_memory().total // _BYTES_PER_PROCESS
+    return max(1, min(cores, calls // _CALLS_PER_PROCESS, fitting))
 
 
 def _on_cores(count: int) -> list[dict[str, str]]:
-    """A core of its own for each process, unless some would be left for the system to choose from."""
+    """Pin each process to a core, but only if there are as many processes as cores."""
     return [{CORE: str(core)} for core in cores] if len(cores := _cores()) == count else [{}] * count
 
 

@@ -1,4 +1,4 @@
-"""A process that keeps its own two sides warm, and works through the shards that it is sent."""
+"""A process that keeps its own two sides running, and works through the shards that it is sent."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from opdiff.sides import messages, pool
 from opdiff.sweeps.executor.base import Builds, Shard
 from opdiff.sweeps.jobs import Job
 from opdiff.sweeps.options import Options
+from opdiff.text.phrases import say
 
 CORE = "OPDIFF_CORE"
-_BEAT = 100  # milliseconds between reports; one for each result would cost more than the result
+_REPORT_EVERY = 100  # milliseconds between reports; one for each result would cost more than the result
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -40,7 +41,7 @@ class JobProcess(subprocess.Popen[bytes]):
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C reaches only the sweep, which then hangs up
+                start_new_session=True,  # Ctrl-C reaches only the sweep, which then closes the channel
             )
         self._send(packed)
 
@@ -61,15 +62,16 @@ class JobProcess(subprocess.Popen[bytes]):
         return outcomes
 
     def join(self) -> str:
-        """Hang up, see the process out, and say how it ended."""
+        """Close the channel, wait for the process or kill it, and say how it ended."""
         self.channel.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.wait(2)
         self.kill()
         status = self.wait()
         if status == -signal.SIGPROF:
-            return "it spent too long on this call"
-        return f"its process ended with {signal.Signals(-status).name if status < 0 else f'status {status}'}"
+            return say("it spent too long on this call")
+        ending = signal.Signals(-status).name if status < 0 else f"status {status}"
+        return say("its process ended with {status}", status=ending)
 
     def _send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # `_answer` notices the death
@@ -98,7 +100,7 @@ def serve(descriptor: int) -> None:
             _work(channel, outbox)
         except OpdiffError as error:
             outbox.send(error)
-    _leave()
+    _exit()
 
 
 def _work(channel: socket.socket, outbox: _Outbox) -> None:
@@ -139,17 +141,17 @@ class _Outbox:
                 self.outcomes = []
 
     def keep_reporting(self) -> None:
-        """Until the sweep hangs up, as it also does when it is killed."""
+        """Until the channel closes, which also happens if the sweep is killed."""
         watch = select.poll()
         watch.register(self.channel, select.POLLHUP)
         with contextlib.suppress(OSError):
-            while not watch.poll(_BEAT):
+            while not watch.poll(_REPORT_EVERY):
                 self.flush()
-        with self.lock:  # held to the end: what the dying sides seem to say must not be reported
-            _leave()
+        with self.lock:  # never released, so closing the sides is not reported as a crash
+            _exit()
 
 
-def _leave() -> None:
+def _exit() -> None:
     try:
         pool.close()
     finally:

@@ -1,0 +1,15 @@
+"Shrinking, for up to {seconds} s": "正在缩减用例，最多 {seconds} 秒"
+"Wrote {path}": "已写入 {path}"
+"Open the notebook in JupyterLab, or run: opdiff report {name}":
+  "可在 JupyterLab 中打开该 notebook，或运行 opdiff report {name}"
+"opdiff: {failed} of {total} notebooks failed; each page shows where":
+  "opdiff：{total} 个 notebook 中有 {failed} 个运行失败，出错位置见各自的页面"
+"failed": "运行失败"
+"no finding": "没有结论"
+"The sweep is unfinished, so the lines that it has not checked stay.": "这次扫描尚未完成，未检查的行保持不动。"
+"Lines copied from {source} to {destination}: {count}": "从 {source} 复制到 {destination}：{count} 行"
+"Lines moved from {source} to {destination}: {count}": "从 {source} 移动到 {destination}：{count} 行"
+"{summary} ({count} there already)": "{summary}（其中 {count} 行已存在）"
+"Dry run, so nothing was changed. {summary}": "试运行，未修改任何文件。{summary}"
+"opdiff: the results so far are kept, and the same command resumes": "opdiff：已有结果均已保存，再次执行原命令即可继续"
+"Everything is in {folder}: {files}": "全部结果在 {folder} 中：{files}"
