@@ -20,6 +20,7 @@ from opdiff.text.blocks import Block, Headline, Text
 from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable
 
+_CHANGES = "new", "fixed", "remaining", "unchecked"
 _NEEDED = "case", "verdict", "summary", "checked", "differences", "notes", "failure", "file", "line"
 _SCHEMA = "CREATE TABLE earlier (call TEXT PRIMARY KEY, row TEXT, met INTEGER) WITHOUT ROWID;"
 
@@ -39,11 +40,10 @@ class Changes(Viewable):
     """Calls that the baseline compared, and this sweep lacks or could not compare."""
 
     def _blocks(self) -> list[Block]:
-        counts = {name: f"{self._lines(name):,}" for name in ("fixed", "new", "remaining")}
         sides = {"before": views.sides(self.before), "after": views.sides(self.after)}
         verdict = say("differs") if self.new else say("nothing new")
         blocks: list[Block] = [
-            Headline(verdict, [say("{fixed} fixed, {new} new, {remaining} remain", **counts)]),
+            Headline(verdict, [say("{fixed} fixed, {new} new, {remaining} remain", **self._counts())]),
             Text(say("Before: {before}. After: {after}.", **sides)),
         ]
         old, now = self.before.signature, self.after.signature
@@ -57,15 +57,33 @@ class Changes(Viewable):
             *views.section(say("Remaining"), self.remaining),
         ]
 
-    def _lines(self, change: str) -> int:
-        return sum(group.count for group in getattr(self, change))
+    def _what_was_checked(self) -> Iterator[str]:
+        """Sentences for a pull request."""
+        counts, side = self._counts(), self.after.names[0]
+        if self.fixed and not (self.remaining or self.new or self.unchecked):
+            count = counts["fixed"]
+            yield say(
+                "On {side}, all {count} failing lines now match, and none is new.", side=side, count=count
+            )
+        else:
+            yield say(
+                "Failing lines on {side}: {fixed} fixed, {remaining} remaining, {new} new.",
+                side=side,
+                **counts,
+            )
+        if self.unchecked:
+            yield say("Lines that were compared before, and now are not: {count}.", count=counts["unchecked"])
+
+    def _counts(self) -> dict[str, str]:
+        """The number of lines with each kind of change."""
+        return {change: f"{sum(group.count for group in getattr(self, change)):,}" for change in _CHANGES}
 
 
 def compare_sweeps(before: Path, after: Path) -> Changes:
     earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
     if earlier.options.order > later.options.order:  # its second-order failures would look fixed
         raise OpdiffError(f"the baseline in {before} has second derivatives; sweep with --order 2 too")
-    changes = {change: Grouping() for change in ("new", "fixed", "remaining", "unchecked")}
+    changes = {change: Grouping() for change in _CHANGES}
     for old, now in _pairs(before, after):
         was, is_now = (symptoms_of(row) if row else {} for row in (old, now))
         if now and is_now:
