@@ -17,7 +17,10 @@ LINES = [
 def test_a_batch_gives_the_records_of_single_checks():
     settings = replace(Settings.of(), confirm=False)
     singly = [examine(line, settings).to_dict() for line in LINES]
-    assert [record.to_dict() for record in examine_all(LINES * 6, settings)] == singly * 6
+    order = [*range(6), *[0, 3, 4, 5] * 7, 1]  # more than one batch
+    assert [x.to_dict() for x in examine_all([LINES[i] for i in order], settings)] == [
+        singly[i] for i in order
+    ]
     assert [row["verdict"] for row in singly] == [
         "match",
         "differs",

@@ -1,10 +1,15 @@
 """What crosses to a worker comes back bit for bit, and only operators are called there."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import opdiff
 from opdiff import dtypes
+from opdiff.checks.examine import examine
+from opdiff.checks.settings import Settings
+from opdiff.results.result import Result
 from opdiff.sides import pool
 from opdiff.sides.named import resolve
 
@@ -136,7 +141,8 @@ def test_a_huge_result_that_is_constant_or_nearly_so_arrives_whole(last, tmp_pat
         return out
 
     case = opdiff.Case.pair(nearly, lambda x: 2 * x.detach().repeat(5_000_000), np.ones(1, "float32"))
-    result = opdiff.load(opdiff.check(case, "torch", "torch").save(tmp_path / "huge"))
+    settings = replace(Settings.of("torch", "torch", diagnose=False), confirm=False)
+    result = opdiff.load(Result._of(examine(case, settings)).save(tmp_path / "huge"))
     subject, reference = result.values("out")
     assert (subject.sum(dtype=float), reference.sum(dtype=float)) == (4_999_999 + last, 10_000_000)
     assert result.verdict == "differs"
