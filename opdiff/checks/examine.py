@@ -93,7 +93,7 @@ def _verdict_of(error: Exception) -> tuple[Verdict, str]:
     """An error in the user's input is raised again."""
     match error:
         case NoTwin():
-            return "no-twin", say("There is no twin for this call: {message}", message=error)
+            return "no-twin", say("There is no twin for this call: {message}", message=error.args[0])
         case BrokenSide():
             return "error", error.args[0]
         case OpdiffError():

@@ -144,13 +144,21 @@ class Plan:
     def _as_twin(self, call: Call, side: Side) -> Call:
         api, op = self.case.api, self.binding.op
         if side.framework != "torch":
-            raise NoTwin(f"{api} is a torch operator, so both sides must be torch; or write Paddle's call")
+            raise NoTwin(
+                say("{api} is a torch operator, so both sides must be torch; or write Paddle's call", api=api)
+            )
         if op is None and not self.binding.misfit:
             meant = None if "._C_ops." in api else suggestion(api)
-            hint = f"Did you mean {meant}?" if meant else "Add one with @opdiff.twin."
-            raise NoTwin(f"the table has no entry for {self.binding.api}. {hint}")
+            hint = say("Did you mean {meant}?", meant=meant) if meant else say("Add one with @opdiff.twin.")
+            raise NoTwin(say("the table has no entry for {api}. {hint}", api=self.binding.api, hint=hint))
         if op is None or self.binding.twin_call is None:
-            raise NoTwin(f"the twin of {api} can't take these arguments: {self.binding.misfit}")
+            raise NoTwin(
+                say(
+                    "the twin of {api} can't take these arguments: {reason}",
+                    api=api,
+                    reason=self.binding.misfit,
+                )
+            )
         call.api, call.route, (call.args, call.kwargs) = self.binding.api, "twin", self.binding.twin_call
         if not op.is_builtin:
             call.function = ship(op.twin, pool.builds(side)[0])

@@ -44,7 +44,7 @@ def add_second_order(
         return first
     stage = SecondOrder(plan, inputs, runs)
     if plan.calls[0].sparse and stage.directions and first.verdict == "match":
-        raise NoTwin("sparse tensors are made from dense ones, by a step that has no second derivative")
+        raise NoTwin(say("sparse tensors are made from dense ones, by a step that has no second derivative"))
     if plan.calls[0].sparse or not (stage.directions and stage.fed):
         text = say("No second derivative was compared, since the sides have no first one in common.")
         return replace(first, notes=[*first.notes, Note(OUT, "no-gradient", text)])
@@ -57,7 +57,7 @@ def add_second_order(
     if with_graph and stage.first.facts.equivalence:  # each side has differentiated its own choice
         refusals, with_graph = [d for d in second.differences if _is_refusal(d, stage)], []
         if not (refusals or first.differences):
-            raise NoTwin("the sides chose different valid results, whose second derivatives differ for that")
+            raise NoTwin(say("the sides chose different valid results, so their second derivatives differ"))
         second = replace(second, differences=refusals, checked=[d.where for d in refusals])
     both = replace(
         first if second.agreement == "bit-identical" else second,

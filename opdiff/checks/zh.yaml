@@ -87,3 +87,17 @@
   "{summary}对照实现（twin）为该调用组合了多个 torch 算子。"
 "equal except for the sign of zero": "仅零的符号不同"
 "equal after a conversion": "转换后相等"
+"{api} is a torch operator, so both sides must be torch; or write Paddle's call":
+  "{api} 是 torch 的算子，因此两侧都必须是 torch；也可以改写成 Paddle 的调用"
+"Did you mean {meant}?":
+  "是否想写 {meant}？"
+"Add one with @opdiff.twin.":
+  "可用 @opdiff.twin 添加。"
+"the table has no entry for {api}. {hint}":
+  "算子表中没有 {api}。{hint}"
+"the twin of {api} can't take these arguments: {reason}":
+  "{api} 的对应实现不接受这些参数：{reason}"
+"sparse tensors are made from dense ones, by a step that has no second derivative":
+  "稀疏张量由稠密张量转换而来，而这一步没有二阶导数"
+"the sides chose different valid results, so their second derivatives differ":
+  "两侧选择了不同但都有效的结果，因此二阶导数不可比较"

@@ -11,7 +11,7 @@ from opdiff.checks.settings import Settings
 from opdiff.errors import SideError
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
-from opdiff.shrink.shrinker import spelt_out
+from opdiff.shrink.editing import with_values
 from opdiff.sides.named import resolve
 from opdiff.sides.side import Side
 
@@ -52,4 +52,4 @@ def case_with_its_inputs(record: Record) -> Case | str:
     is_same = all(
         a.tobytes() == b.tobytes() for a, b in zip(record.inputs.values(), drawn.values(), strict=True)
     )
-    return record.case if is_same else spelt_out(record, record.inputs)
+    return record.case if is_same else with_values(record.case, record.inputs)

@@ -86,13 +86,15 @@ class SideProcess:
             answer = messages.receive(self._channel)
         except TimeoutError:
             limit = self._channel.gettimeout()
-            failure = Failure("timeout", PHASES[self._phase[0]], f"no answer within {limit:g} s")
+            failure = Failure(
+                "timeout", PHASES[self._phase[0]], say("no answer within {seconds} s", seconds=f"{limit:g}")
+            )
             self.refresh()
             return failure
         except (EOFError, OSError):
             phase, output, status = PHASES[self._phase[0]], self._last_output(), self._reap()
             if status == -signal.SIGKILL:  # no kernel's fault raises it
-                return Failure("too-large", phase, "the system ended it with SIGKILL.")
+                return Failure("too-large", phase, say("the system ended it with SIGKILL."))
             return Failure("crash", phase, output, _describe_status(status))
         self._busy = False
         if self.side.device != "cpu" and (warning := re.search(SUBSTITUTED, self._output(self._printed))):

@@ -100,3 +100,21 @@ def test_each_tensor_and_number_in_a_nested_result_is_named():
 def test_results_are_equal_only_to_themselves():
     first, second = (opdiff.check("paddle.abs(") for _ in range(2))
     assert first != second and len({first, second, first}) == 2
+
+
+def test_two_dumps_must_have_the_same_upstream_gradient():
+    first, second = (Recorded({"out": -X, "grad:x": -g}, upstream=g) for g in (X, 2 * X))
+    with pytest.raises(opdiff.OpdiffError, match="different upstream:out"):
+        opdiff.check(Case.of("paddle.neg", X), first, second)
+
+
+@pytest.mark.parametrize(("size", "summary"), [(4, "only after the twin converts"), (0, "are empty")])
+def test_converted_results_are_called_equal_only_if_they_have_values(size, summary):
+    result = opdiff.check(f'paddle.argmax(Tensor([{size}, 3],"float32"), axis=1, dtype="int32")')
+    assert result.agreement == "converted" and summary in result.summary
+
+
+@pytest.mark.parametrize("line", ["paddle.nothing(1)", 'torch.abs(Tensor([2],"float32"))'])
+def test_the_reason_for_no_twin_is_in_chinese_too(line):
+    text = opdiff.check(line).to_markdown("zh")
+    assert "算子" in text and "no entry" not in text and "must be" not in text

@@ -29,6 +29,7 @@ from opdiff.sides.worker.faults import device_failure, is_from_driver
 from opdiff.sides.worker.memory import filled_with, limited
 from opdiff.sides.worker.reference import numerically
 from opdiff.sides.worker.second_order import differentiate_twice, second_keys
+from opdiff.text.phrases import say
 
 Values = dict[Key, Packed | Absent]
 
@@ -78,14 +79,18 @@ class Runner:
             op = find(call.api)
             assert op is not None
             return op.twin
-        build = self.adapter.build
+        build = f"{self.adapter.build.framework} {self.adapter.build.version}"
         if call.module:
             importlib.import_module(call.module)
         if (function := self.adapter.resolve(call.api)) is None:
             kind: FailureKind = "no-kernel" if call.listed else "no-twin"
-            raise _Stop(kind, "setup", f"{build.framework} {build.version} has no {call.api}")
+            raise _Stop(kind, "setup", say("{build} has no {api}", build=build, api=call.api))
         if not call.listed and not self.adapter.is_operator(call.api):
-            raise _Stop("no-twin", "setup", f"{call.api} is not known to be an operator, so it was not run")
+            raise _Stop(
+                "no-twin",
+                "setup",
+                say("{api} is not known to be an operator, so it was not run", api=call.api),
+            )
         return _method(call.api.rpartition(".")[2]) if ".Tensor." in call.api else function
 
     def with_retries(self, call: Call, function: Function) -> Values:
@@ -229,7 +234,7 @@ class Runner:
                 if array.shape != (0,) or leaf is array:  # an empty list holds no result
                     yield key, array.astype(float) if array.dtype == object else array  # beyond 64 bits
             elif leaf is not None:
-                reason = f"the result is a {type(leaf).__name__}, not tensors or numbers"
+                reason = say("the result is a {type}, not tensors or numbers", type=type(leaf).__name__)
                 raise _Stop("no-twin", "forward", reason)
 
     def backward(self, call: Call, outputs: dict[Key, Any], values: Values) -> None:
@@ -274,7 +279,9 @@ class Runner:
                 and not is_from_driver(error)
                 and not self.adapter.raised_by_framework(again)
             ):
-                raise _Stop("error", phase, f"the twin failed: {_message(error)}") from None
+                raise _Stop(
+                    "error", phase, say("the twin failed: {message}", message=_message(error))
+                ) from None
             raise _Stop(kind, phase, _message(error)) from None
 
 
