@@ -17,7 +17,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise OpdiffError(f"load takes the path of a saved result or of a sweep, not a {type(path).__name__}")
     path = Path(path).expanduser()
     if path.is_dir():
-        from opdiff.sweeps import load_sweep
+        from opdiff.sweeps.outcome import load_sweep
 
         return load_sweep(path)
     record, forward = saving.read(path)

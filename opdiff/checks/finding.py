@@ -72,7 +72,7 @@ def _explanation(record: Record, difference: Difference | None) -> Iterator[Bloc
     if difference is None:
         if record.unreadable:
             reason, _, excerpt = record.summary.partition("\n")
-            yield from (Text(reason), Code(excerpt))
+            yield from (Text(say("The line can't be read: {reason}", reason=reason)), Code(excerpt))
         elif record.summary:
             yield Text(record.summary)
         return

@@ -101,3 +101,4 @@
   "稀疏张量由稠密张量转换而来，而这一步没有二阶导数"
 "the sides chose different valid results, so their second derivatives differ":
   "两侧选择了不同但都有效的结果，因此二阶导数不可比较"
+"The line can't be read: {reason}": "无法解析该行：{reason}"

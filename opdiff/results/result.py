@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from opdiff.checks.examine import examine
 from opdiff.checks.finding import finding
 from opdiff.checks.record import Record
-from opdiff.checks.twins import plain_calls
 from opdiff.checks.view import choose, view
 from opdiff.comparison import tables
 from opdiff.comparison.compare import Comparison
@@ -22,9 +21,9 @@ from opdiff.fix.bug_report import bug_report
 from opdiff.fix.checked import changed_side, what_was_checked
 from opdiff.fix.pull_request import Fix, PullRequest, pull_request
 from opdiff.fix.reproduce import calls
+from opdiff.fix.reproduce.op_test import legacy_operator
 from opdiff.fix.reproduce.script import script
 from opdiff.fix.reproduce.unit_test import unit_test, wrong_side
-from opdiff.fix.source.legacy import legacy_operator
 from opdiff.fix.source.source import Source
 from opdiff.judge.findings import SIDES
 from opdiff.results import saving
@@ -208,7 +207,7 @@ class Result(Record):
         """Each side's statements. `load` sets them from the file, since it may have no side to trace them."""
         if self.case and not self.settings.is_resolved:
             raise OpdiffError("this result was saved without a reproducer; rerun() it first")
-        return calls.forward(self, plain_calls(self, calls.variables(self.inputs)))
+        return calls.forward(self)
 
 
 class Results(Viewable, Sequence[Result]):

@@ -238,10 +238,6 @@ def _unresolved(build: Build) -> Side:
     return Side(build.name, build.framework, python="", device=build.device)
 
 
-def is_resolved(side: Side) -> bool:
-    return bool(side.python)
-
-
 def _case(parts: dict[str, Any], inputs: list[str]) -> Case:
     api, pair = str(parts["api"]), parts["pair"]
     if pair is None and is_allowed(api) and parts["line"]:
