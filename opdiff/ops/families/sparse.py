@@ -19,7 +19,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import FLOAT32, entry, row, tensors
+from opdiff.ops.families.common.rows import FLOAT32, row, tensors
 from opdiff.ops.families.nn._layouts import is_channels_last, padded
 from opdiff.ops.families.nn._windows import Sliding
 from opdiff.ops.families.nn.convolutions import geometry
@@ -163,11 +163,7 @@ def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int
 # Layout
 
 
-@entry("sparse.coalesce Tensor.coalesce", sparse={"x": 0}, x=with_zeros)
-def coalesce(x: Tensor) -> Tensor:
-    return _stored(x)
-
-
+row("sparse.coalesce Tensor.coalesce", lambda x: _stored(x), sparse={"x": 0}, x=with_zeros)
 row("Tensor.is_coalesced", lambda x: x.to_sparse().is_coalesced(), sparse={"x": 0}, x=with_zeros)
 
 

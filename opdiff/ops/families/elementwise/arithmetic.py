@@ -160,9 +160,7 @@ def atan2(x: Tensor, y: Tensor) -> Tensor:
     return torch.atan2(x, y)
 
 
-@entry(exact=lambda x, y: mp.hypot(x, y))
-def hypot(x: Tensor, y: Tensor) -> Tensor:
-    return torch.hypot(floating(x), floating(y))
+row("hypot", lambda x, y: torch.hypot(floating(x), floating(y)), exact=lambda x, y: mp.hypot(x, y))
 
 
 @entry(exact=lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), **PROMOTING)

@@ -35,11 +35,7 @@ def is_tensor(x: Any) -> bool:
 
 row("is_complex", lambda x: torch.is_complex(x))
 row("is_floating_point", lambda x: torch.is_floating_point(x))
-
-
-@entry("is_integer")
-def is_integer(x: Tensor) -> bool:
-    return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
+row("is_integer", lambda x: not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool))
 
 
 @method(definition=lambda x, position: np.asarray(x.item(*position)), example=_ONE)

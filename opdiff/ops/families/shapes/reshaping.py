@@ -195,11 +195,7 @@ def permute(input: Tensor, dims: Ints, *more: int) -> Tensor:
 
 
 row("t", lambda input: torch.t(input), definition=lambda input: input.T if input.ndim <= 2 else None)
-
-
-@entry("Tensor.T", definition=lambda x: x.T)
-def reversed_axes(x: Tensor) -> Tensor:
-    return torch.permute(x, list(reversed(range(x.ndim))))
+row("Tensor.T", lambda x: torch.permute(x, list(reversed(range(x.ndim)))), definition=lambda x: x.T)
 
 
 @entry("matrix_transpose linalg.matrix_transpose Tensor.mT", definition=lambda x: x.swapaxes(-1, -2))
