@@ -38,7 +38,7 @@ class Binding:
     """A case with a `Slot` in place of each tensor."""
 
     api: str
-    """The name under which `find` has the entry that answers the call."""
+    """The name under which `find` has the entry for the call."""
     op: Op | None
     inputs: dict[str, Input]
     """By name, in the order of the line."""

@@ -13,6 +13,7 @@ _COPIES = {"clone", "contiguous", "detach", "flatten", "reshape", "reshape_as"}
 _CASTS = {"to", "type_as", "bool", "int", "long", "float", "double"}
 _PERMUTES = {"movedim", "moveaxis", "permute", "swapaxes", "transpose", "T", "mT", "mH"}
 _READS = {"item", "tolist", "__int__", "__float__", "__index__"}
+_PLAIN = {int, float, bool, str, type(None)}  # most arguments, which are quicker to rule out by type
 _ORIGIN = "_opdiff_origin"  # an attribute of each computed tensor, so that none is kept alive
 
 
@@ -80,7 +81,7 @@ class Conduct:
 
 
 def is_the_twins(notes: Iterable[Mapping[str, Any]], differences: Iterable[Mapping[str, Any]]) -> bool:
-    """Whether a finding is about the twin's own work, going by its notes."""
+    """Whether a finding's notes say that it is about the twin, and not one torch operator."""
     differing = {difference["where"] for difference in differences}
     return bool(differing) and any(
         note["kind"] in ("composed", "converted-argument")
@@ -129,7 +130,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
     if isinstance(value, list | tuple):
         for item in value:
             yield from _tensors(item)
-    elif hasattr(value, "is_floating_point") and hasattr(value, "shape"):
+    elif type(value) not in _PLAIN and hasattr(value, "is_floating_point") and hasattr(value, "shape"):
         yield value
 
 

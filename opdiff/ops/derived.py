@@ -25,7 +25,7 @@ _BY_MPMATH = 100_000  # elements, which take seconds
 
 
 def _extended(op: Op, function: Callable[..., Any], last_line: str, *keywords: str) -> Callable[..., Any]:
-    """Let a function pass for the entry's twin with more keywords."""
+    """Give a function the signature and source of the entry's twin, with more keywords."""
     added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in keywords]
     own = [p for p in op.signature.parameters.values() if p.name not in keywords]
     functools.update_wrapper(function, op.twin)
@@ -82,7 +82,7 @@ def _backward(op: Op) -> Op:
 
 def require_fit(given: Iterable[Tensor], computed: Iterable[Tensor]) -> None:
     if not all(map(_fits, given, computed)):
-        raise NoTwin("the forward result that the kernel is given is not that of its inputs")
+        raise NoTwin("the given forward result doesn't match the kernel's inputs")
 
 
 def _fits(given: Tensor, computed: Tensor) -> bool:
@@ -106,7 +106,9 @@ def _result(facts: Facts, draw: Draw) -> Array:
             arguments = [walk(draw.args[name], widened) for name in needs(formula)]
             results = (formula if facts.definition else np.vectorize(formula, [float]))(*arguments)
             return np.reshape(listed(results)[draw.path[0]] * 1, draw.shape)
-    raise NoTwin("the kernel takes the forward result, which the table can't compute here; give its values")
+    raise NoTwin(
+        "the kernel takes the forward result, which the table can't compute for this call; give its values"
+    )
 
 
 def _respelled(op: Op) -> Op:

@@ -32,7 +32,7 @@ class Spelled(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     keep: tuple[int, ...] = ()
-    """Which of a kernel's results that call returns, if the kernel also gives away its scratch space."""
+    """Which of a kernel's results that call returns, if the kernel also returns its scratch space."""
 
     def keeping(self, *results: int) -> Spelled:
         return self._replace(keep=results)

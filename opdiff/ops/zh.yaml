@@ -26,3 +26,5 @@
   "Paddle 用有偏估计更新滑动方差，torch 则用无偏估计。"
 "Paddle documents the running statistics of instance_norm as obsolete, and torch updates them.":
   "Paddle 的文档说明 instance_norm 的滑动统计量已废弃，torch 则会更新它们。"
+"Paddle documents the class weight inside the hinge and its power, and torch outside.":
+  "Paddle 的文档把类别权重放在 hinge 及其幂之内，torch 则放在其外。"

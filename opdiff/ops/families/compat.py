@@ -123,12 +123,8 @@ _extreme("max")
 _extreme("min")
 
 
-def _lower_median(name: str) -> None:
-    form(f"compat.{name}")(lambda input, dim=None, keepdim=False: call(name, input, dim, keepdim, "min"))
-
-
-_lower_median("median")
-_lower_median("nanmedian")
+form("compat.median")(lambda input, dim=None, keepdim=False: call("median", input, dim, keepdim, "min"))
+form("compat.nanmedian")(lambda input, dim=None, keepdim=False: call("nanmedian", input, dim, keepdim, "min"))
 form("compat.equal")(lambda input, other: call("equal_all", input, other))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,20 +48,14 @@ def _transforms(kind: str, dtype: str) -> None:
     def of_one(x: Array, n: int | None, axis: int, norm: str) -> Array:
         return getattr(np.fft, kind)(x, n, axis, norm)
 
-    def of_many(x: Array, s: Any, axes: Any, norm: str) -> Array:
-        return _transformed(kind, x, s, axes, norm)
-
+    of_many = partial(_transformed, kind)
     for suffix, call, definition in (("", one, of_one), ("2", two, of_many), ("n", many, of_many)):
         source = f"torch.fft.{kind}{suffix}(x, {'s, axes' if suffix else 'n, axis'}, norm)"
         row(f"fft.{kind}{suffix}", call, source, definition=definition, example=tensors([4, 6], dtype=dtype))
 
 
-_transforms("fft", "complex64")
-_transforms("ifft", "complex64")
-_transforms("rfft", "float32")
-_transforms("irfft", "complex64")
-_transforms("hfft", "complex64")
-_transforms("ihfft", "float32")
+for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
+    _transforms(_kind, "float32" if _kind in ("rfft", "ihfft") else "complex64")
 
 
 @entry("fft.fftfreq", definition=lambda n, d: np.fft.fftfreq(n, d), example="9, 0.3")
@@ -73,16 +68,12 @@ def rfftfreq(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Ten
     return torch.fft.rfftfreq(n, d, dtype=result_type(dtype, placement))
 
 
-@entry(
-    "fft.fftshift", definition=lambda x, axes: np.fft.fftshift(x, axes), example='Tensor([3, 5],"float32")'
-)
+@entry("fft.fftshift", definition=lambda x, axes: np.fft.fftshift(x, axes), example=tensors([3, 5]))
 def fftshift(x: Tensor, axes: Any = None) -> Tensor:
     return torch.fft.fftshift(x, _ints(axes))
 
 
-@entry(
-    "fft.ifftshift", definition=lambda x, axes: np.fft.ifftshift(x, axes), example='Tensor([3, 5],"float32")'
-)
+@entry("fft.ifftshift", definition=lambda x, axes: np.fft.ifftshift(x, axes), example=tensors([3, 5]))
 def ifftshift(x: Tensor, axes: Any = None) -> Tensor:
     return torch.fft.ifftshift(x, _ints(axes))
 

@@ -2,7 +2,7 @@
 
 A line writes plain tensors. Paddle gets each sparse argument in COO form, and the twin gets it dense,
 with zeros where nothing is stored. Only stored elements have a gradient, which is what `_stored` says,
-and the formulas speak of stored elements alone.
+and the formulas cover only stored elements.
 """
 
 from __future__ import annotations

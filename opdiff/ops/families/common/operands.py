@@ -84,14 +84,14 @@ def other_dtype(formula: Formula, narrow: str | None = None, kinds: str = "biu")
     """
 
     @functools.wraps(formula)
-    def survives(x: Any, *more: Any) -> bool:
+    def is_exact(x: Any, *more: Any) -> bool:
         true = np.asarray(formula(x, *more))
         return x.dtype.kind in kinds and np.array_equal(
             dtypes.cast(true, narrow or x.dtype), true, equal_nan=True
         )
 
     text = "Paddle and torch document different dtypes for this result."
-    return (Convention(text, ("dtype",), survives, {"paddle": formula, "torch": formula}),)
+    return (Convention(text, ("dtype",), is_exact, {"paddle": formula, "torch": formula}),)
 
 
 def on_cpu(operator: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -64,7 +64,7 @@ def filled(known: Given, numbers: Sequence[int]) -> list[int]:
 
 
 def factors(total: int, known: Given) -> list[int]:
-    """Complete a shape of `total` elements, dealing the primes that are left over to the open places."""
+    """Complete a shape of `total` elements, giving the remaining prime factors to the unknown lengths."""
     left = total // max(math.prod(n for n in known if n and n > 0), 1)
     shares = [1] * (known.count(None) + (-1 in known))
     if not left:

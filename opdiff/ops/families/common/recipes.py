@@ -1,4 +1,4 @@
-"""Recipes for telling inputs, where any value would be valid."""
+"""Recipes for inputs that show faults well, where any value would be valid."""
 
 from __future__ import annotations
 

@@ -46,13 +46,9 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
 
 def _shorthand(dtype: str, also: str = "") -> None:
     """A method that is named after the dtype that it casts to."""
-
-    def call(x: Tensor) -> Tensor:
-        return cast(x, dtype)
-
     names = " ".join(f"Tensor.{name}" for name in (dtype, *also.split()))
     values = usually(lambda draw: _fit_for(draw, dtype))
-    row(names, call, f"x.to(torch.{dtype})", x=values, exact=lambda x: _cast(x, dtype))
+    row(names, lambda x: cast(x, dtype), f"x.to(torch.{dtype})", x=values, exact=lambda x: _cast(x, dtype))
 
 
 _shorthand("float64", "double")

@@ -16,11 +16,11 @@ from opdiff.ops.families.common.rows import BOOL, FLOAT32, INT32, INTEGER_PAIR, 
 from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, mp, torch
 
-# Comparisons. Independent floats are never equal, so the recipes make the operands meet.
+# Comparisons. Independent floats are never equal, so the recipes make some operands equal.
 
 
 @usually
-def _meeting_number(draw: Draw) -> Array:
+def _some_equal_to_y(draw: Draw) -> Array:
     values, y = np.array(anything(draw)), draw.specs["y"]
     fits = isinstance(y, int | float) and draw.dtype != "bool" and abs(y) < 100
     return (
@@ -35,7 +35,7 @@ def _copy_of_x(draw: Draw) -> Array:
 
 
 @usually
-def _meeting_x(draw: Draw) -> Array:
+def _some_equal_to_x(draw: Draw) -> Array:
     return np.where(draw.rng.random(draw.shape) < 0.4, _copy_of_x(draw), anything(draw))
 
 
@@ -49,7 +49,7 @@ def _comparison(name: str, sign: str, names: str) -> None:
     def definition(x: Any, y: Any) -> Any:
         return holds(x, y) if isinstance(y, np.ndarray | int | float | complex) else None
 
-    facts = {"x": _meeting_number, "y": _meeting_x, "definition": definition, **PROMOTING}
+    facts = {"x": _some_equal_to_y, "y": _some_equal_to_x, "definition": definition, **PROMOTING}
     binary(names, holds, name, **facts)
     row(f"Tensor.__{name}__", symbol, f"x {sign} y", exact=holds, **facts)
 
@@ -96,7 +96,7 @@ def allclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal
 
 
 @entry(
-    y=usually(lambda draw: _copy_of_x(draw) if draw.rng.random() < 0.6 else _meeting_x(draw)),
+    y=usually(lambda draw: _copy_of_x(draw) if draw.rng.random() < 0.6 else _some_equal_to_x(draw)),
     definition=lambda x, y: np.array_equal(x, y),
 )
 def equal_all(x: Tensor, y: Tensor) -> Tensor:

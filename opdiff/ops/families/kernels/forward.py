@@ -1,4 +1,4 @@
-"""Kernels that a public entry answers: each is that entry's call with its arguments in another form."""
+"""Kernels that share a public entry: each is that entry's call with its arguments in another form."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ def kernel(names: str) -> Callable[[AnyForm], AnyForm]:
     return form(" ".join(f"_C_ops.{name}" for name in names.split()))
 
 
-def _alike(home: str, names: str) -> None:
+def _same_arguments(home: str, names: str) -> None:
     """Kernels whose arguments are the first ones of a public function: `kernel` or `kernel=function`."""
     for name, _, public in (name.partition("=") for name in names.split()):
         kernel(name)(functools.partial(call, home + (public or name)))
 
 
-_alike(
+_same_arguments(
     "",
     """abs acos acosh add add_n addmm all allclose amax amin angle any as_complex as_real as_strided asin asinh
     assign atan atan2 atanh baddbmm bernoulli bincount binomial bitwise_and bitwise_left_shift bitwise_not
@@ -42,30 +42,32 @@ _alike(
     elementwise_pow=pow mean_all=mean rint=round shape64=shape split_with_num=split tensor_unfold=unfold
     view_dtype=view view_shape=view""",
 )
-_alike(
+_same_arguments(
     "linalg.",
     """cholesky cholesky_solve det eig eigh eigvals lu_solve lu_unpack matrix_power multi_dot slogdet
     solve svd svdvals triangular_solve""",
 )
-_alike(
+_same_arguments(
     F,
     """affine_grid bilinear celu channel_shuffle elu fold gather_tree gelu grid_sample gumbel_softmax hardshrink
     hardsigmoid hardswish hardtanh label_smooth leaky_relu linear log_loss log_softmax logsigmoid maxout one_hot
     pixel_shuffle pixel_unshuffle relu relu6 selu sequence_mask silu softmax softplus softshrink softsign swiglu
     swish thresholded_relu unfold tanh_shrink=tanhshrink""",
 )
-_alike("Tensor.", "fill_diagonal_tensor exponential_ random_ fill=fill_ fill_diagonal=fill_diagonal_")
-_alike("signal.", "frame overlap_add")
-_alike(
+_same_arguments(
+    "Tensor.", "fill_diagonal_tensor exponential_ random_ fill=fill_ fill_diagonal=fill_diagonal_"
+)
+_same_arguments("signal.", "frame overlap_add")
+_same_arguments(
     "incubate.",
     """identity_loss fused_softmax_mask=softmax_mask_fuse
     fused_softmax_mask_upper_triangle=softmax_mask_fuse_upper_triangle""",
 )
-_alike("incubate.nn.functional.", "fused_bias_act fused_rotary_position_embedding")
+_same_arguments("incubate.nn.functional.", "fused_bias_act fused_rotary_position_embedding")
 
 
-def _unless(is_odd: Any, what: str) -> None:
-    if is_odd:
+def _refuse_if(is_unsupported: Any, what: str) -> None:
+    if is_unsupported:
         raise NoTwin(f"{what} is not translated")
 
 
@@ -256,7 +258,7 @@ def _scan(name: str) -> None:
     @kernel(name)
     def scan(x: Any, axis: Any, *flags: bool) -> Spelled:
         *flatten, exclusive, reverse = flags
-        _unless(exclusive or reverse, "an exclusive or reversed scan")
+        _refuse_if(exclusive or reverse, "an exclusive or reversed scan")
         return call(name, x, None if any(flatten) else axis)
 
 
@@ -283,21 +285,21 @@ _fractional("fractional_max_pool3d")
 
 @kernel("std")
 def _std(x: Any, axis: Any, keepdim: bool, unbiased: bool, correction: float) -> Spelled:
-    _unless(correction != unbiased, "a correction other than the one that `unbiased` stands for")
+    _refuse_if(correction != unbiased, "a correction other than the one that `unbiased` stands for")
     return call("std", x, axis, unbiased, keepdim)
 
 
 @kernel("flash_attn")
 def _flash(q: Any, k: Any, v: Any, seed: Any, mask: Any, dropout: float, causal: bool, *rest: Any) -> Spelled:
     _, is_test, _ = rest
-    _unless(causal and q.shape[1] != k.shape[1], "a causal mask for unequal lengths")
+    _refuse_if(causal and q.shape[1] != k.shape[1], "a causal mask for unequal lengths")
     return call(F + "scaled_dot_product_attention", q, k, v, mask, dropout, causal, not is_test).keeping(0)
 
 
 @kernel("sigmoid_cross_entropy_with_logits")
 def _with_logits(x: Any, label: Any, pos_weight: Any, normalize: bool, ignore_index: int) -> Spelled:
-    _unless(normalize or ignore_index in (0, 1), "normalize, or an ignore_index that a label can have,")
-    _unless(pos_weight, "the kernel's pos_weight, which is not the public function's,")
+    _refuse_if(normalize or ignore_index in (0, 1), "normalize, or an ignore_index that a label can have,")
+    _refuse_if(pos_weight, "the kernel's pos_weight, which is not the public function's,")
     return call(F + "binary_cross_entropy_with_logits", x, label, None, "none")
 
 
@@ -305,7 +307,7 @@ def _with_logits(x: Any, label: Any, pos_weight: Any, normalize: bool, ignore_in
 def _set_value(
     x: Any, value: Any, starts: Any, ends: Any, steps: Any, axes: Any, *other_axes: Any
 ) -> Spelled:
-    _unless(any(other_axes), "a key with ints or None")
+    _refuse_if(any(other_axes), "a key with ints or None")
     return call("slice_scatter", x, value, axes, starts, ends, steps)
 
 
@@ -416,6 +418,6 @@ def _antialiased(*args: Any) -> Spelled:
 
 @kernel("_run_custom_op")
 def _custom(name: str, *arguments: Any) -> Spelled:
-    """Only a user's twin can answer it."""
-    _unless(not name.isidentifier(), "a name that is no identifier")
+    """Only a user can give it a twin."""
+    _refuse_if(not name.isidentifier(), "a name that is no identifier")
     return call(f"_C_ops._run_custom_op.{name}", *arguments)

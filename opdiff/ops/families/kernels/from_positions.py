@@ -42,7 +42,7 @@ def _in_windows(draw: Draw) -> Array:
                 stop = (start := i * strides[axis] - paddings[axis]) + kernel_size[axis]
             mask = mask * size + draw.rng.integers(start.clip(0), stop.clip(max=size))
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise NoTwin("the windows can't be told from these arguments") from None
+        raise NoTwin("these arguments don't define the windows") from None
     return mask
 
 

@@ -167,10 +167,7 @@ def nll_loss_grad(
     return torch.autograd.grad(loss, input, out_grad)[0]
 
 
-@gradient_kernel(
-    f"{tensors([3, 3], [3, 3])}, False",
-    out=lambda draw: (np.triu if draw.args["upper"] else np.tril)(cholesky_factor(draw)),
-)
+@gradient_kernel(f"{tensors([3, 3], [3, 3])}, False", out=cholesky_factor)
 def cholesky_grad(out: Tensor, out_grad: Tensor, upper: bool) -> Tensor:
     x = (out.mH @ out if upper else out @ out.mH).requires_grad_()
     return torch.autograd.grad(torch.linalg.cholesky(x, upper=upper), x, out_grad)[0]

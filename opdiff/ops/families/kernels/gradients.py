@@ -1,4 +1,4 @@
-"""`*_grad` kernels. Each is held to torch's autograd of the twin of its forward."""
+"""`*_grad` kernels. Each is compared with torch's autograd of the twin of its forward."""
 
 from __future__ import annotations
 

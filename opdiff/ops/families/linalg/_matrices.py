@@ -1,4 +1,4 @@
-"""Recipes for matrices, and batches of them, that keep the answer from resting on rounding."""
+"""Recipes for matrices, and batches of them, that keep the result from depending on rounding."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ def padding_pairs(
         raise NoTwin("the arguments are in torch's order; pass ceil_mode by name")
     if isinstance(padding, str):
         if padding.upper() not in ("SAME", "VALID") or 0 in stride:
-            raise NoTwin(f"padding={padding!r} has no meaning here")
+            raise NoTwin(f"padding={padding!r} is not valid with this stride, or is not SAME or VALID")
         same = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, kernel, stride, strict=False)]
         return [(n // 2, n - n // 2) if padding.upper() == "SAME" else (0, 0) for n in same]
     if isinstance(padding, list | tuple) and padding and isinstance(padding[0], list | tuple):

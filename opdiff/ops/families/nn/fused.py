@@ -167,32 +167,30 @@ def _only_adds(norm_weight: Any, norm_bias: Any) -> bool:
     return norm_weight is None and norm_bias is None
 
 
-def _normalised(total: Array, start: int, weight: Any, bias: Any, epsilon: float, centre: bool) -> Array:
-    rows = total.reshape(*total.shape[:start], -1)
-    rows = rows - rows.mean(-1, keepdims=True) if centre else rows
-    rows = rows / np.sqrt((rows**2).mean(-1, keepdims=True) + epsilon)
-    return _plus(rows if weight is None else rows * weight, bias).reshape(total.shape)
-
-
-def _fused_layer_norm(
+def _fused_norm(
     x: Array,
     norm_weight: Any,
     norm_bias: Any,
     epsilon: float,
-    residual_alpha: float,
     begin_norm_axis: int,
     bias: Any,
     residual: Any,
     quant_scale: float,
-) -> Any:
-    """The other results are not documented."""
+    residual_alpha: float,
+    centre: bool,
+) -> list[Array]:
+    """The first result of a layer norm, or without `centre` of an RMS norm. The others are not documented."""
     _unquantised(quant_scale)
     total = _plus(x if residual is None else x + residual_alpha * residual, bias)
-    out = _normalised(total, begin_norm_axis, norm_weight, norm_bias, epsilon, centre=True)
-    return [total if _only_adds(norm_weight, norm_bias) else out]
+    if centre and _only_adds(norm_weight, norm_bias):
+        return [total]
+    rows = total.reshape(*total.shape[:begin_norm_axis], -1)
+    rows = rows - rows.mean(-1, keepdims=True) if centre else rows
+    rows = rows / np.sqrt((rows**2).mean(-1, keepdims=True) + epsilon)
+    return [_plus(rows if norm_weight is None else rows * norm_weight, norm_bias).reshape(total.shape)]
 
 
-@fused(random=_only_adds, definition=_fused_layer_norm, example=_ROWS)
+@fused(random=_only_adds, definition=partial(_fused_norm, centre=True), example=_ROWS)
 def fused_layer_norm(
     x: Tensor,
     norm_weight: Tensor,
@@ -216,22 +214,7 @@ def fused_layer_norm(
     return out.reshape_as(x), None if residual is None else total, mean.flatten(), inverse_std.flatten()
 
 
-def _fused_rms_norm(
-    x: Array,
-    norm_weight: Any,
-    norm_bias: Any,
-    epsilon: float,
-    begin_norm_axis: int,
-    bias: Any,
-    residual: Any,
-    quant_scale: float,
-) -> Any:
-    _unquantised(quant_scale)
-    total = _plus(_plus(x, residual), bias)
-    return [_normalised(total, begin_norm_axis, norm_weight, norm_bias, epsilon, centre=False)]
-
-
-@fused(definition=_fused_rms_norm, example=_ROWS)
+@fused(definition=partial(_fused_norm, residual_alpha=1, centre=False), example=_ROWS)
 def fused_rms_norm(
     x: Tensor,
     norm_weight: Tensor,

@@ -293,7 +293,7 @@ def triplet_margin_with_distance_loss(
     reduction: str = "mean",
 ) -> Tensor:
     if distance_function is not None:
-        raise NoTwin("a distance function can't be carried from one framework to the other")
+        raise NoTwin("a distance function can't be passed from Paddle to torch")
     return F.triplet_margin_with_distance_loss(
         input, positive, negative, margin=margin, swap=swap, reduction=reduction
     )

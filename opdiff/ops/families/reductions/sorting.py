@@ -101,7 +101,7 @@ def _wanted(values: Any, *extras: tuple[bool, Any]) -> Any:
 
 
 def _unique(x: Array, return_index: bool, return_inverse: bool, return_counts: bool, axis: int | None) -> Any:
-    if np.isnan(x).sum() > (1 if axis is None else 0):  # whether NaNs count as equal is a matter of taste
+    if np.isnan(x).sum() > (1 if axis is None else 0):  # whether NaNs count as equal is not documented
         return None
     values, first, inverse, counts = np.unique(x, True, True, True, axis)
     return _wanted(values, (return_index, first), (return_inverse, inverse.ravel()), (return_counts, counts))

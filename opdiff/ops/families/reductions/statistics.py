@@ -74,7 +74,7 @@ def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "a
 
 
 def _quantile(function: Any) -> Formula:
-    """Where ranks are rounded, a level's last bit decides; between infinities, numpy is no authority."""
+    """Where ranks are rounded, a level's last bit decides; between infinities, numpy is not reliable."""
 
     def definition(x: Array, q: Any, axis: Any, keepdim: bool, interpolation: str) -> Array | None:
         if interpolation != "linear" or np.isinf(x).any():

@@ -111,7 +111,7 @@ def _number(value: Any) -> Any:
 
 
 def _on_range(draw: Draw, low: float, high: float) -> Array:
-    """Quarters, so that the length of a range doesn't hang on rounding; whole if the result is."""
+    """Quarters, so that the length of a range doesn't depend on rounding; whole if the result is."""
     whole = "int" in draw.dtype or "int" in str(draw.specs["dtype"])
     grain = 1 if whole else 4
     return np.round(draw.rng.uniform(low, high, draw.shape) * grain) / grain

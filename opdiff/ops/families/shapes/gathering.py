@@ -24,6 +24,7 @@ from opdiff.ops.late import Tensor, torch
 
 _X = 'Tensor([4, 3],"float32")'
 _ROWS = 'Tensor([2],"int64")'
+_FIVE, _POINTS = 'Tensor([5],"int64")', 'Tensor([5, 2],"int64")'
 _MASK = 'Tensor([4, 3],"bool")'
 _REDUCTIONS = {"add": "sum", "mul": "prod", "multiply": "prod"}
 
@@ -64,7 +65,7 @@ def _numpy_gather(x: Array, index: Any, axis: Any, dim: int | None) -> Array | N
     index=Index(lambda x, axis, dim: extent(x, axis if dim is None else dim)),
     axis=_gather_axis,
     definition=_numpy_gather,
-    example=f'{_X}, Tensor([5],"int64"), 1',
+    example=f"{_X}, {_FIVE}, 1",
 )
 def gather(x: Tensor, index: Tensor, axis: Ints = None, *, dim: int | None = None) -> Tensor:
     if isinstance(index, int):  # since Paddle 3.2, torch's arguments select torch's meaning
@@ -79,7 +80,7 @@ def gather(x: Tensor, index: Tensor, axis: Ints = None, *, dim: int | None = Non
 @entry(
     index=_along_axis,
     definition=lambda x, index, axis: np.take(x, index.ravel(), axis),
-    example=f'{_X}, Tensor([5],"int64"), 1',
+    example=f"{_X}, {_FIVE}, 1",
 )
 def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return torch.index_select(x, axis, index.squeeze(1) if index.ndim == 2 else index)
@@ -88,7 +89,7 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
 @entry(
     definition=lambda x, index: x[tuple(np.moveaxis(index, -1, 0))] if index.shape[-1] else None,
     index=coordinates(lambda x: x.shape),
-    example=f'{_X}, Tensor([5, 2],"int64")',
+    example=f"{_X}, {_POINTS}",
 )
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     return x[_as_key(index)] if index.size(-1) else x.expand(*index.shape[:-1], *x.shape)
@@ -108,7 +109,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
         lambda x, mode: -x.size - 2 * (mode != "raise"), lambda x, mode: x.size - 1 + 3 * (mode != "raise")
     ),
     definition=lambda x, index, mode: np.take(x, index, mode=mode),
-    example=f'{_X}, Tensor([5],"int64")',
+    example=f"{_X}, {_FIVE}",
 )
 def take(x: Tensor, index: Tensor, mode: str = "raise") -> Tensor:
     if mode == "wrap":
@@ -223,7 +224,7 @@ def _added_at_points(x: Array, index: Array, updates: Array) -> Array:
 @entry(
     definition=_added_at_points,
     index=coordinates(lambda x: x.shape),
-    example=f'{_X}, Tensor([5, 2],"int64"), Tensor([5],"float32")',
+    example=f'{_X}, {_POINTS}, Tensor([5],"float32")',
 )
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     if not index.size(-1):  # no coordinates: every update covers the whole tensor
