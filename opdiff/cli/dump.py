@@ -26,10 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--framework", choices=("paddle", "torch"), help="default: the line's; torch runs its twin"
     )
-    parser.add_argument("--seed", type=int, default=0, help="for the values that the line doesn't give")
-    parser.add_argument(
-        "--twins", action="append", default=[], metavar="FILE", help="a Python file of your twins"
-    )
+    common.add_options(parser, "seed", "twins")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -93,12 +93,13 @@ def what_was_checked(check: Any) -> Iterable[str]:
 
 
 def pull_request(fix: Fix, lang: str, template: bool) -> PullRequest:
-    blocks = [
+    blocks: list[Block] = [
         *(Heading(say("What goes wrong")), *_problem(fix)),
         *(Heading(say("Why it happens")), *_root_cause(fix)),
         *(Heading(say("What this pull request changes")), *_change(fix)),
         *(Heading(say("How the results change")), *_before_and_after(fix)),
-        *(Heading(say("What else was checked")), *([Bullets(fix.checks)] if fix.checks else [])),
+        Heading(say("What else was checked")),
+        *([Bullets(fix.checks)] if fix.checks else []),
         _todo(say("name the unit tests that were added, and the devices that they ran on")),
         *reproducer(fix.before, fix.script),
         versions(fix.before, *filter(None, [fix.fixed])),

@@ -110,9 +110,3 @@
 "{call} on {build}: {summary}": "{call} 在 {build} 上：{summary}"
 "a zero has the other sign": "零的符号不同"
 "both sides have the same error": "两侧有相同的错误"
-"On {side}, all {count} failing lines now match, and none is new.":
-  "在 {side} 上，原先失败的 {count} 行现已全部一致，且没有新增失败。"
-"Failing lines on {side}: {fixed} fixed, {remaining} remaining, {new} new.":
-  "{side} 上的失败行：已修复 {fixed}，仍失败 {remaining}，新增 {new}。"
-"Lines that were compared before, and now are not: {count}.":
-  "此前比较过、现在未能比较的行数：{count}。"

@@ -192,6 +192,8 @@ def test_a_pull_request_needs_a_finding_and_the_same_call():
         result("identical").to_pull_request()
     with pytest.raises(opdiff.OpdiffError, match="same call"):
         result("logit").to_pull_request(result("identical"))
+    with pytest.raises(opdiff.OpdiffError, match="same inputs"):
+        result("embedding").to_pull_request(opdiff.check(LINES["embedding"], seed=1))
 
 
 def test_the_commands_take_a_patch(file, capsys):

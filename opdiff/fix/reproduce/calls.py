@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -45,9 +45,9 @@ def variables(names: Iterable[str]) -> dict[str, str]:
     return chosen
 
 
-def forward(record: Record, calls: Sequence[Call | list[str]] = ()) -> Forward:
+def forward(record: Record) -> Forward:
     """A twin is traced to the plain torch calls that it makes."""
-    calls = calls or plain_calls(record, variables(record.inputs))
+    calls = plain_calls(record, variables(record.inputs))
     subject, reference = (
         _statements(record, call, side) if isinstance(call, Call) else call for side, call in enumerate(calls)
     )
