@@ -12,7 +12,7 @@ from opdiff.errors import OpdiffError
 from opdiff.sweeps import exports, views
 from opdiff.sweeps import folder as files
 from opdiff.sweeps.baseline import Changes, compare_sweeps
-from opdiff.sweeps.executor import Gpus, Placement
+from opdiff.sweeps.executor.placement import Gpus, Placement
 from opdiff.sweeps.folder import Manifest
 from opdiff.sweeps.groups import Group
 from opdiff.sweeps.retest import SEEDS, Retest, retest
@@ -102,7 +102,7 @@ class Sweep(Viewable):
 
     def report(self) -> Path:
         """Write `report.html` into the folder, by running the sweep notebook."""
-        from opdiff.notebook.reports import render_notebook
+        from opdiff.notebook.reports.render import render_notebook
 
         notebook = Path(__file__).with_name("report.ipynb")
         if failure := render_notebook(notebook, {}, self.folder, "report", cwd=self.folder).failure:

@@ -15,7 +15,7 @@ from opdiff.errors import OpdiffError
 from opdiff.sides.named import without_home
 from opdiff.sweeps import folder as files
 from opdiff.sweeps import jobs, views
-from opdiff.sweeps.executor import Placement
+from opdiff.sweeps.executor.placement import Placement
 from opdiff.sweeps.options import Options
 from opdiff.sweeps.rows import FAILING, PASSING, Row
 from opdiff.text.blocks import Block, Headline, Table, Text, clipped

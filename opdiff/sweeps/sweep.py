@@ -25,7 +25,8 @@ from opdiff.sides.forkservers import last_changed
 from opdiff.sides.side import is_release
 from opdiff.sweeps import folder as files
 from opdiff.sweeps import jobs
-from opdiff.sweeps.executor import Executor, Gpus, Placement, identity
+from opdiff.sweeps.executor.base import Executor, identity
+from opdiff.sweeps.executor.placement import Gpus, Placement
 from opdiff.sweeps.folder import Manifest
 from opdiff.sweeps.inputs import Names, Selection
 from opdiff.sweeps.journal import Journal
@@ -85,7 +86,7 @@ def sweep(
                 manifest.require_same(_builds(executor, options), folder)
                 manifest.save(folder, rows=None)
                 if report:  # the import takes seconds, in which this process would only wait
-                    threading.Thread(target=import_module, args=["opdiff.notebook.reports"]).start()
+                    threading.Thread(target=import_module, args=["opdiff.notebook.reports.render"]).start()
                 _compare(executor, journal, pending, progress)
                 _confirm(executor, journal, progress)
                 journal.finish()

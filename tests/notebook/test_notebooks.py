@@ -9,8 +9,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 from notebook_runs import cells, claims_of, run_all, session
 
 import opdiff
-from opdiff.notebook.reports import render_notebook
 from opdiff.notebook.reports.config import load_config
+from opdiff.notebook.reports.render import render_notebook
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = {path.stem: path for path in sorted(ROOT.glob("configs/*.yaml")) if path.stem != "sides"}

@@ -13,7 +13,7 @@ import pytest
 from browser import browser, page  # noqa: F401
 from notebook_files import write_report
 
-from opdiff.notebook.reports import render_notebook
+from opdiff.notebook.reports.render import render_notebook
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)> @name"
 LOGIT = f'paddle.logit(Tensor([3],"float32",values=[-0.5,0.5,1.5]), name="{MARKUP}", )'

@@ -13,8 +13,8 @@ from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, rows_so_far, wa
 
 import opdiff
 from opdiff.cli.common import load_twins
-from opdiff.sweeps.executor import Placement
 from opdiff.sweeps.executor.local import LocalExecutor
+from opdiff.sweeps.executor.placement import Placement
 from opdiff.sweeps.jobs import COMPARE
 from opdiff.sweeps.options import Options
 

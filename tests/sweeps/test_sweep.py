@@ -17,7 +17,7 @@ from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, write
 import opdiff
 from opdiff.cli import main
 from opdiff.cli.common import load_twins
-from opdiff.sweeps.executor import Placement
+from opdiff.sweeps.executor.placement import Placement
 from opdiff.sweeps.options import Options
 from opdiff.sweeps.rows import symptoms_of
 
