@@ -1,7 +1,7 @@
 # The public names. `__init__.py` reads this list, and imports each on first use.
 
 from .cases.case import Case as Case
-from .compare import compare as compare
+from .comparing import compare as compare
 from .errors import NoTwin as NoTwin
 from .errors import OpdiffError as OpdiffError
 from .fix.patched import patched as patched

@@ -1,4 +1,4 @@
-"""Find the project's `configs/` folder, and read its YAML files as their authors meant them."""
+"""Find the project's `configs/` folder, and read its YAML files."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ class _Constructor(SafeConstructor):
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         if node in self.constructed_objects:  # a few nested ones expand to gigabytes
-            raise _problem("aliases (*name) are not supported; write the value out", node)
+            raise ValueError("aliases (*name) are not supported; write the value out")
         for key, _ in node.value if isinstance(node, MappingNode) else ():
             if not isinstance(key, ScalarNode):
-                raise _problem("a key must be a plain name", key)
+                raise ValueError("a key must be a plain name")
             key.tag, key.style = _TAG + "str", '"'
         if isinstance(node, ScalarNode) and node.tag in _WORDS and not (node.style or node.ctag.handle):
             self.constructed_objects[node] = _meaning(node.value)
@@ -43,10 +43,6 @@ def _meaning(word: str) -> Any:
     with contextlib.suppress(ValueError):
         return float(word)
     return None if word == "None" else _SWITCHES.get(word.lower(), word)
-
-
-def _problem(text: str, node: Any) -> MarkedYAMLError:
-    return MarkedYAMLError(problem=text, problem_mark=node.start_mark)
 
 
 def project_root(start: Path | None = None) -> Path:
@@ -61,46 +57,33 @@ def project_root(start: Path | None = None) -> Path:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """The file's keys and values, less `format`, which is checked here."""
+    """The file's keys and values, without `format`, which is checked here."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
         if path.stat().st_size > _LARGEST:
             raise OpdiffError(f"{path} is too large to be a config")
-        documents = [x for x in yaml.load_all(_text(path.read_bytes())) if x is not None]
+        data = path.read_bytes()
+        text = re.sub(
+            "[\u00a0\u3000]", " ", data.decode(json.detect_encoding(data))
+        )  # pasted from a web page
+        documents = [x for x in yaml.load_all(text) if x is not None]
     except OSError as error:
         raise OpdiffError(f"{path}: {error.strerror}") from None
     except MarkedYAMLError as error:
-        raise OpdiffError(_explained(path, error)) from None
+        raise OpdiffError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from None
     except (YAMLError, UnicodeError):
         raise OpdiffError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     except (RecursionError, ValueError, KeyError, TypeError) as error:
         raise OpdiffError(f"{path} can't be read as YAML: {error}") from None
     if len(documents) > 1:
-        raise OpdiffError(f"{path} holds {len(documents)} documents, parted by ---; give each its own file")
+        raise OpdiffError(
+            f"{path} holds {len(documents)} documents, separated by ---; give each its own file"
+        )
     config = as_mapping(documents[0] if documents else None, str(path))
     if (version := config.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise OpdiffError(f"{path} has format {version!r}, and this opdiff reads format {FORMAT}")
     return config
-
-
-def _text(data: bytes) -> str:
-    """Text copied from a web page has no-break spaces, which YAML doesn't count as spaces."""
-    return re.sub("[\u00a0\u3000]", " ", data.decode(json.detect_encoding(data)))
-
-
-def _explained(path: Path, error: MarkedYAMLError) -> str:
-    problem = error.problem or ""
-    if "'\\t'" in problem:
-        problem = "YAML allows no tab here; use spaces"
-    elif twice := re.match('found duplicate key "(.*?)"', problem):
-        problem = f"{twice[1]} is given twice; keep one"
-    elif "'`'" in problem:
-        problem = "remove the ``` around the YAML"
-    elif "mapping values are not allowed" in problem:
-        problem += "; check the indentation, and quote any value that holds a colon"
-    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-    return f"{path}{line}: {problem}"
 
 
 def as_mapping(value: Any, place: str) -> dict[str, Any]:
