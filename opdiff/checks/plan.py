@@ -67,7 +67,7 @@ class Plan:
 
     def calls_with(self, inputs: Arrays) -> list[Call]:
         packed = {name: Packed.of(array) for name, array in inputs.items()}
-        return [Call(**vars(call) | {"inputs": packed}) for call in self.calls]  # faster than replace
+        return [replace(call, inputs=packed) for call in self.calls]
 
     def run(self, inputs: Arrays) -> tuple[Run, Run]:
         calls = list(zip(self.settings.sides, self.calls_with(inputs), strict=True))

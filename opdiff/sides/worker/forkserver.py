@@ -157,7 +157,8 @@ def _answer(runner: ObservingRunner, request: Any) -> object:
         case UsesNumpy(call):
             return uses_numpy(runner, call)
         case Watch():
-            return watch(runner, request)
+            watch(runner, request)
+            return None
         case Legacy():
             from opdiff.sides.worker.legacy import operator  # it imports Paddle
 
