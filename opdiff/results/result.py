@@ -18,8 +18,7 @@ from opdiff.comparison.compare import Comparison
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.fix.bug_report import bug_report
-from opdiff.fix.checked import changed_side, what_was_checked
-from opdiff.fix.pull_request import Fix, PullRequest, pull_request
+from opdiff.fix.pull_request import Fix, PullRequest, changed_side, pull_request, what_was_checked
 from opdiff.fix.reproduce import calls
 from opdiff.fix.reproduce.op_test import legacy_operator
 from opdiff.fix.reproduce.script import script
