@@ -5,7 +5,7 @@ from .comparing import compare as compare
 from .errors import NoTwin as NoTwin
 from .errors import OpdiffError as OpdiffError
 from .fix.patched import patched as patched
-from .load import load as load
+from .loading import load as load
 from .notebook.magic import load_ipython_extension as load_ipython_extension
 from .notebook.narrate import claim as claim
 from .notebook.narrate import curves as curves
@@ -18,8 +18,8 @@ from .ops.inputs import Within as Within
 from .ops.table import twin as twin
 from .results.check import check as check
 from .results.result import Result as Result
-from .search.catalogue.catalogue import catalogue as catalogue
 from .search.accuracy.accuracy import accuracy_map as accuracy_map
+from .search.catalogue.catalogue import catalogue as catalogue
 from .search.history import history as history
 from .search.probe.probe import probe as probe
 from .sweeps.sweep import sweep as sweep

@@ -15,7 +15,13 @@ from opdiff.text.blocks import Block
 from opdiff.text.phrases import Phrase
 
 LANGUAGES = ("en", "zh")
-_TERMS = ("convention", "reason", "phase", "verdict")  # fields that hold fixed wording from elsewhere
+_TERMS = (
+    "convention",
+    "reason",
+    "phase",
+    "verdict",
+    "message",
+)  # fields whose plain text may have a translation
 
 
 @cache
@@ -34,7 +40,7 @@ def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
 def _translated(value: Any, templates: Mapping[str, str]) -> Any:
     if isinstance(value, Phrase) and value.template in templates:
         parts = {
-            name: templates.get(part, part) if name in _TERMS else _translated(part, templates)
+            name: templates.get(part, part) if _is_term(name, part) else _translated(part, templates)
             for name, part in value.values.items()
         }
         text = Phrase(templates[value.template].format_map(parts))
@@ -45,3 +51,7 @@ def _translated(value: Any, templates: Mapping[str, str]) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return replace(value, **{name: _translated(x, templates) for name, x in vars(value).items()})
     return value
+
+
+def _is_term(name: str, value: str) -> bool:
+    return name in _TERMS and not isinstance(value, Phrase)

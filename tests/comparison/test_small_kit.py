@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -52,3 +53,7 @@ def test_a_plot_of_many_elements_keeps_a_lone_outlier():
 def test_atol_adds_to_the_tolerance():
     found = opdiff.compare([0.4, 0.6, 11.4], [0.0, 0.0, 10.0], rtol=0.1, atol=0.5)
     assert (found.mismatches, found.mask.tolist()) == (1, [False, True, False])
+
+
+def test_a_function_that_names_the_package_can_be_sent_to_a_worker():
+    assert cloudpickle.loads(cloudpickle.dumps(lambda: opdiff.compare))() is opdiff.compare
