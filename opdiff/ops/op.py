@@ -46,7 +46,11 @@ class Op:
             text = textwrap.dedent(inspect.getsource(self.twin))
         except (OSError, TypeError):
             return f"# no source for {self.twin!r}"
-        return text[text.find("\ndef ") + 1 :] if self.is_builtin and text.startswith("@") else text
+        if not self.is_builtin:
+            return text
+        settings = inspect.getclosurevars(self.twin).nonlocals  # of a function that makes several twins
+        known = "".join(f"{name} = {value!r}\n" for name, value in settings.items() if isinstance(value, str))
+        return known + text[f"\n{text}".index("\ndef ") :]
 
     @property
     def is_builtin(self) -> bool:

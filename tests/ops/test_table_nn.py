@@ -9,7 +9,8 @@ from opdiff.checks.settings import Settings
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.families.common.rows import tensors
-from opdiff.ops.families.nn._windows import adaptive_spans, fractional_spans, without_ties
+from opdiff.ops.families.nn._windows import without_ties
+from opdiff.ops.families.nn.adaptive import adaptive_spans, fractional_spans
 
 IMAGE, KERNEL = tensors([1, 2, 6, 7]), tensors([2, 2, 3, 2])
 TINY = 'Tensor([1,1],"float64",values=[1e-05])'  # above eps, though its square is below
@@ -37,6 +38,7 @@ def ints(*shapes):
         f"conv2d({IMAGE}, {tensors([4, 1, 2, 2], [4])}, dilation=2, groups=2)",
         f"conv2d_transpose({IMAGE}, {KERNEL}, {tensors([2])}, 2, [1,0,0,1], 1)",
         f"conv2d_transpose({IMAGE}, {KERNEL}, stride=2, output_size={ints([2])})",
+        f"conv1d_transpose({tensors([1, 2, 4], [2, 2, 3])}, groups=2)",
         f"unfold({IMAGE}, 2, paddings=[1,0,2,1])",
         f"max_pool2d({IMAGE}, 3, 2, [1,0,0,1], ceil_mode=True)",
         f"max_pool2d({IMAGE}, 3, 2, 2, return_mask=True)",

@@ -21,9 +21,8 @@ from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.recipes import with_zeros
 from opdiff.ops.families.common.rows import FLOAT32, row, tensors
 from opdiff.ops.families.nn._layouts import is_channels_last, padded
-from opdiff.ops.families.nn._windows import Sliding
 from opdiff.ops.families.nn.convolutions import geometry
-from opdiff.ops.families.nn.pooling import max_pool
+from opdiff.ops.families.nn.pooling import Sliding, max_pool
 from opdiff.ops.families.shapes.reshaping import reshape
 from opdiff.ops.families.shapes.subscripts import slice_
 from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero

@@ -19,7 +19,7 @@ from opdiff.ops.inputs import Draw, Recipe
 from opdiff.ops.late import Tensor, torch
 
 
-def gradient_kernel(example: str, name: str = "", **recipes: Any) -> Any:
+def gradient_kernel(example: str, name: str = "", /, **recipes: Any) -> Any:
     """The entry of the kernel that has this name, or that of the decorated function."""
     return below("paddle._C_ops", name, forward_only=True, example=example, **recipes)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,21 +14,41 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.rows import entry, functional, tensors
-from opdiff.ops.families.nn._layouts import LAYOUTS, channels_first, in_format, in_layout, spatial_sizes
-from opdiff.ops.families.nn._windows import (
-    TIES,
-    adaptive_spans,
-    average,
-    fractional_spans,
-    largest,
-    output_sizes,
-    with_indices,
-    without_ties,
+from opdiff.ops.families.nn._layouts import (
+    LAYOUTS,
+    channels_first,
+    in_format,
+    in_layout,
+    per_axis,
+    spatial_sizes,
 )
+from opdiff.ops.families.nn._windows import TIES, Spans, average, largest, with_indices, without_ties
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 
 _EXAMPLES = {len(x) - 2: f"{tensors(x)}, 3" for x in ([1, 2, 7], [1, 2, 5, 7], [1, 1, 5, 5, 5])}
+
+
+def output_sizes(output_size: Any, sizes: Sequence[int]) -> list[int]:
+    """None keeps an axis as it is."""
+    if isinstance(output_size, list | tuple) and len(output_size) == len(sizes):
+        output_size = [size if n is None else n for n, size in zip(output_size, sizes, strict=True)]
+    return per_axis(output_size, len(sizes))
+
+
+def adaptive_spans(sizes: Sequence[int], output_size: Any) -> Spans:
+    axes = zip(sizes, output_sizes(output_size, sizes), strict=True)
+    return [[(i * size // n, -(-(i + 1) * size // n)) for i in range(n)] for size, n in axes]
+
+
+def fractional_spans(size: int, count: int, u: float) -> list[tuple[int, int]]:
+    """Graham's disjoint windows, by the formula in Paddle's documentation."""
+    if not 0 < count <= size:
+        raise NoTwin(f"{size} elements can't be split into {count} windows")
+    edges = [(i + u) * size / count for i in range(count + 1)]
+    if any(abs(edge - round(edge)) < 1e-6 * size for edge in edges):
+        raise NoTwin("with this random_u, rounding decides where a window ends")
+    return list(pairwise(min(math.ceil(edge - 1), size) for edge in edges))
 
 
 def _averages(x: Array, output_size: Any, data_format: str) -> Array:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,26 +16,76 @@ from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.families.nn._layouts import (
     LAYOUTS,
+    Pairs,
     channels_first,
     has_documented_windows,
     in_format,
     in_layout,
     is_channels_last,
     padded,
+    padding_pairs,
+    per_axis,
+    spatial_sizes,
+    symmetric,
 )
-from opdiff.ops.families.nn._windows import (
-    TIES,
-    Sliding,
-    average,
-    largest,
-    pooled,
-    with_indices,
-    without_ties,
-)
+from opdiff.ops.families.nn._windows import TIES, Spans, average, largest, pooled, with_indices, without_ties
 from opdiff.ops.inputs import Positive
 from opdiff.ops.late import F, Tensor, torch
 
 _EXAMPLES = {len(x) - 2: f"{tensors(x)}, 2" for x in ([1, 2, 6], [1, 2, 4, 6], [1, 2, 4, 4, 4])}
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """Windows of one size, at even steps."""
+
+    sizes: Sequence[int]
+    kernel: list[int]
+    stride: list[int]
+    pairs: Pairs
+    ceil_mode: bool
+
+    @classmethod
+    def over(
+        cls, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, layout: str
+    ) -> Sliding:
+        sizes = spatial_sizes(x, layout)
+        if ceil_mode and str(padding).upper() == "VALID":
+            raise NoTwin('padding="VALID" and ceil_mode exclude each other')
+        kernel = per_axis(kernel_size, len(sizes))
+        steps = kernel if stride is None else per_axis(stride, len(sizes))
+        return cls(sizes, kernel, steps, padding_pairs(padding, sizes, kernel, steps, layout), ceil_mode)
+
+    @property
+    def torch_padding(self) -> list[int] | None:
+        """None where torch's pooling can't pad: unevenly, or by more than half a window."""
+        fits = all(2 * before <= k for (before, _), k in zip(self.pairs, self.kernel, strict=True))
+        return symmetric(self.pairs) if fits else None
+
+    @property
+    def spans(self) -> Spans:
+        return [
+            self._spans(*axis) for axis in zip(self.sizes, self.kernel, self.stride, self.pairs, strict=True)
+        ]
+
+    def _spans(self, size: int, kernel: int, stride: int, pair: tuple[int, int]) -> list[tuple[int, int]]:
+        end = size + pair[1]
+        starts = list(range(-pair[0], end - kernel + (stride if self.ceil_mode else 1), max(stride, 1)))
+        if self.ceil_mode and starts and starts[-1] >= size:
+            starts.pop()  # rounding up adds no window that starts beyond the input
+        return [(start, min(start + kernel, end)) for start in starts]
+
+    @property
+    def miss_the_input(self) -> bool:
+        """Whether any window lies wholly in the padding."""
+        axes = zip(self.sizes, self.spans, strict=True)
+        return any(stop <= 0 or start >= size for size, spans in axes for start, stop in spans)
+
+    @property
+    def reach(self) -> Pairs:
+        """The padding with which every window fits whole, and no other does."""
+        axes = zip(self.sizes, self.kernel, self.pairs, self.spans, strict=True)
+        return [(before, spans[-1][0] + k - n if spans else after) for n, k, (before, after), spans in axes]
 
 
 def _is_documented(x: Array, kernel_size: Any, stride: Any, padding: Any) -> bool:

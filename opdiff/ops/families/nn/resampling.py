@@ -16,7 +16,8 @@ from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.rows import functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, numbers, per_axis, spatial_sizes
-from opdiff.ops.families.nn._windows import adaptive_spans, average
+from opdiff.ops.families.nn._windows import average
+from opdiff.ops.families.nn.adaptive import adaptive_spans
 from opdiff.ops.inputs import Between, Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.table import twin

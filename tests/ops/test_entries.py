@@ -1,0 +1,64 @@
+"""What can be asked of the table without a framework."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import opdiff.ops
+from opdiff.cases.case import Case
+from opdiff.ops.binding import bind, odd_argument
+from opdiff.ops.drawing import GENERATOR, draw_inputs
+from opdiff.ops.table import entries, find
+from opdiff.text.language import catalogue
+
+pytestmark = pytest.mark.quick
+X = 'Tensor([2, 2],"float32")'
+
+
+@pytest.mark.parametrize(
+    ("api", "start"),
+    [
+        ("kron", "torch.kron(x.contiguous(), y.contiguous())"),
+        ("sin", "torch.sin(x)"),
+        ("_C_ops.exp_grad", "out_grad * out.conj()"),
+        ("logit", "def logit(x: Tensor"),
+        ("nn.functional.adaptive_max_pool2d", "name = 'adaptive_max_pool2d'\ndef adaptive_max_pool("),
+    ],
+)
+def test_a_twin_is_shown_as_its_call_without_recipes_or_facts(api, start):
+    assert find(f"paddle.{api}").source.startswith(start)
+
+
+def test_every_twin_has_a_source():
+    assert [api for api, op in entries().items() if op.source.startswith(("#", "@"))] == []
+
+
+def test_a_row_declares_the_types_of_its_defaults():
+    def odd(arguments):
+        return odd_argument(bind(Case.parse(f"paddle.nn.functional.glu({arguments})")))
+
+    assert odd(f"{X}, 0") is None
+    assert "no list for axis" in odd(f"{X}, list[0]")
+    assert "no int for x" in odd("1")
+
+
+def test_a_seed_means_the_same_values_until_the_generator_is_raised():
+    inputs = draw_inputs(bind(Case.parse('paddle.index_select(Tensor([5],"int32"), Tensor([4],"int64"))')), 0)
+    assert (GENERATOR, inputs["x"].tolist(), inputs["index"].tolist()) == (
+        1,
+        [-2, -8, 5, -1, -9],
+        [4, 0, 4, 3],
+    )
+
+
+def test_conventions_equivalences_and_fixed_reasons_have_their_chinese():
+    facts = [op.facts for op in entries().values() if op.is_builtin]
+    texts = {convention.text for each in facts for convention in each.conventions}
+    texts |= {each.equivalence.reason for each in facts if each.equivalence}
+    for path in Path(opdiff.ops.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            match node:
+                case ast.Call(ast.Name("NoTwin"), [ast.Constant(reason)]):
+                    texts.add(reason)
+    assert texts - catalogue("zh").keys() == set()
