@@ -18,14 +18,14 @@ SIDE_INKS = SUBJECT, "#9A6A00"  # for text on white, where the orange is too fai
 LANE = "#F3F4F6"
 
 # A dot inside a ring, so that neither side hides the other where they agree. For `Axes.plot`.
-_DOT = {"marker": "o", "linestyle": "none"}
+_DOT: dict[str, Any] = {"marker": "o", "linestyle": "none"}
 SIDE_MARKS: tuple[dict[str, Any], ...] = (
     _DOT | {"color": SUBJECT, "markersize": 4.5, "zorder": 3},
     _DOT | {"color": REFERENCE, "markersize": 9, "fillstyle": "none", "mew": 1.4},
 )
 
 # Around the few differing elements among many.
-RING = SIDE_MARKS[1] | {"color": DIFFERS, "markersize": 11, "mew": 1, "clip_on": False}
+RING: dict[str, Any] = SIDE_MARKS[1] | {"color": DIFFERS, "markersize": 11, "mew": 1, "clip_on": False}
 MOST_RINGS = 40
 
 
