@@ -12,7 +12,7 @@ from opdiff.cases.case import Case
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import Measurements, compare
 from opdiff.dtypes import Array
-from opdiff.judge.findings import Difference, Judgement
+from opdiff.judge.findings import Conclusion, Difference
 from opdiff.ops.drawing import GENERATOR
 from opdiff.sides.calls import Build, Run, Upstream
 
@@ -32,16 +32,14 @@ class Setup:
 
 
 @dataclass(eq=False, repr=False)
-class Record(Judgement, Setup):
-    runs: tuple[Run, Run] = field(default_factory=lambda: (Run(), Run()))
+class Record(Conclusion, Setup):
     inputs: dict[str, Array] = field(default_factory=dict)
+    runs: tuple[Run, Run] = field(default_factory=lambda: (Run(), Run()))
     twin: str | None = None
     """The source of the twin, if a side ran one."""
     unreadable: tuple[str, int] | None = None
     """For `invalid`: the line, and the column at which reading stopped."""
     generator: int = GENERATOR
-
-    __eq__, __hash__ = object.__eq__, object.__hash__
 
     @property
     def seed(self) -> int:

@@ -69,8 +69,10 @@ class Note:
     summary: str
 
 
-@dataclass
-class Judgement:
+@dataclass(eq=False, repr=False)
+class Conclusion:
+    """What a judgement and a record have in common."""
+
     verdict: Verdict
     summary: str
     agreement: Agreement | None = None
@@ -78,5 +80,9 @@ class Judgement:
     checked: list[str] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+
+
+@dataclass
+class Judgement(Conclusion):
     runs: tuple[Run, Run] | None = None
     """The runs that the verdict is about, if their gradients are not those that the judge was given."""

@@ -97,6 +97,7 @@ def test_each_tensor_and_number_in_a_nested_result_is_named():
     assert checked == ["out[a][0]", "out[b][0]", "out[b][1]", "out[3]", "grad:x"]
 
 
+@pytest.mark.quick
 def test_results_are_equal_only_to_themselves():
     first, second = (opdiff.check("paddle.abs(") for _ in range(2))
     assert first != second and len({first, second, first}) == 2

@@ -79,6 +79,7 @@ def test_a_failed_install_leaves_nothing(home):
     assert not (home / "paddle@0.1").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "name", ["paddle", "paddle@../..", "paddle@..", "jax@1", "paddle@3.0.0:gpu", "paddle@mine"]
 )
