@@ -150,21 +150,16 @@ class History(Results):
         versions = [(name, finding.describe(r.subject), r.subject.commit[:12]) for name, r in builds]
         firsts = [builds[span[0]] for span in self._spans]
         differing = {d.where: record for record in reversed(self) for d in record.differences}
+        wheres = list(differing)[:_MOST_RESULTS]
+        version_table = Table((say("build"), say("version"), say("commit")), versions, words=range(3))
         return [
             Headline(say("{api}: {story}", api=case.api, story=self.summary)),
             Table((say("build"), say("verdict"), say("cause"), ""), rows, words=range(4)),
             *(Text(on_build(name, record)) for name, record in firsts if record.verdict != "match"),
-            *(
-                table
-                for where in list(differing)[:_MOST_RESULTS]
-                for table in self._values(differing[where], where)
-            ),
+            *(table for where in wheres for table in self._values(differing[where], where)),
             Code(finding.line(case)),
             footer(self[0]),
-            Fold(
-                say("Builds"),
-                [Table((say("build"), say("version"), say("commit")), versions, words=range(3))],
-            ),
+            Fold(say("Builds"), [version_table]),
         ]
 
     def _values(self, differing: Record, where: str) -> list[Block]:
@@ -185,10 +180,8 @@ class History(Results):
             return [number_text(value) for value in pick(array, at)]
 
         indices = [str([int(i) for i in np.unravel_index(flat, shown.shape)]) for flat in at]
-        columns = [(where, indices)]
-        columns += [
-            (name, [number_text(v) for v in pick(x, at)]) for name, x in list(shown.beside.items())[:3]
-        ]
+        inputs = [(name, [number_text(v) for v in pick(x, at)]) for name, x in shown.beside.items()]
+        columns = [(where, indices), *inputs[:3]]
         columns += [(name, cells(record, 0)) for name, record in zip(self._labels, self, strict=True)]
         header, body = zip(*columns, (differing.names[1], cells(differing, 1)), strict=True)
         return [Table(header, list(zip(*body, strict=True)), words=(0,))]

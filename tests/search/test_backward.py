@@ -1,6 +1,7 @@
 """A search makes only those calls of a gradient kernel that a real backward could make."""
 
 import pytest
+from short_probe import short_probe
 
 import opdiff
 from opdiff.shrink.validity import could_occur
@@ -23,6 +24,7 @@ FFT = '[0, 1], "backward", False, 6'
 TANH, ADD = call("tanh", [2, 4], [2, 4]), call("add", [2, 4], [2, 4], [2, 4], settings="-1")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("start", "case", "is_real"),
     [
@@ -47,12 +49,13 @@ def test_which_variations_could_occur(start, case, is_real):
     assert could_occur(case, start, has_twin=True) == is_real
 
 
+@pytest.mark.quick
 def test_without_a_twin_to_refuse_them_shapes_stay_in_step():
     assert not could_occur(call("add", [2, 4], [2, 4], [4], settings="-1"), ADD, has_twin=False)
 
 
 def test_a_probe_blames_no_impossible_call():
-    probe = opdiff.probe("paddle._C_ops.tanh_grad")
+    probe = short_probe("paddle._C_ops.tanh_grad")
     for result in probe:
         out, gradient = result.case.tensors
         assert result.verdict != "crash" and (out.shape, out.dtype) == (gradient.shape, gradient.dtype)

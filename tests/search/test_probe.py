@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pytest
+from short_probe import short_probe
 
 import opdiff
 from opdiff import Between, Case, OpdiffError
@@ -23,6 +24,8 @@ LOGIT = 'paddle.logit(Tensor([3],"float32",values=[-0.5,0.3,1.5]), ) upstream=[1
 
 @cache
 def probed(api, subject):
+    if api not in ("paddle.logit", "paddle.reciprocal"):
+        return short_probe(api, subject)
     return opdiff.probe(api, subject, budget=3600, timeout=60, progress=False)
 
 

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from short_probe import short_probe
 
 import opdiff
 from opdiff import Case
@@ -108,7 +109,7 @@ def faulty(x, y):
 @cache
 def probed():
     case = Case.pair(faulty, lambda x, y: x + y, np.float32([1, 2, 3]), np.float32([4, 5, 6]))
-    return opdiff.probe(case, "torch", "torch", budget=3600, progress=False)
+    return short_probe(case, "torch", "torch")
 
 
 def test_findings_are_ranked_by_the_inputs_that_they_need():

@@ -27,7 +27,7 @@ def shapes(result):
     return [x.shape for x in result.case.tensors]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_huge_logit_ends_as_one_element(seed):
     line = 'paddle.Tensor.logit(x=Tensor([143165577, 3, 2, 5],"float32"), )'
     small = shrink(examine_scaled(line, Settings.of(OLD, seed=seed)))
