@@ -106,9 +106,3 @@ def repeated(candidates: Callable[[Case], Iterable[Case]]) -> Callable[[Shrinker
             pass
 
     return step
-
-
-def spelt_out(record: Record, names: Iterable[str]) -> Case:
-    """The record's case, with the values that these inputs had."""
-    assert record.case is not None
-    return with_values(record.case, {name: record.inputs[name] for name in names})

@@ -59,7 +59,6 @@ class Probe(Results):
         self._examples = search.examples
         super().__init__([example.record for example in self._examples])
         self.interrupted = interrupted
-        self._search = search
         self.complete = search.complete
         """False if the budget ran out first, or the probe was interrupted."""
 

@@ -1,1 +1,0 @@
-EXTREME = 1e15
