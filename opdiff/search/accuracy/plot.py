@@ -39,7 +39,7 @@ def plot_curves(title: str, varied: str, x: Array, curves: list[Curve]) -> Figur
     wheres = list(dict.fromkeys(curve.where for curve in curves))
     figure = style.figure(f"{title}: {_worst_result(curves)}", 8.5, 1.2 + 2.3 * len(wheres))
     panels = figure.subplots(len(wheres), sharex=True, squeeze=False)[:, 0]
-    legend = {}
+    legend: dict[str, Any] = {}
     for axes, where in zip(panels, wheres, strict=True):
         _panel(axes, _position(dtypes.widen(x), x.dtype), [c for c in curves if c.where == where])
         axes.set_ylabel(f"{where}, error in ULP", parse_math=False)
