@@ -10,12 +10,15 @@ from functools import partial
 
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot
+from opdiff.checks.planning import plan_for
 from opdiff.checks.record import Record
-from opdiff.checks.twins import plain_calls
+from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce import pairs
-from opdiff.sides.calls import Build, Call
+from opdiff.sides import pool
+from opdiff.sides.calls import Build, Call, Failure
 from opdiff.sides.messages import Packed
-from opdiff.sides.spelling import Other, arguments, literal, subscript
+from opdiff.sides.side import Side
+from opdiff.sides.spelling import Other, Trace, arguments, literal, subscript
 
 Forward = tuple[list[str], list[str]]
 """The subject's statements and the reference's."""
@@ -47,7 +50,7 @@ def variables(names: Iterable[str]) -> dict[str, str]:
 
 def forward(record: Record) -> Forward:
     """A twin is traced to the plain torch calls that it makes."""
-    calls = plain_calls(record, variables(record.inputs))
+    calls = _plain_calls(record, variables(record.inputs))
     subject, reference = (
         _statements(record, call, side) if isinstance(call, Call) else call for side, call in enumerate(calls)
     )
@@ -125,3 +128,27 @@ def _expression(call: Call, other: Other) -> str:
     if method in _PROPERTIES and not (args or kwargs) and call.api != "torch.Tensor.size":
         return f"{receiver}.{method}"
     return f"{receiver}.{method}({arguments(args, kwargs, other)})"
+
+
+def _plain_calls(record: Record, variables: dict[str, str]) -> list[Call | list[str]]:
+    """Each side's call; for a twin, its statements in terms of `variables`. That needs the torch side."""
+    if record.case is None or not any(run.values or run.failure for run in record.runs):
+        raise OpdiffError(f"the call did not run, so there is nothing to reproduce: {record.summary}")
+    plan = plan_for(record.case, record.settings)
+    return [
+        _traced(record, call, side, plan.settings.sides[side], variables) if call.route == "twin" else call
+        for side, call in enumerate(plan.calls)
+    ]
+
+
+def _traced(record: Record, call: Call, index: int, side: Side, variables: dict[str, str]) -> list[str]:
+    failure = record.runs[index].failure
+    dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
+    call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
+    request = Trace(call, variables, dry, verify=not dry and not record.is_random)
+    (answer,) = pool.ask([(side, request)], record.settings.timeout)
+    if isinstance(answer, Failure):
+        raise OpdiffError(
+            f"the twin can't be written as plain torch calls: {answer.signal or answer.message}"
+        )
+    return answer
