@@ -21,8 +21,8 @@ from collections import Counter
 from pathlib import Path
 
 from opdiff.cases.case import Case
-from opdiff.cases.logs import numbered_calls
 from opdiff.cases.files import read_lines
+from opdiff.cases.logs import numbered_calls
 from opdiff.cases.writing import write
 from opdiff.errors import LineError, OpdiffError
 from opdiff.ops.table import entries

@@ -23,8 +23,8 @@ import numpy as np
 import psutil
 
 import opdiff
+from opdiff.cases.files import calls_of
 from opdiff.ops.table import entries
-from opdiff.sweeps.inputs import calls_of
 
 BARE_LOOP = Path(__file__).with_name("bare_loop.py")
 SMALL = 'paddle.tanh(Tensor([8, {n}],"float32"), )'

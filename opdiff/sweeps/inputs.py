@@ -10,7 +10,6 @@ from fnmatch import fnmatchcase
 from opdiff import dtypes
 from opdiff.cases import stored
 from opdiff.cases.case import Case
-from opdiff.cases.files import calls_of  # noqa: F401
 from opdiff.errors import LineError, OpdiffError
 
 Names = str | Iterable[str]
