@@ -165,7 +165,9 @@ def _changes(sample: Sample, answer: Any) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", type=Path, nargs="*", help="more files with a call on each line")
-    parser.add_argument("--most", type=int, default=100, help="skip a rule that holds in more cases than this")
+    parser.add_argument(
+        "--most", type=int, default=100, help="skip a rule that holds in more cases than this"
+    )
     options = parser.parse_args()
     samples = collect(
         partial(pytest.main, ["-q", str(ROOT / "tests/judge")]),

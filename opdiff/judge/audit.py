@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdiff.comparison.measure import distance
+from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array
 from opdiff.judge import truth
 from opdiff.judge.derivatives import unread_triangle
@@ -15,7 +15,6 @@ from opdiff.judge.findings import Difference
 from opdiff.judge.interventions import Change, jitter
 from opdiff.judge.pair import JITTERS, ResultPair
 from opdiff.judge.rounding import negligible, noise_around_zero
-from opdiff.judge.sizes import pick
 from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth

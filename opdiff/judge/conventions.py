@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opdiff.comparison.measure import distance
+from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array
 from opdiff.judge import truth
 from opdiff.judge.findings import Cause
 from opdiff.judge.pair import ResultPair
-from opdiff.judge.sizes import aligned, pick
+from opdiff.judge.sizes import aligned
 from opdiff.judge.thresholds import VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth

@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdiff.comparison.measure import is_identical, same_bits
+from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
-from opdiff.judge.interventions import jitter
-from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
-from opdiff.judge.thresholds import EPS32, EPS64, GROSS, JITTER, VANISHES
+from opdiff.judge.sizes import is_float64, is_near
+from opdiff.judge.thresholds import EPS64, GROSS, VANISHES
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.keys import Key
-
-_STEP = 2.0**-16
+from opdiff.sides.worker.numeric import Loss
 
 
 class Estimate(NamedTuple):
@@ -29,15 +27,31 @@ class _Forward(NamedTuple):
     run: Callable[[Arrays], Arrays]
     """The outputs in float64, with some inputs changed."""
     base: Arrays
-    eps: float
-    """The precision that it really has."""
 
 
 def finite_difference(trial: Trial, side: int, name: str, position: int, within: float) -> Estimate | None:
     """The gradient at one element of an input, if possible `within` this error; None at a kink, a jump or a pole."""
     if (key := ("finite difference", side, name, position, within)) not in trial.memo:
-        forward = _forward(trial, side)
-        trial.memo[key] = forward and _gradient(forward, name, position, within)
+        loss, trial.memo[key] = _loss(trial, side, name), None
+        if loss and (found := loss.gradient(np.array([position]), GROSS * within)).is_smooth[0]:
+            trial.memo[key] = Estimate(found.value[0], found.bound[0])
+    return trial.memo[key]
+
+
+def _loss(trial: Trial, side: int, name: str) -> Loss | None:
+    if not (forward := _forward(trial, side)):
+        return None
+    plain, run, base = forward
+    if not plain.facts.elementwise and not all(np.isfinite(out).all() for out in base.values()):
+        return None  # an output that stays NaN or inf may still depend on the element
+
+    def outputs(x: Array) -> list[Array]:
+        moved = run({name: x})
+        return [moved[k] if k in moved and moved[k].shape == y.shape else y * np.nan for k, y in base.items()]
+
+    if (key := ("loss", side, name)) not in trial.memo:
+        upstream = [plain.upstream[where] for where in base]
+        trial.memo[key] = Loss(outputs, plain.floats[name], upstream, plain.facts.elementwise)
     return trial.memo[key]
 
 
@@ -94,8 +108,7 @@ def _forward(trial: Trial, side: int) -> _Forward | None:
             is_near(x, base[k], GROSS) or _have_underflowed(trial, k) for k, x in given.items() if k in base
         )
         if base and is_usable and is_same:
-            forward = partial(run, contiguous=contiguous)
-            trial.memo[key] = _Forward(plain, forward, base, _precision(plain, forward, base))
+            trial.memo[key] = _Forward(plain, partial(run, contiguous=contiguous), base)
             break
     return trial.memo[key]
 
@@ -103,90 +116,3 @@ def _forward(trial: Trial, side: int) -> _Forward | None:
 def _have_underflowed(trial: Trial, where: Key) -> bool:
     """Both sides give only zeros, which have no order to keep. float64 shows the function that they mean."""
     return not any(np.any(run.outputs.get(where, 1)) for run in trial.runs)
-
-
-def _precision(trial: Trial, run: Callable[[Arrays], Arrays], base: Arrays) -> float:
-    """A float64 kernel that computes in float32 doesn't notice a change of its inputs that is finer than that."""
-
-    def unmoved(step: float) -> int:
-        moved = run((jitter(trial, step, 1) or {}).get("changed") or {})
-        return sum(int(same_bits(x, base[k]).sum()) for k, x in moved.items() if x.shape == base[k].shape)
-
-    size, stay = sum(x.size for x in base.values()), unmoved(JITTER)
-    return EPS32 if stay and size - stay < (size - unmoved(_STEP)) / 2 else EPS64
-
-
-def _gradient(forward: _Forward, name: str, position: int, within: float) -> Estimate | None:
-    trial, base, x = forward.trial, forward.base, forward.trial.floats[name]
-    if not trial.facts.elementwise and not all(np.isfinite(out).all() for out in base.values()):
-        return None  # an output that stays NaN may depend on the element all the same
-    if not np.isfinite(x.flat[position]) or 0 < abs(x.flat[position]) < 1e-150:
-        return None
-    # A step in proportion to the element suits 1/x near 0; one of ordinary size suits a sum.
-    usual = typical(magnitude(x)) or max(typical(magnitude(other)) for other in trial.floats.values())
-    sizes = dict.fromkeys(s for s in (abs(x.flat[position]), min(usual, 1), 1) if s)
-    parts = []
-    for direction in (1, 1j) if np.iscomplexobj(x) else (1,):
-        towards = np.zeros_like(x)
-        towards.flat[position] = direction
-        found: list[Estimate] = []
-        for size in sizes:
-            if estimate := _slope(forward, name, towards, _STEP * size):
-                found.append(estimate)
-                if estimate.error <= GROSS * within:
-                    break
-            elif not found:
-                return None  # a larger step would only stride over the trouble
-        best = min(found, key=lambda estimate: estimate.error)
-        # Where the function is nearly linear, a long step has less rounding error and no other.
-        long = _slope(forward, name, towards, GROSS * max(sizes)) if best.error > within else None
-        if long and long.error < best.error and abs(long.value - best.value) <= best.error:
-            best = long
-        parts.append(Estimate(best.value * direction, best.error))
-    return Estimate(sum(part.value for part in parts), sum(part.error for part in parts))
-
-
-def _slope(forward: _Forward, name: str, towards: Array, step: float) -> Estimate | None:
-    trial = forward.trial
-
-    def quotient(h: float) -> Estimate | None:
-        x = np.where(towards == 0, trial.floats[name], trial.floats[name] + h * towards)
-        change = _change(forward, forward.run({name: x}))
-        return change and Estimate(change.value / abs(h), change.error / abs(h))
-
-    up, down = ([quotient(sign * step / n) for n in (1, 4)] for sign in (1, -1))
-    sides = [(sign, q[0], q[1]) for sign, q in ((1, up), (-1, down)) if q[0] and q[1]]
-    if not sides:
-        return None
-    # Extrapolate each one-sided quotient to a step of zero. At a kink the two disagree.
-    slopes = [sign * (4 * fine.value - coarse.value) / 3 for sign, coarse, fine in sides]
-    rounding = 2 * max(fine.error for _, _, fine in sides)
-    bend = max(abs(fine.value - coarse.value) for _, coarse, fine in sides)
-    slope, spread = sum(slopes) / len(slopes), abs(slopes[0] - slopes[-1])
-    if abs(slope) + spread <= bend / 4:  # a stationary point: the quotients vanish with the step
-        return Estimate(0, bend + rounding)
-    if max(spread, bend / 16) > VANISHES * abs(slope) + rounding:
-        return None
-    return Estimate(slope, (spread if len(sides) == 2 else bend) + rounding)
-
-
-def _change(forward: _Forward, moved: Arrays) -> Estimate | None:
-    """The change in sum(upstream * out), taken element by element so that unmoved ones add no noise."""
-    base, upstream = forward.base, forward.trial.upstream
-    terms: list[Array] = []
-    total = 0.0
-    for where, before in base.items():
-        after = moved.get(where)
-        if after is None or after.shape != before.shape:
-            return None
-        changed = ~same_bits(after, before)
-        total += np.vdot(upstream[where][changed], after[changed] - before[changed]).real
-        terms.append(np.abs(upstream[where] * before)[changed])
-    sizes = np.concatenate(terms)
-    # An output that didn't move may be independent, or may have lost the step in rounding.
-    if not (forward.trial.facts.elementwise and sizes.size):
-        sizes = np.append(
-            sizes, [np.abs(upstream[where] * out).max(initial=0) for where, out in base.items()]
-        )
-    error = 4 * forward.eps * float(sizes.sum())
-    return Estimate(total, error) if np.isfinite([total, error]).all() else None

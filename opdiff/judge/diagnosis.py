@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opdiff.comparison.measure import pick
 from opdiff.dtypes import Array
 from opdiff.judge import causes, conventions, truth
 from opdiff.judge import interventions as do
@@ -15,7 +16,6 @@ from opdiff.judge.causes.zeros import by_limit
 from opdiff.judge.findings import SIDES, Cause, Difference, Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import ResultPair
-from opdiff.judge.sizes import pick
 from opdiff.judge.thresholds import ACCURATE, MARGIN, MOST, NUDGE, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth

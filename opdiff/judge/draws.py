@@ -22,7 +22,7 @@ from opdiff.judge.trial import Arrays, Trial
 from opdiff.keys import OUT, Key
 from opdiff.ops.facts import evaluate
 from opdiff.sides.calls import FILL_BYTES, Absent, thinned
-from opdiff.sides.worker.numeric import gradient
+from opdiff.sides.worker.numeric import Loss
 from opdiff.text.phrases import say
 
 _FEWEST, _MOST = 128, 512  # draws. Below 60, no difference at all could pass the test.
@@ -174,15 +174,14 @@ def _fit(trial: Trial, side: int, key: Key) -> _Fit | None:
     largest = np.argsort(-magnitude(given), axis=None)[: ENOUGH // 2]  # dropout leaves many zeros
     at = np.union1d(spread(x.size, ENOUGH // 2), largest)
 
-    def forward(values: Array) -> list[Array]:
-        moved = x.copy()
-        moved.flat[at] = values
+    def forward(moved: Array) -> list[Array]:
         (again,) = trial.rerun({key.input: moved}, backward=False, sides=(side,), wide=True, contiguous=True)
         return [again.outputs.get(where, np.full(run.outputs[where].shape, np.nan)) for where in fed]
 
-    if not all(np.allclose(y, run.outputs[k]) for k, y in zip(fed, forward(x.flat[at]), strict=True)):
+    if not all(np.allclose(y, run.outputs[k]) for k, y in zip(fed, forward(x), strict=True)):
         return None  # without backward, it takes a kernel that draws other numbers
-    return _Fit(at, given.flat[at], *gradient(forward, x.flat[at], [trial.upstream[where] for where in fed]))
+    slopes = Loss(forward, x, [trial.upstream[where] for where in fed], is_elementwise=False).gradient(at)
+    return _Fit(at, given.flat[at], slopes.value, slopes.bound)
 
 
 def _against_forward(trial: Trial, key: Key, fits: list[_Fit | None]) -> Difference | None:

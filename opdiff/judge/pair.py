@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import distance
+from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array
 from opdiff.judge.interventions import Intervention, jitter, repeat
-from opdiff.judge.sizes import is_float64, magnitude, pick, spread, typical
+from opdiff.judge.sizes import is_float64, magnitude, spread, typical
 from opdiff.judge.thresholds import ACCURATE, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES
 from opdiff.judge.tolerance import Tolerance
 from opdiff.judge.trial import Trial

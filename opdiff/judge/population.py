@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import same_bits
+from opdiff.comparison.measure import pick, same_bits
 from opdiff.dtypes import Array
 from opdiff.judge.findings import SIDES, Cause, Difference
 from opdiff.judge.pair import ResultPair
-from opdiff.judge.sizes import magnitude, pick, spread, typical
+from opdiff.judge.sizes import magnitude, spread, typical
 from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import ACCURATE, BIAS, ENOUGH, GROSS, MARGIN, ONE_ROUNDING, POPULATION
 from opdiff.judge.tolerance import Tolerance, find_suspects

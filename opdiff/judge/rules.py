@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import distance
+from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array, number_text
 from opdiff.judge import interventions as do
 from opdiff.judge.pair import ResultPair
-from opdiff.judge.sizes import aligned, magnitude, pick
+from opdiff.judge.sizes import aligned, magnitude
 from opdiff.judge.thresholds import MOST, VANISHES
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.text.phrases import say

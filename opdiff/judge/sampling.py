@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.comparison.measure import is_identical
+from opdiff.comparison.measure import is_identical, pick
 from opdiff.dtypes import Array
 from opdiff.judge.pair import ResultPair
-from opdiff.judge.sizes import is_near, pick, spread
+from opdiff.judge.sizes import is_near, spread
 from opdiff.judge.thresholds import SAMPLE
 from opdiff.judge.trial import Trial
 from opdiff.sides.calls import Run

@@ -55,11 +55,6 @@ def is_float64(result: Array) -> bool:
     return 0 < dtypes.eps(result.dtype) < 1e-10
 
 
-def pick(array: Array, at: Array) -> Array:
-    """The elements at these flat positions, without copying a broadcast array."""
-    return array.reshape(-1)[at] if array.flags.c_contiguous else array[np.unravel_index(at, array.shape)]
-
-
 def aligned(x: Array, shape: tuple[int, ...]) -> Array | None:
     """An input as the elements of a result of this shape see it."""
     try:

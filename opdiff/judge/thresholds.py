@@ -2,20 +2,7 @@
 
 from __future__ import annotations
 
-import math
-
 EPS32, EPS64 = 2.0**-23, 2.0**-52
-
-
-def rounding_limit(eps: float, terms: float) -> float:
-    """How many roundings an honest kernel stays within, if it adds up this many terms for one element."""
-    if eps > 0.1:  # 8 bits: one step is a large share of the value already
-        return 1.0
-    if eps > EPS32:  # 16 bits: kernels compute and accumulate in float32, and round a few times at most
-        return 4.0
-    if eps < EPS32:  # special functions are seldom tuned to the last digits of float64
-        return 2.0**16
-    return 24 + math.sqrt(terms) / 2  # rounding errors in a sum grow like a random walk
 
 
 ACCURATE = 2.0

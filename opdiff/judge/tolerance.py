@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import coarser, distance, unlike_bits
+from opdiff.comparison.measure import coarser, distance, pick, rounding_limit, unlike_bits
 from opdiff.dtypes import Array
-from opdiff.judge.sizes import magnitude, pick, smallest, spread, typical
+from opdiff.judge.sizes import magnitude, smallest, spread, typical
 from opdiff.judge.standard import Standard
-from opdiff.judge.thresholds import EPS32, GROSS, VANISHES, rounding_limit
+from opdiff.judge.thresholds import EPS32, GROSS, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.keys import Key
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import distance
+from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array, number_text
 from opdiff.judge.derivatives import Estimate, adjoint, finite_difference, have_one_forward, unread_triangle
 from opdiff.judge.findings import SIDES, Right, who_is_right
 from opdiff.judge.interventions import approach_inf, replace_nan
 from opdiff.judge.pair import ResultPair, Values
-from opdiff.judge.sizes import aligned, is_near, largest, magnitude, pick, smallest
+from opdiff.judge.sizes import aligned, is_near, largest, magnitude, smallest
 from opdiff.judge.thresholds import ENOUGH, EPS32, GROSS, HUGE, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
 from opdiff.keys import OUT

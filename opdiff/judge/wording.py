@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from opdiff.comparison.measure import same_bits
+from opdiff.comparison.measure import pick, same_bits
 from opdiff.dtypes import number_text
 from opdiff.judge.diagnosis import Diagnosis
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.rules import Rule
 from opdiff.judge.sampling import Extent
-from opdiff.judge.sizes import pick
 from opdiff.text.phrases import say
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import distance, same_bits
+from opdiff.comparison.measure import distance, pick, same_bits
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
@@ -13,7 +13,7 @@ from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import SIDES
 from opdiff.judge.interventions import Intervention
 from opdiff.judge.observations import Observations
-from opdiff.judge.sizes import largest, pick
+from opdiff.judge.sizes import largest
 from opdiff.judge.thresholds import EPS32, GROSS, LARGE
 from opdiff.text.phrases import say
 

@@ -16,10 +16,12 @@ from opdiff.dtypes import Array
 from opdiff.keys import OUT, Key
 from opdiff.sides.calls import Absent, Call
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker import numeric
 from opdiff.sides.worker.adapter import Function
+from opdiff.sides.worker.numeric import Loss
 
 Values = dict[Key, Packed | Absent]
+
+_MOST = 10_000  # elements of an input that the function is not elementwise in. Each costs 4 to 16 calls.
 
 
 class Attempts(Protocol):
@@ -56,11 +58,13 @@ def numerically(runner: Attempts, call: Call, function: Function) -> Values:
         if x.dtype in ("float16", "bfloat16"):
             values[where] = Absent("no-kernel", "finite differences need a forward in float32 or float64")
             continue
-        try:
-            values[where] = Packed.of(np.stack(numeric.gradient(partial(outputs, name), x.bits, upstream)))
-        except numeric.TooMany:
-            reason = f"{name} has more than the {numeric.MOST:,} elements that finite differences can cover"
+        loss = Loss(partial(outputs, name), x.bits, upstream)
+        if x.bits.size > _MOST and not loss.is_elementwise:
+            reason = f"{name} has more than the {_MOST:,} elements that finite differences can cover"
             values[where] = Absent("refused", reason)
+        else:
+            slope, bound, _ = loss.gradient(np.arange(x.bits.size))
+            values[where] = Packed.of(np.stack([slope, bound]).reshape(2, *x.bits.shape))
     return values
 
 
