@@ -33,7 +33,7 @@ from opdiff.sides.calls import Run
 
 ROOT = Path(__file__).parents[1]
 MOST_ELEMENTS = 70_000
-RULE_TYPES = ("bool", "Array", "Support | None", "Truth | None", "Diagnosis | None")
+RULE_TYPES = ("bool", "Array", "Evidence", "Truth | None", "Diagnosis | None")
 """A function that returns one of these is a rule. Of the arrays, only the masks count."""
 
 

@@ -36,7 +36,7 @@ def shared_error(pair: ResultPair) -> Difference | None:
                 pair.sensitivity, wrong = 0.0, suspected
         if wrong.any():
             shared = known.only(wrong)
-            text = say("Both sides are wrong alike. {evidence}", evidence=truth.quote(pair, shared))
+            text = say("Both sides have the same error. {evidence}", evidence=truth.quote(pair, shared))
             values = shared.whole(pair)
             found = Difference(pair.key, "shared-error", "neither", text, count=shared.rows.size)
             return replace(found, mask=np.asarray(~np.ma.getmaskarray(values)), truth=values)

@@ -56,7 +56,9 @@ def as_documented(pair: ResultPair, mask: Array, cause: Cause) -> tuple[list[boo
         if any(good):
             side = trial.names[good.index(False)]
             return good, say(
-                "{side} doesn't give what it documents. {convention}", side=side, convention=convention.text
+                "The result of {side} does not follow its documentation. {convention}",
+                side=side,
+                convention=convention.text,
             )
     return None
 

@@ -44,7 +44,7 @@ def diagnose(pair: ResultPair, faults: Array, forward: list[Difference]) -> list
 def last_bits(pair: ResultPair, rows: Array) -> Iterator[Diagnosis]:
     """Elements that miss a fixed standard, though no fault sets them apart."""
     if (rounding := rows & (pair.gap > 0)).any():
-        text = say("These elements miss the standard that was asked for, but differ by rounding only.")
+        text = say("These elements fail the requested tolerance, but differ by rounding only.")
         yield Diagnosis(rounding, "rounding", "both", (text,))
     if (zeros := rows & ~rounding).any():
         text = say("These elements differ only in the sign of a zero, which a later division would show.")
@@ -90,9 +90,8 @@ def _diagnose(seen: Observations) -> Diagnosis:
     is_its_own = found.cause in ("precision-loss", "dtype-kernel") and pair.can_widen and pair.tolerance.mixes
     if is_fed and not is_its_own:
         return replace(found, follows=origin.where, right=right)
-    return (
-        replace(found, right=right) if found.cause == "hidden-constant" else found
-    )  # one constant in both passes
+    # One constant may act in both passes.
+    return replace(found, right=right) if found.cause == "hidden-constant" else found
 
 
 def _inherited(seen: Observations, is_fed: bool) -> Diagnosis | None:
@@ -163,52 +162,54 @@ def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
         yield say("The evidence fits more than one cause: {causes}.", causes=", ".join(rivals))
     if seen.erratic_side is not None:
         yield say(
-            "On the same inputs, {side} gives other values each time: they are random, or read from outside its tensors.",
+            "{side} gives different values on each run with the same inputs. They are random, or are read from outside its tensors.",
             side=pair.trial.names[seen.erratic_side],
         )
         return
     if is_pole(seen):
         yield say(
-            "Right beside these inputs the sides agree, but the gradient grows without bound: it has no true value at the point itself."
+            "Very close to these inputs the sides agree, but the gradient grows without limit, so it has no true value at this point."
         )
         return
     if seen.is_singular:
         yield say(
-            "The call is singular at these inputs: the least change of them changes both results wholly, and a little further off the sides agree."
+            "The call is singular at these inputs: the smallest change of the inputs changes both results completely, and a little further away the sides agree."
         )
         return
     if seen.float64_cures and pair.trial.recorded:
-        yield say("Rounding doesn't account for an error of this size or shape.")
+        yield say("Rounding does not explain an error of this size or pattern.")
     tried = {
         say("float64"): pair.wide if pair.can_widen else None,
         say("contiguous inputs"): seen.after(do.make_contiguous),
         say("numbers in place of NaN"): seen.after(do.replace_nan),
         say("numbers in place of inf"): seen.after(do.replace_inf),
-        say("nudged inputs"): seen.after(do.nudge, max(NUDGE, MARGIN * pair.tolerance.eps), 0),
+        say("slightly changed inputs"): seen.after(do.nudge, max(NUDGE, MARGIN * pair.tolerance.eps), 0),
         say("moderate magnitudes"): seen.after(do.moderate, "both"),
         say("other inputs"): seen.after(do.redraw),
     }
     for change, values in tried.items():
         if values:
             yield say(
-                "With {change}, the gap at {element} goes from {before} to {after} times what rounding explains.",
+                "With {change}, the difference at {element} goes from {before} to {after} times the rounding tolerance.",
                 change=change,
                 element=pair.element(seen.witness),
                 before=f"{pair.excess(pair.values)[seen.witness]:.2g}",
                 after=f"{pair.excess(values)[seen.witness]:.2g}",
             )
     if pair.wide is None:
-        yield say("A side has no float64 kernel for this call, so rounding and formulas can't be told apart.")
+        yield say(
+            "One side has no float64 kernel for this call, so a rounding error cannot be told from a wrong formula."
+        )
 
 
 def _stood_in(trial: Trial, gives_the_same: bool) -> str:
     side = " / ".join(trial.names[side] for side in trial.recorded)
     if gives_the_same:
         return say(
-            "{side} was recorded, so the experiments ran on a stand-in, which gives the same values here in float64.",
+            "{side} was recorded, so the experiments ran on a substitute that gives the same values in float64.",
             side=side,
         )
     return say(
-        "{side} was recorded, so a stand-in made its runs in float64, and these experiments were impossible: a repeat on other memory; contiguous, rescaled, nudged or thinned inputs; numbers for NaN and inf; rounded scalars.",
+        "{side} was recorded, so a substitute made its float64 runs. It could not be run again with other memory, layouts, input values or scalars.",
         side=side,
     )

@@ -44,7 +44,7 @@ def contrast(a: Array, b: Array, names: tuple[str, str], scale: float = 0.0) -> 
         found.append(_moments(x[..., columns], names))
     elif any(_differs((_with_next(surely), _with_next(maybe))) is not None for surely, maybe in answers):
         text = say(
-            "Each element alone is distributed alike for {side} and {other}, but neighbours depend on each other differently.",
+            "Each single element has the same distribution in {side} and {other}, but the dependence between neighbouring elements differs.",
             side=names[0],
             other=names[1],
         )

@@ -36,10 +36,7 @@ def judge_draws(trial: Trial, shapes: Judgement) -> Judgement:
         return shapes
     size = max(x.size for x in (*trial.inputs.values(), *trial.runs[0].outputs.values()))
     count = max(_FEWEST, min(_MOST, _BUDGET // size))
-    is_comparable = trial.facts.same_distribution
-    if callable(is_comparable):
-        is_comparable = evaluate(is_comparable, trial.arguments(trial.inputs))
-    samples = _draws(trial, count) if is_comparable else [{}, {}]
+    samples = _draws(trial, count) if trial.holds(trial.facts.same_distribution) else [{}, {}]
     compared = [key for key in drawn if all(key in sample for sample in samples)]
     found = [d for key in compared if key.is_output and (d := _output(trial, key, samples))]
     origin, derived = found[0].where if found else None, []
@@ -133,7 +130,9 @@ def _gradient(trial: Trial, key: Key, samples: list[Arrays]) -> Difference | Non
     scale = max((typical(magnitude(g)) for g in trial.upstream.values()), default=0.0)
     if not (evidence := contrast(samples[0][key], samples[1][key], trial.names, scale)):
         return None
-    summary = say("The outputs have one distribution, and their gradients don't. {text}", text=evidence[0])
+    summary = say(
+        "The outputs have the same distribution, but their gradients do not. {text}", text=evidence[0]
+    )
     return Difference(key, _cause(trial, "gradient-formula"), "undecided", summary, tuple(evidence[1:]))
 
 
@@ -191,7 +190,7 @@ def _against_forward(trial: Trial, key: Key, fits: list[_Fit | None]) -> Differe
             continue
         i, names = fit.excess.argmax(), {"side": trial.names[side], "other": trial.names[1 - side]}
         summary = say(
-            "Under a fixed seed, the gradient of {side} is not the derivative of its own forward. That of {other} is.",
+            "With a fixed seed, the gradient of {other} is the derivative of its own output, but the gradient of {side} is not.",
             **names,
         )
         evidence = say(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from opdiff.judge.sizes import is_near
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.judge.truth import defined
 from opdiff.keys import OUT, Key
-from opdiff.ops.facts import evaluate
 from opdiff.sides.calls import FILL_BYTES, Failure, Run
 from opdiff.text.phrases import say
 
@@ -41,71 +39,59 @@ def _one_side_raises(trial: Trial, side: int, diagnose: bool) -> Difference:
     assert failure is not None
     names = {"side": trial.names[side], "other": trial.names[1 - side], "message": failure.message}
     summary = say("{other} computes a result, and {side} raises {message}", **names)
-    for right, evidence in _weigh_refusal(trial, side, names) if diagnose else ():
-        return Difference(OUT, "raises", right, summary, (evidence,))
+    if diagnose and (found := _weigh_refusal(trial, side, names)):
+        return Difference(OUT, "raises", found[0], summary, found[1:])
     return Difference(OUT, "raises", "undecided", summary)
 
 
-def _weigh_refusal(trial: Trial, side: int, names: dict[str, str]) -> Iterator[tuple[Right, str]]:
+def _weigh_refusal(trial: Trial, side: int, names: dict[str, str]) -> tuple[Right, str] | None:
     other, outputs = 1 - side, trial.runs[1 - side].outputs
 
     def again(side: int, changed: Arrays | None = None, **options: Any) -> Run:
         return trial.rerun(changed, backward=False, sides=(side,), **options)[0]
 
-    dirtied = again(other, fill_byte=FILL_BYTES[1])
-    has_died = dirtied.failure is not None and dirtied.failure.kind == "crash"
-    if not trial.facts.random and (
-        has_died or not all(is_near(x, outputs[k]) for k, x in dirtied.outputs.items() if k in outputs)
-    ):
-        yield (
-            SIDES[side],
-            say("The result of {other} changes with what the memory held before: it is garbage.", **names),
-        )
+    refilled = again(other, fill_byte=FILL_BYTES[1])
+    has_died = refilled.failure is not None and refilled.failure.kind == "crash"
+    is_stable = all(is_near(x, outputs[k]) for k, x in refilled.outputs.items() if k in outputs)
+    if not trial.facts.random and (has_died or not is_stable):
+        text = say("The result of {other} is garbage: it depends on what the memory held before.", **names)
+        return SIDES[side], text
     if excuse := conventions.excuse(trial, "raises"):
-        yield "both", excuse
+        return "both", excuse
     expected = defined(trial, trial.facts.definition)
     if not all(key in outputs and is_near(outputs[Key(key)], x) for key, x in expected.items()):
-        return
-    documented = trial.facts.documented
-    if side not in trial.twins and (
-        evaluate(documented, trial.arguments(trial.inputs)) if callable(documented) else documented
-    ):
-        yield SIDES[other], say("The documentation of {side} allows this form of the call.", **names)
-    if expected and names["message"].startswith("SystemError"):
-        yield (
-            SIDES[other],
-            say(
-                "That is an internal error and no refusal, and the result of {other} is what the definition gives.",
-                **names,
-            ),
-        )
-    if trial.is_strided and not again(side, contiguous=True).failure:
-        yield SIDES[other], say("{side} accepts the same values in contiguous tensors.", **names)
+        return None
     filled = {name: np.ones([n or 1 for n in x.shape]) for name, x in trial.inputs.items() if not x.size}
-    if filled and expected and not again(side, filled).failure:
-        yield (
-            SIDES[other],
-            say(
-                "{side} accepts the call once no tensor is empty, and the result of {other} is what the definition gives.",
-                **names,
-            ),
-        )
     is_mixed = trial.facts.elementwise and len({x.dtype for x in trial.inputs.values()}) > 1
-    if is_mixed and "Type promotion only support" in names["message"]:
-        yield "both", say("{side} documents which dtypes it promotes, and these are not among them.", **names)
+    if side not in trial.twins and trial.holds(trial.facts.documented):
+        text = say("The documentation of {side} allows this form of the call.", **names)
+    elif expected and names["message"].startswith("SystemError"):
+        text = say(
+            "That is an internal error, not a deliberate refusal, and the result of {other} matches the definition.",
+            **names,
+        )
+    elif trial.is_strided and not again(side, contiguous=True).failure:
+        text = say("{side} accepts the same values in contiguous tensors.", **names)
+    elif filled and expected and not again(side, filled).failure:
+        text = say(
+            "{side} accepts the call when no tensor is empty, and the result of {other} matches the definition.",
+            **names,
+        )
+    elif is_mixed and "Type promotion only support" in names["message"]:
+        return "both", say(
+            "{side} documents which dtypes it promotes, and these are not among them.", **names
+        )
+    else:
+        return None
+    return SIDES[other], text
 
 
 def describe_failure(side: str, failure: Failure) -> str:
-    facts = {"side": side, "phase": failure.phase, "message": failure.message}
+    facts = {"side": side, "phase": failure.phase, "message": failure.message, "signal": failure.signal}
     match failure.kind:
         case "crash":
-            last_words = f" {failure.message}" if failure.message else ""
-            return say(
-                "{side} died in {phase} ({signal}).{output}",
-                **facts,
-                signal=failure.signal,
-                output=last_words,
-            )
+            output = f" {failure.message}" if failure.message else ""
+            return say("{side} died in {phase} ({signal}).{output}", **facts, output=output)
         case "timeout":
             return say("{side} hung in {phase}: {message}.", **facts)
         case "too-large":

@@ -154,14 +154,12 @@ def nudge(trial: Trial, step: float, direction: int, only: str | None = None) ->
 def leave_point(trial: Trial, step: float) -> Change:
     """The least move off every special value: up from zero, and otherwise towards it."""
     rng = np.random.default_rng(0)
-    return _each(
-        trial,
-        lambda x: (
-            x
-            + np.where(x == 0, BESIDE_ZERO, -step * np.where(np.isfinite(x), x, 0))
-            * rng.uniform(1, 2, x.shape)
-        ),
-    )
+
+    def moved(x: Array) -> Array:
+        change = np.where(x == 0, BESIDE_ZERO, -step * np.where(np.isfinite(x), x, 0))
+        return x + change * rng.uniform(1, 2, x.shape)
+
+    return _each(trial, moved)
 
 
 def moderate(trial: Trial, which: str, way: float = 1.0, factor: float = 1.0) -> Change:

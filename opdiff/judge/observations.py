@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
-from opdiff.judge.findings import SIDES, Difference
+from opdiff.judge.findings import SIDES, Difference, Right
 from opdiff.judge.interventions import Intervention
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude
@@ -36,6 +37,22 @@ _BISECTIONS, _NEIGHBOURS = 9, 16
 _OTHER_SIZE = 0.63  # a factor that changes every digit, and keeps nearly every domain
 
 
+@dataclass(frozen=True)
+class Support:
+    """The evidence for a cause, where it also says what the result must be."""
+
+    evidence: str
+    right: Right | None = None
+    """With None, the true values decide."""
+    remarks: tuple[str, ...] = ()
+    truth: Truth | None = None
+    """The true values, if they had to be computed for this cause."""
+
+
+Evidence = Support | str | None
+"""What the test for a cause returns: usually one sentence, or None if the cause doesn't hold."""
+
+
 @dataclass
 class Observations:
     pair: ResultPair
@@ -47,7 +64,12 @@ class Observations:
     def most(self, holds: Array) -> bool:
         return bool(np.mean(holds[self.mask]) >= MOST)
 
-    # Where the difference lives
+    def only_side(self, holds: Iterable[Array]) -> int | None:
+        """The side for which this holds at most rows, if there is exactly one."""
+        first, second = map(self.most, holds)
+        return None if first == second else int(second)
+
+    # In which precision the difference shows
 
     @cached_property
     def float64_cures(self) -> bool:
@@ -78,10 +100,10 @@ class Observations:
             return None
         gap = distance(*wide)
         near = np.where(np.isfinite(gap), gap / MARGIN**2, VANISHES * magnitude(*narrow))
-        stays = [
-            self.most((gap > 0) & (np.maximum(*(distance(own, x) for x in narrow)) <= near)) for own in wide
-        ]
-        return stays.index(False) if stays[0] != stays[1] and not self.resizing_cures(do.redraw) else None
+        stays = self.only_side(
+            (gap > 0) & (np.maximum(*(distance(own, x) for x in narrow)) <= near) for own in wide
+        )
+        return None if stays is None or self.resizing_cures(do.redraw) else 1 - stays
 
     @cached_property
     def in_float64(self) -> bool:
@@ -134,10 +156,7 @@ class Observations:
         if after is None:
             return None
         gap = np.nan_to_num(distance(*self.before))
-        stays = [
-            self.most(distance(new, old) <= gap / MARGIN) for new, old in zip(after, self.before, strict=True)
-        ]
-        return stays.index(True) if stays[0] != stays[1] else None
+        return self.only_side(distance(after[side], self.before[side]) <= gap / MARGIN for side in (0, 1))
 
     def changes(self, side: int, intervention: Intervention) -> bool:
         """Whether any element of this side moves by a good part of the gap, in the call's own dtype."""
@@ -229,9 +248,7 @@ class Observations:
             return np.inf
         error = float(self.pair.relative_gap(values)[self.witness])
         is_zero = not self.pair.tolerance.mixes and not magnitude(*values)[self.witness]
-        return (
-            max(error, 1.0) if is_zero and error else error
-        )  # however near the smallest number the other is
+        return max(error, 1.0) if is_zero and error else error  # a 0 has no correct digit
 
     @cached_property
     def changes_sign(self) -> bool:

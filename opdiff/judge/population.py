@@ -147,7 +147,7 @@ def _tell_bias(errors: Errors, side: str, eps: float) -> str:
     if abs(signed) > ACCURATE * abs(outward):
         way, share = say("too high") if signed > 0 else say("too low"), signed
     else:
-        way, share = say("too large in size") if outward > 0 else say("too small in size"), outward
+        way, share = say("too large in magnitude") if outward > 0 else say("too small in magnitude"), outward
     return say(
         "On average the results of {side} are {share}% {way}. Rounding has no such bias.",
         side=side,

@@ -26,11 +26,11 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
     faults, note = _beyond_conditioning(pair, apart) if apart.any() else (apart, None)
     if _is_ill_conditioned(pair):
         text = say(
-            "The problem is too ill-conditioned to compare: one rounding of the inputs changes {where} wholly, and the sides have no digit of it in common.",
+            "The problem is too ill-conditioned to compare: one rounding of the inputs changes {where} completely, and the sides share no digit of it.",
             where=pair.key,
         )
         return pair.no_rows, Note(pair.key, "ill-conditioned", text)
-    avoidable = _avoidable(pair) & ~faults
+    avoidable = _avoidable(pair, faults) & ~faults
     return faults | pair.stands_alone, None if avoidable.any() else note
 
 
@@ -63,7 +63,7 @@ def _errors_nearby(pair: ResultPair, true: Array) -> Array:
     return np.sort([np.max(errors, axis=0) for errors in found], axis=0)
 
 
-def _avoidable(pair: ResultPair) -> Array:
+def _avoidable(pair: ResultPair, faults: Array) -> Array:
     """Where one side loses digits that the other keeps. Conditioning then excuses no more than the better one loses.
 
     Left out are the sums that pass near 0 by chance, and those whose true value is noise itself.
@@ -75,12 +75,15 @@ def _avoidable(pair: ResultPair) -> Array:
     rows &= pair.given & np.isfinite(pair.gap)
     if not (pair.can_widen and rows.any()) or pair.wide is None:
         return pair.no_rows
+    true = pair.wide[1]
     # Around a true 0 there are no digits to keep, so the error must be large beside the inputs.
     is_large = pair.key.is_output and pair.gap > tolerance.allowed(np.asarray(largest(tolerance.inputs)))
     rows &= pair.agree_in_float64 & (is_large | (magnitude(*pair.wide) > VANISHES**2 * pair.gap))
-    if not rows.any():
-        return rows
-    better, worse = _errors_nearby(pair, true := pair.wide[1])
+    # A row that is a fault already is worth six more runs only if one side leads on these very inputs.
+    better, worse = np.sort([distance(own, true) for own in pair.values], axis=0)
+    if not (rows & (~faults | (better <= tolerance.lead * worse))).any():
+        return pair.no_rows
+    better, worse = _errors_nearby(pair, true)
     rows &= (better <= tolerance.lead * worse) & (better * MARGIN < pair.gap)
     rows &= ~_is_leftover(
         pair, true, np.minimum(VANISHES * smallest(tolerance.inputs), tolerance.allowed(terms))
@@ -264,7 +267,7 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         are_alike = are_alike or _are_equally_noisy(pair, lost)
     if are_alike:
         text = say(
-            "Both sides lose digits in {count} of the elements, and alike: up to {a} and {b} times what rounding explains.",
+            "Both sides lose a similar number of digits in {count} of the elements: up to {a} and {b} times the rounding tolerance.",
             count=int(lost.sum()),
             a=f"{better:.3g}",
             b=f"{worse:.3g}",
@@ -280,8 +283,7 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
     if (is_damning and not is_half_gradient) or not (lost := lost & small).any():
         return pair.no_rows, None
     text = say(
-        "In {count} of the small elements the sides have few digits in common, but differ by at most {gap}: "
-        "less than the rounding of the largest.",
+        "In {count} of the small elements the sides share few digits, but they differ by at most {gap}, which is less than the rounding error of the largest element.",
         count=int(lost.sum()),
         gap=f"{pair.gap[lost].max():.2g}",
     )

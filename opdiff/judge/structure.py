@@ -59,11 +59,12 @@ def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Di
     if (known := truth.from_forward(pair, pair.given, side)) is None:
         return found
     if (np.abs(known.values) <= known.bound).all() and not gradient.any():
-        zero = say("Finite differences are zero too: the output doesn't move with this input.")
+        zero = say("Finite differences are zero too: the output does not change with this input.")
         elsewhere = [pair.each(redraw, sign)[side] for sign in (1, -1)]
         if any(x is not None and largest([x]) for x in elsewhere):
             zero = say(
-                "The gradient is zero only at these inputs: on others, that of {side} is not.", side=name
+                "The gradient is zero only at these inputs. On other inputs, {side} gives a gradient that is not zero.",
+                side=name,
             )
         elif found.cause == "missing-gradient" and not found.refused:  # which is one way to say zero
             return replace(found, right="both", evidence=(zero,))
@@ -94,7 +95,7 @@ def no_gradient(trial: Trial, key: Key) -> Note | None:
     for name, run in zip(trial.names, trial.runs, strict=True):
         if isinstance(absent := run.get(key), Absent) and absent.kind != "none":
             text = say(
-                "Neither side computes this gradient; asked for it, {side} raises {message}",
+                "Neither side computes this gradient. When it is requested, {side} raises {message}",
                 side=name,
                 message=absent.message,
             )

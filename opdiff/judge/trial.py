@@ -10,7 +10,7 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.thresholds import LARGE_TENSOR
-from opdiff.ops.facts import Facts
+from opdiff.ops.facts import Facts, Formula, evaluate
 from opdiff.sides.calls import FILL_BYTES, Failure, Run
 
 Arrays = dict[str, Array]
@@ -85,6 +85,10 @@ class Trial:
     def is_large(self) -> bool:
         """Whether every further run is felt."""
         return any(x.size > LARGE_TENSOR for x in (*self.inputs.values(), *self.runs[1].outputs.values()))
+
+    def holds(self, fact: bool | Formula) -> bool:
+        """A fact of the table, which may depend on the call's arguments."""
+        return bool(evaluate(fact, self.arguments(self.inputs)) if callable(fact) else fact)
 
     def rerun(
         self,

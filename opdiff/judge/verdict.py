@@ -12,7 +12,6 @@ from opdiff.judge.findings import Agreement, Judgement, Note, Verdict
 from opdiff.judge.results import ResultChecker
 from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Trial
-from opdiff.ops.facts import evaluate
 from opdiff.text.phrases import say
 
 _UNCOMPARED: tuple[Verdict, ...] = ("no-kernel", "ill-conditioned")
@@ -20,10 +19,8 @@ _UNCOMPARED: tuple[Verdict, ...] = ("no-kernel", "ill-conditioned")
 
 
 def judge(trial: Trial, standard: Standard) -> Judgement:
-    with (
-        np.errstate(all="ignore"),
-        warnings.catch_warnings(),
-    ):  # experiments meet NaN and empty arrays on purpose
+    # Experiments meet NaN and empty arrays on purpose.
+    with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             return judge_failure(trial, standard.diagnose) or _judge_results(trial, standard)
@@ -32,8 +29,7 @@ def judge(trial: Trial, standard: Standard) -> Judgement:
 
 
 def _judge_results(trial: Trial, standard: Standard) -> Judgement:
-    random = trial.facts.random
-    is_random = bool(evaluate(random, trial.arguments(trial.inputs)) if callable(random) else random)
+    is_random = trial.holds(trial.facts.random)
     found = ResultChecker(trial, standard)
     found.check_all(values=not is_random)
 
@@ -52,7 +48,7 @@ def _judge_results(trial: Trial, standard: Standard) -> Judgement:
     if not found.checked:
         return conclude("no-twin", say("Neither side returns a tensor or a number, so nothing was compared."))
     if is_random:
-        return conclude("random", say("The values are random or left unset. Shapes and dtypes agree."))
+        return conclude("random", say("The values are random or uninitialised. Shapes and dtypes agree."))
     agreement = max(found.agreements, key=get_args(Agreement).index)
     arrays = {key: x for key in found.checked if (x := trial.runs[0].array(key)) is not None}
     all_nan = [key for key, x in arrays.items() if x.size and np.isnan(x.flat[0]) and np.isnan(x).all()]

@@ -53,7 +53,7 @@ def test_the_test_for_a_shared_error_expects_the_truth():
     result = opdiff.check(line, "torch", "torch", audit=True)
     assert findings(result) == [("grad:x", "shared-error", "neither")]
     assert 'expected = np.array([0.5], "float32")' in result.to_test()
-    assert str(result).count("wrong alike") == 1
+    assert str(result).count("the same error") == 1
 
 
 def test_conditioning_excuses_a_shared_error_only_if_nearby_inputs_give_it():

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from opdiff.judge.causes import constants, conversion, formulas, kinks, memory, nonfinite, precision, zeros
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import Cause
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 
-Predicate = Callable[[Observations], Support | None]
-
-PREDICATES: dict[Cause, Predicate] = {
+PREDICATES: dict[Cause, Callable[[Observations], Evidence]] = {
     "unset-memory": memory.unset_memory,
     "layout": memory.layout,
     "signed-zero": zeros.signed_zero,
@@ -49,7 +46,7 @@ IMPLIES: dict[Cause, tuple[Cause, ...]] = {
 
 def supported(seen: Observations) -> dict[Cause, Support]:
     """The causes that hold and that no other one implies. More than one are rivals."""
-    holds: dict[Cause, Support | None] = {}
+    holds: dict[Cause, Evidence] = {}
 
     def is_settled(cause: Cause) -> bool:
         """Whether this cause holds, or one that implies it. The vaguer one's experiments are then spared."""
@@ -61,4 +58,4 @@ def supported(seen: Observations) -> dict[Cause, Support]:
 
     for cause in PREDICATES:
         is_settled(cause)
-    return {cause: support for cause in sorted(holds) if (support := holds[cause])}
+    return {cause: Support(x) if isinstance(x, str) else x for cause in sorted(holds) if (x := holds[cause])}

@@ -7,16 +7,15 @@ import numpy as np
 from opdiff.comparison.measure import distance
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import SIDES
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations
 from opdiff.judge.pair import Values
 from opdiff.judge.sizes import magnitude
 from opdiff.judge.thresholds import GROSS, LARGE, MARGIN, VANISHES
 from opdiff.text.phrases import say
 
 
-def masked_output(seen: Observations) -> Support | None:
+def masked_output(seen: Observations) -> Evidence:
     pair, trial = seen.pair, seen.pair.trial
     zeroed = [side for side in (0, 1) if not seen.before[side][seen.mask].any()]
     if pair.key.is_gradient or not zeroed or trial.facts.elementwise or not seen.float64_keeps:
@@ -29,14 +28,13 @@ def masked_output(seen: Observations) -> Support | None:
             return None
         if len(trial.floats) == len(trial.inputs) and not after[side].any():
             return None  # all zeros, and nothing that could have selected them
-    evidence = say(
-        "With other values in the floating inputs, {side} still gives exactly 0 at these positions: an index, a mask or an argument selects them.",
+    return say(
+        "With other values in the floating-point inputs, {side} still gives exactly 0 at these positions, so an index, a mask or an argument selects them.",
         side=trial.names[side],
     )
-    return Support(evidence)
 
 
-def hidden_constant(seen: Observations) -> Support | None:
+def hidden_constant(seen: Observations) -> Evidence:
     if not seen.pair.tolerance.eps and (found := _absolute_tolerance(seen)):
         return found
     if seen.is_at_a_point:
@@ -49,7 +47,7 @@ def _is_true(seen: Observations, side: int) -> bool:
     return seen.truth is not None and truth.weigh(seen.pair, seen.truth, seen.before) == SIDES[side]
 
 
-def _clamp(seen: Observations) -> Support | None:
+def _clamp(seen: Observations) -> Evidence:
     """Beyond some size, one side stops following its inputs."""
     grown = seen.pair.tolerance.eps and seen.after(do.rescale, 1 + GROSS)
     if not grown or seen.cures(do.rescale, 1 + GROSS):
@@ -67,23 +65,18 @@ def _clamp(seen: Observations) -> Support | None:
         if _is_true(seen, side):
             continue
         if seen.most(distance(lowered[side], own) > GROSS * magnitude(own)):  # or it never followed them
-            evidence = say(
-                "When the inputs grow by 6%, {side} stays where it is. With the large inputs made moderate, the sides agree: {side} clamps.",
+            return say(
+                "{side} clamps: its result does not change when the inputs grow by 6%, and the sides agree once the large inputs are reduced.",
                 side=name,
             )
-            return Support(evidence)
     return None
 
 
-def adds_constant(seen: Observations) -> Support | None:
+def adds_constant(seen: Observations) -> Evidence:
     """A constant that is added matters more as the inputs shrink, in step with them or with their squares."""
 
     def relative_gap(values: Values | None) -> float:
-        return (
-            np.nan
-            if values is None
-            else float(np.median((distance(*values) / magnitude(*values))[seen.mask]))
-        )
+        return float(np.median((distance(*values) / magnitude(*values))[seen.mask])) if values else np.nan
 
     if not seen.pair.tolerance.eps or not 0 < (here := relative_gap(seen.before)) < GROSS:
         return None
@@ -95,24 +88,21 @@ def adds_constant(seen: Observations) -> Support | None:
     ]
     if not any(np.allclose(powers, power, atol=2 * GROSS) for power in (1, 2)):
         return None
-    return Support(
-        say(
-            "The relative difference grows as the inputs are scaled down, and fades in step as they are scaled up: a side adds a constant."
-        )
+    return say(
+        "One side adds a constant: the relative error grows as the inputs shrink, and shrinks as they grow."
     )
 
 
-def _threshold(seen: Observations) -> Support | None:
+def _threshold(seen: Observations) -> Evidence:
     """The sides part in a whole neighbourhood of 0 or 1, and not through rounding."""
     if seen.moderation not in ("tiny", "edges") or seen.changes_sign:
         return None
-    evidence = say(
-        "The difference survives a tiny nudge, and vanishes once the inputs near 0 or 1 are moved well away: a side has an epsilon or a threshold there."
+    return say(
+        "One side has an epsilon or a threshold near 0 or 1: the difference remains after a tiny change of the inputs, and disappears when they move well away from 0 and 1."
     )
-    return Support(evidence)
 
 
-def has_a_scale(seen: Observations) -> Support | None:
+def has_a_scale(seen: Observations) -> Evidence:
     """One side shows that the function has no scale of its own, and the other agrees only at other sizes.
 
     A slight difference won't do: two ways to compute gelu also meet as it nears relu.
@@ -131,7 +121,7 @@ def has_a_scale(seen: Observations) -> Support | None:
     return None
 
 
-def _absolute_tolerance(seen: Observations) -> Support | None:
+def _absolute_tolerance(seen: Observations) -> Evidence:
     """A comparison of close numbers. A power of two keeps ties, so only a constant can make it matter."""
     factor = VANISHES**-4
     up, down = seen.after(do.rescale, factor), seen.after(do.rescale, VANISHES)
@@ -141,12 +131,11 @@ def _absolute_tolerance(seen: Observations) -> Support | None:
     return _merely_scales(seen, side, factor) if seen.most(down[side] == up[side]) else None
 
 
-def _merely_scales(seen: Observations, side: int, factor: float) -> Support | None:
+def _merely_scales(seen: Observations, side: int, factor: float) -> Evidence:
     if _is_true(seen, 1 - side):
         return None
-    evidence = say(
-        "With all inputs multiplied by {factor} the sides agree, and the result of {side} merely scales: the other side has a fixed threshold.",
+    return say(
+        "With all inputs multiplied by {factor}, the sides agree and the result of {side} only scales, so the other side has a fixed threshold.",
         factor=f"{factor:g}",
         side=seen.pair.trial.names[side],
     )
-    return Support(evidence)

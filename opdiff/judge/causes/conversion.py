@@ -7,15 +7,14 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.judge import interventions as do
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import SIDES
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import magnitude
 from opdiff.judge.thresholds import GROSS, MARGIN
 from opdiff.text.phrases import say
 
 
-def conversion(seen: Observations) -> Support | None:
+def conversion(seen: Observations) -> Evidence:
     return _scalars(seen) or _integers(seen) or _raw_bits(seen) or _wrapped(seen) or _wraps_on_the_way(seen)
 
 
@@ -25,22 +24,21 @@ def side_that_casts_scalars(seen: Observations, dtype: str) -> int | None:
     after = pair.both(do.cast_scalars, dtype)
     if after is None or not seen.most(pair.cured(pair.values, after)):
         return None
-    stays = [seen.most(distance(new, old) == 0) for new, old in zip(after, pair.values, strict=True)]
-    return stays.index(True) if stays[0] != stays[1] else None
+    return seen.only_side(distance(after[side], pair.values[side]) == 0 for side in (0, 1))
 
 
 def _input_dtypes(seen: Observations) -> list[str]:
     return list(dict.fromkeys(dtypes.name_of(x.dtype) for x in seen.pair.trial.inputs.values()))
 
 
-def _scalars(seen: Observations) -> Support | None:
+def _scalars(seen: Observations) -> Evidence:
     """Cast to a tensor's dtype, or to a float where that costs more than the last digits of a floating result."""
     pair, trial = seen.pair, seen.pair.trial
     is_gross = not (trial.floats and pair.tolerance.eps) or seen.most(pair.relative_gap(pair.values) > GROSS)
     for dtype in dict.fromkeys(_input_dtypes(seen) + (["float64", "float32"] if is_gross else [])):
         if (side := side_that_casts_scalars(seen, dtype)) is not None and _heeds_scalars(seen, side, dtype):
             evidence = say(
-                "With the scalar arguments cast to {dtype}, the sides agree, and the result of {side} doesn't change: it casts them before use.",
+                "{side} casts the scalar arguments to {dtype}: when they are cast beforehand, its result does not change and the sides agree.",
                 dtype=dtype,
                 side=trial.names[side],
             )
@@ -56,28 +54,26 @@ def _heeds_scalars(seen: Observations, side: int, dtype: str) -> bool:
     return shifted is not None and seen.most(distance(shifted, seen.pair.values[side]) > 0)
 
 
-def _integers(seen: Observations) -> Support | None:
+def _integers(seen: Observations) -> Evidence:
     for dtype in ("float64", "float32"):
         if seen.cures(do.cast_integers, dtype):
-            evidence = say(
+            return say(
                 "With the integer inputs rounded to values that {dtype} can hold, the sides agree.",
                 dtype=dtype,
             )
-            return Support(evidence)
         side = seen.unmoved_side(do.cast_integers, dtype)
         if side is not None and seen.most(
             seen.pair.gap <= MARGIN * dtypes.eps(dtype) * magnitude(*seen.before)
         ):
-            evidence = say(
-                "With the integer inputs rounded to values that {dtype} can hold, only the result of {side} doesn't change: it rounds them before use.",
+            return say(
+                "{side} rounds the integer inputs to {dtype}: when they are rounded beforehand, only its result does not change.",
                 dtype=dtype,
                 side=seen.pair.trial.names[side],
             )
-            return Support(evidence)
     return None
 
 
-def _raw_bits(seen: Observations) -> Support | None:
+def _raw_bits(seen: Observations) -> Evidence:
     values = [x[seen.mask].real for x in seen.pair.values]
     for side, name in enumerate(seen.pair.trial.names):
         for dtype in (x for x in _input_dtypes(seen) if x in dtypes.FLOATS):
@@ -92,7 +88,7 @@ def _raw_bits(seen: Observations) -> Support | None:
     return None
 
 
-def _wrapped(seen: Observations) -> Support | None:
+def _wrapped(seen: Observations) -> Evidence:
     values = [x[seen.mask] for x in seen.pair.values]
     if any(x.dtype.kind not in "iu" for x in values):
         return None
@@ -109,7 +105,7 @@ def _wrapped(seen: Observations) -> Support | None:
             rounded, held = values[1 - side].astype(dtype), np.iinfo(seen.pair.results[side].dtype)
             if ((rounded == -float(held.min)) & (values[side] == held.min)).all():
                 evidence = say(
-                    "The values of {side} are the other side's, rounded up in {dtype} until they wrap around.",
+                    "The values of {side} are the other side's, rounded up in {dtype} so that they wrap around.",
                     side=name,
                     dtype=dtype,
                 )
@@ -117,7 +113,7 @@ def _wrapped(seen: Observations) -> Support | None:
     return None
 
 
-def _wraps_on_the_way(seen: Observations) -> Support | None:
+def _wraps_on_the_way(seen: Observations) -> Evidence:
     pair = seen.pair
     dtype = min((x.dtype for x in pair.results), key=lambda x: x.itemsize)
     if (
@@ -128,8 +124,7 @@ def _wraps_on_the_way(seen: Observations) -> Support | None:
         return None
     if not seen.resizing_cures(do.shrink_integers, int((np.iinfo(dtype).max / pair.tolerance.terms) ** 0.5)):
         return None
-    evidence = say(
-        "Products of the inputs don't fit {dtype}. With inputs whose products do, the sides agree: an intermediate wraps around.",
+    return say(
+        "An intermediate value wraps around: products of the inputs do not fit in {dtype}, and with smaller inputs the sides agree.",
         dtype=dtype.name,
     )
-    return Support(evidence)

@@ -7,37 +7,36 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.comparison.measure import is_identical
 from opdiff.judge import truth
-from opdiff.judge.causes.support import Support
 from opdiff.judge.derivatives import adjoint, unread_triangle
 from opdiff.judge.findings import SIDES, who_is_right
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import largest, magnitude, smallest
 from opdiff.judge.thresholds import EPS32, GROSS, MARGIN, STRAINS_FLOAT64, VANISHES
 from opdiff.text.phrases import say
 
 
-def forward_formula(seen: Observations) -> Support | None:
+def forward_formula(seen: Observations) -> Evidence:
     pair = seen.pair
     if pair.key.is_gradient or seen.erratic_side is not None:
         return None
     for side, name in enumerate(pair.trial.names) if pair.key.kind == "after" else ():
         if is_identical(pair.results[side], pair.trial.inputs[pair.key.input]):
             other = pair.trial.names[1 - side]
-            return Support(
-                say("{other} writes to this input, and {side} leaves it as it was.", side=name, other=other)
+            return say(
+                "{other} writes to this input, and {side} leaves it as it was.", side=name, other=other
             )
     if not pair.trial.floats and seen.most(
         pair.gap > GROSS * magnitude(*pair.values) * bool(pair.tolerance.eps)
     ):
-        return Support(say("The inputs are exact, and the results differ by more than any rounding."))
+        return say("The inputs are exact, and the results differ by more than any rounding.")
     if not _is_no_rounding(seen):
         return None
     if pair.can_widen:
-        return Support(say("The results differ in float64 too, so it isn't rounding."))
-    return Support(say("The inputs are float64, and the results differ by far more than its rounding."))
+        return say("The results differ in float64 too, so it isn't rounding.")
+    return say("The inputs are float64, and the results differ by far more than its rounding.")
 
 
-def gradient_formula(seen: Observations) -> Support | None:
+def gradient_formula(seen: Observations) -> Evidence:
     """A gradient is convicted by the forward that it belongs to, never by the other side's."""
     pair, names = seen.pair, seen.pair.trial.names
     if not pair.key.is_gradient or not (_is_no_rounding(seen) or seen.erratic_side is not None):
@@ -45,7 +44,7 @@ def gradient_formula(seen: Observations) -> Support | None:
     faithful = [seen.is_true_to_forward(side) for side in (0, 1)]
     if False not in faithful and _only_share_differently(seen):
         evidence = say(
-            "The gradients have the same symmetric part: the sides only share it out differently between the two triangles."
+            "The gradients have the same symmetric part. They differ only in how it is split between the two triangles."
         )
         return Support(evidence, "both" if all(faithful) else "undecided")
     known = seen.truth if seen.is_beyond_forward else None

@@ -14,9 +14,8 @@ from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import Right, who_is_right
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import magnitude, typical
 from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, OFF_SINGULARITY, VANISHES
 from opdiff.judge.trial import Trial
@@ -37,18 +36,20 @@ class Around:
     """The one input that was moved, if the others had to stay."""
 
 
-def singular_gradient(seen: Observations) -> Support | None:
+def singular_gradient(seen: Observations) -> Evidence:
     one_is_finite = np.isfinite(seen.before[0]) != np.isfinite(seen.before[1])
     if not seen.float64_keeps or not seen.most(one_is_finite) or not (found := _bounded(seen)):
         return None
     evidence = say(
-        "The inputs are finite, and right beside them both sides give the same finite gradient: 0/0 or 0·inf arises only at the point itself."
+        "The inputs are finite, and very close to them both sides give the same finite gradient. 0/0 or 0·inf occurs only at this exact point."
     )
-    return Support(evidence) if seen.truth else Support(evidence, *_validity(seen, found[0]))
+    return evidence if seen.truth else Support(evidence, *_validity(seen, found[0]))
 
 
-def subgradient(seen: Observations) -> Support | None:
+def subgradient(seen: Observations) -> Evidence:
     """A jump stays as the step shrinks. The change of a smooth gradient shrinks with it."""
+    if seen.pair.trial.is_large and seen.float64_cures and not _changes_across(seen):
+        return None
     wide = _around(seen, NUDGE) if seen.is_finite else None
     if not wide or not (wide.high - wide.low > VANISHES * wide.size).any() or not (found := _bounded(seen)):
         return None
@@ -64,9 +65,17 @@ def subgradient(seen: Observations) -> Support | None:
     if not holds:
         return None
     evidence = say(
-        "Right beside these inputs the sides agree, and the gradient jumps there: a tie or a kink."
+        "This is a tie or a kink: the gradient jumps at these inputs, and very close to them the sides agree."
     )
     return Support(evidence, *_validity(seen, around))
+
+
+def _changes_across(seen: Observations) -> bool:
+    """A cheaper first look: one pair of opposite directions crosses a tie or a kink."""
+    if not seen.pair.key.is_gradient:
+        return False
+    up, down = (seen.pair.both(do.nudge, NUDGE, direction, None, wide=True) for direction in (2, 3))
+    return not (up and down) or bool((distance(up[1], down[1]) > VANISHES * magnitude(up[1], down[1])).any())
 
 
 def is_pole(seen: Observations) -> bool:
@@ -132,17 +141,17 @@ def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...
         valid.append(is_inside and ratio is None)
         if not is_inside:
             text = say(
-                "The choice of {side} lies outside the range of the gradients beside the point.", side=name
+                "The gradient of {side} is outside the range of the gradients at nearby points.", side=name
             )
         elif ratio is not None:
             text = say(
-                "The choice of {side} is invalid: at every nearby point the gradients add up to the same amount, and its own add up to {ratio} times that.",
+                "The gradient of {side} is invalid: the gradients have the same sum at all nearby points, and its sum is {ratio} times that.",
                 side=name,
                 ratio=f"{ratio:.3g}",
             )
         else:
             text = say(
-                "The choice of {side} is valid: it lies between the gradients beside the point.", side=name
+                "The gradient of {side} is valid: it lies between the gradients at nearby points.", side=name
             )
         remarks.append(text)
     return who_is_right(valid, "undecided" if pair.tolerance.mixes else "neither"), tuple(remarks)

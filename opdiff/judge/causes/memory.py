@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from opdiff.judge import interventions as do
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import who_is_right
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import is_near
 from opdiff.text.phrases import say
 
 
-def unset_memory(seen: Observations) -> Support | None:
+def unset_memory(seen: Observations) -> Evidence:
     depends = [seen.changes(side, do.refill_memory) for side in (0, 1)]
     if not any(depends) or seen.erratic_side is not None:
         return None
     evidence = say(
-        "When new memory is filled with other bytes, {side} gives other values: it reads or returns memory that it never set.",
+        "{side} reads or returns uninitialised memory: its result changes when new memory is filled with other bytes.",
         side=" / ".join(name for name, is_so in zip(seen.pair.trial.names, depends, strict=True) if is_so),
     )
     return Support(evidence, who_is_right([not is_so for is_so in depends], "neither"))
 
 
-def layout(seen: Observations) -> Support | None:
+def layout(seen: Observations) -> Evidence:
     """If both sides change with the layout, the operator is meant to, and their agreement shows nothing."""
     if not seen.cures(do.make_contiguous) or (side := seen.unmoved_side(do.make_contiguous)) is None:
         return None
@@ -33,7 +32,7 @@ def layout(seen: Observations) -> Support | None:
     ):
         return None  # a gradient that stays while its forward changes is the one at fault
     evidence = say(
-        "With the same values in contiguous tensors, {side} gives what the other side gives for both layouts.",
+        "With the same values in contiguous tensors, {side} agrees with the other side, whose result is the same for both layouts.",
         side=seen.pair.trial.names[1 - side],
     )
     return Support(evidence, who_is_right([side == 0, side == 1]))

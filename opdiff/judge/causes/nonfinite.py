@@ -9,49 +9,45 @@ from opdiff.comparison.measure import distance, pick, same_bits
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import SIDES
 from opdiff.judge.interventions import Intervention
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import largest
 from opdiff.judge.thresholds import EPS32, GROSS, LARGE
 from opdiff.text.phrases import say
 
 
-def nan_propagation(seen: Observations) -> Support | None:
+def nan_propagation(seen: Observations) -> Evidence:
     if seen.cures(do.replace_nan):
         evidence = say("With ordinary numbers in place of the NaN inputs, the sides agree on these elements.")
     elif _true_value_needs(seen, do.replace_nan):
-        evidence = say("Just one side is NaN here, and the true values depend on a NaN input.")
+        evidence = say("Only one side is NaN at these elements, and the true values depend on a NaN input.")
     else:
         return None
     if seen.truth or (side := _keeps_nan(seen)) is None:
-        return Support(evidence)
-    why = say(
-        "The result changes with the number that stands in for the NaN, so it is unknown too, and should be NaN."
-    )
+        return evidence
+    why = say("The result depends on the number that replaces the NaN, so it should be NaN.")
     return Support(evidence, SIDES[side], (why,))
 
 
-def inf_propagation(seen: Observations) -> Support | None:
+def inf_propagation(seen: Observations) -> Evidence:
     if seen.cures(do.replace_inf):
-        return Support(
-            say("With ordinary numbers in place of the infinite inputs, the sides agree on these elements.")
+        return say(
+            "With ordinary numbers in place of the infinite inputs, the sides agree on these elements."
         )
     if _true_value_needs(seen, do.replace_inf):
-        return Support(say("One side isn't finite here, and the true values depend on an infinite input."))
+        return say(
+            "One side is not finite at these elements, and the true values depend on an infinite input."
+        )
     pair = seen.pair
     if not pair.tolerance.eps or not _leaves_range(seen):
         return None
     if seen.float64_cures:
-        evidence = say(
-            "In float64 both sides give the same value, and the size of the inputs decides: an intermediate leaves the range of {dtype}.",
+        return say(
+            "An intermediate value leaves the range of {dtype}: the difference depends on the size of the inputs, and in float64 the sides agree.",
             dtype=pair.tolerance.dtype,
         )
-        return Support(evidence)
-    return Support(
-        say("The inputs are finite, and with their extreme magnitudes made moderate, the sides agree.")
-    )
+    return say("The inputs are finite, and the sides agree once the extreme values are made moderate.")
 
 
 def _leaves_range(seen: Observations) -> bool:
@@ -91,7 +87,7 @@ def _scale_matters(seen: Observations) -> bool:
     return any(values and seen.most(np.isfinite(distance(*values))) for values in runs)
 
 
-def nan_fill(seen: Observations) -> Support | None:
+def nan_fill(seen: Observations) -> Evidence:
     pair, trial = seen.pair, seen.pair.trial
     sides = [
         side for side in (0, 1) if seen.most(np.isnan(seen.before[side]) & ~np.isnan(seen.before[1 - side]))
@@ -105,14 +101,17 @@ def nan_fill(seen: Observations) -> Support | None:
         if not seen.most(stays[0] | stays[1]):
             return None
         evidence = say(
-            "With the inputs moved a little, {nan} still gives NaN and {constant} the same constant.", **names
+            "After a small change of the inputs, {nan} still gives NaN and {constant} still gives the same constant.",
+            **names,
         )
     elif (
         pair.wide
         and seen.most(np.isnan(pair.wide[side]))
         and np.unique(seen.before[1 - side][seen.mask]).size == 1
     ):
-        evidence = say("In float64 the result is NaN too, and {constant} has one constant there.", **names)
+        evidence = say(
+            "In float64 the result is NaN too, and {constant} gives a constant at these elements.", **names
+        )
     else:
         return None
     defined = truth.defined(trial, trial.facts.definition).get(pair.key)
@@ -121,10 +120,12 @@ def nan_fill(seen: Observations) -> Support | None:
         and defined.shape == pair.run_shape
         and seen.most(np.isnan(pick(defined, pair.run_at)))
     ):
-        return Support(evidence, SIDES[side], (say("The definition gives no number there either."),))
+        return Support(evidence, SIDES[side], (say("The definition also gives NaN at these elements."),))
     if not (pair.key.is_gradient and seen.most(_output_is_nan(seen, 1 - side))):
-        return Support(evidence)
-    why = say("The output is NaN there on both sides, so no gradient exists, and a constant hides that.")
+        return evidence
+    why = say(
+        "At these elements the output is NaN on both sides, so no gradient exists. A constant hides that."
+    )
     return Support(evidence, SIDES[side], (why,))
 
 

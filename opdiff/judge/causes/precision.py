@@ -10,9 +10,8 @@ from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.constants import adds_constant, has_a_scale
 from opdiff.judge.causes.conversion import side_that_casts_scalars
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import SIDES
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import largest, magnitude, smallest
 from opdiff.judge.thresholds import (
     ACCURATE,
@@ -31,7 +30,7 @@ from opdiff.judge.thresholds import (
 from opdiff.text.phrases import say
 
 
-def precision_loss(seen: Observations) -> Support | None:
+def precision_loss(seen: Observations) -> Evidence:
     """That float64 cures a difference is not enough: it cures a broken kernel too."""
     if not seen.pair.tolerance.eps:
         return _integer_from_float(seen) or _tipped(seen)
@@ -53,7 +52,7 @@ def precision_loss(seen: Observations) -> Support | None:
     return next(filter(None, (sign(seen) for sign in signs)), None)
 
 
-def _tf32(seen: Observations) -> Support | None:
+def _tf32(seen: Observations) -> Evidence:
     """Rounding the inputs must predict one side's very errors. Not all: a bias is added unrounded, and so on."""
     pair = seen.pair
     if pair.tolerance.dtype != "float32" or not pair.tolerance.mixes or not seen.float64_cures:
@@ -69,16 +68,15 @@ def _tf32(seen: Observations) -> Support | None:
         if predicted is None or not errors[side]:
             return None
         if (left := np.sum((pair.values[side] - predicted)[rows] ** 2) / errors[side]) <= at_most:
-            evidence = say(
+            return say(
                 "{side} computes in TF32: cutting the inputs to its 10 bits of fraction predicts {share} of the squared error. Turn TF32 off to get float32's accuracy.",
                 side=pair.trial.names[side],
                 share=f"{1 - left:.0%}",
             )
-            return Support(evidence)
     return None
 
 
-def _shrinks_with_eps(seen: Observations) -> Support | None:
+def _shrinks_with_eps(seen: Observations) -> Evidence:
     pair = seen.pair
     if not seen.float64_cures or pair.wide is None:
         return None
@@ -86,21 +84,18 @@ def _shrinks_with_eps(seen: Observations) -> Support | None:
     # Dividing by what has cancelled gives any number or none, yet loses no more than all of a true value.
     is_noise = true <= VANISHES**2 * pair.predicted_noise
     error = np.where(np.isfinite(pair.gap) & is_noise, pair.gap, np.fmin(pair.gap, true))
-    loses_digits = (
-        pair.predicted_noise > ACCURATE * pair.tolerance.eps * true
-    )  # any kernel has a rounding or two
+    loses_digits = pair.predicted_noise > ACCURATE * pair.tolerance.eps * true
     if not seen.most((error <= MARGIN * pair.predicted_noise) & loses_digits & (error > 0)) or seen.factor:
         return None
     if seen.factor == 0 and not seen.most(error * pair.tolerance.terms**0.5 <= MARGIN * pair.predicted_noise):
         return None  # the noise of a long sum leaves no exact zeros; only cancellation does
-    evidence = say(
-        "In float64 the sides agree, but for an error that is smaller by just the ratio of the precisions: digits are lost in {dtype}.",
+    return say(
+        "Digits are lost in {dtype}: in float64 the error shrinks by the ratio of the two precisions, and the sides agree.",
         dtype=pair.coarsest,
     )
-    return Support(evidence)
 
 
-def _long_sum(seen: Observations) -> Support | None:
+def _long_sum(seen: Observations) -> Evidence:
     """Terms of one sign make a sum drift one way, by up to their number of roundings; others make it wander."""
     pair, tolerance = seen.pair, seen.pair.tolerance
     if not seen.float64_cures or pair.wide is None or tolerance.terms <= MARGIN * tolerance.limit**0.5:
@@ -113,15 +108,14 @@ def _long_sum(seen: Observations) -> Support | None:
     wanders = pair.gap <= tolerance.terms**0.5 * tolerance.eps * (true + pair.measure_sensitivity())
     if not seen.most(drifts | (wanders & (not seen.is_smooth))) or not _has_many_terms(seen):
         return None
-    evidence = say(
-        "The error is of a size that adding up {terms} terms in {dtype} can reach.",
+    return say(
+        "A sum of {terms} terms in {dtype} can have an error of this size.",
         terms=f"{tolerance.terms:,.0f}",
         dtype=tolerance.dtype,
     )
-    return Support(evidence)
 
 
-def _cancels(seen: Observations) -> Support | None:
+def _cancels(seen: Observations) -> Evidence:
     pair, tolerance = seen.pair, seen.pair.tolerance
     if not seen.float64_cures or seen.factor:
         return None
@@ -129,11 +123,10 @@ def _cancels(seen: Observations) -> Support | None:
     is_small = np.maximum(*map(np.abs, pair.values)) < VANISHES * terms
     if not seen.most(is_small & (pair.gap <= tolerance.allowed(terms))) or not seen.cures(do.redraw, 1, True):
         return None
-    evidence = say(
-        "Large terms cancel, and the error is of the size of their rounding in {dtype}. In float64 and on ordinary inputs the sides agree.",
+    return say(
+        "Large terms cancel, and the error has the size of their rounding error in {dtype}. In float64 and on ordinary inputs the sides agree.",
         dtype=tolerance.dtype,
     )
-    return Support(evidence)
 
 
 def _has_many_terms(seen: Observations) -> bool:
@@ -145,7 +138,7 @@ def _has_many_terms(seen: Observations) -> bool:
     return bool(moves) and bool(np.mean(moves, axis=0)[seen.mask].mean() >= MOST)
 
 
-def _fewer_terms(seen: Observations) -> Support | None:
+def _fewer_terms(seen: Observations) -> Evidence:
     """An accumulator that truncates has a steady error, like a wrong formula. But it needs many terms."""
     pair, tolerance = seen.pair, seen.pair.tolerance
     if not seen.float64_cures or pair.wide is None or tolerance.terms <= 2 * ENOUGH:
@@ -162,41 +155,37 @@ def _fewer_terms(seen: Observations) -> Support | None:
     at_worst = tolerance.terms * tolerance.eps * (magnitude(*pair.wide) + pair.measure_sensitivity())
     if not seen.most(pair.gap <= at_worst):
         return None
-    evidence = say(
-        "With most terms set to 0 the sides agree, and the error is one that adding up {terms} terms in {dtype} can reach.",
+    return say(
+        "A sum of {terms} terms in {dtype} can have an error of this size, and with most terms set to 0 the sides agree.",
         terms=f"{tolerance.terms:,.0f}",
         dtype=tolerance.dtype,
     )
-    return Support(evidence)
 
 
-def _erratic(seen: Observations) -> Support | None:
+def _erratic(seen: Observations) -> Evidence:
     if seen.erratic_side is not None or seen.moderation == "edges" or not seen.changes_sign:
         return None
     if seen.float64_cures and seen.is_smooth:  # an error that swings with the function, as between poles
         return None
     if seen.moderation:
-        return Support(
-            say(
-                "As the inputs are made moderate the error fades, and changes sign from one input to the next: it is rounding."
-            )
+        return say(
+            "The error shrinks as the inputs are made moderate, and its sign changes between nearby inputs, so it comes from rounding."
         )
-    return Support(say("The error changes sign from one input to the next, as only rounding does."))
+    return say("The sign of the error changes between nearby inputs, so it comes from rounding.")
 
 
-def _beside_one(seen: Observations) -> Support | None:
+def _beside_one(seen: Observations) -> Evidence:
     """Where extreme inputs decide, a threshold would look the same, and only the error's signs can tell."""
     if seen.moderation or not seen.is_beside_one(EPS64 if seen.in_float64 else seen.pair.tolerance.eps):
         return None
     if has_a_scale(seen):  # a function that merely scales has no 1 in it
         return None
-    evidence = say(
-        "The results are tiny, and differ by no more than the rounding of a number near 1. On ordinary inputs the sides agree."
+    return say(
+        "The results are tiny, and differ by at most the rounding error of a number near 1. On ordinary inputs the sides agree."
     )
-    return Support(evidence)
 
 
-def _beside_a_float32(seen: Observations) -> Support | None:
+def _beside_a_float32(seen: Observations) -> Evidence:
     """float64 cures no cancellation against a constant in float32. But unlike a threshold's, its error is another one."""
     pair = seen.pair
     if not seen.in_float64 or pair.tolerance.eps != EPS32 or not seen.is_beside_one(EPS32):
@@ -204,13 +193,12 @@ def _beside_a_float32(seen: Observations) -> Support | None:
     narrow, wide = (a - b for a, b in (pair.values, seen.before))
     if not seen.most(np.abs(wide - narrow) > np.abs(narrow) / 4):
         return None
-    evidence = say(
-        "The results are tiny, and differ by no more than the rounding of a number near 1. In float64 the error is another, of the same size: a constant is held in float32."
+    return say(
+        "A constant is stored in float32: the results are tiny and differ by at most the rounding error of a number near 1, and float64 gives a different error of the same size."
     )
-    return Support(evidence)
 
 
-def _underflow(seen: Observations) -> Support | None:
+def _underflow(seen: Observations) -> Evidence:
     """Just large enough for their squares, the inputs are still far below any epsilon."""
     pair = seen.pair
     least = float(dtypes.finfo(pair.tolerance.dtype).tiny) ** 0.5 / smallest(pair.trial.floats.values())
@@ -218,24 +206,23 @@ def _underflow(seen: Observations) -> Support | None:
         return None
     if not seen.resizing_cures(do.rescale, 2.0 ** np.ceil(np.log2(least / GROSS))):
         return None
-    evidence = say(
-        "The squares of some inputs underflow {dtype}. With the inputs scaled up just enough, the sides agree.",
+    return say(
+        "The squares of some inputs underflow in {dtype}. With the inputs scaled up just enough, the sides agree.",
         dtype=pair.tolerance.dtype,
     )
-    return Support(evidence)
 
 
-def _scalars_in_float32(seen: Observations) -> Support | None:
+def _scalars_in_float32(seen: Observations) -> Evidence:
     if seen.pair.tolerance.eps >= EPS32 or (side := side_that_casts_scalars(seen, "float32")) is None:
         return None
     evidence = say(
-        "With the scalar arguments rounded to float32, the sides agree, and the result of {side} doesn't change at all: it holds them in float32.",
+        "{side} stores the scalar arguments in float32: when they are rounded to float32, its result does not change and the sides agree.",
         side=seen.pair.trial.names[side],
     )
     return Support(evidence, SIDES[1 - side])
 
 
-def _as_good_as_float32(seen: Observations) -> Support | None:
+def _as_good_as_float32(seen: Observations) -> Evidence:
     """A float64 result with a constant, a position or an intermediate in float32.
 
     The error must be far less than that of one term too few, which is as small in a long sum.
@@ -250,27 +237,25 @@ def _as_good_as_float32(seen: Observations) -> Support | None:
         return None
     if adds_constant(seen) or (seen.moderation and not seen.factor):
         return None
-    evidence = say(
-        "The results are float64, but agree only as far as float32 would: to {error} of their size.",
+    return say(
+        "The results are float64, but have only the accuracy of float32: the relative error is {error}.",
         error=f"{error:.1g}",
     )
-    return Support(evidence)
 
 
-def _integer_from_float(seen: Observations) -> Support | None:
+def _integer_from_float(seen: Observations) -> Evidence:
     pair = seen.pair
     for dtype, eps in (("float64", EPS64), ("float32", EPS32)):
         fits = [dtypes.cast(values, dtype).astype(values.dtype) == values for values in pair.values]
         if seen.most((pair.gap <= MARGIN * eps * magnitude(*pair.values)) & (fits[0] | fits[1])):
-            evidence = say(
-                "The integers are too large for {dtype}, differ only in the digits that it drops, and one side's is exactly a value of {dtype}.",
+            return say(
+                "The integers are too large for {dtype} and differ only in the digits that it drops. One side's result is exactly a {dtype} value.",
                 dtype=dtype,
             )
-            return Support(evidence)
     return None
 
 
-def _tipped(seen: Observations) -> Support | None:
+def _tipped(seen: Observations) -> Evidence:
     """The inputs lie within rounding of a jump, and not on it. Unlike a slope, a jump isn't halved with the step."""
     pair = seen.pair
     if not seen.float64_cures or (base := pair.wide) is None:
@@ -288,12 +273,12 @@ def _tipped(seen: Observations) -> Support | None:
     if seen.most(is_steep | (np.abs(2 * moves(step / 2) / near - 1) < GROSS)):
         return None
     evidence = say(
-        "In float64 the sides agree, and the result jumps within one rounding of these inputs: rounding tips a comparison."
+        "Rounding changes the outcome of a comparison: the result jumps within one rounding error of these inputs, and in float64 the sides agree."
     )
     return Support(evidence, None if pair.trial.facts.elementwise else "undecided")
 
 
-def _swamped(seen: Observations) -> Support | None:
+def _swamped(seen: Observations) -> Evidence:
     """What is added to a large number is lost, as in (x + 1) - x."""
     pair, ratio = seen.pair, dtypes.eps(seen.pair.coarsest) / EPS64
     if not seen.float64_cures or seen.moderation != "large":
@@ -301,14 +286,12 @@ def _swamped(seen: Observations) -> Support | None:
     larger = pair.both(do.rescale, ratio, wide=True)
     if not larger or not seen.most(np.isfinite(distance(*larger)) & (pair.relative_gap(larger) > GROSS)):
         return None
-    return Support(
-        say(
-            "Moderate inputs cure it, and float64 fails alike once the inputs grow by the ratio of the precisions."
-        )
+    return say(
+        "A small term is lost when it is added to a large one: the sides agree on smaller inputs, and float64 fails in the same way on larger ones."
     )
 
 
-def dtype_kernel(seen: Observations) -> Support | None:
+def dtype_kernel(seen: Observations) -> Evidence:
     """A recorded side has no float64 kernel to show for itself."""
     pair = seen.pair
     if pair.trial.recorded or seen.erratic_side is not None or _tf32(seen):
@@ -322,21 +305,18 @@ def dtype_kernel(seen: Observations) -> Support | None:
     elif not seen.cures(do.redraw, 1, True) and (
         seen.is_smooth or not seen.is_finite or not pair.tolerance.eps
     ):
-        how = say("the error is steady from one input to the next, and ordinary inputs show it too")
+        how = say("nearby inputs have the same error, and ordinary inputs have it too")
     elif not seen.moderation and seen.is_at_a_point and not seen.changes_sign:
-        how = say("the error lies at these very values, and the least change of them cures it")
+        how = say("the error occurs only at these exact values, and the smallest change removes it")
     elif _is_beyond_any_rounding(seen):
-        how = say(
-            "a steady error leaves no digit, though no input or result is extreme and float64 loses none"
-        )
+        how = say("no digit is correct on these or nearby inputs, although no input or result is extreme")
     else:
         return None
-    evidence = say(
-        "In float64 the sides agree, but this is no rounding: {how}. Only the kernel for {dtype} is off.",
+    return say(
+        "Only the {dtype} kernel is wrong. In float64 the sides agree, and this is not rounding: {how}.",
         how=how,
         dtype=pair.coarsest,
     )
-    return Support(evidence)
 
 
 def _is_beyond_any_rounding(seen: Observations) -> bool:
@@ -350,11 +330,11 @@ def _is_beyond_any_rounding(seen: Observations) -> bool:
     return seen.most(is_gross) and seen.is_smooth
 
 
-def _only_float64(seen: Observations) -> Support | None:
+def _only_float64(seen: Observations) -> Evidence:
     if (side := seen.side_off_only_in_float64) is None:
         return None
     evidence = say(
-        "On the same inputs both sides agree in float32, and so does {other} in float64. Only the float64 kernel of {side} is off.",
+        "Only the float64 kernel of {side} is wrong: on the same inputs, both sides in float32 and {other} in float64 agree.",
         side=seen.pair.trial.names[side],
         other=seen.pair.trial.names[1 - side],
     )

@@ -6,16 +6,15 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
-from opdiff.judge.causes.support import Support
 from opdiff.judge.findings import Right, who_is_right
-from opdiff.judge.observations import Observations
+from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest
 from opdiff.judge.thresholds import BESIDE_ZERO, LARGE, NUDGE, STRAINS_FLOAT64
 from opdiff.text.phrases import say
 
 
-def signed_zero(seen: Observations) -> Support | None:
+def signed_zero(seen: Observations) -> Evidence:
     if seen.cures(do.move_zeros, 0.0) and seen.cures(do.move_zeros, BESIDE_ZERO):
         evidence = say(
             "With +0 or a tiny negative number in place of the inputs that are -0, the sides agree."
@@ -42,7 +41,7 @@ def by_limit(pair: ResultPair, mask: Array, evidence: str, otherwise: Right | No
         return Support(evidence, otherwise)
     right = who_is_right([bool((np.signbit(x) == np.signbit(limit))[flipped].all()) for x in (a, b)])
     why = say(
-        "With tiny numbers of the same sign in place of the zeros, both sides give the right side's sign."
+        "With tiny numbers of the same sign in place of the zeros, both sides give the same sign, so that sign is correct."
     )
     return Support(evidence, right, (why,) if right != "undecided" else ())
 
