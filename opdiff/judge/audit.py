@@ -32,7 +32,7 @@ def shared_error(pair: ResultPair) -> Difference | None:
         if (wrong := _wrong(pair, known)).any() and pair.tolerance.eps:
             pair.sensitivity = pair.measure_sensitivity()
             suspected, wrong = wrong, _wrong(pair, known)
-            if not wrong.any() and _is_true_for_no_neighbour(pair, known.only(suspected)):
+            if not wrong.any() and _no_nearby_input_gives_it(pair, known.only(suspected)):
                 pair.sensitivity, wrong = 0.0, suspected
         if wrong.any():
             shared = known.only(wrong)
@@ -57,16 +57,20 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
     if not facts.exact and not facts.equivalence:  # only a gradient that belongs to neither side's forward
         if pair.key.is_gradient and (unread := unread_triangle(pair.trial, 1, pair.key.input)) is not None:
             agreed = agreed & ~pick(unread, pair.run_at)  # it is no part of the input
-        known = _roughly(truth.from_forward(pair, agreed, 1))
-        yield _roughly(truth.from_forward(pair, agreed, 0)) if known and _wrong(pair, known).any() else None
+        known = _with_loose_bound(truth.from_forward(pair, agreed, 1))
+        yield (
+            _with_loose_bound(truth.from_forward(pair, agreed, 0))
+            if known and _wrong(pair, known).any()
+            else None
+        )
 
 
-def _roughly(known: Truth | None) -> Truth | None:
+def _with_loose_bound(known: Truth | None) -> Truth | None:
     """The bound of a finite difference is an estimate. Against two kernels, only its first digits count."""
     return known and replace(known, bound=np.maximum(known.bound, VANISHES * np.abs(known.values)))
 
 
-def _is_true_for_no_neighbour(pair: ResultPair, known: Truth) -> bool:
+def _no_nearby_input_gives_it(pair: ResultPair, known: Truth) -> bool:
     """Conditioning excuses a gross error only if nearby inputs could give that result.
 
     They can't if theirs all have another sum, or if it takes equal inputs to be rounded apart.
@@ -91,9 +95,9 @@ def _jitter_ties_alike(trial: Trial, step: float, draw: int) -> Change:
 
 
 def _wrong(pair: ResultPair, known: Truth) -> Array:
-    """By a margin, since the last few digits are nobody's bug."""
+    """By a margin, since an error in the last few digits is not a bug."""
     wrong = (np.minimum(*truth.errors(pair, known)) > MARGIN) & np.isfinite(known.values)
-    is_dump = bool(pair.trial.recorded)  # it is audited unasked, so what every honest kernel loses must pass
+    is_dump = bool(pair.trial.recorded)  # it is always audited, so the errors of a correct kernel must pass
     if wrong.any() and (pair.tolerance.mixes or is_dump) and pair.tolerance.eps:
         error = np.zeros(pair.at.shape)
         error[known.rows] = distance(pair.values[1][known.rows], known.values)

@@ -40,10 +40,8 @@ def as_documented(pair: ResultPair, mask: Array, cause: Cause) -> tuple[list[boo
             continue
         meets: dict[str, list[bool]] = {}
         for framework, formula in convention.formulas.items():
-            if (
-                values := truth.defined(trial, formula).get(pair.key)
-            ) is not None and values.shape == pair.run_shape:
-                known = Truth(framework, rows, pick(values, pair.run_at[rows]))
+            if (values := truth.defined_rows(pair, formula)) is not None:
+                known = Truth(framework, rows, values[rows])
                 meets[framework] = [_meets(pair, known, side) for side in (0, 1)]
         # One build of a framework may have moved on to the other's convention.
         is_one_framework = trial.frameworks[0] == trial.frameworks[1]

@@ -1,4 +1,4 @@
-"""Gradients that owe nothing to a backward kernel: finite differences of a side's forward in float64."""
+"""Gradients without a backward kernel: finite differences of a side's forward in float64."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import is_float64, is_near
 from opdiff.judge.thresholds import EPS64, GROSS, VANISHES
-from opdiff.judge.trial import Arrays, Trial
+from opdiff.judge.trial import Arrays, Trial, per_trial
 from opdiff.keys import Key
 from opdiff.sides.worker.numeric import Loss
 
@@ -29,15 +29,16 @@ class _Forward(NamedTuple):
     base: Arrays
 
 
+@per_trial
 def finite_difference(trial: Trial, side: int, name: str, position: int, within: float) -> Estimate | None:
     """The gradient at one element of an input, if possible `within` this error; None at a kink, a jump or a pole."""
-    if (key := ("finite difference", side, name, position, within)) not in trial.memo:
-        loss, trial.memo[key] = _loss(trial, side, name), None
-        if loss and (found := loss.gradient(np.array([position]), GROSS * within)).is_smooth[0]:
-            trial.memo[key] = Estimate(found.value[0], found.bound[0])
-    return trial.memo[key]
+    if not (loss := _loss(trial, side, name)):
+        return None
+    slope, bound, is_smooth = (x[0] for x in loss.gradient(np.array([position]), GROSS * within))
+    return Estimate(slope, bound) if is_smooth else None
 
 
+@per_trial
 def _loss(trial: Trial, side: int, name: str) -> Loss | None:
     if not (forward := _forward(trial, side)):
         return None
@@ -49,52 +50,44 @@ def _loss(trial: Trial, side: int, name: str) -> Loss | None:
         moved = run({name: x})
         return [moved[k] if k in moved and moved[k].shape == y.shape else y * np.nan for k, y in base.items()]
 
-    if (key := ("loss", side, name)) not in trial.memo:
-        upstream = [plain.upstream[where] for where in base]
-        trial.memo[key] = Loss(outputs, plain.floats[name], upstream, plain.facts.elementwise)
-    return trial.memo[key]
+    return Loss(outputs, plain.floats[name], [plain.upstream[k] for k in base], plain.facts.elementwise)
 
 
+@per_trial
 def unread_triangle(trial: Trial, side: int, name: str) -> Array | None:
     """The half of a square matrix that the forward ignores, since it takes the matrix for Hermitian."""
-    x, key = trial.floats[name], ("unread triangle", side, name)
-    if x.ndim < 2 or not x.shape[-1] == x.shape[-2] > 1 or not (forward := _forward(trial, side)):
+    x = trial.floats[name]
+    is_square = x.ndim >= 2 and x.shape[-1] == x.shape[-2] > 1
+    if trial.facts.elementwise or not is_square or not (forward := _forward(trial, side)):
         return None
 
     def is_unread(half: Array) -> bool:
         moved = forward.run({name: np.where(half, 2 * x + 1, x)})
         return bool(moved) and all(is_identical(out, forward.base[where]) for where, out in moved.items())
 
-    if key not in trial.memo:
-        lower = np.tri(x.shape[-1], k=-1, dtype=bool)
-        unread = list(filter(is_unread, (lower, lower.T)))
-        trial.memo[key] = np.broadcast_to(unread[0], x.shape) if len(unread) == 1 else None
-    return trial.memo[key]
+    lower = np.tri(x.shape[-1], k=-1, dtype=bool)
+    unread = list(filter(is_unread, (lower, lower.T)))
+    return np.broadcast_to(unread[0], x.shape) if len(unread) == 1 else None
 
 
 def have_one_forward(trial: Trial) -> bool:
     """Whether the sides' outputs agree to the last digits of float64, as far as both have them."""
     a, b = (_forward(trial, side) for side in (0, 1))
-    return (
-        a is None
-        or b is None
-        or all(is_near(x, b.base.get(k, x), EPS64 / VANISHES) for k, x in a.base.items())
-    )
+    return not (a and b) or all(is_near(x, b.base.get(k, x), EPS64 / VANISHES) for k, x in a.base.items())
 
 
 def adjoint(x: Array) -> Array:
     return np.swapaxes(x, -1, -2).conj()
 
 
+@per_trial
 def _forward(trial: Trial, side: int) -> _Forward | None:
     """The side's forward in float64, if that is the function whose gradient is judged.
 
     It must give the outputs that the side gave, in their order, unless the upstream gradient follows its choice.
     Contiguous inputs come first, since elements that share memory can't be moved one at a time.
     """
-    if (key := ("forward", side)) in trial.memo:
-        return trial.memo[key]
-    plain, trial.memo[key] = trial.plain(side) if trial.plain else trial, None
+    plain = trial.plain(side) if trial.plain else trial
 
     def run(changed: Arrays, contiguous: bool) -> Arrays:
         (moved,) = plain.rerun(changed, backward=False, sides=(side,), wide=True, contiguous=contiguous)
@@ -108,9 +101,8 @@ def _forward(trial: Trial, side: int) -> _Forward | None:
             is_near(x, base[k], GROSS) or _have_underflowed(trial, k) for k, x in given.items() if k in base
         )
         if base and is_usable and is_same:
-            trial.memo[key] = _Forward(plain, partial(run, contiguous=contiguous), base)
-            break
-    return trial.memo[key]
+            return _Forward(plain, partial(run, contiguous=contiguous), base)
+    return None
 
 
 def _have_underflowed(trial: Trial, where: Key) -> bool:

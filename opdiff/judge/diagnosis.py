@@ -42,7 +42,7 @@ def diagnose(pair: ResultPair, faults: Array, forward: list[Difference]) -> list
 
 
 def last_bits(pair: ResultPair, rows: Array) -> Iterator[Diagnosis]:
-    """Elements that miss a fixed standard, though no fault sets them apart."""
+    """Elements that fail a fixed standard by rounding, or by the sign of a zero."""
     if (rounding := rows & (pair.gap > 0)).any():
         text = say("These elements fail the requested tolerance, but differ by rounding only.")
         yield Diagnosis(rounding, "rounding", "both", (text,))
@@ -53,7 +53,7 @@ def last_bits(pair: ResultPair, rows: Array) -> Iterator[Diagnosis]:
 
 
 def _groups(pair: ResultPair, faults: Array) -> Iterator[Array]:
-    """Elements go together if the same sharp intervention cures them, or else if they are finite alike."""
+    """Group the elements: by the replacement of NaN or inf that cures them, then by finiteness and float64."""
     for intervention in (do.replace_nan, do.replace_inf):
         cured = faults & pair.cured(pair.values, pair.both(intervention))
         yield cured
@@ -95,13 +95,13 @@ def _diagnose(seen: Observations) -> Diagnosis:
 
 
 def _inherited(seen: Observations, is_fed: bool) -> Diagnosis | None:
-    """The outputs are different functions, and no gradient is untrue to its own. Only forward needs mending."""
+    """The outputs are different functions, and each gradient fits its own output. Only forward needs a fix."""
     if len({d.cause for d in seen.lasting}) != 1:
         return None
-    faithful, origin = [seen.is_true_to_forward(side) for side in (0, 1)], seen.lasting[0]
-    if all(faithful):
+    consistent, origin = [seen.matches_own_forward(side) for side in (0, 1)], seen.lasting[0]
+    if all(consistent):
         text = say("The gradient of each side is the derivative of its own output.")
-    elif is_fed and False not in faithful and not seen.is_beyond_forward:
+    elif is_fed and False not in consistent and not seen.is_beyond_forward:
         text = say(
             "The gradient differs only through the elements of {where} that differ.", where=origin.where
         )
@@ -124,8 +124,12 @@ def _by_predicates(seen: Observations) -> Diagnosis:
     if support and support.right:  # true values that say otherwise are no truth about this cause
         known = known if support.right == right or support.truth else None
         right = support.right
-    evidence = [support.evidence, *support.remarks] if support else list(_table(seen, list(supported)))
-    evidence += [_stood_in(pair.trial, seen.in_float64)] if pair.trial.recorded else []
+    evidence = (
+        [support.evidence, *support.remarks]
+        if support
+        else list(_describe_observations(seen, list(supported)))
+    )
+    evidence += [_describe_substitute(pair.trial, seen.in_float64)] if pair.trial.recorded else []
     evidence += [truth.quote(pair, known)] if known else []
     return Diagnosis(seen.mask, cause, right, tuple(evidence), known)
 
@@ -134,7 +138,9 @@ def _by_convention(pair: ResultPair, found: Diagnosis) -> Diagnosis:
     if not (documented := conventions.as_documented(pair, found.rows, found.cause)):
         return found
     good, text = documented
-    if not all(good) and found.right == SIDES[good.index(False)]:  # it has left its convention for the truth
+    if (
+        not all(good) and found.right == SIDES[good.index(False)]
+    ):  # it gives the true value, if not its convention
         return found
     evidence = found.evidence[: -1 if found.truth else None]
     return replace(found, right=who_is_right(good), evidence=(*evidence, text), truth=None)
@@ -155,15 +161,15 @@ def _is_fed_by_forward(seen: Observations) -> bool:
     return a is not None and b is not None and seen.most(pair.cured(seen.before, (a, b)))
 
 
-def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
+def _describe_observations(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
     """What was observed, for a difference that has no cause or more than one."""
     pair = seen.pair
     if rivals:
         yield say("The evidence fits more than one cause: {causes}.", causes=", ".join(rivals))
-    if seen.erratic_side is not None:
+    if seen.nondeterministic_side is not None:
         yield say(
             "{side} gives different values on each run with the same inputs. They are random, or are read from outside its tensors.",
-            side=pair.trial.names[seen.erratic_side],
+            side=pair.trial.names[seen.nondeterministic_side],
         )
         return
     if is_pole(seen):
@@ -192,9 +198,9 @@ def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
             yield say(
                 "With {change}, the difference at {element} goes from {before} to {after} times the rounding tolerance.",
                 change=change,
-                element=pair.element(seen.witness),
-                before=f"{pair.excess(pair.values)[seen.witness]:.2g}",
-                after=f"{pair.excess(values)[seen.witness]:.2g}",
+                element=pair.element(seen.worst_row),
+                before=f"{pair.excess(pair.values)[seen.worst_row]:.2g}",
+                after=f"{pair.excess(values)[seen.worst_row]:.2g}",
             )
     if pair.wide is None:
         yield say(
@@ -202,7 +208,7 @@ def _table(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
         )
 
 
-def _stood_in(trial: Trial, gives_the_same: bool) -> str:
+def _describe_substitute(trial: Trial, gives_the_same: bool) -> str:
     side = " / ".join(trial.names[side] for side in trial.recorded)
     if gives_the_same:
         return say(

@@ -62,7 +62,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Note:
-    """Worth knowing, but no difference."""
+    """Something worth knowing that is not a difference."""
 
     where: str
     kind: str

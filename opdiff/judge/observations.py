@@ -88,7 +88,7 @@ class Observations:
         return all(self.most((stray == 0) | (stray < pair.gap / 2)) for stray in strays)
 
     @cached_property
-    def side_off_only_in_float64(self) -> int | None:
+    def side_wrong_only_in_float64(self) -> int | None:
         """On the same inputs the sides agree in float32, and this one alone departs from that in float64.
 
         Special inputs don't count, since float32 may be too coarse to tell them from others.
@@ -119,7 +119,7 @@ class Observations:
         return self.most(np.isfinite(self.before[0]) & np.isfinite(self.before[1]))
 
     @cached_property
-    def witness(self) -> int:
+    def worst_row(self) -> int:
         """The row that stands for the group where one element is followed through many runs."""
         return int(self.pair.worst(self.mask, 1)[0])
 
@@ -139,15 +139,15 @@ class Observations:
             return self.most(cured)
         was = np.minimum(pair.relative_gap(self.before), 1)
         cured |= or_fades & (pair.relative_gap(after) < MARGIN * VANISHES * was)
-        is_void = (magnitude(*after)[self.mask] <= pair.tolerance.quantum / VANISHES).all()
-        if is_void or not self.most(cured & np.isfinite(after[0])):
+        is_all_zero = (magnitude(*after)[self.mask] <= pair.tolerance.quantum / VANISHES).all()
+        if is_all_zero or not self.most(cured & np.isfinite(after[0])):
             return False
         change = intervention(pair.trial, *args) or {}
         a, b = (run.array(pair.key) for run in pair.trial.rerun(**change, wide=self.in_float64))
         if a is None or b is None or a.shape != b.shape:
             return False
         at, excesses = find_suspects(a, b, pair.tolerance, Standard())
-        is_as_bad = excesses * pair.tolerance.limit * pair.tolerance.eps > was[self.witness] / 2
+        is_as_bad = excesses * pair.tolerance.limit * pair.tolerance.eps > was[self.worst_row] / 2
         return bool(np.isin(at[is_as_bad], pair.run_at[pair.given]).all())
 
     def unmoved_side(self, intervention: Intervention, *args: Any) -> int | None:
@@ -167,7 +167,7 @@ class Observations:
         return bool(((moved > pair.allowed(*pair.values)) & (moved >= pair.gap / MARGIN))[self.mask].any())
 
     @cached_property
-    def erratic_side(self) -> int | None:
+    def nondeterministic_side(self) -> int | None:
         """A side that gives other values each time. Any intervention would seem to change those."""
         self.pair.each(do.redraw)  # leaves other values behind
         return next((side for side in (0, 1) if self.changes(side, do.repeat)), None)
@@ -229,12 +229,13 @@ class Observations:
         furthest = min(error / GROSS**2, 1 - _OTHER_SIZE)
         factors = 1 - np.geomspace(furthest * GROSS / 2, furthest, _NEIGHBOURS)
         few = [
-            x[0][self.witness] / x[1][self.witness] - 1 if (x := scaled(f)) else np.nan for f in factors[::5]
+            x[0][self.worst_row] / x[1][self.worst_row] - 1 if (x := scaled(f)) else np.nan
+            for f in factors[::5]
         ]
         if not way and np.allclose(few, few[0], rtol=GROSS, atol=0):
             return None  # an error as steady as that needs no closer look
         runs = list(map(scaled, factors))
-        a, b = (np.array([values[side][self.witness] for values in runs if values]) for side in (0, 1))
+        a, b = (np.array([values[side][self.worst_row] for values in runs if values]) for side in (0, 1))
         finite = np.isfinite(a) & np.isfinite(b)
         return (a[finite], b[finite]) if finite.sum() >= ENOUGH else None
 
@@ -246,8 +247,8 @@ class Observations:
     def _error(self, values: Values | None) -> float:
         if values is None:
             return np.inf
-        error = float(self.pair.relative_gap(values)[self.witness])
-        is_zero = not self.pair.tolerance.mixes and not magnitude(*values)[self.witness]
+        error = float(self.pair.relative_gap(values)[self.worst_row])
+        is_zero = not self.pair.tolerance.mixes and not magnitude(*values)[self.worst_row]
         return max(error, 1.0) if is_zero and error else error  # a 0 has no correct digit
 
     @cached_property
@@ -304,7 +305,7 @@ class Observations:
             complex(usual) if all(np.mean(np.abs(x - usual) <= slack) > 0.5 for x in (here, *found)) else None
         )
 
-    def is_beside_one(self, eps: float) -> bool:
+    def cancels_against_one(self, eps: float) -> bool:
         """Tiny results that differ by one rounding of an ordinary number, as 1 - erf(x) does from erfc(x)."""
         rounding = eps * (largest(self.pair.trial.upstream.values()) if self.pair.key.is_gradient else 1)
         smaller, gap = magnitude(*self.before), distance(*self.before)
@@ -338,7 +339,7 @@ class Observations:
         rights = {difference.right for difference in self.lasting}
         return truth.establish(self.pair, self.mask, tuple(i for i in (1, 0) if rights <= {SIDES[i]}))
 
-    def is_true_to_forward(self, side: int) -> bool | None:
+    def matches_own_forward(self, side: int) -> bool | None:
         """Whether a side's gradient is the derivative of its own output; None if that can't be told."""
         pair, own = self.pair, truth.from_forward(self.pair, self.mask, side)
         if own is None:

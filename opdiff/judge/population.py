@@ -59,7 +59,7 @@ def suspect_population(trial: Trial, key: Key, a: Array, b: Array) -> ResultPair
         return None
     at, tolerance = spread(a.size, POPULATION), Tolerance.of(trial, key, a, b)
     x, y = dtypes.widen(pick(a, at)), dtypes.widen(pick(b, at))
-    if not (rows := _telling(key, tolerance, x, y)).size:
+    if not (rows := _significant_rows(key, tolerance, x, y)).size:
         return None
     gaps = Errors.of(x[rows], y[rows], tolerance)
     is_suspect = gaps.bias > BIAS / 2 or gaps.rms > MARGIN * ONE_ROUNDING
@@ -68,13 +68,13 @@ def suspect_population(trial: Trial, key: Key, a: Array, b: Array) -> ResultPair
 
 def is_other_function(pair: ResultPair) -> bool:
     """Whether the sides keep a bias between them in float64."""
-    if pair.wide is None or not (rows := _telling(pair.key, pair.tolerance, *pair.wide)).size:
+    if pair.wide is None or not (rows := _significant_rows(pair.key, pair.tolerance, *pair.wide)).size:
         return False
     return Errors.of(pair.wide[0][rows], pair.wide[1][rows], pair.tolerance).bias > BIAS
 
 
 def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | None:
-    """A side is wrong if its errors against float64 have a bias, or an RMS far above an honest kernel's.
+    """A side is wrong if its errors against float64 have a bias, or an RMS far above a correct kernel's.
 
     What was `found` in single elements gives way only to a factor that accounts for those as well.
     """
@@ -91,7 +91,7 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
     if own.bias > BIAS:
         # A recorded side has no float64 kernel to show for itself, so its formula may be wrong in every dtype.
         cause = "dtype-kernel" if is_factor and side not in pair.trial.recorded else "unexplained"
-        summary = _tell_bias(own, name, tolerance.eps)
+        summary = _describe_bias(own, name, tolerance.eps)
     elif tolerance.mixes and own.rms > max(MARGIN * _honest_rms(pair, known), ACCURATE * other.rms):
         cause = "precision-loss"
         summary = say(
@@ -104,7 +104,9 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
         return None
     return Difference(
         *(pair.key, cause, SIDES[1 - side] if other.bias <= BIAS else "neither", summary),
-        evidence=tuple(_tell_errors(errors[i], pair.trial.names[i], known, tolerance.eps) for i in (0, 1)),
+        evidence=tuple(
+            _describe_errors(errors[i], pair.trial.names[i], known, tolerance.eps) for i in (0, 1)
+        ),
         mask=(mask := ~same_bits(*pair.results)),
         count=int(mask.sum()),
         truth=known.whole(pair),
@@ -115,15 +117,15 @@ def _in_float64(pair: ResultPair) -> Truth | None:
     """What both sides agree on to a small part of a rounding. Equal values are rounded alike, and so count once."""
     if pair.wide is None:
         return None
-    rows = _telling(pair.key, pair.tolerance, pair.gap, true := pair.wide[1])
+    rows = _significant_rows(pair.key, pair.tolerance, pair.gap, true := pair.wide[1])
     rows = rows[pair.excess(pair.wide, conditioned=False)[rows] <= GROSS**2]
     rows = rows[np.unique(true[rows], return_index=True)[1]]
     source = say("float64 on this machine") if pair.trial.recorded else say("float64 on both sides")
     return Truth(source, rows, true[rows]) if rows.size >= ENOUGH else None
 
 
-def _telling(key: Key, tolerance: Tolerance, values: Array, expected: Array) -> Array:
-    """The rows that should have all their digits, which the small results of sums and gradients don't."""
+def _significant_rows(key: Key, tolerance: Tolerance, values: Array, expected: Array) -> Array:
+    """The rows that should have all their digits. Small results of sums and gradients are left out."""
     sizes = magnitude(expected)
     least = typical(sizes) * 3 / 4 if tolerance.mixes or key.is_gradient else 0
     rows = np.flatnonzero((sizes >= max(least, tolerance.quantum / tolerance.eps)) & np.isfinite(values))
@@ -142,7 +144,7 @@ def _honest_rms(pair: ResultPair, known: Truth) -> float:
     return ONE_ROUNDING * max(1.0, float(np.median(condition)) / ACCURATE**2)
 
 
-def _tell_bias(errors: Errors, side: str, eps: float) -> str:
+def _describe_bias(errors: Errors, side: str, eps: float) -> str:
     outward, signed = (float(x.mean()) * eps for x in (errors.outward, errors.signed))
     if abs(signed) > ACCURATE * abs(outward):
         way, share = say("too high") if signed > 0 else say("too low"), signed
@@ -156,7 +158,7 @@ def _tell_bias(errors: Errors, side: str, eps: float) -> str:
     )
 
 
-def _tell_errors(errors: Errors, side: str, known: Truth, eps: float) -> str:
+def _describe_errors(errors: Errors, side: str, known: Truth, eps: float) -> str:
     return say(
         "Against {source}, {count} relative errors of {side} have a mean of {mean} and an RMS of {rms}; one rounding has 0 and {honest}.",
         source=known.source,

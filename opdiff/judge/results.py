@@ -60,7 +60,7 @@ class ResultChecker:
 
     def _check(self, trial: Trial, key: Key, values: bool) -> None:
         a, b = (run.array(key) for run in trial.runs)
-        if note := structure.no_gradient(trial, key) if a is b is None else _lacks_kernel(trial, key):
+        if note := structure.no_gradient(trial, key) if a is b is None else _no_kernel_note(trial, key):
             self.notes.append(note)
         if note or a is b is None:
             return
@@ -93,11 +93,8 @@ class ResultChecker:
                     "tolerance" if self.standard.is_fixed else "signed-zero" if is_equal else "rounding"
                 )
                 suspects = Suspects(*find_suspects(a, b, Tolerance.of(trial, key, a, b), self.standard))
-                found = (
-                    (suspects, ResultPair(trial, key, (a, b), suspects.sample))
-                    if suspects.positions.size
-                    else None
-                )
+                if suspects.positions.size:
+                    found = suspects, ResultPair(trial, key, (a, b), suspects.sample)
             self._suspected[id(trial), key] = found
         return self._suspected[id(trial), key]
 
@@ -116,11 +113,8 @@ class ResultChecker:
             suspects = Suspects(*find_suspects(a, b, tolerance, self.standard))
             pair = ResultPair(trial, key, (a, b), suspects.sample)
             pair.tolerance = tolerance
-            each = [
-                d
-                for d in self._element_differences(trial, key, suspects, pair)
-                if d.cause != "precision-loss"
-            ]
+            found_again = self._element_differences(trial, key, suspects, pair)
+            each = [d for d in found_again if d.cause != "precision-loss"]
         is_open = all(d.cause in ("unexplained", "precision-loss") and not d.follows for d in each)
         whole = judge_population(sample, each) if sample and is_open else None
         yield from [whole] if whole else each
@@ -133,10 +127,10 @@ class ResultChecker:
             if is_canonical and (diagnosis.cause, diagnosis.right) == ("subgradient", "both"):
                 continue  # the sides picked different ones of some tied elements, and each gradient goes to its own
             extent, rule = suspects.extent(pair, diagnosis.rows), None
-            is_erratic = diagnosis.cause in ("rounding", "signed-zero", "unexplained") or (
+            is_irregular = diagnosis.cause in ("rounding", "signed-zero", "unexplained") or (
                 diagnosis.cause == "precision-loss" and 2 * extent.count < ENOUGH
             )
-            if extent.is_exact and not is_erratic:
+            if extent.is_exact and not is_irregular:
                 rule = RuleFinder(trial, pair, extent.mask).find()
             neutral = say(
                 "These values come from an upstream gradient that doesn't depend on which valid output a side chose."
@@ -159,12 +153,10 @@ class ResultChecker:
         if faults.any() and (origin := next((d for d in forward if d.cause == "shape"), None)):
             text = say("The outputs have different shapes, so the gradients can't be expected to agree.")
             yield Diagnosis(faults, "shape", "undecided", (text,), follows=origin.where)
+        elif faults.any() and self.standard.diagnose:
+            yield from diagnose(pair, faults, forward)
         elif faults.any():
-            yield from (
-                diagnose(pair, faults, forward)
-                if self.standard.diagnose
-                else [Diagnosis(faults, "unexplained")]
-            )
+            yield Diagnosis(faults, "unexplained")
         if self.standard.is_fixed:
             yield from last_bits(pair, pair.given & ~faults)
 
@@ -206,7 +198,7 @@ class ResultChecker:
         return form
 
 
-def _lacks_kernel(trial: Trial, key: Key) -> Note | None:
+def _no_kernel_note(trial: Trial, key: Key) -> Note | None:
     for name, run in zip(trial.names, trial.runs, strict=True):
         if isinstance(absent := run.get(key), Absent) and absent.kind == "no-kernel":
             return Note(

@@ -18,11 +18,11 @@ NEIGHBOURS = 3
 
 
 def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
-    """The rows that rounding doesn't explain, and a word on lost digits that were excused."""
+    """The rows that rounding doesn't explain, and a note on lost digits that were accepted."""
     apart = pair.gap > pair.allowed(*pair.values, conditioned=False)
     if not pair.tolerance.eps:
         return apart, None
-    pair.stands_alone = _overshadowed(pair)
+    pair.stands_alone = _hidden_by_neighbours(pair)
     faults, note = _beyond_conditioning(pair, apart) if apart.any() else (apart, None)
     if _is_ill_conditioned(pair):
         text = say(
@@ -35,17 +35,17 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
 
 
 def _beyond_conditioning(pair: ResultPair, apart: Array) -> tuple[Array, Note | None]:
-    """Conditioning bounds what an honest kernel may lose."""
-    if not (is_outclassed := _is_outclassed(pair)):
+    """Conditioning bounds what a correct kernel may lose."""
+    if not (one_is_accurate := _only_one_is_accurate(pair)):
         for jitters in (1, JITTERS):  # more of them can only raise the sensitivity
             pair.sensitivity = pair.measure_sensitivity(jitters)
-            if _defies_conditioning(pair):
+            if _beats_conditioning(pair):
                 pair.sensitivity = 0.0
                 break
             if not (apart := apart & ((pair.excess(pair.values) > 1) | _other_function(pair))).any():
                 return apart, None
         apart &= ~noise_around_zero(pair, pair.gap)
-    excused, note = _lost_digits(pair, apart, is_outclassed)
+    excused, note = _lost_digits(pair, apart, one_is_accurate)
     return apart & ~excused, note
 
 
@@ -85,7 +85,7 @@ def _avoidable(pair: ResultPair, faults: Array) -> Array:
         return pair.no_rows
     better, worse = _errors_nearby(pair, true)
     rows &= (better <= tolerance.lead * worse) & (better * MARGIN < pair.gap)
-    rows &= ~_is_leftover(
+    rows &= ~_is_residue(
         pair, true, np.minimum(VANISHES * smallest(tolerance.inputs), tolerance.allowed(terms))
     )
     pair.sensitivity = np.where(rows, ACCURATE * better / tolerance.allowed(np.ones(())), pair.sensitivity)
@@ -93,7 +93,7 @@ def _avoidable(pair: ResultPair, faults: Array) -> Array:
     return rows
 
 
-def _is_leftover(pair: ResultPair, true: Array, noise: Array) -> Array:
+def _is_residue(pair: ResultPair, true: Array, noise: Array) -> Array:
     """The true value is only what rounding the inputs left of a 0: as small on neighbouring ones, but another."""
     nearby = [x for n in range(NEIGHBOURS) if (x := pair.each(neighbour, n, wide=True)[1]) is not None]
     is_small = np.all([magnitude(x) <= noise for x in (true, *nearby)], axis=0)
@@ -130,19 +130,16 @@ def _is_ill_conditioned(pair: ResultPair) -> bool:
 
 def _are_accurate(pair: ResultPair, rows: Array, enough: int = ENOUGH) -> list[bool]:
     """Whether each side gives its own float64 result at most of these rows. A few may do so by luck."""
-    found = []
-    for own, wide in zip(pair.values, pair.each(repeat, wide=True), strict=True):
-        if wide is None or np.count_nonzero(np.unique(wide[rows])) < enough:
-            found.append(False)
-        else:
-            is_close = distance(own[rows], wide[rows]) <= ACCURATE * pair.tolerance.eps * magnitude(
-                wide[rows]
-            )
-            found.append(bool(is_close.mean() > 0.5))
-    return found
+
+    def is_accurate(own: Array, wide: Array) -> bool:
+        is_close = distance(own, wide) <= ACCURATE * pair.tolerance.eps * magnitude(wide)
+        return bool(np.count_nonzero(np.unique(wide)) >= enough and is_close.mean() > 0.5)
+
+    sides = zip(pair.values, pair.each(repeat, wide=True), strict=True)
+    return [wide is not None and is_accurate(own[rows], wide[rows]) for own, wide in sides]
 
 
-def _is_outclassed(pair: ResultPair) -> bool:
+def _only_one_is_accurate(pair: ResultPair) -> bool:
     """One side is accurate where the other is off: at a typical element, or by as much as the whole result.
 
     Then sensitivity is no excuse. But terms may cancel to mere noise, where not one of them is lost.
@@ -168,7 +165,7 @@ def _noise_of_cancelling(pair: ResultPair) -> Array:
     return np.minimum(pair.tolerance.allowed(terms), smallest(pair.trial.floats.values()) / 2)
 
 
-def _defies_conditioning(pair: ResultPair) -> bool:
+def _beats_conditioning(pair: ResultPair) -> bool:
     """Both sides are accurate where a rounded input would cost three digits, as a good sin(1e9) is."""
     is_ill = (pair.sensitivity * VANISHES > magnitude(*pair.values))[pair.everywhere]
     return pair.can_widen and is_ill.mean() > 0.5 and all(_are_accurate(pair, pair.everywhere[is_ill]))
@@ -183,10 +180,10 @@ def _other_function(pair: ResultPair) -> Array:
     return np.asarray((gap > pair.gap / 2) & (gap > as_float32))
 
 
-def _overshadowed(pair: ResultPair) -> Array:
+def _hidden_by_neighbours(pair: ResultPair) -> Array:
     """Tiny elements that differ in float64 too, by a steady amount that isn't the noise of their neighbours."""
     usual = pair.tolerance.mixes * typical(magnitude(*pair.values)[pair.everywhere])
-    found = pair.tolerance.overshadowed(*pair.values, usual)
+    found = pair.tolerance.hidden_by_neighbours(*pair.values, usual)
     if not found.any() or pair.wide is None:
         return pair.no_rows
     gap, noise = distance(*pair.wide), EPS64 * usual
@@ -220,8 +217,8 @@ def noise_around_zero(pair: ResultPair, error: Array) -> Array:
         shrinks = true <= VANISHES**2 * noise or GROSS * noise <= largest([pair.predicted_noise])
         return np.asarray(small & (shrinks and true <= GROSS * noise))
     moved = pair.both(jitter, JITTER, 0, wide=True) or pair.wide
-    is_erratic = largest(map(distance, moved, pair.wide)) >= GROSS * true
-    return small if is_erratic or true <= MARGIN * EPS64 * min(terms, 1) else pair.no_rows
+    is_irregular = largest(map(distance, moved, pair.wide)) >= GROSS * true
+    return small if is_irregular or true <= MARGIN * EPS64 * min(terms, 1) else pair.no_rows
 
 
 def negligible(pair: ResultPair, error: Array) -> Array:
@@ -274,13 +271,13 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         )
         return lost, Note(pair.key, "both-imprecise", text)
 
-    # A function of one element owes it its relative accuracy, if the other side shows that it can be had.
-    is_damning = (
+    # An elementwise result must be accurate relative to its own size, if the other side shows that it can be.
+    is_avoidable = (
         not pair.tolerance.mixes
         and better <= 1
         and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
     )
-    if (is_damning and not is_half_gradient) or not (lost := lost & small).any():
+    if (is_avoidable and not is_half_gradient) or not (lost := lost & small).any():
         return pair.no_rows, None
     text = say(
         "In {count} of the small elements the sides share few digits, but they differ by at most {gap}, which is less than the rounding error of the largest element.",

@@ -58,7 +58,7 @@ class RuleFinder:
         is_prefix = x.ndim and x.shape == shape[: x.ndim]
         return aligned(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape) if is_prefix else None
 
-    # Running it on new inputs
+    # Testing a rule on new inputs
 
     def _differs(self, changed: Arrays, upstream: Arrays | None = None) -> Array | None:
         """Where the sides then differ in the way that they do now."""
@@ -79,12 +79,12 @@ class RuleFinder:
         differs = self._differs(point | varied, upstream)
         return differs if differs is not None and differs.shape == shape else None
 
-    def _survives(self, name: str) -> bool:
-        """The value that the rule blames must bring the difference wherever it is put."""
+    def _value_reproduces(self, name: str) -> bool:
+        """The value that the rule names must cause the difference at any position."""
         value = self.inputs[name].flat[self.first]
-        return self._brings_it({name: np.full(self._everywhere[name].shape, value)})
+        return self._reproduces({name: np.full(self._everywhere[name].shape, value)})
 
-    def _brings_it(self, changed: Arrays) -> bool:
+    def _reproduces(self, changed: Arrays) -> bool:
         if self.is_pointwise:
             differs = self._differs_along(self.first, self._everywhere | changed)
         else:
@@ -108,7 +108,7 @@ class RuleFinder:
     # Candidates, each of which holds at just the differing elements
 
     def _fits(self, name: str, holds: Array) -> bool:
-        return np.array_equal(holds, self.mask) and self._survives(name)
+        return np.array_equal(holds, self.mask) and self._value_reproduces(name)
 
     def _non_finite(self) -> Iterator[str]:
         for name, x in self.inputs.items():
@@ -121,7 +121,7 @@ class RuleFinder:
                 yield say("{name} is infinite", name=name)
 
     def _ties(self) -> Iterator[str]:
-        """Either input must bring the difference when it takes the other's values."""
+        """Either input must cause the difference when it takes the other's values."""
         for (a, x), (b, y) in itertools.combinations(self.inputs.items(), 2):
             if (
                 dtypes.is_inexact(x.dtype) != dtypes.is_inexact(y.dtype)
@@ -130,7 +130,7 @@ class RuleFinder:
                 continue
             x_all, y_all = self._everywhere[a], self._everywhere[b]
             fits = x_all.shape == y_all.shape and np.array_equal(x == y, self.mask)
-            if fits and self._brings_it({a: y_all}) and self._brings_it({b: x_all}):
+            if fits and self._reproduces({a: y_all}) and self._reproduces({b: x_all}):
                 yield f"{a} = {b}"
 
     def _halves(self) -> Iterator[str]:
@@ -159,7 +159,7 @@ class RuleFinder:
                 text = f"|{name}| = {number_text(abs(value))}"
             else:
                 continue
-            if self._is_isolated(name) and self._survives(name):
+            if self._is_isolated(name) and self._value_reproduces(name):
                 yield text
 
     def _is_isolated(self, name: str) -> bool:
@@ -171,7 +171,7 @@ class RuleFinder:
 
     def _ranges(self) -> Iterator[str]:
         for name in self.trial.floats if self.is_pointwise else ():
-            if (found := self._range(name)) and self._survives(name):
+            if (found := self._range(name)) and self._value_reproduces(name):
                 yield found
 
     def _range(self, name: str) -> str | None:

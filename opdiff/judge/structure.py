@@ -26,12 +26,8 @@ def one_gradient(trial: Trial, key: Key, diagnose: bool) -> Difference:
     side = int(trial.runs[0].array(key) is None)
     gradient, absent = trial.runs[side].array(key), trial.runs[1 - side].values[key]
     assert gradient is not None and isinstance(absent, Absent)
-    facts = {
-        "side": trial.names[1 - side],
-        "other": trial.names[side],
-        "name": key.input,
-        "message": absent.message,
-    }
+    name, other = trial.names[1 - side], trial.names[side]
+    facts = {"side": name, "other": other, "name": key.input, "message": absent.message}
     if absent.kind == "raises":
         summary = say(
             "{other} computes the gradient of {name}, and {side} raises in backward: {message}", **facts
@@ -51,11 +47,9 @@ def one_gradient(trial: Trial, key: Key, diagnose: bool) -> Difference:
 
 def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Difference:
     """Check the only gradient that there is against the forward that it belongs to."""
-    telling = np.flatnonzero(np.isfinite(gradient) & ((gradient != 0) | (not gradient.any())))
-    pair, name = (
-        ResultPair(trial, found.where, (gradient, gradient), telling[spread(telling.size)]),
-        trial.names[side],
-    )
+    significant = np.flatnonzero(np.isfinite(gradient) & ((gradient != 0) | (not gradient.any())))
+    pair = ResultPair(trial, found.where, (gradient, gradient), significant[spread(significant.size)])
+    name = trial.names[side]
     if (known := truth.from_forward(pair, pair.given, side)) is None:
         return found
     if (np.abs(known.values) <= known.bound).all() and not gradient.any():
@@ -91,7 +85,7 @@ def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Di
 
 
 def no_gradient(trial: Trial, key: Key) -> Note | None:
-    """Neither side has this gradient. That is worth a word if one of them raised."""
+    """Neither side has this gradient. It gets a note if one of them raised."""
     for name, run in zip(trial.names, trial.runs, strict=True):
         if isinstance(absent := run.get(key), Absent) and absent.kind != "none":
             text = say(
@@ -142,9 +136,8 @@ def other_dtype(trial: Trial, key: Key, a: Array, b: Array) -> Difference:
         if dtypes.is_inexact(narrow.dtype) and dtypes.is_inexact(whole.dtype):
             lost = np.isinf(narrow) & np.isfinite(whole)  # rounding to the narrower float is expected
         else:
-            lost = (distance(narrow, whole) > 0) | (dtypes.cast(narrow, whole.dtype) != whole) & (
-                whole == whole
-            )
+            changes = (dtypes.cast(narrow, whole.dtype) != whole) & ~np.isnan(whole)
+            lost = changes | (distance(narrow, whole) > 0)
         if not lost.any() or (distance(dtypes.cast(whole, narrow.dtype), narrow)[lost] > 0).any():
             continue
         at = np.flatnonzero(lost)

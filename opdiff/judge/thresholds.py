@@ -53,7 +53,7 @@ SMALL, LARGE = 2.0**-10, 16.0
 HUGE = 1e35
 """It and its square stand in for infinity: beyond any clamp, and with fourth powers that float64 can hold."""
 
-STRAINS_FLOAT64 = 2.0**26
+EXTREME = 2.0**26
 """Beyond this size or its inverse, a square is lost beside 1 even in float64, which then proves little."""
 
 SAMPLE = 1 << 16

@@ -1,4 +1,4 @@
-"""How far apart two honest results can be, and the quick pass that finds the elements which are further."""
+"""How far apart two correct results can be, and the quick pass that finds the elements which are further."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Tolerance:
         """The error that rounding explains, for elements of these sizes among others of the `usual` size."""
         return np.asarray(self.limit * self.eps * np.maximum(sizes, usual * self.mixes) + self.quantum)
 
-    def overshadowed(self, a: Array, b: Array, usual: float) -> Array:
+    def hidden_by_neighbours(self, a: Array, b: Array, usual: float) -> Array:
         """Elements with no digit in common, which pass only because their neighbours are far larger.
 
         The noise of those neighbours is seldom so small, or leaves both values on one side of zero.
@@ -91,7 +91,7 @@ def find_suspects(a: Array, b: Array, tolerance: Tolerance, standard: Standard) 
         allowed = tolerance.allowed(sizes, usual)
         found = standard.fails(x, y) if standard.is_fixed else gap > allowed
         if usual and not standard.is_fixed and (gap > VANISHES * sizes).any():
-            found = found | tolerance.overshadowed(x, y, usual)
+            found = found | tolerance.hidden_by_neighbours(x, y, usual)
             if tolerance.eps >= EPS32 and (lossy := tolerance.cancelled(x, y, usual, a.size)).any():
                 found = found | (lossy & (gap > VANISHES * smallest(tolerance.inputs)))
         if found.any():

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
@@ -14,6 +14,7 @@ from opdiff.ops.facts import Facts, Formula, evaluate
 from opdiff.sides.calls import FILL_BYTES, Failure, Run
 
 Arrays = dict[str, Array]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Trial:
 
     @property
     def is_large(self) -> bool:
-        """Whether every further run is felt."""
+        """Whether further runs take noticeable time."""
         return any(x.size > LARGE_TENSOR for x in (*self.inputs.values(), *self.runs[1].outputs.values()))
 
     def holds(self, fact: bool | Formula) -> bool:
@@ -111,3 +112,15 @@ class Trial:
             for run in (run for run in runs if not run.failure):
                 run.values.setdefault(key, untouched)
         return runs
+
+
+def per_trial(function: _Function) -> _Function:
+    """Cache a function of a trial, for as long as the trial is being judged."""
+
+    @wraps(function)
+    def cached(trial: Trial, *args: Any) -> Any:
+        if (key := (function, *args)) not in trial.memo:
+            trial.memo[key] = function(trial, *args)
+        return trial.memo[key]
+
+    return cast(_Function, cached)

@@ -17,7 +17,7 @@ from opdiff.judge.interventions import approach_inf, replace_nan
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import aligned, is_near, largest, magnitude, smallest
 from opdiff.judge.thresholds import ENOUGH, EPS32, GROSS, HUGE, MARGIN, VANISHES
-from opdiff.judge.trial import Trial
+from opdiff.judge.trial import Trial, per_trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
 from opdiff.text.phrases import say
@@ -34,7 +34,7 @@ class Truth:
     values: Array
     bound: Array | float = 0.0
     """Its own error."""
-    is_firm: bool = True
+    is_reliable: bool = True
     """False if the source may be what is off when both sides miss."""
 
     def only(self, kept: Array) -> Truth:
@@ -48,7 +48,7 @@ class Truth:
 
 
 def establish(pair: ResultPair, mask: Array, trusted: tuple[int, ...]) -> Truth | None:
-    """The true values at some masked rows, from the firmest source. `trusted` sides have the right forward."""
+    """The true values at some masked rows, from the most reliable source. `trusted` sides have the right forward."""
     for source in (from_formula, from_float64, from_definition, from_limit, from_stand_ins):
         if known := source(pair, mask):
             return known
@@ -89,7 +89,7 @@ def weigh(pair: ResultPair, truth: Truth, values: Values | None = None) -> Right
     has_digits = misses[better].max() <= max(VANISHES, MARGIN * pair.tolerance.eps) * scale
     if has_digits and MARGIN * misses[better].sum() < misses[1 - better].sum():
         return SIDES[better]
-    return "neither" if truth.is_firm else "undecided"
+    return "neither" if truth.is_reliable else "undecided"
 
 
 def quote(pair: ResultPair, truth: Truth, side: int | None = None) -> str:
@@ -121,7 +121,7 @@ def value_text(value: Any, bound: float, dtype: str) -> str:
     return number_text(narrow if fits else value)
 
 
-# The sources, the firmest first
+# The sources, the most reliable first
 
 
 def from_formula(pair: ResultPair, mask: Array, most: int = 24) -> Truth | None:
@@ -140,7 +140,7 @@ def from_formula(pair: ResultPair, mask: Array, most: int = 24) -> Truth | None:
 
     def true_value(position: int) -> Any:
         elements = {key: x.flat[position] for key, x in inputs.items()}
-        if any(map(_is_beyond_mpmath, elements.values())):
+        if any(map(_mpmath_lacks, elements.values())):
             return None
         point: dict[str, Any] = {key: exact.number(element) for key, element in elements.items()}
         if name:
@@ -177,10 +177,9 @@ def from_float64(pair: ResultPair, mask: Array) -> Truth | None:
 def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
     """numpy has no more range than the kernels have, so it must not have left it."""
     trial, floats = pair.trial, pair.trial.floats.values()
-    values = defined(trial, trial.facts.definition).get(pair.key)
-    if values is None or values.shape != pair.run_shape:
+    if (values := defined_rows(pair, trial.facts.definition)) is None:
         return None
-    values, left_range = pick(values, pair.run_at), trial.memo["left range", trial.facts.definition]
+    left_range = trial.memo["left range", trial.facts.definition]
     if max(largest(floats), 1 / smallest(floats)) > 1e150:  # a square may leave it unnoticed, in LAPACK
         mask = mask & (not left_range) & np.isfinite(values) & (values != 0)
     if all(x.size for x in trial.inputs.values()):  # a NaN that no input brought is numpy's own
@@ -189,7 +188,7 @@ def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
         if left_range and all(np.isfinite(x).all() for x in floats):
             mask = mask & ~np.isinf(values)
     rows = np.flatnonzero(mask)
-    return Truth(say("the definition"), rows, values[rows], is_firm=False) if rows.size else None
+    return Truth(say("the definition"), rows, values[rows], is_reliable=False) if rows.size else None
 
 
 def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
@@ -203,11 +202,11 @@ def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
     )
     values = np.where(np.abs(far[1]) <= bound, 0, far[1])[rows]
     source = say("the limit of both sides as the inputs grow")
-    return Truth(source, rows, values, bound[rows], is_firm=False) if rows.size else None
+    return Truth(source, rows, values, bound[rows], is_reliable=False) if rows.size else None
 
 
 def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:
-    """What both sides give whatever number stands for a NaN. That can't convict a NaN, or a test for one."""
+    """What both sides give whatever number stands for a NaN. It says nothing about a NaN result, or isnan."""
     trial, floats = pair.trial, pair.trial.floats.values()
     if trial.facts.elementwise or trial.facts.drops_nan or not pair.tolerance.eps:
         return None
@@ -223,7 +222,7 @@ def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:
     if first is None or not mask.any():
         return None
     source = say("any number in place of the NaN")
-    return Truth(source, np.flatnonzero(mask), first[mask], is_firm=False)
+    return Truth(source, np.flatnonzero(mask), first[mask], is_reliable=False)
 
 
 def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Truth | None:
@@ -233,7 +232,7 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
         return None
     if name in trial.sparse:
         mask = mask & (pick(trial.floats[name], pair.run_at) != 0)
-    unread = None if trial.facts.elementwise else unread_triangle(trial, side, name)
+    unread = unread_triangle(trial, side, name)
     if unread is not None and (read := mask & ~pick(unread, pair.run_at)).any():
         mask = read  # what a side leaves in the other triangle says little about its gradient
     known: dict[int, tuple[complex, float]] = {}
@@ -257,7 +256,7 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
             source=source,
             side=trial.names[side],
         )
-    return Truth(source, np.array(list(known)), values, bounds, is_firm=not trial.is_strided)
+    return Truth(source, np.array(list(known)), values, bounds, is_reliable=not trial.is_strided)
 
 
 def _shares_triangles(pair: ResultPair, side: int) -> bool:
@@ -265,7 +264,7 @@ def _shares_triangles(pair: ResultPair, side: int) -> bool:
 
     A triangular factor has no mirror image, so the matrix or the gradient must show that it is meant as Hermitian.
     """
-    unread = None if pair.trial.facts.elementwise else unread_triangle(pair.trial, side, pair.key.input)
+    unread = unread_triangle(pair.trial, side, pair.key.input)
     if unread is None or not pair.results[side][unread].any():
         return False
     matrices = pair.trial.floats[pair.key.input], dtypes.widen(pair.results[side])
@@ -286,24 +285,28 @@ def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimat
     return Estimate(shared, found.error + other.error)
 
 
+@per_trial
 def defined(trial: Trial, formula: Formula | None) -> dict[str, Array]:
     """The results by a numpy formula of the table, as far as it applies."""
-    if (key := ("defined", formula)) not in trial.memo:
-        events = trial.memo["left range", formula] = []
-        try:
-            with np.errstate(over="call", under="call", call=lambda event, _: events.append(event)):
-                result = formula and evaluate(formula, trial.arguments(trial.inputs | trial.floats))
-        except Exception:  # a formula covers the usual forms of a call, and raises for the others
-            result = None
-        if isinstance(result, tuple | list):
-            result = {OUT.item(i): x for i, x in enumerate(result)}
-        named = result if isinstance(result, Mapping) else {OUT: result}
-        arrays = {where: np.asarray(x) for where, x in named.items() if x is not None}
-        trial.memo[key] = {where: dtypes.widen(x) for where, x in arrays.items() if x.dtype.kind in "biufc"}
-    return trial.memo[key]
+    events = trial.memo["left range", formula] = []
+    try:
+        with np.errstate(over="call", under="call", call=lambda event, _: events.append(event)):
+            result = formula and evaluate(formula, trial.arguments(trial.inputs | trial.floats))
+    except Exception:  # a formula covers the usual forms of a call, and raises for the others
+        return {}
+    if isinstance(result, tuple | list):
+        result = {OUT.item(i): x for i, x in enumerate(result)}
+    named = result if isinstance(result, Mapping) else {OUT: result}
+    arrays = {where: np.asarray(x) for where, x in named.items() if x is not None}
+    return {where: dtypes.widen(x) for where, x in arrays.items() if x.dtype.kind in "biufc"}
 
 
-def _is_beyond_mpmath(element: Any) -> bool:
+def defined_rows(pair: ResultPair, formula: Formula | None) -> Array | None:
+    values = defined(pair.trial, formula).get(pair.key)
+    return None if values is None or values.shape != pair.run_shape else pick(values, pair.run_at)
+
+
+def _mpmath_lacks(element: Any) -> bool:
     """It has no -0, and orders NaN arbitrarily."""
     return any(np.isnan(part) or (part == 0 and np.signbit(part)) for part in (element.real, element.imag))
 

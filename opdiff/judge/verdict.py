@@ -1,4 +1,4 @@
-"""From two runs to a verdict."""
+"""Give the verdict on two runs."""
 
 from __future__ import annotations
 

@@ -35,11 +35,11 @@
   "在紧邻这些输入处双方一致，而梯度在此跳变：这里是并列值或不可导点。"
 "Very close to these inputs the sides agree, but the gradient grows without limit, so it has no true value at this point.":
   "在紧邻这些输入处双方一致，但梯度趋于无穷：该点本身没有真值。"
-"The gradient of {side} is outside the range of the gradients at nearby points.":
+"The gradient of {side} is outside the range of those at nearby points.":
   "{side} 的取值超出了该点两侧梯度的范围。"
 "The gradient of {side} is invalid: the gradients have the same sum at all nearby points, and its sum is {ratio} times that.":
   "{side} 的取值不合法：附近各点的梯度之和都相同，而它的梯度之和是该值的 {ratio} 倍。"
-"The gradient of {side} is valid: it lies between the gradients at nearby points.":
+"The gradient of {side} is valid: it lies between those at nearby points.":
   "{side} 的取值合法：它介于该点两侧的梯度之间。"
 "With ordinary numbers in place of the NaN inputs, the sides agree on these elements.":
   "把输入中的 NaN 换成普通数值后，双方在这些元素上一致。"

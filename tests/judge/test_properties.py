@@ -268,3 +268,14 @@ def test_a_result_that_is_steep_but_bounded_has_no_large_terms_to_cancel(dtype):
     tripled = softmax, lambda x, g: backward(x, g) * (3 if narrow(x) else 1)
     tie = dtypes.cast(np.array([2e9, 2e9, 1e9, -1e9]), dtype)
     assert findings(judged(tripled, (softmax, backward), tie)) == [("grad:x", "dtype-kernel", "reference")]
+
+
+def test_a_small_term_that_a_large_one_absorbs_is_a_loss_of_precision():
+    sides = [(f, lambda x, g: g) for f in (lambda x: (x + 1) - x, np.ones_like)]
+    assert findings(judged(*sides, np.float32([1e8, 3e8]))) == [("out", "precision-loss", "reference")]
+
+
+def test_conditioning_excuses_no_element_where_both_sides_get_the_others_right():
+    x = np.float32(1e9 * np.random.default_rng(0).uniform(0.5, 1.5, 60))
+    halved = lambda x: np.sin(x) / np.where(narrow(x) & (np.arange(x.size) == 7), 2, 1), cosine
+    assert findings(judged(halved, SINE, x)) == [("out", "dtype-kernel", "reference")]

@@ -26,7 +26,7 @@ PREDICATES: dict[Cause, Callable[[Observations], Evidence]] = {
     "gradient-formula": formulas.gradient_formula,
 }
 
-# A cause also produces the evidence for the vaguer ones that it implies, which are then no rivals.
+# A cause also produces the evidence for the more general ones that it implies, so those are left out.
 IMPLIES: dict[Cause, tuple[Cause, ...]] = {
     "unset-memory": ("nan-propagation", "conversion", "layout", "signed-zero"),
     "signed-zero": ("inf-propagation", "hidden-constant", "masked-output"),
@@ -45,11 +45,11 @@ IMPLIES: dict[Cause, tuple[Cause, ...]] = {
 
 
 def supported(seen: Observations) -> dict[Cause, Support]:
-    """The causes that hold and that no other one implies. More than one are rivals."""
+    """The causes that hold and that no other one implies. If there are several, none is certain."""
     holds: dict[Cause, Evidence] = {}
 
     def is_settled(cause: Cause) -> bool:
-        """Whether this cause holds, or one that implies it. The vaguer one's experiments are then spared."""
+        """Whether this cause holds, or one that implies it. Its own experiments are then skipped."""
         if any(is_settled(other) for other, implied in IMPLIES.items() if cause in implied):
             return True
         if cause not in holds:

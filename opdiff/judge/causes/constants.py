@@ -20,7 +20,7 @@ def masked_output(seen: Observations) -> Evidence:
     zeroed = [side for side in (0, 1) if not seen.before[side][seen.mask].any()]
     if pair.key.is_gradient or not zeroed or trial.facts.elementwise or not seen.float64_keeps:
         return None
-    if (side := zeroed[0]) == seen.side_off_only_in_float64:
+    if (side := zeroed[0]) == seen.side_wrong_only_in_float64:
         return None
     for sign in (1, -1):
         after = seen.after(do.redraw, sign)
@@ -39,7 +39,7 @@ def hidden_constant(seen: Observations) -> Evidence:
         return found
     if seen.is_at_a_point:
         return None
-    return _clamp(seen) or adds_constant(seen) or _threshold(seen) or has_a_scale(seen)
+    return _clamp(seen) or adds_constant(seen) or _threshold(seen) or fixed_threshold(seen)
 
 
 def _is_true(seen: Observations, side: int) -> bool:
@@ -94,7 +94,7 @@ def adds_constant(seen: Observations) -> Evidence:
 
 
 def _threshold(seen: Observations) -> Evidence:
-    """The sides part in a whole neighbourhood of 0 or 1, and not through rounding."""
+    """The sides differ in a whole neighbourhood of 0 or 1, and not through rounding."""
     if seen.moderation not in ("tiny", "edges") or seen.changes_sign:
         return None
     return say(
@@ -102,10 +102,10 @@ def _threshold(seen: Observations) -> Evidence:
     )
 
 
-def has_a_scale(seen: Observations) -> Evidence:
-    """One side shows that the function has no scale of its own, and the other agrees only at other sizes.
+def fixed_threshold(seen: Observations) -> Evidence:
+    """One side's result only scales with the inputs, and the other side agrees with it only at other scales.
 
-    A slight difference won't do: two ways to compute gelu also meet as it nears relu.
+    A small difference is not enough: two formulas for gelu also agree on large inputs.
     """
     if not seen.pair.tolerance.eps or not seen.most(distance(*seen.before) > GROSS * magnitude(*seen.before)):
         return None
@@ -115,9 +115,9 @@ def has_a_scale(seen: Observations) -> Evidence:
         between = seen.after(do.rescale, factor**0.25) or after
         for side in (0, 1):
             powers = [np.log(np.abs(x[side] / seen.before[side])) / np.log(factor) for x in (after, between)]
-            whole = np.round(powers[0][seen.witness])
+            whole = np.round(powers[0][seen.worst_row])
             if seen.most(np.abs(powers[0] - whole) + np.abs(4 * powers[1] - whole) < VANISHES / GROSS):
-                return _merely_scales(seen, side, factor)
+                return _only_scales(seen, side, factor)
     return None
 
 
@@ -128,10 +128,10 @@ def _absolute_tolerance(seen: Observations) -> Evidence:
     side = seen.unmoved_side(do.rescale, factor)
     if not (up and down) or side is None or not seen.cures(do.rescale, factor):
         return None
-    return _merely_scales(seen, side, factor) if seen.most(down[side] == up[side]) else None
+    return _only_scales(seen, side, factor) if seen.most(down[side] == up[side]) else None
 
 
-def _merely_scales(seen: Observations, side: int, factor: float) -> Evidence:
+def _only_scales(seen: Observations, side: int, factor: float) -> Evidence:
     if _is_true(seen, 1 - side):
         return None
     return say(

@@ -15,7 +15,7 @@ from opdiff.text.phrases import say
 
 
 def conversion(seen: Observations) -> Evidence:
-    return _scalars(seen) or _integers(seen) or _raw_bits(seen) or _wrapped(seen) or _wraps_on_the_way(seen)
+    return _scalars(seen) or _integers(seen) or _raw_bits(seen) or _wrapped(seen) or _intermediate_wraps(seen)
 
 
 def side_that_casts_scalars(seen: Observations, dtype: str) -> int | None:
@@ -36,7 +36,7 @@ def _scalars(seen: Observations) -> Evidence:
     pair, trial = seen.pair, seen.pair.trial
     is_gross = not (trial.floats and pair.tolerance.eps) or seen.most(pair.relative_gap(pair.values) > GROSS)
     for dtype in dict.fromkeys(_input_dtypes(seen) + (["float64", "float32"] if is_gross else [])):
-        if (side := side_that_casts_scalars(seen, dtype)) is not None and _heeds_scalars(seen, side, dtype):
+        if (side := side_that_casts_scalars(seen, dtype)) is not None and _uses_scalars(seen, side, dtype):
             evidence = say(
                 "{side} casts the scalar arguments to {dtype}: when they are cast beforehand, its result does not change and the sides agree.",
                 dtype=dtype,
@@ -46,7 +46,7 @@ def _scalars(seen: Observations) -> Evidence:
     return None
 
 
-def _heeds_scalars(seen: Observations, side: int, dtype: str) -> bool:
+def _uses_scalars(seen: Observations, side: int, dtype: str) -> bool:
     """A side that ignores a scalar is unmoved by its cast too. One that truncates it moves with the next integer."""
     if "int" not in dtype or not seen.pair.trial.floats:
         return True
@@ -78,9 +78,8 @@ def _raw_bits(seen: Observations) -> Evidence:
     for side, name in enumerate(seen.pair.trial.names):
         for dtype in (x for x in _input_dtypes(seen) if x in dtypes.FLOATS):
             floats = dtypes.cast(values[1 - side], dtype)
-            if (floats == values[1 - side]).all() and (
-                floats.view(f"u{floats.itemsize}") == values[side]
-            ).all():
+            bits = floats.view(f"u{floats.itemsize}")
+            if (floats == values[1 - side]).all() and (bits == values[side]).all():
                 evidence = say(
                     "The values of {side} are the raw bits of the {dtype} numbers.", side=name, dtype=dtype
                 )
@@ -113,14 +112,11 @@ def _wrapped(seen: Observations) -> Evidence:
     return None
 
 
-def _wraps_on_the_way(seen: Observations) -> Evidence:
+def _intermediate_wraps(seen: Observations) -> Evidence:
     pair = seen.pair
     dtype = min((x.dtype for x in pair.results), key=lambda x: x.itemsize)
-    if (
-        pair.trial.floats
-        or dtype.kind not in "iu"
-        or not seen.most(pair.gap > GROSS * magnitude(*pair.values))
-    ):
+    is_gross = seen.most(pair.gap > GROSS * magnitude(*pair.values))
+    if pair.trial.floats or dtype.kind not in "iu" or not is_gross:
         return None
     if not seen.resizing_cures(do.shrink_integers, int((np.iinfo(dtype).max / pair.tolerance.terms) ** 0.5)):
         return None

@@ -18,7 +18,7 @@ from opdiff.judge.findings import Right, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import magnitude, typical
 from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, OFF_SINGULARITY, VANISHES
-from opdiff.judge.trial import Trial
+from opdiff.judge.trial import Trial, per_trial
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 
@@ -137,12 +137,10 @@ def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...
     for side, name in enumerate(pair.trial.names):
         chosen = pair.values[side].real
         is_inside = seen.most((low <= chosen) & (chosen <= high))
-        ratio = _broken_total(seen, side, slack) if is_inside else None
+        ratio = _wrong_sum_ratio(seen, side, slack) if is_inside else None
         valid.append(is_inside and ratio is None)
         if not is_inside:
-            text = say(
-                "The gradient of {side} is outside the range of the gradients at nearby points.", side=name
-            )
+            text = say("The gradient of {side} is outside the range of those at nearby points.", side=name)
         elif ratio is not None:
             text = say(
                 "The gradient of {side} is invalid: the gradients have the same sum at all nearby points, and its sum is {ratio} times that.",
@@ -150,9 +148,7 @@ def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...
                 ratio=f"{ratio:.3g}",
             )
         else:
-            text = say(
-                "The gradient of {side} is valid: it lies between the gradients at nearby points.", side=name
-            )
+            text = say("The gradient of {side} is valid: it lies between those at nearby points.", side=name)
         remarks.append(text)
     return who_is_right(valid, "undecided" if pair.tolerance.mixes else "neither"), tuple(remarks)
 
@@ -170,17 +166,14 @@ def _has_two_pieces(seen: Observations, around: Around, slack: float) -> bool:
     return seen.most(np.abs(np.mean(at_high, axis=0) - 0.5) < GROSS)
 
 
-def _broken_total(seen: Observations, side: int, slack: float) -> float | None:
+def _wrong_sum_ratio(seen: Observations, side: int, slack: float) -> float | None:
     """If all nearby gradients have one sum, as when they share out a maximum, so must every mixture.
 
     For a maximum of magnitudes, that is the sum with each input's sign. Whatever the signs come from,
     mixing can only lower the sum of the absolute values.
     """
     trial, name = seen.pair.trial, seen.pair.key.input
-    if "totals" not in trial.memo:
-        changes = (do.nudge(trial, NUDGE, direction) or {} for direction in _DIRECTIONS)
-        trial.memo["totals"] = [_totals(trial, trial.rerun(**x, wide=True)[1]) for x in changes]
-    totals = [_totals(trial, trial.runs[side]), *trial.memo["totals"]]
+    totals = [_totals(trial, trial.runs[side]), *_totals_nearby(trial)]
     common = [other for other in trial.floats if all(other in x for x in totals)]
     for column, names in itertools.product(range(3), ([name], common) if name in common else ()):
         sums = np.array([sum(x[other] for other in names) for x in totals])
@@ -189,6 +182,12 @@ def _broken_total(seen: Observations, side: int, slack: float) -> float | None:
         if np.ptp(nearby) <= VANISHES * GROSS * scale and surplus > slack * scale > 0:
             return float(own / nearby[0])
     return None
+
+
+@per_trial
+def _totals_nearby(trial: Trial) -> list[dict[str, Array]]:
+    changes = (do.nudge(trial, NUDGE, direction) or {} for direction in _DIRECTIONS)
+    return [_totals(trial, trial.rerun(**change, wide=True)[1]) for change in changes]
 
 
 def _totals(trial: Trial, run: Run) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from opdiff.text.phrases import say
 
 def unset_memory(seen: Observations) -> Evidence:
     depends = [seen.changes(side, do.refill_memory) for side in (0, 1)]
-    if not any(depends) or seen.erratic_side is not None:
+    if not any(depends) or seen.nondeterministic_side is not None:
         return None
     evidence = say(
         "{side} reads or returns uninitialised memory: its result changes when new memory is filled with other bytes.",

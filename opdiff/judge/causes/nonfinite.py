@@ -60,9 +60,8 @@ def _leaves_range(seen: Observations) -> bool:
         return may_overflow and has_inf and seen.float64_cures
     if may_overflow and (seen.float64_cures or top > 1 / EPS32):
         # Just small enough for the dtype is still beyond any clamp, and large enough to swamp a small term.
-        root = (
-            1 / 8 if any(d.cause == "inf-propagation" for d in seen.forward) or not seen.is_finite else 1 / 4
-        )
+        has_overflowed = not seen.is_finite or any(d.cause == "inf-propagation" for d in seen.forward)
+        root = 1 / 8 if has_overflowed else 1 / 4
         safe = 2.0 ** np.floor(np.log2(min(top**root / (size * pair.tolerance.terms**0.5), GROSS)))
         if seen.resizing_cures(do.scale_down, safe) and seen.most(
             pair.cured(pair.values, pair.both(do.scale_down, safe))
@@ -114,12 +113,8 @@ def nan_fill(seen: Observations) -> Evidence:
         )
     else:
         return None
-    defined = truth.defined(trial, trial.facts.definition).get(pair.key)
-    if (
-        defined is not None
-        and defined.shape == pair.run_shape
-        and seen.most(np.isnan(pick(defined, pair.run_at)))
-    ):
+    defined = truth.defined_rows(pair, trial.facts.definition)
+    if defined is not None and seen.most(np.isnan(defined)):
         return Support(evidence, SIDES[side], (say("The definition also gives NaN at these elements."),))
     if not (pair.key.is_gradient and seen.most(_output_is_nan(seen, 1 - side))):
         return evidence

@@ -8,7 +8,7 @@ from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
-from opdiff.judge.causes.constants import adds_constant, has_a_scale
+from opdiff.judge.causes.constants import adds_constant, fixed_threshold
 from opdiff.judge.causes.conversion import side_that_casts_scalars
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Evidence, Observations, Support
@@ -33,21 +33,21 @@ from opdiff.text.phrases import say
 def precision_loss(seen: Observations) -> Evidence:
     """That float64 cures a difference is not enough: it cures a broken kernel too."""
     if not seen.pair.tolerance.eps:
-        return _integer_from_float(seen) or _tipped(seen)
+        return _integer_from_float(seen) or _flipped_comparison(seen)
     signs = (
         _tf32,
         _scalars_in_float32,
         _as_good_as_float32,
         _shrinks_with_eps,
         _long_sum,
-        _cancels,
+        _cancellation,
         _fewer_terms,
-        _erratic,
-        _swamped,
+        _random_sign,
+        _absorption,
         _underflow,
-        _beside_one,
-        _beside_a_float32,
-        _tipped,
+        _cancels_against_one,
+        _cancels_against_float32,
+        _flipped_comparison,
     )
     return next(filter(None, (sign(seen) for sign in signs)), None)
 
@@ -115,7 +115,7 @@ def _long_sum(seen: Observations) -> Evidence:
     )
 
 
-def _cancels(seen: Observations) -> Evidence:
+def _cancellation(seen: Observations) -> Evidence:
     pair, tolerance = seen.pair, seen.pair.tolerance
     if not seen.float64_cures or seen.factor:
         return None
@@ -162,8 +162,8 @@ def _fewer_terms(seen: Observations) -> Evidence:
     )
 
 
-def _erratic(seen: Observations) -> Evidence:
-    if seen.erratic_side is not None or seen.moderation == "edges" or not seen.changes_sign:
+def _random_sign(seen: Observations) -> Evidence:
+    if seen.nondeterministic_side is not None or seen.moderation == "edges" or not seen.changes_sign:
         return None
     if seen.float64_cures and seen.is_smooth:  # an error that swings with the function, as between poles
         return None
@@ -174,21 +174,21 @@ def _erratic(seen: Observations) -> Evidence:
     return say("The sign of the error changes between nearby inputs, so it comes from rounding.")
 
 
-def _beside_one(seen: Observations) -> Evidence:
+def _cancels_against_one(seen: Observations) -> Evidence:
     """Where extreme inputs decide, a threshold would look the same, and only the error's signs can tell."""
-    if seen.moderation or not seen.is_beside_one(EPS64 if seen.in_float64 else seen.pair.tolerance.eps):
+    if seen.moderation or not seen.cancels_against_one(EPS64 if seen.in_float64 else seen.pair.tolerance.eps):
         return None
-    if has_a_scale(seen):  # a function that merely scales has no 1 in it
+    if fixed_threshold(seen):  # a function that merely scales has no 1 in it
         return None
     return say(
         "The results are tiny, and differ by at most the rounding error of a number near 1. On ordinary inputs the sides agree."
     )
 
 
-def _beside_a_float32(seen: Observations) -> Evidence:
-    """float64 cures no cancellation against a constant in float32. But unlike a threshold's, its error is another one."""
+def _cancels_against_float32(seen: Observations) -> Evidence:
+    """Cancellation against a float32 constant remains in float64. Unlike a threshold's, its error changes there."""
     pair = seen.pair
-    if not seen.in_float64 or pair.tolerance.eps != EPS32 or not seen.is_beside_one(EPS32):
+    if not seen.in_float64 or pair.tolerance.eps != EPS32 or not seen.cancels_against_one(EPS32):
         return None
     narrow, wide = (a - b for a, b in (pair.values, seen.before))
     if not seen.most(np.abs(wide - narrow) > np.abs(narrow) / 4):
@@ -255,7 +255,7 @@ def _integer_from_float(seen: Observations) -> Evidence:
     return None
 
 
-def _tipped(seen: Observations) -> Evidence:
+def _flipped_comparison(seen: Observations) -> Evidence:
     """The inputs lie within rounding of a jump, and not on it. Unlike a slope, a jump isn't halved with the step."""
     pair = seen.pair
     if not seen.float64_cures or (base := pair.wide) is None:
@@ -278,8 +278,8 @@ def _tipped(seen: Observations) -> Evidence:
     return Support(evidence, None if pair.trial.facts.elementwise else "undecided")
 
 
-def _swamped(seen: Observations) -> Evidence:
-    """What is added to a large number is lost, as in (x + 1) - x."""
+def _absorption(seen: Observations) -> Evidence:
+    """A small term that is added to a large one is lost, as in (x + 1) - x."""
     pair, ratio = seen.pair, dtypes.eps(seen.pair.coarsest) / EPS64
     if not seen.float64_cures or seen.moderation != "large":
         return None
@@ -294,7 +294,7 @@ def _swamped(seen: Observations) -> Evidence:
 def dtype_kernel(seen: Observations) -> Evidence:
     """A recorded side has no float64 kernel to show for itself."""
     pair = seen.pair
-    if pair.trial.recorded or seen.erratic_side is not None or _tf32(seen):
+    if pair.trial.recorded or seen.nondeterministic_side is not None or _tf32(seen):
         return None
     if not seen.float64_cures:
         return _only_float64(seen)
@@ -331,7 +331,7 @@ def _is_beyond_any_rounding(seen: Observations) -> bool:
 
 
 def _only_float64(seen: Observations) -> Evidence:
-    if (side := seen.side_off_only_in_float64) is None:
+    if (side := seen.side_wrong_only_in_float64) is None:
         return None
     evidence = say(
         "Only the float64 kernel of {side} is wrong: on the same inputs, both sides in float32 and {other} in float64 agree.",

@@ -10,7 +10,7 @@ from opdiff.judge.findings import Right, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest
-from opdiff.judge.thresholds import BESIDE_ZERO, LARGE, NUDGE, STRAINS_FLOAT64
+from opdiff.judge.thresholds import BESIDE_ZERO, EXTREME, LARGE, NUDGE
 from opdiff.text.phrases import say
 
 
@@ -52,7 +52,7 @@ def _divides_by_zero(seen: Observations) -> bool:
     if not (pair.key.is_output and seen.most(np.isinf(a)) and seen.most(a == -b) and seen.float64_keeps):
         return False
     floats = pair.trial.floats.values()
-    if largest(floats) > STRAINS_FLOAT64 or not all(np.isfinite(x).all() for x in floats):
+    if largest(floats) > EXTREME or not all(np.isfinite(x).all() for x in floats):
         return False
     up, down = (seen.after(do.nudge, NUDGE, direction) for direction in (0, 1))
     if not (up and down and seen.most(np.isinf(up[0]) | np.isinf(down[0]) | (up[0].real * down[0].real < 0))):
