@@ -45,7 +45,7 @@ class Sample:
 
     def answer(self) -> Any:
         found = judge(replace(self.trial), self.standard)
-        differences = [(d.where, d.cause, d.right, d.follows, d.count) for d in found.differences]
+        differences = [(d.where, d.cause, d.right, d.follows, d.count, d.rule) for d in found.differences]
         return found.verdict, differences, [note.kind for note in found.notes]
 
 
@@ -88,10 +88,9 @@ def collect(*sources: Callable[[], object]) -> list[Sample]:
 
 
 def check_lines(path: Path, side: str = "paddle", audit: bool = True) -> None:
+    settings = replace(Settings.of(side, audit=audit), confirm=False)
     for text in path.read_text().splitlines():
-        line = json.loads(text)["line"] if path.suffix == ".jsonl" else text
-        if "000000]" not in line:
-            examine.examine(line, replace(Settings.of(side, audit=audit), confirm=False))
+        examine.examine(json.loads(text)["line"] if path.suffix == ".jsonl" else text, settings)
 
 
 def rules() -> Iterator[tuple[str, Callable[..., Any]]]:
@@ -136,10 +135,13 @@ def switched_off(result: Any) -> Any:
 def ablate(samples: list[Sample], most: int) -> None:
     """Prints for each rule how many cases it holds in, and the first whose answer needs it."""
     reached: dict[str, list[int]] = {name: [] for name, _ in rules()}
+    not_masks = set()
     answers: list[Any] = []
 
     def note(name: str, result: Any) -> Any:
-        if holds(result) and len(answers) not in reached[name][-1:]:
+        if isinstance(result, np.ndarray) and result.dtype != bool:
+            not_masks.add(name)
+        elif holds(result) and len(answers) not in reached[name][-1:]:
             reached[name].append(len(answers))
         return result
 
@@ -148,7 +150,7 @@ def ablate(samples: list[Sample], most: int) -> None:
             stack.enter_context(filtered(function, partial(note, name)))
         answers.extend(sample.answer() for sample in samples)
     for name, function in rules():
-        if len(reached[name]) <= most:
+        if name not in not_masks and len(reached[name]) <= most:
             with filtered(function, switched_off):
                 needs = next((i for i in reached[name] if _changes(samples[i], answers[i])), None)
             outcome = "NO ANSWER CHANGES" if needs is None else f"needed by {samples[needs].name}"

@@ -52,7 +52,7 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
     yield truth.from_formula(pair, agreed, most=12)
     if pair.tolerance.eps and not facts.equivalence:
         yield truth.from_definition(pair, agreed)
-    if pair.tolerance.eps and not pair.trial.recorded:
+    if pair.tolerance.eps and not (pair.trial.recorded or facts.drops_nan):  # it may replace inf on purpose
         yield truth.from_limit(pair, agreed)
     if not facts.exact and not facts.equivalence:  # only a gradient that belongs to neither side's forward
         if pair.key.is_gradient and (unread := unread_triangle(pair.trial, 1, pair.key.input)) is not None:

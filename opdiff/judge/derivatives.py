@@ -10,7 +10,7 @@ import numpy as np
 
 from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
-from opdiff.judge.sizes import is_float64, is_near
+from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
 from opdiff.judge.thresholds import EPS64, GROSS, VANISHES
 from opdiff.judge.trial import Arrays, Trial, per_trial
 from opdiff.keys import Key
@@ -34,7 +34,9 @@ def finite_difference(trial: Trial, side: int, name: str, position: int, within:
     """The gradient at one element of an input, if possible `within` this error; None at a kink, a jump or a pole."""
     if not (loss := _loss(trial, side, name)):
         return None
-    slope, bound, is_smooth = (x[0] for x in loss.gradient(np.array([position]), GROSS * within))
+    sizes = {key: typical(magnitude(x)) for key, x in trial.floats.items()}
+    usual = min(sizes[name] or max(sizes.values()) or 1, 1)
+    slope, bound, is_smooth = (x[0] for x in loss.gradient(np.array([position]), GROSS * within, usual))
     return Estimate(slope, bound) if is_smooth else None
 
 

@@ -235,16 +235,6 @@ def negligible(pair: ResultPair, error: Array) -> Array:
     return np.asarray(is_rounding & (error <= ACCURATE * eps * min(scale, fed or scale)))
 
 
-def _are_equally_noisy(pair: ResultPair, lost: Array) -> bool:
-    """Both sides add in 16 bits, in different orders, and these rows are only the tail of their noise."""
-    rows = pair.everywhere[np.isfinite(pair.gap[pair.everywhere])]
-    if pair.tolerance.eps <= EPS32 or not pair.tolerance.mixes or pair.wide is None or rows.size < ENOUGH**2:
-        return False
-    errors = (distance(own[rows], pair.wide[1][rows]) for own in pair.values)
-    less, more = sorted(np.mean(x**2) ** 0.5 for x in errors)
-    return bool(more < ACCURATE * less and pair.gap[lost].max() < 2 * MARGIN * less)
-
-
 def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tuple[Array, Note | None]:
     """Excuse lost digits where both sides lose them alike, or where they are too small to matter."""
     is_half_gradient = pair.tolerance.eps > EPS32 and pair.key.is_gradient
@@ -261,7 +251,6 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         better, worse = sorted(float(errors.max()) for errors in truth.errors(pair, known))
         less, more = sorted(distance(values[known.rows], known.values).sum() for values in pair.values)
         are_alike = better > 1 / ACCURATE and worse < MARGIN * better and more < MARGIN * less
-        are_alike = are_alike or _are_equally_noisy(pair, lost)
     if are_alike:
         text = say(
             "Both sides lose a similar number of digits in {count} of the elements: up to {a} and {b} times the rounding tolerance.",

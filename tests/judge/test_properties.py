@@ -1,5 +1,6 @@
 """The judge on numpy alone. A side is a forward and a backward in whichever dtype it is given."""
 
+import math
 import random
 
 import numpy as np
@@ -271,7 +272,7 @@ def test_a_result_that_is_steep_but_bounded_has_no_large_terms_to_cancel(dtype):
 
 
 def test_a_small_term_that_a_large_one_absorbs_is_a_loss_of_precision():
-    sides = [(f, lambda x, g: g) for f in (lambda x: (x + 1) - x, np.ones_like)]
+    sides = forward_only(lambda x: (x + 1) - x, np.ones_like)
     assert findings(judged(*sides, np.float32([1e8, 3e8]))) == [("out", "precision-loss", "reference")]
 
 
@@ -279,3 +280,31 @@ def test_conditioning_excuses_no_element_where_both_sides_get_the_others_right()
     x = np.float32(1e9 * np.random.default_rng(0).uniform(0.5, 1.5, 60))
     halved = lambda x: np.sin(x) / np.where(narrow(x) & (np.arange(x.size) == 7), 2, 1), cosine
     assert findings(judged(halved, SINE, x)) == [("out", "dtype-kernel", "reference")]
+
+
+def forward_only(*functions):
+    return [(f, lambda x, g: np.ones_like(x)) for f in functions]
+
+
+def test_one_minus_erf_loses_its_digits_in_float64_too():
+    sides = forward_only(lambda x: 1 - np.vectorize(math.erf)(x), np.vectorize(math.erfc))
+    found = judged(*sides, np.float64([7, 8]), Facts(elementwise=True))
+    assert findings(found) == [("out", "precision-loss", "undecided")]
+
+
+def test_rounding_that_crosses_a_jump_is_no_broken_kernel():
+    sides = forward_only(lambda x: np.floor(x * 10), lambda x: np.floor(x.astype(float) * 10))
+    found = judged(*sides, np.float32([0.7, 0.9]), Facts(elementwise=True))
+    assert findings(found) == [("out", "precision-loss", "reference")]
+
+
+def test_a_product_of_moderate_factors_can_overflow():
+    sides = forward_only(lambda x: np.log(x.prod()), lambda x: np.log(x).sum())
+    found = judged(*sides, np.linspace(2, 3, 100, dtype="float32"))
+    assert findings(found) == [("out", "inf-propagation", "reference")]
+
+
+def test_a_steep_function_hides_no_wrong_formula_in_16_bits():
+    sides = forward_only(lambda x: 1.2 * np.exp(x.astype(float)), lambda x: np.exp(x.astype(float)))
+    found = judged(*sides, dtypes.cast(np.array([40.0, 50]), "bfloat16"), Facts(elementwise=True))
+    assert findings(found) == [("out", "forward-formula", "undecided")]

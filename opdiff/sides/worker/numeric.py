@@ -12,7 +12,6 @@ from opdiff.dtypes import Array
 Function = Callable[[Array], Sequence[Array]]
 
 _ROUNDINGS = 8  # the error that one value of the function may have, in eps
-_SHARP = 16  # a bound within this many squared steps of the slope is not worth another step
 
 
 class Slopes(NamedTuple):
@@ -40,23 +39,26 @@ class Loss:
         )
 
     @np.errstate(all="ignore")
-    def gradient(self, at: Array, within: float = 0.0) -> Slopes:
-        """At these flat positions. More step sizes are tried until the bound is tight, or `within` this."""
-        real = self._along(1, at, within)
+    def gradient(self, at: Array, within: float = 0.0, usual: float = 1.0) -> Slopes:
+        """At these flat positions. More step sizes are tried until the bound is `within` this, or by default tight.
+
+        An element that is 0 is taken to have the `usual` size.
+        """
+        size = np.ldexp(0.5, np.frexp(np.where(self.x[at] == 0, usual, np.abs(self.x[at])))[1])
+        real = self._along(1, at, size, within)
         if not np.iscomplexobj(self.x):
             return real
-        imag = self._along(1j, at, within)
+        imag = self._along(1j, at, size, within)
         return Slopes(real.value + 1j * imag.value, real.bound + imag.bound, real.is_smooth & imag.is_smooth)
 
-    def _along(self, direction: complex, at: Array, within: float) -> Slopes:
+    def _along(self, direction: complex, at: Array, size: Array, within: float) -> Slopes:
         """A step in proportion to the element suits 1/x near 0, and one of ordinary size suits a sum.
 
         A long step may pass over a pole, so its result must lie within the bound that is known.
         """
         best = Slopes(np.zeros(at.size), np.full(at.size, np.inf), np.zeros(at.size, bool))
-        step, todo = 2.0 ** np.floor(np.log2(self.eps) / 4 - 1), np.flatnonzero(np.isfinite(self.x[at]))
-        size = np.ldexp(0.5, np.frexp(np.abs(self.x[at]))[1])
-        steps = [step * np.minimum(size, 1), step * np.maximum(size, 1), np.full(at.size, step**1.5)]
+        step, todo = 2.0 ** np.floor(0.3 * np.log2(self.eps)), np.flatnonzero(np.isfinite(self.x[at]))
+        steps = [step * np.minimum(size, 1), 2 * step * np.maximum(size, 1), np.full(at.size, step**1.5)]
         for h in (*steps, np.maximum(size, 1) / 16):
             if not todo.size:
                 break
@@ -65,7 +67,7 @@ class Loss:
             is_better = fits & (new.bound < best.bound[todo])
             for kept, found in zip(best, new, strict=True):
                 kept[todo[is_better]] = found[is_better]
-            is_tight = best.bound <= np.maximum(_SHARP * step**2 * np.abs(best.value), within)
+            is_tight = best.bound <= (within or 4 * self.eps**0.5 * np.abs(best.value))
             todo = np.setdiff1d(todo, np.flatnonzero(is_tight & best.is_smooth))
         return best
 
@@ -112,14 +114,15 @@ class Loss:
     def _precision(self) -> float:
         """A function may narrow its float64 input. That shows in its values' digits, or as noise."""
         y = self._at(self.x * (1 + np.pi * 2.0**-12))
-        y = y[_changed(y, self.y) & np.isfinite(y)].real
+        y = np.stack([y, self.y])[:, _changed(y, self.y) & np.isfinite(y) & np.isfinite(self.y)].real
         narrow = [kind for kind in (np.float16, np.float32) if y.size and (y.astype(kind) == y).all()]
         stated = max(float(np.finfo(kind).eps) for kind in (*narrow[:1], self.input.dtype))
         # Over so short a distance, the fourth difference of a smooth function is rounding alone.
         nearby = [self._at(self.x * (1 + k * np.pi * 2.0**-20)) for k in range(1, 5)]
         noise = np.abs(np.diff([self.y, *nearby], 4, axis=0)[0]) / (np.abs(self.y) + self.hidden)
         noise = noise[np.isfinite(noise) & (noise > 0)]
-        return float(np.clip(2 * np.median(noise) if noise.size else 0, stated, max(stated, 2.0**-22)))
+        measured = min(2 * float(np.median(noise)), 2.0**-22) if noise.size else 0
+        return measured if measured > 16 * stated else stated  # a fourth difference adds up 16 roundings
 
     def _is_elementwise(self) -> bool:
         """Any two positions differ in some bit, so moving the elements with each bit shows any link between them."""
