@@ -64,7 +64,8 @@ def remembering(run: Callable[..., list[Run]]) -> Callable[..., list[Run]]:
 
 def collect(*sources: Callable[[], object]) -> list[Sample]:
     """The small trials that these functions put before the judge, and that it needs an experiment for."""
-    samples, run = [], remembering(pool.run)
+    samples: list[Sample] = []
+    run = remembering(pool.run)
 
     def recording(trial: Trial, standard: Standard) -> Any:
         def execute(rerun: Any) -> list[Run]:
@@ -106,7 +107,7 @@ def rules() -> Iterator[tuple[str, Callable[..., Any]]]:
 
 
 def holds(result: Any) -> bool:
-    return result.dtype == bool and result.any() if isinstance(result, np.ndarray) else bool(result)
+    return bool(result.dtype == bool and result.any() if isinstance(result, np.ndarray) else result)
 
 
 def _forwarding(*args: Any, _hook: Any, **kwargs: Any) -> Any:

@@ -240,12 +240,12 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
     for row in pair.worst(mask, 2 * most):  # some may lie on a kink
         if len(known) == most:
             break
-        within = (pair.gap[row] or GROSS * (largest(pair.values) or 1)) / MARGIN
+        within = (pair.gap[row] or GROSS * (largest(pair.values) or 1)) / 4
         if not (found := _slope(pair, side, pair.run_at[row], within)):
             continue
         miss = min(abs(own[row] - found.value) for own in pair.values)  # both may be far from it
         if found.error <= max(within, VANISHES**2 * miss):
-            known[row] = found.value * 1.0, 4 * found.error
+            known[row] = found.value * 1.0, 2 * found.error
     if not known:
         return None
     values, bounds = (np.array(column) for column in zip(*known.values(), strict=True))

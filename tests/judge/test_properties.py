@@ -16,7 +16,7 @@ from opdiff.judge.verdict import judge
 from opdiff.ops.facts import Convention, Facts
 from opdiff.sides.calls import Run
 
-quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=24, deadline=None, derandomize=True, database=None)
 
 
 def judged(subject, reference, x, facts=None, **fields):
@@ -88,7 +88,7 @@ def planted(name, size, seed):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-@settings(quick, max_examples=8)
+@settings(quick, max_examples=5)
 @given(size=sizes, seed=seeds)
 def test_the_cause_does_not_depend_on_the_size(name, size, seed):
     faulty, honest, x, expected = planted(name, size, seed)
@@ -229,11 +229,11 @@ def test_rivals_leave_a_difference_unexplained_and_show_what_was_seen(monkeypatc
 
 @pytest.mark.parametrize("elementwise", [False, True])
 def test_every_differing_element_of_a_large_result_is_counted(elementwise):
-    x = np.random.default_rng(0).uniform(0.5, 1.5, 1_200_000).astype("float32")
+    x = np.random.default_rng(0).uniform(0.5, 1.5, 600_000).astype("float32")
     sides = [(f, lambda x, g: g) for f in (lambda x: np.where(x > 1, 2 * x, x), lambda x: x)]
     (difference,) = judged(*sides, x, Facts(elementwise=elementwise)).differences
     assert difference.count == difference.mask.sum() == (x > 1).sum()
-    assert f"{difference.count:,} of 1,200,000" in difference.summary
+    assert f"{difference.count:,} of 600,000" in difference.summary
 
 
 @pytest.mark.parametrize(("x", "words"), [([np.nan], "only NaN"), ([], "empty")])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from planting import with_gradient
 
 import opdiff
 
@@ -130,3 +131,14 @@ def test_equal_inputs_and_infinite_ones_hide_no_shared_error(call, where, first)
     result = opdiff.check(f"paddle.{call}", audit=True)
     assert findings(result)[0] == (where, "shared-error", "neither")
     assert result.differences[0].truth[0] == pytest.approx(first, rel=1e-5)
+
+
+def test_one_float64_forward_is_enough_for_the_true_gradient():
+    negated = with_gradient(lambda x: x.float().sin(), lambda g, x: -g)
+    assert [d.right for d in check(negated, lambda x: x.sin(), [1, 2]).differences] == ["reference"]
+
+
+def test_a_recorded_side_that_drops_a_nan_input():
+    case = opdiff.Case.of("paddle.exp", np.float32([1, np.nan]))
+    result = opdiff.check(case, opdiff.Recorded({"out": np.float32([np.e, 0])}))
+    assert findings(result) == [("out", "nan-propagation", "reference")]

@@ -11,7 +11,7 @@ import pytest
 
 import opdiff
 from opdiff import Case
-from opdiff.sides.worker import numeric
+from opdiff.sides.worker.numeric import Loss
 
 ROOT = Path(__file__).parents[2]
 X = np.linspace(-2, 2, 9, dtype="float32")
@@ -141,7 +141,7 @@ def test_only_an_elementwise_function_may_be_large():
 )
 def test_the_bound_holds_and_is_tight_at_every_magnitude(function, slope):
     x = np.geomspace(1.1e-12, 1e4, 500)
-    found, bound = numeric.gradient(lambda x: [function(x)], x, [np.ones_like(x)])
+    found, bound, _ = Loss(lambda x: [function(x)], x, [np.ones_like(x)]).gradient(np.arange(x.size))
     assert (np.abs(found - slope(x)) <= bound + 1e-14).all()
     assert np.quantile(bound / np.maximum(np.abs(slope(x)), 1), 0.99) < 1e-5
 
