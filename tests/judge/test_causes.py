@@ -267,7 +267,7 @@ def test_a_dump_of_an_operator_that_only_gpus_have_is_held_to_its_twin():
     out = opdiff.check(line, "torch", "torch").values("out")[1].copy()
     out[-1] = 0
     result = opdiff.check(line, opdiff.Recorded({"out": out}))
-    assert findings(result) == [("out", "unexplained", "reference")] and "twin alone" in str(result)
+    assert findings(result) == [("out", "unexplained", "reference")] and "twin only" in str(result)
 
 
 def test_noise_in_the_other_part_of_a_complex_error_is_no_change_of_sign():

@@ -68,4 +68,4 @@ def test_a_nan_from_cancellation_is_no_overflow():
 
 def test_a_scalar_that_float64_cannot_hold_is_not_said_to_be_cast_to_float32():
     (difference,) = opdiff.check(f'paddle.full_like(Tensor([2],"int64"), {2**53 + 1})').differences
-    assert "cast to float64" in difference.evidence[0]
+    assert "scalar arguments to float64" in difference.evidence[0]

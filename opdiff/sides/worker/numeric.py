@@ -105,7 +105,7 @@ class Loss:
             felt = _changed(y, self.y) & (self.g != 0)
             gain = (self.g[felt] * (y[felt] - self.y[felt])).sum().real
             rise[n] = gain if felt.any() or not lost.size else np.nan
-            size[n] += np.hypot.reduce(np.abs(self.g[felt] * self.y[felt]), initial=0)
+            size[n] += np.linalg.norm(self.g[felt] * self.y[felt])
         return rise, size
 
     def _at(self, x: Array) -> Array:
@@ -122,7 +122,7 @@ class Loss:
         noise = np.abs(np.diff([self.y, *nearby], 4, axis=0)[0]) / (np.abs(self.y) + self.hidden)
         noise = noise[np.isfinite(noise) & (noise > 0)]
         measured = min(2 * float(np.median(noise)), 2.0**-22) if noise.size else 0
-        return measured if measured > 16 * stated else stated  # a fourth difference adds up 16 roundings
+        return measured if measured > 32 * stated else stated  # a fourth difference multiplies plain rounding
 
     def _is_elementwise(self) -> bool:
         """Any two positions differ in some bit, so moving the elements with each bit shows any link between them."""
