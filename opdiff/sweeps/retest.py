@@ -36,11 +36,6 @@ class Retest(Viewable):
     options: Options
     seeds: range
 
-    @property
-    def terms(self) -> Options:
-        """`options`, by the name that 0.1.0 gave them."""
-        return self.options
-
     def __iter__(self) -> Iterator[Row]:
         with open(self.path, "rb") as file:
             yield from map(json.loads, file)
