@@ -51,6 +51,12 @@ class Difference:
     """The output whose difference this gradient merely inherits."""
     refused: bool = False
     """For a missing gradient: the side declined with an error, as opposed to silently giving none."""
+    mechanism: str | None = None
+    """What the wrong side computes: a guess that gives its values, on these inputs and on new ones."""
+    mechanism_kind: str | None = None
+    """The kind of that guess, such as `factor` or `clamp`. `docs/mechanisms.md` lists them."""
+    constant: float | None = None
+    """The number in that guess, if the call didn't ask for it: an epsilon, a bound or a factor."""
     mask: Array | None = field(default=None, repr=False, compare=False)
     """True at the differing elements."""
     truth: Array | None = field(default=None, repr=False, compare=False)

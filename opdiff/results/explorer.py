@@ -17,6 +17,7 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.checks import plots
 from opdiff.checks.examine import examine
+from opdiff.checks.explain import explained
 from opdiff.checks.finding import footer, headline
 from opdiff.checks.record import Record
 from opdiff.checks.view import choose, places, view
@@ -90,7 +91,7 @@ class LiveView(widgets.VBox):
             case = case_with_its_inputs(original) if settings.seed == original.seed else original.case
             if isinstance(case, Case) and self._dtype and self.dtype.value != self._dtype:
                 case = _retyped(case, self._dtype, self.dtype.value)
-            self.result = self._as_result(examine(case or "", settings))
+            self.result = self._as_result(explained(examine(case or "", settings)))
             self._problem = None
         except OpdiffError as error:
             self._problem = f"Nothing ran: {error}"

@@ -28,6 +28,7 @@ class Shrunk(NamedTuple):
     call: str
     shrunk: str = ""
     summary: str = ""
+    mechanism: str | None = None
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Group:
     """It is seen only with extreme magnitudes, and is no crash or hang."""
     twin: str | None = None
     """The side whose results, in the example, are the twin's own work and not a torch operator's."""
+    mechanism: str | None = None
+    """What the wrong side computes on the example."""
 
     @property
     def key(self) -> SymptomKey:
@@ -104,6 +107,7 @@ class Grouping:
         for group in groups:
             if example := shrunk.get((group.key, group.call)):
                 group.example, group.summary = example.shrunk, example.summary
+                group.mechanism = example.mechanism
                 group.extreme &= is_extreme(example.shrunk)
         return sorted(groups, key=lambda group: (group.extreme, -group.count, group.key))
 

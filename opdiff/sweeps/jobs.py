@@ -12,6 +12,7 @@ from typing import Any
 from opdiff.cases import stored
 from opdiff.checks.batching import examine_all
 from opdiff.checks.examine import examine
+from opdiff.checks.explain import explained
 from opdiff.checks.record import Record
 from opdiff.judge.findings import Note
 from opdiff.shrink.scale import examine_scaled
@@ -90,9 +91,10 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
         if not (symptom := _symptom_in(record, group)):
             break
         case = str(shrink(record, _SHRINK_SECONDS, symptom=symptom, attempts=most).case)
-        kept = symptoms_of(examine(case, settings).to_dict())
+        kept = symptoms_of(explained(examine(case, settings)).to_dict())
         if group.key in kept and group.right in ("undecided", *(d["right"] for d in kept.values())):
-            return Shrunk(group.key, group.call, case, kept[group.key]["summary"])
+            found = kept[group.key]
+            return Shrunk(group.key, group.call, case, found["summary"], found.get("mechanism"))
     return Shrunk(group.key, group.call)
 
 
