@@ -17,10 +17,10 @@ from opdiff.judge.findings import Difference
 from opdiff.judge.trial import Rerun
 from opdiff.models.causes import Measured, confirmation
 from opdiff.models.findings import difference
-from opdiff.models.gaps import gaps
-from opdiff.models.intercept import Invocation, intercepted, location
 from opdiff.models.model import dtype_of
 from opdiff.ops.table import find
+from opdiff.recording.gaps import gaps
+from opdiff.sides.worker.intercept import Invocation, intercepted, location
 from opdiff.text.phrases import say
 
 _MOST_TRIES = 64

@@ -7,8 +7,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.judge.findings import Difference
 from opdiff.keys import Key
-from opdiff.models.gaps import gap
 from opdiff.models.parts import Part
+from opdiff.recording.gaps import gap
 from opdiff.text.phrases import say
 
 MEAN, VARIANCE = Key.of("after", "running_mean"), Key.of("after", "running_var")

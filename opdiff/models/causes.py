@@ -16,11 +16,11 @@ from opdiff.judge.trial import Rerun, Trial
 from opdiff.judge.verdict import judge
 from opdiff.keys import OUT, Key
 from opdiff.models.findings import difference
-from opdiff.models.gaps import ErrorNorms, Gaps, gaps, limit
 from opdiff.models.parts import Part
 from opdiff.models.settings import Setting
 from opdiff.models.weights import Weight
 from opdiff.ops.facts import Facts
+from opdiff.recording.gaps import ErrorNorms, Gaps, gaps, limit
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from opdiff.checks.settings import Settings
 from opdiff.errors import OpdiffError
-from opdiff.models.report import Findings
+from opdiff.recording.report import Findings
 
 Loss = Callable[[Any], Any]
 _one_at_a_time = threading.RLock()  # a check changes the frameworks for the whole process

@@ -13,16 +13,17 @@ from opdiff.errors import OpdiffError
 from opdiff.models import conversion
 from opdiff.models.causes import agrees_with, by_transposing
 from opdiff.models.examination import Examination
-from opdiff.models.findings import Finding, Omission, listed, noticed, place, sentences
+from opdiff.models.findings import noticed
 from opdiff.models.joints import Joint, join
 from opdiff.models.model import LOSS
 from opdiff.models.optimizers import OptimizerCheck
 from opdiff.models.pairing import RECURRENT, pairable
 from opdiff.models.port import Port
 from opdiff.models.precision import in_each_dtype
-from opdiff.models.report import Findings
 from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Weight
+from opdiff.recording.findings import Finding, Omission, listed, place, sentences
+from opdiff.recording.report import Findings
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar
 

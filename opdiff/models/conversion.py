@@ -11,12 +11,13 @@ from opdiff import dtypes
 from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
 from opdiff.keys import OUT
-from opdiff.models.findings import Finding, listed, noticed
-from opdiff.models.gaps import gap
+from opdiff.models.findings import noticed
 from opdiff.models.model import Models, is_within
 from opdiff.models.port import Port
 from opdiff.models.tracing import Tracer
 from opdiff.models.weights import Slot, Weight
+from opdiff.recording.findings import Finding, listed
+from opdiff.recording.gaps import gap
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 

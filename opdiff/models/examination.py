@@ -14,14 +14,15 @@ from opdiff.keys import Key
 from opdiff.models import batch_norm, causes
 from opdiff.models.arguments import TorchCalls, by_arguments
 from opdiff.models.causes import Measured
-from opdiff.models.findings import Finding, Omission, Origin, Point, difference, listed, place, record_of
-from opdiff.models.gaps import gap, limit
+from opdiff.models.findings import difference, record_of
 from opdiff.models.joints import Joint, Wire
 from opdiff.models.model import LOSS
 from opdiff.models.operators import by_operators
 from opdiff.models.parts import Part
 from opdiff.models.port import Port
 from opdiff.models.settings import Setting, differing, without_effect
+from opdiff.recording.findings import Finding, Omission, Origin, Point, listed, place
+from opdiff.recording.gaps import gap, limit
 from opdiff.text.phrases import say
 
 _GROSS = 1e-3  # a relative gap that can't get lost in the layers around it

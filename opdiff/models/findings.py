@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,112 +14,13 @@ from opdiff.cases.case import Case, Pair
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import distance
-from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Difference, Right
 from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT, Key
-from opdiff.models.gaps import Gaps, limit
-from opdiff.models.model import LOSS, Models
-from opdiff.results.result import Result
+from opdiff.models.model import Models
+from opdiff.recording.findings import Finding
+from opdiff.recording.gaps import limit
 from opdiff.sides.calls import Run
-from opdiff.text.phrases import say
-
-OPTIMIZER = "optimizer"
-Origin = Literal["port", "framework"]
-MOST = 12  # findings that are shown whole, and names in a sentence
-
-
-class Finding(Result):
-    """A Result, and its place in the model."""
-
-    path: str
-    origin: Origin
-    """`framework` if an operator or an optimizer was shown to differ on equal arguments."""
-    line: str | None
-    """For an operator: the file and line that called it."""
-
-    @classmethod
-    def at(cls, path: str, origin: Origin, record: Record, line: str | None = None) -> Finding:
-        return cls._of(record, path=path, origin=origin, line=line)
-
-    @property
-    def layer(self) -> str:
-        """The path in `named_sublayers()`; "" for the model's own code and the loss; or "optimizer"."""
-        return "" if self.path.startswith(LOSS) else self.path
-
-    @property
-    def is_operator(self) -> bool:
-        return not (self.case and self.case.callables)
-
-    def to_dict(self) -> dict[str, Any]:
-        place = {"layer": self.layer, "in_loss": self.path.startswith(LOSS), "origin": self.origin}
-        return super().to_dict() | place | {"called_at": self.line}
-
-    def rerun(self, subject: Any = None, reference: Any = None) -> Result:
-        self._require_operator()
-        return super().rerun(subject, reference)
-
-    def shrink(self, budget: float = 30.0) -> Result:
-        self._require_operator()
-        return super().shrink(budget)
-
-    @property
-    def _forward(self) -> Any:
-        self._require_operator()
-        return super()._forward
-
-    def _require_operator(self) -> None:
-        if not self.is_operator:
-            raise OpdiffError(
-                "this finding is about a layer, which only check_model can run; call that again"
-            )
-
-
-class Point(NamedTuple):
-    """The relative errors at one layer or call, forward and backward. None where there is nothing to compare."""
-
-    label: str
-    path: str
-    own: tuple[float | None, float | None]
-    rounding: tuple[float, float]
-    accumulated: tuple[float | None, float | None] = (None, None)
-
-    @classmethod
-    def of(cls, label: str, path: str, gaps: Gaps, floor: float, is_blamed: bool) -> Point:
-        """`floor` is the error that rounding explains. It explains a larger one that was not blamed too."""
-        forward, backward = (
-            max((gap.relative for where, gap in gaps.items() if where.is_gradient == back), default=None)
-            for back in (False, True)
-        )
-        low, high = (max(floor or limit("float32"), 0 if is_blamed else x or 0) for x in (forward, backward))
-        return cls(label, path, (forward, backward), (low, high))
-
-
-@dataclass(frozen=True)
-class Omission:
-    """Something that went uncompared."""
-
-    kind: str
-    what: str
-    reason: str
-
-
-def place(path: str) -> str:
-    if path.startswith(LOSS):
-        return say("the loss")
-    return path or say("the model's own code")
-
-
-def sentences(*texts: str) -> str:
-    return functools.reduce(lambda a, b: say("{a} {b}", a=a, b=b), filter(None, texts))
-
-
-def listed(names: Sequence[str]) -> str:
-    names = list(dict.fromkeys(names))
-    if len(names) == 1:
-        return names[0]
-    shown = ", ".join(names[:MOST])
-    return say("{names} and {count} more", names=shown, count=len(names) - MOST) if names[MOST:] else shown
 
 
 def record_of(

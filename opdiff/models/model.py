@@ -19,12 +19,12 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import Key
-from opdiff.models import nests
+from opdiff.recording import nests
+from opdiff.recording.findings import LOSS
 from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 
 Layer = Any
-LOSS = "<loss>"  # the path under which the loss counts as a layer
 STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}  # Paddle keeps these among the parameters
 _SPELLINGS = {
     "multiheadattention": "attention", "simplernn": "rnn", "simplernncell": "rnncell", "layerlist": "modulelist",

@@ -12,15 +12,15 @@ import paddle
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.keys import OUT, Key
-from opdiff.models import nests
 from opdiff.models.causes import Measured
-from opdiff.models.findings import Finding
-from opdiff.models.gaps import ErrorNorms
-from opdiff.models.intercept import Invocation, intercepted
 from opdiff.models.model import Model, dtype_of
-from opdiff.models.recording import Calls
+from opdiff.recording import nests
+from opdiff.recording.calls import Calls
+from opdiff.recording.findings import Finding
+from opdiff.recording.gaps import ErrorNorms
 from opdiff.sides.named import resolve
 from opdiff.sides.worker.adapter import Tensor
+from opdiff.sides.worker.intercept import Invocation, intercepted
 from opdiff.text.phrases import say
 
 

@@ -15,12 +15,13 @@ from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Right
 from opdiff.keys import OUT, Key
 from opdiff.models.causes import confirmed
-from opdiff.models.findings import OPTIMIZER, Finding, Origin, difference, listed, record_of, sentences
-from opdiff.models.gaps import Gaps, gap
+from opdiff.models.findings import difference, record_of
 from opdiff.models.port import Port
 from opdiff.models.settings import Setting, without_effect
 from opdiff.models.steppers import PaddleStepper, TorchStepper, Values
 from opdiff.models.weights import Weight
+from opdiff.recording.findings import OPTIMIZER, Finding, Origin, listed, sentences
+from opdiff.recording.gaps import Gaps, gap
 from opdiff.sides.calls import Run
 from opdiff.sides.worker.adapter import Tensor
 from opdiff.text.phrases import say

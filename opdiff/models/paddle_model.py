@@ -12,11 +12,11 @@ import paddle
 from paddle.nn import functional
 
 from opdiff.errors import OpdiffError
-from opdiff.models.intercept import device_of
 from opdiff.models.model import Layer, LayerArguments, Model, patched
 from opdiff.sides.devices import paddle_gpu_flags
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.intercept import device_of
 from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 
 

@@ -20,11 +20,11 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.trial import Arrays, Rerun
 from opdiff.keys import OUT, Key
-from opdiff.models import nests
 from opdiff.models.joints import Joint, Wire
 from opdiff.models.model import Layer, Model, Models, described, dtype_of, patched
 from opdiff.models.tracing import Seen, Visit, is_seen, seeded, tensor_for
 from opdiff.models.weights import Weight, tensors
+from opdiff.recording import nests
 from opdiff.sides.calls import Absent, Failure, FailureKind, Run
 from opdiff.sides.worker.adapter import Function, Tensor
 

@@ -14,13 +14,13 @@ from opdiff import dtypes
 from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.keys import OUT
-from opdiff.models import nests
-from opdiff.models.findings import place
-from opdiff.models.gaps import gap
 from opdiff.models.model import LOSS, Models, described, patched, widened
 from opdiff.models.pairing import pair
 from opdiff.models.tracing import Mend, Seen, Tracer, Visit, is_seen, tensor_for
 from opdiff.models.weights import Weight, link, tensors, unlinked
+from opdiff.recording import nests
+from opdiff.recording.findings import place
+from opdiff.recording.gaps import gap
 
 _ALIKE = 1e-3  # whole models that end this close have tensors of other sizes by design
 

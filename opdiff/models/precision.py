@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 from opdiff.errors import OpdiffError
 from opdiff.models.examination import Examination
-from opdiff.models.findings import Finding, Omission, listed, noticed
+from opdiff.models.findings import noticed
 from opdiff.models.model import dtype_of
 from opdiff.models.port import NoKernel, Port
+from opdiff.recording.findings import Finding, Omission, listed
 from opdiff.text.phrases import say
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opdiff.models.findings import sentences
 from opdiff.models.model import Layer, Models
 from opdiff.models.parts import Change
+from opdiff.recording.findings import sentences
 from opdiff.text.phrases import say
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.keys import OUT, Key
-from opdiff.models import nests
 from opdiff.models.model import LOSS, LayerArguments, Model, dtype_of, patched
+from opdiff.recording import nests
 from opdiff.sides.calls import Upstream
 from opdiff.sides.worker.adapter import Function, Tensor
 

@@ -11,7 +11,7 @@ from opdiff.checks import finding
 from opdiff.checks.record import FORMAT
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
-from opdiff.models.findings import MOST, Finding, Omission, Point, listed, place
+from opdiff.recording.findings import MOST, Finding, Omission, Point, listed, place
 from opdiff.results.result import Results
 from opdiff.text.blocks import Block, Bullets, Code, Fold, Headline, Text, clipped
 from opdiff.text.phrases import say
@@ -63,7 +63,7 @@ class Findings(Results):
 
     def plot(self) -> Figure:
         """Each layer's own error and the accumulated error along the depth, beside what rounding explains."""
-        from opdiff.models.plot import depth_plot  # matplotlib is slow to import
+        from opdiff.recording.plot import depth_plot  # matplotlib is slow to import
 
         if not self._points:
             raise OpdiffError("there is nothing to plot, since nothing was compared")

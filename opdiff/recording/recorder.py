@@ -23,17 +23,17 @@ from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
 from opdiff.keys import OUT, Key
-from opdiff.models import nests
-from opdiff.models.findings import Omission
-from opdiff.models.intercept import Invocation, device_of, intercepted, location, unseen
-from opdiff.models.model import dtype_of
-from opdiff.models.paddle_model import PaddleModel
-from opdiff.models.recorded_call import RecordedCall
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
+from opdiff.recording import nests
+from opdiff.recording.findings import Omission
+from opdiff.recording.recorded_call import RecordedCall
 from opdiff.sides.calls import Failure
 from opdiff.sides.messages import Packed
+from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Tensor
+from opdiff.sides.worker.intercept import Invocation, device_of, intercepted, location, unseen
+from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 from opdiff.sides.worker.runner import Runner
 from opdiff.text.phrases import say
 
@@ -42,6 +42,17 @@ _CASTS = ("cast", "astype", "to")
 
 class _Full(Exception):
     """The memory limit is reached."""
+
+
+class _InProcess(PaddleAdapter):
+    def __init__(self, device: str) -> None:
+        self.side, self.is_gpu = Side("paddle", "paddle", device=device), False
+        self.place = paddle.base.framework._get_paddle_place(device)
+        self.build = self.describe(paddle.__version__, paddle.version.commit, [device], device)
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
 
 
 class Recorder:
@@ -203,7 +214,7 @@ class Recorder:
         for call in self.calls:
             if call.results is None or not find(call.api):
                 continue
-            plan, here = Plan(call.bare, settings), PaddleModel(paddle.nn.Layer(), device=call.device)
+            plan, here = Plan(call.bare, settings), _InProcess(call.device)
             job = replace(plan.calls_with(draw_inputs(plan.binding, 0))[0], memory=None)
             if "._C_ops." in call.api:  # a kernel returns more than is compared, and the runner knows what
                 call.results = {}

@@ -31,8 +31,10 @@ _PLUMBING = {
     "is_tensor", "is_complex", "is_integer", "is_floating_point", "dim", "ndimension", "element_size",
     "__len__", "__bool__", "__nonzero__", "__int__", "__float__", "__index__", "__complex__",
 }  # fmt: skip
-_OURS, _PADDLES = (f"{Path(file).parent}{os.sep}" for file in (__file__, paddle.__file__))
-_RUNS_LAYERS = str(Path(__file__).with_name("parts.py"))  # beyond it is the caller of `check_model`
+_OURS, _PADDLES = (
+    f"{folder}{os.sep}" for folder in (Path(__file__).parents[2], Path(paddle.__file__).parent)
+)
+_RUNS_LAYERS = str(Path(__file__).parents[2] / "models/parts.py")  # beyond it is the caller of `check_model`
 _active, _inside = threading.Lock(), threading.local()
 
 

@@ -51,7 +51,7 @@ def test_calls_inside_layers_count_and_those_inside_operators_do_not(calls):
         ("head", "linear"),
         ("", "cross_entropy"),
     ]
-    assert calls[3].line.endswith(f"test_models_recording.py:{Net.forward.__code__.co_firstlineno + 1}")
+    assert calls[3].line.endswith(f"test_recording.py:{Net.forward.__code__.co_firstlineno + 1}")
     assert calls[10].case.upstream == (5,) and calls[10].case.tensors[1].values.tolist() == [1, -100, 3]
 
 

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from opdiff.comparison.plots import style
-from opdiff.models.findings import OPTIMIZER, Finding, Point, place
+from opdiff.recording.findings import OPTIMIZER, Finding, Point, place
 
 _MOST_LABELS = 48
 _BAND: dict[str, Any] = {"color": style.AGREES, "alpha": 0.13, "linewidth": 0}

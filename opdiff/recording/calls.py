@@ -16,10 +16,10 @@ from opdiff.checks.record import Record
 from opdiff.checks.settings import TIMEOUT, Settings
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError, SideError
-from opdiff.models.findings import Finding, Omission, Point
-from opdiff.models.gaps import gaps
-from opdiff.models.recorded_call import RecordedCall
-from opdiff.models.report import Findings
+from opdiff.recording.findings import Finding, Omission, Point
+from opdiff.recording.gaps import gaps
+from opdiff.recording.recorded_call import RecordedCall
+from opdiff.recording.report import Findings
 from opdiff.shrink.symptom import signature
 from opdiff.text.blocks import Block, Bullets, Headline, Table
 from opdiff.text.phrases import say
@@ -27,7 +27,7 @@ from opdiff.text.progress import progress_bar
 from opdiff.text.viewable import Viewable
 
 if TYPE_CHECKING:
-    from opdiff.models.recorder import Recorder
+    from opdiff.recording.recorder import Recorder
 
 MEMORY = 2**31
 RECORDED = "recorded"
@@ -37,7 +37,7 @@ class Calls(Viewable, Sequence[RecordedCall]):
     """The distinct calls that were recorded, in the order of execution. Each has a `case`, a `layer` and a `line`."""
 
     def __init__(self, memory: int = MEMORY, results: bool = False) -> None:
-        from opdiff.models.recorder import Recorder  # it imports Paddle
+        from opdiff.recording.recorder import Recorder  # it imports Paddle
 
         self._recorder: Recorder = Recorder(memory, results)
         self._stack = ExitStack()
