@@ -13,7 +13,7 @@ from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.lanes import reduced
 from opdiff.ops.families.common.recipes import repeating
-from opdiff.ops.families.common.rows import entry, row, tensors
+from opdiff.ops.families.common.rows import defined_as, entry, for_each, row, tensors
 from opdiff.ops.families.linalg._matrices import ON_SQUARE
 from opdiff.ops.families.nn.attention import keys_mask
 from opdiff.ops.families.reductions import _ties as ties
@@ -99,6 +99,7 @@ def _to(x: Any, *args: Any, **kwargs: Any) -> Spelled:
 # paddle.compat
 
 
+@for_each("max", "min")
 def _extreme(name: str) -> None:
     def of_lanes(x: Tensor, axis: int, keepdim: bool = False) -> Any:
         return getattr(torch, name)(x, axis, keepdim)
@@ -117,10 +118,6 @@ def _extreme(name: str) -> None:
         equivalence=ties.SELECTED,
         example=f"{_ROWS}, 1",
     )
-
-
-_extreme("max")
-_extreme("min")
 
 
 form("compat.median")(lambda input, dim=None, keepdim=False: call("median", input, dim, keepdim, "min"))
@@ -179,11 +176,8 @@ def pad(input: Tensor, pad: Any, mode: str = "constant", value: float = 0.0) -> 
     return F.pad(input, as_ints(pad), mode, value if mode == "constant" else None)
 
 
-@entry(
-    "compat.nn.functional.linear",
-    definition=lambda input, weight, bias: input @ weight.T + (0 if bias is None else bias),
-    example=tensors([2, 4], [3, 4], [3]),
-)
+@entry("compat.nn.functional.linear", example=tensors([2, 4], [3, 4], [3]))
+@defined_as(lambda input, weight, bias: input @ weight.T + (0 if bias is None else bias))
 def linear(input: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
     return F.linear(input, weight, bias)
 

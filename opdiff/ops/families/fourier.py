@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.rows import entry, row, tensors
+from opdiff.ops.families.common.rows import defined_as, entry, for_each, row, tensors
 from opdiff.ops.families.shapes.creation import result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
@@ -33,7 +33,8 @@ def _ints(value: Any) -> list[int] | None:
     return None if value is None else as_ints(value)
 
 
-def _transforms(kind: str, dtype: str) -> None:
+@for_each("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+def _transforms(kind: str) -> None:
     """The entries for one kind of transform, over one, two and any number of axes."""
 
     def one(x: Tensor, n: int | None = None, axis: int | None = -1, norm: str = "backward") -> Tensor:
@@ -49,13 +50,10 @@ def _transforms(kind: str, dtype: str) -> None:
         return getattr(np.fft, kind)(x, n, axis, norm)
 
     of_many = partial(_transformed, kind)
+    example = tensors([4, 6], dtype="float32" if kind in ("rfft", "ihfft") else "complex64")
     for suffix, call, definition in (("", one, of_one), ("2", two, of_many), ("n", many, of_many)):
         source = f"torch.fft.{kind}{suffix}(x, {'s, axes' if suffix else 'n, axis'}, norm)"
-        row(f"fft.{kind}{suffix}", call, source, definition=definition, example=tensors([4, 6], dtype=dtype))
-
-
-for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
-    _transforms(_kind, "float32" if _kind in ("rfft", "ihfft") else "complex64")
+        row(f"fft.{kind}{suffix}", call, source, definition=definition, example=example)
 
 
 @entry("fft.fftfreq", definition=lambda n, d: np.fft.fftfreq(n, d), example="9, 0.3")
@@ -121,11 +119,8 @@ def _short_time(
     return transform(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)
 
 
-@entry(
-    "signal.stft Tensor.stft",
-    definition=_short_time,
-    example='Tensor([2, 24],"float32"), 8, window=Tensor([8],"float32")',
-)
+@entry("signal.stft Tensor.stft", example='Tensor([2, 24],"float32"), 8, window=Tensor([8],"float32")')
+@defined_as(_short_time)
 def stft(
     x: Tensor,
     n_fft: int,

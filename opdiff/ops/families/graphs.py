@@ -10,10 +10,9 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.positions import Ints, extent
-from opdiff.ops.families.common.rows import entry
+from opdiff.ops.families.common.rows import defined_as, entry, for_each
 from opdiff.ops.inputs import Draw, Index, Within, anything, nonzero
 from opdiff.ops.late import Tensor, torch
-from opdiff.ops.table import twin
 
 _NODES = 'Tensor([4, 3],"float32")'
 _EDGES = 'Tensor([5],"int64"), Tensor([5],"int64")'
@@ -55,6 +54,7 @@ def segment(data: Tensor, segment_ids: Tensor, reduce_op: str) -> Tensor:
     return out.masked_fill(is_empty, 0) if is_empty.any() else out
 
 
+@for_each("sum", "mean", "max", "min")
 def _segments(reduce_op: str) -> None:
     def definition(data: Array, segment_ids: Array) -> Array | None:
         return _numpy_reduced(data, segment_ids, segment_ids.max() + 1, reduce_op)
@@ -64,12 +64,6 @@ def _segments(reduce_op: str) -> None:
     @entry(names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')
     def reduction(data: Tensor, segment_ids: Tensor) -> Tensor:
         return segment(data, segment_ids, reduce_op)
-
-
-_segments("sum")
-_segments("mean")
-_segments("max")
-_segments("min")
 
 
 def _receivers(x: Any, out_size: Any) -> int:
@@ -125,12 +119,9 @@ def _received_with_edges(
 
 
 @entry(
-    "geometric.send_ue_recv",
-    definition=_received_with_edges,
-    y=_operand,
-    **_ROUTES,
-    example=f'{_NODES}, Tensor([5, 3],"float32"), {_EDGES}',
+    "geometric.send_ue_recv", y=_operand, **_ROUTES, example=f'{_NODES}, Tensor([5, 3],"float32"), {_EDGES}'
 )
+@defined_as(_received_with_edges)
 def send_ue_recv(
     x: Tensor,
     y: Tensor,
@@ -169,8 +160,8 @@ def _must_choose(colptr: Array, input_nodes: Array, sample_size: int) -> bool:
     return bool(sample_size >= 0 and (np.diff(colptr.ravel())[input_nodes] > sample_size).any())
 
 
-@twin(
-    "paddle.geometric.sample_neighbors",
+@entry(
+    "geometric.sample_neighbors",
     row=Index(lambda colptr: colptr.size - 1),
     colptr=_column_starts,
     input_nodes=Index(lambda colptr: colptr.size - 1, distinct=True),

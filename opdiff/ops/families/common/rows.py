@@ -1,7 +1,9 @@
 """Short ways to write an entry. `names` are below `paddle.`, with spaces between them.
 
-An operator that is one plain torch call takes one `row`. Any other is a function under `@entry`, or under
-the decorator of its module, such as `@functional`. Without `names`, it has the name of its function.
+An operator that is one plain torch call takes one `row`. If that call only passes on its arguments, the
+numpy definition alone declares the operator: `direct` in one line, or `@definition_of` on a function.
+Any other is a function under `@entry`, or under the decorator of its module, such as `@functional`.
+Without `names`, it has the name of its function.
 """
 
 from __future__ import annotations
@@ -19,7 +21,8 @@ from opdiff.ops.table import Twin, twin
 
 def below(module: str, names: str = "", /, **data: Any) -> Callable[[Twin], Twin]:
     def register(function: Twin) -> Twin:
-        return twin(*(f"{module}.{name}" for name in (names or function.__name__).split()), **data)(function)
+        apis = (f"{module}.{name}" for name in (names or function.__name__).split())
+        return twin(*apis, **data, **vars(function).get("facts", {}))(function)
 
     return register
 
@@ -31,30 +34,81 @@ functional = partial(below, "paddle.nn.functional")
 fused = partial(below, "paddle.incubate.nn.functional")
 
 
-def row(names: str, call: Callable[..., Any], source: str = "", **data: Any) -> None:
-    """Register a twin. A result shows `source` in place of its code, or else the body of the lambda.
+def defined_as(definition: Formula) -> Callable[[Twin], Twin]:
+    """Between an entry's decorator and its twin: the same as `definition=`, on a line of its own."""
 
-    A lambda's parameter has the type of its default. Without one, or with None, it is a tensor.
-    """
-    for name, parameter in inspect.signature(call).parameters.items():
-        is_tensor = parameter.default in (None, parameter.empty)
-        call.__annotations__.setdefault(name, "Tensor" if is_tensor else type(parameter.default).__name__)
+    def attach(function: Twin) -> Twin:
+        vars(function)["facts"] = {"definition": definition}
+        return function
+
+    return attach
+
+
+def _twins_type(parameter: inspect.Parameter) -> str:
+    """A lambda's parameter has the type of its default. Without one, or with None, it is a tensor."""
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation.replace("Array | None", "Array").replace("Array", "Tensor")
+    return "Tensor" if parameter.default in (None, parameter.empty) else type(parameter.default).__name__
+
+
+def row(names: str, call: Callable[..., Any], source: str = "", **data: Any) -> None:
+    """Register a twin. A result shows `source` in place of its code, or else the body of the lambda."""
+    call.__annotations__ |= {p.name: _twins_type(p) for p in inspect.signature(call).parameters.values()}
     vars(call)["__twin_source__"] = source
     entry(names, **data)(call)
 
 
+def calling(function: str, formula: Formula, keywords: str = "") -> Callable[..., Any]:
+    """A twin that has the formula's parameters, and passes them in order to a function below `torch.`.
+
+    `keywords` are torch's names for the last ones, if it takes them only by name.
+    """
+    own = inspect.signature(formula).parameters
+    signature = inspect.Signature([p.replace(annotation=_twins_type(p)) for p in own.values()])
+    keys = keywords.split()
+    ordered = list(own)[: len(own) - len(keys)]
+    named = dict(zip(keys, list(own)[len(ordered) :], strict=True))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        (bound := signature.bind(*args, **kwargs)).apply_defaults()
+        value = bound.arguments.get
+        return attrgetter(function)(torch)(*map(value, ordered), **{key: value(named[key]) for key in keys})
+
+    source = f"torch.{function}({', '.join([*ordered, *map('='.join, named.items())])})"
+    if defaults := [f"{p.name}={p.default!r}" for p in own.values() if p.default is not p.empty]:
+        source += f"\n# Paddle's defaults: {', '.join(defaults)}"
+    vars(call).update(__signature__=signature, __twin_source__=source)
+    return call
+
+
+def definition_of(names: str, function: str = "", keywords: str = "", **data: Any) -> Callable[[Twin], Twin]:
+    """Register an operator by its definition. The twin is `calling` `function`, by default the first name."""
+
+    def register(formula: Twin) -> Twin:
+        entry(names, definition=formula, **data)(calling(function or names.split()[0], formula, keywords))
+        return formula
+
+    return register
+
+
+def direct(names: str, definition: Formula, function: str = "", **data: Any) -> None:
+    """The same, as a row."""
+    definition_of(names, function, **data)(definition)
+
+
 def unary(names: str, exact: Formula | None = None, function: str = "", **data: Any) -> None:
     """An elementwise operator of `x`. `function` is below `torch.`, and defaults to the first name."""
-    get = attrgetter(function := function or names.split()[0])
-    row(names, lambda x: get(torch)(x), f"torch.{function}(x)", elementwise=True, exact=exact, **data)
+    entry(names, elementwise=True, exact=exact, **data)(calling(function or names.split()[0], lambda x: x))
 
 
 def binary(names: str, exact: Formula | None = None, function: str = "", **data: Any) -> None:
     """The same, of `x` and `y`."""
-    get = attrgetter(function := function or names.split()[0])
-    row(
-        names, lambda x, y: get(torch)(x, y), f"torch.{function}(x, y)", elementwise=True, exact=exact, **data
-    )
+    entry(names, elementwise=True, exact=exact, **data)(calling(function or names.split()[0], lambda x, y: x))
+
+
+def for_each(*values: Any) -> Callable[[Callable[[Any], None]], Any]:
+    """Call the decorated function at once with each value. It registers the entries for that value."""
+    return lambda register: [register(value) for value in values]
 
 
 # Arguments for examples, as a line spells them

@@ -16,7 +16,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.operands import PROMOTING, floating, is_integral, other_dtype, promoted
 from opdiff.ops.families.common.recipes import spanning, usually, with_zeros
-from opdiff.ops.families.common.rows import FLOAT32, INTEGER_PAIR, binary, entry, row
+from opdiff.ops.families.common.rows import FLOAT32, INTEGER_PAIR, binary, defined_as, entry, row
 from opdiff.ops.families.elementwise.elementary import truncated
 from opdiff.ops.inputs import Draw, Positive, Recipe, anything, nonzero
 from opdiff.ops.late import Tensor, mp, torch
@@ -72,17 +72,10 @@ def _operator(
     def names(prefix: str) -> str:
         return " ".join(f"Tensor.__{prefix}{spelling}__" for spelling in (name, *also.split()))
 
-    swapped = {"y" if operand == "x" else "x": recipe for operand, recipe in recipes.items()}
     row(names(""), direct, f"x {symbol} y", exact=exact, definition=definition, **PROMOTING, **recipes)
-    row(
-        names("r"),
-        reflected,
-        f"y {symbol} x",
-        exact=lambda x, y: exact(y, x),
-        definition=definition and (lambda x, y: definition(y, x)),
-        **PROMOTING,
-        **swapped,
-    )
+    swapped: dict[str, Any] = {"y" if operand == "x" else "x": recipe for operand, recipe in recipes.items()}
+    swapped["definition"] = definition and (lambda x, y: definition(y, x))
+    row(names("r"), reflected, f"y {symbol} x", exact=lambda x, y: exact(y, x), **PROMOTING, **swapped)
 
 
 _operator("add", "+", lambda x, y: x + y)
@@ -116,25 +109,18 @@ def _quotient(x: Any, y: Any, rounding_mode: str | None) -> Any:
     return _floor_quotient(x, y) if rounding_mode == "floor" else truncated(x / y)
 
 
-@entry(
-    "divide div true_divide",
-    definition=lambda x, y, rounding_mode: None if rounding_mode else x / y,
-    y=_Divisor,
-    exact=_quotient,
-    **PROMOTING,
-)
+@entry("divide div true_divide", y=_Divisor, exact=_quotient, **PROMOTING)
+@defined_as(lambda x, y, rounding_mode: None if rounding_mode else x / y)
 def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
     return torch.div(x, y, rounding_mode=rounding_mode)
 
 
-@entry(
-    "pow",
-    x=_base,
-    y=_exponent,
-    exact=_power,
-    conventions=(*PROMOTING["conventions"], *other_dtype(lambda x, y: np.float_power(x, y))),
-    documented=PROMOTING["documented"],
-)
+def _promoting(formula: Formula, narrow: str | None = None) -> dict[str, Any]:
+    """`PROMOTING`, for an operator whose result also has an `other_dtype`."""
+    return PROMOTING | {"conventions": (*PROMOTING["conventions"], *other_dtype(formula, narrow))}
+
+
+@entry("pow", x=_base, y=_exponent, exact=_power, **_promoting(lambda x, y: np.float_power(x, y)))
 def pow_(x: Tensor, y: Any) -> Tensor:
     return torch.pow(x, y)
 
@@ -149,26 +135,14 @@ binary("heaviside", lambda x, y: y if x == 0 else int(x > 0), x=usually(with_zer
 binary("nextafter", **PROMOTING)
 binary("gcd", lambda x, y: math.gcd(int(x), int(y)), x=spanning(60), y=spanning(60), example=INTEGER_PAIR)
 binary("lcm", lambda x, y: math.lcm(int(x), int(y)), example=INTEGER_PAIR)
-
-
-@entry(
-    exact=lambda x, y: mp.atan2(x, y),
-    conventions=(*PROMOTING["conventions"], *other_dtype(lambda x, y: np.arctan2(x * 1.0, y), "float64")),
-    documented=PROMOTING["documented"],
-)
-def atan2(x: Tensor, y: Tensor) -> Tensor:
-    return torch.atan2(x, y)
-
-
+binary("ldexp", lambda x, y: x * mp.power(2, y))
+binary("atan2", lambda x, y: mp.atan2(x, y), **_promoting(lambda x, y: np.arctan2(x * 1.0, y), "float64"))
 row("hypot", lambda x, y: torch.hypot(floating(x), floating(y)), exact=lambda x, y: mp.hypot(x, y))
 
 
 @entry(exact=lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), **PROMOTING)
 def logaddexp(x: Tensor, y: Tensor) -> Tensor:
     return torch.logaddexp(floating(x), floating(y))
-
-
-row("ldexp", lambda x, y: torch.ldexp(x, y), exact=lambda x, y: x * mp.power(2, y))
 
 
 def _with_sign(x: Array, y: Any) -> Array:
@@ -180,11 +154,8 @@ def _copysign(x: Any, y: Any) -> Any:
     return abs(x) * (math.copysign(1, y) if isinstance(y, float) else -1 if y < 0 else 1)
 
 
-@entry(
-    exact=_copysign,
-    definition=lambda x, y: np.copysign(x * 1.0, y) if dtypes.is_inexact(x.dtype) else _with_sign(x, y),
-    conventions=other_dtype(lambda x, y: np.copysign(x * 1.0, y)),
-)
+@entry(exact=_copysign, conventions=other_dtype(lambda x, y: np.copysign(x * 1.0, y)))
+@defined_as(lambda x, y: np.copysign(x * 1.0, y) if dtypes.is_inexact(x.dtype) else _with_sign(x, y))
 def copysign(x: Tensor, y: Any) -> Tensor:
     return torch.copysign(x, y)
 

@@ -10,11 +10,10 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.families.common.recipes import usually, with_zeros
-from opdiff.ops.families.common.rows import COMPLEX64, FLOAT32, FLOAT64, entry, row, unary
+from opdiff.ops.families.common.rows import COMPLEX64, FLOAT32, FLOAT64, defined_as, direct, entry, row, unary
 from opdiff.ops.families.elementwise.elementary import truncated
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, mp, torch
-from opdiff.ops.table import twin
 
 
 def _name(dtype: Any) -> str:
@@ -66,38 +65,17 @@ _shorthand("bool")
 
 
 row("Tensor.type_as", lambda x, other: x.type_as(other), example=f"{FLOAT32}, {FLOAT64}")
-
-
 unary("real", lambda x: x.real, example=COMPLEX64)
 unary("imag", lambda x: x.imag, example=COMPLEX64)
 unary("conj", lambda x: mp.conj(x), example=COMPLEX64)
 unary("angle", lambda x: mp.arg(x), example=COMPLEX64)
+direct("complex", lambda real, imag: real + 1j * imag, elementwise=True)
+direct("as_real view_as_real", lambda x: np.stack([x.real, x.imag], -1), "view_as_real", example=COMPLEX64)
+# torch leaves a negative modulus undefined.
+direct("polar", lambda abs, angle: abs * np.exp(1j * angle), abs=Within(0.1, 4), elementwise=True)
 
 
-@entry("complex", elementwise=True, definition=lambda real, imag: real + 1j * imag)
-def complex_(real: Tensor, imag: Tensor) -> Tensor:
-    return torch.complex(real, imag)
-
-
-@twin(
-    "paddle.polar",
-    abs=Within(0.1, 4),  # torch leaves a negative modulus undefined
-    elementwise=True,
-    definition=lambda abs, angle: abs * np.exp(1j * angle),
-)
-def polar(abs: Tensor, angle: Tensor) -> Tensor:
-    return torch.polar(abs, angle)
-
-
-@entry("as_real view_as_real", definition=lambda x: np.stack([x.real, x.imag], -1), example=COMPLEX64)
-def as_real(x: Tensor) -> Tensor:
-    return torch.view_as_real(x)
-
-
-@entry(
-    "as_complex view_as_complex",
-    definition=lambda x: np.ascontiguousarray(x).view(complex)[..., 0],
-    example='Tensor([4, 2],"float32")',
-)
+@entry("as_complex view_as_complex", example='Tensor([4, 2],"float32")')
+@defined_as(lambda x: np.ascontiguousarray(x).view(complex)[..., 0])
 def as_complex(x: Tensor) -> Tensor:
     return torch.view_as_complex(x.contiguous())

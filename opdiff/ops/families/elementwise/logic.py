@@ -12,7 +12,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.operands import PROMOTING, is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
-from opdiff.ops.families.common.rows import BOOL, FLOAT32, INT32, INTEGER_PAIR, binary, entry, row
+from opdiff.ops.families.common.rows import BOOL, FLOAT32, INT32, INTEGER_PAIR, binary, defined_as, entry, row
 from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, mp, torch
 
@@ -76,12 +76,8 @@ def _is_close(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> Arra
     return np.isclose(x, y, rtol, atol, equal_nan)
 
 
-@entry(
-    y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4, 3, -3])),
-    definition=_is_close,
-    elementwise=True,
-    **_TOLERANCES,
-)
+@entry(y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4, 3, -3])), elementwise=True, **_TOLERANCES)
+@defined_as(_is_close)
 def isclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     return torch.isclose(x, y, float(rtol), float(atol), equal_nan)
 
@@ -95,10 +91,8 @@ def allclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 
-@entry(
-    y=usually(lambda draw: _copy_of_x(draw) if draw.rng.random() < 0.6 else _some_equal_to_x(draw)),
-    definition=lambda x, y: np.array_equal(x, y),
-)
+@entry(y=usually(lambda draw: _copy_of_x(draw) if draw.rng.random() < 0.6 else _some_equal_to_x(draw)))
+@defined_as(lambda x, y: np.array_equal(x, y))
 def equal_all(x: Tensor, y: Tensor) -> Tensor:
     return torch.tensor(torch.equal(x, y))
 
@@ -130,13 +124,8 @@ def logical_not(x: Tensor, out: Tensor = None) -> Tensor:
     return torch.logical_not(x, out=out)
 
 
-@entry(
-    "bitwise_not bitwise_invert Tensor.__invert__",
-    x=_Bits,
-    elementwise=True,
-    definition=lambda x: ~x,
-    example=INT32,
-)
+@entry("bitwise_not bitwise_invert Tensor.__invert__", x=_Bits, elementwise=True, example=INT32)
+@defined_as(lambda x: ~x)
 def bitwise_not(x: Tensor, out: Tensor = None) -> Tensor:
     return torch.bitwise_not(x, out=out)
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import listed
-from opdiff.ops.spellings import AnyForm, Form, Spelled, call, form, forms
+from opdiff.ops.families.common.rows import for_each
+from opdiff.ops.spellings import AnyForm, Form, Spelled, call, form
 
 F = "nn.functional."
 
@@ -74,10 +75,9 @@ def _refuse_if(is_unsupported: Any, what: str) -> None:
 def _placed(count: int, names: str) -> None:
     """Kernels that take this many arguments of the public function, and then the device."""
 
-    def placed(name: str) -> Form:
-        return lambda *args: call(name, *args[:count])
-
-    forms.update({f"paddle._C_ops.{name}": placed(name) for name in names.split()})
+    @for_each(*names.split())
+    def register(name: str) -> None:
+        kernel(name)(lambda *args: call(name, *args[:count]))
 
 
 _placed(2, "empty ones zeros empty_like ones_like zeros_like randperm")
@@ -86,6 +86,7 @@ _placed(4, "arange linspace randint tril_indices triu_indices")
 _placed(5, "logspace uniform")
 
 
+@for_each("argmax", "argmin")
 def _position(name: str) -> None:
     @kernel(name)
     def position(*args: Any, **kwargs: Any) -> Spelled:
@@ -101,8 +102,6 @@ def _of_all(name: str, public: str, *first: Any) -> None:
         return call(public, x, *first, None if reduce_all is True else axis, keepdim)
 
 
-_position("argmax")
-_position("argmin")
 _of_all("prod", "prod")
 _of_all("logsumexp", "logsumexp")
 _of_all("frobenius_norm", "linalg.vector_norm", 2.0)
@@ -254,6 +253,7 @@ for _names, _form in _FORMS.items():
     kernel(_names)(_form)
 
 
+@for_each("cumsum", "cumprod", "logcumsumexp")
 def _scan(name: str) -> None:
     @kernel(name)
     def scan(x: Any, axis: Any, *flags: bool) -> Spelled:
@@ -262,25 +262,19 @@ def _scan(name: str) -> None:
         return call(name, x, None if any(flatten) else axis)
 
 
+@for_each("median", "nanmedian")
 def _median(name: str) -> None:
     @kernel(name)
     def median(x: Any, axis: Any, keepdim: bool, mode: str) -> Spelled:
         return call(name, x, listed(axis) if axis not in (None, []) else None, keepdim, mode).keeping(0)
 
 
+@for_each("fractional_max_pool2d", "fractional_max_pool3d")
 def _fractional(name: str) -> None:
     @kernel(name)
     def pool(x: Any, output_size: Any, kernel_size: Any, random_u: float, return_mask: bool) -> Spelled:
         settings = kernel_size if any(kernel_size) else None, random_u or None, return_mask
         return call(F + name, x, output_size, *settings).keeping(*_asked(return_mask))
-
-
-for _name in ("cumsum", "cumprod", "logcumsumexp"):
-    _scan(_name)
-_median("median")
-_median("nanmedian")
-_fractional("fractional_max_pool2d")
-_fractional("fractional_max_pool3d")
 
 
 @kernel("std")

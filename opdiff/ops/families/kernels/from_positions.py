@@ -13,8 +13,8 @@ from opdiff.ops.convert import listed
 from opdiff.ops.derived import require_fit
 from opdiff.ops.families import graphs
 from opdiff.ops.families.common.positions import extent, mask_of
-from opdiff.ops.families.common.rows import tensors
-from opdiff.ops.families.kernels._saved import gradient_kernel, gradients, saved
+from opdiff.ops.families.common.rows import for_each, tensors
+from opdiff.ops.families.kernels.from_saved import gradient_kernel, gradients, saved
 from opdiff.ops.inputs import Draw, Index, Recipe
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.table import find
@@ -76,6 +76,7 @@ def _middles(x: Array, axis: Any, mode: str) -> tuple[Array, Array]:
     return np.take_along_axis(x, positions, -1).mean(-1), positions
 
 
+@for_each("median", "nanmedian")
 def _median(name: str) -> None:
     example = f'{tensors([3, 4], [3])}, Tensor([3, 2],"int64"), {tensors([3])}, list[1], False, "avg"'
 
@@ -88,10 +89,6 @@ def _median(name: str) -> None:
         result = listed(forward.twin(x.requires_grad_(), listed(axis) or None, keepdim, mode))[0]
         require_fit([out], [result])
         return torch.autograd.grad(result, x, out_grad)[0]
-
-
-_median("median")
-_median("nanmedian")
 
 
 def _selecting(draw: Draw) -> Array:

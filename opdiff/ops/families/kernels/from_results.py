@@ -13,7 +13,7 @@ from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.positions import extent
 from opdiff.ops.families.common.recipes import with_zeros
 from opdiff.ops.families.common.rows import entry, row, tensors
-from opdiff.ops.families.kernels._saved import gradient_kernel
+from opdiff.ops.families.kernels.from_saved import gradient_kernel
 from opdiff.ops.families.linalg._matrices import cholesky_factor
 from opdiff.ops.families.nn._scores import Weight, distribution
 from opdiff.ops.families.nn.classes import cross_entropy, labels, nll_loss
@@ -25,21 +25,25 @@ from opdiff.ops.late import Tensor, torch
 _PAIR = tensors([2, 4], [2, 4])
 
 
-def _of_result(name: str, formula: Callable[..., Tensor], result: Recipe) -> None:
-    row(f"_C_ops.{name}_grad", formula, forward_only=True, out=result, example=_PAIR)
+def _of_result(name: str, formula: Callable[..., Tensor], example: str = _PAIR, **recipes: Recipe) -> None:
+    row(f"_C_ops.{name}_grad", formula, forward_only=True, example=example, **recipes)
 
 
 def _lanes(draw: Draw) -> Any:
     return distribution(draw, draw.args["axis"]) if draw.shape else 1.0
 
 
-_of_result("exp", lambda out, out_grad: out_grad * out.conj(), Positive)
-_of_result("expm1", lambda out, out_grad: out_grad * (out.conj() + 1), Between(-1))
-_of_result("sqrt", lambda out, out_grad: out_grad / (2 * out.conj()), Positive)
-_of_result("rsqrt", lambda out, out_grad: -0.5 * out_grad * out.pow(3).conj(), Positive)
-_of_result("reciprocal", lambda out, out_grad: -out_grad * (out * out).conj(), Positive)
-_of_result("tanh", lambda out, out_grad: torch.ops.aten.tanh_backward(out_grad, out), Between(-1, 1))
-_of_result("sigmoid", lambda out, out_grad: torch.ops.aten.sigmoid_backward(out_grad, out), Between(0, 1))
+_of_result("exp", lambda out, out_grad: out_grad * out.conj(), out=Positive)
+_of_result("expm1", lambda out, out_grad: out_grad * (out.conj() + 1), out=Between(-1))
+_of_result("sqrt", lambda out, out_grad: out_grad / (2 * out.conj()), out=Positive)
+_of_result("rsqrt", lambda out, out_grad: -0.5 * out_grad * out.pow(3).conj(), out=Positive)
+_of_result("reciprocal", lambda out, out_grad: -out_grad * (out * out).conj(), out=Positive)
+_of_result("tanh", lambda out, out_grad: torch.ops.aten.tanh_backward(out_grad, out), out=Between(-1, 1))
+_of_result("sigmoid", lambda out, out_grad: torch.ops.aten.sigmoid_backward(out_grad, out), out=Between(0, 1))
+_of_result("erfinv", lambda out, out_grad: math.sqrt(math.pi) / 2 * torch.exp(out.square()) * out_grad)
+_of_result("inverse", lambda out, out_grad: -out.mH @ out_grad @ out.mH, tensors([3, 3], [3, 3]))
+_of_result("real", lambda out_grad: torch.complex(out_grad, torch.zeros_like(out_grad)), tensors([2, 4]))
+_of_result("imag", lambda out_grad: torch.complex(torch.zeros_like(out_grad), out_grad), tensors([2, 4]))
 
 
 @gradient_kernel(_PAIR, out=lambda draw: with_zeros(draw, Within(0, 2)))
@@ -62,21 +66,6 @@ def log_softmax_grad(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
     return torch._log_softmax_backward_data(out_grad, out, axis, out.dtype)
 
 
-@gradient_kernel(tensors([2, 4]))
-def real_grad(out_grad: Tensor) -> Tensor:
-    return torch.complex(out_grad, torch.zeros_like(out_grad))
-
-
-@gradient_kernel(tensors([2, 4]))
-def imag_grad(out_grad: Tensor) -> Tensor:
-    return torch.complex(torch.zeros_like(out_grad), out_grad)
-
-
-@gradient_kernel(_PAIR)
-def erfinv_grad(out: Tensor, out_grad: Tensor) -> Tensor:
-    return math.sqrt(math.pi) / 2 * torch.exp(out.square()) * out_grad
-
-
 @gradient_kernel(f"{_PAIR}, 1.05, 1.67", out=Within(-1, 2))
 def selu_grad(out: Tensor, out_grad: Tensor, scale: float, alpha: float) -> Tensor:
     return torch.ops.aten.elu_backward(out_grad, alpha, scale, 1, True, out)
@@ -85,11 +74,6 @@ def selu_grad(out: Tensor, out_grad: Tensor, scale: float, alpha: float) -> Tens
 @gradient_kernel(f"{_PAIR}, 0.25, 0.5", out=lambda draw: draw.uniform(-0.5, 1.5).clip(0, 1))
 def hardsigmoid_grad(out: Tensor, out_grad: Tensor, slope: float, offset: float) -> Tensor:
     return slope * torch.ops.aten.hardtanh_backward(out_grad, out, 0, 1)
-
-
-@gradient_kernel(tensors([3, 3], [3, 3]))
-def inverse_grad(out: Tensor, out_grad: Tensor) -> Tensor:
-    return -out.mH @ out_grad @ out.mH
 
 
 @gradient_kernel(

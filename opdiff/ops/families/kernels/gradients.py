@@ -9,6 +9,7 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.errors import NoTwin
+from opdiff.ops.families.common.rows import for_each
 from opdiff.ops.families.kernels.forward import F, kernel
 from opdiff.ops.spellings import Form, Spelled, call, forms
 
@@ -34,6 +35,7 @@ def _usual(names: str, *, takes_out: bool = False, count: int | None = None, ext
     They return a gradient for the first `count` floating tensors. The last `extra` settings are their own.
     """
 
+    @for_each(*names.split())
     def register(name: str) -> None:
         @kernel(f"{name}_grad")
         def gradient(*args: Any) -> Spelled:
@@ -42,9 +44,6 @@ def _usual(names: str, *, takes_out: bool = False, count: int | None = None, ext
             by = [value for value in inputs if _is_inexact(value)][:count]
             out = args[last - 1] if takes_out else None
             return _backward(forms[f"paddle._C_ops.{name}"](*inputs, *settings), by, args[last], out)
-
-    for name in names.split():
-        register(name)
 
 
 _usual(
@@ -71,6 +70,7 @@ _usual(
 )
 
 
+@for_each("sum", "nansum", "mean", "max", "min", "amax", "amin")
 def _reduction(name: str) -> None:
     @kernel(f"{name}_grad")
     def gradient(x: Any, *rest: Any) -> Spelled:
@@ -78,18 +78,11 @@ def _reduction(name: str) -> None:
         return _backward(call(name, x, None if reduce_all else axis, keepdim=keepdim), [x], out_grad, *out)
 
 
-for _name in ("sum", "nansum", "mean", "max", "min", "amax", "amin"):
-    _reduction(_name)
-
-
+@for_each("addmm", "baddbmm")
 def _product(name: str) -> None:
     @kernel(f"{name}_grad")
     def gradient(input: Any, x: Any, y: Any, out_grad: Any, alpha: float, beta: float) -> Spelled:
         return _backward(call(name, input, x, y, beta, alpha), [input, x, y], out_grad)
-
-
-_product("addmm")
-_product("baddbmm")
 
 
 def _by_x(forward: Spelled | None, out_grad: Any, *results: Any) -> Spelled:
@@ -177,8 +170,8 @@ _FORMS: dict[str, Form] = {
 }
 
 
-def _register(name: str, form: Callable[..., Any]) -> None:
-    @kernel(f"{name}_grad")
+def _register(names: str, form: Callable[..., Any]) -> None:
+    @kernel(" ".join(f"{name}_grad" for name in names.split()))
     @functools.wraps(form)
     def without_backward(*args: Any) -> Spelled:
         spelled = form(*args)
@@ -186,5 +179,4 @@ def _register(name: str, form: Callable[..., Any]) -> None:
 
 
 for _names, _form in _FORMS.items():
-    for _name in _names.split():
-        _register(_name, _form)
+    _register(_names, _form)

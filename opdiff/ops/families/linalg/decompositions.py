@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.families.common.rows import entry, linalg, row
+from opdiff.ops.families.common.rows import definition_of, direct, linalg, row, tensors
 from opdiff.ops.families.linalg import _factors as factors
 from opdiff.ops.families.linalg._matrices import (
     ON_SQUARE,
@@ -32,11 +32,6 @@ def svd(x: Tensor, full_matrices: bool = False) -> Any:
     return torch.linalg.svd(x, full_matrices)
 
 
-@linalg(definition=lambda x: np.linalg.svd(x, compute_uv=False), **ON_TALL)
-def svdvals(x: Tensor) -> Tensor:
-    return torch.linalg.svdvals(x)
-
-
 @linalg(x=well_conditioned, random=True, same_distribution=False, example=f"{TALL}, q=2")
 def svd_lowrank(x: Tensor, q: int | None = None, niter: int = 2, M: Tensor = None) -> Any:
     return torch.svd_lowrank(x, min(6, *x.shape[-2:]) if q is None else q, niter, M)
@@ -47,21 +42,11 @@ def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int
     return torch.pca_lowrank(x, q, center, niter)
 
 
-@linalg(x=hermitian, equivalence=factors.EIGH, example=SQUARE)
-def eigh(x: Tensor, UPLO: str = "L") -> Any:
-    return torch.linalg.eigh(x, UPLO)
+_ON_HERMITIAN: dict[str, Any] = {"x": hermitian, "example": SQUARE}
 
-
-@entry(
-    "linalg.eigvalsh eigvalsh",
-    x=hermitian,
-    definition=lambda x, UPLO: np.linalg.eigvalsh(x, UPLO),
-    example=SQUARE,
-)
-def eigvalsh(x: Tensor, UPLO: str = "L") -> Tensor:
-    return torch.linalg.eigvalsh(x, UPLO)
-
-
+direct("linalg.svdvals", lambda x: np.linalg.svd(x, compute_uv=False), **ON_TALL)
+direct("linalg.eigvalsh eigvalsh", lambda x, UPLO="L": np.linalg.eigvalsh(x, UPLO), **_ON_HERMITIAN)
+row("linalg.eigh", lambda x, UPLO="L": torch.linalg.eigh(x, UPLO), equivalence=factors.EIGH, **_ON_HERMITIAN)
 row("linalg.eig", lambda x: torch.linalg.eig(x), equivalence=factors.EIG, **ON_SQUARE)
 row("linalg.eigvals", lambda x: torch.linalg.eigvals(x), equivalence=factors.EIG, **ON_SQUARE)
 
@@ -82,36 +67,25 @@ def _reflection(x: Array, tau: Array) -> Array:
     return np.broadcast_to(product, (*x.shape[:-2], *identity.shape))
 
 
-def _reflected(x: Array, tau: Array, y: Array, left: bool, transpose: bool) -> dict[str, Array]:
+_REFLECTORS: dict[str, Any] = {"x": usually(well_conditioned), "tau": Between(0, 1)}
+
+
+@definition_of("linalg.householder_product", example=f"{TALL}, {tensors([3])}", **_REFLECTORS)
+def _householder_product(x: Array, tau: Array) -> dict[str, Array]:
+    return {"out": _reflection(x, tau)[..., : x.shape[-1]], "after:x": x}
+
+
+@definition_of("linalg.ormqr", "ormqr", example=f"{SQUARE}, {tensors([4])}, {TALL}", **_REFLECTORS)
+def _reflected(
+    x: Array, tau: Array, y: Array, left: bool = True, transpose: bool = False
+) -> dict[str, Array]:
     q = adjoint(_reflection(x, tau)) if transpose else _reflection(x, tau)
     return {"out": q @ y if left else y @ q, "after:x": x}
 
 
-_REFLECTORS: dict[str, Any] = {"x": usually(well_conditioned), "tau": Between(0, 1)}
-
-
-@linalg(
-    definition=lambda x, tau: {"out": _reflection(x, tau)[..., : x.shape[-1]], "after:x": x},
-    example=f'{TALL}, Tensor([3],"float32")',
-    **_REFLECTORS,
-)
-def householder_product(x: Tensor, tau: Tensor) -> Tensor:
-    return torch.linalg.householder_product(x, tau)
-
-
-@linalg(definition=_reflected, example=f'{SQUARE}, Tensor([4],"float32"), {TALL}', **_REFLECTORS)
-def ormqr(x: Tensor, tau: Tensor, y: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
-    return torch.ormqr(x, tau, y, left, transpose)
-
-
-@entry(
-    "linalg.cholesky cholesky",
-    definition=lambda x, upper: adjoint(np.linalg.cholesky(adjoint(x))) if upper else np.linalg.cholesky(x),
-    x=positive_definite,
-    example=SQUARE,
-)
-def cholesky(x: Tensor, upper: bool = False) -> Tensor:
-    return torch.linalg.cholesky(x, upper=upper)
+@definition_of("linalg.cholesky cholesky", keywords="upper", x=positive_definite, example=SQUARE)
+def _cholesky(x: Array, upper: bool = False) -> Array:
+    return adjoint(np.linalg.cholesky(adjoint(x))) if upper else np.linalg.cholesky(x)
 
 
 @linalg(x=independent_columns, equivalence=factors.LU, example=SQUARE)

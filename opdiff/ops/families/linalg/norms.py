@@ -8,11 +8,12 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_axes, as_dtype, as_ints
+from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.lanes import extended, has_plain_axes, numpy_axes, rounded
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.rows import entry, linalg
+from opdiff.ops.families.common.rows import definition_of, entry, functional, linalg
 from opdiff.ops.families.linalg._matrices import MATRIX_ORDERS
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import F, Tensor, torch
 
 
 def _vector_norm(x: Array, p: float, axis: Any = None, keepdim: bool = False) -> Array:
@@ -85,34 +86,56 @@ def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
     return torch.dist(x, y, p)
 
 
-def _distances(x: Array, y: Array, p: float) -> Array | None:
+@definition_of("cdist")
+def _distances(
+    x: Array, y: Array, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
+) -> Array | None:
     if x.size * y.shape[-2] > 1 << 24:  # the differences would take too much memory
         return None
     return _vector_norm(x[..., :, None, :] - y[..., None, :, :], p, -1)
 
 
-@entry(definition=_distances)
-def cdist(
-    x: Tensor, y: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
-) -> Tensor:
-    return torch.cdist(x, y, p, compute_mode)
-
-
-def _pairwise(x: Array, p: float) -> Array | None:
+@definition_of("pdist nn.functional.pdist", example='Tensor([4, 3],"float32")')
+def _pairwise(x: Array, p: float = 2.0) -> Array | None:
     square = _distances(x, x, p)
     return None if square is None else square[np.triu_indices(len(x), 1)]
 
 
-@entry("pdist nn.functional.pdist", definition=_pairwise, example='Tensor([4, 3],"float32")')
-def pdist(x: Tensor, p: float = 2.0) -> Tensor:
-    return torch.pdist(x, p)
-
-
+@definition_of("renorm", example='Tensor([4, 3],"float32"), 2.0, 0, 1.5')
 def _renormed(x: Array, p: float, axis: int, max_norm: float) -> Array:
     norms = _vector_norm(x[None], p, [i for i in range(x.ndim + 1) if i != axis % x.ndim + 1], True)[0]
     return np.where(norms > max_norm, x * (max_norm / norms), x)
 
 
-@entry(definition=_renormed, example='Tensor([4, 3],"float32"), 2.0, 0, 1.5')
-def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
-    return torch.renorm(x, p, axis, max_norm)
+def _has_small_norm(x1: Array, x2: Array, axis: int, eps: float) -> Array:
+    return np.minimum(*(np.linalg.norm(x, axis=axis) for x in np.broadcast_arrays(x1, x2))) < eps
+
+
+def _floored(x1: Array, x2: Array, axis: int, each: float = 0, both: float = 0) -> Array:
+    """The cosine, with a floor under each norm and one under their product."""
+    first, second = (extended(x) for x in np.broadcast_arrays(x1, x2))
+    a, b = (np.maximum(np.sqrt((x**2).sum(axis)), each) for x in (first, second))
+    return rounded((first * second).sum(axis) / np.maximum(a * b, both))
+
+
+_FLOORED_NORMS = Convention(
+    "torch documents that it floors each norm at eps; Paddle promises only to avoid a division by zero.",
+    ("hidden-constant", "forward-formula"),
+    _has_small_norm,
+    {
+        "paddle": lambda x1, x2, axis, eps: _floored(x1, x2, axis, both=eps),
+        "torch": lambda x1, x2, axis, eps: _floored(x1, x2, axis, each=eps),
+    },
+)
+
+
+@definition_of("nn.functional.cosine_similarity", conventions=(_FLOORED_NORMS,))
+def _cosine(x1: Array, x2: Array, axis: int = 1, eps: float = 1e-8) -> Array | None:
+    return None if _has_small_norm(x1, x2, axis, eps).any() else _floored(x1, x2, axis)
+
+
+@functional(definition=lambda x, y, p, epsilon, keepdim: np.linalg.norm(x - y + epsilon, p, -1, keepdim))
+def pairwise_distance(
+    x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    return F.pairwise_distance(x, y, p, epsilon, keepdim)

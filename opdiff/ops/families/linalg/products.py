@@ -1,4 +1,4 @@
-"""Products of vectors, matrices and tensors."""
+"""Products of vectors, matrices and tensors, and the linear layers."""
 
 from __future__ import annotations
 
@@ -10,9 +10,18 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.operands import in_one_dtype, other_dtype
-from opdiff.ops.families.common.rows import entry, linalg, row, tensors
+from opdiff.ops.families.common.rows import (
+    defined_as,
+    definition_of,
+    direct,
+    entry,
+    functional,
+    linalg,
+    row,
+    tensors,
+)
 from opdiff.ops.inputs import Draw
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import F, Tensor, torch
 
 
 def _sum_of_products(x: Array, y: Array, axis: int) -> Array:
@@ -27,11 +36,9 @@ def _transposed(x: Tensor, wanted: bool) -> Tensor:
 @entry(
     "matmul linalg.matmul Tensor.__matmul__",
     documented=lambda x, y: x.dtype == y.dtype and x.dtype.kind == "f" and bool(x.size and y.size),
-    definition=lambda x, y, transpose_x, transpose_y: (
-        _transposed(x, transpose_x) @ _transposed(y, transpose_y)
-    ),
     example=tensors([3, 4], [4, 5]),
 )
+@defined_as(lambda x, y, transpose_x, transpose_y: _transposed(x, transpose_x) @ _transposed(y, transpose_y))
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     if x.is_complex() or y.is_complex():
         x, y = in_one_dtype(x, y)
@@ -43,28 +50,19 @@ def rmatmul(x: Tensor, y: Tensor) -> Tensor:
     return torch.matmul(y, x)
 
 
-@entry(definition=lambda input, mat2: input @ mat2, example=tensors([3, 4], [4, 5]))
-def mm(input: Tensor, mat2: Tensor) -> Tensor:
-    return torch.matmul(input, mat2)  # unlike torch.mm, Paddle's takes any rank
+direct("bmm", lambda x, y: x @ y, example=tensors([2, 3, 4], [2, 4, 5]))
+direct("mv", lambda x, vec: x @ vec, example=tensors([3, 4], [4]))
+direct("inner", lambda x, y: np.inner(x, y))
+row("kron", lambda x, y: torch.kron(x.contiguous(), y.contiguous()), definition=lambda x, y: np.kron(x, y))
+# Unlike torch.mm, Paddle's takes any rank.
+direct("mm", lambda input, mat2: input @ mat2, "matmul", example=tensors([3, 4], [4, 5]))
 
 
-row("bmm", lambda x, y: torch.bmm(x, y), definition=lambda x, y: x @ y, example=tensors([2, 3, 4], [2, 4, 5]))
-row("mv", lambda x, vec: torch.mv(x, vec), definition=lambda x, vec: x @ vec, example=tensors([3, 4], [4]))
-
-
-def _scaled_sum(input: Array, x: Array, y: Array, beta: float, alpha: float) -> Array | None:
+@definition_of("addmm", keywords="beta alpha", example=tensors([3, 5], [3, 4], [4, 5]))
+@definition_of("baddbmm", keywords="beta alpha", example=tensors([2, 3, 5], [2, 3, 4], [2, 4, 5]))
+def _scaled_sum(input: Array, x: Array, y: Array, beta: float = 1.0, alpha: float = 1.0) -> Array | None:
     """A factor of zero may or may not hide a NaN, so that case has no definition."""
     return beta * input + alpha * (x @ y) if alpha and beta else None
-
-
-@entry(definition=_scaled_sum, example=tensors([3, 5], [3, 4], [4, 5]))
-def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
-    return torch.addmm(input, x, y, beta=beta, alpha=alpha)
-
-
-@entry(definition=_scaled_sum, example=tensors([2, 3, 5], [2, 3, 4], [2, 4, 5]))
-def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
-    return torch.baddbmm(input, x, y, beta=beta, alpha=alpha)
 
 
 @entry(definition=lambda x, y: _sum_of_products(x, y, -1), example=tensors([8], [8]))
@@ -80,15 +78,9 @@ def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     return torch.linalg.vecdot(x, y, dim=axis)
 
 
-row("inner", lambda x, y: torch.inner(x, y), definition=lambda x, y: np.inner(x, y))
-
-
 @entry("outer ger", definition=lambda x, y: np.outer(x, y), example=tensors([3], [4]))
 def outer(x: Tensor, y: Tensor) -> Tensor:
     return torch.outer(x.flatten(), y.flatten())
-
-
-row("kron", lambda x, y: torch.kron(x.contiguous(), y.contiguous()), definition=lambda x, y: np.kron(x, y))
 
 
 def _cross_axis(x: Tensor, axis: int | None) -> int:
@@ -96,11 +88,8 @@ def _cross_axis(x: Tensor, axis: int | None) -> int:
     return next((i for i, n in enumerate(x.shape) if n == 3), -1) if axis is None or axis == 9 else axis
 
 
-@entry(
-    "cross linalg.cross",
-    definition=lambda x, y, axis: np.cross(x, y, axis=_cross_axis(x, axis)),
-    example=tensors([4, 3], [4, 3]),
-)
+@entry("cross linalg.cross", example=tensors([4, 3], [4, 3]))
+@defined_as(lambda x, y, axis: np.cross(x, y, axis=_cross_axis(x, axis)))
 def cross(x: Tensor, y: Tensor, axis: int | None = 9) -> Tensor:
     return torch.linalg.cross(x, y, dim=_cross_axis(x, axis))
 
@@ -127,11 +116,8 @@ def _has_no_diagonal(equation: str, operands: tuple[Array, ...]) -> bool:
     )
 
 
-@entry(
-    documented=_has_no_diagonal,
-    definition=lambda equation, operands: np.einsum(equation, *operands, optimize=len(operands) > 2),
-    example=f'"ij,jk->ik", {tensors([3, 4], [4, 5])}',
-)
+@entry(documented=_has_no_diagonal, example=f'"ij,jk->ik", {tensors([3, 4], [4, 5])}')
+@defined_as(lambda equation, operands: np.einsum(equation, *operands, optimize=len(operands) > 2))
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     return torch.einsum(equation, *operands)
 
@@ -149,11 +135,8 @@ def _contractible(draw: Draw) -> Array:
     return rows[draw.path[0] % 2] if draw.path else np.resize(rows, draw.shape)
 
 
-@entry(
-    definition=lambda x, y, axes: np.tensordot(x, y, axes) if isinstance(axes, int) else None,
-    axes=_contractible,
-    example=tensors([2, 3, 4], [3, 4, 5]),
-)
+@entry(axes=_contractible, example=tensors([2, 3, 4], [3, 4, 5]))
+@defined_as(lambda x, y, axes: np.tensordot(x, y, axes) if isinstance(axes, int) else None)
 def tensordot(x: Tensor, y: Tensor, axes: Any = 2) -> Tensor:
     axes = axes.tolist() if torch.is_tensor(axes) else axes
     if isinstance(axes, int):
@@ -162,3 +145,19 @@ def tensordot(x: Tensor, y: Tensor, axes: Any = 2) -> Tensor:
     of_x, of_y = as_ints(lists[0]), as_ints(lists[1]) if len(lists) > 1 else []
     # The shorter list is completed from the longer.
     return torch.tensordot(x, y, (of_x + of_y[len(of_x) :], of_y + of_x[len(of_y) :]))
+
+
+@functional(example=tensors([2, 4], [4, 3], [3]))
+@defined_as(lambda x, weight, bias: x @ weight + (0 if bias is None else bias))
+def linear(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
+    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[1:]):
+        return F.linear(x, weight.T, bias)
+    return x @ weight if bias is None else x @ weight + bias  # Paddle's also broadcasts
+
+
+@functional(example=tensors([2, 3], [2, 4], [5, 3, 4], [1, 5]))
+@defined_as(
+    lambda x1, x2, weight, bias: np.einsum("ni,oij,nj->no", x1, weight, x2) + (0 if bias is None else bias)
+)
+def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
+    return F.bilinear(x1, x2, weight, None if bias is None else bias.flatten())

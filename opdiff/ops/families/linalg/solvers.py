@@ -10,7 +10,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.families.common.lanes import extended, rounded
 from opdiff.ops.families.common.operands import is_plain_float, on_cpu
 from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.families.common.rows import entry, linalg, row
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, linalg
 from opdiff.ops.families.linalg._matrices import (
     MATRIX_ORDERS,
     ON_SQUARE,
@@ -29,22 +29,14 @@ from opdiff.ops.late import Tensor, torch
 _SYSTEM = f"{SQUARE}, {TALL}"
 
 
-row("linalg.inv inverse", lambda x: torch.linalg.inv(x), definition=lambda x: np.linalg.inv(x), **ON_SQUARE)
+direct("linalg.inv inverse", lambda x: np.linalg.inv(x), **ON_SQUARE)
+direct("linalg.det", lambda x: np.linalg.det(x), x=usually(well_conditioned), example=SQUARE)
 
 
-@linalg(
-    x=hermitian_if_said,
-    rcond=Within(0, 1e-3),
-    definition=lambda x, rcond, hermitian: np.linalg.pinv(x, rcond, hermitian),
-    example=TALL,
-)
+@linalg(x=hermitian_if_said, rcond=Within(0, 1e-3), example=TALL)
+@defined_as(lambda x, rcond, hermitian: np.linalg.pinv(x, rcond, hermitian))
 def pinv(x: Tensor, rcond: Any = 1e-15, hermitian: bool = False) -> Tensor:
     return torch.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
-
-
-@linalg(x=usually(well_conditioned), definition=lambda x: np.linalg.det(x), example=SQUARE)
-def det(x: Tensor) -> Tensor:
-    return torch.linalg.det(x)
 
 
 @linalg(definition=lambda x: np.stack(np.linalg.slogdet(x)), **ON_SQUARE)
@@ -57,6 +49,7 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     return torch.linalg.matrix_power(x, n)
 
 
+@definition_of("linalg.matrix_exp", x=usually(well_conditioned), example=SQUARE)
 def _exponential(x: Array) -> Array | None:
     """Taylor's series of a small enough fraction of x, squared back."""
     halvings = int(np.log2(abs(x).sum(-1).max(initial=1))) + 3
@@ -66,11 +59,6 @@ def _exponential(x: Array) -> Array | None:
     for k in range(14, 0, -1):
         total = eye + extended(x) @ total / (k * 2.0**halvings)
     return rounded(np.linalg.matrix_power(total, 2**halvings))
-
-
-@linalg(definition=_exponential, x=usually(well_conditioned), example=SQUARE)
-def matrix_exp(x: Tensor) -> Tensor:
-    return torch.linalg.matrix_exp(x)
 
 
 def _has_condition(x: Array, p: Any) -> bool:
@@ -103,14 +91,8 @@ def _rank(x: Array, tol: Any, hermitian: bool, atol: Any, rtol: Any) -> Array | 
     return (excess > blur).sum(-1) if np.all((abs(excess) > blur) | is_zero) else None
 
 
-@linalg(
-    definition=_rank,
-    x=_deficient,
-    tol=Within(0.1, 1.5),
-    atol=Within(0.1, 1.5),
-    rtol=Within(0.1, 0.7),
-    example=TALL,
-)
+@linalg(x=_deficient, tol=Within(0.1, 1.5), atol=Within(0.1, 1.5), rtol=Within(0.1, 0.7), example=TALL)
+@defined_as(_rank)
 def matrix_rank(
     x: Tensor, tol: Any = None, hermitian: bool = False, atol: Any = None, rtol: Any = None
 ) -> Tensor:
@@ -121,15 +103,11 @@ def matrix_rank(
     return torch.linalg.matrix_rank(x, atol=atol, rtol=rtol, hermitian=hermitian)
 
 
-def _solution(x: Array, y: Array, left: bool) -> Array | None:
+@definition_of("linalg.solve", keywords="left", x=well_conditioned, example=_SYSTEM)
+def _solution(x: Array, y: Array, left: bool = True) -> Array | None:
     if 1 < y.ndim < x.ndim or (y.ndim == 1 and not left):  # it may be a batch of vectors, or one matrix
         return None
     return np.linalg.solve(x, y) if left else adjoint(np.linalg.solve(adjoint(x), adjoint(y)))
-
-
-@linalg(x=well_conditioned, definition=_solution, example=_SYSTEM)
-def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
-    return torch.linalg.solve(x, y, left=left)
 
 
 def _triangular_solution(x: Array, y: Array, upper: bool, transpose: bool, unitriangular: bool) -> Array:
@@ -146,24 +124,16 @@ def triangular_solve(
     return torch.linalg.solve_triangular(x, y, upper=upper != transpose, unitriangular=unitriangular)
 
 
-def _cholesky_solution(x: Array, y: Array, upper: bool) -> Array:
+@definition_of("linalg.cholesky_solve", "cholesky_solve", y=cholesky_factor, example=f"{TALL}, {SQUARE}")
+def _cholesky_solution(x: Array, y: Array, upper: bool = False) -> Array:
     lower = adjoint(np.triu(y)) if upper else np.tril(y)
     return np.linalg.solve(adjoint(lower), np.linalg.solve(lower, x))
 
 
-@linalg(definition=_cholesky_solution, y=cholesky_factor, example=f"{TALL}, {SQUARE}")
-def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
-    return torch.cholesky_solve(x, y, upper)
-
-
-def _cholesky_inverse(x: Array, upper: bool) -> Array | None:
+@definition_of("linalg.cholesky_inverse", "cholesky_inverse", x=cholesky_factor, example=SQUARE)
+def _cholesky_inverse(x: Array, upper: bool = False) -> Array | None:
     is_triangular = not (np.tril(x, -1) if upper else np.triu(x, 1)).any()
     return _cholesky_solution(np.eye(x.shape[-1]), x, upper) if is_triangular and x.ndim == 2 else None
-
-
-@linalg(definition=_cholesky_inverse, x=cholesky_factor, example=SQUARE)
-def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
-    return torch.cholesky_inverse(x, upper)
 
 
 def _lu_solved(b: Array, lu: Array, pivots: Array, trans: str) -> Array:

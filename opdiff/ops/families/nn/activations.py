@@ -9,8 +9,17 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
+from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.recipes import spanning
-from opdiff.ops.families.common.rows import FLOAT32, entry, functional, row, unary
+from opdiff.ops.families.common.rows import (
+    FLOAT32,
+    calling,
+    defined_as,
+    definition_of,
+    entry,
+    functional,
+    unary,
+)
 from opdiff.ops.families.nn._layouts import in_layout
 from opdiff.ops.families.nn._scores import np_log_softmax
 from opdiff.ops.late import F, Tensor, mp, torch
@@ -51,7 +60,21 @@ unary("nn.functional.mish", lambda x: x * mp.tanh(_softplus(x)))
 unary("nn.functional.softsign", lambda x: x / (1 + abs(x)))
 unary("nn.functional.tanhshrink", lambda x: x - mp.tanh(x))
 
-# Smooth
+# With parameters
+
+
+def _activation(name: str, exact: Formula, function: str = "") -> None:
+    functional(name, exact=exact)(calling(f"nn.functional.{function or name}", exact))
+
+
+_activation("celu", lambda x, alpha=1.0: x if x > 0 else alpha * mp.expm1(x / alpha))
+_activation("leaky_relu", lambda x, negative_slope=0.01: _leaky(x, negative_slope))
+_activation(
+    "thresholded_relu", lambda x, threshold=1.0, value=0.0: x if x > threshold else value, "threshold"
+)
+_activation("hardtanh", lambda x, min=-1.0, max=1.0: _clamped(x, min, max))
+_activation("hardshrink", lambda x, threshold=0.5: x if abs(x) > threshold else 0)
+_activation("softshrink", lambda x, threshold=0.5: x - _clamped(x, -threshold, threshold))
 
 
 @functional(exact=lambda x: x * _sigmoid(x), definition=lambda x: x / (1 + np.exp(-x)))
@@ -86,22 +109,9 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return F.elu(x, alpha)
 
 
-@functional(exact=lambda x, alpha: x if x > 0 else alpha * mp.expm1(x / alpha))
-def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    return F.celu(x, alpha)
-
-
 @functional(exact=lambda x, scale, alpha: scale * _elu(x, alpha))
 def selu(x: Tensor, scale: float = _SELU_SCALE, alpha: float = _SELU_ALPHA) -> Tensor:
     return F.selu(x) if (scale, alpha) == (_SELU_SCALE, _SELU_ALPHA) else scale * F.elu(x, alpha)
-
-
-# Piecewise linear
-
-
-@functional(exact=lambda x, negative_slope: _leaky(x, negative_slope))
-def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
-    return F.leaky_relu(x, negative_slope)
 
 
 @functional(
@@ -127,29 +137,9 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
     return in_layout(data_format, F.prelu, x, weight)
 
 
-@functional(exact=lambda x, threshold, value: x if x > threshold else value)
-def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> Tensor:
-    return F.threshold(x, threshold, value)
-
-
-@functional(exact=lambda x, min, max: _clamped(x, min, max))
-def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0) -> Tensor:
-    return F.hardtanh(x, min, max)
-
-
 @functional(exact=lambda x, slope, offset: _clamped(slope * x + offset, 0, 1), x=_Wide)
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Tensor:
     return F.hardtanh(slope * x + offset, 0, 1)  # torch's own has a fixed slope, and 1/6 is not 0.1666667
-
-
-@functional(exact=lambda x, threshold: x if abs(x) > threshold else 0)
-def hardshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
-    return F.hardshrink(x, threshold)
-
-
-@functional(exact=lambda x, threshold: x - _clamped(x, -threshold, threshold))
-def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
-    return F.softshrink(x, threshold)
 
 
 # Along an axis
@@ -164,11 +154,8 @@ def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     return torch.softmax(x, axis, dtype=as_dtype(dtype))
 
 
-@entry(
-    "softmax special.softmax",
-    definition=lambda input, dim: None if dim is None else np.exp(_log_softmax(input, dim)),
-    example=f"{FLOAT32}, -1",
-)
+@entry("softmax special.softmax", example=f"{FLOAT32}, -1")
+@defined_as(lambda input, dim: None if dim is None else np.exp(_log_softmax(input, dim)))
 def softmax_as_in_torch(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
     return F.softmax(input, dim, dtype=as_dtype(dtype))
 
@@ -183,12 +170,10 @@ def gumbel_softmax(x: Tensor, temperature: float = 1.0, hard: bool = False, axis
     return F.gumbel_softmax(x, temperature, hard, dim=axis)
 
 
-def _glu(x: Array, axis: int) -> Array:
+@definition_of("nn.functional.glu")
+def _glu(x: Array, axis: int = -1) -> Array:
     values, gates = np.split(x, 2, axis)
     return values / (1 + np.exp(-gates))
-
-
-row("nn.functional.glu", lambda x, axis=-1: F.glu(x, axis), definition=_glu)
 
 
 def _maxout(x: Array, groups: int, axis: int) -> Array:

@@ -13,7 +13,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.rows import entry, functional, tensors
+from opdiff.ops.families.common.rows import defined_as, entry, for_each, functional, tensors
 from opdiff.ops.families.nn._layouts import (
     LAYOUTS,
     channels_first,
@@ -22,7 +22,7 @@ from opdiff.ops.families.nn._layouts import (
     per_axis,
     spatial_sizes,
 )
-from opdiff.ops.families.nn._windows import TIES, Spans, average, largest, with_indices, without_ties
+from opdiff.ops.families.nn.pooling import TIES, Spans, average, largest, with_indices, without_ties
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 
@@ -56,15 +56,13 @@ def _averages(x: Array, output_size: Any, data_format: str) -> Array:
     return in_format(average(x, adaptive_spans(x.shape[2:], output_size)), data_format)
 
 
-@entry(
-    "nn.functional.adaptive_avg_pool1d adaptive_avg_pool1d",
-    definition=lambda x, output_size: _averages(x, output_size, "NCL"),
-    example=_EXAMPLES[1],
-)
+@entry("nn.functional.adaptive_avg_pool1d adaptive_avg_pool1d", example=_EXAMPLES[1])
+@defined_as(lambda x, output_size: _averages(x, output_size, "NCL"))
 def adaptive_avg_pool1d(x: Tensor, output_size: Any) -> Tensor:
     return F.adaptive_avg_pool1d(x, output_size)
 
 
+@for_each(2, 3)
 def _average(rank: int) -> None:
     name = f"adaptive_avg_pool{rank}d"
 
@@ -79,20 +77,21 @@ def _maxima(x: Array, output_size: Any, return_mask: bool) -> Any:
     return (values, None) if return_mask else values
 
 
-def _any_maximum(x: Array, output_size: Any, outputs: list[Array]) -> list[Array]:
-    return without_ties(x, adaptive_spans(x.shape[2:], output_size), outputs)
+_ANY_MAXIMUM = Equivalence(
+    TIES, lambda x, output_size, outputs: without_ties(x, adaptive_spans(x.shape[2:], output_size), outputs)
+)
 
 
+@for_each(1, 2, 3)
 def _maximum(rank: int) -> None:
     name = f"adaptive_max_pool{rank}d"
 
-    @functional(
-        name, definition=_maxima, equivalence=Equivalence(TIES, _any_maximum), example=_EXAMPLES[rank]
-    )
+    @functional(name, definition=_maxima, equivalence=_ANY_MAXIMUM, example=_EXAMPLES[rank])
     def adaptive_max_pool(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
         return with_indices(getattr(F, name)(x, output_size, return_indices=return_mask))
 
 
+@for_each(2, 3)
 def _fractional(rank: int) -> None:
     @functional(
         name := f"fractional_max_pool{rank}d",
@@ -148,8 +147,9 @@ def _positions(draw: Draw) -> Array:
     return np.array([np.resize(draw.rng.permutation(room), count) for _ in range(draw.size // count)])
 
 
-def _unpooling(rank: int, shape: list[int]) -> None:
-    example = f"{tensors(shape)}, {tensors(shape, dtype='int32')}, 2"
+@for_each([1, 2, 4], [1, 2, 2, 3], [1, 2, 2, 2, 2])
+def _unpooling(shape: list[int]) -> None:
+    rank, example = len(shape) - 2, f"{tensors(shape)}, {tensors(shape, dtype='int32')}, 2"
 
     @functional(f"max_unpool{rank}d", indices=_positions, output_size=_output_size, example=example)
     def max_unpool(
@@ -165,11 +165,3 @@ def _unpooling(rank: int, shape: list[int]) -> None:
         indices = channels_first(indices.long(), data_format)
         sizes = None if output_size is None else as_ints(output_size)
         return in_layout(data_format, unpool, x, indices, kernel_size, stride, padding, sizes)
-
-
-for _rank, _shape in ((1, [1, 2, 4]), (2, [1, 2, 2, 3]), (3, [1, 2, 2, 2, 2])):
-    _maximum(_rank)
-    _unpooling(_rank, _shape)
-for _rank in (2, 3):
-    _average(_rank)
-    _fractional(_rank)

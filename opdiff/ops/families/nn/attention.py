@@ -9,7 +9,7 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.rows import entry, functional, fused, tensors
+from opdiff.ops.families.common.rows import defined_as, entry, functional, fused, tensors
 from opdiff.ops.families.nn._scores import np_log_softmax
 from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
@@ -64,11 +64,8 @@ def scaled_dot_product_attention(
     ).transpose(-3, -2)
 
 
-@entry(
-    "incubate.softmax_mask_fuse",
-    definition=lambda x, mask: np.exp(np_log_softmax(x + mask, -1)),
-    example=tensors([1, 2, 2, 32], [1, 1, 2, 32]),
-)
+@entry("incubate.softmax_mask_fuse", example=tensors([1, 2, 2, 32], [1, 1, 2, 32]))
+@defined_as(lambda x, mask: np.exp(np_log_softmax(x + mask, -1)))
 def softmax_mask_fuse(x: Tensor, mask: Tensor) -> Tensor:
     return (x + mask).softmax(-1)
 

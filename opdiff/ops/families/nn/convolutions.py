@@ -12,7 +12,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import evaluate
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.rows import functional, tensors
+from opdiff.ops.families.common.rows import entry, for_each, functional, tensors
 from opdiff.ops.families.nn._layouts import (
     LAYOUTS,
     Pairs,
@@ -28,7 +28,6 @@ from opdiff.ops.families.nn._layouts import (
 )
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import F, Tensor
-from opdiff.ops.table import twin
 
 _EXAMPLES = {
     1: tensors([2, 2, 6], [2, 2, 3], [2]),
@@ -79,10 +78,11 @@ def _is_documented(x: Array, weight: Array, bias: Any, stride: Any, padding: Any
     return fits and has_documented_windows(x, padding, stride, dilation)
 
 
+@for_each(1, 2, 3)
 def _convolution(rank: int) -> None:
-    names = f"paddle.nn.functional.conv{rank}d", f"paddle.conv{rank}d"
+    names = f"nn.functional.conv{rank}d conv{rank}d"
 
-    @twin(*names, definition=_correlation, documented=_is_documented, example=_EXAMPLES[rank])
+    @entry(names, definition=_correlation, documented=_is_documented, example=_EXAMPLES[rank])
     def conv(
         x: Tensor,
         weight: Tensor,
@@ -99,10 +99,6 @@ def _convolution(rank: int) -> None:
             x = padded(x, pairs)
         bias = _per_channel(bias, weight.size(0))
         return in_format(convolve(x, weight, bias, strides, even or 0, dilations, groups), data_format)
-
-
-for _rank in LAYOUTS:
-    _convolution(_rank)
 
 
 # Transposed
@@ -188,11 +184,13 @@ def conv2d_transpose(
     return in_format(result if even else _cropped(result, pairs), data_format)
 
 
+@for_each(1, 3)
 def _with_groups_first(rank: int) -> None:
     """With one or three spatial axes, Paddle takes `groups` before `dilation`."""
-    name = f"paddle.nn.functional.conv{rank}d_transpose"
 
-    @twin(name, output_size=_output_size, definition=_spread, example=_EXAMPLES[rank])
+    @functional(
+        f"conv{rank}d_transpose", output_size=_output_size, definition=_spread, example=_EXAMPLES[rank]
+    )
     def conv_transpose(
         x: Tensor,
         weight: Tensor,
@@ -208,10 +206,6 @@ def _with_groups_first(rank: int) -> None:
         return conv2d_transpose(
             x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
         )
-
-
-_with_groups_first(1)
-_with_groups_first(3)
 
 
 # Patches

@@ -11,7 +11,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.positions import Ints
-from opdiff.ops.families.common.rows import FLOAT32, functional
+from opdiff.ops.families.common.rows import FLOAT32, defined_as, functional
 from opdiff.ops.families.nn._layouts import in_layout
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import F, Tensor
@@ -33,13 +33,8 @@ def _is_documented(x: Array, p: Any, axis: Any, inplace: bool, mode: str) -> boo
     return is_plain and mode == "downscale_in_infer"
 
 
-@functional(
-    p=_Rate,
-    random=_drops,
-    definition=_inferred,
-    documented=_is_documented,
-    example=f"{FLOAT32}, 0.25, training=False",
-)
+@functional(p=_Rate, random=_drops, documented=_is_documented, example=f"{FLOAT32}, 0.25, training=False")
+@defined_as(_inferred)
 def dropout(
     x: Tensor,
     p: Any = 0.5,

@@ -11,7 +11,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.positions import Ints, as_index, extent
-from opdiff.ops.families.common.rows import entry, functional
+from opdiff.ops.families.common.rows import defined_as, entry, functional
 from opdiff.ops.inputs import Between, Draw, Index, Within
 from opdiff.ops.late import F, Tensor, torch
 
@@ -52,12 +52,10 @@ _PADDING_ROW = Convention(
 
 @functional(
     x=_ids,
-    definition=lambda x, weight, padding_idx, max_norm: (
-        weight[x] if padding_idx is max_norm is None else None
-    ),
     conventions=(_PADDING_ROW,),
     example='Tensor([2, 3],"int64"), Tensor([5, 4],"float32"), padding_idx=1',
 )
+@defined_as(lambda x, weight, padding_idx, max_norm: weight[x] if padding_idx is max_norm is None else None)
 def embedding(
     x: Tensor,
     weight: Tensor,
@@ -85,12 +83,11 @@ def one_hot(x: Tensor, num_classes: Ints = -1) -> Tensor:
     return F.one_hot(as_index(x), int(num_classes)).to(torch.float32)
 
 
-@functional(
-    label=Between(0, 1),
-    prior_dist=Between(0, 1),
-    definition=lambda label, prior_dist, epsilon: (
+@functional(label=Between(0, 1), prior_dist=Between(0, 1))
+@defined_as(
+    lambda label, prior_dist, epsilon: (
         (1 - epsilon) * label + epsilon * (1 / label.shape[-1] if prior_dist is None else prior_dist.ravel())
-    ),
+    )
 )
 def label_smooth(label: Tensor, prior_dist: Tensor = None, epsilon: float = 0.1) -> Tensor:
     prior = 1 / max(label.size(-1), 1) if prior_dist is None else prior_dist.flatten()

@@ -10,10 +10,16 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.operands import in_one_dtype
 from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.families.common.rows import FLOAT32, entry, functional, tensors
+from opdiff.ops.families.common.rows import FLOAT32, defined_as, definition_of, entry, functional, tensors
 from opdiff.ops.families.nn._scores import Probability, Weight, distribution, reduced, signs
 from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
+
+
+def _loss(name: str, keywords: str = "reduction", **data: Any) -> Any:
+    """A loss that torch has under the same name, by its definition."""
+    return definition_of(f"nn.functional.{name}", keywords=keywords, **data)
+
 
 # Regression
 
@@ -48,46 +54,37 @@ def smooth_l1_loss(
     return F.smooth_l1_loss(input, label, reduction=reduction, beta=delta)
 
 
+@usually
+def _rates(draw: Draw) -> Array:
+    return anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4)
+
+
+@_loss("poisson_nll_loss", "eps reduction", input=_rates, label=Within(0.1, 4))
 def _poisson(
-    input: Array, label: Array, log_input: bool, full: bool, epsilon: float, reduction: str
+    input: Array,
+    label: Array,
+    log_input: bool = True,
+    full: bool = False,
+    epsilon: float = 1e-8,
+    reduction: str = "mean",
 ) -> Array:
     loss = np.exp(input) - label * input if log_input else input - label * np.log(input + epsilon)
     stirling = label * np.log(label) - label + np.log(2 * np.pi * label) / 2
     return reduced(loss + np.where(label > 1, stirling, 0) if full else loss, reduction)
 
 
-@functional(
-    definition=_poisson,
-    input=usually(lambda draw: anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4)),
-    label=Within(0.1, 4),
-)
-def poisson_nll_loss(
-    input: Tensor,
-    label: Tensor,
-    log_input: bool = True,
-    full: bool = False,
-    epsilon: float = 1e-8,
-    reduction: str = "mean",
-) -> Tensor:
-    return F.poisson_nll_loss(input, label, log_input, full, eps=epsilon, reduction=reduction)
-
-
-def _gaussian(input: Array, label: Array, variance: Array, full: bool, epsilon: float, reduction: str) -> Any:
-    clamped = np.maximum(variance[..., None] if variance.shape == input.shape[:-1] else variance, epsilon)
-    loss = (np.log(clamped) + (input - label) ** 2 / clamped + (np.log(2 * np.pi) if full else 0)) / 2
-    return None if clamped.ndim != input.ndim or np.any(variance < 0) else reduced(loss, reduction)
-
-
-@functional(variance=Weight, definition=_gaussian)
-def gaussian_nll_loss(
-    input: Tensor,
-    label: Tensor,
-    variance: Tensor,
+@_loss("gaussian_nll_loss", variance=Weight)
+def _gaussian(
+    input: Array,
+    label: Array,
+    variance: Array,
     full: bool = False,
     epsilon: float = 1e-6,
     reduction: str = "mean",
-) -> Tensor:
-    return F.gaussian_nll_loss(input, label, variance, full, epsilon, reduction)
+) -> Any:
+    clamped = np.maximum(variance[..., None] if variance.shape == input.shape[:-1] else variance, epsilon)
+    loss = (np.log(clamped) + (input - label) ** 2 / clamped + (np.log(2 * np.pi) if full else 0)) / 2
+    return None if clamped.ndim != input.ndim or np.any(variance < 0) else reduced(loss, reduction)
 
 
 # Probabilities
@@ -97,40 +94,34 @@ def _weighted(loss: Array, weight: Array | None) -> Array:
     return loss if weight is None else loss * weight
 
 
-def _bce(input: Array, label: Array, weight: Array | None, reduction: str) -> Array | None:
+@_loss("binary_cross_entropy", input=Probability, label=Probability, weight=Weight)
+def _bce(input: Array, label: Array, weight: Array | None = None, reduction: str = "mean") -> Array | None:
     if np.any((input < np.exp(-100)) | (input >= 1)):
         return None  # both frameworks stop the logarithm at -100
     return reduced(_weighted(-label * np.log(input) - (1 - label) * np.log1p(-input), weight), reduction)
 
 
-@functional(input=Probability, label=Probability, weight=Weight, definition=_bce)
-def binary_cross_entropy(
-    input: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean"
-) -> Tensor:
-    return F.binary_cross_entropy(input, label, weight, reduction=reduction)
-
-
-def _bce_of_logits(logit: Array, label: Array, weight: Any, reduction: str, pos_weight: Any) -> Array:
+@_loss(
+    "binary_cross_entropy_with_logits",
+    "reduction pos_weight",
+    label=Probability,
+    weight=Weight,
+    pos_weight=Weight,
+)
+def _bce_of_logits(
+    logit: Array,
+    label: Array,
+    weight: Array | None = None,
+    reduction: str = "mean",
+    pos_weight: Array | None = None,
+) -> Array:
     positive = _weighted(label * np.logaddexp(0, -logit), pos_weight)
     return reduced(_weighted(positive + (1 - label) * np.logaddexp(0, logit), weight), reduction)
 
 
-@functional(label=Probability, weight=Weight, pos_weight=Weight, definition=_bce_of_logits)
-def binary_cross_entropy_with_logits(
-    logit: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean", pos_weight: Tensor = None
-) -> Tensor:
-    return F.binary_cross_entropy_with_logits(
-        logit, label, weight, reduction=reduction, pos_weight=pos_weight
-    )
-
-
-@functional(
-    definition=lambda input, label, epsilon: (
-        -label * np.log(input + epsilon) - (1 - label) * np.log(1 - input + epsilon)
-    ),
-    input=Probability,
-    label=Probability,
-    example=tensors([4, 1], [4, 1]),
+@functional(input=Probability, label=Probability, example=tensors([4, 1], [4, 1]))
+@defined_as(
+    lambda input, label, epsilon: -label * np.log(input + epsilon) - (1 - label) * np.log(1 - input + epsilon)
 )
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
     return -label * torch.log(input + epsilon) - (1 - label) * torch.log(1 - input + epsilon)
@@ -163,20 +154,23 @@ def sigmoid_focal_loss(
     return reduced(loss if normalizer is None else loss / normalizer, reduction)
 
 
-@functional(
-    definition=lambda input, label, weight, reduction: reduced(
-        _bce_of_logits(input, label, weight, "none", None).mean(-1), reduction
-    ),
+@_loss(
+    "multi_label_soft_margin_loss",
+    function="nn.functional.multilabel_soft_margin_loss",
     label=_binary,
     weight=Weight,
 )
-def multi_label_soft_margin_loss(
-    input: Tensor, label: Tensor, weight: Tensor = None, reduction: str = "mean"
-) -> Tensor:
-    return F.multilabel_soft_margin_loss(input, label, weight, reduction=reduction)
+def _soft_margins(input: Array, label: Array, weight: Array | None = None, reduction: str = "mean") -> Array:
+    return reduced(_bce_of_logits(input, label, weight, "none").mean(-1), reduction)
 
 
-def _kl(input: Array, label: Array, reduction: str, log_target: bool) -> Array | None:
+@usually
+def _target(draw: Draw) -> Array:
+    return np.log(distribution(draw)) if draw.args["log_target"] else distribution(draw)
+
+
+@_loss("kl_div", "reduction log_target", label=_target)
+def _kl(input: Array, label: Array, reduction: str = "mean", log_target: bool = False) -> Array | None:
     if log_target:
         loss = np.exp(label) * (label - input)
     elif np.any(label < 0):
@@ -186,21 +180,11 @@ def _kl(input: Array, label: Array, reduction: str, log_target: bool) -> Array |
     return loss.sum() / len(np.atleast_1d(input)) if reduction == "batchmean" else reduced(loss, reduction)
 
 
-@functional(
-    label=usually(lambda draw: np.log(distribution(draw)) if draw.args["log_target"] else distribution(draw)),
-    definition=_kl,
-)
-def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False) -> Tensor:
-    return F.kl_div(input, label, reduction=reduction, log_target=log_target)
-
-
 # Labels of 1 and -1
 
 
-@functional(
-    label=signs,
-    definition=lambda input, label, reduction: reduced(np.logaddexp(0, -label * input), reduction),
-)
+@functional(label=signs)
+@defined_as(lambda input, label, reduction: reduced(np.logaddexp(0, -label * input), reduction))
 def soft_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return F.soft_margin_loss(input, label.to(input.dtype), reduction=reduction)
 
@@ -216,16 +200,10 @@ def margin_ranking_loss(
     return F.margin_ranking_loss(*torch.broadcast_tensors(input, other, label), margin, reduction=reduction)
 
 
-def _hinge(input: Array, label: Array, margin: float, reduction: str) -> Array | None:
+@_loss("hinge_embedding_loss", label=signs)
+def _hinge(input: Array, label: Array, margin: float = 1.0, reduction: str = "mean") -> Array | None:
     loss = np.where(label == 1, input, np.maximum(margin - input, 0))
     return reduced(loss, reduction) if np.all(abs(label) == 1) else None
-
-
-@functional(definition=_hinge, label=signs)
-def hinge_embedding_loss(
-    input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean"
-) -> Tensor:
-    return F.hinge_embedding_loss(input, label, margin, reduction=reduction)
 
 
 # Embeddings
@@ -238,9 +216,8 @@ def _cosine_loss(input1: Array, input2: Array, label: Array, margin: float, redu
     return reduced(loss, reduction) if np.all(lengths) and np.all(abs(label) == 1) else None
 
 
-@functional(
-    label=signs, definition=_cosine_loss, example=f"{tensors([4, 3], [4, 3])}, {tensors([4], dtype='int64')}"
-)
+@functional(label=signs, example=f"{tensors([4, 3], [4, 3])}, {tensors([4], dtype='int64')}")
+@defined_as(_cosine_loss)
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, label: Tensor, margin: float = 0, reduction: str = "mean"
 ) -> Tensor:
@@ -248,34 +225,21 @@ def cosine_embedding_loss(
     return F.cosine_embedding_loss(*rows, label, margin, reduction=reduction)
 
 
+@_loss("triplet_margin_loss")
 def _triplet(
     input: Array,
     positive: Array,
     negative: Array,
-    margin: float,
-    p: float,
-    epsilon: float,
-    swap: bool,
-    reduction: str,
-) -> Array | None:
-    """The distance is `pairwise_distance`, which adds epsilon to each difference."""
-    pairs = (input, positive), (input, negative), (positive if swap else input, negative)
-    near, *far = (np.linalg.norm(a - b + epsilon, p, -1) for a, b in pairs)
-    return reduced(np.maximum(near - np.minimum(*far) + margin, 0), reduction) if input.ndim <= 2 else None
-
-
-@functional(definition=_triplet)
-def triplet_margin_loss(
-    input: Tensor,
-    positive: Tensor,
-    negative: Tensor,
     margin: float = 1.0,
     p: float = 2,
     epsilon: float = 1e-6,
     swap: bool = False,
     reduction: str = "mean",
-) -> Tensor:
-    return F.triplet_margin_loss(input, positive, negative, margin, p, epsilon, swap, reduction=reduction)
+) -> Array | None:
+    """The distance is `pairwise_distance`, which adds epsilon to each difference."""
+    pairs = (input, positive), (input, negative), (positive if swap else input, negative)
+    near, *far = (np.linalg.norm(a - b + epsilon, p, -1) for a, b in pairs)
+    return reduced(np.maximum(near - np.minimum(*far) + margin, 0), reduction) if input.ndim <= 2 else None
 
 
 @functional(

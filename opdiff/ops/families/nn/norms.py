@@ -10,7 +10,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.operands import at_least_float32
-from opdiff.ops.families.common.rows import entry, functional, tensors
+from opdiff.ops.families.common.rows import defined_as, definition_of, entry, functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout
 from opdiff.ops.families.nn._scores import Weight
 from opdiff.ops.late import F, Tensor, torch
@@ -101,11 +101,8 @@ def _layer_norm(x: Array, normalized_shape: Any, weight: Any, bias: Any, epsilon
     return _affine(_standardised(x, range(-len(shape), 0), epsilon), weight, bias, shape)
 
 
-@entry(
-    "nn.functional.layer_norm layer_norm",
-    definition=_layer_norm,
-    example=f"{tensors([2, 6])}, 6, {tensors([6], [6])}",
-)
+@entry("nn.functional.layer_norm layer_norm", example=f"{tensors([2, 6])}, 6, {tensors([6], [6])}")
+@defined_as(_layer_norm)
 def layer_norm(
     x: Tensor, normalized_shape: Any, weight: Tensor = None, bias: Tensor = None, epsilon: float = 1e-5
 ) -> Tensor:
@@ -138,10 +135,9 @@ def numpy_group_norm(
 
 
 @entry(
-    "nn.functional.group_norm group_norm",
-    definition=numpy_group_norm,
-    example=f"{tensors([2, 4, 2, 2])}, 2, 1e-05, {tensors([4], [4])}",
+    "nn.functional.group_norm group_norm", example=f"{tensors([2, 4, 2, 2])}, 2, 1e-05, {tensors([4], [4])}"
 )
+@defined_as(numpy_group_norm)
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -176,10 +172,9 @@ _OBSOLETE_STATISTICS = Convention(
 
 
 @functional(
-    conventions=(_OBSOLETE_STATISTICS,),
-    definition=_instance_norm,
-    example=f"{tensors([2, 3, 2, 3])}, None, None, {tensors([3], [3])}",
+    conventions=(_OBSOLETE_STATISTICS,), example=f"{tensors([2, 3, 2, 3])}, None, None, {tensors([3], [3])}"
 )
+@defined_as(_instance_norm)
 def instance_norm(
     x: Tensor,
     running_mean: Tensor = None,
@@ -210,8 +205,6 @@ def local_response_norm(
     return in_layout(data_format, F.local_response_norm, x, size, alpha, beta, k)
 
 
-@functional(
-    definition=lambda x, p, axis, epsilon: x / np.maximum(np.linalg.norm(x, p, axis, keepdims=True), epsilon)
-)
-def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Tensor:
-    return F.normalize(x, p, axis, epsilon)
+@definition_of("nn.functional.normalize")
+def _normalized(x: Array, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Array:
+    return x / np.maximum(np.linalg.norm(x, p, axis, keepdims=True), epsilon)

@@ -1,9 +1,9 @@
-"""Pooling with sliding windows."""
+"""Pooling with sliding windows, and in numpy over any windows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.rows import functional, tensors
+from opdiff.ops.families.common.rows import defined_as, for_each, functional, tensors
 from opdiff.ops.families.nn._layouts import (
     LAYOUTS,
     Pairs,
@@ -28,11 +28,51 @@ from opdiff.ops.families.nn._layouts import (
     spatial_sizes,
     symmetric,
 )
-from opdiff.ops.families.nn._windows import TIES, Spans, average, largest, pooled, with_indices, without_ties
 from opdiff.ops.inputs import Positive
 from opdiff.ops.late import F, Tensor, torch
 
 _EXAMPLES = {len(x) - 2: f"{tensors(x)}, 2" for x in ([1, 2, 6], [1, 2, 4, 6], [1, 2, 4, 4, 4])}
+TIES = "the indices of tied maxima"
+
+Spans = list[list[tuple[int, int]]]
+"""For each spatial axis, where each window starts and stops. Padding lies below 0 and beyond the size."""
+
+
+def pooled(x: Array, spans: Spans, pool: Callable[[Array, int], Array]) -> Array:
+    """Pool one axis after the other. `pool` gets a window along the last axis, and its width with padding."""
+    for axis, windows in enumerate(spans, start=2):
+        if any(stop <= 0 or start >= x.shape[axis] for start, stop in windows):
+            raise ValueError("a window that covers no element has no value")
+        rows = np.moveaxis(x, axis, -1)
+        x = np.stack([pool(rows[..., max(start, 0) : stop], stop - start) for start, stop in windows], axis)
+    return x
+
+
+def largest(x: Array, spans: Spans) -> Array:
+    return pooled(x, spans, lambda window, _: window.max(-1))
+
+
+def average(x: Array, spans: Spans, exclusive: bool = True) -> Array:
+    return pooled(x, spans, lambda window, width: window.mean(-1) if exclusive else window.sum(-1) / width)
+
+
+def with_indices(result: Any) -> Any:
+    """The result of a torch pooling, with any indices in the int32 that Paddle's pooling returns."""
+    return (result[0], result[1].int()) if isinstance(result, tuple) else result
+
+
+def without_ties(x: Array, spans: Spans, outputs: list[Array]) -> list[Array]:
+    """Replace by -1 each index that points at its own window's result."""
+    if len(outputs) < 2 or outputs[1].shape[2:] != tuple(map(len, spans)) or not x.size:
+        return outputs
+    values, indices = outputs
+    inside = np.clip(indices, 0, math.prod(x.shape[2:]) - 1)
+    picked = np.take_along_axis(x.reshape(*x.shape[:2], -1), inside.reshape(*x.shape[:2], -1), -1)
+    valid = (inside == indices) & np.isclose(picked.reshape(values.shape), values, 0, 0, equal_nan=True)
+    for axis, position in enumerate(np.unravel_index(inside, x.shape[2:])):
+        start, stop = np.array(spans[axis]).T.reshape(2, -1, *[1] * (len(spans) - axis - 1))
+        valid &= (start <= position) & (position < stop)
+    return [values, np.where(valid, -1, np.where(indices < 0, indices - 1, indices))]
 
 
 @dataclass(frozen=True)
@@ -147,12 +187,8 @@ def _any_maximum(x: Array, kernel_size: Any, stride: Any, padding: Any, ceil_mod
 _ANY_MAXIMUM = Equivalence(TIES, _any_maximum)
 
 
-@functional(
-    documented=_is_documented,
-    definition=partial(_maxima, data_format="NCL"),
-    equivalence=_ANY_MAXIMUM,
-    example=_EXAMPLES[1],
-)
+@functional(documented=_is_documented, equivalence=_ANY_MAXIMUM, example=_EXAMPLES[1])
+@defined_as(partial(_maxima, data_format="NCL"))
 def max_pool1d(
     x: Tensor,
     kernel_size: Any,
@@ -164,6 +200,7 @@ def max_pool1d(
     return max_pool(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL"), return_mask, "NCL")
 
 
+@for_each(2, 3)
 def _maximum(rank: int) -> None:
     facts = {"documented": _is_documented_maximum, "definition": _maxima, "equivalence": _ANY_MAXIMUM}
 
@@ -224,11 +261,8 @@ def _sum(window: Array, width: int) -> Array:
     return window.sum(-1)
 
 
-@functional(
-    documented=_is_documented,
-    definition=partial(_averages, divisor_override=None, data_format="NCL"),
-    example=_EXAMPLES[1],
-)
+@functional(documented=_is_documented, example=_EXAMPLES[1])
+@defined_as(partial(_averages, divisor_override=None, data_format="NCL"))
 def avg_pool1d(
     x: Tensor,
     kernel_size: Any,
@@ -242,6 +276,7 @@ def avg_pool1d(
     )
 
 
+@for_each(2, 3)
 def _average(rank: int) -> None:
     @functional(f"avg_pool{rank}d", documented=_is_documented, definition=_averages, example=_EXAMPLES[rank])
     def pool(
@@ -273,6 +308,7 @@ def _norms(
     return in_layout(data_format, pooled, x**norm_type, spans, _sum) ** (1 / norm_type)
 
 
+@for_each(1, 2)
 def _norm(rank: int) -> None:
     name = f"lp_pool{rank}d"
 
@@ -296,10 +332,3 @@ def _norm(rank: int) -> None:
             x, ceil_mode = padded(x, windows.reach), False
         kernel = windows.kernel if len(windows.kernel) > 1 else windows.kernel[0]
         return in_format(getattr(F, name)(x, norm_type, kernel, windows.stride, ceil_mode), data_format)
-
-
-for _rank in (2, 3):
-    _maximum(_rank)
-    _average(_rank)
-for _rank in (1, 2):
-    _norm(_rank)

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.positions import Ints
-from opdiff.ops.families.common.rows import functional
+from opdiff.ops.families.common.rows import defined_as, functional
 from opdiff.ops.families.nn._layouts import in_layout, is_channels_last, numbers
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
@@ -70,18 +70,14 @@ def _numpy_shuffle(x: Array, up: int, down: int, data_format: str) -> Array:
     return out.transpose(0, 2, 3, 1) if data_format == "NHWC" else out
 
 
-@functional(
-    definition=lambda x, upscale_factor, data_format: _numpy_shuffle(x, upscale_factor, 1, data_format),
-    example=f"{_IMAGES}, 2",
-)
+@functional(example=f"{_IMAGES}, 2")
+@defined_as(lambda x, upscale_factor, data_format: _numpy_shuffle(x, upscale_factor, 1, data_format))
 def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW") -> Tensor:
     return in_layout(data_format, F.pixel_shuffle, x, upscale_factor)
 
 
-@functional(
-    definition=lambda x, downscale_factor, data_format: _numpy_shuffle(x, 1, downscale_factor, data_format),
-    example=f"{_IMAGES}, 2",
-)
+@functional(example=f"{_IMAGES}, 2")
+@defined_as(lambda x, downscale_factor, data_format: _numpy_shuffle(x, 1, downscale_factor, data_format))
 def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW") -> Tensor:
     return in_layout(data_format, F.pixel_unshuffle, x, downscale_factor)
 

@@ -14,13 +14,12 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.rows import functional, tensors
+from opdiff.ops.families.common.rows import defined_as, definition_of, functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, numbers, per_axis, spatial_sizes
-from opdiff.ops.families.nn._windows import average
 from opdiff.ops.families.nn.adaptive import adaptive_spans
+from opdiff.ops.families.nn.pooling import average
 from opdiff.ops.inputs import Between, Draw, Within
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import twin
 
 _LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
 _LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
@@ -136,9 +135,8 @@ def interpolate(
     return in_format(result, layout)
 
 
-@functional(
-    **_SIZES, definition=partial(_interpolated, recompute_scale_factor=None, antialias=False), example=_IMAGE
-)
+@functional(**_SIZES, example=_IMAGE)
+@defined_as(partial(_interpolated, recompute_scale_factor=None, antialias=False))
 def upsample(
     x: Tensor,
     size: Any = None,
@@ -166,14 +164,19 @@ def _affine_grid(theta: Array, out_shape: Any, align_corners: bool) -> Array | N
     return None if align_corners and 1 in sizes else np.einsum("nij,...j->n...i", theta, points)
 
 
-@functional(
-    definition=_affine_grid, out_shape=_image_shape, example=f"{tensors([2, 2, 3])}, list[2, 1, 3, 4]"
-)
+@functional(out_shape=_image_shape, example=f"{tensors([2, 2, 3])}, list[2, 1, 3, 4]")
+@defined_as(_affine_grid)
 def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True) -> Tensor:
     return F.affine_grid(theta, as_ints(out_shape), align_corners)
 
 
-def _sampled(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Array | None:
+_Grid = Between(-1.3, 1.3)  # the image ends at 1, so some points meet the padding
+
+
+@definition_of("nn.functional.grid_sample", grid=_Grid, example=tensors([1, 2, 3, 4], [1, 3, 3, 2]))
+def _sampled(
+    x: Array, grid: Array, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
+) -> Array | None:
     if mode not in ("bilinear", "nearest") or not (np.isfinite(x).all() and np.isfinite(grid).all()):
         return None
     last, grid = np.array(x.shape[2:]) - 1, grid[..., ::-1]
@@ -189,15 +192,3 @@ def _sampled(x: Array, grid: Array, mode: str, padding_mode: str, align_corners:
         shares = ((1 - abs(taps - source)) * (taps >= 0) * (taps <= last)).prod(-1, keepdims=True)
         total = total + shares * np.moveaxis(x, 1, -1)[(batch, *np.moveaxis(taps.clip(0, last), -1, 0))]
     return np.moveaxis(total, -1, 1)
-
-
-@twin(
-    "paddle.nn.functional.grid_sample",
-    definition=_sampled,
-    grid=Between(-1.3, 1.3),  # the image ends at 1, so some points meet the padding
-    example=tensors([1, 2, 3, 4], [1, 3, 3, 2]),
-)
-def grid_sample(
-    x: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
-) -> Tensor:
-    return F.grid_sample(x, grid, mode, padding_mode, align_corners)

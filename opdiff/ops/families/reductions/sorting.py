@@ -12,7 +12,7 @@ from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import along, some_axes
 from opdiff.ops.families.common.recipes import repeating, usually
-from opdiff.ops.families.common.rows import entry, row
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry
 from opdiff.ops.families.reductions import _ties as ties
 from opdiff.ops.inputs import Draw, Within, anything, ascending
 from opdiff.ops.late import Tensor, torch
@@ -40,16 +40,9 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = Fal
     return torch.sort(x, dim=axis, descending=descending, stable=stable).values
 
 
-row("msort", lambda input: torch.msort(input), definition=lambda input: np.sort(input, 0))
-
-
-@entry(
-    definition=lambda x, axis, descending: ranked(x, axis, descending)[1],
-    equivalence=ties.PERMUTATION,
-    example=_ROWS,
-)
-def argsort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
-    return torch.argsort(x, dim=axis, descending=descending, stable=stable)
+@definition_of("argsort", keywords="dim descending stable", equivalence=ties.PERMUTATION, example=_ROWS)
+def _sorting_order(x: Array, axis: int = -1, descending: bool = False, stable: bool = False) -> Array:
+    return ranked(x, axis, descending)[1]
 
 
 def _position(function: Any) -> Formula:
@@ -70,11 +63,9 @@ def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int
 
 
 @entry(
-    k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]),
-    definition=lambda x, k, axis, largest: ranked(x, axis, largest, slice(np.asarray(k).item())),
-    equivalence=ties.TOP,
-    example=f"{_ROWS}, 3",
+    k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]), equivalence=ties.TOP, example=f"{_ROWS}, 3"
 )
+@defined_as(lambda x, k, axis, largest: ranked(x, axis, largest, slice(np.asarray(k).item())))
 def topk(x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True) -> Any:
     return torch.topk(x, as_number(k), -1 if axis is None else axis, largest, sorted)
 
@@ -185,12 +176,8 @@ def searchsorted(
     )
 
 
-@entry(
-    x=_some_on_edges,
-    sorted_sequence=ascending,
-    definition=lambda x, sorted_sequence, right: _insertion_points(sorted_sequence, x, right),
-    example='Tensor([2, 4],"float32"), Tensor([5],"float32")',
-)
+@entry(x=_some_on_edges, sorted_sequence=ascending, example='Tensor([2, 4],"float32"), Tensor([5],"float32")')
+@defined_as(lambda x, sorted_sequence, right: _insertion_points(sorted_sequence, x, right))
 def bucketize(x: Tensor, sorted_sequence: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
     return torch.bucketize(x, sorted_sequence, out_int32=out_int32, right=right)
 
@@ -206,11 +193,10 @@ def isin(x: Tensor, test_x: Tensor, assume_unique: bool = False, invert: bool = 
     return torch.isin(x, test_x, assume_unique=assume_unique, invert=invert)
 
 
-@entry(x=repeating, definition=lambda x, as_tuple: np.nonzero(x) if as_tuple else np.argwhere(x))
-def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
-    return torch.nonzero(x, as_tuple=as_tuple)
+@definition_of("nonzero", keywords="as_tuple", x=repeating)
+def _nonzero(x: Array, as_tuple: bool = False) -> Any:
+    return np.nonzero(x) if as_tuple else np.argwhere(x)
 
 
-@entry(input=repeating, definition=lambda input: np.argwhere(input))
-def argwhere(input: Tensor) -> Tensor:
-    return torch.argwhere(input)
+direct("argwhere", lambda input: np.argwhere(input), input=repeating)
+direct("msort", lambda input: np.sort(input, 0))

@@ -15,7 +15,7 @@ from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
 from opdiff.ops.families.common.operands import floating, is_integral, on_cpu, other_dtype
 from opdiff.ops.families.common.recipes import usually, with_nan
-from opdiff.ops.families.common.rows import entry, linalg
+from opdiff.ops.families.common.rows import defined_as, entry, linalg
 from opdiff.ops.families.reductions._ties import SELECTED
 from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, torch
@@ -62,13 +62,8 @@ def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str 
     return _middle(torch.median, x, axis, keepdim, mode)
 
 
-@entry(
-    x=with_nan,
-    definition=_median(np.nanmedian, np.nanquantile),
-    equivalence=SELECTED,
-    drops_nan=True,
-    example=f"{_ROWS}, 1",
-)
+@entry(x=with_nan, equivalence=SELECTED, drops_nan=True, example=f"{_ROWS}, 1")
+@defined_as(_median(np.nanmedian, np.nanquantile))
 def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
     return _middle(torch.nanmedian, x, axis, keepdim, mode)
 
@@ -158,12 +153,8 @@ def _bin_edges(input: Array, bins: int, min: float, max: float) -> Array:
     return np.histogram_bin_edges(input, bins, None if min == max == 0 else (min, max))
 
 
-@entry(
-    definition=_bin_edges,
-    conventions=other_dtype(_bin_edges, "float64", "f"),
-    input=_samples,
-    example=_POINTS,
-)
+@entry(conventions=other_dtype(_bin_edges, "float64", "f"), input=_samples, example=_POINTS)
+@defined_as(_bin_edges)
 def histogram_bin_edges(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
     return _binned(floating(input), bins, min, max).bin_edges
 
@@ -178,12 +169,8 @@ def histogramdd(
     return on_cpu(torch.histogramdd, x, bins, range=ranges, weight=weights, density=density)
 
 
-@entry(
-    x=Within(0, 9),
-    minlength=Within(0, 14),
-    definition=lambda x, weights, minlength: np.bincount(x, weights, np.asarray(minlength).item()),
-    example='Tensor([16],"int64")',
-)
+@entry(x=Within(0, 9), minlength=Within(0, 14), example='Tensor([16],"int64")')
+@defined_as(lambda x, weights, minlength: np.bincount(x, weights, np.asarray(minlength).item()))
 def bincount(x: Tensor, weights: Tensor = None, minlength: Any = 0) -> Tensor:
     return torch.bincount(x, weights, int(minlength))
 
@@ -192,13 +179,11 @@ def _by_rows(x: Tensor, rowvar: bool) -> Tensor:
     return x if rowvar or x.ndim < 2 else x.T
 
 
-@linalg(
-    fweights=lambda draw: draw.rng.integers(1, 5, draw.shape),
-    aweights=Within(0.5, 3),
-    definition=lambda x, rowvar, ddof, fweights, aweights: np.cov(
+@linalg(fweights=lambda draw: draw.rng.integers(1, 5, draw.shape), aweights=Within(0.5, 3), example=_ROWS)
+@defined_as(
+    lambda x, rowvar, ddof, fweights, aweights: np.cov(
         _by_rows(x, rowvar), ddof=int(ddof), fweights=fweights, aweights=aweights
-    ),
-    example=_ROWS,
+    )
 )
 def cov(
     x: Tensor, rowvar: bool = True, ddof: bool = True, fweights: Tensor = None, aweights: Tensor = None

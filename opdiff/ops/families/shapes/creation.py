@@ -10,7 +10,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.families.common.positions import Ints, as_sizes, small_size
-from opdiff.ops.families.common.rows import entry, method, row
+from opdiff.ops.families.common.rows import defined_as, entry, method, row
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, torch
 
@@ -167,12 +167,8 @@ def linspace(start: Any, stop: Any, num: Ints, dtype: Any = None, **placement: A
     return torch.linspace(as_number(start), as_number(stop), int(num), dtype=result_type(dtype, placement))
 
 
-@entry(
-    num=Within(3, 9),
-    base=Within(2, 4),
-    definition=lambda start, stop, num, base, dtype: _number(base) ** _spaced(start, stop, num, dtype),
-    example="-1, 2, 7",
-)
+@entry(num=Within(3, 9), base=Within(2, 4), example="-1, 2, 7")
+@defined_as(lambda start, stop, num, base, dtype: _number(base) ** _spaced(start, stop, num, dtype))
 def logspace(start: Any, stop: Any, num: Ints, base: Any = 10.0, dtype: Any = None) -> Tensor:
     return torch.logspace(
         as_number(start), as_number(stop), int(num), as_number(base), dtype=result_type(dtype, {})

@@ -10,11 +10,16 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.families.common.operands import other_dtype
-from opdiff.ops.families.common.rows import entry, method
+from opdiff.ops.families.common.rows import direct, entry, method
 from opdiff.ops.late import Tensor, torch
 
 _VECTOR = 'Tensor([3],"float32")'
 _MATRIX = 'Tensor([3, 4],"float32")'
+
+direct("diagonal linalg.diagonal", lambda x, offset=0, axis1=0, axis2=1: np.diagonal(x, offset, axis1, axis2))
+direct("diagflat", lambda x, offset=0: np.diagflat(x, offset))
+direct("tril", lambda x, diagonal=0: np.tril(x, diagonal) if x.ndim > 1 else None)
+direct("triu", lambda x, diagonal=0: np.triu(x, diagonal) if x.ndim > 1 else None)
 
 
 @entry(
@@ -30,22 +35,9 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
     return torch.diagonal_scatter(x.new_full((size, size), padding_value), x, offset)
 
 
-@entry(definition=lambda x, offset: np.diagflat(x, offset))
-def diagflat(x: Tensor, offset: int = 0) -> Tensor:
-    return torch.diagflat(x, offset)
-
-
 @entry("diag_embed nn.functional.diag_embed")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     return torch.diag_embed(torch.as_tensor(input), offset, dim1, dim2)
-
-
-@entry(
-    "diagonal linalg.diagonal",
-    definition=lambda x, offset, axis1, axis2: np.diagonal(x, offset, axis1, axis2),
-)
-def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return torch.diagonal(x, offset, axis1, axis2)
 
 
 @entry(example=f"{_MATRIX}, {_VECTOR}")
@@ -66,16 +58,6 @@ def fill_diagonal_(x: Tensor, value: float, offset: int = 0, wrap: bool = False)
         raise NoTwin("torch has no offset, and only in a square or wide matrix is its meaning documented")
     x.diagonal(offset).fill_(value)
     return x
-
-
-@entry(definition=lambda x, diagonal: np.tril(x, diagonal) if x.ndim > 1 else None)
-def tril(x: Tensor, diagonal: int = 0) -> Tensor:
-    return torch.tril(x, diagonal)
-
-
-@entry(definition=lambda x, diagonal: np.triu(x, diagonal) if x.ndim > 1 else None)
-def triu(x: Tensor, diagonal: int = 0) -> Tensor:
-    return torch.triu(x, diagonal)
 
 
 @entry(definition=lambda row, col, offset: np.stack(np.tril_indices(row, offset, col)), example="3, 4")

@@ -18,7 +18,7 @@ from opdiff.ops.families.common.positions import (
     mask_of,
     small_size,
 )
-from opdiff.ops.families.common.rows import entry
+from opdiff.ops.families.common.rows import defined_as, definition_of, entry
 from opdiff.ops.inputs import Draw, Index, Recipe, Within
 from opdiff.ops.late import Tensor, torch
 
@@ -77,29 +77,20 @@ def gather(x: Tensor, index: Tensor, axis: Ints = None, *, dim: int | None = Non
     return rows if index.ndim else rows.squeeze(axis)
 
 
-@entry(
-    index=_along_axis,
-    definition=lambda x, index, axis: np.take(x, index.ravel(), axis),
-    example=f"{_X}, {_FIVE}, 1",
-)
+@entry(index=_along_axis, example=f"{_X}, {_FIVE}, 1")
+@defined_as(lambda x, index, axis: np.take(x, index.ravel(), axis))
 def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return torch.index_select(x, axis, index.squeeze(1) if index.ndim == 2 else index)
 
 
-@entry(
-    definition=lambda x, index: x[tuple(np.moveaxis(index, -1, 0))] if index.shape[-1] else None,
-    index=coordinates(lambda x: x.shape),
-    example=f"{_X}, {_POINTS}",
-)
+@entry(index=coordinates(lambda x: x.shape), example=f"{_X}, {_POINTS}")
+@defined_as(lambda x, index: x[tuple(np.moveaxis(index, -1, 0))] if index.shape[-1] else None)
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     return x[_as_key(index)] if index.size(-1) else x.expand(*index.shape[:-1], *x.shape)
 
 
-@entry(
-    index=Index(lambda x: extent(x, 1)),
-    definition=lambda x, index: np.take_along_axis(x, index, 1),
-    example=f'{_X}, Tensor([4, 2],"int64")',
-)
+@entry(index=Index(lambda x: extent(x, 1)), example=f'{_X}, Tensor([4, 2],"int64")')
+@defined_as(lambda x, index: np.take_along_axis(x, index, 1))
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
     return torch.gather(x, 1, as_index(index))
 
@@ -138,25 +129,18 @@ def multiplex(inputs: list[Tensor], index: Tensor) -> Tensor:
     return torch.stack(inputs)[index.flatten(), torch.arange(index.numel())]
 
 
-def _numpy_masked_select(x: Array, mask: Array) -> Array:
+@definition_of("masked_select", example=f"{_X}, {_MASK}")
+def _selected(x: Array, mask: Array) -> Array:
     x, mask = np.broadcast_arrays(x, mask)
     return x[mask.astype(bool)]
-
-
-@entry(definition=_numpy_masked_select, example=f"{_X}, {_MASK}")
-def masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    return torch.masked_select(x, mask)
 
 
 # Writing. Neither framework says which value stays where two go to one element, so those calls
 # get distinct indices, and count as random if the line itself repeats one.
 
 
-@entry(
-    elementwise=True,
-    definition=lambda x, mask, value: np.asarray(np.where(mask, value, x), x.dtype),
-    example=f"{_X}, {_MASK}, 0.5",
-)
+@entry(elementwise=True, example=f"{_X}, {_MASK}, 0.5")
+@defined_as(lambda x, mask, value: np.asarray(np.where(mask, value, x), x.dtype))
 def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     if torch.is_tensor(value) and value.ndim:  # torch fills with one value only
         return torch.where(mask.bool(), value, x)
@@ -188,11 +172,8 @@ def _added(x: Array, key: Any, values: Array) -> Array:
     return x
 
 
-@entry(
-    definition=lambda x, index, axis, value, alpha: _added(x, _on_axis(x, index, axis), alpha * value),
-    index=_along_axis,
-    example=f'{_X}, {_ROWS}, 0, Tensor([2, 3],"float32")',
-)
+@entry(index=_along_axis, example=f'{_X}, {_ROWS}, 0, Tensor([2, 3],"float32")')
+@defined_as(lambda x, index, axis, value, alpha: _added(x, _on_axis(x, index, axis), alpha * value))
 def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: Any = 1) -> Tensor:
     return torch.index_add(x, axis, index, value, alpha=1 if isinstance(alpha, str | None) else alpha)
 
@@ -221,11 +202,8 @@ def _added_at_points(x: Array, index: Array, updates: Array) -> Array:
     return _added(x, tuple(np.moveaxis(index, -1, 0)), updates)
 
 
-@entry(
-    definition=_added_at_points,
-    index=coordinates(lambda x: x.shape),
-    example=f'{_X}, {_POINTS}, Tensor([5],"float32")',
-)
+@entry(index=coordinates(lambda x: x.shape), example=f'{_X}, {_POINTS}, Tensor([5],"float32")')
+@defined_as(_added_at_points)
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     if not index.size(-1):  # no coordinates: every update covers the whole tensor
         return x + updates.reshape(math.prod(index.shape[:-1]), *x.shape).sum(0, dtype=updates.dtype)

@@ -10,7 +10,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
 from opdiff.ops.families.common.positions import Given, Ints, Numbers, extent, filled, given
-from opdiff.ops.families.common.rows import entry, method, row
+from opdiff.ops.families.common.rows import defined_as, direct, entry, for_each, method, row
 from opdiff.ops.inputs import Draw, Recipe
 from opdiff.ops.late import Tensor, torch
 
@@ -36,12 +36,8 @@ def _joining_axis(draw: Draw) -> Array:
     return _one_of(draw, uneven or list(range(len(lengths))))
 
 
-@entry(
-    "concat cat concatenate",
-    axis=_joining_axis,
-    definition=lambda x, axis: np.concatenate(x, axis),
-    example=f"{_TWO}, 1",
-)
+@entry("concat cat concatenate", axis=_joining_axis, example=f"{_TWO}, 1")
+@defined_as(lambda x, axis: np.concatenate(x, axis))
 def concat(x: list[Tensor], axis: Ints = 0) -> Tensor:
     return torch.cat(_several(x), int(axis))
 
@@ -51,6 +47,7 @@ def stack(x: list[Tensor], axis: int = 0) -> Tensor:
     return torch.stack(_several(x), axis)
 
 
+@for_each("hstack", "vstack row_stack", "dstack", "column_stack")
 def _stacking(names: str) -> None:
     name = names.split()[0]
 
@@ -58,12 +55,6 @@ def _stacking(names: str) -> None:
         return getattr(torch, name)(list(x))
 
     row(names, join, f"torch.{name}(x)", definition=lambda x: getattr(np, name)(x), example=_TWO)
-
-
-_stacking("hstack")
-_stacking("vstack row_stack")
-_stacking("dstack")
-_stacking("column_stack")
 
 
 @entry(example=_TWO)
@@ -147,19 +138,14 @@ def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]
     return x.split_with_sizes(as_ints(split_sizes), dim)
 
 
-@entry(
-    axis=_splitting_axis("chunks"),
-    definition=lambda x, chunks, axis: tuple(np.split(x, chunks, axis)),
-    example=f"{_X}, 3, 1",
-)
+@entry(axis=_splitting_axis("chunks"), example=f"{_X}, 3, 1")
+@defined_as(lambda x, chunks, axis: tuple(np.split(x, chunks, axis)))
 def chunk(x: Tensor, chunks: int, axis: Ints = 0) -> list[Tensor]:
     return torch.chunk(x, chunks, int(axis))
 
 
-@entry(
-    definition=lambda x, num_or_indices, axis: tuple(np.array_split(x, num_or_indices, axis)),
-    example=f"{_X}, 4, 1",
-)
+@entry(example=f"{_X}, 4, 1")
+@defined_as(lambda x, num_or_indices, axis: tuple(np.array_split(x, num_or_indices, axis)))
 def tensor_split(x: Tensor, num_or_indices: Ints, axis: int = 0) -> list[Tensor]:
     return torch.tensor_split(x, num_or_indices, axis)
 
@@ -182,13 +168,11 @@ def dsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
     return torch.tensor_split(x, num_or_indices, 2)
 
 
-@entry(definition=lambda input, axis: tuple(np.moveaxis(input, axis, 0)))
-def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
-    return torch.unbind(input, axis)
-
-
 @entry(definition=lambda x, axis: tuple(np.moveaxis(x, axis, 0)))
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     if num not in (None, x.size(axis)):
         raise NoTwin("num must be the length of the axis; torch has no such argument")
     return torch.unbind(x, axis)
+
+
+direct("unbind", lambda input, axis=0: tuple(np.moveaxis(input, axis, 0)))

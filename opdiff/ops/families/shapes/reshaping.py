@@ -13,7 +13,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
 from opdiff.ops.families.common.lanes import numpy_axes
 from opdiff.ops.families.common.positions import Given, Ints, Numbers, as_sizes, extent, factors, filled
-from opdiff.ops.families.common.rows import entry, method, row
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, method, row
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
 
@@ -101,28 +101,17 @@ def resize_(x: Tensor, shape: Ints, fill_zero: bool = False) -> Tensor:
     return x
 
 
+@definition_of("unfold", "Tensor.unfold", example=f"{_X}, 2, 2, 1")
 def _windows(x: Array, axis: int, size: int, step: int) -> Array:
     windows = sliding_window_view(x, size, axis)
     return windows.take(range(0, windows.shape[axis % x.ndim], step), axis % x.ndim)
 
 
-@entry(definition=_windows, example=f"{_X}, 2, 2, 1")
-def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
-    return x.unfold(axis, size, step)
-
-
-def _flattened(x: Array, start_axis: int, stop_axis: int) -> Array:
+@definition_of("flatten", example=f"{_X}, 1")
+def _flattened(x: Array, start_axis: int = 0, stop_axis: int = -1) -> Array:
     shape = x.shape or (1,)
     start, stop = start_axis % len(shape), stop_axis % len(shape) + 1
     return x.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
-
-
-@entry(definition=_flattened, example=f"{_X}, 1")
-def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
-    return torch.flatten(x, start_axis, stop_axis)
-
-
-row("ravel", lambda input: torch.ravel(input), definition=lambda input: input.ravel())
 
 
 @entry(
@@ -178,11 +167,8 @@ def atleast_3d(*inputs: Any) -> Tensor:
 # Orders
 
 
-@entry(
-    "transpose swapaxes swapdims",
-    definition=lambda x, perm: x.transpose(perm) if isinstance(perm, list | tuple) else None,
-    example=f"{_X}, list[2,0,1,]",
-)
+@entry("transpose swapaxes swapdims", example=f"{_X}, list[2,0,1,]")
+@defined_as(lambda x, perm: x.transpose(perm) if isinstance(perm, list | tuple) else None)
 def transpose(x: Tensor, perm: Ints, *more: int) -> Tensor:
     if isinstance(perm, int) and more:  # torch's own form, since Paddle 3.2
         return torch.transpose(x, perm, more[0])
@@ -194,7 +180,8 @@ def permute(input: Tensor, dims: Ints, *more: int) -> Tensor:
     return torch.permute(input, as_sizes(dims, more))
 
 
-row("t", lambda input: torch.t(input), definition=lambda input: input.T if input.ndim <= 2 else None)
+direct("ravel", lambda input: input.ravel())
+direct("t", lambda input: input.T if input.ndim <= 2 else None)
 row("Tensor.T", lambda x: torch.permute(x, list(reversed(range(x.ndim)))), definition=lambda x: x.T)
 
 
@@ -246,37 +233,26 @@ def expand_as(x: Tensor, y: Tensor) -> Tensor:
     return x.expand_as(y)
 
 
-@entry(
-    definition=lambda input: tuple(np.broadcast_arrays(*input)),
-    example='list[Tensor([3, 1],"float32"),Tensor([1, 4],"float32"),]',
-)
+@entry(example='list[Tensor([3, 1],"float32"),Tensor([1, 4],"float32"),]')
+@defined_as(lambda input: tuple(np.broadcast_arrays(*input)))
 def broadcast_tensors(input: list[Tensor]) -> list[Tensor]:
     return torch.broadcast_tensors(*input)
 
 
-@entry(
-    repeat_times=Within(1, 3),
-    definition=lambda x, repeat_times, more: None if more else np.tile(x, repeat_times),
-    example=f"{_X}, list[2,1,]",
-)
+@entry(repeat_times=Within(1, 3), example=f"{_X}, list[2,1,]")
+@defined_as(lambda x, repeat_times, more: None if more else np.tile(x, repeat_times))
 def tile(x: Tensor, repeat_times: Ints, *more: int) -> Tensor:
     return torch.tile(x, as_sizes(repeat_times, more))
 
 
-@method(
-    definition=lambda x, repeats, more: None if more else np.tile(x, repeats),
-    repeats=Within(1, 3),
-    example=f"{_X}, list[1,2,1,]",
-)
+@method(repeats=Within(1, 3), example=f"{_X}, list[1,2,1,]")
+@defined_as(lambda x, repeats, more: None if more else np.tile(x, repeats))
 def repeat(x: Tensor, repeats: Ints, *more: int) -> Tensor:
     return x.repeat(as_sizes(repeats, more))
 
 
-@entry(
-    repeats=Within(1, 3),
-    definition=lambda x, repeats, axis: np.repeat(x, repeats, axis),
-    example=f'{_X}, Tensor([3],"int64"), 1',
-)
+@entry(repeats=Within(1, 3), example=f'{_X}, Tensor([3],"int64"), 1')
+@defined_as(lambda x, repeats, axis: np.repeat(x, repeats, axis))
 def repeat_interleave(
     x: Tensor, repeats: Ints, axis: int | None = None, *, output_size: int | None = None
 ) -> Tensor:

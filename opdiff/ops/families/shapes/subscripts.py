@@ -12,7 +12,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
 from opdiff.ops.families.common.positions import Ints, Numbers, digits, extent, has_repeats, mask_of
-from opdiff.ops.families.common.rows import entry
+from opdiff.ops.families.common.rows import defined_as, entry
 from opdiff.ops.inputs import Draw, Recipe, Within
 from opdiff.ops.late import Tensor, torch
 
@@ -174,13 +174,8 @@ def _is_documented(x: Array, item: Any) -> bool:
     return x.size > 0 and x.ndim > 0 and is_typed and is_plain
 
 
-@entry(
-    "Tensor.__getitem__",
-    documented=_is_documented,
-    item=_indices("item", negative=True),
-    definition=_numpy_read,
-    example=_KEYED,
-)
+@entry("Tensor.__getitem__", documented=_is_documented, item=_indices("item", negative=True), example=_KEYED)
+@defined_as(_numpy_read)
 def getitem(x: Tensor, item: Any) -> Tensor:
     key, flips = _translated(x, item)
     return (x.flip(flips) if flips else x)[key]
