@@ -59,6 +59,8 @@ def _agreement(agreement: str) -> str:
 
 
 def _who(record: Record, difference: Difference) -> str:
+    if difference.right == "reference" and record.reference.name in ("truth", "forward"):
+        return say("{side} is wrong", side=shown_names(record)[0])
     return {
         "subject": say("{side} is right", side=shown_names(record)[0]),
         "reference": say("{side} is right", side=shown_names(record)[1]),
@@ -76,6 +78,8 @@ def _explanation(record: Record, difference: Difference | None) -> Iterator[Bloc
         elif record.summary:
             yield Text(record.summary)
         return
+    if difference.mechanism:
+        yield Text(difference.mechanism)
     yield Text(difference.summary)
     if difference.evidence:
         yield Bullets(difference.evidence)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from opdiff.checks.examine import examine
+from opdiff.checks.explain import explained
 from opdiff.checks.finding import finding
 from opdiff.checks.record import Record
 from opdiff.checks.view import choose, view
@@ -116,12 +117,13 @@ class Result(Record):
     @without_traceback()
     def rerun(self, subject: str | None = None, reference: str | None = None) -> Result:
         """Check the same call with the same inputs again, on other sides if they are named."""
-        return Result._of(examine(case_with_its_inputs(self), settings_for(self, subject, reference)))
+        record = examine(case_with_its_inputs(self), settings_for(self, subject, reference))
+        return Result._of(explained(record))
 
     @without_traceback()
     def shrink(self, budget: float = 30.0) -> Result:
         """The smallest case with the same difference and cause that `budget` seconds can find."""
-        return Result._of(shrink(self if self.settings.is_resolved else self.rerun(), budget))
+        return Result._of(explained(shrink(self if self.settings.is_resolved else self.rerun(), budget)))
 
     def hypotheses(
         self, formulas: Mapping[str, Callable[..., Any]], where: str | None = None
