@@ -14,7 +14,7 @@ _NAMESPACE = re.compile(
                            | nn\.(?:functional|quant|utils) | vision\.ops | audio\.functional
                            | (?:incubate|sparse|compat) (?:\.nn\.functional)? ) )?
           | torch (?: \.(?: Tensor | linalg | fft | special | nn\.functional ) )? )
-        \. (?P<name> [A-Za-z]\w* | __\w+__ )""",
+        \. (?P<name> [A-Za-z]\w* | __\w+__ | (?<=^torch\.)_[a-z]\w* )""",
     re.VERBOSE | re.ASCII,
 )
 _HAS_SIDE_EFFECTS = re.compile(

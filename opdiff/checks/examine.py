@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import traceback
 import warnings
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.checks.composed import add_twin_notes
 from opdiff.checks.plan import Plan
-from opdiff.checks.planning import numpy_plan, plan_for
+from opdiff.checks.planning import numpy_plan, plan_for, settled
 from opdiff.checks.record import Record
 from opdiff.checks.second_order import SecondOrder, add_second_order
 from opdiff.checks.settings import Settings
@@ -29,6 +30,7 @@ from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Run
+from opdiff.sides.side import NUMERIC
 from opdiff.text.phrases import say
 
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
@@ -59,6 +61,7 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
         return _not_compared(case, settings, [], "too-large", reason)
     builds: list[Build] = []
     try:
+        settings = settled(case, settings)
         plan = started.plan if started else plan_for(case, settings)
         builds = started.builds if started else plan.builds()
         inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
@@ -86,6 +89,8 @@ def _not_compared(
     case: Case | None, settings: Settings, builds: list[Build], verdict: Verdict, summary: str, **more: Any
 ) -> Record:
     subject, reference = builds or map(pool.known_build, settings.sides)
+    if reference.framework in NUMERIC:
+        reference = replace(subject, name=reference.name)
     return Record(case, settings, subject, reference, verdict, summary, **more)
 
 

@@ -33,8 +33,8 @@ class NumericPlan(Plan):
 
     def __init__(self, case: Case, settings: Settings, kind: str) -> None:
         """`kind` is one of `NUMERIC`. The reference's worker is the subject's, unless it is a side of its own."""
-        if settings.order == 2:
-            raise OpdiffError(f"order=2 needs a framework as the reference, not {kind}")
+        if settings.order == 2 and kind != "truth":
+            raise OpdiffError(f'order=2 needs a framework or "truth" as the reference, not {kind}')
         if kind == "numpy" and not case.callables:
             raise OpdiffError('reference="numpy" needs the function: use Case.pair(op, numpy_function, ...)')
         worker = settings.subject if settings.reference.framework in NUMERIC else settings.reference
@@ -77,9 +77,7 @@ class NumericPlan(Plan):
 
     def _reference(self, rerun: Rerun, subject: Run, loose: dict[Key, int]) -> Run:
         """In float64 if it can be, and then rounded as the subject's results are."""
-        if not rerun.wide:
-            rounded = {k: dtypes.cast(x, self.binding.inputs[k].spec.dtype) for k, x in rerun.inputs.items()}
-            rerun = replace(rerun, inputs=rounded)
+        rerun = self._as_given(rerun, subject)
         run = self._differences(replace(rerun, wide=True))
         if run.failure and run.failure.kind in ("raises", "no-kernel") and not rerun.wide:
             run = self._differences(rerun)
@@ -100,8 +98,15 @@ class NumericPlan(Plan):
                 run.values[where] = _gradient(slope, bound, subject.get(where), dtype)
                 loose[where] = _loosely_bound(slope, bound)
             elif own is not None:
-                run.values[where] = own if self.kind == "forward" else _rounded_like(value, own)
+                run.values[where] = own if self.kind == "forward" else rounded_like(value, own)
         return run
+
+    def _as_given(self, rerun: Rerun, subject: Run) -> Rerun:
+        """With the values as the subject got them, in its dtypes."""
+        specs, outputs = {k: x.spec for k, x in self.binding.inputs.items()}, subject.outputs
+        inputs = {k: dtypes.cast(x, rerun.dtype(specs[k].dtype)) for k, x in rerun.inputs.items()}
+        fed = {k: rounded_like(g, outputs.get(Key(k), g)) for k, g in (rerun.upstream or {}).items()}
+        return replace(rerun, inputs=inputs, upstream=rerun.upstream and fed)
 
     def _differences(self, rerun: Rerun) -> Run:
         call = replace(self._changed(self.second, rerun), numeric=self.kind)
@@ -126,5 +131,5 @@ def _loosely_bound(slope: Array, bound: Array) -> int:
     return int((bound > _LOOSE * np.maximum(sizes, sizes.mean() if sizes.any() else 1)).sum())
 
 
-def _rounded_like(value: Array, own: Array) -> Array:
+def rounded_like(value: Array, own: Array) -> Array:
     return dtypes.cast(value, own.dtype) if dtypes.widest(value.dtype) == dtypes.widest(own.dtype) else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from opdiff import dtypes
@@ -13,10 +14,13 @@ from opdiff.checks.record import side_names, upstream_of
 from opdiff.checks.settings import Settings
 from opdiff.errors import NoTwin, OpdiffError
 from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.sizes import is_near
+from opdiff.judge.thresholds import EPS64, MARGIN
 from opdiff.judge.trial import Arrays, Rerun, Trial
 from opdiff.ops.binding import bind, odd_argument
-from opdiff.ops.drawing import Arguments
+from opdiff.ops.drawing import Arguments, draw_inputs
 from opdiff.ops.facts import Facts
+from opdiff.ops.for_torch import facts_for
 from opdiff.ops.table import find, is_in_place, suggestion
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Call, Run, Upstream
@@ -33,9 +37,8 @@ class Plan:
     """The sides whose results were given."""
 
     def __init__(self, case: Case, settings: Settings) -> None:
-        is_native = all(side.framework == home(case) for side in settings.sides)
-        if is_native and not (case.callables or case.parameters or find(case.api)):
-            case = case._with_parameters(pool.parameters(settings.subject, case.api))
+        if all(side.framework == home(case) for side in settings.sides):
+            case = with_parameters(case, settings.subject)
         self.case, self.settings, self.binding = case, settings, bind(case)
         self.names = [side.name for side in settings.sides]
         self.calls = [self._call(0), self._call(1)]
@@ -45,6 +48,27 @@ class Plan:
     def twin_source(self) -> str | None:
         op = self.binding.op
         return op.source if op and any(call.route == "twin" for call in self.calls) else None
+
+    @cached_property
+    def facts(self) -> Facts:
+        op = None if self.binding.misfit else self.binding.op
+        if self.binding.is_lent or (op is None and home(self.case) == "torch"):
+            return facts_for(self.case.api, op, self._twin_agrees())
+        facts = op.facts if op else Facts()
+        is_kernel = "._C_ops." in self.case.api  # its twin leaves out a kernel's own seed and limits
+        return replace(facts, same_distribution=False) if facts.random and is_kernel else facts
+
+    def _twin_agrees(self) -> bool:
+        """Whether torch's own call is the function that the entry describes, by their results in float64."""
+        binding, side = self.binding, self.settings.subject.on_cpu()
+        if not (binding.op and binding.twin_call and binding.op.is_builtin):
+            return binding.op is not None
+        rerun = Rerun(draw_inputs(binding, self.settings.seed), None, wide=True, contiguous=True)
+        args, kwargs = binding.twin_call
+        twin = replace(self.calls[0], api=binding.api, route="twin", args=args, kwargs=kwargs, receiver=None)
+        jobs = [(side, self._changed(call, rerun)) for call in (self.calls[0], twin)]
+        a, b = (pool.run([job], self.settings.time_left())[0].outputs for job in jobs)
+        return bool(a) and a.keys() == b.keys() and all(is_near(a[k], b[k], MARGIN * EPS64) for k in a)
 
     def builds(self) -> list[Build]:
         return pool.builds(*self.settings.sides)
@@ -75,16 +99,12 @@ class Plan:
         return subject, reference
 
     def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
-        op = None if self.binding.misfit else self.binding.op
-        facts = op.facts if op else Facts()
-        if facts.random and "._C_ops." in self.case.api:  # its twin leaves out a kernel's own seed and limits
-            facts = replace(facts, same_distribution=False)
         can_draw = not (self.recorded or any(side.is_compiled for side in self.settings.sides))
         return Trial(
             side_names(*self.names),
             inputs,
             runs,
-            facts,
+            self.facts,
             self.execute,
             self.arguments,
             lambda: self.upstream(runs),
@@ -121,7 +141,7 @@ class Plan:
                 if _has_gradient(spec.dtype) and not (spec.stop_gradient or binding.inputs[name].is_constant)
             ),
             upstream=Upstream(self.settings.seed, case.upstream),
-            listed=binding.op is not None,
+            listed=binding.op is not None and not binding.is_lent,
             strides={name: spec.strides for name, spec in specs.items() if spec.strides and spec.size},
             upstream_strides=case.upstream_strides or (),
             memory=self.settings.memory,
@@ -217,6 +237,14 @@ def _other_routes(reference: Side, run: Run) -> str:
         dump=dump,
         side=reference.name,
     )
+
+
+def with_parameters(case: Case, side: Side) -> Case:
+    """The case with the names that the side has for its parameters, if the table has none."""
+    if case.callables or case.parameters or find(case.api):
+        return case
+    are_tensors = tuple(bool(replace(case, args=(x,), kwargs={}).tensors) for x in case.args)
+    return case._with_parameters(pool.parameters(side, case.api, are_tensors))
 
 
 def home(case: Case) -> str:

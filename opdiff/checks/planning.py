@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from opdiff.cases.case import Case
 from opdiff.checks.numeric import NumericPlan
-from opdiff.checks.plan import Plan
+from opdiff.checks.plan import Plan, home
 from opdiff.checks.replay import Replay
 from opdiff.checks.settings import Settings
+from opdiff.checks.truth import TruthPlan
 from opdiff.errors import OpdiffError
 from opdiff.judge.trial import Arrays
 from opdiff.sides import pool
 from opdiff.sides.calls import Run
+from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
-from opdiff.sides.side import NUMERIC
+from opdiff.sides.side import NUMERIC, Side
 from opdiff.sides.watching import UsesNumpy
+
+
+def settled(case: Case, settings: Settings) -> Settings:
+    """torch's own call is checked on torch. A side is compared with the truth, and not with itself."""
+    subject, reference = settings.sides
+    if home(case) == "torch" and subject == Side("paddle", "paddle") and reference.framework != "paddle":
+        subject = resolve("torch")
+    functions = case.callables and case.callables.functions
+    is_itself = replace(subject, name=reference.name) == reference and not isinstance(subject, Recorded)
+    if is_itself and not (functions and functions[0] != functions[1]) and not settings.standard.bitwise:
+        reference = resolve("truth")
+    return replace(settings, subject=subject, reference=reference)
 
 
 def plan_for(case: Case, settings: Settings) -> Plan:
@@ -22,12 +38,10 @@ def plan_for(case: Case, settings: Settings) -> Plan:
         raise OpdiffError(f"{' and '.join(NUMERIC)} can only be the reference of a subject that runs here")
     if isinstance(subject, Recorded) or isinstance(reference, Recorded):
         return Replay(case, settings)
+    if reference.framework == "truth":
+        return TruthPlan(case, settings)
     if reference.framework in NUMERIC:
         return NumericPlan(case, settings, reference.framework)
-    functions = case.callables and case.callables.functions
-    is_one_function = functions and subject == reference and functions[0] == functions[1]
-    if is_one_function and settings.order == 1 and not settings.standard.is_fixed:
-        return NumericPlan(case, settings, "forward")  # against itself, any gradient would match
     return Plan(case, settings)
 
 

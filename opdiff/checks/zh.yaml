@@ -102,3 +102,10 @@
 "the sides chose different valid results, so their second derivatives differ":
   "两侧选择了不同但都有效的结果，因此二阶导数不可比较"
 "The line can't be read: {reason}": "无法解析该行：{reason}"
+"{side} gives the true values, up to rounding.": "在舍入误差范围内，{side} 给出了真值。"
+"{text} For {places}, they come from {source}.": "{text}{places} 的真值来自{source}。"
+"a run in float64": "以 float64 运行的结果"
+"an eager run on the CPU with contiguous tensors": "在 CPU 上用连续张量以动态图运行的结果"
+"finite differences": "有限差分"
+"No true values can be had for {places}: there is no formula for this call, and no wider dtype to run it in.":
+  "无法得到 {places} 的真值：该调用没有公式，也没有精度更高的 dtype 可用。"

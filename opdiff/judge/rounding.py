@@ -73,7 +73,7 @@ def _avoidable(pair: ResultPair, faults: Array) -> Array:
     rows = tolerance.cancelled(*pair.values, terms, pair.results[0].size)
     rows |= tolerance.mixes & (pair.excess(pair.values) > MARGIN)
     rows &= pair.given & np.isfinite(pair.gap)
-    if not (pair.can_widen and rows.any()) or pair.wide is None:
+    if not (pair.can_widen and rows.any()) or pair.trial.has_ideal_reference or pair.wide is None:
         return pair.no_rows
     true = pair.wide[1]
     # Around a true 0 there are no digits to keep, so the error must be large beside the inputs.
@@ -125,7 +125,7 @@ def _is_ill_conditioned(pair: ResultPair) -> bool:
     if not holds(rows := rows & moves_wholly(pair.wide, ACCURATE * pair.tolerance.eps, range(1, JITTERS))):
         return False
     better, _ = _errors_nearby(pair, pair.wide[1])
-    return holds(rows & (better > pair.tolerance.lead * pair.gap))
+    return pair.trial.has_ideal_reference or holds(rows & (better > pair.tolerance.lead * pair.gap))
 
 
 def _are_accurate(pair: ResultPair, rows: Array, enough: int = ENOUGH) -> list[bool]:
@@ -144,7 +144,7 @@ def _only_one_is_accurate(pair: ResultPair) -> bool:
 
     Then sensitivity is no excuse. But terms may cancel to mere noise, where not one of them is lost.
     """
-    if not pair.can_widen:
+    if not pair.can_widen or pair.trial.has_ideal_reference:
         return False
     sizes, is_finite = magnitude(*pair.values), np.isfinite(pair.gap)
     ruined = np.flatnonzero(is_finite & (pair.gap > largest([sizes])))

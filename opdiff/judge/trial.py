@@ -69,6 +69,8 @@ class Trial:
     """If the outputs here are canonical forms: a side's trial with its real outputs and upstream."""
     seed: int | None = None
     """What the sides' generators start from, if the call may be random and both can draw again at little cost."""
+    has_ideal_reference: bool = False
+    """The reference is the truth. No kernel of the dtype need be as accurate, so conditioning is always an excuse."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
     """What serves every result of the trial."""
 

@@ -11,6 +11,7 @@ from opdiff.cases.arguments import Path, Slot, TensorSpec, indexed, walk
 from opdiff.cases.case import Case
 from opdiff.errors import NoTwin
 from opdiff.ops.derived import derive
+from opdiff.ops.for_torch import entry_for, translated
 from opdiff.ops.op import Op
 from opdiff.ops.spellings import Form, Spelled, forms, parameter_for
 from opdiff.ops.table import find
@@ -53,10 +54,14 @@ class Binding:
     """See `Spelled.keep`."""
     is_respelled: bool = False
     """The line's arguments are in another form than the twin's, so its parameters don't name them."""
+    is_lent: bool = False
+    """The call is torch's own, and the entry may describe another function of the same name."""
 
 
 def bind(case: Case) -> Binding:
     op = None if case.callables else find(case.api)
+    if not (op or case.callables) and (lender := entry_for(case.api)):
+        return _with_entry(_bind(case, None), lender)
     form = forms.get(case.api) or forms.get(op.names[0] if op else case.api.removesuffix("_"))
     if form is None or case.callables or (op and not op.is_builtin):
         return _bind(case, op)
@@ -68,6 +73,25 @@ def bind(case: Case) -> Binding:
         reason = str(error).rpartition("() ")[2]
         return replace(_bind(case, op), twin_call=None, misfit=reason)
     return _bind(case, op) if spelled is None else _bind_as(case, spelled, form)
+
+
+def _with_entry(binding: Binding, op: Op) -> Binding:
+    """A call of torch keeps torch's names for its tensors. Recipes and formulas get the entry's."""
+    names, bound = translated(op, binding.named)
+    if bound is None:
+        return binding
+    twin_call = bound.args, bound.kwargs
+    bound.apply_defaults()
+    inputs = {name: replace(x, parameter=names[x.parameter]) for name, x in binding.inputs.items()}
+    return replace(
+        binding,
+        api=op.names[0],
+        op=op,
+        inputs=inputs,
+        named=bound.arguments,
+        twin_call=twin_call,
+        is_lent=True,
+    )
 
 
 def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:

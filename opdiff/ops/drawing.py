@@ -53,7 +53,7 @@ def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
         try:
             return (op.recipes.get(tensor.parameter, anything) if op else anything)(draw)
         except (AttributeError, LookupError, TypeError, ValueError):
-            if not odd_argument(binding):
+            if not (binding.is_lent or odd_argument(binding)):
                 raise
             return anything(draw)  # the frameworks will say what is wrong with the call
 

@@ -104,9 +104,9 @@ def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> l
     ]
 
 
-def parameters(side: Side, api: str) -> tuple[str, ...]:
-    """The names of an operator's positional parameters in this build, if it has a signature."""
-    names = _answer(side, Question("parameters", (api,)))
+def parameters(side: Side, api: str, are_tensors: tuple[bool, ...] = ()) -> tuple[str, ...]:
+    """The names of an operator's positional parameters in this build. The arguments choose among overloads."""
+    names = _answer(side, Question("parameters", (api, are_tensors)))
     return () if isinstance(names, Failure) else names
 
 

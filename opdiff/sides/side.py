@@ -14,8 +14,8 @@ MODES = {
     "paddle": ("eager", "to_static", "to_static:cinn", *_AUTOCAST),
     "torch": ("eager", "compile", "compile:aot_eager", *_AUTOCAST),
 }
-NUMERIC = ("numpy", "forward")
-"""References that are no framework: a pair's numpy function, and the subject's own forward."""
+NUMERIC = ("numpy", "forward", "truth")
+"""References that are no framework: a pair's numpy function, the subject's own forward, and the true values."""
 
 
 def is_release(version: str) -> bool:

@@ -120,7 +120,7 @@ class Adapter(ABC):
                 return pending
         return error
 
-    def parameters(self, api: str) -> tuple[str, ...]:
+    def parameters(self, api: str, are_tensors: tuple[bool, ...]) -> tuple[str, ...]:
         try:
             parameters = inspect.signature(self.resolve(api)).parameters.values()
         except (TypeError, ValueError):  # no such function, or one written in C++

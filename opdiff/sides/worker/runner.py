@@ -27,7 +27,7 @@ from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.faults import device_failure, is_from_driver
 from opdiff.sides.worker.memory import filled_with, limited
-from opdiff.sides.worker.reference import numerically
+from opdiff.sides.worker.reference import by_differences, numerically
 from opdiff.sides.worker.second_order import differentiate_twice, second_keys
 from opdiff.text.phrases import say
 
@@ -55,9 +55,13 @@ class Runner:
                 self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
             ):
                 sys.path += [entry for entry in call.path if entry not in sys.path]
+                passes = self.with_retries if call.directions is None else self.twice
+                if call.numeric == "truth":
+                    return by_differences(
+                        self, call, (function := self.function(call)), passes(call, function)
+                    )
                 if call.numeric:
                     return numerically(self, call, self.function(call))
-                passes = self.with_retries if call.directions is None else self.twice
                 values = (self.sample if call.draws else passes)(call, self.function(call))
             self.adapter.synchronize()  # or the next call would get the blame for copying these
             return values

@@ -29,6 +29,7 @@ _NO_KERNEL = re.compile(
     r"and integer tensors, but got (Half|BFloat16)"
 )
 _FILLED_BLOCKS = (*[1 << 20] * 8, 1 << 26)  # bytes
+_OPERANDS = (("other",), ("index", "value"))  # of Python's operators, and of subscripts
 _COMPILERS = ("torch._dynamo", "torch._inductor")
 _PYTHON_OPERATORS = ("torch.functional", "torch.nn.functional", "torch._C._nn", "torch._lowrank")
 
@@ -67,16 +68,28 @@ class TorchAdapter(Adapter):
             setattr(operator.attrgetter(owner)(torch), switch, self.side.tf32)
         return getattr(backend, "get_device_name", str)(self.device)
 
+    def parameters(self, api: str, are_tensors: tuple[bool, ...]) -> tuple[str, ...]:
+        """A function that is written in C++ has them in its schemas."""
+
+        def fit(arguments: list[Any]) -> tuple[bool, int]:
+            pairs = zip(arguments, are_tensors, strict=False)
+            return len(arguments) >= len(are_tensors), sum(("Tensor" in str(x.type)) == y for x, y in pairs)
+
+        overloads = [[x for x in schema.arguments if not x.kwarg_only] for schema in _schemas(api)]
+        names = super().parameters(api, are_tensors) or [x.name for x in max(overloads, key=fit, default=[])]
+        names = [
+            "input" if name == "self" else name
+            for name in names or ("self", *_OPERANDS[api.endswith("item__")])
+        ]
+        return ("x", *names[1:]) if ".Tensor." in api else tuple(names)
+
     def computes(self, function: Function, home: str, name: str) -> bool:
-        if name in ("cpu", "cuda", "pin_memory") or name.startswith("_"):
+        if name in ("cpu", "cuda", "pin_memory"):
             return False
         module = getattr(function, "__module__", None)
         if module in _PYTHON_OPERATORS and function in torch.overrides.get_testing_overrides():
             return True
-        prefixes = ["", "linalg_"] if home in ("torch", "torch.Tensor") else ["", f"{home[6:]}_"]
-        schemas = [
-            x for prefix in prefixes for x in torch._C._jit_get_schemas_for_operator(f"aten::{prefix}{name}")
-        ]
+        schemas = _schemas(f"{home}.{name}")
         if any(argument.name == "filename" for schema in schemas for argument in schema.arguments):
             return False
         returns = [str(value.type) for schema in schemas for value in schema.returns]
@@ -173,6 +186,12 @@ class _ErrorTracker(torch.overrides.TorchFunctionMode):
             if not re.search(r"invalid combination of arguments|argument '\w+'.* must be", str(error)):
                 self.error = error
             raise
+
+
+def _schemas(api: str) -> list[Any]:
+    home, _, name = api.rpartition(".")
+    prefixes = ["", "linalg_"] if home in ("torch", "torch.Tensor") else [f"{home[6:]}_", ""]
+    return [x for prefix in prefixes for x in torch._C._jit_get_schemas_for_operator(f"aten::{prefix}{name}")]
 
 
 def _compiled(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str) -> Any:
