@@ -26,7 +26,7 @@ def settled(case: Case, settings: Settings) -> Settings:
     if home(case) == "torch" and subject == Side("paddle", "paddle") and reference.framework != "paddle":
         subject = resolve("torch")
     functions = case.callables and case.callables.functions
-    is_itself = replace(subject, name=reference.name) == reference and not isinstance(subject, Recorded)
+    is_itself = type(subject) is Side and replace(subject, name=reference.name) == reference
     if is_itself and not (functions and functions[0] != functions[1]) and not settings.standard.bitwise:
         reference = resolve("truth")
     return replace(settings, subject=subject, reference=reference)
