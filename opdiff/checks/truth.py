@@ -20,6 +20,7 @@ from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge.conventions import in_force
+from opdiff.judge.derivatives import adjoint
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest, magnitude
@@ -123,7 +124,10 @@ class TruthPlan(NumericPlan):
                 continue
             slope, bound = found[0, ...], found[1, ...].real
             own = own if isinstance(own, np.ndarray) and own.shape == slope.shape else np.zeros_like(slope)
-            if (off := distance(own, slope) > bound).any():
+            off = distance(own, slope) > bound
+            if off.any() and not self.case.callables:
+                off &= ~_by_triangles(own, slope, bound)
+            if off.any():
                 run.values[where], is_off = np.where(off, slope, own).astype(own.dtype), True
             if np.isfinite(bound).any():
                 self.sources[where] = say("finite differences")
@@ -157,6 +161,16 @@ class TruthPlan(NumericPlan):
                 if off.any():
                     run.values[where], is_off = _with(own, pair.at[known.rows[off]], known.values[off]), True
         return is_off
+
+
+def _by_triangles(own: Array, slope: Array, bound: Array) -> Array:
+    """An operator that reads one triangle of a matrix may share its gradient with the other, or fill that."""
+    if own.ndim > 1 and own.shape[-1] == own.shape[-2]:
+        lower = np.tri(own.shape[-1], k=-1, dtype=bool)
+        for unread in (lower, lower.T):
+            if (np.abs(slope) <= bound)[..., unread].all():
+                return unread | (distance(own + adjoint(own), slope) <= bound)
+    return np.zeros(own.shape, bool)
 
 
 def _formula(pair: ResultPair) -> Truth | None:

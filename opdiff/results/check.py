@@ -10,6 +10,7 @@ from opdiff.cases.case import Case
 from opdiff.cases.foreign import strides_of
 from opdiff.cases.logs import only_call
 from opdiff.checks.examine import examine
+from opdiff.checks.explain import explained
 from opdiff.checks.fitting import require_shape, with_inputs, with_upstream
 from opdiff.checks.logged import add_gpu_warning
 from opdiff.checks.settings import TIMEOUT, Settings
@@ -72,7 +73,7 @@ def check(
     for where in fed.keys() & record.upstream.keys() if fed else ():
         require_shape(fed[where], record.upstream[where].shape, f"upstream:{where}")
     add_gpu_warning(record, line_or_case)
-    return Result._of(record)
+    return Result._of(explained(record))
 
 
 def _loaded(value: Any) -> Any:

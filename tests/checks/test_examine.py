@@ -117,5 +117,5 @@ def test_converted_results_are_called_equal_only_if_they_have_values(size, summa
 
 @pytest.mark.parametrize("line", ["paddle.nothing(1)", 'torch.abs(Tensor([2],"float32"))'])
 def test_the_reason_for_no_twin_is_in_chinese_too(line):
-    text = opdiff.check(line).to_markdown("zh")
+    text = opdiff.check(line, "torch", "paddle").to_markdown("zh")
     assert "算子" in text and "no entry" not in text and "must be" not in text

@@ -51,7 +51,7 @@ def test_a_triangular_factor_shares_no_gradient_with_its_mirror_image():
 
 def test_the_test_for_a_shared_error_expects_the_truth():
     line = 'paddle.ldexp(Tensor([1],"float32",values=[3]), Tensor([1],"int32",values=[-1]), ) upstream=[1]'
-    result = opdiff.check(line, "torch", "torch", audit=True)
+    result = opdiff.check(line, "torch", "torch", audit=True, bitwise=True)
     assert findings(result) == [("grad:x", "shared-error", "neither")]
     assert 'expected = np.array([0.5], "float32")' in result.to_test()
     assert str(result).count("the same error") == 1
