@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -47,17 +47,30 @@ class _Claim:
         return _PARAGRAPH.format(colour=DIFFERS, body=body)
 
 
-def claim(holds: Any, text: str, otherwise: str = "") -> None:
+def claim(
+    holds: Any, text: str, otherwise: str | Result | Iterable[Result] | Mapping[str, Result] = ""
+) -> None:
     """Show a sentence if it is true. If not, show it struck out, and then `otherwise`.
 
     `holds` is a truth value, or an array or list that must be true throughout and not empty.
-    Both texts are plain, apart from `code spans`.
+    `otherwise` is a text, or the Results that the sentence is about. Texts are plain, apart from `code spans`.
     """
     truths = np.asarray(holds, object).ravel()
     if not all(isinstance(truth, bool | np.bool_ | None) for truth in truths):
         raise OpdiffError(f"claim takes true or false first, and then the sentence; not {holds!r:.60}")
-    shown = _Claim(bool(truths.size and truths.all()), str(text), str(otherwise))
+    shown = _Claim(bool(truths.size and truths.all()), str(text), _described(otherwise))
     display(shown, metadata={"opdiff-claim": {"holds": shown.holds, "text": shown.text}})
+
+
+def _described(about: Any) -> str:
+    """Each summary with its call, side and place, so that it can't be taken for another's."""
+    if isinstance(about, Result):
+        parts = [f"`{d.where}`: {d.summary}" for d in about.differences[:3]] or [about.summary]
+        return " ".join([f"`{about.case.api if about.case else 'A line'}` on {about.subject.name}:", *parts])
+    if isinstance(about, Mapping):
+        return " ".join(f"({label}) {_described(result)}" for label, result in about.items())
+    is_several = isinstance(about, Iterable) and not isinstance(about, str)
+    return " ".join(map(_described, about)) if is_several else str(about)
 
 
 def _inline(text: str) -> str:
