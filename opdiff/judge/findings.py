@@ -12,7 +12,7 @@ from opdiff.sides.calls import Run
 
 Verdict = Literal[
     "match", "differs", "random", "ill-conditioned", "rejected", "no-kernel", "no-twin",
-    "crash", "timeout", "too-large", "invalid", "error",
+    "crash", "timeout", "too-large", "invalid", "error", "non-finite",
 ]  # fmt: skip
 
 # The most serious first.
