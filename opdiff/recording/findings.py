@@ -27,6 +27,8 @@ class Finding(Result):
     """`framework` if an operator or an optimizer was shown to differ on equal arguments."""
     line: str | None
     """For an operator: the file and line that called it."""
+    code: str = ""
+    """The text of that line."""
 
     @classmethod
     def at(cls, path: str, origin: Origin, record: Record, line: str | None = None) -> Finding:
@@ -38,12 +40,16 @@ class Finding(Result):
         return "" if self.path.startswith(LOSS) else self.path
 
     @property
+    def place(self) -> str:
+        return self.line if self.line and not self.path else place(self.path)
+
+    @property
     def is_operator(self) -> bool:
-        return not (self.case and self.case.callables)
+        return bool(self.line) or not (self.case and self.case.callables)
 
     def to_dict(self) -> dict[str, Any]:
         place = {"layer": self.layer, "in_loss": self.path.startswith(LOSS), "origin": self.origin}
-        return super().to_dict() | place | {"called_at": self.line}
+        return super().to_dict() | place | {"called_at": self.line, "api": self.case and self.case.api}
 
     def rerun(self, subject: Any = None, reference: Any = None) -> Result:
         self._require_operator()

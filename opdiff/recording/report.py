@@ -11,7 +11,7 @@ from opdiff.checks import finding
 from opdiff.checks.record import FORMAT
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
-from opdiff.recording.findings import MOST, Finding, Omission, Point, listed, place
+from opdiff.recording.findings import MOST, Finding, Omission, Point, listed
 from opdiff.results.result import Results
 from opdiff.text.blocks import Block, Bullets, Code, Fold, Headline, Text, clipped
 from opdiff.text.phrases import say
@@ -93,7 +93,7 @@ class Findings(Results):
         omitted = [say("{count} not compared", count=len(self.not_compared))] if self.not_compared else []
         blocks: list[Block] = [Headline(say(self.verdict), [count, *omitted]), Text(self._scope, quiet=True)]
         blocks += [block for group in groups[:MOST] for block in _told(group)]
-        if rest := [place(found.path) for group in groups[MOST:] for found in group]:
+        if rest := [found.place for group in groups[MOST:] for found in group]:
             blocks.append(Text(say("More findings are in {places}.", places=listed(rest))))
         if self.not_compared:
             by_reason: dict[str, list[str]] = defaultdict(list)
@@ -114,7 +114,7 @@ def _told(group: list[Finding]) -> list[Block]:
     parts = list(headline.parts)
     if first.origin == "port" and first.differences and first.differences[0].right == "undecided":
         parts.pop()
-    where = [place(first.path), *([first.case.api] if first.is_operator else [])]
+    where = [first.place, *([first.case.api] if first.is_operator else [])]
     blocks: list[Block] = [replace(headline, parts=[*where, *parts])]
     told = 2 if first.differences and first.differences[0].evidence else 1
     blocks += rest[:told]
@@ -122,10 +122,12 @@ def _told(group: list[Finding]) -> list[Block]:
         blocks.append(Text(say("More differences: {places}.", places=listed(others))))
     if group[1:]:
         blocks.append(
-            Text(say("The same holds in {places}.", places=listed([place(x.path) for x in group[1:]])))
+            Text(say("The same holds in {places}.", places=listed([x.place for x in group[1:]])))
         )
     if first.line:
         blocks.append(Text(say("Called at {line}.", line=first.line), quiet=True))
+    if first.code:
+        blocks.append(Code(first.code, "python"))
     if first.is_operator:
         blocks.append(Code(clipped(first.case.brief(4), 400)))
     return [*blocks, *([Fold(say("Values"), rest[told:])] if rest[told:] else [])]
