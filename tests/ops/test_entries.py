@@ -21,6 +21,11 @@ X = 'Tensor([2, 2],"float32")'
     [
         ("kron", "torch.kron(x.contiguous(), y.contiguous())"),
         ("sin", "torch.sin(x)"),
+        (
+            "addmm",
+            "torch.addmm(input, x, y, beta=beta, alpha=alpha)\n# Paddle's defaults: beta=1.0, alpha=1.0",
+        ),
+        ("argsort", "torch.argsort(x, dim=axis, descending=descending, stable=stable)"),
         ("_C_ops.exp_grad", "out_grad * out.conj()"),
         ("logit", "def logit(x: Tensor"),
         ("nn.functional.adaptive_max_pool2d", "name = 'adaptive_max_pool2d'\ndef adaptive_max_pool("),
@@ -41,6 +46,15 @@ def test_a_row_declares_the_types_of_its_defaults():
     assert odd(f"{X}, 0") is None
     assert "no list for axis" in odd(f"{X}, list[0]")
     assert "no int for x" in odd("1")
+
+
+def test_a_definition_gives_its_parameters_to_its_twin_with_tensors_for_arrays():
+    parameters = find("paddle.diff").signature.parameters.values()
+    assert [(p.name, p.annotation, p.default) for p in parameters][1:4] == [
+        ("n", "int", 1),
+        ("axis", "int", -1),
+        ("prepend", "Tensor", None),
+    ]
 
 
 def test_a_seed_means_the_same_values_until_the_generator_is_raised():

@@ -13,7 +13,7 @@ from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.lanes import reduced
 from opdiff.ops.families.common.recipes import repeating
-from opdiff.ops.families.common.rows import defined_as, entry, for_each, row, tensors
+from opdiff.ops.families.common.rows import ROWS, defined_as, entry, for_each, row, tensors
 from opdiff.ops.families.linalg._matrices import ON_SQUARE
 from opdiff.ops.families.nn.attention import keys_mask
 from opdiff.ops.families.reductions import _ties as ties
@@ -22,8 +22,6 @@ from opdiff.ops.families.shapes.creation import result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.spellings import Spelled, call, form, other_order
-
-_ROWS = tensors([3, 8])
 
 # Orders
 
@@ -116,7 +114,7 @@ def _extreme(name: str) -> None:
         f"torch.{name}(x, axis, keepdim)",
         definition=lambda x, axis, keepdim: (reduced(getattr(np, name), x, axis, keepdim), None),
         equivalence=ties.SELECTED,
-        example=f"{_ROWS}, 1",
+        example=f"{ROWS}, 1",
     )
 
 
@@ -140,17 +138,16 @@ def _sorted_upstream(x: Any, axis: int, stable: bool, outputs: list[Any], seeded
     return seeded if stable or not ties.TOP.upstream else ties.TOP.upstream(x, axis, True, outputs, seeded)
 
 
-@entry(
-    "compat.sort _C_ops.argsort",
-    definition=lambda x, axis, descending: ranked(x, axis, descending),
-    equivalence=Equivalence(ties.PERMUTATION.reason, _sorted, _sorted_upstream),
-    example=f"{_ROWS}, -1, False, False",
-)
+_SORTED = Equivalence(ties.PERMUTATION.reason, _sorted, _sorted_upstream)
+
+
+@entry("compat.sort _C_ops.argsort", equivalence=_SORTED, example=f"{ROWS}, -1, False, False")
+@defined_as(lambda x, axis, descending: ranked(x, axis, descending))
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Any:
     return torch.sort(x, dim=axis, descending=descending, stable=stable)
 
 
-@entry("compat.split functional.split", example=f"{_ROWS}, 3, 1")
+@entry("compat.split functional.split", example=f"{ROWS}, 3, 1")
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> Any:
     return torch.split(tensor, split_size_or_sections, dim)
 

@@ -56,24 +56,18 @@ def _transforms(kind: str) -> None:
         row(f"fft.{kind}{suffix}", call, source, definition=definition, example=example)
 
 
-@entry("fft.fftfreq", definition=lambda n, d: np.fft.fftfreq(n, d), example="9, 0.3")
-def fftfreq(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Tensor:
-    return torch.fft.fftfreq(n, d, dtype=result_type(dtype, placement))
+@for_each("fftfreq", "rfftfreq")
+def _frequencies(name: str) -> None:
+    @entry(f"fft.{name}", definition=lambda n, d: getattr(np.fft, name)(n, d), example="9, 0.3")
+    def frequencies(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Tensor:
+        return getattr(torch.fft, name)(n, d, dtype=result_type(dtype, placement))
 
 
-@entry("fft.rfftfreq", definition=lambda n, d: np.fft.rfftfreq(n, d), example="9, 0.3")
-def rfftfreq(n: int, d: float = 1.0, dtype: Any = None, **placement: Any) -> Tensor:
-    return torch.fft.rfftfreq(n, d, dtype=result_type(dtype, placement))
-
-
-@entry("fft.fftshift", definition=lambda x, axes: np.fft.fftshift(x, axes), example=tensors([3, 5]))
-def fftshift(x: Tensor, axes: Any = None) -> Tensor:
-    return torch.fft.fftshift(x, _ints(axes))
-
-
-@entry("fft.ifftshift", definition=lambda x, axes: np.fft.ifftshift(x, axes), example=tensors([3, 5]))
-def ifftshift(x: Tensor, axes: Any = None) -> Tensor:
-    return torch.fft.ifftshift(x, _ints(axes))
+@for_each("fftshift", "ifftshift")
+def _shifts(name: str) -> None:
+    @entry(f"fft.{name}", definition=lambda x, axes: getattr(np.fft, name)(x, axes), example=tensors([3, 5]))
+    def shift(x: Tensor, axes: Any = None) -> Tensor:
+        return getattr(torch.fft, name)(x, _ints(axes))
 
 
 # Frames lie along the last axis, or with axis=0 along the first, and each frame's elements beside it.

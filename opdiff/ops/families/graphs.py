@@ -185,9 +185,8 @@ def sample_neighbors(
     starts, chosen = colptr.flatten(), []
     for node in input_nodes.flatten().tolist():
         edges = torch.arange(int(starts[node]), int(starts[node + 1]))
-        chosen.append(
-            edges[torch.randperm(len(edges))[:sample_size]] if 0 <= sample_size < len(edges) else edges
-        )
+        must_choose = 0 <= sample_size < len(edges)
+        chosen.append(edges[torch.randperm(len(edges))[:sample_size]] if must_choose else edges)
     edges = torch.cat([torch.arange(0), *chosen])
     counts = torch.tensor([len(each) for each in chosen], dtype=torch.int32)
     return [row.flatten()[edges], counts, *([eids.flatten()[edges]] if return_eids else [])]

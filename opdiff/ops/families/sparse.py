@@ -19,7 +19,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import FLOAT32, row, tensors
+from opdiff.ops.families.common.rows import FLOAT32, below, row, tensors
 from opdiff.ops.families.nn._layouts import is_channels_last, padded
 from opdiff.ops.families.nn.convolutions import geometry
 from opdiff.ops.families.nn.pooling import Sliding, max_pool
@@ -37,11 +37,12 @@ def _stored(x: Tensor) -> Tensor:
     return torch.where(x != 0, x, 0)
 
 
-def _sparse(name: str, arguments: str = "x", **data: Any) -> Any:
-    """An entry whose named arguments are sparse in every axis."""
-    names = arguments.split()
-    recipes: dict[str, Any] = dict.fromkeys(names, with_zeros)
-    return twin(f"paddle.sparse.{name}", sparse=dict.fromkeys(names, 0), **recipes | data)
+def _of(arguments: str) -> dict[str, Any]:
+    """These arguments are sparse in every axis."""
+    return {"sparse": dict.fromkeys(arguments.split(), 0), **dict.fromkeys(arguments.split(), with_zeros)}
+
+
+_sparse = partial(below, "paddle.sparse", **_of("x"))
 
 
 # Functions that keep a zero
@@ -130,6 +131,7 @@ def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) 
     return torch.atleast_1d(total)  # a sparse tensor has at least one axis
 
 
+@_sparse("matmul", example=_MATRICES)
 def _product(x: Tensor, y: Tensor) -> Tensor:
     """Only stored elements are multiplied, so an absent one makes no NaN of an inf."""
     if x.ndim < 2 or (*x.shape[:-2], x.size(-1)) != y.shape[:-1]:
@@ -137,11 +139,6 @@ def _product(x: Tensor, y: Tensor) -> Tensor:
     *batch, rows, columns = at = x.nonzero(as_tuple=True)
     terms = x[at].unsqueeze(-1) * y[(*batch, columns)]
     return terms.new_zeros(*x.shape[:-1], y.size(-1)).index_put((*batch, rows), terms, accumulate=True)
-
-
-@_sparse("matmul", example=_MATRICES)
-def matmul(x: Tensor, y: Tensor) -> Tensor:
-    return _product(x, y)
 
 
 @_sparse("mv", example='Tensor([2, 4],"float32"), Tensor([4],"float32")')
@@ -162,18 +159,10 @@ def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int
 # Layout
 
 
-row("sparse.coalesce Tensor.coalesce", lambda x: _stored(x), sparse={"x": 0}, x=with_zeros)
-row("Tensor.is_coalesced", lambda x: x.to_sparse().is_coalesced(), sparse={"x": 0}, x=with_zeros)
-
-
-@_sparse("is_same_shape", "x y")
-def is_same_shape(x: Tensor, y: Tensor) -> bool:
-    return x.shape == y.shape
-
-
-@_sparse("mask_as", "mask")
-def mask_as(x: Tensor, mask: Tensor) -> Tensor:
-    return torch.where(mask != 0, x, 0)
+row("sparse.coalesce Tensor.coalesce", lambda x: _stored(x), **_of("x"))
+row("Tensor.is_coalesced", lambda x: x.to_sparse().is_coalesced(), **_of("x"))
+row("sparse.is_same_shape", lambda x, y: x.shape == y.shape, **_of("x y"))
+row("sparse.mask_as", lambda x, mask: torch.where(mask != 0, x, 0), **_of("mask"))
 
 
 @_sparse("reshape", example=f"{FLOAT32}, list[4,2,]")
@@ -207,25 +196,17 @@ def _sites(x: Tensor) -> Tensor:
 
 
 def _conv(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    data_format: str,
-    only: Tensor = None,
+    x: Tensor, weight: Tensor, bias: Tensor, spacing: Any, groups: int, data_format: str, only: Tensor = None
 ) -> Tensor:
     """Only stored sites are read. An output site exists if its window holds one, and `only` allows it.
 
-    Paddle's sparse kernels have their input and output channels last.
+    `spacing` is the stride, padding and dilation. Paddle's sparse kernels have their channels last.
     """
     if groups != 1 or not is_channels_last(data_format):
         raise NoTwin("a sparse convolution has one group, and its channels last")
-    strides, dilations, extents, pairs = geometry(
-        x, weight.movedim((-1, -2), (0, 1)), stride, padding, dilation, data_format
-    )
+    kernel = weight.movedim((-1, -2), (0, 1))
+    stride, padding, dilation = spacing
+    strides, dilations, extents, pairs = geometry(x, kernel, stride, padding, dilation, data_format)
     rows, taps = x.flatten(0, -2), weight.flatten(0, -3)
     sites = torch.where(_sites(x)[..., 0], torch.arange(len(rows)).reshape(x.shape[:-1]), -1)
     windows = padded(sites, pairs, -1)
@@ -252,7 +233,7 @@ def _convolutions(rank: int, layout: str, example: str) -> None:
         groups: int = 1,
         data_format: str = layout,
     ) -> Tensor:
-        return _conv(x, weight, bias, stride, padding, dilation, groups, data_format)
+        return _conv(x, weight, bias, (stride, padding, dilation), groups, data_format)
 
     @_windowed(f"subm_conv{rank}d", example)
     def subm_conv(
@@ -269,7 +250,7 @@ def _convolutions(rank: int, layout: str, example: str) -> None:
         """The output has the input's sites, with the kernel centred on each, so padding has no effect."""
         if np.any(np.append(stride, dilation) != 1) or not math.prod(weight.shape[:-2]) % 2:
             raise NoTwin("Paddle doesn't document where a strided, dilated or even submanifold kernel lies")
-        return _conv(x, weight, bias, 1, "SAME", 1, groups, data_format, _sites(x))
+        return _conv(x, weight, bias, (1, "SAME", 1), groups, data_format, _sites(x))
 
 
 _convolutions(2, "NHWC", tensors([1, 4, 4, 2], [3, 3, 2, 3]))
@@ -285,9 +266,6 @@ def sparse_max_pool3d(
     ceil_mode: bool = False,
     data_format: str = "NDHWC",
 ) -> Tensor:
-    def pooled(x: Tensor) -> Tensor:
-        return max_pool(
-            x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format), False, data_format
-        )
-
+    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+    pooled = partial(max_pool, windows=windows, return_mask=False, data_format=data_format)
     return torch.where(pooled(_sites(x).to(x.dtype)) > 0, pooled(torch.where(_sites(x), x, -math.inf)), 0)

@@ -24,7 +24,8 @@ def along(x: Tensor, axis: Any) -> tuple[Tensor, int]:
     """The tensor (or array) and axis of an operator that flattens when it is given no axis."""
     if isinstance(axis, str):
         raise NoTwin("an axis is a number")
-    return (x.reshape(-1), 0) if axis is None else (x, int(np.ravel(_plain(axis))[0]))
+    axis = axis.tolist() if hasattr(axis, "tolist") else axis
+    return (x.reshape(-1), 0) if axis is None else (x, int(np.ravel(axis)[0]))
 
 
 def over_axes(reduce: Callable[[Tensor, int, bool], Tensor], x: Tensor, axis: Any, keepdim: bool) -> Tensor:
@@ -36,10 +37,6 @@ def over_axes(reduce: Callable[[Tensor, int, bool], Tensor], x: Tensor, axis: An
     for dim in sorted(dim % x.ndim - x.ndim for dim in axes)[::-1] if keepdim else ():
         result = result.unsqueeze(dim)
     return result
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 # For definitions

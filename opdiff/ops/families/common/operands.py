@@ -54,8 +54,8 @@ def _are_unpromotable(x: Any, y: Any) -> bool:
     return x.dtype != y.dtype and "c" not in (x.dtype.kind, y.dtype.kind)
 
 
-def _are_floats(x: Any, y: Any) -> bool:
-    return all(isinstance(operand, np.ndarray) and dtypes.is_inexact(operand.dtype) for operand in (x, y))
+def _are_real_floats(x: Any, y: Any) -> bool:
+    return all(isinstance(z, np.ndarray) and dtypes.name_of(z.dtype) in dtypes.FLOATS for z in (x, y))
 
 
 _PROMOTION = Convention(
@@ -64,10 +64,7 @@ _PROMOTION = Convention(
     _are_unpromotable,
 )
 
-PROMOTING: dict[str, Any] = {
-    "conventions": (_PROMOTION,),
-    "documented": lambda x, y: _are_floats(x, y) and not (np.iscomplexobj(x) or np.iscomplexobj(y)),
-}
+PROMOTING: dict[str, Any] = {"conventions": (_PROMOTION,), "documented": _are_real_floats}
 """The facts of an operator whose operands Paddle documents to broadcast and to promote."""
 
 

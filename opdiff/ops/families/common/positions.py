@@ -34,10 +34,10 @@ def given(argument: Any) -> Given:
     for item in listed(argument):
         if not isinstance(item, TensorSpec):
             numbers.append(item)
+        elif item.values is None:
+            numbers += [None] * item.size
         else:
-            numbers += (
-                [None] * item.size if item.values is None else np.resize(item.values, item.size).tolist()
-            )
+            numbers += np.resize(item.values, item.size).tolist()
     return numbers
 
 

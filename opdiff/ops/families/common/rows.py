@@ -106,9 +106,14 @@ def binary(names: str, exact: Formula | None = None, function: str = "", **data:
     entry(names, elementwise=True, exact=exact, **data)(calling(function or names.split()[0], lambda x, y: x))
 
 
-def for_each(*values: Any) -> Callable[[Callable[[Any], None]], Any]:
+def for_each(*values: Any) -> Callable[[Callable[[Any], None]], None]:
     """Call the decorated function at once with each value. It registers the entries for that value."""
-    return lambda register: [register(value) for value in values]
+
+    def run(register: Callable[[Any], None]) -> None:
+        for value in values:
+            register(value)
+
+    return run
 
 
 # Arguments for examples, as a line spells them
@@ -125,3 +130,4 @@ COMPLEX64 = tensors([2, 4], dtype="complex64")
 INT32 = tensors([2, 4], dtype="int32")
 BOOL = tensors([2, 4], dtype="bool")
 INTEGER_PAIR = f"{INT32}, {INT32}"
+ROWS = tensors([3, 8])  # for operators along an axis

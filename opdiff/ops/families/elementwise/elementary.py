@@ -35,11 +35,7 @@ unary("square", lambda x: x * x)
 unary("sqrt", lambda x: mp.sqrt(x), x=Positive)
 unary("rsqrt", lambda x: 1 / mp.sqrt(x), x=Positive)
 unary("reciprocal", lambda x: 1 / x, x=usually(nonzero))
-
-
-@entry(exact=lambda x: mp.sign(x))
-def sign(x: Tensor) -> Tensor:
-    return torch.sgn(x) if x.is_complex() else torch.sign(x)
+row("sign", lambda x: torch.sgn(x) if x.is_complex() else torch.sign(x), exact=lambda x: mp.sign(x))
 
 
 # Exponentials and logarithms

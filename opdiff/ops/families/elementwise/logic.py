@@ -22,10 +22,8 @@ from opdiff.ops.late import Tensor, mp, torch
 @usually
 def _some_equal_to_y(draw: Draw) -> Array:
     values, y = np.array(anything(draw)), draw.specs["y"]
-    fits = isinstance(y, int | float) and draw.dtype != "bool" and abs(y) < 100
-    return (
-        draw.plant(values, [y] * (draw.size // 3)) if fits and (y >= 0 or draw.dtype != "uint8") else values
-    )
+    fits = isinstance(y, int | float) and abs(y) < 100 and (y >= 0 or draw.dtype != "uint8")
+    return draw.plant(values, [y] * (draw.size // 3)) if fits and draw.dtype != "bool" else values
 
 
 def _copy_of_x(draw: Draw) -> Array:

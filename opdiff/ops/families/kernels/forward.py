@@ -208,9 +208,7 @@ _FORMS: dict[str, Form] = {
         "geometric.send_ue_recv", x, y, src, dst, message_op.lower(), reduce_op.lower(), *listed(out_size)
     ),
     "pad": lambda x, paddings, value: call(F + "pad", x, paddings, "constant", value),
-    "pad3d": lambda x, paddings, mode, value, data_format: call(
-        F + "pad", x, paddings, mode, value, data_format
-    ),
+    "pad3d": lambda x, paddings, mode, value, layout: call(F + "pad", x, paddings, mode, value, layout),
     "prelu": lambda x, alpha, data_format, mode: call(F + "prelu", x, alpha, data_format),
     "temporal_shift": lambda x, seg_num, shift_ratio, data_format: call(
         F + "temporal_shift", x, seg_num, shift_ratio, data_format=data_format
@@ -242,9 +240,7 @@ _FORMS: dict[str, Form] = {
     "bce_loss": lambda input, label: call(F + "binary_cross_entropy", input, label, reduction="none"),
     "huber_loss": lambda input, label, delta: call(F + "smooth_l1_loss", input, label, "none", delta),
     "kldiv_loss": lambda x, label, reduction, log_target: call(F + "kl_div", x, label, reduction, log_target),
-    "segment_pool": lambda x, segment_ids, pooltype: call(
-        f"geometric.segment_{pooltype.lower()}", x, segment_ids
-    ),
+    "segment_pool": lambda x, segment_ids, kind: call(f"geometric.segment_{kind.lower()}", x, segment_ids),
     "send_u_recv": lambda x, src, dst, reduce_op, out_size: call(
         "geometric.send_u_recv", x, src, dst, reduce_op.lower(), *listed(out_size)
     ),

@@ -17,15 +17,15 @@ from opdiff.ops.families.kernels.from_saved import gradient_kernel
 from opdiff.ops.families.linalg._matrices import cholesky_factor
 from opdiff.ops.families.nn._scores import Weight, distribution
 from opdiff.ops.families.nn.classes import cross_entropy, labels, nll_loss
-from opdiff.ops.families.shapes.diagonals import fill_diagonal_
+from opdiff.ops.families.shapes.creation import fill_diagonal_
 from opdiff.ops.families.shapes.gathering import coordinates, gather_nd, scatter
-from opdiff.ops.inputs import Between, Draw, Index, Positive, Recipe, Within
+from opdiff.ops.inputs import Between, Draw, Index, Positive, Within
 from opdiff.ops.late import Tensor, torch
 
 _PAIR = tensors([2, 4], [2, 4])
 
 
-def _of_result(name: str, formula: Callable[..., Tensor], example: str = _PAIR, **recipes: Recipe) -> None:
+def _of_result(name: str, formula: Callable[..., Tensor], example: str = _PAIR, **recipes: Any) -> None:
     row(f"_C_ops.{name}_grad", formula, forward_only=True, example=example, **recipes)
 
 

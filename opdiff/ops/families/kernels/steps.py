@@ -45,9 +45,7 @@ def _master(draw: Draw) -> Array:
 
 
 _RECIPES: dict[str, Recipe] = {
-    **dict.fromkeys(
-        ("moment2", "moment2_max", "inf_norm", "avg_squared_grad", "avg_squared_update"), _Square
-    ),
+    **dict.fromkeys("moment2 moment2_max inf_norm avg_squared_grad avg_squared_update".split(), _Square),
     "learning_rate": Within(0.01, 0.1),
     "beta1": Within(0.8, 0.9),
     "beta2": Within(0.95, 0.999),
@@ -270,9 +268,8 @@ def lamb_(
         return
     grad, weights = at_least_float32(grad), master_param if multi_precision else param
     first, second = _average(moment1, grad, beta1), _average(moment2, grad * grad, beta2)
-    direction = (
-        first / (1 - beta1_pow) / ((second / (1 - beta2_pow)).sqrt() + epsilon) + weight_decay * weights
-    )
+    direction = first / (1 - beta1_pow) / ((second / (1 - beta2_pow)).sqrt() + epsilon)
+    direction = direction + weight_decay * weights
     if (weight_decay > 0 or always_adapt) and weights.any() and direction.any():
         direction = direction * (weights.norm() / direction.norm())
     _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)

@@ -25,10 +25,8 @@ def _is_square(draw: Draw) -> bool:
 
 def _orthonormal(draw: Draw, rows: int, columns: int) -> Array:
     shape = (*draw.shape[:-2], rows, columns)
-    values = draw.rng.normal(size=shape) + (
-        1j * draw.rng.normal(size=shape) if "complex" in draw.dtype else 0
-    )
-    q = np.linalg.qr(values)[0]
+    values = draw.rng.normal(size=shape)
+    q = np.linalg.qr(values + 1j * draw.rng.normal(size=shape) if "complex" in draw.dtype else values)[0]
     return q * draw.rng.choice([-1, 1], (*shape[:-2], 1, columns))  # or every determinant has one sign
 
 

@@ -10,16 +10,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.operands import in_one_dtype, other_dtype
-from opdiff.ops.families.common.rows import (
-    defined_as,
-    definition_of,
-    direct,
-    entry,
-    functional,
-    linalg,
-    row,
-    tensors,
-)
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, functional, row, tensors
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import F, Tensor, torch
 
@@ -103,7 +94,8 @@ def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return torch.diagonal(x, offset, axis1, axis2).sum(-1)
 
 
-@linalg(definition=lambda x: np.linalg.multi_dot(x), example=f"list[{tensors([3, 4], [4, 5], [5, 2])},]")
+@entry("linalg.multi_dot", example=f"list[{tensors([3, 4], [4, 5], [5, 2])},]")
+@defined_as(lambda x: np.linalg.multi_dot(x))
 def multi_dot(x: list[Tensor]) -> Tensor:
     return torch.linalg.multi_dot(x)
 
@@ -111,9 +103,8 @@ def multi_dot(x: list[Tensor]) -> Tensor:
 def _has_no_diagonal(equation: str, operands: tuple[Array, ...]) -> bool:
     """Paddle documents broadcasting, and no label twice in one operand."""
     terms = re.findall(r"[a-z]+", re.sub(r"[.\s]", "", equation.lower()))
-    return all(len(set(term)) == len(term) for term in terms) and all(
-        x.dtype.kind == "f" and x.size for x in operands
-    )
+    are_floats = all(x.dtype.kind == "f" and x.size for x in operands)
+    return are_floats and all(len(set(term)) == len(term) for term in terms)
 
 
 @entry(documented=_has_no_diagonal, example=f'"ij,jk->ik", {tensors([3, 4], [4, 5])}')

@@ -11,35 +11,25 @@ from opdiff.ops.families.common.lanes import extended, rounded
 from opdiff.ops.families.common.operands import is_plain_float, on_cpu
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, linalg
-from opdiff.ops.families.linalg._matrices import (
-    MATRIX_ORDERS,
-    ON_SQUARE,
-    SQUARE,
-    TALL,
-    adjoint,
-    cholesky_factor,
-    hermitian_if_said,
-    row_swaps,
-    strong_diagonal,
-    well_conditioned,
-)
+from opdiff.ops.families.linalg import _matrices as matrices
+from opdiff.ops.families.linalg._matrices import MATRIX_ORDERS, SQUARE, TALL, adjoint, well_conditioned
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, torch
 
-_SYSTEM = f"{SQUARE}, {TALL}"
+_SYSTEM, _REVERSED = f"{SQUARE}, {TALL}", f"{TALL}, {SQUARE}"
 
 
-direct("linalg.inv inverse", lambda x: np.linalg.inv(x), **ON_SQUARE)
+direct("linalg.inv inverse", lambda x: np.linalg.inv(x), **matrices.ON_SQUARE)
 direct("linalg.det", lambda x: np.linalg.det(x), x=usually(well_conditioned), example=SQUARE)
 
 
-@linalg(x=hermitian_if_said, rcond=Within(0, 1e-3), example=TALL)
+@linalg(x=matrices.hermitian_if_said, rcond=Within(0, 1e-3), example=TALL)
 @defined_as(lambda x, rcond, hermitian: np.linalg.pinv(x, rcond, hermitian))
 def pinv(x: Tensor, rcond: Any = 1e-15, hermitian: bool = False) -> Tensor:
     return torch.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
 
 
-@linalg(definition=lambda x: np.stack(np.linalg.slogdet(x)), **ON_SQUARE)
+@linalg(definition=lambda x: np.stack(np.linalg.slogdet(x)), **matrices.ON_SQUARE)
 def slogdet(x: Tensor) -> Tensor:
     return torch.stack(torch.linalg.slogdet(x))
 
@@ -68,14 +58,14 @@ def _has_condition(x: Array, p: Any) -> bool:
     return p in (None, 2, -2) or (x.shape[-1] == x.shape[-2] and bool(np.all(np.linalg.cond(x) < 1e5)))
 
 
-@linalg(documented=_has_condition, definition=lambda x, p: np.linalg.cond(x, p), **ON_SQUARE)
+@linalg(documented=_has_condition, definition=lambda x, p: np.linalg.cond(x, p), **matrices.ON_SQUARE)
 def cond(x: Tensor, p: Any = None) -> Tensor:
     return torch.linalg.cond(x, p)
 
 
 def _deficient(draw: Draw) -> Array:
     """The last row and column are zero: any other loss of rank would be blurred by rounding."""
-    x = hermitian_if_said(draw)
+    x = matrices.hermitian_if_said(draw)
     if x.ndim > 1 and min(x.shape[-2:]) > 2:
         x[..., -1, :] = x[..., :, -1] = 0
     return x
@@ -116,7 +106,7 @@ def _triangular_solution(x: Array, y: Array, upper: bool, transpose: bool, unitr
     return np.linalg.solve(x.swapaxes(-1, -2) if transpose else x, y)
 
 
-@linalg(definition=_triangular_solution, x=strong_diagonal, example=_SYSTEM)
+@linalg(definition=_triangular_solution, x=matrices.strong_diagonal, example=_SYSTEM)
 def triangular_solve(
     x: Tensor, y: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Tensor:
@@ -124,31 +114,31 @@ def triangular_solve(
     return torch.linalg.solve_triangular(x, y, upper=upper != transpose, unitriangular=unitriangular)
 
 
-@definition_of("linalg.cholesky_solve", "cholesky_solve", y=cholesky_factor, example=f"{TALL}, {SQUARE}")
+@definition_of("linalg.cholesky_solve", "cholesky_solve", y=matrices.cholesky_factor, example=_REVERSED)
 def _cholesky_solution(x: Array, y: Array, upper: bool = False) -> Array:
     lower = adjoint(np.triu(y)) if upper else np.tril(y)
     return np.linalg.solve(adjoint(lower), np.linalg.solve(lower, x))
 
 
-@definition_of("linalg.cholesky_inverse", "cholesky_inverse", x=cholesky_factor, example=SQUARE)
+@definition_of("linalg.cholesky_inverse", "cholesky_inverse", x=matrices.cholesky_factor, example=SQUARE)
 def _cholesky_inverse(x: Array, upper: bool = False) -> Array | None:
     is_triangular = not (np.tril(x, -1) if upper else np.triu(x, 1)).any()
     return _cholesky_solution(np.eye(x.shape[-1]), x, upper) if is_triangular and x.ndim == 2 else None
 
 
 def _lu_solved(b: Array, lu: Array, pivots: Array, trans: str) -> Array:
-    matrices = (np.tril(lu, -1) + np.eye(lu.shape[-1])) @ np.triu(lu)
+    x = (np.tril(lu, -1) + np.eye(lu.shape[-1])) @ np.triu(lu)
     for *batch, k in reversed(list(np.ndindex(lu.shape[:-1]))):
         rows = [k, np.broadcast_to(pivots, lu.shape[:-1])[(*batch, k)] - 1]
-        matrices[tuple(batch)][rows] = matrices[tuple(batch)][rows[::-1]]
-    return np.linalg.solve({"N": matrices, "T": matrices.swapaxes(-1, -2), "C": adjoint(matrices)}[trans], b)
+        x[tuple(batch)][rows] = x[tuple(batch)][rows[::-1]]
+    return np.linalg.solve({"N": x, "T": x.swapaxes(-1, -2), "C": adjoint(x)}[trans], b)
 
 
 @linalg(
     definition=_lu_solved,
-    lu=strong_diagonal,
-    pivots=lambda draw: row_swaps(draw, draw.shape[-1] if draw.shape else 1),
-    example=f'{TALL}, {SQUARE}, Tensor([4],"int32")',
+    lu=matrices.strong_diagonal,
+    pivots=lambda draw: matrices.row_swaps(draw, draw.shape[-1] if draw.shape else 1),
+    example=f'{_REVERSED}, Tensor([4],"int32")',
 )
 def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N") -> Tensor:
     lu = lu.conj() if trans == "T" else lu  # the adjoint of the conjugate is the transpose

@@ -92,14 +92,9 @@ def has_documented_windows(x: Any, padding: Any, *sizes: Any) -> bool:
         return size is None or all(type(n) is int and n > 0 for n in (size if is_list else [size]))
 
     amounts = [] if isinstance(padding, str) else numbers(padding)
-    is_whole = not isinstance(padding, list | tuple) or len(amounts) in (
-        x.ndim - 2,
-        2 * x.ndim - 4,
-        2 * x.ndim,
-    )
-    is_padding = (
-        is_whole and not hasattr(padding, "shape") and all(type(n) is int and n >= 0 for n in amounts)
-    )
+    lengths = x.ndim - 2, 2 * x.ndim - 4, 2 * x.ndim
+    is_whole = len(amounts) in lengths if isinstance(padding, list | tuple) else not hasattr(padding, "shape")
+    is_padding = is_whole and all(type(n) is int and n >= 0 for n in amounts)
     return x.dtype.kind == "f" and x.size > 0 and is_padding and all(map(is_plain, sizes))
 
 

@@ -10,16 +10,9 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.facts import Formula
+from opdiff.ops.families.common import rows
 from opdiff.ops.families.common.recipes import spanning
-from opdiff.ops.families.common.rows import (
-    FLOAT32,
-    calling,
-    defined_as,
-    definition_of,
-    entry,
-    functional,
-    unary,
-)
+from opdiff.ops.families.common.rows import FLOAT32, defined_as, entry, functional, unary
 from opdiff.ops.families.nn._layouts import in_layout
 from opdiff.ops.families.nn._scores import np_log_softmax
 from opdiff.ops.late import F, Tensor, mp, torch
@@ -63,15 +56,12 @@ unary("nn.functional.tanhshrink", lambda x: x - mp.tanh(x))
 # With parameters
 
 
-def _activation(name: str, exact: Formula, function: str = "") -> None:
-    functional(name, exact=exact)(calling(f"nn.functional.{function or name}", exact))
+def _activation(name: str, exact: Formula) -> None:
+    functional(name, exact=exact)(rows.calling(f"nn.functional.{name}", exact))
 
 
 _activation("celu", lambda x, alpha=1.0: x if x > 0 else alpha * mp.expm1(x / alpha))
 _activation("leaky_relu", lambda x, negative_slope=0.01: _leaky(x, negative_slope))
-_activation(
-    "thresholded_relu", lambda x, threshold=1.0, value=0.0: x if x > threshold else value, "threshold"
-)
 _activation("hardtanh", lambda x, min=-1.0, max=1.0: _clamped(x, min, max))
 _activation("hardshrink", lambda x, threshold=0.5: x if abs(x) > threshold else 0)
 _activation("softshrink", lambda x, threshold=0.5: x - _clamped(x, -threshold, threshold))
@@ -137,6 +127,11 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
     return in_layout(data_format, F.prelu, x, weight)
 
 
+@functional(exact=lambda x, threshold, value: x if x > threshold else value)
+def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> Tensor:
+    return F.threshold(x, threshold, value)
+
+
 @functional(exact=lambda x, slope, offset: _clamped(slope * x + offset, 0, 1), x=_Wide)
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Tensor:
     return F.hardtanh(slope * x + offset, 0, 1)  # torch's own has a fixed slope, and 1/6 is not 0.1666667
@@ -170,7 +165,7 @@ def gumbel_softmax(x: Tensor, temperature: float = 1.0, hard: bool = False, axis
     return F.gumbel_softmax(x, temperature, hard, dim=axis)
 
 
-@definition_of("nn.functional.glu")
+@rows.definition_of("nn.functional.glu")
 def _glu(x: Array, axis: int = -1) -> Array:
     values, gates = np.split(x, 2, axis)
     return values / (1 + np.exp(-gates))

@@ -14,14 +14,8 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.rows import defined_as, entry, for_each, functional, tensors
-from opdiff.ops.families.nn._layouts import (
-    LAYOUTS,
-    channels_first,
-    in_format,
-    in_layout,
-    per_axis,
-    spatial_sizes,
-)
+from opdiff.ops.families.nn import _layouts as layouts
+from opdiff.ops.families.nn._layouts import LAYOUTS, channels_first, in_format, in_layout
 from opdiff.ops.families.nn.pooling import TIES, Spans, average, largest, with_indices, without_ties
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import F, Tensor, torch
@@ -33,7 +27,7 @@ def output_sizes(output_size: Any, sizes: Sequence[int]) -> list[int]:
     """None keeps an axis as it is."""
     if isinstance(output_size, list | tuple) and len(output_size) == len(sizes):
         output_size = [size if n is None else n for n, size in zip(output_size, sizes, strict=True)]
-    return per_axis(output_size, len(sizes))
+    return layouts.per_axis(output_size, len(sizes))
 
 
 def adaptive_spans(sizes: Sequence[int], output_size: Any) -> Spans:
@@ -68,7 +62,7 @@ def _average(rank: int) -> None:
 
     @functional(name, output_size=Within(1, 4), definition=_averages, example=_EXAMPLES[rank])
     def adaptive_avg_pool(x: Tensor, output_size: Any, data_format: str = LAYOUTS[rank]) -> Tensor:
-        sizes = output_sizes(output_size, spatial_sizes(x, data_format))
+        sizes = output_sizes(output_size, layouts.spatial_sizes(x, data_format))
         return in_layout(data_format, getattr(F, name), x, sizes)
 
 
@@ -161,7 +155,7 @@ def _unpooling(shape: list[int]) -> None:
         data_format: str = LAYOUTS[rank],
         output_size: Any = None,
     ) -> Tensor:
-        unpool = getattr(F, f"max_unpool{len(spatial_sizes(x, data_format))}d")
+        unpool = getattr(F, f"max_unpool{len(layouts.spatial_sizes(x, data_format))}d")
         indices = channels_first(indices.long(), data_format)
         sizes = None if output_size is None else as_ints(output_size)
         return in_layout(data_format, unpool, x, indices, kernel_size, stride, padding, sizes)

@@ -25,9 +25,8 @@ def _attention(
     query: Array, key: Array, value: Array, attn_mask: Any, is_causal: bool, scale: Any
 ) -> Array | None:
     key, value = (x.repeat(query.shape[-2] // x.shape[-2], -2) for x in (key, value))
-    scores = np.einsum("...qhd,...khd->...hqk", query, key) * (
-        query.shape[-1] ** -0.5 if scale is None else scale
-    )
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scores = np.einsum("...qhd,...khd->...hqk", query, key) * scale
     mask = np.tril(np.ones(scores.shape[-2:], bool)) if is_causal else attn_mask
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask

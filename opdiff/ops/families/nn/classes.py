@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.facts import Convention, Formula
+from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import defined_as, functional, tensors
 from opdiff.ops.families.nn._scores import Weight, distribution, np_log_softmax, reduced
@@ -27,9 +28,8 @@ def labels(scores: str, axis: int = -1) -> Recipe:
     def recipe(draw: Draw) -> Any:
         along, shape = draw.args.get("axis", axis), draw.specs[scores].shape
         smoothed = bool(draw.args.get("label_smoothing"))
-        if draw.dtype in dtypes.FLOATS and (
-            draw.args.get("soft_label") or (smoothed and draw.shape == shape)
-        ):
+        is_soft = draw.args.get("soft_label") or (smoothed and draw.shape == shape)
+        if is_soft and draw.dtype in dtypes.FLOATS:
             return distribution(draw, along)
         classes = shape[along] if -len(shape) <= along < len(shape) else 1
         fits = not smoothed and draw.dtype != "uint8"  # smoothing starts from one-hot rows
@@ -88,36 +88,34 @@ def _cross_entropy(
     return reduced(-(smoothed * log_p).sum(axis, keepdims=True), reduction)
 
 
-def _weighted_soft(by_class: bool) -> Formula:
-    def formula(
-        input: Array,
-        label: Array,
-        weight: Array,
-        reduction: str,
-        soft_label: bool,
-        axis: int,
-        label_smoothing: float,
-    ) -> Array:
-        log_p, count = np.moveaxis(np_log_softmax(input, axis), axis, -1), input.shape[axis]
-        is_soft = label.shape == input.shape and label.dtype.kind == "f"
-        shares = np.moveaxis(label, axis, -1) if is_soft else np.eye(count)[label.reshape(log_p.shape[:-1])]
-        smoothed = shares * (1 - label_smoothing) + label_smoothing / count
-        if by_class:
-            loss = -(smoothed * log_p) @ weight
-            total = loss.size if is_soft else (shares @ weight).sum()
-        else:
-            loss, total = -(smoothed * log_p).sum(-1) * (smoothed @ weight), (smoothed @ weight).sum()
-        loss = np.expand_dims(loss, axis) if soft_label or label.ndim == input.ndim else loss
-        return loss.sum() / total if reduction == "mean" else reduced(loss, reduction)
-
-    return formula
+def _weighted_soft(
+    input: Array,
+    label: Array,
+    weight: Array,
+    reduction: str,
+    soft_label: bool,
+    axis: int,
+    label_smoothing: float,
+    by_class: bool,
+) -> Array:
+    log_p, count = np.moveaxis(np_log_softmax(input, axis), axis, -1), input.shape[axis]
+    is_soft = label.shape == input.shape and label.dtype.kind == "f"
+    shares = np.moveaxis(label, axis, -1) if is_soft else np.eye(count)[label.reshape(log_p.shape[:-1])]
+    smoothed = shares * (1 - label_smoothing) + label_smoothing / count
+    if by_class:
+        loss = -(smoothed * log_p) @ weight
+        total = loss.size if is_soft else (shares @ weight).sum()
+    else:
+        loss, total = -(smoothed * log_p).sum(-1) * (smoothed @ weight), (smoothed @ weight).sum()
+    loss = np.expand_dims(loss, axis) if soft_label or label.ndim == input.ndim else loss
+    return loss.sum() / total if reduction == "mean" else reduced(loss, reduction)
 
 
 _WEIGHTED_SOFT_LABELS = Convention(
     "With soft labels Paddle weights each sample by its expected class weight, and torch weights each class.",
     ("forward-formula", "gradient-formula"),
     lambda weight, soft_label, label_smoothing: weight is not None and bool(soft_label or label_smoothing),
-    {"paddle": _weighted_soft(by_class=False), "torch": _weighted_soft(by_class=True)},
+    {"paddle": partial(_weighted_soft, by_class=False), "torch": partial(_weighted_soft, by_class=True)},
 )
 
 
@@ -210,27 +208,26 @@ def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
     return (1 - 2 * overlap / (total + epsilon)).mean()
 
 
-def _margins(weight_inside: bool) -> Formula:
-    def formula(input: Array, label: Array, p: int, margin: float, weight: Any, reduction: str) -> Array:
-        is_right = np.arange(input.shape[1]) == label[:, None]
-        gaps = np.where(is_right, 0, margin - input[is_right][:, None] + input)
-        w = 1 if weight is None else weight[label, None]
-        hinges = np.maximum(w * gaps, 0) ** p if weight_inside else w * np.maximum(gaps, 0) ** p
-        return reduced(hinges.mean(1), reduction)
-
-    return formula
+def _margins(
+    input: Array, label: Array, p: int, margin: float, weight: Any, reduction: str, weight_inside: bool
+) -> Array:
+    is_right = np.arange(input.shape[1]) == label[:, None]
+    gaps = np.where(is_right, 0, margin - input[is_right][:, None] + input)
+    w = 1 if weight is None else weight[label, None]
+    hinges = np.maximum(w * gaps, 0) ** p if weight_inside else w * np.maximum(gaps, 0) ** p
+    return reduced(hinges.mean(1), reduction)
 
 
 _WEIGHTED_MARGINS = Convention(
     "Paddle documents the class weight inside the hinge and its power, and torch outside.",
     ("forward-formula",),
     lambda p, weight: weight is not None and (p != 1 or np.any(weight < 0)),
-    {"paddle": _margins(weight_inside=True), "torch": _margins(weight_inside=False)},
+    {"paddle": partial(_margins, weight_inside=True), "torch": partial(_margins, weight_inside=False)},
 )
 
 
 @functional(
-    definition=_margins(weight_inside=False),  # which Paddle 3.3 computes too
+    definition=partial(_margins, weight_inside=False),  # which Paddle 3.3 computes too
     conventions=(_WEIGHTED_MARGINS,),
     label=labels("input"),
     weight=Weight,
@@ -299,9 +296,8 @@ def hsigmoid_loss(
     if path_table is None or path_code is None:  # the default tree is a heap, with the classes as its leaves
         ancestors = (label.reshape(-1, 1) + num_classes) >> torch.arange((num_classes - 1).bit_length())
         path_table, path_code = ancestors // 2 - 1, ancestors % 2
-    scores = F.linear(input, weight, None if bias is None else bias.flatten()).gather(
-        1, path_table.clamp(min=0)
-    )
+    of_nodes = F.linear(input, weight, None if bias is None else bias.flatten())
+    scores = of_nodes.gather(1, path_table.clamp(min=0))
     losses = F.binary_cross_entropy_with_logits(scores, path_code.to(scores.dtype), reduction="none")
     return torch.where(path_table >= 0, losses, 0).sum(1, keepdim=True)
 
@@ -320,9 +316,8 @@ def adaptive_log_softmax_with_loss(
 ) -> tuple[Tensor, Tensor]:
     head = F.linear(input, head_weight.T, head_bias).log_softmax(-1)
     log_p = [head[..., : cutoffs[0]]]
-    for cluster, ((low, high), (narrow, widen)) in enumerate(
-        zip(pairwise(cutoffs), tail_weights, strict=False)
-    ):
+    clusters = zip(pairwise(cutoffs), tail_weights, strict=False)
+    for cluster, ((low, high), (narrow, widen)) in enumerate(clusters):
         within = (input @ narrow @ widen).log_softmax(-1).narrow(-1, 0, high - low)
         log_p.append(head[..., cutoffs[0] + cluster, None] + within)
     output = torch.cat(log_p, -1).gather(-1, label.long().unsqueeze(-1)).squeeze(-1)
@@ -332,14 +327,10 @@ def adaptive_log_softmax_with_loss(
 # Losses of label sequences, summed over all their alignments
 
 
-def _symbols(scores: str) -> Recipe:
+def _symbols(draw: Draw, scores: str) -> Array:
     """Any class but the blank."""
-
-    def recipe(draw: Draw) -> Array:
-        values = draw.rng.integers(0, max(draw.specs[scores].shape[-1] - 1, 1), draw.shape)
-        return values + (values >= draw.args["blank"])
-
-    return recipe
+    values = draw.rng.integers(0, max(draw.specs[scores].shape[-1] - 1, 1), draw.shape)
+    return values + (values >= draw.args["blank"])
 
 
 def _lengths(draw: Draw, longest: int) -> Array:
@@ -384,7 +375,7 @@ def _ctc(
 
 @functional(
     definition=_ctc,
-    labels=_symbols("log_probs"),
+    labels=partial(_symbols, scores="log_probs"),
     input_lengths=lambda draw: _lengths(draw, draw.specs["log_probs"].shape[0]),
     label_lengths=_alignable_lengths,
     example=f"{tensors([5, 2, 4])}, {tensors([2, 3], dtype='int32')}, {tensors([2], [2], dtype='int64')}",
@@ -407,7 +398,7 @@ def ctc_loss(
 
 @functional(
     input=lambda draw: np.log(distribution(draw)),
-    label=_symbols("input"),
+    label=partial(_symbols, scores="input"),
     input_lengths=lambda draw: _lengths(draw, draw.specs["input"].shape[1]),
     label_lengths=lambda draw: _lengths(draw, draw.specs["label"].shape[-1]),
     example=f"{tensors([2, 3, 3, 4])}, {tensors([2, 2], [2], [2], dtype='int32')}, fastemit_lambda=0.0",

@@ -13,19 +13,8 @@ from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import evaluate
 from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.rows import entry, for_each, functional, tensors
-from opdiff.ops.families.nn._layouts import (
-    LAYOUTS,
-    Pairs,
-    channels_first,
-    has_documented_windows,
-    in_format,
-    numbers,
-    padded,
-    padding_pairs,
-    per_axis,
-    spatial_sizes,
-    symmetric,
-)
+from opdiff.ops.families.nn import _layouts as layouts
+from opdiff.ops.families.nn._layouts import Pairs, channels_first, in_format, numbers, padded, per_axis
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import F, Tensor
 
@@ -40,12 +29,12 @@ def geometry(
     x: Any, weight: Any, stride: Any, padding: Any, dilation: Any, data_format: str
 ) -> tuple[list[int], list[int], list[int], Pairs]:
     """For each spatial axis: the stride, the dilation, the extent of the dilated kernel, and the padding."""
-    sizes = spatial_sizes(x, data_format)
+    sizes = layouts.spatial_sizes(x, data_format)
     if len(weight.shape) != len(x.shape):
         raise NoTwin("the input and the weight have different numbers of axes")
     strides, dilations = per_axis(stride, len(sizes)), per_axis(dilation, len(sizes))
     extents = [d * (k - 1) + 1 for k, d in zip(weight.shape[2:], dilations, strict=True)]
-    return strides, dilations, extents, padding_pairs(padding, sizes, extents, strides, data_format)
+    return strides, dilations, extents, layouts.padding_pairs(padding, sizes, extents, strides, data_format)
 
 
 def _per_channel(bias: Tensor, channels: int) -> Tensor:
@@ -75,7 +64,7 @@ def _correlation(
 
 def _is_documented(x: Array, weight: Array, bias: Any, stride: Any, padding: Any, dilation: Any) -> bool:
     fits = weight.size > 0 and (bias is None or bias.shape == weight.shape[:1])
-    return fits and has_documented_windows(x, padding, stride, dilation)
+    return fits and layouts.has_documented_windows(x, padding, stride, dilation)
 
 
 @for_each(1, 2, 3)
@@ -91,11 +80,11 @@ def _convolution(rank: int) -> None:
         padding: Any = 0,
         dilation: Any = 1,
         groups: int = 1,
-        data_format: str = LAYOUTS[rank],
+        data_format: str = layouts.LAYOUTS[rank],
     ) -> Tensor:
         strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
         convolve, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
-        if (even := symmetric(pairs)) is None:
+        if (even := layouts.symmetric(pairs)) is None:
             x = padded(x, pairs)
         bias = _per_channel(bias, weight.size(0))
         return in_format(convolve(x, weight, bias, strides, even or 0, dilations, groups), data_format)
@@ -109,7 +98,7 @@ def _least_sizes(
 ) -> list[int]:
     """The size of the result without `output_padding`."""
     strides, _, extents, pairs = geometry(x, weight, stride, padding, dilation, data_format)
-    axes = zip(spatial_sizes(x, data_format), strides, extents, pairs, strict=True)
+    axes = zip(layouts.spatial_sizes(x, data_format), strides, extents, pairs, strict=True)
     return [(size - 1) * step + extent - sum(pair) for size, step, extent, pair in axes]
 
 
@@ -178,7 +167,7 @@ def conv2d_transpose(
             raise NoTwin("output_size and output_padding exclude each other")
         least = _least_sizes(x, weight, stride, padding, dilation, data_format)
         extra = [size - n for size, n in zip(per_axis(output_size, len(pairs)), least, strict=True)]
-    conv, even = getattr(F, f"conv_transpose{len(pairs)}d"), symmetric(pairs)
+    conv, even = getattr(F, f"conv_transpose{len(pairs)}d"), layouts.symmetric(pairs)
     bias = _per_channel(bias, weight.size(1) * groups)
     result = conv(channels_first(x, data_format), weight, bias, strides, even or 0, extra, groups, dilations)
     return in_format(result if even else _cropped(result, pairs), data_format)
@@ -201,7 +190,7 @@ def _with_groups_first(rank: int) -> None:
         groups: int = 1,
         dilation: Any = 1,
         output_size: Any = None,
-        data_format: str = LAYOUTS[rank],
+        data_format: str = layouts.LAYOUTS[rank],
     ) -> Tensor:
         return conv2d_transpose(
             x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
@@ -225,7 +214,7 @@ def _has_four_borders(x: Array, paddings: Any) -> bool:
 
 @functional(example=f"{tensors([1, 2, 3, 4])}, 2")
 def unfold(x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1) -> Tensor:
-    even = symmetric(pairs := _borders(paddings))
+    even = layouts.symmetric(pairs := _borders(paddings))
     return F.unfold(x if even else padded(x, pairs), kernel_sizes, dilations, even or 0, strides)
 
 
@@ -233,7 +222,7 @@ def unfold(x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, di
 def fold(
     x: Tensor, output_sizes: Any, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1
 ) -> Tensor:
-    if even := symmetric(pairs := _borders(paddings)):
+    if even := layouts.symmetric(pairs := _borders(paddings)):
         return F.fold(x, output_sizes, kernel_sizes, dilations, even, strides)
     sizes = [size + sum(pair) for size, pair in zip(per_axis(output_sizes, 2), pairs, strict=True)]
     return _cropped(F.fold(x, sizes, kernel_sizes, dilations, 0, strides), pairs)

@@ -11,8 +11,8 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.positions import Ints
-from opdiff.ops.families.common.rows import FLOAT32, defined_as, functional
-from opdiff.ops.families.nn._layouts import in_layout
+from opdiff.ops.families.common.rows import FLOAT32, defined_as, for_each, functional, tensors
+from opdiff.ops.families.nn._layouts import LAYOUTS, in_layout
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import F, Tensor
 
@@ -58,21 +58,15 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return F.dropout1d(input, p, training, inplace)
 
 
-@functional(p=_Rate, random=_drops, example='Tensor([2, 3, 2, 2],"float32")')
-def dropout2d(x: Tensor, p: Any = 0.5, training: bool = True, data_format: str = "NCHW") -> Tensor:
-    return in_layout(data_format, F.dropout2d, x, as_number(p), training)
+@for_each(2, 3)
+def _of_channels(rank: int) -> None:
+    @functional(name := f"dropout{rank}d", p=_Rate, random=_drops, example=tensors([2, 3, *[2] * rank]))
+    def drop(x: Tensor, p: Any = 0.5, training: bool = True, data_format: str = LAYOUTS[rank]) -> Tensor:
+        return in_layout(data_format, getattr(F, name), x, as_number(p), training)
 
 
-@functional(p=_Rate, random=_drops, example='Tensor([2, 3, 2, 2, 2],"float32")')
-def dropout3d(x: Tensor, p: Any = 0.5, training: bool = True, data_format: str = "NCDHW") -> Tensor:
-    return in_layout(data_format, F.dropout3d, x, as_number(p), training)
-
-
-@functional(random=_drops)
-def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    return F.alpha_dropout(x, p, training)
-
-
-@functional(random=_drops)
-def feature_alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    return F.feature_alpha_dropout(x, p, training)
+@for_each("alpha_dropout", "feature_alpha_dropout")
+def _self_normalising(name: str) -> None:
+    @functional(name, random=_drops)
+    def drop(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+        return getattr(F, name)(x, p, training)

@@ -16,9 +16,9 @@ from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
 
 
-def _loss(name: str, keywords: str = "reduction", **data: Any) -> Any:
-    """A loss that torch has under the same name, by its definition."""
-    return definition_of(f"nn.functional.{name}", keywords=keywords, **data)
+def _loss(name: str, keywords: str = "reduction", function: str = "", **data: Any) -> Any:
+    """A loss by its definition. `function` is torch's name for it, if that is another."""
+    return definition_of(f"nn.functional.{name}", f"nn.functional.{function or name}", keywords, **data)
 
 
 # Regression
@@ -89,25 +89,21 @@ def _gaussian(
 
 # Probabilities
 
+_TARGETS: dict[str, Any] = {"label": Probability, "weight": Weight}
+
 
 def _weighted(loss: Array, weight: Array | None) -> Array:
     return loss if weight is None else loss * weight
 
 
-@_loss("binary_cross_entropy", input=Probability, label=Probability, weight=Weight)
+@_loss("binary_cross_entropy", input=Probability, **_TARGETS)
 def _bce(input: Array, label: Array, weight: Array | None = None, reduction: str = "mean") -> Array | None:
     if np.any((input < np.exp(-100)) | (input >= 1)):
         return None  # both frameworks stop the logarithm at -100
     return reduced(_weighted(-label * np.log(input) - (1 - label) * np.log1p(-input), weight), reduction)
 
 
-@_loss(
-    "binary_cross_entropy_with_logits",
-    "reduction pos_weight",
-    label=Probability,
-    weight=Weight,
-    pos_weight=Weight,
-)
+@_loss("binary_cross_entropy_with_logits", "reduction pos_weight", pos_weight=Weight, **_TARGETS)
 def _bce_of_logits(
     logit: Array,
     label: Array,
@@ -154,12 +150,7 @@ def sigmoid_focal_loss(
     return reduced(loss if normalizer is None else loss / normalizer, reduction)
 
 
-@_loss(
-    "multi_label_soft_margin_loss",
-    function="nn.functional.multilabel_soft_margin_loss",
-    label=_binary,
-    weight=Weight,
-)
+@_loss("multi_label_soft_margin_loss", function="multilabel_soft_margin_loss", label=_binary, weight=Weight)
 def _soft_margins(input: Array, label: Array, weight: Array | None = None, reduction: str = "mean") -> Array:
     return reduced(_bce_of_logits(input, label, weight, "none").mean(-1), reduction)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
-from opdiff.ops.facts import Convention, Formula
+from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.operands import at_least_float32
 from opdiff.ops.families.common.rows import defined_as, definition_of, entry, functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout
@@ -57,19 +58,18 @@ def _moved(old: Array, new: Array, momentum: float) -> Array:
     return momentum * old + (1 - momentum) * new
 
 
-def _running_variance(correction: int) -> Formula:
-    def formula(x: Array, running_var: Array, momentum: float, data_format: str) -> dict[str, Array]:
-        variance = channels_first(x, data_format).var((0, *range(2, x.ndim)), ddof=correction)
-        return {"after:running_var": _moved(running_var, variance, momentum)}
-
-    return formula
+def _running_variance(
+    x: Array, running_var: Array, momentum: float, data_format: str, correction: int
+) -> dict[str, Array]:
+    variance = channels_first(x, data_format).var((0, *range(2, x.ndim)), ddof=correction)
+    return {"after:running_var": _moved(running_var, variance, momentum)}
 
 
 _RUNNING_VARIANCE = Convention(
     "Paddle updates the running variance with the biased estimate, and torch with the unbiased one.",
     ("forward-formula", "precision-loss"),
     _uses_batch,
-    {"paddle": _running_variance(0), "torch": _running_variance(1)},
+    {"paddle": partial(_running_variance, correction=0), "torch": partial(_running_variance, correction=1)},
 )
 
 

@@ -14,20 +14,8 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.rows import defined_as, for_each, functional, tensors
-from opdiff.ops.families.nn._layouts import (
-    LAYOUTS,
-    Pairs,
-    channels_first,
-    has_documented_windows,
-    in_format,
-    in_layout,
-    is_channels_last,
-    padded,
-    padding_pairs,
-    per_axis,
-    spatial_sizes,
-    symmetric,
-)
+from opdiff.ops.families.nn import _layouts as layouts
+from opdiff.ops.families.nn._layouts import Pairs, channels_first, in_format, in_layout, padded
 from opdiff.ops.inputs import Positive
 from opdiff.ops.late import F, Tensor, torch
 
@@ -89,24 +77,23 @@ class Sliding:
     def over(
         cls, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, layout: str
     ) -> Sliding:
-        sizes = spatial_sizes(x, layout)
+        sizes = layouts.spatial_sizes(x, layout)
         if ceil_mode and str(padding).upper() == "VALID":
             raise NoTwin('padding="VALID" and ceil_mode exclude each other')
-        kernel = per_axis(kernel_size, len(sizes))
-        steps = kernel if stride is None else per_axis(stride, len(sizes))
-        return cls(sizes, kernel, steps, padding_pairs(padding, sizes, kernel, steps, layout), ceil_mode)
+        kernel = layouts.per_axis(kernel_size, len(sizes))
+        steps = kernel if stride is None else layouts.per_axis(stride, len(sizes))
+        pairs = layouts.padding_pairs(padding, sizes, kernel, steps, layout)
+        return cls(sizes, kernel, steps, pairs, ceil_mode)
 
     @property
     def torch_padding(self) -> list[int] | None:
         """None where torch's pooling can't pad: unevenly, or by more than half a window."""
         fits = all(2 * before <= k for (before, _), k in zip(self.pairs, self.kernel, strict=True))
-        return symmetric(self.pairs) if fits else None
+        return layouts.symmetric(self.pairs) if fits else None
 
     @property
     def spans(self) -> Spans:
-        return [
-            self._spans(*axis) for axis in zip(self.sizes, self.kernel, self.stride, self.pairs, strict=True)
-        ]
+        return list(map(self._spans, self.sizes, self.kernel, self.stride, self.pairs))
 
     def _spans(self, size: int, kernel: int, stride: int, pair: tuple[int, int]) -> list[tuple[int, int]]:
         end = size + pair[1]
@@ -129,16 +116,15 @@ class Sliding:
 
 
 def _is_documented(x: Array, kernel_size: Any, stride: Any, padding: Any) -> bool:
-    return has_documented_windows(x, padding, kernel_size, stride)
+    return layouts.has_documented_windows(x, padding, kernel_size, stride)
 
 
 def _is_documented_maximum(
     x: Array, kernel_size: Any, stride: Any, padding: Any, return_mask: bool, data_format: str
 ) -> bool:
     """Indices exist only with the channels first."""
-    return _is_documented(x, kernel_size, stride, padding) and not (
-        return_mask and is_channels_last(data_format)
-    )
+    is_refused = return_mask and layouts.is_channels_last(data_format)
+    return _is_documented(x, kernel_size, stride, padding) and not is_refused
 
 
 # Maximum
@@ -151,9 +137,8 @@ def max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) -
     elif windows.miss_the_input:
         raise NoTwin("a window that covers only padding has no maximum")
     else:
-        result = pool(
-            padded(x, windows.reach, -math.inf), windows.kernel, windows.stride, 0, 1, False, return_mask
-        )
+        x = padded(x, windows.reach, -math.inf)
+        result = pool(x, windows.kernel, windows.stride, 0, 1, False, return_mask)
     if not return_mask:
         return in_format(result, data_format)
     values, indices = result
@@ -212,7 +197,7 @@ def _maximum(rank: int) -> None:
         padding: Any = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
-        data_format: str = LAYOUTS[rank],
+        data_format: str = layouts.LAYOUTS[rank],
     ) -> Any:
         windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
         return max_pool(x, windows, return_mask, data_format)
@@ -271,9 +256,8 @@ def avg_pool1d(
     exclusive: bool = True,
     ceil_mode: bool = False,
 ) -> Tensor:
-    return _avg_pool(
-        x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL"), exclusive, None, "NCL"
-    )
+    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL")
+    return _avg_pool(x, windows, exclusive, None, "NCL")
 
 
 @for_each(2, 3)
@@ -287,7 +271,7 @@ def _average(rank: int) -> None:
         ceil_mode: bool = False,
         exclusive: bool = True,
         divisor_override: float | None = None,
-        data_format: str = LAYOUTS[rank],
+        data_format: str = layouts.LAYOUTS[rank],
     ) -> Tensor:
         windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
         return _avg_pool(x, windows, exclusive, divisor_override, data_format)
@@ -310,11 +294,9 @@ def _norms(
 
 @for_each(1, 2)
 def _norm(rank: int) -> None:
-    name = f"lp_pool{rank}d"
+    name, example = f"lp_pool{rank}d", f"{_EXAMPLES[rank]}, 2"
 
-    @functional(
-        name, x=Positive, documented=_is_documented, definition=_norms, example=f"{_EXAMPLES[rank]}, 2"
-    )
+    @functional(name, x=Positive, documented=_is_documented, definition=_norms, example=example)
     def lp_pool(
         x: Tensor,
         norm_type: float,
@@ -322,7 +304,7 @@ def _norm(rank: int) -> None:
         stride: Any = None,
         padding: Any = 0,
         ceil_mode: bool = False,
-        data_format: str = LAYOUTS[rank],
+        data_format: str = layouts.LAYOUTS[rank],
     ) -> Tensor:
         windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
         x = channels_first(x, data_format)

@@ -46,9 +46,8 @@ def first_equal(x: Array) -> Array:
 
 def occurrences(x: Array) -> Array:
     """For each element, how many in its lane equal it."""
-    group = first_equal(x) + x.shape[-1] * np.arange(np.prod(x.shape[:-1], dtype=int)).reshape(
-        *x.shape[:-1], 1
-    )
+    lane = np.arange(np.prod(x.shape[:-1], dtype=int)).reshape(*x.shape[:-1], 1)
+    group = first_equal(x) + x.shape[-1] * lane
     return np.bincount(group.ravel())[group]
 
 
@@ -95,9 +94,8 @@ SELECTED = Equivalence(
 def _running(x: Array, axis: Any, outputs: list[Array]) -> list[Array]:
     x, axis = along(x, axis)
     indices = lanes(outputs[1], axis)
-    first = np.where(
-        indices <= np.arange(indices.shape[-1]), _at(first_equal(lanes(x, axis)), indices), INVALID
-    )
+    is_so_far = indices <= np.arange(indices.shape[-1])
+    first = np.where(is_so_far, _at(first_equal(lanes(x, axis)), indices), INVALID)
     return [outputs[0], restored(first, axis, outputs[1])]
 
 
@@ -149,11 +147,9 @@ def _most_frequent(x: Array, axis: int, outputs: list[Array]) -> list[Array]:
     if np.isnan(x).any():  # whether NaNs count as equal is not documented
         return _chosen(x, -1, outputs)
     frequent = (x == values).sum(-1, keepdims=True) == counts.max(-1, keepdims=True)
-    points_at_it = _at(x == values, indices) == 1
-    values = np.where(frequent & points_at_it, np.take_along_axis(x, first, -1), values)
-    return [
-        part.reshape(outputs[0].shape) for part in (values, np.where(frequent & points_at_it, first, INVALID))
-    ]
+    is_valid = frequent & (_at(x == values, indices) == 1)
+    values = np.where(is_valid, np.take_along_axis(x, first, -1), values)
+    return [part.reshape(outputs[0].shape) for part in (values, np.where(is_valid, first, INVALID))]
 
 
 def _mode_upstream(x: Array, axis: int, outputs: list[Array], seeded: list[Any]) -> list[Any]:

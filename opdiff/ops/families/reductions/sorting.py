@@ -9,15 +9,12 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_dtype, as_number
-from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import along, some_axes
 from opdiff.ops.families.common.recipes import repeating, usually
-from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry
+from opdiff.ops.families.common.rows import ROWS, defined_as, definition_of, direct, entry, for_each
 from opdiff.ops.families.reductions import _ties as ties
 from opdiff.ops.inputs import Draw, Within, anything, ascending
 from opdiff.ops.late import Tensor, torch
-
-_ROWS = 'Tensor([3, 8],"float32")'
 
 
 def _order(x: Array, axis: int | None, descending: bool) -> Array:
@@ -35,36 +32,28 @@ def ranked(x: Array, axis: int | None, descending: bool, ranks: slice = slice(No
     return tuple(np.moveaxis(part, -1, -1 if axis is None else axis) if x.ndim else part[0] for part in parts)
 
 
-@entry(definition=lambda x, axis, descending: ranked(x, axis, descending)[0], example=_ROWS)
+@entry(definition=lambda x, axis, descending: ranked(x, axis, descending)[0], example=ROWS)
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     return torch.sort(x, dim=axis, descending=descending, stable=stable).values
 
 
-@definition_of("argsort", keywords="dim descending stable", equivalence=ties.PERMUTATION, example=_ROWS)
+@definition_of("argsort", keywords="dim descending stable", equivalence=ties.PERMUTATION, example=ROWS)
 def _sorting_order(x: Array, axis: int = -1, descending: bool = False, stable: bool = False) -> Array:
     return ranked(x, axis, descending)[1]
 
 
-def _position(function: Any) -> Formula:
+@for_each("argmax", "argmin")
+def _position(name: str) -> None:
     def definition(x: Array, axis: Any, keepdim: bool) -> Array:
-        return function(x, None if axis is None or not x.ndim else along(x, axis)[1], keepdims=bool(keepdim))
+        axis = None if axis is None or not x.ndim else along(x, axis)[1]
+        return getattr(np, name)(x, axis, keepdims=bool(keepdim))
 
-    return definition
-
-
-@entry(axis=some_axes, definition=_position(np.argmax), equivalence=ties.EXTREME)
-def argmax(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
-    return torch.argmax(x, as_number(axis), bool(keepdim)).to(as_dtype(dtype))
+    @entry(name, axis=some_axes, definition=definition, equivalence=ties.EXTREME)
+    def position(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
+        return getattr(torch, name)(x, as_number(axis), bool(keepdim)).to(as_dtype(dtype))
 
 
-@entry(axis=some_axes, definition=_position(np.argmin), equivalence=ties.EXTREME)
-def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
-    return torch.argmin(x, as_number(axis), bool(keepdim)).to(as_dtype(dtype))
-
-
-@entry(
-    k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]), equivalence=ties.TOP, example=f"{_ROWS}, 3"
-)
+@entry(k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]), equivalence=ties.TOP, example=f"{ROWS}, 3")
 @defined_as(lambda x, k, axis, largest: ranked(x, axis, largest, slice(np.asarray(k).item())))
 def topk(x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True) -> Any:
     return torch.topk(x, as_number(k), -1 if axis is None else axis, largest, sorted)
@@ -75,12 +64,12 @@ def _kth(x: Array, k: int, axis: int | None, keepdim: bool) -> tuple[Array, ...]
     return parts if keepdim else tuple(part.squeeze(-1 if axis is None else axis) for part in parts)
 
 
-@entry(definition=_kth, equivalence=ties.SELECTED, example=f"{_ROWS}, 3")
+@entry(definition=_kth, equivalence=ties.SELECTED, example=f"{ROWS}, 3")
 def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False) -> Any:
     return torch.kthvalue(x, k, -1 if axis is None else axis, keepdim)
 
 
-@entry(x=repeating, equivalence=ties.MODE, example=_ROWS)
+@entry(x=repeating, equivalence=ties.MODE, example=ROWS)
 def mode(x: Tensor, axis: int = -1, keepdim: bool = False) -> Any:
     return torch.mode(x, axis, keepdim)
 

@@ -15,13 +15,13 @@ from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
 from opdiff.ops.families.common.operands import floating, is_integral, on_cpu, other_dtype
 from opdiff.ops.families.common.recipes import usually, with_nan
-from opdiff.ops.families.common.rows import defined_as, entry, linalg
+from opdiff.ops.families.common.rows import ROWS, defined_as, entry, linalg
 from opdiff.ops.families.reductions._ties import SELECTED
 from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, torch
 
-_ROWS = 'Tensor([3, 8],"float32")'
 _POINTS = 'Tensor([24],"float32"), bins=5'
+_SELECTING: dict[str, Any] = {"equivalence": SELECTED, "example": f"{ROWS}, 1"}
 
 
 def _middle(lower: Any, x: Tensor, axis: Any, keepdim: bool, mode: str) -> Any:
@@ -52,35 +52,26 @@ def _median(average: Any, quantile: Any) -> Formula:
     return definition
 
 
-@entry(
-    conventions=other_dtype(_median(np.median, np.quantile), "float32", "if"),
-    definition=_median(np.median, np.quantile),
-    equivalence=SELECTED,
-    example=f"{_ROWS}, 1",
-)
+@entry(conventions=other_dtype(_median(np.median, np.quantile), "float32", "if"), **_SELECTING)
+@defined_as(_median(np.median, np.quantile))
 def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg") -> Any:
     return _middle(torch.median, x, axis, keepdim, mode)
 
 
-@entry(x=with_nan, equivalence=SELECTED, drops_nan=True, example=f"{_ROWS}, 1")
+@entry(x=with_nan, drops_nan=True, **_SELECTING)
 @defined_as(_median(np.nanmedian, np.nanquantile))
 def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
     return _middle(torch.nanmedian, x, axis, keepdim, mode)
 
 
-def _quantile(function: Any) -> Formula:
-    """Where ranks are rounded, a level's last bit decides; between infinities, numpy is not reliable."""
-
+def _quantiles(name: str, **data: Any) -> None:
     def definition(x: Array, q: Any, axis: Any, keepdim: bool, interpolation: str) -> Array | None:
+        """Where ranks are rounded, a level's last bit decides; between infinities, numpy is not reliable."""
         if interpolation != "linear" or np.isinf(x).any():
             return None
-        return function(x, q, numpy_axes(axis, x), keepdims=keepdim)
+        return getattr(np, name)(x, q, numpy_axes(axis, x), keepdims=keepdim)
 
-    return definition
-
-
-def _quantiles(name: str, **data: Any) -> None:
-    @entry(name, q=Within(0, 1), definition=_quantile(getattr(np, name)), example=f"{_ROWS}, 0.3, 1", **data)
+    @entry(name, q=Within(0, 1), definition=definition, example=f"{ROWS}, 0.3, 1", **data)
     def quantile(
         x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear"
     ) -> Tensor:
@@ -111,9 +102,8 @@ def _samples(draw: Draw) -> Array:
 @usually
 def _points(draw: Draw) -> Array:
     ranges = np.asarray(draw.args["ranges"] or [])
-    return (
-        _around(draw, ranges[::2], ranges[1::2]) if (ranges.size / 2,) == draw.shape[-1:] else anything(draw)
-    )
+    fits = (ranges.size / 2,) == draw.shape[-1:]
+    return _around(draw, ranges[::2], ranges[1::2]) if fits else anything(draw)
 
 
 def _edges(draw: Draw) -> Array:
@@ -179,7 +169,7 @@ def _by_rows(x: Tensor, rowvar: bool) -> Tensor:
     return x if rowvar or x.ndim < 2 else x.T
 
 
-@linalg(fweights=lambda draw: draw.rng.integers(1, 5, draw.shape), aweights=Within(0.5, 3), example=_ROWS)
+@linalg(fweights=lambda draw: draw.rng.integers(1, 5, draw.shape), aweights=Within(0.5, 3), example=ROWS)
 @defined_as(
     lambda x, rowvar, ddof, fweights, aweights: np.cov(
         _by_rows(x, rowvar), ddof=int(ddof), fweights=fweights, aweights=aweights
@@ -193,6 +183,6 @@ def cov(
     return torch.cov(_by_rows(x, rowvar), correction=int(ddof), fweights=fweights, aweights=aweights)
 
 
-@linalg(definition=lambda x, rowvar: np.corrcoef(_by_rows(x, rowvar)), example=_ROWS)
+@linalg(definition=lambda x, rowvar: np.corrcoef(_by_rows(x, rowvar)), example=ROWS)
 def corrcoef(x: Tensor, rowvar: bool = True) -> Tensor:
     return torch.corrcoef(_by_rows(x, rowvar))

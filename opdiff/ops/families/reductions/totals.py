@@ -10,21 +10,11 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.lanes import (
-    along,
-    extended,
-    has_plain_axes,
-    near_one,
-    numpy_axes,
-    over_axes,
-    reduced,
-    reduction,
-    rounded,
-    some_axes,
-)
+from opdiff.ops.families.common import lanes
+from opdiff.ops.families.common.lanes import along, extended, has_plain_axes, rounded, some_axes
 from opdiff.ops.families.common.operands import other_dtype
 from opdiff.ops.families.common.recipes import repeating, usually, with_nan
-from opdiff.ops.families.common.rows import defined_as, definition_of, entry, row
+from opdiff.ops.families.common.rows import defined_as, definition_of, entry, for_each, row
 from opdiff.ops.families.reductions._ties import RUNNING
 from opdiff.ops.inputs import Draw, Recipe, anything, ascending
 from opdiff.ops.late import Tensor, torch
@@ -40,19 +30,19 @@ def _plain(names: str, name: str, definition: Any, example: str = _ROWS, **data:
         return getattr(torch, name)(x, as_axes(axis, x), bool(keepdim))
 
     source = f"torch.{name}(x, axis, keepdim)"
-    row(names, call, source, axis=some_axes, definition=reduction(definition), example=example, **data)
+    row(names, call, source, axis=some_axes, definition=lanes.reduction(definition), example=example, **data)
 
 
 def _typed(function: Any) -> Formula:
     """The definition of a reduction that first casts to `dtype`."""
-    return lambda x, axis, keepdim, dtype: reduced(function, extended(x, dtype), axis, keepdim)
+    return lambda x, axis, keepdim, dtype: lanes.reduced(function, extended(x, dtype), axis, keepdim)
 
 
 def _mostly(truth: bool) -> Recipe:
     """About half of the lanes hold an exception, so that `all` and `any` give both answers."""
 
     def recipe(draw: Draw) -> Array:
-        axes = numpy_axes(draw.args["axis"], values := anything(draw))
+        axes = lanes.numpy_axes(draw.args["axis"], values := anything(draw))
         lane = np.prod([n for i, n in enumerate(draw.shape) if not axes or {i, i - values.ndim} & {*axes}])
         exception = draw.rng.random(draw.shape) > 0.5 ** (1 / lane)
         return np.where(exception == truth, 0, np.where(values == 0, 1, values))
@@ -91,12 +81,12 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = Non
     return torch.mean(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
-@_reduction(conventions=other_dtype(_typed(np.prod)), x=near_one, definition=_typed(np.prod))
+@_reduction(conventions=other_dtype(_typed(np.prod)), x=lanes.near_one, definition=_typed(np.prod))
 def prod(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    return over_axes(lambda *lanes: torch.prod(*lanes, dtype=as_dtype(dtype)), x, axis, keepdim)
+    return lanes.over_axes(lambda *lane: torch.prod(*lane, dtype=as_dtype(dtype)), x, axis, keepdim)
 
 
-@entry(x=repeating, axis=some_axes, definition=reduction(np.count_nonzero), example=_ROWS)
+@entry(x=repeating, axis=some_axes, definition=lanes.reduction(np.count_nonzero), example=_ROWS)
 def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     axes = as_axes(axis, x)
     counts = torch.count_nonzero(x, axes)
@@ -105,7 +95,7 @@ def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
 
 
 def _variance(x: Array, axis: Any, keepdim: bool, unbiased: bool | None, correction: float) -> Array:
-    return reduced(np.var, x, axis, keepdim, ddof=correction if unbiased is None else int(unbiased))
+    return lanes.reduced(np.var, x, axis, keepdim, ddof=correction if unbiased is None else int(unbiased))
 
 
 @_reduction(definition=_variance)
@@ -117,7 +107,7 @@ def var(
 
 
 def _deviation(x: Array, axis: Any, keepdim: bool, unbiased: bool | None) -> Array:
-    return reduced(np.std, x, axis, keepdim, ddof=int(unbiased is None or unbiased))
+    return lanes.reduced(np.std, x, axis, keepdim, ddof=int(unbiased is None or unbiased))
 
 
 @_reduction(definition=_deviation)
@@ -152,7 +142,7 @@ def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
     return torch.cumsum(*along(x, axis), dtype=as_dtype(dtype))
 
 
-@entry(x=near_one, example=_SCANNED)
+@entry(x=lanes.near_one, example=_SCANNED)
 @defined_as(lambda x, dim, dtype: _scanned(np.multiply, extended(x, dtype), dim))
 def cumprod(x: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
     return torch.cumprod(*along(x, dim), dtype=as_dtype(dtype))
@@ -164,10 +154,11 @@ def logcumsumexp(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tenso
     return torch.logcumsumexp(*along(x.to(dtype), axis))
 
 
-def _running_extreme(name: str, step: np.ufunc) -> None:
+@for_each("cummax", "cummin")
+def _running_extreme(name: str) -> None:
     def definition(x: Array, axis: Any) -> tuple[Array, Array]:
         x, axis = along(x, axis)
-        values = _scanned(step, x, axis)
+        values = _scanned(np.maximum if name == "cummax" else np.minimum, x, axis)
         positions = np.indices(x.shape)[axis]
         return values, _scanned(np.maximum, np.where((x == values) | (x != x), positions, 0), axis)
 
@@ -175,10 +166,6 @@ def _running_extreme(name: str, step: np.ufunc) -> None:
     def extreme(x: Tensor, axis: int | None = None, dtype: Any = "int64") -> tuple[Tensor, Tensor]:
         values, indices = getattr(torch, name)(*along(x, axis))
         return values, indices.to(as_dtype(dtype))
-
-
-_running_extreme("cummax", np.maximum)
-_running_extreme("cummin", np.minimum)
 
 
 @definition_of("diff")

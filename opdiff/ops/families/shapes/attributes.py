@@ -26,16 +26,14 @@ row("numel", lambda x: x.numel(), definition=lambda x: np.asarray(x.size))
 row("Tensor.__len__", lambda x: len(x))
 row("Tensor.element_size", lambda x: x.element_size())
 row("is_empty", lambda x: x.numel() == 0)
-
-
-@entry("is_tensor")
-def is_tensor(x: Any) -> bool:
-    return torch.is_tensor(x)
-
-
 row("is_complex", lambda x: torch.is_complex(x))
 row("is_floating_point", lambda x: torch.is_floating_point(x))
 row("is_integer", lambda x: not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool))
+
+
+@entry()
+def is_tensor(x: Any) -> bool:
+    return torch.is_tensor(x)
 
 
 @method(definition=lambda x, position: np.asarray(x.item(*position)), example=_ONE)

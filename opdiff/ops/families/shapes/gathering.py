@@ -9,15 +9,8 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.positions import (
-    Ints,
-    any_axis,
-    as_index,
-    extent,
-    has_repeats,
-    mask_of,
-    small_size,
-)
+from opdiff.ops.families.common import positions
+from opdiff.ops.families.common.positions import Ints, as_index, extent
 from opdiff.ops.families.common.rows import defined_as, definition_of, entry
 from opdiff.ops.inputs import Draw, Index, Recipe, Within
 from opdiff.ops.late import Tensor, torch
@@ -52,7 +45,7 @@ def _as_key(index: Tensor) -> tuple[Tensor, ...]:
 def _gather_axis(draw: Draw) -> Any:
     """In torch's order of arguments, the third is the index."""
     dim = draw.specs["index"]
-    return Index(extent(draw.specs["x"], dim))(draw) if isinstance(dim, int) else any_axis(draw)
+    return Index(extent(draw.specs["x"], dim))(draw) if isinstance(dim, int) else positions.any_axis(draw)
 
 
 def _numpy_gather(x: Array, index: Any, axis: Any, dim: int | None) -> Array | None:
@@ -150,7 +143,7 @@ def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
 def _mask_for_values(draw: Draw) -> Array:
     """It selects no more elements, once broadcast, than there are values."""
     copies = max(draw.specs["x"].size // draw.size, 1)
-    return mask_of(draw, min((draw.size + 1) // 2, draw.specs["value"].size // copies))
+    return positions.mask_of(draw, min((draw.size + 1) // 2, draw.specs["value"].size // copies))
 
 
 @entry(mask=_mask_for_values, example=f'{_X}, {_MASK}, Tensor([8],"float32")')
@@ -187,7 +180,7 @@ def _scattered(x: Array, index: Array, updates: Array, overwrite: bool) -> Array
 @entry(
     definition=_scattered,
     index=lambda draw: Index(extent(draw.specs["x"], 0), distinct=bool(draw.specs["overwrite"]))(draw),
-    random=lambda index, overwrite: bool(overwrite) and has_repeats(index),
+    random=lambda index, overwrite: bool(overwrite) and positions.has_repeats(index),
     example=f'{_X}, {_ROWS}, Tensor([2, 3],"float32")',
 )
 def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -> Tensor:
@@ -215,7 +208,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
         np.zeros(np.hstack(shape), updates.dtype), index, updates
     ),
     index=coordinates(lambda shape: shape),
-    shape=small_size,
+    shape=positions.small_size,
     example='Tensor([5, 1],"int64"), Tensor([5, 3],"float32"), list[4,3,]',
 )
 def scatter_nd(index: Tensor, updates: Tensor, shape: Ints) -> Tensor:
@@ -259,9 +252,8 @@ def _put(
     arr: Array, indices: Array, values: Any, axis: int, reduce: str, include_self: bool, broadcast: bool
 ) -> Any:
     if broadcast:
-        indices = np.broadcast_to(
-            indices, np.where(np.arange(arr.ndim) == axis % arr.ndim, indices.shape, arr.shape)
-        )
+        shape = np.where(np.arange(arr.ndim) == axis % arr.ndim, indices.shape, arr.shape)
+        indices = np.broadcast_to(indices, shape)
     if broadcast or not np.ndim(values):
         values = np.broadcast_to(np.asarray(values, arr.dtype), indices.shape)
     return _scatter_reduced(arr, axis, indices, values, _REDUCTIONS.get(reduce, reduce), include_self)

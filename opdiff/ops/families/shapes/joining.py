@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
 from opdiff.ops.families.common.positions import Given, Ints, Numbers, extent, filled, given
 from opdiff.ops.families.common.rows import defined_as, direct, entry, for_each, method, row
-from opdiff.ops.inputs import Draw, Recipe
+from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Tensor, torch
 
 _X = 'Tensor([4, 6, 2],"float32")'
@@ -85,22 +86,18 @@ def parameters_to_vector(parameters: list[Tensor]) -> Tensor:
 # Splitting
 
 
-def _splitting_axis(parameter: str) -> Recipe:
+def _splitting_axis(draw: Draw, parameter: str) -> Array:
     """An axis that the number of pieces divides, or that the sections fill."""
+    pieces = draw.specs[parameter]
+    sections = given(pieces)
+    total = sum(n for n in sections if n and n > 0)
 
-    def recipe(draw: Draw) -> Array:
-        pieces = draw.specs[parameter]
-        sections = given(pieces)
-        total = sum(n for n in sections if n and n > 0)
+    def fits(size: int) -> bool:
+        if isinstance(pieces, int):
+            return size % max(pieces, 1) == 0
+        return size >= total if None in sections or -1 in sections else size == total
 
-        def fits(size: int) -> bool:
-            if isinstance(pieces, int):
-                return size % max(pieces, 1) == 0
-            return size >= total if None in sections or -1 in sections else size == total
-
-        return _one_of(draw, [axis for axis, size in enumerate(draw.specs["x"].shape) if fits(size)])
-
-    return recipe
+    return _one_of(draw, [axis for axis, size in enumerate(draw.specs["x"].shape) if fits(size)])
 
 
 def _sections(x: Array, axis: Any, known: Given) -> list[int]:
@@ -114,15 +111,14 @@ def _pieces(x: Array, num_or_sections: Any, axis: Any) -> tuple[Array, ...]:
     if isinstance(num_or_sections, int):
         return tuple(np.split(x, num_or_sections, axis))
     sizes = np.hstack(num_or_sections)
-    return tuple(
-        np.split(x, np.where(sizes == -1, x.shape[axis] - sizes.sum() - 1, sizes).cumsum()[:-1], axis)
-    )
+    sizes = np.where(sizes == -1, x.shape[axis] - sizes.sum() - 1, sizes)
+    return tuple(np.split(x, sizes.cumsum()[:-1], axis))
 
 
 @entry(
     definition=_pieces,
     num_or_sections=Numbers("num_or_sections", _sections),
-    axis=_splitting_axis("num_or_sections"),
+    axis=partial(_splitting_axis, parameter="num_or_sections"),
     example=f"{_X}, list[1,-1,2,], 1",
 )
 def split(x: Tensor, num_or_sections: Ints, axis: Ints = 0) -> list[Tensor]:
@@ -138,7 +134,7 @@ def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]
     return x.split_with_sizes(as_ints(split_sizes), dim)
 
 
-@entry(axis=_splitting_axis("chunks"), example=f"{_X}, 3, 1")
+@entry(axis=partial(_splitting_axis, parameter="chunks"), example=f"{_X}, 3, 1")
 @defined_as(lambda x, chunks, axis: tuple(np.split(x, chunks, axis)))
 def chunk(x: Tensor, chunks: int, axis: Ints = 0) -> list[Tensor]:
     return torch.chunk(x, chunks, int(axis))

@@ -13,7 +13,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
 from opdiff.ops.families.common.lanes import numpy_axes
 from opdiff.ops.families.common.positions import Given, Ints, Numbers, as_sizes, extent, factors, filled
-from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, method, row
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, method, row, tensors
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
 
@@ -149,19 +149,15 @@ def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     return x
 
 
-@entry(example='Tensor([],"float32")')
-def atleast_1d(*inputs: Any) -> Tensor:
-    return torch.atleast_1d(*map(torch.as_tensor, inputs))
+def _at_least(name: str, example: str) -> None:
+    @entry(name, example=example)
+    def at_least(*inputs: Any) -> Tensor:
+        return getattr(torch, name)(*map(torch.as_tensor, inputs))
 
 
-@entry(example='Tensor([3],"float32")')
-def atleast_2d(*inputs: Any) -> Tensor:
-    return torch.atleast_2d(*map(torch.as_tensor, inputs))
-
-
-@entry(example='Tensor([3],"float32"), Tensor([2, 3],"float32")')
-def atleast_3d(*inputs: Any) -> Tensor:
-    return torch.atleast_3d(*map(torch.as_tensor, inputs))
+_at_least("atleast_1d", tensors([]))
+_at_least("atleast_2d", tensors([3]))
+_at_least("atleast_3d", tensors([3], [2, 3]))
 
 
 # Orders

@@ -54,9 +54,8 @@ def rand_like(input: Tensor, *, dtype: Any = None, **placement: Any) -> Tensor:
 def uniform(
     shape: Ints, dtype: Any = None, min: Any = 0, max: Any = 1.0, seed: int = 0, **placement: Any
 ) -> Tensor:
-    return torch.empty(as_ints(shape), dtype=result_type(dtype, placement)).uniform_(
-        as_number(min), as_number(max)
-    )
+    x = torch.empty(as_ints(shape), dtype=result_type(dtype, placement))
+    return x.uniform_(as_number(min), as_number(max))
 
 
 def _limits(low: int, high: int | None) -> tuple[int, int]:
@@ -82,9 +81,8 @@ def randperm(n: int, dtype: Any = "int64", **placement: Any) -> Tensor:
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints = None) -> Tensor:
     """Composed, since torch.normal takes no complex mean."""
     if torch.is_tensor(mean):
-        return mean + torch.randn_like(mean) * (
-            std.reshape(mean.shape).to(mean.dtype) if torch.is_tensor(std) else std
-        )
+        std = std.reshape(mean.shape).to(mean.dtype) if torch.is_tensor(std) else std
+        return mean + torch.randn_like(mean) * std
     if torch.is_tensor(std):
         return mean + torch.randn_like(std, dtype=torch.result_type(std, mean)) * std
     if shape is None:

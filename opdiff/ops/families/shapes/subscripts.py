@@ -12,7 +12,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
 from opdiff.ops.families.common.positions import Ints, Numbers, digits, extent, has_repeats, mask_of
-from opdiff.ops.families.common.rows import defined_as, entry
+from opdiff.ops.families.common.rows import defined_as, entry, tensors
 from opdiff.ops.inputs import Draw, Recipe, Within
 from opdiff.ops.late import Tensor, torch
 
@@ -137,12 +137,12 @@ def _value_rows(draw: Draw, key: Key) -> int:
     return extent(draw.specs.get("value"), -1 - behind)
 
 
-def _overwrites(x: Array, key: Any, value: Any) -> bool:
+def _overwrites(x: Array, item: Any, value: Any) -> bool:
     """Whether different values go to one element. Neither framework says which of them stays."""
-    if np.size(value) < 2 or not any(isinstance(item, list | np.ndarray) for item in _items(key)):
+    if np.size(value) < 2 or not any(isinstance(part, list | np.ndarray) for part in _items(item)):
         return False
     try:
-        return has_repeats(np.arange(x.size).reshape(x.shape)[key])
+        return has_repeats(np.arange(x.size).reshape(x.shape)[item])
     except IndexError:
         return False
 
@@ -150,10 +150,6 @@ def _overwrites(x: Array, key: Any, value: Any) -> bool:
 def _is_as_in_numpy(item: Any) -> bool:
     """numpy moves axes when ints and arrays share a key, which neither framework does."""
     return len({np.ndim(part) > 0 for part in _items(item) if isinstance(part, int | list | np.ndarray)}) < 2
-
-
-def _numpy_read(x: Array, item: Any) -> Array | None:
-    return x[item] if _is_as_in_numpy(item) else None
 
 
 def _numpy_write(x: Array, item: Any, value: Any, accumulate: bool = False) -> Array | None:
@@ -175,19 +171,17 @@ def _is_documented(x: Array, item: Any) -> bool:
 
 
 @entry("Tensor.__getitem__", documented=_is_documented, item=_indices("item", negative=True), example=_KEYED)
-@defined_as(_numpy_read)
+@defined_as(lambda x, item: x[item] if _is_as_in_numpy(item) else None)
 def getitem(x: Tensor, item: Any) -> Tensor:
     key, flips = _translated(x, item)
     return (x.flip(flips) if flips else x)[key]
 
 
-@entry(
-    "Tensor.__setitem__",
-    definition=lambda x, item, value: _numpy_write(x, item, value),
-    item=_indices("item", distinct=True, negative=True),
-    random=lambda x, item, value: _overwrites(x, item, value),
-    example=f'{_KEYED}, Tensor([3, 2],"float32")',
-)
+_written = _indices("item", distinct=True, negative=True)
+
+
+@entry("Tensor.__setitem__", item=_written, random=_overwrites, example=f"{_KEYED}, {tensors([3, 2])}")
+@defined_as(lambda x, item, value: _numpy_write(x, item, value))
 def setitem(x: Tensor, item: Any, value: Any) -> Tensor:
     key, flips = _translated(x, item)
     target = x.flip(flips) if flips else x
