@@ -109,9 +109,8 @@ class NumericPlan(Plan):
         return replace(rerun, inputs=inputs, upstream=rerun.upstream and fed)
 
     def _differences(self, rerun: Rerun) -> Run:
-        call = replace(self._changed(self.second, rerun), numeric=self.kind)
         side = self.settings.reference
-        return pool.run([(side.on_cpu() if side.is_compiled else side, call)], self.settings.timeout)[0]
+        return self._on(side.on_cpu() if side.is_compiled else side, self.second, rerun, self.kind)
 
 
 def _gradient(slope: Array, bound: Array, own: Array | Absent | None, dtype: np.dtype[Any]) -> Array | Absent:

@@ -35,6 +35,7 @@ class Plan:
 
     recorded: tuple[int, ...] = ()
     """The sides whose results were given."""
+    has_ideal_reference = False
 
     def __init__(self, case: Case, settings: Settings) -> None:
         if all(side.framework == home(case) for side in settings.sides):
@@ -66,8 +67,7 @@ class Plan:
         rerun = Rerun(draw_inputs(binding, self.settings.seed), None, wide=True, contiguous=True)
         args, kwargs = binding.twin_call
         twin = replace(self.calls[0], api=binding.api, route="twin", args=args, kwargs=kwargs, receiver=None)
-        jobs = [(side, self._changed(call, rerun)) for call in (self.calls[0], twin)]
-        a, b = (pool.run([job], self.settings.time_left())[0].outputs for job in jobs)
+        a, b = (self._on(side, call, rerun).outputs for call in (self.calls[0], twin))
         return bool(a) and a.keys() == b.keys() and all(is_near(a[k], b[k], MARGIN * EPS64) for k in a)
 
     def builds(self) -> list[Build]:
@@ -114,6 +114,7 @@ class Plan:
             twins=tuple(side for side, call in enumerate(self.calls) if call.route == "twin"),
             is_strided=bool(self.calls[0].strides or self.calls[0].upstream_strides),
             seed=self.calls[0].seed if can_draw else None,
+            has_ideal_reference=self.has_ideal_reference,
         )
 
     def execute(self, rerun: Rerun) -> list[Run]:
@@ -129,6 +130,10 @@ class Plan:
 
     def arguments(self, inputs: Arrays) -> Mapping[str, Any]:
         return Arguments(self.binding.named, inputs.__getitem__)
+
+    def _on(self, side: Side, call: Call, rerun: Rerun, numeric: str = "") -> Run:
+        call = replace(self._changed(call, rerun), numeric=numeric)
+        return pool.run([(side, call)], self.settings.time_left())[0]
 
     def _call(self, index: int) -> Call:
         case, binding, side = self.case, self.binding, self.settings.sides[index]

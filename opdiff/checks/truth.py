@@ -6,7 +6,6 @@ Finite differences and the table's formulas replace those wherever they contradi
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from itertools import groupby
 
@@ -21,49 +20,48 @@ from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge.conventions import in_force
 from opdiff.judge.derivatives import adjoint
+from opdiff.judge.failures import describe_failure
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.pair import ResultPair
-from opdiff.judge.sizes import largest, magnitude
-from opdiff.judge.thresholds import EPS32, EPS64, MARGIN
-from opdiff.judge.trial import Arrays, Rerun, Trial
-from opdiff.judge.truth import Truth, from_definition, from_formula
+from opdiff.judge.sizes import largest, magnitude, spread
+from opdiff.judge.thresholds import EPS32, MARGIN, SAMPLE
+from opdiff.judge.trial import Rerun
+from opdiff.judge.truth import from_definition, from_formula
 from opdiff.keys import Key
-from opdiff.sides import pool
+from opdiff.ops.for_torch import has_surrogate_gradient
 from opdiff.sides.calls import Absent, Failure, Run
 from opdiff.text.phrases import say
 
-_BY_FORMULA, _SAMPLE = 1024, 64  # the most elements for mpmath, and how many it gets of a larger result
+_ALL, _SOME = 256, 64  # mpmath gets all elements up to the first count, and the second of a larger result
 
 
 class TruthPlan(NumericPlan):
+    has_ideal_reference = True
+
     def __init__(self, case: Case, settings: Settings) -> None:
         super().__init__(case, settings, "truth")
         self.sources: dict[str, str] = {}
-        """What vouches for each result."""
-        self.is_corrected: dict[int, bool] = {}
-        """By order. Where the float64 run proved right at first, the judge's experiments need no more than it."""
-
-    def trial(self, inputs: Arrays, runs: tuple[Run, Run]) -> Trial:
-        return replace(super().trial(inputs, runs), has_ideal_reference=True)
+        """Where the truth of each result comes from."""
+        self.needs_correction: dict[str, bool] = {}
+        """For `grad` and `grad2`. If the float64 run proved right, the judge's experiments need only that."""
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
-        if judgement.differences and all(d.right in ("both", "subject") for d in judgement.differences):
-            judgement.notes += [
-                Note(d.where, d.cause, d.evidence[0]) for d in judgement.differences if d.evidence
-            ]
+        if judgement.verdict == "rejected" and runs[0].failure:
+            judgement.summary = describe_failure(self.names[0], runs[0].failure)
+        if (found := judgement.differences) and all(d.right in ("both", "subject") for d in found):
+            judgement.notes += [Note(d.where, d.cause, text) for d in found for text in d.evidence[:1]]
             judgement.verdict, judgement.differences = "match", []  # the truth is not unique, as at a tie
         if judgement.verdict != "match":
             return
-        unknown = [where for where in judgement.checked if where not in self.sources]
-        judgement.checked = [where for where in judgement.checked if where in self.sources]
-        text = say(
-            "No true values can be had for {places}: there is no formula for this call, and no wider dtype to run it in.",
-            places=", ".join(unknown),
-        )
-        if not judgement.checked:
-            judgement.verdict, judgement.summary, judgement.agreement = "no-twin", text, None
-            return
-        judgement.notes += [Note(unknown[0], "no-truth", text)] if unknown else []
+        if unknown := [where for where in judgement.checked if where not in self.sources]:
+            text = say(
+                "No true values can be had for {places}: the call has no formula, and no wider dtype to run in.",
+                places=", ".join(unknown),
+            )
+            if unknown == judgement.checked:
+                judgement.verdict, judgement.summary, judgement.agreement = "no-twin", text, None
+            judgement.checked = [where for where in judgement.checked if where in self.sources]
+            judgement.notes += [Note(unknown[0], "no-truth", text)] if judgement.checked else []
         arrays = [x for where in judgement.checked if (x := runs[0].array(where)) is not None]
         if judgement.agreement != "tolerance" and any(np.isfinite(x).any() for x in arrays):
             judgement.agreement = "rounding" if any(dtypes.eps(x.dtype) for x in arrays) else "bit-identical"
@@ -72,115 +70,91 @@ class TruthPlan(NumericPlan):
                 facts = {"text": judgement.summary, "places": ", ".join(places), "source": source}
                 judgement.summary = say("{text} For {places}, they come from {source}.", **facts)
 
+    @np.errstate(all="ignore")
     def _reference(self, rerun: Rerun, subject: Run, loose: dict[Key, int]) -> Run:
-        plain, order = replace(rerun, contiguous=True), 1 + (self.calls[0].directions is not None)
-        if subject.failure:  # float64 may accept what the call's own dtypes are rightly refused for
-            return self._run(plain)
-        wide = replace(self._as_given(plain, subject), wide=True)
-        if (run := self._run(wide)).failure:
-            wide, run = plain, self._run(plain)
-        if run.failure or rerun.draws:
+        """If the subject fails, its dtypes are kept, since it may be right to refuse them."""
+        kind = "grad" if self.calls[0].directions is None else "grad2"
+        plain = replace(self._as_given(rerun, subject), contiguous=True)
+        if (run := self._plain(wide := replace(plain, wide=rerun.wide or not subject.failure))).failure:
+            run = self._plain(wide := plain)
+        if run.failure or subject.failure or rerun.draws:
             return run
-        trial = self.trial(wide.inputs, (run, run))
-        if order not in self.is_corrected and (source := self._plain_source(wide)):
+        if kind not in self.needs_correction and (source := self._plain_source(wide)):
             self.sources.update({where: source for where in run.values if where not in self.sources})
-        if self.is_corrected.get(order, True) and not trial.holds(trial.facts.random):
-            with np.errstate(all="ignore"), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                is_off = self._by_differences(wide, run, trial)
-                is_by_formula = order == 1 and self._by_formulas(wide, run, subject)
-            self.is_corrected.setdefault(order, is_off or is_by_formula)
+        if self.needs_correction.get(kind, True):
+            is_off = self._correct_by_differences(wide, run, kind)
+            is_by_formula = kind == "grad" and self._correct_by_formulas(wide, run, subject)
+            self.needs_correction.setdefault(kind, is_off or is_by_formula)
             if is_by_formula and rerun.scalars:
                 return Run(failure=Failure("no-kernel", "setup", "the formula has the call's own scalars"))
-        for where, value in run.values.items():
-            like = subject.array(where) if where.is_output else subject.values.get(where)
-            if isinstance(value, np.ndarray) and not rerun.wide:
-                like = like if isinstance(like, np.ndarray) else rerun.inputs.get(where.input, value)
+        for where, value in run.values.items() if not rerun.wide else ():
+            like = plain.inputs.get(where.input, value) if (own := subject.array(where)) is None else own
+            if isinstance(value, np.ndarray) and isinstance(like, np.ndarray):
                 run.values[where] = rounded_like(value, like)
         return run
 
-    def _run(self, rerun: Rerun, numeric: str = "") -> Run:
-        call = replace(self._changed(self.calls[0], rerun), numeric=numeric)
-        return pool.run([(self.settings.subject.on_cpu(), call)], self.settings.time_left())[0]
+    def _plain(self, rerun: Rerun, numeric: str = "") -> Run:
+        return self._on(self.settings.subject.on_cpu(), self.calls[0], rerun, numeric)
 
     def _plain_source(self, rerun: Rerun) -> str | None:
         """None if the plain run is the subject's own, and so says nothing about it."""
         subject, call = self.settings.subject, self.calls[0]
-        floats = [x.dtype for x in self.case.tensors if dtypes.is_inexact(x.dtype)]
-        if rerun.wide and any(dtypes.widest(x) != x for x in floats):
+        if rerun.wide and any(dtypes.eps(x.dtype) >= EPS32 for x in self.case.tensors):
             return say("a run in float64")
         is_other = subject != subject.on_cpu() or call.strides or call.upstream_strides
         return say("an eager run on the CPU with contiguous tensors") if is_other else None
 
-    def _by_differences(self, rerun: Rerun, run: Run, trial: Trial) -> bool:
-        """Correct the gradients. Returns whether any needed it."""
-        if not (rerun.upstream and self.calls[0].differentiate) or trial.holds(
-            trial.facts.surrogate_gradient
-        ):
+    def _correct_by_differences(self, rerun: Rerun, run: Run, kind: str) -> bool:
+        """Returns whether a gradient was off. torch gives none for an input that it doesn't differentiate by."""
+        trial, is_off = self.trial(rerun.inputs, (run, run)), False
+        if not rerun.upstream or trial.holds(trial.facts.random) or has_surrogate_gradient(self.case):
             return False
-        is_off = False
-        for where, found in self._run(rerun, "truth").values.items():
-            if not isinstance(found, np.ndarray) or self._is_declined(where, own := run.get(where)):
+        for where, found in self._plain(rerun, "truth").values.items():
+            if where.kind != kind or isinstance(found, Absent):
                 continue
-            slope, bound = found[0, ...], found[1, ...].real
-            own = own if isinstance(own, np.ndarray) and own.shape == slope.shape else np.zeros_like(slope)
+            own, slope, bound = run.get(where), found[0, ...], found[1, ...].real
+            if isinstance(own, Absent) and own.kind == "none":
+                own = None if (kind, home(self.case)) == ("grad", "torch") else np.zeros_like(slope)
+            if not isinstance(own, np.ndarray) or not np.isfinite(bound).any():
+                continue
+            self.sources[where] = say("finite differences")
             off = distance(own, slope) > bound
-            if off.any() and not self.case.callables:
-                off &= ~_by_triangles(own, slope, bound)
-            if off.any():
+            if (off := off if self.case.callables else off & ~_by_triangles(own, slope, bound)).any():
                 run.values[where], is_off = np.where(off, slope, own).astype(own.dtype), True
-            if np.isfinite(bound).any():
-                self.sources[where] = say("finite differences")
         return is_off
 
-    def _is_declined(self, where: Key, own: Array | Absent | None) -> bool:
-        """torch marks each result and input that it doesn't differentiate, so no gradient is then no fault."""
-        is_marked = where.kind == "grad" and home(self.case) == "torch"
-        return isinstance(own, Absent) and (own.kind != "none" or is_marked)
-
-    def _by_formulas(self, rerun: Rerun, run: Run, subject: Run) -> bool:
-        """Correct any result by the table. Returns whether one needed it."""
-        trial = replace(self.trial(rerun.inputs, (run, run)), fed=lambda: rerun.upstream or {})
-        causes = {cause for convention in trial.facts.conventions for cause in convention.causes}
-        if any(True for cause in causes - {"raises", "dtype"} for _ in in_force(trial, cause)):
-            return False  # the table's formula may follow the other framework
-        is_off = False
-        for where, own in run.values.items():
-            if not (isinstance(own, np.ndarray) and own.size and where.kind != "after"):
+    def _correct_by_formulas(self, rerun: Rerun, run: Run, subject: Run) -> bool:
+        """Returns whether a result was off. Under a convention, the formula may be the other framework's."""
+        trial, is_off = replace(self.trial(rerun.inputs, (run, run)), fed=lambda: rerun.upstream or {}), False
+        causes = {cause for x in trial.facts.conventions for cause in x.causes} - {"raises", "dtype"}
+        if trial.facts.equivalence or any(next(in_force(trial, cause), None) for cause in causes):
+            return False
+        for where in run.values:
+            if (own := run.array(where)) is None or (given := subject.array(where)) is None or not own.size:
                 continue
-            pair = ResultPair(trial, where, (own, own), np.arange(own.size if own.size <= 1 << 16 else 0))
-            if known := _formula(pair):
-                self.sources[where] = known.source
-                eps = dtypes.eps(x.dtype) if (x := subject.array(where)) is not None else EPS64
-                # A definition runs in numpy, which rounds as much as the kernel does.
-                noise = 0 if known.is_reliable or not eps else EPS32 * largest([known.values])
-                allowed = MARGIN * eps * magnitude(known.values) + noise
-                off = (distance(pair.values[0][known.rows], known.values) > allowed) & np.isfinite(
-                    known.values
-                )
-                if off.any():
-                    run.values[where], is_off = _with(own, pair.at[known.rows[off]], known.values[off]), True
+            pair, eps = (
+                ResultPair(trial, where, (own, own), spread(own.size, SAMPLE)),
+                dtypes.eps(given.dtype),
+            )
+            exact = from_formula(pair, pair.given, own.size if own.size <= _ALL else _SOME)
+            if not (known := exact or from_definition(pair, pair.given)):
+                continue
+            self.sources[where] = known.source
+            noise = EPS32 * largest([known.values]) if eps and not exact else 0  # numpy rounds too
+            off = (
+                distance(pair.values[0][known.rows], known.values)
+                > MARGIN * eps * magnitude(known.values) + noise
+            )
+            if (wrong := known.only(off & np.isfinite(known.values))).rows.size:
+                run.values[where], is_off = (corrected := own.copy()), True
+                corrected.flat[pair.at[wrong.rows]] = wrong.values
         return is_off
 
 
 def _by_triangles(own: Array, slope: Array, bound: Array) -> Array:
     """An operator that reads one triangle of a matrix may share its gradient with the other, or fill that."""
     if own.ndim > 1 and own.shape[-1] == own.shape[-2]:
-        lower = np.tri(own.shape[-1], k=-1, dtype=bool)
-        for unread in (lower, lower.T):
+        for unread in (lower := np.tri(own.shape[-1], k=-1, dtype=bool), lower.T):
             if (np.abs(slope) <= bound)[..., unread].all():
                 return unread | (distance(own + adjoint(own), slope) <= bound)
     return np.zeros(own.shape, bool)
-
-
-def _formula(pair: ResultPair) -> Truth | None:
-    size, everything = pair.results[0].size, ~pair.no_rows
-    if known := from_formula(pair, everything, size if size <= _BY_FORMULA else _SAMPLE):
-        return known
-    return None if pair.trial.facts.equivalence else from_definition(pair, everything)
-
-
-def _with(array: Array, positions: Array, values: Array) -> Array:
-    changed = array.copy()
-    changed.flat[positions] = values
-    return changed

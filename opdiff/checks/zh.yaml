@@ -107,5 +107,5 @@
 "a run in float64": "以 float64 运行的结果"
 "an eager run on the CPU with contiguous tensors": "在 CPU 上用连续张量以动态图运行的结果"
 "finite differences": "有限差分"
-"No true values can be had for {places}: there is no formula for this call, and no wider dtype to run it in.":
+"No true values can be had for {places}: the call has no formula, and no wider dtype to run in.":
   "无法得到 {places} 的真值：该调用没有公式，也没有精度更高的 dtype 可用。"

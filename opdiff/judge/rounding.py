@@ -262,7 +262,7 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
 
     # An elementwise result must be accurate relative to its own size, if the other side shows that it can be.
     is_avoidable = (
-        not pair.tolerance.mixes
+        not (pair.tolerance.mixes or pair.trial.has_ideal_reference)
         and better <= 1
         and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
     )

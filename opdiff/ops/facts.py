@@ -67,8 +67,6 @@ class Facts:
     """One draw of a random result from its definition. It also gets `rng`, a numpy generator, and the result's `size`."""
     same_distribution: bool | Formula = True
     """False if valid random results may be distributed differently, as when their signs are free."""
-    surrogate_gradient: bool | Formula = False
-    """Whether the gradient is by design not the derivative of the result, as that of `detach` is not."""
     documented: bool | Formula = False
     """Whether the subject's documentation promises that a call in this form works, so that refusing it is wrong."""
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from opdiff.cases.case import Case
 from opdiff.ops.facts import Facts, Formula, needs
 from opdiff.ops.inputs import Between, Positive, Recipe
 from opdiff.ops.late import mp
@@ -32,6 +33,7 @@ _RANDOM = re.compile(
     r"rand|dropout|empty|bernoulli|multinomial|poisson|gumbel|rrelu|fractional|lowrank|"
     r"(normal|uniform|cauchy|exponential|geometric|binomial)_?$"
 )
+_SURROGATE = re.compile(r"detach|embedding|ctc_loss|fake_quantize")
 
 # The elementwise functions that only torch has: the formula, and the recipe for x if it needs one.
 _FORMULAS: dict[str, tuple[Formula, Recipe | None]] = {
@@ -91,3 +93,8 @@ def facts_for(api: str, op: Op | None, is_same: bool) -> Facts:
     if op and is_same:
         return replace(op.facts, documented=False)
     return Facts(random=bool(_RANDOM.search(api)))
+
+
+def has_surrogate_gradient(case: Case) -> bool:
+    """Whether the gradient is, as documented, not always the derivative of the result."""
+    return bool(_SURROGATE.search(case.api))

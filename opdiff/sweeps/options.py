@@ -51,6 +51,8 @@ class Options:
         settings = Settings.of(
             self.subject, self.reference, self.seed, timeout=self.timeout, order=self.order, **self.standard
         )
+        if settings.reference.framework == "truth":  # which a side gets in place of itself
+            settings = replace(settings, reference=settings.subject)
         own = SweepSettings(**vars(settings), scale_down=self.scale_down, folders=self.folders)
         return replace(own, memory=int(self.memory * 1e9), confirm=False)  # confirming is a stage of its own
 

@@ -13,7 +13,8 @@ from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.checks import finding
-from opdiff.checks.plan import Plan
+from opdiff.checks.plan import Plan, home, with_parameters
+from opdiff.checks.planning import settled
 from opdiff.checks.record import side_names
 from opdiff.checks.settings import Settings
 from opdiff.comparison import tables
@@ -85,14 +86,13 @@ class AccuracyMap(Viewable):
             say("at {x}", x=self._varied),
         )
         title = {"api": self._case.api, "dtype": self._x.dtype.name}
-        sides = {"subject": finding.describe(self._builds[0]), "reference": finding.describe(self._builds[1])}
         return [
             Headline(say("{api} in {dtype}: the error against the true value", **title)),
             Table((*header, say("wrong NaN or inf")), list(map(self._row, self._curves)), words=(0, 1)),
             *map(Text, self._remarks),
             Code(self._case.brief()),
             Text(extent, quiet=True),
-            Text(say("{subject} and {reference}, against mpmath.", **sides), quiet=True),
+            Text(say("{sides}, against mpmath.", sides=" / ".join(map(finding.describe, self._builds))), quiet=True),
         ]
 
     def _row(self, curve: Curve) -> tuple[str, ...]:
@@ -123,27 +123,29 @@ def accuracy_map(
     the first, takes these values; each other tensor stays at its first element.
     """
     case, settings = starting_case(api_or_line), Settings.of(subject, reference)
-    binding = bind(case)
-    formula = binding.op.facts.exact if binding.op and not binding.misfit else None
-    if formula is None:
+    subject_side, other = settled(case, settings).sides
+    sides = [subject_side] if other.framework == "truth" else [subject_side, other]
+    settings = replace(settings, subject=sides[0], reference=sides[-1])
+    case = with_parameters(case, sides[0]) if home(case) == "torch" else case
+    if not bind(case).op or (formula := Plan(case, settings).facts.exact) is None:
         raise OpdiffError(
             f"an accuracy map needs an elementwise operator with a formula; probe {case.api} instead"
         )
     case, varied = _across_the_range(case, dtype, vary, samples, settings.seed)
     plan = Plan(case, settings)
-    builds = pool.builds(*settings.sides)
-    names = side_names(builds[0].name, builds[1].name)
+    builds = pool.builds(*sides)
+    names = side_names(builds[0].name, builds[1].name) if sides[1:] else (builds[0].name,)
     inputs = draw_inputs(plan.binding, settings.seed)
     x = inputs[varied]
-    results, remarks = _results(dict(zip(names, plan.run(inputs), strict=True)), varied, x.shape)
+    results, remarks = _results(dict(zip(names, plan.run(inputs), strict=False)), varied, x.shape)
     if not results:
         raise OpdiffError(" ".join(["There is nothing to measure.", *remarks]))
     fixed = dict(plan.arguments({name: array[0] for name, array in inputs.items()}))
-    curves = []
+    curves, parameter = [], plan.binding.inputs[varied].parameter
     for where, arrays in results.items():
         with progress_bar(progress, iterable=x, desc=f"true values of {where}") as elements:
-            points = ({**fixed, varied: element} for element in elements)
-            truth = _truth(formula, points, None if where == "out" else varied)
+            points = ({**fixed, parameter: element} for element in elements)
+            truth = _truth(formula, points, None if where == "out" else parameter)
         curves += [Curve(where, names.index(name), name, _errors(y, *truth)) for name, y in arrays.items()]
     shown = with_tensors(case, {varied: TensorSpec(x.shape, x.dtype.name)})
     return AccuracyMap(shown, varied, x, builds, curves, remarks)

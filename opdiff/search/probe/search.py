@@ -13,12 +13,14 @@ import numpy as np
 
 from opdiff.cases.case import Case
 from opdiff.checks.examine import examine
+from opdiff.checks.planning import settled
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.errors import OpdiffError, OutOfTime
 from opdiff.judge.findings import SIDES
 from opdiff.keys import Key
 from opdiff.ops.binding import bind
+from opdiff.ops.for_torch import entry_for
 from opdiff.ops.table import find, suggestion
 from opdiff.search.probe import distinct, forms, lengths
 from opdiff.search.probe.distinct import Counterexample
@@ -63,7 +65,7 @@ def starting_case(api_or_line: str | Case) -> Case:
         )
     if "(" in (api := api_or_line.strip()):
         return Case.parse(api)
-    if (op := find(api)) is None:
+    if (op := find(api) or entry_for(api)) is None:
         hint = f"Did you mean {meant}?" if (meant := suggestion(api)) else "Give a whole line to start from."
         raise OpdiffError(f"the table has no entry for {api!r}. {hint}")
     return Case.parse(op.example_line(api))
@@ -75,6 +77,7 @@ class Search:
     def __init__(self, api_or_line: str | Case, settings: Settings, budget: float) -> None:
         check_budget(budget)
         self.case, self.budget = starting_case(api_or_line), budget
+        settings = settled(self.case, settings)
         self.settings = replace(settings, standard=replace(settings.standard, audit=True))
         self.start: Record | None = None
         self.tried: dict[str, Tried] = {}
@@ -101,6 +104,7 @@ class Search:
         self._progress = progress
         progress("starting", 0)
         self.start = examine(self.case, replace(self.settings, confirm=False))
+        self.case = self.start.case or self.case  # with the names of its parameters
         self._deadline = time.monotonic() + self.budget  # once the sides have started
         if is_varied := not self.start.is_random and self.start.verdict != "no-twin":
             self._documentation = Documentation.of(self.case, self.settings)

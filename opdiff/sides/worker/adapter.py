@@ -28,7 +28,7 @@ Function = Callable[..., Any]
 
 # Views and conversions, which the frameworks don't list among their operators.
 _PLAIN_METHODS = {"T", "mT", "H", "mH", "real", "imag", "astype", "type_as", "clone", "contiguous", "item"}
-_PLAIN_METHODS |= {"half", "bfloat16", "float", "double", "int", "long", "bool"}
+_PLAIN_METHODS |= {"half", "bfloat16", "float", "double", "int", "long", "bool", "byte", "char", "short"}
 _STARTED_WITH = dict(os.environ)  # a flag exported in the shell counts as much as the side's own
 
 

@@ -27,7 +27,7 @@ from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
 from opdiff.sides.worker.faults import device_failure, is_from_driver
 from opdiff.sides.worker.memory import filled_with, limited
-from opdiff.sides.worker.reference import by_differences, numerically
+from opdiff.sides.worker.reference import numerically
 from opdiff.sides.worker.second_order import differentiate_twice, second_keys
 from opdiff.text.phrases import say
 
@@ -56,12 +56,9 @@ class Runner:
             ):
                 sys.path += [entry for entry in call.path if entry not in sys.path]
                 passes = self.with_retries if call.directions is None else self.twice
-                if call.numeric == "truth":
-                    return by_differences(
-                        self, call, (function := self.function(call)), passes(call, function)
-                    )
                 if call.numeric:
-                    return numerically(self, call, self.function(call))
+                    own = passes(call, self.function(call)) if call.numeric == "truth" else None
+                    return numerically(self, call, self.function(call), own)
                 values = (self.sample if call.draws else passes)(call, self.function(call))
             self.adapter.synchronize()  # or the next call would get the blame for copying these
             return values
@@ -173,6 +170,11 @@ class Runner:
             packed = None if gradient is None else adapter.packed(adapter.dense(gradient))
             values[Key.of("grad", name)] = packed or Absent("none")
         return values
+
+    def tracked(self, call: Call, function: Function) -> list[Key]:
+        """The outputs that backward can start from."""
+        outputs = self.flatten(self.forward(call, function, self.leaves(call, call.differentiate)), OUT)
+        return [where for where, y in outputs if self.adapter.is_tensor(y) and self.adapter.is_tracked(y)]
 
     def leaves(self, call: Call, differentiate: tuple[str, ...]) -> dict[str, Tensor]:
         self.enter("setup")

@@ -29,7 +29,6 @@ _NO_KERNEL = re.compile(
     r"and integer tensors, but got (Half|BFloat16)"
 )
 _FILLED_BLOCKS = (*[1 << 20] * 8, 1 << 26)  # bytes
-_OPERANDS = (("other",), ("index", "value"))  # of Python's operators, and of subscripts
 _COMPILERS = ("torch._dynamo", "torch._inductor")
 _PYTHON_OPERATORS = ("torch.functional", "torch.nn.functional", "torch._C._nn", "torch._lowrank")
 
@@ -77,10 +76,10 @@ class TorchAdapter(Adapter):
 
         overloads = [[x for x in schema.arguments if not x.kwarg_only] for schema in _schemas(api)]
         names = super().parameters(api, are_tensors) or [x.name for x in max(overloads, key=fit, default=[])]
-        names = [
-            "input" if name == "self" else name
-            for name in names or ("self", *_OPERANDS[api.endswith("item__")])
-        ]
+        operands = ("index", "value") if api.endswith("item__") else ("other",)  # of Python's operators
+        *names, last = ["input" if name == "self" else name for name in names or ("self", *operands)]
+        rest = are_tensors[len(names) :]
+        names += [f"{last}[{i}]" for i in range(len(rest))] if any(rest[1:]) else [last]
         return ("x", *names[1:]) if ".Tensor." in api else tuple(names)
 
     def computes(self, function: Function, home: str, name: str) -> bool:
@@ -221,7 +220,9 @@ def _bind_torch() -> None:
 
 
 def _set_flag(name: str, value: Any) -> None:
-    """torch's flags are the settings under `torch.backends`."""
+    """torch's flags are the settings under `torch.backends`, and `use_deterministic_algorithms`."""
+    if name.removeprefix("torch.") == "use_deterministic_algorithms" and isinstance(value, bool):
+        return torch.use_deterministic_algorithms(value, warn_only=True)
     *path, last = name.removeprefix("torch.").split(".")
     try:
         owner = functools.reduce(getattr, path, torch)
