@@ -37,8 +37,8 @@
   "{x} 在 {dtype} 的整个范围内取 {count} 个值。"
 "{api} in {dtype}: the error against the true value":
   "{dtype} 下的 {api}：相对于真值的误差"
-"{subject} and {reference}, against mpmath.":
-  "{subject} 和 {reference}，以 mpmath 为基准。"
+"{sides}, against mpmath.":
+  "{sides}，以 mpmath 为基准。"
 "wrong NaN or inf": "错误的 NaN 或 inf"
 "{api}: {story}": "{api}：{story}"
 "Each build against {reference}, seed {seed}.":
