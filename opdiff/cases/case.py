@@ -13,6 +13,7 @@ from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import TensorSpec, walk
 from opdiff.cases.foreign import strides_of, to_argument
 from opdiff.cases.logs import only_call
+from opdiff.cases.pasted import PYTHON_ADVICE, is_python
 from opdiff.cases.reading import read
 from opdiff.cases.writing import write
 from opdiff.dtypes import to_numpy
@@ -50,6 +51,8 @@ class Case:
         try:
             case = cls(**read(line))
         except LineError:  # it may be as it was pasted, in quotes or after a log's tag
+            if is_python(line):
+                raise LineError(PYTHON_ADVICE, line, 1) from None
             if (call := only_call(line)) == line.strip():
                 raise
             case = cls(**read(line := call))

@@ -12,7 +12,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from opdiff.cases.pasted import FRAMEWORK_CALL, FoundCall, balance, call_end, find_calls, open_brackets, plain
+from opdiff.cases.pasted import (
+    FRAMEWORK_CALL,
+    FoundCall,
+    balance,
+    call_end,
+    find_calls,
+    is_python,
+    open_brackets,
+    plain,
+)
 from opdiff.cases.reading import MAX_LINE, bounded, is_cut
 
 NO_OUTCOME = "no outcome"
@@ -84,6 +93,9 @@ def numbered_calls(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         if (size := size + len(line[1])) > _LOOK_AHEAD:
             break
     log = _Log() if any(is_log_line(text) for _, text in head) else None
+    if not log and is_python(program := "\n".join(text for _, text in head)):
+        yield 1, program  # to be refused whole, since its calls make no sense alone
+        return
     for number, text in chain(head, whole):
         if log is None and is_log_line(text):
             log = _Log()

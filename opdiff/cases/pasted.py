@@ -28,6 +28,15 @@ _MORE_ARGUMENTS = re.compile(r"\s*[,)]")
 _COMMENT = re.compile(r"""[`'",;\s]*(?:#(?!\d)|//)""")
 _LINE_SYNTAX = re.compile(r"\WTensor ?[(\ufffd]|list\[|tuple\(|, \)")
 _LITERAL_FIRST = re.compile(rf"{_FRAMEWORKS}\s*(?:\w+=)?[-\d\[]")
+_PYTHON = re.compile(
+    r"^[ \t>]{0,99}(import \w|from [\w.]{1,200} import |def \w{1,200}\(|[\w, ]{1,99} = [\w.]{1,200}\()|"
+    r"\((paddle|torch|np)\.[a-z_]{1,99}\(",
+    re.MULTILINE,
+)
+_LINE_TENSOR = re.compile(r"(?<![\w.])Tensor ?\((\[|paddle)")
+PYTHON_ADVICE = (
+    "this is Python, which check never runs. To run it and check its calls, use `opdiff run script.py`"
+)
 
 _INVISIBLE = re.compile(r"\x1b\[[\d;]{0,20}[mK]|[\x00\x1a\ufeff\u200b-\u200f\u2060]")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -48,6 +57,11 @@ class FoundCall(NamedTuple):
     def has_values(self) -> bool:
         """As opposed to a mention such as `paddle.add(x, y)`, or a printed tensor."""
         return self.is_in_line_syntax or bool(_LITERAL_FIRST.match(self.call))
+
+
+def is_python(text: str) -> bool:
+    """Whether it is a program, as opposed to lines or a log."""
+    return bool(_PYTHON.search(text)) and not _LINE_TENSOR.search(text)
 
 
 def plain(line: str) -> str:

@@ -13,6 +13,7 @@ from opdiff.version import __version__
 
 COMMANDS = {
     "check": "compare one call on two sides, and find the cause of a difference",
+    "run": "run a Python script, and check each operator call that it makes",
     "dump": "write a script that records a call on another machine, for check",
     "probe": "search an operator for differences, from its name alone",
     "history": "show one call across several builds",

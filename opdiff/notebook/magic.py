@@ -7,7 +7,9 @@ import shlex
 from collections import Counter
 from typing import Any, NoReturn
 
+import opdiff
 from opdiff.cases.logs import calls_in, gpu_failure
+from opdiff.cases.pasted import is_python
 from opdiff.checks.finding import finding, headline
 from opdiff.checks.logged import FAILED_ON_GPU
 from opdiff.errors import OpdiffError
@@ -24,8 +26,8 @@ _MOST_SHOWN = 50
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext opdiff` calls this."""
 
-    def opdiff(line: str, cell: str) -> Result | CellResults:
-        """Check the calls in this cell, which holds lines or an excerpt of a PaddleAPITest log.
+    def opdiff(line: str, cell: str) -> Any:
+        """Check the calls in this cell, which holds lines, an excerpt of a PaddleAPITest log, or Python to run.
 
         %%opdiff [NAME] [--subject SIDE] [--reference SIDE] [--seed N] [--audit] [--scale-down] [--shrink]
 
@@ -33,6 +35,8 @@ def load_ipython_extension(shell: Any) -> None:
         """
         options = _options(line)
         name, shrink = options.pop("name"), options.pop("shrink")
+        if is_python(cell):
+            return named(name, _run(shell, cell, options))
         calls, results = _calls(cell), CellResults()
         with until_interrupted(), progress_bar(len(calls) > 1, iterable=calls, unit="call") as todo:
             for call in todo:
@@ -40,12 +44,26 @@ def load_ipython_extension(shell: Any) -> None:
                 if shrink and results[-1].verdict in ("differs", "crash", "timeout"):
                     results[-1] = results[-1].shrink()
         results.unchecked = len(calls) - len(results)
-        answer = results[0] if len(calls) == len(results) == 1 else results
+        return named(name, results[0] if len(calls) == len(results) == 1 else results)
+
+    def named(name: str | None, answer: Any) -> Any:
         if name:
             shell.user_ns[name] = answer
         return answer
 
     shell.register_magic_function(opdiff, "cell", "opdiff")
+
+
+def _run(shell: Any, cell: str, options: dict[str, Any]) -> Any:
+    """In the notebook's namespace. An exception is shown, and the calls until then are checked."""
+    options.pop("scale_down")
+    code = compile(source := shell.transform_cell(cell), shell.compile.cache(source), "exec")
+    with opdiff.record() as calls:
+        try:
+            exec(code, shell.user_ns)
+        except (Exception, SystemExit):
+            shell.showtraceback()
+    return calls.check(**options)
 
 
 class CellResults(list[Result]):
@@ -92,8 +110,8 @@ class _Parser(argparse.ArgumentParser):
 def _options(line: str) -> dict[str, Any]:
     parser = _Parser(prog="%%opdiff", add_help=False)
     parser.add_argument("name", nargs="?", metavar="NAME")
-    parser.add_argument("--subject", default="paddle", metavar="SIDE")
-    parser.add_argument("--reference", default="torch", metavar="SIDE")
+    parser.add_argument("--subject", default=argparse.SUPPRESS, metavar="SIDE")
+    parser.add_argument("--reference", default=argparse.SUPPRESS, metavar="SIDE")
     parser.add_argument("--seed", type=int, default=0)
     for number in ("--rtol", "--atol", "--timeout"):
         parser.add_argument(number, type=float, default=argparse.SUPPRESS)

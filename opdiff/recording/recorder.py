@@ -2,265 +2,271 @@
 
 from __future__ import annotations
 
+import builtins
 import hashlib
+import linecache
 import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import paddle
 
-from opdiff import dtypes
-from opdiff.cases.arguments import Place, TensorSpec, walk
+from opdiff import dtypes, nests
+from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
-from opdiff.cases.foreign import to_argument
+from opdiff.cases.foreign import strides_of
 from opdiff.checks.plan import Plan
 from opdiff.checks.settings import Settings
-from opdiff.dtypes import Array, to_numpy
+from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.judge.findings import Verdict
 from opdiff.keys import OUT, Key
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
-from opdiff.recording import nests
-from opdiff.recording.findings import Omission
+from opdiff.recording.graph import Magnitude, Recording, Step, Value
 from opdiff.recording.recorded_call import RecordedCall
 from opdiff.sides.calls import Failure
 from opdiff.sides.messages import Packed
-from opdiff.sides.side import Side
+from opdiff.sides.side import PACKAGES
+from opdiff.sides.worker import intercept
 from opdiff.sides.worker.adapter import Tensor
-from opdiff.sides.worker.intercept import Invocation, device_of, intercepted, location, unseen
-from opdiff.sides.worker.paddle_adapter import PaddleAdapter
+from opdiff.sides.worker.intercept import Interceptor, Invocation
 from opdiff.sides.worker.runner import Runner
 from opdiff.text.phrases import say
 
-_CASTS = ("cast", "astype", "to")
-
-
-class _Full(Exception):
-    """The memory limit is reached."""
-
-
-class _InProcess(PaddleAdapter):
-    def __init__(self, device: str) -> None:
-        self.side, self.is_gpu = Side("paddle", "paddle", device=device), False
-        self.place = paddle.base.framework._get_paddle_place(device)
-        self.build = self.describe(paddle.__version__, paddle.version.commit, [device], device)
-
-
-def dtype_of(tensor: Tensor) -> str:
-    return str(tensor.dtype).rpartition(".")[2]
+_CASTS = (".cast", ".astype", ".to", ".type", ".type_as", ".float", ".double", ".half", ".bfloat16")
+COMPILERS = "torch.compile", "paddle.jit.to_static"
+_MOST_COMPILED = 4  # calls from one line, since each is compiled again
 
 
 class Recorder:
-    def __init__(self, memory: int, keeps_results: bool) -> None:
-        self.memory, self.keeps_results, self.used = memory, keeps_results, 0
-        self.calls: list[RecordedCall] = []
-        self.omissions: dict[Omission, None] = {}
-        self.too_large: dict[str, None] = {}
-        """The lines, without values, of the calls beyond the limit."""
-        self.shortfall: Verdict | None = None
-        """Why a part of the model's work is missing."""
+    def __init__(
+        self, memory: int, keeps_results: bool, announce: Callable[[RecordedCall], None] = id
+    ) -> None:  # type: ignore[assignment]
+        """`announce` gets each new call before it runs."""
+        self.memory, self.keeps_results, self.announce = memory, keeps_results, announce
+        self.recording = Recording()
         self._arrays: dict[bytes, Array] = {}
         self._known: dict[tuple[Any, ...], RecordedCall] = {}
         self._paths: dict[int, tuple[Any, dict[int, str]]] = {}
+        self._values: dict[int, tuple[Callable[[], Tensor], Value]] = {}
+        self._producers: dict[tuple[int, int, int], int | None] = {}
+        self._undo = ExitStack()
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Watch each framework that is imported, now or later."""
+        waiting, load = set(PACKAGES), builtins.__import__
+
+        def watch(*args: Any, **kwargs: Any) -> Any:
+            module = load(*args, **kwargs)
+            for name in waiting & sys.modules.keys():
+                if name in waiting and not getattr(sys.modules[name].__spec__, "_initializing", False):
+                    waiting.remove(name)
+                    self._undo.enter_context(intercept.intercepted(self.handle, name))
+            return module
+
         try:
-            with intercepted(self.handle):
+            with self._undo:
+                self._undo.callback(self._paths.clear)
+                self._undo.callback(waiting.clear)
+                watch("sys")
+                if waiting:
+                    self._undo.callback(setattr, builtins, "__import__", load)
+                    builtins.__import__ = watch
                 yield
         except Exception:  # such as "the loss is NaN", which is when the gradients matter most
             with suppress(Exception):  # the device may be lost, and the user's error says more
                 self.keep_gradients()
             raise
-        finally:
-            self._paths.clear()
         self.keep_gradients()
 
     def handle(self, invocation: Invocation) -> Any:
-        call, is_new = self.begin(invocation)
-        if call is None:
+        framework, steps = invocation.framework, self.recording.steps
+        if (begun := self.begin(invocation)) is None:
             return invocation.run()
-        try:
-            result = invocation.run()
-        except BaseException:
-            if is_new:  # the caller may catch it, as `__add__` and `hasattr` do
-                self.calls.remove(call)
-                self._known = {key: other for key, other in self._known.items() if other is not call}
-            raise
+        call, inputs = begun
+        for value in inputs:
+            value.users.append(len(steps))
+        steps.append(step := Step(call, inputs, {}))
+        result = invocation.run()
         outputs = _outputs(invocation, result)
-        for where, output in outputs.items():
-            if not output.stop_gradient and not output.is_leaf and paddle.is_grad_enabled():
-                output.register_hook(partial(self.keep_gradient, call, where))
-        if is_new:
-            call.bare = _as_autocast_ran_it(call.bare, outputs)
-        if is_new and self.keeps_results:
-            self.keep_outputs(call, outputs)
+        arrays = {where: framework.values(y) for where, y in outputs.items()}
+        for where, y in outputs.items():
+            step.outputs[where] = self.track(y, Magnitude.of(arrays[where]), len(steps) - 1)
+            self.await_gradient(framework, y, step.outputs[where], partial(self.keep_upstream, call, where))
+        if len(call.numbers) == 1 and framework.is_autocast(call.device) and not call.bare.callables:
+            call.bare = _as_autocast_ran_it(call.bare, arrays)
+        if len(call.numbers) == 1 and self.keeps_results and (kept := self.kept(call.api, *arrays.values())):
+            call.results = dict(zip(arrays, kept, strict=True))
         return result
 
-    def begin(self, invocation: Invocation) -> tuple[RecordedCall | None, bool]:
-        """The call's entry, and whether this is its first occurrence."""
-        api, (layer, line) = invocation.api, self.place()
+    def begin(self, invocation: Invocation) -> tuple[RecordedCall, list[Value]] | None:
+        """The call's entry and its inputs; or None, with the reason among the omissions."""
+        api, framework, tensors = invocation.api, invocation.framework, invocation.tensors
+        layers, file, number = intercept.running()
+        layer, line = self.path(framework, layers), intercept.short(file, number)
         if api.startswith("paddle._C_ops.") and not find(api):
             reason = say("This kernel was called directly, or by an operator that has no twin.")
-            if api.endswith(".rnn"):
-                self.shortfall = "no-twin"
+            if is_recurrent := api.endswith(".rnn"):
                 reason = say(
                     "The fused kernel of the recurrent layer in {layer} has no twin. check_model compares such layers.",
                     layer=layer or say("the model"),
                 )
-            return self.omit("not-recorded", api, reason)
-        used, arrays = self.used, len(self._arrays)
+            self.recording.omit("not-recorded", api, reason, "no-twin" if is_recurrent else None)
+            return None
         try:
-            case = self.case(invocation, with_values=True)
-        except _Full:
-            self.used = used
-            while len(self._arrays) > arrays:
-                self._arrays.popitem()
-            self.too_large[self.case(invocation, with_values=False).brief(0)] = None
-            return self.omit_for_memory(api)
+            case = invocation.case(lambda x: framework.values(x).reshape(-1))
+            kept = self.kept(api, *(x.values for x in case.tensors if x.values is not None))
+            shared = iter(kept or ())
+            bare = case.map(lambda x: replace(x, values=next(shared, None)) if _has_values(x) else x)
+            key = line, api, layer, bare.brief(0), *(id(x.values) for x in bare.tensors)
+            if key not in self._known and invocation.callables:
+                if api in COMPILERS and sum(other[:2] == key[:2] for other in self._known) >= _MOST_COMPILED:
+                    reason = say("Only the first {count} calls from a line were kept.", count=_MOST_COMPILED)
+                    return self.recording.omit("not-recorded", api, reason)
+                bare = replace(bare, callables=invocation.callables())
         except OpdiffError as error:
-            return self.omit("not-recorded", api, str(error))
-        key = layer, line, case.brief(0), *(id(x.values) for x in case.tensors)
-        if is_new := key not in self._known:
-            tensors = invocation.tensors
-            device = device_of(tensors[0].place) if tensors else paddle.get_device()
-            self._known[key] = RecordedCall(case, layer, line, [], device)
-            self.calls.append(self._known[key])
-        self._known[key].numbers.append(invocation.number)
-        return self._known[key], is_new
+            return self.recording.omit("not-recorded", api, error.args[0], "no-twin")
+        if (call := self._known.get(key)) is None:
+            device, code = framework.device_name(next(iter(tensors), None)), linecache.getline(file, number)
+            call = self._known[key] = RecordedCall(
+                bare, layer, line, [], device, code.strip(), kept is not None
+            )
+            if kept is None:
+                self.recording.too_large[bare.brief(0)] = None
+            else:
+                self.recording.calls.append(call)
+                self.announce(call)
+        call.numbers.append(invocation.number)
+        return call, [self.input(framework, *pair) for pair in zip(tensors, case.tensors, strict=True)]
 
-    def omit(self, kind: str, api: str, reason: str) -> tuple[None, bool]:
-        self.omissions[Omission(kind, api, reason)] = None
-        return None, False
+    def kept(self, api: str, *arrays: Array) -> list[Array] | None:
+        """The copies to hold, among which equal ones are one. None if they don't all fit."""
+        digests = [_digest(x) for x in arrays]
+        new = {digest: x for digest, x in zip(digests, arrays, strict=True) if digest not in self._arrays}
+        if (used := self.recording.used + sum(x.nbytes for x in new.values())) > self.memory:
+            reason = say(
+                "Some calls or gradients were beyond the limit of {size} MB; raise memory=.",
+                size=f"{self.memory / 1e6:,g}",
+            )
+            return self.recording.omit("too-large", api, reason, "too-large")
+        self.recording.used = used
+        self._arrays |= {digest: x.reshape(-1) for digest, x in new.items()}
+        held = [self._arrays[digest] for digest in digests]
+        return [y if y.shape == x.shape else y.reshape(x.shape) for x, y in zip(arrays, held, strict=True)]
 
-    def omit_for_memory(self, api: str) -> tuple[None, bool]:
-        reason = say(
-            "Some calls or gradients were beyond the limit of {size} MB; raise memory=.",
-            size=f"{self.memory / 1e6:,g}",
+    def track(self, tensor: Tensor, magnitude: Magnitude, producer: int | None) -> Value:
+        value = Value(
+            magnitude,
+            producer,
+            all(n == 1 for n in tensor.shape),
+            dtypes.is_inexact(intercept.dtype_of(tensor)),
         )
-        self.shortfall = "too-large"
-        return self.omit("too-large", api, reason)
+        self._values[id(tensor)] = weakref.ref(tensor), value
+        if not magnitude.is_finite:
+            self._producers[magnitude.nonfinite] = producer
+        return value
 
-    def case(self, invocation: Invocation, with_values: bool) -> Case:
-        def argument(value: Any, _: object) -> Any:
-            if isinstance(value, paddle.Tensor):
-                return self.spec(value, with_values)
-            if isinstance(value, paddle.base.libpaddle.Place | paddle.CPUPlace | paddle.CUDAPlace):
-                return Place(device_of(value))
-            return list(value) if isinstance(value, range) else to_argument(value)
+    def input(self, framework: Interceptor, tensor: Tensor, spec: TensorSpec) -> Value:
+        """A tensor that changed unseen, as through a view, got its NaNs from the last call that gave as many."""
+        magnitude = Magnitude() if spec.values is None else Magnitude.of(spec.values)
+        holder, value = self._values.get(id(tensor), (tuple, None))
+        if value is None or holder() is not tensor or value.magnitude != magnitude:
+            value = self.track(tensor, magnitude, self._producers.get(magnitude.nonfinite))
+        elif value.gradient:  # as a weight has in the next step of training
+            value = self.track(tensor, magnitude, value.producer)
+        self.await_gradient(framework, tensor, value)
+        return value
 
-        kwargs = {key: walk(value, argument) for key, value in invocation.kwargs.items() if key != "name"}
-        return Case(invocation.api, walk(invocation.args, argument), kwargs)
+    def await_gradient(self, framework: Interceptor, tensor: Tensor, value: Value, keep: Any = None) -> None:
+        def hook(gradient: Tensor | None) -> None:
+            with intercept.unseen():
+                if value.gradient is None and gradient is not None and framework.is_plain(gradient):
+                    value.gradient = Magnitude.of(array := framework.values(gradient))
+                    self.recording.arrivals.append(value)
+                    if keep:
+                        keep(array, strides_of(gradient))
 
-    def spec(self, tensor: Tensor, with_values: bool) -> TensorSpec:
-        dtype, shape = dtype_of(tensor), tuple(tensor.shape)
-        if not tensor.is_dense() or dtype not in dtypes.NAMES or not (tensor._is_initialized() or 0 in shape):
-            raise OpdiffError(say("Only dense tensors of the usual dtypes can be recorded."))
-        is_constant = dtypes.is_inexact(dtype) and (tensor.stop_gradient or not paddle.is_grad_enabled())
-        strides = None if 0 in shape or tensor.is_contiguous() else tuple(tensor.strides)
-        values = self.kept(tensor) if with_values and 0 not in shape else None
-        return TensorSpec(
-            shape, dtype, values, strides if strides and min(strides) > 0 else None, is_constant
-        )
+        if value.is_leaf is None and framework.needs_gradient(tensor):
+            vars(hook)["__torch_unserializable__"] = True  # or saving a weight would warn
+            value.is_leaf, handle = tensor.is_leaf, tensor.register_hook(hook)
+            if value.is_leaf:
+                self._undo.callback(handle.remove)
 
-    def kept(self, tensor: Tensor) -> Array:
-        """The tensor's values, flat. Equal ones are held once."""
-        size = int(np.prod(tensor.shape)) * tensor.element_size()
-        if size > self.memory:
-            raise _Full
-        array = np.ascontiguousarray(to_numpy(tensor)).reshape(-1)
-        digest = (
-            hashlib.sha1(array.view(np.uint8).data, usedforsecurity=False).digest()
-            + array.dtype.name.encode()
-        )
-        if digest not in self._arrays:
-            if self.used + size > self.memory:
-                raise _Full
-            self.used += size
-            self._arrays[digest] = array
-        return self._arrays[digest]
-
-    def shaped(self, tensor: Tensor) -> Array:
-        return self.kept(tensor).reshape(tuple(tensor.shape))
-
-    def keep_gradient(self, call: RecordedCall, where: Key, gradient: Tensor | None) -> None:
-        if (
-            gradient is None
-            or where in call.upstream
-            or not gradient._is_initialized()
-            or not gradient.is_dense()
-        ):
-            return
-        with unseen():
-            try:
-                call.upstream[where] = self.shaped(gradient)
-            except _Full:
-                self.omit_for_memory(call.api)
-
-    def keep_outputs(self, call: RecordedCall, outputs: dict[Key, Tensor]) -> None:
-        try:
-            call.results = {where: self.shaped(y) for where, y in outputs.items()}
-        except _Full:
-            self.omit_for_memory(call.api)
+    def keep_upstream(self, call: RecordedCall, where: Key, array: Array, strides: Any) -> None:
+        if call.is_kept and where not in call.upstream and (kept := self.kept(call.api, array)):
+            call.upstream[where], call.upstream_strides = kept[0], call.upstream_strides or strides
+            frames = [
+                x
+                for x, _ in traceback.walk_stack(sys._getframe())
+                if x.f_code.co_name in ("grad", "backward")
+            ]
+            call.is_differentiated_twice |= any(x.f_locals.get("create_graph") is True for x in frames)
 
     def keep_gradients(self) -> None:
         """Backward adds up what all users of a tensor send back, so each call's share needs a run of its own."""
-        settings, state = Settings.of("paddle", "paddle"), paddle.get_rng_state()
-        for call in self.calls:
-            if call.results is None or not find(call.api):
+        for call in self.recording.calls:
+            if (
+                call.results is None
+                or call.bare.callables
+                or not (find(call.api) or call.framework == "torch")
+            ):
                 continue
-            plan, here = Plan(call.bare, settings), _InProcess(call.device)
+            plan = Plan(call.bare, Settings.of(call.framework, call.framework))
             job = replace(plan.calls_with(draw_inputs(plan.binding, 0))[0], memory=None)
             if "._C_ops." in call.api:  # a kernel returns more than is compared, and the runner knows what
                 call.results = {}
             job.upstream = {where: Packed.of(dtypes.widen(g)) for where, g in call.upstream.items()}
             job.differentiate = job.differentiate if call.upstream else ()
-            with paddle.enable_grad():
+            with (here := intercept.interceptor(call.framework, call.device)).replaying():
                 values = Runner(here, mmap.mmap(-1, 1)).run(job)
-            for where, x in {}.items() if isinstance(values, Failure) else values.items():
-                if isinstance(x, Packed) and self.used + x.bits.nbytes > self.memory:
-                    self.omit_for_memory(call.api)
-                elif where not in call.results:
-                    call.results[where] = x.unpack() if isinstance(x, Packed) else None
-                    self.used += x.bits.nbytes if isinstance(x, Packed) else 0
-            call.is_replayed = not isinstance(values, Failure)
-        paddle.set_rng_state(state)
+            if not isinstance(values, Failure):
+                arrays = {where: x.unpack() for where, x in values.items() if isinstance(x, Packed)}
+                if (kept := self.kept(call.api, *arrays.values())) is not None:
+                    call.results = dict.fromkeys(values) | dict(zip(arrays, kept, strict=True)) | call.results
+                    call.is_replayed = True
 
-    def place(self) -> tuple[str, str]:
-        """The layer that is running, and the line of the user's code."""
-        layers, line = location()
-        if not layers:
-            return "", line
+    def path(self, framework: Interceptor, layers: list[Any]) -> str:
+        """That of the innermost layer, in the outermost."""
+        if not (layers := [layer for layer in layers if isinstance(layer, framework.layer)]):
+            return ""
         if id(root := layers[-1]) not in self._paths:
-            self._paths[id(root)] = (
-                root,
-                {id(layer): path for path, layer in root.named_sublayers(include_self=True)},
-            )
+            self._paths[id(root)] = root, {id(layer): path for path, layer in framework.sublayers(root)}
         paths = self._paths[id(root)][1]
-        return next(paths[id(layer)] for layer in layers if id(layer) in paths), line
+        return next(paths[id(layer)] for layer in layers if id(layer) in paths)
+
+
+def _has_values(argument: Any) -> bool:
+    return isinstance(argument, TensorSpec) and argument.values is not None
+
+
+def _digest(array: Array) -> bytes:
+    bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return hashlib.sha1(bits, usedforsecurity=False).digest() + dtypes.name_of(array.dtype).encode()
 
 
 def _outputs(invocation: Invocation, result: Any) -> dict[Key, Tensor]:
     if result is None and is_in_place(invocation.api):
         result = invocation.tensors[0]
-    if invocation.api.endswith(".batch_norm") and isinstance(
-        result, list | tuple
-    ):  # the kernel's, with statistics
-        result = result[0]
-    return nests.leaves(result, OUT, lambda x: isinstance(x, paddle.Tensor))
+    if isinstance(result, list | tuple) and invocation.api.endswith(".batch_norm"):
+        result = result[0]  # Paddle's kernel adds its statistics
+    framework, leaves = invocation.framework, nests.leaves(result)
+    return {
+        reduce(Key.item, at, OUT): y for at, y in leaves if framework.is_tensor(y) and framework.is_plain(y)
+    }
 
 
-def _as_autocast_ran_it(case: Case, outputs: dict[Key, Tensor]) -> Case:
-    """Under `auto_cast`, a kernel gets its inputs in the dtype that it returns."""
-    is_on = paddle.base.framework._dygraph_tracer()._amp_level != paddle.base.core.AmpLevel.O0
-    dtype = next((dtype_of(y) for y in outputs.values()), "")
+def _as_autocast_ran_it(case: Case, outputs: dict[Key, Array]) -> Case:
+    """Under autocast, a kernel gets its inputs in the dtype that it returns."""
+    dtype = next((dtypes.name_of(y.dtype) for y in outputs.values()), "")
     floats = [x for x in case.tensors if x.dtype in dtypes.FLOATS]
-    if not (is_on and floats and dtype in dtypes.FLOATS) or case.api.endswith(_CASTS):
+    if not (floats and dtype in dtypes.FLOATS) or case.api.endswith(_CASTS):
         return case
     if floats[0].dtype == dtype and case.api.endswith("_norm"):  # whose weights stay in float32
         return case

@@ -22,6 +22,12 @@ FILL_BYTES = (0x4B, 0xC7)  # bytes for new memory; in every floating type one is
 PERIOD = 8191  # a prime, so that the seeded gradient repeats in step with no usual shape
 
 
+class ByOutput(tuple[complex, ...]):
+    """A case's upstream values for its first output, and each output's own. One that was not used gets zeros."""
+
+    arrays: dict[Key, Array]
+
+
 @dataclass(frozen=True)
 class Upstream:
     """The gradient fed to backward. It is a recipe, because only forward reveals the outputs' shapes."""
@@ -31,7 +37,9 @@ class Upstream:
 
     def at(self, output: str, shape: tuple[int, ...], dtype: str) -> Packed:
         size = math.prod(shape)
-        if self.values is not None:
+        if isinstance(self.values, ByOutput):
+            values = self.values.arrays.get(Key(output), np.zeros(1)).reshape(-1)
+        elif self.values is not None:
             values = np.array(self.values, np.complex128)
         else:
             values = _seeded(self.seed, output)[: max(size, 1)]

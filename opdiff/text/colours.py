@@ -5,6 +5,6 @@ DIFFERS, AGREES, MUTED, INK = "#B8430A", "#00795A", "#6E7781", "#1F2328"
 
 
 def verdict_colour(verdict: str) -> str:
-    if verdict in ("differs", "crash", "timeout"):
+    if verdict in ("differs", "crash", "timeout", "non-finite"):
         return DIFFERS
     return AGREES if verdict in ("match", "random") else MUTED

@@ -67,15 +67,15 @@ def test_the_operators_that_differ_on_this_data_are_listed(calls, subject):
     findings = calls.check(subject, progress=False)
     found = [(x.layer, x.case.api, x.differences[0].where, x.differences[0].right) for x in findings]
     assert found == [
-        ("stem.1", f"{F}batch_norm", "after:running_var", "both"),
         ("", f"{F}cross_entropy", "out", "reference"),
+        ("stem.1", f"{F}batch_norm", "after:running_var", "both"),  # last, since the loss doesn't feel it
     ]
     assert ("random", f"{F}dropout") in [(x.kind, x.what) for x in findings.not_compared]
-    assert "grad:input" in findings[1].checked and findings.plot().axes
+    assert "grad:input" in findings[0].checked and findings.plot().axes
 
 
 def test_two_sides_of_one_framework_agree(calls):
-    calls.check("paddle", "paddle", progress=False).assert_match()
+    calls.check("paddle", "paddle", progress=False, bitwise=True).assert_match()
 
 
 def test_everything_is_undone_after_an_exception():
@@ -97,7 +97,7 @@ def test_everything_is_undone_after_an_exception():
         step(built_inside)
         count = len(calls)
         paddle.ones([2]) @ paddle.ones([3])
-    assert state() == before and len(calls) == count + 2
+    assert state() == before and len(calls) == count + 3
     assert pickle.loads(pickle.dumps(built_inside.activation)) is softplus
 
 

@@ -1,0 +1,164 @@
+"""Check each call of a recording alone, and rank what differs by its effect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.checks.explain import explained
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
+from opdiff.comparison.measure import distance
+from opdiff.errors import OpdiffError, SideError
+from opdiff.recording.compiled import examine_compiled
+from opdiff.recording.findings import Finding, Point
+from opdiff.recording.gaps import gaps
+from opdiff.recording.graph import Recording
+from opdiff.recording.nonfinite import NonFinite, first_nonfinite
+from opdiff.recording.recorded_call import RecordedCall
+from opdiff.recording.recorder import COMPILERS
+from opdiff.recording.report import Findings
+from opdiff.shrink.symptom import signature
+from opdiff.sides.named import resolve
+from opdiff.text.blocks import Block
+from opdiff.text.phrases import say
+from opdiff.text.progress import progress_bar
+
+RECORDED = "recorded"
+
+
+class Checker:
+    def __init__(self, recording: Recording, subject: Any, reference: Any, **options: Any) -> None:
+        self.recording = replace(recording, omissions=dict(recording.omissions))
+        self.sides, self.options = {"subject": subject, "reference": reference}, options
+        self.frameworks = {call.framework for call in recording.calls}
+
+    def settings(self, call: RecordedCall) -> Settings:
+        """In a recording of both frameworks, a subject is for the calls of its own."""
+        own = f"{call.framework}:{call.device}".removesuffix(":cpu")
+        subject, reference = (own if side == RECORDED else side for side in self.sides.values())
+        if subject and resolve(subject).framework in {"paddle", *self.frameworks} - {call.framework}:
+            subject = reference = None
+        if call.framework == "torch" and not (reference and resolve(reference).framework != "paddle"):
+            reference = "torch" if RECORDED in self.sides.values() else "truth"
+        return Settings.of(subject or own, reference or "torch", **self.options)
+
+    def examine(self, call: RecordedCall, confirm: bool = False) -> tuple[RecordedCall, Record]:
+        """The call to blame, and its record."""
+        settings = replace(self.settings(call), confirm=confirm)
+        if call.api in COMPILERS:
+            return examine_compiled(call, settings)
+        dumps: dict[str, Any] = {role: call.recorded for role, side in self.sides.items() if side == RECORDED}
+        return call, call.examine(replace(settings, **dumps))
+
+    def first_nonfinite(self) -> NonFinite | None:
+        return first_nonfinite(self.recording, lambda call: call.examine(self.settings(call)))
+
+    def findings(self, progress: bool) -> Findings:
+        recording, is_replay = self.recording, RECORDED in self.sides.values()
+        found: dict[object, tuple[float, RecordedCall, Record]] = {}
+        confirmed: set[str] = set()  # in fresh workers, which takes too long to do for every call
+        points, used = [], {x.call for x in recording.steps if any(y.users for y in x.outputs.values())}
+        for call in progress_bar(progress, iterable=recording.calls, unit="call"):
+            if is_replay and not call.results:
+                recording.omit("not-recorded", call.api, say("Its results were not kept."))
+                continue
+            try:
+                blamed, record = self.examine(call, call.api not in confirmed)
+            except OpdiffError as error:
+                if isinstance(error, SideError):
+                    raise
+                recording.omit("invalid", call.api, str(error))  # results that fit no live run
+                continue
+            if record.verdict in ("match", "differs"):
+                points.append(_point(call, record))
+                if is_replay and call.upstream and not call.is_replayed:
+                    reason = say("Its gradients were not kept, so only its outputs were compared.")
+                    recording.omit("not-recorded", call.api, reason, "no-twin")
+            if record.verdict in ("differs", "crash", "timeout"):
+                confirmed.add(call.api)
+                effect = _effect(blamed, record, call in used) if recording.arrivals else 0.0
+                kind = blamed.layer, blamed.line, blamed.api, signature(record)
+                if kind not in found or effect > found[kind][0]:
+                    found[kind] = effect, blamed, record
+            elif record.verdict == "no-kernel":
+                reason = say(
+                    'A side has no kernel for their dtypes. Name one that has, or use record(results=True) and check("recorded").'
+                )
+                recording.omit(record.verdict, call.api, reason, record.verdict)
+            elif record.verdict != "match":
+                is_fine = record.verdict in ("random", "ill-conditioned")
+                recording.omit(record.verdict, call.api, record.summary, None if is_fine else record.verdict)
+        counts = {"compared": len(points), "calls": len(recording.calls)}
+        scope = say(
+            "{compared} of {calls} distinct calls were compared, each with its real inputs.", **counts
+        )
+        ranked = [_finding(call, record) for _, call, record in sorted(found.values(), key=lambda x: -x[0])]
+        rest = ranked, scope, points, list(recording.omissions), (), recording.shortfall
+        born = self.first_nonfinite()
+        if born and (recording.arrivals or born.path[1:]) and not (ranked and born.cause == "given"):
+            return LedByNonFinite(born, _finding(born, born.record) if born.record else None, *rest)
+        return Findings(*rest)
+
+
+class LedByNonFinite(Findings):
+    """Its first finding is the call that made the loss or a gradient NaN or inf, though the sides may agree."""
+
+    def __init__(self, born: NonFinite, lead: Finding | None, found: Sequence[Finding], *rest: Any) -> None:
+        self.nonfinite, self._differences = born, Findings(found, *rest)
+        same = [
+            x for x in found if x.case and (x.line, x.layer, x.case.api) == (born.line, born.layer, born.api)
+        ]
+        if lead and not same:
+            lead.verdict, lead.summary, lead.agreement, same = "non-finite", born.summary, None, [lead]
+        super().__init__([*same, *(x for x in found if x not in same)], *rest)
+        self._shortfall = "non-finite"
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"nonfinite": self.nonfinite.to_dict()}
+
+    def _blocks(self) -> list[Block]:
+        headline, *rest = self._differences._blocks()
+        return [*self.nonfinite._blocks(), *([headline] if len(self._differences) else []), *rest]
+
+
+def _finding(call: RecordedCall, record: Record) -> Finding:
+    finding = Finding.at(
+        call.layer, "framework", record if call.api in COMPILERS else explained(record), call.line
+    )
+    finding.code = call.code
+    return finding
+
+
+@np.errstate(all="ignore")
+def _effect(call: RecordedCall, record: Record, is_used: bool) -> float:
+    """The share by which its differences change the call's term in the loss, to first order, or its gradients.
+
+    An output that was used without a gradient, such as an index, has an unknown effect, and counts as 1.
+    """
+    shares = [0.0 if record.differences else np.inf]
+    for where in {d.where for d in record.differences if d.where.kind != "after"}:
+        a, b = (run.array(where) for run in record.runs)
+        if a is None or b is None or a.shape != b.shape or not call.upstream:
+            shares.append(
+                np.inf
+                if record.runs[0].failure
+                else float(bool(call.upstream) or (is_used and where.is_output))
+            )
+            continue
+        weights = np.abs(dtypes.widen(call.upstream.get(where, np.ones(()))))
+        apart, size = (
+            np.sum(weights * x, where=weights != 0) for x in (distance(a, b), np.abs(dtypes.widen(b)))
+        )
+        shares.append(np.nan_to_num(apart / size, nan=np.inf) if apart else 0.0)
+    return float(max(shares))
+
+
+def _point(call: RecordedCall, record: Record) -> Point:
+    found = gaps(record.runs)
+    floor = max((x.limit for x in found.values()), default=0)
+    return Point.of(call.label, call.layer, found, floor, record.verdict == "differs")

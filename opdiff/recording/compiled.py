@@ -1,0 +1,52 @@
+"""Compare a compiled function with its eager self, and look for the one operator that shows the difference."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from opdiff.cases.arguments import DType, Place, TensorSpec
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
+from opdiff.recording.recorded_call import RecordedCall
+from opdiff.recording.recorder import Recorder
+from opdiff.sides.messages import Packed
+from opdiff.sides.worker.compiled import Snapshot
+from opdiff.sides.worker.intercept import interceptor, unseen
+
+_MOST_OPERATORS = 8  # to compile one by one
+_SLOWER = 10  # a compiler needs this many times the time limit
+
+
+def examine_compiled(call: RecordedCall, settings: Settings) -> tuple[RecordedCall, Record]:
+    """The call to blame, which is this one or one of its operators', and its record."""
+    compiled, eager = (replace(settings.subject, name=name) for name in ("compiled", "eager"))
+    settings = replace(settings, subject=compiled, reference=eager, timeout=_SLOWER * settings.timeout)
+    record = call.examine(settings)
+    assert call.bare.callables and call.bare.callables.functions
+    snapshot = call.bare.callables.functions[1]
+    if record.verdict == "differs" and not record.runs[1].failure and isinstance(snapshot, Snapshot):
+        alone = replace(settings, subject=replace(compiled, mode=snapshot.mode))
+        for inner in _operators(call, snapshot, record)[:_MOST_OPERATORS]:
+            own = inner.examine(alone)
+            if {d.cause for d in own.differences} & {d.cause for d in record.differences}:
+                return replace(inner, layer=call.layer or inner.layer, line=call.line, code=call.code), own
+    return call, record
+
+
+def _operators(call: RecordedCall, eager: Snapshot, record: Record) -> list[RecordedCall]:
+    """Record a copy of the function, on the same inputs."""
+    here, arrays = interceptor(call.framework, call.device), iter(record.inputs.values())
+
+    def argument(x: object) -> object:
+        if not isinstance(x, TensorSpec):
+            return here.constant(x) if isinstance(x, DType | Place) else x
+        tensor = here.laid_out(Packed.of(next(arrays)), x.strides or ())
+        if not x.stop_gradient and ("float" in x.dtype or "complex" in x.dtype):
+            here.track(tensor)
+        return tensor
+
+    with here.replaying(), (recorder := Recorder(record.settings.memory, False)).running():
+        with unseen():
+            case = call.bare.map(argument)
+        eager(*case.args, **case.kwargs)
+    return [inner for inner in recorder.recording.calls if inner.bare.tensors]

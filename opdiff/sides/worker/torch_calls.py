@@ -1,0 +1,189 @@
+"""Intercept torch's operators, with a function mode, and the functions that it compiles."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import overrides
+
+from opdiff import dtypes
+from opdiff.cases.allowed import is_allowed
+from opdiff.cases.arguments import Place
+from opdiff.cases.case import Pair
+from opdiff.cases.foreign import to_argument
+from opdiff.dtypes import Array, to_numpy
+from opdiff.errors import OpdiffError
+from opdiff.sides.side import Side
+from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.compiled import call_by_name, weights_of, with_eager_self
+from opdiff.sides.worker.intercept import Interceptor, dtype_of, modules, swap, without_defaults
+from opdiff.sides.worker.torch_adapter import TorchAdapter
+from opdiff.text.phrases import say
+
+# They only make, fill, move or read a tensor, or leave its values unset.
+_PLUMBING = re.compile(
+    r"(new_|as_|scalar_)?tensor|asarray|(new_)?(empty|zeros|ones|rand(n|int|perm)?)(_like|_strided|_permuted)?|"
+    r"(detach|requires_grad|set|resize(_as)?|uniform|normal)_|detach|data|item|equal|allclose|"
+    r"__(len|bool|nonzero|int|float|index|complex)__"
+)
+_PROPERTIES = "T", "mT", "H", "mH", "real", "imag"
+_IGNORED = "requires_grad", "generator", "layout", "pin_memory", "non_blocking", "device"
+_MANY_OPERATORS = torch.nn.functional.multi_head_attention_forward  # a whole layer, whose calls count
+
+
+class TorchCalls(Interceptor, TorchAdapter):
+    layer, folder = torch.nn.Module, f"{os.path.dirname(torch.__file__)}{os.sep}"
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__()
+        self.side, self.device = Side("torch", "torch", device=device), torch.device(device)
+        self.build = self.describe(str(torch.__version__), torch.version.git_version, [device], device)
+        self.mode = _Mode(self)
+
+    def install(self, undo: ExitStack) -> None:
+        @functools.wraps(torch.compile)
+        def compile(function: Any = None, **options: Any) -> Any:
+            if function is None:
+                return functools.partial(compile, **options)
+            compiled = originals[0](function, **options)
+            if not isinstance(compiled, torch.nn.Module):
+                return self._watched(compiled, function, options)
+            compiled.forward = self._watched(compiled.forward, function, options)
+            return compiled
+
+        @functools.wraps(overrides.has_torch_function)
+        def has_torch_function(values: Any) -> bool:  # or attention would leave its fast path
+            with self._paused():
+                return originals[1](values)
+
+        originals: tuple[Any, Any] = torch.compile, overrides.has_torch_function
+        undo.callback(lambda: swap(modules(), {id(compile): originals[0]}))
+        undo.callback(setattr, overrides, "has_torch_function", originals[1])
+        swap(modules(), {id(torch.compile): compile})
+        overrides.has_torch_function = has_torch_function
+        undo.callback(self._report_unwatched)
+        undo.enter_context(self.mode)
+
+    def _watched(self, compiled: Function, eager: Any, options: dict[str, Any]) -> Function:
+        layer = eager if isinstance(eager, self.layer) else getattr(eager, "__self__", None)
+        layer = layer if isinstance(layer, self.layer) else None
+        mode = "compile" if options.get("backend", "inductor") == "inductor" else "compile:aot_eager"
+        pair = functools.partial(with_eager_self, eager, layer, functools.partial(_compile, options), mode)
+
+        @functools.wraps(compiled)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not self.is_watching:
+                return compiled(*args, **kwargs)
+            with self._paused():
+                named = "torch.compile", args, kwargs | weights_of(layer)
+                return self.dispatch(named, functools.partial(compiled, *args, **kwargs), pair)
+
+        return call
+
+    def _paused(self) -> AbstractContextManager[Any]:
+        is_on = overrides._get_current_function_mode() is self.mode
+        return overrides._pop_mode_temporarily() if is_on else nullcontext()
+
+    def _report_unwatched(self) -> None:
+        def refuse() -> None:
+            raise OpdiffError(say("Call torch.compile inside the recording, to have it compared."))
+
+        if self.mode.was_compiled:
+            self.dispatch(("torch.compile", (), {}), tuple, refuse)
+
+    def name_of(self, function: Function) -> str | None:
+        """None for what is no operator."""
+        if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            return f"torch.ops.{function}"
+        api = _names().get(function)
+        return api if api and _is_operator(api) else None
+
+    def is_plain(self, tensor: Tensor) -> bool:
+        is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or tensor.is_nested
+        is_dense = tensor.layout == torch.strided and not is_wrapped and torch._C._has_storage(tensor)
+        is_own = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        return is_dense and is_own and not tensor.is_meta and dtype_of(tensor) in dtypes.NAMES
+
+    def values(self, tensor: Tensor) -> Array:
+        """numpy would keep the tensor itself from ever being resized."""
+        return to_numpy(
+            tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
+        )
+
+    def argument(self, value: Any) -> Any:
+        is_device = isinstance(value, str) and re.fullmatch(r"(cpu|cuda|npu|xpu|mps)(:\d+)?", value)
+        return Place(str(value)) if is_device or isinstance(value, torch.device) else to_argument(value)
+
+    def needs_gradient(self, tensor: Tensor) -> bool:
+        return tensor.requires_grad and torch.is_grad_enabled()
+
+    def device_name(self, tensor: Tensor | None) -> str:
+        return str(torch.get_default_device() if tensor is None else tensor.device)
+
+    def is_autocast(self, device: str) -> bool:
+        return torch.is_autocast_enabled(device.partition(":")[0])
+
+    def sublayers(self, root: Any) -> Iterator[tuple[str, Any]]:
+        return root.named_modules()
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        devices = [] if self.device.type == "cpu" else [self.device]
+        with torch.random.fork_rng(devices, device_type=self.device.type), torch.enable_grad():
+            yield
+
+
+class _Mode(overrides.TorchFunctionMode):
+    was_compiled = False
+    """Whether the compiler has traced it, for a function that was compiled before the recording."""
+
+    def __init__(self, calls: TorchCalls) -> None:
+        self.calls = calls
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, calls = kwargs or {}, self.calls
+        if torch.compiler.is_compiling():
+            self.was_compiled = True
+        elif function is _MANY_OPERATORS and hasattr(overrides, "redispatch_function"):
+            with self:
+                return overrides.redispatch_function(function, types, args, kwargs)
+        elif calls.is_watching and (api := calls.name_of(function)):
+            given = {key: value for key, value in kwargs.items() if key not in _IGNORED}
+            named = api, args, without_defaults(function, given)
+            pair = functools.partial(_by_name, api) if api.startswith("torch.ops.") else None
+            return calls.dispatch(named, functools.partial(function, *args, **kwargs), pair)
+        return function(*args, **kwargs)
+
+
+@functools.cache
+def _names() -> dict[Any, str]:
+    """Where a function has several, the usual one comes last."""
+    homes = {"torch.nn.functional": torch.nn.functional, "torch": torch, "torch.Tensor": torch.Tensor}
+    homes |= {f"torch.{name}": getattr(torch, name) for name in ("special", "fft", "linalg")}
+    named = [(getattr(home, name), f"{path}.{name}") for path, home in homes.items() for name in dir(home)
+             if path == "torch.Tensor" or name in vars(home)]  # fmt: skip
+    named = [(function, api) for function, api in named if callable(function) and is_allowed(api)]
+    named.sort(key=lambda x: (x[1].endswith(f".{getattr(x[0], '__name__', '')}"), ".functional." in x[1]))
+    return dict(named) | {getattr(torch.Tensor, name).__get__: f"torch.Tensor.{name}" for name in _PROPERTIES}
+
+
+@functools.cache
+def _is_operator(api: str) -> bool:
+    return not _PLUMBING.fullmatch(api.rpartition(".")[2]) and TorchCalls().is_operator(api)
+
+
+def _by_name(api: str) -> Pair:
+    """For an operator that no line may name."""
+    function = functools.partial(call_by_name, api)
+    return Pair((api, api), (), (function, function))
+
+
+def _compile(options: dict[str, Any], function: Function) -> Function:
+    torch.compiler.reset()  # torch compiles one code only so often, and then runs it eagerly
+    return torch.compile(function, **options)
