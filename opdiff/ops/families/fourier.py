@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.rows import defined_as, entry, for_each, row, tensors
+from opdiff.ops.families.common.rows import Call, defined_as, entry, for_each, row, tensors
 from opdiff.ops.families.shapes.creation import result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
@@ -94,23 +94,13 @@ def overlap_add(x: Tensor, hop_length: int, axis: int = -1) -> Tensor:
     return signal.index_add(-1, places.flatten(), frames.flatten(-2)).movedim(-1, axis)
 
 
-def _short_time(
-    x: Array,
-    n_fft: int,
-    hop_length: Any,
-    win_length: Any,
-    window: Any,
-    center: bool,
-    pad_mode: Any,
-    normalized: bool,
-    onesided: bool | None,
-) -> Array:
-    window = np.ones(win_length or n_fft) if window is None else window
+def _short_time(x: Array, n_fft: int, window: Any, onesided: bool | None, call: Call) -> Array:
+    window = np.ones(call.win_length or n_fft) if window is None else window
     window = np.pad(window, ((spare := n_fft - len(window)) // 2, spare - spare // 2))
-    x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(n_fft // 2, n_fft // 2)], pad_mode) if center else x
-    frames = sliding_window_view(x, n_fft, -1)[..., :: hop_length or n_fft // 4, :] * window
+    x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(n_fft // 2, n_fft // 2)], call.pad_mode) if call.center else x
+    frames = sliding_window_view(x, n_fft, -1)[..., :: call.hop_length or n_fft // 4, :] * window
     transform = np.fft.rfft if (np.isrealobj(frames) if onesided is None else onesided) else np.fft.fft
-    return transform(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)
+    return transform(frames, norm="ortho" if call.normalized else None).swapaxes(-1, -2)
 
 
 @entry("signal.stft Tensor.stft", example='Tensor([2, 24],"float32"), 8, window=Tensor([8],"float32")')

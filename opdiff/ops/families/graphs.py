@@ -10,7 +10,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.positions import Ints, extent
-from opdiff.ops.families.common.rows import defined_as, entry, for_each
+from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, entry, for_each
 from opdiff.ops.inputs import Draw, Index, Within, anything, nonzero
 from opdiff.ops.late import Tensor, torch
 
@@ -111,11 +111,9 @@ def graph_send_recv(
     return send_u_recv(x, src_index, dst_index, pool_type, out_size)
 
 
-def _received_with_edges(
-    x: Array, y: Array, src_index: Array, dst_index: Array, message_op: str, reduce_op: str, out_size: Ints
-) -> Array | None:
-    rows, size = _message(x[src_index.ravel()], y, message_op), _receivers(x, out_size)
-    return _numpy_reduced(rows, dst_index, size, reduce_op) if x.dtype.kind == "f" else None
+def _received_with_edges(x: Array, y: Array, src_index: Array, dst_index: Array, call: Call) -> Array | None:
+    rows, size = _message(x[src_index.ravel()], y, call.message_op), _receivers(x, call.out_size)
+    return _numpy_reduced(rows, dst_index, size, call.reduce_op) if x.dtype.kind == "f" else None
 
 
 @entry(
@@ -135,16 +133,12 @@ def send_ue_recv(
     return _reduced(rows, dst_index, _receivers(x, out_size), reduce_op)
 
 
-@entry(
-    "geometric.send_uv",
-    definition=lambda x, y, src_index, dst_index, message_op: (
-        _message(x[src_index.ravel()], y[dst_index.ravel()], message_op) if x.dtype.kind == "f" else None
-    ),
-    y=_operand,
-    src_index=_senders,
-    dst_index=Index(lambda y: extent(y, 0)),
-    example=f"{_NODES}, {_NODES}, {_EDGES}",
-)
+def _between(x: Array, y: Array, src_index: Array, dst_index: Array, message_op: str) -> Array | None:
+    return _message(x[src_index.ravel()], y[dst_index.ravel()], message_op) if x.dtype.kind == "f" else None
+
+
+@entry("geometric.send_uv", definition=_between, example=f"{_NODES}, {_NODES}, {_EDGES}")
+@drawn_with(y=_operand, src_index=_senders, dst_index=Index(lambda y: extent(y, 0)))
 def send_uv(x: Tensor, y: Tensor, src_index: Tensor, dst_index: Tensor, message_op: str = "add") -> Tensor:
     return _message(x[src_index.flatten()], y[dst_index.flatten()], message_op)
 

@@ -3,7 +3,7 @@
 An operator that is one plain torch call takes one `row`. If that call only passes on its arguments, the
 numpy definition alone declares the operator: `direct` in one line, or `@definition_of` on a function.
 Any other is a function under `@entry`, or under the decorator of its module, such as `@functional`.
-Without `names`, it has the name of its function.
+Without `names`, it has the name of its function. `@drawn_with` and `@defined_as` continue a long decorator.
 """
 
 from __future__ import annotations
@@ -12,17 +12,32 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
-from opdiff.ops.facts import Formula
+from opdiff.ops.facts import Formula, evaluate, needs
 from opdiff.ops.late import torch
 from opdiff.ops.table import Twin, twin
+
+Call = SimpleNamespace
+"""All arguments by name. A definition that needs many can take `call`, and not list the twin's parameters again."""
+
+
+def _with_call(definition: Formula, signature: inspect.Signature) -> Formula:
+    def formula(*values: Any) -> Any:
+        arguments = dict(zip(signature.parameters, values, strict=True))
+        return evaluate(definition, arguments, call=Call(**arguments))
+
+    vars(formula)["__signature__"] = signature
+    return formula
 
 
 def below(module: str, names: str = "", /, **data: Any) -> Callable[[Twin], Twin]:
     def register(function: Twin) -> Twin:
-        apis = (f"{module}.{name}" for name in (names or function.__name__).split())
-        return twin(*apis, **data, **vars(function).get("facts", {}))(function)
+        given = data | vars(function).pop("given", {})
+        if given.get("definition") and "call" in needs(given["definition"]):
+            given["definition"] = _with_call(given["definition"], inspect.signature(function))
+        return twin(*(f"{module}.{name}" for name in (names or function.__name__).split()), **given)(function)
 
     return register
 
@@ -34,14 +49,19 @@ functional = partial(below, "paddle.nn.functional")
 fused = partial(below, "paddle.incubate.nn.functional")
 
 
-def defined_as(definition: Formula) -> Callable[[Twin], Twin]:
-    """Between an entry's decorator and its twin: the same as `definition=`, on a line of its own."""
+def drawn_with(**recipes: Any) -> Callable[[Twin], Twin]:
+    """Between an entry's decorator and its twin: the entry's recipes, on a line of their own."""
 
     def attach(function: Twin) -> Twin:
-        vars(function)["facts"] = {"definition": definition}
+        vars(function).setdefault("given", {}).update(recipes)
         return function
 
     return attach
+
+
+def defined_as(definition: Formula) -> Callable[[Twin], Twin]:
+    """The same, for its `definition`."""
+    return drawn_with(definition=definition)
 
 
 def _twins_type(parameter: inspect.Parameter) -> str:

@@ -11,7 +11,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.operands import is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
-from opdiff.ops.families.common.rows import FLOAT32, binary, entry, row, unary
+from opdiff.ops.families.common.rows import FLOAT32, binary, drawn_with, entry, row, unary
 from opdiff.ops.inputs import Between, Draw, Positive, Within, anything, nonzero
 from opdiff.ops.late import Tensor, mp, torch
 
@@ -193,11 +193,8 @@ unary("lgamma gammaln", _log_gamma, x=usually(_off_poles))
 unary("digamma", lambda x: mp.digamma(x), x=usually(_off_poles))
 
 
-@entry(
-    x=usually(_off_poles),
-    exact=lambda x, n: mp.psi(n, x) if x > -_FAR / 100 else None,
-    example=f"{FLOAT32}, 1",
-)
+@entry(exact=lambda x, n: mp.psi(n, x) if x > -_FAR / 100 else None, example=f"{FLOAT32}, 1")
+@drawn_with(x=usually(_off_poles))
 def polygamma(x: Tensor, n: int) -> Tensor:
     return torch.polygamma(n, x)
 

@@ -12,7 +12,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.positions import extent
 from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import entry, row, tensors
+from opdiff.ops.families.common.rows import drawn_with, entry, row, tensors
 from opdiff.ops.families.kernels.from_saved import gradient_kernel
 from opdiff.ops.families.linalg._matrices import cholesky_factor
 from opdiff.ops.families.nn._scores import Weight, distribution
@@ -76,18 +76,14 @@ def hardsigmoid_grad(out: Tensor, out_grad: Tensor, slope: float, offset: float)
     return slope * torch.ops.aten.hardtanh_backward(out_grad, out, 0, 1)
 
 
-@gradient_kernel(
-    f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, 0',
-    index=Index(lambda out_grad, axis: extent(out_grad, axis)),
-)
+@gradient_kernel(f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, 0')
+@drawn_with(index=Index(lambda out_grad, axis: extent(out_grad, axis)))
 def index_add_grad(index: Tensor, value: Tensor, out_grad: Tensor, axis: int) -> Any:
     return out_grad.clone(), out_grad.index_select(axis, index)
 
 
-@gradient_kernel(
-    f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, True',
-    index=Index(lambda out_grad: extent(out_grad, 0), distinct=True),
-)
+@gradient_kernel(f'Tensor([2],"int64"), {tensors([2, 3], [4, 3])}, True')
+@drawn_with(index=Index(lambda out_grad: extent(out_grad, 0), distinct=True))
 def scatter_grad(index: Tensor, updates: Tensor, out_grad: Tensor, overwrite: bool) -> Any:
     inputs = torch.zeros_like(out_grad, requires_grad=True), updates.requires_grad_()
     return torch.autograd.grad(scatter(inputs[0], index, updates, overwrite), inputs, out_grad)
@@ -100,11 +96,8 @@ def scatter_nd_add_grad(index: Tensor, updates: Tensor, out_grad: Tensor) -> Any
     return out_grad.clone(), gather_nd(out_grad, index)
 
 
-@gradient_kernel(
-    f'Tensor([4, 1],"int64"), {tensors([4, 3], [4, 1])}, False, True, True, -100, -1',
-    label=labels("softmax"),
-    softmax=lambda draw: distribution(draw, draw.args["axis"]),
-)
+@gradient_kernel(f'Tensor([4, 1],"int64"), {tensors([4, 3], [4, 1])}, False, True, True, -100, -1')
+@drawn_with(label=labels("softmax"), softmax=lambda draw: distribution(draw, draw.args["axis"]))
 def cross_entropy_with_softmax_grad(
     label: Tensor,
     softmax: Tensor,
@@ -132,12 +125,8 @@ def _total_weight(draw: Draw) -> Any:
     return np.full(draw.shape, counted.size if weight is None else weight.take(counted, mode="clip").sum())
 
 
-@gradient_kernel(
-    f'{tensors([4, 3])}, Tensor([4],"int64"), None, {tensors([], [])}, -100, "mean"',
-    label=labels("input", axis=1),
-    weight=Weight,
-    total_weight=_total_weight,
-)
+@gradient_kernel(f'{tensors([4, 3])}, Tensor([4],"int64"), None, {tensors([], [])}, -100, "mean"')
+@drawn_with(label=labels("input", axis=1), weight=Weight, total_weight=_total_weight)
 def nll_loss_grad(
     input: Tensor,
     label: Tensor,
@@ -163,10 +152,8 @@ def huber_loss_grad(residual: Tensor, out_grad: Tensor, delta: float) -> Any:
     return -by_label, by_label
 
 
-@gradient_kernel(
-    tensors([2, 4], [2, 4], [2, 4]),
-    noise=lambda draw: np.where(draw.args["x"] < 0, draw.uniform(0.1, 0.4), 1),
-)
+@gradient_kernel(tensors([2, 4], [2, 4], [2, 4]))
+@drawn_with(noise=lambda draw: np.where(draw.args["x"] < 0, draw.uniform(0.1, 0.4), 1))
 def rrelu_grad(x: Tensor, noise: Tensor, out_grad: Tensor) -> Tensor:
     return noise * out_grad
 

@@ -21,7 +21,7 @@ from opdiff.ops.facts import Formula, needs
 from opdiff.ops.families import graphs
 from opdiff.ops.families.common.operands import at_least_float32
 from opdiff.ops.families.common.positions import extent, mask_of
-from opdiff.ops.families.common.rows import below, for_each, tensors
+from opdiff.ops.families.common.rows import below, drawn_with, for_each, tensors
 from opdiff.ops.families.kernels.forward import kernel
 from opdiff.ops.families.linalg._matrices import independent_columns, well_conditioned
 from opdiff.ops.families.nn import norms
@@ -95,10 +95,8 @@ def _require_statistics(given: tuple[Tensor, Tensor], formula: Formula, x: Tenso
 _IMAGE, _AFFINE = tensors([2, 4, 3, 2]), tensors([4], [4])
 
 
-@gradient_kernel(
-    f"{tensors([3, 4])}, {_AFFINE}, {tensors([3], [3], [3, 4])}, 1e-05, 1",
-    **saved("mean variance", _of_layers),
-)
+@gradient_kernel(f"{tensors([3, 4])}, {_AFFINE}, {tensors([3], [3], [3, 4])}, 1e-05, 1")
+@drawn_with(**saved("mean variance", _of_layers))
 def layer_norm_grad(
     x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, out_grad: Tensor,
     epsilon: float, begin_norm_axis: int,
@@ -112,12 +110,8 @@ def _grouped(x: Array, scale: Any, bias: Any, epsilon: float, groups: int, data_
     return [norms.numpy_group_norm(x, groups, epsilon, scale, bias, data_format)]
 
 
-@gradient_kernel(
-    f'{_IMAGE}, {_AFFINE}, {_IMAGE}, {tensors([2, 2], [2, 2])}, {_IMAGE}, 1e-05, 2, "NCHW"',
-    scale=Weight,
-    **saved("y", _grouped),
-    **saved("mean variance", _of_groups),
-)
+@gradient_kernel(f'{_IMAGE}, {_AFFINE}, {_IMAGE}, {tensors([2, 2], [2, 2])}, {_IMAGE}, 1e-05, 2, "NCHW"')
+@drawn_with(scale=Weight, **saved("y", _grouped), **saved("mean variance", _of_groups))
 def group_norm_grad(
     x: Tensor, scale: Tensor, bias: Tensor, y: Tensor, mean: Tensor, variance: Tensor, y_grad: Tensor,
     epsilon: float, groups: int, data_format: str,
@@ -130,10 +124,8 @@ def group_norm_grad(
     return gradients(forward, y_grad, x, scale, bias)
 
 
-@gradient_kernel(
-    f"{_IMAGE}, {_AFFINE}, {tensors([8], [8])}, {_IMAGE}, 1e-05",
-    **saved("saved_mean saved_variance", _of_instances),
-)
+@gradient_kernel(f"{_IMAGE}, {_AFFINE}, {tensors([8], [8])}, {_IMAGE}, 1e-05")
+@drawn_with(**saved("saved_mean saved_variance", _of_instances))
 def instance_norm_grad(
     x: Tensor, scale: Tensor, bias: Tensor, saved_mean: Tensor, saved_variance: Tensor, y_grad: Tensor,
     epsilon: float,
@@ -193,11 +185,8 @@ def _skew(matrix: Tensor) -> Tensor:
     return matrix - matrix.mH
 
 
-@gradient_kernel(
-    tensors([3], [3, 3], [3], [3, 3]),
-    out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).cumsum(-1) - 1,
-    out_v=_orthonormal,
-)
+@gradient_kernel(tensors([3], [3, 3], [3], [3, 3]))
+@drawn_with(out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).cumsum(-1) - 1, out_v=_orthonormal)
 def eigh_grad(out_w: Tensor, out_v: Tensor, out_w_grad: Tensor, out_v_grad: Tensor) -> Tensor:
     _require_orthonormal(out_v)
     return out_v @ _over_gaps(_skew(out_v.mH @ out_v_grad) / 2, out_w, out_w_grad) @ out_v.mH
@@ -227,11 +216,8 @@ def eigvalsh_grad(eigenvectors: Tensor, eigenvalues_grad: Tensor, uplo: str, is_
     return eigenvectors * eigenvalues_grad.unsqueeze(-2) @ eigenvectors.mH
 
 
-@gradient_kernel(
-    f"{tensors([4, 3], [4, 3], [3, 3], [3], [4, 3], [3, 3], [3])}, False",
-    x=well_conditioned,
-    **saved("u s vh", lambda x, full_matrices: np.linalg.svd(x, full_matrices)),
-)
+@gradient_kernel(f"{tensors([4, 3], [4, 3], [3, 3], [3], [4, 3], [3, 3], [3])}, False")
+@drawn_with(x=well_conditioned, **saved("u s vh", lambda x, full_matrices: np.linalg.svd(x, full_matrices)))
 def svd_grad(
     x: Tensor, u: Tensor, vh: Tensor, s: Tensor, u_grad: Tensor, vh_grad: Tensor, s_grad: Tensor,
     full_matrices: bool,
@@ -270,11 +256,8 @@ def _eliminated(x: Array) -> tuple[Array, Array]:
     return packed, pivots
 
 
-@gradient_kernel(
-    f'{tensors([3, 3], [3, 3])}, Tensor([3],"int32"), {tensors([3, 3])}, True',
-    x=independent_columns,
-    **saved("out pivots", _eliminated),
-)
+@gradient_kernel(f'{tensors([3, 3], [3, 3])}, Tensor([3],"int32"), {tensors([3, 3])}, True')
+@drawn_with(x=independent_columns, **saved("out pivots", _eliminated))
 def lu_grad(x: Tensor, out: Tensor, pivots: Tensor, out_grad: Tensor, pivot: bool) -> Tensor:
     require_fit([out, pivots], factors := torch.linalg.lu_factor_ex(x.requires_grad_(), pivot=pivot))
     return torch.autograd.grad(factors[0], x, out_grad)[0]
@@ -291,10 +274,8 @@ def lu_unpack_grad(
 # Positions: those that were selected, or the group of each row
 
 
-@gradient_kernel(
-    f'{tensors([3, 4])}, Tensor([3],"int64"), {tensors([3])}, 1, False',
-    indices=Index(lambda x, axis: extent(x, axis)),
-)
+@gradient_kernel(f'{tensors([3, 4])}, Tensor([3],"int64"), {tensors([3])}, 1, False')
+@drawn_with(indices=Index(lambda x, axis: extent(x, axis)))
 def mode_grad(x: Tensor, indices: Tensor, out_grad: Tensor, axis: int, keepdim: bool) -> Tensor:
     if x.ndim and not keepdim:
         indices, out_grad = indices.unsqueeze(axis), out_grad.unsqueeze(axis)
@@ -404,11 +385,8 @@ def _up_to_the_last(draw: Draw) -> Array:
     return np.sort([last, *draw.rng.integers(0, last + 1, draw.size - 1)])
 
 
-@gradient_kernel(
-    f'{tensors([5, 3])}, Tensor([5],"int64"), {tensors([2, 3], [2, 1], [2, 3])}, "MEAN"',
-    ids=_up_to_the_last,
-    **saved("out counts", _pooled),
-)
+@gradient_kernel(f'{tensors([5, 3])}, Tensor([5],"int64"), {tensors([2, 3], [2, 1], [2, 3])}, "MEAN"')
+@drawn_with(ids=_up_to_the_last, **saved("out counts", _pooled))
 def segment_pool_grad(
     x: Tensor, ids: Tensor, out: Tensor, counts: Tensor, out_grad: Tensor, kind: str
 ) -> Tensor:
@@ -416,11 +394,8 @@ def segment_pool_grad(
     return _backward(result, ids, (out, counts), out_grad, x)
 
 
-@gradient_kernel(
-    f'{tensors([4, 3])}, {_EDGES}, {tensors([4, 3])}, {_COUNTS}, {tensors([4, 3])}, "MEAN"',
-    **_ROUTES,
-    **saved("out dst_count", _received),
-)
+@gradient_kernel(f'{tensors([4, 3])}, {_EDGES}, {tensors([4, 3])}, {_COUNTS}, {tensors([4, 3])}, "MEAN"')
+@drawn_with(**_ROUTES, **saved("out dst_count", _received))
 def send_u_recv_grad(
     x: Tensor, src_index: Tensor, dst_index: Tensor, out: Tensor, dst_count: Tensor, out_grad: Tensor,
     reduce_op: str,

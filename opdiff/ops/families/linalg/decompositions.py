@@ -17,7 +17,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.families.common.rows import definition_of, direct, linalg, row, tensors
+from opdiff.ops.families.common.rows import definition_of, direct, drawn_with, linalg, row, tensors
 from opdiff.ops.families.linalg import _matrices as matrices
 from opdiff.ops.families.linalg._matrices import ON_SQUARE, ON_TALL, SQUARE, TALL, adjoint, well_conditioned
 from opdiff.ops.inputs import Between
@@ -240,10 +240,8 @@ def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> Any:
     return (packed, pivots, infos) if get_infos else (packed, pivots)
 
 
-@linalg(
-    y=lambda draw: matrices.row_swaps(draw, max((1, 1, *draw.specs["x"].shape)[-2], 1)),
-    example=f'{SQUARE}, Tensor([4],"int32")',
-)
+@linalg(example=f'{SQUARE}, Tensor([4],"int32")')
+@drawn_with(y=lambda draw: matrices.row_swaps(draw, max((1, 1, *draw.specs["x"].shape)[-2], 1)))
 def lu_unpack(x: Tensor, y: Tensor, unpack_ludata: bool = True, unpack_pivots: bool = True) -> Any:
     if not (unpack_ludata and unpack_pivots):
         raise NoTwin("Paddle leaves the factors that are not unpacked undefined")

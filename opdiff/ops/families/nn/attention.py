@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.rows import defined_as, entry, functional, fused, tensors
+from opdiff.ops.families.common.rows import Call, defined_as, entry, functional, fused, tensors
 from opdiff.ops.families.nn._scores import np_log_softmax
 from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
@@ -21,13 +20,11 @@ def keys_mask(draw: Draw) -> Array:
     return values | ~values.any(-1, keepdims=True) if draw.dtype == "bool" and draw.shape else values
 
 
-def _attention(
-    query: Array, key: Array, value: Array, attn_mask: Any, is_causal: bool, scale: Any
-) -> Array | None:
+def _attention(query: Array, key: Array, value: Array, call: Call) -> Array | None:
     key, value = (x.repeat(query.shape[-2] // x.shape[-2], -2) for x in (key, value))
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scale = query.shape[-1] ** -0.5 if call.scale is None else call.scale
     scores = np.einsum("...qhd,...khd->...hqk", query, key) * scale
-    mask = np.tril(np.ones(scores.shape[-2:], bool)) if is_causal else attn_mask
+    mask = np.tril(np.ones(scores.shape[-2:], bool)) if call.is_causal else call.attn_mask
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     if np.isneginf(scores).all(-1).any():

@@ -13,7 +13,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.families.common.rows import defined_as, functional, tensors
+from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, functional, tensors
 from opdiff.ops.families.nn._scores import Weight, distribution, np_log_softmax, reduced
 from opdiff.ops.inputs import Draw, Index, Recipe, Within, anything
 from opdiff.ops.late import F, Tensor, torch
@@ -119,16 +119,14 @@ _WEIGHTED_SOFT_LABELS = Convention(
 )
 
 
-@functional(
-    input=usually(
-        lambda draw: anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"])
-    ),
-    label=labels("input"),
-    weight=Weight,
-    definition=_cross_entropy,
-    conventions=(_WEIGHTED_SOFT_LABELS,),
-    example=f"{_SCORES_AND_LABELS}, ignore_index=1",
-)
+@usually
+def _scores(draw: Draw) -> Array:
+    return anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"])
+
+
+@functional(conventions=(_WEIGHTED_SOFT_LABELS,), example=f"{_SCORES_AND_LABELS}, ignore_index=1")
+@drawn_with(input=_scores, label=labels("input"), weight=Weight)
+@defined_as(_cross_entropy)
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -226,13 +224,9 @@ _WEIGHTED_MARGINS = Convention(
 )
 
 
-@functional(
-    definition=partial(_margins, weight_inside=False),  # which Paddle 3.3 computes too
-    conventions=(_WEIGHTED_MARGINS,),
-    label=labels("input"),
-    weight=Weight,
-    example=_SCORES_AND_LABELS,
-)
+@functional(conventions=(_WEIGHTED_MARGINS,), example=_SCORES_AND_LABELS)
+@drawn_with(label=labels("input"), weight=Weight)
+@defined_as(partial(_margins, weight_inside=False))  # which Paddle 3.3 computes too
 def multi_margin_loss(
     input: Tensor,
     label: Tensor,
@@ -355,22 +349,14 @@ def _aligned(log_p: Array, symbols: Array, blank: int) -> Array:
     return np.logaddexp.reduce(reached[-2:])
 
 
-def _ctc(
-    log_probs: Array,
-    labels: Array,
-    input_lengths: Array,
-    label_lengths: Array,
-    blank: int,
-    reduction: str,
-    zero_infinity: bool,
-) -> Any:
+def _ctc(log_probs: Array, labels: Array, label_lengths: Array, blank: int, call: Call) -> Any:
     symbols = [row[:n] for row, n in zip(labels, label_lengths, strict=True)]
-    if any(blank in row for row in symbols) or (reduction == "mean" and not label_lengths.all()):
+    if any(blank in row for row in symbols) or (call.reduction == "mean" and not label_lengths.all()):
         return None
     log_p = np_log_softmax(log_probs, -1)
-    loss = -np.array([_aligned(log_p[:n, i], symbols[i], blank) for i, n in enumerate(input_lengths)])
-    loss = np.where(loss == np.inf, 0, loss) if zero_infinity else loss
-    return reduced(loss / label_lengths if reduction == "mean" else loss, reduction)
+    loss = -np.array([_aligned(log_p[:n, i], symbols[i], blank) for i, n in enumerate(call.input_lengths)])
+    loss = np.where(loss == np.inf, 0, loss) if call.zero_infinity else loss
+    return reduced(loss / label_lengths if call.reduction == "mean" else loss, call.reduction)
 
 
 @functional(

@@ -12,7 +12,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import evaluate
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.rows import entry, for_each, functional, tensors
+from opdiff.ops.families.common.rows import Call, entry, for_each, functional, tensors
 from opdiff.ops.families.nn import _layouts as layouts
 from opdiff.ops.families.nn._layouts import Pairs, channels_first, in_format, numbers, padded, per_axis
 from opdiff.ops.inputs import Draw
@@ -42,17 +42,8 @@ def _per_channel(bias: Tensor, channels: int) -> Tensor:
     return bias.reshape(1).expand(channels) if bias is not None and bias.numel() == 1 < channels else bias
 
 
-def _correlation(
-    x: Array,
-    weight: Array,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    data_format: str,
-) -> Array:
-    strides, dilations, extents, pairs = geometry(x, weight, stride, padding, dilation, data_format)
+def _correlation(x: Array, weight: Array, bias: Any, groups: int, data_format: str, call: Call) -> Array:
+    strides, dilations, extents, pairs = evaluate(geometry, vars(call))
     x = np.pad(channels_first(x, data_format), [(0, 0), (0, 0), *pairs])
     patches: Any = sliding_window_view(x, extents, tuple(range(2, x.ndim)))
     patches = patches[(..., *(slice(None, None, step) for step in strides + dilations))]
@@ -112,26 +103,14 @@ def _output_size(draw: Draw) -> Array:
     return np.resize(np.roll(sizes, -sum(draw.path)), draw.shape)
 
 
-def _spread(
-    x: Array,
-    weight: Array,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    dilation: Any,
-    groups: int,
-    output_size: Any,
-    data_format: str,
-) -> Array | None:
+def _spread(x: Array, weight: Array, bias: Any, groups: int, data_format: str, call: Call) -> Array | None:
     """Each element adds its multiple of the kernel to the result, and the padding is cut off."""
-    if str(padding).upper() == "SAME":  # documented only for convolutions that are not transposed
+    if str(call.padding).upper() == "SAME":  # documented only for convolutions that are not transposed
         return None
-    strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
-    least = _least_sizes(x, weight, stride, padding, dilation, data_format)
-    sizes = (
-        np.add(least, numbers(output_padding)) if output_size is None else per_axis(output_size, len(least))
-    )
+    strides, dilations, _, pairs = evaluate(geometry, vars(call))
+    least = evaluate(_least_sizes, vars(call))
+    size = call.output_size
+    sizes = np.add(least, numbers(call.output_padding)) if size is None else per_axis(size, len(least))
     x = np.moveaxis(channels_first(x, data_format), 1, -1)
     pieces = list(zip(np.split(x, groups, -1), np.split(weight, groups), strict=True))
     total: Any = np.zeros((len(x), *np.maximum(sizes, least) + np.sum(pairs, 1), weight.shape[1] * groups))

@@ -10,7 +10,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.operands import at_least_float32
-from opdiff.ops.families.common.rows import entry, fused, tensors
+from opdiff.ops.families.common.rows import Call, entry, fused, tensors
 from opdiff.ops.families.nn.dropout import dropout
 from opdiff.ops.late import F, Tensor, torch
 
@@ -167,27 +167,17 @@ def _only_adds(norm_weight: Any, norm_bias: Any) -> bool:
     return norm_weight is None and norm_bias is None
 
 
-def _fused_norm(
-    x: Array,
-    norm_weight: Any,
-    norm_bias: Any,
-    epsilon: float,
-    begin_norm_axis: int,
-    bias: Any,
-    residual: Any,
-    quant_scale: float,
-    residual_alpha: float,
-    centre: bool,
-) -> list[Array]:
+def _fused_norm(x: Array, residual: Any, call: Call, residual_alpha: float, centre: bool) -> list[Array]:
     """The first result of a layer norm, or without `centre` of an RMS norm. The others are not documented."""
-    _unquantised(quant_scale)
-    total = _plus(x if residual is None else x + residual_alpha * residual, bias)
-    if centre and _only_adds(norm_weight, norm_bias):
+    _unquantised(call.quant_scale)
+    total = _plus(x if residual is None else x + residual_alpha * residual, call.bias)
+    if centre and _only_adds(call.norm_weight, call.norm_bias):
         return [total]
-    rows = total.reshape(*total.shape[:begin_norm_axis], -1)
+    rows = total.reshape(*total.shape[: call.begin_norm_axis], -1)
     rows = rows - rows.mean(-1, keepdims=True) if centre else rows
-    rows = rows / np.sqrt((rows**2).mean(-1, keepdims=True) + epsilon)
-    return [_plus(rows if norm_weight is None else rows * norm_weight, norm_bias).reshape(total.shape)]
+    rows = rows / np.sqrt((rows**2).mean(-1, keepdims=True) + call.epsilon)
+    rows = rows if call.norm_weight is None else rows * call.norm_weight
+    return [_plus(rows, call.norm_bias).reshape(total.shape)]
 
 
 @fused(random=_only_adds, definition=partial(_fused_norm, centre=True), example=_ROWS)

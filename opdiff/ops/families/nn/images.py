@@ -15,7 +15,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.positions import Ints
-from opdiff.ops.families.common.rows import defined_as, definition_of, functional, tensors
+from opdiff.ops.families.common.rows import Call, defined_as, definition_of, functional, tensors
 from opdiff.ops.families.nn import _layouts as layouts
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout, numbers, per_axis
 from opdiff.ops.families.nn.adaptive import adaptive_spans
@@ -57,31 +57,22 @@ def _is_area_by_scale(
     return mode == "area" and by_scale and not align_corners and is_plain_float(x)
 
 
-def _interpolated(
-    x: Array,
-    size: Any,
-    scale_factor: Any,
-    mode: str,
-    align_corners: bool,
-    align_mode: int,
-    data_format: str | None,
-    recompute_scale_factor: bool | None,
-    antialias: bool,
-) -> Array | None:
-    cubic, layout = mode.lower() == "bicubic", _layout(x, data_format)
-    if mode.lower() == "area" and not (antialias or align_corners) and x.dtype.kind == "f":
+def _interpolated(x: Array, call: Call, recompute_scale_factor: bool | None, antialias: bool) -> Array | None:
+    mode, aligned, layout = call.mode.lower(), call.align_corners, _layout(x, call.data_format)
+    cubic = mode == "bicubic"
+    if mode == "area" and not (antialias or aligned) and x.dtype.kind == "f":
         x = channels_first(x, layout)
-        counts = [count for count, _ in _targets(x.shape[2:], size, scale_factor, None)]
+        counts = [count for count, _ in _targets(x.shape[2:], call.size, call.scale_factor, None)]
         return in_format(average(x, adaptive_spans(x.shape[2:], counts)), layout)
-    if antialias or not (cubic or mode.lower() in _LINEAR) or x.dtype.kind != "f" or not np.isfinite(x).all():
+    if antialias or not (cubic or mode in _LINEAR) or x.dtype.kind != "f" or not np.isfinite(x).all():
         return None
     x = channels_first(x, layout)
-    targets = _targets(x.shape[2:], size, scale_factor, recompute_scale_factor)
+    targets = _targets(x.shape[2:], call.size, call.scale_factor, recompute_scale_factor)
     for axis, (count, step) in enumerate(targets, start=2):
-        if count == x.shape[axis] and step != 1 and not align_corners:
+        if count == x.shape[axis] and step != 1 and not aligned:
             return None  # copying an axis that keeps its size is as good as resampling it
-        last, centre = x.shape[axis] - 1, 0 if align_mode == 1 and not cubic else 0.5
-        source = np.linspace(0, last, count) if align_corners else (np.arange(count) + centre) * step - centre
+        last, centre = x.shape[axis] - 1, 0 if call.align_mode == 1 and not cubic else 0.5
+        source = np.linspace(0, last, count) if aligned else (np.arange(count) + centre) * step - centre
         taps = np.floor(source)[:, None] + ([-1, 0, 1, 2] if cubic else [0, 1])
         distance = abs(taps - source[:, None])
         values = np.moveaxis(x, axis, -1)[..., taps.clip(0, last).astype(int)]

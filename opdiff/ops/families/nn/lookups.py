@@ -11,7 +11,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.positions import Ints, as_index, extent
-from opdiff.ops.families.common.rows import defined_as, entry, functional
+from opdiff.ops.families.common.rows import defined_as, drawn_with, entry, functional
 from opdiff.ops.inputs import Between, Draw, Index, Within
 from opdiff.ops.late import F, Tensor, torch
 
@@ -73,12 +73,9 @@ def _count(value: Any, otherwise: int) -> int:
     return int(np.sum(value)) if value is not None and np.sum(value) > 0 else otherwise
 
 
-@functional(
-    definition=lambda x, num_classes: (x[..., None] == np.arange(_count(num_classes, x.max() + 1))) * 1.0,
-    x=Index(lambda num_classes: _count(num_classes, 5)),
-    num_classes=Within(3, 6),
-    example='Tensor([4],"int64"), 5',
-)
+@functional(example='Tensor([4],"int64"), 5')
+@drawn_with(x=Index(lambda num_classes: _count(num_classes, 5)), num_classes=Within(3, 6))
+@defined_as(lambda x, num_classes: (x[..., None] == np.arange(_count(num_classes, x.max() + 1))) * 1.0)
 def one_hot(x: Tensor, num_classes: Ints = -1) -> Tensor:
     return F.one_hot(as_index(x), int(num_classes)).to(torch.float32)
 
@@ -94,21 +91,15 @@ def label_smooth(label: Tensor, prior_dist: Tensor = None, epsilon: float = 0.1)
     return (1 - epsilon) * label + epsilon * prior
 
 
-@functional(
-    x=Index(lambda maxlen: _count(maxlen, 6) + 1, including=1),
-    maxlen=Within(3, 6),
-    example='Tensor([4],"int64"), 5',
-)
+@functional(example='Tensor([4],"int64"), 5')
+@drawn_with(x=Index(lambda maxlen: _count(maxlen, 6) + 1, including=1), maxlen=Within(3, 6))
 def sequence_mask(x: Tensor, maxlen: Ints = None, dtype: Any = "int64") -> Tensor:
     length = int(x.max() if maxlen is None or maxlen < 0 else maxlen)
     return (torch.arange(length) < x.unsqueeze(-1)).to(as_dtype(dtype))
 
 
-@functional(
-    ids=Index(100),
-    parents=Index(lambda ids: extent(ids, 2)),
-    example='Tensor([3, 2, 4],"int64"), Tensor([3, 2, 4],"int64")',
-)
+@functional(example='Tensor([3, 2, 4],"int64"), Tensor([3, 2, 4],"int64")')
+@drawn_with(ids=Index(100), parents=Index(lambda ids: extent(ids, 2)))
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
     out, beams = torch.empty_like(ids), torch.arange(ids.size(2)).expand(ids.shape[1:])
     for step in reversed(range(len(ids))):

@@ -11,7 +11,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.operands import at_least_float32
-from opdiff.ops.families.common.rows import defined_as, definition_of, entry, functional, tensors
+from opdiff.ops.families.common.rows import Call, defined_as, definition_of, entry, functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout
 from opdiff.ops.families.nn._scores import Weight
 from opdiff.ops.late import F, Tensor, torch
@@ -35,23 +35,13 @@ def _uses_batch(training: bool, use_global_stats: bool | None) -> bool:
     return bool(training) if use_global_stats is None else not use_global_stats
 
 
-def _batch_norm(
-    x: Array,
-    running_mean: Array,
-    running_var: Array,
-    weight: Any,
-    bias: Any,
-    training: bool,
-    epsilon: float,
-    data_format: str,
-    use_global_stats: bool | None,
-) -> Array:
-    x = channels_first(x, data_format)
-    if _uses_batch(training, use_global_stats):
+def _batch_norm(x: Array, running_mean: Array, running_var: Array, epsilon: float, call: Call) -> Array:
+    x = channels_first(x, call.data_format)
+    if _uses_batch(call.training, call.use_global_stats):
         x = _standardised(x, [0, *range(2, x.ndim)], epsilon)
     else:
         x = (x - running_mean.reshape(_channels(x))) / np.sqrt(running_var + epsilon).reshape(_channels(x))
-    return in_format(_affine(x, weight, bias, _channels(x)), data_format)
+    return in_format(_affine(x, call.weight, call.bias, _channels(x)), call.data_format)
 
 
 def _moved(old: Array, new: Array, momentum: float) -> Array:

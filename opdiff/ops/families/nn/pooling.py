@@ -13,7 +13,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.rows import defined_as, for_each, functional, tensors
+from opdiff.ops.families.common.rows import Call, defined_as, for_each, functional, tensors
 from opdiff.ops.families.nn import _layouts as layouts
 from opdiff.ops.families.nn._layouts import Pairs, channels_first, in_format, in_layout, padded
 from opdiff.ops.inputs import Positive
@@ -148,16 +148,8 @@ def max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) -
     return with_indices((in_format(values, data_format), in_format(indices, data_format)))
 
 
-def _maxima(
-    x: Array,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    return_mask: bool,
-    ceil_mode: bool,
-    data_format: str,
-) -> Any:
-    spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
+def _maxima(x: Array, return_mask: bool, call: Call, data_format: str) -> Any:
+    spans = Sliding.over(x, call.kernel_size, call.stride, call.padding, call.ceil_mode, data_format).spans
     values = in_layout(data_format, largest, x, spans)
     return (values, None) if return_mask else values
 
@@ -214,10 +206,8 @@ def _avg_pool(
         raise NoTwin("torch's divisor_override is a whole number")
     override = {} if divisor is None else {"divisor_override": int(divisor)}
     if (padding := windows.torch_padding) is not None:
-        result = pool(
-            x, windows.kernel, windows.stride, padding, windows.ceil_mode, not exclusive, **override
-        )
-        return in_format(result, data_format)
+        settings = windows.kernel, windows.stride, padding, windows.ceil_mode, not exclusive
+        return in_format(pool(x, *settings, **override), data_format)
     result = pool(padded(x, windows.reach), windows.kernel, windows.stride, **override)
     if not override:  # divide by the share of each window that counts
         counted = padded(x.new_ones(1, 1, *windows.sizes), windows.pairs, 0 if exclusive else 1)
@@ -226,20 +216,11 @@ def _avg_pool(
     return in_format(result, data_format)
 
 
-def _averages(
-    x: Array,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    ceil_mode: bool,
-    exclusive: bool,
-    divisor_override: float | None,
-    data_format: str,
-) -> Array:
-    spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
+def _averages(x: Array, call: Call, divisor_override: float | None, data_format: str) -> Array:
+    spans = Sliding.over(x, call.kernel_size, call.stride, call.padding, call.ceil_mode, data_format).spans
     if divisor_override:
         return in_layout(data_format, pooled, x, spans, _sum) / divisor_override
-    return in_layout(data_format, average, x, spans, exclusive)
+    return in_layout(data_format, average, x, spans, call.exclusive)
 
 
 def _sum(window: Array, width: int) -> Array:
@@ -280,12 +261,10 @@ def _average(rank: int) -> None:
 # Norm
 
 
-def _norms(
-    x: Array, norm_type: float, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
-) -> Array | None:
+def _norms(x: Array, norm_type: float, call: Call, data_format: str) -> Array | None:
     if math.isnan(norm_type) or (x < 0).any():
         return None
-    spans = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format).spans
+    spans = Sliding.over(x, call.kernel_size, call.stride, call.padding, call.ceil_mode, data_format).spans
     if math.isinf(norm_type):  # the limit: the largest element, or the smallest
         extreme = np.max if norm_type > 0 else np.min
         return in_layout(data_format, pooled, x, spans, lambda window, _: extreme(window, -1))

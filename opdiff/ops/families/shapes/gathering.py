@@ -11,7 +11,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common import positions
 from opdiff.ops.families.common.positions import Ints, as_index, extent
-from opdiff.ops.families.common.rows import defined_as, definition_of, entry
+from opdiff.ops.families.common.rows import defined_as, definition_of, drawn_with, entry
 from opdiff.ops.inputs import Draw, Index, Recipe, Within
 from opdiff.ops.late import Tensor, torch
 
@@ -54,12 +54,8 @@ def _numpy_gather(x: Array, index: Any, axis: Any, dim: int | None) -> Array | N
     return np.take(x, index.ravel() if index.ndim else index, 0 if axis is None else np.asarray(axis).item())
 
 
-@entry(
-    index=Index(lambda x, axis, dim: extent(x, axis if dim is None else dim)),
-    axis=_gather_axis,
-    definition=_numpy_gather,
-    example=f"{_X}, {_FIVE}, 1",
-)
+@entry(definition=_numpy_gather, example=f"{_X}, {_FIVE}, 1")
+@drawn_with(index=Index(lambda x, axis, dim: extent(x, axis if dim is None else dim)), axis=_gather_axis)
 def gather(x: Tensor, index: Tensor, axis: Ints = None, *, dim: int | None = None) -> Tensor:
     if isinstance(index, int):  # since Paddle 3.2, torch's arguments select torch's meaning
         dim, index = index, axis
@@ -103,13 +99,10 @@ def take(x: Tensor, index: Tensor, mode: str = "raise") -> Tensor:
     return torch.take(x, as_index(index))
 
 
-@entry(
-    "take_along_axis take_along_dim",
-    indices=Index(lambda arr, axis: extent(arr, axis)),
-    definition=lambda arr, indices, axis, broadcast: (
-        np.take_along_axis(arr, indices, axis) if broadcast else None
-    ),
-    example=f'{_X}, Tensor([1, 5],"int64"), 1',
+@entry("take_along_axis take_along_dim", example=f'{_X}, Tensor([1, 5],"int64"), 1')
+@drawn_with(indices=Index(lambda arr, axis: extent(arr, axis)))
+@defined_as(
+    lambda arr, indices, axis, broadcast: np.take_along_axis(arr, indices, axis) if broadcast else None
 )
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     if broadcast:
@@ -203,13 +196,10 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     return torch.index_put(x, _as_key(index), updates, accumulate=True)
 
 
-@entry(
-    definition=lambda index, updates, shape: _added_at_points(
-        np.zeros(np.hstack(shape), updates.dtype), index, updates
-    ),
-    index=coordinates(lambda shape: shape),
-    shape=positions.small_size,
-    example='Tensor([5, 1],"int64"), Tensor([5, 3],"float32"), list[4,3,]',
+@entry(example='Tensor([5, 1],"int64"), Tensor([5, 3],"float32"), list[4,3,]')
+@drawn_with(index=coordinates(lambda shape: shape), shape=positions.small_size)
+@defined_as(
+    lambda index, updates, shape: _added_at_points(np.zeros(np.hstack(shape), updates.dtype), index, updates)
 )
 def scatter_nd(index: Tensor, updates: Tensor, shape: Ints) -> Tensor:
     return scatter_nd_add(updates.new_zeros(as_ints(shape)), index, updates)
@@ -259,12 +249,9 @@ def _put(
     return _scatter_reduced(arr, axis, indices, values, _REDUCTIONS.get(reduce, reduce), include_self)
 
 
-@entry(
-    definition=_put,
-    indices=_put_indices,
-    random=_puts_twice,
-    example=f'{_X}, Tensor([4, 2],"int64"), Tensor([4, 2],"float32"), 1',
-)
+@entry(random=_puts_twice, example=f'{_X}, Tensor([4, 2],"int64"), Tensor([4, 2],"float32"), 1')
+@drawn_with(indices=_put_indices)
+@defined_as(_put)
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,

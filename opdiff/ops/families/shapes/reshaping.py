@@ -13,7 +13,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
 from opdiff.ops.families.common.lanes import numpy_axes
 from opdiff.ops.families.common.positions import Given, Ints, Numbers, as_sizes, extent, factors, filled
-from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, method, row, tensors
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, drawn_with, entry, method, row
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
 
@@ -31,11 +31,9 @@ def _read_zeros(sizes: list[Any], shape: tuple[int, ...]) -> list[Any]:
     return [rest if n == -1 else n for n in sizes]
 
 
-@entry(
-    shape=Numbers("shape", lambda x, known: factors(x.size, _read_zeros(known, x.shape))),
-    definition=lambda x, shape, more: None if more else x.reshape(_read_zeros(list(shape), x.shape)),
-    example=f"{_X}, list[0,-1,]",
-)
+@entry(example=f"{_X}, list[0,-1,]")
+@drawn_with(shape=Numbers("shape", lambda x, known: factors(x.size, _read_zeros(known, x.shape))))
+@defined_as(lambda x, shape, more: None if more else x.reshape(_read_zeros(list(shape), x.shape)))
 def reshape(x: Tensor, shape: Ints, *more: int) -> Tensor:
     return torch.reshape(x, _read_zeros(as_sizes(shape, more), x.shape))
 
@@ -114,10 +112,8 @@ def _flattened(x: Array, start_axis: int = 0, stop_axis: int = -1) -> Array:
     return x.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
 
 
-@entry(
-    shape=Numbers("shape", lambda x, axis, known: factors(extent(x, axis), known)),
-    example=f"{_X}, 2, list[2,-1,]",
-)
+@entry(example=f"{_X}, 2, list[2,-1,]")
+@drawn_with(shape=Numbers("shape", lambda x, axis, known: factors(extent(x, axis), known)))
 def unflatten(x: Tensor, axis: int, shape: Ints) -> Tensor:
     return torch.unflatten(x, axis, as_ints(shape))
 
@@ -138,11 +134,9 @@ def squeeze(x: Tensor, axis: Ints = None) -> Tensor:
     return torch.squeeze(x, axes) if axes else torch.squeeze(x)
 
 
-@entry(
-    axis=Numbers("axis", lambda x, known: [min(2 * i + 1, x.ndim + i) for i in range(len(known))]),
-    definition=lambda x, axis: np.expand_dims(x, axis) if isinstance(axis, int) else None,
-    example=f"{_X}, list[0,2,]",
-)
+@entry(example=f"{_X}, list[0,2,]")
+@drawn_with(axis=Numbers("axis", lambda x, known: [min(2 * i + 1, x.ndim + i) for i in range(len(known))]))
+@defined_as(lambda x, axis: np.expand_dims(x, axis) if isinstance(axis, int) else None)
 def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     for each in as_ints(axis):
         x = torch.unsqueeze(x, each)
@@ -155,9 +149,9 @@ def _at_least(name: str, example: str) -> None:
         return getattr(torch, name)(*map(torch.as_tensor, inputs))
 
 
-_at_least("atleast_1d", tensors([]))
-_at_least("atleast_2d", tensors([3]))
-_at_least("atleast_3d", tensors([3], [2, 3]))
+_at_least("atleast_1d", 'Tensor([],"float32")')
+_at_least("atleast_2d", 'Tensor([3],"float32")')
+_at_least("atleast_3d", 'Tensor([3],"float32"), Tensor([2, 3],"float32")')
 
 
 # Orders
@@ -214,12 +208,9 @@ def _broadcastable(x: Array, known: Given) -> list[int]:
     return [3 if n == 1 else n for n in aligned]
 
 
-@entry(
-    "expand broadcast_to",
-    shape=Numbers("shape", _broadcastable),
-    definition=lambda x, shape, more: None if more else np.broadcast_to(x, shape),
-    example='Tensor([3, 1],"float32"), list[2,3,4,]',
-)
+@entry("expand broadcast_to", example='Tensor([3, 1],"float32"), list[2,3,4,]')
+@drawn_with(shape=Numbers("shape", _broadcastable))
+@defined_as(lambda x, shape, more: None if more else np.broadcast_to(x, shape))
 def expand(x: Tensor, shape: Ints, *more: int) -> Tensor:
     return x.expand(as_sizes(shape, more))
 

@@ -10,7 +10,7 @@ import numpy as np
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints, as_number
 from opdiff.ops.families.common.positions import Ints, extent, small_size
-from opdiff.ops.families.common.rows import entry
+from opdiff.ops.families.common.rows import drawn_with, entry
 from opdiff.ops.families.shapes.creation import from_shape, from_tensor, result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Tensor, torch
@@ -44,13 +44,8 @@ def rand_like(input: Tensor, *, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.rand_like(input, dtype=result_type(dtype, placement, input.dtype))
 
 
-@_random(
-    shape=small_size,
-    min=Within(-2, -1),
-    max=Within(1, 2),
-    same_distribution=_is_unseeded,
-    example="list[2,3,]",
-)
+@_random(same_distribution=_is_unseeded, example="list[2,3,]")
+@drawn_with(shape=small_size, min=Within(-2, -1), max=Within(1, 2))
 def uniform(
     shape: Ints, dtype: Any = None, min: Any = 0, max: Any = 1.0, seed: int = 0, **placement: Any
 ) -> Tensor:
