@@ -16,7 +16,7 @@ from opdiff.dtypes import Array, number_text
 from opdiff.errors import OpdiffError
 from opdiff.fix.bug_report import reproducer, to_markdown, versions
 from opdiff.fix.source.kernels import SideSource
-from opdiff.fix.source.view import overview, phase_of, quote_blocks, suspect_kernels
+from opdiff.fix.source.view import guilty_blocks, overview, phase_of, quote_blocks, suspect_kernels
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.keys import Key
 from opdiff.sides.calls import Build
@@ -194,6 +194,7 @@ def _problem(fix: Fix) -> Iterator[Block]:
     record = fix.before
     assert record.case is not None
     for difference in fix.differences:
+        yield from [Text(difference.mechanism)] if difference.mechanism else ()
         yield Text(
             say("In {result}: {summary}", result=_result(difference.where), summary=difference.summary)
         )
@@ -204,11 +205,11 @@ def _problem(fix: Fix) -> Iterator[Block]:
 
 def _root_cause(fix: Fix) -> Iterator[Block]:
     for difference in fix.differences:
-        if difference.cause == "unexplained":
-            yield _todo(say("the experiments found no cause; explain it"))
-        else:
+        if difference.cause != "unexplained":
             topic, who = _topic(fix, difference), _who(fix, difference)
             yield Text(say("In short, {topic}. {who}", topic=topic, who=who))
+        elif not difference.mechanism:
+            yield _todo(say("the experiments found no cause; explain it"))
         if difference.evidence:
             yield Bullets(difference.evidence)
     if not fix.differences:
@@ -238,6 +239,9 @@ def _who(fix: Fix, difference: Difference) -> str:
 def _formula(fix: Fix, side: int, source: SideSource) -> Iterator[Block]:
     """The code that ran is shown, and the other device's is folded."""
     yield Text(say("On {build}:", build=describe(fix.builds[side])))
+    if any(quote.reason for quote in source.guilty):
+        yield from guilty_blocks(source.guilty)
+        return
     kernels = suspect_kernels(fix.differences, source)
     shown = [(kernel, quote) for kernel in kernels for quote in kernel.formula]
     rest = [(kernel, quote) for kernel in kernels for quote in kernel.quotes if quote not in kernel.formula]

@@ -17,6 +17,16 @@
   "若 y 的维数多于 x，CPU 会交换二者并运行 {name}。"
 "Unless alpha is positive, the kernel runs {name} instead.":
   "若 alpha 不是正数，kernel 改为运行 {name}。"
+"Your function": "你的函数"
+"Everything that ran": "运行过的全部代码"
+"The marked call of {api} differs on its own.": "标记处对 {api} 的调用，单独检查时也存在差异。"
+"Each call here matches on its own, so the difference comes from the Python between them.":
+  "这里的每个调用单独检查时都一致，因此差异来自它们之间的 Python 代码。"
+"{apis} could not be checked alone. The other calls here match.":
+  "{apis} 无法单独检查。这里的其他调用都一致。"
+"{reason} With {option}, the call skips the marked line, and matches.":
+  "{reason}改用 {option} 后，调用不经过标记的行，结果也一致。"
+"The marked line has the constant {n}.": "常数 {n} 就在标记的行上。"
 "The other kernels": "其他 kernel"
 "Forward runs {kernels}.": "前向运行 {kernels}。"
 "Backward runs {kernels}.": "反向运行 {kernels}。"

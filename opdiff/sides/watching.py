@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from opdiff.cases.case import Case
 from opdiff.sides.calls import Call
 from opdiff.sides.messages import Packed
 
@@ -19,7 +20,19 @@ class Watch:
     """Asks a worker to run the call once more, and to add what it runs to the file `log`."""
 
     call: Call
-    log: str
+    log: str | None
+    """Without one, a Paddle worker answers with each `Step` of the call."""
+
+
+@dataclass(eq=False)
+class Step:
+    """An operator's call inside a composite. The values of the tensors in `case` are `Packed`."""
+
+    api: str
+    file: str
+    line: int
+    case: Case | None = None
+    upstream: Packed | None = None
 
 
 @dataclass(frozen=True)

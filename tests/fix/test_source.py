@@ -178,6 +178,8 @@ def test_a_checkout_follows_raw_kernels_and_keeps_sparse_ones_apart(tmp_path):
     files = {
         "sum.cc": whole.replace("LookUpOnCPU", "SumRawKernel<T>"),
         "cpu/sum.cc": whole.replace("Sum", "SumRaw").replace("sum", "sum_raw"),
+        "gpu/qr.cu": "PD_REGISTER_KERNEL(qr,  // cuda_only\n  GPU,\n  ALL_LAYOUT,\n  phi::QrKernel, float) {}",
+        "gpu/cast.cu": "#define ALL(...) \\\n  PD_REGISTER_KERNEL(cast, \\\n GPU, \\\n ALL_LAYOUT, \\\n CastKernel)",
         "cpu/logical.cc": "REGISTER_LOGICAL_CPU_KERNEL(logical_not, Not)",
         "sparse/cpu/unary.cc": "PD_REGISTER_SPARSE_UNARY_CPU_KERNEL(sin, Sin)",
         "sparse/cpu/unary_grad.cc": "PD_REGISTER_SPARSE_UNARY_CPU_GRAD_KERNEL(sin, Sin)",
@@ -195,6 +197,7 @@ def test_a_checkout_follows_raw_kernels_and_keeps_sparse_ones_apart(tmp_path):
         ["cpu/logical.cc"],
         [],
     )
+    assert (found("qr"), found("cast")) == (["gpu/qr.cu"], ["gpu/cast.cu"])
     assert found("sin_grad", "SPARSE_COO") == ["sparse/cpu/unary_grad.cc"]
 
 

@@ -16,9 +16,11 @@ from opdiff.fix.source.kernels import Kernel, Quote, line_of
 _KERNELS = "paddle/phi/kernels"
 _BACKWARD = ("paddle/phi/*/yaml/*backward.yaml", "paddle/phi/ops/yaml/inconsistent/dygraph_backward.yaml")
 _TESTS = "test/legacy_test"
+_GAP = r"(?:[\s\\]|//.*\n)*"  # with comments, and the line breaks of a macro
 # PD_REGISTER_KERNEL(name, CPU, ALL_LAYOUT, phi::NameKernel, ...), and macros that leave out the middle two.
 _REGISTRATION = re.compile(
-    r"^(?:PD_)?REGISTER_\w*KERNEL\w*\(\s*(\w+),(?:\s*(?:(\w+),\s*)?(?:ALL_LAYOUT|STRIDED|ONEDNN),)?\s*(?:\w+::)*(\w+)[^)]*\)",
+    rf"^ *(?:PD_)?REGISTER_\w*KERNEL\w*\({_GAP}(\w+),(?:{_GAP}(?:(\w+),{_GAP})?(?:ALL_LAYOUT|STRIDED|ONEDNN),)?"
+    rf"{_GAP}(?:\w+::)*(\w+)[^)]*\)",
     re.MULTILINE,
 )
 _SHORT = {"subtract": "sub", "multiply": "mul", "divide": "div", "maximum": "max", "minimum": "min"}
@@ -52,7 +54,7 @@ class Checkout:
             if is_other_layout or ("sparse" in path.parts) != kernel.is_sparse:
                 continue
             file, function, backend = str(path), found[3], found[2]
-            device = "CUDA" if path.suffix == ".cu" else "CPU" if "cpu" in path.parts else None
+            device = "CUDA" if ".cu" in path.suffixes else "CPU" if "cpu" in path.parts else None
             is_cudnn = device == ran_on == "CUDA" and backend not in (None, kernel.backend)
             bodies = (x for x in definitions(found.string, file) if x.name == function and x.has_body)
             if (body := next(bodies, None)) and not is_cudnn:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import re
+import textwrap
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
+
+from opdiff.judge.findings import Difference
 
 Role = Literal["runs", "other-device", "declaration", "caller", "refers", "registration", "backward", "test"]
 """`docs/source.md` says what each means."""
 
+MARK = "<-- here"
+_NUMBER = re.compile(r"(?<![\w.])\d+\.?\d*(?:[eE][-+]?\d+)?")
 _MOST_LINES = 60
 
 
@@ -25,6 +33,8 @@ class Quote:
     url: str | None = None
     caveat: str | None = None
     from_checkout: bool = False
+    reason: str | None = None
+    """Why this is the guilty place."""
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
@@ -59,9 +69,9 @@ class Kernel:
 
     @property
     def registered_as(self) -> str:
-        """The sparse `sin_grad` is `sin_coo_grad`."""
+        """The sparse `sin_grad` is `sin_coo_grad`, and `det` is `determinant`."""
         form = self.layout.removeprefix("SPARSE").lower() if self.is_sparse else ""
-        return re.sub("(_grad)?$", rf"{form}\1", self.name, count=1)
+        return re.sub("(_grad)?$", rf"{form}\1", re.sub("^det(?=_|$)", "determinant", self.name), count=1)
 
     def to_dict(self) -> dict[str, Any]:
         data = {key: value for key, value in vars(self).items() if value and key != "quotes"}
@@ -80,12 +90,29 @@ class SideSource:
     """The phase in which the side crashed or hung."""
     last: Kernel | None = None
     """The kernel that started last."""
+    guilty: list[Quote] = field(default_factory=list)
 
 
 def line_of(found: re.Match[str]) -> int:
     return found.string.count("\n", 0, found.start()) + 1
 
 
+def line_with(difference: Difference, path: Path, among: Iterable[int], or_anywhere: bool = False) -> int:
+    """The first line that has the mechanism's constant, or 0. A factor comes from sizes; 1 and 2 are everywhere."""
+    if (size := abs(difference.constant or 0)) in (0, 1, 2) or difference.mechanism_kind == "factor":
+        return 0
+    lines = dict(enumerate(re.sub("(//|#).*", "", path.read_text("utf-8", "replace")).split("\n"), 1))
+    numbers = ((n, x) for n in [*among, *(lines if or_anywhere else ())] for x in _NUMBER.findall(lines[n]))
+    return next((n for n, number in numbers if math.isclose(float(number), size, rel_tol=1e-3)), 0)
+
+
+def around(path: Path, line: int) -> str:
+    lines = path.read_text("utf-8", "replace").split("\n")
+    lines[line - 1] += f"  // {MARK}"
+    return textwrap.dedent("\n".join(lines[max(0, line - 5) : line + 4])).strip("\n")
+
+
 def shortened(text: str) -> str:
     lines = text.rstrip().split("\n")
-    return "\n".join(lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 10], "..."])
+    end = max([_MOST_LINES, *(i + 10 for i, line in enumerate(lines) if line.endswith(MARK))])
+    return "\n".join(lines if len(lines) <= end else [*lines[: end - 5], "..."])

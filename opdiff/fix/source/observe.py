@@ -38,6 +38,7 @@ class Observed:
     """How many kernels forward launched."""
     launcher: dict[str, Any] | None = None
     """The innermost Python function that launched them all: its `file`, `function` and the `lines` that ran."""
+    functions: list[dict[str, Any]] = field(default_factory=list)  # the same, of each that launched any
 
 
 def observe(record: Record, index: int) -> Observed:
@@ -79,8 +80,10 @@ def _read(log: str) -> Observed:
             seen.package = Path(note["package"])
         elif "phase" in note:
             phase, launched = note["phase"], []
-        elif "start" in note and launched and note["start"] <= launched[0]:
-            seen.launcher = seen.launcher or note
+        elif "start" in note:
+            seen.functions.append(note)
+            if launched and note["start"] <= launched[0]:
+                seen.launcher = seen.launcher or note
     seen.kernels = [kernel for i, kernel in enumerate(found) if kernel not in found[:i]]
     seen.last = seen.kernels[seen.kernels.index(found[-1])] if found else None
     return seen

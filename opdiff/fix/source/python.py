@@ -7,27 +7,52 @@ import textwrap
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from opdiff.fix.source.kernels import shortened
+from opdiff.fix.source.kernels import MARK, shortened
 
 
-def what_ran(path: Path, name: str, ran: Collection[int]) -> tuple[int, str] | None:
-    """The function's first line and its text, with `...` for the statements that didn't run, and no docstring."""
-    try:
-        tree = ast.parse(text := path.read_text("utf-8"))
-    except (OSError, SyntaxError):  # the side's Python may be newer than ours
-        return None
-    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == name)
-    function = next((node for node in functions if max(ran) in _span(node)), None)
+def what_ran(path: Path, ran: Collection[int], marked: int = 0) -> tuple[int, str] | None:
+    """The marked line or else the function's first, and its text, with `...` for checks and what didn't run."""
+    function, lines = _around(path, ran)
     if function is None:
         return None
-    lines = text.split("\n")
-    shown = {n: lines[n - 1] for n in _span(function) if lines[n - 1].strip()}
+    body = range(function.body[0].lineno, _span(function).stop)
+    shown = {n: lines[n - 1] for n in body if lines[n - 1].strip()[:1] not in ("", "#")}
     for first, last in _skipped(function, ran):
         for n in range(first.lineno, _span(last).stop):
             shown.pop(n, None)
-        if not (first is last is function.body[0] and ast.get_docstring(function)):
+        if first is not function.body[0]:
             shown[first.lineno] = " " * first.col_offset + "..."
-    return function.lineno, shortened(textwrap.dedent("\n".join(shown[n] for n in sorted(shown))))
+    shown[function.lineno] = f"{' ' * function.col_offset}def {function.name}(...):"
+    text = "\n".join(shown[n] + f"  # {MARK}" * (n == marked) for n in sorted(shown))
+    return marked or function.lineno, shortened(textwrap.dedent(text))
+
+
+def options(path: Path, line: int, api: str) -> Iterator[tuple[int, str, str]]:
+    """If the line is in the API's function: each parameter's position and name, with a value that it is tested for."""
+    if (function := _around(path, [line])[0]) and api.endswith(f".{function.name}"):
+        tests = [x for x in ast.walk(function) if isinstance(x, ast.Compare)]
+        for position, name in enumerate(x.arg for x in function.args.args):
+            nodes = (x for test in tests if ast.unparse(test.left) == name for x in ast.walk(test))
+            words = (x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str))
+            yield from ((position, name, word) for word in dict.fromkeys(words))
+
+
+def _around(path: Path, ran: Collection[int]) -> tuple[ast.FunctionDef | None, list[str]]:
+    """The innermost function that holds these lines, and the lines of the file."""
+    try:
+        tree = ast.parse(text := path.read_text("utf-8"))
+    except (OSError, SyntaxError):  # the side's Python may be newer than ours
+        return None, []
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    return next((x for x in functions[::-1] if all(n in _span(x) for n in ran)), None), text.split("\n")
+
+
+def _is_passed_over(statement: ast.stmt, ran: Collection[int]) -> bool:
+    """Whether it didn't run, or only checks the arguments."""
+    if isinstance(statement, ast.If) and not statement.orelse and isinstance(statement.body[-1], ast.Raise):
+        return statement.body[-1].lineno not in ran
+    is_check = ast.unparse(statement).startswith(("assert ", "check_"))
+    return is_check or not any(n in ran for n in _span(statement))
 
 
 def _span(node: ast.stmt) -> range:
@@ -39,7 +64,7 @@ def _skipped(node: ast.AST, ran: Collection[int]) -> Iterator[tuple[ast.stmt, as
     for block in (getattr(node, part, []) for part in ("body", "orelse", "handlers", "finalbody")):
         run: list[ast.stmt] = []
         for statement in [*block, None]:
-            if statement and not any(n in ran for n in _span(statement)):
+            if statement and _is_passed_over(statement, ran):
                 run.append(statement)
                 continue
             if run:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from opdiff.errors import OpdiffError
 from opdiff.fix.source.checkout import Checkout
 from opdiff.fix.source.derivatives import derivatives
 from opdiff.fix.source.headers import headers
-from opdiff.fix.source.kernels import Kernel, Quote, SideSource
+from opdiff.fix.source.kernels import Kernel, Quote, SideSource, around, line_with
 from opdiff.fix.source.observe import Observed, observe
 from opdiff.fix.source.python import what_ran
-from opdiff.fix.source.view import source_blocks
+from opdiff.fix.source.steps import blame
+from opdiff.fix.source.view import source_blocks, suspect_kernels
 from opdiff.sides.calls import Absent, Build, Failure, Run
 from opdiff.sides.side import is_release
 from opdiff.text.blocks import Block
@@ -39,6 +41,8 @@ class Source(Viewable):
             raise OpdiffError(f"the call did not run, so it has no kernels: {record.summary}")
         files = None if checkout is None else Checkout(Path(checkout).expanduser())
         self._record, self._sides = record, [_of_side(record, index, files) for index in (0, 1)]
+        self.guilty = self._sides[0].guilty or self._sides[1].guilty
+        """The few lines at which the first difference arises, from the outermost Python to the kernel."""
 
     @property
     def subject(self) -> list[Kernel]:
@@ -50,7 +54,8 @@ class Source(Viewable):
 
     def to_dict(self) -> dict[str, list[dict[str, Any]]]:
         sides = {"subject": self.subject, "reference": self.reference}
-        return {name: [kernel.to_dict() for kernel in kernels] for name, kernels in sides.items()}
+        data = {name: [kernel.to_dict() for kernel in kernels] for name, kernels in sides.items()}
+        return data | ({"guilty": [quote.to_dict() for quote in self.guilty]} if self.guilty else {})
 
     def __repr__(self) -> str:
         return as_text(self._blocks(), unfold=True)
@@ -83,7 +88,46 @@ def _of_side(record: Record, index: int, checkout: Checkout | None) -> SideSourc
     for kernel in kernels:
         kernel.quotes = [_linked(quote, build) for quote in kernel.quotes]
     died_in = run.failure.phase if run.failure and run.failure.kind in ("crash", "timeout") else ""
-    return SideSource(kernels, raised_at, died_in=died_in, last=seen.last)
+    source = SideSource(kernels, raised_at, died_in=died_in, last=seen.last)
+    if died_in or any(index == (difference.right == "subject") for difference in record.differences[:1]):
+        suspects = suspect_kernels(record.differences, source)
+        quotes = suspects[0].formula if len(suspects) == 1 else []
+        if not any(quote.role == "declaration" for quote in quotes):  # which says all there is to say
+            quotes = _guilty_step(record, index, seen, checkout) or quotes
+        if marked := next(_constants(quotes, record, seen.package, checkout), None):
+            quotes = [*(quote for quote in quotes if quote.reason), marked]
+        source.guilty = [_linked(quote, build) for quote in quotes]
+    return source
+
+
+def _guilty_step(record: Record, index: int, seen: Observed, checkout: Checkout | None) -> list[Quote]:
+    """The Python that is at fault; or the line with a call that differs, and what is guilty within that call."""
+    if not (found := blame(record, index)):
+        return []
+    within = _of_side(found.check, index, checkout).guilty if found.check else []
+    places = [(step.file, step.line) for step in ([found.marked] if found.marked else found.steps)]
+    callers = [x for x in seen.functions if any((x["file"], n) in places for n in x["lines"])]
+    path, line = Path(callers[-1]["file"] if callers else places[0][0]), places[0][1]  # the last is outermost
+    quote = Quote(say("Your function"), path.name, line)
+    if callers:
+        ran = [line] if found.check else callers[-1]["lines"]
+        constant = line_with(record.differences[0], path, ran)
+        if within and len(found.steps) == 1 and not constant:
+            return within  # this function only passes the call on
+        text = what_ran(path, ran, line if found.marked else constant) or (line, None)
+        quote = Quote(callers[-1]["function"], f"python/paddle/{os.path.relpath(path, seen.package)}", *text)
+    return [replace(quote, reason=found.reason), *within]
+
+
+def _constants(quotes: list[Quote], record: Record, wheel: Path, files: Checkout | None) -> Iterator[Quote]:
+    """A kernel's own file is searched whole, as its helpers are there."""
+    for quote in (x for x in quotes if x.file.startswith("paddle/") and not x.reason and record.differences):
+        path = (files.root if files and quote.from_checkout else wheel / "include") / quote.file
+        span = range(quote.line, quote.line + str(quote.excerpt).count("\n") + 1)
+        is_own = "_kernel" in path.name and "activation" not in path.name
+        if line := line_with(record.differences[0], path, span, or_anywhere=is_own):
+            reason = say("The marked line has the constant {n}.", n=f"{record.differences[0].constant:g}")
+            yield replace(quote, line=line, excerpt=around(path, line), reason=reason)
 
 
 def _with_launcher(seen: Observed, build: Build) -> list[Kernel]:
@@ -91,7 +135,7 @@ def _with_launcher(seen: Observed, build: Build) -> list[Kernel]:
     if not (seen.launcher and seen.package):
         return seen.kernels
     path, name, first = Path(seen.launcher["file"]), seen.launcher["function"], seen.kernels[0]
-    if not (found := what_ran(path, name, seen.launcher["lines"])):
+    if not (found := what_ran(path, seen.launcher["lines"])):
         return seen.kernels
     quote = Quote(name, f"{_PYTHON_FOLDERS[build.framework]}/{path.relative_to(seen.package)}", *found)
     if seen.launches > 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
@@ -14,25 +13,30 @@ from opdiff.text.blocks import Block, Code, Fold, Heading, Link, Text
 from opdiff.text.phrases import say
 
 _LANGUAGES = {".py": "python", ".yaml": "yaml"}
-_LINEAR = re.compile(
-    r"(add|sub(tract)?|neg|sum|mean|scale|view|reshape|permute|transpose|expand|(un)?squeeze|slice|select|clone)"
-    r"(_grad|backward\d)?",
-    re.IGNORECASE,
-)
 _MOST_OPEN = 4  # kernels of a side whose source is shown unfolded
 
 
 def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     blocks: list[Block] = []
     for build, side in zip((record.subject, record.reference), sides, strict=True):
-        blocks += [Heading(describe(build)), *overview(side)]
         quoted = [kernel for kernel in side.kernels if kernel.quotes]
+        if any(quote.reason for quote in side.guilty):  # this side comes first, and the rest of it is folded
+            fold = Fold(say("Everything that ran"), [*overview(side), *_kernel_blocks(quoted)])
+            blocks[:0] = [Heading(describe(build)), *guilty_blocks(side.guilty), fold]
+            continue
+        blocks += [Heading(describe(build)), *overview(side)]
         has_finding = record.differences or side.died_in
-        shown = suspect_kernels(record.differences, side) if has_finding else _most_relevant(quoted)
+        shown = suspect_kernels(record.differences, side) if has_finding else quoted[:_MOST_OPEN]
         blocks += _kernel_blocks(shown)
         if rest := [kernel for kernel in quoted if kernel not in shown]:
             blocks.append(Fold(say("The other kernels"), list(_kernel_blocks(rest))))
     return blocks
+
+
+def guilty_blocks(quotes: Sequence[Quote]) -> Iterator[Block]:
+    for quote in quotes:
+        yield from [Text(quote.reason)] if quote.reason else ()
+        yield from quote_blocks(None, quote)
 
 
 def overview(side: SideSource, phases: Sequence[str] = ("forward", "backward")) -> Iterator[Block]:
@@ -72,13 +76,7 @@ def suspect_kernels(differences: Sequence[Difference], side: SideSource) -> list
     quoted = [kernel for kernel in side.kernels if kernel.quotes]
     declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
     in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
-    return _most_relevant(declared or in_phase)
-
-
-def _most_relevant(kernels: list[Kernel]) -> list[Kernel]:
-    """The few that are shown, in their order. Kernels that only sum or move values are dropped first."""
-    kept = sorted(kernels, key=lambda kernel: bool(_LINEAR.fullmatch(kernel.name)))[:_MOST_OPEN]
-    return [kernel for kernel in kernels if kernel in kept]
+    return (declared or in_phase)[:_MOST_OPEN]
 
 
 def _kernel_blocks(kernels: Sequence[Kernel]) -> Iterator[Block]:
@@ -89,8 +87,8 @@ def _kernel_blocks(kernels: Sequence[Kernel]) -> Iterator[Block]:
         yield from (Fold(quote.symbol, list(quote_blocks(kernel, quote))) for quote in folded)
 
 
-def quote_blocks(kernel: Kernel, quote: Quote) -> Iterator[Block]:
-    label = _label(kernel, quote)
+def quote_blocks(kernel: Kernel | None, quote: Quote) -> Iterator[Block]:
+    label = _label(kernel, quote) if kernel else quote.symbol
     label = say("{label}, in the checkout", label=label) if quote.from_checkout else label
     yield Link(say("{label}:", label=label), f"{quote.file}:{quote.line}", quote.url)
     if quote.excerpt:

@@ -27,7 +27,7 @@ from opdiff.sides.watching import Legacy, UsesNumpy, Watch
 from opdiff.sides.worker.adapter import Adapter
 from opdiff.sides.worker.observer import ObservingRunner
 from opdiff.sides.worker.patching import install
-from opdiff.sides.worker.watcher import uses_numpy, watch
+from opdiff.sides.worker.watcher import steps_of, uses_numpy, watch
 
 _BATCHED_BYTES = 1 << 23
 
@@ -156,9 +156,8 @@ def _answer(runner: ObservingRunner, request: Any) -> object:
             return getattr(runner.adapter, method)(*args)
         case UsesNumpy(call):
             return uses_numpy(runner, call)
-        case Watch():
-            watch(runner, request)
-            return None
+        case Watch(call, log):
+            return watch(runner, call, log) if log else steps_of(runner, call)
         case Legacy():
             from opdiff.sides.worker.legacy import operator  # it imports Paddle
 

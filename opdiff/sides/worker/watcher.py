@@ -8,15 +8,18 @@ import ctypes
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from types import FrameType
 from typing import Any, BinaryIO
 from unittest import mock
 
 from opdiff import nests
+from opdiff.errors import OpdiffError
 from opdiff.sides.calls import Call
-from opdiff.sides.watching import MARK, Watch
+from opdiff.sides.watching import MARK, Step
 from opdiff.sides.worker.adapter import Function
 from opdiff.sides.worker.runner import Runner
 
@@ -30,10 +33,10 @@ _GLOG = (
 _BOOKKEEPING = ("detach", "lift_fresh")
 
 
-def watch(runner: Runner, request: Watch) -> None:
+def watch(runner: Runner, call: Call, path: str) -> None:
     """Only the call and its backward are watched, not the making of inputs or the reading of results."""
     real, watched = runner.adapter, copy.copy(runner.adapter)
-    with open(request.log, "ab", buffering=0) as file:
+    with open(path, "ab", buffering=0) as file:
         log = (_PaddleLog if real.side.framework == "paddle" else _TorchLog)(file, real.side.framework)
 
         def resolve(api: str) -> Any:
@@ -42,7 +45,38 @@ def watch(runner: Runner, request: Watch) -> None:
         vars(watched).update(
             in_mode=log.forward(real.in_mode), backward=log.backward(real.backward), resolve=resolve
         )
-        Runner(watched, runner.phase).run(request.call)
+        Runner(watched, runner.phase).run(call)
+
+
+def steps_of(runner: Runner, call: Call) -> list[Step]:
+    """Values are copied, since a later step may overwrite them."""
+    from opdiff.sides.worker.intercept import Invocation, intercepted  # it imports Paddle
+
+    real, watched, steps = runner.adapter, copy.copy(runner.adapter), list[Step]()
+
+    def copied(tensor: Any) -> Any:
+        return (packed := real.packed(real.dense(tensor))) and replace(packed, bits=packed.bits.copy())
+
+    def handle(invocation: Invocation) -> Any:
+        callers = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+        place = next((x for x in callers if os.path.dirname(x[0]) != os.path.dirname(__file__)), ("", 0))
+        steps.append(step := Step(invocation.api, *place))
+        with contextlib.suppress(OpdiffError):
+            step.case = invocation.case(copied)
+        for _, y in nests.leaves(result := invocation.run()):
+            if real.is_tensor(y) and real.is_tracked(y) and not y.is_leaf:
+                y.register_hook(lambda g: setattr(step, "upstream", step.upstream or copied(g)))
+        return result
+
+    def in_mode(function: Function, *arguments: Any) -> Any:
+        steps.clear()  # the runner may try again
+        method = real.resolve(call.api) if ".Tensor." in call.api else None
+        with intercepted(handle):  # a method that is looked up in here would be a step itself
+            return real.in_mode(method if callable(method) else function, *arguments)
+
+    vars(watched).update(in_mode=in_mode)
+    Runner(watched, runner.phase).run(call)
+    return steps
 
 
 def uses_numpy(runner: Runner, call: Call) -> bool:
