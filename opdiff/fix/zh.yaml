@@ -120,3 +120,6 @@
 "{call} on {build}: {summary}": "{call} 在 {build} 上：{summary}"
 "a zero has the other sign": "零的符号不同"
 "both sides have the same error": "两侧有相同的错误"
+"Describe the bug": "问题描述"
+"Expected": "期望结果"
+"Got": "实际结果"
