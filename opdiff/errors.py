@@ -22,6 +22,10 @@ class LineError(OpdiffError, ValueError):
         return f"column {self.column}: {self.reason}\n  {excerpt}\n  {'^':>{self.column - start}}"
 
 
+class UnknownKeyword(OpdiffError, TypeError):
+    """A keyword that a public function lacks."""
+
+
 class SideError(OpdiffError):
     """A side that is misspelt, not installed, or lacks the device."""
 

@@ -47,3 +47,15 @@ def page(browser):
     tab.on("console", lambda message: message.type == "error" and tab.problems.append(message.text))
     yield tab
     context.close()
+
+
+def copied(tab, button):
+    """What the button puts on the clipboard."""
+    button.click()
+    return pasted(tab)
+
+
+def pasted(tab):
+    box = tab.evaluate_handle("document.body.appendChild(document.createElement('textarea'))").as_element()
+    box.press("ControlOrMeta+v")
+    return box.input_value()

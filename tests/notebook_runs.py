@@ -1,4 +1,4 @@
-"""Run a notebook's cells in this process. That starts no kernel, shares the sides, and renders no picture."""
+"""Run a notebook's cells in this process. That starts no kernel, and shares the sides."""
 
 import atexit
 import contextlib
@@ -22,29 +22,39 @@ def cells(path, kind):
 
 @contextlib.contextmanager
 def session():
-    config = Config(HistoryManager={"enabled": False}, InteractiveShell={"ast_node_interactivity": "none"})
+    config = Config(HistoryManager={"enabled": False})
     shell = InteractiveShell.instance(config=config)
-    shell.display_formatter.active_types = ["text/plain"]
+    folder = os.getcwd()
+    os.chdir(NOTEBOOKS)
     try:
         with patch.dict(os.environ, OPDIFF_HEADLESS="1"), patch.object(shell, "showtraceback"):
             yield shell
     finally:
+        os.chdir(folder)
         shell.cleanup()
         atexit.unregister(shell.atexit_operations)
         InteractiveShell.clear_instance()
 
 
-def run_all(shell, name, past_errors=False, **parameters):
-    """Each claim that was shown, as its text and whether it held."""
+def outputs_of(shell, name, parameters, past_errors=False, shown=False):
+    """Run every cell, as Run All does, or `past_errors` as Shift+Enter does. Only a `shown` run renders pictures."""
+    shell.ast_node_interactivity = "last_expr" if shown else "none"
+    shell.display_formatter.active_types = ["text/plain", *["text/html", "image/png"] * shown]
     with capture_output() as captured, contextlib.suppress(NothingCompared):
         for cell in cells(NOTEBOOKS / f"{name}.ipynb", "code"):
-            outcome = shell.run_cell(cell.source)
+            outcome = shell.run_cell(cell.source, store_history=True)
             if not past_errors:
                 outcome.raise_error()
             if "parameters" in cell.metadata.get("tags", ()):
                 assert parameters.keys() <= shell.user_ns.keys()
                 shell.user_ns.update(parameters)
-    shown = [out.metadata["opdiff-claim"] for out in captured.outputs if "opdiff-claim" in out.metadata]
+    return captured
+
+
+def run_all(shell, name, **parameters):
+    """Each claim that was shown, as its text and whether it held."""
+    outputs = outputs_of(shell, name, parameters).outputs
+    shown = [out.metadata["opdiff-claim"] for out in outputs if "opdiff-claim" in out.metadata]
     return {claim["text"]: claim["holds"] for claim in shown}
 
 

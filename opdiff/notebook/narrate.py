@@ -14,6 +14,7 @@ from IPython.display import display
 from opdiff.checks.finding import headline
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Difference
+from opdiff.notebook.stale import guard_later_cells
 from opdiff.results.result import Result
 from opdiff.text.blocks import Block, Table, clipped
 from opdiff.text.colours import AGREES, DIFFERS
@@ -55,6 +56,7 @@ def claim(
     `holds` is a truth value, or an array or list that must be true throughout and not empty.
     `otherwise` is a text, or the Results that the sentence is about. Texts are plain, apart from `code spans`.
     """
+    guard_later_cells()
     truths = np.asarray(holds, object).ravel()
     if not all(isinstance(truth, bool | np.bool_ | None) for truth in truths):
         raise OpdiffError(f"claim takes true or false first, and then the sentence; not {holds!r:.60}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from IPython.display import display
 
 from opdiff.errors import NothingCompared, OpdiffError
+from opdiff.notebook.stale import guard_later_cells
 from opdiff.results.result import Result
 from opdiff.text.markdown import Markdown
 
@@ -21,19 +23,26 @@ def publish(results: Result | Iterable[Result], text: str | None = None) -> None
         raise OpdiffError(f"publish takes a Result or several, not a {type(wrong[0]).__name__}")
     if text is None:
         parts = [results] if hasattr(results, "to_markdown") else found
-        texts = [part.to_markdown() for part in parts]
-        text = Markdown("\n".join(texts))
-        text.preview = [block for part in texts for block in part.preview]
+        text = _joined([part.to_markdown for part in parts], "en")
     if not isinstance(text, str):
         raise OpdiffError(f"the text to publish must be a string of Markdown, not a {type(text).__name__}")
-    finding = {"format": 1, "text": str(text), "results": [result.to_dict() for result in found]}
-    display(text if isinstance(text, Markdown) else Markdown(text), metadata={"opdiff": finding})
+    shown = text if isinstance(text, Markdown) else Markdown(text)
+    chinese = str(shown.versions().get("zh", ""))
+    finding = {"format": 1, "text": str(text), "zh": chinese, "results": [x.to_dict() for x in found]}
+    display(shown, metadata={"opdiff": finding})
+
+
+def _joined(writers: list[Callable[[str], Markdown]], lang: str) -> Markdown:
+    texts = [write(lang) for write in writers]
+    preview = [block for part in texts for block in part.preview]
+    return Markdown("\n".join(texts)).written(preview, lang, partial(_joined, writers))
 
 
 def require(result: Result) -> Result:
     """The result, if both sides ran the call. If not, publish it and end the notebook with one line."""
     if not isinstance(result, Result):
         raise OpdiffError(f"require takes a Result, not a {type(result).__name__}")
+    guard_later_cells()
     if result.checked and not any(run.failure for run in result.runs):
         return result
     publish(result)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,9 +17,21 @@ from opdiff.keys import Key
 from opdiff.ops.composition import twin_side
 from opdiff.shrink.symptom import KINDS, input_class
 from opdiff.sweeps.rows import FAILING, Row, SymptomKey
+from opdiff.text.phrases import say
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
 _FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}
+_MINOR = "subgradient", "signed-zero", "rounding"
+_MOST_LINES = 100
+
+SEVERITIES = (
+    say("Crashes and hangs"),
+    say("Wrong values on ordinary inputs"),
+    say("Wrong values at ties, NaN and other special inputs"),
+    say("Errors, missing results, shapes and dtypes"),
+    say("Conventions: both sides are right"),
+    say("Only with extreme magnitudes"),
+)
 
 
 class Shrunk(NamedTuple):
@@ -29,6 +42,7 @@ class Shrunk(NamedTuple):
     shrunk: str = ""
     summary: str = ""
     mechanism: str | None = None
+    texts: dict[str, str] | None = None
 
 
 @dataclass
@@ -57,6 +71,21 @@ class Group:
     """The side whose results, in the example, are the twin's own work and not a torch operator's."""
     mechanism: str | None = None
     """What the wrong side computes on the example."""
+    lines: list[tuple[str, int, str]] = field(default_factory=list)
+    """The file, the number and the call of its first hundred lines."""
+    texts: dict[str, str] | None = field(default=None, repr=False)
+    """The example's bug report in each language, if it was shrunk."""
+
+    @property
+    def severity(self) -> int:
+        """An index into `SEVERITIES`."""
+        if self.cause in FAILING:
+            return 0
+        if self.extreme or self.right == "both":
+            return 5 if self.extreme else 4
+        if self.cause in _FAMILIES:
+            return 3
+        return 1 if _inputs(self.call) == "ordinary" and self.cause not in _MINOR else 2
 
     @property
     def key(self) -> SymptomKey:
@@ -64,19 +93,20 @@ class Group:
 
     @property
     def right(self) -> str:
-        """Who is right on most lines, if no line has another side right; else `undecided`."""
+        """Who is right on most lines; else `undecided`."""
         return _consensus(self.rights)
 
 
 @dataclass
 class _Lines:
-    """Lines with the same symptoms and the same sides right. Only the smallest is kept."""
+    """Lines with the same symptoms and the same sides right. Only the smallest is kept whole."""
 
     rights: dict[SymptomKey, str]
     extreme: bool
     count: int = 0
     row: Row = field(default_factory=dict)
     symptoms: Mapping[SymptomKey, Row] = field(default_factory=dict)
+    first: list[tuple[str, int, str]] = field(default_factory=list)
 
     def right(self, fault: list[SymptomKey]) -> str:
         rights = (self.rights.get(symptom, "undecided") for symptom in fault)
@@ -93,23 +123,25 @@ class Grouping:
         if not symptoms:
             return
         rights = {symptom: difference["right"] for symptom, difference in symptoms.items()}
-        kinds, extreme = self._operators[next(iter(symptoms)).operator], is_extreme(row["case"])
+        kinds, extreme = self._operators[next(iter(symptoms)).operator], _inputs(row["case"]) == "extreme"
         lines = kinds.setdefault((frozenset(rights.items()), extreme), _Lines(rights, extreme))
         lines.count += 1
+        insort(lines.first, (row["file"], row["line"], row["case"]))
+        del lines.first[_MOST_LINES:]
         if not lines.row or _size(row["case"]) < _size(lines.row["case"]):
             lines.row, lines.symptoms = row, symptoms
 
     def groups(self, examples: Iterable[Shrunk] = ()) -> list[Group]:
-        """The most common first, and last those that need extreme magnitudes."""
+        """The most severe first, and among equals the most common."""
         operators = [list(kinds.values()) for kinds in self._operators.values()]
-        groups = [_group(fault, kinds) for kinds in operators for fault in _faults(kinds)]
+        groups = [_group(f, own) for kinds in operators for f in _faults(kinds) for own in _by_side(f, kinds)]
         shrunk = {(example.key, example.call): example for example in examples if example.shrunk}
         for group in groups:
             if example := shrunk.get((group.key, group.call)):
                 group.example, group.summary = example.shrunk, example.summary
-                group.mechanism = example.mechanism
-                group.extreme &= is_extreme(example.shrunk)
-        return sorted(groups, key=lambda group: (group.extreme, -group.count, group.key))
+                group.mechanism, group.texts = example.mechanism, example.texts
+                group.extreme &= _inputs(example.shrunk) == "extreme"
+        return sorted(groups, key=lambda group: (group.severity, -group.count, group.key, group.call))
 
 
 def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:
@@ -149,8 +181,23 @@ def _seriousness(symptom: SymptomKey) -> int:
     return KINDS.index(symptom.cause) if symptom.cause in KINDS else 0
 
 
-def _group(fault: list[SymptomKey], kinds: list[_Lines]) -> Group:
-    main, own = fault[0], [lines for lines in kinds if not lines.rights.keys().isdisjoint(fault)]
+def _by_side(fault: list[SymptomKey], kinds: list[_Lines]) -> list[list[_Lines]]:
+    """The lines with these symptoms, by who is right: one fault has one culprit. Undecided ones join the most."""
+    parts: defaultdict[str, list[_Lines]] = defaultdict(list)
+    for lines in kinds:
+        if not lines.rights.keys().isdisjoint(fault):
+            parts[lines.right(fault)].append(lines)
+    decided = sorted(
+        parts.keys() - {"undecided"}, key=lambda side: (-sum(x.count for x in parts[side]), side)
+    )
+    if decided:
+        parts[decided[0]] += parts.pop("undecided", [])
+    return list(parts.values())
+
+
+def _group(symptoms: list[SymptomKey], own: list[_Lines]) -> Group:
+    fault = [symptom for symptom in symptoms if any(symptom in lines.rights for lines in own)]
+    main = fault[0]
     rights: Counter[str] = Counter()
     for lines in own:
         rights[lines.right(fault)] += lines.count
@@ -171,13 +218,12 @@ def _group(fault: list[SymptomKey], kinds: list[_Lines]) -> Group:
         also=[(symptom.where, symptom.cause) for symptom in fault[1:]],
         extreme=main.cause not in FAILING and all(lines.extreme for lines in own),
         twin=twin_side(row),
+        lines=sorted(line for lines in own for line in lines.first)[:_MOST_LINES],
     )
 
 
 def _consensus(rights: Mapping[str, int]) -> str:
-    settled = [side for side in rights if side != "undecided"]
-    is_clear = len(settled) == 1 and 2 * rights[settled[0]] > sum(rights.values())
-    return settled[0] if is_clear else "undecided"
+    return next((side for side, count in rights.items() if 2 * count > sum(rights.values())), "undecided")
 
 
 @lru_cache(maxsize=1024)
@@ -187,10 +233,10 @@ def _size(call: str) -> tuple[int, int, str]:
     return sum(sizes), len(call), call
 
 
-def is_extreme(call: str) -> bool:
-    """Whether the line gives a tensor an extreme value. Generated values are never extreme."""
+def _inputs(call: str) -> str:
+    """The class of the values that the line gives. Generated values are ordinary."""
     try:
         tensors = Case.parse(call).tensors if "values" in call else ()
     except LineError:
-        return False
-    return input_class([x.values for x in tensors if x.values is not None]) == "extreme"
+        return "ordinary"
+    return input_class([x.values for x in tensors if x.values is not None])

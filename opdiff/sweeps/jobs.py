@@ -15,6 +15,7 @@ from opdiff.checks.examine import examine
 from opdiff.checks.explain import explained
 from opdiff.checks.record import Record
 from opdiff.judge.findings import Note
+from opdiff.results.result import Result
 from opdiff.shrink.scale import examine_scaled
 from opdiff.shrink.shrink import shrink
 from opdiff.shrink.symptom import Symptom, symptoms
@@ -88,13 +89,14 @@ def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
     attempts = _CRASH_ATTEMPTS if group.cause == "crash" else _ATTEMPTS
     for trial, most in ((_undiagnosed(settings), attempts), (settings, attempts // 4)):
         record = _examine(group.call, trial)
-        if not (symptom := _symptom_in(record, group)):
+        if record.subject.recorded or not (symptom := _symptom_in(record, group)):
             break
         case = str(shrink(record, _SHRINK_SECONDS, symptom=symptom, attempts=most).case)
-        kept = symptoms_of(explained(examine(case, settings)).to_dict())
+        result = Result._of(explained(examine(case, settings)))
+        kept = symptoms_of(result.to_dict())
         if group.key in kept and group.right in ("undecided", *(d["right"] for d in kept.values())):
-            found = kept[group.key]
-            return Shrunk(group.key, group.call, case, found["summary"], found.get("mechanism"))
+            found, texts = kept[group.key], {k: str(x) for k, x in result.to_markdown().versions().items()}
+            return Shrunk(group.key, group.call, case, found["summary"], found.get("mechanism"), texts)
     return Shrunk(group.key, group.call)
 
 

@@ -19,6 +19,7 @@ from opdiff.sweeps.retest import SEEDS, Retest, retest
 from opdiff.sweeps.rows import Row
 from opdiff.sweeps.tally import Agreement, NotCompared, Tally
 from opdiff.text.blocks import Block
+from opdiff.text.html import as_html, framed, unframed
 from opdiff.text.viewable import Viewable
 
 if TYPE_CHECKING:
@@ -59,21 +60,21 @@ class Sweep(Viewable):
 
     @property
     def findings(self) -> list[Group]:
-        """A group of lines for each fault: the most common first, and last those that need extreme magnitudes."""
+        """A group of lines for each fault: crashes first, then wrong values on ordinary inputs, and so on."""
         findings = self._tally.failures.groups(files.read_examples(self.folder))
-        return views.Listing(findings, lambda: views.findings(findings, self._manifest.names))
+        return views.Listing(findings, lambda: framed(views.findings(findings, self._manifest)))
 
     @property
     def not_compared(self) -> list[NotCompared]:
         """The lines that neither passed nor failed, by verdict and API, the most common first."""
         gaps = sorted(self._tally.gaps.values(), key=lambda gap: (-gap.count, gap.verdict, gap.api))
-        return views.Listing(gaps, lambda: views.gaps(gaps))
+        return views.Listing(gaps, lambda: as_html(views.gaps(gaps)))
 
     @property
     def agreement(self) -> list[Agreement]:
         """How closely each API's compared lines agree, the lowest bit-identical share first."""
         apis = sorted(self._tally.agreements.values(), key=lambda api: (api.share, -api.compared, api.api))
-        return views.Listing(apis, lambda: views.agreement(apis))
+        return views.Listing(apis, lambda: as_html(views.agreement(apis)))
 
     def plot(self) -> Figure:
         """The bit-identical share of the APIs that have the most lines to align."""
@@ -139,4 +140,9 @@ class Sweep(Viewable):
         return path
 
     def _blocks(self) -> list[Block]:
-        return views.overview(self._manifest, self._tally, self.findings)
+        found = self.findings
+        return views.totals(self._manifest, self._tally, found) + views.table(found, self._manifest.names)
+
+    def _repr_html_(self) -> str:
+        totals = views.totals(self._manifest, self._tally, found := self.findings)
+        return framed(unframed(totals) + views.findings(found, self._manifest))

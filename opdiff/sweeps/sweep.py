@@ -33,9 +33,10 @@ from opdiff.sweeps.journal import Journal
 from opdiff.sweeps.options import MEMORY, Options
 from opdiff.sweeps.outcome import Sweep
 from opdiff.sweeps.rows import FAILING, UNSTABLE
-from opdiff.text.progress import stage_bar
+from opdiff.text.progress import stage_bar, without_traceback
 
 
+@without_traceback()
 def sweep(
     paths: Paths,
     out: str | os.PathLike[str],

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
+from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opdiff.comparison.plots import style
 from opdiff.comparison.tables import share
+from opdiff.judge.findings import SIDES
 from opdiff.sweeps.folder import Manifest
-from opdiff.sweeps.groups import Group
+from opdiff.sweeps.groups import SEVERITIES, Group
 from opdiff.sweeps.rows import FAILING, PASSING, UNSTABLE
 from opdiff.sweeps.tally import Agreement, NotCompared, Tally
 from opdiff.text.blocks import Block, Code, Fold, Headline, Table, Text, clipped
-from opdiff.text.html import as_html
+from opdiff.text.finder import NO_SIDE, Item, finder
+from opdiff.text.html import unframed
+from opdiff.text.markdown import Markdown, as_markdown, copy_buttons
 from opdiff.text.phrases import say
 
 if TYPE_CHECKING:
@@ -40,12 +44,9 @@ _MEANINGS = {
 class Listing(list[_Item]):
     """A list that a notebook shows as a page."""
 
-    def __init__(self, items: Iterable[_Item], blocks: Callable[[], list[Block]]) -> None:
+    def __init__(self, items: Iterable[_Item], html: Callable[[], str]) -> None:
         super().__init__(items)
-        self._blocks = blocks
-
-    def _repr_html_(self) -> str:
-        return as_html(self._blocks())
+        self._repr_html_ = html
 
 
 def sides(manifest: Manifest) -> str:
@@ -75,7 +76,7 @@ def joined(items: Sequence[str]) -> str:
     )
 
 
-def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Block]:
+def totals(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Block]:
     verdicts = tally.verdicts
     failing, passing = (sum(verdicts[verdict] for verdict in group) for group in (FAILING, PASSING))
     numbers = {"failing": f"{failing:,}", "total": f"{verdicts.total():,}", "findings": f"{len(found):,}"}
@@ -97,45 +98,61 @@ def overview(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[B
         blocks.append(Text(text))
     if not manifest.finished:
         blocks.append(Text(say("This sweep is unfinished. Run its command again to resume it.")))
-    header = [say("lines"), say("operator"), say("where"), say("cause"), say("right")]
-    rows = [(f"{f.count:,}", *_cells(f), _right(f, manifest.names)) for f in found]
-    return blocks + _first_rows(header, rows, _SHOWN)
+    return blocks
 
 
-def findings(found: Sequence[Group], names: tuple[str, str]) -> list[Block]:
-    if not found:
-        return [Text(say("No line fails."))]
-    pages = [_finding(finding, names) for finding in found]
-    first, rest = ([block for page in part for block in page] for part in (pages[:_SHOWN], pages[_SHOWN:]))
-    return first + _more(len(found) - _SHOWN, rest)
+def table(found: Sequence[Group], names: tuple[str, str]) -> list[Block]:
+    header = [say("lines"), say("operator"), say("where"), say("cause"), ""]
+    rows = [(f"{f.count:,}", *_cells(f), _right(f, names)) for f in found]
+    return _first_rows(header, rows, _SHOWN)
 
 
-def _finding(finding: Group, names: tuple[str, str]) -> list[Block]:
-    place = {"count": f"{finding.count:,}", "file": finding.file, "line": finding.line}
-    notes: list[str] = [say("Lines: {count}; the smallest is at {file}:{line}.", **place)]
-    if right := _right(finding, names):
-        notes.append(say("Who is right: {side}.", side=right))
-    if others := ", ".join(f"{where} ({cause})" for where, cause in finding.also):
-        notes.append(say("Seen together with it: {places}.", places=others))
-    if finding.extreme:
-        notes.append(say("It is seen only with extreme magnitudes."))
-    verdict, *cause = [finding.cause] if finding.cause in FAILING else ["differs", finding.cause]
-    return [
-        Headline(verdict, [finding.operator, finding.where, *cause]),
-        Text(finding.summary),
-        Code(clipped(finding.example, 10 * LONGEST_CALL)),
-        Text(" ".join(notes), quiet=True),
-    ]
+def findings(found: Sequence[Group], manifest: Manifest) -> str:
+    by_severity = groupby(found, attrgetter("severity"))
+    sections = {SEVERITIES[n]: [_item(x, manifest) for x in group] for n, group in by_severity}
+    return finder(sections, unfolded=True) if found else unframed([Text(say("No line fails."))])
+
+
+def _item(finding: Group, manifest: Manifest) -> Item:
+    api, places, causes = _cells(finding)
+    who = _who(finding, manifest.names)
+    rows = [(f"{file}:{line}", clipped(call, LONGEST_CALL)) for file, line, call in finding.lines]
+    lines: list[Block] = [Table((say("where"), say("call")), rows, words=(0, 1))]
+    if rest := finding.count - len(rows):
+        lines.append(Text(say("{count} more are in results.jsonl.", count=f"{rest:,}"), quiet=True))
+    count = say("lines: {count}", count=f"{finding.count:,}")
+    html = unframed([Fold(count, lines)]) + copy_buttons(_text(finding, manifest, "en"))
+    terms = [finding.example, *(call for _, call in rows), *(" ".join(x) for x in finding.also)]
+    gist = finding.mechanism or finding.summary
+    return Item(api, f"{places} · {causes}", who, finding.right, [(count, True)], terms, html, gist)
+
+
+def _text(finding: Group, manifest: Manifest, lang: str) -> Markdown:
+    """The bug report of its example. Without one, what the sweep's rows say."""
+    if finding.texts:
+        return Markdown(finding.texts[lang]).written((), lang, partial(_text, finding, manifest))
+    verdict = say(finding.cause if finding.cause in FAILING else "differs")
+    head = Headline(verdict, list(filter(None, [*_cells(finding), _who(finding, manifest.names)])))
+    example = Code(clipped(finding.example, 10 * LONGEST_CALL))
+    return as_markdown([head, Text(finding.summary), example, Text(sides(manifest))], lang)
+
+
+def _who(finding: Group, names: tuple[str, str]) -> str:
+    if finding.cause in (*FAILING, UNSTABLE):
+        return ""
+    side = (
+        say("the twin")
+        if finding.right == finding.twin
+        else dict(zip(SIDES, names, strict=True)).get(finding.right)
+    )
+    return say("{side} is right", side=side) if side else NO_SIDE[finding.right]
 
 
 def _right(finding: Group, names: tuple[str, str]) -> str:
-    if finding.cause in (*FAILING, UNSTABLE):
-        return ""
-    side = {"subject": names[0], "reference": names[1]}.get(finding.right) or say(finding.right)
-    side = say("the twin") if finding.right == finding.twin else side
-    if finding.right == "undecided" or (some := finding.rights[finding.right]) == finding.count:
-        return side
-    return say("{side} ({some} of {total})", side=side, some=some, total=finding.count)
+    who, some = _who(finding, names), finding.rights.get(finding.right)
+    if finding.right == "undecided" or some == finding.count:
+        return who
+    return say("{side} ({some} of {total})", side=who, some=some, total=finding.count)
 
 
 def _cells(finding: Group) -> tuple[str, str, str]:
@@ -163,12 +180,12 @@ def _first_rows(header: Sequence[str], rows: Sequence[Sequence[str]], most: int)
 
 
 def gaps(missed: Sequence[NotCompared]) -> list[Block]:
-    totals: Counter[str] = Counter()
+    sums: Counter[str] = Counter()
     for gap in missed:
-        totals[gap.verdict] += gap.count
+        sums[gap.verdict] += gap.count
     blocks: list[Block] = []
     header = [say("lines"), "API", say("first at"), say("reason")]
-    for verdict, total in totals.most_common():
+    for verdict, total in sums.most_common():
         rows = [
             (f"{gap.count:,}", gap.api, f"{gap.file}:{gap.line}", clipped(gap.reason.partition("\n")[0], 300))
             for gap in missed

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from html import escape
 from typing import Any
 
 from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, clipped, printable
-from opdiff.text.html import as_html, framed
-from opdiff.text.language import translated
+from opdiff.text.html import framed, templates, unframed
+from opdiff.text.language import LANGUAGES, translated
 from opdiff.text.phrases import say
 
 LIMIT = 60_000  # a body holds 65,536 characters, and the author needs some of them
@@ -39,19 +40,41 @@ class Copyable(str):
 
     preview: Sequence[Block] = ()
 
+    def versions(self) -> Mapping[str, Copyable]:
+        """The text in each language that it has, its own first. The key is empty if that is unknown."""
+        return {"": self}
+
+    def _preview_html(self) -> str:
+        return unframed(self.preview or [Code(self)])
+
     def _repr_html_(self) -> str:
-        return as_html(self.preview or [Code(self)], copy=self)
+        return framed(copy_buttons(self))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
 
 class Markdown(Copyable):
-    def _repr_html_(self) -> str:
-        return super()._repr_html_() if self.preview else framed(_rendered(self), copy=self)
+    _lang = ""
+
+    def written(self, preview: Sequence[Block], lang: str, write: Callable[[str], Markdown]) -> Markdown:
+        """Note how it looks, its language, and the function that writes it in another."""
+        self.preview, self._lang, self._write = preview, lang, write
+        return self
+
+    def versions(self) -> Mapping[str, Copyable]:
+        others = [lang for lang in LANGUAGES if self._lang and lang != self._lang]
+        return {self._lang: self} | {lang: self._write(lang) for lang in others}
+
+    def _preview_html(self) -> str:
+        return unframed(self.preview) if self.preview else _rendered(self)
 
     def _repr_markdown_(self) -> str:
         return str(self)
+
+
+def copy_buttons(text: Copyable) -> str:
+    return templates().get_template("copy.html").render(versions=text.versions())
 
 
 def as_markdown(
@@ -62,7 +85,7 @@ def as_markdown(
     An answer to `changes_precision` wraps the text in Paddle's PR template, which asks that question.
     """
     kept, parts, room = [], [], LIMIT
-    everything = translated(blocks, lang)
+    everything = translated(blocks := list(blocks), lang)
     for block in everything:
         if (size := len((part := _one(block)).encode()) + 2) <= room:
             kept.append(block)
@@ -74,9 +97,9 @@ def as_markdown(
     body = "\n\n".join(parts) + "\n"
     if changes_precision is not None:
         body = _PADDLE_TEMPLATE.format(description=body, answer="是" if changes_precision else "否")
-    text = Markdown(body)
-    text.preview = kept
-    return text
+    return Markdown(body).written(
+        kept, lang, partial(as_markdown, blocks, changes_precision=changes_precision)
+    )
 
 
 def _rendered(text: str) -> str:

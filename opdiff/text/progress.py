@@ -2,22 +2,41 @@
 
 from __future__ import annotations
 
+import inspect
+import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
+
+from opdiff.configs import hint
+from opdiff.errors import UnknownKeyword
 
 _LOG_SECONDS = 15
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _NotebookBar(tqdm):  # type: ignore[type-arg]
+    """A line of text that is updated in place. A widget would be dead once the notebook is opened again."""
+
+    @staticmethod
+    def status_printer(file: Any) -> Callable[[str], None]:
+        from IPython.display import Pretty, display
+
+        line = display(Pretty(""), display_id=True)
+        return lambda text: line.update(Pretty(text))
 
 
 def progress_bar(shown: bool, **options: Any) -> tqdm[Any]:
-    """A widget in a notebook, text on stderr elsewhere, and nothing in a report. It is removed at the end."""
-    is_headless = bool(os.environ.get("OPDIFF_HEADLESS"))
-    return tqdm(disable=is_headless or not shown, **{"leave": False, "mininterval": 0.5} | options)
+    """In the cell of a notebook, on stderr elsewhere, and nothing in a report. It is removed at the end."""
+    is_hidden = bool(os.environ.get("OPDIFF_HEADLESS")) or not shown
+    options = {"disable": is_hidden, "leave": False, "mininterval": 0.5} | options
+    return _NotebookBar(file=io.StringIO(), ascii=False, **options) if _in_notebook() else tqdm(**options)
 
 
 def stage_bar(stage: str, total: int, *, shown: bool, done: int = 0, unit: str = "call") -> tqdm[Any]:
@@ -55,14 +74,26 @@ def until_interrupted() -> Iterator[Ending]:
         print("Interrupted; this is what was found so far.", file=stream)
 
 
-@contextmanager
-def without_traceback() -> Iterator[None]:
-    """Raise an interrupt as usual, but make IPython show one line in place of a traceback."""
-    try:
-        yield
-    except KeyboardInterrupt as interrupt:
-        vars(interrupt)["_render_traceback_"] = lambda: ["Interrupted."]
-        raise
+def without_traceback() -> Callable[[_Function], _Function]:
+    """For a public function: IPython shows an interrupt, or a mistyped keyword and its correction, as one line."""
+
+    def decorate(function: Any) -> Any:
+        spec = inspect.getfullargspec(function)
+        known = [name for name in spec.args + spec.kwonlyargs if name != "self"]
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if name := next((name for name in kwargs if name not in known and not spec.varkw), None):
+                raise UnknownKeyword(f"{function.__name__} has no keyword {name!r}; {hint(name, known)}")
+            try:
+                return function(*args, **kwargs)
+            except KeyboardInterrupt as interrupt:
+                vars(interrupt)["_render_traceback_"] = lambda: ["Interrupted."]
+                raise
+
+        return call
+
+    return decorate
 
 
 def _in_notebook() -> bool:

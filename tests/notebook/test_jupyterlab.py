@@ -12,8 +12,14 @@ import sys
 import time
 from pathlib import Path
 
+import nbformat
 import pytest
-from browser import browser, page  # noqa: F401
+from browser import browser, page, pasted  # noqa: F401
+from nbformat.v4 import new_code_cell, new_notebook, new_output
+
+from opdiff.text.blocks import Code, Headline
+from opdiff.text.markdown import as_markdown
+from opdiff.text.phrases import say
 
 TOUR = Path(__file__).parents[2] / "notebooks/tour.ipynb"
 PATIENCE = 600  # seconds; only a failure takes this long
@@ -68,7 +74,7 @@ def wait_until_listening(server, port):
     pytest.fail("JupyterLab did not start")
 
 
-def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour_url, page):  # noqa: F811
+def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour_url, page, tmp_path):  # noqa: F811
     page.set_default_timeout(PATIENCE * 1000)
     page.goto(tour_url)
     page.wait_for_function(
@@ -82,7 +88,7 @@ def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour
     outputs = "\n".join(page.locator(".jp-OutputArea").all_inner_texts())
     assert "2 calls: 1 match, 1 differs" in outputs
     assert "Not true in this run" not in outputs
-    assert "divisor_override" in page.locator(".opdiff textarea").last.input_value()
+    assert "divisor_override" in page.locator(".opdiff textarea").first.input_value()
 
     explorer = page.locator(".widget-vbox")
 
@@ -107,7 +113,8 @@ def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour
 
     # The kernel takes its messages in order, so this cell starts after the explorer has answered.
     cell = run_in_a_new_cell(page, 'opdiff.probe("paddle.nn.functional.softplus", budget=500)')
-    cell.locator(".progress").wait_for()
+    cell.get_by_text(re.compile(r"\d+ calls")).wait_for()
+    assert cell.locator(".jupyter-widgets").count() == 0  # a widget would be dead after a reload
     assert "Nothing ran" in explorer.inner_text() and explorer.locator(".od-verdict").count() == 0
 
     cell.get_by_text(re.compile(r"[1-9]\d*\sfound")).wait_for()
@@ -115,6 +122,25 @@ def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour
     cell.locator(".opdiff").wait_for()
     assert errors.all_inner_texts() == []
     assert "Interrupted" in cell.inner_text() and "differs" in cell.inner_text()
+
+    copy_from_a_colleagues_notebook(page, tmp_path)
+
+
+def copy_from_a_colleagues_notebook(tab, folder):
+    """It isn't trusted, so JupyterLab removes its scripts."""
+    text = as_markdown([Headline(say("differs")), Code("a < b")])
+    shown = new_output("display_data", {"text/html": text._repr_html_()})
+    nbformat.write(new_notebook(cells=[new_code_cell("text", outputs=[shown])]), folder / "sent.ipynb")
+    tab.evaluate(
+        "jupyterapp.commands.execute('docmanager:open', {path: 'sent.ipynb', kernelPreference: {shouldStart: false}}).then(() => 0)"
+    )
+    output = tab.locator(".jp-OutputArea:visible", has_text="a < b")
+    output.get_by_text("To copy 中文").click()
+    assert output.locator("button:visible").count() == 0
+    output.locator("textarea:visible").click()
+    tab.keyboard.press("ControlOrMeta+a")
+    tab.keyboard.press("ControlOrMeta+c")
+    assert pasted(tab) == text.versions()["zh"]
 
 
 def run_in_a_new_cell(tab, source):

@@ -37,6 +37,14 @@ def test_a_claim_keeps_text_as_text(monkeypatch):
     assert "<code>x &lt; 0</code> &lt;script&gt;</s> &lt;img&gt;" in pages[0]
 
 
+def test_a_false_claim_names_the_call_side_and_place_of_each_result_that_it_is_about(capsys):
+    results = {"tiny": opdiff.check(OVERFLOWS), "plain": opdiff.check(f"paddle.abs({VECTOR})")}
+    opdiff.claim(False, "Both match.", otherwise=results)
+    said = capsys.readouterr().out
+    assert f"(tiny) `paddle.reciprocal` on paddle: `grad:x`: {results['tiny'].summary}" in said
+    assert f"(plain) `paddle.abs` on paddle: {results['plain'].summary}" in said
+
+
 def test_an_overview_has_a_row_for_each_difference():
     lines = {
         "tiny": OVERFLOWS,

@@ -1,4 +1,4 @@
-"""The project's own notebooks. Each run is a test of its own, so workers can share them out."""
+"""The project's own notebooks. Each is run again and again in one shell, as people use it."""
 
 import ast
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
-from notebook_runs import cells, claims_of, run_all, session
+from notebook_runs import cells, claims_of, outputs_of, run_all, session
 
 import opdiff
 from opdiff.notebook.reports.config import load_config
@@ -79,7 +79,7 @@ def variants(path):
 
 
 def claims(outputs):
-    return [out.metadata["opdiff-claim"] for out in outputs if "opdiff-claim" in out.get("metadata", ())]
+    return [out.metadata["opdiff-claim"] for out in outputs if "opdiff-claim" in getattr(out, "metadata", ())]
 
 
 def modules(nodes):
@@ -95,29 +95,49 @@ def code(path):
     return ast.parse("\n".join(to_python(cell.source) for cell in cells(path, "code")))
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_it_publishes_a_verdict_and_its_claims_hold(name, tmp_path):
-    report, outputs = run(name, tmp_path)
-    assert report.verdict in ("differs", "match")
-    assert report.has_text and report.thumbnail
+IN_A_SHELL = [path.stem for path in NOTEBOOKS if path.stem not in ABOUT_MODELS and variants(path)]
+
+
+def assert_sound(name, outputs):
+    finding = next(out.metadata["opdiff"] for out in outputs if "opdiff" in getattr(out, "metadata", ()))
+    assert finding["results"][0]["verdict"] in ("differs", "match") and finding["text"]
+    assert re.search("[\u4e00-\u9fff]", finding["zh"])
+    assert any("image/png" in getattr(out, "data", ()) for out in outputs)
     assert [claim["text"] for claim in claims(outputs) if not claim["holds"]] == []
-    assert [out.text for out in outputs if out.get("name") == "stderr"] == []
     if name in FINDINGS:
-        first = report.results[0]["differences"][0]
+        first = finding["results"][0]["differences"][0]
         assert (first["where"], first["cause"], first["right"]) == FINDINGS[name]
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"),
-    [
-        pytest.param(path.stem, changes, id=f"{path.stem}-{variant}")
-        for path in NOTEBOOKS
-        for variant, changes in variants(path).items()
-    ],
-)
-def test_on_other_sides_it_runs_to_its_end_and_withdraws_its_answer(name, changes):
-    answer, *rest = claims_of(name, **changes).values()
-    assert rest and (name in SYMMETRIC or not answer)
+def assert_withdrawn(shell, name):
+    for variant, changes in variants(ROOT / f"notebooks/{name}.ipynb").items():
+        answer, *rest = run_all(shell, name, **changes).values()
+        assert rest and (name in SYMMETRIC or not answer), variant
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if name not in IN_A_SHELL])
+def test_in_a_kernel_it_publishes_a_verdict_and_its_claims_hold(name, tmp_path):
+    report, outputs = run(name, tmp_path)
+    assert_sound(name, outputs)
+    assert report.has_text and report.thumbnail
+    assert [out.text for out in outputs if out.get("name") == "stderr"] == []
+    with session() as shell:
+        assert_withdrawn(shell, name)
+
+
+@pytest.mark.parametrize("name", IN_A_SHELL)
+def test_its_claims_hold_are_withdrawn_on_other_sides_and_do_not_outlive_a_stop(name, recwarn):
+    with session() as shell:
+        first = outputs_of(shell, name, load_config(CONFIGS[name]).parameters, shown=True)
+        assert_sound(name, first.outputs)
+        assert (first.stderr, [str(x.message) for x in recwarn if x.category is not ResourceWarning]) == (
+            "",
+            [],
+        )
+        assert_withdrawn(shell, name)
+        stopped = outputs_of(shell, name, {"subject": "paddle@0.0.1"}, past_errors=True).outputs
+    assert [out for out in stopped if "opdiff" in out.metadata] == []
+    assert [claim["text"] for claim in claims(stopped)] == []
 
 
 def held(shown):
@@ -138,11 +158,12 @@ def test_what_is_true_of_a_fixed_subject_is_not_struck_out():
     ] == []
 
 
-def test_an_old_result_keeps_its_names_after_a_side_fails_to_start():
-    with session() as shell:
-        before = run_all(shell, "kl_div")
-        after = run_all(shell, "kl_div", past_errors=True, subject="paddle@0.0.1")
-    assert after and after.items() <= before.items()
+def test_logit_in_float64_strikes_out_nothing_about_gradients():
+    shown = claims_of("logit", dtype="float64", rows=1, probe_seconds=0.5)
+    needs_the_whole_probe = "The first patch"
+    assert [
+        text for text, holds in shown.items() if not (holds or text.startswith(needs_the_whole_probe))
+    ] == []
 
 
 def test_the_tour_finds_no_rounding_where_the_bits_are_the_same():

@@ -27,7 +27,7 @@ def claim(holds):
 
 
 def test_the_banner_counts_the_false_claims():
-    html = page(new_code_cell("x", outputs=[claim(False), claim(True), claim(False)]))
+    html = page(new_code_cell("opdiff.claim(x)", outputs=[claim(False), claim(True), claim(False)]))
     assert "2 of this notebook's claims" in html and 'class="code quiet"' in html
     assert "of this notebook's claims" not in page(new_code_cell("x", outputs=[claim(True)]))
 

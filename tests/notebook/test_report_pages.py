@@ -10,7 +10,7 @@ from functools import partial
 
 import psutil
 import pytest
-from browser import browser, page  # noqa: F401
+from browser import browser, copied, page  # noqa: F401
 from notebook_files import write_report
 
 from opdiff.notebook.reports.render import render_notebook
@@ -43,6 +43,8 @@ def run(root):
         f"import opdiff\nresult = opdiff.check({LOGIT!r}, subject)\nresult",
         "result.plot()",
         f"display(opdiff.check({WIDE!r}))",
+        "print('bfloat16 was not tried, nor paddle@2.6.2')",
+        "opdiff.claim(result.verdict == 'differs', 'It differs.')",
         "opdiff.publish(result)",
         parameters="subject = 'paddle'\neps = 0.1",
         config="parameters: {subject: old, eps: 1e-5}",
@@ -113,9 +115,24 @@ def test_the_finding_comes_first_and_code_is_folded(reports, page):  # noqa: F81
         assert fact in footer
     assert page.locator(".highlight:visible").count() == 0
     page.check("#all-code")
-    assert page.locator(".highlight:visible").count() == 7
-    page.click("text=Copy")
-    assert page.is_visible("text=Copied")
+    assert page.locator(".highlight:visible").count() == 8
+    assert "opdiff.claim" not in page.inner_text("main")
+    page.click("text=How this is checked")
+    assert "opdiff.claim" in page.inner_text("main")
+
+
+@pytest.mark.parametrize(("button", "file"), [("Copy English", "logit.md"), ("复制中文", "logit.zh.md")])
+def test_each_language_has_its_button_and_its_file(reports, page, button, file):  # noqa: F811
+    page.goto((reports / "logit.html").as_uri())
+    text = copied(page, page.get_by_role("button", name=button))
+    assert "nan-fill" in text and (reports / file).read_text().startswith(text)
+    assert ("不一致" in text) == ("zh" in file) and page.is_visible(f"text={button} ✓")
+
+
+def test_on_a_phone_a_plot_keeps_its_text_large(reports, page):  # noqa: F811
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto((reports / "logit.html").as_uri())
+    assert page.locator(".figure").evaluate("(image) => image.width / image.naturalWidth") > 0.7
 
 
 def test_the_index_filters(reports, page):  # noqa: F811
@@ -141,6 +158,16 @@ def test_the_index_finds_all_that_a_report_holds_and_says_when_nothing_fits(repo
     assert not page.is_visible("text=No report fits")
     page.fill("#words", "conv3d")
     assert page.is_visible("text=No report fits")
+
+
+def test_the_index_finds_a_report_only_by_what_is_true_of_its_findings(reports, page):  # noqa: F811
+    page.goto((reports / "index.html").as_uri())
+    counts = {"torch is right": 2, "paddle@3.0.0": 2, "float32": 2}
+    for words, count in (
+        counts | dict.fromkeys(["paddle is right", "bfloat16", "paddle@2.6.2", "SIGSEGV"], 0)
+    ).items():
+        page.fill("#words", words)
+        assert page.locator(".card:visible").count() == count, words
 
 
 def test_on_a_phone_a_wide_table_wraps_and_cuts_no_number(reports, page):  # noqa: F811

@@ -101,7 +101,7 @@ def test_the_magic_says_what_is_wrong(shell, line, cell, message):
 def test_the_button_copies_the_exact_text(page):  # noqa: F811
     text = result("hostile").to_markdown("zh")
     page.set_content(text._repr_html_() + "<textarea id=target></textarea>")
-    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name="复制中文").click()
     page.locator("#target").press("ControlOrMeta+v")
     assert page.locator("#target").input_value() == text
     assert page.problems == []

@@ -63,6 +63,12 @@ def test_it_leads_with_the_total_and_a_search_that_says_what_it_found(known, pag
     assert page.locator(".od-headline + .od-search").count() == 1
     for words, answer, entries in [
         ("LOGIT 3.0.0", "1 found.", 1),
+        ("paddle is right", "1 found.", 1),
+        ("torch  is right", "2 found.", 2),
+        ("paddle@3.0.0", "3 found.", 3),
+        ("paddle@3.3.1", "2 found.", 2),
+        ("loat32", "No finding has these words.", 0),
+        ("logit( [", "1 found.", 1),
         ("conv3d", "No finding has these words.", 0),
     ]:
         page.fill(".od-search", words)
@@ -74,7 +80,7 @@ def test_it_leads_with_the_total_and_a_search_that_says_what_it_found(known, pag
 
 def test_a_report_of_many_findings_leads_with_their_total_and_is_found_by_a_crash(known, page, tmp_path):  # noqa: F811
     results = [result.to_dict() for result in known] * 5
-    results.append(results[-1] | {"verdict": "crash", "differences": []})
+    results.append(results[-1] | {"verdict": "crash", "differences": [], "summary": "It died (SIGSEGV)."})
     report, notebook = Report("many", "Many", "today", results), nbformat.v4.new_notebook()
     report.keep_in(notebook)
     nbformat.write(notebook, tmp_path / "many.ipynb")
@@ -82,7 +88,7 @@ def test_a_report_of_many_findings_leads_with_their_total_and_is_found_by_a_cras
     page.goto((tmp_path / "many.html").as_uri())
     assert " ".join(page.inner_text(".banner").split()) == "16 findings in 2 operators differs 15 crash 1"
     page.set_content(index_page(tmp_path))
-    page.fill("#words", "crash")
+    page.fill("#words", "crash SIGSEGV paddle is right")
     page.select_option("#cause", "crash")
     assert "16 findings" in page.locator(".card:visible").inner_text()
 

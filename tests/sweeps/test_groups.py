@@ -64,14 +64,28 @@ def test_two_faults_stay_two(lines):
     assert len(groups(*(row(*line) for line in lines))) == 2
 
 
-def test_a_side_is_right_only_on_most_lines_and_with_none_against():
-    def right(**counts):
+def test_a_side_is_right_only_on_most_lines_and_opposite_sides_are_two_faults():
+    def rights(**counts):
         sides = enumerate(Counter(counts).elements())
-        [group] = groups(*(row(f"out precision-loss {side}", case=f"paddle.f({n})") for n, side in sides))
-        return group.right
+        found = groups(*(row(f"out precision-loss {side}", case=f"paddle.f({n})") for n, side in sides))
+        return [(group.right, len(group.lines)) for group in found]
 
-    assert right(reference=1, undecided=7) == right(reference=7, subject=1) == "undecided"
-    assert right(reference=7, undecided=1) == "reference"
+    assert rights(reference=1, undecided=7) == [("undecided", 8)]
+    assert rights(reference=7, undecided=1) == [("reference", 8)]
+    assert rights(reference=7, subject=1, undecided=1) == [("reference", 8), ("subject", 1)]
+    assert rights(reference=150) == [("reference", 100)]
+
+
+def test_the_worst_comes_first_however_rare_it_is():
+    worst_first = [
+        row(case="paddle.a()") | {"verdict": "crash"},
+        row("out forward-formula reference", case="paddle.b()"),
+        row("out nan-propagation reference", case='paddle.c(Tensor([1],"float32",values=[nan]))'),
+        row("grad:x missing-gradient reference", case="paddle.d()"),
+        row("out masked-output both", case="paddle.e()"),
+    ]
+    found = groups(*(line for n, line in enumerate(worst_first, 1) for _ in range(n)))
+    assert [group.operator[-1] for group in found] == list("abcde")
 
 
 def test_what_needs_extreme_magnitudes_comes_last_and_is_not_the_example():

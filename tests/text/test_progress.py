@@ -15,6 +15,15 @@ def test_an_interrupt_ends_the_block_with_one_line_and_keeps_what_was_found(caps
     assert capsys.readouterr() == ("", "Interrupted; this is what was found so far.\n")
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize(("name", "typo"), [("check", "subjct"), ("probe", "subjct"), ("sweep", "Subject")])
+def test_a_mistyped_keyword_gets_a_suggestion_in_one_line(name, typo):
+    with pytest.raises(TypeError) as raised:
+        getattr(opdiff, name)("paddle.abs", **{typo: "torch"})
+    [line] = raised.value._render_traceback_()
+    assert line.endswith(f"{name} has no keyword '{typo}'; did you mean subject?")
+
+
 def test_work_that_is_not_interrupted_says_nothing(capsys):
     with until_interrupted() as ending:
         pass

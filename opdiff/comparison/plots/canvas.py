@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import io
+import os
 import textwrap
+from functools import partial
 from typing import Any
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -12,14 +15,20 @@ from matplotlib.figure import Figure
 from opdiff.text.colours import INK, MUTED
 
 _CHARACTERS_PER_INCH = 11
+_PHONE = 4.6  # inches
 
 
 class Canvas(Figure):
     def __init__(self, title: str, width: float, height: float) -> None:
         super().__init__((width, height), dpi=110, facecolor="white", layout="constrained")
         FigureCanvasAgg(self)
-        columns = int(width * _CHARACTERS_PER_INCH)
-        lines = [textwrap.fill(line, columns, max_lines=3, placeholder=" …") for line in title.splitlines()]
+        self._title = title
+        self._fit(width, height)
+
+    def _fit(self, width: float, height: float) -> None:
+        self.set_size_inches(width, height)
+        fill = partial(textwrap.fill, width=int(width * _CHARACTERS_PER_INCH), placeholder=" …")
+        lines = [fill(line, max_lines=3 if width > _PHONE else 5) for line in self._title.splitlines()]
         self.suptitle("\n".join(lines), x=0.015, ha="left", size=11, color=INK, parse_math=False)
 
     def add_subplot(self, *args: Any, **kwargs: Any) -> Any:
@@ -33,3 +42,13 @@ class Canvas(Figure):
         picture = io.BytesIO()
         self.savefig(picture, format="png")
         return picture.getvalue()
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        """A report also gets the figure laid out for a phone. Scaled down, its text would be too small."""
+        if not os.environ.get("OPDIFF_HEADLESS"):
+            return None
+        wide, (width, height) = self._repr_png_(), self.get_size_inches()
+        self._fit(_PHONE, height + 0.5)
+        narrow = base64.b64encode(self._repr_png_()).decode()
+        self._fit(width, height)
+        return {"image/png": wide}, {"image/png": {"narrow": narrow}}

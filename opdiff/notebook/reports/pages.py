@@ -28,6 +28,7 @@ from opdiff.ops.composition import twin_side
 from opdiff.version import __version__
 
 _THUMBNAIL = (640, 400)
+_FACETS = re.compile(r"b?float\d+|complex\d+|u?int\d+|@[\w.:]+|SIG[A-Z]+")
 
 
 def report_page(
@@ -50,14 +51,19 @@ def index_page(folder: Path) -> str:
 
 
 def _words(report: Report, executed: Path) -> str:
-    """The search terms of a report: its results, the text of its outputs, and the operators in its code."""
-    texts = [*report.operators, *report.verdicts, *report.causes]
-    texts += [f"{b['name']} {b['framework']}@{b['version']} {b['device']}" for b in report.builds]
+    """The search terms of a report: its findings, the text of its outputs, and the operators in its code.
+
+    Only its findings give dtypes, builds and signals, since outputs also name those that are not affected.
+    """
+    texts = []
     for cell in nbformat.read(executed, 4).cells:
         if cell.cell_type == "code":
             texts += re.findall(r"\bpaddle\.[\w.]+", cell.source)
             texts += [output.get("data", {}).get("text/plain", "") for output in cell.outputs]
-    return " ".join(sorted(set(re.findall(r"[a-z][\w.@:-]*|\b\d+\.\d+\.\d+", " ".join(texts).lower()))))
+    texts = [_FACETS.sub(" ", text) for text in texts]
+    texts += [f"{x['case']} {x['verdict']} {x['summary']}" for x in report.results]
+    texts += [f"{b['name']} {b['framework']}@{b['version']} {b['device']}" for b in report.builds]
+    return " ".join(sorted(set(re.findall(r"[a-z][\w.@:-]*", " ".join([*texts, *report.causes]).lower()))))
 
 
 def _claims(cell: NotebookNode) -> list[dict[str, Any]]:
@@ -102,8 +108,9 @@ def _thumbnail(path: Path) -> str | None:
 
 @cache
 def _templates() -> jinja2.Environment:
+    loaders = [jinja2.PackageLoader(package) for package in (__package__, "opdiff.text")]
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     templates.globals |= {"version": __version__, "twin_side": twin_side}
     templates.tests["tagged"] = tagged

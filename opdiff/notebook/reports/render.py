@@ -84,12 +84,13 @@ def _render(
     )
     report.keep_in(notebook)
     write_whole(out_dir / f"{config.name}.ipynb", nbformat.writes(notebook))
-    text = out_dir / f"{config.name}.md"
-    if findings:
-        images = [f"![Figure {n}]({quote(figure)})" for n, figure in enumerate(figures, 1)]
-        write_whole(text, "\n\n".join([*(finding["text"].strip() for finding in findings), *images]) + "\n")
-    else:
-        text.unlink(missing_ok=True)  # it would be mistaken for this run's text
+    images = [f"![Figure {n}]({quote(figure)})" for n, figure in enumerate(figures, 1)]
+    for key, suffix in (("text", "md"), ("zh", "zh.md")):
+        path = out_dir / f"{config.name}.{suffix}"
+        if texts := [finding[key].strip() for finding in findings if finding.get(key)]:
+            write_whole(path, "\n\n".join([*texts, *images]) + "\n")
+        else:
+            path.unlink(missing_ok=True)  # it would be mistaken for this run's text
     write_whole(out_dir / f"{config.name}.html", report_page(notebook, report, config, stop, indexed))
     return report
 

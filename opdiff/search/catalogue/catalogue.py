@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from html import escape
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -16,10 +15,11 @@ from opdiff.checks.settings import TIMEOUT
 from opdiff.comparison.plots import style
 from opdiff.errors import OpdiffError
 from opdiff.results.result import Results
-from opdiff.search.catalogue.entry import COLOURS, Row, entries, line_of, who_is_right
+from opdiff.search.catalogue.entry import Row, entries, line_of, who_is_right
 from opdiff.search.history import build_settings, examine_builds, footer, labels
 from opdiff.shrink.symptom import symptoms
 from opdiff.text.blocks import Block, Fold, Heading, Table
+from opdiff.text.finder import RIGHT, finder
 from opdiff.text.html import framed, unframed
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar, without_traceback
@@ -27,39 +27,6 @@ from opdiff.text.progress import progress_bar, without_traceback
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-_CSS = f"""
-.opdiff .od-search {{ box-sizing: border-box; width: 100%; margin: .5em 0; padding: .4em .7em; font: inherit;
-  color: inherit; background: #8881; border: 1px solid #888; border-radius: 4px; }}
-.opdiff.opdiff .od-cause > summary {{ padding: .25em 0; font-weight: 600; opacity: 1; }}
-.opdiff.opdiff .od-entry {{ margin: 0 0 0 1em; border-bottom: 1px solid #8884; }}
-.opdiff.opdiff .od-entry > summary {{ display: flex; flex-wrap: wrap; align-items: baseline; gap: 0 .6em;
-  padding: .2em .3em; opacity: 1; font-size: .92em; }}
-.opdiff .od-entry > summary:hover, .opdiff .od-entry[open] > summary {{ background: #8882; }}
-.opdiff .od-entry > div {{ padding: .1em .3em .4em 1em; }}
-.opdiff .od-call {{ flex: 1 1 19em; }}
-.opdiff .od-right {{ flex: 0 0 11.5em; padding-left: .4em; border-left: 4px solid; }}
-.opdiff .od-build {{ padding: 0 .5em; border-radius: 1em; white-space: nowrap; }}
-.opdiff .od-affected {{ background: {style.DIFFERS}; color: #fff; }}
-.opdiff .od-spared {{ opacity: .55; text-decoration: line-through; }}
-"""
-
-_SEARCH = """
-const words = this.value.toLowerCase().split(' ').filter(Boolean);
-let hits = 0;
-for (const cause of this.parentNode.querySelectorAll('.od-cause')) {
-  let shown = 0;
-  for (const entry of cause.querySelectorAll('.od-entry')) {
-    entry.hidden = !words.every(word => entry.dataset.words.includes(word));
-    shown += !entry.hidden;
-  }
-  cause.querySelector('.od-count').textContent = shown;
-  cause.hidden = !shown;
-  cause.open = words.length > 0;
-  hits += shown;
-}
-this.nextElementSibling.textContent = !words.length ? '' : hits ? `${hits} found.` : 'No finding has these words.';
-"""
 
 
 @without_traceback()
@@ -119,7 +86,7 @@ class Catalogue(Results):
         axes, left = figure.subplots(), np.zeros(len(kinds))
         for right, label in who_is_right(self._rows[0]).items():
             if (widths := np.array([counts[kind, right] for kind in kinds])).any():
-                axes.barh(kinds, widths, left=left, color=COLOURS[right], label=label)
+                axes.barh(kinds, widths, left=left, color=RIGHT[right], label=label)
                 left += widths
         for place, total in enumerate(left):
             axes.annotate(
@@ -141,18 +108,9 @@ class Catalogue(Results):
         return [self._total(), self._counts(), *folds, *self._footer()]
 
     def _repr_html_(self) -> str:
-        search = (
-            '<input class="od-search" type="search" aria-label="Search the findings" '
-            f'placeholder="Search: an operator, a dtype, a cause, a build" oninput="{escape(_SEARCH)}">'
-            '<div class="od-quiet" role="status"></div>'
-        )
-        causes = "".join(
-            f'<details class="od-cause"><summary>{kind} (<span class="od-count">{len(group)}</span>)</summary>'
-            f"{''.join(entry.html() for entry in group)}</details>"
-            for kind, group in self._by_cause.items()
-        )
+        found = finder({kind: [entry.item() for entry in group] for kind, group in self._by_cause.items()})
         below = unframed([Fold(say("Findings by build"), [self._counts()]), *self._footer()])
-        return framed(f"<style>{_CSS}</style>{unframed([self._total()])}{search}{causes}{below}")
+        return framed(unframed([self._total()]) + found + below)
 
     def _total(self) -> Heading:
         counts = {"count": len(self), "operators": len({entry.api for entry in self._entries})}

@@ -4,28 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from html import escape
+from itertools import compress
 
 from opdiff.checks import finding
-from opdiff.checks.record import Record
+from opdiff.checks.record import Record, side_names
 from opdiff.checks.view import shown_names
-from opdiff.comparison.plots import style
+from opdiff.judge.findings import SIDES
 from opdiff.search.history import labels, on_build
 from opdiff.shrink.symptom import KINDS, Symptom, symptoms
-from opdiff.text.blocks import Block, Code, Text, clipped, printable
+from opdiff.text.blocks import Block, Code, Text, clipped
+from opdiff.text.finder import NO_SIDE, Item
 from opdiff.text.html import unframed
 from opdiff.text.phrases import say
 
 Row = Sequence[Record]
 """One call on each build, oldest first."""
-
-COLOURS = {
-    "reference": style.REFERENCE,
-    "subject": style.SUBJECT,
-    "both": style.AGREES,
-    "neither": style.INK,
-    "undecided": "#B6BDC4",
-}
 
 
 @dataclass(frozen=True)
@@ -65,26 +58,20 @@ class Entry:
         ]
         return self.api, clipped(", ".join(self.places), 60), who, ", ".join(builds)
 
-    def html(self) -> str:
-        cells = self.cells()
-        api, places, who, _ = (escape(printable(cell)) for cell in cells)
-        home, dot, name = api.removeprefix("paddle.").rpartition(".")
-        builds = "".join(
-            f'<span class="od-build {"od-affected" if is_affected else "od-spared"}">{escape(label)}</span>'
-            for label, is_affected in zip(labels(self.row), self.affected, strict=True)
-        )
-        words = escape(" ".join([self.kind, *cells, line_of(self.row)]).lower())
-        colour = COLOURS[self.right] if who else "transparent"
-        return (
-            f'<details class="od-entry" data-words="{words}"><summary>'
-            f'<span class="od-call">{home}{dot}<b>{name}</b> <span class="od-quiet">{places}</span></span>'
-            f'<span class="od-right" style="border-color: {colour}">{who}</span>{builds}'
-            f"</summary><div>{unframed(self._evidence())}</div></details>"
-        )
+    def item(self) -> Item:
+        api, places, who, _ = self.cells()
+        builds = list(zip(labels(self.row), self.affected, strict=True))
+        terms = [self.kind, who, line_of(self.row), self._summary()]
+        for build in (record.subject for record in compress(self.row, self.affected)):
+            terms += [build.name, f"{build.framework}@{build.version}"]
+        return Item(api, places, who, self.right, builds, terms, unframed(self._evidence()))
+
+    def _summary(self) -> str:
+        return (self.symptoms[0].difference or self.record).summary
 
     def _evidence(self) -> list[Block]:
         first = self.symptoms[0].difference
-        blocks: list[Block] = [Code(line_of(self.row)), Text(first.summary if first else self.record.summary)]
+        blocks: list[Block] = [Code(line_of(self.row)), Text(self._summary())]
         if first and first.evidence:
             blocks.append(Text(" ".join(first.evidence), quiet=True))
         for name, record, is_affected in zip(labels(self.row), self.row, self.affected, strict=True):
@@ -129,12 +116,7 @@ def line_of(row: Row) -> str:
 
 def who_is_right(row: Row) -> dict[str, str]:
     """The text for each value of `right`. It names frameworks, since an entry covers several builds."""
-    names = row[-1].subject.framework, row[-1].reference.framework
-    subject, reference = names if names[0] != names[1] else ("subject", "reference")
+    names = side_names(row[-1].subject.framework, row[-1].reference.framework)
     return {
-        "reference": say("{side} is right", side=reference),
-        "subject": say("{side} is right", side=subject),
-        "both": say("both are right"),
-        "neither": say("neither is right"),
-        "undecided": say("undecided"),
-    }
+        side: say("{side} is right", side=name) for side, name in zip(SIDES, names, strict=True)
+    } | NO_SIDE

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from opdiff.cases.case import Case
 from opdiff.checks import finding
+from opdiff.checks.explain import explained
 from opdiff.checks.record import FORMAT
 from opdiff.checks.settings import Settings
 from opdiff.results.result import Results
@@ -16,9 +17,10 @@ from opdiff.search.probe.search import BUDGET, TIMEOUT, Search, Tried, is_compar
 from opdiff.shrink.symptom import SHARED, Symptom
 from opdiff.text.blocks import Block, Code, Fold, Headline, Text
 from opdiff.text.phrases import say
-from opdiff.text.progress import progress_bar, until_interrupted
+from opdiff.text.progress import progress_bar, until_interrupted, without_traceback
 
 
+@without_traceback()
 def probe(
     api_or_line: str | Case,
     subject: str = "paddle",
@@ -56,7 +58,7 @@ class Probe(Results):
 
     def __init__(self, search: Search, *, interrupted: bool) -> None:
         self._case, self._start, self._tried = search.case, search.start, search.tried
-        self._examples = search.examples
+        self._examples = [replace(x, record=explained(x.record)) for x in search.examples]
         super().__init__([example.record for example in self._examples])
         self.interrupted = interrupted
         self.complete = search.complete
@@ -143,8 +145,9 @@ def _example(example: Counterexample) -> list[Block]:
         blocks: list[Block] = [Headline(SHARED, [where, say("neither is right")]), Text(note.summary)]
     else:
         blocks = finding.statement(record)
-    evidence = [Fold(say("Evidence"), blocks[2:])] if blocks[2:] else []
-    return [*blocks[:2], *_remarks(example), Code(finding.line(record.case)), *evidence]
+    shown = 2 + any(difference.mechanism for difference in record.differences[:1])
+    evidence = [Fold(say("Evidence"), blocks[shown:])] if blocks[shown:] else []
+    return [*blocks[:shown], *_remarks(example), Code(finding.line(record.case)), *evidence]
 
 
 def _remarks(example: Counterexample) -> Iterator[Block]:
