@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from opdiff.checks.finding import describe, line
@@ -109,7 +110,8 @@ def pull_request(fix: Fix, lang: str, template: bool) -> PullRequest:
     title = as_markdown([Text(_title(fix))], lang).strip()
     text = PullRequest(f"# {title}\n\n{body}")
     text.title, text.body = title, str(body)
-    text.preview = [*translated([Heading(_title(fix))], lang), *body.preview]
+    preview = [*translated([Heading(_title(fix))], lang), *body.preview]
+    text.written(preview, lang, partial(pull_request, fix, template=template))
     return text
 
 

@@ -156,8 +156,11 @@ def _answer(runner: ObservingRunner, request: Any) -> object:
             return getattr(runner.adapter, method)(*args)
         case UsesNumpy(call):
             return uses_numpy(runner, call)
-        case Watch(call, log):
-            return watch(runner, call, log) if log else steps_of(runner, call)
+        case Watch(call, None):
+            return steps_of(runner, call)
+        case Watch(call, str(log)):
+            watch(runner, call, log)
+            return None
         case Legacy():
             from opdiff.sides.worker.legacy import operator  # it imports Paddle
 
