@@ -101,7 +101,7 @@ class Checker:
         rest = ranked, scope, points, list(recording.omissions), (), recording.shortfall
         born = self.first_nonfinite()
         if born and (recording.arrivals or born.path[1:]) and not (ranked and born.cause == "given"):
-            return LedByNonFinite(born, _finding(born, born.record) if born.record else None, *rest)
+            return LedByNonFinite(born, born.record and _finding(born, born.record), *rest)
         return Findings(*rest)
 
 
@@ -113,7 +113,7 @@ class LedByNonFinite(Findings):
         same = [
             x for x in found if x.case and (x.line, x.layer, x.case.api) == (born.line, born.layer, born.api)
         ]
-        if lead and not same:
+        if lead is not None and not same:
             lead.verdict, lead.summary, lead.agreement, same = "non-finite", born.summary, None, [lead]
         super().__init__([*same, *(x for x in found if x not in same)], *rest)
         self._shortfall = "non-finite"
