@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,15 @@ from opdiff.judge.sizes import largest, magnitude, spread, typical
 from opdiff.judge.thresholds import EPS32, GROSS, MARGIN
 from opdiff.judge.tolerance import Tolerance
 from opdiff.judge.trial import Arrays, Rerun, Trial
+from opdiff.mechanisms.wording import SENTENCES
 from opdiff.sides.calls import Run
 from opdiff.sides.worker.numeric import Loss
 from opdiff.text.phrases import say
 
 Vary = Callable[[Mapping[str, Any]], Callable[[Rerun], list[Run]]]
 """Given other values for some arguments, a `Trial.execute` for that call."""
-
+Predict = Callable[["Sample"], Any]
+"""Gives the wrong side's values, masked where it has no opinion."""
 MISFIT = (LookupError, TypeError, ValueError, ArithmeticError)
 """What a guess raises if it doesn't suit a call's shapes or dtypes, or if a run has no result."""
 
@@ -33,18 +36,17 @@ _ELEMENTS, _SECONDS = 10**8, 20  # for all runs and predictions of one search
 _OUTLIERS = 0.02  # a few elements of a large result are always ill-conditioned
 
 
-@dataclass(frozen=True)
-class Guess:
+class Guess(NamedTuple):
     kind: str
     sentence: str
-    predict: Callable[[Sample], Any] | None
-    """The wrong side's values, masked where they aren't predicted. None if the guess has made its own test."""
-    constant: float | None = None
+    predict: Predict | None
+    """None if the guess has passed an experiment of its own."""
+    constant: float | None
 
 
 @dataclass
 class Sample:
-    """A call and both sides' values, all widened."""
+    """A call and both sides' values, all widened. A side runs when its values are first needed."""
 
     fault: Fault
     inputs: Arrays
@@ -53,44 +55,41 @@ class Sample:
     """The arguments that are not those of the original call."""
     is_near: bool = True
     """Whether the elements that differed at first may be expected to differ again."""
+    quantities: Arrays = field(default_factory=dict)
 
-    def run(self, side: int, wide: bool) -> Run:
-        trial, key = self.fault.trial, self.fault.key
+    def but(self, inputs: Arrays, upstream: Arrays | None = None, changed: Any = None) -> Sample:
+        return Sample(self.fault, self.inputs | inputs, self.upstream | (upstream or {}), changed or {})
+
+    def _run(self, side: int, wide: bool) -> Run:
+        trial, vary, backward = self.fault.trial, self.fault.vary, self.fault.key.is_gradient
         self.fault.spend()
-        if self.changed and self.fault.vary:
-            trial = replace(trial, execute=self.fault.vary(self.changed))
-        return trial.rerun(self.inputs, self.upstream, backward=key.is_gradient, sides=(side,), wide=wide)[0]
-
-    def but(self, inputs: Arrays | None = None, upstream: Arrays | None = None, **changed: Any) -> Sample:
-        fed = upstream or self.upstream
-        return Sample(self.fault, self.inputs | (inputs or {}), fed, {**self.changed, **changed})
+        trial = replace(trial, execute=vary(self.changed)) if self.changed and vary else trial
+        return trial.rerun(self.inputs, self.upstream, backward=backward, sides=(side,), wide=wide)[0]
 
     @cached_property
     def wrong_run(self) -> Run:
-        return self.run(self.fault.side, self.fault.is_wide)
+        return self._run(self.fault.side, self.fault.is_wide)
 
     @cached_property
     def right_run(self) -> Run:
-        return self.run(1 - self.fault.side, self.fault.has_float64)
+        return self._run(1 - self.fault.side, self.fault.has_float64)
 
     @cached_property
     def wrong(self) -> Array:
-        return self.fault.values(self.wrong_run)
+        return dtypes.widen(self.fault.values(self.wrong_run))
 
     @cached_property
     def right(self) -> Array:
-        return self._slopes() if self.fault.is_random else self.fault.values(self.right_run)
-
-    def _slopes(self) -> Array:
-        """The other side draws other numbers, so a random call's true gradient comes from its own forward."""
+        if not self.fault.is_random:
+            return dtypes.widen(self.fault.values(self.right_run))
+        # The other side draws other numbers, so the true gradient comes from this side's own forward.
         name, slopes = self.fault.key.input, np.full(self.wrong.shape, np.nan)
 
         def forward(x: Array) -> list[Array]:
-            run = self.but({name: x}).wrong_run
-            return [run.outputs[where] for where in run.outputs if where in self.upstream]
+            return [self.but({name: x}, {}, self.changed).wrong_run.outputs[k] for k in self.upstream]
 
         loss = Loss(forward, self.inputs[name], list(self.upstream.values()), is_elementwise=False)
-        slopes.flat[spread(slopes.size, 4)] = loss.gradient(spread(slopes.size, 4)).value
+        slopes.flat[spread(slopes.size, 2)] = loss.gradient(spread(slopes.size, 2)).value
         return slopes
 
     @cached_property
@@ -112,100 +111,77 @@ class Sample:
         fault, sizes = self.fault, magnitude(self.wrong)
         usual = typical(sizes) if fault.tolerance.mixes or not self.is_near else 0
         floor = 0 if self.is_near else min(1, largest(self.floats.values()))
-        allowed = fault.precision * np.maximum(sizes, max(usual, floor))
-        return np.asarray(allowed + (0 if fault.is_wide else fault.tolerance.quantum))
-
-    @cached_property
-    def differs(self) -> Array:
-        differs = (self.gap > 2 * self.allowed) & self.known
-        if self.is_near and self.gap.shape == self.fault.mask.shape:
-            differs |= self.fault.mask & self.known & (self.gap > GROSS * magnitude(self.wrong, self.right))
-        return np.asarray(differs)
+        quantum = 0 if fault.is_wide else fault.tolerance.quantum
+        return np.asarray(fault.precision * np.maximum(sizes, max(usual, floor)) + quantum)
 
     @cached_property
     def known(self) -> Array:
         """The elements that a guess must give: not those of another difference, or outside the domain."""
-        fault = self.fault
-        if not self.wrong.shape == self.right.shape == fault.mask.shape:
-            return np.ones(self.wrong.shape, bool)
-        has_left = np.isnan(self.right) & (
-            fault.is_random or not np.isnan(fault.first.right[fault.mask]).any()
-        )
-        return np.asarray(~has_left & ~(fault.foreign & self.is_near))
+        fault, right = self.fault, self.right if self.right.shape == self.wrong.shape else self.gap
+        has_left = np.isnan(right) & (fault.is_random or not np.isnan(fault.first.right).any())
+        return np.asarray(~has_left & ~(fault.foreign if self.is_near else np.False_))
 
-    def bears_out(self, guess: Guess) -> bool:
-        """The prediction must be within rounding of the wrong side, and far closer to it than the right side is."""
-        assert guess.predict
-        self.fault.spend()
-        predicted = guess.predict(self)
-        values = np.ma.getdata(predicted)
+    @cached_property
+    def differs(self) -> Array:
+        is_expected = self.fault.mask if self.is_near else False
+        is_gross = is_expected & (self.gap > GROSS * magnitude(self.wrong))
+        return np.asarray(((self.gap > 2 * self.allowed) | is_gross) & self.known)
+
+    def bears_out(self, predict: Predict) -> bool:
+        """A prediction must be within rounding of the wrong side, and far closer to it than the right side is."""
+        fault, predicted = self.fault, predict(self)
+        fault.spend()
+        values, given = np.ma.getdata(predicted), self.known & ~np.ma.getmaskarray(predicted)
         if values.shape != self.wrong.shape:
             return False
-        if self.fault.tolerance.eps and not self.fault.is_wide:
-            values = dtypes.cast(values, self.fault.dtype)
-        error, given = distance(values, self.wrong), ~np.ma.getmaskarray(predicted)
-        misses = error > self.allowed + self.fault.precision * np.nan_to_num(self.gap, posinf=0)
-        shares = np.nan_to_num(error / self.gap, nan=1).clip(max=1)[self.differs & given]
-        if shares.size and (shares.mean() > 1 / 4 or misses[self.differs & given].mean() > _OUTLIERS):
-            return False
-        misses &= self.known & given
-        return bool(misses.sum() <= _OUTLIERS * self.differs.sum())
+        is_rounded = fault.tolerance.eps and not fault.is_wide
+        error = distance(dtypes.cast(values, fault.dtype) if is_rounded else values, self.wrong)
+        misses = given & (error > self.allowed + fault.precision * np.nan_to_num(self.gap, posinf=0))
+        shares = np.fmin(error / self.gap, 1)[self.differs & given]
+        return bool(shares.sum() <= shares.size / 4 and misses.sum() <= _OUTLIERS * shares.size)
 
 
 class Fault:
     """A difference, with one side taken as the wrong one. Raises one of `MISFIT` if it has no values."""
 
-    def __init__(self, trial: Trial, difference: Difference, side: int, foreign: Any, vary: Vary | None):
+    def __init__(
+        self, trial: Trial, found: Difference, side: int, foreign: Any, vary: Vary | None, may_widen: bool
+    ) -> None:
         """`foreign` marks the elements of the result's other differences."""
-        self.trial, self.key, self.side, self.vary, self.foreign = (
-            trial,
-            difference.where,
-            side,
-            vary,
-            foreign,
-        )
-        own, other = (self.values(trial.runs[i], widen=False) for i in (side, 1 - side))
+        self.trial, self.key, self.side, self.foreign = trial, found.where, side, foreign
+        own, other = self.values(trial.runs[side]), self.values(trial.runs[1 - side])
         self.dtype, self.tolerance = own.dtype, Tolerance.of(trial, self.key, own, other)
-        self.mask = np.ones(own.shape, bool) if difference.mask is None else np.asarray(difference.mask)
+        self.mask = np.ones(own.shape, bool) if found.mask is None else np.asarray(found.mask)
         self.is_live, self.is_random = side not in trial.recorded, trial.holds(trial.facts.random)
-        self.words = {"side": trial.names[side], "other": trial.names[1 - side]}
-        is_true = difference.right == SIDES[1 - side]
-        self.words["right"] = (
-            say("the true result") if is_true else say("the result of {other}", **self.words)
-        )
+        self.is_finite = all(np.isfinite(x).all() for x in trial.floats.values())
+        self.is_blamed, self.vary = found.right == SIDES[1 - side], vary
+        theirs = say("the result of {other}", other=trial.names[1 - side])
+        self.right_name = say("the true result") if self.is_blamed else theirs
         self._cost = max(x.size for x in (own, *trial.inputs.values()))
         self._left, self._deadline = _ELEMENTS, time.monotonic() + _SECONDS
-        self.first = first = Sample(
-            self, {k: dtypes.widen(x) for k, x in trial.inputs.items()}, trial.upstream
-        )
 
-        self.has_float64 = 1 - side not in trial.recorded
-        self.has_float64 = self.has_float64 and first.right_run.array(self.key) is not None
-        self.is_wide = self.is_live and self.has_float64
-        if not self.has_float64:
-            first.right_run = trial.runs[1 - side]
-        self.is_wide = self.is_wide and (self.is_random or self._recurs(first.wrong_run.array(self.key), own))
-        if not self.is_wide:
-            first.wrong_run = trial.runs[side]
-        self.mask = self.mask & (first.gap > 0) & ~(self.is_random and np.isnan(first.right))
-        first.differs = self.mask
+        self.first = first = Sample(self, trial.inputs | trial.floats, trial.upstream)
+        self.has_float64 = 1 - side not in trial.recorded  # until the run has shown otherwise
+        if not self.has_float64 or first.right_run.array(self.key) is None:
+            self.has_float64, first.right_run = False, trial.runs[1 - side]
+        self.is_wide = may_widen and self.is_live and self.has_float64
+        if not (self.is_wide and (self.is_random or self._recurs_in_float64(own))):
+            self.is_wide, first.wrong_run = False, trial.runs[side]
+        self.mask = first.differs = np.asarray(self.mask & (first.gap > 0) & first.known)
 
-    def _recurs(self, wide: Array | None, own: Array) -> bool:
-        """Whether the side has the same fault in float64, where guesses are far easier to tell apart."""
-        if wide is None or wide.shape != own.shape or not self.tolerance.eps:
+    def _recurs_in_float64(self, own: Array) -> bool:
+        """There, guesses are far easier to tell apart."""
+        wide, right = self.first.wrong_run.array(self.key), self.first.right
+        if wide is None or not wide.shape == own.shape == right.shape or not self.tolerance.eps:
             return False
-        right = self.first.right
-        gap = distance(own, right) if right.shape == own.shape else magnitude(own)
-        return bool(np.mean((distance(wide, own) < gap / 2)[self.mask]) > 3 / 4)
+        return bool(np.mean((distance(wide, own) < distance(own, right) / 2)[self.mask]) > 3 / 4)
 
     @cached_property
     def precision(self) -> float:
         """The relative error of a right guess. A float64 kernel may hold a constant in float32."""
-        rounding = self.tolerance.limit * self.tolerance.eps
-        if not self.is_wide:
-            return rounding
         relative = np.median((self.first.gap / magnitude(self.first.wrong))[self.mask])
-        return float(np.clip(relative / MARGIN**2, 2.0**-44, 2 * MARGIN * EPS32))
+        wide = float(np.clip(relative / MARGIN**2, 2.0**-44, 2 * MARGIN * EPS32))
+        return wide if self.is_wide else self.tolerance.limit * self.tolerance.eps
 
     @cached_property
     def witness(self) -> tuple[Any, ...]:
@@ -213,29 +189,32 @@ class Fault:
         clarity = np.nan_to_num(self.first.gap / (self.first.allowed + 1e-300), posinf=0)
         return np.unravel_index(np.argmax(np.where(self.mask, clarity, -1)), self.mask.shape)
 
-    def values(self, run: Run, widen: bool = True) -> Array:
+    def values(self, run: Run) -> Array:
         if (array := run.array(self.key)) is None or not array.size:
             raise LookupError(self.key)
-        return dtypes.widen(array) if widen else array
+        return array
 
     def spend(self) -> None:
         self._left -= self._cost
         if self._left < 0 or time.monotonic() > self._deadline:
             raise OutOfTime("the search for a mechanism has used up its budget")
 
-    def sample(self, inputs: Arrays, upstream: Arrays, is_near: bool = True, **changed: Any) -> Sample | None:
-        """None if a side has no result for it. The reference goes first, since it is less likely to crash."""
+    def guess(self, key: str, predict: Predict | None, c: Any = None, kind: str = "", **words: Any) -> Guess:
+        """`key` is one of `SENTENCES`, and `c` the constant."""
+        side, other = self.trial.names[self.side], self.trial.names[1 - self.side]
+        sentence = say(SENTENCES[key], side=side, other=other, right=self.right_name, c=text(c or 0), **words)
+        return Guess(kind or key.partition(":")[0], sentence, predict, c and float(c))
+
+    def sample(self, inputs: Arrays, fed: Arrays, is_near: bool = True, changed: Any = None) -> list[Sample]:
+        """Empty if a side has no result for it. The reference goes first, since it is less likely to crash."""
         if not self.is_wide:
-            fed = self.trial.fed()
             inputs = {k: dtypes.widen(dtypes.cast(x, self.trial.inputs[k].dtype)) for k, x in inputs.items()}
-            upstream = {k: dtypes.widen(dtypes.cast(g, fed[k].dtype)) for k, g in upstream.items()}
-        new = Sample(self, self.first.inputs | inputs, upstream, changed, is_near)
-        try:
-            for values in ("wrong", "right") if self.side else ("right", "wrong"):
-                getattr(new, values)
-        except MISFIT:
-            return None
-        return new
+            fed = {k: dtypes.widen(dtypes.cast(fed[k], g.dtype)) for k, g in self.trial.fed().items()}
+        inputs = self.first.inputs | {name: np.asarray(x) for name, x in inputs.items()}
+        new = Sample(self, inputs, fed, changed or {}, is_near)
+        with suppress(*MISFIT):
+            return [new] if (new.wrong if self.side else new.right).size and new.gap.size else []
+        return []
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -246,39 +225,32 @@ class Fault:
             turn = np.exp(1j * rng.uniform(0, 6, x.shape)) if np.iscomplexobj(x) else 1
             return np.asarray(rng.uniform(low, high, x.shape) * turn)
 
-        def shaken(x: Array, phase: int) -> Array:
-            """Equal values stay equal, and so do ties and symmetry."""
-            return np.asarray(x * (1 + np.nan_to_num(np.sin(999 * np.log(np.abs(x)) + phase)) / 4))
-
-        top = largest(first.floats.values()) or 1
-        near: list[Any] = [lambda x, k=k: shaken(x, k) for k in (1, 2, 3)]
-        scales = {3, 0.77, -1, 1 / 32, 32, *(top ** (-k / 4) for k in (1, 2, 3) if abs(np.log2(top)) > 5)}
-        near += [lambda x, k=k: x * k for k in [*sorted(scales), *(1, 1) * self.key.is_gradient]]
-        ranges = (0.1, 0.9), (-0.9, -0.1), (-3, 3), (1, 9), (-1e-3, 1e-3)
-        far = [lambda x, ends=ends: drawn(x, *ends) for ends in ranges]
+        floats, top = list(first.floats.items()), 0.9 * largest(first.floats.values()) or 1
+        scales = [3, 0.77, -1, 1 / 32, -32, *(top ** (-k / 4) for k in (1, 2, 3) if abs(np.log2(top)) > 5)]
+        shakes = {k: np.nan_to_num(np.sin(999 * np.log(np.abs(x)))) / 4 for k, x in floats}  # they keep ties
+        near = [{k: x * (1 + way * shakes[k]) for k, x in floats} for way in (1, -1)]
+        near += [{k: x * scale for k, x in floats} for scale in scales] + [{}, {}]
+        far = [{k: drawn(x, 0.1, 0.9)} for k, x in floats[:3] if len(floats) > 1]
+        for ends in (0.1, 0.9), (-0.9, -0.1), (-3, 3), (1, 9), (-1e-3, 1e-3):
+            far.append({k: drawn(x, *ends) for k, x in floats})
         found = []
-        for change in (near + far) * self.is_live:
-            inputs = {name: np.asarray(change(x)) for name, x in first.floats.items()}
-            fed = {
-                k: g * drawn(g, 0.5, 2) if change in near else drawn(g, -2, 2)
-                for k, g in first.upstream.items()
-            }
+        for i, inputs in enumerate((near + far) * self.is_live):
+            is_near = i < len(near) and not self.is_random
+            fed = {k: g * drawn(g, 0.5, 2) if is_near else drawn(g, -2, 2) for k, g in first.upstream.items()}
             if self.key.is_gradient or any(distance(x, first.inputs[k]).any() for k, x in inputs.items()):
-                found.append(self.sample(inputs, fed, change in near))
-        return [sample for sample in found if sample]
+                found += self.sample(inputs, fed, is_near)
+        return found
 
-    def confirms(self, guess: Guess, also: Iterable[Sample] = ()) -> bool:
-        """It must hold everywhere, and where the fault shows anew: on two samples, or in a dump on more elements."""
-        if guess.predict is None:
-            return True
-        try:
-            if not self.first.bears_out(guess) or not all(x.bears_out(guess) for x in [*self.samples, *also]):
-                return False
-        except MISFIT:
-            return False
-        return (
-            sum(x.differs.any() for x in self.samples) >= 2 if self.is_live else self.mask.sum() >= MARGIN / 2
-        )
+    def confirms(self, guess: Guess) -> bool:
+        """It must hold everywhere, and the fault must show anew: on two samples, or in a dump's other elements."""
+        with suppress(*MISFIT):
+            if not (predict := guess.predict):
+                return True
+            if self.first.bears_out(predict) and all(x.bears_out(predict) for x in self.samples):
+                shown = sum(x.differs.any() for x in self.samples) if self.is_live else self.mask.sum() // 2
+                return bool(shown >= 2)
+        return False
 
 
-Family = Callable[[Fault], Iterator[Guess]]
+def text(number: float) -> str:
+    return f"{number:.7g}".replace("nan", "NaN")

@@ -3,73 +3,87 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from itertools import product
 
 import numpy as np
 
 from opdiff.errors import OutOfTime
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.judge.trial import Trial
-from opdiff.mechanisms.fault import MISFIT, Family, Fault, Guess, Vary
+from opdiff.mechanisms import changes, factors, fills, formulas, sums
+from opdiff.mechanisms.fault import MISFIT, Fault, Guess, Vary
+from opdiff.mechanisms.wording import SENTENCES
 from opdiff.text.phrases import say
 
-_FAMILIES: tuple[Family, ...] = ()
-_NO_FORMULA = ("rounding", "signed-zero", "dtype", "raises", "shared-error")
+Family = Callable[[Fault], Iterator[Guess]]
+
+_PLAIN: list[Family] = [fills.fill, factors.factor, changes.other_argument, changes.fixed_change]
+_CONSTANTS: list[Family] = [sums.overwrite, factors.guarded_denominator, changes.fitted_change]
+_ARITHMETIC: list[Family] = [sums.narrow_sum, sums.difference_of_squares, formulas.other_formula]
+_ALL = [*_PLAIN, *_CONSTANTS, factors.stray_array, *_ARITHMETIC, fills.no_effect]
+_BY_CAUSE: dict[str, list[Family]] = {
+    **{cause: [] for cause in ("rounding", "signed-zero", "dtype", "raises", "shared-error")},
+    "shape": [changes.other_argument, changes.fixed_change],
+    "unset-memory": [fills.fill],
+    "inf-propagation": [*_ARITHMETIC, *_PLAIN, *_CONSTANTS],
+    "precision-loss": [sums.narrow_sum, *_PLAIN[1:], *_ARITHMETIC[1:], fills.fill, *_CONSTANTS[1:]],
+}
 _MOST = 4  # differences of one call
 
 
-def with_mechanisms(
-    trial: Trial, differences: list[Difference], vary: Vary | None = None
-) -> list[Difference]:
-    """The same differences, each with its mechanism if one is found. Without `vary`, no argument is changed."""
-    found = list(differences)
+def with_mechanisms(trial: Trial, found: list[Difference], vary: Vary | None = None) -> list[Difference]:
+    """The same differences, each with its mechanism if it has one. Without `vary`, no argument is changed."""
+    found = list(found)
     with np.errstate(all="ignore"), warnings.catch_warnings(), suppress(OutOfTime):
         warnings.simplefilter("ignore")
-        for i, difference in enumerate(differences[:_MOST]):
-            is_told = any(d.mechanism and d.where == difference.follows for d in found)
-            if not is_told and (guess := _search(trial, difference, differences, vary)):
-                facts = {"mechanism_kind": guess.kind, "constant": guess.constant}
-                found[i] = replace(difference, mechanism=guess.sentence, **facts)  # type: ignore[arg-type]
+        for i, old in enumerate(found[:_MOST]):
+            is_told = any(d.mechanism and d.where == old.follows for d in found)
+            if not is_told and (x := _search(trial, old, found, vary)):
+                found[i] = replace(old, mechanism=x.sentence, mechanism_kind=x.kind, constant=x.constant)
     return found
 
 
-def _search(
-    trial: Trial, difference: Difference, others: list[Difference], vary: Vary | None
-) -> Guess | None:
-    if difference.cause in _NO_FORMULA:
-        return None
-    if difference.cause == "missing-gradient":
-        return _held_constant(trial, difference)
-    masks = [d.mask for d in others if d.where == difference.where and d is not difference]
-    foreign = np.any([mask for mask in masks if mask is not None], axis=0)
-    faults = []
-    for side in (side for side in (0, 1) if difference.right != SIDES[side]):
+def _search(trial: Trial, own: Difference, others: list[Difference], vary: Vary | None) -> Guess | None:
+    if own.cause == "missing-gradient":
+        return _held_constant(trial, own)
+    families = [factors.factor] if trial.holds(trial.facts.random) else _BY_CAUSE.get(own.cause, _ALL)
+    masks = [d.mask for d in others if d.where == own.where and d is not own and d.mask is not None]
+
+    @cache
+    def fault(side: int, may_widen: bool) -> Fault:
+        return Fault(trial, own, side, np.any(masks, axis=0), vary, may_widen)
+
+    def survivor(family: Family, side: int) -> Guess | None:
         with suppress(*MISFIT):
-            faults.append(Fault(trial, difference, side, foreign, vary))
-    for family in _FAMILIES:
-        for fault in (fault for fault in faults if fault.mask.any()):
-            with suppress(*MISFIT):
-                if guess := next(filter(fault.confirms, family(fault)), None):
-                    return guess
+            # A threshold may depend on the dtype, and a run in float64 wouldn't show that.
+            if (x := fault(side, family is not fills.fill)).mask.any():
+                return next(filter(x.confirms, family(x)), None)
+        return None
+
+    for family, side in product(families, (side for side in (0, 1) if own.right != SIDES[side])):
+        if not (guess := survivor(family, side)):
+            continue
+        if family is factors.factor and len(families) > 1 and (why := survivor(changes.other_argument, side)):
+            both = say("{first} {second}", first=why.sentence, second=guess.sentence)
+            return why if why.kind == "narrow" else why._replace(sentence=both)
+        return guess
     return None
 
 
 def _held_constant(trial: Trial, difference: Difference) -> Guess | None:
     """The side's output follows the input, and yet its backward leaves the input out."""
-    name = difference.where.input
-    lacking = [i for i, run in enumerate(trial.runs) if run.array(difference.where) is None]
+    where, name = difference.where, difference.where.input
+    lacking = [i for i, run in enumerate(trial.runs) if run.array(where) is None]
     if difference.refused or len(lacking) != 1 or name not in trial.floats:
         return None
-    side = lacking[0]
-    if side not in trial.recorded:
+    if (side := lacking[0]) not in trial.recorded:
         (run,) = trial.rerun({name: trial.floats[name] * 0.75 + 0.125}, sides=(side,))
-        is_unmoved = all(np.array_equal(y, run.array(k)) for k, y in trial.runs[side].outputs.items())  # type: ignore[arg-type]
-        if run.failure or run.array(difference.where) is not None or is_unmoved:
+        stays = all(np.array_equal(y, trial.runs[side].outputs[k]) for k, y in run.outputs.items())
+        if stays or run.array(where) is not None:
             return None
-    sentence = say(
-        "{side} treats {name} as a constant in backward: the output depends on it, but no gradient flows back to it.",
-        side=trial.names[side],
-        name=name,
-    )
-    return Guess("constant-input", sentence, None)
+    key = "constant-input"
+    return Guess(key, say(SENTENCES[key], side=trial.names[side], name=name), None, None)

@@ -1,0 +1,127 @@
+"""The wrong result is the right one times something, or has a constant in a denominator."""
+# ruff: noqa: B007, B023
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from math import log, pi
+from typing import Any
+
+import numpy as np
+
+from opdiff.dtypes import Array
+from opdiff.judge.trial import Arrays
+from opdiff.mechanisms.fault import Fault, Guess, Predict, Sample, text
+from opdiff.mechanisms.quantities import counts, derived, numbers, roundings
+from opdiff.text.phrases import say
+
+_FAMOUS = {"ln(2)": log(2), "ln(10)": log(10), "sqrt(2)": 2**0.5, "pi": pi, "(pi/180)": pi / 180}
+_GUARDS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # what q becomes, and c given that
+    "added-constant: root": (lambda q, c: np.sqrt(q**2 + c), lambda q, new: new**2 - q**2),
+    "added-constant": (np.add, lambda q, new: new - q),
+    "clamp": (np.maximum, lambda q, new: new),
+}
+
+
+def factor(fault: Fault) -> Iterator[Guess]:
+    """On the whole result, or on the part of it that vanishes with one input."""
+
+    def scaled(by: Predict) -> Predict:
+        def predict(x: Sample) -> Any:
+            rest = x.but({part: np.zeros_like(x.inputs[part])}, {}, x.changed).right if part else 0
+            return rest + by(x) * (x.right - rest)
+
+        return predict
+
+    first = fault.first
+    for part in ["", *list(first.floats)[:5]]:
+        rest = scaled(lambda _: 0)(first) if part else 0
+        ratio = np.median(((first.wrong - rest) / (first.right - rest)).real[fault.mask][::2])
+        if ratio and np.isfinite(ratio) and first.bears_out(scaled(lambda _: ratio)):
+            for shown, why, c, by in _reasons(fault, ratio, scaled):
+                key = "factor: part" if part else "factor"
+                yield fault.guess(key, scaled(by), c, name=part, factor=shown, why=why)
+
+
+def _reasons(fault: Fault, ratio: float, scaled: Any) -> Iterator[tuple[str, str, float | None, Predict]]:
+    """A factor is told in terms of the call only if it follows those terms when they change."""
+    named = {name: n for name, n in counts(fault.first).items() if name == "1" or n not in (0, 1)}
+    near = min(fault.precision, abs(ratio - 1) / 8)
+    fits = [(a, b) for a, b in product(named, named) if abs(named[a] / named[b] / ratio - 1) < near]
+    others = [(x, counts(x)) for x in (_other_calls(fault) if fits and fault.is_live else ())]
+    for a, b in sorted(fits, key=lambda pair: "1" not in pair):
+        words = {"a": a, "b": b, "m": text(named[a]), "n": text(named[b])}
+        why = say(": it divides by {b} ({n}), and not by {a} ({m})", **words)
+        if not fault.is_live:
+            why = say(": in this call, that equals ({a}) / ({b})", **words) if ratio not in (2, 0.5) else why
+        elif a == "1":
+            why = say(": it divides by {b} ({n}) once too often, or fails to multiply by it", **words)
+        elif b == "1":
+            why = say(": it fails to divide by {a} ({m}), or multiplies by it once too often", **words)
+        varies = all(k == "1" or any(n.get(k) != named[k] for _, n in others) for k in (a, b))
+        follows = all(a in n and b in n and x.bears_out(scaled(lambda _: n[a] / n[b])) for x, n in others)
+        if (varies and follows) if fault.is_live else abs(abs(np.log2(ratio)) - 1) > near:
+            yield (
+                "{m}/{n}".format_map(words).removesuffix("/1"),
+                why,
+                None,
+                lambda x: counts(x)[a] / counts(x)[b],
+            )
+    plain = (
+        {text(k): k for k in roundings(ratio, 2)} | _FAMOUS | {f"1/{s}": 1 / k for s, k in _FAMOUS.items()}
+    )
+    plain |= {f"float32(1/{n:g}) * {n:g}": float(np.float32(1 / n)) * float(n) for n in named.values()}
+    plain |= {text(k): k for k in roundings(ratio, 6)} | {f"1{k:+g}": 1 + k for k in roundings(ratio - 1)}
+    yield from ((shown, "", k, lambda _: k) for shown, k in plain.items() if abs(k / ratio - 1) < near)
+
+
+def _other_calls(fault: Fault) -> Iterator[Sample]:
+    """The call with each number among its arguments changed, and with longer axes."""
+
+    def longer(x: Array) -> Array:
+        ends = [(0, (n + 1) * (m == n and axis in (i, None))) for i, m in enumerate(x.shape)]
+        return np.pad(x, ends, "wrap") if x.ndim else x
+
+    first = fault.first
+    for name, x in numbers(first).items() if fault.vary else ():
+        yield from fault.sample({}, first.upstream, False, {name: x + 1 if type(x) is int else x * 0.75})
+    axes = [(axis, n) for x in first.inputs.values() for axis, n in enumerate(x.shape)]
+    for axis, n in dict.fromkeys([*axes, *((None, n) for _, n in axes)]):
+        inputs: Arrays = {name: longer(x) for name, x in first.inputs.items()}
+        outputs = fault.trial.rerun(inputs, backward=False, sides=(1,))[0].outputs
+        if outputs:
+            fed = {
+                k: np.resize(first.upstream[k], y.shape) for k, y in outputs.items() if k in first.upstream
+            }
+            yield from fault.sample(inputs, fed, False)
+
+
+def guarded_denominator(fault: Fault) -> Iterator[Guess]:
+    """An epsilon or a floor changes a quantity, and the result is proportional to a power of that."""
+
+    def predict(x: Sample) -> Any:
+        q, bare = abs(derived(x)[name]), x.but({}, {}, without) if without else x
+        return bare.right * (guarded(q, c) / q) ** power
+
+    first, at = fault.first, fault.witness
+    for without in [{}, *({name: 0.0} for name, x in numbers(first).items() if fault.vary and 0 < x < 0.2)]:
+        ratio = abs(first.wrong[at] / (first.but({}, {}, without) if without else first).right[at])
+        for name, power, key in product(derived(first), (-1, 1, -2, -0.5), _GUARDS):
+            q, (guarded, solve) = (
+                abs(np.broadcast_to(derived(first)[name], fault.mask.shape)[at]),
+                _GUARDS[key],
+            )
+            is_new = power != 1 or key.endswith("root")  # else it is a plain change of an input or the result
+            for c in roundings(solve(q, new), 2) if (new := q * ratio ** (1 / power)) > q and is_new else ():
+                yield fault.guess(key, predict, c, q=name)
+
+
+def stray_array(fault: Fault) -> Iterator[Guess]:
+    """An array of the call is a factor or a term on one side only."""
+    operations = {"*": np.multiply, "/": np.divide, "+": np.add, "-": np.subtract}
+    for name, (sign, f) in product(derived(fault.first), operations.items()):
+        operand = f"({name})" if " - " in name else name
+        yield fault.guess("formula: operand", lambda x: f(x.right, derived(x)[name]), sign=sign, name=operand)
+    for axis in [None, *range(fault.mask.ndim)] if fault.key.is_gradient else ():
+        yield fault.guess("ties", lambda x: x.right * (x.right != 0).sum(axis, keepdims=True))
