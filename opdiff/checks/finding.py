@@ -28,6 +28,7 @@ def statement(record: Record) -> list[Block]:
     blocks: list[Block] = []
     for difference in or_whole(record.differences[:_MOST]):
         blocks += [headline(record, difference), *_explanation(record, difference)]
+    blocks += getattr(record, "_last_bits", [])  # a Result works it out when it is first shown
     if rest := record.differences[_MOST:]:
         blocks.append(Text(say("More differences: {places}.", places=_listed([d.where for d in rest]))))
     told = {difference.summary for difference in record.differences}

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.arithmetic.formulas import variables
 from opdiff.checks.record import Record
 from opdiff.comparison.measure import same_bits, ulps
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.ops.binding import bind
-from opdiff.ops.drawing import Arguments
 from opdiff.ops.facts import Formula, evaluate, needs
-from opdiff.sides.calls import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,10 +27,10 @@ def hypotheses(record: Record, formulas: Mapping[str, Formula], where: str | Non
     if not (isinstance(formulas, Mapping) and formulas and all(map(callable, formulas.values()))):
         raise OpdiffError('give the formulas by name, as in {"-g / x / x": lambda g, x: -g / x / x}')
     where = where or next((d.where for d in record.differences), next(iter(record.checked), "out"))
-    matches, errors = {}, {}
+    matches, errors, second = {}, {}, {"v": record.directions} if record.directions else {}
     for side, run in zip(record.names, record.runs, strict=True):
         if (actual := run.array(where)) is not None:
-            known = _known(record, run)
+            known = variables(record, record.inputs, out=run.outputs, g=record.upstream, **second)
             guesses = [_guess(name, formula, known, actual) for name, formula in formulas.items()]
             matches[side] = [bool(same_bits(guess, actual).all()) for guess in guesses]
             steps = [float(ulps(guess, actual).max(initial=0)) for guess in guesses]
@@ -41,18 +39,6 @@ def hypotheses(record: Record, formulas: Mapping[str, Formula], where: str | Non
         there = ", ".join(record.checked) or f"none, since the verdict is {record.verdict}"
         raise OpdiffError(f"neither side has a result {where}; the results are {there}")
     return pd.DataFrame(matches | errors, list(formulas)).rename_axis(columns=where)
-
-
-def _known(record: Record, run: Run) -> dict[str, Any]:
-    """What a formula can ask for."""
-
-    def whole(arrays: Mapping[Any, Array]) -> Any:
-        return next(iter(arrays.values())) if len(arrays) == 1 else list(arrays.values())
-
-    assert record.case is not None
-    arguments = Arguments(bind(record.case).named, record.inputs.__getitem__)
-    second = {"v": whole(record.directions)} if record.directions else {}
-    return {**arguments, "out": whole(run.outputs), "g": whole(record.upstream), **second}
 
 
 def _guess(name: str, formula: Formula, known: dict[str, Any], actual: Array) -> Array:

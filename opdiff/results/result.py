@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from opdiff.arithmetic.arithmetic import Arithmetic
 from opdiff.checks.examine import examine
 from opdiff.checks.explain import explained
 from opdiff.checks.finding import finding
@@ -30,6 +31,7 @@ from opdiff.results import saving
 from opdiff.results.hypotheses import hypotheses
 from opdiff.results.rerun import case_with_its_inputs, settings_for
 from opdiff.shrink.shrink import shrink
+from opdiff.text.blocks import Block
 from opdiff.text.html import as_html
 from opdiff.text.markdown import Copyable, Markdown
 from opdiff.text.progress import without_traceback
@@ -134,6 +136,17 @@ class Result(Record):
         upstream gradient; at order 2 also `v`. Arrays keep their dtype, so numpy rounds as a kernel would.
         """
         return hypotheses(self, formulas, where)
+
+    @without_traceback()
+    def arithmetic(self, where: str | None = None) -> Arithmetic:
+        """Each side's formula for a result, exact to the bit, and how the two differ."""
+        return Arithmetic(self, where)
+
+    @cached_property
+    def _last_bits(self) -> list[Block]:
+        """What a finding adds if `bitwise` is the standard."""
+        places = [d.where for d in self.differences if d.cause == "rounding"][:3]
+        return [b for x in places if self.settings.standard.bitwise for b in self.arithmetic(x)._blocks()]
 
     def source(self, checkout: str | os.PathLike[str] | None = None) -> Source:
         """The kernels that run on each side, and their source. A `checkout` of Paddle adds what the wheel lacks."""

@@ -1,0 +1,123 @@
+"""Do the formulas of `result.arithmetic` give every bit on new inputs?
+
+    python benchmarks/arithmetic.py [NAME ...]
+
+Each formula is evaluated here, with the frameworks in this process, on inputs that opdiff never saw.
+"""
+
+import re
+import sys
+import time
+from functools import partial
+
+import numpy as np
+import paddle
+import torch
+
+import opdiff
+
+SIZE, TRIALS = 1024, 20
+GRADIENTS = {
+    (0.05, 6): "reciprocal sqrt rsqrt log log2 log10 log1p",
+    (-0.99, 0.99): "asin acos atanh",
+    (0.01, 0.99): "logit",
+    (-5, 5): "exp expm1 sin cos tan atan tanh asinh erf F.sigmoid F.silu F.softplus F.gelu",
+}
+SUMS, LENGTHS = "sum mean dot cumsum", (7, 32, 1000)
+rng = np.random.default_rng(2024)
+
+
+def tensor(framework, array):
+    return (
+        paddle.to_tensor(array, stop_gradient=False)
+        if framework is paddle
+        else torch.tensor(array).requires_grad_()
+    )
+
+
+def function(framework, name):
+    return getattr(framework.nn.functional if "F." in name else framework, name.removeprefix("F."))
+
+
+def evaluate(formula, framework, **known):
+    def fma(a, b, c):
+        return (np.float64(a) * np.float64(b) + np.float64(c)).astype(np.result_type(a, b, c))
+
+    def kernel(name):
+        return lambda *args: function(framework, name)(*(tensor(framework, x) for x in args)).detach().numpy()
+
+    scope = {name: kernel(name) for name in re.findall(r"(\w+)\(", formula)}
+    scope |= {
+        "fma": fma,
+        "where": np.where,
+        "float16": np.float16,
+        "float32": np.float32,
+        "float64": np.float64,
+    }
+    return np.asarray(eval(formula, scope | known))
+
+
+def gradient_holds(name, domain, framework, told):
+    x, g = np.float32(rng.uniform(*domain, SIZE)), np.float32(rng.normal(size=SIZE))
+    out = function(framework, name)(leaf := tensor(framework, x))
+    out.backward(tensor(framework, g).detach())
+    known = {"x": x, "g": g, "out": out.detach().numpy()}
+    return (
+        told["formula"]
+        and evaluate(told["formula"], framework, **known).tobytes() == leaf.grad.numpy().tobytes()
+    )
+
+
+def sum_holds(name, n, framework, told):
+    x, y = np.float32(rng.normal(size=(2, n)))
+    args = [tensor(framework, a) for a in ((x, y) if name == "dot" else (x,))]
+    out = function(framework, name)(*args, *[0] * (name == "cumsum")).detach().numpy()
+    formula, known = told["formula"], {"x": x, "y": y}
+    if not formula and (
+        described := re.fullmatch(r".* in (\w+), from left to right: (.*)\.", told["summary"])
+    ):
+        known["t"] = np.array(x * y if name == "dot" else x, described[1])
+        last = "" if name == "cumsum" else "[-1]"
+        formula = re.sub(r"t\[\d+:[\d:]+\]", rf"\g<0>.cumsum(){last}", described[2])
+    return formula and evaluate(formula, framework, **known).tobytes() == out.tobytes()
+
+
+def measure(name, size, where, holds):
+    tensors = ", ".join([f'Tensor([{size}],"float32")'] * (2 if name == "dot" else 1))
+    result = opdiff.check(f"paddle.{name.replace('F.', 'nn.functional.')}({tensors})", bitwise=True)
+    start, cpu = time.perf_counter(), time.process_time()
+    told = result.arithmetic(where).to_dict()
+    print(
+        f"{name} [{size}]: {time.perf_counter() - start:.1f} s, {time.process_time() - cpu:.1f} s of CPU here"
+    )
+    marks = []
+    for framework, side in zip((paddle, torch), told.values(), strict=True):
+        is_exact = all(holds(framework, side) for _ in range(TRIALS))
+        marks.append("exact" if is_exact else "FALSE" if side["formula"] else "none")
+        print(f"    {framework.__name__:7}{marks[-1]:6}{(side['formula'] or side['summary'])[:110]}")
+    return marks
+
+
+def main(wanted):
+    gradients = [
+        measure(name, SIZE, "grad:x", partial(gradient_holds, name, domain))
+        for domain, names in GRADIENTS.items()
+        for name in names.split()
+        if name in wanted or not wanted
+    ]
+    sums = [
+        measure(name, n, "out", partial(sum_holds, name, n))
+        for name in SUMS.split()
+        for n in LENGTHS
+        if name in wanted or not wanted
+    ]
+    for kind, rows in (("gradients", gradients), ("sums", sums)):
+        false = sum(row.count("FALSE") for row in rows)
+        print(
+            f"{kind}: both sides exact for {rows.count(['exact'] * 2)} of {len(rows)}; {false} false formulas"
+        )
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    main(sys.argv[1:])

@@ -1,0 +1,4 @@
+notebook: notebooks/last_bits.ipynb
+parameters:
+  subject: paddle
+  reference: torch

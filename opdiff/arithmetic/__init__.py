@@ -1,0 +1,1 @@
+"""Last bits: the order of operations and of roundings with which each side computes a result."""
