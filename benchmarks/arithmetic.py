@@ -9,6 +9,7 @@ import re
 import sys
 import time
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import paddle
@@ -24,6 +25,7 @@ GRADIENTS = {
     (-5, 5): "exp expm1 sin cos tan atan tanh asinh erf F.sigmoid F.silu F.softplus F.gelu",
 }
 SUMS, LENGTHS = "sum mean dot cumsum", (7, 32, 1000)
+DESCRIBED = r".* in (\w+), from left to right: (.*?)\.(?: The first (\d+) products are fused \(FMA\)\.)?"
 rng = np.random.default_rng(2024)
 
 
@@ -72,14 +74,38 @@ def sum_holds(name, n, framework, told):
     x, y = np.float32(rng.normal(size=(2, n)))
     args = [tensor(framework, a) for a in ((x, y) if name == "dot" else (x,))]
     out = function(framework, name)(*args, *[0] * (name == "cumsum")).detach().numpy()
-    formula, known = told["formula"], {"x": x, "y": y}
-    if not formula and (
-        described := re.fullmatch(r".* in (\w+), from left to right: (.*)\.", told["summary"])
-    ):
-        known["t"] = np.array(x * y if name == "dot" else x, described[1])
-        last = "" if name == "cumsum" else "[-1]"
-        formula = re.sub(r"t\[\d+:[\d:]+\]", rf"\g<0>.cumsum(){last}", described[2])
-    return formula and evaluate(formula, framework, **known).tobytes() == out.tobytes()
+    if told["formula"]:
+        return evaluate(told["formula"], framework, x=x, y=y).tobytes() == out.tobytes()
+    if not (said := re.fullmatch(DESCRIBED, told["summary"])):
+        return False
+    dtype, order, fused = np.dtype(said[1]).type, said[2], int(said[3] or 0)
+    terms = [
+        Term(a, b, dtype, k < fused)
+        for k, (a, b) in enumerate(zip(x, y if name == "dot" else x**0, strict=True))
+    ]
+    add_up = (
+        (lambda terms: np.array(list(accumulate(terms, initial=dtype(0)))[1:]))
+        if name == "cumsum"
+        else partial(sum, start=dtype(0))
+    )
+    order = re.sub(r"t\[\d+:[\d:]+\]", r"add_up(\g<0>)", order)
+    return evaluate(order, framework, t=terms, add_up=add_up).tobytes() == out.tobytes()
+
+
+class Term:
+    """A product in a described sum. If it is fused, it is not rounded before it is added."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, a, b, dtype, is_fused):
+        self.rounded, self.dtype = dtype(a) * dtype(b), dtype
+        self.added = np.float64(a) * np.float64(b) if is_fused else self.rounded
+
+    def __add__(self, other):
+        return self.rounded + other
+
+    def __radd__(self, total):
+        return self.dtype(total + self.added)
 
 
 def measure(name, size, where, holds):
