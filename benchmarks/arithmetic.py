@@ -8,8 +8,10 @@ Each formula is evaluated here, with the frameworks in this process, on inputs t
 import re
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import paddle
@@ -29,7 +31,7 @@ DESCRIBED = r".* in (\w+), from left to right: (.*?)\.(?: The first (\d+) produc
 rng = np.random.default_rng(2024)
 
 
-def tensor(framework, array):
+def tensor(framework: Any, array: Any) -> Any:
     return (
         paddle.to_tensor(array, stop_gradient=False)
         if framework is paddle
@@ -37,15 +39,15 @@ def tensor(framework, array):
     )
 
 
-def function(framework, name):
+def function(framework: Any, name: str) -> Any:
     return getattr(framework.nn.functional if "F." in name else framework, name.removeprefix("F."))
 
 
-def evaluate(formula, framework, **known):
-    def fma(a, b, c):
+def evaluate(formula: str, framework: Any, **known: Any) -> Any:
+    def fma(a: Any, b: Any, c: Any) -> Any:
         return (np.float64(a) * np.float64(b) + np.float64(c)).astype(np.result_type(a, b, c))
 
-    def kernel(name):
+    def kernel(name: str) -> Any:
         return lambda *args: function(framework, name)(*(tensor(framework, x) for x in args)).detach().numpy()
 
     scope = {name: kernel(name) for name in re.findall(r"(\w+)\(", formula)}
@@ -59,7 +61,7 @@ def evaluate(formula, framework, **known):
     return np.asarray(eval(formula, scope | known))
 
 
-def gradient_holds(name, domain, framework, told):
+def gradient_holds(name: str, domain: tuple[float, float], framework: Any, told: dict[str, Any]) -> bool:
     x, g = np.float32(rng.uniform(*domain, SIZE)), np.float32(rng.normal(size=SIZE))
     out = function(framework, name)(leaf := tensor(framework, x))
     out.backward(tensor(framework, g).detach())
@@ -70,7 +72,7 @@ def gradient_holds(name, domain, framework, told):
     )
 
 
-def sum_holds(name, n, framework, told):
+def sum_holds(name: str, n: int, framework: Any, told: dict[str, Any]) -> bool:
     x, y = np.float32(rng.normal(size=(2, n)))
     args = [tensor(framework, a) for a in ((x, y) if name == "dot" else (x,))]
     out = function(framework, name)(*args, *[0] * (name == "cumsum")).detach().numpy()
@@ -97,18 +99,18 @@ class Term:
 
     __array_ufunc__ = None
 
-    def __init__(self, a, b, dtype, is_fused):
+    def __init__(self, a: Any, b: Any, dtype: Any, is_fused: bool) -> None:
         self.rounded, self.dtype = dtype(a) * dtype(b), dtype
         self.added = np.float64(a) * np.float64(b) if is_fused else self.rounded
 
-    def __add__(self, other):
+    def __add__(self, other: Any) -> Any:
         return self.rounded + other
 
-    def __radd__(self, total):
+    def __radd__(self, total: Any) -> Any:
         return self.dtype(total + self.added)
 
 
-def measure(name, size, where, holds):
+def measure(name: str, size: int, where: str, holds: Callable[..., bool]) -> list[str]:
     tensors = ", ".join([f'Tensor([{size}],"float32")'] * (2 if name == "dot" else 1))
     result = opdiff.check(f"paddle.{name.replace('F.', 'nn.functional.')}({tensors})", bitwise=True)
     start, cpu = time.perf_counter(), time.process_time()
@@ -124,7 +126,7 @@ def measure(name, size, where, holds):
     return marks
 
 
-def main(wanted):
+def main(wanted: list[str]) -> None:
     gradients = [
         measure(name, SIZE, "grad:x", partial(gradient_holds, name, domain))
         for domain, names in GRADIENTS.items()

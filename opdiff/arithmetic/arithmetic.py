@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,9 +23,9 @@ from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable
 
 _FEWEST_VALUES = 32  # distinct ones, for a dump to tell formulas apart
-_SWITCHES = {
-    "torch": {"use_deterministic_algorithms": True},
-    "paddle": {"FLAGS_cudnn_deterministic": True, "FLAGS_embedding_deterministic": 1},
+_SWITCHES: dict[str, dict[str, Any]] = {  # Paddle ignores a variable for a flag that its build lacks
+    "torch": {"flags": (("use_deterministic_algorithms", True),)},
+    "paddle": {"env": (("FLAGS_cudnn_deterministic", "1"), ("FLAGS_embedding_deterministic", "1"))},
 }
 
 
@@ -68,14 +67,12 @@ def _explain(side: Experiments, solved: list[Any]) -> Explanation:
     if (side.side.cannot_start and side.call) or not (is_plain and y.size and y.dtype.name in WIDER):
         return Explanation(say("Formulas are found for a kernel's real outputs and first gradients only."))
     if side.is_live and not _is_repeatable(side):
-        switch = _SWITCHES[side.side.framework]
-        side.side = replace(side.side, flags=(*side.side.flags, *switch.items()))
-        flags = ", ".join(f"{name}={value}" for name, value in switch.items())
-        with suppress(OpdiffError):  # an old build may lack the switch
-            cured = say("Its bits change from run to run. With {flags} they do not.", flags=flags)
-            uncured = say("Its bits change from run to run, even with {flags}.", flags=flags)
-            return Explanation(cured if _is_repeatable(side) else uncured)
-        return Explanation(say("Its bits change from run to run. It does not run with {flags}.", flags=flags))
+        ((field, switch),) = _SWITCHES[side.side.framework].items()
+        side.side = replace(side.side, **{field: getattr(side.side, field) + switch})
+        flags = ", ".join(f"{name}={value}" for name, value in switch)
+        if _is_repeatable(side):
+            return Explanation(say("Its bits change from run to run. With {flags} they do not.", flags=flags))
+        return Explanation(say("Its bits change from run to run, even with {flags}.", flags=flags))
     if not side.is_live and len(np.unique(dtypes.widen(y))) < _FEWEST_VALUES:
         return Explanation(say("It can't be run again, and has too few values to tell formulas apart."))
     return explain_sum(side) or explain_elementwise(side, solved) or Explanation(say("No formula was found."))

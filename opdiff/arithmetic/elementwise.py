@@ -23,7 +23,7 @@ def explain_elementwise(side: Experiments, solved: list[Node]) -> Explanation | 
         return None
     misses = side.misses(formula, samples := [*side.fresh(), (side.known, side.result)])
     is_rare = side.is_live and 0 < misses.any(0).mean() <= 0.5 and misses[:, head].mean() < 0.01
-    if is_rare and (other := _solve(side, samples, misses.any(0), solved)):
+    if is_rare and (other := _solve(side, samples, misses.sum(0) > 0, solved)):
         samples += side.fresh()
         misses, other_misses = side.misses(formula, samples), side.misses(other, samples)
         if not other_misses.any():
@@ -40,7 +40,7 @@ def explain_elementwise(side: Experiments, solved: list[Node]) -> Explanation | 
         return Explanation(say("Every bit is given by {formula}.", formula=formula), formula)
     facts = {"formula": formula, "share": int(100 * (1 - misses.mean()))}
     text = say("No formula gives every bit. The closest gives {share}% of the elements: {formula}.", **facts)
-    return Explanation(text) if misses.mean() < 0.25 and len(formula) < 80 else None
+    return Explanation(text) if 4 * misses.mean() < np.mean(side.result != 0) and len(formula) < 80 else None
 
 
 def _solve(side: Experiments, samples: list[Sample], positions: Array, solved: list[Node]) -> str:

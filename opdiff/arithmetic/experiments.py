@@ -93,7 +93,7 @@ class Experiments:
     def _sample(self, inputs: Arrays, upstream: Arrays, run: Run) -> Sample:
         if (result := run.array(self.where)) is None:
             raise OpdiffError(run.failure.message if run.failure else self.where)
-        more = {"out": run.outputs, "g": upstream} if self.where.is_gradient else {}
+        more: dict[str, Any] = {"out": run.outputs, "g": upstream} if self.where.is_gradient else {}
         known = variables(self.record, inputs, **more).items()
         arrays = {name: x for name, x in known if name.isidentifier() and isinstance(x, np.ndarray)}
         return {name: x for name, x in arrays.items() if "float" in x.dtype.name}, result

@@ -34,7 +34,8 @@ _SPELLINGS = _table("""
     add: a + b;  subtract: a - b;  sub: a - b;  multiply: a * b;  mul: a * b;  divide: a / b;  div: a / b
     reciprocal: 1 / a;  square: a * a;  power: a ** b;  addcmul: a + b * c;  hypot: sqrt(a * a + b * b)
     max: where(b > a, b, a);  min: where(a > b, b, a);  ncdf: 0.5 * (1 + erf(a * 0.7071067811865476))
-    silu: a * sigmoid(a);  softplus: log1p(exp(a));  mpf: a;  float: a;  double: a;  half: a;  Lt: b > a;  LtE: b >= a
+    silu: a * sigmoid(a);  softplus: log1p(exp(a));  mpf: a;  float: a;  double: a;  half: a;  clamp: min(max(a, b), c)
+    clip: clamp(a, b, c);  Lt: b > a;  LtE: b >= a
 """)
 _SYMBOLS = _table("Add: +;  Sub: -;  Mult: *;  Div: /;  Pow: pow;  USub: neg;  Gt: >;  GtE: >=")
 _CONSTANTS = {"pi": math.pi, "ln2": math.log(2), "ln10": math.log(10)}
@@ -57,8 +58,8 @@ def parse(source: str | ast.expr, names: Mapping[str, Any]) -> Node:
         return build(_SYMBOLS.get(op, op), *args)
 
     match ast.parse(source.strip(), mode="eval").body if isinstance(source, str) else source:
-        case ast.Constant(int(value) | float(value)):
-            return constant(value)
+        case ast.Constant(int(value) | float(value) | str(value)):
+            return constant(float(value))
         case ast.Name(name) | ast.Attribute(_, name):
             return names[name] if isinstance(names.get(name), Node) else constant(_CONSTANTS[name])
         case ast.UnaryOp(op, a):
@@ -135,4 +136,4 @@ def guesses(side: Experiments, names: list[str]) -> tuple[list[Node], list[Node]
         for node in (gradient(forward, name, g), build("*", g, gradient(forward, name, constant(1)))):
             found += [*(node.replace(part, Node("out")) for part in saved if "out" in names), node]
     divisor = [constant(side.result.size // side.known["g"].size)] if "g" in names else []  # of a mean
-    return found + written, divisor + hints
+    return [*found, *written, constant(0)], divisor + hints

@@ -8,6 +8,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _IDENTITIES = """
 """
 _PAIRS = [[parse(x, {k: Node(k) for k in "abc"}) for x in rule.split("=")] for rule in _IDENTITIES.split(";")]
 _RULES = _PAIRS + [pair[::-1] for pair in _PAIRS]
-_EXACT = INFIX | {"neg": np.negative, "fma": fma, "where": np.where}
+_EXACT: dict[str, Any] = INFIX | {"neg": np.negative, "fma": fma, "where": np.where}
 _BUDGET, _KERNEL_COST = 130_000, 300  # in operations of the expressions that are tried: about a second
 _POINTS = 8  # tell real functions apart
 _SIZE_PENALTY, _REPEAT_PENALTY = 0.012, 0.015  # in shares of the elements
@@ -85,7 +86,7 @@ class Search:
                 yield from map(self._neighbours, (heapq.heappop(queue)[2], node))
 
         any(has_exact(batch) or self.work > _BUDGET for batch in batches())
-        best = None
+        best: Any = None
         while tried and best is not (best := min(tried.values())[3]):  # simplify it
             has_exact(node for node in self._neighbours(best) if node.size < best.size)
         return best

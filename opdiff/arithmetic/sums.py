@@ -25,7 +25,7 @@ Order = Any  # a term's number; or a list of orders, which are added from left t
 class _Sum(NamedTuple):
     factors: dict[str, list[str]]  # the subscript of each tensor in a term, with {} for the summed axes
     lengths: tuple[int, ...]
-    is_running: bool = False
+    running: int = 0  # for a running sum 1, or -1 if it starts from the end
 
     def view(self, name: str, x: Array) -> Array:
         """A factor with the summed axes in front."""
@@ -36,7 +36,7 @@ class _Sum(NamedTuple):
     def terms(self, arrays: Arrays) -> Array:
         """By factor, by term, and by element of the result."""
         views = np.broadcast_arrays(*(self.view(name, arrays[name]) for name in self.factors))
-        return np.reshape(views, (len(views), math.prod(self.lengths), -1))
+        return np.reshape(views, (len(views), math.prod(self.lengths), -1))[:, :: self.running or 1]
 
 
 def _candidates(arrays: Arrays, shape: tuple[int, ...]) -> Iterator[_Sum]:
@@ -46,7 +46,7 @@ def _candidates(arrays: Arrays, shape: tuple[int, ...]) -> Iterator[_Sum]:
             kept = ["None"] * len(lengths) if len(shape) == x.ndim and before + after else []
             at, alike = before + ["{}"] * len(lengths), [k for k in arrays if arrays[k].shape == x.shape]
             if lengths and x.size == math.prod(shape):
-                yield _Sum({name: at + after}, lengths, True)
+                yield from (_Sum({name: at + after}, lengths, step) for step in (1, -1))
             elif lengths and x.size == math.prod(shape + lengths):
                 yield from (_Sum(dict.fromkeys((name, k), at + kept + after), lengths) for k in alike)
     for (a, x), (b, y) in permutations(arrays.items(), 2):
@@ -59,11 +59,11 @@ def explain_sum(side: Experiments) -> Explanation | None:
     own = side.known, side.result
     for layout in _candidates({k: x for k, x in side.known.items() if k != "out"}, side.result.shape):
         n = math.prod(layout.lengths)
-        if not 1 < n <= _MOST_TERMS or (size := own[1].size * (layout.is_running or n)) > _MOST_VALUES:
+        if not 1 < n <= _MOST_TERMS or (size := own[1].size * (1 if layout.running else n)) > _MOST_VALUES:
             continue
         factors, y = _stacked(layout, [own])
         terms = dtypes.widen(factors).prod(0)
-        total, scale = (x.cumsum(0) if layout.is_running else x.sum(0) for x in (terms, np.abs(terms)))
+        total, scale = (x.cumsum(0) if layout.running else x.sum(0) for x in (terms, np.abs(terms)))
         for divisor in (1, n):
             is_near = np.abs(dtypes.widen(y) * divisor - total) <= scale * min(50 * dtypes.eps(y.dtype), 0.02)
             samples = [own, *side.fresh(1024)][: 1 + _MOST_VALUES // size] if is_near.mean() > 0.9 else []
@@ -75,8 +75,7 @@ def explain_sum(side: Experiments) -> Explanation | None:
 def _stacked(layout: _Sum, samples: list[Sample]) -> tuple[Array, Array]:
     factors, (name, *_) = np.dstack([layout.terms(x) for x, _ in samples]), layout.factors
     rows = [
-        layout.terms({name: y.reshape(x[name].shape)})[0] if layout.is_running else y.ravel()
-        for x, y in samples
+        layout.terms({name: y.reshape(x[name].shape)})[0] if layout.running else y.ravel() for x, y in samples
     ]
     return factors, np.hstack(rows)
 
@@ -92,16 +91,16 @@ def _explain(side: Experiments, layout: _Sum, divisor: int, samples: list[Sample
                 order, fused, terms.__getitem__, np.add, lambda k, c, x=wide: fma(x[0, k], x[1, k], c)
             )
             for ending, last in product(endings, dict.fromkeys([own, dtype])):
-                z = dtypes.cast(terms.cumsum(0) if layout.is_running else total, last)
+                z = dtypes.cast(terms.cumsum(0) if layout.running else total, last)
                 z = z * z.dtype.type(1 / n) if "*" in ending else z / z.dtype.type(divisor)
-                holds = same_bits(dtypes.cast(z, own), y).reshape(len(samples), -1).all(0)
+                holds = same_bits(dtypes.cast(z, own), y).reshape(len(samples), -1).min(0)
                 cast = ending.format(f"{own}({{}})") if last == own else f"{own}({ending})"
                 described = partial(
                     _described, layout, order, fused, own, dtype, ending if dtype == own else cast
                 )
                 if holds.all():
                     return described()
-                if holds[0] and len(samples) > 24 and not (partly or layout.is_running):
+                if holds[0] and len(samples) > 24 and not (partly or layout.running):
                     facts = {"text": described().summary, "count": holds.sum(), "size": holds.size}
                     partly = Explanation(say("{text} That holds for {count} of the {size} results.", **facts))
     return partly
@@ -121,10 +120,10 @@ def _added(order: Order, fused: int, term: Any, add: Any, fuse: Callable[..., An
 def _orders(side: Experiments, layout: _Sum, divisor: int) -> Iterator[Order]:
     """From first to last; as measured; and in interleaved partial sums, which is all that a dump allows."""
     yield (terms := [*range(math.prod(layout.lengths))])
-    if side.is_live and not layout.is_running:
+    if side.is_live and not layout.running:
         with suppress(OverflowError, RecursionError):
             yield _measured(side, layout, divisor, terms, [])
-    for lanes in (2**k for k in range(1, 9) if 2**k <= len(terms) and not layout.is_running):
+    for lanes in (2**k for k in range(1, 9) if 2**k <= len(terms) and not layout.running):
         sums: list[Order] = [terms[i::lanes] for i in range(lanes)]
         yield sums
         while half := len(sums) // 2:
@@ -159,7 +158,10 @@ def _measured(side: Experiments, layout: _Sum, divisor: int, terms: list[int], c
 def _described(layout: _Sum, order: Order, fused: int, own: str, dtype: str, ending: str) -> Explanation:
     def term(k: int, sign: str = " * ") -> str:
         texts = [f"{name}[{', '.join(at)}]" for name, at in layout.factors.items()]
-        texts = [text.format(*np.unravel_index(k, layout.lengths)) for text in texts]
+        texts = [
+            text.format(*np.unravel_index(n - 1 - k if layout.running < 0 else k, layout.lengths))
+            for text in texts
+        ]
         return sign.join(text if dtype == own else f"{dtype}({text})" for text in texts)
 
     def formula(order: Order) -> str:
@@ -168,15 +170,16 @@ def _described(layout: _Sum, order: Order, fused: int, own: str, dtype: str, end
 
         return ending.format(_added(order, fused, term, add, lambda k, c: f"fma({term(k, ', ')}, {c})"))
 
-    brief = ending.format(_brief(order))
+    n, brief = math.prod(layout.lengths), ending.format(_brief(order))
     text = say("It adds the terms t in {dtype}, from left to right: {order}.", dtype=dtype, order=brief)
     text = (
         say("{text} The first {count} products are fused (FMA).", text=text, count=fused) if fused else text
     )
-    if (n := math.prod(layout.lengths)) > _SPELLED or (layout.is_running and ":" in term(0)):
+    text = say("{text} The terms are counted from the last.", text=text) if layout.running < 0 else text
+    if n > _SPELLED or (layout.running and ":" in term(0)):
         return Explanation(text)
-    running = (formula(order[: k + 1]) for k in range(n))
-    return Explanation(text, f"[{', '.join(running)}]" if layout.is_running else formula(order))
+    running = (formula(order[: k + 1]) for k in range(n)[:: layout.running or 1])
+    return Explanation(text, f"[{', '.join(running)}]" if layout.running else formula(order))
 
 
 def _brief(order: list[Order]) -> str:

@@ -22,4 +22,4 @@
 "The order of operations differs.": "运算顺序不同。"
 "Each side starts from its own out, and those already differ.": "两边各自使用自己的 out，而两个 out 已经不同。"
 "The two libraries' {name} functions round differently.": "两个库的 {name} 函数舍入方式不同。"
-"Its bits change from run to run. It does not run with {flags}.": "每次运行的结果逐位不一致；设置 {flags} 后无法运行。"
+"{text} The terms are counted from the last.": "{text}各项从最后一项起编号。"

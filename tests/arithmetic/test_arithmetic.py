@@ -130,3 +130,8 @@ def test_fma_rounds_once_in_float64():
     a, b, c = np.random.default_rng(0).normal(size=(3, 200))
     exact = [float(Fraction(p) * Fraction(q) + Fraction(r)) for p, q, r in zip(a, b, c, strict=True)]
     assert fma(a, b, c).tolist() == exact != (a * b + c).tolist()
+
+
+def test_the_gradient_of_a_running_sum_runs_from_the_end():
+    found = opdiff.check('paddle.cumsum(Tensor([3],"float32"), 0)').arithmetic("grad:x")
+    assert found.subject.formula == "[(g[2] + g[1]) + g[0], g[2] + g[1], g[2]]"
