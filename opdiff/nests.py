@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+import copy
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from dataclasses import fields, is_dataclass
 from numbers import Number
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
+from opdiff.keys import Key
 
 Place = tuple[int | str, ...]
 """The path to a leaf: an int for each position in a list, and a str for each key of a dict."""
@@ -32,6 +36,41 @@ def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
         return
     for key, item in items:
         yield from leaves(item, (*place, key))
+
+
+def mapped(
+    value: Any, name: str, is_leaf: Callable[[Any], bool], change: Callable[[Key, Any], Any], objects: int = 0
+) -> Any:
+    """A copy of nested lists, tuples, dicts and dataclasses. `change` gets each leaf, and a name like `out[1]`.
+
+    Other objects, such as a cache, are copied too, down to `objects` levels.
+    """
+
+    def item(subscript: object, part: Any, objects: int = objects) -> Any:
+        return mapped(part, Key(name).item(subscript), is_leaf, change, objects)
+
+    if is_leaf(value):
+        return change(Key(name), value)
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([item(i, part) for i, part in enumerate(value)])
+    if isinstance(value, dict):
+        rebuilt = copy.copy(value)
+        for key in value:
+            rebuilt[key] = item(key, value[key])
+        return rebuilt
+    is_object = objects and hasattr(value, "__dict__") and not isinstance(value, ModuleType)
+    if callable(value) or not (is_object or is_dataclass(value)) or (rebuilt := copy.copy(value)) is value:
+        return value
+    for key in vars(value) if is_object else [field.name for field in fields(value)]:
+        object.__setattr__(rebuilt, key, item(key, getattr(value, key), max(objects - 1, 0)))
+    return rebuilt
+
+
+def named(value: Any, name: str, is_leaf: Callable[[Any], bool]) -> dict[Key, Any]:
+    """The leaves that `mapped` would change."""
+    found: dict[Key, Any] = {}
+    mapped(value, name, is_leaf, found.setdefault)
+    return found
 
 
 def is_numbers(value: Any) -> bool:

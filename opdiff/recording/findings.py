@@ -29,6 +29,10 @@ class Finding(Result):
     """For an operator: the file and line that called it."""
     code: str = ""
     """The text of that line."""
+    effect: float = 0.0
+    """An estimate of the relative error that it causes in the model's results."""
+    also_in: tuple[str, ...] = ()
+    """Other layers with the same code and the same difference."""
 
     @classmethod
     def at(cls, path: str, origin: Origin, record: Record, line: str | None = None) -> Finding:
@@ -49,7 +53,11 @@ class Finding(Result):
 
     def to_dict(self) -> dict[str, Any]:
         place = {"layer": self.layer, "in_loss": self.path.startswith(LOSS), "origin": self.origin}
-        return super().to_dict() | place | {"called_at": self.line, "api": self.case and self.case.api}
+        return (
+            super().to_dict()
+            | place
+            | {"also_in": list(self.also_in), "called_at": self.line, "api": self.case and self.case.api}
+        )
 
     def rerun(self, subject: Any = None, reference: Any = None) -> Result:
         self._require_operator()

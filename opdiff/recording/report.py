@@ -34,14 +34,15 @@ class Findings(Results):
         notes: Sequence[str] = (),
         shortfall: Verdict | None = None,
         excused: Omission | None = None,
+        lead: Sequence[str] = (),
     ) -> None:
         """`shortfall` is the verdict without findings, if that is not `match`.
 
-        `excused` prevents a match too, but it is the frameworks' doing.
+        `excused` prevents a match too, but it is the frameworks' doing. `lead` is shown first.
         """
         self._excused, not_compared = excused, [*not_compared, *filter(None, [excused])]
         self._shortfall = shortfall or (None if points else "no-twin")
-        self._results, self._scope, self._points = list(found), scope, points
+        self._results, self._scope, self._points, self._lead = list(found), scope, points, lead
         self.not_compared, self.notes = list(dict.fromkeys(not_compared)), list(dict.fromkeys(notes))
 
     def __iter__(self) -> Iterator[Finding]:
@@ -86,12 +87,13 @@ class Findings(Results):
             kinds = tuple((d.where, d.cause, d.right) for d in found.differences)
             api = found.case and found.case.api if found.is_operator else found.summary
             alike[api, found.verdict, kinds, found.origin].append(found)
-        groups = sorted(alike.values(), key=lambda group: group[0].origin == "framework")
+        groups = sorted(alike.values(), key=lambda group: (group[0].origin == "framework", -group[0].effect))
         count = {0: say("no findings"), 1: say("1 finding")}.get(len(self)) or say(
             "{count} findings", count=len(self)
         )
         omitted = [say("{count} not compared", count=len(self.not_compared))] if self.not_compared else []
-        blocks: list[Block] = [Headline(say(self.verdict), [count, *omitted]), Text(self._scope, quiet=True)]
+        blocks: list[Block] = [Headline(say(self.verdict), [count, *omitted]), *map(Text, self._lead)]
+        blocks.append(Text(self._scope, quiet=True))
         blocks += [block for group in groups[:MOST] for block in _told(group)]
         if rest := [found.place for group in groups[MOST:] for found in group]:
             blocks.append(Text(say("More findings are in {places}.", places=listed(rest))))
@@ -116,14 +118,12 @@ def _told(group: list[Finding]) -> list[Block]:
         parts.pop()
     where = [first.place, *([first.case.api] if first.is_operator else [])]
     blocks: list[Block] = [replace(headline, parts=[*where, *parts])]
-    told = 2 if first.differences and first.differences[0].evidence else 1
+    told = next((i for i, block in enumerate(rest) if not isinstance(block, Text | Bullets)), len(rest))
     blocks += rest[:told]
     if others := [difference.where for difference in first.differences[1:]]:
         blocks.append(Text(say("More differences: {places}.", places=listed(others))))
-    if group[1:]:
-        blocks.append(
-            Text(say("The same holds in {places}.", places=listed([x.place for x in group[1:]])))
-        )
+    if places := [path for x in group for path in (x.place, *x.also_in)][1:]:
+        blocks.append(Text(say("The same holds in {places}.", places=listed(places))))
     if first.line:
         blocks.append(Text(say("Called at {line}.", line=first.line), quiet=True))
     if first.code:
