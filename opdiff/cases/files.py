@@ -9,8 +9,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+from opdiff.cases import msprobe
 from opdiff.cases.logs import numbered_calls
 from opdiff.cases.reading import MAX_LINE
 from opdiff.errors import OpdiffError
@@ -29,8 +31,11 @@ def expand(paths: Paths) -> list[str]:
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = os.path.expanduser(given)
         if os.path.isdir(path):
-            raise OpdiffError(f"{path} is a folder; name its files, as in '{os.path.join(path, '*.txt')}'")
-        if path == STDIN or os.path.exists(path):
+            if not (matches := sorted(map(str, Path(path).rglob(msprobe.INDEX)))):
+                raise OpdiffError(
+                    f"{path} is a folder; name its files, as in '{os.path.join(path, '*.txt')}'"
+                )
+        elif path == STDIN or os.path.exists(path):
             matches = [path]
         elif not (matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))):
             raise OpdiffError(f"no file matches {path}")
@@ -41,6 +46,9 @@ def expand(paths: Paths) -> list[str]:
 
 def calls_of(file: str) -> Iterator[tuple[int, str]]:
     """Each call, with the number of its first line."""
+    if os.path.basename(file) == msprobe.INDEX:
+        yield from msprobe.calls(file)
+        return
     with sys.stdin.buffer if file == STDIN else open(file, "rb") as stream:
         yield from numbered_calls(read_lines(stream, "the input" if file == STDIN else file))
 

@@ -40,7 +40,7 @@ def _run_together(lines: Sequence[str], settings: Settings) -> dict[int, Started
     prepared = {}
     for i, line in enumerate(lines):
         with contextlib.suppress(Exception):  # `examine` gets the same error, and gives it a verdict
-            if _looks_small(case := Case.parse(line), settings.memory):
+            if "  # " not in line and _looks_small(case := Case.parse(line), settings.memory):
                 plan = Plan(case, settings)
                 prepared[i] = plan, draw_inputs(plan.binding, settings.seed)
     if not prepared:

@@ -12,15 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases import msprobe
 from opdiff.cases.case import Case
 from opdiff.checks.composed import add_twin_notes
+from opdiff.checks.dumped import from_msprobe
+from opdiff.checks.logged import with_standard_of
 from opdiff.checks.plan import Plan
 from opdiff.checks.planning import numpy_plan, plan_for, settled
 from opdiff.checks.record import Record
 from opdiff.checks.second_order import SecondOrder, add_second_order
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import is_identical
-from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError
+from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError, SideError
 from opdiff.judge.draws import judge_draws
 from opdiff.judge.findings import Judgement, Note, Verdict
 from opdiff.judge.sizes import is_near
@@ -51,7 +54,18 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
     started = None
     if isinstance(case, Started):
         started, case = case, case.plan.case
+    elif isinstance(case, str) and (dumped := msprobe.COMMENT.search(case)):
+        try:
+            return examine(*from_msprobe(case[: dumped.start()], dumped["file"], dumped["name"], settings))
+        except (OpdiffError, OSError) as error:
+            if isinstance(error, SideError):
+                raise
+            text = say(
+                "This entry of the dump was not compared: {reason}", reason=str(error).partition("\n")[0]
+            )
+            return _not_compared(None, settings, [], "no-twin", text)
     elif isinstance(case, str):
+        settings = with_standard_of(case, settings)
         try:
             case = Case.parse(case)
         except LineError as error:

@@ -1,13 +1,29 @@
-"""A CPU's verdict on a call that failed on a GPU must not read as "fixed"."""
+"""What a log says about a call. A CPU's verdict on one that failed on a GPU must not read as "fixed"."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 from opdiff.cases.logs import NO_OUTCOME, gpu_failure
 from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
 from opdiff.judge.findings import Note
 from opdiff.text.phrases import say
 
 FAILED_ON_GPU = "failed-on-gpu"
+BITWISE = "  # bitwise"
+
+
+def with_comment(call: Any) -> Any:
+    """A call that the log compared bit for bit says so itself, since a sweep keeps only its text."""
+    return call + BITWISE if getattr(call, "outcome", "").lower() == "paddle_bitwise" else call
+
+
+def with_standard_of(call: object, settings: Settings) -> Settings:
+    if isinstance(call, str) and call.endswith(BITWISE) and not settings.standard.is_fixed:
+        return replace(settings, standard=replace(settings.standard, bitwise=True))
+    return settings
 
 
 def gpu_warning(line: object) -> str | None:

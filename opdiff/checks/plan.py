@@ -246,7 +246,7 @@ def _other_routes(reference: Side, run: Run) -> str:
 
 def with_parameters(case: Case, side: Side) -> Case:
     """The case with the names that the side has for its parameters, if the table has none."""
-    if case.callables or case.parameters or find(case.api):
+    if case.callables or case.parameters or find(case.api) or side.cannot_start:
         return case
     are_tensors = tuple(bool(replace(case, args=(x,), kwargs={}).tensors) for x in case.args)
     return case._with_parameters(pool.parameters(side, case.api, are_tensors))

@@ -34,6 +34,10 @@ def settled(case: Case, settings: Settings) -> Settings:
 
 def plan_for(case: Case, settings: Settings) -> Plan:
     subject, reference = settings.sides
+    if isinstance(subject, Recorded) and reference.framework == "truth":
+        return Replay(
+            case, replace(settings, reference=resolve(subject.framework or home(case))), is_ideal=True
+        )
     if subject.framework in NUMERIC or (reference.framework in NUMERIC and isinstance(subject, Recorded)):
         raise OpdiffError(f"{' and '.join(NUMERIC)} can only be the reference of a subject that runs here")
     if isinstance(subject, Recorded) or isinstance(reference, Recorded):

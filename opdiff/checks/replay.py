@@ -11,7 +11,7 @@ from functools import partial
 from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.checks.fitting import fitted, from_bits, narrow_dtype, require_known, require_shape, with_inputs
-from opdiff.checks.plan import Plan, home
+from opdiff.checks.plan import Plan, home, with_parameters
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
@@ -34,13 +34,15 @@ _HALF = ("float16", "bfloat16")
 class Replay(Plan):
     """`settings` holds the stand-ins. Raises `OpdiffError` for an array that doesn't fit the call."""
 
-    def __init__(self, case: Case, settings: Settings) -> None:
+    def __init__(self, case: Case, settings: Settings, is_ideal: bool = False) -> None:
+        """With `is_ideal`, the reference runs in float64 and is audited, so that it stands for the truth."""
         self.dumps = {i: side for i, side in enumerate(settings.sides) if isinstance(side, Recorded)}
         self.recorded = tuple(self.dumps)
         subject, reference = (
             resolve(side.framework or usual) if isinstance(side, Recorded) else side
             for side, usual in zip(settings.sides, (home(case), "torch"), strict=True)
         )
+        case = with_parameters(case, subject) if home(case) == "torch" else case
         for dump in self.dumps.values():
             if dump.line and Case.parse(dump.line).brief(0) != case.brief(0):
                 raise OpdiffError(f"{dump.name} was recorded for another call: {dump.line}")
@@ -59,7 +61,10 @@ class Replay(Plan):
         self.unjudged: list[Key] = []
         """The gradients that were recorded without their upstream gradient, and aren't those of the seed's."""
         self.is_half = any(y.dtype.name in _HALF for run in self.given.values() for y in run.outputs.values())
-        if self.is_half and not settings.standard.is_fixed:  # a CPU's kernel may share the dump's fault
+        if is_ideal:
+            self.has_ideal_reference = True
+            self._widen(1, say("The reference is a run in float64 on this machine, rounded."))
+        if (self.is_half or is_ideal) and not settings.standard.is_fixed:  # a CPU may share the dump's fault
             self.settings = replace(self.settings, standard=replace(settings.standard, audit=True))
         for call in self.calls:
             self.unrecorded = [name for name in call.differentiate if not self._has_gradient(name)]

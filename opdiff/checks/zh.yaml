@@ -109,3 +109,5 @@
 "finite differences": "有限差分"
 "No true values can be had for {places}: the call has no formula, and no wider dtype to run in.":
   "无法得到 {places} 的真值：该调用没有公式，也没有精度更高的 dtype 可用。"
+"This entry of the dump was not compared: {reason}": "未比较 dump 中的这一项：{reason}"
+"The reference is a run in float64 on this machine, rounded.": "参照值是本机以 float64 运行后舍入的结果。"

@@ -12,11 +12,14 @@ from opdiff.cases.logs import only_call
 from opdiff.checks.examine import examine
 from opdiff.checks.explain import explained
 from opdiff.checks.fitting import require_shape, with_inputs, with_upstream
-from opdiff.checks.logged import add_gpu_warning
+from opdiff.checks.logged import add_gpu_warning, with_comment
+from opdiff.checks.plan import home, with_parameters
+from opdiff.checks.planning import settled
 from opdiff.checks.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.results.result import Result
 from opdiff.shrink.scale import examine_scaled
+from opdiff.sides.api_test import INDEX
 from opdiff.sides.files import Source, is_array_file, present_arrays
 from opdiff.sides.recorded import Recorded
 from opdiff.sides.side import Side
@@ -46,8 +49,11 @@ def check(
     With `audit`, errors that both sides share become notes. `timeout` is seconds for each run.
     With `scale_down`, a large call is tried at about a million elements. `order=2` adds second derivatives.
     `inputs` and `upstream` are arrays or files. A side can be a `Recorded`, or its file; one that `opdiff dump`
-    made can stand for the line too. `reference="numpy"` or `"forward"` checks gradients by finite differences.
+    made can stand for the line too. `reference="truth"` judges the subject against the true values, as is
+    the default for torch's calls. `"numpy"` or `"forward"` checks gradients by finite differences.
     """
+    if reference == line_or_case and isinstance(_loaded(reference), Recorded):  # a dump that has both sides
+        reference = Recorded.load(str(reference), framework="torch")
     subject, reference = _loaded(subject), _loaded(reference)
     if isinstance(dump := _loaded(line_or_case), Recorded):
         if dump.line is None or subject != "paddle":
@@ -57,13 +63,15 @@ def check(
         raise OpdiffError(f"check takes a line or a Case, not a {type(line_or_case).__name__}")
     if type(line_or_case) is str:  # a log's call has been picked out already
         line_or_case = only_call(line_or_case)
-    case, fed = line_or_case, present_arrays(upstream, "out")
+    case, fed = with_comment(line_or_case), present_arrays(upstream, "out")
     if isinstance(subject, Recorded):
         subject, fed = subject.given(fed), {}
     elif isinstance(reference, Recorded):
         reference, fed = reference.given(fed), {}
     if inputs is not None or fed:
         case = Case.parse(case) if isinstance(case, str) else case
+        if home(case) == "torch":
+            case = with_parameters(case, settled(case, Settings.of(subject, reference)).subject)
         case = with_upstream(with_inputs(case, present_arrays(inputs, ""), "`inputs`"), fed)
         if fed and (strides := strides_of(upstream)):
             case = replace(case, upstream_strides=strides)
@@ -78,5 +86,8 @@ def check(
 
 def _loaded(value: Any) -> Any:
     """A path stands for the results in it."""
-    is_path = isinstance(value, str) and (is_array_file(value) or (os.sep in value and os.path.isdir(value)))
+    is_path = isinstance(value, str) and (
+        is_array_file(value)
+        or (os.path.isdir(value) and (os.sep in value or os.path.isfile(f"{value}/{INDEX}")))
+    )
     return Recorded.load(value) if is_path or isinstance(value, os.PathLike) else value

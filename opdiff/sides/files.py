@@ -43,7 +43,7 @@ _SAFETENSORS = {
 
 
 def is_array_file(text: str) -> bool:
-    return text.lower().endswith(SUFFIXES)
+    return text.lower().endswith((*SUFFIXES, "dump.yaml"))
 
 
 def named_arrays(source: Source, lone: str) -> dict[str, Array | None]:

@@ -10,9 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.keys import OUT, Key
+from opdiff.sides import api_test
 from opdiff.sides.calls import Absent, Build
 from opdiff.sides.files import ABOUT, Source, named_arrays, present_arrays
 from opdiff.sides.side import MODES, Side
@@ -82,8 +85,14 @@ class Recorded(Side):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], name: str | None = None, **options: Any) -> Recorded:
-        """From a `.npy`, `.npz`, `.safetensors`, `.pt` or `.pdtensor` file, or a folder of them."""
-        return cls(Path(path), name or Path(path).name, **options)
+        """From a `.npy`, `.npz`, `.safetensors`, `.pt` or `.pdtensor` file, a folder of them, or a dump of PaddleAPITest."""
+        folder = Path(path).expanduser()
+        folder = folder.parent if folder.name == api_test.INDEX else folder
+        if not (folder / api_test.INDEX).is_file():
+            return cls(Path(path), name or Path(path).name, **options)
+        arrays, about = api_test.read(folder, framework := options.get("framework") or "paddle")
+        about_it = {ABOUT: np.array(json.dumps(about | {"format": FORMAT}))}
+        return cls(arrays | about_it, name or f"{folder.absolute().name} ({framework})", **options)
 
     @property
     def cannot_start(self) -> str:

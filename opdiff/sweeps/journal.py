@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opdiff.checks.logged import gpu_warning
+from opdiff.checks.logged import gpu_warning, with_comment
 from opdiff.durable import replacing
 from opdiff.sweeps.rows import Row, gpu_warning_of, parse_row, with_gpu_warning
 
@@ -70,7 +70,10 @@ class Journal:
         """Each call with its line and whether it is wanted. One that isn't still keeps an earlier result."""
         self.index.executemany(
             "INSERT INTO places SELECT ?1, ?2, ?3, ?5 WHERE ?4 OR EXISTS (SELECT 1 FROM results WHERE call = ?3)",
-            ((self.numbers[file], line, call, wanted, gpu_warning(call)) for line, call, wanted in calls),
+            (
+                (self.numbers[file], line, with_comment(call), wanted, gpu_warning(call))
+                for line, call, wanted in calls
+            ),
         )
 
     def plan(self) -> int:

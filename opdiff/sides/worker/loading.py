@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import operator
 import pickle
 from collections import OrderedDict
 from pathlib import Path
@@ -91,3 +92,16 @@ def paddle_binary_file(path: str) -> dict[str, Any]:
         raise ValueError("it is cut off, or holds more than one tensor")
     bits = array.dtype == "uint16"
     return {json.dumps([0, [], False]): paddle.to_tensor(array) if bits else array}
+
+
+def backward_edges(api: str, /, *args: Any, **kwargs: Any) -> Any:
+    """For each edge of the call's last backward node: the position of its input, -1 for none, -2 for another node."""
+    import torch
+
+    tensors = [x for _, x in nests.leaves([args, kwargs]) if isinstance(x, torch.Tensor)]
+    nodes = {
+        torch.autograd.graph.get_gradient_edge(x).node: i for i, x in enumerate(tensors) if x.requires_grad
+    }
+    result = operator.attrgetter(api.removeprefix("torch."))(torch)(*args, **kwargs)
+    (last,) = {y.grad_fn for _, y in nests.leaves(result) if y.requires_grad}
+    return np.array([-1 if node is None else nodes.get(node, -2) for node, _ in last.next_functions])
