@@ -24,15 +24,22 @@ def test_a_fault_of_torch_is_written_up_with_a_script_that_shows_it():
     assert findings(result) == [("grad:input", "gradient-formula", "reference")]
     text = result.to_markdown()
     assert "torch is wrong" in text and "paddle" not in text.lower()
-    assert text.index("Expected") < text.index("grad:input: [0.5]") < text.index("Got") < text.index("Versions")
+    assert (
+        text.index("Expected") < text.index("grad:input: [0.5]") < text.index("Got") < text.index("Versions")
+    )
     script = text.split("```python")[1].split("```")[0]
-    assert "grad:input float32 (1,) [0.]" in subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "grad:input float32 (1,) [0.]" in subprocess.check_output(
+        [sys.executable, "-c", script], text=True
+    )
 
 
 def test_strided_inputs_are_judged_by_contiguous_copies():
     x = tensor([1, 1, 3, 4], "float64", "is_contiguous=False,strides=[12,12,1,3],stop_gradient=True")
     result = opdiff.check(f"torch._scaled_dot_product_flash_attention_for_cpu({x}, {x}, {x})")
-    assert result.differences[0].cause in ("unset-memory", "layout") and result.differences[0].right == "reference"
+    assert (
+        result.differences[0].cause in ("unset-memory", "layout")
+        and result.differences[0].right == "reference"
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +51,10 @@ def test_strided_inputs_are_judged_by_contiguous_copies():
         (f'torch.einsum("ij,jk", {tensor([5, 6])}, {tensor([6, 2])})', "out grad:tensors[0] grad:tensors[1]"),
         (f"torch.linalg.cholesky({tensor([3, 3])})", "out grad:input"),
         (f"torch.tanh({tensor([3], more='values=[0.1,1,7]')})", "out grad:input"),
-        (f"torch.native_layer_norm({tensor([2, 3])}, [3], None, None, 0.5)", "out[0] out[1] out[2] grad:input"),
+        (
+            f"torch.native_layer_norm({tensor([2, 3])}, [3], None, None, 0.5)",
+            "out[0] out[1] out[2] grad:input",
+        ),
         (f"torch.nn.functional.embedding({tensor([4], 'int64')}, {tensor([2, 3])}, 0)", "out grad:weight"),
         (f"torch.round({tensor([2], more='values=[0.5,2.5]')})", "out grad:input"),
         (f"torch.median({tensor([4])})", "out grad:input"),  # Paddle's is the mean of the middle two

@@ -26,7 +26,11 @@ def rank(tmp_path):
 def test_the_gradient_of_a_composite_is_not_compared(tmp_path):
     linear, gelu, softmin = swept(SAMPLE, tmp_path)
     assert [row["verdict"] for row in (linear, gelu, softmin)] == ["match"] * 3
-    assert (linear["checked"], gelu["checked"], softmin["checked"]) == (["out"], ["out", "grad:input"], ["out"])
+    assert (linear["checked"], gelu["checked"], softmin["checked"]) == (
+        ["out"],
+        ["out", "grad:input"],
+        ["out"],
+    )
     assert "not checked: grad:input, grad:weight" in str(linear["notes"])
 
 
@@ -35,12 +39,16 @@ def test_a_wrong_tensor_is_blamed_on_its_entry_and_a_missing_one_costs_only_its_
     torch.save(torch.load(file) * 1.25, file)
     (rank / "dump_tensor_data/Functional.linear.0.forward.output.0.pt").unlink()
     linear, gelu, softmin = swept(rank.parent, tmp_path)
-    assert (linear["verdict"], softmin["verdict"]) == ("no-twin", "match") and "not compared" in linear["summary"]
+    assert (linear["verdict"], softmin["verdict"]) == ("no-twin", "match") and "not compared" in linear[
+        "summary"
+    ]
     assert [(d["where"], d["right"]) for d in gelu["differences"]] == [("grad:input", "reference")]
     assert "Functional.gelu.0" in gelu["case"]
 
 
-@pytest.mark.parametrize(("text", "cause"), [('{"task": "statistics", "data": {}}', "tensor"), ("{", "cut off")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"task": "statistics", "data": {}}', "tensor"), ("{", "cut off")]
+)
 def test_a_dump_without_tensors_is_refused(rank, tmp_path, text, cause):
     (rank / "dump.json").write_text(text)
     with pytest.raises(opdiff.OpdiffError, match=cause):
@@ -48,7 +56,9 @@ def test_a_dump_without_tensors_is_refused(rank, tmp_path, text, cause):
 
 
 def test_pasted_text_names_no_dump():
-    line = f'torch.abs(Tensor([2],"float32"))  # Functional.gelu.0 (00000000) in {SAMPLE}/step0/rank0/dump.json'
+    line = (
+        f'torch.abs(Tensor([2],"float32"))  # Functional.gelu.0 (00000000) in {SAMPLE}/step0/rank0/dump.json'
+    )
     assert not opdiff.check(line).subject.recorded
 
 
@@ -60,8 +70,12 @@ def api_test_dump(folder, line, **groups):
         keys = {path: (stem + path).replace("/", "_") for path in arrays}
         np.savez_compressed(folder / f"tensors/{stem}.npz", **{keys[path]: x for path, x in arrays.items()})
         kinds = {path: "tensor" if isinstance(x, np.ndarray) else "int" for path, x in arrays.items()}
-        items = [{"path": stem + p, "kind": kinds[p], "key": keys[p], "place": "Place(gpu:0)"} for p in arrays]
-        tensors.append({"name": stem, "file": f"tensors/{stem}.npz", "items": [{"path": stem, "kind": "dict"}, *items]})
+        items = [
+            {"path": stem + p, "kind": kinds[p], "key": keys[p], "place": "Place(gpu:0)"} for p in arrays
+        ]
+        tensors.append(
+            {"name": stem, "file": f"tensors/{stem}.npz", "items": [{"path": stem, "kind": "dict"}, *items]}
+        )
     environment = {"framework_runtime": {"paddle": {"version": "3.3.1"}}}
     dump = {"schema_version": 1, "api_config": line, "environment": environment, "tensors": tensors}
     (folder / "dump.yaml").write_text(yaml.safe_dump(dump))

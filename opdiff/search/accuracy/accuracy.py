@@ -92,7 +92,10 @@ class AccuracyMap(Viewable):
             *map(Text, self._remarks),
             Code(self._case.brief()),
             Text(extent, quiet=True),
-            Text(say("{sides}, against mpmath.", sides=" / ".join(map(finding.describe, self._builds))), quiet=True),
+            Text(
+                say("{sides}, against mpmath.", sides=" / ".join(map(finding.describe, self._builds))),
+                quiet=True,
+            ),
         ]
 
     def _row(self, curve: Curve) -> tuple[str, ...]:
