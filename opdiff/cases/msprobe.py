@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import json
-import os
 import re
-import zlib
 from collections.abc import Iterator
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from opdiff import dtypes
-from opdiff.cases.arguments import DType, Place, TensorSpec
+from opdiff.cases.arguments import DType, Place, TensorSpec, walk
+from opdiff.cases.logs import LoggedCall
 from opdiff.cases.writing import write
 from opdiff.errors import OpdiffError
 
 INDEX = "dump.json"
-COMMENT = re.compile(r"  # (?P<name>[\w.]+) \(\w{8}\) in (?P<file>.*dump\.json)$")
+COMMENT = re.compile(r"  # (?P<name>[\w.]+) in (?P<file>.*dump\.json), written at \d+$")
 _HOMES = {"Functional": "torch.nn.functional", "Tensor": "torch.Tensor", "Torch": "torch", "NPU": "torch_npu"}
 
 
 @lru_cache(maxsize=2)
-def _entries(file: str, changed: float) -> dict[str, Any]:
+def _entries(file: str, written: float) -> dict[str, Any]:
     try:
-        with open(file, "rb") as stream:
-            dump = json.load(stream)
+        dump = json.loads(Path(file).read_bytes())
         if (dump["task"], dump.get("framework", "pytorch")) != ("tensor", "pytorch"):
             raise OpdiffError(f'{file} has no tensors of torch; run msprobe on torch with task="tensor"')
         return dict(dump["data"])
@@ -32,37 +31,31 @@ def _entries(file: str, changed: float) -> dict[str, Any]:
         raise OpdiffError(f"{file} is cut off, or is not msprobe's ({error})") from None
 
 
-def entry(file: str, name: str) -> dict[str, Any]:
-    """Such as `Functional.linear.0.forward`. Empty if the dump lacks it."""
-    return _entries(file, os.path.getmtime(file)).get(name) or {}
-
-
 def calls(file: str) -> Iterator[tuple[int, str]]:
-    """Modules are left out, since the calls that they make have entries. The checksum tells runs apart."""
-    for number, (key, forward) in enumerate(_entries(file, os.path.getmtime(file)).items(), 1):
+    """Modules are left out, since their calls have entries. With the time, a sweep tells a new dump from the old."""
+    for number, (key, entry) in enumerate(_entries(file, time := Path(file).stat().st_mtime).items(), 1):
         if found := re.fullmatch(r"((\w+)\.([\w.]+)\.\d+)\.forward", key):
-            name, home, function = found.groups()
-            args, kwargs = _argument(forward.get("input_args", [])), forward.get("input_kwargs", {})
-            line = write(
-                f"{_HOMES.get(home, home)}.{function}", args, {k: _argument(x) for k, x in kwargs.items()}
-            )
-            checksum = zlib.crc32(repr([forward, entry(file, f"{name}.backward")]).encode())
-            yield number, _Dumped(f"{line}  # {name} ({checksum:08x}) in {file}")
+            args, values = walk([entry["input_args"], [*entry["input_kwargs"].values()]], _argument)
+            api = f"{_HOMES.get(found[2], found[2])}.{found[3]}"
+            line = write(api, args, dict(zip(entry["input_kwargs"], values, strict=True)))
+            yield number, LoggedCall(f"{line}  # {found[1]} in {file}, written at {time:.0f}")
 
 
-class _Dumped(str):
-    """Only a plain `str` is searched for its call, which drops the comment. So pasted text can name no file."""
+def files(file: str, key: str, *parts: str) -> list[Any]:
+    """For each value in these parts of an entry: the file of a tensor, or None."""
+    entry, folder = _entries(file, Path(file).stat().st_mtime).get(key, {}), Path(file).parent
+    items: list[Any] = []
+    for part in filter(None, map(entry.get, parts)):
+        walk([*part.values()] if isinstance(part, dict) else part, lambda x, _: items.append(x or {}))
+    return [x.get("data_name") and folder / "dump_tensor_data" / Path(x["data_name"]).name for x in items]
 
 
-def _argument(item: Any) -> Any:
-    if not isinstance(item, dict):
-        return [*map(_argument, item)] if isinstance(item, list) else item
-    kind, value = item.get("type"), item.get("value")
-    if (dtype := str(item.get("dtype", value)).removeprefix("torch.")) in dtypes.NAMES and kind != "str":
+def _argument(item: Any, _: object) -> Any:
+    kind, value = (item["type"], item.get("value", f"<{item['type']}>")) if item else ("", None)
+    if kind.startswith("torch.") and (dtype := str(item.get("dtype", value))[6:]) in dtypes.NAMES:
         if "shape" not in item:
             return DType(dtype)
         is_constant = dtypes.is_inexact(dtype) and not item.get("requires_grad")
         return TensorSpec(tuple(item["shape"]), dtype, stop_gradient=is_constant)
-    if kind == "slice":
-        return slice(*item["value"])
-    return {"ellipsis": ..., "torch.device": Place("cpu")}.get(str(kind), item.get("value", f"<{kind}>"))
+    constants = {"ellipsis": ..., "torch.device": Place("cpu")}
+    return slice(*value) if kind == "slice" else constants.get(kind, value)

@@ -57,12 +57,10 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
     elif isinstance(case, str) and (dumped := msprobe.COMMENT.search(case)):
         try:
             return examine(*from_msprobe(case[: dumped.start()], dumped["file"], dumped["name"], settings))
-        except (OpdiffError, OSError) as error:
-            if isinstance(error, SideError):
-                raise
-            text = say(
-                "This entry of the dump was not compared: {reason}", reason=str(error).partition("\n")[0]
-            )
+        except SideError:
+            raise
+        except (OpdiffError, OSError, ValueError) as error:
+            text = say("This entry of the dump was not compared: {reason}", reason=str(error).split("\n")[0])
             return _not_compared(None, settings, [], "no-twin", text)
     elif isinstance(case, str):
         settings = with_standard_of(case, settings)

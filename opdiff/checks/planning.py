@@ -35,11 +35,10 @@ def settled(case: Case, settings: Settings) -> Settings:
 def plan_for(case: Case, settings: Settings) -> Plan:
     subject, reference = settings.sides
     if isinstance(subject, Recorded) and reference.framework == "truth":
-        return Replay(
-            case, replace(settings, reference=resolve(subject.framework or home(case))), is_ideal=True
-        )
+        stand_in = resolve(subject.framework or home(case))
+        return Replay(case, replace(settings, reference=stand_in), is_ideal=True)
     if subject.framework in NUMERIC or (reference.framework in NUMERIC and isinstance(subject, Recorded)):
-        raise OpdiffError(f"{' and '.join(NUMERIC)} can only be the reference of a subject that runs here")
+        raise OpdiffError(f"{', '.join(NUMERIC)} can only be references, and only truth that of a dump")
     if isinstance(subject, Recorded) or isinstance(reference, Recorded):
         return Replay(case, settings)
     if reference.framework == "truth":

@@ -124,27 +124,23 @@ class TruthPlan(NumericPlan):
         return is_off
 
     def _correct_by_formulas(self, rerun: Rerun, run: Run, subject: Run) -> bool:
-        """Returns whether a result was off. Under a convention, the formula may be the other framework's."""
+        """Returns whether a result was off. A formula may take another branch, or the other framework's convention."""
         trial, is_off = replace(self.trial(rerun.inputs, (run, run)), fed=lambda: rerun.upstream or {}), False
         causes = {cause for x in trial.facts.conventions for cause in x.causes} - {"raises", "dtype"}
-        if trial.facts.equivalence or any(next(in_force(trial, cause), None) for cause in causes):
+        is_open = trial.facts.equivalence or any(map(np.iscomplexobj, rerun.inputs.values()))
+        if is_open or any(next(in_force(trial, cause), None) for cause in causes):
             return False
         for where in run.values:
             if (own := run.array(where)) is None or (given := subject.array(where)) is None or not own.size:
                 continue
-            pair, eps = (
-                ResultPair(trial, where, (own, own), spread(own.size, SAMPLE)),
-                dtypes.eps(given.dtype),
-            )
+            pair = ResultPair(trial, where, (own, own), spread(own.size, SAMPLE))
             exact = from_formula(pair, pair.given, own.size if own.size <= _ALL else _SOME)
             if not (known := exact or from_definition(pair, pair.given)):
                 continue
             self.sources[where] = known.source
-            noise = EPS32 * largest([known.values]) if eps and not exact else 0  # numpy rounds too
-            off = (
-                distance(pair.values[0][known.rows], known.values)
-                > MARGIN * eps * magnitude(known.values) + noise
-            )
+            allowed = MARGIN * (eps := dtypes.eps(given.dtype)) * magnitude(known.values)
+            allowed += EPS32 * largest([known.values]) if eps and not exact else 0  # numpy rounds too
+            off = distance(pair.values[0][known.rows], known.values) > allowed
             if (wrong := known.only(off & np.isfinite(known.values))).rows.size:
                 run.values[where], is_off = (corrected := own.copy()), True
                 corrected.flat[pair.at[wrong.rows]] = wrong.values

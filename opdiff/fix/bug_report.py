@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from opdiff.checks.finding import details, footer, statement
 from opdiff.checks.record import Record
 from opdiff.judge.findings import SIDES
@@ -15,12 +13,8 @@ from opdiff.version import __version__
 
 
 def bug_report(record: Record, script: str | None, lang: str, template: bool) -> Markdown:
-    if (
-        record.subject.framework == record.reference.framework == "torch"
-        and not template
-        and script
-        and (record.differences or record.verdict == "crash")
-    ):
+    is_torchs = record.subject.framework == record.reference.framework == "torch"
+    if is_torchs and script and not template and record.verdict in ("differs", "crash"):
         return as_markdown(_torch_issue(record, script), lang)
     blocks = [*statement(record), *footer(record), *reproducer(record, script), *details(record)]
     return to_markdown([*blocks, versions(record)] if record.case else blocks, record, lang, template)
@@ -29,16 +23,11 @@ def bug_report(record: Record, script: str | None, lang: str, template: bool) ->
 def _torch_issue(record: Record, script: str) -> list[Block]:
     """In the order of PyTorch's form for a bug."""
     blocks = [Heading(say("Describe the bug")), *statement(record), Code(script, "python")]
-    if (first := next(iter(record.differences), None)) and first.right in SIDES:
-        runs, where = record.runs[:: 1 if first.right == "subject" else -1], first.where
+    for found in (x for x in record.differences[:1] if x.right in SIDES):
+        runs = record.runs if found.right == "subject" else record.runs[::-1]
         for label, run in zip((say("Expected"), say("Got")), runs, strict=True):
-            shown = run.failure or run.get(where)
-            text = (
-                getattr(shown, "message", None)
-                if run.array(where) is None
-                else np.array2string(shown, threshold=64)
-            )
-            blocks += [Heading(label), Code(f"{where}: {text or None}")]
+            text = str(getattr(value := run.failure or run.get(found.where), "message", value))
+            blocks += [Heading(label), Code(f"{found.where}: {text or None}")]
     return [*blocks, Heading(say("Versions")), *versions(record).blocks, *footer(record)]
 
 

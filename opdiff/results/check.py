@@ -19,7 +19,6 @@ from opdiff.checks.settings import TIMEOUT, Settings
 from opdiff.errors import OpdiffError
 from opdiff.results.result import Result
 from opdiff.shrink.scale import examine_scaled
-from opdiff.sides.api_test import INDEX
 from opdiff.sides.files import Source, is_array_file, present_arrays
 from opdiff.sides.recorded import Recorded
 from opdiff.sides.side import Side
@@ -86,8 +85,6 @@ def check(
 
 def _loaded(value: Any) -> Any:
     """A path stands for the results in it."""
-    is_path = isinstance(value, str) and (
-        is_array_file(value)
-        or (os.path.isdir(value) and (os.sep in value or os.path.isfile(f"{value}/{INDEX}")))
-    )
+    is_folder = isinstance(value, str) and os.path.isdir(value if os.sep in value else f"{value}/tensors")
+    is_path = is_folder or (isinstance(value, str) and is_array_file(value))
     return Recorded.load(value) if is_path or isinstance(value, os.PathLike) else value

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from opdiff import dtypes
@@ -16,41 +16,36 @@ from opdiff.ops.binding import bind
 from opdiff.sides.files import present_arrays
 
 INDEX = "dump.yaml"
+Arrays = dict[str, Array]
 
 
-def read(folder: Path, framework: str) -> tuple[dict[str, Array], dict[str, Any]]:
+def read(folder: Path, framework: str) -> tuple[Arrays, dict[str, Any]]:
     """One framework's arrays under their usual names, and what the dump says about its run."""
+
+    def saved(name: str, below: str = "") -> Arrays:
+        """By their places below that path, such as `[0]`. Numbers among the arguments are left out."""
+        stem, found = f"{framework}_{name}", {}
+        arrays = present_arrays(folder / "tensors" / f"{stem}.npz", "") if stem in items else {}
+        for item in (x for x in items.get(stem, ()) if "key" in x and x["path"].startswith(stem + below)):
+            if item["kind"] == "tensor" or name != "inputs":
+                x, path = arrays[item["key"]], item["path"].removeprefix(stem + below).split("/")[1:]
+                x = x.view(dtypes.numpy_dtype("bfloat16")) if x.dtype == "uint16" else x
+                found["".join(f"[{step}]" for step in path)] = x
+        return found
+
     try:
         dump = yaml.safe_load((folder / INDEX).read_bytes())
         if dump["schema_version"] != 1:
             raise OpdiffError(f"{folder} has schema {dump['schema_version']}, and this opdiff reads schema 1")
         line, items = dump["api_config"].strip(), {x["name"]: x["items"] for x in dump["tensors"]}
-
-        def saved(name: str, below: str = "") -> dict[str, Array]:
-            """By their paths: `/0`, or an empty one for a lone tensor."""
-            stem = f"{framework}_{name}"
-            arrays = present_arrays(folder / "tensors" / f"{stem}.npz", "") if stem in items else {}
-            return {
-                x["path"].removeprefix(stem + below): _with_dtype(arrays[x["key"]])
-                for x in items.get(stem, ())
-                if x["path"].startswith(stem + below)
-                and (x["kind"] == "tensor" or ("key" in x and name != "inputs"))
-            }
-
-        outputs = {
-            "".join(f"[{i}]" for i in path.split("/")[1:]): y for path, y in saved("forward_output").items()
-        }
-        if not outputs:
-            raise OpdiffError(
-                f"{folder} has no output of {framework}, whose run ended early; check its line: {line}"
-            )
+        if not (outputs := saved("forward_output")):
+            raise OpdiffError(f"the run of {framework} in {folder} ended early; check its line: {line}")
         inputs = dict(zip(bind(Case.parse(line)).inputs, saved("inputs").values(), strict=True))
         arrays = {f"input:{k}": x for k, x in inputs.items()} | {f"out{k}": y for k, y in outputs.items()}
-        if gradients := saved("input_grads"):
-            arrays |= _named("grad:", gradients, saved("backward", "/inputs"), inputs)
-            arrays |= _named(
-                "upstream", saved("backward", "/grad_outputs"), saved("backward", "/outputs"), outputs
-            )
+        gradients, upstream = saved("input_grads"), saved("backward", "/grad_outputs")
+        for place, name in _names(saved("backward", "/inputs"), inputs):
+            arrays |= {f"grad:{name}": gradients[place]} if place in gradients else {}
+        arrays |= {f"upstream{k}": upstream[at] for at, k in _names(saved("backward", "/outputs"), outputs)}
         first = next(x for x in items[f"{framework}_forward_output"] if "key" in x)
         device = first.get("device") or first.get("place", "unknown").removeprefix("Place(").rstrip(")")
         version = dump["environment"].get("framework_runtime", {}).get(framework, {}).get("version", "")
@@ -59,18 +54,10 @@ def read(folder: Path, framework: str) -> tuple[dict[str, Array], dict[str, Any]
     return arrays, {"line": line, "framework": framework, "version": version, "device": device}
 
 
-def _with_dtype(array: Array) -> Array:
-    return array.view(dtypes.numpy_dtype("bfloat16")) if array.dtype == np.uint16 else array
-
-
-def _named(
-    kind: str, values: dict[str, Array], owners: dict[str, Array], known: dict[str, Array]
-) -> dict[str, Array]:
-    """The tool lists tensors for backward in an order of its own, so each is known by its values."""
-    found: dict[str, Array] = {}
+def _names(listed: Arrays, known: Arrays) -> Iterator[tuple[str, str]]:
+    """The tool lists the tensors of backward in an order of its own, so each is known by its values."""
     left = {name: (x.shape, x.tobytes()) for name, x in known.items()}
-    for path, owner in owners.items():
-        name = next((name for name, x in left.items() if x == (owner.shape, owner.tobytes())), None)
-        if name is not None and left.pop(name) and path in values:
-            found[kind + name] = values[path]
-    return found
+    for place, x in listed.items():
+        for name in [name for name, y in left.items() if y == (x.shape, x.tobytes())][:1]:
+            del left[name]
+            yield place, name

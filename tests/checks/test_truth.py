@@ -57,6 +57,11 @@ def test_strided_inputs_are_judged_by_contiguous_copies():
         ),
         (f"torch.nn.functional.embedding({tensor([4], 'int64')}, {tensor([2, 3])}, 0)", "out grad:weight"),
         (f"torch.round({tensor([2], more='values=[0.5,2.5]')})", "out grad:input"),
+        (f"torch.floor({tensor([300], 'float64', 'values=[0.5,20,-300.7,77.2]')})", "out grad:input"),
+        (
+            f"torch.logaddexp({tensor([1], 'complex64', 'values=[1+9j]')}, {tensor([1], 'complex64')})",
+            "out grad:input grad:other",
+        ),
         (f"torch.median({tensor([4])})", "out grad:input"),  # Paddle's is the mean of the middle two
     ],
 )

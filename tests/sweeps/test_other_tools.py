@@ -56,9 +56,7 @@ def test_a_dump_without_tensors_is_refused(rank, tmp_path, text, cause):
 
 
 def test_pasted_text_names_no_dump():
-    line = (
-        f'torch.abs(Tensor([2],"float32"))  # Functional.gelu.0 (00000000) in {SAMPLE}/step0/rank0/dump.json'
-    )
+    line = f'torch.abs(Tensor([2],"float32"))  # Functional.gelu.0 in {SAMPLE}/step0/rank0/dump.json, written at 0'
     assert not opdiff.check(line).subject.recorded
 
 

@@ -88,6 +88,8 @@ def numerically(runner: Attempts, call: Call, function: Function, own: Values | 
 def _tested(loss: Loss, upstream: list[Array], own: Array) -> Array:
     """A large gradient is first tried along one direction, which tests all its elements at once."""
     x, most = loss.input, loss.input.size
+    if not own.any():  # the whole numbers of a step function would pass for a narrow dtype
+        loss.eps = dtypes.eps(x.dtype)
     if x.size > _FEW and not loss.is_elementwise:
         v = np.where(x == 0, 1, x) * np.random.default_rng(0).uniform(-1, 1, x.shape)
         along = Loss(lambda t: loss.function((x + t[0] * v).astype(x.dtype)), np.zeros(1), upstream, False)
@@ -97,7 +99,8 @@ def _tested(loss: Loss, upstream: list[Array], own: Array) -> Array:
         most = min(most, max(_FEW, min(_FEW**2, _BUDGET // (x.size + loss.y.size))))
     at = np.linspace(0, x.size - 1, most).round().astype(int)
     found = np.stack([own, np.full_like(own, np.inf)]).reshape(2, -1)
-    found[0, at], found[1, at], _ = loss.gradient(at)
+    slope, bound, is_smooth = loss.gradient(at)
+    found[:, at] = slope, np.where(is_smooth, bound, np.inf)
     return found
 
 
