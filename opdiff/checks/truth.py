@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import groupby
+from typing import get_args
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from opdiff.dtypes import Array
 from opdiff.judge.conventions import in_force
 from opdiff.judge.derivatives import adjoint
 from opdiff.judge.failures import describe_failure
-from opdiff.judge.findings import Judgement, Note
+from opdiff.judge.findings import Cause, Judgement, Note
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest, magnitude, spread
 from opdiff.judge.thresholds import EPS32, MARGIN, SAMPLE
@@ -29,7 +30,9 @@ from opdiff.judge.trial import Rerun
 from opdiff.judge.truth import from_definition, from_formula
 from opdiff.keys import Key
 from opdiff.ops.for_torch import has_surrogate_gradient
+from opdiff.sides import pool
 from opdiff.sides.calls import Absent, Failure, Run
+from opdiff.sides.messages import Packed
 from opdiff.text.phrases import say
 
 _ALL, _SOME = 256, 64  # mpmath gets all elements up to the first count, and the second of a larger result
@@ -79,7 +82,7 @@ class TruthPlan(NumericPlan):
             run = self._plain(wide := plain)
         if run.failure or subject.failure or rerun.draws:
             return run
-        if kind not in self.needs_correction and (source := self._plain_source(wide)):
+        if kind not in self.needs_correction and (source := self._plain_source(wide, run)):
             self.sources.update({where: source for where in run.values if where not in self.sources})
         if self.needs_correction.get(kind, True):
             is_off = self._correct_by_differences(wide, run, kind)
@@ -96,11 +99,22 @@ class TruthPlan(NumericPlan):
     def _plain(self, rerun: Rerun, numeric: str = "") -> Run:
         return self._on(self.settings.subject.on_cpu(), self.calls[0], rerun, numeric)
 
-    def _plain_source(self, rerun: Rerun) -> str | None:
+    def _plain_source(self, rerun: Rerun, run: Run) -> str | None:
         """None if the plain run is the subject's own, and so says nothing about it."""
         subject, call = self.settings.subject, self.calls[0]
         if rerun.wide and any(dtypes.eps(x.dtype) >= EPS32 for x in self.case.tensors):
             return say("a run in float64")
+        if not any(
+            dtypes.eps(y.dtype) for y in run.outputs.values()
+        ):  # a kernel for floats may confirm integers
+            floats = {name: Packed.of(x.real.astype(np.float32)) for name, x in rerun.inputs.items()}
+            (other,) = pool.run(
+                [(subject, replace(call, inputs=floats, differentiate=()))], self.settings.timeout
+            )
+            if floats and all(
+                np.array_equal(y, other.outputs.get(k, np.nan)) for k, y in run.outputs.items()
+            ):
+                return say("a run in float32")
         is_other = subject != subject.on_cpu() or call.strides or call.upstream_strides
         return say("an eager run on the CPU with contiguous tensors") if is_other else None
 
@@ -126,7 +140,7 @@ class TruthPlan(NumericPlan):
     def _correct_by_formulas(self, rerun: Rerun, run: Run, subject: Run) -> bool:
         """Returns whether a result was off. A formula may take another branch, or the other framework's convention."""
         trial, is_off = replace(self.trial(rerun.inputs, (run, run)), fed=lambda: rerun.upstream or {}), False
-        causes = {cause for x in trial.facts.conventions for cause in x.causes} - {"raises", "dtype"}
+        causes = [cause for cause in get_args(Cause) if cause not in ("raises", "dtype")]
         is_open = trial.facts.equivalence or any(map(np.iscomplexobj, rerun.inputs.values()))
         if is_open or any(next(in_force(trial, cause), None) for cause in causes):
             return False

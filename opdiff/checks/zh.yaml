@@ -104,6 +104,7 @@
 "The line can't be read: {reason}": "无法解析该行：{reason}"
 "{side} gives the true values, up to rounding.": "在舍入误差范围内，{side} 给出了真值。"
 "{text} For {places}, they come from {source}.": "{text}{places} 的真值来自{source}。"
+"a run in float32": "以 float32 运行的结果"
 "a run in float64": "以 float64 运行的结果"
 "an eager run on the CPU with contiguous tensors": "在 CPU 上用连续张量以动态图运行的结果"
 "finite differences": "有限差分"

@@ -18,6 +18,7 @@ from typing import get_args
 from opdiff.cases import stored
 from opdiff.cases.files import encoding_of
 from opdiff.cases.logs import is_log_line, only_call, unwrapped
+from opdiff.checks.logged import BITWISE
 from opdiff.durable import opened_folder, replacing
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Verdict
@@ -66,7 +67,7 @@ def triage(
         raise OpdiffError(f"{source} and {destination} are the same file")
     if not destination.resolve().parent.is_dir() or destination.is_dir():
         raise OpdiffError(f"{destination} must be a file in a folder that exists")
-    wanted = {row["case"] for row in rows if row in criteria}
+    wanted = {row["case"].removesuffix(BITWISE) for row in rows if row in criteria}
     with _locked(source, destination), stored.looked_up_in([stored.folder_of(source)]):
         origin = _ListFile.read(source)
         target = _ListFile.read(destination, like=origin)

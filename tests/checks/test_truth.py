@@ -62,6 +62,7 @@ def test_strided_inputs_are_judged_by_contiguous_copies():
             f"torch.logaddexp({tensor([1], 'complex64', 'values=[1+9j]')}, {tensor([1], 'complex64')})",
             "out grad:input grad:other",
         ),
+        (f"torch.rot90({tensor([2, 3], 'int64')})", "out"),
         (f"torch.median({tensor([4])})", "out grad:input"),  # Paddle's is the mean of the middle two
     ],
 )
