@@ -15,11 +15,11 @@ from opdiff import dtypes
 from opdiff.cases import msprobe
 from opdiff.cases.case import Case
 from opdiff.checks.composed import add_twin_notes
-from opdiff.checks.dumped import from_msprobe
 from opdiff.checks.logged import with_standard_of
 from opdiff.checks.plan import Plan
 from opdiff.checks.planning import numpy_plan, plan_for, settled
 from opdiff.checks.record import Record
+from opdiff.checks.replay import from_msprobe
 from opdiff.checks.second_order import SecondOrder, add_second_order
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import is_identical

@@ -20,7 +20,7 @@ from opdiff.judge.trial import Arrays, Rerun, Trial
 from opdiff.ops.binding import bind, odd_argument
 from opdiff.ops.drawing import Arguments, draw_inputs
 from opdiff.ops.facts import Facts
-from opdiff.ops.for_torch import facts_for
+from opdiff.ops.for_torch import RANDOM
 from opdiff.ops.table import find, is_in_place, suggestion
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Call, Run, Upstream
@@ -53,8 +53,8 @@ class Plan:
     @cached_property
     def facts(self) -> Facts:
         op = None if self.binding.misfit else self.binding.op
-        if self.binding.is_lent or (op is None and home(self.case) == "torch"):
-            return facts_for(self.case.api, op, self._twin_agrees())
+        if home(self.case) == "torch" and (op is None or (self.binding.is_lent and not self._twin_agrees())):
+            return Facts(random=bool(RANDOM.search(self.case.api)))
         facts = op.facts if op else Facts()
         is_kernel = "._C_ops." in self.case.api  # its twin leaves out a kernel's own seed and limits
         return replace(facts, same_distribution=False) if facts.random and is_kernel else facts
@@ -63,7 +63,7 @@ class Plan:
         """Whether torch's own call is the function that the entry describes, by their results in float64."""
         binding, side = self.binding, self.settings.subject.on_cpu()
         if not (binding.op and binding.twin_call and binding.op.is_builtin):
-            return binding.op is not None
+            return True  # the entry was written for torch's function
         rerun = Rerun(draw_inputs(binding, self.settings.seed), None, wide=True, contiguous=True)
         args, kwargs = binding.twin_call
         twin = replace(self.calls[0], api=binding.api, route="twin", args=args, kwargs=kwargs, receiver=None)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opdiff.cases.case import Case
-from opdiff.checks.numeric import NumericPlan
+from opdiff.checks.numeric import NumericPlan, TruthPlan
 from opdiff.checks.plan import Plan, home
 from opdiff.checks.replay import Replay
 from opdiff.checks.settings import Settings
-from opdiff.checks.truth import TruthPlan
 from opdiff.errors import OpdiffError
 from opdiff.judge.trial import Arrays
 from opdiff.sides import pool
@@ -41,10 +40,8 @@ def plan_for(case: Case, settings: Settings) -> Plan:
         raise OpdiffError(f"{', '.join(NUMERIC)} can only be references, and only truth that of a dump")
     if isinstance(subject, Recorded) or isinstance(reference, Recorded):
         return Replay(case, settings)
-    if reference.framework == "truth":
-        return TruthPlan(case, settings)
-    if reference.framework in NUMERIC:
-        return NumericPlan(case, settings, reference.framework)
+    if (kind := reference.framework) in NUMERIC:
+        return (TruthPlan if kind == "truth" else NumericPlan)(case, settings, kind)
     return Plan(case, settings)
 
 

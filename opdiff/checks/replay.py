@@ -5,10 +5,12 @@ Each recorded side has a stand-in: its framework on the CPU, which answers the j
 
 from __future__ import annotations
 
+import pickle
 from dataclasses import replace
 from functools import partial
 
 from opdiff import dtypes
+from opdiff.cases import msprobe
 from opdiff.cases.case import Case
 from opdiff.checks.fitting import fitted, from_bits, narrow_dtype, require_known, require_shape, with_inputs
 from opdiff.checks.plan import Plan, home, with_parameters
@@ -22,9 +24,11 @@ from opdiff.keys import Key
 from opdiff.ops.drawing import draw_inputs
 from opdiff.sides import pool
 from opdiff.sides.calls import Absent, Build, Failure, Run, Upstream
+from opdiff.sides.files import present_arrays
 from opdiff.sides.messages import Packed
 from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
+from opdiff.sides.worker.loading import backward_edges
 from opdiff.text.phrases import say
 
 _NAMES_HINT = " Results are named out, grad:x or grad_x, and upstream."
@@ -321,3 +325,20 @@ def _require_inputs(judgement: Judgement, assumed: list[str]) -> None:
 
 def _shapes(run: Run) -> dict[Key, tuple[int, ...]]:
     return {where: y.shape for where, y in run.outputs.items()}
+
+
+def from_msprobe(line: str, file: str, name: str, settings: Settings) -> tuple[Case, Settings]:
+    """An entry as the subject. Its backward is the graph's last node, and counts if that leads to the inputs."""
+    side, files = resolve("torch"), partial(msprobe.files, file)
+    plan = Plan(Case.parse(line), replace(settings, subject=side, reference=side))
+    names, given = list(plan.binding.inputs), files(f"{name}.forward", "input_args", "input_kwargs")
+    inputs = present_arrays(dict(zip(names, filter(None, given), strict=True)), "")
+    results = {"out": files(f"{name}.forward", "output")}
+    if (gradients := files(f"{name}.backward", "output")) and not plan.run(inputs)[0].failure:
+        function = pickle.dumps(partial(backward_edges, plan.case.api))
+        call = replace(plan.calls_with(inputs)[0], route="function", function=function, receiver=None)
+        edges = pool.run([(side, call)], settings.timeout)[0].array("out")
+        if edges is not None and len(edges) == len(gradients) and edges.min() >= -1:
+            results["upstream"] = files(f"{name}.backward", "input")
+            results |= {f"grad:{names[i]}": g for i, g in zip(edges, gradients, strict=True) if i >= 0 and g}
+    return plan.case, replace(settings, subject=Recorded(results, "dump", inputs=inputs, framework="torch"))

@@ -83,15 +83,8 @@ def _with_entry(binding: Binding, op: Op) -> Binding:
     twin_call = bound.args, bound.kwargs
     bound.apply_defaults()
     inputs = {name: replace(x, parameter=names[x.parameter]) for name, x in binding.inputs.items()}
-    return replace(
-        binding,
-        api=op.names[0],
-        op=op,
-        inputs=inputs,
-        named=bound.arguments,
-        twin_call=twin_call,
-        is_lent=True,
-    )
+    lent = replace(binding, api=op.names[0], op=derive("respelled", op), is_lent=True)
+    return replace(lent, inputs=inputs, named=bound.arguments, twin_call=twin_call)
 
 
 def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:

@@ -9,12 +9,10 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from opdiff.cases.case import Case
-from opdiff.ops.facts import Facts, Formula, needs
+from opdiff.ops.facts import Facts, Formula
 from opdiff.ops.inputs import Between, Positive, Recipe
 from opdiff.ops.late import mp
 from opdiff.ops.op import Op
@@ -29,11 +27,11 @@ _PADDLES = {
     "ge": "greater_equal", "gather": "take_along_axis", "permute": "transpose",
     "index": "indices", "indices": "index", "src": "value",
 }  # fmt: skip
-_RANDOM = re.compile(
+RANDOM = re.compile(
     r"rand|dropout|empty|bernoulli|multinomial|poisson|gumbel|rrelu|fractional|lowrank|"
     r"(normal|uniform|cauchy|exponential|geometric|binomial)_?$"
 )
-_SURROGATE = re.compile(r"detach|embedding|ctc_loss|fake_quantize")
+SURROGATE = re.compile(r"detach|embedding|ctc_loss|fake_quantize")  # by design, no derivative of the result
 
 # The elementwise functions that only torch has: the formula, and the recipe for x if it needs one.
 _FORMULAS: dict[str, tuple[Formula, Recipe | None]] = {
@@ -59,16 +57,11 @@ def entry_for(api: str) -> Op | None:
     home, _, name = api.removeprefix("torch").rpartition(".")
     name = name if name.startswith("__") else re.sub(r"^arc(?=[sct])|_$", "", name)
     if name in _FORMULAS:
-        return _own_entry(api, *_FORMULAS[name])
+        exact, recipe = _FORMULAS[name]  # the formula stands in for the twin, which is never run
+        return Op((api,), exact, {"x": recipe} if recipe else {}, Facts(True, exact))
     name = _PADDLES.get(name, name)
     found = (find(f"paddle{place}.{name}") for place in (home, "", ".nn.functional", ".linalg"))
     return next((op for op in found if op and op.is_builtin), None)
-
-
-def _own_entry(api: str, exact: Formula, recipe: Recipe | None) -> Op:
-    """Its formula stands in for the twin, which is never run."""
-    example = ", ".join('Tensor([2, 4],"float32")' for _ in needs(exact))
-    return Op((api,), exact, {"x": recipe} if recipe else {}, Facts(True, exact), example=example)
 
 
 def translated(op: Op, named: Mapping[str, Any]) -> tuple[dict[str, str], inspect.BoundArguments | None]:
@@ -86,15 +79,3 @@ def translated(op: Op, named: Mapping[str, Any]) -> tuple[dict[str, str], inspec
         return names, op.signature.bind(**given)
     except TypeError:
         return names, None
-
-
-def facts_for(api: str, op: Op | None, is_same: bool) -> Facts:
-    """`is_same` is whether the entry's twin gives the results of the call."""
-    if op and is_same:
-        return replace(op.facts, documented=False)
-    return Facts(random=bool(_RANDOM.search(api)))
-
-
-def has_surrogate_gradient(case: Case) -> bool:
-    """Whether the gradient is, as documented, not always the derivative of the result."""
-    return bool(_SURROGATE.search(case.api))

@@ -86,13 +86,12 @@ class Recorded(Side):
     @classmethod
     def load(cls, path: str | os.PathLike[str], name: str | None = None, **options: Any) -> Recorded:
         """From a `.npy`, `.npz`, `.safetensors`, `.pt` or `.pdtensor` file, a folder of them, or a dump of PaddleAPITest."""
-        folder = Path(path).expanduser()
-        folder = folder.parent if folder.name == api_test.INDEX else folder
+        folder = Path(os.fspath(path).removesuffix(api_test.INDEX)).expanduser()
         if not (folder / api_test.INDEX).is_file():
             return cls(Path(path), name or Path(path).name, **options)
         arrays, about = api_test.read(folder, framework := options.get("framework") or "paddle")
-        about_it = {ABOUT: np.array(json.dumps(about | {"format": FORMAT}))}
-        return cls(arrays | about_it, name or f"{folder.absolute().name} ({framework})", **options)
+        arrays[ABOUT] = np.array(json.dumps(about | {"format": FORMAT}))
+        return cls(arrays, name or f"{folder.absolute().name} ({framework})", **options)
 
     @property
     def cannot_start(self) -> str:

@@ -47,10 +47,8 @@ def numerically(runner: Attempts, call: Call, function: Function, own: Values | 
         forward, kind = partial(runner.attempt, function=function, differentiate=call.differentiate), "grad2"
         variables |= {where.upstream_name: g for where, g in given.items()}
         fed = {Key.of("grad", name): v for name, v in call.directions.items()}
-    elif (
-        own and call.route == "api" and call.api.startswith("torch.")
-    ):  # it marks what it doesn't differentiate
-        fed = {where: g for where, g in fed.items() if where in runner.tracked(call, function)}
+    elif own and call.api.startswith("torch."):  # torch marks the outputs that it doesn't differentiate
+        fed = {where: given[where] for where in runner.tracked(call, function) if where in given}
     values = own or forward(call)
     shapes = {
         k: y.bits.shape for k in fed if isinstance(y := values.get(k), Packed) and dtypes.is_inexact(y.dtype)
