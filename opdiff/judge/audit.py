@@ -17,7 +17,6 @@ from opdiff.judge.pair import JITTERS, ResultPair
 from opdiff.judge.rounding import negligible, noise_around_zero
 from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.judge.trial import Trial
-from opdiff.judge.truth import Truth
 from opdiff.keys import OUT
 from opdiff.text.phrases import say
 
@@ -37,18 +36,18 @@ def shared_error(pair: ResultPair) -> Difference | None:
         if wrong.any():
             shared = known.only(wrong)
             text = say("Both sides have the same error. {evidence}", evidence=truth.quote(pair, shared))
-            values = shared.whole(pair)
-            found = Difference(pair.key, "shared-error", "neither", text, count=shared.rows.size)
-            return replace(found, mask=np.asarray(~np.ma.getmaskarray(values)), truth=values)
+            values, count = shared.whole(pair), shared.rows.size
+            mask = np.asarray(~np.ma.getmaskarray(values))
+            return Difference(pair.key, "shared-error", "neither", text, count=count, mask=mask, truth=values)
     return None
 
 
-def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
+def _sources(pair: ResultPair, agreed: Array) -> Iterator[truth.Truth | None]:
     facts = pair.trial.facts
     if pair.can_widen and pair.tolerance.eps and pair.wide:
         is_number = np.abs(pair.wide[1]) < np.finfo(float).max  # "the largest value" depends on the dtype
         rows = np.flatnonzero(agreed & is_number & (pair.excess(pair.wide) * pair.tolerance.limit <= 1))
-        yield Truth(say("float64 on both sides"), rows, pair.wide[1][rows])
+        yield truth.Truth(say("float64 on both sides"), rows, pair.wide[1][rows])
     yield truth.from_formula(pair, agreed, most=12)
     if pair.tolerance.eps and not facts.equivalence:
         yield truth.from_definition(pair, agreed)
@@ -58,19 +57,16 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
         if pair.key.is_gradient and (unread := unread_triangle(pair.trial, 1, pair.key.input)) is not None:
             agreed = agreed & ~pick(unread, pair.run_at)  # it is no part of the input
         known = _with_loose_bound(truth.from_forward(pair, agreed, 1))
-        yield (
-            _with_loose_bound(truth.from_forward(pair, agreed, 0))
-            if known and _wrong(pair, known).any()
-            else None
-        )
+        if known and _wrong(pair, known).any():
+            yield _with_loose_bound(truth.from_forward(pair, agreed, 0))
 
 
-def _with_loose_bound(known: Truth | None) -> Truth | None:
+def _with_loose_bound(known: truth.Truth | None) -> truth.Truth | None:
     """The bound of a finite difference is an estimate. Against two kernels, only its first digits count."""
     return known and replace(known, bound=np.maximum(known.bound, VANISHES * np.abs(known.values)))
 
 
-def _no_nearby_input_gives_it(pair: ResultPair, known: Truth) -> bool:
+def _no_nearby_input_gives_it(pair: ResultPair, known: truth.Truth) -> bool:
     """Conditioning excuses a gross error only if nearby inputs could give that result.
 
     They can't if theirs all have another sum, or if it takes equal inputs to be rounded apart.
@@ -79,9 +75,8 @@ def _no_nearby_input_gives_it(pair: ResultPair, known: Truth) -> bool:
     for move, measure in ((jitter, np.sum), (_jitter_ties_alike, np.linalg.norm)):
         error = abs(measure(pair.values[1][known.rows] - known.values))
         nearby = (pair.both(move, step, draw, wide=True) for draw in range(1, JITTERS + 1))
-        if error > GROSS * measure(np.abs(known.values)) and all(
-            x and MARGIN * abs(measure(x[1][known.rows] - known.values)) < error for x in nearby
-        ):
+        misses = (x and MARGIN * abs(measure(x[1][known.rows] - known.values)) < error for x in nearby)
+        if error > GROSS * measure(np.abs(known.values)) and all(misses):
             return True
     return False
 
@@ -94,7 +89,7 @@ def _jitter_ties_alike(trial: Trial, step: float, draw: int) -> Change:
     return {"changed": changed, "upstream": (jitter(trial, step, draw) or {}).get("upstream")}
 
 
-def _wrong(pair: ResultPair, known: Truth) -> Array:
+def _wrong(pair: ResultPair, known: truth.Truth) -> Array:
     """By a margin, since an error in the last few digits is not a bug."""
     wrong = (np.minimum(*truth.errors(pair, known)) > MARGIN) & np.isfinite(known.values)
     is_dump = bool(pair.trial.recorded)  # it is always audited, so the errors of a correct kernel must pass

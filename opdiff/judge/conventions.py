@@ -14,7 +14,6 @@ from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import aligned
 from opdiff.judge.thresholds import VANISHES
 from opdiff.judge.trial import Trial
-from opdiff.judge.truth import Truth
 from opdiff.ops.facts import Convention, evaluate
 from opdiff.text.phrases import say
 
@@ -41,7 +40,7 @@ def as_documented(pair: ResultPair, mask: Array, cause: Cause) -> tuple[list[boo
         meets: dict[str, list[bool]] = {}
         for framework, formula in convention.formulas.items():
             if (values := truth.defined_rows(pair, formula)) is not None:
-                known = Truth(framework, rows, values[rows])
+                known = truth.Truth(framework, rows, values[rows])
                 meets[framework] = [_meets(pair, known, side) for side in (0, 1)]
         # One build of a framework may have moved on to the other's convention.
         is_one_framework = trial.frameworks[0] == trial.frameworks[1]
@@ -52,20 +51,15 @@ def as_documented(pair: ResultPair, mask: Array, cause: Cause) -> tuple[list[boo
         if all(good):
             return good, cite(convention)
         if any(good):
-            side = trial.names[good.index(False)]
-            return good, say(
-                "The result of {side} does not follow its documentation. {convention}",
-                side=side,
-                convention=convention.text,
-            )
+            facts = {"side": trial.names[good.index(False)], "convention": convention.text}
+            return good, say("The result of {side} does not follow its documentation. {convention}", **facts)
     return None
 
 
-def _meets(pair: ResultPair, known: Truth, side: int) -> bool:
+def _meets(pair: ResultPair, known: truth.Truth, side: int) -> bool:
     """Within rounding, or by an error that is nothing beside the difference in question."""
-    is_nothing = distance(pair.values[side][known.rows], known.values) < VANISHES * np.nan_to_num(
-        pair.gap[known.rows], posinf=0
-    )
+    gap = np.nan_to_num(pair.gap[known.rows], posinf=0)
+    is_nothing = distance(pair.values[side][known.rows], known.values) < VANISHES * gap
     return bool((is_nothing | (truth.errors(pair, known)[side] <= 1)).all())
 
 

@@ -13,7 +13,6 @@ from opdiff.dtypes import Array
 from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
 from opdiff.judge.thresholds import EPS64, GROSS, VANISHES
 from opdiff.judge.trial import Arrays, Trial, per_trial
-from opdiff.keys import Key
 from opdiff.sides.worker.numeric import Loss
 
 
@@ -99,14 +98,8 @@ def _forward(trial: Trial, side: int) -> _Forward | None:
     for contiguous in (True, False) if trial.is_strided else (True,):
         base, given = run({}, contiguous), trial.runs[side].outputs
         is_usable = all(is_float64(x) and x.shape == plain.upstream[k].shape for k, x in base.items())
-        is_same = trial.plain or all(
-            is_near(x, base[k], GROSS) or _have_underflowed(trial, k) for k, x in given.items() if k in base
-        )
-        if base and is_usable and is_same:
+        # Outputs that are all zeros on both sides have no order to keep. float64 shows the function that they mean.
+        ordered = [k for k in base if k in given and any(np.any(x.outputs.get(k, 1)) for x in trial.runs)]
+        if base and is_usable and (trial.plain or all(is_near(given[k], base[k], GROSS) for k in ordered)):
             return _Forward(plain, partial(run, contiguous=contiguous), base)
     return None
-
-
-def _have_underflowed(trial: Trial, where: Key) -> bool:
-    """Both sides give only zeros, which have no order to keep. float64 shows the function that they mean."""
-    return not any(np.any(run.outputs.get(where, 1)) for run in trial.runs)

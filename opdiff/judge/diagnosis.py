@@ -12,13 +12,12 @@ from opdiff.dtypes import Array
 from opdiff.judge import causes, conventions, truth
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.kinks import is_pole
-from opdiff.judge.causes.zeros import by_limit
+from opdiff.judge.causes.nonfinite import by_limit
 from opdiff.judge.findings import SIDES, Cause, Difference, Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.thresholds import ACCURATE, MARGIN, MOST, NUDGE, VANISHES
 from opdiff.judge.trial import Trial
-from opdiff.judge.truth import Truth
 from opdiff.text.phrases import say
 
 
@@ -28,7 +27,7 @@ class Diagnosis:
     cause: Cause
     right: Right = "undecided"
     evidence: tuple[str, ...] = ()
-    truth: Truth | None = None
+    known: truth.Truth | None = None
     follows: str | None = None
 
 
@@ -69,12 +68,8 @@ def _joined(first: Diagnosis, second: Diagnosis) -> Diagnosis:
     larger = max(first, second, key=lambda x: (x.right in (*SIDES, "neither"), x.rows.sum()))
     rights = {first.right, second.right} - {"both", "undecided"}
     follows = first.follows if first.follows == second.follows else None
-    return replace(
-        larger,
-        rows=first.rows | second.rows,
-        right="neither" if len(rights) > 1 else larger.right,
-        follows=follows,
-    )
+    right: Right = "neither" if len(rights) > 1 else larger.right
+    return replace(larger, rows=first.rows | second.rows, right=right, follows=follows)
 
 
 def _diagnose(seen: Observations) -> Diagnosis:
@@ -102,9 +97,8 @@ def _inherited(seen: Observations, is_fed: bool) -> Diagnosis | None:
     if all(consistent):
         text = say("The gradient of each side is the derivative of its own output.")
     elif is_fed and False not in consistent and not seen.is_beyond_forward:
-        text = say(
-            "The gradient differs only through the elements of {where} that differ.", where=origin.where
-        )
+        where = origin.where
+        text = say("The gradient differs only through the elements of {where} that differ.", where=where)
     else:
         return None
     return Diagnosis(seen.mask, origin.cause, origin.right, (text,), follows=origin.where)
@@ -124,11 +118,7 @@ def _by_predicates(seen: Observations) -> Diagnosis:
     if support and support.right:  # true values that say otherwise are no truth about this cause
         known = known if support.right == right or support.truth else None
         right = support.right
-    evidence = (
-        [support.evidence, *support.remarks]
-        if support
-        else list(_describe_observations(seen, list(supported)))
-    )
+    evidence = [support.evidence, *support.remarks] if support else [*_observed(seen, list(supported))]
     evidence += [_describe_substitute(pair.trial, seen.in_float64)] if pair.trial.recorded else []
     evidence += [truth.quote(pair, known)] if known else []
     return Diagnosis(seen.mask, cause, right, tuple(evidence), known)
@@ -138,12 +128,10 @@ def _by_convention(pair: ResultPair, found: Diagnosis) -> Diagnosis:
     if not (documented := conventions.as_documented(pair, found.rows, found.cause)):
         return found
     good, text = documented
-    if (
-        not all(good) and found.right == SIDES[good.index(False)]
-    ):  # it gives the true value, if not its convention
-        return found
-    evidence = found.evidence[: -1 if found.truth else None]
-    return replace(found, right=who_is_right(good), evidence=(*evidence, text), truth=None)
+    if not all(good) and found.right == SIDES[good.index(False)]:
+        return found  # it gives the true value, if not its convention
+    evidence = found.evidence[: -1 if found.known else None]
+    return replace(found, right=who_is_right(good), evidence=(*evidence, text), known=None)
 
 
 def _is_fed_by_forward(seen: Observations) -> bool:
@@ -161,7 +149,7 @@ def _is_fed_by_forward(seen: Observations) -> bool:
     return a is not None and b is not None and seen.most(pair.cured(seen.before, (a, b)))
 
 
-def _describe_observations(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
+def _observed(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
     """What was observed, for a difference that has no cause or more than one."""
     pair = seen.pair
     if rivals:

@@ -49,9 +49,8 @@ def canonical_trial(trial: Trial, equivalence: Equivalence) -> Trial | None:
         return replace(run, values=run.values | {Key(k): _rounded(x, precision) for k, x in forms.items()})
 
     def execute(rerun: Rerun) -> list[Run]:
-        return [
-            canonical(run, side, rerun) for side, run in zip(rerun.sides, trial.execute(rerun), strict=True)
-        ]
+        runs = zip(rerun.sides, trial.execute(rerun), strict=True)
+        return [canonical(run, side, rerun) for side, run in runs]
 
     @cache
     def plain(side: int) -> Trial:

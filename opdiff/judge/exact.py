@@ -102,8 +102,7 @@ def _evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Number:
         return mp.nan
     except Exception:
         raise Unknown from None
-    if isinstance(result, mp.mpc) and not any(
-        isinstance(arguments[n], mp.mpc | complex) for n in needs(formula)
-    ):
+    is_complex = (isinstance(arguments[name], mp.mpc | complex) for name in needs(formula))
+    if isinstance(result, mp.mpc) and not any(is_complex):
         return mp.nan if result.imag else result.real
     return result

@@ -12,12 +12,15 @@ from opdiff import dtypes
 from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import largest, magnitude, typical
-from opdiff.judge.thresholds import BESIDE_ZERO, GROSS, HUGE, LARGE, SMALL, TF32_BITS
+from opdiff.judge.thresholds import BESIDE_ZERO, GROSS, HUGE, LARGE, SMALL
 from opdiff.judge.trial import Arrays, Trial
 from opdiff.sides.calls import FILL_BYTES
 
 Change = dict[str, Any] | None
 Intervention = Callable[..., Change]
+
+TF32_BITS = 10
+"""The bits of a float32's fraction that tensor cores read in TF32."""
 
 
 def repeat(trial: Trial) -> Change:
@@ -77,10 +80,10 @@ def move_zeros(trial: Trial, size: float) -> Change:
             return moved(x.real) + 1j * moved(x.imag)
         return np.where(x == 0, np.copysign(size, x), x)
 
-    change = _each(trial, moved)
-    return change and change | {
-        "scalars": lambda x: float(moved(np.asarray(x))) if isinstance(x, float) else x
-    }
+    def scalar(x: float) -> float:
+        return float(moved(np.asarray(x))) if isinstance(x, float) else x
+
+    return (change := _each(trial, moved)) and change | {"scalars": scalar}
 
 
 def approach_inf(trial: Trial, further: bool) -> Change:

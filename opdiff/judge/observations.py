@@ -15,21 +15,10 @@ from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
 from opdiff.judge.findings import SIDES, Difference, Right
-from opdiff.judge.interventions import Intervention
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude
 from opdiff.judge.standard import Standard
-from opdiff.judge.thresholds import (
-    ACCURATE,
-    ENOUGH,
-    GROSS,
-    HAIR,
-    JITTER,
-    MARGIN,
-    MOST,
-    OFF_SINGULARITY,
-    VANISHES,
-)
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, JITTER, MARGIN, MOST, OFF_POLE, VANISHES
 from opdiff.judge.tolerance import find_suspects
 from opdiff.judge.truth import Truth
 
@@ -100,9 +89,8 @@ class Observations:
             return None
         gap = distance(*wide)
         near = np.where(np.isfinite(gap), gap / MARGIN**2, VANISHES * magnitude(*narrow))
-        stays = self.only_side(
-            (gap > 0) & (np.maximum(*(distance(own, x) for x in narrow)) <= near) for own in wide
-        )
+        misses = (np.maximum(*(distance(own, x) for x in narrow)) for own in wide)
+        stays = self.only_side((gap > 0) & (miss <= near) for miss in misses)
         return None if stays is None or self.resizing_cures(do.redraw) else 1 - stays
 
     @cached_property
@@ -123,13 +111,13 @@ class Observations:
         """The row that stands for the group where one element is followed through many runs."""
         return int(self.pair.worst(self.mask, 1)[0])
 
-    def after(self, intervention: Intervention, *args: Any) -> Values | None:
+    def after(self, intervention: do.Intervention, *args: Any) -> Values | None:
         return self.pair.both(intervention, *args, wide=self.in_float64)
 
-    def cures(self, intervention: Intervention, *args: Any) -> bool:
+    def cures(self, intervention: do.Intervention, *args: Any) -> bool:
         return self.most(self.pair.cured(self.before, self.after(intervention, *args)))
 
-    def resizing_cures(self, intervention: Intervention, *args: Any, or_fades: bool = False) -> bool:
+    def resizing_cures(self, intervention: do.Intervention, *args: Any, or_fades: bool = False) -> bool:
         """Agreeing on 0 or NaN is no cure, and nor is differing elsewhere. An added constant only fades."""
         pair, after = self.pair, self.after(intervention, *args)
         if after is None:
@@ -150,7 +138,7 @@ class Observations:
         is_as_bad = excesses * pair.tolerance.limit * pair.tolerance.eps > was[self.worst_row] / 2
         return bool(np.isin(at[is_as_bad], pair.run_at[pair.given]).all())
 
-    def unmoved_side(self, intervention: Intervention, *args: Any) -> int | None:
+    def unmoved_side(self, intervention: do.Intervention, *args: Any) -> int | None:
         """The side whose results stay as they were, if just one's do."""
         after = self.after(intervention, *args)
         if after is None:
@@ -158,7 +146,7 @@ class Observations:
         gap = np.nan_to_num(distance(*self.before))
         return self.only_side(distance(after[side], self.before[side]) <= gap / MARGIN for side in (0, 1))
 
-    def changes(self, side: int, intervention: Intervention) -> bool:
+    def changes(self, side: int, intervention: do.Intervention) -> bool:
         """Whether any element of this side moves by a good part of the gap, in the call's own dtype."""
         pair, again = self.pair, self.pair.each(intervention)[side]
         if again is None:
@@ -175,10 +163,8 @@ class Observations:
     @cached_property
     def is_at_a_point(self) -> bool:
         """The least move of the inputs cures it, or shows a singularity."""
-        is_narrow = self.pair.can_widen and not self.in_float64
-        return (
-            self.cures(do.leave_point, 2 * self.pair.tolerance.eps if is_narrow else HAIR) or self.is_singular
-        )
+        step = 2 * self.pair.tolerance.eps if self.pair.can_widen and not self.in_float64 else HAIR
+        return self.cures(do.leave_point, step) or self.is_singular
 
     @cached_property
     def is_singular(self) -> bool:
@@ -189,12 +175,10 @@ class Observations:
         pair = self.pair
         if self.float64_cures or not pair.wide or not (moved := pair.both(do.leave_point, HAIR, wide=True)):
             return False
-        jumps = (
-            distance(new, old) > GROSS * magnitude(old) for new, old in zip(moved, pair.wide, strict=True)
-        )
+        jumps = (distance(moved[i], pair.wide[i]) > GROSS * magnitude(pair.wide[i]) for i in (0, 1))
         if not all(map(self.most, jumps)) or self.most(pair.cured(pair.wide, moved)):
             return False
-        return self.most(pair.cured(pair.wide, pair.both(do.nudge, OFF_SINGULARITY, 0, None, wide=True)))
+        return self.most(pair.cured(pair.wide, pair.both(do.nudge, OFF_POLE, 0, None, wide=True)))
 
     # How the error behaves
 
@@ -218,24 +202,18 @@ class Observations:
                 wrong, way = (middle, way) if is_wrong else (wrong, middle)
 
         def scaled(factor: float) -> Values | None:
-            return (
-                self.after(do.moderate, which, way, factor) if way else self.after(do.rescale, factor, True)
-            )
+            change = (do.moderate, which, way, factor) if way else (do.rescale, factor, True)
+            return self.after(*change)
 
         # Far enough to change the digits that are rounded, in uneven steps that can't come back to the same ones.
-        error = max(
-            self.halfway if way else self._error(self.before), dtypes.eps(self.pair.coarsest), VANISHES**2
-        )
-        furthest = min(error / GROSS**2, 1 - _OTHER_SIZE)
+        error = self.halfway if way else self._error(self.before)
+        furthest = min(max(error, dtypes.eps(self.pair.coarsest), VANISHES**2) / GROSS**2, 1 - _OTHER_SIZE)
         factors = 1 - np.geomspace(furthest * GROSS / 2, furthest, _NEIGHBOURS)
-        few = [
-            x[0][self.worst_row] / x[1][self.worst_row] - 1 if (x := scaled(f)) else np.nan
-            for f in factors[::5]
-        ]
+        row = self.worst_row
+        few = [x[0][row] / x[1][row] - 1 if x else np.nan for x in map(scaled, factors[::5])]
         if not way and np.allclose(few, few[0], rtol=GROSS, atol=0):
             return None  # an error as steady as that needs no closer look
-        runs = list(map(scaled, factors))
-        a, b = (np.array([values[side][self.worst_row] for values in runs if values]) for side in (0, 1))
+        a, b = (np.array([x[side][row] for x in map(scaled, factors) if x]) for side in (0, 1))
         finite = np.isfinite(a) & np.isfinite(b)
         return (a[finite], b[finite]) if finite.sum() >= ENOUGH else None
 
@@ -262,13 +240,9 @@ class Observations:
             return False
         a, b = self.neighbours
         errors = (a - b) / np.where(np.abs(a) > np.abs(b), a, b)
-        least = max(
-            min(self._error(self.before), self.halfway) * GROSS**2, ACCURATE * self.pair.tolerance.eps
-        )
-        counts = np.abs(errors) > least
-        signs = [
-            np.sign(part[counts & (2 * np.abs(part) > np.abs(errors))]) for part in (errors.real, errors.imag)
-        ]
+        least = min(self._error(self.before), self.halfway) * GROSS**2
+        counts = np.abs(errors) > max(least, ACCURATE * self.pair.tolerance.eps)
+        signs = [np.sign(x[counts & (2 * np.abs(x) > np.abs(errors))]) for x in (errors.real, errors.imag)]
         turns = max(np.count_nonzero(np.diff(x)) for x in signs)
         flickers = bool(self.moderation) and np.count_nonzero(np.diff(counts)) > 2
         return bool((turns >= 2 or flickers) and np.median(np.abs(errors[counts])) < 0.5)
@@ -301,9 +275,8 @@ class Observations:
         sizes = np.abs((a, b)[large])
         if not found and usual and (sizes.size < ENOUGH or sizes.max() < 2 * sizes.min()):
             return None  # with no side to run again, only elements of many sizes could show it
-        return (
-            complex(usual) if all(np.mean(np.abs(x - usual) <= slack) > 0.5 for x in (here, *found)) else None
-        )
+        is_fixed = all(np.mean(np.abs(x - usual) <= slack) > 0.5 for x in (here, *found))
+        return complex(usual) if is_fixed else None
 
     def cancels_against_one(self, eps: float) -> bool:
         """Tiny results that differ by one rounding of an ordinary number, as 1 - erf(x) does from erfc(x)."""

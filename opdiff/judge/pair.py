@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -122,15 +121,12 @@ class ResultPair:
     @cached_property
     def predicted_noise(self) -> Array:
         """The noise between the sides in float64, scaled to this dtype: what their algorithms really lose."""
-        gaps = [a - b for a, b in self.jittered()]
+        runs = [self.wide, *(self.both(jitter, JITTER, draw, wide=True) for draw in range(JITTERS + 1))]
+        gaps = [a - b for a, b in filter(None, runs)]
         if len(gaps) < 2:
             return np.zeros(self.at.shape)
         noise = np.max([np.nan_to_num(np.abs(gap - gaps[0]), posinf=0) for gap in gaps], axis=0)
         return noise * (dtypes.eps(self.coarsest) / EPS64)
-
-    def jittered(self) -> Iterator[Values]:
-        runs = [self.wide, *(self.both(jitter, JITTER, draw, wide=True) for draw in range(JITTERS + 1))]
-        return (values for values in runs if values)
 
     # Float64
 
@@ -157,9 +153,8 @@ class ResultPair:
             return self.no_rows
         gap, sizes = distance(*self.wide), magnitude(*self.wide) + self.sensitivity
         sizes = np.maximum(sizes, self.tolerance.mixes * typical(sizes[self.everywhere]))
-        near = np.maximum(
-            ACCURATE * EPS32 * sizes + self.tolerance.quantum, np.nan_to_num(self.gap, posinf=0) * VANISHES
-        )
+        rounding = ACCURATE * EPS32 * sizes + self.tolerance.quantum
+        near = np.maximum(rounding, np.nan_to_num(self.gap, posinf=0) * VANISHES)
         return np.asarray((gap <= near * bool(self.tolerance.eps)) & (gap <= self.gap / MARGIN))
 
     # Interventions

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -102,15 +102,11 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
         )
     else:
         return None
-    return Difference(
-        *(pair.key, cause, SIDES[1 - side] if other.bias <= BIAS else "neither", summary),
-        evidence=tuple(
-            _describe_errors(errors[i], pair.trial.names[i], known, tolerance.eps) for i in (0, 1)
-        ),
-        mask=(mask := ~same_bits(*pair.results)),
-        count=int(mask.sum()),
-        truth=known.whole(pair),
-    )
+    right = SIDES[1 - side] if other.bias <= BIAS else "neither"
+    evidence = tuple(_describe_errors(errors[i], pair.trial.names[i], known, tolerance.eps) for i in (0, 1))
+    whole = Difference(pair.key, cause, right, summary, evidence, truth=known.whole(pair))
+    mask = ~same_bits(*pair.results)
+    return replace(whole, mask=mask, count=int(mask.sum()))
 
 
 def _in_float64(pair: ResultPair) -> Truth | None:
@@ -150,12 +146,8 @@ def _describe_bias(errors: Errors, side: str, eps: float) -> str:
         way, share = say("too high") if signed > 0 else say("too low"), signed
     else:
         way, share = say("too large in magnitude") if outward > 0 else say("too small in magnitude"), outward
-    return say(
-        "On average the results of {side} are {share}% {way}. Rounding has no such bias.",
-        side=side,
-        share=f"{abs(share) * 100:.2g}",
-        way=way,
-    )
+    facts = {"side": side, "share": f"{abs(share) * 100:.2g}", "way": way}
+    return say("On average the results of {side} are {share}% {way}. Rounding has no such bias.", **facts)
 
 
 def _describe_errors(errors: Errors, side: str, known: Truth, eps: float) -> str:

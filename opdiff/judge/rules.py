@@ -1,4 +1,4 @@
-"""Describe the differing elements by a condition on the inputs or the position, if it survives new inputs."""
+"""Say in one sentence what differs, and where: by a condition on the inputs or the position, if it survives new inputs."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import distance, pick
+from opdiff.comparison.measure import distance, pick, same_bits
 from opdiff.dtypes import Array, number_text
 from opdiff.judge import interventions as do
+from opdiff.judge.diagnosis import Diagnosis
 from opdiff.judge.pair import ResultPair
+from opdiff.judge.sampling import Extent
 from opdiff.judge.sizes import aligned, magnitude
 from opdiff.judge.thresholds import MOST, VANISHES
 from opdiff.judge.trial import Arrays, Trial
+from opdiff.judge.truth import by_side
 from opdiff.text.phrases import say
 
 _GRID, _ROUNDS = 64, 3
@@ -32,9 +35,7 @@ class RuleFinder:
     def __init__(self, trial: Trial, pair: ResultPair, mask: Array) -> None:
         """`trial` is the whole one, and `mask` has the shape of its result."""
         self.trial, self.pair, self.mask, self.first = trial, pair, mask, int(np.argmax(mask))
-        self.inputs = {
-            name: view for name, x in trial.inputs.items() if (view := self._beside(name, x)) is not None
-        }
+        self.inputs = {k: view for k, x in trial.inputs.items() if (view := self._beside(k, x)) is not None}
         self.is_pointwise = (
             trial.facts.elementwise
             and self.inputs.keys() == trial.inputs.keys()
@@ -123,10 +124,8 @@ class RuleFinder:
     def _ties(self) -> Iterator[str]:
         """Either input must cause the difference when it takes the other's values."""
         for (a, x), (b, y) in itertools.combinations(self.inputs.items(), 2):
-            if (
-                dtypes.is_inexact(x.dtype) != dtypes.is_inexact(y.dtype)
-                or x.flat[self.first] != y.flat[self.first]
-            ):
+            is_one_kind = dtypes.is_inexact(x.dtype) == dtypes.is_inexact(y.dtype)
+            if not is_one_kind or x.flat[self.first] != y.flat[self.first]:
                 continue
             x_all, y_all = self._everywhere[a], self._everywhere[b]
             fits = x_all.shape == y_all.shape and np.array_equal(x == y, self.mask)
@@ -221,9 +220,8 @@ class RuleFinder:
         if near * np.sign(far) <= 0:
             return "0"
         candidates = (f"{float(f'{(near + far) / 2:.{digits}g}'):.9g}" for digits in (2, 3, 4, 6, 9))
-        return next(
-            (text for text in candidates if min(inside, outside) <= float(text) <= max(inside, outside)), None
-        )
+        low, high = sorted([inside, outside])
+        return next((text for text in candidates if low <= float(text) <= high), None)
 
     def _position(self) -> Rule | None:
         """The differences start or end at some index, and stay there when the values move or are drawn anew."""
@@ -234,11 +232,7 @@ class RuleFinder:
             if at.size == length or at[-1] - at[0] + 1 != at.size or (at[0] and at[-1] < length - 1):
                 continue
             rolls = {name: np.flatnonzero(np.equal(x.shape, length)) for name, x in self.trial.inputs.items()}
-            moved = {
-                name: np.roll(self.trial.inputs[name], 1, tuple(axes))
-                for name, axes in rolls.items()
-                if axes.size
-            }
+            moved = {k: np.roll(self.trial.inputs[k], 1, tuple(x)) for k, x in rolls.items() if x.size}
             redrawn = (do.redraw(self.trial) or {}).get("changed", {})
             if not moved or not all(self._stays(others, x) for x in (moved, redrawn) if x):
                 return None
@@ -258,3 +252,35 @@ class RuleFinder:
         if differs is None or differs.shape != mask.shape:
             return False
         return np.array_equal(differs.any(across), mask.any(across))
+
+
+def summarise(pair: ResultPair, found: Diagnosis, extent: Extent, rule: Rule | None) -> str:
+    a, b = (pick(result, pair.at[found.rows]) for result in pair.results)
+    worst = int(np.argmax(pair.gap[found.rows]))
+    values = [number_text(x[worst]).replace("nan", "NaN") for x in (a, b)]
+    facts = by_side(pair.trial, value=values) | {"extent": _extent(extent, rule)}
+    if same_bits(a, a[:1]).all() and same_bits(b, b[:1]).all():
+        text = say("{a} gives {a_value} where {b} gives {b_value}, in {extent}.", **facts)
+    else:
+        text = say(
+            "{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}.", **facts
+        )
+    if not found.follows:
+        return text
+    return say("{summary} This follows from the difference in {where}.", summary=text, where=found.follows)
+
+
+def _extent(extent: Extent, rule: Rule | None) -> str:
+    size = extent.mask.size
+    if extent.count == size:
+        few = {1: say("the only element"), 2: say("both elements")}
+        return few.get(size) or say("all {size} elements", size=f"{size:,}")
+    if not extent.is_exact:
+        rounded = float(f"{extent.count:.2g}")
+        return say("about {count} of {size} elements", count=f"{rounded:,.0f}", size=f"{size:,}")
+    text = say("{count} of {size} elements", count=f"{extent.count:,}", size=f"{size:,}")
+    if rule is None:
+        return text
+    if rule.is_exact:
+        return say("{extent}: exactly where {rule}", extent=text, rule=rule.text)
+    return say("{extent}, all of them where {rule}", extent=text, rule=rule.text)

@@ -32,8 +32,6 @@ BIAS = 0.75
 POPULATION = 4093
 """The most elements whose errors are averaged. A prime, so that the sample follows no row or column."""
 
-TF32_BITS = 10
-"""The bits of a float32's fraction that tensor cores read in TF32."""
 
 JITTER = 2.0**-30
 """A relative change of the inputs: far above float64's noise, and small enough to act linearly."""
@@ -41,8 +39,8 @@ JITTER = 2.0**-30
 NUDGE = 2.0**-20
 """A relative step to the side of a kink: small, but a near-tie must leave float64 some digits."""
 
-OFF_SINGULARITY = 2.0**-12
-"""A relative step away from a singularity. Any closer, and float64 has few digits left."""
+OFF_POLE = 2.0**-12
+"""A relative step away from a pole or another singularity. Any closer, and float64 has few digits left."""
 
 HAIR, BESIDE_ZERO = 2.0**-45, 1e-30
 """A relative step, and a step from zero, that leave a point but cross no epsilon that anybody uses."""

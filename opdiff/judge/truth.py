@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -97,16 +97,16 @@ def quote(pair: ResultPair, truth: Truth, side: int | None = None) -> str:
     misses = errors(pair, truth)
     shown = int(np.argmax(np.maximum(*misses) if side is None else misses[side]))
     row, bound = truth.rows[shown], np.broadcast_to(truth.bound, truth.rows.shape)[shown]
-    return say(
-        "For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.",
-        element=pair.element(row),
-        source=truth.source,
-        truth=value_text(truth.values[shown], bound, pair.tolerance.dtype),
-        a=pair.trial.names[0],
-        a_value=number_text(pair.results[0].flat[pair.at[row]]),
-        b=pair.trial.names[1],
-        b_value=number_text(pair.results[1].flat[pair.at[row]]),
-    )
+    true = value_text(truth.values[shown], bound, pair.tolerance.dtype)
+    facts = by_side(pair.trial, value=[number_text(result.flat[pair.at[row]]) for result in pair.results])
+    facts |= {"element": pair.element(row), "source": truth.source, "truth": true}
+    return say("For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.", **facts)
+
+
+def by_side(trial: Trial, **pairs: Sequence[object]) -> dict[str, object]:
+    """Fields for a sentence: the sides' names as `a` and `b`, and a pair such as `value` as `a_value` and `b_value`."""
+    fields = {f"{side}_{name}": pair[i] for name, pair in pairs.items() for i, side in enumerate("ab")}
+    return {"a": trial.names[0], "b": trial.names[1], **fields}
 
 
 def value_text(value: Any, bound: float, dtype: str) -> str:
@@ -129,9 +129,7 @@ def from_formula(pair: ResultPair, mask: Array, most: int = 24) -> Truth | None:
     trial, name, formula = pair.trial, pair.key.input, pair.trial.facts.exact
     if formula is None or [x.shape for x in trial.runs[1].outputs.values()] != [pair.run_shape]:
         return None
-    inputs = {
-        key: view for key, x in trial.inputs.items() if (view := aligned(x, pair.run_shape)) is not None
-    }
+    inputs = {k: view for k, x in trial.inputs.items() if (view := aligned(x, pair.run_shape)) is not None}
     if len(inputs) < len(trial.inputs) or pair.key.kind == "after":
         return None
     if name and (len(trial.upstream) != 1 or any(map(np.iscomplexobj, (*inputs.values(), *pair.values)))):
@@ -197,9 +195,8 @@ def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
     if not (near and far):
         return None
     bound = np.max([distance(x, far[1]) for x in (*near, far[0])], axis=0)
-    rows = np.flatnonzero(
-        mask & np.isfinite(far[1]) & (bound <= np.maximum(EPS32 * np.abs(far[1]), HUGE**-0.5))
-    )
+    has_settled = bound <= np.maximum(EPS32 * np.abs(far[1]), HUGE**-0.5)
+    rows = np.flatnonzero(mask & np.isfinite(far[1]) & has_settled)
     values = np.where(np.abs(far[1]) <= bound, 0, far[1])[rows]
     source = say("the limit of both sides as the inputs grow")
     return Truth(source, rows, values, bound[rows], is_reliable=False) if rows.size else None
@@ -251,11 +248,8 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
     values, bounds = (np.array(column) for column in zip(*known.values(), strict=True))
     source = say("a finite difference of the forward of {side} in float64", side=trial.names[side])
     if _shares_triangles(pair, side):
-        source = say(
-            "{source}, shared between the two triangles as {side} does it,",
-            source=source,
-            side=trial.names[side],
-        )
+        facts = {"source": source, "side": trial.names[side]}
+        source = say("{source}, shared between the two triangles as {side} does it,", **facts)
     return Truth(source, np.array(list(known)), values, bounds, is_reliable=not trial.is_strided)
 
 

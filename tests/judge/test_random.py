@@ -5,7 +5,7 @@ import pytest
 
 import opdiff
 from opdiff import dtypes
-from opdiff.judge.distributions import contrast
+from opdiff.judge.draws import contrast
 
 F = "paddle.nn.functional"
 GUMBEL = f'{F}.gumbel_softmax(Tensor([1, 3],"float64",values=[0,1,2]), temperature=0.5, ) upstream=[1,0,0]'

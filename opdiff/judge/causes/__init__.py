@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from opdiff.judge.causes import constants, conversion, formulas, kinks, memory, nonfinite, precision, zeros
+from opdiff.judge.causes import constants, formulas, kinks, nonfinite, precision, storage
 from opdiff.judge.findings import Cause
 from opdiff.judge.observations import Evidence, Observations, Support
 
 PREDICATES: dict[Cause, Callable[[Observations], Evidence]] = {
-    "unset-memory": memory.unset_memory,
-    "layout": memory.layout,
-    "signed-zero": zeros.signed_zero,
+    "unset-memory": storage.unset_memory,
+    "layout": storage.layout,
+    "signed-zero": nonfinite.signed_zero,
     "nan-propagation": nonfinite.nan_propagation,
     "inf-propagation": nonfinite.inf_propagation,
     "nan-fill": nonfinite.nan_fill,
-    "conversion": conversion.conversion,
+    "conversion": storage.conversion,
     "precision-loss": precision.precision_loss,
-    "dtype-kernel": precision.dtype_kernel,
+    "dtype-kernel": formulas.dtype_kernel,
     "singular-gradient": kinks.singular_gradient,
     "subgradient": kinks.subgradient,
     "hidden-constant": constants.hidden_constant,

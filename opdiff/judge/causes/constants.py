@@ -9,7 +9,6 @@ from opdiff.judge import interventions as do
 from opdiff.judge import truth
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Evidence, Observations
-from opdiff.judge.pair import Values
 from opdiff.judge.sizes import magnitude
 from opdiff.judge.thresholds import GROSS, LARGE, MARGIN, VANISHES
 from opdiff.text.phrases import say
@@ -58,13 +57,10 @@ def _clamp(seen: Observations) -> Evidence:
         own, other = seen.before[side], seen.before[1 - side]
         has_underflowed = (other == 0) & (np.abs(own) < VANISHES**6)  # no rounding leaves so little
         stays = (moves[side] < GROSS / 2) & ((MARGIN * moves[side] < moves[1 - side]) | has_underflowed)
-        if not (seen.most(stays) and seen.resizing_cures(*lowering)) or not (
-            lowered := seen.after(*lowering)
-        ):
+        if not (seen.most(stays) and seen.resizing_cures(*lowering)) or _is_true(seen, side):
             continue
-        if _is_true(seen, side):
-            continue
-        if seen.most(distance(lowered[side], own) > GROSS * magnitude(own)):  # or it never followed them
+        lowered = seen.after(*lowering)  # a side that stays then too never followed its inputs
+        if lowered and seen.most(distance(lowered[side], own) > GROSS * magnitude(own)):
             return say(
                 "{side} clamps: its result does not change when the inputs grow by 6%, and the sides agree once the large inputs are reduced.",
                 side=name,
@@ -75,17 +71,15 @@ def _clamp(seen: Observations) -> Evidence:
 def adds_constant(seen: Observations) -> Evidence:
     """A constant that is added matters more as the inputs shrink, in step with them or with their squares."""
 
-    def relative_gap(values: Values | None) -> float:
+    def relative_gap(factor: float) -> float:
+        values = seen.before if factor == 1 else seen.after(do.rescale, factor)
         return float(np.median((distance(*values) / magnitude(*values))[seen.mask])) if values else np.nan
 
-    if not seen.pair.tolerance.eps or not 0 < (here := relative_gap(seen.before)) < GROSS:
+    if not seen.pair.tolerance.eps or not 0 < (here := relative_gap(1)) < GROSS:
         return None
-    if not relative_gap(seen.after(do.rescale, 2.0)) < here * 3 / 4:  # spares the other runs
+    if not relative_gap(2.0) < here * 3 / 4:  # spares the other runs
         return None
-    powers = [
-        np.log(np.divide(here, relative_gap(seen.after(do.rescale, x)))) / np.log(x)
-        for x in (0.5, 2.0, MARGIN)
-    ]
+    powers = [np.log(np.divide(here, relative_gap(x))) / np.log(x) for x in (0.5, 2.0, MARGIN)]
     if not any(np.allclose(powers, power, atol=2 * GROSS) for power in (1, 2)):
         return None
     return say(

@@ -1,4 +1,4 @@
-"""The sides compute different functions, or one's gradient isn't its function's."""
+"""The sides compute different functions, in all dtypes or in one; or a gradient isn't that of its function."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.comparison.measure import is_identical
+from opdiff.judge import interventions as do
 from opdiff.judge import truth
+from opdiff.judge.causes.precision import uses_tf32
 from opdiff.judge.derivatives import adjoint, unread_triangle
 from opdiff.judge.findings import SIDES, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import largest, magnitude, smallest
-from opdiff.judge.thresholds import EPS32, EXTREME, GROSS, MARGIN, VANISHES
+from opdiff.judge.thresholds import EPS32, EXTREME, GROSS, MARGIN, SMALL, VANISHES
 from opdiff.text.phrases import say
 
 
@@ -21,13 +23,10 @@ def forward_formula(seen: Observations) -> Evidence:
         return None
     for side, name in enumerate(pair.trial.names) if pair.key.kind == "after" else ():
         if is_identical(pair.results[side], pair.trial.inputs[pair.key.input]):
-            other = pair.trial.names[1 - side]
-            return say(
-                "{other} writes to this input, and {side} leaves it as it was.", side=name, other=other
-            )
-    if not pair.trial.floats and seen.most(
-        pair.gap > GROSS * magnitude(*pair.values) * bool(pair.tolerance.eps)
-    ):
+            names = {"side": name, "other": pair.trial.names[1 - side]}
+            return say("{other} writes to this input, and {side} leaves it as it was.", **names)
+    rounding = GROSS * magnitude(*pair.values) * bool(pair.tolerance.eps)
+    if not pair.trial.floats and seen.most(pair.gap > rounding):
         return say("The inputs are exact, and the results differ by more than any rounding.")
     if not _is_not_rounding(seen):
         return None
@@ -53,10 +52,8 @@ def gradient_formula(seen: Observations) -> Evidence:
     if False not in consistent:
         return None
     wrong = [side for side in (0, 1) if consistent[side] is False]
-    evidence = say(
-        "The gradient of {side} is not the derivative of its output.",
-        side=" / ".join(names[i] for i in wrong),
-    )
+    named = " / ".join(names[i] for i in wrong)
+    evidence = say("The gradient of {side} is not the derivative of its output.", side=named)
     own = truth.from_forward(pair, seen.mask, wrong[0])
     blamed = {difference.right for difference in seen.lasting} if not seen.is_beyond_forward else set()
     if blamed:  # the derivative of a doubtful output can show a fault, but is not a true value
@@ -71,10 +68,8 @@ def gradient_formula(seen: Observations) -> Evidence:
         known = own or known
     if None in consistent and known and not seen.lasting:  # one output has one derivative, for both sides
         consistent = [SIDES[side] == truth.weigh(pair, known, seen.before) for side in (0, 1)]
-    is_reliable = known is not None and known.is_reliable
-    right = who_is_right(
-        [bool(x) for x in consistent], "neither" if len(wrong) == 2 and is_reliable else "undecided"
-    )
+    both_miss = len(wrong) == 2 and known is not None and known.is_reliable
+    right = who_is_right([bool(x) for x in consistent], "neither" if both_miss else "undecided")
     return Support(evidence, right, truth=known)
 
 
@@ -96,3 +91,49 @@ def _differ_only_in_split(seen: Observations) -> bool:
         return False
     a, b = (gradient + adjoint(gradient) for gradient in map(dtypes.widen, pair.results))
     return bool(np.abs(a - b).max() <= pair.gap.max() * VANISHES / GROSS)
+
+
+def dtype_kernel(seen: Observations) -> Evidence:
+    """A recorded side has no float64 kernel to show for itself."""
+    pair, is_float = seen.pair, bool(seen.pair.tolerance.eps)
+    if pair.trial.recorded or seen.nondeterministic_side is not None or uses_tf32(seen):
+        return None
+    if not seen.float64_cures:
+        return _only_float64(seen)
+    if seen.resizing_cures(do.moderate_others):  # the call isn't ordinary, whatever its floating inputs are
+        return None
+    if seen.factor is not None:
+        how = say("the results keep a fixed ratio when the inputs change")
+    elif not seen.cures(do.redraw, 1, True) and (seen.is_smooth or not (seen.is_finite and is_float)):
+        how = say("nearby inputs have the same error, and ordinary inputs have it too")
+    elif not seen.moderation and seen.is_at_a_point and not seen.changes_sign:
+        how = say("the error occurs only at these exact values, and the smallest change removes it")
+    elif is_float and seen.is_finite and _is_beyond_any_rounding(seen):
+        how = say("no digit is correct on these or nearby inputs, although no input or result is extreme")
+    else:
+        return None
+    return say(
+        "Only the {dtype} kernel is wrong. In float64 the sides agree, and this is not rounding: {how}.",
+        how=how,
+        dtype=pair.coarsest,
+    )
+
+
+def _is_beyond_any_rounding(seen: Observations) -> bool:
+    pair = seen.pair
+    numbers = [*pair.trial.floats.values(), *(values[seen.mask] for values in pair.values)]
+    if not SMALL < smallest(numbers) <= largest(numbers) < 1 / SMALL:
+        return False
+    is_gross = (pair.relative_gap(pair.values) > 1) & (pair.predicted_noise < VANISHES * pair.gap)
+    return seen.most(is_gross) and seen.is_smooth
+
+
+def _only_float64(seen: Observations) -> Evidence:
+    if (side := seen.side_wrong_only_in_float64) is None:
+        return None
+    evidence = say(
+        "Only the float64 kernel of {side} is wrong: on the same inputs, both sides in float32 and {other} in float64 agree.",
+        side=seen.pair.trial.names[side],
+        other=seen.pair.trial.names[1 - side],
+    )
+    return Support(evidence, None if seen.truth else SIDES[1 - side])

@@ -17,7 +17,7 @@ from opdiff.judge import interventions as do
 from opdiff.judge.findings import Right, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import magnitude, typical
-from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, OFF_SINGULARITY, VANISHES
+from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, OFF_POLE, VANISHES
 from opdiff.judge.trial import Trial, per_trial
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
@@ -79,9 +79,7 @@ def _changes_across(seen: Observations) -> bool:
 
 
 def is_pole(seen: Observations) -> bool:
-    return (
-        not seen.is_finite and all(_around(seen, x) for x in (OFF_SINGULARITY, NUDGE)) and not _bounded(seen)
-    )
+    return not seen.is_finite and all(_around(seen, x) for x in (OFF_POLE, NUDGE)) and not _bounded(seen)
 
 
 def _bounded(seen: Observations) -> tuple[Around, Around] | None:
@@ -89,7 +87,7 @@ def _bounded(seen: Observations) -> tuple[Around, Around] | None:
 
     Beside a matrix of low rank only some elements do. It is enough if a side gives their limit.
     """
-    step = NUDGE if seen.is_finite else OFF_SINGULARITY
+    step = NUDGE if seen.is_finite else OFF_POLE
     around = _around(seen, step)
     if not around or not (closer := _around(seen, step * GROSS**2)):
         return None
@@ -120,9 +118,8 @@ def _nudged(seen: Observations, step: float, only: str | None) -> Around | None:
             found.append(np.where(defined & agrees, values[1], np.nan))
     if not found or not seen.most(np.asarray(np.isfinite(found).any(axis=0))):
         return None
-    return Around(
-        np.fmin.reduce(np.real(found)), np.fmax.reduce(np.real(found)), np.fmax.reduce(np.abs(found)), only
-    )
+    real = np.real(found)
+    return Around(np.fmin.reduce(real), np.fmax.reduce(real), np.fmax.reduce(np.abs(found)), only)
 
 
 def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...]]:

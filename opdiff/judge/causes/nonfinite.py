@@ -1,4 +1,4 @@
-"""NaN and infinity: brought in by the inputs, or made on the way."""
+"""NaN and infinity, brought in by the inputs or made on the way; and -0, which division and branch cuts tell from +0."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from opdiff.comparison.measure import distance, pick, same_bits
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
-from opdiff.judge.findings import SIDES
-from opdiff.judge.interventions import Intervention
+from opdiff.judge.findings import SIDES, Right, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
+from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest
-from opdiff.judge.thresholds import EPS32, GROSS, LARGE
+from opdiff.judge.thresholds import BESIDE_ZERO, EPS32, EXTREME, GROSS, LARGE, NUDGE
 from opdiff.text.phrases import say
 
 
@@ -63,51 +63,43 @@ def _leaves_range(seen: Observations) -> bool:
         has_overflowed = not seen.is_finite or any(d.cause == "inf-propagation" for d in seen.forward)
         root = 1 / 8 if has_overflowed else 1 / 4
         safe = 2.0 ** np.floor(np.log2(min(top**root / (size * pair.tolerance.terms**0.5), GROSS)))
-        if seen.resizing_cures(do.scale_down, safe) and seen.most(
-            pair.cured(pair.values, pair.both(do.scale_down, safe))
-        ):
+        is_cured = seen.resizing_cures(do.scale_down, safe)
+        if is_cured and seen.most(pair.cured(pair.values, pair.both(do.scale_down, safe))):
             return not seen.is_finite or not seen.is_at_a_point
     if seen.is_finite:
         return False
-    if not seen.float64_cures:
-        return seen.moderation in ("large", "tiny", "both") and not seen.is_at_a_point
-    if pair.wide is None or not seen.most(np.isfinite(pair.wide[0])):
+    if seen.float64_cures and (pair.wide is None or not seen.most(np.isfinite(pair.wide[0]))):
         return False
-    return (
-        seen.moderation in ("large", "tiny", "both")
-        or (not trial.facts.elementwise and _scale_matters(seen) and seen.resizing_cures(do.redraw))
-        or seen.resizing_cures(do.moderate_others)
-    )
+    is_extreme = seen.moderation in ("large", "tiny", "both")
+    if not seen.float64_cures:
+        return is_extreme and not seen.is_at_a_point
+    is_extreme = is_extreme or (_scale_matters(seen) and seen.resizing_cures(do.redraw))
+    return is_extreme or seen.resizing_cures(do.moderate_others)
 
 
 def _scale_matters(seen: Observations) -> bool:
     """A power of two moves every intermediate within the range, and changes nothing about what cancels."""
     runs = (seen.after(do.rescale, factor) for factor in (1 / 2, 2.0, 1 / LARGE, LARGE))
-    return any(values and seen.most(np.isfinite(distance(*values))) for values in runs)
+    is_cured = (values and seen.most(np.isfinite(distance(*values))) for values in runs)
+    return not seen.pair.trial.facts.elementwise and any(is_cured)
 
 
 def nan_fill(seen: Observations) -> Evidence:
     pair, trial = seen.pair, seen.pair.trial
-    sides = [
-        side for side in (0, 1) if seen.most(np.isnan(seen.before[side]) & ~np.isnan(seen.before[1 - side]))
-    ]
-    if not sides or (pair.key.is_gradient and not seen.most(_output_is_nan(seen, sides[0]))):
+    side = seen.only_side(np.isnan(a) & ~np.isnan(b) for a, b in (seen.before, seen.before[::-1]))
+    if side is None or (pair.key.is_gradient and not seen.most(_output_is_nan(seen, side))):
         return None
-    side, names = sides[0], {"nan": trial.names[sides[0]], "constant": trial.names[1 - sides[0]]}
+    names, constant = {"nan": trial.names[side], "constant": trial.names[1 - side]}, seen.before[1 - side]
     if moved := seen.after(do.nudge, GROSS / 4, 0):
         back = seen.after(do.nudge, GROSS / 4, 1) or moved  # one way may lead into the domain
-        stays = [np.isnan(x[side]) & same_bits(x[1 - side], seen.before[1 - side]) for x in (moved, back)]
+        stays = [np.isnan(x[side]) & same_bits(x[1 - side], constant) for x in (moved, back)]
         if not seen.most(stays[0] | stays[1]):
             return None
         evidence = say(
             "After a small change of the inputs, {nan} still gives NaN and {constant} still gives the same constant.",
             **names,
         )
-    elif (
-        pair.wide
-        and seen.most(np.isnan(pair.wide[side]))
-        and np.unique(seen.before[1 - side][seen.mask]).size == 1
-    ):
+    elif pair.wide and seen.most(np.isnan(pair.wide[side])) and np.unique(constant[seen.mask]).size == 1:
         evidence = say(
             "In float64 the result is NaN too, and {constant} gives a constant at these elements.", **names
         )
@@ -124,7 +116,7 @@ def nan_fill(seen: Observations) -> Evidence:
     return Support(evidence, SIDES[side], (why,))
 
 
-def _true_value_needs(seen: Observations, intervention: Intervention) -> bool:
+def _true_value_needs(seen: Observations, intervention: do.Intervention) -> bool:
     """For a side that can't run again: float64 shows that the special inputs reach these elements."""
     pair = seen.pair
     if not (pair.trial.recorded and seen.float64_cures and pair.wide) or seen.is_finite:
@@ -142,9 +134,8 @@ def _keeps_nan(seen: Observations) -> int | None:
     if seen.pair.key.is_gradient and not seen.most(_output_is_nan(seen, side)):
         return None  # a finite output may well have a finite gradient
     results = [values[1 - side] for x in truth.STAND_INS if (values := seen.after(do.replace_nan, x))]
-    return (
-        side if results and seen.most(np.any([~same_bits(x, results[0]) for x in results], axis=0)) else None
-    )
+    varies = [~same_bits(x, results[0]) for x in results]
+    return side if varies and seen.most(np.any(varies, axis=0)) else None
 
 
 def _output_is_nan(seen: Observations, side: int) -> Array:
@@ -154,3 +145,48 @@ def _output_is_nan(seen: Observations, side: int) -> Array:
     if pair.trial.facts.elementwise and [x.shape for x in outputs] == [pair.run_shape]:
         return np.isnan(pick(outputs[0], pair.run_at))
     return np.full(pair.at.shape, any(np.isnan(x).any() for x in outputs))
+
+
+def signed_zero(seen: Observations) -> Evidence:
+    if seen.cures(do.move_zeros, 0.0) and seen.cures(do.move_zeros, BESIDE_ZERO):
+        text = say("With +0 or a tiny negative number in place of the inputs that are -0, the sides agree.")
+    elif _divides_by_zero(seen):
+        text = say(
+            "The sides give opposite infinities, in float64 too, and agree wherever they are finite: they divide by zeros of opposite sign."
+        )
+    else:
+        return None
+    return by_limit(seen.pair, seen.mask, text)
+
+
+def by_limit(pair: ResultPair, mask: Array, evidence: str, otherwise: Right | None = None) -> Support:
+    """A zero stands for the tiny numbers of its sign. That decides between results that differ only in sign."""
+    has_limit = pair.key.is_output and pair.tolerance.eps and not pair.tolerance.mixes
+    if not (has_limit and (limits := pair.both(do.move_zeros, BESIDE_ZERO, wide=True))):
+        return Support(evidence, otherwise)
+    a, b, limit, other = (np.stack([x.real, x.imag])[:, mask] for x in (*pair.values, *limits))
+    flipped = np.signbit(a) != np.signbit(b)
+    is_known = (limit * np.sign(other) > 0) & ((a == 0) == (np.abs(limit) < NUDGE))
+    if not (flipped.any() and is_known[flipped].all() and np.allclose(np.abs(a), np.abs(b), NUDGE, 0)):
+        return Support(evidence, otherwise)
+    right = who_is_right([bool((np.signbit(x) == np.signbit(limit))[flipped].all()) for x in (a, b)])
+    why = say(
+        "With tiny numbers of the same sign in place of the zeros, both sides give the same sign, so that sign is correct."
+    )
+    return Support(evidence, right, (why,) if right != "undecided" else ())
+
+
+def _divides_by_zero(seen: Observations) -> bool:
+    """An infinity from moderate inputs, whose sign is open: it lasts, or lies at a pole where the sign changes."""
+    pair, (a, b) = seen.pair, seen.before
+    if not (pair.key.is_output and seen.most(np.isinf(a)) and seen.most(a == -b) and seen.float64_keeps):
+        return False
+    floats = pair.trial.floats.values()
+    if largest(floats) > EXTREME or not all(np.isfinite(x).all() for x in floats):
+        return False
+    up, down = (seen.after(do.nudge, NUDGE, direction) for direction in (0, 1))
+    if not (up and down and seen.most(np.isinf(up[0]) | np.isinf(down[0]) | (up[0].real * down[0].real < 0))):
+        return False
+    others = [up, down, seen.after(do.redraw), *(seen.after(do.rescale, x) for x in (LARGE, 1 / LARGE))]
+    agree = [pair.cured(seen.before, x)[seen.mask & np.isfinite(x).all(axis=0)] for x in others if x]
+    return any(x.size for x in agree) and all(x.all() for x in agree)

@@ -1,4 +1,4 @@
-"""What a number type does to a result: lost digits, or a kernel of its own that is wrong."""
+"""Digits that a number type loses, and the signs that tell this from a wrong kernel."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
 from opdiff.judge.causes.constants import adds_constant, fixed_threshold
-from opdiff.judge.causes.conversion import side_that_casts_scalars
+from opdiff.judge.causes.storage import side_that_casts_scalars
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Evidence, Observations, Support
-from opdiff.judge.sizes import largest, magnitude, smallest
+from opdiff.judge.sizes import magnitude, smallest
 from opdiff.judge.thresholds import (
     ACCURATE,
     ENOUGH,
@@ -23,8 +23,6 @@ from opdiff.judge.thresholds import (
     MARGIN,
     MOST,
     NUDGE,
-    SMALL,
-    TF32_BITS,
     VANISHES,
 )
 from opdiff.text.phrases import say
@@ -34,30 +32,20 @@ def precision_loss(seen: Observations) -> Evidence:
     """That float64 cures a difference is not enough: it cures a broken kernel too."""
     if not seen.pair.tolerance.eps:
         return _integer_from_float(seen) or _flipped_comparison(seen)
-    signs = (
-        _tf32,
-        _scalars_in_float32,
-        _as_good_as_float32,
-        _shrinks_with_eps,
-        _long_sum,
-        _cancellation,
-        _fewer_terms,
-        _random_sign,
-        _absorption,
-        _underflow,
-        _cancels_against_one,
-        _cancels_against_float32,
-        _flipped_comparison,
-    )
+    stored_narrower = uses_tf32, _scalars_in_float32, _as_good_as_float32
+    noise = _shrinks_with_eps, _long_sum, _cancellation, _fewer_terms, _random_sign
+    small_terms_lost = _absorption, _underflow, _cancels_against_one, _cancels_against_float32
+    signs = *stored_narrower, *noise, *small_terms_lost, _flipped_comparison
     return next(filter(None, (sign(seen) for sign in signs)), None)
 
 
-def _tf32(seen: Observations) -> Evidence:
+def uses_tf32(seen: Observations) -> Evidence:
     """Rounding the inputs must predict one side's very errors. Not all: a bias is added unrounded, and so on."""
     pair = seen.pair
     if pair.tolerance.dtype != "float32" or not pair.tolerance.mixes or not seen.float64_cures:
         return None
-    if pair.wide is None or np.median(pair.relative_gap(pair.values)[seen.mask]) > MARGIN * 2.0**-TF32_BITS:
+    error = np.median(pair.relative_gap(pair.values)[seen.mask])
+    if pair.wide is None or error > MARGIN * 2.0**-do.TF32_BITS:
         return None
     rows = np.isfinite(pair.gap) & np.isfinite(pair.wide[1])
     errors = [np.sum((own - pair.wide[1])[rows] ** 2) for own in pair.values]
@@ -98,9 +86,8 @@ def _shrinks_with_eps(seen: Observations) -> Evidence:
 def _long_sum(seen: Observations) -> Evidence:
     """Terms of one sign make a sum drift one way, by up to their number of roundings; others make it wander."""
     pair, tolerance = seen.pair, seen.pair.tolerance
-    if not seen.float64_cures or pair.wide is None or tolerance.terms <= MARGIN * tolerance.limit**0.5:
-        return None
-    if seen.factor is not None:
+    is_long = tolerance.terms > MARGIN * tolerance.limit**0.5
+    if not seen.float64_cures or pair.wide is None or not is_long or seen.factor is not None:
         return None
     (a, b), true = pair.values, magnitude(*pair.wide)
     is_one_way = seen.most(np.abs(a) < np.abs(b)) or seen.most(np.abs(a) > np.abs(b))
@@ -144,10 +131,7 @@ def _fewer_terms(seen: Observations) -> Evidence:
     if not seen.float64_cures or pair.wide is None or tolerance.terms <= 2 * ENOUGH:
         return None
     after = seen.after(do.thin_out, ENOUGH / tolerance.terms / ACCURATE, pair.key.is_gradient)
-    if (
-        after is None
-        or not (rows := seen.mask & (np.fmax(*map(np.abs, after)) > tolerance.quantum / VANISHES)).any()
-    ):
+    if not after or not (rows := seen.mask & (np.fmax(*np.abs(after)) > tolerance.quantum / VANISHES)).any():
         return None
     left = pair.excess(after, conditioned=False)[rows]
     if np.median(left) > 1 or left.max() > MARGIN:
@@ -289,53 +273,3 @@ def _absorption(seen: Observations) -> Evidence:
     return say(
         "A small term is lost when it is added to a large one: the sides agree on smaller inputs, and float64 fails in the same way on larger ones."
     )
-
-
-def dtype_kernel(seen: Observations) -> Evidence:
-    """A recorded side has no float64 kernel to show for itself."""
-    pair = seen.pair
-    if pair.trial.recorded or seen.nondeterministic_side is not None or _tf32(seen):
-        return None
-    if not seen.float64_cures:
-        return _only_float64(seen)
-    if seen.resizing_cures(do.moderate_others):  # the call isn't ordinary, whatever its floating inputs are
-        return None
-    if seen.factor is not None:
-        how = say("the results keep a fixed ratio when the inputs change")
-    elif not seen.cures(do.redraw, 1, True) and (
-        seen.is_smooth or not seen.is_finite or not pair.tolerance.eps
-    ):
-        how = say("nearby inputs have the same error, and ordinary inputs have it too")
-    elif not seen.moderation and seen.is_at_a_point and not seen.changes_sign:
-        how = say("the error occurs only at these exact values, and the smallest change removes it")
-    elif _is_beyond_any_rounding(seen):
-        how = say("no digit is correct on these or nearby inputs, although no input or result is extreme")
-    else:
-        return None
-    return say(
-        "Only the {dtype} kernel is wrong. In float64 the sides agree, and this is not rounding: {how}.",
-        how=how,
-        dtype=pair.coarsest,
-    )
-
-
-def _is_beyond_any_rounding(seen: Observations) -> bool:
-    pair = seen.pair
-    numbers = [*pair.trial.floats.values(), *(values[seen.mask] for values in pair.values)]
-    if not (
-        pair.tolerance.eps and seen.is_finite and SMALL < smallest(numbers) <= largest(numbers) < 1 / SMALL
-    ):
-        return False
-    is_gross = (pair.relative_gap(pair.values) > 1) & (pair.predicted_noise < VANISHES * pair.gap)
-    return seen.most(is_gross) and seen.is_smooth
-
-
-def _only_float64(seen: Observations) -> Evidence:
-    if (side := seen.side_wrong_only_in_float64) is None:
-        return None
-    evidence = say(
-        "Only the float64 kernel of {side} is wrong: on the same inputs, both sides in float32 and {other} in float64 agree.",
-        side=seen.pair.trial.names[side],
-        other=seen.pair.trial.names[1 - side],
-    )
-    return Support(evidence, None if seen.truth else SIDES[1 - side])

@@ -1,15 +1,17 @@
-"""A value that passes through a type that can't hold it."""
+"""How values are stored: in a type that can't hold them, in memory that was never set, or in another layout."""
 
 from __future__ import annotations
+
+from itertools import product
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.judge import interventions as do
-from opdiff.judge.findings import SIDES
+from opdiff.judge.findings import SIDES, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
-from opdiff.judge.sizes import magnitude
+from opdiff.judge.sizes import is_near, magnitude
 from opdiff.judge.thresholds import GROSS, MARGIN
 from opdiff.text.phrases import say
 
@@ -62,9 +64,8 @@ def _integers(seen: Observations) -> Evidence:
                 dtype=dtype,
             )
         side = seen.unmoved_side(do.cast_integers, dtype)
-        if side is not None and seen.most(
-            seen.pair.gap <= MARGIN * dtypes.eps(dtype) * magnitude(*seen.before)
-        ):
+        is_rounding = seen.pair.gap <= MARGIN * dtypes.eps(dtype) * magnitude(*seen.before)
+        if side is not None and seen.most(is_rounding):
             return say(
                 "{side} rounds the integer inputs to {dtype}: when they are rounded beforehand, only its result does not change.",
                 dtype=dtype,
@@ -75,15 +76,12 @@ def _integers(seen: Observations) -> Evidence:
 
 def _raw_bits(seen: Observations) -> Evidence:
     values = [x[seen.mask].real for x in seen.pair.values]
-    for side, name in enumerate(seen.pair.trial.names):
-        for dtype in (x for x in _input_dtypes(seen) if x in dtypes.FLOATS):
-            floats = dtypes.cast(values[1 - side], dtype)
-            bits = floats.view(f"u{floats.itemsize}")
-            if (floats == values[1 - side]).all() and (bits == values[side]).all():
-                evidence = say(
-                    "The values of {side} are the raw bits of the {dtype} numbers.", side=name, dtype=dtype
-                )
-                return Support(evidence, SIDES[1 - side])
+    for side, dtype in product((0, 1), (x for x in _input_dtypes(seen) if x in dtypes.FLOATS)):
+        floats = dtypes.cast(values[1 - side], dtype)
+        if (floats == values[1 - side]).all() and (floats.view(f"u{floats.itemsize}") == values[side]).all():
+            facts = {"side": seen.pair.trial.names[side], "dtype": dtype}
+            evidence = say("The values of {side} are the raw bits of the {dtype} numbers.", **facts)
+            return Support(evidence, SIDES[1 - side])
     return None
 
 
@@ -94,12 +92,9 @@ def _wrapped(seen: Observations) -> Evidence:
     for side, name in enumerate(seen.pair.trial.names):
         for dtype in ("int32", "int16", "int8", "uint8"):
             if (values[1 - side].astype(dtype) == values[side]).all():
-                evidence = say(
-                    "The values of {side} are the other side's, wrapped around in {dtype}.",
-                    side=name,
-                    dtype=dtype,
-                )
-                return Support(evidence, SIDES[1 - side])
+                facts = {"side": name, "dtype": dtype}
+                text = say("The values of {side} are the other side's, wrapped around in {dtype}.", **facts)
+                return Support(text, SIDES[1 - side])
         for dtype in ("float64", "float32") if seen.pair.results[side].dtype.kind == "i" else ():
             rounded, held = values[1 - side].astype(dtype), np.iinfo(seen.pair.results[side].dtype)
             if ((rounded == -float(held.min)) & (values[side] == held.min)).all():
@@ -124,3 +119,31 @@ def _intermediate_wraps(seen: Observations) -> Evidence:
         "An intermediate value wraps around: products of the inputs do not fit in {dtype}, and with smaller inputs the sides agree.",
         dtype=dtype.name,
     )
+
+
+def unset_memory(seen: Observations) -> Evidence:
+    depends = [seen.changes(side, do.refill_memory) for side in (0, 1)]
+    if not any(depends) or seen.nondeterministic_side is not None:
+        return None
+    evidence = say(
+        "{side} reads or returns uninitialised memory: its result changes when new memory is filled with other bytes.",
+        side=" / ".join(name for name, is_so in zip(seen.pair.trial.names, depends, strict=True) if is_so),
+    )
+    return Support(evidence, who_is_right([not is_so for is_so in depends], "neither"))
+
+
+def layout(seen: Observations) -> Evidence:
+    """If both sides change with the layout, the operator is meant to, and their agreement shows nothing."""
+    if not seen.cures(do.make_contiguous) or (side := seen.unmoved_side(do.make_contiguous)) is None:
+        return None
+    trial = seen.pair.trial
+    (again,) = trial.rerun(backward=False, sides=(side,), contiguous=True, wide=seen.in_float64)
+    outputs = trial.runs[side].outputs
+    is_kept = (is_near(x, again.outputs[k]) for k, x in outputs.items())
+    if again.outputs.keys() != outputs.keys() or not all(is_kept):
+        return None  # a gradient that stays while its forward changes is the one at fault
+    evidence = say(
+        "With the same values in contiguous tensors, {side} agrees with the other side, whose result is the same for both layouts.",
+        side=seen.pair.trial.names[1 - side],
+    )
+    return Support(evidence, who_is_right([side == 0, side == 1]))
