@@ -99,7 +99,7 @@ def _forward(trial: Trial, side: int) -> _Forward | None:
         base, given = run({}, contiguous), trial.runs[side].outputs
         is_usable = all(is_float64(x) and x.shape == plain.upstream[k].shape for k, x in base.items())
         # Outputs that are all zeros on both sides have no order to keep. float64 shows the function that they mean.
-        ordered = [k for k in base if k in given and any(np.any(x.outputs.get(k, 1)) for x in trial.runs)]
+        ordered = [k for k in given if k in base and any(np.any(x.outputs.get(k, 1)) for x in trial.runs)]
         if base and is_usable and (trial.plain or all(is_near(given[k], base[k], GROSS) for k in ordered)):
             return _Forward(plain, partial(run, contiguous=contiguous), base)
     return None
