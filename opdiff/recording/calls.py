@@ -16,8 +16,8 @@ from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.recording.checking import RECORDED, Checker
 from opdiff.recording.findings import Omission
+from opdiff.recording.graph import RecordedCall
 from opdiff.recording.nonfinite import NonFinite
-from opdiff.recording.recorded_call import RecordedCall
 from opdiff.recording.recorder import Recorder
 from opdiff.recording.report import Findings
 from opdiff.text.blocks import Block, Bullets, Headline, Table
@@ -116,7 +116,7 @@ class Calls(Viewable, Sequence[RecordedCall]):
         for call in self:
             apis.setdefault(call.api, []).append(call)
         rows = [(api, str(len(calls)), calls[0].layer, calls[0].line) for api, calls in apis.items()]
-        size = f"{self._recording.used / 1e6:,.1f}"
+        size = f"{self._recording.bytes_used / 1e6:,.1f}"
         blocks: list[Block] = [
             Headline(say("{count} distinct calls, in {size} MB", count=len(self), size=size)),
             Table((say("operator"), say("calls"), say("first in"), say("at")), rows, words=(0, 2, 3)),

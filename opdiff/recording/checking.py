@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,34 +13,34 @@ from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import distance
 from opdiff.errors import OpdiffError, SideError
+from opdiff.judge.findings import Note
 from opdiff.recording.compiled import examine_compiled
-from opdiff.recording.findings import Finding, Point
+from opdiff.recording.findings import Finding, Point, sentences
 from opdiff.recording.gaps import gaps
-from opdiff.recording.graph import Recording
+from opdiff.recording.graph import RecordedCall, Recording
 from opdiff.recording.nonfinite import NonFinite, first_nonfinite
-from opdiff.recording.recorded_call import RecordedCall
 from opdiff.recording.recorder import COMPILERS
 from opdiff.recording.report import Findings
 from opdiff.shrink.symptom import signature
 from opdiff.sides.named import resolve
-from opdiff.text.blocks import Block
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar
 
 RECORDED = "recorded"
+_ROUNDS_SETTINGS = say("It rounds its settings to float32, as Paddle's optimizers do. Nothing else differs.")
 
 
 class Checker:
     def __init__(self, recording: Recording, subject: Any, reference: Any, **options: Any) -> None:
         self.recording = replace(recording, omissions=dict(recording.omissions))
         self.sides, self.options = {"subject": subject, "reference": reference}, options
-        self.frameworks = {call.framework for call in recording.calls}
+        self.frameworks = {"paddle", *(call.framework for call in recording.calls)}
 
     def settings(self, call: RecordedCall) -> Settings:
         """In a recording of both frameworks, a subject is for the calls of its own."""
         own = f"{call.framework}:{call.device}".removesuffix(":cpu")
         subject, reference = (own if side == RECORDED else side for side in self.sides.values())
-        if subject and resolve(subject).framework in {"paddle", *self.frameworks} - {call.framework}:
+        if subject and resolve(subject).framework in self.frameworks - {call.framework}:
             subject = reference = None
         if call.framework == "torch" and not (reference and resolve(reference).framework != "paddle"):
             reference = "torch" if RECORDED in self.sides.values() else "truth"
@@ -60,13 +59,16 @@ class Checker:
 
     def findings(self, progress: bool) -> Findings:
         recording, is_replay = self.recording, RECORDED in self.sides.values()
-        found: dict[object, tuple[float, RecordedCall, Record]] = {}
+        found: dict[object, Finding] = {}
         confirmed: set[str] = set()  # in fresh workers, which takes too long to do for every call
         points, used = [], {x.call for x in recording.steps if any(y.users for y in x.outputs.values())}
+        born, notes = self.first_nonfinite(), []
         for call in progress_bar(progress, iterable=recording.calls, unit="call"):
             if is_replay and not call.results:
                 recording.omit("not-recorded", call.api, say("Its results were not kept."))
                 continue
+            if born and not is_replay and not all(np.isfinite(g).all() for g in call.upstream.values()):
+                call = replace(call, upstream={})  # a spoilt gradient tests nothing, so it gets a seeded one
             try:
                 blamed, record = self.examine(call, call.api not in confirmed)
             except OpdiffError as error:
@@ -79,12 +81,14 @@ class Checker:
                 if is_replay and call.upstream and not call.is_replayed:
                     reason = say("Its gradients were not kept, so only its outputs were compared.")
                     recording.omit("not-recorded", call.api, reason, "no-twin")
-            if record.verdict in ("differs", "crash", "timeout"):
+            if "._C_ops." in call.api and {d.cause for d in record.differences} == {"conversion"}:
+                notes.append(say("{what}: {reason}", what=call.api, reason=_ROUNDS_SETTINGS))
+            elif record.verdict in ("differs", "crash", "timeout"):
                 confirmed.add(call.api)
                 effect = _effect(blamed, record, call in used) if recording.arrivals else 0.0
                 kind = blamed.layer, blamed.line, blamed.api, signature(record)
-                if kind not in found or effect > found[kind][0]:
-                    found[kind] = effect, blamed, record
+                if kind not in found or effect > found[kind].effect:
+                    found[kind] = _finding(blamed, record, effect)
             elif record.verdict == "no-kernel":
                 reason = say(
                     'A side has no kernel for their dtypes. Name one that has, or use record(results=True) and check("recorded").'
@@ -93,45 +97,34 @@ class Checker:
             elif record.verdict != "match":
                 is_fine = record.verdict in ("random", "ill-conditioned")
                 recording.omit(record.verdict, call.api, record.summary, None if is_fine else record.verdict)
+        if not points and all(x.kind == "random" for x in recording.omissions):
+            recording.shortfall = "random"
         counts = {"compared": len(points), "calls": len(recording.calls)}
         scope = say(
             "{compared} of {calls} distinct calls were compared, each with its real inputs.", **counts
         )
-        ranked = [_finding(call, record) for _, call, record in sorted(found.values(), key=lambda x: -x[0])]
-        rest = ranked, scope, points, list(recording.omissions), (), recording.shortfall
-        born = self.first_nonfinite()
+        ranked, shortfall = sorted(found.values(), key=lambda x: -x.effect), recording.shortfall
+        findings, lead = [x if x.case and x.case.callables else explained(x) for x in ranked], []
         if born and (recording.arrivals or born.path[1:]) and not (ranked and born.cause == "given"):
-            return LedByNonFinite(born, born.record and _finding(born, born.record), *rest)
-        return Findings(*rest)
+            own = [
+                x
+                for x in findings
+                if x.case and (x.line, x.layer, x.case.api) == (born.line, born.layer, born.api)
+            ]
+            lead, shortfall = born.sentences, "non-finite"
+            if born.record and not own:
+                record = replace(born.record, verdict=shortfall, agreement=None, differences=[])
+                own, lead = [_finding(born, replace(record, summary=sentences(*lead[1:])))], lead[:1]
+            for first in own:
+                first.effect, first.notes = np.inf, [Note(born.phase, born.cause, born.summary), *first.notes]
+            findings = [*own, *(x for x in findings if x not in own)]
+        return Findings(findings, scope, points, list(recording.omissions), notes, shortfall, lead=lead)
 
 
-class LedByNonFinite(Findings):
-    """Its first finding is the call that made the loss or a gradient NaN or inf, though the sides may agree."""
-
-    def __init__(self, born: NonFinite, lead: Finding | None, found: Sequence[Finding], *rest: Any) -> None:
-        self.nonfinite, self._differences = born, Findings(found, *rest)
-        same = [
-            x for x in found if x.case and (x.line, x.layer, x.case.api) == (born.line, born.layer, born.api)
-        ]
-        if lead is not None and not same:
-            lead.verdict, lead.summary, lead.agreement, same = "non-finite", born.summary, None, [lead]
-        super().__init__([*same, *(x for x in found if x not in same)], *rest)
-        self._shortfall = "non-finite"
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"nonfinite": self.nonfinite.to_dict()}
-
-    def _blocks(self) -> list[Block]:
-        headline, *rest = self._differences._blocks()
-        return [*self.nonfinite._blocks(), *([headline] if len(self._differences) else []), *rest]
-
-
-def _finding(call: RecordedCall, record: Record) -> Finding:
-    finding = Finding.at(
-        call.layer, "framework", record if call.api in COMPILERS else explained(record), call.line
+def _finding(call: RecordedCall, record: Record, effect: float = 0.0) -> Finding:
+    return Finding._of(
+        record, path=call.layer, origin="framework", line=call.line, code=call.code, effect=effect
     )
-    finding.code = call.code
-    return finding
 
 
 @np.errstate(all="ignore")
@@ -140,20 +133,13 @@ def _effect(call: RecordedCall, record: Record, is_used: bool) -> float:
 
     An output that was used without a gradient, such as an index, has an unknown effect, and counts as 1.
     """
-    shares = [0.0 if record.differences else np.inf]
-    for where in {d.where for d in record.differences if d.where.kind != "after"}:
+    shares = [np.inf if record.runs[0].failure else float(is_used and not call.upstream)]
+    for where in {d.where for d in record.differences if d.where.kind != "after" and call.upstream}:
         a, b = (run.array(where) for run in record.runs)
-        if a is None or b is None or a.shape != b.shape or not call.upstream:
-            shares.append(
-                np.inf
-                if record.runs[0].failure
-                else float(bool(call.upstream) or (is_used and where.is_output))
-            )
-            continue
+        if a is None or b is None or a.shape != b.shape:
+            return max(*shares, 1.0)
         weights = np.abs(dtypes.widen(call.upstream.get(where, np.ones(()))))
-        apart, size = (
-            np.sum(weights * x, where=weights != 0) for x in (distance(a, b), np.abs(dtypes.widen(b)))
-        )
+        apart, size = (np.sum(weights * x, where=weights != 0) for x in (distance(a, b), np.abs(b)))
         shares.append(np.nan_to_num(apart / size, nan=np.inf) if apart else 0.0)
     return float(max(shares))
 

@@ -7,11 +7,13 @@ from dataclasses import replace
 from opdiff.cases.arguments import DType, Place, TensorSpec
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
-from opdiff.recording.recorded_call import RecordedCall
+from opdiff.dtypes import is_inexact
+from opdiff.recording.graph import RecordedCall
 from opdiff.recording.recorder import Recorder
 from opdiff.sides.messages import Packed
 from opdiff.sides.worker.compiled import Snapshot
-from opdiff.sides.worker.intercept import interceptor, unseen
+from opdiff.sides.worker.intercept import interceptor
+from opdiff.text.phrases import say
 
 _MOST_OPERATORS = 8  # to compile one by one
 _SLOWER = 10  # a compiler needs this many times the time limit
@@ -22,6 +24,11 @@ def examine_compiled(call: RecordedCall, settings: Settings) -> tuple[RecordedCa
     compiled, eager = (replace(settings.subject, name=name) for name in ("compiled", "eager"))
     settings = replace(settings, subject=compiled, reference=eager, timeout=_SLOWER * settings.timeout)
     record = call.examine(settings)
+    if record.runs[0].failure and call.has_returned:
+        text = say(
+            "It ran in your process, but not in a worker: {message}", message=record.runs[0].failure.message
+        )
+        return call, replace(record, verdict="error", summary=text, differences=[])
     assert call.bare.callables and call.bare.callables.functions
     snapshot = call.bare.callables.functions[1]
     if record.verdict == "differs" and not record.runs[1].failure and isinstance(snapshot, Snapshot):
@@ -41,12 +48,12 @@ def _operators(call: RecordedCall, eager: Snapshot, record: Record) -> list[Reco
         if not isinstance(x, TensorSpec):
             return here.constant(x) if isinstance(x, DType | Place) else x
         tensor = here.laid_out(Packed.of(next(arrays)), x.strides or ())
-        if not x.stop_gradient and ("float" in x.dtype or "complex" in x.dtype):
+        if not x.stop_gradient and is_inexact(x.dtype):
             here.track(tensor)
         return tensor
 
-    with here.replaying(), (recorder := Recorder(record.settings.memory, False)).running():
-        with unseen():
-            case = call.bare.map(argument)
-        eager(*case.args, **case.kwargs)
+    with here.replaying():
+        case = call.bare.map(argument)
+        with (recorder := Recorder(record.settings.memory, False)).running():
+            eager(*case.args, **case.kwargs)
     return [inner for inner in recorder.recording.calls if inner.bare.tensors]

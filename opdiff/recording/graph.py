@@ -2,17 +2,94 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases.case import Case
+from opdiff.checks.examine import examine
+from opdiff.checks.plan import home
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array
+from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
-from opdiff.keys import Key
+from opdiff.keys import OUT, Key
 from opdiff.recording.findings import Omission
-from opdiff.recording.recorded_call import RecordedCall
+from opdiff.sides.calls import ByOutput
+from opdiff.sides.recorded import Recorded
+
+
+@dataclass(eq=False, repr=False)
+class RecordedCall:
+    """An operator's call as it happened: `case` has its inputs, and the gradients that came back to it."""
+
+    bare: Case
+    layer: str
+    """The path in the outermost layer."""
+    line: str
+    """The file and line in the user's code."""
+    numbers: list[int]
+    """Its places among its framework's calls; several, if it was repeated with the same values."""
+    device: str
+    code: str
+    """The text of that line."""
+    is_kept: bool = True
+    """False if it was beyond the limit on memory, and so has no values."""
+    upstream: dict[Key, Array] = field(default_factory=dict)
+    upstream_strides: tuple[int, ...] | None = None
+    has_returned: bool = False
+    order: int = 1
+    results: dict[Key, Array | None] | None = None
+    """None unless they are kept."""
+    is_replayed: bool = False
+    """Whether the results have the gradients too."""
+
+    @property
+    def api(self) -> str:
+        return self.bare.api
+
+    @property
+    def framework(self) -> str:
+        return home(self.bare)
+
+    @property
+    def number(self) -> int:
+        return self.numbers[0]
+
+    @property
+    def label(self) -> str:
+        return f"{self.layer} {self.api.rpartition('.')[2]}".strip()
+
+    @property
+    def case(self) -> Case:
+        if not (fed := {where: g for where, g in sorted(self.upstream.items()) if g.size}):
+            return self.bare
+        values = self.bare.with_upstream(next(iter(fed.values()))).upstream or ()
+        if OUT not in fed:
+            values = ByOutput(values)
+            values.arrays = {where: dtypes.widen(g) for where, g in fed.items()}
+        return replace(self.bare, upstream=values, upstream_strides=self.upstream_strides)
+
+    @property
+    def recorded(self) -> Recorded:
+        """The results on the device that it was recorded on, as a side."""
+        if self.results is None:
+            raise OpdiffError("the results were not kept; use opdiff.record(results=True)")
+        name, upstream = f"recorded on {self.device}", self.upstream or None
+        side = Recorded(self.results, name, upstream=upstream, framework=self.framework)
+        side.line = self.bare.brief(0)  # so that another shape is a finding, and no slip in a dump
+        return side
+
+    def examine(self, settings: Settings) -> Record:
+        if any(isinstance(side, Recorded) for side in settings.sides):
+            return examine(self.bare, settings)
+        return examine(self.case, replace(settings, order=max(self.order, settings.order)))
+
+    def __repr__(self) -> str:
+        return f"<Call {self.bare.brief(0)} in {self.layer or 'the model'} at {self.line}>"
 
 
 class Magnitude(NamedTuple):
@@ -42,7 +119,7 @@ class Value:
 
     magnitude: Magnitude
     producer: int | None
-    is_scalar: bool
+    size: int
     is_float: bool
     is_leaf: bool | None = None
     """None unless its gradient is awaited."""
@@ -57,10 +134,6 @@ class Step(NamedTuple):
     inputs: list[Value]
     outputs: dict[Key, Value]
 
-    @property
-    def gradients(self) -> list[Magnitude]:
-        return [y.gradient for y in self.outputs.values() if y.gradient]
-
 
 @dataclass
 class Recording:
@@ -73,8 +146,7 @@ class Recording:
     """The lines, without values, of the calls beyond the limit."""
     shortfall: Verdict | None = None
     """Why a part of the model's work is missing."""
-    used: int = 0
-    """Bytes."""
+    bytes_used: int = 0
 
     def omit(self, kind: str, api: str, reason: str, shortfall: Verdict | None = None) -> None:
         self.omissions[Omission(kind, api, reason)] = None
@@ -82,8 +154,6 @@ class Recording:
 
     def senders(self, value: Value) -> list[int]:
         """The steps that sent a gradient back to this value."""
-        return [i for i in dict.fromkeys(value.users) if self.steps[i].gradients]
-
-    def losses(self) -> list[Value]:
-        """The values from which backward started."""
-        return [x for x in self.arrivals if x.producer is not None and not self.senders(x)]
+        return [
+            i for i in dict.fromkeys(value.users) if any(y.gradient for y in self.steps[i].outputs.values())
+        ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import hashlib
 import linecache
+import math
 import mmap
 import sys
 import traceback
@@ -28,8 +29,7 @@ from opdiff.errors import OpdiffError
 from opdiff.keys import OUT, Key
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.table import find, is_in_place
-from opdiff.recording.graph import Magnitude, Recording, Step, Value
-from opdiff.recording.recorded_call import RecordedCall
+from opdiff.recording.graph import Magnitude, RecordedCall, Recording, Step, Value
 from opdiff.sides.calls import Failure
 from opdiff.sides.messages import Packed
 from opdiff.sides.side import PACKAGES
@@ -45,9 +45,7 @@ _MOST_COMPILED = 4  # calls from one line, since each is compiled again
 
 
 class Recorder:
-    def __init__(
-        self, memory: int, keeps_results: bool, announce: Callable[[RecordedCall], None] = id
-    ) -> None:  # type: ignore[assignment]
+    def __init__(self, memory: int, keeps_results: bool, announce: Callable[[Any], object] = id) -> None:
         """`announce` gets each new call before it runs."""
         self.memory, self.keeps_results, self.announce = memory, keeps_results, announce
         self.recording = Recording()
@@ -95,7 +93,7 @@ class Recorder:
             value.users.append(len(steps))
         steps.append(step := Step(call, inputs, {}))
         result = invocation.run()
-        outputs = _outputs(invocation, result)
+        outputs, call.has_returned = _outputs(invocation, result), True
         arrays = {where: framework.values(y) for where, y in outputs.items()}
         for where, y in outputs.items():
             step.outputs[where] = self.track(y, Magnitude.of(arrays[where]), len(steps) - 1)
@@ -118,64 +116,55 @@ class Recorder:
                     "The fused kernel of the recurrent layer in {layer} has no twin. check_model compares such layers.",
                     layer=layer or say("the model"),
                 )
-            self.recording.omit("not-recorded", api, reason, "no-twin" if is_recurrent else None)
-            return None
+            return self.recording.omit("not-recorded", api, reason, "no-twin" if is_recurrent else None)
         try:
-            case = invocation.case(lambda x: framework.values(x).reshape(-1))
-            kept = self.kept(api, *(x.values for x in case.tensors if x.values is not None))
-            shared = iter(kept or ())
-            bare = case.map(lambda x: replace(x, values=next(shared, None)) if _has_values(x) else x)
+            arrays = {id(x): framework.values(x).reshape(-1) for x in tensors if framework.is_plain(x)}
+            kept = self.kept(api, *arrays.values())
+            bare = invocation.case(lambda x: dict(zip(arrays, kept or (), strict=False)).get(id(x)))
             key = line, api, layer, bare.brief(0), *(id(x.values) for x in bare.tensors)
             if key not in self._known and invocation.callables:
                 if api in COMPILERS and sum(other[:2] == key[:2] for other in self._known) >= _MOST_COMPILED:
                     reason = say("Only the first {count} calls from a line were kept.", count=_MOST_COMPILED)
                     return self.recording.omit("not-recorded", api, reason)
                 bare = replace(bare, callables=invocation.callables())
-        except OpdiffError as error:
-            return self.recording.omit("not-recorded", api, error.args[0], "no-twin")
+        except Exception as error:  # the user's code must go on
+            reason = error.args[0] if isinstance(error, OpdiffError) else repr(error)
+            return self.recording.omit("not-recorded", api, reason, "no-twin")
         if (call := self._known.get(key)) is None:
-            device, code = framework.device_name(next(iter(tensors), None)), linecache.getline(file, number)
-            call = self._known[key] = RecordedCall(
-                bare, layer, line, [], device, code.strip(), kept is not None
-            )
+            device, code = framework.device_name(*tensors[:1]), linecache.getline(file, number).strip()
+            call = self._known[key] = RecordedCall(bare, layer, line, [], device, code, kept is not None)
             if kept is None:
                 self.recording.too_large[bare.brief(0)] = None
             else:
                 self.recording.calls.append(call)
                 self.announce(call)
         call.numbers.append(invocation.number)
-        return call, [self.input(framework, *pair) for pair in zip(tensors, case.tensors, strict=True)]
+        return call, [self.input(framework, x, Magnitude.of(arrays[id(x)])) for x in tensors]
 
     def kept(self, api: str, *arrays: Array) -> list[Array] | None:
         """The copies to hold, among which equal ones are one. None if they don't all fit."""
         digests = [_digest(x) for x in arrays]
         new = {digest: x for digest, x in zip(digests, arrays, strict=True) if digest not in self._arrays}
-        if (used := self.recording.used + sum(x.nbytes for x in new.values())) > self.memory:
+        if (used := self.recording.bytes_used + sum(x.nbytes for x in new.values())) > self.memory:
             reason = say(
                 "Some calls or gradients were beyond the limit of {size} MB; raise memory=.",
                 size=f"{self.memory / 1e6:,g}",
             )
             return self.recording.omit("too-large", api, reason, "too-large")
-        self.recording.used = used
+        self.recording.bytes_used = used
         self._arrays |= {digest: x.reshape(-1) for digest, x in new.items()}
         held = [self._arrays[digest] for digest in digests]
         return [y if y.shape == x.shape else y.reshape(x.shape) for x, y in zip(arrays, held, strict=True)]
 
     def track(self, tensor: Tensor, magnitude: Magnitude, producer: int | None) -> Value:
-        value = Value(
-            magnitude,
-            producer,
-            all(n == 1 for n in tensor.shape),
-            dtypes.is_inexact(intercept.dtype_of(tensor)),
-        )
+        value = Value(magnitude, producer, math.prod(tensor.shape), dtypes.is_inexact(str(tensor.dtype)))
         self._values[id(tensor)] = weakref.ref(tensor), value
         if not magnitude.is_finite:
             self._producers[magnitude.nonfinite] = producer
         return value
 
-    def input(self, framework: Interceptor, tensor: Tensor, spec: TensorSpec) -> Value:
+    def input(self, framework: Interceptor, tensor: Tensor, magnitude: Magnitude) -> Value:
         """A tensor that changed unseen, as through a view, got its NaNs from the last call that gave as many."""
-        magnitude = Magnitude() if spec.values is None else Magnitude.of(spec.values)
         holder, value = self._values.get(id(tensor), (tuple, None))
         if value is None or holder() is not tensor or value.magnitude != magnitude:
             value = self.track(tensor, magnitude, self._producers.get(magnitude.nonfinite))
@@ -202,21 +191,18 @@ class Recorder:
     def keep_upstream(self, call: RecordedCall, where: Key, array: Array, strides: Any) -> None:
         if call.is_kept and where not in call.upstream and (kept := self.kept(call.api, array)):
             call.upstream[where], call.upstream_strides = kept[0], call.upstream_strides or strides
-            frames = [
-                x
-                for x, _ in traceback.walk_stack(sys._getframe())
-                if x.f_code.co_name in ("grad", "backward")
-            ]
-            call.is_differentiated_twice |= any(x.f_locals.get("create_graph") is True for x in frames)
+            for frame, _ in traceback.walk_stack(sys._getframe()):
+                if (
+                    frame.f_code.co_name in ("grad", "backward")
+                    and frame.f_locals.get("create_graph") is True
+                ):
+                    call.order = 2
 
     def keep_gradients(self) -> None:
         """Backward adds up what all users of a tensor send back, so each call's share needs a run of its own."""
         for call in self.recording.calls:
-            if (
-                call.results is None
-                or call.bare.callables
-                or not (find(call.api) or call.framework == "torch")
-            ):
+            is_operator = not call.bare.callables and (find(call.api) or call.framework == "torch")
+            if call.results is None or not is_operator:
                 continue
             plan = Plan(call.bare, Settings.of(call.framework, call.framework))
             job = replace(plan.calls_with(draw_inputs(plan.binding, 0))[0], memory=None)
@@ -237,13 +223,10 @@ class Recorder:
         if not (layers := [layer for layer in layers if isinstance(layer, framework.layer)]):
             return ""
         if id(root := layers[-1]) not in self._paths:
-            self._paths[id(root)] = root, {id(layer): path for path, layer in framework.sublayers(root)}
+            named = root.named_sublayers() if hasattr(root, "named_sublayers") else root.named_modules()
+            self._paths[id(root)] = root, {id(layer): path for path, layer in [("", root), *named]}
         paths = self._paths[id(root)][1]
         return next(paths[id(layer)] for layer in layers if id(layer) in paths)
-
-
-def _has_values(argument: Any) -> bool:
-    return isinstance(argument, TensorSpec) and argument.values is not None
 
 
 def _digest(array: Array) -> bytes:
@@ -257,9 +240,8 @@ def _outputs(invocation: Invocation, result: Any) -> dict[Key, Tensor]:
     if isinstance(result, list | tuple) and invocation.api.endswith(".batch_norm"):
         result = result[0]  # Paddle's kernel adds its statistics
     framework, leaves = invocation.framework, nests.leaves(result)
-    return {
-        reduce(Key.item, at, OUT): y for at, y in leaves if framework.is_tensor(y) and framework.is_plain(y)
-    }
+    tensors = {reduce(Key.item, place, OUT): y for place, y in leaves if framework.is_tensor(y)}
+    return {where: y for where, y in tensors.items() if framework.is_plain(y)}
 
 
 def _as_autocast_ran_it(case: Case, outputs: dict[Key, Array]) -> Case:

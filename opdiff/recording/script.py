@@ -11,12 +11,13 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 
-from opdiff.recording.graph import Recording
-from opdiff.recording.recorded_call import RecordedCall
+from opdiff.recording.graph import RecordedCall, Recording
 from opdiff.recording.recorder import Recorder
+from opdiff.sides.worker.intercept import OURS
 from opdiff.text.phrases import say
 
 
@@ -60,6 +61,10 @@ def _main(descriptor: str, memory: str, *arguments: str) -> None:
         try:
             with recorder.running():
                 runpy.run_path(os.path.abspath(arguments[0]), run_name="__main__")
+        except Exception as error:
+            told = traceback.TracebackException.from_exception(error)
+            told.stack[:] = [x for x in told.stack if not x.filename.startswith((OURS, "<frozen"))]
+            print(*told.format(), sep="", end="", file=sys.stderr)
         finally:
             write(recorder.recording)
 

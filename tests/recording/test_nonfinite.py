@@ -48,7 +48,7 @@ BIRTHS = {
     "a row that is all masked": (lambda F, h: attend(F, h, ABOVE | True), "softmax", "forward", "undefined"),
     "a branch not taken": (lambda F, h: F.where(h > 9, (h - 2).sqrt(), h), "sqrt", "backward", "undefined"),
     "one user of several": (lambda F, h: h.sin() + (h * 0).sqrt() + h.cos(), "sqrt", "backward", "undefined"),
-    "an intermediate": (lambda F, h: F.linalg.norm(h * 1e25), "norm", "forward", "intermediate-overflow"),
+    "an intermediate": (lambda F, h: F.linalg.norm(h * 1e25), "norm", "forward", "intermediate"),
     "the data": (lambda F, h: h + tensor(F, X * np.nan), "add", "forward", "given"),
     "a view": (lambda F, h: through_a_view(F, h - 2), "log", "forward", "undefined"),
 }
@@ -73,10 +73,13 @@ def test_check_leads_with_it_though_the_sides_agree(F):
     calls = record(F, BIRTHS["a pole"][0])
     findings, born = calls.check(progress=False), calls.first_nonfinite()
     assert findings.verdict != "match" and findings[0].case.api == born.api
-    assert repr(findings).startswith("non-finite") and born.code in repr(findings)
+    assert repr(findings).startswith("non-finite") and born.reason in repr(findings)
     assert born.inputs["x"] == 0 and (born.path[0].api, born.path[-1].layer) == (born.api, "0")
-    assert json.loads(json.dumps(findings.to_dict(), allow_nan=False))["nonfinite"]["phase"] == "backward"
-    assert "导数" in findings.to_markdown("zh") and "backward of sqrt" in calls.plot().get_suptitle()
+    assert (
+        json.loads(json.dumps(findings.to_dict(), allow_nan=False))["findings"][0]["notes"][0]["kind"]
+        == "undefined"
+    )
+    assert "没有定义" in findings.to_markdown("zh") and "backward of sqrt" in calls.plot().get_suptitle()
 
 
 def test_it_is_found_without_backward_and_beyond_the_memory():

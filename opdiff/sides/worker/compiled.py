@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import pickle
 import sys
 from collections.abc import Callable
@@ -12,13 +13,15 @@ from typing import Any
 from opdiff.cases.case import Case, Pair
 from opdiff.sides.worker.adapter import Function
 
+_UNPICKLED = "<dynamic-code>"  # the file that cloudpickle gives a function
+
 
 @dataclass(frozen=True)
 class Snapshot:
     """A function as it was when it was called. Its layer's weights are arguments, so that they get gradients."""
 
     pickled: bytes
-    """The function, its layer or None, and what compiles it."""
+    """The function, its layer or None, what compiles it, and the lines of its file."""
     weights: tuple[str, ...]
     path: tuple[str, ...]
     mode: str
@@ -27,7 +30,8 @@ class Snapshot:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         sys.path += [entry for entry in self.path if entry not in sys.path]
-        function, layer, compiler = pickle.loads(self.pickled)
+        function, layer, compiler, lines = pickle.loads(self.pickled)
+        linecache.cache[_UNPICKLED] = 0, None, lines, _UNPICKLED  # to_static reads the source
         for weight in self.weights:
             *path, name = weight.split(".")
             owner = functools.reduce(getattr, path, layer)
@@ -48,8 +52,10 @@ def with_eager_self(
 ) -> Pair:
     from opdiff.sides.shipping import import_path, packed  # a worker may lack cloudpickle
 
-    pickled = packed((function, layer, compiler), "a worker")
+    own = layer.forward if function is layer else function
+    lines = linecache.getlines(getattr(getattr(own, "__code__", None), "co_filename", ""))
+    pickled = packed((function, layer, compiler, lines), "a worker")  # type: ignore[arg-type]
     snapshot = Snapshot(pickled, tuple(weights_of(layer)), import_path(), mode)
-    described = Case.pair(*[function.forward if function is layer else function] * 2).callables
+    described = Case.pair(own, own).callables
     assert described
     return replace(described, functions=(snapshot, replace(snapshot, is_compiled=False)))

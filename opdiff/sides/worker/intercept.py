@@ -19,19 +19,20 @@ from pathlib import Path
 from typing import Any
 
 from opdiff import dtypes
-from opdiff.cases.arguments import TensorSpec, walk
+from opdiff.cases.arguments import Place, TensorSpec, walk
 from opdiff.cases.case import Case
-from opdiff.cases.foreign import strides_of
+from opdiff.cases.foreign import strides_of, to_argument
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 from opdiff.text.phrases import say
 
 Named = tuple[str, tuple[Any, ...], dict[str, Any]]
-_OURS = f"{Path(__file__).parents[2]}{os.sep}"
+OURS = f"{Path(__file__).parents[2]}{os.sep}"
 _RUNS_LAYERS = tuple(
-    f"{_OURS}models{os.sep}{name}.py" for name in ("parts", "replay")
+    f"{OURS}models{os.sep}{name}.py" for name in ("parts", "replay")
 )  # beyond it is the caller of `check_model`
+_DEVICE = re.compile(r"(cpu|gpu|cuda|npu|xpu|mps)(:\d+)?")
 _active: dict[str, Interceptor] = {}
 _inside = threading.local()
 
@@ -60,8 +61,12 @@ class Invocation:
         framework = self.framework
 
         def argument(x: Any, _: object) -> Any:
+            if re.fullmatch(r"device|\w*Place", type(x).__name__) or (
+                type(x) is str and _DEVICE.fullmatch(x)
+            ):
+                return Place(device_of(x))
             if not framework.is_tensor(x):
-                return list(x) if isinstance(x, range) else framework.argument(x)
+                return list(x) if isinstance(x, range) else to_argument(x)
             if not framework.is_plain(x):
                 raise OpdiffError(say("Only dense tensors of the usual dtypes can be recorded."))
             dtype, shape = dtype_of(x), tuple(x.shape)
@@ -110,20 +115,13 @@ class Interceptor(Adapter):
         """A contiguous copy."""
 
     @abstractmethod
-    def argument(self, value: Any) -> Any:
-        """Anything but a tensor, as a case holds it."""
-
-    @abstractmethod
     def needs_gradient(self, tensor: Tensor) -> bool: ...
 
     @abstractmethod
-    def device_name(self, tensor: Tensor | None) -> str: ...
+    def device_name(self, tensor: Tensor = None) -> str: ...
 
     @abstractmethod
     def is_autocast(self, device: str) -> bool: ...
-
-    @abstractmethod
-    def sublayers(self, root: Any) -> Iterator[tuple[str, Any]]: ...
 
     @abstractmethod
     def replaying(self) -> AbstractContextManager[Any]:
@@ -213,7 +211,7 @@ def running() -> tuple[list[Any], str, int]:
         code = frame.f_code
         if code.co_filename in _RUNS_LAYERS:
             break
-        if not code.co_filename.startswith(_OURS):
+        if not code.co_filename.startswith(OURS):
             lines.append((code.co_filename, number))
         if code.co_name in ("forward", "__call__") and code.co_argcount:
             owner = frame.f_locals.get(code.co_varnames[0])

@@ -18,22 +18,13 @@ from paddle.jit.dy2static.program_translator import ASTStaticFunction, StaticFun
 
 from opdiff import dtypes
 from opdiff.cases.allowed import is_allowed
-from opdiff.cases.arguments import Place
-from opdiff.cases.foreign import to_argument
 from opdiff.dtypes import Array, to_numpy
 from opdiff.ops.table import entries, find
 from opdiff.sides.side import Side
+from opdiff.sides.worker import intercept
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.compiled import weights_of, with_eager_self
-from opdiff.sides.worker.intercept import (
-    Interceptor,
-    Named,
-    device_of,
-    dtype_of,
-    modules,
-    swap,
-    without_defaults,
-)
+from opdiff.sides.worker.intercept import Interceptor, Named, modules, swap
 from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 
 # They give no tensor, or only move or wrap one. Other names that the table has are recorded.
@@ -42,6 +33,8 @@ _PLUMBING = {
     "is_tensor", "is_complex", "is_integer", "is_floating_point", "dim", "ndimension", "element_size",
     "__len__", "__bool__", "__nonzero__", "__int__", "__float__", "__index__", "__complex__",
 }  # fmt: skip
+
+_FILLS = "uniform", "gaussian", "full_"  # the kernels that give a layer its first weights
 
 
 class PaddleCalls(Interceptor, PaddleAdapter):
@@ -62,7 +55,7 @@ class PaddleCalls(Interceptor, PaddleAdapter):
             def operator(*args: Any, **kwargs: Any) -> Any:
                 if not (self.is_watching and paddle.in_dynamic_mode()):
                     return function(*args, **kwargs)
-                own = api, args, without_defaults(function, kwargs)
+                own = api, args, intercept.without_defaults(function, kwargs)
                 named = _PUBLIC[api](*args, **kwargs) if api in _PUBLIC else own
                 return self.dispatch(named, functools.partial(function, *args, **kwargs))
 
@@ -104,26 +97,19 @@ class PaddleCalls(Interceptor, PaddleAdapter):
 
     def is_plain(self, tensor: Tensor) -> bool:
         has_values = tensor._is_initialized() or 0 in tensor.shape
-        return tensor.is_dense() and dtype_of(tensor) in dtypes.NAMES and has_values
+        return tensor.is_dense() and intercept.dtype_of(tensor) in dtypes.NAMES and has_values
 
     def values(self, tensor: Tensor) -> Array:
         return np.asarray(to_numpy(tensor), order="C")
 
-    def argument(self, value: Any) -> Any:
-        is_place = isinstance(value, paddle.base.libpaddle.Place | paddle.CPUPlace | paddle.CUDAPlace)
-        return Place(device_of(value)) if is_place else to_argument(value)
-
     def needs_gradient(self, tensor: Tensor) -> bool:
         return not tensor.stop_gradient and paddle.is_grad_enabled()
 
-    def device_name(self, tensor: Tensor | None) -> str:
-        return paddle.get_device() if tensor is None else device_of(tensor.place)
+    def device_name(self, tensor: Tensor = None) -> str:
+        return paddle.get_device() if tensor is None else intercept.device_of(tensor.place)
 
     def is_autocast(self, device: str) -> bool:
         return paddle.base.framework._dygraph_tracer()._amp_level != paddle.base.core.AmpLevel.O0
-
-    def sublayers(self, root: Any) -> Iterator[tuple[str, Any]]:
-        return root.named_sublayers(include_self=True)
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
@@ -153,7 +139,11 @@ def _to_static(full_graph: bool, function: Function) -> Function:
 
 def _functions() -> list[tuple[str, Function]]:
     """Where one has several names, the one to record it under comes last."""
-    kernels = [f"paddle._C_ops.{name}" for name in vars(paddle._C_ops) if not name.startswith("_")]
+    kernels = [
+        f"paddle._C_ops.{name}"
+        for name in vars(paddle._C_ops)
+        if not name.startswith("_") and name not in _FILLS
+    ]
     homes = ("paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.signal", "paddle.vision.ops")
     public = [f"{home}.{name}" for home in homes for name in getattr(sys.modules.get(home), "__all__", ())]
     found = []

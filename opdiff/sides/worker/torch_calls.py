@@ -8,15 +8,14 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import overrides
 
 from opdiff import dtypes
 from opdiff.cases.allowed import is_allowed
-from opdiff.cases.arguments import Place
 from opdiff.cases.case import Pair
-from opdiff.cases.foreign import to_argument
 from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.sides.side import Side
@@ -29,11 +28,11 @@ from opdiff.text.phrases import say
 # They only make, fill, move or read a tensor, or leave its values unset.
 _PLUMBING = re.compile(
     r"(new_|as_|scalar_)?tensor|asarray|(new_)?(empty|zeros|ones|rand(n|int|perm)?)(_like|_strided|_permuted)?|"
-    r"(detach|requires_grad|set|resize(_as)?|uniform|normal)_|detach|data|item|equal|allclose|"
+    r"(detach|requires_grad|set|resize(_as)?|uniform|normal|zero)_|eye|detach|data|item|equal|allclose|"
     r"__(len|bool|nonzero|int|float|index|complex)__"
 )
 _PROPERTIES = "T", "mT", "H", "mH", "real", "imag"
-_IGNORED = "requires_grad", "generator", "layout", "pin_memory", "non_blocking", "device"
+_IGNORED = "requires_grad", "generator", "layout", "pin_memory", "non_blocking", "device", "memory_format"
 _MANY_OPERATORS = torch.nn.functional.multi_head_attention_forward  # a whole layer, whose calls count
 
 
@@ -64,9 +63,8 @@ class TorchCalls(Interceptor, TorchAdapter):
 
         originals: tuple[Any, Any] = torch.compile, overrides.has_torch_function
         undo.callback(lambda: swap(modules(), {id(compile): originals[0]}))
-        undo.callback(setattr, overrides, "has_torch_function", originals[1])
         swap(modules(), {id(torch.compile): compile})
-        overrides.has_torch_function = has_torch_function
+        undo.enter_context(patch.object(overrides, "has_torch_function", has_torch_function))
         undo.callback(self._report_unwatched)
         undo.enter_context(self.mode)
 
@@ -100,7 +98,7 @@ class TorchCalls(Interceptor, TorchAdapter):
     def name_of(self, function: Function) -> str | None:
         """None for what is no operator."""
         if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            return f"torch.ops.{function}"
+            return None if str(function).startswith("profiler.") else f"torch.ops.{function}"
         api = _names().get(function)
         return api if api and _is_operator(api) else None
 
@@ -112,25 +110,16 @@ class TorchCalls(Interceptor, TorchAdapter):
 
     def values(self, tensor: Tensor) -> Array:
         """numpy would keep the tensor itself from ever being resized."""
-        return to_numpy(
-            tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
-        )
-
-    def argument(self, value: Any) -> Any:
-        is_device = isinstance(value, str) and re.fullmatch(r"(cpu|cuda|npu|xpu|mps)(:\d+)?", value)
-        return Place(str(value)) if is_device or isinstance(value, torch.device) else to_argument(value)
+        return to_numpy(tensor.detach().clone(memory_format=torch.contiguous_format))
 
     def needs_gradient(self, tensor: Tensor) -> bool:
         return tensor.requires_grad and torch.is_grad_enabled()
 
-    def device_name(self, tensor: Tensor | None) -> str:
+    def device_name(self, tensor: Tensor = None) -> str:
         return str(torch.get_default_device() if tensor is None else tensor.device)
 
     def is_autocast(self, device: str) -> bool:
         return torch.is_autocast_enabled(device.partition(":")[0])
-
-    def sublayers(self, root: Any) -> Iterator[tuple[str, Any]]:
-        return root.named_modules()
 
     @contextmanager
     def replaying(self) -> Iterator[None]:

@@ -1,0 +1,3 @@
+notebook: notebooks/nan_loss.ipynb
+parameters:
+  sharpness: 15
