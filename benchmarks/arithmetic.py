@@ -73,7 +73,7 @@ def gradient_holds(name: str, domain: tuple[float, float], framework: Any, told:
 
 
 def sum_holds(name: str, n: int, framework: Any, told: dict[str, Any]) -> bool:
-    x, y = np.float32(rng.normal(size=(2, n)))
+    x, y = rng.normal(size=(2, n)).astype("float32")
     args = [tensor(framework, a) for a in ((x, y) if name == "dot" else (x,))]
     out = function(framework, name)(*args, *[0] * (name == "cumsum")).detach().numpy()
     if told["formula"]:

@@ -79,9 +79,8 @@ def _explain(side: Experiments, solved: list[Any]) -> Explanation:
 
 
 def _is_repeatable(side: Experiments) -> bool:
-    (_, first), *others = side.run(
-        [(side.record.inputs, side.record.upstream)] * (12 if side.size < 2**18 else 2)
-    )
+    count = 12 if side.size < 2**18 else 2
+    (_, first), *others = side.run([(side.record.inputs, side.record.upstream)] * count)
     return all(first.shape == y.shape and is_identical(first, y) for _, y in others)
 
 
@@ -96,10 +95,10 @@ def _differences(sides: list[Experiments], names: tuple[str, str], formulas: lis
             yield say("{side} multiplies by a reciprocal in place of a division.", side=side)
         if used := ", ".join(sorted(only & {"out", *KERNELS})):
             yield say("Only {side} uses {names}.", side=side, names=used)
-    if words[0] == words[1]:
-        yield say(
-            "The formulas are the same." if len({*formulas}) == 1 else "The order of operations differs."
-        )
+    if formulas[0] == formulas[1]:
+        yield say("The formulas are the same.")
+    elif words[0] == words[1]:
+        yield say("The order of operations differs.")
     if "out" in words[0] & words[1] and not is_identical(*(side.known["out"] for side in sides)):
         yield say("Each side starts from its own out, and those already differ.")
     x = dtypes.cast(sides[0].rng.uniform(0, 3, 1024), own)

@@ -12,7 +12,7 @@ from opdiff.arithmetic.rewriting import Search
 from opdiff.dtypes import Array
 from opdiff.text.phrases import say
 
-_POINTS = 192
+_POINTS = 192  # elements that the search looks at
 _VECTOR = 64  # elements: a multiple of every processor's vector
 
 
@@ -60,12 +60,8 @@ def _solve(side: Experiments, samples: list[Sample], positions: Array, solved: l
         return ""
     solved.append(node)
     formula = node.text(target.dtype.name)
-    masked = f"where(out != out, out, {formula})" if np.isnan(known.get("out", 0)).any() else ""
-    return (
-        masked
-        if masked and side.misses(formula, samples).any() and not side.misses(masked, samples).any()
-        else formula
-    )
+    masked = [f"where(out != out, out, {formula})"] if np.isnan(known.get("out", 0)).any() else []
+    return next((text for text in [formula, *masked] if not side.misses(text, samples).any()), formula)
 
 
 def _kernel(side: Experiments, at: Array, size: int, name: str, *args: Array) -> Array:

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import permutations, product
 from typing import Any, NamedTuple
 
@@ -73,11 +72,9 @@ def explain_sum(side: Experiments) -> Explanation | None:
 
 
 def _stacked(layout: _Sum, samples: list[Sample]) -> tuple[Array, Array]:
-    factors, (name, *_) = np.dstack([layout.terms(x) for x, _ in samples]), layout.factors
-    rows = [
-        layout.terms({name: y.reshape(x[name].shape)})[0] if layout.running else y.ravel() for x, y in samples
-    ]
-    return factors, np.hstack(rows)
+    name = next(iter(layout.factors))
+    ys = [layout.terms({name: y.reshape(x[name].shape)}) if layout.running else y.ravel() for x, y in samples]
+    return np.dstack([layout.terms(x) for x, _ in samples]), np.concatenate(ys, -1)
 
 
 def _explain(side: Experiments, layout: _Sum, divisor: int, samples: list[Sample]) -> Explanation | None:
@@ -86,22 +83,18 @@ def _explain(side: Experiments, layout: _Sum, divisor: int, samples: list[Sample
     endings, partly = [f"({{}}) / {n}", f"({{}}) * {1 / n}"] if divisor > 1 else ["{}"], None
     for order in _orders(side, layout, divisor):
         for dtype, fused in product(dict.fromkeys([own, WIDER[own]]), fusings):
-            terms = (wide := dtypes.cast(factors, dtype)).prod(0)
-            total = _added(
-                order, fused, terms.__getitem__, np.add, lambda k, c, x=wide: fma(x[0, k], x[1, k], c)
-            )
+            t = (x := dtypes.cast(factors, dtype)).prod(0)
+            total = _added(order, fused, t.__getitem__, np.add, lambda k, c, x=x: fma(x[0, k], x[1, k], c))
             for ending, last in product(endings, dict.fromkeys([own, dtype])):
-                z = dtypes.cast(terms.cumsum(0) if layout.running else total, last)
+                z = dtypes.cast(t.cumsum(0) if layout.running else total, last)
                 z = z * z.dtype.type(1 / n) if "*" in ending else z / z.dtype.type(divisor)
                 holds = same_bits(dtypes.cast(z, own), y).reshape(len(samples), -1).min(0)
                 cast = ending.format(f"{own}({{}})") if last == own else f"{own}({ending})"
-                described = partial(
-                    _described, layout, order, fused, own, dtype, ending if dtype == own else cast
-                )
+                how = layout, order, fused, own, dtype, ending if dtype == own else cast
                 if holds.all():
-                    return described()
+                    return _described(*how)
                 if holds[0] and len(samples) > 24 and not (partly or layout.running):
-                    facts = {"text": described().summary, "count": holds.sum(), "size": holds.size}
+                    facts = {"text": _described(*how).summary, "count": holds.sum(), "size": holds.size}
                     partly = Explanation(say("{text} That holds for {count} of the {size} results.", **facts))
     return partly
 
@@ -157,11 +150,8 @@ def _measured(side: Experiments, layout: _Sum, divisor: int, terms: list[int], c
 
 def _described(layout: _Sum, order: Order, fused: int, own: str, dtype: str, ending: str) -> Explanation:
     def term(k: int, sign: str = " * ") -> str:
-        texts = [f"{name}[{', '.join(at)}]" for name, at in layout.factors.items()]
-        texts = [
-            text.format(*np.unravel_index(n - 1 - k if layout.running < 0 else k, layout.lengths))
-            for text in texts
-        ]
+        index = np.unravel_index(n - 1 - k if layout.running < 0 else k, layout.lengths)
+        texts = [f"{name}[{', '.join(at).format(*index)}]" for name, at in layout.factors.items()]
         return sign.join(text if dtype == own else f"{dtype}({text})" for text in texts)
 
     def formula(order: Order) -> str:
@@ -172,9 +162,8 @@ def _described(layout: _Sum, order: Order, fused: int, own: str, dtype: str, end
 
     n, brief = math.prod(layout.lengths), ending.format(_brief(order))
     text = say("It adds the terms t in {dtype}, from left to right: {order}.", dtype=dtype, order=brief)
-    text = (
-        say("{text} The first {count} products are fused (FMA).", text=text, count=fused) if fused else text
-    )
+    if fused:
+        text = say("{text} The first {count} products are fused (FMA).", text=text, count=fused)
     text = say("{text} The terms are counted from the last.", text=text) if layout.running < 0 else text
     if n > _SPELLED or (layout.running and ":" in term(0)):
         return Explanation(text)
