@@ -21,6 +21,16 @@ class Estimate(NamedTuple):
     error: float
 
 
+class _LossToTheEdge(Loss):
+    """Beyond the edge of its domain the loss goes on as a parabola, which makes a difference there one-sided."""
+
+    def _rise(self, at: Array, h: Array) -> tuple[Array, Array]:
+        rise, size = super()._rise(at, h)
+        if np.isnan(rise).all():
+            return super()._rise(at, -2 * h)[0] - 3 * super()._rise(at, -h)[0], 4 * size
+        return rise, size
+
+
 class _Forward(NamedTuple):
     trial: Trial
     run: Callable[[Arrays], Arrays]
@@ -51,7 +61,8 @@ def _loss(trial: Trial, side: int, name: str) -> Loss | None:
         moved = run({name: x})
         return [moved[k] if k in moved and moved[k].shape == y.shape else y * np.nan for k, y in base.items()]
 
-    return Loss(outputs, plain.floats[name], [plain.upstream[k] for k in base], plain.facts.elementwise)
+    upstream = [plain.upstream[k] for k in base]
+    return _LossToTheEdge(outputs, plain.floats[name], upstream, plain.facts.elementwise)
 
 
 @per_trial

@@ -137,7 +137,7 @@ def test_a_tiny_true_value_is_not_mistaken_for_noise_around_zero():
     def product(x):
         return x[0] * x[1] * x[2]
 
-    audited = check(product, product, [1e-30, 1e-20, 1e30], audit=True)
+    audited = check(product, lambda x: product(x), [1e-30, 1e-20, 1e30], audit=True)
     assert (audited.notes[0].where, audited.notes[0].kind) == ("out", "shared-error")
 
 

@@ -142,3 +142,12 @@ def test_a_recorded_side_that_drops_a_nan_input():
     case = opdiff.Case.of("paddle.exp", np.float32([1, np.nan]))
     result = opdiff.check(case, opdiff.Recorded({"out": np.float32([np.e, 0])}))
     assert findings(result) == [("out", "nan-propagation", "reference")]
+
+
+def test_a_finite_difference_at_the_edge_of_the_domain_is_one_sided():
+    def defined_from_0(x):
+        return x.sqrt().detach() * 0 + 3 * x + x * x
+
+    result = check(lambda x: defined_from_0(x).detach(), defined_from_0, [0], upstream=[1])
+    assert findings(result) == [("grad:x", "missing-gradient", "reference")]
+    assert result.differences[0].truth.tolist() == pytest.approx([3])
