@@ -4,6 +4,8 @@ Call either function as `function(**args)`, with the arrays as tensors of one fl
 A factor is the faulty result over the honest one. A constant is what the faulty side adds.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple

@@ -44,10 +44,8 @@ def _with_arguments(plan: Plan, changed: Mapping[str, Any]) -> Callable[[Rerun],
     case, names = plan.case, list(plan.binding.named)
     args = tuple(changed.get(name, value) for name, value in zip(names, case.args, strict=False))
     kwargs = case.kwargs | {name: changed[name] for name in names[len(args) :] if name in changed}
+    other = replace(case, args=args + case.args[len(args) :], kwargs=kwargs)
     try:
-        kind = (
-            plan_for if plan.settings.reference is not plan.settings.subject and not plan.recorded else Plan
-        )
-        return kind(replace(case, args=args + case.args[len(args) :], kwargs=kwargs), plan.settings).execute
+        return (Plan if plan.recorded else plan_for)(other, plan.settings).execute
     except NoTwin:
         return lambda rerun: [Run() for _ in rerun.sides]

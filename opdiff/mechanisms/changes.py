@@ -102,7 +102,7 @@ def _guess(fault: Fault, place: str, change: Change, key: str = "input") -> Gues
 
 def fixed_change(fault: Fault) -> Iterator[Guess]:
     first, places = fault.first, _places(fault)
-    for place, c in product(filter(None, places), (0, 1)):
+    for place, c in product(filter(None, places), (0, 1, np.inf, -np.inf)):
         neutral = Change("ignored-input", say("set to {c}", c=c), lambda x: np.full_like(x, c))
         yield _guess(fault, place, neutral, "ignored-input: neutral")
     for place, names in places.items():
@@ -144,7 +144,7 @@ def _changes(like: Array, is_wide: bool) -> Iterator[tuple[str, str, Callable[[A
     for axis, n in [*enumerate(like.shape)][::-1] + [(None, like.size)] * (like.ndim > 1):
         name = say("all axes") if axis is None else say("axis {axis}", axis=axis)
         yield "rearranged", say("reversed along {axis}", axis=name), lambda x: np.flip(x, axis)
-        for k in (1, -1) * (n > 2):
+        for k in dict.fromkeys((1, -1, n // 2, -(n // 2)) * (n > 2)):
             yield (
                 "rearranged",
                 say("rolled by {k} along {axis}", k=k, axis=name),
@@ -189,6 +189,7 @@ def fitted_change(fault: Fault) -> Iterator[Guess]:
         return _guess(fault, place, Change(kind, say(how.template, c=text(c)), partial(apply, c), c))
 
     up, down = _POSITIVE, _POSITIVE[::-1]
+    right, wrong = (1.0 * x[fault.witness].real for x in (fault.first.right, fault.first.wrong))
     forms: list[tuple[str, Any, Callable[..., Any], list[Array]]] = [
         (
             "clamp",
@@ -206,3 +207,5 @@ def fitted_change(fault: Fault) -> Iterator[Guess]:
     for place, (kind, how, apply, ways) in list(product(_places(fault), forms))[1:]:
         yield from [guess(0)] * (apply is np.maximum)
         yield from (found for steps in ways for found in _solved(fault, guess, steps))
+    for place, (kind, how, apply, _) in product([""], forms[1:]):  # constants with many digits come last
+        yield from (guess(c) for measured in (wrong, -wrong, wrong - right) for c in roundings(measured, 7))

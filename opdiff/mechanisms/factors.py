@@ -18,7 +18,7 @@ from opdiff.text.phrases import say
 
 _FAMOUS = {"ln(2)": log(2), "ln(10)": log(10), "sqrt(2)": 2**0.5, "pi": pi, "(pi/180)": pi / 180}
 _GUARDS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # what q becomes, and c given that
-    "added-constant: root": (lambda q, c: np.sqrt(q**2 + c), lambda q, new: new**2 - q**2),
+    "added-constant: root": (lambda q, c: q * np.sqrt(1 + c / q**2), lambda q, new: new**2 - q**2),
     "added-constant": (np.add, lambda q, new: new - q),
     "clamp": (np.maximum, lambda q, new: new),
 }
@@ -101,20 +101,22 @@ def guarded_denominator(fault: Fault) -> Iterator[Guess]:
     """An epsilon or a floor changes a quantity, and the result is proportional to a power of that."""
 
     def predict(x: Sample) -> Any:
-        q, bare = abs(derived(x)[name]), x.but({}, {}, without) if without else x
-        return bare.right * (guarded(q, c) / q) ** power
+        q, bare = derived(x)[name], x.but({}, {}, without) if without else x
+        return bare.right * np.nan_to_num(guarded(q, c) / q, nan=1) ** power
 
     first, at = fault.first, fault.witness
     for without in [{}, *({name: 0.0} for name, x in numbers(first).items() if fault.vary and 0 < x < 0.2)]:
         ratio = abs(first.wrong[at] / (first.but({}, {}, without) if without else first).right[at])
-        for name, power, key in product(derived(first), (-1, 1, -2, -0.5), _GUARDS):
+        # A norm and an rms give the same guess with other constants. A power of ten is the likelier one.
+        for is_plain, name, power, key in product((True, False), derived(first), (-1, 1, -2, -0.5), _GUARDS):
             q, (guarded, solve) = (
-                abs(np.broadcast_to(derived(first)[name], fault.mask.shape)[at]),
+                np.broadcast_to(derived(first)[name], fault.mask.shape)[at].real,
                 _GUARDS[key],
             )
             is_new = power != 1 or key.endswith("root")  # else it is a plain change of an input or the result
-            for c in roundings(solve(q, new), 2) if (new := q * ratio ** (1 / power)) > q and is_new else ():
-                yield fault.guess(key, predict, c, q=name)
+            for c in roundings(solve(q, q * ratio ** (1 / power)), 2) if is_new else ():
+                if c > 0 and is_plain == (np.log10(c) % 1 == 0):
+                    yield fault.guess(key + " squared" * (power == -2 and "root" in key), predict, c, q=name)
 
 
 def stray_array(fault: Fault) -> Iterator[Guess]:

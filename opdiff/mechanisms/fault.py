@@ -29,7 +29,7 @@ Vary = Callable[[Mapping[str, Any]], Callable[[Rerun], list[Run]]]
 """Given other values for some arguments, a `Trial.execute` for that call."""
 Predict = Callable[["Sample"], Any]
 """Gives the wrong side's values, masked where it has no opinion."""
-MISFIT = (LookupError, TypeError, ValueError, ArithmeticError)
+MISFIT = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, NameError)
 """What a guess raises if it doesn't suit a call's shapes or dtypes, or if a run has no result."""
 
 _ELEMENTS, _SECONDS = 10**8, 20  # for all runs and predictions of one search
@@ -253,4 +253,4 @@ class Fault:
 
 
 def text(number: float) -> str:
-    return f"{number:.7g}".replace("nan", "NaN")
+    return f"{number + 0:.7g}".replace("nan", "NaN")

@@ -20,7 +20,11 @@ from opdiff.judge.sizes import spread
 from opdiff.mechanisms.fault import MISFIT, Fault, Guess, Sample
 from opdiff.mechanisms.quantities import aligned, numbers
 
-_UNARY = {name: getattr(np, name) for name in "exp log sqrt tanh abs sign sin cos floor trunc".split()}
+_UNARY = {name: getattr(np, name) for name in "exp log sqrt square tanh abs sign sin cos floor trunc".split()}
+_UNARY |= {name: partial(dtypes.cast, dtype=name) for name in ("float16", "bfloat16")}
+_UNARY = {
+    name: lambda x, f=f: f(dtypes.widen(x)).astype(x.dtype) for name, f in _UNARY.items()
+}  # rounded once
 _BINARY = {"*": np.multiply, "/": np.divide, "+": np.add, "-": np.subtract}
 _KNOWN = """
 0.5 * X * (1 + tanh(0.7978845608 * (X + 0.044715 * X * X * X))); X / (1 + exp(-1.702 * X)); X * tanh(log(1 + exp(X)))
@@ -60,7 +64,7 @@ def other_formula(fault: Fault) -> Iterator[Guess]:
         tree, key, part = ast.parse(formula), "formula" if fault.is_wide else "formula: rounded", ""
         for node in (ast.unparse(x) for x in ast.walk(tree) if isinstance(x, ast.BinOp | ast.Call)):
             with suppress(*MISFIT):
-                wide = _value(node, {k: dtypes.widen(x) for k, x in leaves.items()})
+                wide = _value(node, {k: dtypes.widen(x) * np.longdouble(1) for k, x in leaves.items()})
                 if (np.isinf(_value(node, leaves)) & np.isfinite(wide)).any():
                     key, part = "formula: overflow", node
         words: Any = {"formula": ast.unparse(tree), "dtype": fault.dtype.name, "part": part}
@@ -92,7 +96,7 @@ def _short_formulas(fault: Fault) -> Iterator[str]:
                 errors = distance(by * values[close], wanted)
                 for i, error in zip(close[fits := (errors <= allowed).all(1)], errors[fits], strict=True):
                     text = frame.format(template.format(left[i // len(right)], right[i % len(right)]))
-                    found.append((0 if fault.is_wide else np.count_nonzero(error), size, len(text), text))
+                    found.append((np.count_nonzero(error), size, len(text), text))
             for operands, row in zip(product(left, right), values, strict=True) if size < 3 else ():
                 distinct.setdefault(row.tobytes(), (template.format(*operands), row))
         levels.append(([text for text, _ in distinct.values()], np.array([x for _, x in distinct.values()])))

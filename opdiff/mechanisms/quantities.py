@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from itertools import permutations
+from itertools import pairwise, permutations
 
 import numpy as np
 
@@ -39,9 +39,15 @@ def counts(sample: Sample) -> dict[str, float]:
         lengths[size := say("the number of elements of {name}", name=name)] = x.size
         lengths |= {f"{name}.shape[{axis}]": n for axis, n in enumerate(x.shape)}
         for where, y in {sample.fault.key: sample.right, **sample.right_run.outputs}.items():
-            lengths[say("{count} for each element of {where}", count=size, where=where)] = x.size / y.size
+            lengths[say("{count} for each element of {where}", count=size, where=where)] = x.size // y.size
+    lengths |= {
+        f"{k}.shape[{i}]": n for k, y in sample.right_run.outputs.items() for i, n in enumerate(y.shape)
+    }
     found |= lengths | {say("{count} minus 1", count=name): n - 1 for name, n in lengths.items()}
-    found |= {f"sqrt({name})": n**0.5 for name, n in (lengths | given).items() if " " not in name and n > 0}
+    roots = {name: n for name, n in (lengths | given).items() if " " not in name and n > 0}
+    found |= {
+        f"sqrt({k}{less})": abs(n - bool(less)) ** 0.5 for k, n in roots.items() for less in ("", " - 1")
+    }
     return found | {f"sum({name})": x.real.sum() for name, x in sample.floats.items()}
 
 
@@ -65,11 +71,15 @@ def derived(sample: Sample) -> Arrays:
         found |= arrays
         floats = [name for name in arrays if name in sample.floats][:3]
         found |= {f"{a} - {b}": arrays[a] - arrays[b] for a, b in permutations(floats, 2)}
+        found |= {f"hypot({a}, {b})": np.hypot(abs(arrays[a]), abs(arrays[b])) for a, b in pairwise(floats)}
+        found |= {say("the divisor of g"): abs(arrays["g"] / sample.right)} if "g" in arrays else {}
         for name, x in ((name, arrays[name]) for name in floats):
             found |= {f"1 - {name}": 1 - x, f"{name} * (1 - {name})": x * (1 - x)}
             for axis in [*reversed(range(x.ndim)), None]:
-                found[f"norm({name}, axis={axis})"] = np.sqrt((abs(x) ** 2).sum(axis, keepdims=True))
-                found[f"rms({name}, axis={axis})"] = np.sqrt((abs(x) ** 2).mean(axis, keepdims=True))
+                squares = (abs(x) ** 2).sum(axis, keepdims=True)
+                found[f"norm({name}, axis={axis})"] = np.sqrt(squares)
+                found[f"rms({name}, axis={axis})"] = np.sqrt(squares * squares.size / x.size)
                 found[f"std({name}, axis={axis})"] = x.std(axis, keepdims=True)
+                found[f"std({name}, axis={axis}, ddof=1)"] = x.std(axis, ddof=1, keepdims=True)
                 found[f"sum({name}, axis={axis})"] = x.sum(axis, keepdims=True)
     return found

@@ -21,7 +21,7 @@ from opdiff.text.phrases import say
 
 Family = Callable[[Fault], Iterator[Guess]]
 
-_PLAIN: list[Family] = [fills.fill, factors.factor, changes.other_argument, changes.fixed_change]
+_PLAIN: list[Family] = [factors.factor, fills.fill, changes.other_argument, changes.fixed_change]
 _CONSTANTS: list[Family] = [sums.overwrite, factors.guarded_denominator, changes.fitted_change]
 _ARITHMETIC: list[Family] = [sums.narrow_sum, sums.difference_of_squares, formulas.other_formula]
 _ALL = [*_PLAIN, *_CONSTANTS, factors.stray_array, *_ARITHMETIC, fills.no_effect]
@@ -30,7 +30,14 @@ _BY_CAUSE: dict[str, list[Family]] = {
     "shape": [changes.other_argument, changes.fixed_change],
     "unset-memory": [fills.fill],
     "inf-propagation": [*_ARITHMETIC, *_PLAIN, *_CONSTANTS],
-    "precision-loss": [sums.narrow_sum, *_PLAIN[1:], *_ARITHMETIC[1:], fills.fill, *_CONSTANTS[1:]],
+    "precision-loss": [
+        sums.narrow_sum,
+        factors.factor,
+        *_PLAIN[2:],
+        *_ARITHMETIC[1:],
+        fills.fill,
+        *_CONSTANTS[1:],
+    ],
 }
 _MOST = 4  # differences of one call
 
@@ -41,7 +48,8 @@ def with_mechanisms(trial: Trial, found: list[Difference], vary: Vary | None = N
     with np.errstate(all="ignore"), warnings.catch_warnings(), suppress(OutOfTime):
         warnings.simplefilter("ignore")
         for i, old in enumerate(found[:_MOST]):
-            is_told = any(d.mechanism and d.where == old.follows for d in found)
+            # A dump may have enough elements only in the gradient.
+            is_told = any((d.mechanism or not trial.recorded) and d.where == old.follows for d in found)
             if not is_told and (x := _search(trial, old, found, vary)):
                 found[i] = replace(old, mechanism=x.sentence, mechanism_kind=x.kind, constant=x.constant)
     return found
@@ -64,7 +72,9 @@ def _search(trial: Trial, own: Difference, others: list[Difference], vary: Vary 
                 return next(filter(x.confirms, family(x)), None)
         return None
 
-    for family, side in product(families, (side for side in (0, 1) if own.right != SIDES[side])):
+    sides = [side for side in (0, 1) if own.right != SIDES[side]]
+    # If either side may be wrong, the reference's fixed values are often just what the operator is to give.
+    for family, side in sorted(product(families, sides), key=lambda x: x == (fills.fill, sides[0] + 1)):
         if not (guess := survivor(family, side)):
             continue
         if family is factors.factor and len(families) > 1 and (why := survivor(changes.other_argument, side)):

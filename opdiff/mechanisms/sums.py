@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import product
+from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from opdiff.judge.thresholds import MARGIN
 from opdiff.judge.trial import Arrays
 from opdiff.mechanisms.fault import Fault, Guess, Sample
 from opdiff.text.phrases import say
+
+_NARROW = ("float32", "float16", "bfloat16")
 
 
 def overwrite(fault: Fault) -> Iterator[Guess]:
@@ -61,14 +63,18 @@ def narrow_sum(fault: Fault) -> Iterator[Guess]:
     def predict(x: Sample) -> Any:
         terms = _terms(x)[name].ravel() if axis is None else np.moveaxis(_terms(x)[name], axis, 0)
         narrow = dtypes.cast(terms, dtype)
-        error = dtypes.widen(np.add.accumulate(narrow, dtype=narrow.dtype)) - terms.cumsum(0)
+        totals = np.add.accumulate(narrow, dtype=narrow.dtype)
+        if is_fused:  # only the total is rounded, and not the terms
+            steps = accumulate(terms[:4096], lambda a, b: dtypes.cast(np.float32(a + b), dtype), initial=0)
+            totals = np.array([*steps][1:])
+        error = dtypes.widen(totals) - terms.cumsum(0)
         error = np.moveaxis(error, 0, axis or 0) if error.size == x.right.size else error[-1]
         return x.right + error.reshape(x.right.shape) / len(terms) ** is_mean
 
     for name, x in _terms(fault.first).items() if fault.is_finite else ():
         lengths = {axis: n for axis, n in [*enumerate(x.shape), (None, x.size)] if n > 2}
         axes = [axis for axis, n in lengths.items() if fault.mask.size in (x.size, x.size // n)]
-        for axis, dtype, is_mean in product(axes, ("float32", "float16", "bfloat16"), (0, 1)):
+        for axis, dtype, is_mean, is_fused in product(axes, _NARROW, (0, 1), (0, 1)):
             yield fault.guess("accumulator", predict, name=name, dtype=dtype)
         if lengths and fault.is_live and " " not in name and (found := _accumulator(fault, name)):
             yield fault.guess("accumulator", None, name=say("its terms"), dtype=found)
@@ -81,12 +87,13 @@ def _accumulator(fault: Fault, name: str) -> str | None:
         inputs, upstream = ({k: x * 0 + 1 for k, x in a.items()} for a in (first.floats, first.upstream))
         arrays, key = (upstream, name.replace("g", "out")) if fault.key.is_gradient else (inputs, name)
         x = arrays[key]
-        arrays[key] = rng.integers(1, high, x.shape) * (rng.random(x.shape) * x.size < count) / 256
+        arrays[key] = rng.integers(0, high, x.shape) * (rng.random(x.shape) * x.size < count) / 256
         return fault.sample(inputs, upstream)
 
     first, rng = fault.first, np.random.default_rng(0)
-    if not any(x.right.any() and not x.gap.any() for x in fed(2, 100)):
-        return None
+    few = [x for _ in range(4) for x in fed(2, 200)]
+    if any(x.gap.any() for x in few) or not any((abs(x.right) > 2 / 256).any() for x in few):
+        return None  # it has another fault, or is no sum
     many = [x for _ in range(6) for x in fed(256, np.inf)]
     for dtype in ("bfloat16", "float16") if not any((x.right * 256 % 1).any() for x in many) else ():
         fits = all((dtypes.cast(x.wrong, dtype) == x.wrong).all() for x in many)

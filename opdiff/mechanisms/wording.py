@@ -7,6 +7,7 @@ SENTENCES = {
     "argument": "{side} gives {right} for {used}, but the call has {asked}.",
     "narrow: argument": "{side} rounds {asked} to float32.",
     "added-constant: root": "{side} adds {c} under a square root: it uses sqrt(q² + {c}) in place of q = {q}.",
+    "added-constant: root squared": "{side} adds {c} to a square: it divides by q² + {c} in place of q², where q = {q}.",
     "added-constant": "{side} adds {c} outside any square root: as a divisor or a factor, it uses {q} + {c} in place of {q}.",
     "clamp": "{side} clamps {q} to at least {c} before it uses that as a divisor or a factor.",
     "result": "{side} gives {right}, but {how}.",

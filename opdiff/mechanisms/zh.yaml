@@ -52,6 +52,8 @@
   "{side} 给出的是 r {sign} {name}，其中 r 是{right}。"
 "{side} subtracts large squares, as in E[x²] - E[x]²: its error grows with the square of the mean of {names}, although the true result doesn't depend on that mean.":
   "{side} 像 E[x²] - E[x]² 那样让两个很大的平方相减：误差随 {names} 均值的平方增长，而真实结果与该均值无关。"
+"{side} adds {c} to a square: it divides by q² + {c} in place of q², where q = {q}.":
+  "{side} 在平方上加了 {c}：用 q² + {c} 代替 q² 作除数，其中 q = {q}。"
 "the true result": "真实结果"
 "the result of {other}": " {other} 的结果"
 "{side} is wrong": "{side} 有误"
@@ -102,3 +104,4 @@
 "{name} is infinite": "{name} 为无穷"
 "{a} {sign} {b}": "{a} {sign} {b}"
 "|{name}|": "|{name}|"
+"the divisor of g": "g 的除数"
