@@ -58,4 +58,4 @@ def _argument(item: Any, _: object) -> Any:
         is_constant = dtypes.is_inexact(dtype) and not item.get("requires_grad")
         return TensorSpec(tuple(item["shape"]), dtype, stop_gradient=is_constant)
     constants = {"ellipsis": ..., "torch.device": Place("cpu")}
-    return slice(*value) if kind == "slice" else constants.get(kind, value)
+    return slice(*item["value"]) if kind == "slice" else constants.get(kind, value)

@@ -25,7 +25,7 @@ from opdiff.judge.thresholds import EPS32, MARGIN, SAMPLE
 from opdiff.judge.trial import Arrays, Rerun
 from opdiff.judge.truth import from_definition, from_formula
 from opdiff.keys import Key
-from opdiff.ops.for_torch import SURROGATE
+from opdiff.ops.for_torch import BY_DTYPE, SURROGATE
 from opdiff.sides import pool
 from opdiff.sides.calls import Absent, Build, Failure, Run
 from opdiff.sides.messages import Packed
@@ -33,6 +33,7 @@ from opdiff.sides.side import NUMERIC
 from opdiff.text.phrases import say
 
 _LOOSE = 0.05  # a bound beyond this share of the gradient's size would let a wrong one pass
+_OF_THE_DTYPE = ("hidden-constant", "conversion", "inf-propagation", "shape", "dtype-kernel")
 _ALL, _SOME = 256, 64  # mpmath gets all elements up to the first count, and the second of a larger result
 
 
@@ -167,11 +168,17 @@ class TruthPlan(NumericPlan):
         if (found := judgement.differences) and all(d.right in ("both", "subject") for d in found):
             judgement.notes += [Note(d.where, d.cause, text) for d in found for text in d.evidence[:1]]
             judgement.verdict, judgement.differences = "match", []  # the truth is not unique, as at a tie
+        elif found and BY_DTYPE.search(self.case.api) and all(d.cause in _OF_THE_DTYPE for d in found):
+            judgement.verdict, judgement.differences, self.sources = (
+                "match",
+                [],
+                {},
+            )  # float64 is another call
         if judgement.verdict != "match":
             return
         if unknown := [where for where in judgement.checked if where not in self.sources]:
             text = say(
-                "No true values can be had for {places}: the call has no formula, and no wider dtype to run in.",
+                "No true values can be had for {places}: there is no formula, and no wider dtype that computes the same thing.",
                 places=", ".join(unknown),
             )
             if unknown == judgement.checked:

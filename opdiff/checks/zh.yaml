@@ -108,7 +108,7 @@
 "a run in float64": "以 float64 运行的结果"
 "an eager run on the CPU with contiguous tensors": "在 CPU 上用连续张量以动态图运行的结果"
 "finite differences": "有限差分"
-"No true values can be had for {places}: the call has no formula, and no wider dtype to run in.":
-  "无法得到 {places} 的真值：该调用没有公式，也没有精度更高的 dtype 可用。"
+"No true values can be had for {places}: there is no formula, and no wider dtype that computes the same thing.":
+  "无法得到 {places} 的真值：既没有公式，也没有计算同一函数的更高精度 dtype。"
 "This entry of the dump was not compared: {reason}": "未比较 dump 中的这一项：{reason}"
 "The reference is a run in float64 on this machine, rounded.": "参照值是本机以 float64 运行后舍入的结果。"

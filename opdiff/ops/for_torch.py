@@ -31,7 +31,9 @@ RANDOM = re.compile(
     r"rand|dropout|empty|bernoulli|multinomial|poisson|gumbel|rrelu|fractional|lowrank|"
     r"(normal|uniform|cauchy|exponential|geometric|binomial)_?$"
 )
-SURROGATE = re.compile(r"detach|embedding|ctc_loss|fake_quantize")  # by design, no derivative of the result
+# By design, a gradient is not the derivative of the result; or a default, a limit or a scalar follows the dtype.
+SURROGATE = re.compile(r"detach|embedding|ctc_loss|fake_quantize|svd$")
+BY_DTYPE = re.compile(r"rms_norm|nan_to_num|matrix_rank|pinv|lstsq|\.view$|\._*(eq|ne|[lg][te])_*$")
 
 # The elementwise functions that only torch has: the formula, and the recipe for x if it needs one.
 _FORMULAS: dict[str, tuple[Formula, Recipe | None]] = {

@@ -15,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from opdiff.cases import stored
+from opdiff.cases import msprobe, stored
 from opdiff.cases.files import Paths, calls_of, expand
 from opdiff.checks.settings import TIMEOUT
 from opdiff.durable import write_whole
@@ -70,8 +70,9 @@ def sweep(
     `order=2` adds second derivatives.
     """
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise, "diagnose": diagnose}
-    options = Options(subject, reference, seed, timeout, memory, standard, scale_down, order)
     inputs, folder = expand(paths), Path(out).expanduser()
+    subject = "torch" if {Path(x).name for x in inputs} == {msprobe.INDEX} else subject
+    options = Options(subject, reference, seed, timeout, memory, standard, scale_down, order)
     selection, placement = Selection.of(api, dtype), Placement(workers, gpus, scheduler)
     signature, folders = options.signature(), (*map(stored.folder_of, inputs), folder.absolute())
     # Each stage does only what the folder still lacks, so starting and resuming are the same.

@@ -71,8 +71,17 @@ def test_a_right_call_of_torch_matches(line, checked):
     assert (result.verdict, result.checked) == ("match", checked.split())
 
 
-def test_without_a_truth_there_is_no_match():
-    result = opdiff.check(f"torch.special.bessel_j0({tensor([3], 'float64')})")
+@pytest.mark.parametrize(
+    "call",
+    [
+        f"special.bessel_j0({tensor([3], 'float64')})",
+        f"eq({tensor([1], more='values=[0.1]')}, 0.1)",
+        f"nan_to_num({tensor([2], more='values=[inf,1]')})",
+        f"nn.functional.rms_norm({tensor([4], more='values=[1e-3,2e-4]')}, [4])",
+    ],
+)
+def test_without_a_truth_there_is_neither_a_match_nor_blame(call):
+    result = opdiff.check(f"torch.{call}")
     assert result.verdict == "no-twin" and "No true values" in result.summary
 
 

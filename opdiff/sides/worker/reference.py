@@ -65,7 +65,7 @@ def numerically(runner: Attempts, call: Call, function: Function, own: Values | 
         return [np.full(shape, np.nan) for shape in shapes.values()]
 
     for name, x in variables.items():
-        where = Key.of(kind, name)
+        where = Key(f"{kind}:{name}")
         if x.dtype in ("float16", "bfloat16"):
             values[where] = Absent("no-kernel", "finite differences need a forward in float32 or float64")
             continue
