@@ -132,7 +132,7 @@ class Grouping:
             lines.row, lines.symptoms = row, symptoms
 
     def groups(self, examples: Iterable[Shrunk] = ()) -> list[Group]:
-        """The most severe first, and among equals the most common."""
+        """The most severe first, then by cause, and among equals the most common."""
         operators = [list(kinds.values()) for kinds in self._operators.values()]
         groups = [_group(f, own) for kinds in operators for f in _faults(kinds) for own in _by_side(f, kinds)]
         shrunk = {(example.key, example.call): example for example in examples if example.shrunk}
@@ -141,7 +141,7 @@ class Grouping:
                 group.example, group.summary = example.shrunk, example.summary
                 group.mechanism, group.texts = example.mechanism, example.texts
                 group.extreme &= _inputs(example.shrunk) == "extreme"
-        return sorted(groups, key=lambda group: (group.severity, -group.count, group.key, group.call))
+        return sorted(groups, key=lambda group: (group.severity, _seriousness(group.key), -group.count, group.key, group.call))
 
 
 def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:

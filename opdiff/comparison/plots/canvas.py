@@ -36,6 +36,7 @@ class Canvas(Figure):
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(MUTED)
         axes.tick_params(which="both", color=MUTED, labelsize=9)
+        axes.xaxis.label.set_wrap(True)
         return axes
 
     def _repr_png_(self) -> bytes:
@@ -48,7 +49,13 @@ class Canvas(Figure):
         if not os.environ.get("OPDIFF_HEADLESS"):
             return None
         wide, (width, height) = self._repr_png_(), self.get_size_inches()
+        legends, self.legends = self.legends, []
+        for legend in legends:
+            labels = [text.get_text() for text in legend.texts]
+            ncols = 1 if max(map(len, labels), default=0) > 30 else 2
+            self.legend(legend.legend_handles, labels, loc="outside lower center", ncols=ncols, frameon=False, fontsize=9)
         self._fit(_PHONE, height + 0.5)
         narrow = base64.b64encode(self._repr_png_()).decode()
+        self.legends = legends
         self._fit(width, height)
         return {"image/png": wide}, {"image/png": {"narrow": narrow}}
