@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,19 +15,12 @@ from opdiff.judge.findings import Difference
 from opdiff.notebook.stale import guard_later_cells
 from opdiff.results.result import Result
 from opdiff.text.blocks import Block, Table, clipped
-from opdiff.text.colours import AGREES, DIFFERS
+from opdiff.text.html import inline, rendered
 from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-_DENIAL = "Not true in this run:"
-_PARAGRAPH = (
-    '<p class="tex2jax_ignore mathjax_ignore" title="Checked when the notebook ran" style="max-width: 62em; '
-    'margin: .3em 0; padding-left: .7em; border-left: 3px solid {colour}; text-align: left">{body}</p>'
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,13 +30,10 @@ class _Claim:
     otherwise: str
 
     def __repr__(self) -> str:
-        return self.text if self.holds else f'{_DENIAL} "{self.text}" {self.otherwise}'.rstrip()
+        return self.text if self.holds else f'Not true in this run: "{self.text}" {self.otherwise}'.rstrip()
 
     def _repr_html_(self) -> str:
-        if self.holds:
-            return _PARAGRAPH.format(colour=AGREES, body=_inline(self.text))
-        body = f'<b>{_DENIAL}</b> <s style="opacity: .7">{_inline(self.text)}</s> {_inline(self.otherwise)}'
-        return _PARAGRAPH.format(colour=DIFFERS, body=body)
+        return rendered("notebook/claim.html", claim=self, inline=inline)
 
 
 def claim(
@@ -73,10 +61,6 @@ def _described(about: Any) -> str:
         return " ".join(f"({label}) {_described(result)}" for label, result in about.items())
     is_several = isinstance(about, Iterable) and not isinstance(about, str)
     return " ".join(map(_described, about)) if is_several else str(about)
-
-
-def _inline(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 class Overview(Viewable):

@@ -17,21 +17,11 @@ from opdiff.keys import Key
 from opdiff.ops.composition import twin_side
 from opdiff.shrink.symptom import KINDS, input_class
 from opdiff.sweeps.rows import FAILING, Row, SymptomKey
-from opdiff.text.phrases import say
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
 _FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}
 _MINOR = "subgradient", "signed-zero", "rounding"
 _MOST_LINES = 100
-
-SEVERITIES = (
-    say("Crashes and hangs"),
-    say("Wrong values on ordinary inputs"),
-    say("Wrong values at ties, NaN and other special inputs"),
-    say("Errors, missing results, shapes and dtypes"),
-    say("Conventions: both sides are right"),
-    say("Only with extreme magnitudes"),
-)
 
 
 class Shrunk(NamedTuple):
@@ -78,7 +68,7 @@ class Group:
 
     @property
     def severity(self) -> int:
-        """An index into `SEVERITIES`."""
+        """Crashes are 0. Then come wrong values on ordinary and on special inputs, errors, conventions and extremes."""
         if self.cause in FAILING:
             return 0
         if self.extreme or self.right == "both":
@@ -94,7 +84,7 @@ class Group:
     @property
     def right(self) -> str:
         """Who is right on most lines; else `undecided`."""
-        return _consensus(self.rights)
+        return next((side for side, count in self.rights.items() if 2 * count > self.count), "undecided")
 
 
 @dataclass
@@ -141,7 +131,7 @@ class Grouping:
                 group.example, group.summary = example.shrunk, example.summary
                 group.mechanism, group.texts = example.mechanism, example.texts
                 group.extreme &= _inputs(example.shrunk) == "extreme"
-        return sorted(groups, key=lambda group: (group.severity, _seriousness(group.key), -group.count, group.key, group.call))
+        return sorted(groups, key=lambda x: (x.severity, _seriousness(x.key), -x.count, x.key, x.call))
 
 
 def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:
@@ -182,16 +172,13 @@ def _seriousness(symptom: SymptomKey) -> int:
 
 
 def _by_side(fault: list[SymptomKey], kinds: list[_Lines]) -> list[list[_Lines]]:
-    """The lines with these symptoms, by who is right: one fault has one culprit. Undecided ones join the most."""
+    """The lines with these symptoms, by who is right. Undecided lines join the largest part."""
     parts: defaultdict[str, list[_Lines]] = defaultdict(list)
     for lines in kinds:
         if not lines.rights.keys().isdisjoint(fault):
             parts[lines.right(fault)].append(lines)
-    decided = sorted(
-        parts.keys() - {"undecided"}, key=lambda side: (-sum(x.count for x in parts[side]), side)
-    )
-    if decided:
-        parts[decided[0]] += parts.pop("undecided", [])
+    if decided := sorted(parts.keys() - {"undecided"}):
+        parts[max(decided, key=lambda side: sum(x.count for x in parts[side]))] += parts.pop("undecided", [])
     return list(parts.values())
 
 
@@ -203,7 +190,7 @@ def _group(symptoms: list[SymptomKey], own: list[_Lines]) -> Group:
         rights[lines.right(fault)] += lines.count
     typical = min(
         (lines for lines in own if main in lines.rights),
-        key=lambda x: (x.extreme, x.right(fault) != _consensus(rights), _size(x.row["case"])),
+        key=lambda x: (x.extreme, x.right(fault) == "undecided", _size(x.row["case"])),
     )
     row = typical.row
     return Group(
@@ -220,10 +207,6 @@ def _group(symptoms: list[SymptomKey], own: list[_Lines]) -> Group:
         twin=twin_side(row),
         lines=sorted(line for lines in own for line in lines.first)[:_MOST_LINES],
     )
-
-
-def _consensus(rights: Mapping[str, int]) -> str:
-    return next((side for side, count in rights.items() if 2 * count > sum(rights.values())), "undecided")
 
 
 @lru_cache(maxsize=1024)

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
-from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opdiff.comparison.plots import style
 from opdiff.comparison.tables import share
-from opdiff.judge.findings import SIDES
+from opdiff.search.catalogue.entry import who_is_right
 from opdiff.sweeps.folder import Manifest
-from opdiff.sweeps.groups import SEVERITIES, Group
+from opdiff.sweeps.groups import Group
 from opdiff.sweeps.rows import FAILING, PASSING, UNSTABLE
 from opdiff.sweeps.tally import Agreement, NotCompared, Tally
-from opdiff.text.blocks import Block, Code, Fold, Headline, Table, Text, clipped
-from opdiff.text.finder import NO_SIDE, Item, finder
-from opdiff.text.html import unframed
-from opdiff.text.markdown import Markdown, as_markdown, copy_buttons
+from opdiff.text.blocks import Block, Code, Fold, Heading, Headline, Table, Text, clipped
+from opdiff.text.html import rendered
+from opdiff.text.markdown import Markdown, as_markdown
 from opdiff.text.phrases import say
 
 if TYPE_CHECKING:
@@ -69,11 +67,7 @@ def counted(counts: Mapping[str, int]) -> list[str]:
 
 
 def joined(items: Sequence[str]) -> str:
-    return (
-        reduce(lambda first, second: say("{first}, {second}", first=first, second=second), items)
-        if items
-        else ""
-    )
+    return reduce(lambda first, second: say("{first}, {second}", first=first, second=second), items or [""])
 
 
 def totals(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Block]:
@@ -103,56 +97,30 @@ def totals(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Blo
 
 def table(found: Sequence[Group], names: tuple[str, str]) -> list[Block]:
     header = [say("lines"), say("operator"), say("where"), say("cause"), ""]
-    rows = [(f"{f.count:,}", *_cells(f), _right(f, names)) for f in found]
-    return _first_rows(header, rows, _SHOWN)
+    return _first_rows(header, [(f"{f.count:,}", *_described(f, names)) for f in found], _SHOWN)
 
 
 def findings(found: Sequence[Group], manifest: Manifest) -> str:
-    by_severity = groupby(found, attrgetter("severity"))
-    sections = {SEVERITIES[n]: [_item(x, manifest) for x in group] for n, group in by_severity}
-    return finder(sections, unfolded=True) if found else unframed([Text(say("No line fails."))])
+    cells, text_of = partial(_described, names=manifest.names), partial(_text, manifest)
+    return rendered("sweeps/findings.html", found=found, cells=cells, text_of=text_of, side=manifest.names[0])
 
 
-def _item(finding: Group, manifest: Manifest) -> Item:
-    api, places, causes = _cells(finding)
-    who = _who(finding, manifest.names)
-    rows = [(f"{file}:{line}", clipped(call, LONGEST_CALL)) for file, line, call in finding.lines]
-    lines: list[Block] = [Table((say("where"), say("call")), rows, words=(0, 1))]
-    if rest := finding.count - len(rows):
-        lines.append(Text(say("{count} more are in results.jsonl.", count=f"{rest:,}"), quiet=True))
-    count = say("lines: {count}", count=f"{finding.count:,}")
-    html = unframed([Fold(count, lines)]) + copy_buttons(_text(finding, manifest, "en"))
-    terms = [finding.example, *(call for _, call in rows), *(" ".join(x) for x in finding.also)]
-    gist = finding.mechanism or finding.summary
-    return Item(api, f"{places} · {causes}", who, finding.right, [(count, True)], terms, html, gist)
-
-
-def _text(finding: Group, manifest: Manifest, lang: str) -> Markdown:
+def _text(manifest: Manifest, finding: Group, lang: str = "en") -> Markdown:
     """The bug report of its example. Without one, what the sweep's rows say."""
     if finding.texts:
-        return Markdown(finding.texts[lang]).written((), lang, partial(_text, finding, manifest))
-    verdict = say(finding.cause if finding.cause in FAILING else "differs")
-    head = Headline(verdict, list(filter(None, [*_cells(finding), _who(finding, manifest.names)])))
+        return Markdown(finding.texts[lang]).written((), lang, partial(_text, manifest, finding))
+    head = Heading(joined(list(filter(None, _described(finding, manifest.names)))))
     example = Code(clipped(finding.example, 10 * LONGEST_CALL))
     return as_markdown([head, Text(finding.summary), example, Text(sides(manifest))], lang)
 
 
-def _who(finding: Group, names: tuple[str, str]) -> str:
-    if finding.cause in (*FAILING, UNSTABLE):
-        return ""
-    side = (
-        say("the twin")
-        if finding.right == finding.twin
-        else dict(zip(SIDES, names, strict=True)).get(finding.right)
-    )
-    return say("{side} is right", side=side) if side else NO_SIDE[finding.right]
-
-
-def _right(finding: Group, names: tuple[str, str]) -> str:
-    who, some = _who(finding, names), finding.rights.get(finding.right)
-    if finding.right == "undecided" or some == finding.count:
-        return who
-    return say("{side} ({some} of {total})", side=who, some=some, total=finding.count)
+def _described(finding: Group, names: tuple[str, str]) -> tuple[str, ...]:
+    """Its cells, and who is right."""
+    right, some = finding.right, finding.rights.get(finding.right)
+    who = who_is_right([say("the twin")] * 2 if right == finding.twin else names)[right]
+    if right != "undecided" and some != finding.count:
+        who = say("{side} ({some} of {total})", side=who, some=some, total=finding.count)
+    return *_cells(finding), "" if finding.cause in (*FAILING, UNSTABLE) else who
 
 
 def _cells(finding: Group) -> tuple[str, str, str]:
@@ -180,9 +148,7 @@ def _first_rows(header: Sequence[str], rows: Sequence[Sequence[str]], most: int)
 
 
 def gaps(missed: Sequence[NotCompared]) -> list[Block]:
-    sums: Counter[str] = Counter()
-    for gap in missed:
-        sums[gap.verdict] += gap.count
+    sums = sum((Counter({gap.verdict: gap.count}) for gap in missed), Counter[str]())
     blocks: list[Block] = []
     header = [say("lines"), "API", say("first at"), say("reason")]
     for verdict, total in sums.most_common():
@@ -204,7 +170,8 @@ def agreement(apis: Sequence[Agreement]) -> list[Block]:
     counts = attrgetter("compared", "identical", "close", "differs")
     rows = [(api.api, *(f"{n:,}" for n in counts(api)), share(api.identical, api.compared)) for api in apis]
     first, rest = (Table(header, part, words=(0,)) for part in (rows[:_SHOWN], rows[_SHOWN:]))
-    return [first, *_more(len(rest.rows), [rest])] if rows else [Text(say("No results were compared."))]
+    more = [Fold(say("{count} more", count=f"{len(rest.rows):,}"), [rest])] if rest.rows else []
+    return [first, *more] if rows else [Text(say("No results were compared."))]
 
 
 def agreement_plot(apis: Sequence[Agreement]) -> Figure:
@@ -229,7 +196,3 @@ def agreement_plot(apis: Sequence[Agreement]) -> Figure:
     axes.set_xlabel("lines, for the APIs with the most that are not bit-identical")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
-
-
-def _more(count: int, blocks: Sequence[Block]) -> list[Block]:
-    return [Fold(say("{count} more", count=f"{count:,}"), blocks)] if count > 0 else []

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
-from functools import cache
 from html import escape
 
 import jinja2
+from markupsafe import Markup
 
 from opdiff.text import colours
 from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, printable
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("opdiff", ""), autoescape=True, trim_blocks=True)
 
 
 def as_html(blocks: Iterable[Block]) -> str:
@@ -18,23 +21,22 @@ def as_html(blocks: Iterable[Block]) -> str:
 
 def framed(body: str) -> str:
     """HTML in our style."""
-    return f'<style>{_style()}</style><div class="opdiff tex2jax_ignore mathjax_ignore">{body}</div>'
+    style = " ".join(rendered("text/templates/style.css").split())
+    return f'<style>{style}</style><div class="opdiff tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-@cache
-def _style() -> str:
-    css = templates().get_template("style.css").render(colours=colours)
-    return " ".join(css.split())
-
-
-@cache
-def templates() -> jinja2.Environment:
-    loader = jinja2.PackageLoader(__package__)
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def rendered(template: str, /, **values: object) -> str:
+    """Fill in a template, which is named by its path in the package."""
+    return _TEMPLATES.get_template(template).render(values, colours=colours)
 
 
 def unframed(blocks: Iterable[Block]) -> str:
     return "".join(map(_one, blocks))
+
+
+def inline(text: str) -> Markup:
+    """Text that may hold `code spans`."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 def _plain(text: str) -> str:

@@ -9,7 +9,7 @@ from html import escape
 from typing import Any
 
 from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, clipped, printable
-from opdiff.text.html import framed, templates, unframed
+from opdiff.text.html import framed, rendered, unframed
 from opdiff.text.language import LANGUAGES, translated
 from opdiff.text.phrases import say
 
@@ -48,7 +48,7 @@ class Copyable(str):
         return unframed(self.preview or [Code(self)])
 
     def _repr_html_(self) -> str:
-        return framed(copy_buttons(self))
+        return framed(rendered("text/templates/copy.html", text=self))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
@@ -67,14 +67,10 @@ class Markdown(Copyable):
         return {self._lang: self} | {lang: self._write(lang) for lang in others}
 
     def _preview_html(self) -> str:
-        return unframed(self.preview) if self.preview else _rendered(self)
+        return unframed(self.preview) if self.preview else _as_page(self)
 
     def _repr_markdown_(self) -> str:
         return str(self)
-
-
-def copy_buttons(text: Copyable) -> str:
-    return templates().get_template("copy.html").render(versions=text.versions())
 
 
 def as_markdown(
@@ -102,7 +98,7 @@ def as_markdown(
     )
 
 
-def _rendered(text: str) -> str:
+def _as_page(text: str) -> str:
     """Markdown that a user put together. Of the HTML in it, only the folds stay HTML."""
     import mistune
 

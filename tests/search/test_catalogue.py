@@ -52,7 +52,7 @@ def test_a_result_comes_from_the_newest_build_that_is_affected(known):
 def test_the_views(known):
     html = known._repr_html_()
     assert html.count('class="od-entry"') == 3
-    assert "&quot;&lt;b&gt;&quot;" in html and '"<b>"' not in html
+    assert "&#34;&lt;b&gt;&#34;" in html and '"<b>"' not in html
     assert "| paddle.logit | grad:x | torch is right | 3.0.0 |" in known.to_markdown()
     assert sum(bar.get_width() for bar in known.plot().axes[0].patches) == 3
 

@@ -39,7 +39,7 @@ def test_a_finding_has_its_lines_and_its_own_text(html, page):  # noqa: F811
     page.set_viewport_size({"width": 390, "height": 700})
     page.set_content(html.replace("<details", "<details open"))
     crash, pinv = page.locator(".od-entry").all()[:2]
-    places = pinv.locator("table").first.locator("td:first-child").all_inner_texts()
+    places = pinv.locator("p > b").all_inner_texts()
     assert [place.rpartition("/")[2] for place in places] == ["calls.txt:1", "calls.txt:3"]
     assert "rcond=0.5" in copied(page, pinv.get_by_role("button", name="Copy English"))
     assert "不一致" in copied(page, pinv.get_by_role("button", name="复制中文"))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import base64
 import io
 import os
-import textwrap
-from functools import partial
+from base64 import b64encode
+from copy import deepcopy
+from textwrap import fill
 from typing import Any
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from opdiff.text.colours import INK, MUTED
 
 _CHARACTERS_PER_INCH = 11
-_PHONE = 4.6  # inches
+_LEGEND: dict[str, Any] = {"loc": "outside lower center", "ncols": 2, "frameon": False, "fontsize": 9}
 
 
 class Canvas(Figure):
@@ -23,12 +23,11 @@ class Canvas(Figure):
         super().__init__((width, height), dpi=110, facecolor="white", layout="constrained")
         FigureCanvasAgg(self)
         self._title = title
-        self._fit(width, height)
+        self._write_title(3)
 
-    def _fit(self, width: float, height: float) -> None:
-        self.set_size_inches(width, height)
-        fill = partial(textwrap.fill, width=int(width * _CHARACTERS_PER_INCH), placeholder=" …")
-        lines = [fill(line, max_lines=3 if width > _PHONE else 5) for line in self._title.splitlines()]
+    def _write_title(self, most: int) -> None:
+        columns = int(self.get_figwidth() * _CHARACTERS_PER_INCH)
+        lines = [fill(line, columns, max_lines=most, placeholder=" …") for line in self._title.splitlines()]
         self.suptitle("\n".join(lines), x=0.015, ha="left", size=11, color=INK, parse_math=False)
 
     def add_subplot(self, *args: Any, **kwargs: Any) -> Any:
@@ -48,14 +47,12 @@ class Canvas(Figure):
         """A report also gets the figure laid out for a phone. Scaled down, its text would be too small."""
         if not os.environ.get("OPDIFF_HEADLESS"):
             return None
-        wide, (width, height) = self._repr_png_(), self.get_size_inches()
-        legends, self.legends = self.legends, []
-        for legend in legends:
-            labels = [text.get_text() for text in legend.texts]
-            ncols = 1 if max(map(len, labels), default=0) > 30 else 2
-            self.legend(legend.legend_handles, labels, loc="outside lower center", ncols=ncols, frameon=False, fontsize=9)
-        self._fit(_PHONE, height + 0.5)
-        narrow = base64.b64encode(self._repr_png_()).decode()
-        self.legends = legends
-        self._fit(width, height)
-        return {"image/png": wide}, {"image/png": {"narrow": narrow}}
+        narrow = deepcopy(self)
+        narrow.set_size_inches(0.6 * self.get_figwidth(), self.get_figheight() + 0.5)
+        narrow._write_title(5)
+        for axes in narrow.axes:
+            axes.tick_params("x", labelrotation=60 if len(axes.get_xticks()) > 8 else 0)
+        if narrow.legends:
+            labels = [text.get_text() for text in narrow.legends[-1].texts]
+            narrow.legend(narrow.legends.pop().legend_handles, labels, **_LEGEND)
+        return {"image/png": self._repr_png_()}, {"narrow": b64encode(narrow._repr_png_()).decode()}

@@ -25,6 +25,7 @@ from opdiff.notebook.reports.kernel import Stop
 from opdiff.notebook.reports.notebook import split_title, tagged
 from opdiff.notebook.reports.report import Report
 from opdiff.ops.composition import twin_side
+from opdiff.text.html import inline
 from opdiff.version import __version__
 
 _THUMBNAIL = (640, 400)
@@ -91,11 +92,6 @@ def _markdown(source: str, folder: Path | None = None, attachments: Any = None) 
         return Markup('<pre class="stderr">{}</pre>').format(source)
 
 
-def _inline(title: str) -> Markup:
-    """A title may hold code spans; the rest of it is text."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(Markup.escape(title))))
-
-
 def _thumbnail(path: Path) -> str | None:
     try:
         with Image.open(path) as image:
@@ -114,7 +110,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals |= {"version": __version__, "twin_side": twin_side}
     templates.tests["tagged"] = tagged
-    templates.filters |= {"ansi": _ansi, "claims": _claims, "inline": _inline, "markdown": _markdown}
+    templates.filters |= {"ansi": _ansi, "claims": _claims, "inline": inline, "markdown": _markdown}
     templates.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     templates.filters["python"] = lambda code: Markup(highlight(code, PythonLexer(), HtmlFormatter()))
     return templates

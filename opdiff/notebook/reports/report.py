@@ -13,7 +13,6 @@ from nbformat import NotebookNode
 FORMAT = 1
 KEY = "opdiff"
 """In the metadata of the output of `opdiff.publish`, and of an executed notebook."""
-_MOST_LISTED = 12
 
 
 @dataclass
@@ -52,18 +51,9 @@ class Report:
         return {result["case"].partition("(")[0] for result in self.results if result["case"]}
 
     @property
-    def is_a_collection(self) -> bool:
-        """It has so many results that the first few would not represent them."""
-        return len(self.results) > _MOST_LISTED
-
-    @property
     def builds(self) -> list[dict[str, Any]]:
         every = [result[side] for result in self.results for side in ("subject", "reference")]
         return list({json.dumps(build): build for build in every if build["version"]}.values())
-
-    @property
-    def seeds(self) -> list[int]:
-        return sorted({result["seed"] for result in self.results})
 
     def keep_in(self, notebook: NotebookNode) -> None:
         notebook.metadata[KEY] = {"format": FORMAT, **asdict(self)}

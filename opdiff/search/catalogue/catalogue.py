@@ -15,18 +15,24 @@ from opdiff.checks.settings import TIMEOUT
 from opdiff.comparison.plots import style
 from opdiff.errors import OpdiffError
 from opdiff.results.result import Results
-from opdiff.search.catalogue.entry import Row, entries, line_of, who_is_right
+from opdiff.search.catalogue.entry import Row, entries, frameworks, line_of, who_is_right
 from opdiff.search.history import build_settings, examine_builds, footer, labels
 from opdiff.shrink.symptom import symptoms
 from opdiff.text.blocks import Block, Fold, Heading, Table
-from opdiff.text.finder import RIGHT, finder
-from opdiff.text.html import framed, unframed
+from opdiff.text.html import framed, rendered, unframed
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar, without_traceback
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+_COLOURS = {
+    "reference": style.REFERENCE,
+    "subject": style.SUBJECT,
+    "both": style.AGREES,
+    "neither": style.INK,
+}
 
 
 @without_traceback()
@@ -84,9 +90,9 @@ class Catalogue(Results):
         title = f"{len(self)} findings in {len(self._rows)} calls, by cause and by who is right"
         figure = style.figure(title, height=1.5 + 0.22 * len(kinds))
         axes, left = figure.subplots(), np.zeros(len(kinds))
-        for right, label in who_is_right(self._rows[0]).items():
+        for right, label in who_is_right(frameworks(self._rows[0])).items():
             if (widths := np.array([counts[kind, right] for kind in kinds])).any():
-                axes.barh(kinds, widths, left=left, color=RIGHT[right], label=label)
+                axes.barh(kinds, widths, left=left, color=_COLOURS.get(right, "#B6BDC4"), label=label)
                 left += widths
         for place, total in enumerate(left):
             axes.annotate(
@@ -108,7 +114,8 @@ class Catalogue(Results):
         return [self._total(), self._counts(), *folds, *self._footer()]
 
     def _repr_html_(self) -> str:
-        found = finder({kind: [entry.item() for entry in group] for kind, group in self._by_cause.items()})
+        values = {"by_cause": self._by_cause, "labels": labels(self._rows[0]), "line_of": line_of}
+        found = rendered("search/catalogue/findings.html", **values)
         below = unframed([Fold(say("Findings by build"), [self._counts()]), *self._footer()])
         return framed(unframed([self._total()]) + found + below)
 

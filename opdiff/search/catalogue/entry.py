@@ -10,11 +10,9 @@ from opdiff.checks import finding
 from opdiff.checks.record import Record, side_names
 from opdiff.checks.view import shown_names
 from opdiff.judge.findings import SIDES
-from opdiff.search.history import labels, on_build
+from opdiff.search.history import labels
 from opdiff.shrink.symptom import KINDS, Symptom, symptoms
-from opdiff.text.blocks import Block, Code, Text, clipped
-from opdiff.text.finder import NO_SIDE, Item
-from opdiff.text.html import unframed
+from opdiff.text.blocks import clipped
 from opdiff.text.phrases import say
 
 Row = Sequence[Record]
@@ -50,34 +48,11 @@ class Entry:
     def cells(self) -> tuple[str, str, str, str]:
         """The operator, the results that differ, who is right, and the builds affected."""
         difference = self.symptoms[0].difference
-        who = who_is_right(self.row)[self.right] if difference else ""
+        who = who_is_right(frameworks(self.row))[self.right] if difference else ""
         if difference and shown_names(self.record) != self.record.names:
             who = finding.headline(self.record, difference).parts[-1]
-        builds = [
-            name for name, is_affected in zip(labels(self.row), self.affected, strict=True) if is_affected
-        ]
+        builds = compress(labels(self.row), self.affected)
         return self.api, clipped(", ".join(self.places), 60), who, ", ".join(builds)
-
-    def item(self) -> Item:
-        api, places, who, _ = self.cells()
-        builds = list(zip(labels(self.row), self.affected, strict=True))
-        terms = [self.kind, who, line_of(self.row), self._summary()]
-        for build in (record.subject for record in compress(self.row, self.affected)):
-            terms += [build.name, f"{build.framework}@{build.version}"]
-        return Item(api, places, who, self.right, builds, terms, unframed(self._evidence()))
-
-    def _summary(self) -> str:
-        return (self.symptoms[0].difference or self.record).summary
-
-    def _evidence(self) -> list[Block]:
-        first = self.symptoms[0].difference
-        blocks: list[Block] = [Code(line_of(self.row)), Text(self._summary())]
-        if first and first.evidence:
-            blocks.append(Text(" ".join(first.evidence), quiet=True))
-        for name, record, is_affected in zip(labels(self.row), self.row, self.affected, strict=True):
-            if not is_affected:
-                blocks.append(Text(on_build(name, record), quiet=True))
-        return blocks
 
 
 def entries(rows: Sequence[Row]) -> list[Entry]:
@@ -114,9 +89,16 @@ def line_of(row: Row) -> str:
     return finding.line(row[0].case) if row[0].case else row[0].summary
 
 
-def who_is_right(row: Row) -> dict[str, str]:
-    """The text for each value of `right`. It names frameworks, since an entry covers several builds."""
-    names = side_names(row[-1].subject.framework, row[-1].reference.framework)
-    return {
-        side: say("{side} is right", side=name) for side, name in zip(SIDES, names, strict=True)
-    } | NO_SIDE
+def frameworks(row: Row) -> tuple[str, str]:
+    """The names of the sides, in an entry that covers several builds."""
+    return side_names(row[-1].subject.framework, row[-1].reference.framework)
+
+
+def who_is_right(names: Sequence[str]) -> dict[str, str]:
+    """The text for each value of `right`."""
+    sides = {side: say("{side} is right", side=name) for side, name in zip(SIDES, names, strict=True)}
+    return sides | {
+        "both": say("both are right"),
+        "neither": say("neither is right"),
+        "undecided": say("undecided"),
+    }
