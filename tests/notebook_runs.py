@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
@@ -41,6 +42,7 @@ def outputs_of(shell, name, parameters, past_errors=False, shown=False):
     shell.ast_node_interactivity = "last_expr" if shown else "none"
     shell.display_formatter.active_types = ["text/plain", *["text/html", "image/png"] * shown]
     with capture_output() as captured, contextlib.suppress(NothingCompared):
+        shell.display_trap.hook = sys.displayhook  # or a cell's last value would not be captured
         for cell in cells(NOTEBOOKS / f"{name}.ipynb", "code"):
             outcome = shell.run_cell(cell.source, store_history=True)
             if not past_errors:

@@ -25,7 +25,7 @@ FINDINGS = {
     "tour": ("out", "forward-formula", "reference"),
 }
 SYMMETRIC = {"false_alarms", "known_differences"}  # their answer doesn't say which side is at fault
-ABOUT_MODELS = {"port_drift", "rmsprop"}  # which are built in the kernel
+ABOUT_MODELS = {"nan_loss", "port_drift", "rmsprop"}  # which are built in the kernel
 NOT_ABOUT_ONE_OPERATOR = ABOUT_MODELS | {"false_alarms", "known_differences", "tour"}
 CHEAPER = {
     "points": 24,
@@ -100,7 +100,7 @@ IN_A_SHELL = [path.stem for path in NOTEBOOKS if path.stem not in ABOUT_MODELS a
 
 def assert_sound(name, outputs):
     finding = next(out.metadata["opdiff"] for out in outputs if "opdiff" in getattr(out, "metadata", ()))
-    assert finding["results"][0]["verdict"] in ("differs", "match") and finding["text"]
+    assert finding["results"][0]["verdict"] in ("differs", "match", "non-finite") and finding["text"]
     assert re.search("[\u4e00-\u9fff]", finding["zh"])
     assert any("image/png" in getattr(out, "data", ()) for out in outputs)
     assert [claim["text"] for claim in claims(outputs) if not claim["holds"]] == []
@@ -126,7 +126,9 @@ def test_in_a_kernel_it_publishes_a_verdict_and_its_claims_hold(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", IN_A_SHELL)
-def test_its_claims_hold_are_withdrawn_on_other_sides_and_do_not_outlive_a_stop(name, recwarn):
+def test_its_claims_hold_are_withdrawn_on_other_sides_and_do_not_outlive_a_stop(name, recwarn, monkeypatch):
+    # The mechanisms of several hundred known differences would take minutes, and no claim needs them.
+    monkeypatch.setattr("opdiff.search.catalogue.catalogue.explained", lambda record: record)
     with session() as shell:
         first = outputs_of(shell, name, load_config(CONFIGS[name]).parameters, shown=True)
         assert_sound(name, first.outputs)
@@ -167,7 +169,7 @@ def test_logit_in_float64_strikes_out_nothing_about_gradients():
 
 
 def test_the_tour_finds_no_rounding_where_the_bits_are_the_same():
-    said = " ".join(claims_of("tour", subject="torch"))
+    said = " ".join(claims_of("tour", subject="paddle@3.0.0", reference="paddle"))
     assert "the same bits" in said and "ULP" not in said
 
 

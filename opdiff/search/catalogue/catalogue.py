@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opdiff.cases.files import Paths, calls_of, expand
+from opdiff.checks.explain import explained
 from opdiff.checks.settings import TIMEOUT
 from opdiff.comparison.plots import style
 from opdiff.errors import OpdiffError
@@ -55,7 +56,12 @@ def catalogue(
     if not (calls := list(dict.fromkeys(call for file in files for _, call in calls_of(file)))):
         raise OpdiffError(f"there is no call in {', '.join(files) or 'an empty list of files'}")
     with progress_bar(progress, iterable=calls, unit=" calls") as each:
-        return Catalogue([examine_builds(call, builds) for call in each])
+        return Catalogue([_newest_explained(examine_builds(call, builds)) for call in each])
+
+
+def _newest_explained(row: Row) -> Row:
+    newest = next((record for record in reversed(row) if record.differences), None)
+    return [explained(record) if record is newest else record for record in row]
 
 
 class Catalogue(Results):
