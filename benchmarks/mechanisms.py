@@ -92,7 +92,7 @@ PLANTED = {  # the faulty function, the right one, their arguments, and what the
     "transposed": (lambda x: x.inverse().T, torch.inverse, [normal(3, 3)], "transposed"),
     "reversed": (lambda x: x.flip(1).cumsum(1).flip(1), lambda x: x.cumsum(1), [X], "reversed"),
     "no conj": (lambda x, y: (x * y).sum(), lambda x, y: (x.conj() * y).sum(), [X + 1j * UNIT, UNIT + 1j * X], "conjugated"),
-    "dropped tail": (lambda x: x[:, :16].sum(1), lambda x: x.sum(1), [normal(4, 19)], "last 3 of the 19"),
+    "dropped tail": (lambda x: x[:, :16].sum(1), lambda x: x.sum(1), [normal(4, 19)], "last 3 of 19"),
     "tanh gelu": (lambda x: F.gelu(x, approximate="tanh"), lambda x: F.gelu(x), [X], "0.044715"),
     "naive softmax": (lambda x: x.exp() / x.exp().sum(1, keepdim=True), lambda x: x.softmax(1), [WIDE * 3], "overflows"),
     "naive log1p": (lambda x: (1 + x).log(), torch.log1p, [TINY / 100], r"log\((1 \+ x|x \+ 1)\)"),

@@ -80,7 +80,8 @@ def _solved(fault: Fault, guess: Callable[[float], Any], steps: Array) -> Iterat
 def _places(fault: Fault) -> dict[str, list[str]]:
     """What can be changed, and the inputs or upstream gradients that it stands for. The first is the result."""
     first, floats = fault.first, list(fault.first.floats)[:4]
-    found = {"": []} | {name: [name] for name, x in first.inputs.items() if name in floats or x.dtype == bool}
+    found: dict[str, list[str]] = {"": []}
+    found |= {name: [name] for name, x in first.inputs.items() if name in floats or x.dtype == bool}
     found |= {say("the inputs"): floats} if len(floats) > 1 else {}
     return found | ({say("the upstream gradient"): ["g:"]} if fault.key.is_gradient else {})
 
@@ -88,16 +89,12 @@ def _places(fault: Fault) -> dict[str, list[str]]:
 def _guess(fault: Fault, place: str, change: Change, key: str = "input") -> Guess:
     def predict(x: Sample) -> Any:
         inputs = {k: np.asarray(change.apply(x.inputs[k])) for k in names if k != "g:"}
-        fed = {
-            k: np.asarray(change.apply(g)) for k, g in x.upstream.items() if key == "both" or "g:" in names
-        }
+        fed = {k: np.asarray(change.apply(g)) for k, g in x.upstream.items() if is_both or "g:" in names}
         right = x.but(inputs, fed).right if place else x.right
-        return right if place and key != "both" else change.apply(right)
+        return change.apply(right) if is_both or not place else right
 
-    names = _places(fault)[place]
-    return fault.guess(
-        key if place else "result", predict, change[3], change.kind, name=place, how=change.how
-    )
+    names, is_both, key = _places(fault)[place], key == "both", key if place else "result"
+    return fault.guess(key, predict, change.constant, change.kind, name=place, how=change.how)
 
 
 def fixed_change(fault: Fault) -> Iterator[Guess]:
@@ -107,21 +104,17 @@ def fixed_change(fault: Fault) -> Iterator[Guess]:
         yield _guess(fault, place, neutral, "ignored-input: neutral")
     for place, names in places.items():
         like = first.inputs.get(names[0], first.upstream.get("out", first.wrong)) if place else first.wrong
-        for change in (Change(*parts) for parts in _changes(like, fault.is_wide)):
+        for change in (Change(*parts) for parts in _changes(like, fault.is_wide and fault.is_finite)):
             yield _guess(fault, place, change)
             if change.kind in ("rearranged", "narrow") and names == list(first.floats):
                 yield _guess(fault, place, change, "both")
     for a, b in combinations(list(first.floats)[:4], 2):
-        yield fault.guess(
-            "rearranged: inputs", lambda x: x.but({a: x.inputs[b], b: x.inputs[a]}).right, a=a, b=b
-        )
-    for source in first.right_run.values.keys() - {fault.key}:
-        yield fault.guess(
-            "rearranged: results", lambda x: x.right_run.values[source], where=fault.key, source=source
-        )
+        yield fault.guess("swapped", lambda x: x.but({a: x.inputs[b], b: x.inputs[a]}).right, a=a, b=b)
+    for key in first.right_run.values.keys() - {fault.key}:
+        yield fault.guess("swapped: results", lambda x: x.right_run.values[key], where=fault.key, source=key)
 
 
-def _changes(like: Array, is_wide: bool) -> Iterator[tuple[str, str, Callable[[Array], Any]]]:
+def _changes(like: Array, can_nudge: bool) -> Iterator[tuple[str, str, Callable[[Array], Any]]]:
     def cut(part: slice, x: Array) -> Array:
         copy = np.array(x, order="C")
         (copy.reshape(-1) if axis is None else np.moveaxis(copy, axis, 0))[part] = 0
@@ -135,42 +128,34 @@ def _changes(like: Array, is_wide: bool) -> Iterator[tuple[str, str, Callable[[A
         yield "conjugated", say("without the imaginary part"), lambda x: x.real + 0j
     for a, b in combinations(range(like.ndim), 2):
         yield "rearranged", say("transposed (axes {a} and {b})", a=a, b=b), lambda x: x.swapaxes(a, b)
-        yield (
-            "rearranged",
-            say("transposed, and read in the old shape"),
-            lambda x: x.swapaxes(a, b).reshape(x.shape),
-        )
+        how = say("transposed, and read in the old shape")
+        yield "rearranged", how, lambda x: x.swapaxes(a, b).reshape(x.shape)
     yield "rearranged", say("written in column-major order"), lambda x: x.reshape(x.shape[::-1]).T
     for axis, n in [*enumerate(like.shape)][::-1] + [(None, like.size)] * (like.ndim > 1):
         name = say("all axes") if axis is None else say("axis {axis}", axis=axis)
         yield "rearranged", say("reversed along {axis}", axis=name), lambda x: np.flip(x, axis)
         for k in dict.fromkeys((1, -1, n // 2, -(n // 2)) * (n > 2)):
-            yield (
-                "rearranged",
-                say("rolled by {k} along {axis}", k=k, axis=name),
-                lambda x: np.roll(x, k, axis),
-            )
+            how = say("rolled by {k} along {axis}", k=k, axis=name)
+            yield "rearranged", how, lambda x: np.roll(x, k, axis)
         for k in sorted({1, *(n % 2**i for i in range(2, 13))} - {0, n}):
-            how = say(
-                "without the last {k} of the {n} places along {axis}, which count as 0", k=k, n=n, axis=name
-            )
+            how = say("with the last {k} of {n} places along {axis} taken as 0", k=k, n=n, axis=name)
             yield "dropped", how, partial(cut, slice(-k, None))
-        how = say("without the first place along {axis}, which counts as 0", axis=name)
-        yield "dropped", how, partial(cut, slice(1))
+        yield (
+            "dropped",
+            say("with the first place along {axis} taken as 0", axis=name),
+            partial(cut, slice(1)),
+        )
     yield "rearranged", say("reversed along the last two axes"), lambda x: np.flip(x, (-2, -1))
     yield from [("sign", say("negated"), np.negative), ("sign", say("without the sign"), np.abs)]
     for dtype in ("float32", "float16", "bfloat16") * (like.dtype.kind in "fi"):
-        yield (
-            "narrow",
-            say("rounded to {dtype}", dtype=dtype),
-            lambda x: dtypes.cast(x, dtype).astype(x.dtype),
-        )
+        how = say("rounded to {dtype}", dtype=dtype)
+        yield "narrow", how, lambda x: dtypes.cast(x, dtype).astype(x.dtype)
     for dtype, bits in {"bfloat16": 8, "TF32": 11}.items():
         yield "narrow", say("truncated to {dtype}", dtype=dtype), truncated
     yield "narrow", say("truncated to {dtype}", dtype="int64"), np.trunc
     for c in (0, -np.inf, np.inf) * bool(np.isnan(like).any()):
         yield "fill", say("with {c} in place of NaN", c=c), lambda x: np.where(np.isnan(x), c, x)
-    if is_wide:  # which way a tie or a kink is decided
+    if can_nudge:  # which way a tie or a kink is decided
         yield "ties", say("moved up by a tiny step"), lambda x: x + abs(x) * 1e-14 + 1e-30
         yield "ties", say("moved down by a tiny step"), lambda x: x - abs(x) * 1e-14 - 1e-30
         yield "ties", say("moved away from 0 by a tiny step"), lambda x: x * (1 + 1e-14)
@@ -182,7 +167,7 @@ def _changes(like: Array, is_wide: bool) -> Iterator[tuple[str, str, Callable[[A
 def fitted_change(fault: Fault) -> Iterator[Guess]:
     """A clamp, an added constant or a factor on an input, whose value is searched for."""
 
-    def below_maximum(c: float, x: Array) -> Any:
+    def relative(c: float, x: Array) -> Any:
         return np.maximum(x, x.max(-1, keepdims=True) + c)
 
     def guess(c: float) -> Guess:
@@ -191,12 +176,7 @@ def fitted_change(fault: Fault) -> Iterator[Guess]:
     up, down = _POSITIVE, _POSITIVE[::-1]
     right, wrong = (1.0 * x[fault.witness].real for x in (fault.first.right, fault.first.wrong))
     forms: list[tuple[str, Any, Callable[..., Any], list[Array]]] = [
-        (
-            "clamp",
-            say("clamped to at least {c} after its maximum is subtracted", c=0),
-            below_maximum,
-            [-down],
-        ),
+        ("clamp", say("clamped to at least {c} after its maximum is subtracted", c=0), relative, [-down]),
         ("clamp", say("clamped to at least {c}", c=0), np.maximum, [_SIGNED]),
         ("clamp", say("clamped to at most {c}", c=0), np.minimum, [_SIGNED[::-1]]),
         ("clamp", say("clamped to [-{c}, {c}]", c=0), lambda c, x: x.clip(-c, c), [down]),

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.judge.trial import Arrays
 from opdiff.mechanisms.fault import Fault, Guess, Predict, Sample, text
 from opdiff.mechanisms.quantities import counts, derived, numbers, roundings
 from opdiff.text.phrases import say
 
 _FAMOUS = {"ln(2)": log(2), "ln(10)": log(10), "sqrt(2)": 2**0.5, "pi": pi, "(pi/180)": pi / 180}
+_FAMOUS |= {f"1/{name}": 1 / value for name, value in _FAMOUS.items()}
 _GUARDS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # what q becomes, and c given that
     "added-constant: root": (lambda q, c: q * np.sqrt(1 + c / q**2), lambda q, new: new**2 - q**2),
     "added-constant": (np.add, lambda q, new: new - q),
@@ -54,23 +54,20 @@ def _reasons(fault: Fault, ratio: float, scaled: Any) -> Iterator[tuple[str, str
         words = {"a": a, "b": b, "m": text(named[a]), "n": text(named[b])}
         why = say(": it divides by {b} ({n}), and not by {a} ({m})", **words)
         if not fault.is_live:
-            why = say(": in this call, that equals ({a}) / ({b})", **words) if ratio not in (2, 0.5) else why
+            why = say(": in this call, that equals ({a}) / ({b})", **words)
         elif a == "1":
             why = say(": it divides by {b} ({n}) once too often, or fails to multiply by it", **words)
         elif b == "1":
             why = say(": it fails to divide by {a} ({m}), or multiplies by it once too often", **words)
         varies = all(k == "1" or any(n.get(k) != named[k] for _, n in others) for k in (a, b))
         follows = all(a in n and b in n and x.bears_out(scaled(lambda _: n[a] / n[b])) for x, n in others)
-        if (varies and follows) if fault.is_live else abs(abs(np.log2(ratio)) - 1) > near:
-            yield (
-                "{m}/{n}".format_map(words).removesuffix("/1"),
-                why,
-                None,
-                lambda x: counts(x)[a] / counts(x)[b],
-            )
-    plain = (
-        {text(k): k for k in roundings(ratio, 2)} | _FAMOUS | {f"1/{s}": 1 / k for s, k in _FAMOUS.items()}
-    )
+        is_telling = abs(abs(np.log2(ratio)) - 1) > near and (
+            near < 1e-4 or named[a] % 1 == named[b] % 1 == 0
+        )
+        if (varies and follows) if fault.is_live else is_telling:  # in a dump, a size of 2 is mere chance
+            shown = "{m}/{n}".format_map(words).removesuffix("/1")
+            yield shown, why, None, lambda x: counts(x)[a] / counts(x)[b]
+    plain = {text(k): k for k in roundings(ratio, 2)} | _FAMOUS
     plain |= {f"float32(1/{n:g}) * {n:g}": float(np.float32(1 / n)) * float(n) for n in named.values()}
     plain |= {text(k): k for k in roundings(ratio, 6)} | {f"1{k:+g}": 1 + k for k in roundings(ratio - 1)}
     yield from ((shown, "", k, lambda _: k) for shown, k in plain.items() if abs(k / ratio - 1) < near)
@@ -83,17 +80,14 @@ def _other_calls(fault: Fault) -> Iterator[Sample]:
         ends = [(0, (n + 1) * (m == n and axis in (i, None))) for i, m in enumerate(x.shape)]
         return np.pad(x, ends, "wrap") if x.ndim else x
 
-    first = fault.first
+    first, g = fault.first, fault.first.upstream
     for name, x in numbers(first).items() if fault.vary else ():
-        yield from fault.sample({}, first.upstream, False, {name: x + 1 if type(x) is int else x * 0.75})
+        yield from fault.sample({}, g, False, {name: x + 1 if type(x) is int else x * 0.75})
     axes = [(axis, n) for x in first.inputs.values() for axis, n in enumerate(x.shape)]
     for axis, n in dict.fromkeys([*axes, *((None, n) for _, n in axes)]):
-        inputs: Arrays = {name: longer(x) for name, x in first.inputs.items()}
-        outputs = fault.trial.rerun(inputs, backward=False, sides=(1,))[0].outputs
-        if outputs:
-            fed = {
-                k: np.resize(first.upstream[k], y.shape) for k, y in outputs.items() if k in first.upstream
-            }
+        inputs = {name: longer(x) for name, x in first.inputs.items()}
+        if outputs := fault.trial.rerun(inputs, backward=False, sides=(1,))[0].outputs:
+            fed = {k: np.resize(g[k], y.shape) for k, y in outputs.items() if k in g}
             yield from fault.sample(inputs, fed, False)
 
 
@@ -109,10 +103,8 @@ def guarded_denominator(fault: Fault) -> Iterator[Guess]:
         ratio = abs(first.wrong[at] / (first.but({}, {}, without) if without else first).right[at])
         # A norm and an rms give the same guess with other constants. A power of ten is the likelier one.
         for is_plain, name, power, key in product((True, False), derived(first), (-1, 1, -2, -0.5), _GUARDS):
-            q, (guarded, solve) = (
-                np.broadcast_to(derived(first)[name], fault.mask.shape)[at].real,
-                _GUARDS[key],
-            )
+            guarded, solve = _GUARDS[key]
+            q = np.broadcast_to(derived(first)[name], fault.mask.shape)[at].real
             is_new = power != 1 or key.endswith("root")  # else it is a plain change of an input or the result
             for c in roundings(solve(q, q * ratio ** (1 / power)), 2) if is_new else ():
                 if c > 0 and is_plain == (np.log10(c) % 1 == 0):

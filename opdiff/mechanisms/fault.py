@@ -32,7 +32,7 @@ Predict = Callable[["Sample"], Any]
 MISFIT = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, NameError)
 """What a guess raises if it doesn't suit a call's shapes or dtypes, or if a run has no result."""
 
-_ELEMENTS, _SECONDS = 10**8, 20  # for all runs and predictions of one search
+_ELEMENTS, _SECONDS = 5 * 10**7, 20  # for all runs and predictions of one search
 _OUTLIERS = 0.02  # a few elements of a large result are always ill-conditioned
 
 
@@ -86,7 +86,8 @@ class Sample:
         name, slopes = self.fault.key.input, np.full(self.wrong.shape, np.nan)
 
         def forward(x: Array) -> list[Array]:
-            return [self.but({name: x}, {}, self.changed).wrong_run.outputs[k] for k in self.upstream]
+            outputs = self.but({name: x}, {}, self.changed).wrong_run.outputs
+            return [y for where, y in outputs.items() if where in self.upstream]
 
         loss = Loss(forward, self.inputs[name], list(self.upstream.values()), is_elementwise=False)
         slopes.flat[spread(slopes.size, 2)] = loss.gradient(spread(slopes.size, 2)).value
@@ -159,6 +160,7 @@ class Fault:
         self.right_name = say("the true result") if self.is_blamed else theirs
         self._cost = max(x.size for x in (own, *trial.inputs.values()))
         self._left, self._deadline = _ELEMENTS, time.monotonic() + _SECONDS
+        self.spend(64 if self.is_live else 4)  # give up at once if not even one guess could be tested
 
         self.first = first = Sample(self, trial.inputs | trial.floats, trial.upstream)
         self.has_float64 = 1 - side not in trial.recorded  # until the run has shown otherwise
@@ -194,8 +196,8 @@ class Fault:
             raise LookupError(self.key)
         return array
 
-    def spend(self) -> None:
-        self._left -= self._cost
+    def spend(self, passes: int = 1) -> None:
+        self._left -= passes * self._cost
         if self._left < 0 or time.monotonic() > self._deadline:
             raise OutOfTime("the search for a mechanism has used up its budget")
 

@@ -14,7 +14,7 @@ from opdiff.mechanisms.quantities import aligned, derived, numbers, roundings
 from opdiff.text.phrases import say
 
 Condition = tuple[str, Predict, float | None]
-_SIGNS = {"==": np.equal, "<": np.less, ">": np.greater, "<=": np.less_equal, ">=": np.greater_equal}
+_SIGNS: Any = {"==": np.equal, "<": np.less, ">": np.greater, "<=": np.less_equal, ">=": np.greater_equal}
 
 
 def fill(fault: Fault) -> Iterator[Guess]:
@@ -48,7 +48,8 @@ def _conditions(fault: Fault) -> Iterator[Condition]:
     # Two samples are scaled until the fault ends. The quantity that decides has the same value at both ends.
     ends = [end for x in [first, *fault.samples[:1]] if fault.is_live for end in _end_of_fault(x)]
     gaps = [f"{a} - {b}" for a, b in product(arrays, arrays) if f"{a} - {b}" in derived(first)]
-    for digits, a, measure in product((1, 4), arrays + gaps, (np.abs, np.real)):
+    measures: Any = np.abs, np.real
+    for digits, a, measure in product((1, 4), arrays + gaps, measures):
         inside, others = (measure(of(first, a))[rows] for rows in (fault.mask, ~fault.mask))
         bounds = [measure(of(end, a))[fault.witness] for end in ends]
         if not fault.is_live and others.size:  # the elements on either side must pin the bound down
@@ -62,7 +63,7 @@ def _conditions(fault: Fault) -> Iterator[Condition]:
                 condition = say("{a} {sign} {b}", a=shown, sign=sign, b=text(c))
                 yield condition, lambda x: _SIGNS[sign](measure(of(x, a)), c), c
 
-    for sign, a, b in product(_SIGNS, arrays, [*given, *arrays]):
+    for sign, a, b in product(_SIGNS, arrays[: None if fault.is_finite else -1], [*given, *arrays]):
         if a != b and _SIGNS[sign](of(first, a), of(first, b))[fault.mask].all():
             shown = f"{b} ({given[b]})" if b in numbers(first) else b
             yield (

@@ -22,9 +22,8 @@ from opdiff.mechanisms.quantities import aligned, numbers
 
 _UNARY = {name: getattr(np, name) for name in "exp log sqrt square tanh abs sign sin cos floor trunc".split()}
 _UNARY |= {name: partial(dtypes.cast, dtype=name) for name in ("float16", "bfloat16")}
-_UNARY = {
-    name: lambda x, f=f: f(dtypes.widen(x)).astype(x.dtype) for name, f in _UNARY.items()
-}  # rounded once
+# Each function is rounded once, as a good math library's is.
+_UNARY = {name: lambda x, f=f: f(dtypes.widen(x)).astype(x.dtype) for name, f in _UNARY.items()}
 _BINARY = {"*": np.multiply, "/": np.divide, "+": np.add, "-": np.subtract}
 _KNOWN = """
 0.5 * X * (1 + tanh(0.7978845608 * (X + 0.044715 * X * X * X))); X / (1 + exp(-1.702 * X)); X * tanh(log(1 + exp(X)))
@@ -39,7 +38,7 @@ sqrt(sum(X * X)); mean(X * X) - mean(X) * mean(X)
 def _leaves(sample: Sample) -> dict[str, Any]:
     """In the dtype in which the wrong side ran, and with its own output."""
     arrays = aligned(sample) | {k: x for k, x in sample.floats.items() if x.size > sample.wrong.size}
-    if "out" in arrays and np.shape(own := sample.wrong_run.array("out")) == sample.wrong.shape:
+    if "out" in arrays and (own := np.asarray(sample.wrong_run.array("out"))).shape == sample.wrong.shape:
         arrays["out"] = np.where(np.isfinite(own), own, arrays["out"])
     dtype = sample.wrong.dtype if sample.fault.is_wide else sample.fault.dtype
     return {k: dtypes.cast(x, dtype) for k, x in (arrays | numbers(sample)).items() if k.isidentifier()}
@@ -47,9 +46,7 @@ def _leaves(sample: Sample) -> dict[str, Any]:
 
 def _value(formula: str, leaves: dict[str, Any], axis: int | None = -1) -> Any:
     """A formula holds only names of the call and the words of this module."""
-    reductions = {
-        name: partial(getattr(np, name), axis=axis, keepdims=True) for name in ("sum", "mean", "max")
-    }
+    reductions = {k: partial(getattr(np, k), axis=axis, keepdims=True) for k in ("sum", "mean", "max")}
     return eval(formula, {"__builtins__": {}, **_UNARY, **reductions}, leaves)
 
 
@@ -67,11 +64,9 @@ def other_formula(fault: Fault) -> Iterator[Guess]:
                 wide = _value(node, {k: dtypes.widen(x) * np.longdouble(1) for k, x in leaves.items()})
                 if (np.isinf(_value(node, leaves)) & np.isfinite(wide)).any():
                     key, part = "formula: overflow", node
-        words: Any = {"formula": ast.unparse(tree), "dtype": fault.dtype.name, "part": part}
+        told = partial(fault.guess, key, formula=ast.unparse(tree), dtype=fault.dtype.name, part=part)
         for axis in (-1, 0, None) if re.search(r"(sum|mean)\(", formula) else (-1,):
-            yield fault.guess(
-                key, lambda x: _value(formula, _leaves(x), axis).reshape(x.wrong.shape), **words
-            )
+            yield told(lambda x: _value(formula, _leaves(x), axis).reshape(x.wrong.shape))
 
 
 def _short_formulas(fault: Fault) -> Iterator[str]:

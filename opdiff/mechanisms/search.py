@@ -8,38 +8,37 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
+from opdiff.dtypes import Array
 from opdiff.errors import OutOfTime
 from opdiff.judge.findings import SIDES, Difference
+from opdiff.judge.sizes import spread
 from opdiff.judge.trial import Trial
 from opdiff.mechanisms import changes, factors, fills, formulas, sums
 from opdiff.mechanisms.fault import MISFIT, Fault, Guess, Vary
 from opdiff.mechanisms.wording import SENTENCES
+from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 
 Family = Callable[[Fault], Iterator[Guess]]
 
-_PLAIN: list[Family] = [factors.factor, fills.fill, changes.other_argument, changes.fixed_change]
-_CONSTANTS: list[Family] = [sums.overwrite, factors.guarded_denominator, changes.fitted_change]
-_ARITHMETIC: list[Family] = [sums.narrow_sum, sums.difference_of_squares, formulas.other_formula]
-_ALL = [*_PLAIN, *_CONSTANTS, factors.stray_array, *_ARITHMETIC, fills.no_effect]
+_CHANGES: list[Family] = [factors.factor, changes.other_argument, changes.fixed_change]
+_CONSTANTS: list[Family] = [factors.guarded_denominator, changes.fitted_change]
+_FORMULAS: list[Family] = [sums.difference_of_squares, formulas.other_formula]
+_PLAIN: list[Family] = [factors.factor, fills.fill, *_CHANGES[1:], sums.overwrite, *_CONSTANTS]
+_ALL: list[Family] = [*_PLAIN, factors.stray_array, sums.narrow_sum, *_FORMULAS, fills.no_effect]
 _BY_CAUSE: dict[str, list[Family]] = {
     **{cause: [] for cause in ("rounding", "signed-zero", "dtype", "raises", "shared-error")},
     "shape": [changes.other_argument, changes.fixed_change],
     "unset-memory": [fills.fill],
-    "inf-propagation": [*_ARITHMETIC, *_PLAIN, *_CONSTANTS],
-    "precision-loss": [
-        sums.narrow_sum,
-        factors.factor,
-        *_PLAIN[2:],
-        *_ARITHMETIC[1:],
-        fills.fill,
-        *_CONSTANTS[1:],
-    ],
+    "inf-propagation": [sums.narrow_sum, *_FORMULAS, *_PLAIN],
+    "precision-loss": [sums.narrow_sum, *_CHANGES, *_FORMULAS, fills.fill, *_CONSTANTS],
 }
 _MOST = 4  # differences of one call
+_KEPT = 1021  # elements of a large elementwise call that differ, and as many that agree
 
 
 def with_mechanisms(trial: Trial, found: list[Difference], vary: Vary | None = None) -> list[Difference]:
@@ -60,10 +59,14 @@ def _search(trial: Trial, own: Difference, others: list[Difference], vary: Vary 
         return _held_constant(trial, own)
     families = [factors.factor] if trial.holds(trial.facts.random) else _BY_CAUSE.get(own.cause, _ALL)
     masks = [d.mask for d in others if d.where == own.where and d is not own and d.mask is not None]
+    foreign = np.any(masks, axis=0)
+    shapes = [y.shape for y in trial.runs[0].outputs.values() if y.size > 4 * _KEPT]
+    if trial.facts.elementwise and own.mask is not None and shapes == [own.mask.shape]:
+        trial, own, foreign = *_cut_down(trial, own, own.mask, foreign), np.False_
 
     @cache
     def fault(side: int, may_widen: bool) -> Fault:
-        return Fault(trial, own, side, np.any(masks, axis=0), vary, may_widen)
+        return Fault(trial, own, side, foreign, vary, may_widen)
 
     def survivor(family: Family, side: int) -> Guess | None:
         with suppress(*MISFIT):
@@ -82,6 +85,19 @@ def _search(trial: Trial, own: Difference, others: list[Difference], vary: Vary 
             return why if why.kind == "narrow" else why._replace(sentence=both)
         return guess
     return None
+
+
+def _cut_down(trial: Trial, own: Difference, mask: Array, foreign: Any) -> tuple[Trial, Difference]:
+    """Some elements that differ and some that don't. They are shuffled, so that no guess is about positions."""
+
+    def cut(arrays: Any) -> Any:
+        return {k: np.broadcast_to(x, mask.shape).flat[at] for k, x in arrays.items() if np.ndim(x)}
+
+    groups = np.flatnonzero(mask), np.flatnonzero(~mask & ~foreign)
+    at = np.random.default_rng(0).permutation(np.concatenate([x[spread(x.size, _KEPT)] for x in groups]))
+    runs, fed = (Run(cut(trial.runs[0].values)), Run(cut(trial.runs[1].values))), cut(trial.fed())
+    small = replace(trial, inputs=trial.inputs | cut(trial.inputs), runs=runs, fed=lambda: fed)
+    return small, replace(own, mask=mask.flat[at])
 
 
 def _held_constant(trial: Trial, difference: Difference) -> Guess | None:

@@ -60,13 +60,15 @@ def _terms(sample: Sample) -> Arrays:
 def narrow_sum(fault: Fault) -> Iterator[Guess]:
     """The result is off by just the error of a sum, a running sum or a mean that rounds after each term."""
 
+    def add(total: Any, term: Any) -> Any:
+        return dtypes.cast(np.float32(total + term), dtype)
+
     def predict(x: Sample) -> Any:
         terms = _terms(x)[name].ravel() if axis is None else np.moveaxis(_terms(x)[name], axis, 0)
         narrow = dtypes.cast(terms, dtype)
         totals = np.add.accumulate(narrow, dtype=narrow.dtype)
         if is_fused:  # only the total is rounded, and not the terms
-            steps = accumulate(terms[:4096], lambda a, b: dtypes.cast(np.float32(a + b), dtype), initial=0)
-            totals = np.array([*steps][1:])
+            totals = np.array([*accumulate(terms[:4096], add, initial=narrow[0] * 0)][1:])
         error = dtypes.widen(totals) - terms.cumsum(0)
         error = np.moveaxis(error, 0, axis or 0) if error.size == x.right.size else error[-1]
         return x.right + error.reshape(x.right.shape) / len(terms) ** is_mean

@@ -39,6 +39,12 @@ def test_a_dump_is_fitted_on_some_elements_and_tested_on_the_others():
     assert dumped(line, X, np.exp(X) * np.where(X.max() == X, 3, 1).astype("float32")) is None
 
 
+def test_a_large_half_precision_dump_is_cut_down():
+    x = np.random.default_rng(0).uniform(-4, 4, (300, 200)).astype("float16")
+    out = np.where(x < -2.5, 0, np.tanh(x.astype("float32"))).astype("float16")
+    assert "0 wherever x < -2.5" in dumped('paddle.tanh(Tensor([300,200],"float16"), )', x, out)
+
+
 @pytest.mark.quick
 def test_every_sentence_has_a_translation():
     assert set(SENTENCES.values()) <= catalogue("zh").keys()
