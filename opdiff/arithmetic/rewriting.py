@@ -81,7 +81,7 @@ class Search:
         def batches() -> Iterator[Iterable[Node]]:
             yield (near := list(self._near(guesses)))
             yield from map(self._neighbours, near)
-            yield self._near(self._enumerated())
+            yield self._near(self._enumerated() if self.target.all() else ())  # zeros mean a branch
             for node in breadth_first:  # in turns, since the share can mislead
                 yield from map(self._neighbours, (heapq.heappop(queue)[2], node))
 

@@ -135,3 +135,8 @@ def test_fma_rounds_once_in_float64():
 def test_the_gradient_of_a_running_sum_runs_from_the_end():
     found = opdiff.check('paddle.cumsum(Tensor([3],"float32"), 0)').arithmetic("grad:x")
     assert found.subject.formula == "[(g[2] + g[1]) + g[0], g[2] + g[1], g[2]]"
+
+
+def test_a_branch_is_not_imitated_by_terms_that_cancel():
+    found = opdiff.check('paddle.clip(Tensor([80],"float32"), -1, 1)').arithmetic("grad:x")
+    assert all(formula is None or "where" in formula for formula in formulas(found))
