@@ -32,9 +32,8 @@ def expand(paths: Paths) -> list[str]:
         path = os.path.expanduser(given)
         if os.path.isdir(path):
             if not (matches := sorted(map(str, Path(path).rglob(msprobe.INDEX)))):
-                raise OpdiffError(
-                    f"{path} is a folder; name its files, as in '{os.path.join(path, '*.txt')}'"
-                )
+                example = os.path.join(path, "*.txt")
+                raise OpdiffError(f"{path} is a folder; name its files, as in '{example}'")
         elif path == STDIN or os.path.exists(path):
             matches = [path]
         elif not (matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))):

@@ -12,16 +12,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from opdiff.cases.pasted import (
-    FRAMEWORK_CALL,
-    FoundCall,
-    balance,
-    call_end,
-    find_calls,
-    is_python,
-    open_brackets,
-    plain,
-)
+from opdiff.cases import pasted
+from opdiff.cases.pasted import FRAMEWORK_CALL, FoundCall, balance, find_calls, plain
 from opdiff.cases.reading import MAX_LINE, bounded, is_cut
 
 NO_OUTCOME = "no outcome"
@@ -65,13 +57,10 @@ class LoggedCall(str):
 
 def gpu_failure(call: object) -> str | None:
     """The log's word for how this call failed on a GPU, if it did. After a crash it is `NO_OUTCOME`."""
-    if (
-        isinstance(call, LoggedCall)
-        and call.on_gpu
-        and (not call.outcome or _FAILURE.fullmatch(call.outcome))
-    ):
-        return call.outcome or NO_OUTCOME
-    return None
+    if not (isinstance(call, LoggedCall) and call.on_gpu):
+        return None
+    has_failed = not call.outcome or _FAILURE.fullmatch(call.outcome)
+    return (call.outcome or NO_OUTCOME) if has_failed else None
 
 
 def calls_in(text: str) -> Iterator[str]:
@@ -93,7 +82,7 @@ def numbered_calls(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         if (size := size + len(line[1])) > _LOOK_AHEAD:
             break
     log = _Log() if any(is_log_line(text) for _, text in head) else None
-    if not log and is_python(program := "\n".join(text for _, text in head)):
+    if not log and pasted.is_python(program := "\n".join(text for _, text in head)):
         yield 1, program  # to be refused whole, since its calls make no sense alone
         return
     for number, text in chain(head, whole):
@@ -112,9 +101,8 @@ def is_log_line(text: str) -> bool:
     if _BEGIN not in text and text.startswith("paddle."):
         return False
     text = plain(text).lstrip()
-    return not text.startswith(_COMMENT) and bool(
-        _BEGIN in text or _CASE in text or _BANNER in text or _outcome(text)
-    )
+    has_mark = any(mark in text for mark in (_BEGIN, _CASE, _BANNER))
+    return not text.startswith(_COMMENT) and bool(has_mark or _outcome(text))
 
 
 def _listed_calls(line: str) -> list[str]:
@@ -141,11 +129,8 @@ def unwrapped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     depth = size = 0
     for number, line in enumerate(chain(lines, [_FENCE[0]]), 1):  # a fence ends the last call
         text = plain(bounded(line.removesuffix("\n")))
-        if (
-            held
-            and size <= MAX_LINE
-            and (_continues(text) if depth > 0 else _gives_upstream(held[0][1], text))
-        ):
+        has_room = held and size <= MAX_LINE
+        if has_room and (_continues(text) if depth > 0 else _gives_upstream(held[0][1], text)):
             part = "" if text.lstrip().startswith(_COMMENT) else _MARGIN.sub("", text).rstrip()
             parts.append(part if depth > 0 else f" {part}")
             held.append((number, text))
@@ -155,8 +140,8 @@ def unwrapped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             parts.insert(0, _MARGIN.sub("", held[0][1]).rstrip())
             held = [(held[0][0], "".join(part + " " * part.endswith(",") for part in parts))]
         yield from held
-        is_whole = is_cut(text) or text.lstrip().startswith(_COMMENT)
-        held, parts, size, depth = [(number, text)], [], len(text), 0 if is_whole else open_brackets(text)
+        held, parts, size = [(number, text)], [], len(text)
+        depth = 0 if is_cut(text) or text.lstrip().startswith(_COMMENT) else pasted.open_brackets(text)
 
 
 def _continues(text: str) -> bool:
@@ -202,7 +187,7 @@ class _Log:
         before, *parts = map(str.strip, text.split(_BEGIN))
         self.read(number, before)
         for part in parts:
-            call, after = part[: (end := call_end(part))], part[end:]
+            call, after = part[: (end := pasted.call_end(part))], part[end:]
             if call:
                 self.begin(number, next((found.call for found in find_calls(call)), call), before)
             self.read(number, before := after)
@@ -238,8 +223,7 @@ class _Log:
         if self.recent and (last := self.recent[-1][1]).is_mention and last == text:
             self.recent.pop()
         call = LoggedCall(text)
-        call.on_gpu = not self.tests_cpu and bool(
-            _ON_GPU.search(header) or (self.uses_gpus and "CPU" not in header)
-        )
+        names_gpu = _ON_GPU.search(header) or (self.uses_gpus and "CPU" not in header)
+        call.on_gpu = bool(names_gpu) and not self.tests_cpu
         self.recent.append((number, call))
         return call

@@ -85,9 +85,8 @@ def find_calls(text: str) -> Iterator[FoundCall]:
         at = call_end(text, start.start())
         if _ATTACHED.match(text, at) or (is_overclosed and _MORE_ARGUMENTS.match(text, at)):
             at = len(text)
-        yield FoundCall(
-            _ALIAS.sub("paddle.nn.functional.", text[start.start() : at].rstrip()), start.start() == first
-        )
+        call = _ALIAS.sub("paddle.nn.functional.", text[start.start() : at].rstrip())
+        yield FoundCall(call, start.start() == first)
         start = None if _COMMENT.match(text, at) else _START.search(text, at)
 
 

@@ -325,9 +325,8 @@ def _are(items: Any, kind: Any) -> bool:
 
 
 def _are_counts(items: Any) -> bool:
-    return (
-        _are(items, int) and len(items) <= MAX_RANK and all(type(n) is int and 0 <= n < 2**63 for n in items)
-    )
+    is_short = _are(items, int) and len(items) <= MAX_RANK
+    return is_short and all(type(n) is int and 0 <= n < 2**63 for n in items)
 
 
 def _unescape(match: re.Match[str]) -> str:

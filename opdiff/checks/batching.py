@@ -47,9 +47,8 @@ def _run_together(lines: Sequence[str], settings: Settings) -> dict[int, Started
         return {}
     builds = pool.builds(*settings.sides)
     calls = zip(*(plan.calls_with(inputs) for plan, inputs in prepared.values()), strict=True)
-    subject, reference = pool.run_batches(
-        list(zip(settings.sides, map(list, calls), strict=True)), min(_TIME_LIMIT, settings.timeout)
-    )
+    batches = list(zip(settings.sides, map(list, calls), strict=True))
+    subject, reference = pool.run_batches(batches, min(_TIME_LIMIT, settings.timeout))
     return {
         i: Started(plan, builds, inputs, (a, b))
         for (i, (plan, inputs)), a, b in zip(prepared.items(), subject, reference, strict=True)

@@ -103,27 +103,16 @@ def footer(record: Record) -> list[Block]:
     if record.is_random:
         blocks.append(Text(say("Checked: {places}.", places=_listed(record.checked)), quiet=True))
     elif record.checked:
-        checked = _listed(
-            [_with_share(record, where) for where in record.checked[:_MOST]], len(record.checked)
-        )
-        blocks.append(
-            Text(say("Checked, with the bit-identical share: {places}.", places=checked), quiet=True)
-        )
+        checked = _listed([_with_share(record, x) for x in record.checked[:_MOST]], len(record.checked))
+        text = say("Checked, with the bit-identical share: {places}.", places=checked)
+        blocks.append(Text(text, quiet=True))
     return blocks
 
 
 def patch_notices(record: Record) -> list[Block]:
-    return [
-        Text(
-            say(
-                "On {side}, {apis} is a patch in Python, and not a built kernel.",
-                side=build.name,
-                apis=", ".join(build.patch["apis"]),
-            )
-        )
-        for build in (record.subject, record.reference)
-        if build.patch
-    ]
+    patched = [build for build in (record.subject, record.reference) if build.patch]
+    facts = [{"side": build.name, "apis": ", ".join(build.patch["apis"])} for build in patched]
+    return [Text(say("On {side}, {apis} is a patch in Python, and not a built kernel.", **x)) for x in facts]
 
 
 def line(case: Case) -> str:

@@ -76,11 +76,8 @@ class Record(Conclusion, Setup):
     def _line(self, case: Case) -> str:
         """A dump's large inputs stay in its file."""
         is_large = any(x.values is not None and x.values.size > _MAX_VALUES for x in case.tensors)
-        return (
-            case.brief(_MAX_VALUES)
-            if is_large and (self.subject.recorded or self.reference.recorded)
-            else str(case)
-        )
+        is_dump = self.subject.recorded or self.reference.recorded
+        return case.brief(_MAX_VALUES) if is_large and is_dump else str(case)
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as strict JSON. `docs/formats.md` describes it."""
@@ -136,9 +133,7 @@ def directions_of(seed: int, runs: tuple[Run, Run]) -> dict[str, Array]:
 
 def _build_dict(build: Build) -> dict[str, Any]:
     data = {key: getattr(build, key) for key in ("framework", "version", "device", "name")}
-    data |= {
-        key: copy(value) for key in ("commit", "flags", "env", "recorded") if (value := getattr(build, key))
-    }
+    data |= {key: copy(x) for key in ("commit", "flags", "env", "recorded") if (x := getattr(build, key))}
     if build.patch:
         data["patch"] = {key: build.patch[key] for key in ("apis", "digest")}
     if build.mode != "eager":
@@ -151,17 +146,7 @@ def _build_dict(build: Build) -> dict[str, Any]:
 
 
 def _difference_dict(difference: Difference) -> dict[str, Any]:
-    return {
-        "where": difference.where,
-        "cause": difference.cause,
-        "right": difference.right,
-        "summary": str(difference.summary),
-        "mechanism": difference.mechanism and str(difference.mechanism),
-        "mechanism_kind": difference.mechanism_kind,
-        "constant": difference.constant,
-        "evidence": [str(sentence) for sentence in difference.evidence],
-        "rule": difference.rule and str(difference.rule),
-        "count": difference.count,
-        "follows": difference.follows,
-        "refused": difference.refused,
-    }
+    names = "where cause right summary mechanism mechanism_kind constant evidence rule count follows refused"
+    data = {name: getattr(difference, name) for name in names.split()}
+    texts = {name: str(value) for name, value in data.items() if isinstance(value, str)}
+    return data | texts | {"evidence": [str(sentence) for sentence in difference.evidence]}

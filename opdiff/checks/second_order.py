@@ -6,10 +6,10 @@ are dL/dx for each input. Backward feeds each of them a seeded direction v.
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -28,15 +28,10 @@ from opdiff.sides.messages import Packed
 from opdiff.text.phrases import say
 
 Runs = tuple[Run, Run]
+Decide = Callable[["SecondOrder", Arrays], tuple[Judgement, Runs]]
 
 
-def add_second_order(
-    plan: Plan,
-    inputs: Arrays,
-    first: Judgement,
-    runs: Runs,
-    decide: Callable[[SecondOrder, Arrays], tuple[Judgement, Runs]],
-) -> Judgement:
+def add_second_order(plan: Plan, inputs: Arrays, first: Judgement, runs: Runs, decide: Decide) -> Judgement:
     """Add the judgement of the second derivatives to `first`, and their values to its runs."""
     if plan.recorded:
         raise OpdiffError("order=2 runs both sides again, so neither can be a recorded one")
@@ -119,24 +114,19 @@ def _reworded(difference: Difference, stage: SecondOrder) -> Difference:
     for side, run in enumerate(stage.given):
         if not isinstance(absent := run.get(difference.where), Absent):
             continue
-        names = {"side": stage.first.names[side], "other": stage.first.names[1 - side]}
+        facts = {"side": stage.first.names[side], "other": stage.first.names[1 - side]}
+        facts |= {"name": difference.where.input, "message": absent.message}
         if absent.kind != "none":
-            summary = say(
-                "{other} differentiates the call twice, and {side} raises {message}",
-                **names,
-                message=absent.message,
-            )
+            summary = say("{other} differentiates the call twice, and {side} raises {message}", **facts)
             evidence = difference.evidence
             if difference.cause == "raises" and difference.right == SIDES[1 - side]:
                 evidence = evidence[1:]  # the rule that backward may not raise, which is for order 1 only
             return replace(difference, summary=summary, evidence=evidence)
         if not _is_refusal(difference, stage) and difference.cause != "shared-error":
-            summary = say(
-                "{side} gives no second derivative by {name}, and that of {other} is not zero.",
-                **names,
-                name=difference.where.input,
+            text = say(
+                "{side} gives no second derivative by {name}, and that of {other} is not zero.", **facts
             )
-            return replace(difference, cause="missing-gradient", summary=summary, rule=None)
+            return replace(difference, cause="missing-gradient", summary=text, rule=None)
     return difference
 
 
@@ -181,14 +171,10 @@ class SecondOrder:
     def _run(self, rerun: Rerun) -> list[Run]:
         directions = None
         if rerun.upstream is not None:
-            given = {
-                name: rerun.upstream.get(self.outputs[name], 0 * v) for name, v in self.directions.items()
-            }
+            given = {k: rerun.upstream.get(self.outputs[k], 0 * v) for k, v in self.directions.items()}
             directions = {name: Packed.of(dtypes.widen(v)) for name, v in given.items()}
-        plan = copy(self.plan)
-        plan.calls = [
-            replace(x, differentiate=tuple(self.outputs), directions=directions) for x in plan.calls
-        ]
+        plan, names = copy(self.plan), tuple(self.outputs)
+        plan.calls = [replace(call, differentiate=names, directions=directions) for call in plan.calls]
         inputs = {name: rerun.inputs[name] for name in self.first.inputs}
         upstream: Arrays = {where: rerun.inputs[where.upstream_name] for where in self.fed}
         return plan.execute(replace(rerun, inputs=inputs, upstream=upstream))
@@ -212,10 +198,8 @@ class SecondOrder:
             return Facts()
         (name, *others), exact = self.outputs, facts.exact
         is_one_real = not others and self.fed == [OUT] and not any(map(np.iscomplexobj, arrays))
-        has_formula = exact and is_one_real and name in needs(exact)
-        return Facts(
-            elementwise=True, exact=_gradient_formula(exact, name) if exact and has_formula else None
-        )
+        formula = _gradient_formula(exact, name) if exact and is_one_real and name in needs(exact) else None
+        return Facts(elementwise=True, exact=formula)
 
 
 def _gradient_formula(exact: Formula, name: str) -> Formula:
@@ -225,10 +209,8 @@ def _gradient_formula(exact: Formula, name: str) -> Formula:
         point = dict(zip(needs(exact), values, strict=True))
         return upstream * mp.diff(lambda x: evaluate(exact, point | {name: x}), point[name])
 
-    parameters = [
-        inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in ("upstream", *needs(exact))
-    ]
-    vars(formula)["__signature__"] = inspect.Signature(parameters)
+    parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in ("upstream", *needs(exact))]
+    vars(formula)["__signature__"] = Signature(parameters)
     return formula
 
 

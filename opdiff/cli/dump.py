@@ -18,14 +18,13 @@ from opdiff.fix.reproduce import calls
 from opdiff.fix.reproduce.recording import is_as_written, recording_script
 from opdiff.ops.drawing import draw_inputs
 from opdiff.sides.calls import Build, Failure, Run
+from opdiff.sides.side import PACKAGES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("line", metavar="LINE", help="a call")
     parser.add_argument("--script", type=Path, default="record.py", metavar="FILE", help="default: record.py")
-    parser.add_argument(
-        "--framework", choices=("paddle", "torch"), help="default: the line's; torch runs its twin"
-    )
+    parser.add_argument("--framework", choices=PACKAGES, help="default: the line's; torch runs its twin")
     common.add_options(parser, "seed", "twins")
 
 
@@ -39,9 +38,8 @@ def run(args: argparse.Namespace) -> int:
     record = _record_of_inputs(case, args.framework or home(case), args.seed)
     write_whole(args.script, recording_script(record, calls.forward(record)[0]))
     print(args.script)
-    print(
-        f"On the other machine: python {args.script.name}; then here: opdiff check dump.npz", file=sys.stderr
-    )
+    advice = f"On the other machine: python {args.script.name}; then here: opdiff check dump.npz"
+    print(advice, file=sys.stderr)
     return 0
 
 

@@ -50,9 +50,8 @@ def run(args: argparse.Namespace) -> int:
     print(out / "index.html")
     if failed:
         counts = {"failed": failed, "total": len(configs)}
-        common.tell(
-            say("opdiff: {failed} of {total} notebooks failed; each page shows where", **counts), args
-        )
+        text = say("opdiff: {failed} of {total} notebooks failed; each page shows where", **counts)
+        common.tell(text, args)
     return 1 if failed else 0
 
 

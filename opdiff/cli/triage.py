@@ -30,9 +30,8 @@ def run(args: argparse.Namespace) -> int:
     criteria, sweep = Criteria.of(args.cause, args.verdict, args.api), load_sweep(args.folder)
     if not sweep.finished:
         common.tell(say("The sweep is unfinished, so the lines that it has not checked stay."), args)
-    taken, added = triage(
-        sweep, criteria, args.source, args.destination, copy=args.copy, dry_run=args.dry_run
-    )
+    options = common.keywords(args, "copy", "dry_run")
+    taken, added = triage(sweep, criteria, args.source, args.destination, **options)
     facts = {"source": args.source, "destination": args.destination, "count": f"{len(taken):,}"}
     if args.copy:
         summary = say("Lines copied from {source} to {destination}: {count}", **facts)

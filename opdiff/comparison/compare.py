@@ -37,9 +37,7 @@ class Comparison(Viewable, measuring.Measurements):
         return [*comparison_blocks(self, self.names), *_uint16_warning(self)]
 
     @classmethod
-    def _of(
-        cls, measured: measuring.Measurements, names: tuple[str, str] = names, label: str = label
-    ) -> Comparison:
+    def _of(cls, measured: measuring.Measurements, names: tuple[str, str], label: str) -> Comparison:
         comparison = cls(**{field.name: getattr(measured, field.name) for field in fields(measured)})
         comparison.names, comparison.label = names, label
         return comparison
@@ -105,15 +103,11 @@ def compare_all(
         return Comparison._of(measuring.compare(x, y, rtol=rtol, atol=atol, worst=worst), names, label)
 
     def row(key: str) -> Row:
-        pair = [a.get(key), b.get(key)]
-        if pair[0] is None or pair[1] is None or pair[0].shape != pair[1].shape:
-            forms = (
-                kind_of(x) if x is not None else "None" if key in side else "missing"
-                for x, side in zip(pair, (a, b), strict=True)
-            )
-            return ", ".join(f"{name}: {form}" for name, form in zip(names, forms, strict=True))
+        x, y = a.get(key), b.get(key)
+        if x is None or y is None or x.shape != y.shape:
+            return f"{names[0]}: {_form(a, key)}, {names[1]}: {_form(b, key)}"
         try:
-            return measured(pair[0], pair[1], key)
+            return measured(x, y, key)
         except OpdiffError as error:
             raise OpdiffError(f"{key}: {error}") from None
 
@@ -125,6 +119,10 @@ def compare_all(
         return measured(np.asarray(a[""]), np.asarray(b[""]), "value")
     keys = [key for key in a | b if a.get(key) is not None or b.get(key) is not None]
     return Comparisons({key: row(key) for key in keys}, names)
+
+
+def _form(arrays: Arrays, key: str) -> str:
+    return kind_of(x) if (x := arrays.get(key)) is not None else "None" if key in arrays else "missing"
 
 
 def _named(found: Content) -> Arrays:
@@ -152,9 +150,8 @@ def _stacked(found: Content) -> Iterator[tuple[Place, Array | None]]:
         places, arrays = zip(*group, strict=True)
         grid = tuple(int(i) + 1 for i in places[-1][len(stem) :])
         is_whole = grid and stem not in with_dicts and list(places) == [stem + i for i in np.ndindex(grid)]
-        if is_whole and all(
-            x is not None and (x.shape, x.dtype) == (arrays[0].shape, arrays[0].dtype) for x in arrays
-        ):
+        forms = {None if x is None else (x.shape, x.dtype) for x in arrays}
+        if is_whole and len(forms) == 1 and None not in forms:
             yield stem, np.stack(arrays).reshape(grid + arrays[0].shape)
         else:
             yield from zip(places, arrays, strict=True)

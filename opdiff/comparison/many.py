@@ -31,11 +31,7 @@ class PairError(NamedTuple):
     grade: int
 
 
-def pair_errors(rows: Mapping[str, Row]) -> list[PairError]:
-    return [_pair_error(name, row) for name, row in rows.items()]
-
-
-def _pair_error(name: str, c: Row) -> PairError:
+def pair_error(name: str, c: Row) -> PairError:
     if isinstance(c, str) or c.crossings[_NOT_FINITE].any() or c.crossings[:, _NOT_FINITE].any():
         return PairError(name, c, np.inf, DIFFERS)
     sizes = (absolute_values(x) for _, *pair in blocks(c.a, c.b) for x in pair)
@@ -56,21 +52,18 @@ def worst(found: list[PairError]) -> list[PairError]:
 
 def message(found: list[PairError]) -> str:
     differing = [error.name for error in found if error.grade == DIFFERS]
-    counts = {
-        "count": len(differing),
-        "size": len(found),
-        "slight": sum(error.grade == LAST_DIGITS for error in found),
-    }
-    text = say("{count} of {size} arrays differ.", **counts)
-    if counts["slight"]:
+    slight = sum(error.grade == LAST_DIGITS for error in found)
+    facts = {"count": len(differing), "size": len(found), "slight": slight}
+    text = say("{count} of {size} arrays differ.", **facts)
+    if slight:
         text = say(
-            "{count} of {size} arrays differ beyond their last digits, and {slight} only in those.", **counts
+            "{count} of {size} arrays differ beyond their last digits, and {slight} only in those.", **facts
         )
     return say("{text} The first to differ is {name}.", text=text, name=differing[0]) if differing else text
 
 
 def overview_blocks(rows: Mapping[str, Row]) -> list[Block]:
-    found = pair_errors(rows)
+    found = [pair_error(*item) for item in rows.items()]
     unequal = [error for error in found if error.grade]
     header = "", say("type"), say("mismatches"), say("max abs"), say("max abs / largest value")
     table = Table(header, list(map(_cells, worst(unequal))), words=(0, 1))

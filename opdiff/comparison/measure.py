@@ -238,10 +238,8 @@ def _class_counts(values: Array) -> Array:
     if size.min() == 0:
         counts[1:3] = [np.count_nonzero(bits == zero) for zero in special[:2]]
     if size.max() >= special[2]:
-        counts[3:] = [
-            *(np.count_nonzero(bits == x) for x in special[2:]),
-            np.count_nonzero(size > special[2]),
-        ]
+        counts[3:5] = [np.count_nonzero(bits == infinity) for infinity in special[2:]]
+        counts[5] = np.count_nonzero(size > special[2])
     counts[0] = values.size - counts.sum()
     return counts
 

@@ -85,9 +85,8 @@ def _avoidable(pair: ResultPair, faults: Array) -> Array:
         return pair.no_rows
     better, worse = _errors_nearby(pair, true)
     rows &= (better <= tolerance.lead * worse) & (better * MARGIN < pair.gap)
-    rows &= ~_is_residue(
-        pair, true, np.minimum(VANISHES * smallest(tolerance.inputs), tolerance.allowed(terms))
-    )
+    noise = np.minimum(VANISHES * smallest(tolerance.inputs), tolerance.allowed(terms))
+    rows &= ~_is_residue(pair, true, noise)
     pair.sensitivity = np.where(rows, ACCURATE * better / tolerance.allowed(np.ones(())), pair.sensitivity)
     pair.stands_alone = pair.stands_alone | rows
     return rows
@@ -97,9 +96,8 @@ def _is_residue(pair: ResultPair, true: Array, noise: Array) -> Array:
     """The true value is only what rounding the inputs left of a 0: as small on neighbouring ones, but another."""
     nearby = [x for n in range(NEIGHBOURS) if (x := pair.each(neighbour, n, wide=True)[1]) is not None]
     is_small = np.all([magnitude(x) <= noise for x in (true, *nearby)], axis=0)
-    return np.asarray(
-        is_small & np.any([distance(x, true) > magnitude(true) / 2 for x in (true, *nearby)], axis=0)
-    )
+    is_another = np.any([distance(x, true) > magnitude(true) / 2 for x in (true, *nearby)], axis=0)
+    return np.asarray(is_small & is_another)
 
 
 def _is_ill_conditioned(pair: ResultPair) -> bool:
@@ -110,9 +108,7 @@ def _is_ill_conditioned(pair: ResultPair) -> bool:
 
     def moves_wholly(wide: Values, step: float, draws: range) -> Array:
         runs = filter(None, (pair.both(jitter, step, draw, wide=True) for draw in draws))
-        moves = (
-            [distance(x, y) > GROSS * magnitude(y) for x, y in zip(run, wide, strict=True)] for run in runs
-        )
+        moves = ([distance(run[i], wide[i]) > GROSS * magnitude(wide[i]) for i in (0, 1)] for run in runs)
         return np.any([pair.no_rows, *(a & b for a, b in moves)], axis=0)
 
     rows = np.isfinite(pair.gap) & (pair.gap > GROSS * magnitude(*pair.values) + pair.tolerance.quantum)
@@ -261,12 +257,9 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         return lost, Note(pair.key, "both-imprecise", text)
 
     # An elementwise result must be accurate relative to its own size, if the other side shows that it can be.
-    is_avoidable = (
-        not (pair.tolerance.mixes or pair.trial.has_ideal_reference)
-        and better <= 1
-        and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
-    )
-    if (is_avoidable and not is_half_gradient) or not (lost := lost & small).any():
+    is_owed = not (pair.tolerance.mixes or pair.trial.has_ideal_reference or is_half_gradient)
+    is_avoidable = better <= 1 and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
+    if (is_owed and is_avoidable) or not (lost := lost & small).any():
         return pair.no_rows, None
     text = say(
         "In {count} of the small elements the sides share few digits, but they differ by at most {gap}, which is less than the rounding error of the largest element.",

@@ -14,8 +14,7 @@ from opdiff.comparison.measure import distance, pick, same_bits
 from opdiff.dtypes import Array, number_text
 from opdiff.judge import interventions as do
 from opdiff.judge.diagnosis import Diagnosis
-from opdiff.judge.pair import ResultPair
-from opdiff.judge.sampling import Extent
+from opdiff.judge.pair import Extent, ResultPair
 from opdiff.judge.sizes import aligned, magnitude
 from opdiff.judge.thresholds import MOST, VANISHES
 from opdiff.judge.trial import Arrays, Trial

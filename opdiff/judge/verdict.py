@@ -14,14 +14,13 @@ from opdiff.comparison.measure import distance, is_identical, unlike_bits
 from opdiff.dtypes import Array
 from opdiff.judge import failures
 from opdiff.judge.audit import shared_error
+from opdiff.judge.conventions import canonical_trial
 from opdiff.judge.diagnosis import Diagnosis, diagnose, last_bits
-from opdiff.judge.equivalence import canonical_trial
 from opdiff.judge.findings import Agreement, Difference, Judgement, Note, Verdict
-from opdiff.judge.pair import ResultPair
+from opdiff.judge.pair import ResultPair, Suspects, narrow_down
 from opdiff.judge.population import is_other_function, judge_population, suspect_population
 from opdiff.judge.rounding import find_faults
 from opdiff.judge.rules import RuleFinder, summarise
-from opdiff.judge.sampling import Suspects, narrow_down
 from opdiff.judge.sizes import spread
 from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import BIAS, ENOUGH, SAMPLE

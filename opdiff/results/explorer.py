@@ -128,9 +128,8 @@ class LiveView(widgets.VBox):
     def _draw(self, _: object = None) -> None:
         index = tuple(slider.value for slider in self.sliders.children) if self.where.value else ()
         self.status.value = as_html([Text(self._problem)]) if self._problem else ""
-        self.page.value = (
-            "" if self._problem else _page(self.result, self.where.value, self.kind.value or None, index)
-        )
+        where, kind = self.where.value, self.kind.value or None
+        self.page.value = "" if self._problem else _page(self.result, where, kind, index)
 
 
 def _control(kind: Any, label: str, **options: Any) -> Any:
@@ -167,17 +166,15 @@ def _verdict(result: Record, where: str | None) -> list[Block]:
     if not where or result.verdict not in ("match", "differs"):
         return [headline(result, next(iter(result.differences), None)), Text(result.summary)]
     blocks: list[Block] = []
-    for difference in result.differences:
-        if difference.where == where:
-            blocks += [headline(result, difference), Text(difference.summary)]
+    for difference in (d for d in result.differences if d.where == where):
+        blocks += [headline(result, difference), Text(difference.summary)]
     if not blocks and where not in result.checked:
         blocks.append(Headline("not compared", [where]))
     elif not blocks:
         measured = result.compare(where)
         is_identical = measured and measured.identical == measured.size
-        blocks.append(
-            Headline(say("match"), [where, *(["bit-identical"] if is_identical else headline(result).parts)])
-        )
+        parts = ["bit-identical"] if is_identical else headline(result).parts
+        blocks.append(Headline(say("match"), [where, *parts]))
     if others := dict.fromkeys(d.where for d in result.differences if d.where != where):
         blocks.append(Text(f"Other results differ: {', '.join(others)}."))
     return blocks

@@ -18,11 +18,8 @@ from opdiff.sides.side import Side
 
 def settings_for(record: Record, subject: str | None = None, reference: str | None = None) -> Settings:
     old = record.settings
-    return replace(
-        old,
-        subject=_side(old.subject, subject, "subject"),
-        reference=_side(old.reference, reference, "reference"),
-    )
+    sides = _side(old.subject, subject, "subject"), _side(old.reference, reference, "reference")
+    return replace(old, subject=sides[0], reference=sides[1])
 
 
 def _side(old: Side, named: str | None, role: str) -> Side:
@@ -49,7 +46,6 @@ def case_with_its_inputs(record: Record) -> Case | str:
     if not record.inputs:
         return record.case
     drawn = draw_inputs(bind(record.case), record.seed)
-    is_same = all(
-        a.tobytes() == b.tobytes() for a, b in zip(record.inputs.values(), drawn.values(), strict=True)
-    )
+    pairs = zip(record.inputs.values(), drawn.values(), strict=True)
+    is_same = all(a.tobytes() == b.tobytes() for a, b in pairs)
     return record.case if is_same else with_values(record.case, record.inputs)

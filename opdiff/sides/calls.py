@@ -15,7 +15,7 @@ from opdiff.dtypes import Array
 from opdiff.keys import Key
 from opdiff.ops.drawing import strided
 from opdiff.sides.messages import Packed
-from opdiff.sides.redaction import public
+from opdiff.sides.side import public
 
 PHASES = ("setup", "forward", "backward", "cleanup")
 FILL_BYTES = (0x4B, 0xC7)  # bytes for new memory; in every floating type one is large and the other negative

@@ -74,9 +74,7 @@ class Environment:
         found = (_DISTRIBUTION.fullmatch(folder.name) for folder in folders)
         return ", ".join(f"{match[1].replace('_', '-')} {match[2]}" for match in found if match)
 
-    def add(
-        self, packages: Sequence[str] = (), python: str | None = None, options: Sequence[str] = ()
-    ) -> bool:
+    def add(self, packages: Sequence[str] = (), python: str = "", options: Sequence[str] = ()) -> bool:
         """Whether it had to be made. `options` go to pip."""
         if not self.is_ready:
             packages = packages or self._release()
@@ -105,10 +103,8 @@ class Environment:
         record = {"packages": [self.holds.replace(" ", "==")], "options": []}
         with suppress(OSError, ValueError, TypeError):
             record |= json.loads((self.folder / _RECORD).read_bytes())
-        made, asked = (
-            [*record["packages"], *record["options"]],
-            [*(packages or record["packages"]), *_public(options)],
-        )
+        made = [*record["packages"], *record["options"]]
+        asked = [*(packages or record["packages"]), *_public(options)]
         made_at = self.folder.stat().st_mtime
         if sorted(made) != sorted(asked):
             reason = f"it was made from {' '.join(made)}, not {' '.join(asked)}"

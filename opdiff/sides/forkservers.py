@@ -89,9 +89,8 @@ def _join(side: Side, env: dict[str, str], log: IO[bytes]) -> socket.socket | No
     if not (folder := env.get(_SHARED)):
         return None
     settings = sorted(item for item in env.items() if not item[0].startswith(_IGNORED_VARIABLES))
-    address = os.path.join(
-        folder, hashlib.sha256(repr((side, side.patch, settings)).encode()).hexdigest()[:16]
-    )
+    digest = hashlib.sha256(repr((side, side.patch, settings)).encode()).hexdigest()
+    address = os.path.join(folder, digest[:16])
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen(128)

@@ -13,8 +13,7 @@ from typing import Any
 from opdiff.errors import SideError
 from opdiff.sides.calls import Absent, Build, Call, Failure, Question, Run
 from opdiff.sides.process import START_LIMIT, SideProcess
-from opdiff.sides.redaction import scrubbed
-from opdiff.sides.side import Side
+from opdiff.sides.side import Side, scrubbed
 
 _MOST = 8  # each holds a few hundred MB
 _PARALLEL_BYTES = 1 << 26
@@ -96,12 +95,11 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
 
 def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> list[list[Run | None]]:
     """Each side's runs. None stands for one too large to send along, or lost with its worker."""
-    return [
-        [None] * len(calls)
-        if isinstance(answers, Failure)
-        else [None if x is None else _unpacked(x, side) for x in answers]
-        for (side, calls), answers in zip(batches, ask(batches, timeout), strict=True)
-    ]
+    found: list[list[Run | None]] = []
+    for (side, calls), answers in zip(batches, ask(batches, timeout), strict=True):
+        answers = [None] * len(calls) if isinstance(answers, Failure) else answers
+        found.append([None if x is None else _unpacked(x, side) for x in answers])
+    return found
 
 
 def parameters(side: Side, api: str, are_tensors: tuple[bool, ...] = ()) -> tuple[str, ...]:
@@ -127,8 +125,7 @@ def _unpacked(answer: Failure | tuple[Any, Any], side: Side) -> Run:
     if isinstance(values, Failure):
         return Run(failure=redacted(values), twin=twin)
     return Run(
-        {where: redacted(v) if isinstance(v, Absent) else v.unpack() for where, v in values.items()},
-        twin=twin,
+        {k: redacted(v) if isinstance(v, Absent) else v.unpack() for k, v in values.items()}, twin=twin
     )
 
 

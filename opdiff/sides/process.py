@@ -23,8 +23,7 @@ from opdiff.errors import BrokenSide, SideError
 from opdiff.sides import forkservers, messages
 from opdiff.sides.calls import PHASES, Build, Call, Failure
 from opdiff.sides.devices import SUBSTITUTED
-from opdiff.sides.redaction import scrubbed
-from opdiff.sides.side import Side
+from opdiff.sides.side import Side, scrubbed
 from opdiff.text.phrases import say
 
 START_LIMIT = 300.0
@@ -39,16 +38,12 @@ class SideProcess:
         """How many requests the present worker has been sent."""
         self._build: Build | None = None
         self._channel: socket.socket | None = None
-        self._pid = 0
-        self._printed = 0
-        self._only_computes = False
-        self._busy = False
+        self._pid = self._printed = 0
+        self._only_computes = self._busy = False
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with tempfile.TemporaryFile() as phase:
             phase.truncate(1)
-            self._phase = mmap.mmap(
-                phase.fileno(), 1
-            )  # the worker notes its phase here, so that a crash can be placed
+            self._phase = mmap.mmap(phase.fileno(), 1)  # the worker notes its phase here, to place a crash
             self._control, self._forkserver = forkservers.start(side, phase, self._log)
         self._control.settimeout(START_LIMIT)
 
@@ -85,12 +80,9 @@ class SideProcess:
                 os.kill(self._pid, signal.SIGABRT)
             answer = messages.receive(self._channel)
         except TimeoutError:
-            limit = self._channel.gettimeout()
-            failure = Failure(
-                "timeout", PHASES[self._phase[0]], say("no answer within {seconds} s", seconds=f"{limit:g}")
-            )
+            phase, limit = PHASES[self._phase[0]], self._channel.gettimeout()
             self.refresh()
-            return failure
+            return Failure("timeout", phase, say("no answer within {seconds} s", seconds=f"{limit:g}"))
         except (EOFError, OSError):
             phase, output, status = PHASES[self._phase[0]], self._last_output(), self._reap()
             if status == -signal.SIGKILL:  # no kernel's fault raises it
@@ -203,16 +195,16 @@ class SideProcess:
         return os.fstat(self._log.fileno()).st_size
 
 
-def _start_error(side: Side, reason: SideError) -> SideError:
-    if not isinstance(reason, BrokenSide):
-        return SideError(f"{side.name} did not start: {scrubbed(str(reason), side)}")
-    return BrokenSide(
-        say(
-            "The side {side} is broken on this machine, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
-            side=side.name,
-            reason=scrubbed(str(reason), side),
-        )
+def _start_error(side: Side, error: SideError) -> SideError:
+    reason = scrubbed(str(error), side)
+    if not isinstance(error, BrokenSide):
+        return SideError(f"{side.name} did not start: {reason}")
+    text = say(
+        "The side {side} is broken on this machine, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
+        side=side.name,
+        reason=reason,
     )
+    return BrokenSide(text)
 
 
 def _describe_status(status: int) -> str:

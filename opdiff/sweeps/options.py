@@ -15,7 +15,7 @@ from opdiff.errors import OpdiffError
 from opdiff.ops.drawing import GENERATOR
 from opdiff.ops.op import Op
 from opdiff.ops.table import entries, twin
-from opdiff.sides.redaction import checksum
+from opdiff.sides.side import checksum
 from opdiff.version import __version__
 
 MEMORY = 4.0  # fixed, so that a result depends on neither the machine nor the number of workers

@@ -12,7 +12,7 @@ import pytest
 import opdiff
 from opdiff.cli import main
 from opdiff.sides.named import resolve
-from opdiff.sides.redaction import HIDDEN, public
+from opdiff.sides.side import HIDDEN, public
 
 LINE = 'paddle.reciprocal(Tensor([2],"float32",values=[1e-20,0.5]), ) upstream=[1e-05,1]'
 SIDES = """

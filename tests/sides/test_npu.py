@@ -14,7 +14,7 @@ import pytest
 import opdiff
 from opdiff.cli import main
 from opdiff.sides.named import resolve
-from opdiff.sides.worker.faults import device_failure
+from opdiff.sides.worker.adapter import device_failure
 
 STAND_IN = str(Path(__file__).parents[1].joinpath("stand_in"))
 DEVICE = replace(resolve("torch:standin"), env=(("PYTHONPATH", STAND_IN),))

@@ -12,8 +12,7 @@ from opdiff.comparison.measure import Measurements, distance, pick
 from opdiff.comparison.plots import style
 from opdiff.comparison.plots.axes import extent, short
 from opdiff.comparison.plots.heatmap import heatmap
-from opdiff.comparison.plots.histogram import ulp_histogram
-from opdiff.comparison.plots.values import values
+from opdiff.comparison.plots.values import ulp_histogram, values
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
@@ -26,6 +25,7 @@ _GRADES = (
     (style.DIFFERS, "D", "differs"),
 )
 _LONGEST_NAME = 44
+_REMARK = {"size": 8.5, "backgroundcolor": "white", "ha": "right", "va": "center", "parse_math": False}
 
 
 @np.errstate(all="ignore")
@@ -38,9 +38,8 @@ def plot_arrays(
     index: Sequence[int],
 ) -> Figure:
     if kind not in (None, *_KINDS):
-        raise OpdiffError(
-            f"there is no plot of the kind {kind!r} for two arrays; there are {', '.join(_KINDS)}"
-        )
+        kinds = ", ".join(_KINDS)
+        raise OpdiffError(f"there is no plot of the kind {kind!r} for two arrays; there are {kinds}")
     beside = {name: _broadcast(name, x, c.a.shape) for name, x in inputs.items()}
     view = View(Key(label), names, (c.a, c.b), c.mask, beside=beside).sliced(index)
     if 0 in view.shape:
@@ -77,38 +76,24 @@ def plot_overview(rows: Mapping[str, many.Row]) -> Figure:
     """A row for each pair. Equal pairs have their own column, and so do those with an infinite error."""
     if not rows:
         raise OpdiffError("the dicts hold no arrays, so there is nothing to plot")
-    found = many.pair_errors(rows)
+    found = [many.pair_error(*item) for item in rows.items()]
     shown = many.worst(found)
     rest = f"\nThe worst {len(shown)} are shown, in their order." if len(shown) < len(found) else ""
     figure = style.figure(many.message(found) + rest, width=8.5, height=1.7 + 0.22 * len(shown))
     equal, finite, not_finite = figure.subplots(1, 3, sharey=True, width_ratios=[1, 9, 1.3])
     for row, error in enumerate(shown):
         colour, marker, label = _GRADES[error.grade]
-        axes, x = (
-            (equal, 0)
-            if not error.size
-            else (finite, error.size)
-            if np.isfinite(error.size)
-            else (not_finite, 0)
-        )
+        look = {"color": colour, "markersize": 5.5, "label": label}
         if isinstance(error.row, str):
-            place = {
-                "transform": finite.get_yaxis_transform(),
-                "ha": "right",
-                "va": "center",
-                "parse_math": False,
-            }
-            finite.text(1, row, error.row, size=8.5, color=colour, backgroundcolor="white", **place)
+            finite.text(1, row, error.row, color=colour, transform=finite.get_yaxis_transform(), **_REMARK)
+        elif 0 < error.size < np.inf:
+            finite.plot(error.size, row, marker, **look)
         else:
-            axes.plot(x, row, marker, color=colour, markersize=5.5, label=label)
+            (not_finite if error.size else equal).plot(0, row, marker, **look)
     sizes = [error.size for error in shown if 0 < error.size < np.inf]
-    finite.set(
-        xscale="log", xlim=(min(sizes, default=1e-7) / 10, 4), xlabel="largest difference / largest value"
-    )
-    names = [
-        error.name if len(error.name) <= _LONGEST_NAME else f"…{error.name[-_LONGEST_NAME:]}"
-        for error in shown
-    ]
+    finite.set(xscale="log", xlim=(min(sizes, default=1e-7) / 10, 4))
+    finite.set_xlabel("largest difference / largest value")
+    names = [x.name if len(x.name) <= _LONGEST_NAME else f"…{x.name[-_LONGEST_NAME:]}" for x in shown]
     equal.set_yticks(range(len(shown)), names, parse_math=False)
     equal.set_ylim(len(shown) - 0.4, -0.6)
     for text, error in zip(equal.get_yticklabels(), shown, strict=True):

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 from opdiff.comparison.measure import pick
 from opdiff.comparison.plots import style
-from opdiff.comparison.plots.axes import differences, part_of, powers, series, short
-from opdiff.comparison.plots.thinning import Scale, pooled
+from opdiff.comparison.plots.axes import Scale, differences, part_of, pooled, powers, series, short
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 

@@ -48,9 +48,7 @@ def non_finite(values: Array) -> Iterator[tuple[Mark, Array]]:
 
 def figure(title: str, width: float = 7.5, height: float = 4.2) -> Figure:
     """An empty figure whose title is its message. It needs no display, and a notebook shows it once."""
-    from opdiff.comparison.plots.canvas import (
-        Canvas,  # matplotlib is slow to import, and most commands draw nothing
-    )
+    from opdiff.comparison.plots.canvas import Canvas  # matplotlib is slow to import
 
     return Canvas(title, width, height)
 

@@ -1,4 +1,4 @@
-"""Both sides, and their difference, against an input or the position."""
+"""Both sides, and their difference, against an input or the position; or the difference as a histogram in ULP."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from opdiff.comparison.measure import pick
+from opdiff.comparison.measure import pick, ulps, unlike_bits
 from opdiff.comparison.plots import style
-from opdiff.comparison.plots.axes import differences, fit, part_of, series, short
-from opdiff.comparison.plots.thinning import Series, downsample, spread
+from opdiff.comparison.plots.axes import Series, differences, downsample, fit, part_of, series, short, spread
+from opdiff.comparison.tables import share
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
@@ -20,6 +20,11 @@ _LABELLED = 10  # up to this many elements each get a tick of their own
 _MANY = 200
 
 Points = tuple[Array, Array]
+# The most steps that each bar of the histogram holds. The last is for pairs that aren't both finite.
+_BARS = {
+    "0": 0, "1": 1, "2": 2, "3–4": 4, "5–16": 16, "≤ 100": 100, "≤ 1e3": 1e3, "≤ 1e4": 1e4,
+    "≤ 1e6": 1e6, "> 1e6": 1e300, "inf or\nNaN": np.inf,
+}  # fmt: skip
 
 
 def values(view: View, title: str, against: str) -> Figure:
@@ -32,9 +37,8 @@ def values(view: View, title: str, against: str) -> Figure:
     is_few = max(sizes) <= _LABELLED
     x_of, x_label = _x_axis(view, "index" if is_few else against)
 
-    suspects = downsample(
-        view.suspects, x_of, [*sides.values(), *([differences(view.pair)] if view.pair else [])]
-    )
+    gaps = [differences(view.pair)] if view.pair else []
+    suspects = downsample(view.suspects, x_of, [*sides.values(), *gaps])
     shown = {i: np.union1d(spread(sizes[i]), suspects) for i in sides}
     points = {i: (x_of(at), sides[i](at)) for i, at in shown.items()}
 
@@ -43,9 +47,8 @@ def values(view: View, title: str, against: str) -> Figure:
     heights = {"lanes": 0.32 * len(lanes), "values": 2.4, "gap": 1.2 * has_gap}
     heights = {name: height for name, height in heights.items() if height}
     figure = style.figure(title, height=1.4 + sum(heights.values()))
-    panels = figure.subplot_mosaic(
-        [[name] for name in heights], sharex=True, height_ratios=list(heights.values())
-    )
+    layout: list[Any] = [[name] for name in heights]
+    panels = figure.subplot_mosaic(layout, sharex=True, height_ratios=list(heights.values()))
 
     for i, side_points in points.items():
         _draw_side(panels, lanes, side_points, i, view.names[i])
@@ -138,12 +141,9 @@ def _write_values(axes: Any, points: dict[int, Points]) -> None:
             other = (b, a)[side][at : at + 1]
             if not np.isfinite(y) or (side and y in other):
                 continue
-            text = next(
-                (f"{y:.{n}g}" for n in range(4, 18) if all(f"{y:.{n}g}" != f"{o:.{n}g}" for o in other)),
-                short(y),
-            )
+            texts = (f"{y:.{n}g}" for n in range(4, 18) if all(f"{y:.{n}g}" != f"{o:.{n}g}" for o in other))
             place = {"xytext": (0, (8, -16)[side]), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(text, (at, y), size=8, color=style.SIDE_INKS[side], **place)
+            axes.annotate(next(texts, short(y)), (at, y), size=8, color=style.SIDE_INKS[side], **place)
     axes.margins(y=0.15)
 
 
@@ -158,3 +158,32 @@ def _label_each(view: View, panels: Sequence[Any], size: int, against: str) -> s
         for position in view.suspects if view.mask is not None else ():
             axes.axvspan(position - 0.45, position + 0.45, color=style.DIFFERS, alpha=0.07, linewidth=0)
     return f"{name} at each element" if name else _index_label(view)
+
+
+def ulp_histogram(view: View) -> Figure:
+    assert view.pair is not None
+    counts, largest = np.zeros((2, len(_BARS)), np.int64), 0.0
+    for at, a, b in unlike_bits(*view.pair):
+        steps = ulps(a, b)
+        differs = 0 if view.mask is None else pick(view.mask, at)
+        bars = np.searchsorted(list(_BARS.values()), steps) + len(_BARS) * differs
+        counts += np.bincount(bars, minlength=counts.size).reshape(counts.shape)
+        largest = max(largest, steps.max())
+    size = view.pair[0].size
+    counts[0, 0] += size - counts.sum()
+    totals = counts.sum(axis=0)
+
+    title = f"{view.label}: {share(totals[0], size)} of the elements are equal"
+    if largest:
+        far = f"the rest are at most {largest:,.0f} ULP apart"
+        title += f", and {far if np.isfinite(largest) else f'{totals[-1]:,} differ by inf or NaN'}"
+    figure = style.figure(title, height=3.4)
+    axes = figure.subplots()
+    axes.bar(list(_BARS), counts[0], color=style.MUTED, log=True, label="agree")
+    tops = axes.bar(list(_BARS), counts[1], bottom=counts[0], color=style.DIFFERS, label="differ")
+    axes.bar_label(tops, [f"{n:,}" if n else "" for n in totals], size=8, padding=2)
+    axes.set(ylim=(0.5, totals.max() * 4), ylabel="elements")
+    axes.set_xlabel("difference in ULP (steps between representable values)")
+    if counts[1].any():
+        axes.legend(frameon=False, fontsize=9)
+    return figure

@@ -14,7 +14,7 @@ import jinja2
 from opdiff.checks.finding import describe
 from opdiff.sides import devices
 from opdiff.sides.calls import Build
-from opdiff.sides.redaction import HIDDEN, known
+from opdiff.sides.side import HIDDEN, known
 from opdiff.sides.spelling import literal
 from opdiff.text.blocks import clipped, printable
 

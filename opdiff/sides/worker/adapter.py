@@ -1,4 +1,4 @@
-"""What the runner needs from a framework."""
+"""What the runner needs from a framework, and what an exception of either says about the device."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import inspect
 import operator
 import os
 import platform
-from abc import ABC, abstractmethod
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,10 +18,9 @@ from opdiff.cases.allowed import is_allowed
 from opdiff.cases.arguments import DType, Place
 from opdiff.errors import BrokenSide, SideError
 from opdiff.ops.drawing import strided
-from opdiff.sides.calls import Build, Call, can_lay_out
+from opdiff.sides.calls import Build, Call, FailureKind, can_lay_out
 from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
-from opdiff.sides.worker.faults import device_failure
 
 Tensor = Any
 Function = Callable[..., Any]
@@ -30,21 +29,30 @@ Function = Callable[..., Any]
 _PLAIN_METHODS = {"T", "mT", "H", "mH", "real", "imag", "astype", "type_as", "clone", "contiguous", "item"}
 _PLAIN_METHODS |= {"half", "bfloat16", "float", "double", "int", "long", "bool", "byte", "char", "short"}
 _STARTED_WITH = dict(os.environ)  # a flag exported in the shell counts as much as the side's own
+# A failed assertion in a kernel is not among these: it is how a GPU refuses a bad index.
+_CRASH = re.compile(
+    r"illegal (memory access|instruction|address)|misaligned address|CUDA error\((700|71[4-8])\)"
+    r"|(ai ?core|vector core|aicpu) execution is abnormal",
+    re.IGNORECASE,
+)
+_NO_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|Fail to alloc memory|_ALLOC(ATION)?_FAILED", re.IGNORECASE
+)
+_FROM_DRIVER = re.compile(r"\b(CUDA|HIP|NPU|XPU) (driver |function )?error", re.IGNORECASE)
+_NO_KERNEL = re.compile(r"not implemented for DT_|not currently supported on the NPU|has no float64")
 
 
 class NotCompiled(Exception):
     """The side's compiler can't take this call. Running it eagerly would pass for a compiled run."""
 
 
-class Adapter(ABC):
+class Adapter(Protocol):
     side: Side
     build: Build
 
-    @abstractmethod
     def __init__(self, side: Side) -> None: ...
 
     @staticmethod
-    @abstractmethod
     def preload(side: Side) -> None:
         """Do the slow imports before the fork, without asking a driver anything or starting a thread."""
 
@@ -154,59 +162,43 @@ class Adapter(ABC):
             return is_allowed(api)
         return inspect.isroutine(function) and self.computes(function, home, name)
 
-    @abstractmethod
     def computes(self, function: Function, home: str, name: str) -> bool:
         """Whether the framework's own records show that this function only computes on tensors."""
 
-    @abstractmethod
     def is_tensor(self, value: Any) -> bool: ...
 
-    @abstractmethod
     def tensor(self, packed: Packed) -> Tensor:
         """A copy on the side's device."""
 
-    @abstractmethod
     def packed(self, tensor: Tensor) -> Packed | None:
         """The values; None for a placeholder that holds no data."""
 
-    @abstractmethod
     def constant(self, value: DType | Place) -> Any: ...
 
-    @abstractmethod
     def seed(self, seed: int) -> None: ...
 
-    @abstractmethod
     def track(self, tensor: Tensor) -> None:
         """Ask for this tensor's gradient."""
 
-    @abstractmethod
     def is_tracked(self, tensor: Tensor) -> bool: ...
 
-    @abstractmethod
     def backward(self, outputs: list[Tensor], gradients: list[Tensor]) -> None: ...
 
-    @abstractmethod
     def sparse(self, tensor: Tensor, dense_axes: int) -> Tensor: ...
 
-    @abstractmethod
     def dense(self, tensor: Tensor) -> Tensor: ...
 
-    @abstractmethod
     def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
         """Call the function compiled, under autocast or eagerly, as the side says."""
 
-    @abstractmethod
     def default_float64(self) -> AbstractContextManager[None]: ...
 
-    @abstractmethod
     def synchronize(self) -> None:
         """Wait for the device, so that a fault is blamed on the call that caused it."""
 
-    @abstractmethod
     def fill_device_memory(self, byte: int) -> None:
         """Have the memory that the next call gets on the device hold this byte, as far as the framework allows."""
 
-    @abstractmethod
     def lacks_kernel(self, error: Exception) -> bool: ...
 
     def lacks_mix(self, error: Exception, call: Call) -> bool:
@@ -220,3 +212,16 @@ class Adapter(ABC):
 
 def _reason(error: Exception) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:400]
+
+
+def device_failure(error: Exception) -> FailureKind | None:
+    """Both frameworks quote the driver's message."""
+    if _CRASH.search(str(error)):
+        return "crash"
+    if _NO_KERNEL.search(str(error)):
+        return "no-kernel"
+    return "too-large" if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) else None
+
+
+def is_from_driver(error: Exception) -> bool:
+    return bool(_FROM_DRIVER.search(str(error)))

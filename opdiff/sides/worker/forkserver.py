@@ -25,9 +25,8 @@ from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import PACKAGES, Side
 from opdiff.sides.watching import Legacy, UsesNumpy, Watch
 from opdiff.sides.worker.adapter import Adapter
-from opdiff.sides.worker.observer import ObservingRunner
 from opdiff.sides.worker.patching import install
-from opdiff.sides.worker.watcher import steps_of, uses_numpy, watch
+from opdiff.sides.worker.watcher import ObservingRunner, steps_of, uses_numpy, watch
 
 _BATCHED_BYTES = 1 << 23
 
@@ -122,9 +121,8 @@ def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
         return error
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == side.framework:
-            return SideError(
-                f"it is not installed; run: {side.python} -m pip install {PACKAGES[side.framework]}"
-            )
+            package = PACKAGES[side.framework]
+            return SideError(f"it is not installed; run: {side.python} -m pip install {package}")
         return SideError(f"{type(error).__name__}: {error}")
 
 
@@ -135,7 +133,7 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
         channel.setblocking(True)
         adapter = _start(side, phase)
         messages.send(channel, (os.getpid(), adapter if isinstance(adapter, SideError) else adapter.build))
-        if isinstance(adapter, Adapter):
+        if not isinstance(adapter, SideError):
             runner = ObservingRunner(adapter, phase)
             while True:
                 messages.send(channel, _answer(runner, messages.receive(channel)))
@@ -173,8 +171,5 @@ def _answer(runner: ObservingRunner, request: Any) -> object:
 def _if_small(answer: tuple[Any, Any]) -> tuple[Any, Any] | None:
     """The answers to a batch are all in memory at once."""
     values = () if isinstance(answer[0], Failure) else answer[0].values()
-    return (
-        answer
-        if sum(x.bits.nbytes for x in values if isinstance(x, messages.Packed)) <= _BATCHED_BYTES
-        else None
-    )
+    size = sum(x.bits.nbytes for x in values if isinstance(x, messages.Packed))
+    return answer if size <= _BATCHED_BYTES else None

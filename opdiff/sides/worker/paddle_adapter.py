@@ -34,18 +34,14 @@ _NO_KERNEL = re.compile(
     r"Can't find \w+ in Eager OpMetaInfoMap",
     re.IGNORECASE | re.DOTALL,
 )
-_OTHER_DTYPE = re.compile(
-    r"trying to retrieve \((b?float\d+)\) does not match the type of data \((b?float\d+)\)"
-)
+_OTHER_DTYPE = r"trying to retrieve \((b?float\d+)\) does not match the type of data \((b?float\d+)\)"
 _OPERATOR_HOMES = re.compile(
     r"paddle\.(tensor\.(?!to_string)|compat(\.nn\.functional.*)?$|nn\.(functional|quant)|(fft|signal|geometric|sparse|vision\.ops)\b"
     r"|audio\.functional|incubate\.(nn\.functional|operators|tensor)"
     r"|base\.dygraph\.generated_tensor_methods_patch)"
 )
 # These share a module with operators, but make variables, change settings or reach outside the call.
-_NOT_OPERATORS = re.compile(
-    r"^(create_(?!dct)|array_|sdp_kernel|from_numpy|monkey_|_)|file|load|save|print|^set_."
-)
+_NOT_OPERATORS = r"^(create_(?!dct)|array_|sdp_kernel|from_numpy|monkey_|_)|file|load|save|print|^set_."
 _LARGE = 1 << 20  # elements
 _VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _BUILTINS = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
@@ -60,7 +56,9 @@ class PaddleAdapter(Adapter):
         self.require(device, devices)  # set_device would exit the process
         self.is_gpu = device.startswith("gpu")
         if self.is_gpu:
-            _prepare_gpu(side.tf32)
+            _set_known_flags(paddle_gpu_flags(side.tf32))
+            paddle.base.core.set_cublas_switch(side.tf32)  # what builds without those flags go by
+            paddle.base.core.set_cudnn_switch(side.tf32)
         self.place = paddle.set_device(device)
         if side.mode == "to_static:cinn" and not paddle.is_compiled_with_cinn():  # it would not complain
             raise SideError("this Paddle was built without CINN; use the mode to_static")
@@ -70,9 +68,8 @@ class PaddleAdapter(Adapter):
             try:
                 paddle.set_flags({name: value})
             except (ValueError, TypeError, RuntimeError):
-                raise SideError(
-                    f"Paddle {paddle.__version__} has no flag {name} that takes {value!r}"
-                ) from None
+                version = paddle.__version__
+                raise SideError(f"Paddle {version} has no flag {name} that takes {value!r}") from None
         hardware = platform.machine() if device == "cpu" else device
         if self.is_gpu:
             hardware = paddle.device.cuda.get_device_name()
@@ -87,7 +84,7 @@ class PaddleAdapter(Adapter):
         if home == "paddle._C_ops":  # which also holds the kernels that save, load and communicate
             name = re.sub("_grad_?$", "", name)
             return any(self.is_operator(f"paddle.{at}{name}") for at in ("", "linalg.", "nn.functional."))
-        if _NOT_OPERATORS.search(name):
+        if re.search(_NOT_OPERATORS, name):
             return False
         if inspect.isbuiltin(function) or inspect.ismethoddescriptor(function):  # written in C++
             return hasattr(paddle._C_ops, name)
@@ -184,14 +181,8 @@ class PaddleAdapter(Adapter):
 
     def lacks_mix(self, error: Exception, call: Call) -> bool:
         """Behind a public function, or with a dtype that no input has, the same message is a fault."""
-        found, given = _OTHER_DTYPE.search(str(error)), {x.dtype for x in call.inputs.values()}
+        found, given = re.search(_OTHER_DTYPE, str(error)), {x.dtype for x in call.inputs.values()}
         return "._C_ops." in call.api and found is not None and {*found.groups()} <= given
-
-
-def _prepare_gpu(tf32: bool) -> None:
-    _set_known_flags(paddle_gpu_flags(tf32))
-    paddle.base.core.set_cublas_switch(tf32)  # what builds without those flags go by
-    paddle.base.core.set_cudnn_switch(tf32)
 
 
 def _set_known_flags(flags: dict[str, Any]) -> None:

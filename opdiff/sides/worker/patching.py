@@ -30,9 +30,8 @@ def install(adapter: Adapter) -> None:
 def _load(patch: Patch, framework: str) -> dict[str, Any]:
     if patch.functions and patch.python != sys.version_info[:2]:
         ours, theirs = (".".join(map(str, version)) for version in (sys.version_info[:2], patch.python))
-        raise SideError(
-            f"it runs Python {ours}, and the patch was made in {theirs}; give the patch as a file"
-        )
+        advice = "give the patch as a file"
+        raise SideError(f"it runs Python {ours}, and the patch was made in {theirs}; {advice}")
     scope: dict[str, Any] = {"__name__": "patch"}
     try:
         if patch.functions:
@@ -40,15 +39,11 @@ def _load(patch: Patch, framework: str) -> dict[str, Any]:
         exec(compile(patch.source, "the patch", "exec"), scope)  # the user's own file, named to be run
     except (Exception, SystemExit) as error:
         raise SideError(f"the patch did not load: {type(error).__name__}: {error}") from None
-    tables = [
-        value
-        for value in scope.values()
-        if isinstance(value, dict) and value and all(str(key).startswith(f"{framework}.") for key in value)
-    ]
+    dicts = [value for value in scope.values() if isinstance(value, dict) and value]
+    tables = [x for x in dicts if all(str(key).startswith(f"{framework}.") for key in x)]
     if not tables:
-        raise SideError(
-            f'the patch names no API; end its file with PATCH = {{"{framework}.logit": my_logit}}'
-        )
+        example = f'PATCH = {{"{framework}.logit": my_logit}}'
+        raise SideError(f"the patch names no API; end its file with {example}")
     return {api: function for table in tables for api, function in table.items()}
 
 

@@ -24,8 +24,7 @@ from opdiff.keys import OUT, Key
 from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to, thinned
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
-from opdiff.sides.worker.faults import device_failure, is_from_driver
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor, device_failure, is_from_driver
 from opdiff.sides.worker.memory import filled_with, limited
 from opdiff.sides.worker.reference import numerically
 from opdiff.sides.worker.second_order import differentiate_twice, second_keys
@@ -50,10 +49,8 @@ class Runner:
         try:
             self.enter("setup")
             self.adapter.fill_device_memory(call.fill_byte)
-            with (
-                limited(call.memory, self.adapter.side),
-                self.adapter.default_float64() if call.wide else contextlib.nullcontext(),
-            ):
+            precision = self.adapter.default_float64() if call.wide else contextlib.nullcontext()
+            with limited(call.memory, self.adapter.side), precision:
                 sys.path += [entry for entry in call.path if entry not in sys.path]
                 passes = self.with_retries if call.directions is None else self.twice
                 if call.numeric:
@@ -87,11 +84,8 @@ class Runner:
             kind: FailureKind = "no-kernel" if call.listed else "no-twin"
             raise _Stop(kind, "setup", say("{build} has no {api}", build=build, api=call.api))
         if not call.listed and not self.adapter.is_operator(call.api):
-            raise _Stop(
-                "no-twin",
-                "setup",
-                say("{api} is not known to be an operator, so it was not run", api=call.api),
-            )
+            reason = say("{api} is not known to be an operator, so it was not run", api=call.api)
+            raise _Stop("no-twin", "setup", reason)
         return _method(call.api.rpartition(".")[2]) if ".Tensor." in call.api else function
 
     def with_retries(self, call: Call, function: Function) -> Values:
@@ -149,8 +143,7 @@ class Runner:
         return self.with_retries(call, function) | lost
 
     def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values:
-        adapter = self.adapter
-        leaves = self.leaves(call, differentiate)
+        adapter, leaves = self.adapter, self.leaves(call, differentiate)
         with self.blaming(
             call, "forward", lambda: self.forward(call, function, self.leaves(call, differentiate))
         ):
@@ -212,10 +205,8 @@ class Runner:
         """The inputs that the call has written to, apart from the one that is its result."""
         found: Values = {}
         for name, before in call.inputs.items():
-            after = (
-                None if name == call.receiver or name in call.sparse else self.adapter.packed(passed[name])
-            )
-            if after and not after.has_bits_of(before):
+            is_kept = name != call.receiver and name not in call.sparse
+            if is_kept and (after := self.adapter.packed(passed[name])) and not after.has_bits_of(before):
                 found[Key.of("after", name)] = after
         return found
 
@@ -248,11 +239,9 @@ class Runner:
         for where, packed in values.items():
             output = outputs[where]
             assert isinstance(packed, Packed)
-            if not (
-                dtypes.is_inexact(packed.dtype) and adapter.is_tensor(output) and adapter.is_tracked(output)
-            ):
-                continue
-            if upstream := _upstream(call.upstream, where, packed):
+            is_float = dtypes.is_inexact(packed.dtype) and adapter.is_tensor(output)
+            is_root = is_float and adapter.is_tracked(output)
+            if upstream := _upstream(call.upstream, where, packed) if is_root else None:
                 roots.append(output)
                 gradients.append(adapter.upstream(call, upstream))
             del upstream
@@ -278,17 +267,10 @@ class Runner:
             error = self.adapter.behind(error)
             is_lacking = self.adapter.lacks_kernel(error) or self.adapter.lacks_mix(error, call)
             kind = device_failure(error) or ("no-kernel" if is_lacking else "raises")
-            if (
-                kind == "raises"
-                and call.route == "twin"
-                and again
-                and not is_from_driver(error)
-                and not self.adapter.raised_by_framework(again)
-            ):
-                raise _Stop(
-                    "error", phase, say("the twin failed: {message}", message=_message(error))
-                ) from None
-            raise _Stop(kind, phase, _message(error)) from None
+            message, in_twin = _message(error), kind == "raises" and call.route == "twin"
+            if in_twin and again and not (is_from_driver(error) or self.adapter.raised_by_framework(again)):
+                kind, message = "error", say("the twin failed: {message}", message=message)
+            raise _Stop(kind, phase, message) from None
 
 
 def _method(name: str) -> Function:

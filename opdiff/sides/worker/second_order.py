@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from opdiff.keys import Key
 from opdiff.sides.calls import Absent, Call, round_to
 from opdiff.sides.messages import Packed
@@ -19,11 +17,7 @@ def second_keys(call: Call) -> list[Key]:
 
 
 def differentiate_twice(
-    adapter: Adapter,
-    call: Call,
-    leaves: Mapping[str, Tensor],
-    outputs: Mapping[Key, Tensor],
-    by_upstream: bool,
+    adapter: Adapter, call: Call, leaves: dict[str, Tensor], outputs: dict[Key, Tensor], by_upstream: bool
 ) -> dict[Key, Packed | Absent]:
     """The first gradients, as they come out with a graph, and the gradients of sum(v * first)."""
     assert isinstance(call.upstream, dict) and call.directions is not None
@@ -45,7 +39,7 @@ def differentiate_twice(
 
 
 def _gradients(
-    adapter: Adapter, fed: list[tuple[Tensor, Tensor]], inputs: Mapping[str, Tensor], *, graph: bool
+    adapter: Adapter, fed: list[tuple[Tensor, Tensor]], inputs: dict[str, Tensor], *, graph: bool
 ) -> dict[str, Tensor]:
     """Of those inputs that an output depends on. `fed` holds each output with its upstream gradient."""
     if not (fed := [(y, g) for y, g in fed if adapter.is_tracked(y)]):

@@ -8,6 +8,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -99,10 +100,8 @@ def _verify(runner: Runner, request: Trace, lines: list[str], result: Any) -> No
     scope |= _by_variable(request, runner.leaves(request.call, ()))
 
     def contents(value: Any) -> list[Any]:
-        arrays = (
-            runner.adapter.packed(x) if torch.is_tensor(x) else Packed.of(x)
-            for _, x in runner.flatten(value, OUT)
-        )
+        leaves = (x for _, x in runner.flatten(value, OUT))
+        arrays = (runner.adapter.packed(x) if torch.is_tensor(x) else Packed.of(x) for x in leaves)
         return [x and (x.dtype, x.bits.shape, x.bits.tobytes()) for x in arrays]
 
     try:
@@ -132,12 +131,8 @@ class _Recorder(torch.overrides.TorchFunctionMode):
         self.raised = code = self.call(name, args, _without_defaults(func, kwargs))
         result = func(*args, **kwargs)
         self.raised, self.latest = None, (result, code)
-        if (
-            is_in_place(name)
-            or name.endswith("__set__")
-            or kwargs.get("inplace")
-            or kwargs.get("out") is not None
-        ):
+        has_target = kwargs.get("inplace") or kwargs.get("out") is not None
+        if has_target or is_in_place(name) or name.endswith("__set__"):
             self.steps.append(_Step(code, None))
         elif not (args and result is args[0]):
             self.steps.append(_Step(code, variable := f"t{len(self.steps)}"))
@@ -151,9 +146,8 @@ class _Recorder(torch.overrides.TorchFunctionMode):
                 self.known.setdefault(id(x), (x, variable + "".join(f"[{i!r}]" for i in place) + detach))
 
     def result(self, value: Any) -> str:
-        if any(
-            isinstance(x.grad_fn, torch.autograd.function.BackwardCFunction) for x, _ in self.known.values()
-        ):
+        nodes = (x.grad_fn for x, _ in self.known.values())
+        if any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in nodes):
             raise _Untraceable("it has a backward of its own")
         is_latest = self.latest and value is self.latest[0] and not isinstance(value, torch.Tensor)
         return self.latest[1] if self.latest and is_latest else literal(value, self.other)
@@ -198,15 +192,12 @@ def _name(func: Callable[..., Any]) -> str:
         return f"torch.ops.{func}"
     short = getattr(func, "__name__", "")
     for home in _HOMES:
-        namespace = torch
-        for part in home.split(".")[1:]:
-            namespace = getattr(namespace, part)
+        namespace = reduce(getattr, home.split(".")[1:], torch)
         for name in (short, short.partition("_")[2]):  # torch.linalg.inv calls itself linalg_inv
             if inspect.getattr_static(namespace, name, None) is func:
                 return f"{home}.{name}"
-    return (
-        torch.overrides.resolve_name(func) or f"{getattr(func, '__module__', None) or 'torch.Tensor'}.{short}"
-    )
+    module = getattr(func, "__module__", None) or "torch.Tensor"
+    return torch.overrides.resolve_name(func) or f"{module}.{short}"
 
 
 def _without_defaults(func: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -227,13 +218,10 @@ def _tidied(steps: list[_Step], last: str) -> list[str]:
     uses = _names(kept[0])
     for step in reversed(steps):
         if step.variable is None or uses[step.variable]:
-            kept.insert(
-                0, ast.parse(f"{step.variable} = {step.code}" if step.variable else step.code).body[0]
-            )
+            code = f"{step.variable} = {step.code}" if step.variable else step.code
+            kept.insert(0, ast.parse(code).body[0])
             uses += _names(kept[0])
-    ends = [
-        i for i, statement in enumerate(kept, 1) if _target(statement) is None
-    ]  # nothing moves past a write
+    ends = [i for i, line in enumerate(kept, 1) if _target(line) is None]  # nothing moves past a write
     kept = [s for start, end in pairwise([0, *ends, len(kept)]) for s in _folded(kept[start:end], uses)]
     temporaries = [name for name in map(_target, kept) if name not in (None, "out")]
     renamed = _Substitute({old: ast.Name(f"t{i}") for i, old in enumerate(temporaries, 1)})

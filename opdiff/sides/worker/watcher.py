@@ -1,4 +1,4 @@
-"""Log the kernels that a call launches, and the framework's Python functions that launch them."""
+"""Watch what a call runs: the kernels, the framework's Python functions that launch them, and the steps of a twin."""
 
 from __future__ import annotations
 
@@ -18,9 +18,11 @@ from unittest import mock
 
 from opdiff import nests
 from opdiff.errors import OpdiffError
+from opdiff.keys import OUT
+from opdiff.ops.composition import Conduct
 from opdiff.sides.calls import Call
 from opdiff.sides.watching import MARK, Step
-from opdiff.sides.worker.adapter import Function
+from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.runner import Runner
 
 # glog's variables, set so that it logs each kernel to fd 2 whatever GLOG_* the shell exports.
@@ -42,9 +44,8 @@ def watch(runner: Runner, call: Call, path: str) -> None:
         def resolve(api: str) -> Any:
             return log.backward(real.resolve(api)) if api.endswith(".grad") else real.resolve(api)
 
-        vars(watched).update(
-            in_mode=log.forward(real.in_mode), backward=log.backward(real.backward), resolve=resolve
-        )
+        passes = {"in_mode": log.forward(real.in_mode), "backward": log.backward(real.backward)}
+        vars(watched).update(passes, resolve=resolve)
         Runner(watched, runner.phase).run(call)
 
 
@@ -208,3 +209,22 @@ class _TorchLog(_Log):
 
     def on_node(self, name: str, gradients: Any) -> None:
         self.note(node=name)
+
+
+class ObservingRunner(Runner):
+    """It also reports what a twin did. It observes the first forward pass, to avoid a second one."""
+
+    conduct: Conduct | None = None
+
+    def answer(self, call: Call) -> tuple[Any, Conduct | None]:
+        self.conduct = None
+        return self.run(call), self.conduct
+
+    def apply(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> Any:
+        if call.route != "twin" or self.conduct or call.wide or self.adapter.side.is_compiled:
+            return super().apply(call, function, tensors)
+        self.conduct = Conduct()
+        result = super().apply(call, partial(self.conduct.observe, function), tensors)
+        for where, output in self.flatten(result, OUT):
+            self.conduct.add_result(where, output)
+        return result
