@@ -70,10 +70,8 @@ def sweep(
     `order=2` adds second derivatives.
     """
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise, "diagnose": diagnose}
-    subject = "torch" if {Path(x).name for x in inputs} == {msprobe.INDEX} else subject
     inputs, folder = expand(paths), Path(out).expanduser()
-    if subject == "paddle" and inputs and all(file.endswith("dump.json") for file in inputs):
-        subject = "torch"  # what msprobe ran
+    subject = "torch" if {Path(x).name for x in inputs} == {msprobe.INDEX} else subject
     options = Options(subject, reference, seed, timeout, memory, standard, scale_down, order)
     selection, placement = Selection.of(api, dtype), Placement(workers, gpus, scheduler)
     signature, folders = options.signature(), (*map(stored.folder_of, inputs), folder.absolute())
