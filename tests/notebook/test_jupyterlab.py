@@ -104,7 +104,7 @@ def test_the_tour_runs_the_explorer_responds_and_a_probe_can_be_interrupted(tour
     explorer.get_by_label("subject").fill("torch")
     explorer.get_by_label("subject").press("Enter")
     explorer.get_by_text("match", exact=True).wait_for()
-    assert "is bit-identical" in explorer.locator("img").get_attribute("alt")
+    assert "of the elements are equal" in explorer.locator("img").get_attribute("alt")
 
     explorer.get_by_label("subject").fill("paddle@0.0.1")
     explorer.get_by_label("subject").press("Enter")
