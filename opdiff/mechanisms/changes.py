@@ -35,7 +35,7 @@ def other_argument(fault: Fault) -> Iterator[Guess]:
         used, asked = (", ".join(f"{k}={values[k]!r}" for k in changed) for values in (changed, given))
         return fault.guess(key, lambda x: x.but({}, {}, changed).right, used=used, asked=asked)
 
-    given = {k: x for k, x in fault.first.arguments.items() if fault.vary}
+    given = fault.first.arguments if fault.vary and (fault.is_blamed or not fault.side) else {}
     rank = max((x.ndim for x in fault.first.inputs.values()), default=0)
     for name, x in given.items():
         yield from (guess({name: y}) for y in _alternatives(x, rank) if repr(y) != repr(x))
@@ -83,13 +83,15 @@ def _places(fault: Fault) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {"": []}
     found |= {name: [name] for name, x in first.inputs.items() if name in floats or x.dtype == bool}
     found |= {say("the inputs"): floats} if len(floats) > 1 else {}
-    return found | ({say("the upstream gradient"): ["g:"]} if fault.key.is_gradient else {})
+    for where in list(first.upstream)[: 3 * fault.key.is_gradient]:
+        found[say("the upstream gradient of {where}", where=where)] = [f"g:{where}"]
+    return found
 
 
 def _guess(fault: Fault, place: str, change: Change, key: str = "input") -> Guess:
     def predict(x: Sample) -> Any:
-        inputs = {k: np.asarray(change.apply(x.inputs[k])) for k in names if k != "g:"}
-        fed = {k: np.asarray(change.apply(g)) for k, g in x.upstream.items() if is_both or "g:" in names}
+        inputs = {k: np.asarray(change.apply(x.inputs[k])) for k in names if k in x.inputs}
+        fed = {k: np.asarray(change.apply(g)) for k, g in x.upstream.items() if is_both or f"g:{k}" in names}
         right = x.but(inputs, fed).right if place else x.right
         return change.apply(right) if is_both or not place else right
 
@@ -173,10 +175,10 @@ def fitted_change(fault: Fault) -> Iterator[Guess]:
     def guess(c: float) -> Guess:
         return _guess(fault, place, Change(kind, say(how.template, c=text(c)), partial(apply, c), c))
 
-    up, down = _POSITIVE, _POSITIVE[::-1]
+    up, down, deep = _POSITIVE, _POSITIVE[::-1], _SIGNED[_SIGNED <= -1]
     right, wrong = (1.0 * x[fault.witness].real for x in (fault.first.right, fault.first.wrong))
     forms: list[tuple[str, Any, Callable[..., Any], list[Array]]] = [
-        ("clamp", say("clamped to at least {c} after its maximum is subtracted", c=0), relative, [-down]),
+        ("clamp", say("clamped to at least {c} after its maximum is subtracted", c=0), relative, [deep]),
         ("clamp", say("clamped to at least {c}", c=0), np.maximum, [_SIGNED]),
         ("clamp", say("clamped to at most {c}", c=0), np.minimum, [_SIGNED[::-1]]),
         ("clamp", say("clamped to [-{c}, {c}]", c=0), lambda c, x: x.clip(-c, c), [down]),

@@ -46,7 +46,9 @@ def factor(fault: Fault) -> Iterator[Guess]:
 
 def _reasons(fault: Fault, ratio: float, scaled: Any) -> Iterator[tuple[str, str, float | None, Predict]]:
     """A factor is told in terms of the call only if it follows those terms when they change."""
-    named = {name: n for name, n in counts(fault.first).items() if name == "1" or n not in (0, 1)}
+    named = {
+        name: n for name, n in counts(fault.first).items() if n and (n != 1 or name == "1" or fault.is_live)
+    }
     near = min(fault.precision, abs(ratio - 1) / 8)
     fits = [(a, b) for a, b in product(named, named) if abs(named[a] / named[b] / ratio - 1) < near]
     others = [(x, counts(x)) for x in (_other_calls(fault) if fits and fault.is_live else ())]

@@ -39,7 +39,7 @@ def _conditions(fault: Fault) -> Iterator[Condition]:
     def of(x: Sample, name: str) -> Any:
         return (derived(x) | given | {fault.right_name: x.right})[name]
 
-    first, given = fault.first, numbers(fault.first) | {"0": 0}
+    first, given = fault.first, {"0": 0} | numbers(fault.first)
     arrays = [*(name for name in aligned(first) if name != "g"), fault.right_name]
     for a in arrays:
         yield say("{name} is NaN", name=a), lambda x: np.isnan(of(x, a)), None
@@ -64,7 +64,8 @@ def _conditions(fault: Fault) -> Iterator[Condition]:
                 yield condition, lambda x: _SIGNS[sign](measure(of(x, a)), c), c
 
     for sign, a, b in product(_SIGNS, arrays[: None if fault.is_finite else -1], [*given, *arrays]):
-        if a != b and _SIGNS[sign](of(first, a), of(first, b))[fault.mask].all():
+        is_alike = b not in numbers(first) or (type(given[b]) is int) == (of(first, a).dtype.kind == "i")
+        if a != b and is_alike and _SIGNS[sign](of(first, a), of(first, b))[fault.mask].all():
             shown = f"{b} ({given[b]})" if b in numbers(first) else b
             yield (
                 say("{a} {sign} {b}", a=a, sign=sign, b=shown),

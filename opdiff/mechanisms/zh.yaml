@@ -67,7 +67,7 @@
 ": it fails to divide by {a} ({m}), or multiplies by it once too often": "：它少除了一次 {a}（{m}），或多乘了一次"
 ": it divides by {b} ({n}), and not by {a} ({m})": "：它除以的是 {b}（{n}），而不是 {a}（{m}）"
 "the inputs": "各输入"
-"the upstream gradient": "上游梯度"
+"the upstream gradient of {where}": "{where} 的上游梯度"
 "set to {c}": "被设为 {c}"
 "conjugated": "取了共轭"
 "without the imaginary part": "丢掉了虚部"
