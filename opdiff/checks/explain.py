@@ -13,6 +13,7 @@ from opdiff.checks.plan import Plan
 from opdiff.checks.planning import plan_for
 from opdiff.checks.record import Record
 from opdiff.checks.second_order import SecondOrder
+from opdiff.checks.settings import Settings
 from opdiff.checks.view import shown_names
 from opdiff.errors import NoTwin, OpdiffError
 from opdiff.judge.trial import Rerun
@@ -30,7 +31,8 @@ def explained(record: Record) -> Record:
         trial = replace(plan.trial(record.inputs, record.runs), names=shown_names(record))
         first = [d for d in record.differences if d.where.kind != "grad2"]
         second = [d for d in record.differences if d.where.kind == "grad2"]
-        vary = None if plan.binding.is_respelled else partial(_with_arguments, plan)
+        is_fixed = plan.binding.is_respelled or (plan.recorded and plan.has_ideal_reference)
+        vary = None if is_fixed else partial(_with_arguments, plan, record.settings)
         first = with_mechanisms(trial, first, vary)
         if second:
             stage = SecondOrder(plan, record.inputs, record.runs)
@@ -40,12 +42,14 @@ def explained(record: Record) -> Record:
     return record
 
 
-def _with_arguments(plan: Plan, changed: Mapping[str, Any]) -> Callable[[Rerun], list[Run]]:
+def _with_arguments(
+    plan: Plan, settings: Settings, changed: Mapping[str, Any]
+) -> Callable[[Rerun], list[Run]]:
     case, names = plan.case, list(plan.binding.named)
     args = tuple(changed.get(name, value) for name, value in zip(names, case.args, strict=False))
     kwargs = case.kwargs | {name: changed[name] for name in names[len(args) :] if name in changed}
     other = replace(case, args=args + case.args[len(args) :], kwargs=kwargs)
     try:
-        return (Plan if plan.recorded else plan_for)(other, plan.settings).execute
+        return (Plan if plan.recorded else plan_for)(other, settings).execute
     except NoTwin:
         return lambda rerun: [Run() for _ in rerun.sides]

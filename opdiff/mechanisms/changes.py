@@ -31,18 +31,20 @@ class Change(NamedTuple):
 
 
 def other_argument(fault: Fault) -> Iterator[Guess]:
-    def guess(changed: dict[str, Any], key: str = "argument") -> Guess:
+    def guess(changed: dict[str, Any], dtype: str = "") -> Guess:
+        key = "narrow: argument" if dtype else "argument"
         used, asked = (", ".join(f"{k}={values[k]!r}" for k in changed) for values in (changed, given))
-        return fault.guess(key, lambda x: x.but({}, {}, changed).right, used=used, asked=asked)
+        return fault.guess(key, lambda x: x.but({}, {}, changed).right, used=used, asked=asked, dtype=dtype)
 
     given = fault.first.arguments if fault.vary and (fault.is_blamed or not fault.side) else {}
     rank = max((x.ndim for x in fault.first.inputs.values()), default=0)
+    for (name, x), dtype in product(given.items(), ("float32", "float16", "bfloat16")):
+        yield from [guess({name: float(dtypes.cast(x, dtype))}, dtype)] if type(x) is float else ()
     for name, x in given.items():
         yield from (guess({name: y}) for y in _alternatives(x, rank) if repr(y) != repr(x))
     for a, b in combinations(numbers(fault.first) if given else (), 2):
         yield guess({a: given[b], b: given[a]})
     for name, x in ((name, x) for name, x in given.items() if type(x) is float):
-        yield guess({name: float(np.float32(x))}, "narrow: argument")
         for steps in (_SIGNED[x < _SIGNED], _SIGNED[(x > _SIGNED) & (x * _SIGNED > 0)][::-1]):
             yield from _solved(fault, lambda c: guess({name: c}), steps)
 

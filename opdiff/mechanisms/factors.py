@@ -89,7 +89,7 @@ def _other_calls(fault: Fault) -> Iterator[Sample]:
     for axis, n in dict.fromkeys([*axes, *((None, n) for _, n in axes)]):
         inputs = {name: longer(x) for name, x in first.inputs.items()}
         if outputs := fault.trial.rerun(inputs, backward=False, sides=(1,))[0].outputs:
-            fed = {k: np.resize(g[k], y.shape) for k, y in outputs.items() if k in g}
+            fed: Any = {k: np.resize(g[k], y.shape) for k, y in outputs.items() if k in g}
             yield from fault.sample(inputs, fed, False)
 
 

@@ -63,7 +63,7 @@ def _conditions(fault: Fault) -> Iterator[Condition]:
                 condition = say("{a} {sign} {b}", a=shown, sign=sign, b=text(c))
                 yield condition, lambda x: _SIGNS[sign](measure(of(x, a)), c), c
 
-    for sign, a, b in product(_SIGNS, arrays[: None if fault.is_finite else -1], [*given, *arrays]):
+    for sign, a, b in product(_SIGNS, arrays * fault.is_finite, [*given, *arrays]):
         is_alike = b not in numbers(first) or (type(given[b]) is int) == (of(first, a).dtype.kind == "i")
         if a != b and is_alike and _SIGNS[sign](of(first, a), of(first, b))[fault.mask].all():
             shown = f"{b} ({given[b]})" if b in numbers(first) else b

@@ -5,7 +5,7 @@ SENTENCES = {
     "factor": "{side} gives {factor} times {right}{why}.",
     "factor: part": "In {side}, the term that depends on {name} is {factor} times that in {right}{why}.",
     "argument": "{side} gives {right} for {used}, but the call has {asked}.",
-    "narrow: argument": "{side} rounds {asked} to float32.",
+    "narrow: argument": "{side} rounds {asked} to {dtype}.",
     "added-constant: root": "{side} adds {c} under a square root: it uses sqrt(q² + {c}) in place of q = {q}.",
     "added-constant: root squared": "{side} adds {c} to a square: it divides by q² + {c} in place of q², where q = {q}.",
     "added-constant": "{side} adds {c} outside any square root: as a divisor or a factor, it uses {q} + {c} in place of {q}.",

@@ -6,8 +6,8 @@
   "{side} 中依赖于 {name} 的那一项是{right}中对应项的 {factor} 倍{why}。"
 "{side} gives {right} for {used}, but the call has {asked}.":
   "{side} 给出的是 {used} 时的{right}，而调用传入的是 {asked}。"
-"{side} rounds {asked} to float32.":
-  "{side} 把 {asked} 舍入成了 float32。"
+"{side} rounds {asked} to {dtype}.":
+  "{side} 把 {asked} 舍入成了 {dtype}。"
 "{side} adds {c} under a square root: it uses sqrt(q² + {c}) in place of q = {q}.":
   "{side} 在根号内加了 {c}：用 sqrt(q² + {c}) 代替 q = {q}。"
 "{side} adds {c} outside any square root: as a divisor or a factor, it uses {q} + {c} in place of {q}.":

@@ -36,6 +36,11 @@ def test_a_real_fault_gets_its_mechanism(line, words, constant):
     assert found.constant == constant
 
 
+def test_the_truth_stays_the_reference_when_an_argument_is_changed():
+    line = f'{F}.log_softmax(Tensor([3],"float32",values=[0,-100,-1]), -1, )'
+    assert opdiff.check(line, reference="truth").differences[0].constant == -64
+
+
 def test_a_mechanism_leads_the_finding_and_is_saved(tmp_path):
     result = opdiff.check(ENTROPY)
     found = result.differences[0]
