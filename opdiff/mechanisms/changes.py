@@ -76,6 +76,9 @@ def _solved(fault: Fault, guess: Callable[[float], Any], steps: Array) -> Iterat
         return True
 
     if steps.size and has_passed(steps[-1]) and (i := bisect_left(steps, True, key=has_passed)):
+        with suppress(*MISFIT):  # if twice the constant does as well, it only breaks a tie
+            if fault.first.bears_out(guess(2 * float(steps[i])).predict):
+                return
         yield from map(guess, dict.fromkeys(roundings(steps[i]) + roundings(steps[i - 1])))
 
 

@@ -18,7 +18,7 @@ SENTENCES = {
     "ignored-input: unwritten": "{side} never writes the result: {value} is left as it was.",
     "ignored-input: copy": "{side} returns {value} unchanged, and all else has no effect.",
     "ignored-input": "In {side}, {name} has no effect on {where}, but in {other} it has one.",
-    "fill": "{side} gives {value} wherever {condition}, and {right} elsewhere.",
+    "fill": "{side} gives {value} wherever {condition}.",
     "swapped": "{side} gives {right} for {a} and {b} swapped.",
     "swapped: results": "In {side}, {where} holds the values that belong in {source}.",
     "overwrite": "{side} overwrites where it should add: of the terms that meet in one element, only {which} is kept.",

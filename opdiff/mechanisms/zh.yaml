@@ -30,8 +30,8 @@
   "{side} 原样返回 {value}，其余都不起作用。"
 "In {side}, {name} has no effect on {where}, but in {other} it has one.":
   "在 {side} 中 {name} 对 {where} 不起作用，而在 {other} 中起作用。"
-"{side} gives {value} wherever {condition}, and {right} elsewhere.":
-  "凡是 {condition} 的位置，{side} 都给出 {value}；其余位置给出{right}。"
+"{side} gives {value} wherever {condition}.":
+  "凡是 {condition} 的位置，{side} 都给出 {value}。"
 "{side} gives {right} for {a} and {b} swapped.":
   "{side} 给出的是 {a} 与 {b} 互换之后的{right}。"
 "In {side}, {where} holds the values that belong in {source}.":

@@ -11,7 +11,7 @@ TINY = 'Tensor([2],"float32",values=[3e-10,4e-10])'
 FAULTS = [
     (ENTROPY, "3/4 times the true result: it divides by the number of elements of label (4), and not by the number of elements of label that are not ignore_index (3)", None),
     (f'{F}.cross_entropy(Tensor([2,2],"float64"), Tensor([2],"int64",values=[0,-100]), )', "not ignore_index (1)", None),
-    (f'{F}.lp_pool1d(Tensor([1,1,2],"float32",values=[0]), 2, 2, )', "NaN wherever x == 0,", None),
+    (f'{F}.lp_pool1d(Tensor([1,1,2],"float32",values=[0]), 2, 2, )', "NaN wherever x == 0.", None),
     (f'{F}.batch_norm(Tensor([4,2],"float32"), Tensor([2],"float32"), Tensor([2],"float32"), training=True, )', "not by x.shape[0] minus 1 (3)", None),
     (f'{F}.gumbel_softmax(Tensor([1,3],"float32"), temperature=0.5, )', "fails to divide by temperature", None),
     (f"paddle.linalg.vector_norm({TINY}, )", "paddle adds 1e-12 outside any square root", 1e-12),
