@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from opdiff.cases import stored
 from opdiff.cases.writing import write
-from opdiff.checks.settings import TIMEOUT
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.recording.checking import RECORDED, Checker
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MEMORY = 2**31
+_OPTIONS = "order", "timeout", "rtol", "atol", "bitwise", "audit"
 
 
 class Calls(Viewable, Sequence[RecordedCall]):
@@ -63,7 +63,6 @@ class Calls(Viewable, Sequence[RecordedCall]):
         reference: Any = None,
         seed: int = 0,
         *,
-        timeout: float = TIMEOUT,
         progress: bool = True,
         **options: Any,
     ) -> Findings:
@@ -71,25 +70,18 @@ class Calls(Viewable, Sequence[RecordedCall]):
 
         By default a call runs on its own device: Paddle's against torch, and torch's against the truth.
         Either side can be "recorded", for the results that `record(results=True)` kept. The other keywords
-        are `order`, `rtol`, `atol`, `bitwise` and `audit`, as in `opdiff.check`.
+        are `order`, `timeout`, `rtol`, `atol`, `bitwise` and `audit`, as in `opdiff.check`.
         """
-        if unknown := options.keys() - {"order", "rtol", "atol", "bitwise", "audit"}:
-            raise OpdiffError(
-                f"check has no option {min(unknown)}; it takes order, rtol, atol, bitwise and audit"
-            )
+        if unknown := options.keys() - set(_OPTIONS):
+            raise OpdiffError(f"check has no option {min(unknown)}; it takes {', '.join(_OPTIONS)}")
         if not (self or self.not_recorded):
             raise OpdiffError("no operator was called while recording, so there is nothing to check")
         if RECORDED in (subject, reference) and not self._recorder.keeps_results:
             raise OpdiffError("the results were not kept; use opdiff.record(results=True)")
-        return Checker(self._recording, subject, reference, seed=seed, timeout=timeout, **options).findings(
-            progress
-        )
+        return Checker(self._recording, subject, reference, seed=seed, **options).findings(progress)
 
     def first_nonfinite(self) -> NonFinite | None:
-        """The call in which a NaN or an inf was born that reached the loss or a gradient.
-
-        It has `phase`, `cause`, `inputs` and `path`. A value that is absorbed on its way doesn't count.
-        """
+        """The call that gave birth to a NaN or an inf that reached the loss or a gradient, with `phase` and `path`."""
         return Checker(self._recording, None, None).first_nonfinite()
 
     def plot(self) -> Figure:

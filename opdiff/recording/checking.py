@@ -46,7 +46,7 @@ class Checker:
             reference = "torch" if RECORDED in self.sides.values() else "truth"
         return Settings.of(subject or own, reference or "torch", **self.options)
 
-    def examine(self, call: RecordedCall, confirm: bool = False) -> tuple[RecordedCall, Record]:
+    def examine(self, call: RecordedCall, confirm: bool) -> tuple[RecordedCall, Record]:
         """The call to blame, and its record."""
         settings = replace(self.settings(call), confirm=confirm)
         if call.api in COMPILERS:
@@ -81,7 +81,8 @@ class Checker:
                 if is_replay and call.upstream and not call.is_replayed:
                     reason = say("Its gradients were not kept, so only its outputs were compared.")
                     recording.omit("not-recorded", call.api, reason, "no-twin")
-            if "._C_ops." in call.api and {d.cause for d in record.differences} == {"conversion"}:
+            is_optimizers = "._C_ops." in call.api and call.api.endswith("_")
+            if is_optimizers and {d.cause for d in record.differences} == {"conversion"}:
                 notes.append(say("{what}: {reason}", what=call.api, reason=_ROUNDS_SETTINGS))
             elif record.verdict in ("differs", "crash", "timeout"):
                 confirmed.add(call.api)
@@ -103,22 +104,26 @@ class Checker:
         scope = say(
             "{compared} of {calls} distinct calls were compared, each with its real inputs.", **counts
         )
-        ranked, shortfall = sorted(found.values(), key=lambda x: -x.effect), recording.shortfall
-        findings, lead = [x if x.case and x.case.callables else explained(x) for x in ranked], []
-        if born and (recording.arrivals or born.path[1:]) and not (ranked and born.cause == "given"):
-            own = [
-                x
-                for x in findings
-                if x.case and (x.line, x.layer, x.case.api) == (born.line, born.layer, born.api)
-            ]
-            lead, shortfall = born.sentences, "non-finite"
-            if born.record and not own:
-                record = replace(born.record, verdict=shortfall, agreement=None, differences=[])
-                own, lead = [_finding(born, replace(record, summary=sentences(*lead[1:])))], lead[:1]
-            for first in own:
-                first.effect, first.notes = np.inf, [Note(born.phase, born.cause, born.summary), *first.notes]
-            findings = [*own, *(x for x in findings if x not in own)]
-        return Findings(findings, scope, points, list(recording.omissions), notes, shortfall, lead=lead)
+        findings, lead = [x if x.case and x.case.callables else explained(x) for x in found.values()], []
+        if born and (recording.arrivals or born.path[1:]) and not (findings and born.cause == "given"):
+            recording.shortfall, lead = "non-finite", _lead(born, findings)
+        findings.sort(key=lambda x: -x.effect)
+        return Findings(
+            findings, scope, points, [*recording.omissions], notes, recording.shortfall, lead=lead
+        )
+
+
+def _lead(born: NonFinite, findings: list[Finding]) -> list[str]:
+    """Have the birth's call come first among the findings, even if the sides agree on it. Returns what is left to say."""
+    place, lead = (born.line, born.layer, born.api), born.sentences
+    own = [x for x in findings if (x.line, x.layer, x.case and x.case.api) == place]
+    if born.record and not own:
+        summary, lead = sentences(*lead[1:]), lead[:1]
+        record = replace(born.record, verdict="non-finite", summary=summary, agreement=None, differences=[])
+        findings += (own := [_finding(born, record)])
+    for x in own:
+        x.effect, x.notes = np.inf, [Note(born.phase, born.cause, born.summary), *x.notes]
+    return lead
 
 
 def _finding(call: RecordedCall, record: Record, effect: float = 0.0) -> Finding:
@@ -131,16 +136,16 @@ def _finding(call: RecordedCall, record: Record, effect: float = 0.0) -> Finding
 def _effect(call: RecordedCall, record: Record, is_used: bool) -> float:
     """The share by which its differences change the call's term in the loss, to first order, or its gradients.
 
-    An output that was used without a gradient, such as an index, has an unknown effect, and counts as 1.
+    It is at most 1. So is a failure's, and that of an output that was used without a gradient, such as an index.
     """
-    shares = [np.inf if record.runs[0].failure else float(is_used and not call.upstream)]
+    shares = [float(bool(record.runs[0].failure) or (is_used and not call.upstream))]
     for where in {d.where for d in record.differences if d.where.kind != "after" and call.upstream}:
         a, b = (run.array(where) for run in record.runs)
         if a is None or b is None or a.shape != b.shape:
-            return max(*shares, 1.0)
+            return 1.0
         weights = np.abs(dtypes.widen(call.upstream.get(where, np.ones(()))))
         apart, size = (np.sum(weights * x, where=weights != 0) for x in (distance(a, b), np.abs(b)))
-        shares.append(np.nan_to_num(apart / size, nan=np.inf) if apart else 0.0)
+        shares.append(np.fmin(apart / size, 1) if apart else 0.0)
     return float(max(shares))
 
 

@@ -22,7 +22,8 @@ _SLOWER = 10  # a compiler needs this many times the time limit
 def examine_compiled(call: RecordedCall, settings: Settings) -> tuple[RecordedCall, Record]:
     """The call to blame, which is this one or one of its operators', and its record."""
     compiled, eager = (replace(settings.subject, name=name) for name in ("compiled", "eager"))
-    settings = replace(settings, subject=compiled, reference=eager, timeout=_SLOWER * settings.timeout)
+    settings = replace(settings, timeout=_SLOWER * settings.timeout, confirm=False)
+    settings = replace(settings, subject=compiled, reference=eager)
     record = call.examine(settings)
     if record.runs[0].failure and call.has_returned:
         text = say(

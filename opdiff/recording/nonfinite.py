@@ -175,6 +175,10 @@ def _cause(record: Record, where: Key, index: tuple[Any, ...]) -> tuple[str, str
         return "kernel", say("float64 does not help, but the other side avoids it.")
     if (tame := in_float64(_TAME)) is not None and np.isfinite(tame):
         return "overflow", say("The inputs are so large that float64 overflows too.")
+    if where.is_gradient and any(np.all(_at(g, index, own.shape) == 0) for g in record.upstream.values()):
+        return "undefined", say(
+            "The derivative is not finite there, and an upstream gradient of 0 makes that NaN."
+        )
     return "undefined", say("The mathematics is undefined or infinite there, so a wider dtype does not help.")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import hashlib
-import linecache
 import math
 import mmap
 import sys
@@ -13,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -107,8 +106,8 @@ class Recorder:
     def begin(self, invocation: Invocation) -> tuple[RecordedCall, list[Value]] | None:
         """The call's entry and its inputs; or None, with the reason among the omissions."""
         api, framework, tensors = invocation.api, invocation.framework, invocation.tensors
-        layers, file, number = intercept.running()
-        layer, line = self.path(framework, layers), intercept.short(file, number)
+        layers, line, code = intercept.location()
+        layer = self.path(framework, layers)
         if api.startswith("paddle._C_ops.") and not find(api):
             reason = say("This kernel was called directly, or by an operator that has no twin.")
             if is_recurrent := api.endswith(".rnn"):
@@ -131,7 +130,7 @@ class Recorder:
             reason = error.args[0] if isinstance(error, OpdiffError) else repr(error)
             return self.recording.omit("not-recorded", api, reason, "no-twin")
         if (call := self._known.get(key)) is None:
-            device, code = framework.device_name(*tensors[:1]), linecache.getline(file, number).strip()
+            device = framework.device_name(*tensors[:1])
             call = self._known[key] = RecordedCall(bare, layer, line, [], device, code, kept is not None)
             if kept is None:
                 self.recording.too_large[bare.brief(0)] = None
@@ -239,9 +238,8 @@ def _outputs(invocation: Invocation, result: Any) -> dict[Key, Tensor]:
         result = invocation.tensors[0]
     if isinstance(result, list | tuple) and invocation.api.endswith(".batch_norm"):
         result = result[0]  # Paddle's kernel adds its statistics
-    framework, leaves = invocation.framework, nests.leaves(result)
-    tensors = {reduce(Key.item, place, OUT): y for place, y in leaves if framework.is_tensor(y)}
-    return {where: y for where, y in tensors.items() if framework.is_plain(y)}
+    framework, result = invocation.framework, list(result) if isinstance(result, tuple) else result
+    return nests.named(result, OUT, lambda y: framework.is_tensor(y) and framework.is_plain(y))
 
 
 def _as_autocast_ran_it(case: Case, outputs: dict[Key, Array]) -> Case:

@@ -16,6 +16,8 @@
 "float64 does not help, but the other side avoids it.": "改用 float64 无济于事，但另一侧没有这个问题。"
 "The call can't run in float64, so the cause is not known.": "该调用无法以 float64 运行，因此原因不明。"
 "The inputs are so large that float64 overflows too.": "输入过大，即使用 float64 也会溢出。"
+"The derivative is not finite there, and an upstream gradient of 0 makes that NaN.":
+  "该处的导数不是有限值，乘以为 0 的上游梯度后得到 NaN。"
 "The mathematics is undefined or infinite there, so a wider dtype does not help.":
   "数学上该处没有定义或为无穷大，因此提高精度无济于事。"
 "It rounds its settings to float32, as Paddle's optimizers do. Nothing else differs.":

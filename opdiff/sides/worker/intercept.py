@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import itertools
+import linecache
 import os
 import re
 import sys
@@ -159,11 +160,9 @@ def unseen() -> Iterator[None]:
 
 def without_defaults(function: Function, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Without the defaults that layers spell out, some of which older releases don't know."""
-    defaults = _defaults(function) if kwargs else {}
+    usual = _defaults(function) if kwargs else {}
     return {
-        name: value
-        for name, value in kwargs.items()
-        if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
+        k: x for k, x in kwargs.items() if not (k in usual and type(x) is type(usual[k]) and x == usual[k])
     }
 
 
@@ -197,14 +196,8 @@ def device_of(place: Any) -> str:
     return str(place).removeprefix("Place(").removesuffix(")")
 
 
-def location() -> tuple[list[Any], str]:
-    """The layers that are running, innermost first, and the user's line."""
-    layers, file, number = running()
-    return layers, short(file, number)
-
-
-def running() -> tuple[list[Any], str, int]:
-    """The layers, and the file and line of the user's code; without any, the framework's."""
+def location() -> tuple[list[Any], str, str]:
+    """The layers that are running, innermost first; and the place and text of the user's line, or else the framework's."""
     kinds, folders = tuple(x.layer for x in _active.values()), tuple(x.folder for x in _active.values())
     layers, lines = [], []
     for frame, number in traceback.walk_stack(sys._getframe()):
@@ -216,14 +209,9 @@ def running() -> tuple[list[Any], str, int]:
         if code.co_name in ("forward", "__call__") and code.co_argcount:
             owner = frame.f_locals.get(code.co_varnames[0])
             layers += [owner] if isinstance(owner, kinds) else []
-    return layers, *min(lines, key=lambda line: line[0].startswith(folders), default=("", 0))
-
-
-def short(file: str, number: int) -> str:
-    """Relative to the working folder, or else the name alone: findings get pasted into public places."""
-    if re.search(r"ipykernel_\d+|^<ipython-input", file):
-        return f"cell:{number}"
-    path = Path(file)
-    homes = [*(Path(x.folder).parent for x in _active.values() if file.startswith(x.folder)), Path.cwd()]
-    name = path.relative_to(homes[0]).as_posix() if path.is_relative_to(homes[0]) else path.name
-    return f"{name}:{number}" if file else ""
+    file, number = min(lines, key=lambda line: line[0].startswith(folders), default=("", 0))
+    # Findings get pasted into public places, so a path is relative, or else the name alone.
+    home = next((Path(folder).parent for folder in folders if file.startswith(folder)), Path.cwd())
+    name = Path(file).relative_to(home).as_posix() if Path(file).is_relative_to(home) else Path(file).name
+    name = "cell" if re.search(r"ipykernel_\d+|^<ipython-input", file) else name
+    return layers, file and f"{name}:{number}", linecache.getline(file, number).strip()

@@ -34,7 +34,7 @@ _PLUMBING = {
     "__len__", "__bool__", "__nonzero__", "__int__", "__float__", "__index__", "__complex__",
 }  # fmt: skip
 
-_FILLS = "uniform", "gaussian", "full_"  # the kernels that give a layer its first weights
+_FILLS = {"uniform", "gaussian", "full_"}  # the kernels that give a layer its first weights
 
 
 class PaddleCalls(Interceptor, PaddleAdapter):
@@ -139,24 +139,12 @@ def _to_static(full_graph: bool, function: Function) -> Function:
 
 def _functions() -> list[tuple[str, Function]]:
     """Where one has several names, the one to record it under comes last."""
-    kernels = [
-        f"paddle._C_ops.{name}"
-        for name in vars(paddle._C_ops)
-        if not name.startswith("_") and name not in _FILLS
-    ]
+    kernels = [f"paddle._C_ops.{name}" for name in vars(paddle._C_ops).keys() - _FILLS if name[0] != "_"]
     homes = ("paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.signal", "paddle.vision.ops")
     public = [f"{home}.{name}" for home in homes for name in getattr(sys.modules.get(home), "__all__", ())]
-    found = []
-    for api in {
-        *kernels,
-        *filter(is_allowed, public),
-        *_PUBLIC,
-        *entries(),
-        *(f"{api}_" for api in entries()),
-    }:
-        function = functools.reduce(
-            lambda owner, name: getattr(owner, name, None), api.split(".")[1:], paddle
-        )
+    found, table = [], [*entries(), *(f"{api}_" for api in entries())]
+    for api in {*kernels, *filter(is_allowed, public), *_PUBLIC, *table}:
+        function = functools.reduce(lambda x, name: getattr(x, name, None), api.split(".")[1:], paddle)
         if inspect.isroutine(function) and ".Tensor." not in api and api.rpartition(".")[2] not in _PLUMBING:
             found.append((api.replace(".linalg.", ".") if api == "paddle.linalg.matmul" else api, function))
     return sorted(found, key=_usualness)
@@ -180,24 +168,20 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor = None, stride: Any = 1
                  padding_algorithm: str | None = None, dilation: Any = 1, groups: int = 1, data_format: str = "NCHW",
                  *_: Any, **__: Any) -> Named:  # fmt: skip
     padding = padding_algorithm if padding_algorithm in ("SAME", "VALID") else padding
-    options = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "groups": groups,
-        "data_format": data_format,
-    }
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    options["data_format"] = data_format
     return f"paddle.nn.functional.conv{weight.ndim - 2}d", (x, weight, bias), options
 
 
 def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, is_test: bool,
                 momentum: float, epsilon: float, layout: str, use_global_stats: bool, *_: Any) -> Named:  # fmt: skip
-    options = {"training": not (is_test or use_global_stats), "momentum": momentum, "epsilon": epsilon}
-    return (
-        "paddle.nn.functional.batch_norm",
-        (x, mean, variance, weight, bias),
-        options | {"data_format": layout},
-    )
+    options: dict[str, Any] = {
+        "training": not (is_test or use_global_stats),
+        "momentum": momentum,
+        "epsilon": epsilon,
+    }
+    options["data_format"] = layout
+    return "paddle.nn.functional.batch_norm", (x, mean, variance, weight, bias), options
 
 
 # What built-in layers call in place of a public function.

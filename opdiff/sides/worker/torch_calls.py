@@ -27,7 +27,7 @@ from opdiff.text.phrases import say
 
 # They only make, fill, move or read a tensor, or leave its values unset.
 _PLUMBING = re.compile(
-    r"(new_|as_|scalar_)?tensor|asarray|(new_)?(empty|zeros|ones|rand(n|int|perm)?)(_like|_strided|_permuted)?|"
+    r"(new_|as_|scalar_)?tensor|asarray|(new_)?(empty|zeros|ones|full|rand(n|int|perm)?)(_like|_strided|_permuted)?|"
     r"(detach|requires_grad|set|resize(_as)?|uniform|normal|zero)_|eye|detach|data|item|equal|allclose|"
     r"__(len|bool|nonzero|int|float|index|complex)__"
 )
