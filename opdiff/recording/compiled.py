@@ -8,6 +8,8 @@ from opdiff.cases.arguments import DType, Place, TensorSpec
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.dtypes import is_inexact
+from opdiff.judge.standard import Standard
+from opdiff.recording.findings import listed
 from opdiff.recording.graph import RecordedCall
 from opdiff.recording.recorder import Recorder
 from opdiff.sides.messages import Packed
@@ -24,7 +26,10 @@ def examine_compiled(call: RecordedCall, settings: Settings) -> tuple[RecordedCa
     compiled, eager = (replace(settings.subject, name=name) for name in ("compiled", "eager"))
     settings = replace(settings, timeout=_SLOWER * settings.timeout, confirm=False)
     settings = replace(settings, subject=compiled, reference=eager)
-    record = call.examine(settings)
+    if (
+        record := call.examine(settings)
+    ).agreement == "signed-zero":  # a compiler owes its eager self the sign
+        record = call.examine(settings := replace(settings, standard=Standard(bitwise=True)))
     if record.runs[0].failure and call.has_returned:
         text = say(
             "It ran in your process, but not in a worker: {message}", message=record.runs[0].failure.message
@@ -34,10 +39,17 @@ def examine_compiled(call: RecordedCall, settings: Settings) -> tuple[RecordedCa
     snapshot = call.bare.callables.functions[1]
     if record.verdict == "differs" and not record.runs[1].failure and isinstance(snapshot, Snapshot):
         alone = replace(settings, subject=replace(compiled, mode=snapshot.mode))
-        for inner in _operators(call, snapshot, record)[:_MOST_OPERATORS]:
+        operators = _operators(call, snapshot, record)
+        text = say("The function calls {names}.", names=listed([x.api for x in operators]))
+        record.differences = [replace(d, evidence=(*d.evidence, text)) for d in record.differences]
+        for inner in operators[:_MOST_OPERATORS]:
             own = inner.examine(alone)
             if {d.cause for d in own.differences} & {d.cause for d in record.differences}:
-                return replace(inner, layer=call.layer or inner.layer, line=call.line, code=call.code), own
+                call, record = replace(inner, layer=call.layer, line=call.line, code=call.code), own
+                break
+        record.differences = [
+            replace(d, right="reference") if d.right == "undecided" else d for d in record.differences
+        ]
     return call, record
 
 

@@ -27,3 +27,4 @@
 "Call torch.compile inside the recording, to have it compared.": "请在记录期间调用 torch.compile，才能对它进行比较。"
 "The script ended abruptly, with status {status}, so its gradients were lost.":
   "脚本异常终止（状态码 {status}），因此它的梯度没有保留。"
+"The function calls {names}.": "该函数调用了 {names}。"
