@@ -36,10 +36,9 @@ def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple
         if not all(np.isnan(x).all() for x in map(runs[side].array, judgement.checked) if x is not None):
             judgement.summary = say("The values are equal, but only after the twin converts torch's result.")
     if conduct.is_composed and not judgement.differences:
-        text = say(
+        judgement.summary = say(
             "{summary} The twin combines several torch operators for this call.", summary=judgement.summary
         )
-        judgement.summary = text
     judgement.notes += notes
 
 

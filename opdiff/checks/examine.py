@@ -1,15 +1,14 @@
-"""The whole path for one case."""
+"""The whole path for one case; and for many small ones, in batches, which avoids most switching between processes."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import traceback
-import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases import msprobe
@@ -24,7 +23,6 @@ from opdiff.checks.second_order import SecondOrder, add_second_order
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import is_identical
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError, SideError
-from opdiff.judge.draws import judge_draws
 from opdiff.judge.findings import Judgement, Note, Verdict
 from opdiff.judge.sizes import is_near
 from opdiff.judge.trial import Arrays
@@ -38,6 +36,9 @@ from opdiff.text.phrases import say
 
 _COPIES = 12  # of each input: itself, a result, a gradient and the upstream, in the caller and both workers
 _MAX_ELEMENTS = 2**59 - 1  # numpy counts the bytes of complex128 in an int64, leaving out axes of 0
+_BATCH = 32
+_SMALL_BYTES = 1 << 23
+_TIME_LIMIT = 2.0  # seconds for a whole batch
 
 
 class Started(NamedTuple):
@@ -89,9 +90,8 @@ def examine(case: Case | str | Started, settings: Settings) -> Record:
     runs = judgement.runs = judgement.runs or runs
     plan.annotate(judgement, runs)
     subject, reference = plan.builds() if plan.recorded else builds  # a live side may have been renamed
-    record = Record(
-        plan.case, settings, subject, reference, **vars(judgement), inputs=inputs, twin=plan.twin_source
-    )
+    record = Record(plan.case, settings, subject, reference, **vars(judgement))
+    record.inputs, record.twin = inputs, plan.twin_source
     if plan.recorded:  # its upstream gradient doesn't come from the seed
         record.upstream = plan.upstream(runs)
     return record
@@ -158,18 +158,18 @@ def _decide(
     """Judge the call. An earlier call can damage a worker, so a failure is confirmed in fresh ones."""
     settings = plan.settings
     were_fresh = runs is None and pool.are_fresh(*settings.sides)
-    runs = with_changed_inputs(runs or plan.run(inputs), inputs)
-    judgement = _judge(plan, inputs, runs)
+    runs = _with_changed_inputs(runs or plan.run(inputs), inputs)
+    judgement = judge(plan.trial(inputs, runs), settings.standard)
     doubtful = judgement.verdict == "crash" or (judgement.verdict == "differs" and settings.confirm)
     if not doubtful or (were_fresh and judgement.verdict == "crash"):
         return judgement, runs
     if judgement.verdict == "differs":  # a worker that died is replaced anyway
         pool.refresh(*settings.sides)
-    again = with_changed_inputs(plan.run(inputs), inputs)
+    again = _with_changed_inputs(plan.run(inputs), inputs)
     pairs = zip(runs, again, strict=True)
     if all(_same(a, b) for a, b in pairs if judgement.verdict == "differs" or a.failure or b.failure):
         return judgement, runs
-    judgement = _judge(plan, inputs, again)
+    judgement = judge(plan.trial(inputs, again), settings.standard)
     text = say(
         "A second run, in fresh workers, gave another result. A kernel may read or damage leftover memory."
     )
@@ -177,7 +177,7 @@ def _decide(
     return judgement, again
 
 
-def with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run]:
+def _with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run]:
     """An input that one side has changed is a result of the other side too."""
     for run, other in (runs, runs[::-1]):
         for where in other.values if not run.failure else ():
@@ -186,24 +186,47 @@ def with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run
     return runs
 
 
-def _judge(plan: Plan | SecondOrder, inputs: Arrays, runs: tuple[Run, Run]) -> Judgement:
-    judgement = judge(trial := plan.trial(inputs, runs), plan.settings.standard)
-    if judgement.verdict != "random":
-        return judgement
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # draws may be NaN or empty
-        return judge_draws(trial, judgement)
-
-
 def _same(first: Run, second: Run) -> bool:
     """Whether two runs of one side agree. Their last digits may depend on alignment."""
 
     def same(where: str) -> bool:
-        a, b = first.array(where), second.array(where)
-        return (
-            a is b if a is None or b is None else (a.shape == b.shape and is_identical(a, b)) or is_near(a, b)
-        )
+        if (a := first.array(where)) is None or (b := second.array(where)) is None:
+            return a is second.array(where)
+        return a.shape == b.shape and (is_identical(a, b) or is_near(a, b))
 
     if first.failure or second.failure:
         return bool(first.failure and second.failure and first.failure.kind == second.failure.kind)
     return first.values.keys() == second.values.keys() and all(map(same, first.values))
+
+
+def examine_all(lines: Sequence[str], settings: Settings) -> Iterator[Record]:
+    """The same records as `examine` gives. Lines that a batch can't finish are run one at a time."""
+    sides = settings.sides
+    can_batch = sides[0] != sides[1] and all(side.is_plain_cpu for side in sides)
+    for start in range(0, len(lines), _BATCH):
+        batch = lines[start : start + _BATCH]
+        started = _run_together(batch, settings) if can_batch else {}
+        yield from (examine(started.pop(i, line), settings) for i, line in enumerate(batch))
+
+
+def _looks_small(case: Case, memory: int) -> bool:
+    """A list of integers may be the shape of the result."""
+    lists = [x for x in (*case.args, *case.kwargs.values()) if isinstance(x, list | tuple)]
+    sizes = [math.prod(abs(n) for n in x if isinstance(n, int)) for x in lists]
+    return max(estimate(case), 8 * max(sizes, default=0)) <= min(_SMALL_BYTES, memory)
+
+
+def _run_together(lines: Sequence[str], settings: Settings) -> dict[int, Started | str]:
+    prepared = {}
+    for i, line in enumerate(lines):
+        with contextlib.suppress(Exception):  # `examine` gets the same error, and gives it a verdict
+            if "  # " not in line and _looks_small(case := Case.parse(line), settings.memory):
+                plan = Plan(case, settings)
+                prepared[i] = plan, draw_inputs(plan.binding, settings.seed)
+    if not prepared:
+        return {}
+    builds = pool.builds(*settings.sides)
+    calls = zip(*(plan.calls_with(inputs) for plan, inputs in prepared.values()), strict=True)
+    batches = list(zip(settings.sides, map(list, calls), strict=True))
+    runs = zip(prepared.items(), *pool.run_batches(batches, min(_TIME_LIMIT, settings.timeout)), strict=True)
+    return {i: Started(plan, builds, inputs, (a, b)) for (i, (plan, inputs)), a, b in runs if a and b}

@@ -16,6 +16,14 @@ from opdiff.text.phrases import say
 
 _MOST = 12  # differences, notes, results or inputs: a call can have a list of thousands of tensors
 _LONGEST_LINE = 4_000
+_AGREEMENTS = {
+    "bit-identical": say("bit-identical"),
+    "signed-zero": say("equal except for the sign of zero"),
+    "converted": say("equal after a conversion"),
+    "rounding": say("rounding error only"),
+    "equivalent": say("equivalent"),
+    "tolerance": say("within the tolerance"),
+}
 
 
 def finding(record: Record, *, detailed: bool = True) -> list[Block]:
@@ -44,19 +52,8 @@ def or_whole(differences: Sequence[Difference]) -> Sequence[Difference | None]:
 
 def headline(record: Record, difference: Difference | None = None) -> Headline:
     if difference is None:
-        return Headline(say(record.verdict), [_agreement(record.agreement)] if record.agreement else [])
+        return Headline(say(record.verdict), [_AGREEMENTS[record.agreement]] if record.agreement else [])
     return Headline(say(record.verdict), [difference.where, difference.cause, _who(record, difference)])
-
-
-def _agreement(agreement: str) -> str:
-    return {
-        "bit-identical": say("bit-identical"),
-        "signed-zero": say("equal except for the sign of zero"),
-        "converted": say("equal after a conversion"),
-        "rounding": say("rounding error only"),
-        "equivalent": say("equivalent"),
-        "tolerance": say("within the tolerance"),
-    }[agreement]
 
 
 def _who(record: Record, difference: Difference) -> str:
@@ -95,11 +92,8 @@ def footer(record: Record) -> list[Block]:
     if record.case is None:
         return []
     facts = {"subject": describe(record.subject), "reference": describe(record.reference)}
-    blocks: list[Block] = [
-        Code(line(record.case)),
-        Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True),
-    ]
-    blocks += patch_notices(record)
+    sides = Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True)
+    blocks = [Code(line(record.case)), sides, *patch_notices(record)]
     if record.is_random:
         blocks.append(Text(say("Checked: {places}.", places=_listed(record.checked)), quiet=True))
     elif record.checked:
@@ -142,11 +136,12 @@ def _listed(items: list[str], count: int = 0) -> str:
 
 
 def details(record: Record) -> list[Block]:
+    sources = dict.fromkeys(pair.sources if (pair := record.case and record.case.callables) else ())
     folds = [
         Fold(say("Measurements"), _measurements(record)),
         Fold(say("Inputs"), _inputs(record)),
         Fold(say("The twin: this call in torch"), [Code(record.twin, "python")] if record.twin else []),
-        Fold(say("The two functions"), [Code(source, "python") for source in _sources(record)]),
+        Fold(say("The two functions"), [Code(source, "python") for source in sources]),
     ]
     return [fold for fold in folds if fold.blocks]
 
@@ -157,10 +152,8 @@ def _measurements(record: Record) -> list[Block]:
     comparisons = {where: comparison for where in shown if (comparison := record.compare(where))}
     if not comparisons or record.is_random:
         return []
-    blocks: list[Block] = [
-        tables.measurements(comparisons),
-        Text(say("The errors are over the elements at which both sides are finite."), quiet=True),
-    ]
+    remark = say("The errors are over the elements at which both sides are finite.")
+    blocks: list[Block] = [tables.measurements(comparisons), Text(remark, quiet=True)]
     for where, comparison in comparisons.items():
         if comparison.identical < comparison.size and list(comparison.classes) != [("finite", "finite")]:
             blocks += [Text(say("The elements of {where}, by class:", where=where))]
@@ -177,13 +170,6 @@ def _inputs(record: Record) -> list[Block]:
         is_given = record.case.upstream is not None
         arrays += [(f"upstream:{where}", g, is_given) for where, g in record.upstream.items()][:_MOST]
         arrays += [(f"v:{name}", v, False) for name, v in record.directions.items()][:_MOST]
-    rows = [
-        (name, tables.kind_of(x), say("given") if is_given else say("drawn"), tables.preview(x))
-        for name, x, is_given in arrays
-    ]
+    sources = {True: say("given"), False: say("drawn")}
+    rows = [(name, tables.kind_of(x), sources[is_given], tables.preview(x)) for name, x, is_given in arrays]
     return [Table((say("input"), say("type"), say("source"), say("values")), rows, words=range(4))]
-
-
-def _sources(record: Record) -> list[str]:
-    pair = record.case and record.case.callables
-    return list(dict.fromkeys(pair.sources)) if pair else []

@@ -95,21 +95,21 @@ class NumericPlan(Plan):
         """In float64 if it can be, and then rounded as the subject's results are."""
         run, _ = self._widest(rerun := self._as_given(rerun, subject), self.kind)
         if run.failure and run.failure.kind == "timeout" and not subject.failure:
-            raise OpdiffError(
-                "finite differences ran out of time; make the inputs smaller, or raise the timeout"
-            )
+            advice = "make the inputs smaller, or raise the timeout"
+            raise OpdiffError(f"finite differences ran out of time; {advice}")
         for where, value in list(run.values.items()):
             own = subject.array(where)
+            if isinstance(value, Absent) and value.kind == "refused":
+                raise OpdiffError(f"{value.message}, since the function isn't elementwise; make it smaller")
             if isinstance(value, Absent):
-                if value.kind == "refused":
-                    raise OpdiffError(
-                        f"{value.message}, since the function isn't elementwise; make it smaller"
-                    )
-            elif where.is_gradient:
+                continue
+            if where.is_gradient:
                 slope, bound, dtype = value[0, ...], value[1, ...].real, rerun.inputs[where.input].dtype
                 dtype = dtypes.numpy_dtype(dtypes.widest(dtype)) if rerun.wide else dtype
                 run.values[where] = _gradient(slope, bound, subject.get(where), dtype)
-                loose[where] = _loosely_bound(slope, bound)
+                sizes = np.abs(slope)
+                usual = sizes.mean() if sizes.any() else 1
+                loose[where] = int((bound > _LOOSE * np.maximum(sizes, usual)).sum())
             elif own is not None:
                 run.values[where] = own if self.kind == "forward" else _rounded_like(value, own)
         return run
@@ -130,7 +130,8 @@ class NumericPlan(Plan):
     def _once(self, rerun: Rerun, numeric: str = "") -> Run:
         side = self.settings.reference
         side = side.on_cpu() if side.is_compiled or self.kind == "truth" else side
-        return self._on(side, self.second if self.kind == "numpy" else self.calls[0], rerun, numeric)
+        call = self._changed(self.second if self.kind == "numpy" else self.calls[0], rerun)
+        return self._alone(side, replace(call, numeric=numeric))
 
 
 def _gradient(slope: Array, bound: Array, own: Array | Absent | None, dtype: np.dtype[Any]) -> Array | Absent:
@@ -143,11 +144,6 @@ def _gradient(slope: Array, bound: Array, own: Array | Absent | None, dtype: np.
     if not isinstance(own, np.ndarray) or (own.shape, own.dtype) != (slope.shape, dtype):
         return rounded
     return np.where(distance(own, slope) <= bound, own, rounded)
-
-
-def _loosely_bound(slope: Array, bound: Array) -> int:
-    sizes = np.abs(slope)
-    return int((bound > _LOOSE * np.maximum(sizes, sizes.mean() if sizes.any() else 1)).sum())
 
 
 def _rounded_like(value: Array, own: Array) -> Array:
@@ -169,11 +165,8 @@ class TruthPlan(NumericPlan):
             judgement.notes += [Note(d.where, d.cause, text) for d in found for text in d.evidence[:1]]
             judgement.verdict, judgement.differences = "match", []  # the truth is not unique, as at a tie
         elif found and BY_DTYPE.search(self.case.api) and all(d.cause in _OF_THE_DTYPE for d in found):
-            judgement.verdict, judgement.differences, self.sources = (
-                "match",
-                [],
-                {},
-            )  # float64 is another call
+            judgement.verdict, judgement.differences = "match", []
+            self.sources = {}  # float64 is another call
         if judgement.verdict != "match":
             return
         if unknown := [where for where in judgement.checked if where not in self.sources]:

@@ -67,7 +67,7 @@ class Plan:
         rerun = Rerun(draw_inputs(binding, self.settings.seed), None, wide=True, contiguous=True)
         args, kwargs = binding.twin_call
         twin = replace(self.calls[0], api=binding.api, route="twin", args=args, kwargs=kwargs, receiver=None)
-        a, b = (self._on(side, call, rerun).outputs for call in (self.calls[0], twin))
+        a, b = (self._alone(side, self._changed(call, rerun)).outputs for call in (self.calls[0], twin))
         return bool(a) and a.keys() == b.keys() and all(is_near(a[k], b[k], MARGIN * EPS64) for k in a)
 
     def builds(self) -> list[Build]:
@@ -125,26 +125,23 @@ class Plan:
         runs = pool.run(jobs, self.settings.time_left())
         for i, (side, call) in enumerate(jobs):
             if rerun.wide and side.device != "cpu" and runs[i].failure:  # the device may have no float64
-                runs[i] = pool.run([(side.on_cpu(), call)], self.settings.time_left())[0]
+                runs[i] = self._alone(side.on_cpu(), call)
         return runs
 
     def arguments(self, inputs: Arrays) -> Mapping[str, Any]:
         return Arguments(self.binding.named, inputs.__getitem__)
 
-    def _on(self, side: Side, call: Call, rerun: Rerun, numeric: str = "") -> Run:
-        call = replace(self._changed(call, rerun), numeric=numeric)
+    def _alone(self, side: Side, call: Call) -> Run:
         return pool.run([(side, call)], self.settings.time_left())[0]
 
     def _call(self, index: int) -> Call:
         case, binding, side = self.case, self.binding, self.settings.sides[index]
         specs = {name: tensor.spec for name, tensor in binding.inputs.items()}
+        free = {k: x.spec for k, x in binding.inputs.items() if not (x.spec.stop_gradient or x.is_constant)}
+        floats = (name for name, x in free.items() if dtypes.is_inexact(x.dtype) and "float8" not in x.dtype)
         call = Call(
             *(case.api, "api", binding.args, binding.kwargs, {}),
-            differentiate=tuple(
-                name
-                for name, spec in specs.items()
-                if _has_gradient(spec.dtype) and not (spec.stop_gradient or binding.inputs[name].is_constant)
-            ),
+            differentiate=tuple(floats),
             upstream=Upstream(self.settings.seed, case.upstream),
             listed=binding.op is not None and not binding.is_lent,
             strides={name: spec.strides for name, spec in specs.items() if spec.strides and spec.size},
@@ -169,21 +166,17 @@ class Plan:
     def _as_twin(self, call: Call, side: Side) -> Call:
         api, op = self.case.api, self.binding.op
         if side.framework != "torch":
-            raise NoTwin(
-                say("{api} is a torch operator, so both sides must be torch; or write Paddle's call", api=api)
+            text = say(
+                "{api} is a torch operator, so both sides must be torch; or write Paddle's call", api=api
             )
+            raise NoTwin(text)
         if op is None and not self.binding.misfit:
             meant = None if "._C_ops." in api else suggestion(api)
             hint = say("Did you mean {meant}?", meant=meant) if meant else say("Add one with @opdiff.twin.")
             raise NoTwin(say("the table has no entry for {api}. {hint}", api=self.binding.api, hint=hint))
         if op is None or self.binding.twin_call is None:
-            raise NoTwin(
-                say(
-                    "the twin of {api} can't take these arguments: {reason}",
-                    api=api,
-                    reason=self.binding.misfit,
-                )
-            )
+            facts = {"api": api, "reason": self.binding.misfit}
+            raise NoTwin(say("the twin of {api} can't take these arguments: {reason}", **facts))
         call.api, call.route, (call.args, call.kwargs) = self.binding.api, "twin", self.binding.twin_call
         if not op.is_builtin:
             call.function = ship(op.twin, pool.builds(side)[0])
@@ -192,9 +185,8 @@ class Plan:
     def _users_function(self, index: int) -> bytes:
         pair, sides = self.case.callables, self.settings.sides
         if not (pair and pair.functions):
-            raise OpdiffError(
-                "a saved pair holds only the text of its functions; define them and use Case.pair"
-            )
+            advice = "define them and use Case.pair"
+            raise OpdiffError(f"a saved pair holds only the text of its functions; {advice}")
         which = index if sides[0].framework == sides[1].framework else int(sides[index].framework == "torch")
         return ship(pair.functions[which], pool.builds(sides[index])[0])
 
@@ -220,10 +212,7 @@ class Plan:
             strides=strides,
             upstream_strides=() if rerun.contiguous else call.upstream_strides,
             differentiate=() if rerun.upstream is None else call.differentiate,
-            upstream={
-                k: Packed.of(dtypes.cast(g, dtypes.widest(g.dtype)))
-                for k, g in (rerun.upstream or {}).items()
-            },
+            upstream={where: Packed.of(dtypes.widen(g)) for where, g in (rerun.upstream or {}).items()},
             wide=rerun.wide,
             fill_byte=rerun.fill_byte,
             seed=None if call.seed is None else call.seed + rerun.reseed,
@@ -235,13 +224,12 @@ def _other_routes(reference: Side, run: Run) -> str:
     dump = say(
         "To judge the kernel of a GPU machine, `opdiff dump LINE` writes a script to run there, and `opdiff check dump.npz` reads its results; opdiff.Recorded takes arrays that you already have."
     )
-    if reference.framework != "torch" or run.failure:
-        return dump
-    return say(
+    text = say(
         "{dump} {side} supports this dtype on this machine: `--subject {side} --audit` compares it with the true values.",
         dump=dump,
         side=reference.name,
     )
+    return dump if reference.framework != "torch" or run.failure else text
 
 
 def with_parameters(case: Case, side: Side) -> Case:
@@ -255,7 +243,3 @@ def with_parameters(case: Case, side: Side) -> Case:
 def home(case: Case) -> str:
     """The framework that the line is written for. A user's own operator is Paddle's."""
     return "torch" if case.api.startswith("torch.") else "paddle"
-
-
-def _has_gradient(dtype: str) -> bool:
-    return dtypes.is_inexact(dtype) and not dtype.startswith("float8")

@@ -51,10 +51,9 @@ def numpy_plan(plan: Plan, inputs: Arrays, run: Run) -> Plan | None:
     if not plan.case.callables or type(plan) is not Plan or settings.order != 1:
         return None
     gradients = [run.array(where) for where in run.values if where.is_gradient]
-    has_none = (
-        run.failure.kind == "raises" if run.failure else gradients and all(x is None for x in gradients)
-    )
-    if not has_none or settings.subject.framework not in ("paddle", settings.reference.framework):
+    has_none = gradients and all(x is None for x in gradients)
+    is_lacking = run.failure.kind == "raises" if run.failure else has_none
+    if not is_lacking or settings.subject.framework not in ("paddle", settings.reference.framework):
         return None
     (answer,) = pool.ask([(settings.reference, UsesNumpy(plan.calls_with(inputs)[1]))], settings.timeout)
     return NumericPlan(plan.case, settings, "numpy") if answer is True else None

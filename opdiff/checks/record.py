@@ -73,18 +73,16 @@ class Record(Conclusion, Setup):
         a, b = (run.array(where) for run in self.runs)
         return None if a is None or b is None or a.shape != b.shape else compare(a, b)
 
-    def _line(self, case: Case) -> str:
-        """A dump's large inputs stay in its file."""
-        is_large = any(x.values is not None and x.values.size > _MAX_VALUES for x in case.tensors)
-        is_dump = self.subject.recorded or self.reference.recorded
-        return case.brief(_MAX_VALUES) if is_large and is_dump else str(case)
-
     def to_dict(self) -> dict[str, Any]:
         """The finding as strict JSON. `docs/formats.md` describes it."""
         line = self.unreadable[0] if self.unreadable else None
+        if (case := self.case) and not case.callables:  # a dump's large inputs stay in its file
+            is_large = any(x.values is not None and x.values.size > _MAX_VALUES for x in case.tensors)
+            is_dump = self.subject.recorded or self.reference.recorded
+            line = case.brief(_MAX_VALUES) if is_large and is_dump else str(case)
         data = {
             "format": FORMAT,
-            "case": line if self.case is None or self.case.callables else self._line(self.case),
+            "case": line,
             "seed": self.seed,
             "generator": self.generator,
             "order": self.order,
@@ -112,11 +110,8 @@ def side_names(subject: str, reference: str) -> tuple[str, str]:
 def upstream_of(case: Case | None, seed: int, runs: tuple[Run, Run]) -> dict[str, Array]:
     recipe = Upstream(seed, case.upstream if case else None)
     outputs = runs[1].outputs | runs[0].outputs
-    return {
-        where: recipe.at(where, output.shape, dtypes.name_of(output.dtype)).unpack()
-        for where, output in outputs.items()
-        if dtypes.is_inexact(output.dtype)
-    }
+    floats = {where: y for where, y in outputs.items() if dtypes.is_inexact(y.dtype)}
+    return {where: recipe.at(where, y.shape, dtypes.name_of(y.dtype)).unpack() for where, y in floats.items()}
 
 
 def directions_of(seed: int, runs: tuple[Run, Run]) -> dict[str, Array]:

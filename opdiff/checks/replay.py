@@ -6,6 +6,7 @@ Each recorded side has a stand-in: its framework on the CPU, which answers the j
 from __future__ import annotations
 
 import pickle
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -28,6 +29,7 @@ from opdiff.sides.files import present_arrays
 from opdiff.sides.messages import Packed
 from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
+from opdiff.sides.side import Side
 from opdiff.sides.worker.loading import backward_edges
 from opdiff.text.phrases import say
 
@@ -76,12 +78,11 @@ class Replay(Plan):
             call.upstream = {where: Packed.of(dtypes.widen(g)) for where, g in self.fed.items()}
 
     def builds(self) -> list[Build]:
-        return [
-            self.dumps[i].build(side.framework)
-            if i in self.dumps
-            else replace(pool.builds(side)[0], name=self.names[i])
-            for i, side in enumerate(self.settings.sides)
-        ]
+        def build(i: int, side: Side) -> Build:
+            dump = self.dumps.get(i)
+            return dump.build(side.framework) if dump else replace(pool.builds(side)[0], name=self.names[i])
+
+        return [build(i, side) for i, side in enumerate(self.settings.sides)]
 
     def upstream(self, runs: tuple[Run, Run]) -> Arrays:
         return self.fed
@@ -90,7 +91,8 @@ class Replay(Plan):
         runs = {i: Run(dict(run.values)) for i, run in self.given.items()}
         for i in {0, 1} - runs.keys():
             runs[i] = self._live(i, inputs)
-        if any(_shapes(runs[i]) != _shapes(runs[1 - i]) for i in self.dumps):
+        shapes = [{where: y.shape for where, y in runs[i].outputs.items()} for i in (0, 1)]
+        if shapes[0] != shapes[1]:
             self._require_outputs(inputs, runs)
         for i in self.dumps:  # a dump that leaves out a changed input is not blamed for that
             unknown = {where for where in runs[1 - i].values if where.kind == "after"} - runs[i].values.keys()
@@ -122,9 +124,8 @@ class Replay(Plan):
         """A dump without an upstream gradient is tried with the seed's. If the gradients then differ, skip them."""
         if self.unjudged or self.case.upstream or any(dump.upstream for dump in self.dumps.values()):
             return False
-        if not any(
-            d.where.is_gradient and d.count and self._has_values(d.where) for d in judgement.differences
-        ):
+        differing = (d.where for d in judgement.differences if d.where.is_gradient and d.count)
+        if not any(map(self._has_values, differing)):
             return False
         self.unjudged = [k for k in map(Key, judgement.checked) if k.is_gradient and self._has_values(k)]
         for run in self.given.values():
@@ -135,18 +136,10 @@ class Replay(Plan):
 
     def _widen_reference(self, judgement: Judgement) -> bool:
         """Errors of a 16-bit CPU kernel say nothing about the dump, or about that framework on a GPU."""
-        if (
-            self.recorded != (0,)
-            or self.settings.reference.device != "cpu"
-            or self.settings.standard.is_fixed
-        ):
-            return False
-        lossy = [
-            d
-            for d in judgement.differences
-            if d.right in ("subject", "neither") and d.cause in ("precision-loss", "unexplained")
-        ]
-        if self.widened or not (lossy and self.is_half):
+        is_on_cpu = self.recorded == (0,) and self.settings.reference.device == "cpu"
+        wrong = [d for d in judgement.differences if d.right in ("subject", "neither")]
+        lossy = [d for d in wrong if d.cause in ("precision-loss", "unexplained")]
+        if self.widened or self.settings.standard.is_fixed or not (lossy and self.is_half and is_on_cpu):
             return False
         reason = say(
             "The 16-bit CPU kernel of {side} is inexact in {places}, so its float64 results were rounded instead. With that kernel: {text}",
@@ -163,18 +156,6 @@ class Replay(Plan):
         self.names[side] += " (float64)"
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
-        texts: list[str] = []
-        if self.truth_is_from_twin and judgement.differences:
-            texts.append(
-                say(
-                    "The operator has no float64 kernel on this machine, so the true values come from its twin only."
-                )
-            )
-        if self.unrecorded:
-            places = ", ".join(Key.of("grad", name) for name in self.unrecorded)
-            texts.append(say("Not recorded, and so not checked: {places}.", places=places))
-        if self.widened:
-            texts.append(self.widened)
         if self.widened and judgement.agreement == "bit-identical" and not self.settings.standard.bitwise:
             judgement.agreement = "rounding"
             judgement.summary = say("The dump equals the float64 results, rounded to its dtype.")
@@ -189,15 +170,23 @@ class Replay(Plan):
         assumed = [name for name, x in self.binding.inputs.items() if x.spec.values is None and x.spec.size]
         if assumed and not any(dump.line for dump in self.dumps.values()):
             _require_inputs(judgement, assumed)
-        if judgement.differences and assumed:
-            texts.append(
-                say(
-                    "No values were given for {names}, so those of seed {seed} were used. If the recorded run had other values, this finding is not valid.",
-                    names=", ".join(assumed),
-                    seed=self.settings.seed,
-                )
+        judgement.notes += [Note("out", "recorded", text) for text in self._caveats(judgement, assumed)]
+
+    def _caveats(self, judgement: Judgement, assumed: list[str]) -> Iterator[str]:
+        if self.truth_is_from_twin and judgement.differences:
+            yield say(
+                "The operator has no float64 kernel on this machine, so the true values come from its twin only."
             )
-        judgement.notes += [Note("out", "recorded", text) for text in texts]
+        if places := ", ".join(Key.of("grad", name) for name in self.unrecorded):
+            yield say("Not recorded, and so not checked: {places}.", places=places)
+        if self.widened:
+            yield self.widened
+        if judgement.differences and assumed:
+            yield say(
+                "No values were given for {names}, so those of seed {seed} were used. If the recorded run had other values, this finding is not valid.",
+                names=", ".join(assumed),
+                seed=self.settings.seed,
+            )
 
     def _has_values(self, where: Key) -> bool:
         return all(run.array(where) is not None for run in self.given.values())
@@ -257,15 +246,11 @@ class Replay(Plan):
         return assumed | given
 
     def _live(self, side: int, inputs: Arrays) -> Run:
+        rerun = Rerun(inputs, self.fed, (side,))
         if self.widened:
-            return self._rounded(Rerun(inputs, self.fed, (side,)))
-        (run,) = pool.run(
-            [(self.settings.sides[side], self.calls_with(inputs)[side])], self.settings.time_left()
-        )
-        if (
-            "no-kernel" not in run.problems
-            or (rounded := self._rounded(Rerun(inputs, self.fed, (side,)))).failure
-        ):
+            return self._rounded(rerun)
+        run = self._alone(self.settings.sides[side], self.calls_with(inputs)[side])
+        if "no-kernel" not in run.problems or (rounded := self._rounded(rerun)).failure:
             return run
         reason = say(
             "{side} has no kernel for this dtype on this machine, so its float64 results were rounded.",
@@ -276,9 +261,7 @@ class Replay(Plan):
 
     def _rounded(self, rerun: Rerun) -> Run:
         """The live side's run in float64, in the dtypes of the dump."""
-        inputs = {
-            name: dtypes.cast(x, self.binding.inputs[name].spec.dtype) for name, x in rerun.inputs.items()
-        }
+        inputs = {k: dtypes.cast(x, self.binding.inputs[k].spec.dtype) for k, x in rerun.inputs.items()}
         (run,) = super().execute(replace(rerun, inputs=inputs, wide=True))
         for where, x in run.values.items():
             like = inputs.get(where.input, self.given[1 - rerun.sides[0]].array(where))
@@ -295,9 +278,8 @@ class Replay(Plan):
             if (expected := runs[1 - i] if own.failure else own).failure:
                 continue
             if missing := [where for where in expected.outputs if where not in runs[i].outputs]:
-                raise OpdiffError(
-                    f"{dump.name} lacks {missing[0]}; the outputs are {', '.join(expected.outputs)}"
-                )
+                outputs = ", ".join(expected.outputs)
+                raise OpdiffError(f"{dump.name} lacks {missing[0]}; the outputs are {outputs}")
             require_known(runs[i].outputs, expected.outputs, dump.name, "the outputs")
             for where, y in expected.outputs.items():
                 require_shape(runs[i].outputs[where], y.shape, f"{where} of {dump.name}")
@@ -321,10 +303,6 @@ def _require_inputs(judgement: Judgement, assumed: list[str]) -> None:
                 f"the dump lacks the values of {', '.join(assumed)}, and those of the seed give another {d.where}; "
                 "add the inputs that the kernel was given"
             )
-
-
-def _shapes(run: Run) -> dict[Key, tuple[int, ...]]:
-    return {where: y.shape for where, y in run.outputs.items()}
 
 
 def from_msprobe(line: str, file: str, name: str, settings: Settings) -> tuple[Case, Settings]:

@@ -138,7 +138,9 @@ class SecondOrder:
         self.directions = directions_of(plan.settings.seed, runs)
         self.outputs = {name: Key(f"dL/d{name}") for name in self.directions}
         upstream = plan.upstream(runs)
-        self.fed = [Key(where) for where in upstream if _is_alike(*(run.array(where) for run in runs))]
+        a, b = (run.outputs for run in runs)
+        alike = [k for k in a.keys() & b.keys() if a[k].shape == b[k].shape and dtypes.is_inexact(a[k].dtype)]
+        self.fed = [Key(where) for where in upstream if where in alike]
         if taken := inputs.keys() & {where.upstream_name for where in self.fed}:
             raise OpdiffError(f"at order 2, {min(taken)} names the upstream gradient; rename your parameter")
         self.inputs = inputs | {where.upstream_name: upstream[where] for where in self.fed}
@@ -212,7 +214,3 @@ def _gradient_formula(exact: Formula, name: str) -> Formula:
     parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in ("upstream", *needs(exact))]
     vars(formula)["__signature__"] = Signature(parameters)
     return formula
-
-
-def _is_alike(a: Array | None, b: Array | None) -> bool:
-    return a is not None and b is not None and a.shape == b.shape and dtypes.is_inexact(a.dtype)

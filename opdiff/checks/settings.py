@@ -60,9 +60,8 @@ class Settings:
                 raise OpdiffError(f"{name} must be a number, 0 or more, not {value!r}")
             if standard.get("bitwise"):
                 raise OpdiffError(f"ask for either bit-identical results or {name}, not both")
-        return cls(
-            resolve(subject), resolve(reference), int(seed), Standard(**standard), timeout, order=int(order)
-        )
+        sides = resolve(subject), resolve(reference)
+        return cls(*sides, int(seed), Standard(**standard), timeout, order=int(order))
 
     def time_left(self) -> float:
         """Seconds for the next run. Raises `OutOfTime`."""

@@ -13,12 +13,7 @@ from opdiff.dtypes import Array
 from opdiff.judge.sizes import is_float64, is_near, magnitude, typical
 from opdiff.judge.thresholds import EPS64, GROSS, VANISHES
 from opdiff.judge.trial import Arrays, Trial, per_trial
-from opdiff.sides.worker.numeric import Loss
-
-
-class Estimate(NamedTuple):
-    value: complex
-    error: float
+from opdiff.sides.worker.numeric import Loss, Slopes
 
 
 class _LossToTheEdge(Loss):
@@ -39,14 +34,14 @@ class _Forward(NamedTuple):
 
 
 @per_trial
-def finite_difference(trial: Trial, side: int, name: str, position: int, within: float) -> Estimate | None:
+def finite_difference(trial: Trial, side: int, name: str, position: int, within: float) -> Slopes | None:
     """The gradient at one element of an input, if possible `within` this error; None at a kink, a jump or a pole."""
     if not (loss := _loss(trial, side, name)):
         return None
     sizes = {key: typical(magnitude(x)) for key, x in trial.floats.items()}
     usual = min(sizes[name] or max(sizes.values()) or 1, 1)
-    slope, bound, is_smooth = (x[0] for x in loss.gradient(np.array([position]), GROSS * within, usual))
-    return Estimate(slope, bound) if is_smooth else None
+    found = Slopes(*(x[0] for x in loss.gradient(np.array([position]), GROSS * within, usual)))
+    return found if found.is_smooth else None
 
 
 @per_trial

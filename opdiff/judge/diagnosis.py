@@ -17,7 +17,6 @@ from opdiff.judge.findings import SIDES, Cause, Difference, Right, who_is_right
 from opdiff.judge.observations import Observations
 from opdiff.judge.pair import ResultPair
 from opdiff.judge.thresholds import ACCURATE, MARGIN, MOST, NUDGE, VANISHES
-from opdiff.judge.trial import Trial
 from opdiff.text.phrases import say
 
 
@@ -119,7 +118,8 @@ def _by_predicates(seen: Observations) -> Diagnosis:
         known = known if support.right == right or support.truth else None
         right = support.right
     evidence = [support.evidence, *support.remarks] if support else [*_observed(seen, list(supported))]
-    evidence += [_describe_substitute(pair.trial, seen.in_float64)] if pair.trial.recorded else []
+    recorded = " / ".join(pair.trial.names[side] for side in pair.trial.recorded)
+    evidence += [_describe_substitute(recorded, seen.in_float64)] if recorded else []
     evidence += [truth.quote(pair, known)] if known else []
     return Diagnosis(seen.mask, cause, right, tuple(evidence), known)
 
@@ -196,8 +196,7 @@ def _observed(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
         )
 
 
-def _describe_substitute(trial: Trial, gives_the_same: bool) -> str:
-    side = " / ".join(trial.names[side] for side in trial.recorded)
+def _describe_substitute(side: str, gives_the_same: bool) -> str:
     if gives_the_same:
         return say(
             "{side} was recorded, so the experiments ran on a substitute that gives the same values in float64.",

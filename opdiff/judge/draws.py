@@ -34,7 +34,6 @@ Answers = tuple[Array, Array]
 """By side, draw and element: where a question surely holds, and where it may, given rounding."""
 
 
-@np.errstate(all="ignore")
 def judge_draws(trial: Trial, shapes: Judgement) -> Judgement:
     """Go on from the verdict `random`. Values that are only unset or undefined stay as they are."""
     if trial.seed is None or not (drawn := _drawn(trial)):
@@ -218,30 +217,37 @@ def contrast(a: Array, b: Array, names: tuple[str, str], scale: float = 0.0) -> 
     """
     x = np.stack([dtypes.widen(a), dtypes.widen(b)]) * 1.0
     x = x.view(np.float64)  # the parts of a complex number are two elements
-    is_finite = np.isfinite(x)
+    is_finite, sides = np.isfinite(x), {"side": names[0], "other": names[1]}
     if _differs((~is_finite, ~is_finite)) is not None:
-        shares = _shares(~is_finite, names)
-        return [
-            say("Values that are NaN or inf: {share} for {side}, and {other_share} for {other}.", **shares)
-        ]
+        facts = _shares(~is_finite, names)
+        text = say("Values that are NaN or inf: {share} for {side}, and {other_share} for {other}.", **facts)
+        return [text]
     x = np.where(is_finite, x, 0.0)
     share, scale = max(4 * dtypes.eps(a.dtype), VANISHES), max(scale, typical(magnitude(x)))
     found: list[str] = []
     answers = [*_above_quantiles(x, share, scale), *_above_quantiles(np.abs(x), share, scale)]
     if (columns := next((at for at in map(_differs, answers) if at is not None), None)) is not None:
-        found.append(_moments(x[..., columns], names))
+        first, second = (f"{side.mean():.3g} ± {side.std():.3g}" for side in x[..., columns])
+        sizes = {"count": x.shape[1], "elements": x[..., columns].shape[2]}
+        text = say(
+            "Over {count} draws, in a sample of {elements} of the elements, the mean and standard deviation are {first} for {side}, and {second} for {other}.",
+            **sizes,
+            **sides,
+            first=first,
+            second=second,
+        )
+        found.append(text)
     elif any(_differs((_with_next(surely), _with_next(maybe))) is not None for surely, maybe in answers):
         text = say(
             "Each single element has the same distribution in {side} and {other}, but the dependence between neighbouring elements differs.",
-            side=names[0],
-            other=names[1],
+            **sides,
         )
         found.append(text)
     is_whole = x == np.rint(x)
     if _differs((np.abs(x - np.rint(x)) > share * (np.abs(x) + scale), ~is_whole)) is not None:
-        shares = _shares(is_whole, names)
+        facts = _shares(is_whole, names)
         text = say(
-            "Values that are whole numbers: {share} for {side}, and {other_share} for {other}.", **shares
+            "Values that are whole numbers: {share} for {side}, and {other_share} for {other}.", **facts
         )
         found.append(text)
     return found
@@ -276,16 +282,3 @@ def _differs(answers: Answers) -> slice | None:
 def _shares(holds: Array, names: tuple[str, str]) -> dict[str, str]:
     share, other_share = (f"{side.mean():.1%}" for side in holds)
     return {"side": names[0], "share": share, "other": names[1], "other_share": other_share}
-
-
-def _moments(x: Array, names: tuple[str, str]) -> str:
-    first, second = (f"{side.mean():.3g} ± {side.std():.3g}" for side in x)
-    return say(
-        "Over {count} draws, in a sample of {elements} of the elements, the mean and standard deviation are {first} for {side}, and {second} for {other}.",
-        count=x.shape[1],
-        elements=x.shape[2],
-        first=first,
-        side=names[0],
-        second=second,
-        other=names[1],
-    )

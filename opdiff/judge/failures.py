@@ -116,23 +116,19 @@ def one_gradient(trial: Trial, key: Key, diagnose: bool) -> Difference:
     side = int(trial.runs[0].array(key) is None)
     gradient, absent = trial.runs[side].array(key), trial.runs[1 - side].values[key]
     assert gradient is not None and isinstance(absent, Absent)
-    facts = {
-        "side": trial.names[1 - side],
-        "other": trial.names[side],
-        "name": key.input,
-        "message": absent.message,
-    }
+    name, other = trial.names[1 - side], trial.names[side]
+    facts = {"side": name, "other": other, "name": key.input, "message": absent.message}
     if absent.kind == "raises":
-        summary = say(
+        text = say(
             "{other} computes the gradient of {name}, and {side} raises in backward: {message}", **facts
         )
     elif absent.kind == "refused":
-        summary = say("{other} computes the gradient of {name}, and {side} refuses to: {message}", **facts)
+        text = say("{other} computes the gradient of {name}, and {side} refuses to: {message}", **facts)
     elif gradient.any() or not gradient.size:
-        summary = say("{side} gives no gradient for {name}, and {other} computes one.", **facts)
+        text = say("{side} gives no gradient for {name}, and {other} computes one.", **facts)
     else:
-        summary = say("{side} gives no gradient for {name}, and {other} gives zeros.", **facts)
-    found = Difference(key, "missing-gradient", "undecided", summary, refused=absent.kind == "refused")
+        text = say("{side} gives no gradient for {name}, and {other} gives zeros.", **facts)
+    found = Difference(key, "missing-gradient", "undecided", text, refused=absent.kind == "refused")
     if absent.kind == "raises":
         owed = say("{side} accepts the call in forward, so its backward must not raise.", **facts)
         found = replace(found, cause="raises", right=SIDES[side], evidence=(owed,))
@@ -166,16 +162,15 @@ def _verified(trial: Trial, found: Difference, gradient: Array, side: int) -> Di
     shown = int(np.argmax(np.abs(known.values)))
     if error[shown] > GROSS * abs(known.values[shown]):  # too rough to confirm anything
         return found
-    confirmed = say(
-        "Finite differences in float64 confirm the gradient of {side}: {truth} for {element}.",
-        side=name,
-        truth=truth.value_text(known.values[shown], np.asarray(known.bound)[shown], pair.tolerance.dtype),
-        element=pair.element(known.rows[shown]),
+    true = truth.value_text(known.values[shown], np.asarray(known.bound)[shown], pair.tolerance.dtype)
+    facts = {"side": name, "truth": true, "element": pair.element(known.rows[shown])}
+    text = say(
+        "Finite differences in float64 confirm the gradient of {side}: {truth} for {element}.", **facts
     )
     theirs = trial.runs[1 - side].outputs
     is_true = all(is_near(x, theirs.get(k, x), GROSS) for k, x in trial.runs[side].outputs.items())
     values = known.whole(pair) if is_true else None  # the derivative of a doubtful output is no true value
-    return replace(found, right=SIDES[side], evidence=(*found.evidence, confirmed), truth=values)
+    return replace(found, right=SIDES[side], evidence=(*found.evidence, text), truth=values)
 
 
 def uncompared(trial: Trial, key: Key) -> Note | None:

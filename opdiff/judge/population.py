@@ -94,12 +94,8 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
         summary = _describe_bias(own, name, tolerance.eps)
     elif tolerance.mixes and own.rms > max(MARGIN * _honest_rms(pair, known), ACCURATE * other.rms):
         cause = "precision-loss"
-        summary = say(
-            "The RMS error of {side} is {times} times that of one rounding to {dtype}.",
-            side=name,
-            times=f"{own.rms / ONE_ROUNDING:.0f}",
-            dtype=tolerance.dtype,
-        )
+        facts = {"side": name, "times": f"{own.rms / ONE_ROUNDING:.0f}", "dtype": tolerance.dtype}
+        summary = say("The RMS error of {side} is {times} times that of one rounding to {dtype}.", **facts)
     else:
         return None
     right = SIDES[1 - side] if other.bias <= BIAS else "neither"

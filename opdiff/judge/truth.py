@@ -11,7 +11,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array, number_text
-from opdiff.judge.derivatives import Estimate, adjoint, finite_difference, have_one_forward, unread_triangle
+from opdiff.judge.derivatives import adjoint, finite_difference, have_one_forward, unread_triangle
 from opdiff.judge.findings import SIDES, Right, who_is_right
 from opdiff.judge.interventions import approach_inf, replace_nan
 from opdiff.judge.pair import ResultPair, Values
@@ -20,6 +20,7 @@ from opdiff.judge.thresholds import ENOUGH, EPS32, GROSS, HUGE, MARGIN, VANISHES
 from opdiff.judge.trial import Trial, per_trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
+from opdiff.sides.worker.numeric import Slopes
 from opdiff.text.phrases import say
 
 STAND_INS = (-3.0, 0.0, 0.5, 3.0, -1e4, 1e4)
@@ -232,7 +233,7 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
     unread = unread_triangle(trial, side, name)
     if unread is not None and (read := mask & ~pick(unread, pair.run_at)).any():
         mask = read  # what a side leaves in the other triangle says little about its gradient
-    known: dict[int, tuple[complex, float]] = {}
+    known: dict[int, tuple[Array, Array]] = {}
     most = 1 if trial.is_large else most
     for row in pair.worst(mask, 2 * most):  # some may lie on a kink
         if len(known) == most:
@@ -241,8 +242,8 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
         if not (found := _slope(pair, side, pair.run_at[row], within)):
             continue
         miss = min(abs(own[row] - found.value) for own in pair.values)  # both may be far from it
-        if found.error <= max(within, VANISHES**2 * miss):
-            known[row] = found.value * 1.0, 2 * found.error
+        if found.bound <= max(within, VANISHES**2 * miss):
+            known[row] = found.value * 1.0, 2 * found.bound
     if not known:
         return None
     values, bounds = (np.array(column) for column in zip(*known.values(), strict=True))
@@ -265,7 +266,7 @@ def _shares_triangles(pair: ResultPair, side: int) -> bool:
     return any(is_near(x[unread], adjoint(x)[unread], GROSS) for x in matrices)
 
 
-def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimate | None:
+def _slope(pair: ResultPair, side: int, position: int, within: float) -> Slopes | None:
     trial, name, gradient = pair.trial, pair.key.input, pair.results[side]
     found = finite_difference(trial, side, name, position, within)
     if found is None or not _shares_triangles(pair, side):
@@ -276,7 +277,7 @@ def _slope(pair: ResultPair, side: int, position: int, within: float) -> Estimat
         return None
     own, mirrored = dtypes.widen(pick(gradient, np.array([position, mirror])))
     shared = (found.value + np.conj(other.value) + own - np.conj(mirrored)) / 2
-    return Estimate(shared, found.error + other.error)
+    return found._replace(value=shared, bound=found.bound + other.bound)
 
 
 @per_trial

@@ -16,6 +16,7 @@ from opdiff.judge import failures
 from opdiff.judge.audit import shared_error
 from opdiff.judge.conventions import canonical_trial
 from opdiff.judge.diagnosis import Diagnosis, diagnose, last_bits
+from opdiff.judge.draws import judge_draws
 from opdiff.judge.findings import Agreement, Difference, Judgement, Note, Verdict
 from opdiff.judge.pair import ResultPair, Suspects, narrow_down
 from opdiff.judge.population import is_other_function, judge_population, suspect_population
@@ -39,7 +40,8 @@ def judge(trial: Trial, standard: Standard) -> Judgement:
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            return failures.judge_failure(trial, standard.diagnose) or _judge_results(trial, standard)
+            found = failures.judge_failure(trial, standard.diagnose) or _judge_results(trial, standard)
+            return judge_draws(trial, found) if found.verdict == "random" else found
         finally:
             trial.memo.clear()  # it and its pairs form a cycle, which would keep large arrays alive
 

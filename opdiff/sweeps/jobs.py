@@ -10,8 +10,7 @@ from itertools import repeat
 from typing import Any
 
 from opdiff.cases import stored
-from opdiff.checks.batching import examine_all
-from opdiff.checks.examine import examine
+from opdiff.checks.examine import examine, examine_all
 from opdiff.checks.explain import explained
 from opdiff.checks.record import Record
 from opdiff.judge.findings import Note

@@ -1,7 +1,6 @@
 from dataclasses import replace
 
-from opdiff.checks.batching import examine_all
-from opdiff.checks.examine import examine
+from opdiff.checks.examine import examine, examine_all
 from opdiff.checks.settings import Settings
 
 LINES = [

@@ -37,25 +37,19 @@ def plot(
 ) -> Figure:
     if kind not in (None, *KINDS):
         raise OpdiffError(f"there is no plot of the kind {kind!r}; there are {', '.join(KINDS)}")
-    if kind == "gradients":
-        return gradients(record)
-    if kind == "summary" or (kind is None and where is None and not _has_picture(record)):
-        return summary(record)
-    seen = view(record, choose(record, where)).sliced(index)
-    match kind or ("values" if against else _fitting(record, seen, where is not None)):
-        case "summary":
-            return summary(record)
-        case "gradients":
-            return gradients(record)
+    if kind is None and where is None and (not places(record) or any(run.failure for run in record.runs)):
+        kind = "summary"
+    if kind not in ("gradients", "summary"):
+        seen = view(record, choose(record, where)).sliced(index)
+        kind = kind or ("values" if against else _fitting(record, seen, where is not None))
+    match kind:
         case "values":
             return values(seen, _title(record, seen), against or _cause_of(record, seen))
         case "heatmap":
-            return heatmap(_comparable(seen, "heatmap"), _title(record, seen))
-    return ulp_histogram(_comparable(seen, "ulp"))
-
-
-def _has_picture(record: Record) -> bool:
-    return bool(places(record)) and not any(run.failure for run in record.runs)
+            return heatmap(_comparable(seen, kind), _title(record, seen))
+        case "ulp":
+            return ulp_histogram(_comparable(seen, kind))
+    return gradients(record) if kind == "gradients" else summary(record)
 
 
 def _fitting(record: Record, seen: View, was_named: bool) -> str:

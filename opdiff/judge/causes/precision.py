@@ -13,18 +13,7 @@ from opdiff.judge.causes.storage import side_that_casts_scalars
 from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import magnitude, smallest
-from opdiff.judge.thresholds import (
-    ACCURATE,
-    ENOUGH,
-    EPS32,
-    EPS64,
-    GROSS,
-    HAIR,
-    MARGIN,
-    MOST,
-    NUDGE,
-    VANISHES,
-)
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, MOST, NUDGE, VANISHES
 from opdiff.text.phrases import say
 
 
@@ -95,11 +84,8 @@ def _long_sum(seen: Observations) -> Evidence:
     wanders = pair.gap <= tolerance.terms**0.5 * tolerance.eps * (true + pair.measure_sensitivity())
     if not seen.most(drifts | (wanders & (not seen.is_smooth))) or not _has_many_terms(seen):
         return None
-    return say(
-        "A sum of {terms} terms in {dtype} can have an error of this size.",
-        terms=f"{tolerance.terms:,.0f}",
-        dtype=tolerance.dtype,
-    )
+    facts = {"terms": f"{tolerance.terms:,.0f}", "dtype": tolerance.dtype}
+    return say("A sum of {terms} terms in {dtype} can have an error of this size.", **facts)
 
 
 def _cancellation(seen: Observations) -> Evidence:
