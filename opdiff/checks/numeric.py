@@ -232,6 +232,13 @@ class TruthPlan(NumericPlan):
             own, slope, bound = run.get(where), found[0, ...], found[1, ...].real
             if isinstance(own, Absent) and own.kind == "none":
                 own = None if (kind, home(self.case)) == ("grad", "torch") else np.zeros_like(slope)
+            elif (
+                isinstance(own, Absent)
+                and own.kind == "raises"
+                and kind == "grad"
+                and np.isfinite(bound).all()
+            ):
+                own = np.full_like(slope, np.nan)  # backward fails, though forward has a derivative
             if not isinstance(own, np.ndarray) or not np.isfinite(bound).any():
                 continue
             self.sources[where] = say("finite differences")

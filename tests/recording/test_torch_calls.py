@@ -92,3 +92,11 @@ def test_a_second_derivative_is_checked_if_the_code_takes_one():
         torch.autograd.grad(x.tanh().sum(), x, create_graph=True)
         x.exp().sum().backward()
     assert [call.order for call in calls] == [2, 2, 1, 1]
+
+
+def test_a_backward_that_raises_is_a_finding():
+    x = torch.ones(3, requires_grad=True)
+    with opdiff.record() as calls, pytest.raises(RuntimeError, match="invalid gradient"):
+        torch.scatter(torch.zeros(4), 0, torch.tensor([3, 1]), x).sum().backward()
+    (finding,) = calls.check(progress=False)
+    assert (finding.case.api, finding.differences[0].cause) == ("torch.scatter", "raises")
