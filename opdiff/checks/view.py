@@ -10,6 +10,8 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.checks.record import Record
+from opdiff.comparison import tables
+from opdiff.comparison.measure import pick
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
@@ -17,6 +19,7 @@ from opdiff.judge.findings import Difference
 from opdiff.keys import Key
 from opdiff.ops.composition import is_the_twins
 from opdiff.ops.table import find
+from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 
 
@@ -100,3 +103,19 @@ def _beside(record: Record, where: Key, shape: tuple[int, ...], by_row: bool) ->
 
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
     return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
+
+
+def outcome(run: Run, where: str) -> str:
+    """A result's type and first values, or why there is none."""
+    if (array := run.array(where)) is not None:
+        return f"{tables.kind_of(array)}: {tables.preview(array, 4)}"
+    kind = getattr(run.failure or run.get(where), "kind", "none")
+    words = {"none": "None", "crash": say("crashes"), "timeout": say("hangs")}
+    return words.get(kind) or say("raises an error")
+
+
+def cells(run: Run, shown: View, at: Array) -> list[str]:
+    """A run's column in a table of the elements at these flat positions."""
+    if (array := run.array(shown.where)) is None or array.shape != shown.shape:
+        return [outcome(run, shown.where)] * at.size
+    return [dtypes.number_text(value) for value in pick(array, at)]

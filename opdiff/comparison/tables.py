@@ -21,17 +21,17 @@ ROWS = 8
 _MOST_BESIDE = 6
 
 
-def elements(view: View, most: int = ROWS) -> list[Block]:
-    """The worst elements, each with its inputs and, where it is known, the true value."""
+def elements(view: View, most: int = ROWS, results: dict[str, list[str]] | None = None) -> list[Block]:
+    """The worst elements, each with its inputs and, where it is known, the true value. `results` replaces the two sides."""
     at = view.worst(most)
     if not at.size:
         return []
     columns = [(name, _texts(pick(x, at))) for name, x in list(view.beside.items())[:_MOST_BESIDE]]
     if view.shape or view.origin:
         columns.insert(0, (say("index"), [str([*view.origin, *index]) for index in _indices(view, at)]))
-    sides = len(columns), len(columns) + 1
-    for name, result in zip(view.names, view.results, strict=True):
-        columns.append((name, ["None"] * at.size if result is None else _texts(pick(result, at))))
+    sides = () if results else (len(columns), len(columns) + 1)
+    own = (["None"] * at.size if x is None else _texts(pick(x, at)) for x in view.results)
+    columns += results.items() if results else zip(view.names, own, strict=True)
     if view.truth is not None and (truth := np.ma.asarray(pick(view.truth, at))).count():
         columns.append((say("true value"), ["" if x is np.ma.masked else _true_text(x, view) for x in truth]))
     header, cells = zip(*columns, strict=True)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 import sys
-import textwrap
 import tokenize
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from opdiff.errors import SideError
+from opdiff.errors import OpdiffError, SideError
+from opdiff.fix.reproduce.pairs import defined, name_of
 from opdiff.sides.named import resolve
 from opdiff.sides.patch import Patch, Patched
 from opdiff.sides.shipping import packed
@@ -50,31 +49,9 @@ def _from_functions(functions: Functions, framework: str) -> Patch:
             raise SideError(f"{api!r} is not the name of one of {framework}'s APIs")
         if not callable(function):
             raise SideError(f"the patch for {api} is a {type(function).__name__}, not a function")
-    texts = dict.fromkeys(text for function in functions.values() for text in _sources(function, set()))
+    lines, seen = [], {"np", framework}
+    for function in functions.values():
+        with contextlib.suppress(OpdiffError):  # the patch runs even if it can't be shown
+            lines += list(defined(name_of(function), function, seen))
     pickles = {api: packed(function, "the patched side") for api, function in functions.items()}
-    return Patch("\n\n".join(texts), pickles, sys.version_info[:2])
-
-
-def _sources(value: Any, seen: set[int]) -> Iterator[str]:
-    """The source of a function or a class, after the constants and the user's own functions that it names."""
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    members = vars(value).values() if inspect.isclass(value) else [value]
-    functions = [f for member in members if inspect.isfunction(f := getattr(member, "__func__", member))]
-    for function in functions:
-        uses = inspect.getclosurevars(function)
-        for name, used in {**uses.globals, **uses.nonlocals}.items():
-            if isinstance(used, int | float | str):
-                yield f"{name} = {used!r}\n"
-            elif callable(used) and getattr(used, "__module__", None) == value.__module__:
-                yield from _sources(used, seen)
-                if (own := getattr(used, "__name__", name)) not in (name, "<lambda>"):
-                    yield f"{name} = {own}\n"
-    with contextlib.suppress(OSError, TypeError):
-        if inspect.isclass(value):  # a notebook keeps no source for a class, only for its methods
-            methods = "\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
-            bases = ", ".join(base.__name__ for base in value.__bases__)
-            yield f"class {value.__name__}({bases}):\n{textwrap.indent(methods, '    ')}"
-        else:
-            yield textwrap.dedent(inspect.getsource(value))
+    return Patch("\n".join(lines).strip("\n"), pickles, sys.version_info[:2])

@@ -12,6 +12,7 @@ from IPython.display import display
 from opdiff.checks.finding import headline
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Difference
+from opdiff.notebook.publish import conclude
 from opdiff.notebook.stale import guard_later_cells
 from opdiff.results.result import Result
 from opdiff.text.blocks import Block, Table, clipped
@@ -49,6 +50,7 @@ def claim(
     if not all(isinstance(truth, bool | np.bool_ | None) for truth in truths):
         raise OpdiffError(f"claim takes true or false first, and then the sentence; not {holds!r:.60}")
     shown = _Claim(bool(truths.size and truths.all()), str(text), _described(otherwise))
+    conclude(shown.text, shown.holds)
     display(shown, metadata={"opdiff-claim": {"holds": shown.holds, "text": shown.text}})
 
 

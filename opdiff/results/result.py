@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -19,13 +21,13 @@ from opdiff.comparison import tables
 from opdiff.comparison.compare import Comparison
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.fix.bug_report import bug_report
-from opdiff.fix.pull_request import Fix, PullRequest, changed_side, pull_request, what_was_checked
 from opdiff.fix.reproduce import calls
 from opdiff.fix.reproduce.op_test import legacy_operator
 from opdiff.fix.reproduce.script import script
 from opdiff.fix.reproduce.unit_test import unit_test, wrong_side
+from opdiff.fix.source.kernels import Quote
 from opdiff.fix.source.source import Source
+from opdiff.fix.write_up import FIXABLE, PullRequest, WriteUp
 from opdiff.judge.findings import SIDES
 from opdiff.results import saving
 from opdiff.results.hypotheses import hypotheses
@@ -34,6 +36,7 @@ from opdiff.shrink.shrink import shrink
 from opdiff.text.blocks import Block
 from opdiff.text.html import as_html
 from opdiff.text.markdown import Copyable, Markdown
+from opdiff.text.phrases import say
 from opdiff.text.progress import without_traceback
 from opdiff.text.terminal import as_text
 from opdiff.text.viewable import Viewable
@@ -155,8 +158,8 @@ class Result(Record):
     # Share it
 
     def to_markdown(self, lang: str = "en", template: bool = False) -> Markdown:
-        """The finding as a bug report, in `en` or `zh`. `template` wraps it in Paddle's PR template."""
-        return bug_report(self, self._short_script(), lang, template)
+        """The text for an issue, in `en` or `zh`. `template` wraps it in Paddle's PR template."""
+        return self._write_up().report(lang, template)
 
     def to_pull_request(
         self,
@@ -174,19 +177,42 @@ class Result(Record):
         """
         if not isinstance(after, Result | str | None):
             raise OpdiffError(f"after is a side or a Result, not a {type(after).__name__}")
+        if self.verdict not in FIXABLE:
+            raise OpdiffError(f"a pull request needs something to fix, and the verdict is {self.verdict}")
         after = self.rerun(subject=after) if isinstance(after, str) else after
-        side, reproducer = changed_side(self, after), self._short_script()
-        sources = self.source(checkout)._sides if self.settings.is_resolved else None
-        checks = checked if isinstance(checked, list | tuple) else [checked]
-        sentences = [sentence for check in checks for sentence in what_was_checked(check)]
-        twin = self._forward[1 - side] if reproducer else []
-        return pull_request(Fix(self, after, side, sources, reproducer, twin, sentences), lang, template)
+        if after is not None and _call(after) != _call(self):
+            raise OpdiffError(
+                "`after` must be the same call on the same inputs; make it with rerun(subject=...)"
+            )
+        side = int(after is not None and self.subject == after.subject and self.reference != after.reference)
+        sentences = []
+        for check in checked if isinstance(checked, list | tuple) else [checked]:
+            if not hasattr(check, "_what_was_checked"):
+                kinds = "Results, probes, histories and sweep.since(...)"
+                raise OpdiffError(f"`checked` takes {kinds}, not a {type(check).__name__}")
+            sentences += check._what_was_checked(self)
+        text = replace(self._write_up(side, checkout), after=after, checks=sentences)
+        return text.pull_request(lang, template)
 
-    def _short_script(self) -> str | None:
-        try:
-            return script(self, self._forward, may_pack=False)
-        except OpdiffError:  # the finding is still useful without one
-            return None
+    def _what_was_checked(self, before: Record) -> list[str]:
+        facts = {"call": self.case.brief() if self.case else "", "build": self.subject.name}
+        return [say("{call} on {build}: {summary}", **facts, summary=self.summary)]
+
+    def _write_up(self, side: int | None = None, checkout: str | os.PathLike[str] | None = None) -> WriteUp:
+        side, reproducer, test = wrong_side(self) if side is None else side, None, None
+        with suppress(OpdiffError):  # the finding is still useful without them
+            reproducer = script(self, self._forward, may_pack=False)
+            test = unit_test(self, self._forward, side) if self.verdict in FIXABLE else None
+        is_new = self.settings.is_resolved and (checkout or side != wrong_side(self))
+        quotes = self.source(checkout)._excerpts(side) if is_new else self._quotes
+        return WriteUp(self, side, quotes, reproducer, test)
+
+    @cached_property
+    def _quotes(self) -> list[Quote]:
+        """The source for the text. `load` sets it from the file. A hang is not waited for a second time."""
+        with suppress(OpdiffError):
+            return self.source()._excerpts(wrong_side(self)) if self.verdict in ("differs", "crash") else []
+        return []
 
     def to_script(self) -> Copyable:
         """A reproducer that needs only numpy and the frameworks."""
@@ -214,7 +240,7 @@ class Result(Record):
             forward = self._forward
         except OpdiffError:
             forward = None
-        return saving.save(self, forward, path)
+        return saving.save(self, forward, self._quotes, path)
 
     @cached_property
     def _forward(self) -> calls.Forward:
@@ -222,6 +248,10 @@ class Result(Record):
         if self.case and not self.settings.is_resolved:
             raise OpdiffError("this result was saved without a reproducer; rerun() it first")
         return calls.forward(self)
+
+
+def _call(record: Record) -> object:
+    return record.case and record.case.brief(), record.seed, [x.tobytes() for x in record.inputs.values()]
 
 
 class Results(Viewable, Sequence[Result]):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -29,6 +30,7 @@ from opdiff.dtypes import Array
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce.calls import Forward
+from opdiff.fix.source.kernels import Quote
 from opdiff.judge.findings import Difference, Note, Verdict
 from opdiff.judge.standard import Standard
 from opdiff.results.archive import Archive
@@ -44,6 +46,9 @@ _INDEX = "result.json"
 _PLACEHOLDER_API = "paddle.call"  # the line's reader admits only operators, and a pair's name is none
 _TYPES = {kind.__name__: kind for kind in (Absent, Build, Difference, Failure, Note, Run, Standard)}
 _ESSENTIAL = {"verdict", "checked", "differences", "notes", "inputs", "runs", "generator"}
+_LINK = re.compile(
+    r"https://github\.com/(PaddlePaddle/Paddle|pytorch/pytorch)/blob/(\w[\w.-]*/)+[\w.-]+#L\d+"
+)
 _LONGEST_LINE = 100_000  # values
 _READ_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
@@ -51,7 +56,7 @@ _READ_ERRORS = (
 )
 
 
-def save(record: Record, forward: Forward | None, path: str | os.PathLike[str]) -> Path:
+def save(record: Record, forward: Forward | None, quotes: list[Quote], path: str | os.PathLike[str]) -> Path:
     """A failure leaves the old file whole."""
     path = Path(path).expanduser()
     try:
@@ -59,7 +64,7 @@ def save(record: Record, forward: Forward | None, path: str | os.PathLike[str]) 
             replacing(path) as file,
             zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         ):
-            _Writer(archive).record(record, forward)
+            _Writer(archive).record(record, forward, quotes)
     except OSError as error:
         raise OpdiffError(f"can't save to {path}: {error.strerror}") from None
     return path
@@ -90,7 +95,7 @@ class _Writer:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
 
-    def record(self, record: Record, forward: Forward | None) -> None:
+    def record(self, record: Record, forward: Forward | None, quotes: list[Quote]) -> None:
         settings = record.settings
         parts = {
             f.name: getattr(record, f.name) for f in fields(record) if f.name not in ("case", "settings")
@@ -105,6 +110,9 @@ class _Writer:
             "case": record.case and _case_parts(record.case),
             "upstream": record.upstream,
             "forward": forward,
+            "quotes": [
+                quote.to_dict() | {"reason": quote.reason, "caveat": quote.caveat} for quote in quotes
+            ],
         }
         index = {"kind": _KIND, "format": FORMAT, "opdiff": __version__}
         index |= {name: self.value(part) for name, part in parts.items()}
@@ -197,7 +205,10 @@ class _Reader:
         parts["settings"] = replace(checked, standard=parts["standard"])
         parts["case"] = parts["case"] and _case(parts["case"], list(parts["inputs"]))
         record = _made(Record, parts)
-        record.upstream = parts["upstream"]
+        quotes = [_made(Quote, quote) for quote in parts.get("quotes", [])]
+        if not all(_LINK.fullmatch(quote.url) for quote in quotes if quote.url):
+            raise ValueError("it links to something other than a framework's source")
+        vars(record).update(upstream=parts["upstream"], _quotes=quotes)
         replace(record, case=None).to_dict()  # touches every part, so that a missing one shows now
         return record, parts["forward"]
 

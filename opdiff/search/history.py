@@ -11,10 +11,10 @@ import numpy as np
 from opdiff.cases.case import Case
 from opdiff.checks import finding
 from opdiff.checks.examine import examine
+from opdiff.checks.explain import explained
 from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import TIMEOUT, Settings
-from opdiff.checks.view import places, view
-from opdiff.comparison import tables
+from opdiff.checks.view import cells, places, view
 from opdiff.comparison.measure import pick
 from opdiff.comparison.plots import style
 from opdiff.dtypes import number_text
@@ -57,7 +57,7 @@ def history(
         raise OpdiffError(f"history takes a line or a Case, not a {type(line_or_case).__name__}")
     standard = {"audit": audit, "rtol": rtol, "atol": atol, "bitwise": bitwise}
     builds = build_settings(sides, reference, seed, timeout=timeout, order=order, **standard)
-    return History(examine_builds(line_or_case, builds))
+    return History([*map(explained, examine_builds(line_or_case, builds))])
 
 
 def build_settings(sides: Sequence[str], reference: str, seed: int, **options: Any) -> list[Settings]:
@@ -94,17 +94,11 @@ class History(Results):
 
     @property
     def summary(self) -> str:
-        """Where the behaviour changed: `differs on 3.0.0, matches from 3.1.0`."""
+        """It names only the builds that ran: `differs on 3.0.0, matches on 3.1.0, 3.3.1`."""
         with_causes = sum(self[span[0]].verdict == "differs" for span in self._spans) > 1
         text = ""
         for span in self._spans:
-            first, last = self._labels[span[0]], self._labels[span[-1]]
-            if text and span is self._spans[-1]:
-                extent = say("from {first}", first=first)
-            elif len(span) > 1:
-                extent = say("on {first} to {last}", first=first, last=last)
-            else:
-                extent = say("on {first}", first=first)
+            extent = say("on {first}", first=", ".join(self._labels[i] for i in span))
             part = say("{behaviour} {extent}", behaviour=_verb(self[span[0]], with_causes), extent=extent)
             text = say("{earlier}, {later}", earlier=text, later=part) if text else part
         return text
@@ -139,7 +133,7 @@ class History(Results):
         axes.tick_params(length=0)
         return figure
 
-    def _what_was_checked(self) -> Iterator[str]:
+    def _what_was_checked(self, before: Record) -> Iterator[str]:
         yield say("Across builds, this call {story}.", story=self.summary)
 
     def _blocks(self) -> list[Block]:
@@ -169,21 +163,13 @@ class History(Results):
         shown = view(differing, where)
         if not (at := shown.worst(_MOST_ROWS)).size:
             return []
-
-        def cells(record: Record, side: int) -> list[str]:
-            run = record.runs[side]
-            if (array := run.array(where)) is None:
-                kind = getattr(run.failure or run.get(where), "kind", "none")
-                return ["None" if kind == "none" else kind] * at.size
-            if array.shape != shown.shape:
-                return [tables.kind_of(array)] * at.size
-            return [number_text(value) for value in pick(array, at)]
-
         indices = [str([int(i) for i in np.unravel_index(flat, shown.shape)]) for flat in at]
         inputs = [(name, [number_text(v) for v in pick(x, at)]) for name, x in shown.beside.items()]
         columns = [(where, indices), *inputs[:3]]
-        columns += [(name, cells(record, 0)) for name, record in zip(self._labels, self, strict=True)]
-        header, body = zip(*columns, (differing.names[1], cells(differing, 1)), strict=True)
+        columns += [
+            (name, cells(record.runs[0], shown, at)) for name, record in zip(self._labels, self, strict=True)
+        ]
+        header, body = zip(*columns, (differing.names[1], cells(differing.runs[1], shown, at)), strict=True)
         return [Table(header, list(zip(*body, strict=True)), words=(0,))]
 
 

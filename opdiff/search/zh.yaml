@@ -15,9 +15,7 @@
 "crashes": "崩溃"
 "hangs": "卡住"
 "ends as {verdict}": "结论为{verdict}"
-"from {first}": "自 {first} 起"
 "{earlier}, {later}": "{earlier}，{later}"
-"on {first} to {last}": "在 {first} 至 {last} 上"
 "on {first}": "在 {first} 上"
 "The probe was interrupted before its first call had run.": "探测在首次调用完成前被中断。"
 "The probe was interrupted, so some findings may not be shrunk or confirmed.":
@@ -66,10 +64,6 @@
 "1 finding": "发现 1 个问题"
 "Evidence": "证据"
 "Across builds, this call {story}.": "该调用在各版本上：{story}。"
-"On {side}, {count} variations of the call were compared, and these still differ:":
-  "在 {side} 上比较了该调用的 {count} 种变体，以下仍不一致："
 "{call}: {summary}": "{call}：{summary}"
-"On {side}, {count} variations of the call were compared, and none differs.":
-  "在 {side} 上比较了该调用的 {count} 种变体，全部一致。"
 "Further differences: {count}.": "另有 {count} 处差异。"
 "That search was stopped before it had finished.": "该搜索在完成之前已停止。"

@@ -62,5 +62,3 @@ class Operator:
     attrs: dict[str, Any]
     outputs: list[str]
     """In the order of the call's."""
-    others: list[str]
-    """The outputs that the call doesn't return."""

@@ -57,7 +57,7 @@ class Changes(Viewable):
             *views.section(say("Remaining"), self.remaining),
         ]
 
-    def _what_was_checked(self) -> Iterator[str]:
+    def _what_was_checked(self, before: object) -> Iterator[str]:
         """Sentences for a pull request."""
         counts, side = self._counts(), self.after.names[0]
         if self.fixed and not (self.remaining or self.new or self.unchecked):

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import is_dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
 
 from opdiff.errors import OpdiffError
 from opdiff.text.blocks import Block
-from opdiff.text.phrases import Phrase
+from opdiff.text.phrases import Phrase, each_text, phrase
 
 LANGUAGES = ("en", "zh")
 _TERMS = (
@@ -34,23 +32,17 @@ def catalogue(lang: str) -> Mapping[str, str]:
 def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
     if lang not in LANGUAGES:
         raise OpdiffError(f"lang must be {' or '.join(LANGUAGES)}, not {lang!r}")
-    return list(blocks) if lang == "en" else _translated(list(blocks), catalogue(lang))
+    return list(blocks) if lang == "en" else each_text(list(blocks), partial(_translated, catalogue(lang)))
 
 
-def _translated(value: Any, templates: Mapping[str, str]) -> Any:
-    if isinstance(value, Phrase) and value.template in templates:
-        parts = {
-            name: templates.get(part, part) if _is_term(name, part) else _translated(part, templates)
-            for name, part in value.values.items()
-        }
-        text = Phrase(templates[value.template].format_map(parts))
-        text.template, text.values = value.template, parts
+def _translated(templates: Mapping[str, str], text: str) -> str:
+    if not (isinstance(text, Phrase) and text.template in templates):
         return text
-    if isinstance(value, list | tuple):
-        return [_translated(item, templates) for item in value]
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{name: _translated(x, templates) for name, x in vars(value).items()})
-    return value
+    parts = {
+        name: templates.get(part, part) if _is_term(name, part) else _translated(templates, part)
+        for name, part in text.values.items()
+    }
+    return phrase(templates[text.template], parts)
 
 
 def _is_term(name: str, value: str) -> bool:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from html import escape
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, clipped, printable
 from opdiff.text.html import framed, rendered, unframed
 from opdiff.text.language import LANGUAGES, translated
-from opdiff.text.phrases import say
+from opdiff.text.phrases import Phrase, say
 
 LIMIT = 60_000  # a body holds 65,536 characters, and the author needs some of them
 _LONGEST_SENTENCE = 2_000
@@ -19,6 +21,7 @@ _LONGEST_SENTENCE = 2_000
 # Backslashes don't stop GitHub from notifying @name or linking #12, but a code span does.
 _WORD = re.compile(r"[!-~]*[!-+\-/-9<-~]")  # a run of ASCII, less any closing , . : ;
 _ACTIVE = re.compile(r"[@#*`\\$~]|\]\(|\[\^|<[^=]|&\w+;|(?<![^\W_])_|:\w+:|://|www\.|(?i:gh-)\d")
+_CODE_FIELDS = {"api", "apis", "call", "formula", "kernel", "kernels", "option", "part", "symbol"}
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)] )|(?=[-+] |[>\[]|-+$))")
 
 _PADDLE_TEMPLATE = """\
@@ -141,15 +144,32 @@ def _sentence(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """The text, with every word that Markdown or GitHub would act on in a code span."""
+    """Names from the code are in code spans, and so is any other word that Markdown or GitHub would act on."""
+    pieces = list(_pieces(text))
+    if len(text) > _LONGEST_SENTENCE or "".join(piece for _, piece in pieces) != text:
+        pieces = [(False, clipped(text, _LONGEST_SENTENCE))]
+    runs = (
+        (is_code, printable("".join(x for _, x in run))) for is_code, run in groupby(pieces, itemgetter(0))
+    )
+    return "".join(
+        _span(run) if is_code else _WORD.sub(lambda x: _span(x[0]) if _ACTIVE.search(x[0]) else x[0], run)
+        for is_code, run in runs
+    )
 
-    def quoted(match: re.Match[str]) -> str:
-        if not _ACTIVE.search(word := match[0]):
-            return word
-        ticks, pad = _backticks(word, 1), " " * ("`" in word)
-        return f"{ticks}{pad}{word}{pad}{ticks}"
 
-    return _WORD.sub(quoted, printable(clipped(text, _LONGEST_SENTENCE)))
+def _pieces(text: str, field: str = "") -> Iterator[tuple[bool, str]]:
+    """The parts of a phrase, and whether each fills a field that holds code."""
+    if not isinstance(text, Phrase):
+        names = re.split("(, )", text) if field in ("apis", "kernels") else [text]
+        yield from ((field in _CODE_FIELDS and name not in ("", ", "), name) for name in names)
+        return
+    for n, part in enumerate(re.split(r"\{(\w+)\}", text.template)):
+        yield from _pieces(text.values.get(part, ""), part) if n % 2 else [(False, part)]
+
+
+def _span(code: str) -> str:
+    ticks, pad = _backticks(code, 1), " " * ("`" in code)
+    return f"{ticks}{pad}{code}{pad}{ticks}"
 
 
 def _backticks(text: str, least: int) -> str:

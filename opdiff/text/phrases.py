@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 
@@ -31,3 +34,31 @@ def renamed(text: str, old: str, new: str) -> str:
     if not isinstance(text, Phrase):
         return new if text == old else text
     return phrase(text.template, {key: renamed(value, old, new) for key, value in text.values.items()})
+
+
+def each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """The same blocks, with a change to each string in them."""
+    if isinstance(value, list | tuple):
+        return [each_text(item, change) for item in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: each_text(x, change) for name, x in vars(value).items()})
+    return change(value) if isinstance(value, str) else value
+
+
+def reworded(value: Any, words: Mapping[str, str]) -> Any:
+    """The same blocks, with other words for these. Phrases stay translatable."""
+    pattern = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+
+    def change(text: str) -> str:
+        if isinstance(text, Phrase) and text not in words and _is_whole(text):
+            return phrase(text.template, {key: change(x) for key, x in text.values.items()})
+        return words.get(text) or re.sub(rf"(?<!\w)({pattern})(?!\w)", lambda found: words[found[0]], text)
+
+    return each_text(value, change) if words else value
+
+
+def _is_whole(text: Phrase) -> bool:
+    """A loaded file can hold any template, and only plain fields are safe to fill in."""
+    return not re.search(
+        "[{}]", re.sub(r"\{(\w+)\}", lambda x: "" if x[1] in text.values else x[0], text.template)
+    )

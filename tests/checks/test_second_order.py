@@ -143,7 +143,7 @@ def test_a_saved_result_keeps_its_order(tmp_path):
 def test_history_and_probe(capsys):
     line = 'paddle.matmul(Tensor([2, 2, 2, 2],"float64"), Tensor([2, 2],"float64"), )'
     assert main(["history", line, "paddle@3.0.0", "paddle", "--order", "2", "--json"]) == 1
-    assert json.loads(capsys.readouterr().out)["summary"].startswith("differs on 3.0.0, matches from")
+    assert json.loads(capsys.readouterr().out)["summary"].startswith("differs on 3.0.0, matches on")
     assert main(["probe", "paddle.erf", "--order", "2", "--json", "--budget", "0.001"]) == 1
     assert json.loads(capsys.readouterr().out)["findings"][0]["where"] == "grad2:x"
 

@@ -13,6 +13,7 @@ import pytest
 from sample_results import HOSTILE, NAMES, result
 
 import opdiff
+from opdiff.fix.write_up import wording
 from opdiff.judge.findings import Verdict
 from opdiff.text.blocks import Bullets, Code, Fold, Headline, Table, Text
 from opdiff.text.language import catalogue
@@ -28,7 +29,10 @@ def outside_code(markdown):
 def test_it_has_the_verdict_the_evidence_the_reproducer_and_the_versions():
     found = result("logit")
     text = found.to_markdown()
-    assert text.startswith("#### differs · grad:x · nan-fill · torch is right")
+    assert (
+        text.startswith("#### Fix the gradient")
+        and "#### differs · grad:x · nan-fill · torch is right" in text
+    )
     assert "| [0] | -0.5 | nan | 1 | 0 | nan |" in text
     assert all(part in text for part in (str(found.case), found.to_script(), found.subject.commit[:12]))
     assert "<td" in render(text) and "@" not in outside_code(text)
@@ -37,8 +41,10 @@ def test_it_has_the_verdict_the_evidence_the_reproducer_and_the_versions():
 @pytest.mark.parametrize("name", NAMES)
 def test_every_verdict_has_a_text_in_chinese(name):
     text = result(name).to_markdown("zh")
-    assert text.startswith(f"#### {catalogue('zh')[result(name).verdict]}")
-    assert not re.search(r"<script|@|#\d|<a ", outside_code(text))
+    assert f"#### {catalogue('zh')[result(name).verdict]}" in text
+    assert not re.search(
+        r"<script|@|#\d|<a (?!href=.https://github.com/(PaddlePaddle|pytorch)/)", outside_code(text)
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,8 +108,12 @@ def test_an_unknown_language_is_refused():
 
 
 def templates():
-    """Every literal that the source passes to `say`, and the verdicts."""
+    """Every literal that the source passes to `say`, the verdicts, and the words for each cause."""
     yield from get_args(Verdict)
+    yield from wording()["results"].values()
+    yield from (
+        x for part in ("right", "causes") for entry in wording()[part].values() for x in entry.values()
+    )
     for path in Path(opdiff.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "say":

@@ -3,7 +3,7 @@
 import ast
 
 import pytest
-from sample_results import floats, result
+from sample_results import OLD, floats, result
 
 import opdiff
 
@@ -40,7 +40,20 @@ def test_an_op_test_calls_the_api_as_the_line_does(call, parts):
 
 def test_an_op_test_leaves_a_gradient_with_nan_to_the_plain_test():
     text = result("logit").to_test(op_test=True)
-    assert 'self.attrs = {"eps": 0.0}' in text and "check_grad(" not in text and "def test_grad_x" in text
+    assert "OpTest" not in text and "def test_grad_x" in text
+
+
+def test_an_op_test_is_written_only_if_its_tolerance_catches_the_fault():
+    assert "(OpTest)" in result("tie").to_test("subject", op_test=True)
+    line = f"paddle.matmul({floats(16777217, dtype='int64')}, {floats(1, dtype='int64')})"
+    text = opdiff.check(line, OLD).to_test(op_test=True)
+    assert "OpTest" not in text and "16777217" in text
+
+
+def test_an_op_test_lists_gradients_in_the_order_that_it_gets_them():
+    matrix = floats(2, shape=[1, 1])
+    text = opdiff.check(f"paddle.nn.functional.prelu({matrix}, {ONE})").to_test(op_test=True)
+    assert '["Alpha", "X"]' in text
 
 
 def test_an_op_test_is_refused_for_a_composite():

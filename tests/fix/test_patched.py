@@ -107,7 +107,9 @@ def test_a_probe_catches_a_patch_that_is_wrong_elsewhere():
     probe = opdiff.probe(LINES["logit"], hasty_side(), progress=False)
     assert [r for r in probe if r.differences and re.search(r"eps=\d", str(r.case))]
     text = result("logit").to_pull_request(hasty_side(), [probe])
-    assert "these still differ" in text and "def nan_outside" in text
+    assert re.search(r"New with this change: .*eps=\d", text) and "def nan_outside" in text
+    same = opdiff.check(CLAMPED, hasty_side()).to_pull_request(checked=[probe])
+    assert "Differed before the change too" in same and "New with this change" not in same
 
 
 def test_torch_can_be_patched_under_a_twin():
@@ -139,16 +141,14 @@ def test_a_misspelt_api_is_refused():
 
 def test_the_pull_request_has_its_parts_in_plain_words(fix, changes):
     text = result("logit").to_pull_request(fix, [changes])
-    assert (
-        text.title == "Fix the gradient for x in paddle.Tensor.logit: a constant is returned in place of NaN"
-    )
-    problem, cause, change, results, checks = re.split(r"^#### .*", text.body, flags=re.MULTILINE)[1:]
+    assert text.title.startswith("Fix the gradient for x in `paddle.Tensor.logit`: a constant is returned")
+    problem, cause, change, checks = re.split(r"^#### .*", text.body, flags=re.MULTILINE)[1:5]
     assert "x < 0 or x > 1" in problem
+    assert "| before | after | torch |" in problem and "| [0] | -0.5 | nan | 1 | 0 | nan | nan |" in problem
     assert "struct LogitGradFunctor" in cause and "logit_backward(grad, self, eps)" in cause
     assert "TODO" in change and "class Logit" in change and "comes from a rebuilt kernel" in change
-    assert "| before | after | torch |" in results and "| [0] | -0.5 | nan | 1 | 0 | nan | nan |" in results
     assert "all 2 failing lines now match, and none is new" in checks
-    assert not re.search("nan-fill|grad:x| · ", text.partition("<summary>Reproducer")[0])
+    assert not re.search("nan-fill|grad:x| · ", text.partition("<summary>Test")[0])
 
 
 def test_a_real_build_serves_as_after_and_chinese_as_language():
@@ -168,12 +168,7 @@ def test_a_pull_request_never_claims_a_fix_that_did_not_work(name):
 
 def test_a_crash_in_backward_is_not_laid_on_the_forward_kernel():
     text = opdiff.check('paddle.Tensor.chunk(Tensor([2, 2, 0],"float32"), 2, axis=1)', OLD).to_pull_request()
-    assert "The last kernel to start was concat." in text and "SplitWithNumKernel" not in text
-
-
-def test_the_experiments_name_a_gradient_as_paddle_does():
-    text = result("label").to_pull_request().partition("<summary>Reproducer")[0]
-    assert "label.grad[" in text and "grad:" not in text
+    assert "The last kernel to start was `concat`." in text and "SplitWithNumKernel" not in text
 
 
 def test_aligning_with_a_worse_result_is_called_that():
@@ -181,10 +176,8 @@ def test_aligning_with_a_worse_result_is_called_that():
     assert text.title.startswith("Align") and "costs accuracy" in text
 
 
-def test_a_loaded_result_leaves_a_gap_for_the_source(tmp_path):
-    assert (
-        "TODO: quote the two formulas" in opdiff.load(result("logit").save(tmp_path / "x")).to_pull_request()
-    )
+def test_a_loaded_result_has_the_source_too(tmp_path):
+    assert "struct LogitGradFunctor" in opdiff.load(result("logit").save(tmp_path / "x")).to_pull_request()
 
 
 def test_a_pull_request_needs_a_finding_and_the_same_call():
@@ -202,4 +195,4 @@ def test_the_commands_take_a_patch(file, capsys):
     assert main(["check", LINES["logit"], *patch, "--pull-request"]) == 1
     assert "every result of this call agrees" in capsys.readouterr().out
     assert main(["history", LINES["logit"], OLD, *patch[2:]]) == 1
-    assert f"matches from patched {OLD}" in capsys.readouterr().out
+    assert f"matches on patched {OLD}" in capsys.readouterr().out

@@ -35,6 +35,10 @@ def carrier(array: Array) -> Array:
     return array.astype(np.float32) if dtypes.name_of(array.dtype) in dtypes.CARRIERS else array
 
 
+def has_infinity(arrays: Iterable[Array]) -> bool:
+    return any(np.isinf(carrier(x)).any() for x in arrays)
+
+
 def number(value: Any) -> str:
     if value.dtype.kind == "c":
         return f"complex({number(value.real)}, {number(value.imag)})"

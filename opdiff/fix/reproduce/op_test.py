@@ -22,6 +22,14 @@ from opdiff.sides.messages import Packed
 from opdiff.sides.spelling import literal
 from opdiff.sides.watching import Legacy, Operator
 
+# OpTest's atol and rtol for an output, and its limit on a gradient's relative error.
+_LIMITS = {
+    "float64": (0, 1e-5, 1e-7),
+    "float32": (1e-5, 1e-5, 5e-3),
+    "float16": (1e-3, 1e-3, 5e-3),
+    "bfloat16": (3e-2, 1e-2, 3e-2),
+}
+
 
 def legacy_operator(record: Record, index: int) -> Operator:
     """The operator that OpTest would run for the call, under the names of Paddle's older static graph."""
@@ -58,10 +66,26 @@ def _is_attribute(value: object) -> bool:
 
 
 def op_test_body(side: SideCode, operator: Operator) -> str:
-    """It expects the other side's values."""
+    """It expects the other side's values. Empty unless OpTest's tolerances pass a match, and fail a fault."""
     program, record, right, names = side.program, side.record, side.other, side.program.names
     if any(difference.right in (SIDES[side.index], "neither") for difference in record.differences):
         raise OpdiffError("an OpTest expects the other side's values, which are not the right ones")
+    wanted = [Key.of("grad", name) for name in record.inputs]
+    # OpTest differentiates every input from every output, and takes NaN in a gradient for a failure.
+    sent = record.upstream | (right.upstream or {})
+    has_gradients = sent.keys() >= right.outputs.keys() and all(
+        isinstance(x, str) for x in operator.inputs.values()
+    )
+    has_gradients &= all(
+        (g := right.array(x)) is not None and g.size and np.isfinite(carrier(g)).all() for x in wanted
+    )
+    failing = [
+        x for x in (*right.outputs, *wanted * has_gradients) if _fails(side.run.array(x), right.array(x), x)
+    ]
+    if bool(failing) != (record.verdict != "match") or {*failing} - {d.where for d in record.differences}:
+        return ""
+    if any(d.cause == "dtype" for d in record.differences):  # a fix may change the operator's attributes
+        return ""
 
     def constant(name: str, array: Array) -> str:
         name = program.define(name.upper(), array)
@@ -78,16 +102,14 @@ def op_test_body(side: SideCode, operator: Operator) -> str:
     slots = dict(zip(side.run.outputs, operator.outputs, strict=True))
     outputs = {slot: constant(f"expected_{slot}", right.outputs[where]) for where, slot in slots.items()}
     gradients = {
-        known_as[name]: constant(f"expected_{names[name]}_grad", g)
-        for name in side.differentiable
-        if (g := right.array(Key.of("grad", name))) is not None
-        and np.isfinite(carrier(g)).all()  # OpTest takes NaN in a gradient for a failure
+        known_as[x.input]: constant(f"expected_{names[x.input]}_grad", g)
+        for x in wanted * has_gradients
+        if (g := right.array(x)) is not None
     }
-    sent = record.upstream | (right.upstream or {}) if gradients else {}
     upstream = {
         slot: constant(f"upstream_{slot}", dtypes.cast(sent[where], right.outputs[where].dtype))
         for where, slot in slots.items()
-        if where in sent
+        if gradients
     }
     return render(
         "op_test",
@@ -95,8 +117,27 @@ def op_test_body(side: SideCode, operator: Operator) -> str:
         parameters=parameters,
         forward=side.forward,
         inputs=inputs,
-        outputs=outputs | dict.fromkeys(operator.others, "np.zeros(0)"),
-        gradients=gradients,
-        upstream=upstream,
+        outputs=outputs,
+        gradients=dict(sorted(gradients.items())),  # OpTest returns them in this order
+        upstream=dict(sorted(upstream.items())),
         check_pir=not is_in_place(program.case.api),  # a static graph's values can't be overwritten
     )
+
+
+@np.errstate(all="ignore")
+def _fails(actual: Array | None, expected: Array | None, where: Key) -> bool:
+    """By the rules of Paddle's `op_test.py`."""
+    if actual is None or expected is None or actual.shape != expected.shape:
+        return True
+    a, b, dtype = (
+        dtypes.widen(carrier(actual)),
+        dtypes.widen(carrier(expected)),
+        dtypes.name_of(expected.dtype),
+    )
+    atol, rtol, limit = _LIMITS.get(dtype, _LIMITS["float32"])
+    if not where.is_gradient:
+        return not np.allclose(a, b, rtol, atol, equal_nan=True)
+    scale = (
+        np.where(abs(b) < 1e-10, 1e-3, abs(b)) if dtype == "float64" else np.where(abs(b) < 1e-3, 1, abs(b))
+    )
+    return not (abs(a - b) / scale <= limit).all()

@@ -29,16 +29,19 @@ def definition(pair: Pair, which: int, framework: str, taken: Iterable[str]) -> 
     function = pair.functions[which]
     if public := _public_name(function):
         return [], public
-    name = own if (own := getattr(function, "__name__", "")).isidentifier() else _NAME
-    seen = {"np", framework}
-    lines = list(_defined(name, function, seen))
+    name, seen = name_of(function), {"np", framework}
+    lines = list(defined(name, function, seen))
     if seen.isdisjoint(taken):
         return lines, name
     body = [f"    {line}" if line else "" for line in [*lines, f"return {name}"]]
     return ["", f"def {_NAME}():", *body, ""], f"{_NAME}()"
 
 
-def _defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
+def name_of(function: Any) -> str:
+    return own if (own := getattr(function, "__name__", "")).isidentifier() else _NAME
+
+
+def defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
     if name in seen:
         return
     seen.add(name)
@@ -47,11 +50,11 @@ def _defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
     elif public := _public_name(value):
         yield f"{name} = {public}"
     elif inspect.isclass(owner := getattr(value, "__self__", None)):  # a PyLayer's `apply`
-        yield from _defined(owner.__name__, owner, seen)
+        yield from defined(owner.__name__, owner, seen)
         yield f"{name} = {owner.__name__}.{value.__name__}"
     elif inspect.isfunction(value) or inspect.isclass(value):
         for used, needed in _uses(value):
-            yield from _defined(used, needed, seen)
+            yield from defined(used, needed, seen)
         if value.__name__ == "<lambda>":
             yield f"{name} = {_lambda(value)}"
         else:
@@ -73,7 +76,7 @@ def _public_name(value: Any) -> str | None:
     if re.fullmatch(r"torch\.\w+", text := str(value) if type(value).__name__ == "dtype" else ""):
         return text
     for framework in ("paddle", "torch"):
-        for home in ("", ".nn.functional", ".linalg", ".fft", ".special"):
+        for home in ("", ".autograd", ".nn.functional", ".linalg", ".fft", ".special"):
             names = getattr(sys.modules.get(framework + home), "__dict__", {})
             if found := [name for name, member in names.items() if member is value and callable(value)]:
                 return f"{framework}{home}.{min(found, key=lambda n: n != getattr(value, '__name__', ''))}"
@@ -86,8 +89,7 @@ def _uses(value: Any) -> Iterator[tuple[str, Any]]:
         for base in ast.parse(_source(value)).body[0].bases:  # type: ignore[attr-defined]
             scope, first = vars(sys.modules[value.__module__]), ast.unparse(base).partition(".")[0]
             yield from [(first, scope[first])] if first in scope else []
-        for method in (getattr(member, "__func__", member) for member in vars(value).values()):
-            yield from _uses(method) if inspect.isfunction(method) else ()
+        yield from (used for method in _methods(value) for used in _uses(method))
         return
     for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
         if name != "__class__":
@@ -95,6 +97,12 @@ def _uses(value: Any) -> Iterator[tuple[str, Any]]:
     yield from (
         (name, value.__globals__[name]) for name in _globals(value.__code__) if name in value.__globals__
     )
+
+
+def _methods(kind: type) -> list[Any]:
+    return [
+        f for member in vars(kind).values() if inspect.isfunction(f := getattr(member, "__func__", member))
+    ]
 
 
 def _globals(code: CodeType) -> Iterator[str]:
@@ -107,6 +115,10 @@ def _source(value: Any) -> str:
     try:
         return textwrap.dedent(inspect.getsource(value))
     except (OSError, TypeError):
+        if inspect.isclass(value):  # a notebook keeps no source for a class, only for its methods
+            bases = ", ".join(_public_name(base) or base.__name__ for base in value.__bases__)
+            body = "\n".join(map(_source, _methods(value))) or "pass"
+            return f"class {value.__name__}({bases}):\n{textwrap.indent(body, '    ')}"
         return _refuse(f"{value.__name__}, whose source can't be found")
 
 

@@ -14,7 +14,7 @@ from opdiff.comparison.measure import distance, pick
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.fix.reproduce.arrays import carrier, written_out
+from opdiff.fix.reproduce.arrays import carrier, has_infinity, written_out
 from opdiff.fix.reproduce.calls import Forward
 from opdiff.fix.reproduce.dialects import comment, lines, render
 from opdiff.fix.reproduce.op_test import op_test_body
@@ -37,7 +37,7 @@ def wrong_side(record: Record) -> int:
 
 
 def unit_test(record: Record, forward: Forward, side: int, operator: Operator | None = None) -> str:
-    """With an `operator`, an OpTest follows the plain test, whose tolerance is sure to catch the fault."""
+    """With an `operator`, an OpTest follows the plain test, if it too can catch the fault."""
     if record.verdict not in ("differs", "match", "crash", "timeout"):
         raise OpdiffError(f"there are no right values to test for, because the verdict is {record.verdict}")
     if record.is_random and any(d.cause not in ("dtype", "shape") for d in record.differences):
@@ -137,6 +137,11 @@ def _assertions(side: SideCode, where: Key, difference: Difference | None = None
     yield from written_out("expected", expected.reshape(right.shape) if at.size == right.size else expected)
     present = pick(actual, at) if actual is not None and values.pair else None
     faulty = pick(values.mask, at) if values.mask is not None else np.zeros(at.size, bool)
+    is_limit = difference and difference.right == "neither" and has_infinity(side.record.inputs.values())
+    if is_limit and present is not None and np.isnan(pick(right, at)).all() and not np.isnan(present).any():
+        yield "actual = np.where(np.isnan(actual), expected, actual)  # at an infinite input, NaN is right too"
+    if difference and difference.cause == "signed-zero" and right.dtype.kind != "c":
+        yield "np.testing.assert_array_equal(np.signbit(actual)[expected == 0], np.signbit(expected)[expected == 0])"
     if dtypes.is_inexact(right.dtype):
         yield f"np.testing.assert_allclose(actual, expected, {_tolerance(expected, present, faulty)})"
     else:

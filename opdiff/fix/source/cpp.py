@@ -11,7 +11,8 @@ from opdiff.fix.source.kernels import Quote, Role, line_of, shortened
 _DEFINITION = re.compile(
     r"^(?:template ?<[^{;]*?>\n)?"
     r"(?:(?:struct|class) (?P<struct>\w+)(?P<special><[^{;]*?>)?(?:\s+:[^{;]*)? \{\n"
-    r"|(?!namespace|struct|class|template|using|typedef|enum)\w[\w:<>&*, ]*[ *&]"
+    r"|(?:typename std::enable_if<(?P<only>.*)>::type\n"
+    r"|(?!namespace|struct|class|template|using|typedef|enum)\w[\w:<>&*, ]*[ *&])"
     r"(?P<function>\w+)\((?:[^{;\\]*?(?P<declared>;$)|[^{;\\]*\{\n))"
     r"(?(declared)|(?:[^}\n].*\n|\n)*\};?)",
     re.MULTILINE,
@@ -45,7 +46,7 @@ def definitions(text: str, file: str) -> Iterator[Definition]:
             *(found["struct"] or found["function"], file, line_of(found), found[0]),
             is_struct=bool(found["struct"]),
             has_body=not found["declared"],
-            specialised_for=found["special"] or "",
+            specialised_for=found["special"] or found["only"] or "",
             is_cuda=any(found.start() in span for span in cuda),
         )
 
@@ -76,7 +77,7 @@ def _matches(arguments: str, dtype: str) -> bool:
     if words & {"Complex", "ComplexType", "EnableComplex", "complex"}:
         return is_complex and "std::complex" not in arguments
     if words & {"is_integral", "is_integral_v"}:
-        return "int" in dtype or dtype == "bool"
+        return ("int" in dtype or dtype == "bool") != arguments.startswith("!")
     if words & {"is_floating_point", "is_floating_point_v"}:
         return dtype in ("float32", "float64")
     return _CPP_TYPES.get(dtype, dtype) in words

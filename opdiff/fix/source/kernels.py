@@ -91,6 +91,8 @@ class SideSource:
     last: Kernel | None = None
     """The kernel that started last."""
     guilty: list[Quote] = field(default_factory=list)
+    excerpts: list[Quote] = field(default_factory=list)
+    """What a pull request quotes."""
 
 
 def line_of(found: re.Match[str]) -> int:

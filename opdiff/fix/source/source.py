@@ -12,7 +12,9 @@ from typing import Any
 from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.fix.source.checkout import Checkout
+from opdiff.fix.source.cpp import definitions
 from opdiff.fix.source.derivatives import derivatives
+from opdiff.fix.source.excerpt import brief, helpers
 from opdiff.fix.source.headers import headers
 from opdiff.fix.source.kernels import Kernel, Quote, SideSource, around, line_with
 from opdiff.fix.source.observe import Observed, observe
@@ -57,6 +59,12 @@ class Source(Viewable):
         data = {name: [kernel.to_dict() for kernel in kernels] for name, kernels in sides.items()}
         return data | ({"guilty": [quote.to_dict() for quote in self.guilty]} if self.guilty else {})
 
+    def _excerpts(self, side: int) -> list[Quote]:
+        """Those of the side that is to change, and then the other's formula."""
+        reason = say("For comparison, the code of {side}:", side=self._record.names[1 - side])
+        others = (replace(x, reason=reason) for x in self._sides[1 - side].excerpts[:1] if x.excerpt)
+        return [*self._sides[side].excerpts, *others]
+
     def __repr__(self) -> str:
         return as_text(self._blocks(), unfold=True)
 
@@ -97,7 +105,33 @@ def _of_side(record: Record, index: int, checkout: Checkout | None) -> SideSourc
         if marked := next(_constants(quotes, record, seen.package, checkout), None):
             quotes = [*(quote for quote in quotes if quote.reason), marked]
         source.guilty = [_linked(quote, build) for quote in quotes]
+    source.excerpts = [
+        _linked(x, build) for x in _excerpts(record, source, seen.package, build.commit, checkout)
+    ]
     return source
+
+
+def _excerpts(
+    record: Record, side: SideSource, wheel: Path, commit: str, files: Checkout | None
+) -> list[Quote]:
+    """The guilty lines, or else the formulas; and then the helpers that the last of them calls."""
+    quotes = side.guilty or [x for k in suspect_kernels(record.differences, side) for x in k.formula]
+    quotes = [brief(quote, record) for quote in quotes]
+    if side.died_in and side.last:
+        reason = say("The last kernel to start was {kernel}.", kernel=side.last.name)
+        return [Quote("", "", 0, reason=reason), *quotes]
+    if side.raised_at:
+        return [replace(quote, reason=say("The error is raised here.")) for quote in side.raised_at[:1]]
+    if not (quotes and (last := quotes[-1]).file.startswith("paddle/")) or last.reason:
+        return quotes
+    own = definitions(_path(last, wheel, files).read_text("utf-8", "replace"), last.file)
+    functors = (x for name, xs in headers(wheel, commit).by_name.items() if "functor" in name for x in xs)
+    called = helpers(last, [*own, *(x for x in functors if x.file != last.file)], side.kernels[-1].dtype)
+    return [*quotes, *(brief(x, record) for x in called)]
+
+
+def _path(quote: Quote, wheel: Path, files: Checkout | None) -> Path:
+    return (files.root if files and quote.from_checkout else wheel / "include") / quote.file
 
 
 def _guilty_step(record: Record, index: int, seen: Observed, checkout: Checkout | None) -> list[Quote]:
@@ -122,7 +156,7 @@ def _guilty_step(record: Record, index: int, seen: Observed, checkout: Checkout 
 def _constants(quotes: list[Quote], record: Record, wheel: Path, files: Checkout | None) -> Iterator[Quote]:
     """A kernel's own file is searched whole, as its helpers are there."""
     for quote in (x for x in quotes if x.file.startswith("paddle/") and not x.reason and record.differences):
-        path = (files.root if files and quote.from_checkout else wheel / "include") / quote.file
+        path = _path(quote, wheel, files)
         span = range(quote.line, quote.line + str(quote.excerpt).count("\n") + 1)
         is_own = "_kernel" in path.name and "activation" not in path.name
         if line := line_with(record.differences[0], path, span, or_anywhere=is_own):

@@ -21,10 +21,10 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
     for build, side in zip((record.subject, record.reference), sides, strict=True):
         quoted = [kernel for kernel in side.kernels if kernel.quotes]
         if any(quote.reason for quote in side.guilty):  # this side comes first, and the rest of it is folded
-            fold = Fold(say("Everything that ran"), [*overview(side), *_kernel_blocks(quoted)])
+            fold = Fold(say("Everything that ran"), [*_overview(side), *_kernel_blocks(quoted)])
             blocks[:0] = [Heading(describe(build)), *guilty_blocks(side.guilty), fold]
             continue
-        blocks += [Heading(describe(build)), *overview(side)]
+        blocks += [Heading(describe(build)), *_overview(side)]
         has_finding = record.differences or side.died_in
         shown = suspect_kernels(record.differences, side) if has_finding else quoted[:_MOST_OPEN]
         blocks += _kernel_blocks(shown)
@@ -36,12 +36,12 @@ def source_blocks(record: Record, sides: Sequence[SideSource]) -> list[Block]:
 def guilty_blocks(quotes: Sequence[Quote]) -> Iterator[Block]:
     for quote in quotes:
         yield from [Text(quote.reason)] if quote.reason else ()
-        yield from quote_blocks(None, quote)
+        yield from _quote_blocks(None, quote) if quote.file else ()
 
 
-def overview(side: SideSource, phases: Sequence[str] = ("forward", "backward")) -> Iterator[Block]:
+def _overview(side: SideSource) -> Iterator[Block]:
     """The kernels by name, and those of Paddle's for which there is no source."""
-    kernels = [kernel for kernel in side.kernels if kernel.phase in phases]
+    kernels = side.kernels
     if side.why_none:
         yield Text(side.why_none)
     if forward := _names(kernels, "forward"):
@@ -64,15 +64,11 @@ def overview(side: SideSource, phases: Sequence[str] = ("forward", "backward")) 
         yield Link(say("The error is raised at"), f"{quote.file}:{quote.line}", quote.url)
 
 
-def phase_of(differences: Sequence[Difference]) -> str:
-    return "backward" if differences and differences[0].where.is_gradient else "forward"
-
-
 def suspect_kernels(differences: Sequence[Difference], side: SideSource) -> list[Kernel]:
     """The kernels with source in the phase of the first difference, or only a declaration that explains it."""
     if side.died_in:
         return [side.last] if side.last and side.last.phase == side.died_in and side.last.quotes else []
-    phase = phase_of(differences)
+    phase = "backward" if differences and differences[0].where.is_gradient else "forward"
     quoted = [kernel for kernel in side.kernels if kernel.quotes]
     declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
     in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
@@ -83,12 +79,12 @@ def _kernel_blocks(kernels: Sequence[Kernel]) -> Iterator[Block]:
     """The function around a quoted functor, or behind a declaration, is folded."""
     for kernel in kernels:
         folded = [quote for quote in kernel.quotes if quote.role == "runs" and quote not in kernel.formula]
-        yield from (block for x in kernel.quotes if x not in folded for block in quote_blocks(kernel, x))
-        yield from (Fold(quote.symbol, list(quote_blocks(kernel, quote))) for quote in folded)
+        yield from (block for x in kernel.quotes if x not in folded for block in _quote_blocks(kernel, x))
+        yield from (Fold(quote.symbol, list(_quote_blocks(kernel, quote))) for quote in folded)
 
 
-def quote_blocks(kernel: Kernel | None, quote: Quote) -> Iterator[Block]:
-    label = _label(kernel, quote) if kernel else quote.symbol
+def _quote_blocks(kernel: Kernel | None, quote: Quote) -> Iterator[Block]:
+    label = _label(kernel, quote) if kernel else say("{symbol}", symbol=quote.symbol)
     label = say("{label}, in the checkout", label=label) if quote.from_checkout else label
     yield Link(say("{label}:", label=label), f"{quote.file}:{quote.line}", quote.url)
     if quote.excerpt:

@@ -8,13 +8,15 @@ from typing import Any
 
 from opdiff.cases.case import Case
 from opdiff.checks import finding
+from opdiff.checks.examine import examine
 from opdiff.checks.explain import explained
-from opdiff.checks.record import FORMAT
+from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import Settings
+from opdiff.results.rerun import case_with_its_inputs, settings_for
 from opdiff.results.result import Results
 from opdiff.search.probe.distinct import Counterexample
 from opdiff.search.probe.search import BUDGET, TIMEOUT, Search, Tried, is_compared
-from opdiff.shrink.symptom import SHARED, Symptom
+from opdiff.shrink.symptom import SHARED, Symptom, symptoms
 from opdiff.text.blocks import Block, Code, Fold, Headline, Text
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar, until_interrupted, without_traceback
@@ -92,22 +94,31 @@ class Probe(Results):
             "results": [result.to_dict() for result in self],
         }
 
-    def _what_was_checked(self) -> Iterator[str]:
+    def _what_was_checked(self, before: Record) -> Iterator[str]:
+        """Each finding is run again on the side from `before` the change, to see whether the change caused it."""
         if self._start is None:
             return
         found = [example.record for example in self._examples if example.symptom.kind != SHARED]
         facts = {"count": sum(tried.compared for tried in self._tried.values()), "side": self._start.names[0]}
-        if found:
+        yield say(
+            "On {side}, {count} variations of the call were compared. Differences found: {found}.",
+            **facts,
+            found=len(found),
+        )
+        old, new = settings_for(before).subject, []
+        for record in found:
+            earlier = examine(case_with_its_inputs(record), replace(record.settings, subject=old))
+            new.append(not {x.place for x in symptoms(record)} <= {x.place for x in symptoms(earlier)})
+        for is_new, record in sorted(zip(new, found, strict=True), key=lambda x: not x[0])[
+            : max(3, sum(new))
+        ]:
+            facts = {"call": str(record.case), "summary": record.summary}
             yield say(
-                "On {side}, {count} variations of the call were compared, and these still differ:", **facts
+                "New with this change: {call}: {summary}"
+                if is_new
+                else "Differed before the change too: {call}: {summary}",
+                **facts,
             )
-            yield from (
-                say("{call}: {summary}", call=record.case, summary=record.summary) for record in found[:5]
-            )
-        else:
-            yield say("On {side}, {count} variations of the call were compared, and none differs.", **facts)
-        if len(found) > 5:
-            yield say("Further differences: {count}.", count=len(found) - 5)
         if not self.complete:
             yield say("That search was stopped before it had finished.")
 

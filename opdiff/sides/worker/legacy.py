@@ -38,9 +38,9 @@ def operator(runner: Runner, request: Legacy) -> Operator | None:
             given = {
                 slot: inputs[slot] if slot in lists else inputs[slot][0] for slot in order[: len(inputs)]
             }
-            others = [x.name for x in named[op_type].outputs if x.name not in outputs]
-            if len(given) == len(inputs):
-                return Operator(op_type, given, attrs, outputs, others)
+            needed = {x.name for x in named[op_type].outputs if not (x.intermediate or x.dispensable)}
+            if len(given) == len(inputs) and needed <= {*outputs}:  # OpTest wants a value for each
+                return Operator(op_type, given, attrs, outputs)
     return None
 
 
