@@ -64,9 +64,7 @@ def read_config(path: Path) -> dict[str, Any]:
         if path.stat().st_size > _LARGEST:
             raise OpdiffError(f"{path} is too large to be a config")
         data = path.read_bytes()
-        text = re.sub(
-            "[\u00a0\u3000]", " ", data.decode(json.detect_encoding(data))
-        )  # pasted from a web page
+        text = re.sub("[\u00a0\u3000]", " ", data.decode(json.detect_encoding(data)))  # as web pages have
         documents = [x for x in yaml.load_all(text) if x is not None]
     except OSError as error:
         raise OpdiffError(f"{path}: {error.strerror}") from None
@@ -77,9 +75,8 @@ def read_config(path: Path) -> dict[str, Any]:
     except (RecursionError, ValueError, KeyError, TypeError) as error:
         raise OpdiffError(f"{path} can't be read as YAML: {error}") from None
     if len(documents) > 1:
-        raise OpdiffError(
-            f"{path} holds {len(documents)} documents, separated by ---; give each its own file"
-        )
+        count = len(documents)
+        raise OpdiffError(f"{path} holds {count} documents, separated by ---; give each its own file")
     config = as_mapping(documents[0] if documents else None, str(path))
     if (version := config.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise OpdiffError(f"{path} has format {version!r}, and this opdiff reads format {FORMAT}")

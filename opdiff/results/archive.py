@@ -58,8 +58,6 @@ class Archive(zipfile.ZipFile):
                 f"its {self.size / 1e6:,.1f} MB expand to {self.expanded / 1e6:,.0f} MB or more, "
                 f"and the limit is {_MAX_EXPANSION} times its size"
             )
-        if self.expanded > (memory := psutil.virtual_memory().total):
-            raise OpdiffError(
-                f"{self.filename} needs more than this machine's {memory / 1e9:,.1f} GB of memory"
-            )
+        if self.expanded / 1e9 > (memory := psutil.virtual_memory().total / 1e9):
+            raise OpdiffError(f"{self.filename} needs more than this machine's {memory:,.1f} GB of memory")
         return self.open(info)

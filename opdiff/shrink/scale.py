@@ -44,9 +44,8 @@ def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
                 return _noted(record, case, settings)
         if tried and all(record.verdict != "too-large" for record in tried):
             break
-    if not tried:
-        return examine(case, settings)
-    return _noted(min(tried, key=lambda record: record.verdict == "too-large"), case, settings)
+    best = min(tried, key=lambda record: record.verdict == "too-large", default=None)
+    return _noted(best, case, settings) if best else examine(case, settings)
 
 
 def scaled_down(case: Case, elements: int) -> Iterator[Case]:

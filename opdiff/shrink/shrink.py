@@ -19,13 +19,8 @@ from opdiff.cases.case import Case
 from opdiff.checks.examine import examine
 from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError, OutOfTime
-from opdiff.shrink import shapes, values
-from opdiff.shrink.editing import (
-    as_upstream,
-    tensors,
-    with_fields,
-    with_values,
-)
+from opdiff.shrink import steps
+from opdiff.shrink.editing import as_upstream, tensors, with_fields, with_values
 from opdiff.shrink.shrinker import Shrinker
 from opdiff.shrink.symptom import Symptom, symptoms
 
@@ -34,16 +29,16 @@ _LARGE = 10_000  # elements; trying such a call at its full size is slow, so it 
 GRACE = 15.0  # seconds past the budget, to finish judging a call. Only a slow kernel needs as many.
 _GRACE_IF_LARGE = 2.0
 _STEPS = (
-    values.simplify_upstream,
-    shapes.keep_one_element,
-    values.drop_arguments,
-    shapes.drop_list_items,
-    shapes.drop_attributes,
-    shapes.flatten,
-    shapes.shorten_axes,
-    shapes.drop_axes,
-    values.lower_integers,
-    values.simplify_values,
+    steps.simplify_upstream,
+    steps.keep_one_element,
+    steps.drop_arguments,
+    steps.drop_list_items,
+    steps.drop_attributes,
+    steps.flatten,
+    steps.shorten_axes,
+    steps.drop_axes,
+    steps.lower_integers,
+    steps.simplify_values,
 )
 
 
@@ -62,8 +57,8 @@ def shrink(
     shrinker = Shrinker(record, symptom, budget, attempts)
     with contextlib.suppress(OutOfTime):
         if _is_large(record):
-            shapes.keep_one_element(shrinker)
-            shapes.shorten_axes(shrinker)
+            steps.keep_one_element(shrinker)
+            steps.shorten_axes(shrinker)
         before = None
         while before is not shrinker.record:
             before = shrinker.record
@@ -72,9 +67,8 @@ def shrink(
     if symptom.kind == "timeout":  # to repeat it would cost as much again
         return replace(shrinker.record, settings=record.settings)
     for candidate in reversed(shrinker.accepted):  # a fault that reads leftover memory can come and go
-        deadline = max(
-            shrinker.deadline, time.monotonic() + (_GRACE_IF_LARGE if _is_large(candidate) else GRACE)
-        )
+        grace = _GRACE_IF_LARGE if _is_large(candidate) else GRACE
+        deadline = max(shrinker.deadline, time.monotonic() + grace)
         for case in _reproducers(candidate):
             try:
                 final = examine(case, replace(record.settings, deadline=deadline))

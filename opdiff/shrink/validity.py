@@ -87,9 +87,8 @@ def out_of_range(binding: Binding, inputs: Mapping[str, Array]) -> set[str]:
         if isinstance(recipe, Index):
             bound = setting(recipe.bound)
             inside = ((values >= -bound) & (values < bound)) | (values == setting(recipe.including))
-            return bool(inside.all()) and not (
-                recipe.distinct and np.unique(values).size < min(values.size, bound)
-            )
+            repeats = recipe.distinct and np.unique(values).size < min(values.size, bound)
+            return bool(inside.all()) and not repeats
         return True
 
     return {name for name, x in inputs.items() if not obeys(recipe_of(binding, name), dtypes.widen(x))}

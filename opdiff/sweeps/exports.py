@@ -41,9 +41,8 @@ def _escaped(cell: Any) -> Any:
 
 def write_junit(rows: Iterable[Row], verdicts: Counter[str], path: Path) -> None:
     """XML can't hold control characters, even escaped, so the template passes text through `printable`."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True
-    )
+    loader = jinja2.PackageLoader(__package__, "")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.filters |= {"api": api_of, "outcome": _outcome, "printable": printable}
     outcomes = Counter(map(_outcome, verdicts.elements()))
     with replacing(path) as file:

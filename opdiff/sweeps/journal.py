@@ -70,10 +70,7 @@ class Journal:
         """Each call with its line and whether it is wanted. One that isn't still keeps an earlier result."""
         self.index.executemany(
             "INSERT INTO places SELECT ?1, ?2, ?3, ?5 WHERE ?4 OR EXISTS (SELECT 1 FROM results WHERE call = ?3)",
-            (
-                (self.numbers[file], line, with_comment(call), wanted, gpu_warning(call))
-                for line, call, wanted in calls
-            ),
+            ((self.numbers[file], n, with_comment(x), wanted, gpu_warning(x)) for n, x, wanted in calls),
         )
 
     def plan(self) -> int:
@@ -105,10 +102,8 @@ class Journal:
             self.file.truncate(self.end)  # half a row, from the run before
         for row in rows:
             self._index_row(row, self.end)
-            places = self.index.execute(
-                "SELECT file, line, warning FROM places WHERE call = ?", [row["case"]]
-            )
-            for place in places:
+            query = "SELECT file, line, warning FROM places WHERE call = ?"
+            for place in self.index.execute(query, [row["case"]]):
                 self.end += self.file.write(self._line(row, *place))
                 written[row["verdict"]] += 1
         self.file.flush()

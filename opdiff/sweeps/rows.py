@@ -93,9 +93,8 @@ def symptoms_of(row: Row) -> dict[SymptomKey, Row]:
 def _place(difference: Row, differences: list[Row]) -> str:
     """The tensors of one list are one place. So are several outputs that differ alike, as split's would."""
     whole = Key(difference["where"]).whole
-    alike = {
-        d["where"] for d in differences if d["cause"] == difference["cause"] and Key(d["where"]).is_output
-    }
+    outputs = (d for d in differences if Key(d["where"]).is_output)
+    alike = {d["where"] for d in outputs if d["cause"] == difference["cause"]}
     return difference["where"] if whole == "out" and len(alike) == 1 else whole
 
 

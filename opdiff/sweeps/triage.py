@@ -162,6 +162,5 @@ class _ListFile:
                 file.write(self.mark.encode(self.encoding))
                 file.writelines(line.encode(self.encoding, self.errors) for line in lines)
             except UnicodeEncodeError:
-                raise OpdiffError(
-                    f"a line has characters that {self.path} can't hold in {self.encoding}"
-                ) from None
+                problem = f"a line has characters that {self.path} can't hold in {self.encoding}"
+                raise OpdiffError(problem) from None

@@ -14,8 +14,7 @@ from opdiff.cli import main
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.search.accuracy.accuracy import grid
-from opdiff.search.probe.documentation import Documentation
-from opdiff.search.probe.options import option_variations
+from opdiff.search.probe.options import Documentation, option_variations
 from opdiff.search.probe.values import value_variations
 
 OLD = "paddle@3.0.0"

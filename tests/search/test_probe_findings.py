@@ -12,9 +12,8 @@ from opdiff import Case
 from opdiff.checks.examine import examine
 from opdiff.checks.settings import Settings
 from opdiff.cli import main
-from opdiff.search.probe import forms, lengths
-from opdiff.search.probe.documentation import Documentation
-from opdiff.search.probe.options import axis_pairs, key_variations, option_variations
+from opdiff.search.probe import forms
+from opdiff.search.probe.options import Documentation, axis_pairs, key_variations, option_variations
 from opdiff.search.probe.schedule import Schedule
 from opdiff.search.probe.search import Search, starting_case
 from opdiff.shrink.validity import Unsuitable
@@ -84,7 +83,7 @@ def test_an_empty_batch_keeps_the_other_axes():
 
 def test_a_broadcast_is_made_long_for_each_input():
     case = forms.retyped("bfloat16", starting_case("paddle.multiply"))
-    cases = [variation.apply(case) for variation in lengths.long_broadcasts(case)]
+    cases = [variation.apply(case) for variation in forms.long_broadcasts(case)]
     assert {tuple(x.size > 10_000 for x in c.tensors) for c in cases} == {(True, False), (False, True)}
     assert all(c.upstream == (0.1,) for c in cases)
 

@@ -12,8 +12,8 @@ from opdiff.judge.findings import Difference
 from opdiff.search.accuracy.accuracy import _errors
 from opdiff.search.history import labels
 from opdiff.search.probe.distinct import identity
+from opdiff.search.probe.forms import Trust
 from opdiff.search.probe.search import _is_valid
-from opdiff.search.probe.variation import Trust
 from opdiff.shrink.symptom import Symptom, input_class, signature, symptoms
 from opdiff.sides.calls import Build, Failure, Run
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from opdiff.checks.planning import settled
 from opdiff.checks.record import side_names
 from opdiff.checks.settings import Settings
 from opdiff.comparison import tables
+from opdiff.comparison.plots import style
 from opdiff.dtypes import Array, number_text
 from opdiff.errors import OpdiffError
 from opdiff.judge import exact
@@ -26,7 +27,6 @@ from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.inputs import Between
-from opdiff.search.accuracy.plot import Curve, plot_curves
 from opdiff.search.probe import forms
 from opdiff.search.probe.search import starting_case
 from opdiff.shrink.editing import Shape, tensors, with_tensors
@@ -42,12 +42,98 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+_FLOOR, _CEILING = 0.1, 1e18  # of the plot, in ULP
+_COLUMNS = 700
+_KNEE = 1.5  # decades either side of 1, beyond which the axis is squeezed
 SAMPLES = 4096
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
-_COMMON_RANGE = (
-    -12,
-    10,
-)  # half of the samples lie between these powers of two, where functions change the most
+_COMMON_RANGE = -12, 10  # half of the samples lie between these powers of two, where functions change most
+
+
+class Curve(NamedTuple):
+    """The errors of one result on one side."""
+
+    where: str
+    side: int
+    name: str
+    errors: Array
+    """In units in the last place of the true value. NaN where there is no true value, and inf where
+    the side gives NaN or an infinity that it shouldn't, or a number in place of an overflow."""
+
+    @property
+    def worst(self) -> int | None:
+        """The position of the largest finite error."""
+        finite = np.isfinite(self.errors)
+        return int(np.where(finite, self.errors, -1).argmax()) if finite.any() else None
+
+
+def plot_curves(title: str, varied: str, x: Array, curves: list[Curve]) -> Figure:
+    wheres = list(dict.fromkeys(curve.where for curve in curves))
+    figure = style.figure(f"{title}: {_worst_result(curves)}", 8.5, 1.2 + 2.3 * len(wheres))
+    panels = figure.subplots(len(wheres), sharex=True, squeeze=False)[:, 0]
+    legend: dict[str, Any] = {}
+    for axes, where in zip(panels, wheres, strict=True):
+        _panel(axes, _position(dtypes.widen(x), x.dtype), [c for c in curves if c.where == where])
+        axes.set_ylabel(f"{where}, error in ULP", parse_math=False)
+        legend |= {line.get_label(): line for line in axes.get_legend_handles_labels()[0]}
+    panels[-1].set_xticks(*_ticks(x.dtype))
+    panels[-1].set_xlabel(varied, parse_math=False)
+    figure.legend(handles=legend.values(), loc="outside lower center", ncols=2, frameon=False, markerscale=2)
+    return figure
+
+
+def _worst_result(curves: list[Curve]) -> str:
+    def severity(curve: Curve) -> tuple[float, float]:
+        return np.isinf(curve.errors).sum(), 0 if curve.worst is None else curve.errors[curve.worst]
+
+    curve = max(curves, key=severity)
+    wrong, worst = severity(curve)
+    if wrong:
+        return f"{curve.name}'s {curve.where} is wrongly NaN or inf at {wrong:,} values"
+    if worst > 1:
+        return f"{curve.name}'s {curve.where} has errors of up to {worst:.3g} ULP"
+    return "every result is within 1 ULP of the true value"
+
+
+def _panel(axes: Any, position: Array, curves: list[Curve]) -> None:
+    column = np.round((position - position[0]) / np.ptp(position) * _COLUMNS)
+    top = min(max(10.0, *(c.errors[c.worst] for c in curves if c.worst is not None), 0), _CEILING)
+    lane = (top / _FLOOR) ** 0.08
+    for curve in curves:
+        name, colour = curve.name, style.SIDE_COLOURS[curve.side]
+        at = _worst_in_each(column, np.where(np.isfinite(curve.errors), curve.errors, np.nan))
+        errors = np.clip(curve.errors[at], _FLOOR, _CEILING)
+        size = 2 + 2.5 * curve.side  # a small dot on a large one, so that neither hides the other
+        axes.plot(position[at], errors, "o", color=colour, ms=size, mew=0, zorder=3 - curve.side, label=name)
+        if (at := _worst_in_each(column, np.where(np.isinf(curve.errors), 1, np.nan))).size:
+            height = np.full(at.size, top * lane ** (2 - curve.side))
+            axes.plot(position[at], height, "x", color=colour, ms=4, label=f"{name}: wrong NaN or inf")
+    axes.axhline(1, color=style.MUTED, linewidth=0.7, linestyle=":")
+    axes.set(yscale="log", ylim=(_FLOOR / lane**0.5, top * lane**3))
+
+
+def _worst_in_each(column: Array, errors: Array) -> Array:
+    """Thousands of values share a pixel, and the worst of them stands for all."""
+    known = np.flatnonzero(~np.isnan(errors))
+    order = known[np.argsort(-errors[known], kind="stable")]
+    return order[np.unique(column[order], return_index=True)[1]]
+
+
+def _position(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Where a value lies on the axis, which is logarithmic, and stretched where the size is near 1."""
+    lowest = np.log10(float(dtypes.finfo(dtype).smallest_subnormal))
+    with np.errstate(divide="ignore"):
+        decades = np.maximum(np.log10(np.abs(x)), lowest)
+    return np.sign(x) * (np.arcsinh(decades / _KNEE) - np.arcsinh(lowest / _KNEE) + 0.1)
+
+
+def _ticks(dtype: np.dtype[Any]) -> tuple[Array, list[str]]:
+    far = int(np.log10(float(dtypes.finfo(dtype).max)) * 0.6) // 5 * 5
+    decades = [-far, -8, -2, 0, 2, 6, far] if far > 6 else [-6, -4, -2, 0, 2, 4]
+    labels = [f"1e{n}" if n else "1" for n in decades]
+    sizes = 10.0 ** np.array(decades)
+    values = np.concatenate([-sizes[:0:-1], [0], sizes[1:]])
+    return _position(values, dtype), [*(f"−{label}" for label in labels[:0:-1]), "0", *labels[1:]]
 
 
 @dataclass(eq=False, repr=False)
@@ -78,24 +164,17 @@ class AccuracyMap(Viewable):
             extent = say("{x} takes all {count} finite values of {dtype}.", **facts)
         else:
             extent = say("{x} takes {count} values from the whole range of {dtype}.", **facts)
-        header = (
-            say("result"),
-            say("side"),
-            say("within 1 ULP"),
-            say("max ULP"),
-            say("at {x}", x=self._varied),
-        )
+        at = say("at {x}", x=self._varied)
+        header = say("result"), say("side"), say("within 1 ULP"), say("max ULP"), at, say("wrong NaN or inf")
+        sides = " / ".join(map(finding.describe, self._builds))
         title = {"api": self._case.api, "dtype": self._x.dtype.name}
         return [
             Headline(say("{api} in {dtype}: the error against the true value", **title)),
-            Table((*header, say("wrong NaN or inf")), list(map(self._row, self._curves)), words=(0, 1)),
+            Table(header, list(map(self._row, self._curves)), words=(0, 1)),
             *map(Text, self._remarks),
             Code(self._case.brief()),
             Text(extent, quiet=True),
-            Text(
-                say("{sides}, against mpmath.", sides=" / ".join(map(finding.describe, self._builds))),
-                quiet=True,
-            ),
+            Text(say("{sides}, against mpmath.", sides=sides), quiet=True),
         ]
 
     def _row(self, curve: Curve) -> tuple[str, ...]:
@@ -171,9 +250,7 @@ def _across_the_range(
     if (varied := vary or next(iter(choices), None)) not in choices:
         raise OpdiffError(f"vary must name a floating input: {', '.join(choices) or 'this call has none'}")
     x = grid(dtype, samples, domain(bind(case), varied) or Between())
-    held = {
-        k: TensorSpec(x.shape, spec.dtype, dtypes.cast(first[k], spec.dtype)) for k, spec in specs.items()
-    }
+    held = {k: TensorSpec(x.shape, y.dtype, dtypes.cast(first[k], y.dtype)) for k, y in specs.items()}
     return replace(with_tensors(case, held | {varied: TensorSpec.of(x)}), upstream=(1,)), varied
 
 
@@ -181,8 +258,7 @@ def grid(dtype: str, samples: int, span: Between) -> Array:
     """Finite values in order: all of a 16-bit type's, or else samples that crowd at the domain's edges."""
     info = dtypes.finfo(dtype)
     if info.bits == 16:
-        x = np.arange(1 << 16, dtype=np.uint16).view(dtypes.numpy_dtype(dtype))
-        x = dtypes.widen(x)
+        x = dtypes.widen(np.arange(1 << 16, dtype=np.uint16).view(dtypes.numpy_dtype(dtype)))
     else:
         ranges = (math.log2(info.smallest_subnormal), math.log2(info.max)), _COMMON_RANGE
         powers = [np.linspace(low, high, samples // 4, endpoint=False) for low, high in ranges]
@@ -211,13 +287,11 @@ def _results(
     return results, remarks
 
 
-def _truth(formula: Any, points: Iterable[dict[str, Any]], derivative_by: str | None) -> Array:
-    """Two rows of float64 whose sum is the true value, since one isn't enough to measure float64 itself."""
+def _truth(formula: Any, points: Iterable[dict[str, Any]], by: str | None) -> Array:
+    """The true value, or derivative `by` a parameter, as a sum of two rows: one can't measure float64 itself."""
     pairs = []
     for point in points:
-        true = (
-            exact.derivative(formula, point, derivative_by) if derivative_by else exact.value(formula, point)
-        )
+        true = exact.derivative(formula, point, by) if by else exact.value(formula, point)
         high = math.nan if true.imag else float(true.real)
         pairs.append((high, float(true.real - high) if math.isfinite(high) else 0))
     return np.array(pairs).T

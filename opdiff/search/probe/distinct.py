@@ -15,12 +15,7 @@ from opdiff.checks.record import Record
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.search.probe import forms
-from opdiff.shrink.editing import (
-    as_upstream,
-    period,
-    with_fields,
-    with_values,
-)
+from opdiff.shrink.editing import as_upstream, period, with_fields, with_values
 from opdiff.shrink.symptom import SHARED, Inputs, Symptom, input_class, seriousness, symptoms, worst_index
 from opdiff.shrink.validity import free_inputs, is_elementwise
 
@@ -77,13 +72,10 @@ def makes_redundant(reported: Counterexample, other: Counterexample, calls: Call
     is_same_place = a.place == b.place and a.failures == b.failures
     if is_same_place and b.right in _UNCLEAR and b.kind in (a.kind, "unexplained"):
         return True  # an example that the experiments left unclear is likely the same fault
-    if (theirs := identity(b, other.record)) not in (
-        identity(x, reported.record) for x in symptoms(reported.record)
-    ):
+    theirs = identity(b, other.record)
+    if theirs not in (identity(x, reported.record) for x in symptoms(reported.record)):
         return False
-    together = (
-        calls[theirs] & calls[identity(a, reported.record)]
-    )  # a gradient that is always missing is in all
+    together = calls[theirs] & calls[identity(a, reported.record)]  # an always missing gradient is in all
     return (b.kind in (a.kind, SHARED) and a.where == b.where) or 2 * len(together) > len(calls[theirs])
 
 

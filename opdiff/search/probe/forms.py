@@ -1,9 +1,12 @@
-"""The dtypes, shapes and layouts that a probe tries."""
+"""Variations of a call's form: the dtypes, shapes, layouts and lengths that a probe tries."""
 
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -13,25 +16,50 @@ from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.ops.binding import bind
-from opdiff.search.probe.variation import Trust, Variation, guess
 from opdiff.shrink import editing
-from opdiff.shrink.editing import (
-    dense_strides,
-    tensors,
-    with_fields,
-    with_shapes,
-    with_tensors,
-    with_values,
-)
-from opdiff.shrink.validity import free_inputs, is_elementwise, is_opaque, redrawn
+from opdiff.shrink.editing import dense_strides, tensors, with_fields, with_shapes, with_tensors, with_values
+from opdiff.shrink.validity import Unsuitable, free_inputs, is_elementwise, is_opaque, redrawn
 
-DTYPES = (
-    "float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool",
-    "complex64", "complex128",
-)  # fmt: skip
+DTYPES = "float32 float64 float16 bfloat16 int64 int32 int16 int8 uint8 bool complex64 complex128".split()
 ODD = 19  # two vectors of eight and a tail
 RANKS = "other ranks"
 _MOST_TENSORS = 4
+LONG_DTYPES = ("float32", "float16", "bfloat16")
+SHORTEST = 4096  # twice the count at which float16 stops counting
+_LONG, _LONGEST = 20_000, 2_000_000
+_MOST_ELEMENTS = 200_000
+_TENTH = 0.1
+
+
+class Trust(IntEnum):
+    """How sure a probe is that a call is valid, which decides whether a refusal is a finding."""
+
+    GUESS = 0
+    """Neither side's refusal is, unless the judge knows that the call is valid."""
+    LIKELY = 1
+    """Paddle's refusal is, if the twin takes the call."""
+    VALID = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Variation:
+    """One way in which a probe changes the call that it started from."""
+
+    label: str
+    apply: Callable[[Case], Case]
+    trust: Trust = Trust.VALID
+    value: object = None
+    """What it sets an argument to, if it does."""
+
+    @property
+    def is_mode(self) -> bool:
+        """Whether it sets a mode or a flag, which is likely to be valid in some call, if not in this one."""
+        return isinstance(self.value, str | bool)
+
+
+def guess(label: str, change: Callable[..., Case], *args: object) -> Variation:
+    """The variation `change(*args, case)`, which may not suit the operator."""
+    return Variation(label, partial(change, *args), Trust.GUESS)
 
 
 def main_dtype(case: Case) -> str | None:
@@ -190,3 +218,66 @@ def with_gradients(names: Collection[str], case: Case) -> Case:
     floats = {name for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)}
     case = with_fields(case, floats, stop_gradient=True)
     return with_fields(case, floats.intersection(names), stop_gradient=False)
+
+
+# Long sums add up one value that no float holds exactly, so that rounding errors don't cancel.
+
+
+def long_axis(n: int) -> Variation:
+    """The axes of this size grow."""
+
+    def apply(case: Case) -> Case:
+        for length in (_LONG, SHORTEST):
+            if _elements(longer := with_size(n, length, case)) <= _MOST_ELEMENTS:
+                return _constant(longer)
+        raise Unsuitable
+
+    return guess("long reductions", apply)
+
+
+def longest_axis(n: int) -> Variation:
+    """As long as float32 needs to drift. To stay quick, the other axes shrink and there is no backward."""
+
+    def apply(case: Case) -> Case:
+        sizes = dict.fromkeys(sizes_of(case), 1) | {n: _LONGEST}
+        if _elements(longer := redrawn(editing.resized(case, sizes))) > 2.5 * _LONGEST:
+            raise Unsuitable
+        return replace(with_gradients((), _constant(longer)), upstream=None)
+
+    return guess("millions of elements", apply)
+
+
+def long_broadcasts(case: Case) -> Iterator[Variation]:
+    """Backward sums over the axes that forward repeats an input along."""
+    specs = tensors(case)
+    if is_elementwise(bind(case)) and len(specs) > 1:
+        for name in (name for name, x in specs.items() if dtypes.is_inexact(x.dtype)):
+            for own, others in (((1,), (_LONG,)), ((2,), (_LONG, 2))):
+                yield guess("long broadcasts", _broadcast, name, own, others)
+    for name, value in editing.arguments(case).items() if specs else ():
+        if re.search("shape|repeat", name) and isinstance(value, int | list | tuple):
+            counts = [value] if isinstance(value, int) else value
+            for i in range(len(counts)):
+                longer = _LONG if isinstance(value, int) else [*counts[:i], _LONG, *counts[i + 1 :]]
+                yield guess("long broadcasts", _repeated, name, longer)
+
+
+def _broadcast(name: str, own: tuple[int, ...], others: tuple[int, ...], case: Case) -> Case:
+    shapes = dict.fromkeys(tensors(case), others) | {name: own}
+    return _constant(redrawn(with_shapes(case, shapes)))
+
+
+def _repeated(name: str, counts: object, case: Case) -> Case:
+    return replace(editing.with_arguments(case, {name: counts}), upstream=(_TENTH,))
+
+
+def _elements(case: Case) -> int:
+    return sum(x.size for x in case.tensors)
+
+
+def _constant(case: Case) -> Case:
+    """Each long input gets another multiple, since the difference of two equal ones is nothing to add up."""
+    free = {name: x for name, x in tensors(case).items() if name in free_inputs(case)}
+    long = [name for name, x in free.items() if x.size >= SHORTEST and dtypes.is_inexact(x.dtype)]
+    values = {name: np.array([_TENTH * (1 + 2 * i)]) for i, name in enumerate(long)}
+    return replace(with_values(case, values), upstream=(_TENTH,))

@@ -17,11 +17,16 @@ from opdiff.cases.case import Case
 from opdiff.checks.record import Record
 from opdiff.keys import OUT
 from opdiff.ops.binding import bind
-from opdiff.search.probe import forms, lengths
-from opdiff.search.probe.documentation import Documentation
-from opdiff.search.probe.options import axis_pairs, key_variations, option_variations, written_result
+from opdiff.search.probe import forms
+from opdiff.search.probe.forms import Trust, Variation, guess
+from opdiff.search.probe.options import (
+    Documentation,
+    axis_pairs,
+    key_variations,
+    option_variations,
+    written_result,
+)
 from opdiff.search.probe.values import value_variations
-from opdiff.search.probe.variation import Trust, Variation, guess
 from opdiff.shrink import editing
 from opdiff.shrink.symptom import SHARED
 from opdiff.shrink.validity import is_elementwise
@@ -51,9 +56,7 @@ class Schedule:
     """Those that give other values by themselves, and would hide a second fault."""
 
     def run(self) -> None:
-        dtypes = [
-            dtype for dtype in forms.dtypes_for(self.start) if self.accepted("dtypes", [_in_dtype(dtype)])
-        ]
+        dtypes = [x for x in forms.dtypes_for(self.start) if self.accepted("dtypes", [_in_dtype(x)])]
         if dtypes and forms.main_dtype(self.start) != dtypes[0]:  # the line's own dtype has no kernel
             self.start = forms.retyped(dtypes[0], self.start)
         values = self.values(dtypes[0], thorough=True) if dtypes else []
@@ -68,7 +71,7 @@ class Schedule:
         for dtype in dtypes[1:]:
             if dtype in _WITH_SPECIAL_VALUES:
                 self.values(dtype, thorough=False)
-        self.long_sums([dtype for dtype in lengths.DTYPES if dtype in dtypes], options)
+        self.long_sums([dtype for dtype in forms.LONG_DTYPES if dtype in dtypes], options)
         self.combinations([*options.values()], shapes, gradients, values, dtypes)
 
     def accepted(
@@ -117,18 +120,18 @@ class Schedule:
         return self.accepted("dtypes", [*forms.mixed_dtypes(self.start), *forms.scalar_operands(self.start)])
 
     def long_sums(self, dtypes: list[str], options: Options) -> None:
-        variations = list(lengths.long_broadcasts(self.start))
+        variations = list(forms.long_broadcasts(self.start))
         axes = [v for name in options if editing.is_axis(name) for v in options[name][:2]]
         reduced = []
         for n in () if is_elementwise(bind(self.start)) else forms.sizes_of(self.start)[:3]:
             if (growth := self.growth(n)) <= 2 * math.ceil(forms.ODD / n):
-                longer = lengths.long_axis(n)
+                longer = forms.long_axis(n)
                 variations += [longer, *(_combined([axis, longer], longer.label) for axis in axes)]
                 reduced += [n] if growth <= 1 else []
         for dtype in dtypes:
             self.accepted("shapes", variations, forms.retyped(dtype, self.start))
         if "float32" in dtypes:
-            longest = map(lengths.longest_axis, reduced[:1])
+            longest = map(forms.longest_axis, reduced[:1])
             self.accepted("shapes", longest, forms.retyped("float32", self.start))
 
     def growth(self, n: int) -> float:

@@ -22,11 +22,11 @@ from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.for_torch import entry_for
 from opdiff.ops.table import find, suggestion
-from opdiff.search.probe import distinct, forms, lengths
+from opdiff.search.probe import distinct, forms
 from opdiff.search.probe.distinct import Counterexample
-from opdiff.search.probe.documentation import Documentation
+from opdiff.search.probe.forms import Trust, Variation
+from opdiff.search.probe.options import Documentation
 from opdiff.search.probe.schedule import Schedule
-from opdiff.search.probe.variation import Trust, Variation
 from opdiff.shrink.scale import scaled_down
 from opdiff.shrink.shrink import GRACE, check_budget, shrink
 from opdiff.shrink.symptom import Symptom, symptoms
@@ -60,9 +60,8 @@ def starting_case(api_or_line: str | Case) -> Case:
     if isinstance(api_or_line, Case):
         return api_or_line
     if not isinstance(api_or_line, str):
-        raise OpdiffError(
-            f'give a name such as "paddle.logit", or a line, not a {type(api_or_line).__name__}'
-        )
+        kind = type(api_or_line).__name__
+        raise OpdiffError(f'give a name such as "paddle.logit", or a line, not a {kind}')
     if "(" in (api := api_or_line.strip()):
         return Case.parse(api)
     if (op := find(api) or entry_for(api)) is None:
@@ -222,9 +221,7 @@ class Search:
     def _shrink_all(self) -> None:
         for identity in sorted(self._pending, key=lambda identity: self._pending[identity][0].rank):
             examples = self._pending[identity]
-            if not any(
-                distinct.makes_redundant(reported, examples[0], self._calls) for reported in self._shrunk
-            ):
+            if not any(distinct.makes_redundant(x, examples[0], self._calls) for x in self._shrunk):
                 self._shrunk += self._smallest(examples, self._left / math.sqrt(len(self._pending)))
             del self._pending[identity]
 
@@ -244,7 +241,7 @@ def is_compared(record: Record) -> bool:
 
 
 def _is_long(case: Case) -> bool:
-    return any(x.size >= lengths.SHORTEST for x in case.tensors)
+    return any(x.size >= forms.SHORTEST for x in case.tensors)
 
 
 def _is_valid(record: Record, trust: Trust) -> bool:
@@ -257,7 +254,7 @@ def _is_valid(record: Record, trust: Trust) -> bool:
     side = 0 if failures[0] else 1
     if record.verdict == "timeout":
         arrays = [*record.inputs.values(), *record.runs[1 - side].outputs.values()]
-        return all(x.size < lengths.SHORTEST for x in arrays)
+        return all(x.size < forms.SHORTEST for x in arrays)
     if record.verdict == "crash":
         return record.case is not None and not has_unchecked_indices(bind(record.case))
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"

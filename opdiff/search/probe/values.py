@@ -16,12 +16,8 @@ from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.ops.inputs import Between, Within
-from opdiff.search.probe.variation import Variation
-from opdiff.shrink.editing import (
-    tensors,
-    with_tensors,
-    with_values,
-)
+from opdiff.search.probe.forms import Variation
+from opdiff.shrink.editing import tensors, with_tensors, with_values
 from opdiff.shrink.validity import drawn, free_inputs, is_elementwise, recipe_of
 
 Pattern = Callable[[Array], Any]
@@ -212,13 +208,7 @@ def _patterns(dtype: str, edges: Sequence[float]) -> dict[str, list[Pattern]]:
 
 def _at(place: float, value: float) -> Pattern:
     """One special value: first for 0, last for 1."""
-
-    def pattern(x: Array) -> Array:
-        x = x.copy()
-        x[round(place * (x.size - 1))] = value
-        return x
-
-    return pattern
+    return lambda x: np.where(np.arange(x.size) == round(place * (x.size - 1)), value, x)
 
 
 def _all(value: float) -> Pattern:
