@@ -12,6 +12,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 
+BUILTIN_TYPES = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
+
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:

@@ -12,7 +12,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.cases import stored
 from opdiff.cases.allowed import is_allowed, refusal
-from opdiff.cases.arguments import DType, Place, TensorSpec
+from opdiff.cases.arguments import BUILTIN_TYPES, DType, Place, TensorSpec
 from opdiff.errors import LineError, OpdiffError
 
 MAX_DEPTH = 32
@@ -40,7 +40,7 @@ _TOKEN = re.compile(
 _EQUALS = re.compile(r"\s*=")
 _ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|[\\"'nrt])""")
 _CONSTANTS = {"None": None, "True": True, "False": False, "Ellipsis": ..., "math.pi": math.pi}
-_BUILTIN_TYPES = {"bool": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
+_BUILTIN_TYPES = {name: dtype for dtype, name in BUILTIN_TYPES.items()}
 
 
 def read(line: str) -> dict[str, Any]:

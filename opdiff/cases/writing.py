@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.cases.arguments import DType, Place, TensorSpec
+from opdiff.cases.arguments import BUILTIN_TYPES, DType, Place, TensorSpec
 from opdiff.dtypes import Array, number_text
 
 Store = Callable[[Array], str]
 """Puts values into a file, and gives its name."""
-_BUILTIN_TYPES = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
 
 
 def write(
@@ -47,7 +46,7 @@ def spell(value: Any, most: int | None = None, store: Store | None = None) -> st
         case complex():
             return f"complex({spell(value.real)},{spell(value.imag)})"
         case DType(name, "builtin"):
-            return f"type({_BUILTIN_TYPES[name]})"
+            return f"type({BUILTIN_TYPES[name]})"
         case DType(name, form):
             return f"type(numpy.{name})" if form == "numpy" else f"{form}({name})"
         case Place(name):

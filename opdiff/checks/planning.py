@@ -16,7 +16,6 @@ from opdiff.sides.calls import Run
 from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
 from opdiff.sides.side import NUMERIC, Side
-from opdiff.sides.watching import UsesNumpy
 
 
 def settled(case: Case, settings: Settings) -> Settings:
@@ -55,5 +54,6 @@ def numpy_plan(plan: Plan, inputs: Arrays, run: Run) -> Plan | None:
     is_lacking = run.failure.kind == "raises" if run.failure else has_none
     if not is_lacking or settings.subject.framework not in ("paddle", settings.reference.framework):
         return None
-    (answer,) = pool.ask([(settings.reference, UsesNumpy(plan.calls_with(inputs)[1]))], settings.timeout)
+    call = plan.calls_with(inputs)[1]
+    answer = pool.answer(settings.reference, "watcher.uses_numpy", call, timeout=settings.timeout)
     return NumericPlan(plan.case, settings, "numpy") if answer is True else None

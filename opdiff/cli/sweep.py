@@ -10,7 +10,7 @@ from typing import Any
 from opdiff.cases.files import STDIN
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
-from opdiff.sides.patch import PREFIX
+from opdiff.sides.shipping import PREFIX
 from opdiff.sweeps.folder import FINDINGS, MANIFEST, RESULTS, Manifest, Mismatch
 from opdiff.sweeps.options import MEMORY
 from opdiff.sweeps.outcome import Sweep, load_sweep

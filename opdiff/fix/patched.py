@@ -13,8 +13,7 @@ from typing import Any
 from opdiff.errors import OpdiffError, SideError
 from opdiff.fix.reproduce.pairs import defined, name_of
 from opdiff.sides.named import resolve
-from opdiff.sides.patch import Patch, Patched
-from opdiff.sides.shipping import packed
+from opdiff.sides.shipping import Patch, Patched, packed
 
 Functions = Mapping[str, Callable[..., Any]]
 

@@ -141,9 +141,9 @@ class Call:
 
 @dataclass(frozen=True)
 class Question:
-    """Asks for what a method of the side's adapter returns."""
+    """Asks what a method of the adapter returns; or `module.function` in `worker/`, which gets the runner first."""
 
-    method: Literal["is_sound", "parameters", "documentation"]
+    name: str
     args: tuple[Any, ...] = ()
 
 

@@ -14,7 +14,7 @@ from opdiff.configs import SIDES_FILES, as_mapping, check_names, project_root, r
 from opdiff.errors import OpdiffError, SideError
 from opdiff.sides.devices import allows_tf32
 from opdiff.sides.environments import Environment
-from opdiff.sides.patch import PREFIX, Patched
+from opdiff.sides.shipping import PREFIX, Patched
 from opdiff.sides.side import MODES, NUMERIC, Side
 
 _SPELLING = re.compile(r"(paddle|torch)(?:@(.+?))?(?::([a-z][a-z_]*(?::\d+)?))?")
@@ -30,8 +30,8 @@ def resolve(side: str | Side) -> Side:
         return replace(resolve(side.built), name=str(side), patch=side.patch)
     if side.startswith(PREFIX):
         raise SideError(f"{side!r} is only a name, without its patch; give the patch again")
-    if _SPELLING.fullmatch(side):
-        return _parsed(side, Path.cwd())
+    if spelling := _SPELLING.fullmatch(side):
+        return _parsed(spelling, Path.cwd())
     path, entries = named_sides()
     if side in entries:
         try:
@@ -62,9 +62,9 @@ def named_sides() -> tuple[Path, dict[str, Any]]:
 def _named(name: str, entry: Any, path: Path) -> Side:
     entry = {"side": entry} if isinstance(entry, str) else as_mapping(entry, name)
     check_names(entry, _KEYS, name)
-    if not _SPELLING.fullmatch(str(entry.get("side"))):
+    if not (spelling := _SPELLING.fullmatch(str(entry.get("side")))):
         raise SideError(f"{name} needs `side: FRAMEWORK[@BUILD][:DEVICE]`, such as `side: paddle@3.0.0`")
-    side = _parsed(entry["side"], path.parents[1])
+    side = _parsed(spelling, path.parents[1])
     check_names([mode := entry.get("mode", "eager")], MODES[side.framework], name, f"{side.framework} mode")
     flags, env = (_settings(entry.get(key), f"{name}: {key}") for key in ("flags", "env"))
     allowing = [key for key, value in (*flags, *env) if allows_tf32(key, value)]
@@ -86,11 +86,9 @@ def _settings(given: Any, place: str) -> tuple[tuple[str, Any], ...]:
     return tuple(settings.items())
 
 
-def _parsed(text: str, folder: Path) -> Side:
-    match = _SPELLING.fullmatch(text)
-    assert match
-    framework, build, device = match.groups()
-    return Side(without_home(text), framework, _interpreter(framework, build, folder), device or "cpu")
+def _parsed(spelling: re.Match[str], folder: Path) -> Side:
+    framework, build, device = spelling.groups()
+    return Side(without_home(spelling[0]), framework, _interpreter(framework, build, folder), device or "cpu")
 
 
 def without_home(side: str) -> str:
@@ -102,11 +100,9 @@ def _interpreter(framework: str, build: str | None, folder: Path) -> str:
     if build is None:
         return sys.executable
     if os.sep not in build and not build.startswith("."):
-        if not (environment := Environment(f"{framework}@{build}")).is_ready:
+        if not (environment := Environment(name := f"{framework}@{build}")).is_ready:
             package = "" if build[0].isdigit() else " --package NAME_OR_WHEEL"
-            raise SideError(
-                f"{environment.name} is not installed; run: opdiff env add {environment.name}{package}"
-            )
+            raise SideError(f"{name} is not installed; run: opdiff env add {name}{package}")
         return str(environment.python)
     # Not resolved, since a venv's python is a link out of it. A notebook's folder isn't the project's.
     paths = [start / os.path.expanduser(build) for start in (folder, project_root(folder))]

@@ -86,7 +86,7 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
     size = sum(packed.bits.nbytes for packed in calls[0][1].inputs.values())
     if len(calls) > 1 and (size > _PARALLEL_BYTES or len({side for side, _ in calls}) < len(calls)):
         return [run([call], timeout)[0] for call in calls]
-    runs = [_unpacked(answer, side) for (side, _), answer in zip(calls, ask(calls, timeout), strict=True)]
+    runs = [_unpacked(reply, side) for (side, _), reply in zip(calls, ask(calls, timeout), strict=True)]
     for (side, _), result in zip(calls, runs, strict=True):
         if _has_damaged_worker(side, result):
             refresh(side)
@@ -104,29 +104,29 @@ def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> l
 
 def parameters(side: Side, api: str, are_tensors: tuple[bool, ...] = ()) -> tuple[str, ...]:
     """The names of an operator's positional parameters in this build. The arguments choose among overloads."""
-    names = _answer(side, Question("parameters", (api, are_tensors)))
+    names = answer(side, "parameters", api, are_tensors)
     return () if isinstance(names, Failure) else names
 
 
 def documentation(side: Side, api: str) -> str:
-    text = _answer(side, Question("documentation", (api,)))
+    text = answer(side, "documentation", api)
     return "" if isinstance(text, Failure) else text
 
 
-def _answer(side: Side, question: Question) -> Any:
-    return ask([(side, question)], START_LIMIT)[0]
+def answer(side: Side, name: str, *args: Any, timeout: float = START_LIMIT) -> Any:
+    """The answer to a `Question`, or a `Failure`."""
+    return ask([(side, Question(name, args))], timeout)[0]
 
 
-def _unpacked(answer: Failure | tuple[Any, Any], side: Side) -> Run:
+def _unpacked(reply: Failure | tuple[Any, Any], side: Side) -> Run:
     def redacted(reason: Any) -> Any:
         return replace(reason, message=scrubbed(reason.message, side))
 
-    values, twin = (answer, None) if isinstance(answer, Failure) else answer
+    values, twin = (reply, None) if isinstance(reply, Failure) else reply
     if isinstance(values, Failure):
         return Run(failure=redacted(values), twin=twin)
-    return Run(
-        {k: redacted(v) if isinstance(v, Absent) else v.unpack() for k, v in values.items()}, twin=twin
-    )
+    arrays = {k: redacted(v) if isinstance(v, Absent) else v.unpack() for k, v in values.items()}
+    return Run(arrays, twin=twin)
 
 
 def _has_damaged_worker(side: Side, result: Run) -> bool:
@@ -134,7 +134,7 @@ def _has_damaged_worker(side: Side, result: Run) -> bool:
     if result.failure and result.failure.kind == "crash":
         return True
     is_at_risk = side.device != "cpu" and result.problems & {"raises", "error", "too-large", "no-kernel"}
-    return bool(is_at_risk) and _answer(side, Question("is_sound")) is not True
+    return bool(is_at_risk) and answer(side, "is_sound") is not True
 
 
 def refresh(*sides: Side) -> None:

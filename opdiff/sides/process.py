@@ -60,8 +60,7 @@ class SideProcess:
         return self._build
 
     def send(self, request: Any, timeout: float) -> None:
-        if self._busy:  # an interrupt left an answer unread
-            self.refresh()
+        self.abandon()  # an interrupt may have left an answer unread
         channel = self._channel or self._fork()
         channel.settimeout(timeout + COMPILE_LIMIT if self.side.is_compiled else timeout)
         self._busy, self._printed = True, self._log_size()

@@ -146,7 +146,7 @@ def _traced(record: Record, call: Call, index: int, side: Side, variables: dict[
     dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
     call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
     request = Trace(call, variables, dry, verify=not dry and not record.is_random)
-    (answer,) = pool.ask([(side, request)], record.settings.timeout)
+    answer = pool.answer(side, "tracing.trace", request, timeout=record.settings.timeout)
     if isinstance(answer, Failure):
         raise OpdiffError(
             f"the twin can't be written as plain torch calls: {answer.signal or answer.message}"

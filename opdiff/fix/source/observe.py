@@ -15,7 +15,7 @@ from opdiff.fix.source.kernels import Kernel
 from opdiff.sides import pool
 from opdiff.sides.calls import Call
 from opdiff.sides.messages import Packed
-from opdiff.sides.watching import MARK, Watch
+from opdiff.sides.watching import MARK
 
 # Paddle logs a kernel's key, and then the kernel that it chose, whose layout tells a view's or a sparse one.
 _EVENT = re.compile(
@@ -46,7 +46,8 @@ def observe(record: Record, index: int) -> Observed:
     plan = plan_for(record.case, record.settings)
     side, call = plan.settings.sides[index], plan.calls_with(record.inputs)[index]
     with tempfile.NamedTemporaryFile(prefix="opdiff-") as log:
-        pool.ask([(side, Watch(_with_second_order(call, record), log.name))], record.settings.timeout)
+        watched = _with_second_order(call, record)
+        pool.answer(side, "watcher.watch", watched, log.name, timeout=record.settings.timeout)
         pool.refresh(side)  # the call may be one that damages its worker
         seen = _read(log.read().decode("latin-1"))  # one character a byte, as the worker counts
     seen.kernels = _without_runner_kernels(seen.kernels, call)

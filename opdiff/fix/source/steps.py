@@ -13,7 +13,7 @@ from opdiff.checks.record import Record
 from opdiff.fix.source.python import options
 from opdiff.judge.findings import SIDES
 from opdiff.sides import pool
-from opdiff.sides.watching import Step, Watch
+from opdiff.sides.watching import Step
 from opdiff.text.phrases import say
 
 
@@ -49,9 +49,9 @@ def blame(record: Record, side: int) -> Blame | None:
 
 def _steps(record: Record, case: Case, side: int) -> list[Step]:
     """Only the input whose gradient differs is differentiated, so that other gradients can't mislead."""
-    call = plan_for(case, record.settings).calls_with(record.inputs)[side]
+    call = plan_for(case, settings := record.settings).calls_with(record.inputs)[side]
     call.differentiate = tuple(x.where.input for x in record.differences[:1] if x.where.is_gradient)
-    (answer,) = pool.ask([(record.settings.sides[side], Watch(call, None))], record.settings.timeout)
+    answer = pool.answer(settings.sides[side], "watcher.steps_of", call, timeout=settings.timeout)
     return answer if isinstance(answer, list) else []
 
 

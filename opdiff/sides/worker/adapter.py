@@ -38,7 +38,6 @@ _CRASH = re.compile(
 _NO_MEMORY = re.compile(
     r"out of memory|can't allocate memory|Fail to alloc memory|_ALLOC(ATION)?_FAILED", re.IGNORECASE
 )
-_FROM_DRIVER = re.compile(r"\b(CUDA|HIP|NPU|XPU) (driver |function )?error", re.IGNORECASE)
 _NO_KERNEL = re.compile(r"not implemented for DT_|not currently supported on the NPU|has no float64")
 
 
@@ -221,7 +220,3 @@ def device_failure(error: Exception) -> FailureKind | None:
     if _NO_KERNEL.search(str(error)):
         return "no-kernel"
     return "too-large" if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) else None
-
-
-def is_from_driver(error: Exception) -> bool:
-    return bool(_FROM_DRIVER.search(str(error)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import importlib
 import json
 import mmap
 import os
@@ -23,10 +24,10 @@ from opdiff.sides import messages
 from opdiff.sides.calls import PHASES, Call, Failure, Question
 from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import PACKAGES, Side
-from opdiff.sides.watching import Legacy, UsesNumpy, Watch
+from opdiff.sides.watching import Legacy
 from opdiff.sides.worker.adapter import Adapter
 from opdiff.sides.worker.patching import install
-from opdiff.sides.worker.watcher import ObservingRunner, steps_of, uses_numpy, watch
+from opdiff.sides.worker.watcher import ObservingRunner
 
 _BATCHED_BYTES = 1 << 23
 
@@ -38,7 +39,11 @@ def main(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     side = Side(**json.loads(os.environ.pop("OPDIFF_SIDE")))
     gc.disable()  # importing makes many objects and no garbage
-    _import_before_forking(side)
+    # Neither a driver nor a thread survives a fork, so all else is left to each worker. That includes
+    # any backward pass: where torch counts an accelerator, the first one starts threads.
+    if side.device == "cpu":
+        with contextlib.suppress(Exception):  # the worker gets the same error, and reports it
+            _adapter_class(side).preload(side)
     gc.freeze()
     gc.enable()
     control = socket.socket(fileno=socket_fd)
@@ -84,16 +89,6 @@ def _serve(control: socket.socket, side: Side) -> None:
             break  # the caller sends nothing while a worker runs, so it has ended
         os.close(ended)
         messages.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-
-
-def _import_before_forking(side: Side) -> None:
-    """Neither a driver nor a thread survives a fork, so all else is left to each worker.
-
-    That includes any backward pass: where torch counts an accelerator, the first one starts threads.
-    """
-    if side.device == "cpu":
-        with contextlib.suppress(Exception):  # the worker gets the same error, and reports it
-            _adapter_class(side).preload(side)
 
 
 def _adapter_class(side: Side) -> type[Adapter]:
@@ -150,22 +145,13 @@ def _answer(runner: ObservingRunner, request: Any) -> object:
             return runner.answer(request)
         case list():
             return [_if_small(runner.answer(call)) for call in request]
-        case Question(method, args):
-            return getattr(runner.adapter, method)(*args)
-        case UsesNumpy(call):
-            return uses_numpy(runner, call)
-        case Watch(call, None):
-            return steps_of(runner, call)
-        case Watch(call, str(log)):
-            watch(runner, call, log)
-            return None
         case Legacy():
-            from opdiff.sides.worker.legacy import operator  # it imports Paddle
-
-            return operator(runner, request)
-    from opdiff.sides.worker.tracing import trace  # it imports torch, which a Paddle side may lack
-
-    return trace(runner, request)
+            return _answer(runner, Question("legacy.operator", (request,)))
+    module, _, name = request.name.rpartition(".")
+    if not module:
+        return getattr(runner.adapter, name)(*request.args)
+    home = importlib.import_module(f"opdiff.sides.worker.{module}")  # late, as some need one framework
+    return getattr(home, name)(runner, *request.args)
 
 
 def _if_small(answer: tuple[Any, Any]) -> tuple[Any, Any] | None:

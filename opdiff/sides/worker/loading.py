@@ -86,9 +86,7 @@ def paddle_binary_file(path: str) -> dict[str, Any]:
     import paddle
 
     array = np.array(paddle.load(path))
-    if (
-        not Path(path).read_bytes().endswith(array.tobytes())
-    ):  # Paddle pads a short file with what memory held
+    if not Path(path).read_bytes().endswith(array.tobytes()):  # Paddle pads a short file from memory
         raise ValueError("it is cut off, or holds more than one tensor")
     bits = array.dtype == "uint16"
     return {json.dumps([0, [], False]): paddle.to_tensor(array) if bits else array}
@@ -99,9 +97,8 @@ def backward_edges(api: str, /, *args: Any, **kwargs: Any) -> Any:
     import torch
 
     tensors = [x for _, x in nests.leaves([args, kwargs]) if isinstance(x, torch.Tensor)]
-    nodes = {
-        torch.autograd.graph.get_gradient_edge(x).node: i for i, x in enumerate(tensors) if x.requires_grad
-    }
+    edge = torch.autograd.graph.get_gradient_edge
+    nodes = {edge(x).node: i for i, x in enumerate(tensors) if x.requires_grad}
     result = operator.attrgetter(api.removeprefix("torch."))(torch)(*args, **kwargs)
     (last,) = {y.grad_fn for _, y in nests.leaves(result) if y.requires_grad}
     return np.array([-1 if node is None else nodes.get(node, -2) for node, _ in last.next_functions])

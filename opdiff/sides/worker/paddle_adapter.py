@@ -18,7 +18,7 @@ import numpy as np
 import paddle
 
 from opdiff import dtypes
-from opdiff.cases.arguments import DType, Place, Slot, walk
+from opdiff.cases.arguments import BUILTIN_TYPES, DType, Place, Slot, walk
 from opdiff.dtypes import Array
 from opdiff.errors import SideError
 from opdiff.sides.calls import Call
@@ -44,7 +44,6 @@ _OPERATOR_HOMES = re.compile(
 _NOT_OPERATORS = r"^(create_(?!dct)|array_|sdp_kernel|from_numpy|monkey_|_)|file|load|save|print|^set_."
 _LARGE = 1 << 20  # elements
 _VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
-_BUILTINS = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
 
 
 class PaddleAdapter(Adapter):
@@ -109,7 +108,7 @@ class PaddleAdapter(Adapter):
             case DType(name, "VarType"):
                 return getattr(paddle.base.core.VarDesc.VarType, _VAR_TYPES.get(name, name.upper()))
             case DType(name, "builtin"):
-                return getattr(builtins, _BUILTINS[name])
+                return getattr(builtins, BUILTIN_TYPES[name])
             case DType(name, "numpy") if name not in dtypes.CARRIERS:
                 return np.dtype(name).type
             case DType(name):

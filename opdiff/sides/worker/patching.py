@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from opdiff.errors import SideError
-from opdiff.sides.patch import Patch
+from opdiff.sides.shipping import Patch
 from opdiff.sides.worker.adapter import Adapter, Function
 
 

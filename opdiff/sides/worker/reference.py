@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,24 +17,21 @@ from opdiff.sides.calls import Absent, Call
 from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Function
 from opdiff.sides.worker.numeric import Loss
-
-Values = dict[Key, Packed | Absent]
+from opdiff.sides.worker.runner import Runner, Values
 
 _MOST = 10_000  # elements of an input that the function is not elementwise in. Each costs 4 to 16 calls.
 _FEW, _BUDGET = 16, 1 << 21  # a sample has _FEW elements or more, if their count times the call's size allows
 
 
-class Attempts(Protocol):
-    """What this needs of the worker's runner."""
-
-    def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values: ...
-    def tracked(self, call: Call, function: Function) -> list[Key]: ...
-    def arguments(self, call: Call, tensors: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
-    def flatten(self, result: Any, where: Key) -> Iterator[tuple[Key, Any]]: ...
-    def blaming(self, call: Call, phase: str) -> contextlib.AbstractContextManager[None]: ...
+class NumericRunner(Runner):
+    def results(self, call: Call) -> Values:
+        if not call.numeric:
+            return super().results(call)
+        own = super().results(replace(call, draws=0)) if call.numeric == "truth" else None
+        return _numerically(self, call, self.function(call), own)
 
 
-def numerically(runner: Attempts, call: Call, function: Function, own: Values | None) -> Values:
+def _numerically(runner: Runner, call: Call, function: Function, own: Values | None) -> Values:
     """Each gradient is stacked on the bound of its error. `own` has backward's, if those are to be tested."""
     assert isinstance(call.upstream, dict)
     forward, kind = partial(_on_tensors, runner, function), "grad"
@@ -50,9 +46,8 @@ def numerically(runner: Attempts, call: Call, function: Function, own: Values | 
     elif own and call.api.startswith("torch."):  # torch marks the outputs that it doesn't differentiate
         fed = {where: given[where] for where in runner.tracked(call, function) if where in given}
     values = own or forward(call)
-    shapes = {
-        k: y.bits.shape for k in fed if isinstance(y := values.get(k), Packed) and dtypes.is_inexact(y.dtype)
-    }
+    present = {where: y for where in fed if isinstance(y := values.get(where), Packed)}
+    shapes = {where: y.bits.shape for where, y in present.items() if dtypes.is_inexact(y.dtype)}
     upstream = [np.resize(fed[where].bits, shape) for where, shape in shapes.items()]
 
     def outputs(name: str, x: Array) -> list[Array]:
@@ -102,19 +97,19 @@ def _tested(loss: Loss, upstream: list[Array], own: Array) -> Array:
     return found
 
 
-def _on_tensors(runner: Attempts, function: Function, call: Call) -> Values:
+def _on_tensors(runner: Runner, function: Function, call: Call) -> Values:
     return runner.attempt(call, lambda *args, **kwargs: _unboxed(function(*args, **kwargs)), ())
 
 
 @np.errstate(all="ignore")
-def _on_arrays(runner: Attempts, function: Function, call: Call) -> Values:
+def _on_arrays(runner: Runner, function: Function, call: Call) -> Values:
     args, kwargs = runner.arguments(call, {name: x.bits.copy() for name, x in call.inputs.items()})
     with runner.blaming(call, "forward"):
         outputs = runner.flatten(_unboxed(function(*args, **kwargs)), OUT)
         return {where: Packed.of(np.asarray(y)) for where, y in outputs}
 
 
-def _takes_arrays(runner: Attempts, function: Function, call: Call) -> bool:
+def _takes_arrays(runner: Runner, function: Function, call: Call) -> bool:
     """False for a function that converts tensors itself."""
     try:
         _on_arrays(runner, function, call)

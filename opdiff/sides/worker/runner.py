@@ -24,14 +24,14 @@ from opdiff.keys import OUT, Key
 from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to, thinned
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor, device_failure, is_from_driver
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor, device_failure
 from opdiff.sides.worker.memory import filled_with, limited
-from opdiff.sides.worker.reference import numerically
-from opdiff.sides.worker.second_order import differentiate_twice, second_keys
 from opdiff.text.phrases import say
 
 Values = dict[Key, Packed | Absent]
 
+_GRAD = {"paddle": "paddle.grad", "torch": "torch.autograd.grad"}  # they take the same arguments
+_FROM_DRIVER = re.compile(r"\b(CUDA|HIP|NPU|XPU) (driver |function )?error", re.IGNORECASE)
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
 _PLACE = re.compile(r"\(at (?:[^()]*/(?=paddle/))?([^()]*:\d+)\)")
 
@@ -52,11 +52,7 @@ class Runner:
             precision = self.adapter.default_float64() if call.wide else contextlib.nullcontext()
             with limited(call.memory, self.adapter.side), precision:
                 sys.path += [entry for entry in call.path if entry not in sys.path]
-                passes = self.with_retries if call.directions is None else self.twice
-                if call.numeric:
-                    own = passes(call, self.function(call)) if call.numeric == "truth" else None
-                    return numerically(self, call, self.function(call), own)
-                values = (self.sample if call.draws else passes)(call, self.function(call))
+                values = self.results(call)
             self.adapter.synchronize()  # or the next call would get the blame for copying these
             return values
         except _Stop as stop:
@@ -66,6 +62,10 @@ class Runner:
             return _Stop(device_failure(error) or "error", PHASES[self.phase[0]], _message(error)).failure
         finally:
             self.enter("cleanup")
+
+    def results(self, call: Call) -> Values:
+        passes = self.with_retries if call.directions is None else self.twice
+        return (self.sample if call.draws else passes)(call, self.function(call))
 
     def enter(self, phase: str) -> None:
         self.phase[0] = PHASES.index(phase)
@@ -127,26 +127,26 @@ class Runner:
 
     def twice(self, call: Call, function: Function) -> Values:
         """Each second derivative depends on all the first ones, so only those by the upstream can be left out."""
+        assert isinstance(call.upstream, dict)
+        names = [*call.differentiate, *(Key(where).upstream_name for where in call.upstream)]
         lost: Values = {}
         for by_upstream in (True, False):
             leaves = self.leaves(call, call.differentiate)
             try:
                 with self.blaming(call, "forward"):
-                    outputs = dict(self.flatten(self.forward(call, function, leaves), OUT))
+                    outputs = dict(self.flatten(self.apply(call, function, self.passed(call, leaves)), OUT))
                 self.enter("backward")
                 with self.blaming(call, "backward"):
-                    return lost | differentiate_twice(self.adapter, call, leaves, outputs, by_upstream)
+                    return lost | _differentiate_twice(self.adapter, call, leaves, outputs, by_upstream)
             except _Stop as stop:
                 if stop.failure.kind not in ("raises", "no-kernel"):
                     raise
-                lost = dict.fromkeys(second_keys(call), Absent("raises", stop.failure.message))
+                lost = {Key.of("grad2", name): Absent("raises", stop.failure.message) for name in names}
         return self.with_retries(call, function) | lost
 
     def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values:
         adapter, leaves = self.adapter, self.leaves(call, differentiate)
-        with self.blaming(
-            call, "forward", lambda: self.forward(call, function, self.leaves(call, differentiate))
-        ):
+        with self.blaming(call, "forward", lambda: self.anew(call, function, differentiate)):
             passed = self.passed(call, leaves)
             outputs = dict(self.flatten(self.apply(call, function, passed), OUT))
         values: Values = {}
@@ -166,7 +166,7 @@ class Runner:
 
     def tracked(self, call: Call, function: Function) -> list[Key]:
         """The outputs that backward can start from."""
-        outputs = self.flatten(self.forward(call, function, self.leaves(call, call.differentiate)), OUT)
+        outputs = self.flatten(self.anew(call, function, call.differentiate), OUT)
         return [where for where, y in outputs if self.adapter.is_tensor(y) and self.adapter.is_tracked(y)]
 
     def leaves(self, call: Call, differentiate: tuple[str, ...]) -> dict[str, Tensor]:
@@ -188,8 +188,9 @@ class Runner:
 
         return walk(call.args, fill), {key: walk(value, fill) for key, value in call.kwargs.items()}
 
-    def forward(self, call: Call, function: Function, leaves: dict[str, Tensor]) -> Any:
-        return self.apply(call, function, self.passed(call, leaves))
+    def anew(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Any:
+        """Forward, on new inputs."""
+        return self.apply(call, function, self.passed(call, self.leaves(call, differentiate)))
 
     def passed(self, call: Call, leaves: dict[str, Tensor]) -> dict[str, Tensor]:
         """The tensors that the function gets."""
@@ -268,9 +269,53 @@ class Runner:
             is_lacking = self.adapter.lacks_kernel(error) or self.adapter.lacks_mix(error, call)
             kind = device_failure(error) or ("no-kernel" if is_lacking else "raises")
             message, in_twin = _message(error), kind == "raises" and call.route == "twin"
-            if in_twin and again and not (is_from_driver(error) or self.adapter.raised_by_framework(again)):
+            is_from_driver = _FROM_DRIVER.search(str(error))
+            if in_twin and again and not (is_from_driver or self.adapter.raised_by_framework(again)):
                 kind, message = "error", say("the twin failed: {message}", message=message)
             raise _Stop(kind, phase, message) from None
+
+
+def _differentiate_twice(
+    adapter: Adapter, call: Call, leaves: dict[str, Tensor], outputs: dict[Key, Tensor], by_upstream: bool
+) -> Values:
+    """The first gradients, as they come out with a graph, and the gradients of sum(v * first)."""
+    assert isinstance(call.upstream, dict) and call.directions is not None
+    inputs = {name: leaves[name] for name in call.differentiate}
+    upstream = {
+        Key(where): adapter.upstream(call, _rounded_like(outputs[Key(where)], g))
+        for where, g in call.upstream.items()
+        if adapter.is_tensor(outputs.get(Key(where)))
+    }
+    tracked = {where.upstream_name: g for where, g in upstream.items() if by_upstream}
+    for g in tracked.values():
+        adapter.track(g)
+    first = _gradients(adapter, [(outputs[where], g) for where, g in upstream.items()], inputs, graph=True)
+    fed = [(y, adapter.tensor(_rounded_like(y, call.directions[name]))) for name, y in first.items()]
+    second = _gradients(adapter, fed, inputs | tracked, graph=False)
+    found = {Key.of("grad", name): first.get(name) for name in inputs}
+    found |= {Key.of("grad2", name): second.get(name) for name in inputs | tracked}
+    return {where: (None if x is None else adapter.packed(x)) or Absent("none") for where, x in found.items()}
+
+
+def _gradients(
+    adapter: Adapter, fed: list[tuple[Tensor, Tensor]], inputs: dict[str, Tensor], *, graph: bool
+) -> dict[str, Tensor]:
+    """Of those inputs that an output depends on. `fed` holds each output with its upstream gradient."""
+    if not (fed := [(y, g) for y, g in fed if adapter.is_tracked(y)]):
+        return {}
+    outputs, upstream = map(list, zip(*fed, strict=True))
+    tensors = [*outputs, *inputs.values()]
+    if len(set(map(id, tensors))) < len(tensors):  # Paddle takes each tensor once only
+        outputs = [y.clone() for y in outputs]
+    grad = adapter.resolve(_GRAD[adapter.side.framework])
+    found = grad(outputs, list(inputs.values()), upstream, create_graph=graph, allow_unused=True)
+    adapter.synchronize()
+    return {name: adapter.dense(x) for name, x in zip(inputs, found, strict=True) if x is not None}
+
+
+def _rounded_like(tensor: Tensor, values: Packed) -> Packed:
+    dtype = str(tensor.dtype).rpartition(".")[2]
+    return Packed(dtype, round_to(values.bits.reshape(-1), dtype).reshape(values.bits.shape))
 
 
 def _method(name: str) -> Function:

@@ -41,9 +41,7 @@ class TorchAdapter(Adapter):
         device = side.device.replace("gpu", "cuda")
         self.require(device, devices)
         self.device = torch.device(device)
-        hardware = torch.backends.cpu.get_cpu_capability()
-        if device != "cpu":
-            hardware = self.use_accelerator()
+        hardware = torch.backends.cpu.get_cpu_capability() if device == "cpu" else self.use_accelerator()
         for name, value in side.flags:
             _set_flag(name, value)
         self.build = self.describe(str(torch.__version__), torch.version.git_version, devices, hardware)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import reduce
 from itertools import pairwise
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,6 +20,7 @@ from opdiff.ops.table import is_in_place
 from opdiff.sides.calls import Failure
 from opdiff.sides.messages import Packed
 from opdiff.sides.spelling import Trace, arguments, literal, subscript
+from opdiff.sides.worker.intercept import without_defaults
 from opdiff.sides.worker.runner import Runner
 
 _WIDTH = 88
@@ -32,16 +32,12 @@ _OPERATORS = {
 }  # fmt: skip
 _UNARY = {"neg": "-", "invert": "~"}
 
+_Step = tuple[str, str | None]
+"""Code, and the variable for its result. A statement that overwrites a tensor has none."""
+
 
 class _Untraceable(BaseException):
     """Not an `Exception`, which would pass for the twin's own."""
-
-
-@dataclass
-class _Step:
-    code: str
-    variable: str | None
-    """None for a statement that overwrites a tensor."""
 
 
 def trace(runner: Runner, request: Trace) -> list[str] | Failure:
@@ -59,9 +55,9 @@ def trace(runner: Runner, request: Trace) -> list[str] | Failure:
 def _recorded(runner: Runner, request: Trace) -> tuple[list[str], Any]:
     call = request.call
     tensors = {name: x.to("meta") if request.dry else x for name, x in runner.leaves(call, ()).items()}
-    recorder = _Recorder(_by_variable(request, tensors), runner.adapter.side.device)
+    recorder = _Recorder({request.variables[k]: x for k, x in tensors.items()}, runner.adapter.side.device)
     try:
-        with recorder, _announcing_set():
+        with recorder, mock.patch.object(torch.Tensor, "set_", set_):
             if call.receiver:
                 tensors[call.receiver] = call.writable(tensors[call.receiver])
             args, kwargs = runner.arguments(call, tensors)
@@ -74,30 +70,17 @@ def _recorded(runner: Runner, request: Trace) -> tuple[list[str], Any]:
     return _tidied(recorder.steps, recorder.result(result)), result
 
 
-@contextlib.contextmanager
-def _announcing_set() -> Iterator[None]:
-    """`Tensor.set_` doesn't tell modes of its calls, as the other methods do."""
-
-    def set_(x: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.overrides.has_torch_function([x]):
-            return torch.overrides.handle_torch_function(set_, [x], x, *args, **kwargs)
-        return torch._C.TensorBase.set_(x, *args, **kwargs)
-
-    torch.Tensor.set_ = set_
-    try:
-        yield
-    finally:
-        del torch.Tensor.set_
-
-
-def _by_variable(request: Trace, tensors: dict[str, Any]) -> dict[str, Any]:
-    return {request.variables[name]: x for name, x in tensors.items()}
+def set_(x: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for `Tensor.set_`, which doesn't tell modes of its calls as the other methods do."""
+    if torch.overrides.has_torch_function([x]):
+        return torch.overrides.handle_torch_function(set_, [x], x, *args, **kwargs)
+    return torch._C.TensorBase.set_(x, *args, **kwargs)
 
 
 def _verify(runner: Runner, request: Trace, lines: list[str], result: Any) -> None:
     """torch hides a few calls from the recorder, so the statements must show that they give the result."""
     scope = {"np": np, "torch": torch, "F": torch.nn.functional}
-    scope |= _by_variable(request, runner.leaves(request.call, ()))
+    scope |= {request.variables[k]: x for k, x in runner.leaves(request.call, ()).items()}
 
     def contents(value: Any) -> list[Any]:
         leaves = (x for _, x in runner.flatten(value, OUT))
@@ -128,14 +111,15 @@ class _Recorder(torch.overrides.TorchFunctionMode):
         kwargs, name = kwargs or {}, _name(func)
         if name.startswith("torch._C._set_grad"):
             return func(*args, **kwargs)
-        self.raised = code = self.call(name, args, _without_defaults(func, kwargs))
+        given = {k: x for k, x in kwargs.items() if x is not None or k not in ("dtype", "device")}
+        self.raised = code = self.call(name, args, without_defaults(func, given))
         result = func(*args, **kwargs)
         self.raised, self.latest = None, (result, code)
         has_target = kwargs.get("inplace") or kwargs.get("out") is not None
         if has_target or is_in_place(name) or name.endswith("__set__"):
-            self.steps.append(_Step(code, None))
+            self.steps.append((code, None))
         elif not (args and result is args[0]):
-            self.steps.append(_Step(code, variable := f"t{len(self.steps)}"))
+            self.steps.append((code, variable := f"t{len(self.steps)}"))
             self.learn(result, variable)
         return result
 
@@ -200,26 +184,13 @@ def _name(func: Callable[..., Any]) -> str:
     return torch.overrides.resolve_name(func) or f"{module}.{short}"
 
 
-def _without_defaults(func: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """torch.nn.functional passes every parameter on by name, given or not."""
-    defaults: dict[str, Any] = {"dtype": None, "device": None}
-    with contextlib.suppress(TypeError, ValueError):
-        defaults = {name: p.default for name, p in inspect.signature(func).parameters.items()}
-
-    def is_default(key: str, value: Any) -> bool:
-        return key in defaults and type(value) is type(defaults[key]) and value == defaults[key]
-
-    return {key: value for key, value in kwargs.items() if not is_default(key, value)}
-
-
 def _tidied(steps: list[_Step], last: str) -> list[str]:
     """Drop what `out` doesn't depend on, fold what is used once into its user, and number the rest."""
     kept = [ast.parse(last if _is_assignment(last) else f"out = {last}").body[0]]
     uses = _names(kept[0])
-    for step in reversed(steps):
-        if step.variable is None or uses[step.variable]:
-            code = f"{step.variable} = {step.code}" if step.variable else step.code
-            kept.insert(0, ast.parse(code).body[0])
+    for code, variable in reversed(steps):
+        if variable is None or uses[variable]:
+            kept.insert(0, ast.parse(f"{variable} = {code}" if variable else code).body[0])
             uses += _names(kept[0])
     ends = [i for i, line in enumerate(kept, 1) if _target(line) is None]  # nothing moves past a write
     kept = [s for start, end in pairwise([0, *ends, len(kept)]) for s in _folded(kept[start:end], uses)]

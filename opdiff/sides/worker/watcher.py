@@ -23,6 +23,7 @@ from opdiff.ops.composition import Conduct
 from opdiff.sides.calls import Call
 from opdiff.sides.watching import MARK, Step
 from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.reference import NumericRunner
 from opdiff.sides.worker.runner import Runner
 
 # glog's variables, set so that it logs each kernel to fd 2 whatever GLOG_* the shell exports.
@@ -36,7 +37,7 @@ _BOOKKEEPING = ("detach", "lift_fresh")
 
 
 def watch(runner: Runner, call: Call, path: str) -> None:
-    """Only the call and its backward are watched, not the making of inputs or the reading of results."""
+    """Add what the call and its backward run to this file, but not what makes inputs or reads results."""
     real, watched = runner.adapter, copy.copy(runner.adapter)
     with open(path, "ab", buffering=0) as file:
         log = (_PaddleLog if real.side.framework == "paddle" else _TorchLog)(file, real.side.framework)
@@ -46,11 +47,11 @@ def watch(runner: Runner, call: Call, path: str) -> None:
 
         passes = {"in_mode": log.forward(real.in_mode), "backward": log.backward(real.backward)}
         vars(watched).update(passes, resolve=resolve)
-        Runner(watched, runner.phase).run(call)
+        NumericRunner(watched, runner.phase).run(call)
 
 
 def steps_of(runner: Runner, call: Call) -> list[Step]:
-    """Values are copied, since a later step may overwrite them."""
+    """Of a call in Paddle. Values are copied, since a later step may overwrite them."""
     from opdiff.sides.worker.intercept import Invocation, intercepted  # it imports Paddle
 
     real, watched, steps = runner.adapter, copy.copy(runner.adapter), list[Step]()
@@ -76,11 +77,12 @@ def steps_of(runner: Runner, call: Call) -> list[Step]:
             return real.in_mode(method if callable(method) else function, *arguments)
 
     vars(watched).update(in_mode=in_mode)
-    Runner(watched, runner.phase).run(call)
+    NumericRunner(watched, runner.phase).run(call)
     return steps
 
 
 def uses_numpy(runner: Runner, call: Call) -> bool:
+    """Whether a user's function converts a tensor to numpy, or accepts only numpy arrays."""
     function, tensors = runner.function(call), runner.leaves(call, ())
     arrays = {name: x.bits.copy() for name, x in call.inputs.items()}
 
@@ -211,7 +213,7 @@ class _TorchLog(_Log):
         self.note(node=name)
 
 
-class ObservingRunner(Runner):
+class ObservingRunner(NumericRunner):
     """It also reports what a twin did. It observes the first forward pass, to avoid a second one."""
 
     conduct: Conduct | None = None
