@@ -50,10 +50,8 @@ class Environment:
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
-            raise SideError(
-                f"{self.name!r} can't name an environment; write paddle@VERSION or torch@VERSION, "
-                "or a word of your own after the @, and no device"
-            )
+            advice = "write paddle@VERSION or torch@VERSION, or a word of your own after the @, and no device"
+            raise SideError(f"{self.name!r} can't name an environment; {advice}")
 
     @property
     def folder(self) -> Path:

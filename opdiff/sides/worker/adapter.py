@@ -8,8 +8,8 @@ import operator
 import os
 import platform
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -118,6 +118,15 @@ class Adapter(Protocol):
         strides = call.upstream_strides
         return self.laid_out(packed, strides if can_lay_out(packed.bits, strides) else ())
 
+    @contextmanager
+    def default_float64(self) -> Iterator[None]:
+        set_default_dtype = self.resolve(f"{self.side.framework}.set_default_dtype")
+        set_default_dtype(self.constant(DType("float64", "numpy")))
+        try:
+            yield
+        finally:
+            set_default_dtype(self.constant(DType("float32", "numpy")))
+
     def behind(self, error: Exception) -> Exception:
         """The error, or the device's fault that it hides. None is left pending for the next call."""
         try:
@@ -161,10 +170,17 @@ class Adapter(Protocol):
             return is_allowed(api)
         return inspect.isroutine(function) and self.computes(function, home, name)
 
+    def is_tensor(self, value: Any) -> bool: ...
+    def constant(self, value: DType | Place) -> Any: ...
+    def seed(self, seed: int) -> None: ...
+    def is_tracked(self, tensor: Tensor) -> bool: ...
+    def backward(self, outputs: list[Tensor], gradients: list[Tensor]) -> None: ...
+    def sparse(self, tensor: Tensor, dense_axes: int) -> Tensor: ...
+    def dense(self, tensor: Tensor) -> Tensor: ...
+    def lacks_kernel(self, error: Exception) -> bool: ...
+
     def computes(self, function: Function, home: str, name: str) -> bool:
         """Whether the framework's own records show that this function only computes on tensors."""
-
-    def is_tensor(self, value: Any) -> bool: ...
 
     def tensor(self, packed: Packed) -> Tensor:
         """A copy on the side's device."""
@@ -172,33 +188,17 @@ class Adapter(Protocol):
     def packed(self, tensor: Tensor) -> Packed | None:
         """The values; None for a placeholder that holds no data."""
 
-    def constant(self, value: DType | Place) -> Any: ...
-
-    def seed(self, seed: int) -> None: ...
-
     def track(self, tensor: Tensor) -> None:
         """Ask for this tensor's gradient."""
 
-    def is_tracked(self, tensor: Tensor) -> bool: ...
-
-    def backward(self, outputs: list[Tensor], gradients: list[Tensor]) -> None: ...
-
-    def sparse(self, tensor: Tensor, dense_axes: int) -> Tensor: ...
-
-    def dense(self, tensor: Tensor) -> Tensor: ...
-
     def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
         """Call the function compiled, under autocast or eagerly, as the side says."""
-
-    def default_float64(self) -> AbstractContextManager[None]: ...
 
     def synchronize(self) -> None:
         """Wait for the device, so that a fault is blamed on the call that caused it."""
 
     def fill_device_memory(self, byte: int) -> None:
         """Have the memory that the next call gets on the device hold this byte, as far as the framework allows."""
-
-    def lacks_kernel(self, error: Exception) -> bool: ...
 
     def lacks_mix(self, error: Exception, call: Call) -> bool:
         """Whether a kernel failed because it has no code for this combination of its inputs' dtypes."""

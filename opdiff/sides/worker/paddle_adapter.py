@@ -9,8 +9,7 @@ import os
 import platform
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -156,14 +155,6 @@ class PaddleAdapter(Adapter):
             return function(*args, **kwargs)
         with paddle.amp.auto_cast(dtype=self.side.autocast):
             return function(*args, **kwargs)
-
-    @contextmanager
-    def default_float64(self) -> Iterator[None]:
-        paddle.set_default_dtype("float64")
-        try:
-            yield
-        finally:
-            paddle.set_default_dtype("float32")
 
     def synchronize(self) -> None:
         if self.side.device != "cpu":

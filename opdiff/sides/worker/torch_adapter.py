@@ -7,8 +7,8 @@ import importlib
 import operator
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -139,14 +139,6 @@ class TorchAdapter(Adapter):
             return function(*args, **kwargs)
         with torch.autocast(self.device.type, getattr(torch, self.side.autocast)):
             return function(*args, **kwargs)
-
-    @contextmanager
-    def default_float64(self) -> Iterator[None]:
-        torch.set_default_dtype(torch.float64)
-        try:
-            yield
-        finally:
-            torch.set_default_dtype(torch.float32)
 
     def synchronize(self) -> None:
         if self.device.type != "cpu":

@@ -23,6 +23,7 @@ from opdiff.ops.composition import Conduct
 from opdiff.sides.calls import Call
 from opdiff.sides.watching import MARK, Step
 from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.intercept import Invocation, intercepted
 from opdiff.sides.worker.reference import NumericRunner
 from opdiff.sides.worker.runner import Runner
 
@@ -52,8 +53,6 @@ def watch(runner: Runner, call: Call, path: str) -> None:
 
 def steps_of(runner: Runner, call: Call) -> list[Step]:
     """Of a call in Paddle. Values are copied, since a later step may overwrite them."""
-    from opdiff.sides.worker.intercept import Invocation, intercepted  # it imports Paddle
-
     real, watched, steps = runner.adapter, copy.copy(runner.adapter), list[Step]()
 
     def copied(tensor: Any) -> Any:
@@ -153,7 +152,6 @@ class _Log:
         raise NotImplementedError
 
     def see_inputs(self, arguments: list[Any]) -> None: ...
-
     def see_outputs(self, outputs: list[Any]) -> None: ...
 
 
@@ -161,21 +159,17 @@ class _PaddleLog(_Log):
     @contextlib.contextmanager
     def kernels(self) -> Iterator[None]:
         """`set_vlog_level` came after 3.0, so this sets glog's own variables. Each library has a copy."""
-        variables: list[tuple[Any, int]] = []
-        for path in (self.framework.base.libpaddle.__file__, f"{self.package}/libs/libphi.so"):
-            with contextlib.suppress(OSError, ValueError):
-                variables += ((kind.in_dll(ctypes.CDLL(path), name), value) for name, kind, value in _GLOG)
-        usual, stderr = [variable.value for variable, _ in variables], os.dup(2)
-        os.dup2(self.file.fileno(), 2)
-        for variable, value in variables:
-            variable.value = value
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(os.close, stderr := os.dup(2))
+            undo.callback(os.dup2, stderr, 2)
+            os.dup2(self.file.fileno(), 2)
+            for path in (self.framework.base.libpaddle.__file__, f"{self.package}/libs/libphi.so"):
+                with contextlib.suppress(OSError, ValueError):
+                    for name, kind, value in _GLOG:
+                        variable = kind.in_dll(ctypes.CDLL(path), name)
+                        undo.callback(setattr, variable, "value", variable.value)
+                        variable.value = value
             yield
-        finally:
-            for (variable, _), value in zip(variables, usual, strict=True):
-                variable.value = value
-            os.dup2(stderr, 2)
-            os.close(stderr)
 
 
 class _TorchLog(_Log):
