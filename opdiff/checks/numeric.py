@@ -230,14 +230,10 @@ class TruthPlan(NumericPlan):
             if where.kind != kind or isinstance(found, Absent):
                 continue
             own, slope, bound = run.get(where), found[0, ...], found[1, ...].real
-            if isinstance(own, Absent) and own.kind == "none":
+            absence = own.kind if isinstance(own, Absent) else None
+            if absence == "none":
                 own = None if (kind, home(self.case)) == ("grad", "torch") else np.zeros_like(slope)
-            elif (
-                isinstance(own, Absent)
-                and own.kind == "raises"
-                and kind == "grad"
-                and np.isfinite(bound).all()
-            ):
+            elif absence == "raises" and kind == "grad" and np.isfinite(bound).all():
                 own = np.full_like(slope, np.nan)  # backward fails, though forward has a derivative
             if not isinstance(own, np.ndarray) or not np.isfinite(bound).any():
                 continue

@@ -13,13 +13,12 @@ import numpy as np
 from opdiff.comparison.measure import distance, is_identical, unlike_bits
 from opdiff.dtypes import Array
 from opdiff.judge import failures
-from opdiff.judge.audit import shared_error
+from opdiff.judge.audit import is_other_function, judge_population, shared_error, suspect_population
 from opdiff.judge.conventions import canonical_trial
 from opdiff.judge.diagnosis import Diagnosis, diagnose, last_bits
 from opdiff.judge.draws import judge_draws
 from opdiff.judge.findings import Agreement, Difference, Judgement, Note, Verdict
 from opdiff.judge.pair import ResultPair, Suspects, narrow_down
-from opdiff.judge.population import is_other_function, judge_population, suspect_population
 from opdiff.judge.rounding import find_faults
 from opdiff.judge.rules import RuleFinder, summarise
 from opdiff.judge.sizes import spread

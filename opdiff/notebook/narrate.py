@@ -76,7 +76,7 @@ class Overview(Viewable):
 
         For a gradient, `upstream` counts as an input. The first result names the sides.
         """
-        from opdiff.checks.plots.regions import regions  # matplotlib is slow to import
+        from opdiff.checks.plots import regions  # matplotlib is slow to import
 
         return regions(self._results, x, y, where)
 
