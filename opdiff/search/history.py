@@ -189,12 +189,8 @@ def _causes(record: Record) -> str:
 def _verb(record: Record, with_causes: bool) -> str:
     if record.verdict == "differs" and with_causes:
         return say("differs ({causes})", causes=", ".join(dict.fromkeys(x.kind for x in symptoms(record))))
-    verbs = {
-        "match": say("matches"),
-        "differs": say("differs"),
-        "crash": say("crashes"),
-        "timeout": say("hangs"),
-    }
+    verbs = {"match": say("matches"), "differs": say("differs")}
+    verbs |= {"crash": say("crashes"), "timeout": say("hangs")}
     return verbs.get(record.verdict) or say("ends as {verdict}", verdict=record.verdict)
 
 

@@ -1,4 +1,4 @@
-"""Group failing lines by their fault. Each group is one of a sweep's findings."""
+"""Sum up a sweep's rows: failing lines by their fault, which gives the findings, and the rest by API."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from opdiff.errors import LineError
 from opdiff.keys import Key
 from opdiff.ops.composition import twin_side
 from opdiff.shrink.symptom import KINDS, input_class
-from opdiff.sweeps.rows import FAILING, Row, SymptomKey
+from opdiff.sweeps.inputs import api_of
+from opdiff.sweeps.rows import FAILING, PASSING, Row, SymptomKey, gpu_warning_of, is_unstable, symptoms_of
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
 _FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}
@@ -142,9 +143,8 @@ def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:
     faults: list[list[SymptomKey]] = []
     for symptom in sorted(counts, key=lambda s: (-counts[s], _seriousness(s), not Key(s.where).is_output, s)):
         own = [lines.rights for lines in kinds if symptom in lines.rights]
-        if fault := next(
-            (f for f in faults if any(_has_same_fault(symptom, other, own) for other in f)), None
-        ):
+        alike = (f for f in faults if any(_has_same_fault(symptom, other, own) for other in f))
+        if fault := next(alike, None):
             fault.append(symptom)
         else:
             faults.append([symptom])
@@ -223,3 +223,69 @@ def _inputs(call: str) -> str:
     except LineError:
         return "ordinary"
     return input_class([x.values for x in tensors if x.values is not None])
+
+
+@dataclass
+class NotCompared:
+    """The lines of one API that could not be compared, with the reason and the place of the first."""
+
+    verdict: str
+    api: str
+    reason: str
+    file: str
+    line: int
+    count: int = 0
+
+
+@dataclass
+class Agreement:
+    """How many lines of one API are bit-identical, match in another way, and differ."""
+
+    api: str
+    identical: int = 0
+    close: int = 0
+    differs: int = 0
+
+    @property
+    def compared(self) -> int:
+        return self.identical + self.close + self.differs
+
+    @property
+    def share(self) -> float:
+        return self.identical / self.compared
+
+    def add(self, row: Row) -> None:
+        if row["verdict"] == "differs":
+            self.differs += 1
+        elif row["agreement"] == "bit-identical":
+            self.identical += 1
+        else:
+            self.close += 1
+
+
+class Tally:
+    """Its size depends on the number of APIs, not of rows."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.verdicts: Counter[str] = Counter()
+        self.unstable = 0
+        self.failed_on_gpu = 0
+        """Lines that pass here on a CPU, and did not on a GPU in their log."""
+        self.failures = Grouping()
+        self.gaps: dict[tuple[str, str], NotCompared] = {}
+        self.agreements: dict[str, Agreement] = {}
+        for row in rows:
+            self._add(row)
+
+    def _add(self, row: Row) -> None:
+        verdict = row["verdict"]
+        api = "" if verdict == "invalid" else api_of(row["case"])
+        self.verdicts[verdict] += 1
+        self.unstable += is_unstable(row)
+        self.failed_on_gpu += verdict in PASSING and bool(gpu_warning_of(row))
+        if verdict in ("match", "differs"):
+            self.agreements.setdefault(api, Agreement(api)).add(row)
+        if verdict not in FAILING + PASSING:
+            gap = NotCompared(verdict, api, row["summary"], row["file"], row["line"])
+            self.gaps.setdefault((verdict, api), gap).count += 1
+        self.failures.add(row, symptoms_of(row))

@@ -1,24 +1,30 @@
-"""A sweep's results, read from its folder."""
+"""A sweep's results, read from its folder, and exported row by row as a table or as test results."""
 
 from __future__ import annotations
 
+import codecs
+import csv
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jinja2
+
+from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
-from opdiff.sweeps import exports, views
 from opdiff.sweeps import folder as files
+from opdiff.sweeps import views
 from opdiff.sweeps.baseline import Changes, compare_sweeps
 from opdiff.sweeps.executor.placement import Gpus, Placement
 from opdiff.sweeps.folder import Manifest
-from opdiff.sweeps.groups import Group
+from opdiff.sweeps.groups import Agreement, Group, NotCompared, Tally
+from opdiff.sweeps.inputs import api_of
 from opdiff.sweeps.retest import SEEDS, Retest, retest
-from opdiff.sweeps.rows import Row
-from opdiff.sweeps.tally import Agreement, NotCompared, Tally
-from opdiff.text.blocks import Block
+from opdiff.sweeps.rows import FAILING, PASSING, Row, is_unstable
+from opdiff.text.blocks import Block, printable
 from opdiff.text.html import as_html, framed, unframed
 from opdiff.text.viewable import Viewable
 
@@ -27,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
+COLUMNS = "file line api verdict agreement where cause right unstable summary case".split()
 
 
 def load_sweep(folder: PathLike) -> Sweep:
@@ -93,13 +100,13 @@ class Sweep(Viewable):
         """One row for each line."""
         import pandas as pd
 
-        return pd.DataFrame(map(exports.flat, self), columns=exports.COLUMNS)
+        return pd.DataFrame(map(flat, self), columns=COLUMNS)
 
     def to_csv(self, path: PathLike) -> None:
-        exports.write_csv(self, self._destination(path))
+        write_csv(self, self._destination(path))
 
     def to_junit(self, path: PathLike) -> None:
-        exports.write_junit(self, self._tally.verdicts, self._destination(path))
+        write_junit(self, self._tally.verdicts, self._destination(path))
 
     def report(self) -> Path:
         """Write `report.html` into the folder, by running the sweep notebook."""
@@ -146,3 +153,39 @@ class Sweep(Viewable):
     def _repr_html_(self) -> str:
         totals = views.totals(self._manifest, self._tally, found := self.findings)
         return framed(unframed(totals) + views.findings(found, self._manifest))
+
+
+def flat(row: Row) -> dict[str, Any]:
+    """Where a line has several differences, `where`, `cause` and `right` list them in the same order."""
+    differences = {key: ", ".join(d[key] for d in row["differences"]) for key in ("where", "cause", "right")}
+    whole = row | differences | {"api": api_of(row["case"]), "unstable": is_unstable(row)}
+    return {column: whole[column] for column in COLUMNS}
+
+
+def write_csv(rows: Iterable[Row], path: Path) -> None:
+    with replacing(path) as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        writer.writerow(COLUMNS)
+        writer.writerows(map(_escaped, flat(row).values()) for row in rows)
+
+
+def _escaped(cell: Any) -> Any:
+    """A spreadsheet would run a cell that begins like a formula."""
+    is_formula = isinstance(cell, str) and len(cell) > 1 and cell[0] in "=+-@\t\r"
+    return f"'{cell}" if is_formula else cell
+
+
+def write_junit(rows: Iterable[Row], verdicts: Counter[str], path: Path) -> None:
+    """XML can't hold control characters, even escaped, so the template passes text through `printable`."""
+    loader = jinja2.PackageLoader(__package__, "")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    templates.filters |= {"api": api_of, "outcome": _outcome, "printable": printable}
+    outcomes = Counter(map(_outcome, verdicts.elements()))
+    with replacing(path) as file:
+        templates.get_template("junit.xml.jinja").stream(rows=rows, outcomes=outcomes).dump(file, "utf-8")
+
+
+def _outcome(verdict: str) -> str | None:
+    if verdict in PASSING:
+        return None
+    return "failure" if verdict in FAILING else "error" if verdict == "error" else "skipped"

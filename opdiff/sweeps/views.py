@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from opdiff.comparison.plots import style
 from opdiff.comparison.tables import share
-from opdiff.search.catalogue.entry import who_is_right
+from opdiff.search.catalogue.catalogue import who_is_right
 from opdiff.sweeps.folder import Manifest
-from opdiff.sweeps.groups import Group
+from opdiff.sweeps.groups import Agreement, Group, NotCompared, Tally
 from opdiff.sweeps.rows import FAILING, PASSING, UNSTABLE
-from opdiff.sweeps.tally import Agreement, NotCompared, Tally
 from opdiff.text.blocks import Block, Code, Fold, Heading, Headline, Table, Text, clipped
 from opdiff.text.html import rendered
 from opdiff.text.markdown import Markdown, as_markdown

@@ -114,6 +114,5 @@ def _write_figures(notebook: NotebookNode, out_dir: Path, name: str) -> tuple[li
 def _pictures(cell: NotebookNode) -> Iterator[str]:
     for output in cell.get("outputs", ()):
         data = output.get("data", {})
-        yield from (
-            [data["image/png"]] if "image/png" in data else _EMBEDDED.findall(data.get("text/html", ""))
-        )
+        page = data.get("text/html", "")
+        yield from [data["image/png"]] if "image/png" in data else _EMBEDDED.findall(page)

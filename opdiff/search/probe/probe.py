@@ -163,12 +163,8 @@ def _example(example: Counterexample) -> list[Block]:
 
 def _remarks(example: Counterexample) -> Iterator[Block]:
     if example.also:
-        yield Text(
-            say(
-                "The same fault also shows as: {others}.",
-                others=", ".join(dict.fromkeys(map(_name, example.also))),
-            )
-        )
+        others = ", ".join(dict.fromkeys(map(_name, example.also)))
+        yield Text(say("The same fault also shows as: {others}.", others=others))
     if example.undocumented:
         name, dtype = example.undocumented
         yield Text(say("The documentation doesn't list {dtype} for {name}.", dtype=dtype, name=name))
@@ -178,13 +174,11 @@ def _extreme_findings(examples: list[Counterexample]) -> list[Block]:
     if not examples:
         return []
     names = ", ".join(dict.fromkeys(_name(example.symptom) for example in examples))
+    shown = [block for example in examples for block in _example(example) if not isinstance(block, Fold)]
     return [
         Headline(say("Only at magnitudes beyond 1e±15")),
         Text(say("At the end of the list: {names}.", names=names)),
-        Fold(
-            say("These findings"),
-            [block for example in examples for block in _example(example) if not isinstance(block, Fold)],
-        ),
+        Fold(say("These findings"), shown),
     ]
 
 
