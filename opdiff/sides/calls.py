@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.keys import Key
 from opdiff.ops.drawing import strided
@@ -20,6 +21,7 @@ from opdiff.sides.side import public
 PHASES = ("setup", "forward", "backward", "cleanup")
 FILL_BYTES = (0x4B, 0xC7)  # bytes for new memory; in every floating type one is large and the other negative
 PERIOD = 8191  # a prime, so that the seeded gradient repeats in step with no usual shape
+MARK = "opdiff: "  # in a watched call's log, before each of our objects in JSON; other lines are Paddle's
 
 
 class ByOutput(tuple[complex, ...]):
@@ -228,3 +230,36 @@ class Build:
     def __post_init__(self) -> None:
         object.__setattr__(self, "flags", public(self.flags))
         object.__setattr__(self, "env", public(self.env))
+
+
+@dataclass(eq=False)
+class Step:
+    """An operator's call inside a composite. The values of the tensors in `case` are `Packed`."""
+
+    api: str
+    file: str
+    line: int
+    case: Case | None = None
+    upstream: Packed | None = None
+
+
+@dataclass(frozen=True)
+class Legacy:
+    """Asks a Paddle worker for the `Operator` behind a call that runs this kernel and gave these outputs."""
+
+    kernel: str
+    call: Call
+    options: dict[str, Any]
+    outputs: list[Packed]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A call under the names of Paddle's older static graph."""
+
+    type: str
+    inputs: dict[str, str | list[str]]
+    """The call's tensors in each input, in the kernel's order."""
+    attrs: dict[str, Any]
+    outputs: list[str]
+    """In the order of the call's."""

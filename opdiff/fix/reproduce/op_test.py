@@ -18,9 +18,9 @@ from opdiff.judge.findings import SIDES
 from opdiff.keys import Key
 from opdiff.ops.table import is_in_place
 from opdiff.sides import pool
+from opdiff.sides.calls import Legacy, Operator
 from opdiff.sides.messages import Packed
 from opdiff.sides.spelling import literal
-from opdiff.sides.watching import Legacy, Operator
 
 # OpTest's atol and rtol for an output, and its limit on a gradient's relative error.
 _LIMITS = {
@@ -52,7 +52,7 @@ def legacy_operator(record: Record, index: int) -> Operator:
     named = {name: x.name if isinstance(x, DType) else x for name, x in plan.binding.named.items()}
     options = {name: x for name, x in named.items() if _is_attribute(x)}
     request = Legacy(names, call, options, list(map(Packed.of, outputs.values())))
-    (found,) = pool.ask([(side, request)], record.settings.timeout)
+    found = pool.answer(side, "legacy.operator", request, timeout=record.settings.timeout)
     pool.refresh(side)
     if not isinstance(found, Operator):
         raise OpdiffError(f"no op_type with these arguments gives the output of {names}; use the plain form")

@@ -21,8 +21,8 @@ from opdiff.fix.reproduce.op_test import op_test_body
 from opdiff.fix.reproduce.program import Program, SecondOrderCode, SideCode, raises
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.keys import Key
+from opdiff.sides.calls import Operator
 from opdiff.sides.spelling import literal
-from opdiff.sides.watching import Operator
 
 _WHOLE = 32  # larger results are checked at some of their elements only
 _USUAL_RTOL = {8: 1e-9, 4: 1e-5, 2: 2e-2, 1: 0.25}  # by the bytes of a real number

@@ -13,9 +13,8 @@ from opdiff.checks.planning import plan_for
 from opdiff.checks.record import Record
 from opdiff.fix.source.kernels import Kernel
 from opdiff.sides import pool
-from opdiff.sides.calls import Call
+from opdiff.sides.calls import MARK, Call
 from opdiff.sides.messages import Packed
-from opdiff.sides.watching import MARK
 
 # Paddle logs a kernel's key, and then the kernel that it chose, whose layout tells a view's or a sparse one.
 _EVENT = re.compile(

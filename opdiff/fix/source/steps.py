@@ -13,7 +13,7 @@ from opdiff.checks.record import Record
 from opdiff.fix.source.python import options
 from opdiff.judge.findings import SIDES
 from opdiff.sides import pool
-from opdiff.sides.watching import Step
+from opdiff.sides.calls import Step
 from opdiff.text.phrases import say
 
 

@@ -24,7 +24,6 @@ from opdiff.sides import messages
 from opdiff.sides.calls import PHASES, Call, Failure, Question
 from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import PACKAGES, Side
-from opdiff.sides.watching import Legacy
 from opdiff.sides.worker.adapter import Adapter
 from opdiff.sides.worker.patching import install
 from opdiff.sides.worker.watcher import ObservingRunner
@@ -139,14 +138,11 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
     os._exit(1)
 
 
-def _answer(runner: ObservingRunner, request: Any) -> object:
-    match request:
-        case Call():
-            return runner.answer(request)
-        case list():
-            return [_if_small(runner.answer(call)) for call in request]
-        case Legacy():
-            return _answer(runner, Question("legacy.operator", (request,)))
+def _answer(runner: ObservingRunner, request: Call | list[Call] | Question) -> object:
+    if isinstance(request, Call):
+        return runner.answer(request)
+    if isinstance(request, list):
+        return [_if_small(runner.answer(call)) for call in request]
     module, _, name = request.name.rpartition(".")
     if not module:
         return getattr(runner.adapter, name)(*request.args)

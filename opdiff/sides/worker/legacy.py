@@ -11,7 +11,7 @@ import paddle
 from paddle.base import core, framework
 
 from opdiff.cases.arguments import walk
-from opdiff.sides.watching import Legacy, Operator
+from opdiff.sides.calls import Legacy, Operator
 from opdiff.sides.worker.runner import Runner
 
 _OLDER = {
@@ -35,9 +35,7 @@ def operator(runner: Runner, request: Legacy) -> Operator | None:
             tensors = {slot: [paddle.empty([1])] for slot in inputs}
             order = framework._dygraph_tracer()._get_kernel_signature(op_type, tensors, {}, {})[0]
             lists = [x.name for x in named[op_type].inputs if x.duplicable]
-            given = {
-                slot: inputs[slot] if slot in lists else inputs[slot][0] for slot in order[: len(inputs)]
-            }
+            given = {k: inputs[k] if k in lists else inputs[k][0] for k in order[: len(inputs)]}
             needed = {x.name for x in named[op_type].outputs if not (x.intermediate or x.dispensable)}
             if len(given) == len(inputs) and needed <= {*outputs}:  # OpTest wants a value for each
                 return Operator(op_type, given, attrs, outputs)
@@ -55,10 +53,8 @@ def _graph(request: Legacy) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with paddle.pir_utils.OldIrGuard(), paddle.static.program_guard(program := paddle.static.Program()):
             inputs = {name: x.bits for name, x in request.call.inputs.items()}
-            yield (
-                program.global_block(),
-                {k: paddle.static.data(k, x.shape, x.dtype) for k, x in inputs.items()},
-            )
+            variables = {k: paddle.static.data(k, x.shape, x.dtype) for k, x in inputs.items()}
+            yield program.global_block(), variables
     finally:
         paddle.disable_static()
 
@@ -68,9 +64,8 @@ def _appended(runner: Runner, request: Legacy) -> list[Candidate]:
     found = []
 
     def plain(value: Any, _: object) -> Any:
-        return (
-            int(value) if isinstance(value, core.VarDesc.VarType | core.DataType) else np.array(value).item()
-        )
+        is_dtype = isinstance(value, core.VarDesc.VarType | core.DataType)
+        return int(value) if is_dtype else np.array(value).item()
 
     def note(type: str, inputs: Any = None, attrs: Any = None, **_: Any) -> None:
         given = {slot: x if isinstance(x, list | tuple) else [x] for slot, x in (inputs or {}).items()}
@@ -93,11 +88,8 @@ def _guesses(proto: Any, request: Legacy) -> Iterator[Candidate]:
         for older in (name, *_OLDER.get(name, "").split())
         if older in known
     }
-    attrs = {
-        k: [x] if known[k] in _LISTS and isinstance(x, int) else x
-        for k, x in options.items()
-        if x is not None
-    }
+    given = {k: x for k, x in options.items() if x is not None}
+    attrs = {k: [x] if known[k] in _LISTS and isinstance(x, int) else x for k, x in given.items()}
     whole = {flag: request.options.get("axis") is None for flag in ("reduce_all", "flatten") if flag in known}
     inputs = {slot.name: [name] for slot, name in zip(proto.inputs, request.call.inputs, strict=False)}
     for guess in (attrs, dict.fromkeys(options, 0.0) | attrs, dict.fromkeys(options, 0) | attrs):
@@ -109,25 +101,18 @@ def _outputs(proto: Any, inputs: dict[str, list[str]], attrs: dict[str, Any], re
     if {name for names in inputs.values() for name in names} != request.call.inputs.keys():
         raise ValueError("the operator has other inputs than the call")
     with _graph(request) as (block, variables):
-        outputs = {
-            x.name: block.create_var(name=f"out_{x.name}") for x in proto.outputs if x.name != "XShape"
-        }
+        read = [x.name for x in proto.outputs if x.name != "XShape"]
+        outputs = {name: block.create_var(name=f"out_{name}") for name in read}
         unread = {x.name: block.create_var() for x in proto.outputs if x.name not in outputs}
         fed = {slot: [variables[name] for name in names] for slot, names in inputs.items()}
         block.append_op(type=proto.type, inputs=fed, outputs=outputs | unread, attrs=dict(attrs))
         feed = {name: np.array(x.bits) for name, x in request.call.inputs.items()}
-        slots = list(outputs)[: None if len(request.outputs) > 1 else 1]
-        left = dict(
-            zip(
-                slots,
-                paddle.static.Executor().run(block.program, feed, [outputs[k] for k in slots]),
-                strict=True,
-            )
-        )
+        slots = read[: None if len(request.outputs) > 1 else 1]
+        results = paddle.static.Executor().run(block.program, feed, [outputs[k] for k in slots])
+    left = dict(zip(slots, results, strict=True))
     found: list[str] = []
     for bits in (x.bits for x in request.outputs):
         same = (k for k, x in left.items() if k not in found and x.dtype == bits.dtype)
-        found.append(
-            next(k for k in same if np.array_equal(left[k], bits, equal_nan=bits.dtype.kind in "fc"))
-        )
+        is_inexact = bits.dtype.kind in "fc"
+        found.append(next(k for k in same if np.array_equal(left[k], bits, equal_nan=is_inexact)))
     return found

@@ -20,8 +20,7 @@ from opdiff import nests
 from opdiff.errors import OpdiffError
 from opdiff.keys import OUT
 from opdiff.ops.composition import Conduct
-from opdiff.sides.calls import Call
-from opdiff.sides.watching import MARK, Step
+from opdiff.sides.calls import MARK, Call, Step
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.intercept import Invocation, intercepted
 from opdiff.sides.worker.reference import NumericRunner
@@ -38,7 +37,7 @@ _BOOKKEEPING = ("detach", "lift_fresh")
 
 
 def watch(runner: Runner, call: Call, path: str) -> None:
-    """Add what the call and its backward run to this file, but not what makes inputs or reads results."""
+    """Log the call and its backward alone. The file is written as they go, so a crash loses none of it."""
     real, watched = runner.adapter, copy.copy(runner.adapter)
     with open(path, "ab", buffering=0) as file:
         log = (_PaddleLog if real.side.framework == "paddle" else _TorchLog)(file, real.side.framework)
