@@ -162,7 +162,9 @@ def score(mistakes: Sequence[Mistake], seed: int, verbose: bool) -> tuple[bool, 
     """Whether exactly the planted layers are blamed, and whether each setting is named."""
     findings = check(mistakes, seed)
     blamed = [found for found in findings if found.origin == "port"]
-    alone = {found.layer for found in blamed} == {mistake.layer for mistake in mistakes}
+    alone = {path for found in blamed for path in (found.layer, *found.also_in)} == {
+        mistake.layer for mistake in mistakes
+    }
     named = all(any(m.word in repr(x) for x in blamed if x.layer == m.layer) for m in mistakes)
     if verbose or not (alone and named):
         print(f"\n== {', '.join(m.name for m in mistakes)}: alone {alone}, named {named}\n{findings}")
@@ -190,7 +192,7 @@ def second(verbose: bool) -> None:
         for seed, wrong in enumerate(groups):
             args, options = ported_decoder.arguments(wrong, seed)
             findings = opdiff.check_model(*args, progress=False, **options)
-            blamed = {found.layer for found in findings if found.origin == "port"}
+            blamed = {path for x in findings if x.origin == "port" for path in (x.layer, *x.also_in)}
             alone += (is_right := blamed == {ported_decoder.MISTAKES[name] for name in wrong})
             if verbose or not is_right:
                 print(f"\n== {', '.join(wrong)}\n{findings}")

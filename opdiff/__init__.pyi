@@ -26,5 +26,6 @@ from .sweeps.sweep import sweep as sweep
 
 __version__: str
 from .models.check import check_model as check_model
+from .models.check import trace as trace
 from .recording.calls import record as record
 from .sides.recorded import Recorded as Recorded

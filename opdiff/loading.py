@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.errors import OpdiffError
+from opdiff.models.storage import is_trace
+from opdiff.models.trace import load_trace
 from opdiff.results import saving
 from opdiff.results.result import Result
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `Result` that `save` wrote to this file, or the sweep in this folder. No framework is needed."""
+    """The `Result` or the trace that `save` wrote to this file, or the sweep in this folder. No framework is needed."""
     if not isinstance(path, str | os.PathLike):
         raise OpdiffError(f"load takes the path of a saved result or of a sweep, not a {type(path).__name__}")
     path = Path(path).expanduser()
@@ -20,5 +22,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         from opdiff.sweeps.outcome import load_sweep
 
         return load_sweep(path)
+    if is_trace(path):
+        return load_trace(path)
     record, forward = saving.read(path)
     return Result._of(record, _forward=forward) if forward else Result._of(record)

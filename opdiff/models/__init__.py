@@ -1,15 +1,11 @@
-"""From a model to calls and layers that the judge can take. This runs in the user's process, on their objects.
+"""Check a ported model against its original. This runs in the user's process, on their objects.
 
-`record()` is `recording.py`. `intercept.py` stands between Paddle and its operators, and `recorder.py` copies each call.
-
-`check_model()` is `check.py`, and `comparison.py` has its steps:
-
-1. `port.py` pairs the layers (`pairing.py`) and the weights (`weights.py`). `conversion.py` finds wrong weights.
-2. `tracing.py` runs each model whole. A call of a layer is a `Visit`, and a tensor at its edge is a `Seen`.
-3. `joints.py` lines the two runs up. A pair of visits is a `Joint`, and a pair of tensors a `Wire`.
-4. `parts.py` runs one joint's own code alone, as a `Part`, and `gaps.py` measures how far apart the sides are.
-5. `examination.py` asks why. `causes.py`, `settings.py`, `arguments.py`, `operators.py` and `batch_norm.py` answer.
-6. `precision.py` repeats that in 16 bits, and `optimizers.py` compares the updates of `steppers.py`.
-
-`model.py` is what they need of a framework. Both tools end in `findings.py`, `report.py` and `plot.py`.
+1. `model.py` and its two adapters turn a model into plain data. `tracer.py` runs it, and gives a `Trace`
+   (`trace.py`, saved by `storage.py`). From here on, the original is only that trace.
+2. `pairing.py` pairs the layers, and `weights.py` the weights. `port.py` holds the result.
+3. `alignment.py` runs the port once, and replaces each tensor that enters or leaves a paired layer by the
+   original's. What a layer computes then depends on its own code alone.
+4. `trial.py` gives a pair of layers to the judge, unless `screening.py` shows that they agree.
+5. `diagnosis.py` finds the cause by changing the port, with the fixes of `fixes.py` and `operators.py`.
+6. `comparison.py` has these steps in order. `optimizers.py` compares the updates that `steppers.py` makes.
 """

@@ -1,224 +1,236 @@
-"""A user's model, in either framework, and how to run it without leaving a mark on it."""
+"""A user's model, in either framework: how to describe it, and how to run it without leaving a mark on it."""
 
 from __future__ import annotations
 
 import copy
 import inspect
-import math
 import re
+import textwrap
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.keys import Key
-from opdiff.recording import nests
+from opdiff.models.storage import Values
+from opdiff.models.trace import RECURRENT, STEP, Layer, LayerCall, Setting, Trace, Weight, joined, outer_paths
 from opdiff.recording.findings import LOSS
 from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 
-Layer = Any
-STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}  # Paddle keeps these among the parameters
-_SPELLINGS = {
+_KINDS = {
     "multiheadattention": "attention", "simplernn": "rnn", "simplernncell": "rnncell", "layerlist": "modulelist",
     "layerdict": "moduledict", "swish": "silu", "syncbatchnorm": "batchnorm",
 }  # fmt: skip
-_PLAIN = {bool, int, float, str, tuple, type(None)}
-_OF_THE_FRAMEWORK = {
-    "_parameters", "_flat_weight", "_helper", "_op_recorder", "_loaddict_holder", "_original_funcs",
-}  # fmt: skip
-
-
-@dataclass(frozen=True)
-class LayerArguments:
-    """What a layer is called with, by the names in its `forward`. The first `positional` are passed so."""
-
-    named: dict[str, Any]
-    positional: int
-
-    def mapped(self, is_leaf: nests.Test, change: Callable[[Key, Any], Any]) -> LayerArguments:
-        named = {name: nests.mapped(value, name, is_leaf, change) for name, value in self.named.items()}
-        return LayerArguments(named, self.positional)
-
-    def leaves(self, is_leaf: nests.Test) -> dict[Key, Any]:
-        found: dict[Key, Any] = {}
-        self.mapped(is_leaf, found.setdefault)
-        return found
-
-    def passed_to(self, function: Function) -> Any:
-        items = list(self.named.items())
-        return function(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
+_BOOKKEEPING = re.compile(r"_hook|^_(helper|op_recorder|loaddict_holder|flat_weight|modules|sub_layers)$")
+_NO_SETTINGS = re.compile(r"^_*(inplace|(full_)?name|sparse|dtype|head_dim|transposed|built)$|reversed|hook")
 
 
 class Model(Adapter):
-    """An adapter on the model's own device. Unlike a worker's, it changes no setting of the framework."""
+    """An adapter on the model's own device. Unlike a worker's, it changes no setting of the framework for good."""
 
-    root: Layer
-    loss: Layer | None
-    dropouts: set[int]
-    """Collects how many elements each dropout would drop together."""
-    has_dropout = False
-    """Whether a run has met dropout in training."""
-    autocasts: frozenset[str] = frozenset()
-    """The dtypes that autocast was asked for."""
+    base: Any
+    """The class of all layers."""
+    call = LayerCall("")
+    """The call whose own code is running."""
+    is_wide = False
+    """Whether casts to float32 give float64."""
+    _is_lent = False
+
+    def __init__(self, loss: Function | None, layers: Iterable[tuple[str, Any]]) -> None:
+        self.loss, self.layers, self.framework = loss, dict(layers), self.resolve(self.side.framework)
+        self.paths = {id(layer): path for path, layer in self.layers.items()}
+        self.autocasts: set[str] = set()
+        self.below: dict[str, list[str]] = defaultdict(list, {STEP: list(self.layers)})
+        """Each path, and those inside it."""
+        self.own: dict[str, list[Weight]] = defaultdict(list)
+        self.slots: dict[str, tuple[str, str, int | None]] = {}
+        """Where each weight is kept: a path, an attribute, and which third of that tensor it is."""
+        ties: dict[object, str] = {}
+        for path, layer in self.layers.items():
+            for outer in outer_paths(path):
+                self.below[outer].append(path)
+            for common, attribute, third, layout in self.own_weights(path):
+                self.slots[name := joined(path, common)] = path, attribute, third
+                x, is_buffer = self.tensor_of(name), attribute in layer._buffers or "running_" in common
+                tie, values = ties.setdefault((id(x), third), name), self.values(x, third)
+                self.own[path].append(Weight(name, values, self.is_tracked(x), is_buffer, layout, tie))
 
     @abstractmethod
-    def children(self, layer: Layer) -> dict[str, Layer]: ...
+    def own_weights(self, path: str) -> Iterator[tuple[str, str, int | None, str]]:
+        """For each: its name in common terms, its attribute, its third of that tensor, and its layout."""
 
     @abstractmethod
-    def saved_buffers(self, layer: Layer) -> Iterable[str]:
-        """The names of those in the layer's state dict."""
+    def common_settings(self, kind: str, settings: dict[str, Setting]) -> dict[str, Setting]:
+        """The settings under the names and in the terms that hold in both frameworks, which are Paddle's."""
 
     @abstractmethod
     def version(self, tensor: Tensor) -> int:
         """A number that rises when the tensor is written to."""
 
     @abstractmethod
-    def cast(self, tensor: Tensor, dtype: str) -> Tensor: ...
-
-    @abstractmethod
-    def default_dtype(self, dtype: str) -> AbstractContextManager[None]: ...
+    def random_state(self) -> bytes: ...
 
     @abstractmethod
     def steady(self) -> AbstractContextManager[None]:
-        """Have dropout drop nothing, autocast off, gradients on, and the random state put back afterwards."""
+        """Have dropout drop nothing, autocast and checkpoints off, and the random state put back afterwards."""
 
-    @cached_property
-    def layers(self) -> dict[str, Layer]:
-        """By path. A layer that has several paths is under its first."""
-        found: dict[int, tuple[str, Layer]] = {}
+    @abstractmethod
+    def watching_casts(self) -> AbstractContextManager[Any]:
+        """Pass the dtypes that the model's code asks for through `cast_target`."""
 
-        def add(path: str, layer: Layer) -> None:
-            if id(layer) not in found:
-                found[id(layer)] = path, layer
-                for name, child in self.children(layer).items():
-                    add(joined(path, name), child)
+    # Describing
 
-        add("", self.root)
-        if self.loss is not None:
-            add(LOSS, self.loss)
-        return dict(found.values())
-
-    def below(self, path: str) -> list[str]:
-        """The path, and those inside it."""
-        return self._below[path]
-
-    @cached_property
-    def _below(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {path: [] for path in self.layers}
-        for path in self.layers:
-            names = path.split(".") if path else []
-            for depth in range(path.startswith(LOSS), len(names) + 1):
-                found[".".join(names[:depth])].append(path)
-        return found
-
-    def own(self, path: str) -> dict[str, Tensor]:
-        """The layer's parameters and saved buffers, without those of its sublayers."""
-        layer = self.layers[path]
-        tensors = {**layer._parameters, **{name: layer._buffers[name] for name in self.saved_buffers(layer)}}
-        return {name: tensor for name, tensor in tensors.items() if tensor is not None}
-
-    def floats(self) -> Counter[str]:
-        """How many elements of its weights have each floating dtype."""
-        counts: Counter[str] = Counter()
-        for tensor in (x for path in self.layers for x in self.own(path).values() if x.is_floating_point()):
-            counts[dtype_of(tensor)] += math.prod(tensor.shape)
-        return counts
-
-    def kind(self, path: str) -> str:
-        """A built-in layer's class, spelt alike in both frameworks; empty for the user's own classes."""
-        own, home = type(self.layers[path]), f"{self.side.framework}.nn."
-        if not own.forward.__module__.startswith(home):
+    def kind(self, layer: Any) -> str:
+        home = f"{self.side.framework}.nn."
+        if not getattr(type(layer).forward, "__module__", "").startswith(home):
             return ""
-        name = next(c.__name__ for c in own.__mro__ if c.__module__.startswith(home))
-        name = re.sub(r"[123]d", "", name.lower())
-        return _SPELLINGS.get(name, name)
+        name = next(c.__name__ for c in type(layer).__mro__ if c.__module__.startswith(home))
+        return _KINDS.get(name := re.sub(r"[123]d", "", name.lower()), name)
 
-    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LayerArguments:
-        positional, order = _parameters(type(layer).forward)
-        names = [*positional, *(f"arg{i}" for i in range(len(positional), len(args)))]
-        keywords = {name: kwargs[name] for name in (*order, *sorted(kwargs)) if name in kwargs}
-        return LayerArguments(dict(zip(names, args, strict=False)) | keywords, len(args))
+    def tensor_of(self, name: str) -> Tensor:
+        layer, attribute = self.layers[self.slots[name][0]], self.slots[name][1]
+        return (layer._parameters if attribute in layer._parameters else layer._buffers)[attribute]
 
-    def holds_values(self, tensor: Tensor) -> bool:
-        return True
+    def values(self, tensor: Tensor, third: int | None = None) -> Values:
+        """They may share the tensor's memory."""
+        if third is None:
+            return Values(tuple(tensor.shape), dtype_of(tensor), lambda: self.array(tensor))
+        shape = tensor.shape[0] // 3, *tensor.shape[1:]
+        return Values(shape, dtype_of(tensor), lambda: np.split(self.array(tensor), 3)[third])
 
-    def kept(self, x: Tensor, rate: Any, training: bool = True, axes: Iterable[int] | None = None) -> Tensor:
-        """What dropout makes of the elements that it keeps. It draws along `axes`, or else along all."""
-        if not (training and rate):
-            return x
-        self.has_dropout = True
-        drawn = range(x.ndim) if axes is None else [axis % x.ndim for axis in axes]
-        self.dropouts.add(math.prod(n for axis, n in enumerate(x.shape) if axis not in drawn))
-        return x * (0.0 if rate >= 1 else 1 / (1 - float(rate)))
+    def described(self) -> Trace:
+        """Without any run yet."""
+        weights = {weight.name: weight for own in self.own.values() for weight in own}
+        layers = {path: self._described(path, layer) for path, layer in self.layers.items()}
+        layers |= {x.path: Layer("Linear", "linear") for x in weights.values() if x.path not in layers}
+        if self.loss:
+            layers[LOSS] = layers[STEP] = Layer("loss", "", {}, *_code(getattr(self.loss, "__code__", None)))
+        return Trace(self.build, layers, weights)
+
+    def _described(self, path: str, layer: Any) -> Layer:
+        kind, name = self.kind(layer), type(layer).__name__
+        plain = {k: _plain(x) for k, x in vars(layer).items() if _is_plain(x) and not _NO_SETTINGS.search(k)}
+        if kind and hasattr(vars(layer).get("activation"), "__name__"):
+            plain["activation"] = layer.activation.__name__.lstrip("_")
+        if not kind and self.below[path][1:]:
+            del plain["training"]
+        if kind in RECURRENT and not (layer.training and plain.get("num_layers", 1) > 1):
+            plain["dropout"] = 0.0
+        settings = {"epsilon" if k == "eps" else k.lstrip("_"): Setting(x, k, x) for k, x in plain.items()}
+        source, constants = _code(None if kind else getattr(inspect.unwrap(layer.forward), "__code__", None))
+        return Layer(name, kind, self.common_settings(kind, settings), source or f"# {name}", constants)
+
+    # Running
+
+    def attributes_for(self, layer: Any, attribute: str, value: Any) -> dict[str, Any]:
+        """What gives the layer this value of a setting, with what its constructor derives from that."""
+        if callable(old := vars(layer)[attribute]):
+            return {attribute: getattr(self.framework.nn.functional, value, old)}
+        if attribute == "num_heads" and hasattr(layer, "embed_dim"):
+            return {attribute: value, "head_dim": layer.embed_dim // value}
+        return {
+            attribute: [value] * len(old) if isinstance(old, list | tuple) and type(value) is int else value
+        }
 
     def array(self, tensor: Tensor) -> Array:
-        """It may share the tensor's memory."""
         packed = self.packed(self.dense(tensor))
         return packed.unpack() if packed else np.empty(0, np.float32)
 
-    def leaf(self, array: Array, dtype: Any, tracked: bool = False) -> Tensor:
+    def holds_values(self, value: Any) -> bool:
+        return self.is_tensor(value)
+
+    def leaf(self, array: Array, dtype: str, tracked: bool = False) -> Tensor:
         tensor = self.tensor(Packed.of(np.asarray(dtypes.cast(array, dtype), order="C")))
         if tracked:
             self.track(tensor)
         return tensor
 
+    def widened(self, tensor: Tensor, least: str | None) -> Tensor:
+        dtype = widened(dtype_of(tensor), least)
+        return tensor.detach() if dtype == dtype_of(tensor) else self.leaf(self.array(tensor), dtype)
+
+    def like(self, old: Tensor, tensor: Tensor) -> Tensor:
+        """A new leaf in place of `old`, with the attributes that the user's code may read."""
+        vars(new := tensor.detach()).update(vars(old))
+        if self.is_tracked(old):
+            self.track(new)
+        return new
+
+    def tensors(self, values: Mapping[str, Array], dtype: str | None) -> dict[int, Tensor]:
+        """Tensors with these values of weights, by the id of those that they stand in for."""
+        wholes: dict[int, tuple[Tensor, Array]] = {}
+        for name, array in values.items():
+            old = self.tensor_of(name)
+            if (third := self.slots[name][2]) is not None:
+                whole = wholes[id(old)][1] if id(old) in wholes else self.array(old).astype(array.dtype)
+                np.split(whole, 3)[third][...], array = array, whole
+            wholes[id(old)] = old, array
+        return {key: self.leaf(x, widened(dtype_of(old), dtype)) for key, (old, x) in wholes.items()}
+
     @contextmanager
-    def lent(
-        self, paths: Iterable[str], given: Mapping[int, Tensor] | None = None, dtype: str | None = None
-    ) -> Iterator[dict[int, Tensor]]:
+    def lent(self, paths: Iterable[str], values: Mapping[str, Array], dtype: str | None) -> Iterator[None]:
         """Give these layers new tensors, and afterwards put all their attributes back as they were.
 
-        Yields the new tensors by the id of the old. Those that aren't `given` keep their values.
-        With `dtype`, that is the default one, and narrower floats are widened to it.
+        Weights get `values`, or keep their own. With `dtype`, that is the default, and narrower floats get it.
         """
-        new = dict(given or {})
-        before = [(layer, dict(vars(layer))) for layer in map(self.layers.__getitem__, paths)]
+        given, new = self.tensors(values, dtype), {}
+        with ExitStack() as stack:
+            for path in paths:
+                names = vars(layer := self.layers[path])
+                stack.callback(names.update, dict(names))
+                stack.callback(names.clear)
+                names |= {name: copy.copy(x) for name, x in names.items() if _is_holder(name, x)}
+                buffers = {id(self.tensor_of(weight.name)) for weight in self.own[path] if weight.is_buffer}
+                for holder, key, old in _holdings(layer):
+                    if self.holds_values(old) and id(old) not in new:
+                        x = self.widened(given.get(id(old), old), dtype)
+                        may_change = id(old) in buffers or not (self._is_lent or self.is_tracked(old))
+                        new[id(old)] = self.like(old, x.clone() if may_change else x)
+                    holder[key] = new.get(id(old), old)
+                if dtype and "float" in str(names.get("_dtype")):  # Paddle's layers cast to this
+                    names["_dtype"] = widened(str(names["_dtype"]).rpartition(".")[2], dtype)
+                if "num_layers" in names and self.kind(layer) in RECURRENT:
+                    names.update(dropout=0.0, training=True)  # in eval mode, their kernels have no backward
+            if dtype:
+                stack.callback(self.framework.set_default_dtype, self.framework.get_default_dtype())
+                self.framework.set_default_dtype(getattr(self.framework, dtype))
+            stack.enter_context(patched(self, _is_lent=True))
+            yield
 
-        def renewed(value: Any, is_constant: bool = False) -> Any:
-            if not (self.is_tensor(value) and self.holds_values(value)):
-                return value
-            if id(value) not in new:
-                tensor = value.detach() if is_constant else value.detach().clone()
-                wide = widened(dtype_of(tensor), dtype)
-                new[id(value)] = tensor if wide == dtype_of(tensor) else self.cast(tensor, wide)
-                if self.is_tracked(value):
-                    self.track(new[id(value)])
-            return new[id(value)]
-
+    @contextmanager
+    def own_leaves(self, path: str) -> Iterator[dict[str, Tensor]]:
+        """Give one call new leaves for the weights in its layer, so that its share of their gradients shows."""
+        held = {x.tie: self.tensor_of(x.name) for at in self.below[path] for x in self.own[at] if x.trained}
+        new = {id(x): self.like(x, x) for x in held.values()}
+        slots = [slot for at in self.below[path] for slot in _holdings(self.layers[at]) if id(slot[2]) in new]
         try:
-            for layer, attributes in before:
-                names = vars(layer)
-                names["_parameters"] = {
-                    k: renewed(x, k not in STATISTICS) for k, x in layer._parameters.items()
-                }
-                for name, value in attributes.items():
-                    if type(value) in _PLAIN or name in _OF_THE_FRAMEWORK or "_hook" in name:
-                        continue
-                    if isinstance(value, dict):
-                        names[name] = copy.copy(value)
-                        names[name].update({key: renewed(item) for key, item in value.items()})
-                    else:
-                        names[name] = [*map(renewed, value)] if type(value) is list else renewed(value)
-                if dtype and str(names.get("_dtype")).endswith("float16"):  # Paddle's layers cast to this
-                    names["_dtype"] = dtype
-            with self.default_dtype(dtype) if dtype else nullcontext():
-                yield new
+            for holder, key, old in slots:
+                holder[key] = new[id(old)]
+            yield {name: new[id(x)] for name, x in held.items()}
         finally:
-            for layer, attributes in before:
-                vars(layer).clear()
-                vars(layer).update(attributes)
+            for holder, key, old in slots:
+                holder[key] = old
 
+    def kept(self, x: Tensor, rate: Any, training: bool = True, axes: Iterable[int] | None = None) -> Tensor:
+        """What dropout makes of the elements that it keeps. It draws along `axes`, or else along all."""
+        if not (training and rate):
+            return x
+        drawn = range(x.ndim) if axes is None else [axis % x.ndim for axis in axes]
+        self.call.dropouts.append(prod(n for axis, n in enumerate(x.shape) if axis not in drawn))
+        return x * (0.0 if rate >= 1 else 1 / (1 - float(rate)))
 
-Models = tuple[Model, Model]
-"""Paddle's, which is side 0 or ours, and torch's, which is side 1 or theirs."""
+    def cast_target(self, dtype: Any) -> Any:
+        """Note a dtype that the model's code asks for, and return the one that it gets."""
+        if (name := str(dtype).rpartition(".")[2]) in dtypes.FLOATS and name not in self.call.dtypes:
+            self.call.dtypes.append(name)
+        return self.framework.float64 if self.is_wide and name == "float32" else dtype
 
 
 @contextmanager
@@ -235,7 +247,7 @@ def patched(owner: Any, **values: Any) -> Iterator[None]:
         names.update(before)
 
 
-def described(error: Exception) -> str:
+def error_text(error: BaseException) -> str:
     """In one line, without the hint and the C++ source line that Paddle adds."""
     return " ".join(f"{type(error).__name__}: {error}".partition("[Hint:")[0].split())[:500]
 
@@ -246,19 +258,47 @@ def dtype_of(tensor: Tensor) -> str:
 
 def widened(dtype: str, least: str | None) -> str:
     """`least` in place of a narrower float."""
+    if least == "float64" and dtype == "complex64":
+        return "complex128"
     return least if least and dtype in dtypes.FLOATS and dtypes.eps(dtype) > dtypes.eps(least) else dtype
 
 
-def joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
+def _is_holder(name: str, value: Any) -> bool:
+    return (isinstance(value, dict) or type(value) is list) and not _BOOKKEEPING.search(name)
 
 
-def is_within(path: str, outer: str) -> bool:
-    return f"{path}.".startswith(f"{outer}.") if outer else not path.startswith(LOSS)
+def _holdings(layer: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Each attribute, and each item of one that is a list or a dict: its holder, its key and its value."""
+    for name, value in list(vars(layer).items()):
+        if type(value) in (bool, int, str, type(None)) or (isinstance(value, dict) and not value):
+            continue
+        if _is_holder(name, value):
+            keys = list(value) if isinstance(value, dict) else range(len(value))
+            yield from ((value, key, value[key]) for key in keys)
+        else:
+            yield vars(layer), name, value
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | set):
+        return bool(value) and all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)
+
+
+def _plain(value: Any) -> Any:
+    """3, [3] and (3, 3) are one setting."""
+    if isinstance(value, list | tuple | set):
+        items = sorted(map(str, value)) if isinstance(value, set) else [*map(_plain, value)]
+        return items[0] if items.count(items[0]) == len(items) else items
+    return value.lower() if value in ("SAME", "VALID") else value
 
 
 @cache
-def _parameters(forward: Function) -> tuple[list[str], list[str]]:
-    """The names that can be given by position, and all names."""
-    parameters = list(inspect.signature(forward).parameters.values())[1:]
-    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD], [p.name for p in parameters]
+def _code(code: Any) -> tuple[str, list[Any]]:
+    """A function's source, and the numbers and words in it."""
+    constants = [
+        x for x in getattr(code, "co_consts", ()) if type(x) in (int, float) or str(x).isidentifier()
+    ]
+    with suppress(OSError, TypeError):
+        return textwrap.dedent(inspect.getsource(code)), constants
+    return "", constants

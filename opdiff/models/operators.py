@@ -1,90 +1,135 @@
-"""Hand a part's operator calls to the engine, and test whether those that differ are why the part does."""
+"""Look for a layer's difference in the operators that its code calls: in one's results, or in one's arguments."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from types import SimpleNamespace
 from typing import Any
 
-import paddle
-
+from opdiff import nests
+from opdiff.checks.explain import explained
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
+from opdiff.judge.thresholds import MARGIN
 from opdiff.keys import OUT, Key
-from opdiff.models.causes import Measured
-from opdiff.models.model import Model, dtype_of
-from opdiff.recording import nests
+from opdiff.models.model import dtype_of, patched
+from opdiff.models.storage import Values
+from opdiff.models.tracer import Replay
+from opdiff.models.trial import Fix, LayerTrial
+from opdiff.ops.table import find
 from opdiff.recording.calls import Calls
 from opdiff.recording.findings import Finding
-from opdiff.recording.gaps import ErrorNorms
 from opdiff.sides.named import resolve
-from opdiff.sides.worker.adapter import Tensor
-from opdiff.sides.worker.intercept import Invocation, intercepted
+from opdiff.sides.worker.intercept import Invocation, intercepted, location
 from opdiff.text.phrases import say
 
+_MOST_TRIES = 64
 
-def by_operators(measured: Measured) -> tuple[list[Finding], bool]:
-    """The operators to blame, and whether they account for all that differs."""
-    part, calls = measured.part, Calls()
-    measured.changed(around=lambda: calls)
-    sides = [resolve(f"{m.side.name}:{m.side.device}".removesuffix(":cpu")) for m in part.models]
-    settings = Settings(sides[0], sides[1], part.seed)
-    records = {
-        call.number: (call, call.examine(settings)) for call in calls if not call.api.endswith(".clone")
-    }
-    differing = {n: record for n, (_, record) in records.items() if record.verdict == "differs"}
-    if not differing:
-        return [], False
-    grafts = {n: record for first, record in differing.items() for n in records[first][0].numbers}
-    after = measured.changed(around=lambda: _grafted(part.models[0], grafts))
-    left = [where for where in measured.suspects if after.gaps.get(where, ErrorNorms()).is_suspect]
-    left = [where for where in left if not measured.gaps[where].is_closed_in(after.gaps[where])]
-    if any(run.failure for run in after.part.runs) or left == measured.suspects:
-        return [], False
-    evidence = say(
-        "It is the framework's doing: with torch's results for this call, the layer's difference is gone."
+
+def by_operators(trial: LayerTrial) -> tuple[list[Finding], LayerTrial]:
+    """The calls that differ on equal arguments and part the layers, and the trial with the reference's results.
+
+    Raises `SideError` if the original's framework is not here.
+    """
+    port, calls, builds = trial.port, Calls(), (trial.port.model.build, trial.port.original.build)
+    ours, theirs = (f"{build.name}:{build.device}".removesuffix(":cpu") for build in builds)
+    if ours == theirs or (builds[0].name, builds[1].name) == ("torch", "paddle"):  # such calls have no twin
+        return [], trial
+    settings = Settings(resolve(ours), resolve(theirs), port.seed)
+    trial.with_fixes(Fix("", "", around=lambda _: calls)).run()
+    records = [(call, call.examine(settings)) for call in calls if not call.api.endswith(".clone")]
+    records = [(call, x) for call, x in records if x.verdict == "differs" and not x.runs[1].failure]
+    grafts = {number: record for call, record in records for number in call.numbers}
+    graft = Fix("", "", around=lambda replay: intercepted(partial(_grafted, replay, grafts), builds[0].name))
+    if not records or trial.error_in(mended := trial.with_fixes(graft)) * MARGIN >= trial.error_in(trial):
+        return [], trial
+    text = say(
+        "It is the framework's doing: with the original's results for this call, the difference is gone."
     )
     found: dict[object, Finding] = {}
-    for n, record in differing.items():
-        first, *rest = record.differences
-        record.differences = [replace(first, evidence=(*first.evidence, evidence)), *rest]
-        call = records[n][0]
-        found.setdefault((call.api, call.line), Finding.at(part.joint.path, "framework", record, call.line))
-    return list(found.values()), not left
+    for call, record in ((call, x) for call, x in records if (call.api, call.line) not in found):
+        first, *rest = (record := explained(record)).differences
+        record.differences = [replace(first, evidence=(*first.evidence, text)), *rest]
+        found[call.api, call.line] = Finding.at(trial.pair.port.path, "framework", record, call.line)
+    return list(found.values()), mended
 
 
-@contextmanager
-def _grafted(model: Model, records: Mapping[int, Record]) -> Iterator[None]:
+def _grafted(replay: Replay, records: Mapping[int, Record], call: Invocation) -> Any:
     """Have these calls, by number, give the reference's results, forward and backward."""
+    model, result = replay.model, call.run()
+    if (record := records.get(call.number)) is None:
+        return result
+    for name, x in zip(record.inputs, call.tensors, strict=False):
+        if (gradient := record.runs[1].array(Key.of("grad", name))) is not None and model.is_tracked(x):
+            replay.roots.append((x.clone(), Values.of(gradient)))
+
+    def tensor(where: Key, own: Any) -> Any:
+        array = record.runs[1].array(where)
+        return own if array is None else model.leaf(array, dtype_of(own), model.is_tracked(own)).clone()
+
+    return nests.mapped(result, OUT, model.is_tensor, tensor)
+
+
+def by_arguments(trial: LayerTrial) -> LayerTrial | None:
+    """The trial mended by another value for one argument, in every call that one line makes to one operator."""
+    model, calls, state = trial.port.model, {}, SimpleNamespace(change=None)
 
     def handle(call: Invocation) -> Any:
-        result = call.run()
-        if (record := records.get(call.number)) is None or record.runs[1].failure:
-            return result
-        theirs, outputs = record.runs[1], nests.leaves(result, OUT, model.is_tensor)
-        inputs = dict(zip(record.inputs, call.tensors, strict=False))
+        if state.change is None:
+            return call.run()
+        calls.setdefault(site := (call.api, location()[1]), call)
+        if site != state.change[:2]:
+            return call.run()
+        (position, name, new), args = state.change[2:], list(call.args)
+        if position < len(args):
+            return model.resolve(call.api)(*args[:position], new, *args[position + 1 :], **call.kwargs)
+        return model.resolve(call.api)(*args, **call.kwargs | {name: new})
 
-        def tensor(where: Key, like: Tensor) -> Tensor:
-            array = theirs.array(where)
-            return paddle.zeros_like(like) if array is None else model.leaf(array, dtype_of(like))
+    def fix(position: int, name: str, old: Any, new: Any, api: str, line: str) -> Fix:
+        values = {"name": name, "old": repr(old), "operator": api.rpartition(".")[2], "line": line}
+        text, change = (
+            say("{name} is {old} in the call of {operator} at {line}.", **values),
+            f"{name}={new!r}",
+        )
+        return Fix(
+            trial.pair.port.path,
+            text,
+            change,
+            lambda _: patched(state, change=(api, line, position, name, new)),
+        )
 
-        class Graft(paddle.autograd.PyLayer):
-            @staticmethod
-            def forward(context: Any, *_: Tensor) -> tuple[Tensor, ...]:
-                return tuple(tensor(where, y) for where, y in outputs.items())
+    layers = [trial.port.original.layers[path] for path in trial.paths[1]]
+    known = [x for layer in layers for x in (*layer.constants, *(s.value for s in layer.settings.values()))]
+    with intercepted(handle, model.side.framework):
+        trial.with_fixes(fix(0, "", None, None, "", "")).run()  # this changes nothing, and notes the calls
+        tries = sorted(
+            ((*x, *site) for site, call in calls.items() for x in _tries(call, known)), key=itemgetter(0)
+        )
+        return trial.first_mending(fix(*rest) for _, *rest in tries[:_MOST_TRIES])
 
-            @staticmethod
-            def backward(context: Any, *_: Tensor) -> tuple[Tensor, ...]:
-                return tuple(tensor(Key.of("grad", name), x) for name, x in tracked.items())
 
-        for name, x in inputs.items():
-            if theirs.array(where := Key.of("after", name)) is not None:
-                paddle.assign(tensor(where, x), x)
-        tracked = {name: x for name, x in inputs.items() if model.is_tracked(x)}
-        new = Graft.apply(*tracked.values()) if tracked else Graft.forward(None)
-        grafts = dict(zip(outputs, new if isinstance(new, list | tuple) else [new], strict=True))
-        return nests.mapped(result, OUT, model.is_tensor, lambda where, _: grafts[where])
+def _tries(call: Invocation, known: list[Any]) -> Iterator[tuple[int, int, str, Any, Any]]:
+    """A switch is flipped. A number or a word takes its default, or one from the original's code.
 
-    with intercepted(handle):
-        yield
+    Sizes are left alone, since a wrong one can make a kernel end the process.
+    """
+    if op := find(call.api):
+        with suppress(TypeError):
+            bound = op.signature.bind(*call.args, **{k: x for k, x in call.kwargs.items() if k != "name"})
+            bound.apply_defaults()
+            for position, (name, old) in enumerate(bound.arguments.items()):
+                is_number = type(old) is float or (type(old) is int and op.facts.elementwise)
+                kinds = (int, float) if is_number else (str,) if type(old) is str else ()
+                others = [not old] if type(old) is bool else [-1, 1] if name in ("axis", "dim") else []
+                rests = [1 - x for x in known if type(x) is float and name == "momentum"]
+                others += [
+                    x for x in (op.signature.parameters[name].default, *known, *rests) if type(x) in kinds
+                ]
+                others = sorted(
+                    dict.fromkeys(x for x in others if x != old), key=lambda x: type(x) is not type(old)
+                )
+                yield from ((rank, position, name, old, new) for rank, new in enumerate(others))

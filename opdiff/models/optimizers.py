@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
-from opdiff.judge.findings import Cause, Right
-from opdiff.keys import OUT, Key
-from opdiff.models.causes import confirmed
-from opdiff.models.findings import difference, record_of
-from opdiff.models.port import Port
-from opdiff.models.settings import Setting, without_effect
-from opdiff.models.steppers import PaddleStepper, TorchStepper, Values
-from opdiff.models.weights import Weight
-from opdiff.recording.findings import OPTIMIZER, Finding, Origin, listed, sentences
-from opdiff.recording.gaps import Gaps, gap
+from opdiff.judge.findings import Cause
+from opdiff.judge.thresholds import MARGIN
+from opdiff.keys import OUT
+from opdiff.models.diagnosis import without_effect
+from opdiff.models.model import Model, widened
+from opdiff.models.port import Port, explained
+from opdiff.models.screening import screen
+from opdiff.models.steppers import ByWeight, PaddleStepper, Stepper, TorchStepper
+from opdiff.models.trace import Layer, total_gradients
+from opdiff.models.tracer import run_whole
+from opdiff.models.weights import WeightPair
+from opdiff.recording.findings import OPTIMIZER, Finding, listed, sentences
 from opdiff.sides.calls import Run
-from opdiff.sides.worker.adapter import Tensor
 from opdiff.text.phrases import say
 
 # Paddle's kernels take their settings as float32, which moves 1 - 0.999 by 1.3e-5 of itself.
@@ -32,208 +32,151 @@ _VISIBLE = 1e-9
 _NO_EPSILON = 1e-30
 _USUAL_RATE = 1e-3
 _ENOUGH_STEPS = 3  # for a momentum or a beta to have an effect
-Updates = list[dict[Weight, Array]]
+
+
+class OtherSetting(NamedTuple):
+    name: str
+    value: Any
+    """The port's."""
+    weights: list[WeightPair]
+    text: str
 
 
 class OptimizerCheck:
-    """`held` has each side's own tensor for each of the port's weights."""
-
-    def __init__(
-        self, port: Port, optimizers: Sequence[Any], held: Sequence[Sequence[Tensor]], steps: int
-    ) -> None:
-        self.port, self.models, self.optimizers = port, port.models, optimizers
-        trained = {
-            (id(ours)): (weight, ours, theirs)
-            for weight, ours, theirs in reversed(list(zip(port.weights, *held, strict=True)))
-            if self.models[0].is_tracked(ours) and self.models[1].is_tracked(theirs)
-        }
-        once = {
-            (id(theirs), weight.third): (weight, ours, theirs) for weight, ours, theirs in trained.values()
-        }
-        self.held = [{both[0]: both[side] for both in reversed(once.values())} for side in (1, 2)]
-        self.weights = {Key(str(weight.slots[0])): weight for weight in self.held[0]}
-        self.start = {weight: weight.value() for weight in self.held[0]}
-        self.notes: list[str] = []
-        self.is_stalled = False
-        rates = [(x.options(w) or {}).get("learning_rate") for x in self.steppers(False) for w in self.start]
-        if not any(rates):  # as a warm-up begins
-            self.is_stalled = True
-            self.notes.append(
-                say("Both learning rates are 0, so the optimizers were compared at {rate}.", rate=_USUAL_RATE)
-            )
-        steppers = self.steppers(False)
-        self.options = [{weight: stepper.options(weight) for weight in self.start} for stepper in steppers]
-        for model, options in zip(self.models, self.options, strict=True):
-            if not any(options.values()):
-                raise OpdiffError(
-                    f"the {model.side.name} optimizer has no trained parameter of the {model.side.name} model"
+    def __init__(self, port: Port, original: Model, optimizers: Sequence[Any], steps: int) -> None:
+        self.port, self.models, self.optimizers = port, (port.model, original), optimizers
+        self.dtype = widened(next(iter(port.original.runs)), "float32")
+        trained = [x for x in reversed(port.weights) if x.port.trained and x.original.trained]
+        once = {x.original.tie: x for x in {x.port.tie: x for x in trained}.values()}.values()
+        self.start = {x: dtypes.cast(x.expected(), self.dtype) for x in reversed(once)}
+        self.is_stalled = False  # as when a warm-up begins
+        self.is_stalled = not any(x["learning_rate"] for options in self._options() for x in options.values())
+        text = say("Both learning rates are 0, so the optimizers were compared at {rate}.", rate=_USUAL_RATE)
+        self.options, self.notes = self._options(), [text] * self.is_stalled
+        for name in (model.side.name for model, x in zip(self.models, self.options, strict=True) if not x):
+            raise OpdiffError(f"the {name} optimizer has no trained parameter of the {name} model")
+        self.weights = [x for x in self.start if all(x in options for options in self.options)]
+        self.settings, theirs = [*self._settings()], self._stepper(1, self.dtype)
+        self.gradients: list[ByWeight] = []
+        top, dtype = port.original.top, self.dtype if self.dtype in port.original.runs else None
+        for step in range(max(steps, _ENOUGH_STEPS) if self.settings else steps):  # along the original's path
+            if step:
+                top = run_whole(
+                    original, port.original.inputs, dtype, port.seed, **theirs.own(theirs.values())
                 )
-        self.gradients: list[Values] = []
-        steps = max(steps, _ENOUGH_STEPS) if self.settings() else steps
-        for step in range(steps):  # along the path that torch's optimizer takes
-            self.gradients.append(self.gradients_at(steppers[1].values() if step else {}))
-            steppers[1].step(self.gradients[-1])
-        self.wide = all(
-            model.side.device.partition(":")[0] in ("cpu", "gpu", "cuda") for model in self.models
-        )
+            found = {name: x.read() for name, x in total_gradients(top.walk()).items()}
+            self.gradients.append(
+                {x: x.for_port(found[x.original.tie]) for x in once if x.original.tie in found}
+            )
+            theirs.step(self.gradients[-1])
 
-    def steppers(self, wide: bool) -> tuple[PaddleStepper, TorchStepper]:
-        ours = PaddleStepper(self.optimizers[0], self.held[0], wide)
-        theirs = TorchStepper(self.optimizers[1], self.held[1], wide)
+    def _stepper(self, side: int, dtype: str) -> Stepper:
+        kind = PaddleStepper if self.models[side].side.name == "paddle" else TorchStepper
+        stepper = kind(self.models[side], side, self.optimizers[side], self.start, dtype)
         if self.is_stalled:
-            ours.optimizer._learning_rate = _USUAL_RATE
-            for weight in self.start:
-                theirs.set(
-                    weight, "learning_rate", (ours.options(weight) or {}).get("learning_rate", _USUAL_RATE)
-                )
-        return ours, theirs
+            stepper.set(self.start, "learning_rate", _USUAL_RATE)
+        return stepper
 
-    def gradients_at(self, values: Values) -> Values:
-        model, found = self.models[1], self.port.trace(1, values, whole=True).gradients
-        both = {weight: found.get(id(weight.slots[1].tensor)) for weight in self.start}
-        return {weight: weight.taken_from(1, model.array(g)) for weight, g in both.items() if g is not None}
+    def _options(self) -> list[dict[WeightPair, dict[str, Any]]]:
+        steppers = [self._stepper(side, self.dtype) for side in (0, 1)]
+        return [{x: found for x in self.start if (found := stepper.options(x))} for stepper in steppers]
 
-    def updates(self, settings: Sequence[Setting] = (), *, bare: bool = False, wide: bool = True) -> Updates:
-        """How far each side moves each parameter, with these settings made to agree. `bare` is without epsilon."""
-        ours, theirs = self.steppers(wide and self.wide)
-        for weight, name, value in (change for setting in settings for change in setting.changes):
-            if name == "grad_clip":
-                ours.set_everywhere(name, None)
-            theirs.set(weight, name, value)
-        if bare:
-            ours.set_everywhere("epsilon", _NO_EPSILON)
-            for weight in self.start:
-                theirs.set(weight, "epsilon", _NO_EPSILON)
-        for gradients in self.gradients:
-            ours.step(gradients)
-            theirs.step(gradients)
-        return [
-            {w: dtypes.widen(x) - dtypes.widen(self.start[w]) for w, x in s.values().items()}
-            for s in (ours, theirs)
-        ]
-
-    def gaps(self, updates: Updates, least: float) -> Gaps:
-        """The widest first."""
-        found = {name: gap(updates[0][weight], updates[1][weight]) for name, weight in self.weights.items()}
-        return dict(
-            sorted(((k, g) for k, g in found.items() if g.relative > least), key=lambda x: -x[1].relative)
-        )
-
-    def settings(self) -> list[Setting]:
+    def _settings(self) -> Iterator[OtherSetting]:
         alike = defaultdict(list)
-        for weight in self.start:
-            ours, theirs = self.options[0][weight] or {}, self.options[1][weight] or {}
+        for weight in self.weights:
+            ours, theirs = (options[weight] for options in self.options)
             for name in (name for name in ours if name in theirs):
-                here, there = ours[name], theirs[name]
-                is_number = all(isinstance(x, int | float) for x in (here, there))
-                if not (math.isclose(here, there, rel_tol=1e-7) if is_number else here == there):
-                    alike[name, here if is_number else type(here).__name__, there].append(weight)
-        found = []
-        for (name, here, there), weights in alike.items():
-            text: str = say("{name} is {here} here and {there} there.", name=name, here=here, there=there)
-            if len(weights) < len(self.start):
-                names = listed([str(weight.slots[0]) for weight in weights])
-                text = sentences(text, say("That holds for {names}.", names=names))
+                a, b = (_plain(options[name]) for options in (ours, theirs))
+                alike[name, a, b] += [weight] * (a != b)
+        for (name, a, b), weights in (item for item in alike.items() if item[1]):
+            texts = [self.port.differing(name, a, b)]
+            if len(weights) < len(self.weights):
+                texts.append(say("That holds for {names}.", names=listed([x.name for x in weights])))
             if name == "grad_clip":
-                text = sentences(
-                    text, say("If the torch script clips before it steps, check without grad_clip.")
-                )
-            found.append(Setting(text, [(weight, name, here) for weight in weights], name))
-        return found
+                texts.append(say("If the torch script clips before it steps, check without grad_clip."))
+            yield OtherSetting(name, a, weights, sentences(*texts))
 
-    def findings(self) -> list[Finding]:
-        found, settings, plain = self.missing(), self.settings(), self.updates()
-        agreed = self.updates(settings) if settings else plain
-        left = self.gaps(agreed, _ROUNDED_SETTINGS)
-        has_epsilon = all("epsilon" in next(filter(None, options.values())) for options in self.options)
-        bare = (
-            bool(left) and has_epsilon and not self.gaps(self.updates(settings, bare=True), _ROUNDED_SETTINGS)
-        )
-        blamed = confirmed(settings, lambda chosen: self.gaps(self.updates(chosen, bare=bare), _VISIBLE))
-        for setting, name in blamed.items():
-            evidence = say("With the same {name} on both sides, that difference is gone.", name=setting.fix)
-            found.append(self.finding(plain, name, "port", "setting", setting.text, evidence))
-        idle = [setting for setting in settings if setting not in blamed]
-        if left:
-            found.append(
-                self.remainder(plain if bare and not blamed else agreed, next(iter(left)), bare, idle)
-            )
-            return found
-        self.notes += [without_effect(OPTIMIZER, setting) for setting in idle]
-        return found + self.imprecise(settings)
+    def updates(self, settings: Sequence[OtherSetting], bare: bool = False) -> list[ByWeight]:
+        """How far each side moves each parameter, with these settings made to agree. `bare` is without epsilon."""
+        has_float64 = all(x.side.device.partition(":")[0] in ("cpu", "gpu", "cuda") for x in self.models)
+        steppers = [self._stepper(side, "float64" if has_float64 else self.dtype) for side in (0, 1)]
+        for stepper in steppers:
+            for x in (x for x in settings if stepper.side or x.name == "grad_clip"):
+                stepper.set(x.weights, x.name, None if x.name == "grad_clip" else x.value)
+            if bare:
+                stepper.set(self.start, "epsilon", _NO_EPSILON)
+            for gradients in self.gradients:
+                stepper.step(gradients)
+        return [{x: dtypes.widen(end) - self.start[x] for x, end in s.values().items()} for s in steppers]
 
-    def missing(self) -> list[Finding]:
-        """Parameters that only one optimizer has. They are left out of the rest."""
-        found = []
-        for side, model in enumerate(self.models):
-            lacking = [
-                k for k, w in self.weights.items() if self.options[1 - side][w] and not self.options[side][w]
-            ]
-            if lacking:
-                text = say("The {side} optimizer lacks {names}.", side=model.side.name, names=listed(lacking))
-                found.append(self.finding(self.updates(), lacking[0], "port", "setting", text))
-                self.weights = {name: weight for name, weight in self.weights.items() if name not in lacking}
-        return found
+    def errors(self, updates: list[ByWeight], least: float) -> dict[WeightPair, float]:
+        """The largest first."""
+        found = {weight: screen(updates[0][weight], updates[1][weight]).error for weight in self.weights}
+        return dict(sorted(((k, x) for k, x in found.items() if x > least), key=lambda item: -item[1]))
 
-    def remainder(self, updates: Updates, name: Key, is_epsilons: bool, idle: Sequence[Setting]) -> Finding:
-        """What differs although the settings agree."""
-        classes = [type(optimizer).__name__ for optimizer in self.optimizers]
-        also = [say("Also, {text}", text=setting.text) for setting in idle]
-        if not is_epsilons:
-            text = say(
-                "{here} and {there} take other steps, and no setting accounts for it.",
-                here=classes[0],
-                there=classes[1],
-            )
-            return self.finding(updates, name, "port", "unexplained", text, *also)
-        evidence = [say("With epsilon at {tiny} on both sides, the updates agree.", tiny=_NO_EPSILON), *also]
-        if classes != ["RMSProp", "RMSprop"]:
-            text = say("The frameworks use the same epsilon in different ways.")
-            return self.finding(updates, name, "framework", "forward-formula", text, *evidence)
-        text = say(
-            "Each framework documents its own place for epsilon: Paddle divides by sqrt(mean_square + epsilon), and torch by sqrt(mean_square) + eps."
-        )
-        return self.finding(updates, name, "framework", "forward-formula", text, *evidence, right="both")
-
-    def imprecise(self, settings: Sequence[Setting]) -> list[Finding]:
-        """Updates that agree in float64 may still not in the parameters' own dtype."""
-        updates = self.updates(settings, wide=False)
-        for name in self.gaps(updates, _ROUNDED_SETTINGS * 10):
-            weight = self.weights[name]
-            ends = [
-                dtypes.cast(self.start[weight] + update[weight], self.start[weight].dtype)
-                for update in updates
-            ]
-            if (apart := gap(*ends)).relative > apart.limit * len(self.gradients):
+    def findings(self) -> Iterator[Finding]:
+        settings, plain = self.settings, self.updates([])
+        for side, name in enumerate(self.port.names):
+            if lone := [x for x in self.options[1 - side] if x not in self.options[side]]:
                 text = say(
-                    "The updates agree in float64, but not in {dtype}.", dtype=self.start[weight].dtype
+                    "The optimizer of {side} lacks {names}.", side=name, names=listed([x.name for x in lone])
                 )
-                return [self.finding(updates, name, "framework", "unexplained", text)]
-        return []
+                yield self.finding(plain, lone[0], "setting", text)
+        agreed = self.updates(settings) if settings else plain
+        left = next(iter(self.errors(agreed, _ROUNDED_SETTINGS)), None)
+        bare = bool(left) and not self.errors(self.updates(settings, bare=True), _ROUNDED_SETTINGS)
+        best, idle = self.errors(self.updates(settings, bare) if bare else agreed, 0), []
+        for setting in settings:
+            without = self.errors(self.updates([x for x in settings if x is not setting], bare), _VISIBLE)
+            if weight := next((x for x, error in without.items() if error > MARGIN * best.get(x, 0)), None):
+                text = say("With the same {name} on both sides, that difference is gone.", name=setting.name)
+                yield self.finding(plain, weight, "setting", setting.text, text)
+            else:
+                idle.append(setting.text)
+        if left:
+            yield self.remainder(plain if bare and len(idle) == len(settings) else agreed, left, bare, idle)
+        else:
+            self.notes += [without_effect(OPTIMIZER, text) for text in idle]
 
-    def finding(
-        self,
-        updates: Updates,
-        name: Key,
-        origin: Origin,
-        cause: Cause,
-        text: str,
-        *evidence: str,
-        right: Right = "undecided",
+    def remainder(
+        self, updates: list[ByWeight], weight: WeightPair, is_epsilons: bool, idle: list[str]
     ) -> Finding:
+        """What differs although the settings agree."""
+        (a, b), also = (
+            (type(x).__name__ for x in self.optimizers),
+            [say("Also, {text}", text=x) for x in idle],
+        )
+        if not is_epsilons:
+            text = say("{a} and {b} take different steps, and no setting accounts for it.", a=a, b=b)
+            return self.finding(updates, weight, "unexplained", text, *also)
+        text = say("The frameworks use the same epsilon in different ways.")
+        if is_documented := {a, b} == {"RMSProp", "RMSprop"}:
+            text = say(
+                "Each framework documents its own place for epsilon: Paddle divides by sqrt(mean_square + epsilon), and torch by sqrt(mean_square) + eps."
+            )
+        evidence = say("With epsilon at {tiny} on both sides, the updates agree.", tiny=_NO_EPSILON)
+        finding = self.finding(updates, weight, "forward-formula", text, evidence, *also)
+        finding.origin = "framework"
+        finding.differences[0] = replace(
+            finding.differences[0], right="both" if is_documented else "undecided"
+        )
+        return finding
+
+    def finding(self, updates: list[ByWeight], weight: WeightPair, cause: Cause, *texts: str) -> Finding:
         """It shows one parameter: `param` is its start, `grad` has a row for each step, and `out` is how far it moved."""
-        weight = self.weights[name]
-        start = np.array(self.start[weight], order="C")
-        rows = [gradients.get(weight, np.zeros_like(start)) for gradients in self.gradients]
-        ours, theirs = (
-            Run({OUT: np.asarray(dtypes.cast(update[weight], start.dtype), order="C")}) for update in updates
+        start, error = np.array(self.start[weight], order="C"), screen(*(x[weight] for x in updates)).error
+        rows = np.stack([gradients.get(weight, np.zeros_like(start)) for gradients in self.gradients])
+        runs = tuple(Run({OUT: np.array(update[weight], start.dtype, order="C")}) for update in updates)
+        size = say(
+            "The update of {name} has a relative error of {error}.", name=weight.name, error=f"{error:.2g}"
         )
-        apart = f"{gap(*(update[weight] for update in updates)).relative:.2g}"
-        size = say("The update of {name} is apart by {gap} of its size.", name=name, gap=apart)
-        found = difference((ours, theirs), OUT, cause, text, size, *evidence, right=right)
-        inputs = {"param": start, "grad": np.stack(rows)}
-        return Finding.at(
-            OPTIMIZER,
-            origin,
-            record_of(self.models, self.optimizers, [found], inputs, (ours, theirs), self.port.seed),
-        )
+        found = explained(runs, OUT, cause, texts[0], size, *texts[1:])
+        layers = [Layer(type(x).__name__, source=f"# {type(x).__name__}") for x in self.optimizers]
+        return self.port.finding(OPTIMIZER, [found], layers, runs=runs, inputs={"param": start, "grad": rows})
+
+
+def _plain(value: Any) -> Any:
+    """A number without the digits that float32 lacks, or the name of an object's class."""
+    if isinstance(value, float):
+        return float(f"{value:.7g}")
+    return value if isinstance(value, int | None) else type(value).__name__

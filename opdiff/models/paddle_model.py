@@ -2,56 +2,74 @@
 
 from __future__ import annotations
 
+import pickle
 import platform
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import paddle
 from paddle.nn import functional
 
 from opdiff.errors import OpdiffError
-from opdiff.models.model import Layer, LayerArguments, Model, patched
+from opdiff.models.model import Model, patched
+from opdiff.models.trace import RECURRENT, Setting, outer_paths
 from opdiff.sides.devices import paddle_gpu_flags
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.intercept import device_of
 from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 
-
-class LossLayer(paddle.nn.Layer):
-    def __init__(self, function: Function) -> None:
-        super().__init__()
-        self.__dict__["function"] = function  # not as a sublayer
-
-    def forward(self, output: Any) -> Any:
-        return self.function(output)
+_STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}  # these are among the parameters
 
 
 class PaddleModel(Model, PaddleAdapter):
-    def __init__(self, root: Layer, loss: Function | None = None, device: str | None = None) -> None:
-        self.root, self.loss = root, None if loss is None else LossLayer(loss)
-        self.dropouts = set()
-        device = device or next((device_of(x.place) for x in root.parameters()), paddle.get_device())
+    base = paddle.nn.Layer
+
+    def __init__(self, root: Any, loss: Function | None = None) -> None:
+        device = next((device_of(x.place) for x in root.parameters()), paddle.get_device())
         self.place = paddle.base.framework._get_paddle_place(device)
         self.is_gpu = device.startswith("gpu")
         self.side = Side("paddle", "paddle", device=device)
         self.build = self.describe(paddle.__version__, paddle.version.commit, [device], platform.machine())
+        super().__init__(loss, root.named_sublayers(include_self=True))
         for path, layer in self.layers.items():
             if isinstance(layer.forward, paddle.jit.dy2static.program_translator.StaticFunction):
-                raise OpdiffError(
-                    f"{path or 'the Paddle model'} is compiled by to_static; pass it as it was before"
-                )
+                raise OpdiffError(f"{path or 'the model'} is compiled by to_static; pass it as it was before")
 
-    def children(self, layer: Layer) -> dict[str, Layer]:
-        return {name: child for name, child in layer._sub_layers.items() if child is not None}
+    def own_weights(self, path: str) -> Iterator[tuple[str, str, int | None, str]]:
+        layer = self.layers[path]
+        outer = [self.layers[other] for other in outer_paths(path)[1:]]
+        if any(self.kind(other) in RECURRENT and other._parameters for other in outer):
+            return  # the cells hold the recurrent layer's weights once more
+        saved = {k: x for k, x in layer._buffers.items() if k not in layer._non_persistable_buffer_names_set}
+        names = _STATISTICS | ({"scale": "weight", "_weight": "weight"} if self.kind(layer) else {})
+        layout = "in-out" if isinstance(layer, paddle.nn.Linear) else ""
+        for name, tensor in {**layer._parameters, **saved}.items():
+            if self.holds_values(tensor):
+                yield names.get(name, name), name, None, layout
 
-    def saved_buffers(self, layer: Layer) -> Iterable[str]:
-        return [name for name in layer._buffers if name not in layer._non_persistable_buffer_names_set]
+    def common_settings(self, kind: str, settings: dict[str, Setting]) -> dict[str, Setting]:
+        if "ksize" in settings:
+            settings["kernel_size"] = settings.pop("ksize")
+        if "pool" in kind and "stride" in settings and settings["stride"].value is None:
+            settings["stride"].value = settings["kernel_size"].value
+        if kind == "batchnorm":
+            settings["use_global_stats"].value = settings["use_global_stats"].value or None
+        return settings
 
-    def holds_values(self, tensor: Tensor) -> bool:
-        return tensor._holder_size() > 0 if hasattr(tensor, "_holder_size") else tensor._is_initialized()
+    def attributes_for(self, layer: Any, attribute: str, value: Any) -> dict[str, Any]:
+        found = super().attributes_for(layer, attribute, value)
+        if attribute == "_padding" and hasattr(layer, "_updated_padding") and not isinstance(value, str):
+            sides = [value] * len(layer._kernel_size) if isinstance(value, int) else value
+            found |= {"_updated_padding": sides, "_padding_algorithm": "EXPLICIT"}
+        return found
+
+    def holds_values(self, value: Any) -> bool:
+        if not self.is_tensor(value):
+            return False
+        return value._holder_size() > 0 if hasattr(value, "_holder_size") else value._is_initialized()
 
     def fill_device_memory(self, byte: int) -> None:
         """The user's allocator is left alone."""
@@ -59,17 +77,12 @@ class PaddleModel(Model, PaddleAdapter):
     def version(self, tensor: Tensor) -> int:
         return tensor.inplace_version
 
-    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
-        return tensor.astype(dtype)
+    def random_state(self) -> bytes:
+        return pickle.dumps(paddle.get_rng_state())
 
-    @contextmanager
-    def default_dtype(self, dtype: str) -> Iterator[None]:
-        before = paddle.get_default_dtype()
-        paddle.set_default_dtype(dtype)
-        try:
-            yield
-        finally:
-            paddle.set_default_dtype(before)
+    def watching_casts(self) -> AbstractContextManager[Any]:
+        cast = paddle._C_ops.cast
+        return patched(paddle._C_ops, cast=lambda x, dtype: cast(x, self.cast_target(dtype)))
 
     @contextmanager
     def without_autocast(self) -> Iterator[None]:
@@ -79,7 +92,7 @@ class PaddleModel(Model, PaddleAdapter):
 
         def level(*_: object) -> Any:
             if (asked := amp.amp_state()) and asked["enable"] and asked["level"].upper() != "O0":
-                self.autocasts |= {str(asked["dtype"]).removeprefix("paddle.")}
+                self.autocasts.add(str(asked["dtype"]).removeprefix("paddle."))
             return off
 
         tracer._amp_level = level()
@@ -88,14 +101,6 @@ class PaddleModel(Model, PaddleAdapter):
                 yield
         finally:
             tracer._amp_level = before
-
-    def arguments(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LayerArguments:
-        given = super().arguments(layer, args, kwargs)
-        if type(layer).forward is not paddle.nn.MultiHeadAttention.forward:
-            return given
-        named = dict.fromkeys(("query", "key", "value")) | given.named  # torch has no defaults for these
-        named |= {name: named["query"] for name in ("key", "value") if named[name] is None}
-        return LayerArguments(named, given.positional)
 
     @contextmanager
     def steady(self) -> Iterator[None]:
@@ -123,11 +128,20 @@ class PaddleModel(Model, PaddleAdapter):
             stack.callback(paddle.set_rng_state, paddle.get_rng_state())
             stack.enter_context(paddle.enable_grad())
             _turn_tf32_off(stack)
+            if module := sys.modules.get("paddle.distributed.fleet.recompute.recompute"):
+                recompute = module.recompute  # models import it by name, so its code is replaced
+                stack.callback(setattr, recompute, "__code__", recompute.__code__)
+                recompute.__code__ = _computed_once.__code__
             stack.enter_context(self.without_autocast())
             stack.enter_context(
                 patched(functional, dropout=dropout, scaled_dot_product_attention=attend, **channels)
             )
             yield
+
+
+def _computed_once(function: Function, *args: Any, **kwargs: Any) -> Any:
+    own = ("use_reentrant", "preserve_rng_state", "offload_indices")
+    return function(*args, **{name: value for name, value in kwargs.items() if name not in own})
 
 
 def _turn_tf32_off(stack: ExitStack) -> None:

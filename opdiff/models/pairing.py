@@ -1,129 +1,133 @@
-"""Which layer of the torch model each layer of the Paddle model stands for."""
+"""Which layer of the original each layer of the port stands for."""
 
 from __future__ import annotations
 
 import difflib
-import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from math import inf
+from typing import Any
 
 from opdiff.errors import OpdiffError
-from opdiff.models.model import LOSS, Layer, Model, Models, is_within, joined
+from opdiff.models.trace import STEP, LayerCall, Trace, joined, outer_paths
+from opdiff.models.weights import fingerprint
+from opdiff.recording.findings import LOSS
 
-Order = Callable[[], Sequence[Sequence[str]]]
-"""Gives each model's paths in the order in which they are first called."""
-
-RECURRENT = ("rnn", "lstm", "gru")
-_WHOLE = ("attention", *RECURRENT)  # their sublayers have no counterparts in the other framework
+Pairs = dict[str, str]
 
 
-def pairable(model: Model) -> list[str]:
-    inside = {p for path in model.layers if model.kind(path) in _WHOLE for p in model.below(path)[1:]}
-    return [path for path in model.layers if path not in inside]
+class _Tree:
+    """One model's layers. `run` gives a call of the whole model."""
+
+    def __init__(self, trace: Trace, run: Callable[[], LayerCall]) -> None:
+        self.layers, self._run = trace.layers, run
+        self.children: dict[str, list[str]] = defaultdict(list)
+        for path in (path for path in trace.layers if path and not path.startswith(LOSS)):
+            self.children[path.rpartition(".")[0]].append(path.rpartition(".")[2])
+        self.main = {x.path: x for x in sorted(trace.weights.values(), key=lambda x: x.values.size)}
+        """Each layer's largest weight, which stays the same if a port has lost a bias."""
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        return {path: i for i, path in enumerate(dict.fromkeys(call.path for call in self._run().walk()))}
+
+    def in_order(self, paths: Iterable[str]) -> list[str]:
+        """Of execution. A layer whose weights its container uses comes right after that."""
+
+        def rank(path: str) -> float:
+            return next((self.ranks[outer] for outer in outer_paths(path)[:-1] if outer in self.ranks), inf)
+
+        return sorted(filter(set(paths).__contains__, self.layers), key=rank)
+
+    def size(self, path: str) -> int:
+        return self.main[path].values.size if path in self.main else 0
 
 
-def pair(models: Models, by_hand: Mapping[str, str], order: Order) -> dict[str, str]:
-    """torch's path for each of Paddle's: as given by hand, else by name, else by the order of execution."""
-    _require_paths(models, by_hand)
-    pairing = _Pairing(models, {"": "", **({LOSS: LOSS} if LOSS in models[0].layers else {}), **by_hand})
-    for ours, theirs in list(pairing.pairs.items()):
-        pairing.by_name(ours, theirs)
-    if all(left := [pairing.left(side, leaves=True) for side in (0, 1)]):
-        ranks = [{path: i for i, path in enumerate(paths)} for paths in order()]
-        pairing.by_order(*(sorted(left[i], key=lambda path: ranks[i].get(path, math.inf)) for i in (0, 1)))
-    pairing.by_content()
-    return pairing.pairs
+def pair_layers(port: Trace, original: Trace, by_hand: Pairs, run_port: Callable[[], LayerCall]) -> Pairs:
+    """As given by hand; else by name, by the weights' values, and by the order of execution.
+
+    Containers pair by what they hold. In a second round, the names inside those come first.
+    """
+    _require_paths(port, original, by_hand)
+    trees = _Tree(port, run_port), _Tree(original, lambda: original.top)
+    pairs = given = {"": "", **by_hand} | {path: path for path in (LOSS, STEP) if path in port.layers}
+    for _ in range(2):
+        pairs = {ours: theirs for ours, theirs in pairs.items() if trees[0].children[ours]} | given
+        for ours in sorted(pairs, key=len, reverse=True):
+            _by_name(*trees, pairs, ours)
+        for by_values, with_paired in ((True, False), (False, True), (False, False)):
+            _by_weights(trees, pairs, by_values, with_paired)
+        _by_content(trees, pairs, given)
+    return pairs
 
 
-class _Pairing:
-    def __init__(self, models: Models, pairs: dict[str, str]) -> None:
-        self.models, self.pairs = models, pairs
-        self.paths = [dict.fromkeys(pairable(model)) for model in models]
+def _by_name(port: _Tree, original: _Tree, pairs: Pairs, outer: str) -> None:
+    def fits(ours: str, theirs: str) -> bool:
+        is_leaf, kind = not port.children[ours], port.layers[ours].kind
+        is_alike = is_leaf != bool(original.children[theirs])
+        is_alike &= not is_leaf or port.size(ours) == original.size(theirs)
+        return is_alike or (bool(kind) and kind == original.layers[theirs].kind)
 
-    def left(self, side: int, leaves: bool) -> list[str]:
-        taken = set(self.pairs.values() if side else self.pairs)
-        return [p for p in self.paths[side] if p not in taken and self.is_leaf(side, p) == leaves]
+    names, others = port.children[outer], original.children[pairs[outer]]
+    paths = {name: (joined(outer, name), joined(pairs[outer], name)) for name in names if name in others}
+    fitting = {name: both for name, both in paths.items() if fits(*both)}
+    in_step = len(fitting) == len(names) == len(others)  # one more item renumbers all that follow it
+    for name, (ours, theirs) in fitting.items():
+        if (in_step or not name.isdecimal()) and ours not in pairs and theirs not in pairs.values():
+            pairs[ours] = theirs
+            _by_name(port, original, pairs, ours)
 
-    def children(self, side: int, path: str) -> dict[str, Layer]:
-        model = self.models[side]
-        return {} if model.kind(path) in _WHOLE else model.children(model.layers[path])
 
-    def is_leaf(self, side: int, path: str) -> bool:
-        return not self.children(side, path)
-
-    def size(self, side: int, path: str) -> int:
-        """The elements in a leaf's largest weight, which stays the same if a port has lost a bias."""
-        model = self.models[side]
-        sizes = [math.prod(x.shape) for p in model.below(path) for x in model.own(p).values()]
-        is_packed = "in_proj_weight" in model.own(path) and model.kind(path) == "attention"
-        return max(sizes, default=0) // (3 if is_packed else 1)
-
-    def by_name(self, ours: str, theirs: str) -> None:
-        a, b = self.children(0, ours), self.children(1, theirs)
-        if self.models[1].kind(theirs) == "attention":
-            for inside in self.models[0].below(ours)[1:]:
-                self.paths[0].pop(inside, None)
-        paths = {name: (joined(ours, name), joined(theirs, name)) for name in a if name in b}
-        paths = {n: (p, t) for n, (p, t) in paths.items() if p in self.paths[0] and t in self.paths[1]}
-        fit = {name: self.fits(*both) for name, both in paths.items()}
-        in_step = a.keys() == b.keys() and all(fit.values())  # one more item renumbers all that follow it
-        for name, (p, t) in paths.items():
-            if (
-                fit[name]
-                and (in_step or not name.isdecimal())
-                and p not in self.pairs
-                and t not in self.pairs.values()
-            ):
-                self.pairs[p] = t
-                self.by_name(p, t)
-
-    def fits(self, ours: str, theirs: str) -> bool:
-        leaves = self.is_leaf(0, ours), self.is_leaf(1, theirs)
-        if not any(leaves):
-            return True
-        kinds = self.models[0].kind(ours), self.models[1].kind(theirs)
-        if kinds[1] == "attention" and "out_proj" in self.children(0, ours):  # the porter's own
-            return True
-        return (all(kinds) and kinds[0] == kinds[1]) or (
-            all(leaves) and self.size(0, ours) == self.size(1, theirs)
+def _by_weights(trees: Sequence[_Tree], pairs: Pairs, by_values: bool, with_paired: bool) -> None:
+    """Pair the same values, or align the sizes in the order of execution, kept in step by paired layers."""
+    known = pairs, {theirs: theirs for theirs in pairs.values()}
+    if not all(tree.main.keys() - paired.keys() for tree, paired in zip(trees, known, strict=True)):
+        return
+    signs: list[dict[str, Any]] = []
+    for tree, paired in zip(trees, known, strict=True):
+        paths = tree.in_order(path for path in tree.main if with_paired or path not in paired)
+        signs.append(
+            {p: fingerprint(tree.main[p]) if by_values else paired.get(p, tree.size(p)) for p in paths}
         )
-
-    def by_order(self, *paths: list[str]) -> None:
-        signs = [{p: (self.models[i].kind(p), self.size(i, p)) for p in paths[i]} for i in (0, 1)]
-        ours, theirs = ([p for p, (_, size) in side.items() if size] for side in signs)
-        sizes = [signs[0][p][1] for p in ours], [signs[1][p][1] for p in theirs]
-        for i, j, n in difflib.SequenceMatcher(None, *sizes, autojunk=False).get_matching_blocks():
-            self.pairs.update(zip(ours[i : i + n], theirs[j : j + n], strict=True))
-        for sign in {
-            sign for sign in signs[0].values() if not sign[1]
-        }:  # without weights, only a count tells
-            ours, theirs = ([p for p in side if side[p] == sign] for side in signs)
-            if len(ours) == len(theirs) and sign[0]:
-                self.pairs.update(zip(ours, theirs, strict=True))
-
-    def by_content(self) -> None:
-        """Pair the containers that hold the same layers with weights."""
-        weighted = [(p, t) for p, t in self.pairs.items() if self.is_leaf(0, p) and self.size(0, p)]
-
-        def content(side: int, path: str) -> tuple[str, ...]:
-            return tuple(both[0] for both in weighted if is_within(both[side], path))
-
-        theirs = defaultdict(list)
-        for path in self.left(1, leaves=False):
-            theirs[content(1, path)].append(path)
-        for path in self.left(0, leaves=False):
-            if (held := content(0, path)) and theirs[held]:
-                self.pairs[path] = theirs[held].pop(0)
+    if by_values:
+        for mark in set(signs[0].values()) - {None}:
+            pairs.update(zip(*([p for p in side if side[p] == mark] for side in signs), strict=False))
+        return
+    matcher = difflib.SequenceMatcher(None, [*signs[0].values()], [*signs[1].values()], autojunk=False)
+    for i, j, n in matcher.get_matching_blocks():
+        pairs.update(zip([*signs[0]][i : i + n], [*signs[1]][j : j + n], strict=True))
 
 
-def _require_paths(models: Models, by_hand: Mapping[str, str]) -> None:
+def _by_content(trees: Sequence[_Tree], pairs: Pairs, given: Pairs) -> None:
+    """Pair the containers that hold the same paired layers, and part those that don't."""
+    contents: list[dict[str, frozenset[str]]] = [defaultdict(frozenset), defaultdict(frozenset)]
+    for both in (
+        both for both in pairs.items() if both[0] in trees[0].main and not trees[0].children[both[0]]
+    ):
+        for side, path in enumerate(both):
+            for outer in outer_paths(path)[1:]:
+                contents[side][outer] |= {both[0]}
+    for ours, theirs in list(pairs.items()):
+        is_firm = ours in given or (ours in trees[0].main and theirs in trees[1].main)
+        if not is_firm and contents[0].get(ours) != contents[1].get(theirs):
+            del pairs[ours]
+    alike: dict[frozenset[str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, taken in enumerate((set(pairs), set(pairs.values()))):
+        for path in sorted(contents[side].keys() - taken, key=len, reverse=True):
+            alike[contents[side][path]][side].extend([path] * (path in trees[side].ranks))
+    for sides in alike.values():
+        pairs.update(zip(*sides, strict=False))
+
+
+def _require_paths(port: Trace, original: Trace, by_hand: Pairs) -> None:
     if not isinstance(by_hand, Mapping):
-        raise OpdiffError('pairs maps Paddle\'s paths to torch\'s, as in {"stem.conv": "conv1"}')
-    for model, paths in zip(models, (list(by_hand), list(by_hand.values())), strict=True):
+        raise OpdiffError('pairs maps the port\'s paths to the original\'s, as in {"stem.conv": "conv1"}')
+    for trace, paths in ((port, list(by_hand)), (original, list(by_hand.values()))):
         for path in paths:
-            if path not in model.layers:
-                close = difflib.get_close_matches(str(path), list(model.layers), 1)
+            if path not in trace.layers:
+                close = difflib.get_close_matches(str(path), list(trace.layers), 1)
                 hint = f"; did you mean {close[0]}?" if close else ""
-                raise OpdiffError(f"pairs: the {model.side.name} model has no layer {path!r}{hint}")
+                raise OpdiffError(f"pairs: the {trace.build.name} model has no layer {path!r}{hint}")
             if paths.count(path) > 1 or not path:
                 raise OpdiffError(f"pairs: {path or 'the model itself'} is paired twice")

@@ -1,149 +1,166 @@
-"""A Paddle model and the torch model that it should equal: paired, and run whole."""
+"""A port and its original, with their layers and weights paired."""
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from opdiff import dtypes
-from opdiff.dtypes import Array, to_numpy
-from opdiff.errors import OpdiffError
-from opdiff.keys import OUT
-from opdiff.models.model import LOSS, Models, described, patched, widened
-from opdiff.models.pairing import pair
-from opdiff.models.tracing import Mend, Seen, Tracer, Visit, is_seen, tensor_for
-from opdiff.models.weights import Weight, link, tensors, unlinked
-from opdiff.recording import nests
-from opdiff.recording.findings import place
-from opdiff.recording.gaps import gap
+from opdiff.cases.arguments import TensorSpec
+from opdiff.cases.case import Case, Pair
+from opdiff.checks.record import Record
+from opdiff.checks.settings import Settings
+from opdiff.comparison.measure import same_bits
+from opdiff.judge.findings import Cause, Difference
+from opdiff.keys import OUT, Key
+from opdiff.models.model import Model, widened
+from opdiff.models.pairing import pair_layers
+from opdiff.models.screening import are_same, sample, screen
+from opdiff.models.trace import Layer, LayerCall, Trace
+from opdiff.models.tracer import ModelRaises, Tracer, main_dtype
+from opdiff.models.weights import WeightPair, pair_weights, related, unpaired
+from opdiff.recording.findings import Finding, listed
+from opdiff.sides.calls import Run
+from opdiff.sides.side import Side
+from opdiff.text.phrases import say
 
-_ALIKE = 1e-3  # whole models that end this close have tensors of other sizes by design
-
-
-class NoKernel(OpdiffError):
-    """A model can't run in its dtype on its device."""
+_TITLES = {"paddle": "Paddle", "torch": "torch"}
 
 
 class Port:
-    def __init__(self, models: Models, inputs: Sequence[Any], by_hand: Mapping[str, str], seed: int) -> None:
-        self.models, self.seed = models, seed
-        floats = [model.floats() for model in models]
-        mains = [max(counts, key=counts.__getitem__) for counts in floats if counts]
-        self.inputs = _given(models, inputs, mains[-1] if mains else None)
-        others = [x.value.dtype.name for x in nests.leaves(self.inputs, OUT, is_seen).values()]
-        halves = [name for name in (*mains, *floats[0], *floats[1], *others) if name.endswith("float16")]
-        self.half = next(iter(halves), None)
-        """The 16-bit dtype of any weight or input."""
-        self.wide = (
-            max(["float32", *mains], key=dtypes.FLOATS[::-1].index) if halves or len({*mains}) > 1 else None
+    def __init__(
+        self, model: Model, original: Trace, by_hand: dict[str, str], weights: str, seed: int
+    ) -> None:
+        self.model, self.trace, self.original, self.seed = model, model.described(), original, seed
+        titles = _TITLES[model.side.framework], _TITLES[original.build.framework]
+        self.names = titles if len({*titles}) > 1 else (say("the port"), say("the original"))
+        self.use_run(next(iter(original.runs)))
+        self.pairs = pair_layers(self.trace, original, by_hand, self._run)
+        self.weights = pairs = pair_weights(self.trace, original, self.pairs)
+        ours, theirs = [x.port for x in pairs], [x.original for x in pairs]
+        self.unpaired = unpaired(self.trace, ours), unpaired(original, theirs)
+        # One trained weight shows a conversion. A few frozen ones don't: both models may compute a table.
+        found = related(pairs) if weights == "auto" else {}
+        is_converted = any(found[x] for x in found if x.original.trained) or 2 * sum(found.values()) > len(
+            found
         )
-        """What to compare them in, unless they can be taken as they are."""
-        with self.widened(self.wide):
-            self.pairs = pair(models, by_hand, lambda: [self._order(side) for side in (0, 1)])
-        self.weights = link(models, self.pairs)
-        self.unpaired = [unlinked(model, side, self.weights) for side, model in enumerate(models)]
+        self.keeps_weights = weights == "keep" or is_converted
+        for i in (i for i, x in enumerate(pairs) if self.keeps_weights and x.may_turn and x.is_transposed):
+            pairs[i] = WeightPair(ours[i], theirs[i], True)
+        tables = [x for x in pairs if x.original.is_buffer and not original.layers[x.original.path].kind]
+        kept = pairs if self.keeps_weights else [x for x in tables if found.get(x)]
+        self.unlike = [weight for weight in kept if not weight.is_same]
+        """The weights that keep values other than the original's."""
+        retyped = {x for x in kept if x.port.values.dtype != x.original.values.dtype and x.is_same}
+        self.copied = {*pairs} - {*kept} | retyped
+        self.overwritten = [x.name for x in tables if x in self.copied and not x.is_same]
+        self.untied: list[tuple[WeightPair, WeightPair]] = []
+        """Weights that are one tensor on one side only."""
+        firsts: dict[tuple[int, str], WeightPair] = {}
+        for x in pairs:
+            a, b = firsts.setdefault((0, x.port.tie), x), firsts.setdefault((1, x.original.tie), x)
+            self.untied += [(x, a if b is x else b)] * (a is not b)
 
-    @contextmanager
-    def widened(self, dtype: str | None) -> Iterator[None]:
-        """Have the weights and the inputs in at least this dtype."""
+    def _run(self) -> LayerCall:
+        with suppress(ModelRaises), self.model.lent(self.model.layers, {}, self.dtype):  # it will raise again
+            (tracer := Tracer(self.model, self.dtype)).forward("", self.original.inputs)
+        return tracer.top
 
-        def wider(_: object, seen: Seen) -> Seen:
-            return Seen(dtypes.cast(seen.value, widened(seen.value.dtype.name, dtype)), seen.tracked)
+    def use_run(self, run: str) -> None:
+        """Set `dtype`, which is what the port's narrower floats are widened to for this run of the original."""
+        wanted = widened(main_dtype(self.trace) or run, run)
+        tensors = [*self.trace.weights.values(), *self.original.runs[run].inputs]
+        is_narrower = wanted != run or any(widened(x.values.dtype, run) != x.values.dtype for x in tensors)
+        self.dtype = wanted if (is_narrower or len(self.original.runs) > 1) and "16" not in run else None
 
-        with ExitStack() as stack:
-            if dtype:
-                stack.enter_context(patched(self, inputs=nests.mapped(self.inputs, OUT, is_seen, wider)))
-                for model in self.models:
-                    stack.enter_context(model.lent(model.layers, dtype=dtype))
-            yield
+    def differing(self, name: str, a: object, b: object) -> str:
+        values = {"name": name, "a": a, "port": self.names[0], "b": b, "original": self.names[1]}
+        return say("{name} is {a} in {port} and {b} in {original}.", **values)
 
-    @contextmanager
-    def loaded(self, dtype: str | None) -> Iterator[None]:
-        """Have torch's weights in both models."""
-        with self.widened(dtype), ExitStack() as stack:
-            values = {weight: weight.value() for weight in self.weights}
-            for side, model in enumerate(self.models):
-                stack.enter_context(model.lent(model.layers, tensors(side, values)))
-            yield
+    def finding(
+        self, path: str, found: Sequence[Difference], layers: Sequence[Layer], **parts: Any
+    ) -> Finding:
+        """It is shown and saved as an operator's Result is. `parts` are its `runs`, `inputs` and `upstream`."""
+        inputs, build = parts.get("inputs", {}), self.original.build
+        sources = Pair((layers[0].source, layers[1].source), tuple(inputs))
+        case = Case(layers[0].class_name, tuple(map(TensorSpec.of, inputs.values())), callables=sources)
+        settings = Settings(
+            self.model.side, Side(build.name, build.framework, device=build.device), self.seed
+        )
+        record = Record(case, settings, self.model.build, build, "differs", found[0].summary)
+        vars(record).update({"upstream": {}} | parts, differences=list(found))
+        record.checked = [
+            k for k in record.runs[0].values if all(x.array(k) is not None for x in record.runs)
+        ]
+        return Finding.at(path, "port", record)
 
-    def _order(self, side: int) -> list[str]:
-        tracer = Tracer(self.models[side])
-        with suppress(Exception):  # it will raise again, and be reported then
-            tracer.run(self.inputs, self.seed)
-        return list(dict.fromkeys(visit.path for top in tracer.tops for visit in top.walk()))
+    def noticed(
+        self, path: str, cause: Cause, *texts: str, where: Key = OUT, of: WeightPair | None = None
+    ) -> Finding:
+        """A finding that needed no run. It may show a weight's values."""
+        arrays = (of.port.values.read(), of.expected()) if of else ()
+        runs = tuple(Run({OUT: np.array(x, order="C")}) for x in arrays) or (Run(), Run())
+        layers = self.trace.layers[path], self.original.layers[self.pairs.get(path, "")]
+        finding = self.finding(path, [explained(runs, where, cause, *texts)], layers, runs=runs)
+        finding.effect = screen(*arrays).error if of else 0.0
+        return finding
 
-    def trace(
-        self, side: int, values: Mapping[Weight, Array], mend: Mend | None = None, *, whole: bool = False
-    ) -> Tracer:
-        """With `whole`, every weight gets its gradient."""
-        model, lone = self.models[side], {slot.path for slot in self.unpaired[side]}
-        spared = {path for path in model.layers if model.kind(path) in ("conv", "linear")} - lone
-        tracer = Tracer(model, mend, () if whole else spared)
-        try:
-            return tracer.run(self.inputs, self.seed, tensors(side, values))
-        except Exception as error:
-            path = tracer.open[-1].path if tracer.open else ""
-            message = described(error)
-            if path == LOSS and isinstance(error, TypeError):
-                message += ". It gets only the model's output: write lambda out: criterion(out, labels)"
-            failure = NoKernel if model.lacks_kernel(error) else OpdiffError
-            raise failure(f"the {model.side.name} model raises in {place(path)}: {message}") from error
-
-    def traces(self, kept: Mapping[Weight, Array]) -> tuple[Tracer, Tracer]:
-        """Where a Paddle layer's output has another size by mistake, the model goes on with torch's."""
-        theirs = self.trace(1, {})
-        paths = {other: path for path, other in self.pairs.items() if path}
-        others = {(paths[v.path], v.nth): v for v in theirs.tops[0].walk() if v.path in paths}
-
-        def mend(visit: Visit, result: Any) -> Any:
-            other, model = others.get((visit.path, visit.nth)), self.models[0]
-            if not (other and model.is_tensor(result) and isinstance(other.result, Seen)):
-                return result
-            is_fed_alike = _size(visit.inputs) == _size(other.inputs)
-            is_other = math.prod(result.shape) != other.result.value.size
-            return tensor_for(model, other.result) if is_fed_alike and is_other else result
-
-        try:
-            ours = self.trace(0, kept)
-        except OpdiffError:
-            return self.trace(0, kept, mend), theirs
-        visits = [(visit, others.get((visit.path, visit.nth), visit)) for visit in ours.tops[0].walk()]
-        ends = zip(ours.tops[0].outputs.values(), theirs.tops[0].outputs.values(), strict=False)
-        has_other_sizes = any(_size(a.outputs) != _size(b.outputs) for a, b in visits)
-        if has_other_sizes and any(gap(a.value, b.value).relative > _ALIKE for a, b in ends):
-            with suppress(OpdiffError):
-                ours = self.trace(0, kept, mend)
-        return ours, theirs
-
-
-def _given(models: Models, inputs: Sequence[Any], dtype: str | None) -> list[Any]:
-    """The inputs, with a `Seen` for each array. numpy's floats get `dtype`, which numpy may not have.
-
-    The first gets a gradient, and so do those that ask for one.
-    """
-    count = itertools.count()
-
-    def is_array(value: Any) -> bool:
-        return isinstance(value, np.ndarray) or any(m.is_tensor(value) for m in models)
-
-    def seen(_: object, value: Any) -> Seen:
-        array = np.array(to_numpy(value), order="C")
-        if dtypes.name_of(array.dtype) not in dtypes.NAMES:
-            raise OpdiffError(
-                f"a model's input can't hold {array.dtype}; use one of {', '.join(dtypes.NAMES)}"
+    def weight_findings(self, wrong: Sequence[WeightPair]) -> Iterator[Finding]:
+        """What is tied, frozen or typed otherwise, and one finding for each layer with `wrong` values."""
+        for x, other in self.untied:
+            names = {"a": x.name, "b": other.name, "side": self.names[x.port.tie != other.port.tie]}
+            text = say(
+                "{a} and {b} are one tensor in {side} only, so training will part the models.", **names
             )
-        is_numpys = isinstance(value, np.ndarray) and array.dtype in (np.float32, np.float64)
-        asks = any(m.is_tensor(value) and m.is_tracked(value) for m in models)
-        tracked = (next(count) == 0 or asks) and dtypes.is_inexact(array.dtype)
-        return Seen(dtypes.cast(array, dtype) if dtype and is_numpys else array, tracked)
+            yield self.noticed(x.port.path, "weights", text)
+        for x in (x for x in self.weights if x.port.trained != x.original.trained and x.port.tie == x.name):
+            text = say("{name} is frozen in {side} only.", name=x.name, side=self.names[x.port.trained])
+            yield self.noticed(
+                x.port.path, "missing-gradient", text, where=Key.of("grad", x.name.split(".")[-1])
+            )
+        for path, (first, *rest) in ((path, [*x]) for path, x in groupby(wrong, self._owner)):
+            others = [say("These differ too: {names}.", names=listed([x.name for x in rest]))] if rest else []
+            yield self.noticed(path, "weights", self._misconverted(first), *others, of=first)
+        if retyped := [x for x in self.weights if self._has_other_dtype(x)]:
+            x, which = retyped[0], say("That holds for {names}.", names=listed([x.name for x in retyped]))
+            text = self.differing(
+                say("The dtype of the weights"), x.port.values.dtype, x.original.values.dtype
+            )
+            yield self.noticed(
+                x.port.path if x.port.path == retyped[-1].port.path else "", "dtype", text, which
+            )
 
-    return nests.mapped(list(inputs), OUT, is_array, seen)
+    def _owner(self, weight: WeightPair) -> str:
+        """Its layer; or the built-in attention, for a projection that is no layer on one side."""
+        path, outer = weight.port.path, weight.port.path.rpartition(".")[0]
+        kinds = self.trace.layers[outer].kind, self.original.layers[self.pairs.get(outer, "")].kind
+        return outer if kinds == ("attention", "attention") else path
+
+    def _has_other_dtype(self, weight: WeightPair) -> bool:
+        """Paddle's norms keep float32 weights in a 16-bit model."""
+        kinds = {weight.port.values.dtype, weight.original.values.dtype}
+        is_norms = self.trace.layers[weight.port.path].kind.endswith("norm") and "float64" not in kinds
+        return len(kinds) > 1 and "float" in weight.port.values.dtype and not is_norms
+
+    def _misconverted(self, weight: WeightPair) -> str:
+        ours, names = weight.port.values.read(), {"name": weight.name, "other": weight.original.name}
+        if weight.is_transposed:
+            return say("{name} is the transpose of what it should be.", name=weight.name)
+        others = (x for x in self.weights if x.port.values.shape == ours.shape and np.ptp(sample(ours)))
+        if other := next((x for x in others if are_same(ours, x.expected())), None):
+            return say("{name} holds the values that belong in {other}.", name=weight.name, other=other.name)
+        if weight.is_reordered:
+            return say("{name} holds the values of the original's {other} in a wrong order.", **names)
+        return say("{name} does not hold the values of the original's {other}.", **names)
 
 
-def _size(seen: Mapping[Any, Seen]) -> int:
-    return next((x.value.size for x in seen.values()), 0)
+def explained(runs: Sequence[Run], where: Key, cause: Cause, summary: str, *evidence: str) -> Difference:
+    """A difference whose cause is known, with the elements marked that are not identical."""
+    a, b = (run.array(where) for run in runs)
+    mask = None if a is None or b is None or a.shape != b.shape else np.asarray(~same_bits(a, b))
+    return Difference(
+        where, cause, "undecided", summary, evidence, count=int(np.count_nonzero(mask)), mask=mask
+    )

@@ -3,72 +3,114 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from operator import attrgetter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from operator import attrgetter, not_
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
 
 from opdiff.errors import OpdiffError
-from opdiff.models.model import Layer, Model, patched
+from opdiff.models.model import Model, patched
+from opdiff.models.trace import Setting
 from opdiff.sides.devices import torch_tf32_switches
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.torch_adapter import TorchAdapter
 
+_CASTS = {torch.Tensor.float: "float32", torch.Tensor.half: "float16", torch.Tensor.bfloat16: "bfloat16"}
 _PRECISIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
+# Paddle's names for the settings of built-in layers.
+_NAMES = {
+    "dim": "axis", "start_dim": "start_axis", "end_dim": "stop_axis", "divisor_override": "divisor",
+    "norm_first": "normalize_before", "lambd": "threshold", "min_val": "min", "max_val": "max",
+    "count_include_pad": "exclusive", "batch_first": "time_major",
+}  # fmt: skip
+# From torch's value to Paddle's.
+_VALUES: dict[str, Function] = {
+    "exclusive": not_, "time_major": not_, "align_corners": bool, "approximate": lambda name: name == "tanh",
+    "momentum": lambda share: share and round(1 - share, 12),
+}  # fmt: skip
+# Settings that torch lacks, and the value at which Paddle does as torch does.
+_FIXED: dict[str, dict[str, Any]] = {
+    "dropout": {"mode": "upscale_in_train"},
+    "upsample": {"align_mode": 0},
+    "batchnorm": {"use_global_stats": None, "act": None},
+}
 
 
-class LossModule(torch.nn.Module):
-    def __init__(self, function: Function) -> None:
+class _Casts(TorchFunctionMode):
+    def __init__(self, target: Function) -> None:
         super().__init__()
-        self.__dict__["function"] = function  # not as a sublayer
+        self.target = target
 
-    def forward(self, output: Any) -> Any:
-        return self.function(output)
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if dtype := _CASTS.get(function):
+            function, args = torch.Tensor.to, (*args, getattr(torch, dtype))
+        args = [self.target(x) if isinstance(x, torch.dtype) else x for x in args]
+        kwargs = {k: self.target(x) if isinstance(x, torch.dtype) else x for k, x in (kwargs or {}).items()}
+        return function(*args, **kwargs)
 
 
 class TorchModel(Model, TorchAdapter):
-    def __init__(self, root: Layer, loss: Function | None = None) -> None:
-        self.root, self.loss = root, None if loss is None else LossModule(loss)
-        self.dropouts = set()
+    base = torch.nn.Module
+
+    def __init__(self, root: Any, loss: Function | None = None) -> None:
         self.device = next(root.parameters(), torch.empty(0)).device
         device = str(self.device)
         self.side = Side("torch", "torch", device=device)
-        self.build = self.describe(
-            str(torch.__version__), torch.version.git_version, [device], platform.machine()
-        )
-        for path, layer in self.layers.items():
-            name = path or "the torch model"
+        version, machine = str(torch.__version__), platform.machine()
+        self.build = self.describe(version, torch.version.git_version, [device], machine)
+        for path, layer in root.named_modules():
             if isinstance(layer, torch.jit.ScriptModule) or "_orig_mod" in layer._modules:
-                raise OpdiffError(f"{name} is compiled; pass it as it was before")
+                raise OpdiffError(f"{path or 'the torch model'} is compiled; pass it as it was before")
             if any(map(torch.nn.parameter.is_lazy, layer._parameters.values())):
-                raise OpdiffError(f"{name} has no weights yet; run the torch model once first")
+                raise OpdiffError(f"{path or 'the torch model'} has no weights yet; run it once first")
+        super().__init__(loss, root.named_modules())
 
-    def children(self, layer: Layer) -> dict[str, Layer]:
-        return {name: child for name, child in layer._modules.items() if child is not None}
-
-    def saved_buffers(self, layer: Layer) -> Iterable[str]:
+    def own_weights(self, path: str) -> Iterator[tuple[str, str, int | None, str]]:
+        layer = self.layers[path]
         unsaved = {*layer._non_persistent_buffers_set, "num_batches_tracked"}  # Paddle keeps no such count
-        return [name for name in layer._buffers if name not in unsaved]
+        is_attention = isinstance(layer, torch.nn.MultiheadAttention)
+        is_known = is_attention or isinstance(layer, torch.nn.Linear | torch.nn.modules.conv._ConvNd)
+        layout = "out-in" if is_known else ""
+        for name, tensor in {**layer._parameters, **layer._buffers}.items():
+            if tensor is None or name in unsaved:
+                continue
+            if is_attention and name.startswith("in_proj_"):
+                yield from ((f"{x}_proj.{name[8:]}", name, third, layout) for third, x in enumerate("qkv"))
+            else:
+                yield name.replace("proj_", "proj.") if is_attention else name, name, None, layout
+
+    def common_settings(self, kind: str, settings: dict[str, Setting]) -> dict[str, Setting]:
+        if not kind:
+            return settings
+        settings = {_NAMES.get(name, name): setting for name, setting in settings.items()}
+        for name in settings.keys() & _VALUES.keys():
+            settings[name].value = _VALUES[name](settings[name].value)
+        if kind == "instancenorm":
+            del settings["momentum"]
+        return settings | {name: Setting(value, "", value) for name, value in _FIXED.get(kind, {}).items()}
+
+    def attributes_for(self, layer: Any, attribute: str, value: Any) -> dict[str, Any]:
+        if self.kind(layer) and (name := _NAMES.get(attribute, attribute)) in _VALUES:
+            value = ("tanh" if value else "none") if name == "approximate" else _VALUES[name](value)
+        return super().attributes_for(layer, attribute, value)
 
     def version(self, tensor: Tensor) -> int:
-        return tensor._version
+        return 0 if tensor.is_inference() else tensor._version
 
-    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
-        return tensor.to(getattr(torch, dtype))
+    def random_state(self) -> bytes:
+        backend = torch if self.device.type == "cpu" else getattr(torch, self.device.type)
+        return backend.get_rng_state(*[self.device][: backend is not torch]).numpy().tobytes()
 
-    @contextmanager
-    def default_dtype(self, dtype: str) -> Iterator[None]:
-        before = torch.get_default_dtype()
-        torch.set_default_dtype(getattr(torch, dtype))
-        try:
-            yield
-        finally:
-            torch.set_default_dtype(before)
+    def watching_casts(self) -> AbstractContextManager[Any]:
+        return _Casts(self.cast_target)
 
     @contextmanager
     def without_autocast(self) -> Iterator[None]:
@@ -76,7 +118,7 @@ class TorchModel(Model, TorchAdapter):
 
         def entered(context: Any) -> Any:
             if context._enabled:
-                self.autocasts |= {str(context.fast_dtype).removeprefix("torch.")}
+                self.autocasts.add(str(context.fast_dtype).removeprefix("torch."))
             with patched(context, _enabled=False):
                 return enter(context)
 
@@ -125,6 +167,11 @@ class TorchModel(Model, TorchAdapter):
             torch.enable_grad(),
             self.without_autocast(),
             self.without_tf32(),
+            patched(
+                checkpoint,
+                CheckpointFunction=SimpleNamespace(apply=lambda function, _, *args: function(*args)),
+                _checkpoint_without_reentrant_generator=lambda *_, **__: (x for x in [None]),
+            ),
             patched(functional, scaled_dot_product_attention=attend, dropout=dropout, **channels),
         ):
             yield

@@ -1,156 +1,118 @@
-"""Which of torch's tensors each of Paddle's parameters and buffers is, and in what layout."""
+"""Which weight of the original each weight of the port is, in what layout, and whether it has the same values."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache, cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.models.model import STATISTICS, Layer, Model, Models, dtype_of, joined, widened
-from opdiff.sides.worker.adapter import Tensor
+from opdiff.judge.sizes import spread
+from opdiff.models.screening import are_same, sample
+from opdiff.models.trace import Trace, Weight
 
-_NAMES = STATISTICS | {"scale": "weight", "_weight": "weight"}
-
-
-class Slot(NamedTuple):
-    """Where a model keeps a tensor."""
-
-    model: Model
-    path: str
-    name: str
-
-    @property
-    def tensor(self) -> Tensor:
-        return self.model.own(self.path)[self.name]
-
-    @property
-    def is_buffer(self) -> bool:
-        return self.name in self.model.layers[self.path]._buffers
-
-    def __str__(self) -> str:
-        return joined(self.path, self.name)
+_SIGMAS = 6  # independent values are this far from uncorrelated in 2 of 10^9 large tensors
+_fingerprints: WeakKeyDictionary[Weight, int | None] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Weight:
-    """One of Paddle's tensors. Its values are always handled in Paddle's layout."""
-
-    layer: str
-    """The paired layer that it belongs to."""
-    slots: tuple[Slot, Slot]
-    shape: tuple[int, ...]
+@dataclass(eq=False)
+class WeightPair:
+    port: Weight
+    original: Weight
     transposed: bool = False
-    third: int | None = None
-    """Which part it is of torch's packed projections."""
-    has_linear: bool = False
-    """Whether one of its layers is a `Linear`."""
 
     @property
-    def is_square(self) -> bool:
-        return len(self.shape) == 2 and self.shape[0] == self.shape[1] > 1
+    def name(self) -> str:
+        return self.port.name
 
-    def name_in(self, path: str) -> str:
-        name = joined(self.slots[0].path, STATISTICS.get(self.slots[0].name, self.slots[0].name))
-        return name.removeprefix(f"{path}.")
+    @property
+    def may_turn(self) -> bool:
+        """Whether it is a square matrix whose layout only a layer's code knows."""
+        shape, is_known = self.port.values.shape, self.port.layout and self.original.layout
+        return len(shape) == 2 and shape[0] == shape[1] > 1 and not is_known
 
-    def taken_from(self, side: int, array: Array) -> Array:
-        """This weight's part of the side's array."""
-        if side == 0:
-            return array
-        part = array if self.third is None else np.split(array, 3)[self.third]
-        return (part.T if self.transposed else part).reshape(self.shape)
+    def for_port(self, array: Array) -> Array:
+        """From the original's layout to the port's."""
+        return (np.squeeze(array).T if self.transposed else array).reshape(self.port.values.shape)
 
-    def value(self, side: int = 1) -> Array:
-        return self.taken_from(side, self.slots[side].model.array(self.slots[side].tensor))
+    def for_original(self, array: Array) -> Array:
+        return (np.squeeze(array).T if self.transposed else array).reshape(self.original.values.shape)
 
+    def expected(self) -> Array:
+        return self.for_port(self.original.values.read())
 
-def tensors(side: int, values: Mapping[Weight, Array], wide: bool = False) -> dict[int, Tensor]:
-    """New tensors with these values, by the id of those that they stand in for."""
-    parts = defaultdict(list)
-    for weight, value in values.items():
-        parts[id(weight.slots[side].tensor)].append((weight, value))
-    made = {}
-    for key, ((weight, whole), *_) in parts.items():
-        model, old = weight.slots[side].model, weight.slots[side].tensor
-        if side == 1:
-            whole = whole.T if weight.transposed else whole
-        if side == 1 and weight.third is not None:
-            whole = model.array(old).astype(whole.dtype)
-            for part, value in parts[key]:
-                part.taken_from(1, whole)[...] = value
-        dtype = widened(dtype_of(old), "float64" if wide else None)
-        made[key] = model.leaf(whole.reshape(tuple(old.shape)), dtype, model.is_tracked(old))
-    return made
+    @cached_property
+    def is_same(self) -> bool:
+        return are_same(self.port.values.read(), self.expected())
+
+    @cached_property
+    def is_transposed(self) -> bool:
+        """Whether the port's values are the transpose of the expected ones."""
+        return not self.is_same and are_same(self.port.values.read().T, self.expected())
+
+    @cached_property
+    def is_reordered(self) -> bool:
+        """Whether the port has the same values in an order of its own, as when heads are packed otherwise."""
+        if self.is_same or self.is_transposed:
+            return False
+        return fingerprint(self.port) == fingerprint(self.original) is not None
 
 
-def link(models: Models, pairs: Mapping[str, str]) -> list[Weight]:
-    found = []
-    for ours, theirs in pairs.items():
-        is_attention = models[1].kind(theirs) == "attention"
-        for here, there, third in (_projections if is_attention else _namesakes)(models, ours, theirs):
-            slots = Slot(models[0], *here), Slot(models[1], *there)
-            if all(
-                slot.path in slot.model.layers and slot.name in slot.model.own(slot.path) for slot in slots
-            ):
-                found += _fitted(ours, slots, third)
+def pair_weights(port: Trace, original: Trace, pairs: Mapping[str, str]) -> list[WeightPair]:
+    """Inside paired layers by name, and then by order if as many are left. The rest pair by their values."""
+    own: dict[tuple[int, str], dict[str, Weight]] = defaultdict(dict)
+    for side, trace in enumerate((port, original)):
+        for name, weight in trace.weights.items():
+            own[side, weight.path][name.rpartition(".")[2]] = weight
+    found: list[WeightPair] = []
+    for ours, theirs in ((own[0, path], own[1, other]) for path, other in pairs.items()):
+        both = [(ours.pop(name), theirs.pop(name)) for name in list(ours) if name in theirs]
+        both += zip(ours.values(), theirs.values(), strict=True) if len(ours) == len(theirs) else ()
+        found += [pair for a, b in both for pair in _fitted(a, b)]
+    lone = unpaired(port, [x.port for x in found]), unpaired(original, [x.original for x in found])
+    marks = {fingerprint(weight): weight for weight in lone[1] if lone[0]}
+    for weight in (x for x in lone[0] if marks and fingerprint(x) is not None and fingerprint(x) in marks):
+        found += _fitted(weight, marks.pop(fingerprint(weight)))
     return found
 
 
-def unlinked(model: Model, side: int, weights: Iterable[Weight]) -> list[Slot]:
-    known = {id(weight.slots[side].tensor) for weight in weights}
-    slots = [Slot(model, path, name) for path in reversed(model.layers) for name in model.own(path)]
-    return sorted({id(slot.tensor): slot for slot in slots if id(slot.tensor) not in known}.values(), key=str)
+def unpaired(trace: Trace, paired: Sequence[Weight]) -> list[Weight]:
+    ties = {weight.tie for weight in paired}
+    return [weight for name, weight in trace.weights.items() if weight.tie == name and name not in ties]
 
 
-Candidates = Iterator[tuple[tuple[str, str], tuple[str, str], int | None]]
-"""Paddle's path and name, torch's, and the part of packed projections."""
-
-
-def _namesakes(models: Models, ours: str, theirs: str) -> Candidates:
-    """By name; and the rest by order, if as many are left on both sides."""
-    left, others = [], list(models[1].own(theirs))
-    for name in models[0].own(ours):
-        if other := next((n for n in (name, _NAMES.get(name)) if n in others), None):
-            others.remove(other)
-            yield (ours, name), (theirs, other), None
-        else:
-            left.append(name)
-    if len(left) == len(others):
-        yield from (((ours, a), (theirs, b), None) for a, b in zip(left, others, strict=True))
-
-
-def _projections(models: Models, ours: str, theirs: str) -> Candidates:
-    if joined(ours, "q_proj") not in models[0].layers:
-        yield from _namesakes(models, ours, theirs)
-    for third, letter in enumerate("qkv"):
-        path = joined(ours, f"{letter}_proj")
-        yield (path, "weight"), (theirs, "in_proj_weight"), third
-        yield (path, "weight"), (theirs, f"{letter}_proj_weight"), None
-        yield (path, "bias"), (theirs, "in_proj_bias"), third
-    for name in ("weight", "bias"):
-        yield (joined(ours, "out_proj"), name), (joined(theirs, "out_proj"), name), None
-
-
-def _fitted(layer: str, slots: tuple[Slot, Slot], third: int | None) -> list[Weight]:
-    """Nothing if the shapes rule it out. A square matrix is transposed only between two `Linear` layers."""
-    ours, theirs = (tuple(slot.tensor.shape) for slot in slots)
-    if third is not None:
-        theirs = (theirs[0] // 3, *theirs[1:])
-    kinds = [_class_names(slot.model.layers[slot.path]) for slot in slots]
-    linear = "Linear" in kinds[0], not kinds[1].isdisjoint(("Linear", "MultiheadAttention", "_ConvNd"))
-    theirs = theirs[:2] if linear[0] and set(theirs[2:]) == {1} else theirs  # a pointwise convolution's
+def _fitted(port: Weight, original: Weight) -> Iterator[WeightPair]:
+    """Nothing if the shapes rule it out. Axes of length 1 don't count, as in a pointwise convolution."""
+    ours, theirs = ([n for n in weight.values.shape if n != 1] for weight in (port, original))
     if len(ours) == 2 and ours == theirs[::-1]:
-        return [Weight(layer, slots, ours, all(linear) or ours != theirs, third, any(linear))]
-    fits = [n for n in ours if n != 1] == [n for n in theirs if n != 1]
-    return [Weight(layer, slots, ours, False, third)] if fits else []
+        are_opposite = {port.layout, original.layout} == {"in-out", "out-in"}
+        yield WeightPair(port, original, ours != theirs or are_opposite)
+    elif ours == theirs:
+        yield WeightPair(port, original)
 
 
-def _class_names(layer: Layer) -> set[str]:
-    """Of the built-in classes that it derives from."""
-    return {
-        c.__name__ for c in type(layer).__mro__ if c.__module__.startswith(("paddle.nn.layer.", "torch.nn."))
-    }
+def fingerprint(weight: Weight) -> int | None:
+    """The same for the same values in any order. None for zeros, ones and masks, which any model has."""
+    if weight not in _fingerprints:
+        values = np.asarray(weight.values.read().real, np.float32).reshape(-1)
+        is_varied = any(np.unique(x).size > 2 for x in (values[spread(values.size)], values[:4096]))
+        _fingerprints[weight] = int(values.view(np.uint32).sum(dtype=np.uint64)) if is_varied else None
+    return _fingerprints[weight]
+
+
+def related(weights: Sequence[WeightPair]) -> dict[WeightPair, bool]:
+    """Whether the port's values come from the original: in any order, from another weight, or changed a little."""
+    varied = [weight for weight in weights if fingerprint(weight.port) is not None]
+    marks = cache(lambda: {fingerprint(weight.original) for weight in weights})
+    return {x: x.is_same or _is_correlated(x) or fingerprint(x.port) in marks() for x in varied}
+
+
+def _is_correlated(weight: WeightPair) -> bool:
+    """Fisher's test, on a sample."""
+    ours, theirs = sample(weight.port.values.read()).real, weight.expected()
+    r = max(abs(np.corrcoef(ours, sample(x).real)[0, 1]) for x in (theirs, theirs.T))
+    return bool(np.arctanh(r) * np.sqrt(ours.size - 3) > _SIGMAS)

@@ -22,18 +22,18 @@ def between(layer, nn, conv):
 @pytest.mark.parametrize(
     ("wrong", "right", "says"),
     [
-        (pnn.GroupNorm(2, 4, 1e-6), tnn.GroupNorm(2, 4), "epsilon is 1e-06 here and 1e-05 there"),
+        (pnn.GroupNorm(2, 4, 1e-6), tnn.GroupNorm(2, 4), "epsilon is 1e-06 in Paddle and 1e-05 in torch"),
         (pnn.BatchNorm2D(4, 0.1), tnn.BatchNorm2d(4), "momentum=0.9"),
         (pnn.GELU(True), tnn.GELU(), "approximate=False"),
         (pnn.AvgPool2D(3, 2, 1), tnn.AvgPool2d(3, 2, 1), "exclusive=False"),
         (pnn.MaxPool2D(3, 2, ceil_mode=True), tnn.MaxPool2d(3, 2), "ceil_mode=False"),
         (pnn.Conv2D(4, 4, 3, 2, "SAME"), tnn.Conv2d(4, 4, 3, 2, 1), "padding=1"),
-        (pnn.Dropout(0.5), tnn.Dropout(0.1), "p is 0.5 here and 0.1 there"),
-        (pnn.Dropout(), tnn.Dropout2d(), "together is 1 here and 64 there"),
+        (pnn.Dropout(0.5), tnn.Dropout(0.1), "p is 0.5 in Paddle and 0.1 in torch"),
+        (pnn.Dropout(), tnn.Dropout2d(), "together is 1 in Paddle and 64 in torch"),
         (pnn.Dropout(mode="downscale_in_infer"), tnn.Dropout(), "mode='upscale_in_train'"),
         (pnn.Conv2D(4, 4, 1, bias_attr=False), tnn.Conv2d(4, 4, 1), "Only torch has and trains 1.bias"),
-        (pnn.Conv2D(4, 4, 5, padding=2), tnn.Conv2d(4, 4, 3, padding=1), "the shape [4, 4, 5, 5] here"),
-        (pnn.Silu(), tnn.GELU(), "a Silu here and a GELU there"),
+        (pnn.Conv2D(4, 4, 5, padding=2), tnn.Conv2d(4, 4, 3, padding=1), "is [4, 4, 5, 5] in Paddle"),
+        (pnn.Silu(), tnn.GELU(), "Silu in Paddle and GELU in torch"),
     ],
 )
 def test_a_wrong_layer_is_blamed_alone_and_its_setting_named(wrong, right, says):
@@ -49,7 +49,7 @@ def test_an_epsilon_below_float32s_rounding_is_still_found():
 
 def test_a_setting_without_effect_is_a_note():
     findings = check(pnn.MaxPool2D(2, ceil_mode=True), tnn.MaxPool2d(2), IMAGE)
-    assert findings.verdict == "match" and "ceil_mode is True here" in findings.notes[0]
+    assert findings.verdict == "match" and "ceil_mode is True in Paddle" in findings.notes[0]
 
 
 def test_another_shape_is_blamed_where_it_arises_although_the_model_raises():
@@ -131,7 +131,7 @@ def test_recurrent_layers_get_their_weights(name, both):
     findings = check(a, b, WORDS)
     assert findings.verdict == "match" and findings.not_compared == []
     b.dropout = 0.1
-    assert "dropout is 0.3 here and 0.1 there" in repr(check(a, b, WORDS))
+    assert "dropout is 0.3 in Paddle and 0.1 in torch" in repr(check(a, b, WORDS))
     a.eval(), b.eval()
     assert check(a, b, WORDS).verdict == "match" and not a.training
 
@@ -245,7 +245,7 @@ def test_findings_can_be_shown_and_saved(tmp_path):
     [
         ({"weights": "convert"}, '"copy" or "keep"'),
         ({"loss": (sum,)}, "pair of them"),
-        ({"optimizers": (None, None)}, "Paddle model's optimizer"),
+        ({"optimizers": (None, None)}, "port's optimizer"),
         ({"steps": 0}, "steps must"),
         ({"pairs": {"1": "00"}}, "torch model has no layer '00'; did you mean 0"),
     ],
@@ -255,9 +255,9 @@ def test_bad_options_are_named(options, message):
         check(*blocks(lambda self, x: x), WORDS, **options)
 
 
-def test_models_in_the_wrong_order_are_refused():
-    with pytest.raises(opdiff.OpdiffError, match="and then a torch"):
-        check(tnn.ReLU(), pnn.ReLU(), WORDS)
+def test_what_is_no_model_is_refused():
+    with pytest.raises(opdiff.OpdiffError, match=r"torch.nn.Module, not a str"):
+        check(pnn.ReLU(), "original.trace", WORDS)
 
 
 def test_layers_that_a_checkpoint_runs_again_are_compared_once():

@@ -47,7 +47,9 @@ def test_a_missing_upcast_is_found_in_16_bits(upcasts, expected):
 @pytest.mark.parametrize("there", ["bfloat16", "float64"])
 def test_other_dtypes_are_one_finding(there):
     findings = check(*models("float32", there), X)
-    assert [x.summary for x in findings] == [f"The weights are float32 here and {there} there."]
+    assert [x.summary for x in findings] == [
+        f"The dtype of the weights is float32 in Paddle and {there} in torch."
+    ]
 
 
 def test_a_users_conversion_to_a_wider_dtype_is_no_other_weight():
@@ -82,11 +84,6 @@ def test_autocast_is_turned_off_and_listed(approximate):
     for findings in (around, check(*inside, X)):
         assert [x.layer[-1] for x in findings] == ["1"] * approximate and findings.verdict != "match"
         assert [x.what for x in findings.not_compared] == ["autocast (paddle float16, torch bfloat16)"]
-
-
-def test_two_paddle_models_are_pointed_to_record():
-    with pytest.raises(opdiff.OpdiffError, match=r"not a paddle.nn.Layer and then a paddle.*record"):
-        check(models()[0], models()[0], X)
 
 
 def test_an_optimizer_that_needs_a_closure_is_named():

@@ -107,13 +107,13 @@ def test_optimizers_that_agree(both):
 @pytest.mark.parametrize(
     ("both", "says"),
     [
-        (("AdamW", {"weight_decay": 0.0}, "AdamW", {}), "weight_decay is 0.0 here and 0.01 there"),
+        (("AdamW", {"weight_decay": 0.0}, "AdamW", {}), "weight_decay is 0.0 in Paddle and 0.01 in torch"),
         (("AdamW", {"apply_decay_param_fun": None}, "AdamW", {}), "That holds for 0.bias, 2.bias"),
-        (("Adam", {"weight_decay": 0.01}, "AdamW", {}), "decoupled_weight_decay is False here"),
-        (("Adam", {"epsilon": 1e-7}, "Adam", {}), "epsilon is 1e-07 here and 1e-08 there"),
-        (("SGD", {}, "SGD", {"momentum": 0.9}), "momentum is 0 here"),
+        (("Adam", {"weight_decay": 0.01}, "AdamW", {}), "decoupled_weight_decay is False in Paddle"),
+        (("Adam", {"epsilon": 1e-7}, "Adam", {}), "epsilon is 1e-07 in Paddle and 1e-08 in torch"),
+        (("SGD", {}, "SGD", {"momentum": 0.9}), "momentum is 0 in Paddle"),
         (("SGD", {"grad_clip": pnn.ClipGradByGlobalNorm(1e-3)}, "SGD", {}), "clips before it steps"),
-        (("SGD", {}, "Adam", {}), "SGD and Adam take other steps"),
+        (("SGD", {}, "Adam", {}), "SGD and Adam take different steps"),
     ],
 )
 def test_an_optimizers_setting_is_named(both, says):
@@ -150,7 +150,9 @@ def test_a_square_weight_gets_the_layout_of_a_users_own_linear(forward):
 def test_a_square_parameter_that_the_code_takes_transposed_is_named():
     a = ours(lambda self, x: x @ self.w, w=paddle.create_parameter([4, 4], "float32"))
     b = theirs(lambda self, x: x @ self.w.T, w=tnn.Parameter(torch.randn(4, 4)))
-    assert [x.summary for x in check(a, b, normal(3, 4))] == ["Its code takes w as the transpose of torch's."]
+    assert [x.summary for x in check(a, b, normal(3, 4))] == [
+        "Its code takes w as the transpose of the original's."
+    ]
     a.w.set_value(b.w.detach().numpy().T.copy())
     check(a, b, normal(3, 4), weights="keep").assert_match()
 
@@ -170,4 +172,6 @@ def test_neither_a_warm_up_nor_a_single_step_hides_a_setting(momentum):
         torch.optim.SGD(b.parameters(), 0, 0.9),
     )
     findings = check(a, b, normal(3, 4), optimizers=both)
-    assert [x.summary for x in findings] == ["momentum is 0.5 here and 0.9 there."] * (momentum != 0.9)
+    assert [x.summary for x in findings] == ["momentum is 0.5 in Paddle and 0.9 in torch."] * (
+        momentum != 0.9
+    )

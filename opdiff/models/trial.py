@@ -1,0 +1,326 @@
+"""A layer's own code as a trial for the judge.
+
+Its inputs are the layer's, its weights, and the outputs of the paired layers that it calls.
+Its outputs are the layer's, and what it passes to those layers. The original's results come from its trace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.judge.findings import Difference
+from opdiff.judge.standard import Standard
+from opdiff.judge.thresholds import GROSS, MARGIN
+from opdiff.judge.trial import Arrays, Rerun, Trial
+from opdiff.judge.verdict import judge
+from opdiff.keys import OUT, Key
+from opdiff.models.alignment import CallPair
+from opdiff.models.model import patched, widened
+from opdiff.models.port import Port, explained
+from opdiff.models.screening import UNLIKE, Screening, screen
+from opdiff.models.storage import Values
+from opdiff.models.trace import Edge, Layer, LayerCall, Weight, outer_paths, total_gradients
+from opdiff.models.tracer import ModelRaises, Replay
+from opdiff.models.weights import WeightPair
+from opdiff.ops.facts import Facts
+from opdiff.sides.calls import Absent, Failure, Run
+from opdiff.text.phrases import say
+
+_NONE, _AS_IT_WAS = Absent("none"), Rerun({}, {})
+_RECORDED = Run(failure=Failure("no-kernel", "setup", "its results were recorded"))
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """A change to the port that may make it agree."""
+
+    path: str
+    """The layer to blame if it does."""
+    summary: str
+    change: str = ""
+    """What is changed, in words."""
+    around: Callable[[Replay], AbstractContextManager[Any]] = nullcontext
+    """Is entered for the forward pass."""
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    edges: Mapping[Edge, Array] = field(default_factory=dict)
+
+
+@dataclass
+class LayerTrial:
+    port: Port
+    pair: CallPair
+    cuts: Sequence[CallPair]
+    """The calls inside it that are no part of it."""
+    fixes: Sequence[Fix] = ()
+    is_replayed: bool = True
+    """If not, its results are those of the aligned run."""
+    dtype: str = "bool"
+    """A coarser dtype to compare in."""
+    corrections: Mapping[Key, Array] = field(default_factory=dict)
+    """Expected results in place of the original's."""
+
+    def with_fixes(self, *fixes: Fix) -> LayerTrial:
+        return replace(self, fixes=(*self.fixes, *fixes), is_replayed=True) if fixes else self
+
+    # What it consists of
+
+    @cached_property
+    def calls(self) -> list[list[LayerCall]]:
+        """Each side's calls that are a part of it."""
+        cuts = {call for cut in self.cuts for call in (cut.port, cut.original)}
+        return [list(call.walk(cuts.__contains__)) for call in (self.pair.port, self.pair.original)]
+
+    @cached_property
+    def paths(self) -> list[dict[str, None]]:
+        return [dict.fromkeys(call.path for call in calls) for calls in self.calls]
+
+    @cached_property
+    def layers(self) -> tuple[Layer, Layer]:
+        return self.port.trace.layers[self.pair.port.path], self.port.original.layers[self.pair.original.path]
+
+    @cached_property
+    def sources(self) -> dict[str, tuple[LayerCall, Edge, Edge]]:
+        """The paired inputs by name, each with its call and with the original's."""
+        ends = [
+            ("", self.pair.port, "inputs"),
+            *((self._local(f"{x.label}."), x.port, "outputs") for x in self.cuts),
+        ]
+        return {
+            at + x.name: (call, x, x.given) for at, call, end in ends for x in getattr(call, end) if x.given
+        }
+
+    @cached_property
+    def sinks(self) -> dict[Key, tuple[LayerCall, Edge, Edge]]:
+        inner = [(f"{cut.label}.{x.name}", cut.port, x) for cut in self.cuts for x in cut.port.inputs]
+        found = {OUT.item(self._local(name)): (call, x, x.given) for name, call, x in inner if x.given}
+        return found | {Key(x.name): (self.pair.port, x, x.given) for x in self.pair.port.outputs if x.given}
+
+    def _local(self, path: str) -> str:
+        return path.removeprefix(f"{self.pair.port.path}.")
+
+    @cached_property
+    def graded(self) -> list[set[str]]:
+        """The weights to whose gradients each side adds."""
+        return [{name for call in calls for name in call.gradients} for calls in self.calls]
+
+    @cached_property
+    def weights(self) -> dict[str, WeightPair]:
+        """Those that it uses, by their name in the trial."""
+        found: dict[str, WeightPair] = {}
+        for x in self.port.weights:
+            if x.port.path in self.paths[0]:
+                found[x.port.tie] = x
+            elif x.port.tie in self.graded[0] or x.original.tie in self.graded[1]:
+                found.setdefault(x.port.tie, x)
+        names = {self._local(weight.name): weight for weight in found.values()}
+        return {f"self.{name}" if name in self.sources else name: weight for name, weight in names.items()}
+
+    @cached_property
+    def lone_weights(self) -> list[list[Weight]]:
+        """The unpaired ones that each side trains here."""
+        return [[x for x in self.port.unpaired[side] if x.tie in self.graded[side]] for side in (0, 1)]
+
+    # Results
+
+    @cached_property
+    def expected(self) -> Run:
+        """Gradients are compared only if the same ones come back to both sides."""
+        values: dict[Key, Any] = {key: given.values.read() for key, (_, _, given) in self.sinks.items()}
+        is_fed_alike = all(x.values.shape == given.values.shape for _, x, given in self.sinks.values())
+        has_backward = is_fed_alike and not self.pair.is_lopsided
+        updates = [
+            {name: x for call in calls[::-1] for name, x in call.updates.items()} for calls in self.calls
+        ]
+        gradients, untied = total_gradients(self.calls[1]), {x for both in self.port.untied for x in both}
+        for name, (_, _, given) in self.sources.items():
+            if has_backward and given.tracked:
+                values[Key.of("grad", name)] = given.gradient.read() if given.gradient else _NONE
+        for name, x in ((name, x) for name, x in self.weights.items() if x not in self.port.unlike):
+            if self.pair.label == self.pair.port.path and (
+                x.name in updates[0] or x.original.name in updates[1]
+            ):
+                after = updates[1].get(x.original.name, x.original.values)
+                values[Key.of("after", name)] = x.for_port(after.read())
+            if has_backward and x.port.trained and x.original.trained and x not in untied:
+                gradient = gradients.get(x.original.tie)
+                values[Key.of("grad", name)] = x.for_port(gradient.read()) if gradient else _NONE
+        return Run(values | dict(self.corrections))
+
+    def results(self, calls: Mapping[LayerCall, LayerCall]) -> Run:
+        """`calls` has a run's call for each of the aligned run."""
+        own = [calls[call] for call in self.calls[0] if call in calls]
+        gradients, updates = (
+            total_gradients(own),
+            {k: x for call in own[::-1] for k, x in call.updates.items()},
+        )
+
+        def new(call: LayerCall, edge: Edge, _: Edge) -> Edge | None:
+            edges = [*calls[call].inputs, *calls[call].outputs] if call in calls else []
+            return next((other for other in edges if other.name == edge.name), None)
+
+        values: dict[Key, Any] = {}
+        for key, weight in ((key, self.weights.get(key.input)) for key in self.expected.values):
+            if key.is_output:
+                values |= {key: edge.values.read()} if (edge := new(*self.sinks[key])) else {}
+            elif weight and key.kind == "after":
+                values[key] = (
+                    updates[weight.name].read() if weight.name in updates else self.inputs[key.input]
+                )
+            else:
+                edge = None if weight else new(*self.sources[key.input])
+                gradient = gradients.get(weight.port.tie) if weight else edge and edge.gradient
+                values[key] = gradient.read() if gradient else _NONE
+        return Run(values)
+
+    def replay(self, rerun: Rerun = _AS_IT_WAS) -> Replay:
+        """What `rerun` lacks keeps its usual values."""
+        model, dtype, inputs = self.port.model, "float64" if rerun.wide else self.port.dtype, rerun.inputs
+        replay = Replay(model, dtype, self.pair.port, {cut.port for cut in self.cuts})
+        replay.values = {
+            x: Values.of(inputs[name]) for name, (_, x, _) in self.sources.items() if name in inputs
+        }
+        replay.values |= {edge: Values.of(x) for fix in self.fixes for edge, x in fix.edges.items()}
+        replay.gradients = {
+            self.sinks[Key(key)][1]: Values.of(g) for key, g in (rerun.upstream or {}).items()
+        }
+        weights = {name: x for fix in self.fixes for name, x in fix.weights.items()}
+        weights |= {weight.name: inputs[name] for name, weight in self.weights.items() if name in inputs}
+        with (
+            model.lent(self._scope, weights, dtype),
+            patched(model, is_wide=rerun.wide),
+            suppress(ModelRaises),
+        ):
+            with ExitStack() as stack:
+                for fix in self.fixes:
+                    stack.enter_context(fix.around(replay))
+                replay.forward(self.pair.port.path, self.pair.port.arguments)
+            if rerun.upstream is not None:
+                replay.backward()
+        return replay
+
+    @cached_property
+    def _scope(self) -> list[str]:
+        """The layers whose tensors it may use."""
+        model, cuts = self.port.model, {cut.port.path for cut in self.cuts}
+        inside = [path for path in model.below[self.pair.port.path] if cuts.isdisjoint(outer_paths(path))]
+        owners = [model.slots[name][0] for x in self.weights.values() for name in (x.name, x.port.tie)]
+        return [path for path in dict.fromkeys([*inside, *self.paths[0], *owners]) if path in model.layers]
+
+    def run(self, rerun: Rerun = _AS_IT_WAS) -> Run:
+        replay = self.replay(rerun)
+        return Run(failure=replay.failure) if replay.failure else self.results(replay.calls)
+
+    @cached_property
+    def runs(self) -> tuple[Run, Run]:
+        """In one dtype, since only the values matter inside a model."""
+        ours = (
+            self.run() if self.is_replayed else self.results({call: call for call in self.pair.port.walk()})
+        )
+        theirs = Run(self.expected.values)
+        for key in ours.values:
+            if (a := ours.array(key)) is not None and (b := theirs.array(key)) is not None:
+                dtype = max(a.dtype, b.dtype, self.dtype, key=dtypes.eps) if dtypes.eps(a.dtype) else "int64"
+                ours.values[key], theirs.values[key] = dtypes.cast(a, dtype), dtypes.cast(b, dtype)
+        return ours, theirs
+
+    @cached_property
+    def inputs(self) -> Arrays:
+        model, fixed = self.port.model, {name: x for fix in self.fixes for name, x in fix.weights.items()}
+        found = {name: given.values.read() for name, (_, _, given) in self.sources.items()}
+        for name, x in self.weights.items():
+            own = model.values(model.tensor_of(x.name), model.slots[x.name][2])
+            found[name] = np.array(fixed[x.name] if x.name in fixed else own.read(), order="C")
+        return {name: dtypes.cast(x, widened(x.dtype.name, self.port.dtype)) for name, x in found.items()}
+
+    def upstream(self) -> Arrays:
+        return {key: given.gradient.read() for key, (_, _, given) in self.sinks.items() if given.gradient}
+
+    def forget(self) -> None:
+        """Let go of the arrays, which may have been read from a file. What was concluded from them stays."""
+        for name in ("expected", "runs", "inputs") if self.screenings else ():
+            vars(self).pop(name, None)
+
+    # Verdicts
+
+    @cached_property
+    def screenings(self) -> dict[Key, Screening]:
+        (ours, theirs), edges = (
+            self.runs,
+            [x.values for _, x, _ in (*self.sources.values(), *self.sinks.values())],
+        )
+        longest = max([1, *(n for x in edges for n in x.shape)])
+        largest, found = max([1, *(x.size for x in edges)]), {}
+        for key, b in ((key, theirs.array(key)) for key in theirs.values):
+            found[key] = screen(ours.array(key), b, max(longest, largest // max(np.size(b), 1)))
+        return {OUT: UNLIKE} if ours.failure else found
+
+    @cached_property
+    def suspects(self) -> list[Key]:
+        return [key for key, screening in self.screenings.items() if screening.is_suspect]
+
+    def for_judge(self, keys: Container[Key]) -> Trial:
+        """The original can't run again, so the port stands in for it in float64."""
+
+        def narrowed(run: Run) -> Run:
+            shown = {key: x for key, x in run.values.items() if key in keys or key.is_output}
+            return Run(
+                {k: x if x is _NONE else np.asarray(x, order="C") for k, x in shown.items()}, run.failure
+            )
+
+        def execute(rerun: Rerun) -> list[Run]:
+            run = narrowed(self.run(rerun)) if rerun.wide or 0 in rerun.sides else _RECORDED
+            return [run if rerun.wide or side == 0 else _RECORDED for side in rerun.sides]
+
+        runs = narrowed(self.runs[0]), narrowed(self.runs[1])
+        return Trial(self.port.names, self.inputs, runs, Facts(), execute, dict, self.upstream, recorded=(1,))
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """Among the outputs; or if those agree, among the other results."""
+        for is_output in (True, False):
+            keys = [key for key in self.suspects if key.is_output == is_output]
+            found = judge(self.for_judge(keys), Standard(diagnose=False)).differences if keys else []
+            if found := [x for x in found if x.where in keys or not x.count] or [*self._biased(keys)]:
+                return found
+        return []
+
+    def _biased(self, keys: Sequence[Key]) -> Iterator[Difference]:
+        """Too small for one element to show. It is not the port's own rounding if it stays in float64."""
+        keys = [key for key in keys if self.screenings[key].is_biased]
+        wide = self.run(Rerun({}, {}, wide=True)) if keys else Run()
+        for key in (key for key in keys if screen(wide.array(key), self.runs[1].array(key)).is_biased):
+            text = say("Nearly all elements are off in one direction, also in float64. That is not rounding.")
+            yield explained(self.runs, key, "unexplained", self.size(key), text)
+
+    def agrees(self) -> bool:
+        """A gross error in an output needs no judge."""
+        is_gross = any(key.is_output and x.error > GROSS for key, x in self.screenings.items())
+        return not (is_gross or self.differences)
+
+    def error_in(self, other: LayerTrial) -> float:
+        """The other trial's largest error in the results that differ in this one."""
+        found = [other.screenings.get(difference.where, UNLIKE) for difference in self.differences]
+        return max((x.error for x in found if x.is_suspect), default=0.0)
+
+    def first_mending(self, fixes: Iterable[Fix]) -> LayerTrial | None:
+        """The trial with the first fix that makes it agree, or at least its outputs if those differ."""
+        for other in (self.with_fixes(fix) for fix in (fixes if self.differences else ())):
+            if self.error_in(other) * MARGIN < self.error_in(self):
+                left = (
+                    x.where.is_output or not self.differences[0].where.is_output for x in other.differences
+                )
+                if not any(left):
+                    return other
+        return None
+
+    def size(self, key: Key) -> str:
+        error = f"{self.screenings.get(key, UNLIKE).error:.2g}"
+        return say("The relative error of {where} is {error}.", where=key, error=error)
