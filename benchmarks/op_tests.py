@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import opdiff
@@ -20,7 +21,7 @@ OLD, F = "paddle@3.0.0", "nn.functional."
 X, Y, IDS = 'Tensor([3,4],"float32")', 'Tensor([4,2],"float32")', 'Tensor([2],"int64",values=[2,0])'
 
 
-def given(*values, dtype="float32"):
+def given(*values: object, dtype: str = "float32") -> str:
     return f'Tensor([{len(values)}],"{dtype}",values=[{",".join(map(str, values))}])'
 
 
@@ -84,23 +85,24 @@ json.dump(outcomes, open(sys.argv[1], "w"))
 """
 
 
-def failures(side, names, folder, checkout):
+def failures(side: str, names: Iterable[str], folder: Path, checkout: Path) -> dict[str, list[str]]:
     """What each class failed with on this side."""
     path = os.pathsep.join(map(str, (folder, checkout / "test/legacy_test", checkout / "test")))
-    command = [resolve(side).python, "-B", "-c", RUNNER, folder / "outcomes.json", *names]
+    command = [resolve(side).python, "-B", "-c", RUNNER, str(folder / "outcomes.json"), *names]
     subprocess.run(
         command, env=os.environ | {"PYTHONPATH": path}, cwd=folder, check=True, capture_output=True
     )
     return json.loads((folder / "outcomes.json").read_text())
 
 
-def main(checkout, folder):
-    expected, lines = {"paddle": {}, OLD: {}}, {}
+def main(checkout: Path, folder: Path) -> int:
+    expected: dict[str, dict[str, bool]] = {"paddle": {}, OLD: {}}
+    lines = {}
     for number, call in enumerate([*CORRECT, *FAULTS]):
         name, side = f"case_{number}", "paddle" if call in CORRECT else OLD
         result = opdiff.check(f"paddle.{call}", side)
         try:
-            text = result.to_test("subject", op_test=True)
+            text: str = result.to_test("subject", op_test=True)
         except opdiff.OpdiffError:
             text = ""
         if "(OpTest)" not in text:

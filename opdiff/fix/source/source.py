@@ -20,7 +20,7 @@ from opdiff.fix.source.kernels import Kernel, Quote, SideSource, around, line_wi
 from opdiff.fix.source.observe import Observed, observe
 from opdiff.fix.source.python import what_ran
 from opdiff.fix.source.steps import blame
-from opdiff.fix.source.view import source_blocks, suspect_kernels
+from opdiff.fix.source.view import source_blocks, suspect_kernels, what_runs
 from opdiff.sides.calls import Absent, Build, Failure, Run
 from opdiff.sides.side import is_release
 from opdiff.text.blocks import Block
@@ -117,12 +117,11 @@ def _excerpts(
     """The guilty lines, or else the formulas; and then the helpers that the last of them calls."""
     quotes = side.guilty or [x for k in suspect_kernels(record.differences, side) for x in k.formula]
     quotes = [brief(quote, record) for quote in quotes]
-    if side.died_in and side.last:
-        reason = say("The last kernel to start was {kernel}.", kernel=side.last.name)
-        return [Quote("", "", 0, reason=reason), *quotes]
     if side.raised_at:
-        return [replace(quote, reason=say("The error is raised here.")) for quote in side.raised_at[:1]]
-    if not (quotes and (last := quotes[-1]).file.startswith("paddle/")) or last.reason:
+        return [replace(side.raised_at[0], reason=say("The error is raised here."))]
+    if side.died_in or not quotes:
+        return [*(Quote("", "", 0, reason=sentence) for sentence in what_runs(side)), *quotes]
+    if not (last := quotes[-1]).file.startswith("paddle/") or last.reason:
         return quotes
     own = definitions(_path(last, wheel, files).read_text("utf-8", "replace"), last.file)
     functors = (x for name, xs in headers(wheel, commit).by_name.items() if "functor" in name for x in xs)

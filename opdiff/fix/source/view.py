@@ -39,27 +39,27 @@ def guilty_blocks(quotes: Sequence[Quote]) -> Iterator[Block]:
         yield from _quote_blocks(None, quote) if quote.file else ()
 
 
+def what_runs(side: SideSource) -> Iterator[str]:
+    if forward := _names(side.kernels, "forward"):
+        yield say("Forward runs {kernels}.", kernels=forward)
+    if backward := _names(side.kernels, "backward"):
+        yield say("Backward runs {kernels}.", kernels=backward)
+    if side.died_in and side.last:
+        yield say("The last kernel to start was {kernel}.", kernel=side.last.name)
+
+
 def _overview(side: SideSource) -> Iterator[Block]:
     """The kernels by name, and those of Paddle's for which there is no source."""
-    kernels = side.kernels
-    if side.why_none:
-        yield Text(side.why_none)
-    if forward := _names(kernels, "forward"):
-        yield Text(say("Forward runs {kernels}.", kernels=forward))
-    if backward := _names(kernels, "backward"):
-        yield Text(say("Backward runs {kernels}.", kernels=backward))
-    if side.died_in and side.last:
-        yield Text(say("The last kernel to start was {kernel}.", kernel=side.last.name))
-    if unknown := [k.name for k in kernels if k.backend and all(q.role != "runs" for q in k.quotes)]:
-        names = ", ".join(dict.fromkeys(unknown))
-        if any(quote.from_checkout for kernel in side.kernels for quote in kernel.quotes):
-            yield Text(say("No body was found for {kernels}.", kernels=names), quiet=True)
-        else:
-            text = say(
-                "No body for {kernels} was found in the wheel. A checkout of Paddle would have it.",
-                kernels=names,
-            )
-            yield Text(text, quiet=True)
+    yield from map(Text, [side.why_none] if side.why_none else what_runs(side))
+    unknown = (k.name for k in side.kernels if k.backend and all(q.role != "runs" for q in k.quotes))
+    if names := ", ".join(dict.fromkeys(unknown)):
+        text = say(
+            "No body for {kernels} was found in the wheel. A checkout of Paddle would have it.", kernels=names
+        )
+        has_checkout = any(quote.from_checkout for kernel in side.kernels for quote in kernel.quotes)
+        yield Text(
+            say("No body was found for {kernels}.", kernels=names) if has_checkout else text, quiet=True
+        )
     for quote in side.raised_at:
         yield Link(say("The error is raised at"), f"{quote.file}:{quote.line}", quote.url)
 
