@@ -230,9 +230,8 @@ class Result(Record):
             raise OpdiffError(
                 "an OpTest's names are read from the installed build; rerun() a loaded result first"
             )
-        return Copyable(
-            unit_test(self, self._forward, index, legacy_operator(self, index) if op_test else None)
-        )
+        legacy = legacy_operator(self, index) if op_test else None
+        return Copyable(unit_test(self, self._forward, index, legacy))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the finding, its arrays and its environment to one file, for `opdiff.load`."""

@@ -102,23 +102,12 @@ class _Writer:
 
     def record(self, record: Record, forward: Forward | None, quotes: list[Quote]) -> None:
         settings = record.settings
-        parts = {
-            f.name: getattr(record, f.name) for f in fields(record) if f.name not in ("case", "settings")
-        }
-        parts |= {
-            "seed": settings.seed,
-            "order": settings.order,
-            "timeout": settings.timeout,
-            "standard": settings.standard,
-        }
-        parts |= {
-            "case": record.case and _case_parts(record.case),
-            "upstream": record.upstream,
-            "forward": forward,
-            "quotes": [
-                quote.to_dict() | {"reason": quote.reason, "caveat": quote.caveat} for quote in quotes
-            ],
-        }
+        names = [f.name for f in fields(record) if f.name not in ("case", "settings")]
+        parts = {name: getattr(record, name) for name in names}
+        parts |= {name: getattr(settings, name) for name in ("seed", "order", "timeout", "standard")}
+        parts["case"] = record.case and _case_parts(record.case)
+        parts |= {"upstream": record.upstream, "forward": forward}
+        parts["quotes"] = [x.to_dict() | {"reason": x.reason, "caveat": x.caveat} for x in quotes]
         index = {"kind": _KIND, "format": FORMAT, "opdiff": __version__}
         index |= {name: self.value(part) for name, part in parts.items()}
         self.archive.writestr(_INDEX, json.dumps(index, indent=1))

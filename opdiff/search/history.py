@@ -166,9 +166,7 @@ class History(Results):
         indices = [str([int(i) for i in np.unravel_index(flat, shown.shape)]) for flat in at]
         inputs = [(name, [number_text(v) for v in pick(x, at)]) for name, x in shown.beside.items()]
         columns = [(where, indices), *inputs[:3]]
-        columns += [
-            (name, cells(record.runs[0], shown, at)) for name, record in zip(self._labels, self, strict=True)
-        ]
+        columns += zip(self._labels, (cells(record.runs[0], shown, at) for record in self), strict=True)
         header, body = zip(*columns, (differing.names[1], cells(differing.runs[1], shown, at)), strict=True)
         return [Table(header, list(zip(*body, strict=True)), words=(0,))]
 

@@ -1,24 +1,27 @@
-"""The work of a sweep, one item at a time. Items are sent to a process in shards."""
+"""The work of a sweep, one item at a time. An executor sends the items to its processes in shards."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 from opdiff.cases import stored
 from opdiff.checks.examine import examine, examine_all
 from opdiff.checks.explain import explained
 from opdiff.checks.record import Record
+from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Note
 from opdiff.results.result import Result
 from opdiff.shrink.scale import examine_scaled
 from opdiff.shrink.shrink import shrink
 from opdiff.shrink.symptom import Symptom, symptoms
 from opdiff.sides import pool
+from opdiff.sides.calls import Build
 from opdiff.sweeps.groups import Group, Shrunk
 from opdiff.sweeps.options import SweepSettings
 from opdiff.sweeps.rows import UNSTABLE, Row, symptoms_of
@@ -27,6 +30,8 @@ from opdiff.text.phrases import say
 _SHRINK_SECONDS = 10
 _ATTEMPTS = 40
 _CRASH_ATTEMPTS = 8  # each costs a new worker or two
+Builds = tuple[Build, ...]
+Shard = Sequence[Any]
 
 
 def row_of(call: str, record: Record) -> Row:
@@ -154,3 +159,35 @@ COMPARE = Job(_compare, row_of, shard=128)
 CONFIRM = Job(partial(_one_by_one, _confirm), _lost_confirmation, shard=64, fresh=True)
 SHRINK = Job(partial(_one_by_one, _shrink), _lost_example, shard=4, fresh=True)
 RETEST = Job(partial(_one_by_one, _retest), _lost_retest, shard=4)
+
+
+class Executor(ABC):
+    builds: Builds
+    size = 1
+    """How many shards it runs at once."""
+
+    def map(self, job: Job, items: Iterable[Any], count: int) -> Iterator[list[Any]]:
+        """An outcome for each of the `count` items, in batches, as they come."""
+        items, most = iter(items), max(1, min(job.shard, count // (4 * self.size)))
+        return self.map_shards(job, iter(lambda: list(islice(items, most)), []))
+
+    @abstractmethod
+    def map_shards(self, job: Job, shards: Iterator[Shard]) -> Iterator[list[Any]]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def check_builds(self, builds: Builds) -> None:
+        for ours, theirs in zip(self.builds, builds, strict=True):
+            if identity(ours) != identity(theirs):
+                raise OpdiffError(
+                    f"the workers have different builds of {ours.name}: {identity(ours)} and "
+                    f"{identity(theirs)}. A sweep needs the same build throughout."
+                )
+
+
+def identity(build: Build) -> dict[str, Any]:
+    """What makes two builds the same, wherever they are installed and whatever they are called."""
+    names = "framework", "version", "commit", "device", "hardware", "mode", "flags", "env", "tf32"
+    patch = {"patch": {key: build.patch[key] for key in ("apis", "digest")}} if build.patch else {}
+    return {name: getattr(build, name) for name in names if getattr(build, name)} | patch

@@ -25,10 +25,10 @@ from opdiff.sides.forkservers import last_changed
 from opdiff.sides.side import is_release
 from opdiff.sweeps import folder as files
 from opdiff.sweeps import jobs
-from opdiff.sweeps.executor.base import Executor, identity
 from opdiff.sweeps.executor.placement import Gpus, Placement
 from opdiff.sweeps.folder import Manifest
 from opdiff.sweeps.inputs import Names, Selection
+from opdiff.sweeps.jobs import Executor, identity
 from opdiff.sweeps.journal import Journal
 from opdiff.sweeps.options import MEMORY, Options
 from opdiff.sweeps.outcome import Sweep

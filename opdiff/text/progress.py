@@ -21,7 +21,7 @@ _LOG_SECONDS = 15
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _NotebookBar(tqdm):  # type: ignore[type-arg]
+class _NotebookBar(tqdm):
     """A line of text that is updated in place. A widget would be dead once the notebook is opened again."""
 
     @staticmethod

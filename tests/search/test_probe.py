@@ -116,7 +116,7 @@ def test_history_places_a_fix():
     builds = opdiff.history(LOGIT, [OLD, "paddle"])
     now = builds[1].subject.version
     assert [result.verdict for result in builds] == ["differs", "match"]
-    assert builds.summary == f"differs on 3.0.0, matches from {now}"
+    assert builds.summary == f"differs on 3.0.0, matches on {now}"
     assert builds.to_dict()["changes"] == [{"from": "3.0.0", "to": now}]
     assert "| -0.5 | nan | 1 | 0 | nan | nan |" in builds.to_markdown()
     assert builds.summary in builds.plot().get_suptitle()

@@ -54,5 +54,5 @@ class Canvas(Figure):
             axes.tick_params("x", labelrotation=60 if len(axes.get_xticks()) > 8 else 0)
         if narrow.legends:
             labels = [text.get_text() for text in narrow.legends[-1].texts]
-            narrow.legend(narrow.legends.pop().legend_handles, labels, **_LEGEND)
+            narrow.legend(list(filter(None, narrow.legends.pop().legend_handles)), labels, **_LEGEND)
         return {"image/png": self._repr_png_()}, {"narrow": b64encode(narrow._repr_png_()).decode()}

@@ -104,10 +104,8 @@ def _thumbnail(path: Path) -> str | None:
 
 @cache
 def _templates() -> jinja2.Environment:
-    loaders = [jinja2.PackageLoader(package) for package in (__package__, "opdiff.text")]
-    templates = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (__package__, "opdiff.text")])
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.globals |= {"version": __version__, "twin_side": twin_side}
     templates.tests["tagged"] = tagged
     templates.filters |= {"ansi": _ansi, "claims": _claims, "inline": inline, "markdown": _markdown}

@@ -11,9 +11,8 @@ from itertools import islice
 from typing import Any
 
 from opdiff.errors import OpdiffError
-from opdiff.sweeps.executor.base import Builds, Executor, Shard
 from opdiff.sweeps.executor.local import LocalExecutor
-from opdiff.sweeps.jobs import COMPARE, Job
+from opdiff.sweeps.jobs import COMPARE, Builds, Executor, Job, Shard
 from opdiff.sweeps.options import Options
 
 _CONNECT_SECONDS = 10

@@ -19,8 +19,7 @@ from typing import Any
 from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.sides import forkservers, messages, pool
-from opdiff.sweeps.executor.base import Builds, Executor, Shard
-from opdiff.sweeps.jobs import Job
+from opdiff.sweeps.jobs import Builds, Executor, Job, Shard
 from opdiff.sweeps.options import Options
 from opdiff.text.phrases import say
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import psutil
 
 from opdiff.errors import OpdiffError
-from opdiff.sweeps.executor.base import Executor
 from opdiff.sweeps.executor.dask import DaskExecutor
 from opdiff.sweeps.executor.local import CORE, InlineExecutor, LocalExecutor
+from opdiff.sweeps.jobs import Executor
 from opdiff.sweeps.options import Options
 
 _CALLS_PER_PROCESS = 16  # for fewer, starting a process costs more than it saves
