@@ -16,8 +16,16 @@ from opdiff.errors import LineError
 from opdiff.keys import Key
 from opdiff.ops.composition import twin_side
 from opdiff.shrink.symptom import KINDS, input_class
-from opdiff.sweeps.inputs import api_of
-from opdiff.sweeps.rows import FAILING, PASSING, Row, SymptomKey, gpu_warning_of, is_unstable, symptoms_of
+from opdiff.sweeps.rows import (
+    FAILING,
+    PASSING,
+    Row,
+    SymptomKey,
+    api_of,
+    gpu_warning_of,
+    is_unstable,
+    symptoms_of,
+)
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
 _FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}

@@ -21,9 +21,8 @@ from opdiff.sweeps.baseline import Changes, compare_sweeps
 from opdiff.sweeps.executor.placement import Gpus, Placement
 from opdiff.sweeps.folder import Manifest
 from opdiff.sweeps.groups import Agreement, Group, NotCompared, Tally
-from opdiff.sweeps.inputs import api_of
 from opdiff.sweeps.retest import SEEDS, Retest, retest
-from opdiff.sweeps.rows import FAILING, PASSING, Row, is_unstable
+from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, is_unstable
 from opdiff.text.blocks import Block, printable
 from opdiff.text.html import as_html, framed, unframed
 from opdiff.text.viewable import Viewable

@@ -27,12 +27,11 @@ from opdiff.sweeps import folder as files
 from opdiff.sweeps import jobs
 from opdiff.sweeps.executor.placement import Gpus, Placement
 from opdiff.sweeps.folder import Manifest
-from opdiff.sweeps.inputs import Names, Selection
 from opdiff.sweeps.jobs import Executor, identity
 from opdiff.sweeps.journal import Journal
 from opdiff.sweeps.options import MEMORY, Options
 from opdiff.sweeps.outcome import Sweep
-from opdiff.sweeps.rows import FAILING, UNSTABLE
+from opdiff.sweeps.rows import FAILING, UNSTABLE, Names, Selection
 from opdiff.text.progress import stage_bar, without_traceback
 
 

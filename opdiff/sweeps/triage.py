@@ -22,8 +22,7 @@ from opdiff.checks.logged import BITWISE
 from opdiff.durable import opened_folder, replacing
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Verdict
-from opdiff.sweeps.inputs import Names, Selection, known_names
-from opdiff.sweeps.rows import UNSTABLE, Row, is_unstable
+from opdiff.sweeps.rows import UNSTABLE, Names, Row, Selection, is_unstable, known_names
 
 _MARK = "\ufeff"
 _EXPLICIT = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
