@@ -104,7 +104,9 @@ class Checker:
         scope = say(
             "{compared} of {calls} distinct calls were compared, each with its real inputs.", **counts
         )
-        findings, lead = [x if x.case and x.case.callables else explained(x) for x in found.values()], []
+        findings, lead = list(found.values()), []
+        for x in (x for x in findings if x.case and not x.case.callables):
+            x.differences = explained(x).differences
         if born and (recording.arrivals or born.path[1:]) and not (findings and born.cause == "given"):
             recording.shortfall, lead = "non-finite", _lead(born, findings)
         findings.sort(key=lambda x: -x.effect)

@@ -160,8 +160,8 @@ def _cause(record: Record, where: Key, index: tuple[Any, ...]) -> tuple[str, str
         (run,) = plan.execute(Rerun(inputs, record.upstream if where.is_gradient else None, (0,), wide=True))
         return None if (x := run.array(where)) is None or x.shape != own.shape else x[index]
 
-    own, other = (run.array(where) for run in record.runs)
-    assert own is not None
+    own: Any = record.runs[0].array(where)
+    other = record.runs[1].array(where)
     if (wide := in_float64(math.inf)) is None:
         return "unexplained", say("The call can't run in float64, so the cause is not known.")
     facts = {"value": f"{wide:.3g}", "dtype": own.dtype.name}

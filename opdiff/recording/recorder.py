@@ -115,7 +115,8 @@ class Recorder:
                     "The fused kernel of the recurrent layer in {layer} has no twin. check_model compares such layers.",
                     layer=layer or say("the model"),
                 )
-            return self.recording.omit("not-recorded", api, reason, "no-twin" if is_recurrent else None)
+            self.recording.omit("not-recorded", api, reason, "no-twin" if is_recurrent else None)
+            return None
         try:
             arrays = {id(x): framework.values(x).reshape(-1) for x in tensors if framework.is_plain(x)}
             kept = self.kept(api, *arrays.values())
@@ -124,11 +125,13 @@ class Recorder:
             if key not in self._known and invocation.callables:
                 if api in COMPILERS and sum(other[:2] == key[:2] for other in self._known) >= _MOST_COMPILED:
                     reason = say("Only the first {count} calls from a line were kept.", count=_MOST_COMPILED)
-                    return self.recording.omit("not-recorded", api, reason)
+                    self.recording.omit("not-recorded", api, reason)
+                    return None
                 bare = replace(bare, callables=invocation.callables())
         except Exception as error:  # the user's code must go on
-            reason = error.args[0] if isinstance(error, OpdiffError) else repr(error)
-            return self.recording.omit("not-recorded", api, reason, "no-twin")
+            text = error.args[0] if isinstance(error, OpdiffError) else repr(error)
+            self.recording.omit("not-recorded", api, text, "no-twin")
+            return None
         if (call := self._known.get(key)) is None:
             device = framework.device_name(*tensors[:1])
             call = self._known[key] = RecordedCall(bare, layer, line, [], device, code, kept is not None)
@@ -149,7 +152,8 @@ class Recorder:
                 "Some calls or gradients were beyond the limit of {size} MB; raise memory=.",
                 size=f"{self.memory / 1e6:,g}",
             )
-            return self.recording.omit("too-large", api, reason, "too-large")
+            self.recording.omit("too-large", api, reason, "too-large")
+            return None
         self.recording.bytes_used = used
         self._arrays |= {digest: x.reshape(-1) for digest, x in new.items()}
         held = [self._arrays[digest] for digest in digests]
@@ -219,7 +223,7 @@ class Recorder:
 
     def path(self, framework: Interceptor, layers: list[Any]) -> str:
         """That of the innermost layer, in the outermost."""
-        if not (layers := [layer for layer in layers if isinstance(layer, framework.layer)]):
+        if not (layers := [layer for layer in layers if issubclass(type(layer), framework.layer)]):
             return ""
         if id(root := layers[-1]) not in self._paths:
             named = root.named_sublayers() if hasattr(root, "named_sublayers") else root.named_modules()

@@ -6,8 +6,8 @@ import functools
 import linecache
 import pickle
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from opdiff.cases.case import Case, Pair
@@ -40,16 +40,14 @@ class Snapshot:
 
 
 def call_by_name(api: str, *args: Any, **kwargs: Any) -> Any:
-    return functools.reduce(getattr, api.split(".")[1:], sys.modules["torch"])(*args, **kwargs)
+    return attrgetter(api.removeprefix("torch."))(sys.modules["torch"])(*args, **kwargs)
 
 
 def weights_of(layer: Any) -> dict[str, Any]:
     return dict([*layer.named_parameters(), *layer.named_buffers()]) if layer is not None else {}
 
 
-def with_eager_self(
-    function: Function, layer: Any, compiler: Callable[[Function], Function], mode: str
-) -> Pair:
+def with_eager_self(function: Any, layer: Any, compiler: Function, mode: str) -> Pair:
     from opdiff.sides.shipping import import_path, packed  # a worker may lack cloudpickle
 
     own = layer.forward if function is layer else function

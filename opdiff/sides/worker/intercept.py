@@ -176,7 +176,7 @@ def _defaults(function: Function) -> dict[str, Any]:
 
 def swap(holders: list[Any], by_id: dict[int, Function]) -> None:
     """Replace functions wherever these modules or layers hold them."""
-    for names in map(vars, holders):
+    for names in (holder.__dict__ for holder in holders):
         if not by_id.keys().isdisjoint(map(id, names.values())):
             names.update({name: by_id[id(value)] for name, value in names.items() if id(value) in by_id})
 
