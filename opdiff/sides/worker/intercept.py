@@ -30,9 +30,7 @@ from opdiff.text.phrases import say
 
 Named = tuple[str, tuple[Any, ...], dict[str, Any]]
 OURS = f"{Path(__file__).parents[2]}{os.sep}"
-_RUNS_LAYERS = tuple(
-    f"{OURS}models{os.sep}{name}.py" for name in ("parts", "replay")
-)  # beyond it is the caller of `check_model`
+_RUNS_LAYERS = f"{OURS}models{os.sep}trial.py"  # beyond it is the caller of `check_model`
 _DEVICE = re.compile(r"(cpu|gpu|cuda|npu|xpu|mps)(:\d+)?")
 _active: dict[str, Interceptor] = {}
 _inside = threading.local()
@@ -202,7 +200,7 @@ def location() -> tuple[list[Any], str, str]:
     layers, lines = [], []
     for frame, number in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
-        if code.co_filename in _RUNS_LAYERS:
+        if code.co_filename == _RUNS_LAYERS:
             break
         if not code.co_filename.startswith(OURS):
             lines.append((code.co_filename, number))
