@@ -14,8 +14,7 @@ from opdiff.cli import common
 from opdiff.configs import project_root
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
-from opdiff.notebook.reports.config import load_configs
-from opdiff.notebook.reports.notebook import read_notebook
+from opdiff.notebook.reports.config import load_configs, read_notebook
 from opdiff.notebook.reports.pages import index_page
 from opdiff.notebook.reports.render import render_all
 from opdiff.text.phrases import say

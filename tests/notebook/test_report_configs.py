@@ -6,8 +6,7 @@ from notebook_files import write_report
 
 from opdiff.cli import main
 from opdiff.errors import OpdiffError
-from opdiff.notebook.reports.config import load_config, load_configs
-from opdiff.notebook.reports.notebook import checked_parameters, read_notebook
+from opdiff.notebook.reports.config import checked_parameters, load_config, load_configs, read_notebook
 
 DEFAULTS = """\
 subject, seed = "paddle", 0

@@ -9,8 +9,7 @@ from browser import browser, page  # noqa: F401
 import opdiff
 from opdiff.cases.logs import calls_in
 from opdiff.notebook.reports.config import Config
-from opdiff.notebook.reports.pages import index_page, report_page
-from opdiff.notebook.reports.report import Report
+from opdiff.notebook.reports.pages import Report, index_page, report_page
 from opdiff.ops.binding import bind
 
 BUILDS = ["paddle@3.0.0", "paddle"]

@@ -16,11 +16,9 @@ from nbformat import NotebookNode
 
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
-from opdiff.notebook.reports.config import Config
+from opdiff.notebook.reports.config import Config, checked_parameters, read_notebook, split_title, tagged
 from opdiff.notebook.reports.kernel import NotebookKernel
-from opdiff.notebook.reports.notebook import checked_parameters, read_notebook, split_title, tagged
-from opdiff.notebook.reports.pages import report_page
-from opdiff.notebook.reports.report import Report, published
+from opdiff.notebook.reports.pages import Report, published, report_page
 from opdiff.sides.forkservers import sharing
 
 _EMBEDDED = re.compile(r"<img\b[^<>]*\bsrc=[\"']data:image/png;base64,([\w+/=\s]+)")
