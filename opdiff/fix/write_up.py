@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate
@@ -75,7 +75,7 @@ class WriteUp:
         text.written([*head.preview, *body.preview], lang, partial(self.pull_request, template=template))
         return text
 
-    def _markdown(self, blocks: list[Block], lang: str, template: bool) -> Markdown:
+    def _markdown(self, blocks: Iterable[Block], lang: str, template: bool) -> Markdown:
         """No side is named by its path. Outside the folds, `grad:x` is `x.grad`, and there is no twin."""
         record, builds = self.before, enumerate(self._builds(), 1)
         paths = {x.name: f"{x.framework} build {n}" for n, x in builds if "/" in x.name}
@@ -143,9 +143,8 @@ class WriteUp:
         yield from measured
         made_by = f"opdiff {__version__}, generator {record.generator}"
         title, versions = say("Versions"), Code("\n".join([*map(_version, builds), made_by]))
-        yield from (
-            [Heading(title), versions] if is_torchs else [Fold(title, [versions])] if record.case else ()
-        )
+        if record.case:
+            yield from (Heading(title), versions) if is_torchs else (Fold(title, [versions]),)
 
     def _problem(self) -> Iterator[Block]:
         yield from [Code(line(self.before.case))] if self.before.case else ()
@@ -157,12 +156,12 @@ class WriteUp:
 
     def _values(self, difference: Difference) -> list[Block]:
         """The worst elements, beside what they are after the change."""
-        values, old = view(self.before, difference.where, difference), self.before.runs[self.side]
-        runs = (
-            {self.name: old}
-            if self.after is None
-            else {say("before"): old, say("after"): self.after.runs[self.side]}
+        values, runs = (
+            view(self.before, difference.where, difference),
+            {self.name: self.before.runs[self.side]},
         )
+        if self.after is not None:
+            runs = {say("before"): runs[self.name], say("after"): self.after.runs[self.side]}
         runs[self.other] = self.before.runs[1 - self.side]
         if values.mask is not None or difference.cause == "missing-gradient":
             return tables.elements(
