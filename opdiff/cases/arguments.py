@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.dtypes import Array
+from opdiff.dtypes import Array, framework_of, to_numpy
+from opdiff.errors import OpdiffError
 
 BUILTIN_TYPES = {"bool": "bool", "int64": "int", "float64": "float", "complex128": "complex"}
 
@@ -79,6 +80,7 @@ class Slot:
 
 
 Path = tuple[int, ...]
+_PLAIN = (bool, int, float, complex, str, type(None), type(...), TensorSpec, DType, Place)
 
 
 def walk(value: Any, visit: Callable[[Any, Path], Any], path: Path = ()) -> Any:
@@ -94,3 +96,42 @@ def walk(value: Any, visit: Callable[[Any, Path], Any], path: Path = ()) -> Any:
 def indexed(name: str, path: Path) -> str:
     """`x[1]`: the name of a tensor inside a list."""
     return name + "".join(f"[{i}]" for i in path)
+
+
+def strides_of(value: Any) -> tuple[int, ...] | None:
+    """In elements. None for a contiguous array, and for a layout that only numpy has, such as a reversed one."""
+    if framework := framework_of(value):
+        if 0 in value.shape or value.is_contiguous():
+            return None
+        return tuple(value.stride() if framework == "torch" else value.get_strides())
+    if not isinstance(value, np.ndarray) or value.flags.c_contiguous:
+        return None
+    is_possible = all(step >= 0 and step % value.itemsize == 0 for step in value.strides)
+    return tuple(step // value.itemsize for step in value.strides) if is_possible else None
+
+
+def to_argument(value: Any) -> Any:
+    """From the caller's own objects, without importing the framework they come from."""
+    return walk(value, lambda leaf, _: _leaf(leaf))
+
+
+def _leaf(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, np.ndarray) or (framework_of(value) and hasattr(value, "shape")):
+        array = np.array(to_numpy(value), order="C")  # a copy, so that later edits don't change the case
+        if dtypes.name_of(array.dtype) not in dtypes.NAMES:
+            raise OpdiffError(f"arrays of {array.dtype} can't be checked; use {', '.join(dtypes.NAMES)}")
+        return TensorSpec.of(array, strides_of(value))
+    if framework_of(value):
+        name = str(value).rpartition(".")[2]
+    else:
+        name = np.dtype(value).name if isinstance(value, type | np.dtype) else ""
+    if name in dtypes.NAMES:
+        return DType(name)
+    raise OpdiffError(
+        f"a {type(value).__name__} can't be an argument of a case; "
+        "pass arrays, numbers, strings, dtypes, slices, or lists and tuples of them"
+    )

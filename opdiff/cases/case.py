@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from opdiff.cases.allowed import is_allowed
-from opdiff.cases.arguments import TensorSpec, walk
-from opdiff.cases.foreign import strides_of, to_argument
+from opdiff.cases.arguments import TensorSpec, strides_of, to_argument, walk
 from opdiff.cases.logs import only_call
 from opdiff.cases.pasted import PYTHON_ADVICE, is_python
 from opdiff.cases.reading import read

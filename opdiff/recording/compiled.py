@@ -13,8 +13,7 @@ from opdiff.recording.findings import listed
 from opdiff.recording.graph import RecordedCall
 from opdiff.recording.recorder import Recorder
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker.compiled import Snapshot
-from opdiff.sides.worker.intercept import interceptor
+from opdiff.sides.worker.intercept import Snapshot, interceptor
 from opdiff.text.phrases import say
 
 _MOST_OPERATORS = 8  # to compile one by one

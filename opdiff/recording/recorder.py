@@ -18,9 +18,8 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes, nests
-from opdiff.cases.arguments import TensorSpec
+from opdiff.cases.arguments import TensorSpec, strides_of
 from opdiff.cases.case import Case
-from opdiff.cases.foreign import strides_of
 from opdiff.checks.plan import Plan
 from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array

@@ -6,8 +6,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from opdiff.cases.arguments import strides_of
 from opdiff.cases.case import Case
-from opdiff.cases.foreign import strides_of
 from opdiff.cases.logs import only_call
 from opdiff.checks.examine import examine
 from opdiff.checks.explain import explained

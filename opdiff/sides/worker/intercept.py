@@ -8,6 +8,7 @@ import inspect
 import itertools
 import linecache
 import os
+import pickle
 import re
 import sys
 import threading
@@ -15,16 +16,17 @@ import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from opdiff import dtypes
-from opdiff.cases.arguments import Place, TensorSpec, walk
-from opdiff.cases.case import Case
-from opdiff.cases.foreign import strides_of, to_argument
+from opdiff.cases.arguments import Place, TensorSpec, strides_of, to_argument, walk
+from opdiff.cases.case import Case, Pair
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
+from opdiff.sides.shipping import import_path, packed
 from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 from opdiff.text.phrases import say
 
@@ -32,6 +34,7 @@ Named = tuple[str, tuple[Any, ...], dict[str, Any]]
 OURS = f"{Path(__file__).parents[2]}{os.sep}"
 _RUNS_LAYERS = f"{OURS}models{os.sep}trial.py"  # beyond it is the caller of `check_model`
 _DEVICE = re.compile(r"(cpu|gpu|cuda|npu|xpu|mps)(:\d+)?")
+_UNPICKLED = "<dynamic-code>"  # the file that cloudpickle gives a function
 _active: dict[str, Interceptor] = {}
 _inside = threading.local()
 
@@ -60,9 +63,8 @@ class Invocation:
         framework = self.framework
 
         def argument(x: Any, _: object) -> Any:
-            if re.fullmatch(r"device|\w*Place", type(x).__name__) or (
-                type(x) is str and _DEVICE.fullmatch(x)
-            ):
+            names_device = type(x) is str and _DEVICE.fullmatch(x)
+            if names_device or re.fullmatch(r"device|\w*Place", type(x).__name__):
                 return Place(device_of(x))
             if not framework.is_tensor(x):
                 return list(x) if isinstance(x, range) else to_argument(x)
@@ -213,3 +215,45 @@ def location() -> tuple[list[Any], str, str]:
     name = Path(file).relative_to(home).as_posix() if Path(file).is_relative_to(home) else Path(file).name
     name = "cell" if re.search(r"ipykernel_\d+|^<ipython-input", file) else name
     return layers, file and f"{name}:{number}", linecache.getline(file, number).strip()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A function as it was when it was called. Its layer's weights are arguments, so that they get gradients."""
+
+    pickled: bytes
+    """The function, its layer or None, what compiles it, and the lines of its file."""
+    weights: tuple[str, ...]
+    path: tuple[str, ...]
+    mode: str
+    """The mode of a side that compiles alike."""
+    is_compiled: bool = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        sys.path += [entry for entry in self.path if entry not in sys.path]
+        function, layer, compiler, lines = pickle.loads(self.pickled)
+        linecache.cache[_UNPICKLED] = 0, None, lines, _UNPICKLED  # to_static reads the source
+        for weight in self.weights:
+            *path, name = weight.split(".")
+            owner = functools.reduce(getattr, path, layer)
+            (owner._parameters if name in owner._parameters else owner._buffers)[name] = kwargs.pop(weight)
+        return (compiler(function) if self.is_compiled else function)(*args, **kwargs)
+
+
+def call_by_name(api: str, *args: Any, **kwargs: Any) -> Any:
+    return attrgetter(api.removeprefix("torch."))(sys.modules["torch"])(*args, **kwargs)
+
+
+def weights_of(layer: Any) -> dict[str, Any]:
+    return dict([*layer.named_parameters(), *layer.named_buffers()]) if layer is not None else {}
+
+
+def with_eager_self(function: Any, layer: Any, compiler: Function, mode: str) -> Pair:
+    """A compiled function and its eager self, as a pair that workers can run."""
+    own = layer.forward if function is layer else function
+    lines = linecache.getlines(getattr(getattr(own, "__code__", None), "co_filename", ""))
+    pickled = packed((function, layer, compiler, lines), "a worker")  # type: ignore[arg-type]
+    snapshot = Snapshot(pickled, tuple(weights_of(layer)), import_path(), mode)
+    described = Case.pair(own, own).callables
+    assert described
+    return replace(described, functions=(snapshot, replace(snapshot, is_compiled=False)))

@@ -23,8 +23,7 @@ from opdiff.ops.table import entries, find
 from opdiff.sides.side import Side
 from opdiff.sides.worker import intercept
 from opdiff.sides.worker.adapter import Function, Tensor
-from opdiff.sides.worker.compiled import weights_of, with_eager_self
-from opdiff.sides.worker.intercept import Interceptor, Named, modules, swap
+from opdiff.sides.worker.intercept import Interceptor, Named, modules, swap, weights_of, with_eager_self
 from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 
 # They give no tensor, or only move or wrap one. Other names that the table has are recorded.
@@ -180,8 +179,8 @@ def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias:
         "momentum": momentum,
         "epsilon": epsilon,
     }
-    options["data_format"] = layout
-    return "paddle.nn.functional.batch_norm", (x, mean, variance, weight, bias), options
+    tensors = x, mean, variance, weight, bias
+    return "paddle.nn.functional.batch_norm", tensors, options | {"data_format": layout}
 
 
 # What built-in layers call in place of a public function.

@@ -20,8 +20,16 @@ from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
-from opdiff.sides.worker.compiled import call_by_name, weights_of, with_eager_self
-from opdiff.sides.worker.intercept import Interceptor, dtype_of, modules, swap, without_defaults
+from opdiff.sides.worker.intercept import (
+    Interceptor,
+    call_by_name,
+    dtype_of,
+    modules,
+    swap,
+    weights_of,
+    with_eager_self,
+    without_defaults,
+)
 from opdiff.sides.worker.torch_adapter import TorchAdapter
 from opdiff.text.phrases import say
 
