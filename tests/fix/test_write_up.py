@@ -90,3 +90,8 @@ def test_a_patch_is_shown_without_the_globals_that_its_attributes_are_named_like
 
     source = Patch.decoded(opdiff.patched(OLD, {"paddle.abs": cast}).patch).source
     assert source.startswith("def cast") and dtype not in source
+
+
+def test_a_saved_crash_still_names_its_last_kernel(tmp_path):
+    found = opdiff.check('paddle.Tensor.chunk(Tensor([2, 2, 0],"float32"), 2, axis=1)', OLD)
+    assert "The last kernel to start was `concat`." in opdiff.load(found.save(tmp_path / "a")).to_markdown()

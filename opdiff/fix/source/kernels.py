@@ -22,10 +22,10 @@ _MOST_LINES = 60
 
 @dataclass(frozen=True)
 class Quote:
-    symbol: str
-    file: str
-    """The path in the framework's repository."""
-    line: int
+    symbol: str = ""
+    file: str = ""
+    """The path in the framework's repository. Without one, there is only the `reason`."""
+    line: int = 0
     excerpt: str | None = None
     role: Role = "runs"
     device: str | None = None

@@ -120,7 +120,7 @@ def _excerpts(
     if side.raised_at:
         return [replace(side.raised_at[0], reason=say("The error is raised here."))]
     if side.died_in or not quotes:
-        return [*(Quote("", "", 0, reason=sentence) for sentence in what_runs(side)), *quotes]
+        return [*(Quote(reason=sentence) for sentence in what_runs(side)), *quotes]
     if not (last := quotes[-1]).file.startswith("paddle/") or last.reason:
         return quotes
     own = definitions(_path(last, wheel, files).read_text("utf-8", "replace"), last.file)
