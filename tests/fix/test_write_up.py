@@ -9,7 +9,7 @@ from sample_results import OLD, floats, result
 
 import opdiff
 from opdiff.notebook import publish
-from opdiff.sides.patch import Patch
+from opdiff.sides.shipping import Patch
 from opdiff.text.blocks import Text
 from opdiff.text.markdown import as_markdown
 from opdiff.text.phrases import say
