@@ -200,8 +200,7 @@ class _Reader:
         parts["case"] = parts["case"] and _case(parts["case"], list(parts["inputs"]))
         record = _made(Record, parts)
         quotes = [_made(Quote, quote) for quote in parts.get("quotes", [])]
-        if not all(_LINK.fullmatch(quote.url) for quote in quotes if quote.url):
-            raise ValueError("it links to something other than a framework's source")
+        quotes = [x if _LINK.fullmatch(x.url or "") else replace(x, url=None) for x in quotes]
         vars(record).update(upstream=parts["upstream"], _quotes=quotes)
         replace(record, case=None).to_dict()  # touches every part, so that a missing one shows now
         return record, parts["forward"]

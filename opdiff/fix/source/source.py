@@ -195,7 +195,7 @@ def _raised_at(run: Run) -> list[Quote]:
 def _linked(quote: Quote, build: Build) -> Quote:
     """Add a link to GitHub. Only a release is sure to be there, and generated files are not."""
     is_public = is_release(build.version) and re.fullmatch(r"[0-9a-f]{40}", build.commit)
-    if not is_public or quote.from_checkout or _GENERATED.search(quote.file):
+    if not (is_public and quote.file) or quote.from_checkout or _GENERATED.search(quote.file):
         return quote
     root = f"https://github.com/{_REPOSITORIES[build.framework]}/blob/{build.commit}"
     return replace(quote, url=f"{root}/{quote.file}#L{quote.line}")
