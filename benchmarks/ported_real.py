@@ -180,8 +180,8 @@ def mistakes(port: Any) -> Iterator[tuple[str, str, Callable[[Any], Any]]]:
     def last(test: Callable[[str, Any], Any]) -> str:
         return [path for path, layer in layers.items() if test(path, layer)][-1]
 
-    def attribute(layer: Any) -> str | None:
-        return next((name for name in vars(layer) if "eps" in name), None)
+    def attribute(layer: Any) -> str:
+        return next((name for name in vars(layer) if "eps" in name), "")
 
     def rescale(layer: Any) -> None:
         """As a wrong scale of the scores does."""
@@ -203,7 +203,7 @@ def mistakes(port: Any) -> Iterator[tuple[str, str, Callable[[Any], Any]]]:
         "epsilon",
         last(lambda _, x: attribute(x) and not x.sublayers()),
         lambda x: setattr(x, attribute(x), 1e-3),
-    )  # type: ignore[arg-type]
+    )
     yield (
         "scale",
         last(

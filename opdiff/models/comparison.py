@@ -55,9 +55,10 @@ class Comparison:
         found = [
             *port.weight_findings([x for x in port.unlike if self.diagnosis.wrong.get(x, not x.is_reordered)])
         ]
-        for x in (x for x in self.root.port.outputs if x.given and not any(map(_is_dtypes, found))):
-            if dtypes.eps(x.values.dtype) != dtypes.eps(theirs := self.root.edges[x].values.dtype):
-                text = port.differing(say("The dtype of {name}", name=x.name), x.values.dtype, theirs)
+        for edge in (x for x in self.root.port.outputs if x.given and not any(map(_is_dtypes, found))):
+            kinds = edge.values.dtype, self.root.edges[edge].values.dtype
+            if dtypes.eps(kinds[0]) != dtypes.eps(kinds[1]):
+                text = port.differing(say("The dtype of {name}", name=edge.name), *kinds)
                 found.append(port.noticed("", "dtype", text))
         ends = {pair.port.path: i for i, pair in reversed(list(enumerate(self.pairs)))}
         found += self.diagnosis.findings
@@ -74,7 +75,7 @@ class Comparison:
         replay = whole.replay()
         self.points = [self._point(pair, replay.calls.get(pair.port)) for pair in self.pairs]
         if replay.failure:
-            self.answer = say("The whole port raises: {message}", message=replay.failure.message)
+            self.answer: str = say("The whole port raises: {message}", message=replay.failure.message)
             forward, backward, agree = np.inf, None, False
         else:
             ends = [_drift(x.values, y.values) for x, y in _outputs(self.root, replay.calls[self.root.port])]
@@ -118,7 +119,7 @@ class Comparison:
             port.names, self.root.unpaired("outputs"), port.unpaired, strict=True
         ):
             reason = say("These outputs or weights of {side} have no counterpart.", side=side)
-            yield from (Omission("unpaired", x.name, reason) for x in (*outputs, *weights))
+            yield from (Omission("unpaired", x.name, reason) for x in list[Any]([*outputs, *weights]))
         if self.root.is_lopsided:
             reason = say(
                 "Its backward can't be compared, since an output without a counterpart has a gradient."
@@ -151,7 +152,9 @@ class Comparison:
                 "In {names}, one side has tiny values where the other has zeros, as Paddle's softmax gives at masked places. They are too small to reach the output.",
                 names=listed([*map(place, paths)]),
             )
+        called = {call.path for call in tops[1].walk()}  # torch's attention calls none of its projections
         paired = {pair.port.path for pair in self.top.walk()}
+        paired |= {ours for ours, theirs in self.port.pairs.items() if theirs not in called}
         if paths := [call.path for call in tops[0].walk() if call.path not in (*paired, LOSS)]:
             yield say(
                 "Unpaired layers of the port count as their container's own code: {names}.",
@@ -258,7 +261,8 @@ def _gradient_error(ours: Run, theirs: Run) -> float | None:
     """Of all gradients as one vector, from a sample of each. A missing one counts as zeros."""
     errors = sizes = 0.0
     for both in ((ours.array(key), theirs.array(key)) for key in theirs.values if key.is_gradient):
-        (a, b), count = (np.zeros(1) if x is None else sample(x) for x in both), max(map(np.size, both))
+        a, b = (np.zeros(1) if x is None else sample(x) for x in both)
+        count = max(getattr(x, "size", 0) for x in both)
         errors += count * np.mean(distance(a, b) ** 2)
         sizes += count * np.mean(np.nan_to_num(np.abs(b), posinf=0) ** 2)
     return float(np.sqrt(errors / sizes)) if sizes else np.inf if errors else None

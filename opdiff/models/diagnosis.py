@@ -54,7 +54,8 @@ class Diagnosis:
         expected, convention = fixes.batch_norm_convention(trial)
         if convention:
             self.add(trial, convention).origin = "framework"
-        trial = self.with_right_weights(replace(trial, corrections=expected) if expected else trial)
+        self.trials[pair] = replace(trial, corrections=expected) if expected else trial
+        trial = self.with_right_weights(self.trials[pair])
         count, (first, shared) = len(self.findings), self._firsts.get(key := _code_of(trial), (None, []))
         if pair in self.harmless or (first and first.suspects and not trial.suspects):
             return
@@ -200,7 +201,7 @@ class Diagnosis:
         port, path, (ours, theirs) = self.port, trial.pair.port.path, trial.lone_weights
         if bool(ours) != bool(theirs):
             names = listed([weight.name for weight in ours + theirs])
-            text = say("Only {side} has and trains {names}.", side=port.names[bool(theirs)], names=names)
+            text: str = say("Only {side} has and trains {names}.", side=port.names[bool(theirs)], names=names)
         elif (
             ours
             and trial.layers[0].kind
@@ -290,7 +291,8 @@ def _circumstances(trial: LayerTrial, difference: Difference, reordered: list[We
     where, (ours, theirs) = difference.where, trial.layers
     if difference.count and not difference.evidence:
         yield trial.size(where)
-    call, *_ = trial.sinks.get(where) or trial.sources.get(where.input) or [trial.pair.port]
+    end = trial.sinks.get(where) or trial.sources.get(where.input)
+    call = end[0] if end else trial.pair.port
     if call is not trial.pair.port and where.is_output:
         yield say("{where} is what its own code passes to {layer}.", where=where, layer=call.path)
     elif call is not trial.pair.port:

@@ -81,7 +81,7 @@ def mask_fixes(trial: LayerTrial) -> Iterator[Fix]:
                 for change, attended in (
                     (say("the original's mask"), theirs),
                     (say("the opposite of the original's mask"), ~theirs),
-                    (say("a causal mask"), theirs & np.tri(*own.shape[-2:], dtype=bool)),
+                    (say("a causal mask"), theirs & (np.tri(*own.shape[-2:]) > 0)),
                 ):
                     mask = (
                         np.where(attended, 0, min(own.min(), 10 * MASKED)) if _is_additive(own) else attended

@@ -89,9 +89,9 @@ class Model(Adapter):
 
     def kind(self, layer: Any) -> str:
         home = f"{self.side.framework}.nn."
-        if not getattr(type(layer).forward, "__module__", "").startswith(home):
+        if not str(getattr(type(layer).forward, "__module__", "")).startswith(home):
             return ""
-        name = next(c.__name__ for c in type(layer).__mro__ if c.__module__.startswith(home))
+        name = next(c.__name__ for c in type(layer).__mro__ if str(c.__module__).startswith(home))
         return _KINDS.get(name := re.sub(r"[123]d", "", name.lower()), name)
 
     def tensor_of(self, name: str) -> Tensor:

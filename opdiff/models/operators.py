@@ -76,7 +76,8 @@ def _grafted(replay: Replay, records: Mapping[int, Record], call: Invocation) ->
 
 def by_arguments(trial: LayerTrial) -> LayerTrial | None:
     """The trial mended by another value for one argument, in every call that one line makes to one operator."""
-    model, calls, state = trial.port.model, {}, SimpleNamespace(change=None)
+    model, state = trial.port.model, SimpleNamespace(change=None)
+    calls: dict[tuple[str, str], Invocation] = {}
 
     def handle(call: Invocation) -> Any:
         if state.change is None:
@@ -106,9 +107,8 @@ def by_arguments(trial: LayerTrial) -> LayerTrial | None:
     known = [x for layer in layers for x in (*layer.constants, *(s.value for s in layer.settings.values()))]
     with intercepted(handle, model.side.framework):
         trial.with_fixes(fix(0, "", None, None, "", "")).run()  # this changes nothing, and notes the calls
-        tries = sorted(
-            ((*x, *site) for site, call in calls.items() for x in _tries(call, known)), key=itemgetter(0)
-        )
+        tries: list[Any] = [(*x, *site) for site, call in calls.items() for x in _tries(call, known)]
+        tries.sort(key=itemgetter(0))
         return trial.first_mending(fix(*rest) for _, *rest in tries[:_MOST_TRIES])
 
 
@@ -124,7 +124,9 @@ def _tries(call: Invocation, known: list[Any]) -> Iterator[tuple[int, int, str, 
             for position, (name, old) in enumerate(bound.arguments.items()):
                 is_number = type(old) is float or (type(old) is int and op.facts.elementwise)
                 kinds = (int, float) if is_number else (str,) if type(old) is str else ()
-                others = [not old] if type(old) is bool else [-1, 1] if name in ("axis", "dim") else []
+                others: list[Any] = (
+                    [not old] if type(old) is bool else [-1, 1] if name in ("axis", "dim") else []
+                )
                 rests = [1 - x for x in known if type(x) is float and name == "momentum"]
                 others += [
                     x for x in (op.signature.parameters[name].default, *known, *rests) if type(x) in kinds

@@ -52,7 +52,7 @@ class OptimizerCheck:
         self.is_stalled = False  # as when a warm-up begins
         self.is_stalled = not any(x["learning_rate"] for options in self._options() for x in options.values())
         text = say("Both learning rates are 0, so the optimizers were compared at {rate}.", rate=_USUAL_RATE)
-        self.options, self.notes = self._options(), [text] * self.is_stalled
+        self.options, self.notes = self._options(), list[str]([text] * self.is_stalled)
         for name in (model.side.name for model, x in zip(self.models, self.options, strict=True) if not x):
             raise OpdiffError(f"the {name} optimizer has no trained parameter of the {name} model")
         self.weights = [x for x in self.start if all(x in options for options in self.options)]
@@ -82,7 +82,7 @@ class OptimizerCheck:
         return [{x: found for x in self.start if (found := stepper.options(x))} for stepper in steppers]
 
     def _settings(self) -> Iterator[OtherSetting]:
-        alike = defaultdict(list)
+        alike: dict[Any, list[WeightPair]] = defaultdict(list)
         for weight in self.weights:
             ours, theirs = (options[weight] for options in self.options)
             for name in (name for name in ours if name in theirs):
@@ -164,7 +164,7 @@ class OptimizerCheck:
 
     def finding(self, updates: list[ByWeight], weight: WeightPair, cause: Cause, *texts: str) -> Finding:
         """It shows one parameter: `param` is its start, `grad` has a row for each step, and `out` is how far it moved."""
-        start, error = np.array(self.start[weight], order="C"), screen(*(x[weight] for x in updates)).error
+        start, error = np.array(self.start[weight], order="C"), self.errors(updates, -1).get(weight, 1)
         rows = np.stack([gradients.get(weight, np.zeros_like(start)) for gradients in self.gradients])
         runs = tuple(Run({OUT: np.array(update[weight], start.dtype, order="C")}) for update in updates)
         size = say(

@@ -72,7 +72,7 @@ class Port:
     def use_run(self, run: str) -> None:
         """Set `dtype`, which is what the port's narrower floats are widened to for this run of the original."""
         wanted = widened(main_dtype(self.trace) or run, run)
-        tensors = [*self.trace.weights.values(), *self.original.runs[run].inputs]
+        tensors: list[Any] = [*self.trace.weights.values(), *self.original.runs[run].inputs]
         is_narrower = wanted != run or any(widened(x.values.dtype, run) != x.values.dtype for x in tensors)
         self.dtype = wanted if (is_narrower or len(self.original.runs) > 1) and "16" not in run else None
 
@@ -110,6 +110,7 @@ class Port:
 
     def weight_findings(self, wrong: Sequence[WeightPair]) -> Iterator[Finding]:
         """What is tied, frozen or typed otherwise, and one finding for each layer with `wrong` values."""
+        text: str
         for x, other in self.untied:
             names = {"a": x.name, "b": other.name, "side": self.names[x.port.tie != other.port.tie]}
             text = say(
@@ -126,9 +127,8 @@ class Port:
             yield self.noticed(path, "weights", self._misconverted(first), *others, of=first)
         if retyped := [x for x in self.weights if self._has_other_dtype(x)]:
             x, which = retyped[0], say("That holds for {names}.", names=listed([x.name for x in retyped]))
-            text = self.differing(
-                say("The dtype of the weights"), x.port.values.dtype, x.original.values.dtype
-            )
+            kinds = x.port.values.dtype, x.original.values.dtype
+            text = self.differing(say("The dtype of the weights"), *kinds)
             yield self.noticed(
                 x.port.path if x.port.path == retyped[-1].port.path else "", "dtype", text, which
             )
@@ -161,6 +161,5 @@ def explained(runs: Sequence[Run], where: Key, cause: Cause, summary: str, *evid
     """A difference whose cause is known, with the elements marked that are not identical."""
     a, b = (run.array(where) for run in runs)
     mask = None if a is None or b is None or a.shape != b.shape else np.asarray(~same_bits(a, b))
-    return Difference(
-        where, cause, "undecided", summary, evidence, count=int(np.count_nonzero(mask)), mask=mask
-    )
+    count = 0 if mask is None else int(mask.sum())
+    return Difference(where, cause, "undecided", summary, evidence, count=count, mask=mask)

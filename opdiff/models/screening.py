@@ -11,7 +11,7 @@ from opdiff import dtypes
 from opdiff.comparison.measure import BLOCK, coarser, distance
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import spread, typical
-from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, MARGIN, MOST
+from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, MARGIN, MOST, VANISHES
 from opdiff.judge.tolerance import Tolerance
 
 MASKED = -1e3
@@ -65,7 +65,8 @@ def screen(a: Array | None, b: Array | None, terms: int = 1, thorough: bool = Tr
     usual = typical(sizes[y.real > MASKED]) or typical(sizes) or typical(_sizes(b[b != 0][:BLOCK]))
     errors = gap / np.maximum(sizes, usual or tolerance.quantum)
     error = float(np.sqrt(np.mean(errors**2)))
-    is_biased = error > ACCURATE * tolerance.eps and tolerance.eps <= EPS32 and _is_biased(x, y, usual, limit)
+    is_small = ACCURATE * tolerance.eps < error < VANISHES  # what is larger shows in single elements
+    is_biased = is_small and tolerance.eps <= EPS32 and _is_biased(x, y, usual, limit)
     is_suspect = bool(np.mean(errors <= limit) < MOST)
     if thorough and not is_suspect and (wild := _beyond_rounding(a, b, tolerance, usual)):
         is_suspect, error = True, max(error, wild)
@@ -90,12 +91,8 @@ def _beyond_rounding(a: Array, b: Array, tolerance: Tolerance, usual: float) -> 
     A sum may come out far smaller than its terms, so the rounding of the largest element is allowed to any.
     """
     a, b = np.atleast_1d(a, b)
-    allowed, step, squares, largest = (
-        tolerance.allowed(np.float64(usual)),
-        BLOCK * len(a) // a.size + 1,
-        0.0,
-        None,
-    )
+    allowed, step = tolerance.allowed(np.asarray(usual)), BLOCK * len(a) // a.size + 1
+    squares, largest = 0.0, None
     for start in range(0, len(a), step):
         x, y = a[start : start + step], b[start : start + step]
         gap = np.abs(np.subtract(x, y, dtype=np.float32 if x.itemsize < 4 else None))

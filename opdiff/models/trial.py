@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.comparison.measure import coarser
 from opdiff.dtypes import Array
 from opdiff.judge.findings import Difference
 from opdiff.judge.standard import Standard
@@ -227,7 +228,7 @@ class LayerTrial:
         theirs = Run(self.expected.values)
         for key in ours.values:
             if (a := ours.array(key)) is not None and (b := theirs.array(key)) is not None:
-                dtype = max(a.dtype, b.dtype, self.dtype, key=dtypes.eps) if dtypes.eps(a.dtype) else "int64"
+                dtype = max(coarser(a, b), self.dtype, key=dtypes.eps) if dtypes.eps(a.dtype) else "int64"
                 ours.values[key], theirs.values[key] = dtypes.cast(a, dtype), dtypes.cast(b, dtype)
         return ours, theirs
 
@@ -259,7 +260,7 @@ class LayerTrial:
         longest = max([1, *(n for x in edges for n in x.shape)])
         largest, found = max([1, *(x.size for x in edges)]), {}
         for key, b in ((key, theirs.array(key)) for key in theirs.values):
-            found[key] = screen(ours.array(key), b, max(longest, largest // max(np.size(b), 1)))
+            found[key] = screen(ours.array(key), b, max(longest, largest // max(getattr(b, "size", 1), 1)))
         return {OUT: UNLIKE} if ours.failure else found
 
     @cached_property

@@ -152,3 +152,12 @@ def test_a_layer_that_overwrites_its_input_for_its_caller():
         return y
 
     check(ours(lambda self, x: PF.relu(x)), theirs(forward, act=tnn.ReLU(True)), X).assert_match()
+
+
+def test_the_noise_in_a_gradient_that_is_zero_is_no_bias():
+    """A bias of the keys has no effect, and float64 gives 0 where the original has noise."""
+    a = ours(lambda self, x: self.attention(x), attention=pnn.MultiHeadAttention(16, 2))
+    attention = tnn.MultiheadAttention(16, 2, batch_first=True)
+    b = theirs(lambda self, x: self.attention(x, x, x)[0], attention=attention)
+    findings = check(a, b, normal(8, 12, 16))
+    assert findings.verdict == "match" and findings.notes == []
