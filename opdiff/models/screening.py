@@ -66,7 +66,7 @@ def screen(a: Array | None, b: Array | None, terms: int = 1, thorough: bool = Tr
     errors = gap / np.maximum(sizes, usual or tolerance.quantum)
     error = float(np.sqrt(np.mean(errors**2)))
     is_small = ACCURATE * tolerance.eps < error < VANISHES  # what is larger shows in single elements
-    is_biased = is_small and tolerance.eps <= EPS32 and _is_biased(x, y, usual, limit)
+    is_biased = is_small and tolerance.eps == EPS32 and _is_biased(x, y, usual, limit)
     is_suspect = bool(np.mean(errors <= limit) < MOST)
     if thorough and not is_suspect and (wild := _beyond_rounding(a, b, tolerance, usual)):
         is_suspect, error = True, max(error, wild)
