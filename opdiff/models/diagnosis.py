@@ -299,7 +299,7 @@ def _circumstances(trial: LayerTrial, difference: Difference, reordered: list[We
         yield say("{where} is what its own code passes back to {layer}.", where=where, layer=call.path)
     if ours.kind != theirs.kind:
         yield trial.port.differing(say("The layer's class"), ours.class_name, theirs.class_name)
-    if names := [weight.name for weights in (reordered, *trial.lone_weights) for weight in weights]:
+    if names := [x.name for x in reordered] + [x.name for weights in trial.lone_weights for x in weights]:
         yield say(
             "Check the conversion of {names}, which each side keeps in its own form.", names=listed(names)
         )
