@@ -29,6 +29,8 @@ class Screening:
     """Whether most elements are off in one direction, which rounding doesn't do."""
     has_leak: bool = False
     """Whether a side has tiny values where the other has zeros, as from a softmax that clamps its exponent."""
+    usual: float = 0.0
+    """The size of the median element."""
 
 
 UNLIKE = Screening(np.inf, is_suspect=True)
@@ -71,7 +73,13 @@ def screen(a: Array | None, b: Array | None, terms: int = 1, thorough: bool = Tr
     if thorough and not is_suspect and (wild := _beyond_rounding(a, b, tolerance, usual)):
         is_suspect, error = True, max(error, wild)
     has_leak = bool(((x == 0) != (y == 0))[gap < limit**2 * usual].any())
-    return Screening(error, limit, is_suspect or is_biased, is_biased, has_leak)
+    return Screening(error, limit, is_suspect or is_biased, is_biased, has_leak, usual)
+
+
+def is_noise_at_zero(a: Array, b: Array, usual: float) -> Array:
+    """Where terms cancel exactly on one side, and leave a little on the other, as in a softmax of one score."""
+    x, y = np.abs(a), np.abs(b)
+    return np.asarray((np.minimum(x, y) < VANISHES**4 * usual) & (np.maximum(x, y) < VANISHES * usual))
 
 
 def _sizes(values: Array) -> Array:
@@ -100,7 +108,7 @@ def _beyond_rounding(a: Array, b: Array, tolerance: Tolerance, usual: float) -> 
             continue
         if largest is None:
             largest = float(np.abs(b).max(initial=0, where=np.isfinite(b) & (b.real > MASKED)))
-        rows = ~(gap <= allowed)
+        rows = ~((gap <= allowed) | is_noise_at_zero(x, y, usual))
         apart, sizes = distance(x[rows], y[rows]), np.maximum(_sizes(y[rows]), usual or tolerance.quantum)
         negligible = MARGIN * min(tolerance.eps, EPS32) * largest
         squares += np.sum((apart / sizes)[apart > np.maximum(tolerance.allowed(sizes), negligible)] ** 2)

@@ -26,7 +26,7 @@ from opdiff.keys import OUT, Key
 from opdiff.models.alignment import CallPair
 from opdiff.models.model import patched, widened
 from opdiff.models.port import Port, explained
-from opdiff.models.screening import UNLIKE, Screening, screen
+from opdiff.models.screening import UNLIKE, Screening, is_noise_at_zero, screen
 from opdiff.models.storage import Values
 from opdiff.models.trace import Edge, Layer, LayerCall, Weight, outer_paths, total_gradients
 from opdiff.models.tracer import ModelRaises, Replay
@@ -289,9 +289,15 @@ class LayerTrial:
         for is_output in (True, False):
             keys = [key for key in self.suspects if key.is_output == is_output]
             found = judge(self.for_judge(keys), Standard(diagnose=False)).differences if keys else []
-            if found := [x for x in found if x.where in keys or not x.count] or [*self._biased(keys)]:
+            found = [x for x in found if not x.count or (x.where in keys and not self._is_noise(x))]
+            if found := found or [*self._biased(keys)]:
                 return found
         return []
+
+    def _is_noise(self, difference: Difference) -> bool:
+        """The judge can't see the original's own noise, since that side can't run again."""
+        a, b = (np.asarray(run.array(difference.where))[difference.mask] for run in self.runs)
+        return bool(is_noise_at_zero(a, b, self.screenings[difference.where].usual).all())
 
     def _biased(self, keys: Sequence[Key]) -> Iterator[Difference]:
         """Too small for one element to show. It is not the port's own rounding if it stays in float64."""

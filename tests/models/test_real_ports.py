@@ -161,3 +161,10 @@ def test_the_noise_in_a_gradient_that_is_zero_is_no_bias():
     b = theirs(lambda self, x: self.attention(x, x, x)[0], attention=attention)
     findings = check(a, b, normal(8, 12, 16))
     assert findings.verdict == "match" and findings.notes == []
+
+
+@pytest.mark.parametrize(("rest", "expected"), [(1e-4, []), (1e-2, [""])])
+def test_what_is_left_where_the_other_side_cancels_to_zero_is_noise(rest, expected):
+    zeros = torch.tensor([0.0] + [1.0] * 7)
+    a, b = theirs(lambda self, x: x * zeros), theirs(lambda self, x: x * (zeros + (1 - zeros) * rest))
+    assert blamed(check(a, b, X)) == expected
