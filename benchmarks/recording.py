@@ -57,7 +57,7 @@ def docstrings(skip: int, count: int) -> None:
             if (skip := skip - 1) >= 0:
                 continue
             findings = calls.check(progress=False)
-            verdict, text = findings.verdict, findings.to_markdown()
+            verdict, text = str(findings.verdict), str(findings.to_markdown())
         except Exception as error:
             verdict, text = "the kit raised", repr(error)
         verdicts[verdict] += 1
@@ -122,7 +122,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    parts = {
+    parts: dict[str, Callable[[], None]] = {
         "docstrings": partial(docstrings, args.skip, args.count),
         "transformer": transformer,
         "cost": cost,

@@ -50,7 +50,9 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_only_workers_and_models_import_a_framework():
     files = [
-        p for p in PACKAGE.rglob("*.py") if {"worker", "recording", "models"}.isdisjoint(p.relative_to(PACKAGE).parts)
+        p
+        for p in PACKAGE.rglob("*.py")
+        if {"worker", "recording", "models"}.isdisjoint(p.relative_to(PACKAGE).parts)
     ]
     assert [
         path.name for path in files for name in imports(path) if re.match(r"(torch|paddle)\b", name)

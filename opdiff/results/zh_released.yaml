@@ -132,6 +132,78 @@
 "The definition gives no number there either.": "按定义，该处同样没有数值。"
 "{side} was recorded, so the experiments ran on a stand-in, which gives the same values here in float64.":
   "{side} 是记录下来的结果，因此实验在替身上进行；替身在 float64 下于此处给出相同的值。"
+"{name} is {here} in the call of {operator} at {line}.":
+  "{line} 处调用 {operator} 时，{name} 为 {here}。"
+"{where} is apart by {gap} of its size.": "{where} 的相对偏差为 {gap}。"
+"The gap is as wide in float64, so it is not rounding.":
+  "在 float64 下差距同样大，所以不是舍入造成的。"
+"With {fix} on Paddle's side, most of that is gone.":
+  "在 Paddle 一侧改用 {fix} 后，差异大部分消失。"
+"The masks have other values, and with torch's on both sides the layer agrees.":
+  "两侧的掩码取值不同；两侧都用 torch 的掩码时，该层一致。"
+"Without masks the layer agrees. In a mask of booleans, Paddle attends where it is True, and torch where it is False.":
+  "去掉掩码后该层一致。对于布尔掩码，Paddle 关注取值为 True 的位置，torch 关注取值为 False 的位置。"
+"With {fix} on Paddle's side, that is gone.": "在 Paddle 一侧改用 {fix} 后，差异消失。"
+"The layer was then checked with torch's values on both sides.":
+  "随后两侧都使用 torch 的值检查了该层。"
+"{name} does not hold the values of torch's {other}.":
+  "{name} 的值与 torch 的 {other} 不同。"
+"{name} and {other} are one tensor in {side} only, so training will part the models.":
+  "{name} 与 {other} 只在 {side} 中是同一个张量，因此训练会使两个模型分离。"
+"It is frozen on one side: stop_gradient is {here} here, and requires_grad is {there} there.":
+  "它在一侧被冻结：此处 stop_gradient 为 {here}，对方 requires_grad 为 {there}。"
+"Some of its weights are unpaired, and were not copied. Pair their layers with pairs=, or load your own conversion and use weights=\"keep\".":
+  "它的部分权重没有配对，因而未被复制。请用 pairs= 为这些层配对，或加载自己转换的权重并使用 weights=\"keep\"。"
+"The layer is a {here} here and a {there} there.":
+  "该层在此处是 {here}，在对方是 {there}。"
+"The models divide {layer} into layers differently, so it was compared whole.":
+  "两个模型对 {layer} 的分层方式不同，因此将它作为整体比较。"
+"These weights have no counterpart, so each side used its own: {names}.":
+  "以下权重没有对应项，两侧各用自己的值：{names}。"
+"It is the framework's doing: with torch's results for this call, the layer's difference is gone.":
+  "这是框架造成的：把这次调用的结果换成 torch 的结果后，该层的差异消失。"
+"The update of {name} is apart by {gap} of its size.": "{name} 的更新量的相对偏差为 {gap}。"
+"{name} is {here} here and {there} there.":
+  "{name} 在此处为 {here}，在对方为 {there}。"
+"{here} and {there} take other steps, and no setting accounts for it.":
+  "{here} 与 {there} 的更新不同，且没有哪项设置能解释。"
+"The {side} optimizer lacks {names}.": "{side} 的优化器缺少 {names}。"
+"The updates agree in float64, but not in {dtype}.":
+  "更新在 float64 下一致，在 {dtype} 下不一致。"
+"The model returns {here} tensors here and {there} there.":
+  "模型在此处返回 {here} 个张量，在对方返回 {there} 个。"
+"These weights of the {side} model are unpaired.": "{side} 模型的这些权重没有配对。"
+"The {side} model never calls them on these inputs.": "对这些输入，{side} 模型从未调用它们。"
+"These buffers had other values, and got torch's like the weights: {names}.":
+  "以下缓冲区原本取值不同，已和权重一样换成 torch 的值：{names}。"
+"Its weights have a layout of their own. Its outputs agree, but gradients can't be lined up.":
+  "它的权重有自己的布局。输出一致，但梯度无法对齐。"
+"Unpaired layers of the {side} model, which count as their container's own code: {names}.":
+  "{side} 模型中没有配对的层，按其容器自身的代码比较：{names}。"
+"Layers whose calls don't line up, and which count as their container's own code: {names}.":
+  "调用无法对齐的层，按其容器自身的代码比较：{names}。"
+"The models' outputs don't line up, or the loss is not a tensor.":
+  "两个模型的输出无法对齐，或损失不是张量。"
+"So were {steps} steps of the optimizers.": "还比较了优化器的 {steps} 步更新。"
+"Paddle's momentum is the share of the old statistics that is kept, and torch's the share of the new.":
+  "Paddle 的 momentum 是旧统计量保留的比例，torch 的则是新统计量所占的比例。"
+"{name} is {here} here, and {other} is {there} there.":
+  "此处 {name} 为 {here}，对方 {other} 为 {there}。"
+"{name} is {here} here, which torch has no setting for.":
+  "此处 {name} 为 {here}，torch 没有对应的设置。"
+"{name} has the shape {here} here and {there} there.":
+  "{name} 的形状在此处为 {here}，在对方为 {there}。"
+"The weights are {here} here and {there} there.":
+  "权重在 Paddle 一侧是 {here}，在 torch 一侧是 {there}。"
+"In {layer}, torch computes in {dtype}, and the sides agree that far.":
+  "在 {layer} 中，torch 以 {dtype} 计算，两侧在该精度内一致。"
+"Its code takes {name} as the transpose of torch's.":
+  "它的代码把 {name} 当作 torch 权重的转置来使用。"
+"With that transposed, the outputs agree. That is right only if your conversion transposes it, which weights=\"keep\" checks.":
+  "将其转置后输出一致。只有当你的权重转换也做了转置时这才正确，可用 weights=\"keep\" 检查。"
+"The number of elements that dropout drops together is {here} here and {there} there.":
+  "Dropout 每次一起丢弃的元素数，Paddle 一侧是 {here}，torch 一侧是 {there}。"
+"So was one step of the optimizers.": "还比较了优化器的一步更新。"
 "{side} has no kernel for this dtype here, so its float64 results were rounded.":
   "{side} 在本机没有该 dtype 的 kernel，因此使用其 float64 结果舍入后的值。"
 "No values were given for {names}, so those of seed {seed} were used. If the recorded run had others, this finding is void.":
@@ -164,3 +236,5 @@
 "a finite difference in float64": "float64 有限差分"
 "More elements differ than were examined, so the count is a lower bound.":
   "不一致的元素多于已检查的数量，因此该计数只是下限。"
+"from {first}": "自 {first} 起"
+"on {first} to {last}": "在 {first} 至 {last} 上"

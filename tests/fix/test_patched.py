@@ -171,6 +171,11 @@ def test_a_crash_in_backward_is_not_laid_on_the_forward_kernel():
     assert "The last kernel to start was `concat`." in text and "SplitWithNumKernel" not in text
 
 
+def test_the_text_names_a_gradient_in_words_and_says_who_is_right():
+    text = result("label").to_pull_request().partition("<details>")[0]
+    assert "gradient for label" in text and "torch is the right one" in text and "grad:" not in text
+
+
 def test_aligning_with_a_worse_result_is_called_that():
     text = result("reciprocal").to_pull_request()
     assert text.title.startswith("Align") and "costs accuracy" in text

@@ -97,7 +97,7 @@ def test_lists_of_findings_name_the_twin_too(tmp_path):
     line = 'paddle.scale(Tensor([2],"int32",values=[3,5]), 2.5)'
     row = opdiff.check(line).to_dict() | {"file": "calls.txt", "line": 1}
     (grouping := Grouping()).add(row, symptoms_of(row))
-    assert "Who is right: the twin." in str(views.findings(grouping.groups(), ("paddle", "torch")))
+    assert "the twin" in views._described(grouping.groups()[0], ("paddle", "torch"))[-1]
     assert _templates().get_template("findings.html").module.right(row, "reference") == "the twin is right"
     (path := tmp_path / "calls.txt").write_text(line)
     assert "the twin is right" in opdiff.catalogue(path, ["paddle"]).to_markdown()
