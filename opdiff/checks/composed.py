@@ -14,7 +14,7 @@ from opdiff.dtypes import Array
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT
-from opdiff.ops.composition import Conduct, Origin, is_the_twins
+from opdiff.ops.composition import Origin, TwinActivity, is_about_twin
 from opdiff.sides import pool
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import renamed, say
@@ -29,7 +29,7 @@ def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple
         return
     conduct = runs[side].twin or _observed(plan, inputs, side)
     notes = list(_notes(conduct, runs[side], judgement, plan.names[side]))
-    if len(twins) == 1 and is_the_twins(map(vars, notes), map(vars, judgement.differences)):
+    if len(twins) == 1 and is_about_twin(map(vars, notes), map(vars, judgement.differences)):
         _rename(judgement, side_names(*plan.names)[side])
     if judgement.agreement == "bit-identical" and any(note.kind == "converted" for note in notes):
         judgement.agreement = "converted"
@@ -42,14 +42,14 @@ def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple
     judgement.notes += notes
 
 
-def _observed(plan: Plan, inputs: Arrays, side: int) -> Conduct:
+def _observed(plan: Plan, inputs: Arrays, side: int) -> TwinActivity:
     """For a run that was compiled, or put together from others. It costs one forward."""
     call = replace(plan.calls_with(inputs)[side], differentiate=(), directions=None)
     (run,) = pool.run([(replace(plan.settings.sides[side], mode="eager"), call)], plan.settings.timeout)
-    return run.twin or Conduct()
+    return run.twin or TwinActivity()
 
 
-def _notes(conduct: Conduct, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:
+def _notes(conduct: TwinActivity, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:
     if conduct.is_composed and judgement.differences:
         text = say(
             "What is shown for {side} is computed by the twin, which combines several torch operators for this call.",

@@ -17,7 +17,7 @@ from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.sizes import is_near
 from opdiff.judge.thresholds import EPS64, MARGIN
 from opdiff.judge.trial import Arrays, Rerun, Trial
-from opdiff.ops.binding import bind, odd_argument
+from opdiff.ops.binding import bind, undeclared_argument
 from opdiff.ops.drawing import Arguments, draw_inputs
 from opdiff.ops.facts import Facts
 from opdiff.ops.for_torch import RANDOM
@@ -82,8 +82,8 @@ class Plan:
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         """Add what the reader should know about how the runs were made, or could be."""
-        is_the_twins = all(not r.failure or c.route == "twin" for r, c in zip(runs, self.calls, strict=True))
-        if judgement.verdict == "error" and is_the_twins and (odd := odd_argument(self.binding)):
+        is_about_twin = all(not r.failure or c.route == "twin" for r, c in zip(runs, self.calls, strict=True))
+        if judgement.verdict == "error" and is_about_twin and (odd := undeclared_argument(self.binding)):
             judgement.verdict = "no-twin"
             judgement.summary = say("There is no twin for this call: {message}", message=odd)
         if judgement.verdict == "no-kernel" and not self.case.callables:

@@ -17,7 +17,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Difference
 from opdiff.keys import Key
-from opdiff.ops.composition import is_the_twins
+from opdiff.ops.composition import is_about_twin
 from opdiff.ops.table import find
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
@@ -26,7 +26,7 @@ from opdiff.text.phrases import say
 def shown_names(record: Record) -> tuple[str, str]:
     """What a finding calls the sides."""
     is_torch = [build.framework == "torch" for build in (record.subject, record.reference)]
-    if all(is_torch) or not is_the_twins(map(vars, record.notes), map(vars, record.differences)):
+    if all(is_torch) or not is_about_twin(map(vars, record.notes), map(vars, record.differences)):
         return record.names
     return (say("the twin"), record.names[1]) if is_torch[0] else (record.names[0], say("the twin"))
 

@@ -65,7 +65,7 @@ class Measurements:
     def mask(self) -> Array:
         """True at the mismatches."""
         mask = np.zeros(self.size, bool)
-        for at, x, y in unlike_bits(self.a, self.b):
+        for at, x, y in differing_bits(self.a, self.b):
             mask[at] = self._exceeds(distance(x, y), absolute_values(y), np.isfinite(x) & np.isfinite(y))
         return mask.reshape(self.a.shape)
 
@@ -92,7 +92,7 @@ def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int 
     if not (rtol >= 0 and atol >= 0):
         raise OpdiffError("rtol and atol must be 0 or more")
     result = Measurements(a, b, identical=a.size, rtol=rtol, atol=atol)
-    for positions, x, y in unlike_bits(a, b):
+    for positions, x, y in differing_bits(a, b):
         _tally(result, positions, x, y, worst)
     return result
 
@@ -140,7 +140,7 @@ def _flat(array: Array) -> Any:
     return array.reshape(-1) if array.flags.c_contiguous or is_constant else array.flat
 
 
-def unlike_bits(a: Array, b: Array) -> Iterator[tuple[Array, Array, Array]]:
+def differing_bits(a: Array, b: Array) -> Iterator[tuple[Array, Array, Array]]:
     """The flat positions and the values of all elements whose bits may differ, in batches."""
     batch: list[tuple[Array, Array, Array]] = []
     count = 0
@@ -164,7 +164,7 @@ def _unlike(x: Array, y: Array) -> Array:
 def is_identical(a: Array, b: Array) -> bool:
     if a.size <= BLOCK and a.dtype == b.dtype and a.tobytes() == b.tobytes():
         return True
-    return all(same_bits(x, y).all() for _, x, y in unlike_bits(a, b))
+    return all(same_bits(x, y).all() for _, x, y in differing_bits(a, b))
 
 
 def same_bits(a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.comparison.measure import BLOCK, distance, pick, same_bits, unlike_bits
+from opdiff.comparison.measure import BLOCK, differing_bits, distance, pick, same_bits
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.keys import Key
@@ -52,7 +52,7 @@ class View:
         """The flat positions of the differing elements; if the judge found none, of those with other bits."""
         if self.mask is not None:
             return np.flatnonzero(self.mask)
-        batches = unlike_bits(*self.pair) if self.pair else ()
+        batches = differing_bits(*self.pair) if self.pair else ()
         return np.concatenate([np.empty(0, np.intp), *(at[~same_bits(a, b)] for at, a, b in batches)])
 
     def worst(self, most: int) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import coarser, distance, pick, rounding_limit, unlike_bits
+from opdiff.comparison.measure import coarser, differing_bits, distance, pick, rounding_limit
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import magnitude, smallest, spread, typical
 from opdiff.judge.standard import Standard
@@ -85,7 +85,7 @@ def find_suspects(a: Array, b: Array, tolerance: Tolerance, standard: Standard) 
     everywhere = spread(a.size)
     usual = typical(magnitude(pick(a, everywhere), pick(b, everywhere))) if tolerance.mixes else 0.0
     positions, excesses = [np.empty(0, np.intp)], [np.empty(0, np.float32)]
-    for at, x, y in unlike_bits(a, b):
+    for at, x, y in differing_bits(a, b):
         x, y = dtypes.widen(x), dtypes.widen(y)
         gap, sizes = distance(x, y), magnitude(x, y)
         allowed = tolerance.allowed(sizes, usual)

@@ -10,7 +10,7 @@ from typing import get_args
 
 import numpy as np
 
-from opdiff.comparison.measure import distance, is_identical, unlike_bits
+from opdiff.comparison.measure import differing_bits, distance, is_identical
 from opdiff.dtypes import Array
 from opdiff.judge import failures
 from opdiff.judge.audit import is_other_function, judge_population, shared_error, suspect_population
@@ -146,7 +146,7 @@ class ResultChecker:
         if (id(trial), key) not in self._suspected:
             (a, b), found = (run.array(key) for run in trial.runs), None
             if a is not None and b is not None and a.shape == b.shape and not is_identical(a, b):
-                is_equal = not any(distance(x, y).any() for _, x, y in unlike_bits(a, b))
+                is_equal = not any(distance(x, y).any() for _, x, y in differing_bits(a, b))
                 judged: Agreement = "signed-zero" if is_equal else "rounding"
                 self.agreements.add("tolerance" if self.standard.is_fixed else judged)
                 suspects = Suspects(*find_suspects(a, b, Tolerance.of(trial, key, a, b), self.standard))

@@ -181,7 +181,7 @@ def _flags(op: Op) -> tuple[str, ...]:
     return tuple(p.name for p in op.signature.parameters.values() if op.is_builtin and p.annotation == "bool")
 
 
-def odd_argument(binding: Binding) -> str | None:
+def undeclared_argument(binding: Binding) -> str | None:
     """Which argument is of a kind that the table's entry was not written for, such as None for a tensor."""
     op = binding.op
     for name, parameter in op.signature.parameters.items() if op and op.is_builtin else ():

@@ -31,7 +31,7 @@ class Origin:
 
 
 @dataclass
-class Conduct:
+class TwinActivity:
     """What one call of a twin did."""
 
     steps: int = 0
@@ -80,7 +80,7 @@ class Conduct:
         return result
 
 
-def is_the_twins(notes: Iterable[Mapping[str, Any]], differences: Iterable[Mapping[str, Any]]) -> bool:
+def is_about_twin(notes: Iterable[Mapping[str, Any]], differences: Iterable[Mapping[str, Any]]) -> bool:
     """Whether a finding's notes say that it is about the twin, and not one torch operator."""
     differing = {difference["where"] for difference in differences}
     return bool(differing) and any(
@@ -93,14 +93,14 @@ def is_the_twins(notes: Iterable[Mapping[str, Any]], differences: Iterable[Mappi
 def twin_side(result: Mapping[str, Any]) -> str | None:
     """For a result's dict: the side that its findings call "the twin", if any."""
     sides = [side for side in ("subject", "reference") if result.get(side, {}).get("framework") == "torch"]
-    is_own = len(sides) == 1 and is_the_twins(result.get("notes", ()), result.get("differences", ()))
+    is_own = len(sides) == 1 and is_about_twin(result.get("notes", ()), result.get("differences", ()))
     return sides[0] if is_own else None
 
 
 @cache
 def _observer() -> Any:
     class Observer(torch.overrides.TorchFunctionMode):
-        def __init__(self, conduct: Conduct, has_floats: bool) -> None:
+        def __init__(self, conduct: TwinActivity, has_floats: bool) -> None:
             self.conduct, self.has_floats = conduct, has_floats
 
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

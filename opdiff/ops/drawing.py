@@ -11,7 +11,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.cases.arguments import Slot, TensorSpec, walk
 from opdiff.dtypes import Array
-from opdiff.ops.binding import Binding, odd_argument
+from opdiff.ops.binding import Binding, undeclared_argument
 from opdiff.ops.inputs import Draw, anything
 
 GENERATOR = 1
@@ -53,7 +53,7 @@ def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
         try:
             return (op.recipes.get(tensor.parameter, anything) if op else anything)(draw)
         except (AttributeError, LookupError, TypeError, ValueError):
-            if not (binding.is_lent or odd_argument(binding)):
+            if not (binding.is_lent or undeclared_argument(binding)):
                 raise
             return anything(draw)  # the frameworks will say what is wrong with the call
 

@@ -11,10 +11,7 @@ from opdiff.checks.examine import examine
 from opdiff.checks.record import Record
 from opdiff.errors import OutOfTime
 from opdiff.ops.binding import bind
-from opdiff.shrink.editing import (
-    with_fields,
-    with_values,
-)
+from opdiff.shrink.editing import with_fields, with_values
 from opdiff.shrink.symptom import SHARED, Symptom, symptoms, worst_index
 from opdiff.shrink.validity import Unsuitable, could_occur, drawn, is_elementwise, is_opaque, out_of_range
 

@@ -183,7 +183,7 @@ class Run:
     upstream: dict[str, Array] | None = None
     """The gradient passed to backward, if that had to follow this side's own choice among valid outputs."""
     twin: Any = field(default=None, metadata={"unsaved": True})
-    """If a twin ran: its `Conduct`, which says what it did besides calling torch's operator."""
+    """If a twin ran: its `TwinActivity`, which says what it did besides calling torch's operator."""
 
     def __post_init__(self) -> None:
         self.values = {Key(where): value for where, value in self.values.items()}

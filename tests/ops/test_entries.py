@@ -7,7 +7,7 @@ import pytest
 
 import opdiff.ops
 from opdiff.cases.case import Case
-from opdiff.ops.binding import bind, odd_argument
+from opdiff.ops.binding import bind, undeclared_argument
 from opdiff.ops.drawing import GENERATOR, draw_inputs
 from opdiff.ops.table import entries, find
 from opdiff.text.language import catalogue
@@ -41,7 +41,7 @@ def test_every_twin_has_a_source():
 
 def test_a_row_declares_the_types_of_its_defaults():
     def odd(arguments):
-        return odd_argument(bind(Case.parse(f"paddle.nn.functional.glu({arguments})")))
+        return undeclared_argument(bind(Case.parse(f"paddle.nn.functional.glu({arguments})")))
 
     assert odd(f"{X}, 0") is None
     assert "no list for axis" in odd(f"{X}, list[0]")

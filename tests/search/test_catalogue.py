@@ -81,7 +81,7 @@ def test_a_report_of_many_findings_leads_with_their_total_and_is_found_by_a_cras
     results = [result.to_dict() for result in known] * 5
     results.append(results[-1] | {"verdict": "crash", "differences": [], "summary": "It died (SIGSEGV)."})
     report, notebook = Report("many", "Many", "today", results), nbformat.v4.new_notebook()
-    report.keep_in(notebook)
+    report.store_in(notebook)
     nbformat.write(notebook, tmp_path / "many.ipynb")
     (tmp_path / "many.html").write_text(report_page(notebook, report, Config("many", tmp_path), None, True))
     page.goto((tmp_path / "many.html").as_uri())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from opdiff.comparison.measure import pick, ulps, unlike_bits
+from opdiff.comparison.measure import differing_bits, pick, ulps
 from opdiff.comparison.plots import style
 from opdiff.comparison.plots.axes import Series, differences, downsample, fit, part_of, series, short, spread
 from opdiff.comparison.tables import share
@@ -163,7 +163,7 @@ def _label_each(view: View, panels: Sequence[Any], size: int, against: str) -> s
 def ulp_histogram(view: View) -> Figure:
     assert view.pair is not None
     counts, largest = np.zeros((2, len(_BARS)), np.int64), 0.0
-    for at, a, b in unlike_bits(*view.pair):
+    for at, a, b in differing_bits(*view.pair):
         steps = ulps(a, b)
         differs = 0 if view.mask is None else pick(view.mask, at)
         bars = np.searchsorted(list(_BARS.values()), steps) + len(_BARS) * differs

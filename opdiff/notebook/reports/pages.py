@@ -78,7 +78,7 @@ class Report:
         every = [result[side] for result in self.results for side in ("subject", "reference")]
         return list({json.dumps(build): build for build in every if build["version"]}.values())
 
-    def keep_in(self, notebook: NotebookNode) -> None:
+    def store_in(self, notebook: NotebookNode) -> None:
         notebook.metadata[KEY] = {"format": FORMAT, **asdict(self)}
 
     @classmethod

@@ -80,7 +80,7 @@ def _render(
         has_text=bool(findings),
         command=config.command,
     )
-    report.keep_in(notebook)
+    report.store_in(notebook)
     write_whole(out_dir / f"{config.name}.ipynb", nbformat.writes(notebook))
     images = [f"![Figure {n}]({quote(figure)})" for n, figure in enumerate(figures, 1)]
     for key, suffix in (("text", "md"), ("zh", "zh.md")):

@@ -19,7 +19,7 @@ from unittest import mock
 from opdiff import nests
 from opdiff.errors import OpdiffError
 from opdiff.keys import OUT
-from opdiff.ops.composition import Conduct
+from opdiff.ops.composition import TwinActivity
 from opdiff.sides.calls import MARK, Call, Step
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.intercept import Invocation, intercepted
@@ -209,16 +209,16 @@ class _TorchLog(_Log):
 class ObservingRunner(NumericRunner):
     """It also reports what a twin did. It observes the first forward pass, to avoid a second one."""
 
-    conduct: Conduct | None = None
+    conduct: TwinActivity | None = None
 
-    def answer(self, call: Call) -> tuple[Any, Conduct | None]:
+    def answer(self, call: Call) -> tuple[Any, TwinActivity | None]:
         self.conduct = None
         return self.run(call), self.conduct
 
     def apply(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> Any:
         if call.route != "twin" or self.conduct or call.wide or self.adapter.side.is_compiled:
             return super().apply(call, function, tensors)
-        self.conduct = Conduct()
+        self.conduct = TwinActivity()
         result = super().apply(call, partial(self.conduct.observe, function), tensors)
         for where, output in self.flatten(result, OUT):
             self.conduct.add_result(where, output)
