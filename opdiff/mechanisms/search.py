@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.errors import OutOfTime
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.judge.sizes import spread
 from opdiff.judge.trial import Trial
@@ -44,7 +43,8 @@ _KEPT = 1021  # elements of a large elementwise call that differ, and as many th
 def with_mechanisms(trial: Trial, found: list[Difference], vary: Vary | None = None) -> list[Difference]:
     """The same differences, each with its mechanism if it has one. Without `vary`, no argument is changed."""
     found = list(found)
-    with np.errstate(all="ignore"), warnings.catch_warnings(), suppress(OutOfTime):
+    # A mechanism is optional: a search that fails or runs out of time must not lose the differences.
+    with np.errstate(all="ignore"), warnings.catch_warnings(), suppress(Exception):
         warnings.simplefilter("ignore")
         for i, old in enumerate(found[:_MOST]):
             # A dump may have enough elements only in the gradient.

@@ -48,3 +48,11 @@ def test_a_large_half_precision_dump_is_cut_down():
 @pytest.mark.quick
 def test_every_sentence_has_a_translation():
     assert set(SENTENCES.values()) <= catalogue("zh").keys()
+
+
+def test_a_search_that_fails_loses_no_difference(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("opdiff.mechanisms.search.Fault", fail)
+    assert mechanism(lambda x: 4 * x, lambda x: 1 * x, X) is None
