@@ -57,7 +57,8 @@ class Diagnosis:
         self.trials[pair] = replace(trial, corrections=expected) if expected else trial
         trial = self.with_right_weights(self.trials[pair])
         count, (first, shared) = len(self.findings), self._firsts.get(key := _code_of(trial), (None, []))
-        if pair in self.harmless or (first and first.suspects and not trial.suspects):
+        is_unlike = first and first.suspects and first.suspects != trial.suspects
+        if pair in self.harmless or (is_unlike and not trial.differences):
             return
         if not first or (trial.suspects and not (shared and first.suspects)):
             self.explain(trial)

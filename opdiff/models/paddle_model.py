@@ -61,6 +61,8 @@ class PaddleModel(Model, PaddleAdapter):
 
     def attributes_for(self, layer: Any, attribute: str, value: Any) -> dict[str, Any]:
         found = super().attributes_for(layer, attribute, value)
+        if attribute == "_padding_mode" and value == "zeros":  # in the other modes, the kernel pads nothing
+            attribute, value = "_padding", layer._padding
         if attribute == "_padding" and hasattr(layer, "_updated_padding") and not isinstance(value, str):
             sides = [value] * len(layer._kernel_size) if isinstance(value, int) else value
             found |= {"_updated_padding": sides, "_padding_algorithm": "EXPLICIT"}

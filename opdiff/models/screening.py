@@ -31,6 +31,8 @@ class Screening:
     """Whether a side has tiny values where the other has zeros, as from a softmax that clamps its exponent."""
     usual: float = 0.0
     """The size of the median element."""
+    noise: float = 0.0
+    """The rounding of terms that may have cancelled. It is an absolute error."""
 
 
 UNLIKE = Screening(np.inf, is_suspect=True)
@@ -49,12 +51,14 @@ def _places(shape: tuple[int, ...]) -> tuple[Array, ...]:
 def are_same(a: Array, b: Array) -> bool:
     """Equal in the coarser dtype, or as close as two computations of one table are."""
     a, b = (dtypes.cast(x, coarser(a, b)) for x in (a, b))
-    return a.shape == b.shape and not screen(a, b, thorough=False).is_suspect and not screen(a, b).is_suspect
+    return not screen(a, b).is_suspect
 
 
 @np.errstate(all="ignore")
-def screen(a: Array | None, b: Array | None, terms: int = 1, thorough: bool = True) -> Screening:
-    """`terms` is the most that a sum may have had. Unless `thorough`, only a sample is looked at."""
+def screen(
+    a: Array | None, b: Array | None, terms: int = 1, thorough: bool = True, fed: float = 0
+) -> Screening:
+    """A sum may have had `terms` terms, as large as `fed`. Unless `thorough`, only a sample is looked at."""
     if a is None or b is None:
         return UNLIKE if any(x is not None and x.any() for x in (a, b)) else Screening()
     if a.shape != b.shape:
@@ -63,6 +67,8 @@ def screen(a: Array | None, b: Array | None, terms: int = 1, thorough: bool = Tr
         return Screening() if np.array_equal(a, b) else UNLIKE
     tolerance = Tolerance(coarser(a, b), max(terms, *a.shape, 1), mixes=True)
     limit, x, y = tolerance.limit * tolerance.eps, sample(a), sample(b)
+    if np.array_equal(x, y) and (not thorough or np.array_equal(a, b)):
+        return Screening(limit=limit)
     gap, sizes = distance(x, y), _sizes(y)
     usual = typical(sizes[y.real > MASKED]) or typical(sizes) or typical(_sizes(b[b != 0][:BLOCK]))
     errors = gap / np.maximum(sizes, usual or tolerance.quantum)
@@ -70,10 +76,11 @@ def screen(a: Array | None, b: Array | None, terms: int = 1, thorough: bool = Tr
     is_small = ACCURATE * tolerance.eps < error < VANISHES  # what is larger shows in single elements
     is_biased = is_small and tolerance.eps == EPS32 and _is_biased(x, y, usual, limit)
     is_suspect = bool(np.mean(errors <= limit) < MOST)
-    if thorough and not is_suspect and (wild := _beyond_rounding(a, b, tolerance, usual)):
+    noise = min(min(limit, MARGIN**2 * EPS32) * fed, MARGIN * VANISHES * usual)
+    if thorough and not is_suspect and (wild := _beyond_rounding(a, b, tolerance, usual, noise)):
         is_suspect, error = True, max(error, wild)
     has_leak = bool(((x == 0) != (y == 0))[gap < limit**2 * usual].any())
-    return Screening(error, limit, is_suspect or is_biased, is_biased, has_leak, usual)
+    return Screening(error, limit, is_suspect or is_biased, is_biased, has_leak, usual, noise)
 
 
 def is_noise_at_zero(a: Array, b: Array, usual: float) -> Array:
@@ -93,10 +100,10 @@ def _is_biased(x: Array, y: Array, usual: float, limit: float) -> bool:
     return outward.size >= ENOUGH and max(np.mean(sign * outward > limit / MARGIN) for sign in (1, -1)) > MOST
 
 
-def _beyond_rounding(a: Array, b: Array, tolerance: Tolerance, usual: float) -> float:
+def _beyond_rounding(a: Array, b: Array, tolerance: Tolerance, usual: float, noise: float) -> float:
     """The RMS error over all elements that is due to those beyond the tolerance; 0 if none is.
 
-    A sum may come out far smaller than its terms, so the rounding of the largest element is allowed to any.
+    A sum may come out far smaller than its terms, so any element is allowed `noise`, and the largest one's rounding.
     """
     a, b = np.atleast_1d(a, b)
     allowed, step = tolerance.allowed(np.asarray(usual)), BLOCK * len(a) // a.size + 1
@@ -110,6 +117,6 @@ def _beyond_rounding(a: Array, b: Array, tolerance: Tolerance, usual: float) -> 
             largest = float(np.abs(b).max(initial=0, where=np.isfinite(b) & (b.real > MASKED)))
         rows = ~((gap <= allowed) | is_noise_at_zero(x, y, usual))
         apart, sizes = distance(x[rows], y[rows]), np.maximum(_sizes(y[rows]), usual or tolerance.quantum)
-        negligible = MARGIN * min(tolerance.eps, EPS32) * largest
+        negligible = max(noise, MARGIN * min(tolerance.eps, EPS32) * largest)
         squares += np.sum((apart / sizes)[apart > np.maximum(tolerance.allowed(sizes), negligible)] ** 2)
     return float(np.sqrt(squares / a.size))

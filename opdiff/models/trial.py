@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import coarser
+from opdiff.comparison.measure import coarser, distance
 from opdiff.dtypes import Array
 from opdiff.judge.findings import Difference
+from opdiff.judge.sizes import largest
 from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import GROSS, MARGIN
 from opdiff.judge.trial import Arrays, Rerun, Trial
@@ -258,9 +259,12 @@ class LayerTrial:
             [x.values for _, x, _ in (*self.sources.values(), *self.sinks.values())],
         )
         longest = max([1, *(n for x in edges for n in x.shape)])
-        largest, found = max([1, *(x.size for x in edges)]), {}
+        most, found = max([1, *(x.size for x in edges)]), {}
         for key, b in ((key, theirs.array(key)) for key in theirs.values):
-            found[key] = screen(ours.array(key), b, max(longest, largest // max(getattr(b, "size", 1), 1)))
+            terms = max(longest, most // max(getattr(b, "size", 1), 1))
+            found[key] = screen(a := ours.array(key), b, terms)
+            if found[key].is_suspect and key.is_gradient:  # what flows in may cancel, as in a sharp softmax
+                found[key] = screen(a, b, terms, fed=largest(self.upstream().values()))
         return {OUT: UNLIKE} if ours.failure else found
 
     @cached_property
@@ -297,7 +301,9 @@ class LayerTrial:
     def _is_noise(self, difference: Difference) -> bool:
         """The judge can't see the original's own noise, since that side can't run again."""
         a, b = (np.asarray(run.array(difference.where))[difference.mask] for run in self.runs)
-        return bool(is_noise_at_zero(a, b, self.screenings[difference.where].usual).all())
+        found = self.screenings[difference.where]
+        noise = found.noise * (a.size < np.size(difference.mask) / 2)  # an error in most elements is real
+        return bool((is_noise_at_zero(a, b, found.usual) | (distance(a, b) < noise)).all())
 
     def _biased(self, keys: Sequence[Key]) -> Iterator[Difference]:
         """Too small for one element to show. It is not the port's own rounding if it stays in float64."""

@@ -168,3 +168,26 @@ def test_what_is_left_where_the_other_side_cancels_to_zero_is_noise(rest, expect
     zeros = torch.tensor([0.0] + [1.0] * 7)
     a, b = theirs(lambda self, x: x * zeros), theirs(lambda self, x: x * (zeros + (1 - zeros) * rest))
     assert blamed(check(a, b, X)) == expected
+
+
+@pytest.mark.parametrize(("error", "expected"), [(0, []), (1e-4, [""])])
+def test_a_gradient_keeps_the_rounding_of_large_terms_that_cancel(error, expected):
+    """As behind a sharp softmax. The original takes another way to the same gradient, by large terms."""
+    x, size = normal(64, 64), torch.ones(64, 64)
+    size[0] = 1e3
+
+    def first(self, x):
+        return self.end(x * (1 / size))
+
+    def second(self, x):
+        zero = (x - x.detach()) * (size > 1)
+        return self.end(x * (1 / size) + zero * 0.3 + zero * 0.7 - zero + error * (x - x.detach()))
+
+    a, b = (theirs(f, end=theirs(lambda self, x: x * size)) for f in (first, second))
+    assert blamed(check(a, b, x)) == expected
+
+
+def test_a_padding_mode_is_named():
+    a, b = pnn.Conv2D(2, 3, 3, padding=1, padding_mode="reflect"), tnn.Conv2d(2, 3, 3, padding=1)
+    (found,) = check(a, b, normal(2, 2, 5, 5))
+    assert found.summary.startswith("padding_mode is 'reflect' in Paddle")
