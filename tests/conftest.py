@@ -24,6 +24,12 @@ def own_table(monkeypatch):
 
 
 @pytest.fixture
+def without_mechanisms(monkeypatch):
+    """For tests of verdicts and causes alone. The search for a mechanism takes most of a diagnosis."""
+    monkeypatch.setattr("opdiff.results.check.explained", lambda record: record)
+
+
+@pytest.fixture
 def shell(tmp_path):
     shell = InteractiveShell.instance(ipython_dir=str(tmp_path))
     shell.run_line_magic("load_ext", "opdiff")

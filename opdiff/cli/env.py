@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     adding.set_defaults(action=_add)
     add = adding.add_argument
     add("names", nargs="+", metavar="FRAMEWORK@BUILD", help="such as paddle@3.0.0")
-    add("--package", action="append", metavar="SPEC", help="a requirement or wheel to use instead")
+    add("--package", action="append", default=[], metavar="SPEC", help="a requirement or wheel to install")
     add("--index-url", metavar="URL", help="as for pip")
     add("--extra-index-url", metavar="URL", help="as for pip")
     add("--python", metavar="INTERPRETER", help="default: the one that runs opdiff")
@@ -33,7 +33,7 @@ def _add(args: argparse.Namespace) -> None:
     indexes = {"--index-url": args.index_url, "--extra-index-url": args.extra_index_url}
     options = [f"{option}={url}" for option, url in indexes.items() if url]
     for environment in [Environment(name) for name in args.names]:
-        is_new = environment.add(args.package or (), args.python or "", options)
+        is_new = environment.add(args.package, args.python or "", options)
         print(f"{environment.name} is {'ready' if is_new else 'there already'}: {environment.holds}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial, reduce
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,7 +17,7 @@ from opdiff.sweeps.rows import FAILING, PASSING, UNSTABLE
 from opdiff.text.blocks import Block, Code, Fold, Heading, Headline, Table, Text, clipped
 from opdiff.text.html import rendered
 from opdiff.text.markdown import Markdown, as_markdown
-from opdiff.text.phrases import say
+from opdiff.text.phrases import joined, say
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,10 +63,6 @@ def _build(build: dict[str, Any]) -> str:
 
 def counted(counts: Mapping[str, int]) -> list[str]:
     return [say("{count} {verdict}", count=f"{n:,}", verdict=say(name)) for name, n in counts.items()]
-
-
-def joined(items: Sequence[str]) -> str:
-    return reduce(lambda first, second: say("{first}, {second}", first=first, second=second), items or [""])
 
 
 def totals(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Block]:

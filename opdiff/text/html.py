@@ -46,7 +46,7 @@ def _plain(text: str) -> str:
 def _one(block: Block) -> str:
     match block:
         case Headline(verdict, parts):
-            colour = colours.verdict_colour(getattr(verdict, "template", verdict))
+            colour = colours.verdict_colour(getattr(verdict, "english", verdict))
             badge = f'<span class="od-verdict" style="background:{colour}">{_plain(verdict)}</span>'
             return f'<p class="od-headline">{badge} {_plain(" · ".join(parts))}</p>'
         case Heading(text):

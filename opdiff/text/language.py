@@ -13,13 +13,8 @@ from opdiff.text.blocks import Block
 from opdiff.text.phrases import Phrase, each_text, phrase
 
 LANGUAGES = ("en", "zh")
-_TERMS = (
-    "convention",
-    "reason",
-    "phase",
-    "verdict",
-    "message",
-)  # fields whose plain text may have a translation
+# Fields whose plain text may have a translation.
+_TERMS = "convention", "reason", "phase", "verdict", "message", "variation"
 
 
 @cache
@@ -42,7 +37,9 @@ def _translated(templates: Mapping[str, str], text: str) -> str:
         name: templates.get(part, part) if _is_term(name, part) else _translated(templates, part)
         for name, part in text.values.items()
     }
-    return phrase(templates[text.template], parts)
+    translation = phrase(templates[text.template], parts)
+    translation.english = text
+    return translation
 
 
 def _is_term(name: str, value: str) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass, replace
+from functools import reduce
 from typing import Any
 
 
@@ -13,6 +14,8 @@ class Phrase(str):
 
     template: str
     values: dict[str, str]
+    english: str
+    """Only a translation has it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return phrase, (self.template, self.values)
@@ -62,3 +65,7 @@ def _is_whole(text: Phrase) -> bool:
     return not re.search(
         "[{}]", re.sub(r"\{(\w+)\}", lambda x: "" if x[1] in text.values else x[0], text.template)
     )
+
+
+def joined(items: Sequence[str]) -> str:
+    return reduce(lambda first, second: say("{first}, {second}", first=first, second=second), items or [""])

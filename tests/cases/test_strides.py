@@ -35,7 +35,7 @@ def test_each_frameworks_tensors_keep_their_strides():
 
         return opdiff.Case.of("paddle.tanh", x).tensors[0].strides
 
-    result = opdiff.check(Case.pair(strides, strides, X.T))
+    result = opdiff.check(Case.pair(strides, strides, X.T), "torch", "paddle")
     assert [run.array("out").tolist() for run in result.runs] == [[1, 2], [1, 2]]
 
 

@@ -14,6 +14,8 @@ import opdiff
 from opdiff import Case, OpdiffError
 from opdiff.cli import main
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 ROWS = [
     json.loads(line) for line in (Path(__file__).parents[1] / "second_order.jsonl").read_text().splitlines()
 ]

@@ -14,7 +14,7 @@ HERE = "--workers", "0", "--no-report"
 CODE = re.compile(
     r"paddle\.[\w.]+\(.*|\w+Error: .*|`.*?`|"
     r"</?\w+>|[\w-]*[-_./@:][\w./@:-]*\w|opdiff \w+|"
-    r"\b(paddle|torch|opdiff|python|[cg]pu|out|input|label|none|eager|reciprocal|upstream|nan|inf|kernel|dtype|notebook|jupyterlab|api|ulp|\w+\d+)\b",
+    r"\b(paddle|torch|opdiff|python|[cg]pu|out|input|label|none|eager|reciprocal|upstream|nan|inf|kernel|dtype|notebook|jupyterlab|api|ulp|bool|\w+\d+)\b",
     re.IGNORECASE | re.ASCII,
 )
 COMMANDS = {

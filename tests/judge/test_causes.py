@@ -8,6 +8,8 @@ import opdiff
 from opdiff import dtypes
 from opdiff.ops.late import F
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 NAN, INF = np.nan, np.inf
 
 

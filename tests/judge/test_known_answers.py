@@ -8,6 +8,8 @@ import pytest
 
 import opdiff
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 ROWS = [
     json.loads(line)
     for line in Path(__file__).parents[1].joinpath("known_answers.jsonl").read_text().splitlines()

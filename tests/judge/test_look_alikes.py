@@ -7,6 +7,8 @@ from planting import check, findings
 
 import opdiff
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 
 def causes(line):
     return {(d.where, d.cause) for d in opdiff.check(line).differences}

@@ -6,6 +6,8 @@ import pytest
 import opdiff
 from opdiff import dtypes
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 
 def check(api, values):
     return opdiff.check(opdiff.Case.of(f"paddle.{api}", np.float32(values)))

@@ -6,6 +6,8 @@ from planting import check, sine, with_gradient
 
 import opdiff
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 
 def rules(result):
     assert result.verdict == "differs"

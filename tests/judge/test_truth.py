@@ -7,6 +7,8 @@ from planting import with_gradient
 
 import opdiff
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 
 def check(subject, reference, values, dtype="float32", **options):
     case = opdiff.Case.pair(subject, reference, np.array(values, dtype))

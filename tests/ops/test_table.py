@@ -11,6 +11,8 @@ from opdiff.checks.settings import Settings
 from opdiff.judge.standard import Standard
 from opdiff.ops.table import entries, find, suggestion
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 
 def examined(api):
     settings = Settings(*Settings.of().sides, standard=Standard(audit=True), confirm=False)

@@ -126,7 +126,7 @@ def test_history_sees_a_change_of_cause(capsys):
     x, y = 'Tensor([3,2],"float64",values=[1,2,3,4,5,6])', 'Tensor([1,2],"float64",values=[7,8])'
     assert main(["history", f'paddle.einsum("ij,ij->j", {x}, {y}, )', OLD, "paddle", "--json"]) == 1
     summary = json.loads(capsys.readouterr().out)["summary"]
-    assert summary.startswith("differs (gradient-formula) on 3.0.0, differs (raises) from")
+    assert summary.startswith("differs (gradient-formula) on 3.0.0, differs (raises) on 3.3.1")
 
 
 def test_history_needs_a_list_of_builds():

@@ -71,7 +71,10 @@ def test_every_call_has_a_row_with_its_place(swept, listed):
         (".../calls.txt", number, line) for number, line in enumerate(LINES, 1) if line and line[0] != "#"
     ]
     assert swept.counts == {"differs": 4, "invalid": 2, "match": 1, "no-kernel": 1, "too-large": 1}
-    assert found[4] == opdiff.check(calls.OVERFLOW).to_dict() | {"file": ".../calls.txt", "line": 7}
+    alone = opdiff.check(calls.OVERFLOW).to_dict()
+    for difference in alone["differences"]:  # a sweep looks for a mechanism once for each group
+        difference.update(mechanism=None, mechanism_kind=None, constant=None)
+    assert found[4] == alone | {"file": ".../calls.txt", "line": 7}
 
 
 def test_failures_are_grouped_with_a_shrunk_example(swept):

@@ -18,7 +18,7 @@ from opdiff.search.probe.distinct import Counterexample
 from opdiff.search.probe.search import BUDGET, TIMEOUT, Search, Tried, is_compared
 from opdiff.shrink.symptom import SHARED, Symptom, symptoms
 from opdiff.text.blocks import Block, Code, Fold, Headline, Text
-from opdiff.text.phrases import say
+from opdiff.text.phrases import joined, say
 from opdiff.text.progress import progress_bar, until_interrupted, without_traceback
 
 
@@ -198,7 +198,11 @@ def _tried(group: str, tried: Tried) -> str:
     counts = {"compared": tried.compared, "calls": tried.calls}
     text = say("{group}, {compared} of {calls} calls compared", group=title, **counts)
     if accepted := [label for label, was_compared in tried.labels.items() if was_compared]:
-        text = say("{text}: {items}", text=text, items=", ".join(accepted))
+        text = say("{text}: {items}", text=text, items=_listed(accepted))
     if refused := [label for label in tried.labels if label not in accepted]:
-        text = say("{text}; refused by a side: {items}", text=text, items=", ".join(refused))
+        text = say("{text}; refused by a side: {items}", text=text, items=_listed(refused))
     return say("{text}.", text=text)
+
+
+def _listed(labels: list[str]) -> str:
+    return joined([say("{variation}", variation=label) for label in labels])
