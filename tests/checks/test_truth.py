@@ -7,6 +7,8 @@ import pytest
 import opdiff
 from opdiff import Case
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 
 def tensor(shape, dtype="float32", more=""):
     return f'Tensor({shape},"{dtype}"{more and ","}{more})'

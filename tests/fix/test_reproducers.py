@@ -17,6 +17,8 @@ from opdiff.comparison.measure import same_bits
 from opdiff.fix.reproduce.arrays import carrier
 from opdiff.sides.named import resolve
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 SCALE = 3.0
 
 

@@ -137,9 +137,9 @@ def test_in_a_kernel_it_publishes_a_verdict_and_its_claims_hold(name, tmp_path):
 
 @pytest.mark.parametrize("name", IN_A_SHELL)
 @pytest.mark.usefixtures("sides_as_given")
-def test_its_claims_hold_are_withdrawn_on_other_sides_and_do_not_outlive_a_stop(name, recwarn, monkeypatch):
-    # The mechanisms of several hundred known differences would take minutes, and no claim needs them.
-    monkeypatch.setattr("opdiff.search.catalogue.catalogue.explained", lambda record: record)
+def test_its_claims_hold_are_withdrawn_on_other_sides_and_do_not_outlive_a_stop(name, recwarn, request):
+    if ".mechanism" not in (ROOT / f"notebooks/{name}.ipynb").read_text():
+        request.getfixturevalue("without_mechanisms")
     with session() as shell:
         first = outputs_of(shell, name, load_config(CONFIGS[name]).parameters, shown=True)
         assert_sound(name, first.outputs)
@@ -180,7 +180,7 @@ def test_logit_in_float64_strikes_out_nothing_about_gradients():
     ] == []
 
 
-@pytest.mark.usefixtures("sides_as_given")
+@pytest.mark.usefixtures("sides_as_given", "without_mechanisms")
 def test_the_tour_finds_no_rounding_where_the_bits_are_the_same():
     said = " ".join(claims_of("tour", subject="torch"))
     assert "the same bits" in said and "ULP" not in said

@@ -17,6 +17,8 @@ from opdiff.search.accuracy.accuracy import grid
 from opdiff.search.probe.options import Documentation, option_variations
 from opdiff.search.probe.values import value_variations
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 OLD = "paddle@3.0.0"
 LOGIT = 'paddle.logit(Tensor([3],"float32",values=[-0.5,0.3,1.5]), ) upstream=[1]'
 

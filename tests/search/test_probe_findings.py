@@ -18,6 +18,8 @@ from opdiff.search.probe.schedule import Schedule
 from opdiff.search.probe.search import Search, starting_case
 from opdiff.shrink.validity import Unsuitable
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 
 def lines(variations, case):
     return [str(variation.apply(case)) for variation in variations]

@@ -16,6 +16,8 @@ from opdiff.shrink.scale import examine_scaled, scaled_down
 from opdiff.shrink.shrink import shrink
 from opdiff.sides import pool
 
+pytestmark = pytest.mark.usefixtures("without_mechanisms")
+
 OLD = "paddle@3.0.0"
 
 
