@@ -76,6 +76,9 @@ class PaddleModel(Model, PaddleAdapter):
     def fill_device_memory(self, byte: int) -> None:
         """The user's allocator is left alone."""
 
+    def track(self, tensor: Tensor) -> None:
+        tensor.stop_gradient = False  # gradients stay off where the model has turned them off
+
     def version(self, tensor: Tensor) -> int:
         return tensor.inplace_version
 

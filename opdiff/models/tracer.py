@@ -83,8 +83,9 @@ class Tracer:
         model, roots = self.model, [(x, g) for x, g in self.roots if tuple(x.shape) == g.shape]
         fed = [model.leaf(g.read(), dtype_of(x)) for x, g in roots]
         try:
-            if roots:
-                model.backward([x for x, _ in roots], fed)
+            with model.framework.enable_grad():  # Paddle leaves them off if backward raises
+                if roots:
+                    model.backward([x for x, _ in roots], fed)
         except Exception as error:
             self.failure = self._failure(error, "backward")
         for edge, leaf in self._sources:

@@ -302,7 +302,7 @@ class LayerTrial:
         """The judge can't see the original's own noise, since that side can't run again."""
         a, b = (np.asarray(run.array(difference.where))[difference.mask] for run in self.runs)
         found = self.screenings[difference.where]
-        noise = found.noise * (a.size < np.size(difference.mask) / 2)  # an error in most elements is real
+        noise = found.noise * (np.asarray(difference.mask).mean() < 1 / 2)  # an error in most is real
         return bool((is_noise_at_zero(a, b, found.usual) | (distance(a, b) < noise)).all())
 
     def _biased(self, keys: Sequence[Key]) -> Iterator[Difference]:

@@ -191,3 +191,18 @@ def test_a_padding_mode_is_named():
     a, b = pnn.Conv2D(2, 3, 3, padding=1, padding_mode="reflect"), tnn.Conv2d(2, 3, 3, padding=1)
     (found,) = check(a, b, normal(2, 2, 5, 5))
     assert found.summary.startswith("padding_mode is 'reflect' in Paddle")
+
+
+@pytest.mark.parametrize(("enabled", "expected"), [(False, []), (True, ["0"])])
+def test_a_branch_without_gradients(enabled, expected):
+    def forward(framework, enabled):
+        def run(self, x):
+            with framework.set_grad_enabled(enabled):
+                y = self.fc(x)
+            return x + y
+
+        return run
+
+    a = ours(forward(paddle, False), fc=pnn.Linear(8, 8))
+    b = theirs(forward(torch, enabled), fc=tnn.Linear(8, 8))
+    assert blamed(check(pnn.Sequential(a), tnn.Sequential(b), X)) == expected
