@@ -30,7 +30,7 @@ def test_imports_point_one_way(layer):
 
 def test_every_folder_has_its_place_and_its_tests():
     folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert folders <= set(LAYERS)
+    assert folders == set(LAYERS)
     assert folders <= {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")}
 
 

@@ -14,7 +14,7 @@ HERE = "--workers", "0", "--no-report"
 CODE = re.compile(
     r"paddle\.[\w.]+\(.*|\w+Error: .*|`.*?`|"
     r"</?\w+>|[\w-]*[-_./@:][\w./@:-]*\w|opdiff \w+|"
-    r"\b(paddle|torch|opdiff|python|[cg]pu|out|input|label|none|eager|reciprocal|upstream|nan|inf|kernel|dtype|notebook|jupyterlab|api|ulp|bool|\w+\d+)\b",
+    r"\b(paddle|torch|opdiff|python|[cg]pu|out|input|label|none|eager|reciprocal|upstream|nanj?|infj?|kernel|dtype|notebook|jupyterlab|api|ulp|bool|\w+\d+)\b",
     re.IGNORECASE | re.ASCII,
 )
 COMMANDS = {
@@ -22,7 +22,7 @@ COMMANDS = {
     "a list": ["check", "calls.txt"],
     "a match": ["check", MATCH(n=2), "--audit"],
     "markdown": ["check", NO_LABEL_GRADIENT(n=2), "--markdown"],
-    "probe": ["probe", OVERFLOW, "--budget", "1"],
+    "probe": ["probe", OVERFLOW],
     "history": ["history", OLD_LOGIT, "paddle@3.0.0", "paddle"],
     "sweep": ["sweep", "calls.txt", "--out", "扫描", *HERE],
     "retest": ["sweep", "--out", "扫描", "--retest", "--seeds", "1", *HERE],
