@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.comparison.measure import distance
+from opdiff.errors import SideError
 from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.models.alignment import CallPair, align
 from opdiff.models.diagnosis import Diagnosis
@@ -19,7 +21,8 @@ from opdiff.models.screening import Screening, sample, screen
 from opdiff.models.storage import Values
 from opdiff.models.trace import RECURRENT, STEP, Edge, LayerCall, outer_paths
 from opdiff.models.tracer import ModelRaises
-from opdiff.models.trial import LayerTrial
+from opdiff.models.trial import Fix, LayerTrial
+from opdiff.recording.calls import Calls
 from opdiff.recording.findings import LOSS, Finding, Omission, Point, listed, place, sentences
 from opdiff.recording.report import Findings
 from opdiff.sides.calls import Run
@@ -73,6 +76,7 @@ class Comparison:
         """The port with nothing replaced: how far it ends from the original, and how that builds up."""
         whole = self.diagnosis.whole(self.top)
         replay = whole.replay()
+        self.nan = [] if replay.failure else _origin_of_nan(whole, replay.calls[self.root.port])
         self.points = [self._point(pair, replay.calls.get(pair.port)) for pair in self.pairs]
         if replay.failure:
             self.answer: str = say("The whole port raises: {message}", message=replay.failure.message)
@@ -224,7 +228,10 @@ def compare(
             0, say("These buffers differ, and were copied too: {names}.", names=listed(port.overwritten))
         )
     shortfall: Any = next((x.kind for x in omissions if x.kind in _SHORTFALLS), None)
-    return Findings(found, sentences(*scope), points, omissions, notes, shortfall, excused, [first.answer])
+    shortfall = "non-finite" if first.nan else shortfall
+    return Findings(
+        found, sentences(*scope), points, omissions, notes, shortfall, excused, [*first.nan, first.answer]
+    )
 
 
 def _compared(port: Port, run: str, bar: Any) -> Comparison:
@@ -245,6 +252,18 @@ def _autocast(port: Port) -> Omission | None:
         "It was turned off, since the frameworks cast different operators. opdiff.record() checks the operators as autocast runs them."
     )
     return Omission("no-twin", f"autocast ({', '.join(asked)})", reason) if asked else None
+
+
+def _origin_of_nan(whole: LayerTrial, root: LayerCall) -> list[str]:
+    """Two models that both return NaN agree on nothing, so say which of the port's calls makes it."""
+    if not any(np.isnan(edge.values.read()).any() for edge in root.outputs):
+        return []
+    calls, told = Calls(), [say("The port's output has NaN.")]
+    whole.with_fixes(Fix("", "", around=lambda _: calls)).run()
+    with suppress(SideError):  # the other framework may not be installed
+        if born := calls.first_nonfinite():
+            return [*told, *born.sentences]
+    return told
 
 
 def _outputs(pair: CallPair, call: LayerCall | None) -> list[tuple[Edge, Edge]]:

@@ -154,3 +154,4 @@
   "这是框架造成的：把这次调用的结果换成原模型一侧的结果后，差异消失。"
 "{name} is {old} in the call of {operator} at {line}.":
   "{line} 处调用 {operator} 时，{name} 为 {old}。"
+"The port's output has NaN.": "迁移后的模型输出含有 NaN。"

@@ -97,3 +97,11 @@ def test_a_layer_that_is_off_by_a_few_hundred_eps_is_blamed():
     a = pnn.Sequential(pnn.Linear(8, 8), ours(lambda self, x: x * 1.00003))
     b = tnn.Sequential(tnn.Linear(8, 8), theirs(lambda self, x: x * 1.0))
     assert blamed(check(a, b, X)) == ["1"]
+
+
+def test_models_that_both_return_nan_do_not_match_and_the_operator_is_named():
+    def forward(self, x):
+        return (self.fc(x) * 200).exp() * 0
+
+    findings = check(ours(forward, fc=pnn.Linear(8, 8)), theirs(forward, fc=tnn.Linear(8, 8)), X)
+    assert findings.verdict == "non-finite" and ".exp" in repr(findings)
