@@ -258,12 +258,12 @@ def _origin_of_nan(whole: LayerTrial, root: LayerCall) -> list[str]:
     """Two models that both return NaN agree on nothing, so say which of the port's calls makes it."""
     if not any(np.isnan(edge.values.read()).any() for edge in root.outputs):
         return []
-    calls, told = Calls(), [say("The port's output has NaN.")]
+    calls, text = Calls(), say("The port's output has NaN.")
     whole.with_fixes(Fix("", "", around=lambda _: calls)).run()
     with suppress(SideError):  # the other framework may not be installed
         if born := calls.first_nonfinite():
-            return [*told, *born.sentences]
-    return told
+            return [text, *born.sentences]
+    return [text]
 
 
 def _outputs(pair: CallPair, call: LayerCall | None) -> list[tuple[Edge, Edge]]:
