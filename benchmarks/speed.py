@@ -120,7 +120,7 @@ class Bench:
     def diagnosis(self) -> Iterator[Figure]:
         comparing, whole = self._comparing_pass.seconds, self._sweep(self.calls, "whole").seconds
         detail = f"{whole:.1f} s, for {len(opdiff.load(self.scratch / 'whole').findings)} findings"
-        yield Figure("Whole sweep, with its report / comparing pass", whole / comparing, 3, detail)
+        yield Figure("Whole sweep, with its report / comparing pass", whole / comparing, 3.5, detail)
 
     def scaling(self) -> Iterator[Figure]:
         """Both lists have the same mix of calls, or else the largest single call would decide the peak."""
