@@ -1,7 +1,5 @@
 """Compare arrays, or the files that hold them."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Find the project's `configs/` folder, and read its YAML files."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import json

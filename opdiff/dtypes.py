@@ -3,8 +3,6 @@
 Workers import this module with numpy alone, so `ml_dtypes` is only loaded when it is asked for.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

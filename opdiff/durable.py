@@ -1,7 +1,5 @@
 """Write files so that an interruption leaves the old content or the new, never a part."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import secrets

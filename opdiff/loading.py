@@ -1,7 +1,5 @@
 """Open what was saved."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The one walk over tensors in nested lists, tuples and dicts."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import fields, is_dataclass

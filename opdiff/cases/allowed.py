@@ -4,8 +4,6 @@ This is the first of two checks. Before a worker calls a name that the operator 
 it also checks that the framework itself counts the function as an operator.
 """
 
-from __future__ import annotations
-
 import re
 
 _NAMESPACE = re.compile(

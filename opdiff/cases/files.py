@@ -1,7 +1,5 @@
 """The files that hold calls: finding them, and reading them."""
 
-from __future__ import annotations
-
 import glob
 import io
 import json

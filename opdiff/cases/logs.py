@@ -4,8 +4,6 @@ Everything that looks like a call is returned. In a list, so is any other text, 
 in a log, such text is a message. A log's outcome repeats its call, and counts only in an excerpt that lacks it.
 """
 
-from __future__ import annotations
-
 import io
 import re
 from collections import deque

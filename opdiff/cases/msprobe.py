@@ -1,7 +1,5 @@
 """The calls in msprobe's dumps of torch. Each becomes a line whose comment names its entry in `dump.json`."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

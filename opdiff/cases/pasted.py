@@ -3,8 +3,6 @@
 A call that is damaged is picked out too, with its damage, so that it gets reported.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Read a line. It is parsed by recursive descent and never evaluated."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 A file is named after its content. So a line means the same wherever it is moved, and can name no other file.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

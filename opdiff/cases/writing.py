@@ -1,7 +1,5 @@
 """Write a call as a line, the way PaddleAPITest records it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

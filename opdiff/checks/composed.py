@@ -1,7 +1,5 @@
 """Tell the reader what the twin did, so that none of it is taken for the work of a torch operator."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

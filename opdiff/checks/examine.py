@@ -1,7 +1,5 @@
 """The whole path for one case; and for many small ones, in batches, which avoids most switching between processes."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import traceback

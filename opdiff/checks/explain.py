@@ -1,7 +1,5 @@
 """Add the mechanisms to a record. It costs many runs, so it is done only for a record that is shown."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy

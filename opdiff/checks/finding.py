@@ -1,7 +1,5 @@
 """What is said about a record: verdict, extent, evidence, and the inputs beside the outputs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 

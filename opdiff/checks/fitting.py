@@ -1,7 +1,5 @@
 """Fit the arrays that a user gives to the tensors of a call, or name the one that doesn't fit."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What a log says about a call. A CPU's verdict on one that failed on a GPU must not read as "fixed"."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Plans whose reference is no framework: a numpy function, the subject's own forward, or the true values."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, get_args

@@ -1,7 +1,5 @@
 """How each side is to run a case."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property

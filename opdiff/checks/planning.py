@@ -1,7 +1,5 @@
 """Choose the plan that suits a case and its sides."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from opdiff.cases.case import Case

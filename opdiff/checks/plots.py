@@ -1,7 +1,5 @@
 """Pictures of a record. Each has one message, which its title states."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Everything that one check found, as plain data."""
 
-from __future__ import annotations
-
 from copy import copy
 from dataclasses import asdict, dataclass, field
 from functools import cached_property

@@ -3,8 +3,6 @@
 Each recorded side has a stand-in: its framework on the CPU, which answers the judge's runs in float64.
 """
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Make a `View` of one result of a record."""
 
-from __future__ import annotations
-
 import difflib
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """opdiff check LINE..."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -1,7 +1,5 @@
 """Options, output and exit statuses that several commands share."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import runpy

@@ -1,7 +1,5 @@
 """`opdiff doctor`"""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import platform

@@ -1,7 +1,5 @@
 """`opdiff env add | list | remove`"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

@@ -1,7 +1,5 @@
 """`opdiff history LINE SIDE...`"""
 
-from __future__ import annotations
-
 import argparse
 
 from opdiff.cli import common

@@ -1,7 +1,5 @@
 """`opdiff new`"""
 
-from __future__ import annotations
-
 import argparse
 import os
 

@@ -1,7 +1,5 @@
 """`opdiff probe API`"""
 
-from __future__ import annotations
-
 import argparse
 
 from opdiff.cli import common

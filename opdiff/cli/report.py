@@ -1,7 +1,5 @@
 """`opdiff report`"""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

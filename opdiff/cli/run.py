@@ -1,7 +1,5 @@
 """opdiff run SCRIPT [ARGS]"""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

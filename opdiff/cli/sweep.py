@@ -1,7 +1,5 @@
 """`opdiff sweep FILE... --out DIR`"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path

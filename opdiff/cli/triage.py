@@ -1,7 +1,5 @@
 """`opdiff triage DIR --cause CAUSE --from A.txt --to B.txt`"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A summary of many pairs of arrays, such as all gradients of a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

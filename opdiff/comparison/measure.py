@@ -1,7 +1,5 @@
 """Measure how two arrays differ, in blocks, so that the extra memory doesn't grow with them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field

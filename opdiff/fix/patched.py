@@ -1,7 +1,5 @@
 """Try a fix without building it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -3,8 +3,6 @@
 Each side is then held to its own documentation, or the results are judged by what defines them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache

@@ -1,7 +1,5 @@
 """Gradients without a backward kernel: finite differences of a side's forward in float64."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple

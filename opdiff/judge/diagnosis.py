@@ -1,7 +1,5 @@
 """Sort the differing elements of one result into groups, and give each its cause and the side that is right."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ Under a fixed seed each side is an ordinary function, so its gradient must be th
 And many draws of both sides must come from one distribution.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """True values and derivatives of elementwise functions, from the table's formulas, in mpmath."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

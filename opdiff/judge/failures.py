@@ -1,7 +1,5 @@
 """Differences that need no look at the digits: a side without results, a missing gradient, a shape, a dtype."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

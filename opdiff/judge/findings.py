@@ -1,7 +1,5 @@
 """What the judge concludes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal

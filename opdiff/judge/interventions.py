@@ -1,7 +1,5 @@
 """The ways in which the judge changes a call. Each gives arguments for `Trial.rerun`, or None if it doesn't apply."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """What interventions show about a group of differing elements. Each is run when a cause first asks for it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property

@@ -3,8 +3,6 @@
 A large result is examined through a sample of its elements, and what is found is carried over to the others.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """Separate rounding from faults. Each stage costs more than the last, and runs only if it is needed."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opdiff.comparison.measure import distance

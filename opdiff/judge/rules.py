@@ -1,7 +1,5 @@
 """Say in one sentence what differs, and where: by a condition on the inputs or the position, if it survives new inputs."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """How large values are. Infinities and NaN have no size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

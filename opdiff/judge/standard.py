@@ -1,7 +1,5 @@
 """What counts as agreement."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The numbers that decide a verdict or a cause, each with its reason. None belongs to an operator."""
 
-from __future__ import annotations
-
 EPS32, EPS64 = 2.0**-23, 2.0**-52
 
 

@@ -1,7 +1,5 @@
 """Give the verdict on two runs: go through their results, outputs first, and collect what differs."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace

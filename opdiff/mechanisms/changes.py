@@ -1,8 +1,6 @@
 """The wrong side gives what the right one does after some change: of an argument, an input or the result."""
 # ruff: noqa: B007, B023
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,8 +1,6 @@
 """The wrong result is the right one times something, or has a constant in a denominator."""
 # ruff: noqa: B007, B023
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import product
 from math import log, pi

@@ -1,8 +1,6 @@
 """Where some condition holds, the wrong side gives a fixed value or copies an array."""
 # ruff: noqa: B023
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 from typing import Any

@@ -1,8 +1,6 @@
 """The wrong side computes another formula: a well-known one, or any short one."""
 # ruff: noqa: B023
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The numbers and arrays of a call, by name, in whose terms a guess is told."""
 
-from __future__ import annotations
-
 import math
 from itertools import pairwise, permutations
 

@@ -1,7 +1,5 @@
 """Try the guesses, the simplest first."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress

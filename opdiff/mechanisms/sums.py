@@ -1,8 +1,6 @@
 """Faults of a sum: it keeps one term, rounds as it goes, or subtracts large squares."""
 # ruff: noqa: B007
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate, product

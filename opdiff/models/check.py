@@ -1,7 +1,5 @@
 """Check a ported model against the original."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import warnings

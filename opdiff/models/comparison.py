@@ -1,7 +1,5 @@
 """The whole check of a port: each layer, the weights, the whole models, and the optimizers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace

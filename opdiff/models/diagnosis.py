@@ -1,7 +1,5 @@
 """Say why each pair of layers differs, inner ones first. A cause is told only if changing it mends the layer."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Changes to the port that may make a layer agree. Each is a guess until the layer has run with it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A user's model, in either framework: how to describe it, and how to run it without leaving a mark on it."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import re

@@ -1,7 +1,5 @@
 """Look for a layer's difference in the operators that its code calls: in one's results, or in one's arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace

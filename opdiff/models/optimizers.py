@@ -1,7 +1,5 @@
 """Compare two optimizers' updates from identical weights and gradients, and say which setting parts them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A Paddle model."""
 
-from __future__ import annotations
-
 import pickle
 import platform
 import sys

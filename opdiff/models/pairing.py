@@ -1,7 +1,5 @@
 """Which layer of the original each layer of the port stands for."""
 
-from __future__ import annotations
-
 import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A port and its original, with their layers and weights paired."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby

@@ -1,7 +1,5 @@
 """A quick look at two arrays, with the judge's tolerance. Nearly all results of a model end here."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """A copy of a user's optimizer, with no history, that steps parameters of its own."""
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """A torch model."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress

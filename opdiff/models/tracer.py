@@ -1,7 +1,5 @@
 """Run a model or a layer forward and backward, and keep what enters and leaves each layer inside it."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import threading

@@ -1,7 +1,5 @@
 """Which weight of the original each weight of the port is, in what layout, and whether it has the same values."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

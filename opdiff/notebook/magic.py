@@ -1,7 +1,5 @@
 """`%%opdiff`: check the calls in pasted lines or in an excerpt of a log."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 from collections import Counter

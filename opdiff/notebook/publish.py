@@ -1,7 +1,5 @@
 """How a notebook ends: in its last cell, or early if there is nothing to investigate."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import replace

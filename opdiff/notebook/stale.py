@@ -1,7 +1,5 @@
 """Keep a notebook from going on with the last run's results after one of its cells has stopped."""
 
-from __future__ import annotations
-
 import ast
 import symtable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Match a case's arguments to parameter names, and give each tensor its name."""
 
-from __future__ import annotations
-
 import inspect
 from dataclasses import dataclass, replace
 from functools import cache

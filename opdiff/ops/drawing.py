@@ -1,7 +1,5 @@
 """Give every tensor of a call its values."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any

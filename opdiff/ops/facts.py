@@ -4,8 +4,6 @@ Every function here is a *formula*: it names the parameters of the twin that it 
 just those, with numpy arrays for tensors and defaults filled in.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Recipes for valid inputs. A recipe is any function from a `Draw` to values of its shape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

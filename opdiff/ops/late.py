@@ -1,7 +1,5 @@
 """Libraries that the table names freely, but that are only imported by whoever runs an entry."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any, TypeAlias
 

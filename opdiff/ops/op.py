@@ -1,7 +1,5 @@
 """What the table knows of one operator."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import sys

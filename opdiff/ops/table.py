@@ -1,7 +1,5 @@
 """Entries of the table: how they are made and found."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import pkgutil

@@ -1,7 +1,5 @@
 """Check each call of a recording alone, and rank what differs by its effect."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

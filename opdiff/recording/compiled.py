@@ -1,7 +1,5 @@
 """Compare a compiled function with its eager self, and look for the one operator that shows the difference."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from opdiff.cases.arguments import DType, Place, TensorSpec

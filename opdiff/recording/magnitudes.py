@@ -1,7 +1,5 @@
 """The size of values along a recorded step, forward and then backward."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.figure import Figure
 

@@ -1,7 +1,5 @@
 """Find the call in which a harmful NaN or inf was born, and say why it was."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The errors along a model's depth."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Copy what each intercepted call is given, within a limit on memory."""
 
-from __future__ import annotations
-
 import builtins
 import hashlib
 import math

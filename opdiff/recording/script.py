@@ -3,8 +3,6 @@
 That process pickles each call before it runs it, and the whole recording at the end. After a crash, the calls are left.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import runpy

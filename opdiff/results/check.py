@@ -1,7 +1,5 @@
 """Check one call."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from typing import Any

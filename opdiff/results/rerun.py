@@ -1,7 +1,5 @@
 """What it takes to run a record again, also one that was loaded from a stranger's file."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 The file may come from a stranger. Nothing in it is run, and it can't choose which programs are started.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """Change a case by the names of its arguments, and adapt the arguments that depend on a shape."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Try a call that is too large for the machine at about a million elements."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

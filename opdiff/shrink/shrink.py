@@ -6,8 +6,6 @@ the same result differs for the same cause with the same side right, or the same
 phase; and only if the inputs that were valid still are.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time

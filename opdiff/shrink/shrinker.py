@@ -1,7 +1,5 @@
 """The state of a shrink: the simplest case so far, and the test that a simpler one has to pass."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace

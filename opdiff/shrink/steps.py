@@ -1,7 +1,5 @@
 """The steps of a shrink: they remove elements, axes, tensors and arguments, and make numbers round."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping

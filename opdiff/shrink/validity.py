@@ -1,7 +1,5 @@
 """Which calls a search may make up, so that an invalid one is never blamed on a framework."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

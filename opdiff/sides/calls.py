@@ -1,7 +1,5 @@
 """What a worker is asked to do, and what comes of it."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The state that a side puts its device in. Workers and reproducers both take it from here."""
 
-from __future__ import annotations
-
 HIDDEN = {
     "CUDA_VISIBLE_DEVICES": "",
     "XPU_VISIBLE_DEVICES": "",

@@ -1,7 +1,5 @@
 """Read named arrays from the files that numpy and the frameworks write. Nothing in a file is ever run."""
 
-from __future__ import annotations
-
 import json
 import os
 import pickle

@@ -4,8 +4,6 @@ Importing takes seconds, so the children of a process that is `sharing` import e
 between them. Each still gets a forkserver and workers of its own, forked from that first import.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes.util
 import hashlib

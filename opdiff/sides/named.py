@@ -1,7 +1,5 @@
 """Read a side: `FRAMEWORK[@BUILD][:DEVICE]`, or a name from `configs/sides.yaml`."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re

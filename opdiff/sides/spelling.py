@@ -1,7 +1,5 @@
 """Arguments as Python source. The caller spells a line's call with this, and a worker a twin's calls."""
 
-from __future__ import annotations
-
 import keyword
 import math
 from collections.abc import Callable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """What changed between two sweeps, call by call. Calls are matched by their text, not their position."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import closing

@@ -1,7 +1,5 @@
 """Sum up a sweep's rows: failing lines by their fault, which gives the findings, and the rest by API."""
 
-from __future__ import annotations
-
 import math
 import re
 from bisect import insort

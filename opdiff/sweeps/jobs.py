@@ -1,7 +1,5 @@
 """The work of a sweep, one item at a time. An executor sends the items to its processes in shards."""
 
-from __future__ import annotations
-
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence

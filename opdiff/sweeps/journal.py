@@ -4,8 +4,6 @@ That file is the only record. The index is a scratch database, rebuilt from it a
 interruption can make the two disagree, and memory doesn't grow with the input.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

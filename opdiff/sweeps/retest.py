@@ -1,7 +1,5 @@
 """Run a sweep's failures again, to see which fail with every seed."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterator

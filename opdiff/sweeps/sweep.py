@@ -1,7 +1,5 @@
 """Run a sweep: compare every call, confirm the differences, and shrink one example for each finding."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

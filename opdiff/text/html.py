@@ -1,7 +1,5 @@
 """Blocks for a notebook. Text takes the page's colour and fills are translucent, so any theme will do."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from html import escape

@@ -1,7 +1,5 @@
 """Put blocks into another language. A phrase that has no translation stays in English."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Sentences that remember how they were put together, so that they can be translated later."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass, replace

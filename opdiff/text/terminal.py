@@ -1,7 +1,5 @@
 """Blocks for a terminal."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable
 

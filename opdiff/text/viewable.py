@@ -1,7 +1,5 @@
 """What displays itself in a terminal, in a notebook and in a pull request, from one list of blocks."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 from opdiff.text.blocks import Block

@@ -1,7 +1,5 @@
 """Pictures of arrays that were compared without a call."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

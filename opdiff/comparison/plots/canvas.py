@@ -1,7 +1,5 @@
 """A figure that stays out of pyplot, which would show it a second time and keep it alive."""
 
-from __future__ import annotations
-
 import io
 import os
 from base64 import b64encode

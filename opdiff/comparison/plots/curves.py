@@ -1,7 +1,5 @@
 """Columns of numbers against one of them, in the look of the other plots."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any

@@ -1,7 +1,5 @@
 """Both sides and their difference as matrices. Higher ranks stack their leading axes as rows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Both sides, and their difference, against an input or the position; or the difference as a histogram in ULP."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

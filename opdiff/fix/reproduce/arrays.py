@@ -1,7 +1,5 @@
 """Statements that give an array its exact values: written out, drawn again, or as a last resort, packed."""
 
-from __future__ import annotations
-
 import base64
 import copy
 import textwrap

@@ -1,7 +1,5 @@
 """The statements with which each side computes `out` from its input tensors."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Iterable

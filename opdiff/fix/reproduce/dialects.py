@@ -3,8 +3,6 @@
 A template gets users' text only through the filters `literal` and `comment`, so that it stays text.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A class in the form of Paddle's OpTest, which also runs the kernel in a static graph."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opdiff import dtypes

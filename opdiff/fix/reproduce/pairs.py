@@ -1,7 +1,5 @@
 """The source of a pair's function, with the imports, constants and functions that it uses."""
 
-from __future__ import annotations
-
 import ast
 import dis
 import inspect

@@ -1,7 +1,5 @@
 """What every generated file is made of: the arrays, and each side's forward and backward."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 

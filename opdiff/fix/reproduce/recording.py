@@ -1,7 +1,5 @@
 """A script that runs one side on another machine, and writes a file for `Recorded.load`."""
 
-from __future__ import annotations
-
 import zlib
 
 from opdiff.checks.record import Record

@@ -1,7 +1,5 @@
 """A script that runs both sides and prints their results."""
 
-from __future__ import annotations
-
 from opdiff.checks.finding import headline, or_whole
 from opdiff.checks.record import Record
 from opdiff.checks.view import places, view

@@ -1,7 +1,5 @@
 """A unit test for the repository of the side that is wrong. It fails until that side gives the right values."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """What a checkout of Paddle has beyond the wheel: the `.cc` and `.cu` kernels, `backward.yaml` and the tests."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The definitions in a C++ file. Paddle formats its code, so each one starts and ends in the first column."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

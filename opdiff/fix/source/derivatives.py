@@ -1,7 +1,5 @@
 """The formula of one of torch's backward nodes, from the `derivatives.yaml` in its wheel."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from functools import cache

@@ -1,7 +1,5 @@
 """The few lines of a kernel that a reader needs. The choice of lines is no claim about the cause."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Iterator

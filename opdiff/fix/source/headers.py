@@ -1,7 +1,5 @@
 """A Paddle kernel's source, from the headers in the wheel. The wheel has no `.cc` or `.cu` file."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

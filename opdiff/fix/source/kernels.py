@@ -1,7 +1,5 @@
 """What ran on a side, and the pieces of source that belong to it."""
 
-from __future__ import annotations
-
 import math
 import re
 import textwrap

@@ -1,7 +1,5 @@
 """Run a record's call again on one side, and read from the worker's log what it ran."""
 
-from __future__ import annotations
-
 import json
 import re
 import tempfile

@@ -1,7 +1,5 @@
 """The lines of a Python function that a call ran."""
 
-from __future__ import annotations
-
 import ast
 import textwrap
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """Each side's kernels for a result, with all the source that can be found for them."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Check each call that a composite makes, with the inputs and the gradient that it gets there."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple

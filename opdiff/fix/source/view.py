@@ -1,7 +1,5 @@
 """Display the kernels that ran, and their source."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 

@@ -1,7 +1,5 @@
 """A cause is a predicate over the observations. It needs evidence of its own, and their order doesn't matter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from opdiff.judge.causes import constants, formulas, kinks, nonfinite, precision, storage

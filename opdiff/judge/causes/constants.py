@@ -1,7 +1,5 @@
 """Numbers that the call didn't ask for: clamps, epsilons, thresholds, and zeros at selected positions."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opdiff.comparison.measure import distance

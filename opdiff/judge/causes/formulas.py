@@ -1,7 +1,5 @@
 """The sides compute different functions, in all dtypes or in one; or a gradient isn't that of its function."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opdiff import dtypes

@@ -3,8 +3,6 @@
 The valid gradients at a kink are the mixtures of the gradients right beside it.
 """
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

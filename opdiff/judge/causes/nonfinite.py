@@ -1,7 +1,5 @@
 """NaN and infinity, brought in by the inputs or made on the way; and -0, which division and branch cuts tell from +0."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opdiff import dtypes

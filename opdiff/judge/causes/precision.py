@@ -1,7 +1,5 @@
 """Digits that a number type loses, and the signs that tell this from a wrong kernel."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opdiff import dtypes

@@ -1,7 +1,5 @@
 """How values are stored: in a type that can't hold them, in memory that was never set, or in another layout."""
 
-from __future__ import annotations
-
 from itertools import product
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A report's config: a notebook, and parameters that are checked here, since papermill only warns."""
 
-from __future__ import annotations
-
 import ast
 import copy
 import math

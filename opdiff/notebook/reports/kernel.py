@@ -1,7 +1,5 @@
 """Run a notebook through papermill, in a kernel of the current interpreter."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import math

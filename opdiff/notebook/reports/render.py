@@ -1,7 +1,5 @@
 """Run notebooks, and write each one's page, executed copy, text and figures."""
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Callable, Iterator, Sequence

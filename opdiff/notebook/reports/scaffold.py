@@ -1,7 +1,5 @@
 """Write a first investigation of any call: a notebook and its config."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

@@ -1,7 +1,5 @@
 """Which of a probe's findings are the same. One fault shows with many values, and is reported once."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

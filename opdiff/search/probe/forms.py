@@ -1,7 +1,5 @@
 """Variations of a call's form: the dtypes, shapes, layouts and lengths that a probe tries."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

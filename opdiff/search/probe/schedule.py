@@ -3,8 +3,6 @@
 What is tried depends on the seed and on which calls the sides accept, and never on the clock.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Sequence

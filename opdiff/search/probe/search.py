@@ -1,7 +1,5 @@
 """Search an operator for differences, and shrink one example of each."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time

@@ -1,7 +1,5 @@
 """The values at which kernels go wrong, and how a probe puts them into a call."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence

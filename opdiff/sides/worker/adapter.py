@@ -1,7 +1,5 @@
 """What the runner needs from a framework, and what an exception of either says about the device."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import operator

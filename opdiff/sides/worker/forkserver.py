@@ -1,7 +1,5 @@
 """Import a framework once, fork a worker whenever asked, and die with the caller."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import gc

@@ -1,7 +1,5 @@
 """A kernel under the older names that Paddle's OpTest uses: `reduce_max` with `dim`, for `max` with `axis`."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

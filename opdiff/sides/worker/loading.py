@@ -1,7 +1,5 @@
 """Read what the frameworks write. The functions that import one run in its worker."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import operator

@@ -1,7 +1,5 @@
 """The memory of a call: how much it may take, and what new memory holds."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import mmap

@@ -1,7 +1,5 @@
 """Gradients by finite differences, each with a bound on its error. This needs numpy alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

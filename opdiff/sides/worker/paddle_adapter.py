@@ -1,7 +1,5 @@
 """Paddle, from 2.6 on."""
 
-from __future__ import annotations
-
 import builtins
 import inspect
 import math

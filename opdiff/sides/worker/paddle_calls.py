@@ -1,7 +1,5 @@
 """Intercept Paddle's operators, by replacing them wherever a module or a layer holds them."""
 
-from __future__ import annotations
-
 import copyreg
 import functools
 import inspect

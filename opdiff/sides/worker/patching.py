@@ -1,7 +1,5 @@
 """Put a patch's functions in the place of the framework's own, for the life of this process."""
 
-from __future__ import annotations
-
 import functools
 import pickle
 import sys

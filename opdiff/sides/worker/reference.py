@@ -1,7 +1,5 @@
 """Run a call whose gradients are finite differences of its forward."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Run one call forward and backward, on the adapter's framework."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import mmap

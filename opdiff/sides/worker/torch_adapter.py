@@ -1,7 +1,5 @@
 """torch, and the backends that register a device with it."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import operator

@@ -1,7 +1,5 @@
 """Intercept torch's operators, with a function mode, and the functions that it compiles."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

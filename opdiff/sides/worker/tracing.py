@@ -1,7 +1,5 @@
 """Write down the torch calls that a twin makes, so that a reproducer needs none of opdiff's helpers."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 from collections import Counter

@@ -1,7 +1,5 @@
 """Watch what a call runs: the kernels, the framework's Python functions that launch them, and the steps of a twin."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import ctypes

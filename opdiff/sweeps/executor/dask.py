@@ -1,7 +1,5 @@
 """Run jobs on a Dask cluster. Each thread of a Dask worker drives a local executor of one process."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import uuid

@@ -1,7 +1,5 @@
 """Choose the executor that the user's options ask for."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable
