@@ -17,10 +17,10 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.models.port import Port
-from opdiff.models.screening import MASKED, sample
 from opdiff.models.storage import Values
 from opdiff.models.trace import Edge, LayerCall
 from opdiff.models.tracer import ModelRaises, Tracer
+from opdiff.recording.screening import MASKED, sample
 from opdiff.sides.calls import Failure
 
 Axes = tuple[int, ...] | None

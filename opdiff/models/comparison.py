@@ -15,7 +15,6 @@ from opdiff.models.alignment import CallPair, align
 from opdiff.models.diagnosis import Diagnosis
 from opdiff.models.optimizers import OptimizerCheck
 from opdiff.models.port import Port
-from opdiff.models.screening import Screening, sample, screen
 from opdiff.models.storage import Values
 from opdiff.models.trace import RECURRENT, STEP, Edge, LayerCall, outer_paths
 from opdiff.models.tracer import ModelRaises
@@ -23,6 +22,7 @@ from opdiff.models.trial import Fix, LayerTrial
 from opdiff.recording.calls import Calls
 from opdiff.recording.findings import LOSS, Finding, Omission, Point, listed, place, sentences
 from opdiff.recording.report import Findings
+from opdiff.recording.screening import Screening, sample, screen
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar

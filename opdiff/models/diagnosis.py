@@ -19,11 +19,11 @@ from opdiff.models import fixes
 from opdiff.models.alignment import CallPair
 from opdiff.models.operators import by_arguments, by_operators
 from opdiff.models.port import Port, explained
-from opdiff.models.screening import UNLIKE, sample, screen
 from opdiff.models.trace import RECURRENT, Edge, outer_paths
 from opdiff.models.trial import Fix, LayerTrial
 from opdiff.models.weights import WeightPair
 from opdiff.recording.findings import Finding, Omission, listed, place
+from opdiff.recording.screening import UNLIKE, sample, screen
 from opdiff.text.phrases import say
 
 _NUMBERING = re.compile("(idx|index|id|number)$")

@@ -14,10 +14,10 @@ from opdiff.judge.findings import Difference
 from opdiff.keys import Key
 from opdiff.models.model import patched
 from opdiff.models.port import explained
-from opdiff.models.screening import MASKED, screen
 from opdiff.models.trial import Fix, LayerTrial
 from opdiff.models.weights import WeightPair
 from opdiff.recording.findings import place, sentences
+from opdiff.recording.screening import MASKED, screen
 from opdiff.text.phrases import say
 
 _MEAN, _VARIANCE = Key.of("after", "running_mean"), Key.of("after", "running_var")

@@ -15,12 +15,12 @@ from opdiff.keys import OUT
 from opdiff.models.diagnosis import without_effect
 from opdiff.models.model import Model, widened
 from opdiff.models.port import Port, explained
-from opdiff.models.screening import screen
 from opdiff.models.steppers import ByWeight, PaddleStepper, Stepper, TorchStepper
 from opdiff.models.trace import Layer, total_gradients
 from opdiff.models.tracer import run_whole
 from opdiff.models.weights import WeightPair
 from opdiff.recording.findings import OPTIMIZER, Finding, listed, sentences
+from opdiff.recording.screening import screen
 from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 

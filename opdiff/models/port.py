@@ -16,11 +16,11 @@ from opdiff.judge.findings import Cause, Difference
 from opdiff.keys import OUT, Key
 from opdiff.models.model import Model, widened
 from opdiff.models.pairing import pair_layers
-from opdiff.models.screening import are_same, sample, screen
 from opdiff.models.trace import Layer, LayerCall, Trace
 from opdiff.models.tracer import ModelRaises, Tracer, main_dtype
 from opdiff.models.weights import WeightPair, pair_weights, related, unpaired
 from opdiff.recording.findings import Finding, listed
+from opdiff.recording.screening import are_same, sample, screen
 from opdiff.sides.calls import Run
 from opdiff.sides.side import Side
 from opdiff.text.phrases import say

@@ -27,12 +27,12 @@ from opdiff.keys import OUT, Key
 from opdiff.models.alignment import CallPair
 from opdiff.models.model import patched, widened
 from opdiff.models.port import Port, explained
-from opdiff.models.screening import UNLIKE, Screening, is_noise_at_zero, screen
 from opdiff.models.storage import Values
 from opdiff.models.trace import Edge, Layer, LayerCall, Weight, outer_paths, total_gradients
 from opdiff.models.tracer import ModelRaises, Replay
 from opdiff.models.weights import WeightPair
 from opdiff.ops.facts import Facts
+from opdiff.recording.screening import UNLIKE, Screening, is_noise_at_zero, screen
 from opdiff.sides.calls import Absent, Failure, Run
 from opdiff.text.phrases import say
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import spread
-from opdiff.models.screening import are_same, sample
 from opdiff.models.trace import Trace, Weight
+from opdiff.recording.screening import are_same, sample
 
 _SIGMAS = 6  # independent values are this far from uncorrelated in 2 of 10^9 large tensors
 _fingerprints: WeakKeyDictionary[Weight, int | None] = WeakKeyDictionary()
