@@ -6,6 +6,18 @@ results:
   grad: the gradient for {name}
   grad2: the second derivative for {name}
 
+# For a finding that has no difference.
+verdicts:
+  crash:
+    title: Fix a crash in {api}
+    remedy: The call has to return a result, or raise an error.
+  timeout:
+    title: Fix a hang in {api}
+    remedy: The call has to return a result, or raise an error.
+  non-finite:
+    title: Fix the NaN or inf that starts in {api}
+    remedy: Change the code around this call, so that it gets only inputs for which its result is finite.
+
 # By who is right. A remedy here replaces that of the cause.
 right:
   other:
@@ -53,6 +65,9 @@ causes:
   hidden-constant:
     topic: a threshold or a tie is treated differently
     remedy: Make the rule at this boundary (a constant, a comparison or the rounding of a tie) give the values of {other}.
+  known-constant:
+    topic: a constant in the code, {n}, changes the result
+    remedy: Find the constant {n} in the code. Remove it, or give it the value and the place that it has in {other}.
   masked-output:
     topic: some elements are masked
     remedy: Mask the same elements as {other} does.

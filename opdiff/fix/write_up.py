@@ -26,6 +26,7 @@ from opdiff.text.phrases import reworded, say
 from opdiff.version import __version__
 
 FIXABLE = ("differs", "crash", "timeout")
+_PROBLEMS = (*FIXABLE, "non-finite")
 _ROWS = 4
 _SOURCE_LINES = 36  # the rest is folded
 
@@ -53,7 +54,8 @@ class WriteUp:
     test: str | None
     after: Record | None = None
     checks: Sequence[str] = ()
-    conclusions: Sequence[str] = ()
+    conclusions: Sequence[tuple[str | None, str]] = ()
+    """A notebook's claims that held, each after the section that it belongs in."""
 
     def __post_init__(self) -> None:
         """It is about the differences that the change removes; or else this side's faults; or else all."""
@@ -64,7 +66,7 @@ class WriteUp:
         self.differences = (removed or [d for d in own if self._is_fault(d)] or own)[:2]
 
     def report(self, lang: str, template: bool = False) -> Markdown:
-        title = [self._title()] if self.before.verdict in FIXABLE else []
+        title = [self._title()] if self.before.verdict in _PROBLEMS else []
         return self._markdown([*title, *self._body(is_pull_request=False)], lang, template)
 
     def pull_request(self, lang: str, template: bool) -> PullRequest:
@@ -101,19 +103,25 @@ class WriteUp:
         words, cause = wording(), str(difference.cause)
         if cause == "inf-propagation" and has_infinity(self.before.inputs.values()):
             cause = "infinite-input"
+        if cause == "hidden-constant" and difference.constant is not None:
+            cause = "known-constant"
         right = {SIDES[self.side]: "side", SIDES[1 - self.side]: "other"}.get(
             difference.right, difference.right
         )
         found = words["causes"].get(cause, words["causes"]["unexplained"]) | words["right"][right]
         found["result"] = words["results"][difference.where.kind]
-        return say(found[what], side=self.name, other=self.other, name=difference.where.input)
+        facts = {"name": difference.where.input, "n": f"{difference.constant or 0:g}"}
+        return say(found[what], side=self.name, other=self.other, **facts)
+
+    def _concluded(self, section: str | None) -> list[str]:
+        return [claim for its_section, claim in self.conclusions if its_section == section]
 
     def _title(self) -> Heading:
-        api, is_crash = self.before.case.api if self.before.case else "", self.before.verdict == "crash"
+        api = self.before.case.api if self.before.case else ""
         if api.startswith("paddle.") and self._builds()[self.side].framework == "torch":
             api = say("torch's version of {api}", api=api)
         if not self.differences:
-            return Heading(say("Fix a crash in {api}" if is_crash else "Fix a hang in {api}", api=api))
+            return Heading(say(wording()["verdicts"][self.before.verdict]["title"], api=api))
         facts = {what: self._say(self.differences[0], what) for what in ("result", "topic")} | {"api": api}
         if self._is_fault(self.differences[0]):
             return Heading(say("Fix {result} in {api}: {topic}", **facts))
@@ -123,19 +131,19 @@ class WriteUp:
         record, finding = self.before, [*statement(self.before), *footer(self.before)]
         measured, builds = details(replace(record, twin=None)), self._builds()
         is_torchs = not is_pull_request and all(build.framework == "torch" for build in builds)
-        if record.verdict in FIXABLE:
+        if record.verdict in _PROBLEMS:
             yield Heading(say("Describe the bug" if is_torchs else "What goes wrong"))
             yield from self._problem()
             yield from self._expected_and_got() if is_torchs else ()
-            yield from (Heading(say("Why it happens")), *self._cause())
+            yield from (Heading(say("Why it happens")), *cause) if (cause := [*self._cause()]) else ()
             yield from (Heading(say("The change")), *self._change(is_pull_request))
             measured = [Fold(say("The comparison in full"), [*finding, *measured])]
         else:
-            yield from finding
-        if self.checks:
-            yield from (Heading(say("What else was checked")), Bullets(self.checks))
-        if self.conclusions:
-            yield Fold(say("What the investigation showed"), [Bullets(self.conclusions)])
+            yield from (*finding, *map(Text, self._concluded("cause") + self._concluded("change")))
+        if checks := [*self.checks, *self._concluded("extent")]:
+            yield from (Heading(say("What else was checked")), Bullets(checks))
+        if self.conclusions and not any(section for section, _ in self.conclusions):
+            yield Fold(say("What the investigation showed"), [Bullets(self._concluded(None))])
         for title, code in ((say("Test"), self.test), (say("Reproducer"), self.script)):
             yield from [Fold(title, [Code(code, "python")])] if code and len(code) < LIMIT // 4 else ()
         if record.verdict in FIXABLE and not self.script and not any(build.recorded for build in builds):
@@ -181,11 +189,12 @@ class WriteUp:
                 yield from (Heading(label), Code(f"{found.where}: {shown or None}"))
 
     def _cause(self) -> Iterator[Block]:
-        for found in self.differences:
-            facts = {"topic": self._say(found, "topic"), "evidence": next(iter(found.evidence), "")}
-            yield Text(found.mechanism or say("In short, {topic}. {evidence}", **facts))
-        yield from getattr(self.before, "_last_bits", [])
-        yield from () if self.differences or self.quotes else [Text(say("The experiments found no cause."))]
+        """The most exact account that there is, and then the source."""
+        exact = [*map(Text, self._concluded("cause"))] or getattr(self.before, "_last_bits", [])
+        reasons = [
+            found.mechanism or (not exact and next(iter(found.evidence), "")) for found in self.differences
+        ]
+        yield from (*map(Text, dict.fromkeys(filter(None, reasons))), *exact)
         lengths = accumulate(str(quote.excerpt).count("\n") + 3 for quote in self.quotes)
         shown = sum(length <= _SOURCE_LINES for length in lengths) or 1
         yield from guilty_blocks(self.quotes[:shown])
@@ -193,8 +202,10 @@ class WriteUp:
             yield Fold(say("Related source"), list(guilty_blocks(self.quotes[shown:])))
 
     def _change(self, is_pull_request: bool) -> Iterator[Block]:
-        remedies = dict.fromkeys(self._say(difference, "remedy") for difference in self.differences)
-        yield from map(Text, remedies or [say("The call has to return a result, or raise an error.")])
+        remedies = self._concluded("change") or [self._say(found, "remedy") for found in self.differences]
+        yield from map(
+            Text, dict.fromkeys(remedies or [say(wording()["verdicts"][self.before.verdict]["remedy"])])
+        )
         if is_pull_request:
             yield Text(say("【TODO: say what changed in the code, and on which devices it was tested】"))
         if (after := self.after) is None:
@@ -204,7 +215,8 @@ class WriteUp:
                 say("The change was tried as a patch in Python; no result here comes from a rebuilt kernel.")
             )
             yield from [Fold(say("The patch"), [Code(patch["source"], "python")])] if patch["source"] else ()
-        facts = {"build": describe(build), "other": self.other}
+        patched = say("{build} with that patch", build=describe(replace(build, name=build.framework)))
+        facts = {"build": patched if patch else describe(build), "other": self.other}
         if after.verdict == "match":
             yield Text(
                 say('"After" is {build}. There, every result of this call agrees with {other}.', **facts)

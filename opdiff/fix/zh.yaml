@@ -109,7 +109,6 @@
 "Handle this point separately, or rearrange the formula so that it stays finite there.":
   "单独处理该点，或改写公式使其在该点保持有限。"
 "Have backward return this gradient.": "让反向返回该梯度。"
-"In short, {topic}. {evidence}": "简言之，{topic}。{evidence}"
 "In {result}: {summary} {who}": "{result}：{summary}{who}"
 "Keep the intermediates in a wider type, or use a form that does not cancel.":
   "用更高精度的类型保存中间值，或改用不会发生相消的形式。"
@@ -145,7 +144,6 @@
   "该修改以 Python 补丁的形式试验；这里的结果均非来自重新编译的 kernel。"
 "The comparison in full": "完整的比较结果"
 "The error is raised here.": "报错位置如下。"
-"The experiments found no cause.": "实验没有找到原因。"
 "The patch": "补丁"
 "The result of {side} is the right one, so agreeing with {other} costs accuracy.":
   "{side} 的结果才是正确的，因此与 {other} 对齐会损失精度。"
@@ -165,3 +163,10 @@
   "【TODO：请说明代码的改动，以及在哪些设备上做过测试】"
 "For comparison, the code of {side}:": "作为对比，{side} 的代码："
 "A further result": "另一项结果"
+"{build} with that patch": "打上该补丁的 {build}"
+"Fix the NaN or inf that starts in {api}": "修复从 {api} 开始的 NaN 或 inf"
+"Change the code around this call, so that it gets only inputs for which its result is finite.": "修改该调用周围的代码，使它只收到能得出有限结果的输入。"
+"a constant in the code, {n}, changes the result": "代码中的常数 {n} 改变了结果"
+"Find the constant {n} in the code. Remove it, or give it the value and the place that it has in {other}.": "在代码中找到常数 {n}。删除它，或使它的取值和位置与 {other} 一致。"
+# A notebook's claim brings its own Chinese.
+"{en}": "{zh}"

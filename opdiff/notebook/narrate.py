@@ -12,7 +12,7 @@ from IPython.display import display
 from opdiff.checks.finding import headline
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Difference
-from opdiff.notebook.publish import conclude
+from opdiff.notebook.publish import SECTIONS, conclude
 from opdiff.notebook.stale import guard_later_cells
 from opdiff.results.result import Result
 from opdiff.text.blocks import Block, Table, clipped
@@ -38,19 +38,27 @@ class _Claim:
 
 
 def claim(
-    holds: Any, text: str, otherwise: str | Result | Iterable[Result] | Mapping[str, Result] = ""
+    holds: Any,
+    text: str,
+    otherwise: str | Result | Iterable[Result] | Mapping[str, Result] = "",
+    *,
+    section: str | None = None,
+    zh: str = "",
 ) -> None:
     """Show a sentence if it is true. If not, show it struck out, and then `otherwise`.
 
     `holds` is a truth value, or an array or list that must be true throughout and not empty.
     `otherwise` is a text, or the Results that the sentence is about. Texts are plain, apart from `code spans`.
+    `section` is the part of the pull request that gets the sentence, and `zh` is the sentence in Chinese.
     """
     guard_later_cells()
+    if section not in (None, *SECTIONS):
+        raise OpdiffError(f"section must be one of {', '.join(SECTIONS)}, not {section!r}")
     truths = np.asarray(holds, object).ravel()
     if not all(isinstance(truth, bool | np.bool_ | None) for truth in truths):
         raise OpdiffError(f"claim takes true or false first, and then the sentence; not {holds!r:.60}")
     shown = _Claim(bool(truths.size and truths.all()), str(text), _described(otherwise))
-    conclude(shown.text, shown.holds)
+    conclude(shown.text, shown.holds, section, str(zh))
     display(shown, metadata={"opdiff-claim": {"holds": shown.holds, "text": shown.text}})
 
 

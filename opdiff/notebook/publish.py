@@ -15,7 +15,9 @@ from opdiff.text.blocks import Fold
 from opdiff.text.markdown import Markdown, as_markdown
 from opdiff.text.phrases import phrase, say
 
-_held: dict[str, tuple[int, list[str]]] = {}  # by cell: the number of its run, and its claims that held
+SECTIONS = ("cause", "change", "extent")
+# By cell: the number of its run, and its claims that held, each after its section.
+_held: dict[str, tuple[int, list[tuple[str | None, str]]]] = {}
 
 
 def publish(results: Result | Iterable[Result], text: str | None = None) -> None:
@@ -27,7 +29,7 @@ def publish(results: Result | Iterable[Result], text: str | None = None) -> None
     found = list(results) if isinstance(results, Iterable) else [results]
     if wrong := [x for x in found if not isinstance(x, Result)]:
         raise OpdiffError(f"publish takes a Result or several, not a {type(wrong[0]).__name__}")
-    conclusions = [_with_code(claim) for _, claims in _held.values() for claim in claims]
+    conclusions = [claim for _, claims in _held.values() for claim in claims]
     if isinstance(text, PullRequest):
         write_up, lang, template = text._made_from
         text = replace(write_up, conclusions=conclusions).pull_request(lang, template)
@@ -45,14 +47,15 @@ def publish(results: Result | Iterable[Result], text: str | None = None) -> None
     display(shown, metadata={"opdiff": finding})
 
 
-def conclude(claim: str, holds: bool) -> None:
+def conclude(claim: str, holds: bool, section: str | None = None, zh: str = "") -> None:
     """Keep a claim for the text. A cell that runs again withdraws its earlier claims, and those made after them."""
     if shell := get_ipython():
         message = getattr(shell, "parent_header", {})
         cell = message.get("metadata", {}).get("cellId") or shell.history_manager.input_hist_raw[-1]
         while cell in _held and _held[cell][0] != shell.execution_count:
             _held.popitem()
-        _held.setdefault(cell, (shell.execution_count, []))[1].extend([claim] * holds)
+        in_both = say("{en}", en=_with_code(claim), zh=_with_code(zh or claim))  # its Chinese is "{zh}"
+        _held.setdefault(cell, (shell.execution_count, []))[1].extend([(section, in_both)] * holds)
 
 
 def _with_code(claim: str) -> str:

@@ -63,12 +63,41 @@ def test_an_infinite_input_is_no_overflow_and_may_give_nan():
     assert "np.where(np.isnan(actual), expected, actual)" in found.to_test()
 
 
-def test_a_notebooks_claims_go_into_its_text_until_their_cell_runs_again(monkeypatch):
+@pytest.fixture
+def notebook(monkeypatch):
+    """A shell for claims, and the texts that it has published."""
     shell = SimpleNamespace(execution_count=0, history_manager=SimpleNamespace(input_hist_raw=[]))
     shown = []
     monkeypatch.setattr(publish, "get_ipython", lambda: shell)
     monkeypatch.setattr(publish, "display", lambda text, metadata: shown.append(text))
     monkeypatch.setattr(publish, "_held", {})
+    return shell, shown
+
+
+def test_claims_with_a_section_replace_the_general_advice_in_both_languages(notebook):
+    shell, shown = notebook
+    shell.history_manager.input_hist_raw.append("cell")
+    publish.conclude("It does neither.", True)
+    publish.conclude("`eps` is never read.", True, "cause", "从未读取 `eps`。")
+    publish.conclude("Select `NAN` for {x} @all.", True, "change")
+    publish.conclude("Remove the kernel.", False, "change")
+    publish.publish(result("logit"))
+    english, chinese = shown[0].versions().values()
+    cause, change = english.split("#### The change")
+    assert "`eps` is never read." in cause and change.startswith(
+        "\n\nSelect `NAN` for {x} `@all`.\n\n<details>"
+    )
+    assert "It does neither" not in english and "Remove the kernel" not in english
+    assert "从未读取 `eps`。" in chinese and "never read" not in chinese and "Select `NAN`" in chinese
+
+
+def test_a_claim_with_an_unknown_section_is_refused():
+    with pytest.raises(opdiff.OpdiffError, match="cause, change, extent"):
+        opdiff.claim(True, "Text.", section="fix")
+
+
+def test_a_notebooks_claims_go_into_its_text_until_their_cell_runs_again(notebook):
+    shell, shown = notebook
     for cell, claim, holds in [
         ("a", "Old.", True),
         ("b", "Later.", True),
