@@ -16,7 +16,7 @@ from opdiff.cases.arguments import walk
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import listed
-from opdiff.ops.facts import Facts, needs
+from opdiff.ops.facts import Facts, evaluate, needs
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.op import Op
@@ -103,9 +103,10 @@ def _result(facts: Facts, draw: Draw) -> Array:
 
     with suppress(IndexError, TypeError, ValueError):
         if formula := facts.definition or (facts.exact if draw.size <= _BY_MPMATH else None):
-            arguments = [walk(draw.args[name], widened) for name in needs(formula)]
-            results = (formula if facts.definition else np.vectorize(formula, [float]))(*arguments)
-            return np.reshape(listed(results)[draw.path[0]] * 1, draw.shape)
+            given = {name: walk(draw.args[name], widened) for name in draw.args if name != "forward"}
+            if facts.definition:
+                return np.reshape(listed(evaluate(formula, given))[draw.path[0]] * 1, draw.shape)
+            return np.vectorize(formula, [float])(*map(given.get, needs(formula))).reshape(draw.shape)
     raise NoTwin(
         "the kernel takes the forward result, which the table can't compute for this call; give its values"
     )

@@ -1,13 +1,15 @@
 """What a table entry can tell the judge, which knows no operator by name.
 
 Every function here is a *formula*: it names the parameters of the twin that it needs, and gets
-just those, with numpy arrays for tensors and defaults filled in.
+just those, with numpy arrays for tensors and defaults filled in. One that needs many can name `call`,
+which has them all as attributes.
 """
 
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 Formula = Callable[..., Any]
@@ -78,4 +80,6 @@ def needs(formula: Formula) -> tuple[str, ...]:
 
 def evaluate(formula: Formula, arguments: Mapping[str, Any], **extra: Any) -> Any:
     """Call a formula with the arguments that it names."""
+    if "call" in needs(formula) and "call" not in arguments:
+        extra["call"] = SimpleNamespace(**arguments)
     return formula(*(extra[name] if name in extra else arguments[name] for name in needs(formula)))

@@ -40,7 +40,8 @@ class Op:
             return text
         try:
             if self.is_builtin and self.twin.__name__ == "<lambda>":
-                return _lambda_bodies(self.twin.__module__)[self.twin.__code__.co_firstlineno]
+                body = _lambda_bodies(self.twin.__module__)[self.twin.__code__.co_firstlineno]
+                return with_defaults(body, self.signature)
             text = textwrap.dedent(inspect.getsource(self.twin))
         except (OSError, TypeError):
             return f"# no source for {self.twin!r}"
@@ -62,14 +63,15 @@ class Op:
         return f"{api or self.names[0]}({arguments}, )"
 
 
+def with_defaults(call: str, signature: inspect.Signature) -> str:
+    """The source of a twin that is shown without its parameters."""
+    defaults = [f"{p.name}={p.default!r}" for p in signature.parameters.values() if p.default is not p.empty]
+    return f"{call}\n# Paddle's defaults: {', '.join(defaults)}" if defaults else call
+
+
 @cache
 def _lambda_bodies(module: str) -> dict[int, str]:
     """By line, the body of each lambda that is a call's second argument, as a row's twin is."""
-    calls = (
-        node
-        for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module])))
-        if isinstance(node, ast.Call)
-    )
-    return {
-        x.lineno: ast.unparse(x.body) for call in calls for x in call.args[1:2] if isinstance(x, ast.Lambda)
-    }
+    nodes = ast.walk(ast.parse(inspect.getsource(sys.modules[module])))
+    seconds = (x for node in nodes if isinstance(node, ast.Call) for x in node.args[1:2])
+    return {x.lineno: ast.unparse(x.body) for x in seconds if isinstance(x, ast.Lambda)}

@@ -1,9 +1,10 @@
 """Short ways to write an entry. `names` are below `paddle.`, with spaces between them.
 
-An operator that is one plain torch call takes one `row`. If that call only passes on its arguments, the
-numpy definition alone declares the operator: `direct` in one line, or `@definition_of` on a function.
+An operator that is one torch call takes one `row`. If that call only passes on its arguments, their list
+is enough (`plain`), or the numpy definition (`direct` in one line, `@definition_of` on a function).
 Any other is a function under `@entry`, or under the decorator of its module, such as `@functional`.
 Without `names`, it has the name of its function. `@drawn_with` and `@defined_as` continue a long decorator.
+Where a numpy function takes the twin's arguments in their order, `like=np.roll` is the definition.
 """
 
 from __future__ import annotations
@@ -15,28 +16,27 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
-from opdiff.ops.facts import Formula, evaluate, needs
+from opdiff.ops.facts import Formula
 from opdiff.ops.late import torch
+from opdiff.ops.op import with_defaults
 from opdiff.ops.table import Twin, twin
 
 Call = SimpleNamespace
-"""All arguments by name. A definition that needs many can take `call`, and not list the twin's parameters again."""
+"""The type of a formula's `call`, which has all arguments by name."""
 
 
-def _with_call(definition: Formula, signature: inspect.Signature) -> Formula:
-    def formula(*values: Any) -> Any:
-        arguments = dict(zip(signature.parameters, values, strict=True))
-        return evaluate(definition, arguments, call=Call(**arguments))
-
-    vars(formula)["__signature__"] = signature
+def _in_order(function: Callable[..., Any], twin: Callable[..., Any]) -> Formula:
+    """The formula that gives a function all arguments of the twin."""
+    formula = partial(function)
+    vars(formula)["__signature__"] = inspect.signature(twin)
     return formula
 
 
 def below(module: str, names: str = "", /, **data: Any) -> Callable[[Twin], Twin]:
     def register(function: Twin) -> Twin:
         given = data | vars(function).pop("given", {})
-        if given.get("definition") and "call" in needs(given["definition"]):
-            given["definition"] = _with_call(given["definition"], inspect.signature(function))
+        if like := given.pop("like", None):
+            given["definition"] = _in_order(like, function)
         return twin(*(f"{module}.{name}" for name in (names or function.__name__).split()), **given)(function)
 
     return register
@@ -59,16 +59,26 @@ def drawn_with(**recipes: Any) -> Callable[[Twin], Twin]:
     return attach
 
 
-def defined_as(definition: Formula) -> Callable[[Twin], Twin]:
-    """The same, for its `definition`."""
-    return drawn_with(definition=definition)
+def defined_as(definition: Formula | None = None, **facts: Any) -> Callable[[Twin], Twin]:
+    """The same, for its `definition` or other facts."""
+    return drawn_with(**facts, **({"definition": definition} if definition else {}))
+
+
+_TYPES = {
+    **dict.fromkeys("axis axes shape shifts source destination num_or_indices".split(), "Ints"),
+    **dict.fromkeys("n q dim".split(), "int"),
+    **dict.fromkeys("inputs parameters".split(), "list[Tensor]"),
+    "dtype": "Any",
+}
 
 
 def _twins_type(parameter: inspect.Parameter) -> str:
-    """A lambda's parameter has the type of its default. Without one, or with None, it is a tensor."""
+    """A lambda's parameter has the type of its number or text. Any other is a tensor, or in `_TYPES`."""
     if parameter.annotation is not parameter.empty:
         return parameter.annotation.replace("Array | None", "Array").replace("Array", "Tensor")
-    return "Tensor" if parameter.default in (None, parameter.empty) else type(parameter.default).__name__
+    if isinstance(parameter.default, int | float | str) and parameter.name != "dtype":
+        return type(parameter.default).__name__
+    return _TYPES.get(parameter.name, "Tensor")
 
 
 def row(names: str, call: Callable[..., Any], source: str = "", **data: Any) -> None:
@@ -95,35 +105,34 @@ def calling(function: str, formula: Formula, keywords: str = "") -> Callable[...
         return attrgetter(function)(torch)(*map(value, ordered), **{key: value(named[key]) for key in keys})
 
     source = f"torch.{function}({', '.join([*ordered, *map('='.join, named.items())])})"
-    if defaults := [f"{p.name}={p.default!r}" for p in own.values() if p.default is not p.empty]:
-        source += f"\n# Paddle's defaults: {', '.join(defaults)}"
-    vars(call).update(__signature__=signature, __twin_source__=source)
+    vars(call).update(__signature__=signature, __twin_source__=with_defaults(source, signature))
     return call
 
 
+def plain(names: str, parameters: Formula, function: str = "", keywords: str = "", **data: Any) -> None:
+    """Register a twin that is `calling` `function`, by default the first name: `lambda x, r=2: ...`."""
+    entry(names, **data)(calling(function or names.split()[0], parameters, keywords))
+
+
+def direct(names: str, definition: Twin, function: str = "", keywords: str = "", **data: Any) -> Twin:
+    """The same, with the parameters of its definition."""
+    plain(names, definition, function, keywords, definition=definition, **data)
+    return definition
+
+
 def definition_of(names: str, function: str = "", keywords: str = "", **data: Any) -> Callable[[Twin], Twin]:
-    """Register an operator by its definition. The twin is `calling` `function`, by default the first name."""
-
-    def register(formula: Twin) -> Twin:
-        entry(names, definition=formula, **data)(calling(function or names.split()[0], formula, keywords))
-        return formula
-
-    return register
-
-
-def direct(names: str, definition: Formula, function: str = "", **data: Any) -> None:
-    """The same, as a row."""
-    definition_of(names, function, **data)(definition)
+    """The same, as a decorator."""
+    return partial(direct, names, function=function, keywords=keywords, **data)
 
 
 def unary(names: str, exact: Formula | None = None, function: str = "", **data: Any) -> None:
-    """An elementwise operator of `x`. `function` is below `torch.`, and defaults to the first name."""
-    entry(names, elementwise=True, exact=exact, **data)(calling(function or names.split()[0], lambda x: x))
+    """An elementwise operator of `x`."""
+    plain(names, lambda x: ..., function, elementwise=True, exact=exact, **data)
 
 
 def binary(names: str, exact: Formula | None = None, function: str = "", **data: Any) -> None:
     """The same, of `x` and `y`."""
-    entry(names, elementwise=True, exact=exact, **data)(calling(function or names.split()[0], lambda x, y: x))
+    plain(names, lambda x, y: ..., function, elementwise=True, exact=exact, **data)
 
 
 def for_each(*values: Any) -> Callable[[Callable[[Any], None]], None]:
