@@ -1,7 +1,7 @@
 """Libraries that the table names freely, but that are only imported by whoever runs an entry."""
 
 import importlib
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 
 class _Late:
@@ -20,4 +20,4 @@ class _Late:
 torch: Any = _Late("torch")
 F: Any = _Late("torch.nn.functional")
 mp: Any = _Late("mpmath")
-Tensor: TypeAlias = Any
+Tensor: TypeAlias = Annotated[Any, "a tensor"]
