@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from opdiff.comparison.compare import compare_all
+from opdiff.comparison.many import compare_all
 from opdiff.errors import OpdiffError
 from opdiff.nests import Content, as_array, leaves
 

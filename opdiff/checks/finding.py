@@ -7,6 +7,7 @@ from opdiff.cases.case import Case
 from opdiff.checks.record import Record
 from opdiff.checks.view import places, shown_names, view
 from opdiff.comparison import tables
+from opdiff.comparison.compare import class_table, measurements
 from opdiff.judge.findings import Difference
 from opdiff.sides.calls import Build
 from opdiff.text.blocks import Block, Bullets, Code, Fold, Headline, Table, Text, clipped
@@ -151,11 +152,11 @@ def _measurements(record: Record) -> list[Block]:
     if not comparisons or record.is_random:
         return []
     remark = say("The errors are over the elements at which both sides are finite.")
-    blocks: list[Block] = [tables.measurements(comparisons), Text(remark, quiet=True)]
+    blocks: list[Block] = [measurements(comparisons), Text(remark, quiet=True)]
     for where, comparison in comparisons.items():
         if comparison.identical < comparison.size and list(comparison.classes) != [("finite", "finite")]:
             blocks += [Text(say("The elements of {where}, by class:", where=where))]
-            blocks += tables.classes(comparison, shown_names(record))
+            blocks += [class_table(comparison.classes, shown_names(record))]
     return blocks
 
 

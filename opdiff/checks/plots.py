@@ -15,9 +15,7 @@ from opdiff.checks.record import Record
 from opdiff.checks.view import choose, is_elementwise, places, view
 from opdiff.comparison.measure import ulps
 from opdiff.comparison.plots import style
-from opdiff.comparison.plots.axes import extent
-from opdiff.comparison.plots.heatmap import heatmap
-from opdiff.comparison.plots.values import ulp_histogram, values
+from opdiff.comparison.plots.values import draw
 from opdiff.comparison.tables import kind_of
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
@@ -33,11 +31,7 @@ _NEAR = 8  # a map shows what the values do, even where the judge finds that too
 
 @np.errstate(all="ignore")
 def plot(
-    record: Record,
-    where: str | None = None,
-    kind: str | None = None,
-    against: str | None = None,
-    index: Sequence[int] = (),
+    record: Record, where: str | None, kind: str | None, against: str | None, index: int | Sequence[int]
 ) -> Figure:
     if kind not in (None, *KINDS):
         raise OpdiffError(f"there is no plot of the kind {kind!r}; there are {', '.join(KINDS)}")
@@ -46,13 +40,8 @@ def plot(
     if kind not in ("gradients", "summary"):
         seen = view(record, choose(record, where)).sliced(index)
         kind = kind or ("values" if against else _fitting(record, seen, where is not None))
-    match kind:
-        case "values":
-            return values(seen, _title(record, seen), against or _cause_of(record, seen))
-        case "heatmap":
-            return heatmap(_comparable(seen, kind), _title(record, seen))
-        case "ulp":
-            return ulp_histogram(_comparable(seen, kind))
+        if kind not in ("gradients", "summary"):
+            return draw(seen, kind, _title(record, seen), against or _cause_of(record, seen))
     return gradients(record) if kind == "gradients" else summary(record)
 
 
@@ -65,16 +54,7 @@ def _fitting(record: Record, seen: View, was_named: bool) -> str:
         return "values"
     if record.agreement in ("rounding", "tolerance") and seen.suspects.size and seen.pair[0].size > 1:
         return "ulp"
-    is_matrix = sum(n > 1 for n in seen.shape) > 1
-    return "heatmap" if is_matrix and not (is_elementwise(record) and seen.beside) else "values"
-
-
-def _comparable(seen: View, kind: str) -> View:
-    if seen.pair is None or not seen.pair[0].size:
-        forms = " and ".join("None" if result is None else kind_of(result) for result in seen.results)
-        advice = 'try kind="values"'
-        raise OpdiffError(f"{kind} needs elements that pair up, but {seen.where} is {forms}; {advice}")
-    return seen
+    return "heatmap" if seen.is_matrix and not (is_elementwise(record) and seen.beside) else "values"
 
 
 def _cause_of(record: Record, seen: View) -> str:
@@ -85,22 +65,21 @@ def _cause_of(record: Record, seen: View) -> str:
 
 
 def _title(record: Record, seen: View) -> str:
-    size, count = int(np.prod(seen.shape)), seen.suspects.size
     difference = next((d for d in record.differences if d.where == seen.where), None)
     if difference is None:
         if record.is_random:
             return f"{seen.label} is random, so its elements were not compared one by one"
         if not seen.pair:
             return f"Only one side has {seen.label}"
-        if not count:
+        if not seen.suspects.size:
             return f"{seen.label} is bit-identical on both sides"
-        return f"{seen.label} agrees, though the bits differ in {extent(count, size)}\n{record.summary * (record.verdict == 'match')}"
+        return f"{seen.label} agrees, though the bits differ in {seen.extent}\n{record.summary * (record.verdict == 'match')}"
     verdict = " · ".join(headline(record, difference).parts[1:])
     if seen.mask is None:
         return f"{difference.summary}\n{verdict}"
-    rule = f": {difference.rule}" if difference.rule and difference.count == count else ""
+    rule = f": {difference.rule}" if difference.rule and difference.count == seen.suspects.size else ""
     verb = "is wrong on both sides" if difference.cause == "shared-error" else "differs"
-    return f"{seen.label} {verb} in {extent(count, size)}{rule}\n{verdict}"
+    return f"{seen.label} {verb} in {seen.extent}{rule}\n{verdict}"
 
 
 def gradients(record: Record) -> Figure:

@@ -8,7 +8,7 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.checks.settings import Settings
-from opdiff.comparison.measure import Measurements, compare
+from opdiff.comparison.compare import Comparison
 from opdiff.dtypes import Array
 from opdiff.judge.findings import Conclusion, Difference
 from opdiff.ops.drawing import GENERATOR
@@ -66,10 +66,10 @@ class Record(Conclusion, Setup):
         """At order 2: the v that the second backward was given for each input's gradient."""
         return directions_of(self.seed, self.runs) if self.order == 2 else {}
 
-    def compare(self, where: str) -> Measurements | None:
+    def compare(self, where: str) -> Comparison | None:
         """Measurements of one result, if both sides have it in the same shape."""
         a, b = (run.array(where) for run in self.runs)
-        return None if a is None or b is None or a.shape != b.shape else compare(a, b)
+        return None if a is None or b is None or a.shape != b.shape else Comparison(a, b, self.names, where)
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as strict JSON. `docs/formats.md` describes it."""

@@ -1,123 +1,18 @@
-"""Measure how two arrays differ, in blocks, so that the extra memory doesn't grow with them."""
+"""How far apart two arrays are. Large ones are read in blocks, so that the extra memory doesn't grow with them."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.dtypes import Array, to_numpy
-from opdiff.errors import OpdiffError
+from opdiff.dtypes import Array
 
 BLOCK = 1 << 16
 _EPS32 = 2.0**-23
 CLASSES = ("finite", "+0", "-0", "+inf", "-inf", "NaN")
-
-
-@dataclass(frozen=True)
-class Element:
-    """One position at which two arrays differ. The errors are inf if either value isn't finite."""
-
-    index: tuple[int, ...]
-    a: Any
-    b: Any
-    absolute: float
-    relative: float
-    ulp: float
-
-
-@dataclass
-class Measurements:
-    """What `compare` measured. The largest errors are over the pairs in which both values are finite."""
-
-    a: Array = field(repr=False)
-    b: Array = field(repr=False)
-    identical: int = 0
-    """Elements with the same bits. Any NaN counts as the same as any other."""
-    mismatches: int = 0
-    """Elements with different values, or beyond the tolerance if one was given. -0 equals +0."""
-    max_absolute: float = 0.0
-    max_relative: float = 0.0
-    """Relative to `b`."""
-    max_ulp: float = 0.0
-    """In steps of the coarser dtype."""
-    worst: list[Element] = field(default_factory=list)
-    """The mismatches with the largest ULP error, worst first."""
-    crossings: Array = field(default_factory=lambda: np.zeros((len(CLASSES),) * 2, np.int64), repr=False)
-    """How many elements are of one class in `a` and of another in `b`."""
-    rtol: float = 0.0
-    atol: float = 0.0
-
-    @property
-    def size(self) -> int:
-        return self.a.size
-
-    @property
-    def identical_share(self) -> float:
-        return self.identical / self.size if self.size else 1.0
-
-    @cached_property
-    def mask(self) -> Array:
-        """True at the mismatches."""
-        mask = np.zeros(self.size, bool)
-        for at, x, y in differing_bits(self.a, self.b):
-            mask[at] = self._exceeds(distance(x, y), absolute_values(y), np.isfinite(x) & np.isfinite(y))
-        return mask.reshape(self.a.shape)
-
-    @np.errstate(all="ignore")
-    def _exceeds(self, absolute: Array, size: Array, finite: Array) -> Array:
-        return absolute > np.where(finite, self.atol + self.rtol * size, 0)
-
-    @cached_property
-    def classes(self) -> dict[tuple[str, str], int]:
-        """How many elements are of each class in `a` and of each in `b`, such as ("+0", "NaN")."""
-        in_a = sum(_class_counts(a) for _, a, _ in blocks(self.a, self.a))
-        counts = self.crossings + np.diag(in_a - self.crossings.sum(axis=1))
-        return {(CLASSES[i], CLASSES[j]): int(counts[i, j]) for i, j in np.argwhere(counts)}
-
-
-def compare(a: Any, b: Any, *, rtol: float = 0.0, atol: float = 0.0, worst: int = 10) -> Measurements:
-    """Compare two numpy, Paddle or torch arrays of one shape. `b` is the reference."""
-    a, b = to_numpy(a), to_numpy(b)
-    if a.shape != b.shape:
-        raise OpdiffError(f"the arrays have different shapes: {list(a.shape)} and {list(b.shape)}")
-    for array in (a, b):
-        if array.dtype.kind not in "biu" and not dtypes.is_inexact(array.dtype):
-            raise OpdiffError(f"only numbers can be compared, and this array holds {array.dtype}")
-    if not (rtol >= 0 and atol >= 0):
-        raise OpdiffError("rtol and atol must be 0 or more")
-    result = Measurements(a, b, identical=a.size, rtol=rtol, atol=atol)
-    for positions, x, y in differing_bits(a, b):
-        _tally(result, positions, x, y, worst)
-    return result
-
-
-@np.errstate(all="ignore")
-def _tally(result: Measurements, at: Array, x: Array, y: Array, most: int) -> None:
-    result.identical -= int(np.count_nonzero(~same_bits(x, y)))
-    absolute, ulp = distance(x, y), ulps(x, y)
-    size = absolute_values(y)
-    relative = np.where(np.isinf(absolute), np.inf, np.where(absolute > 0, absolute / size, 0))
-    finite = np.isfinite(x) & np.isfinite(y)
-    result.max_absolute = float(absolute.max(initial=result.max_absolute, where=finite))
-    result.max_relative = float(relative.max(initial=result.max_relative, where=finite))
-    result.max_ulp = float(ulp.max(initial=result.max_ulp, where=finite))
-
-    special = np.flatnonzero(~finite | (x == 0) | (y == 0))
-    of_x, of_y = classify(x[special]), classify(y[special])
-    np.add.at(result.crossings, (of_x, of_y), of_x != of_y)
-
-    wrong = np.flatnonzero(result._exceeds(absolute, size, finite))
-    result.mismatches += wrong.size
-    if len(result.worst) == most:
-        wrong = wrong[ulp[wrong] > (result.worst[-1].ulp if most else np.inf)]
-    for i in wrong[np.argsort(-ulp[wrong], kind="stable")[:most]]:
-        index = tuple(int(n) for n in np.unravel_index(at[i], result.a.shape))
-        result.worst.append(Element(index, x[i], y[i], float(absolute[i]), float(relative[i]), float(ulp[i])))
-    result.worst = sorted(result.worst, key=lambda element: -element.ulp)[:most]
 
 
 def blocks(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
@@ -225,7 +120,7 @@ def _rank(values: Array) -> Array:
     return np.where(bits < 0, -(bits & ((1 << (8 * values.itemsize - 1)) - 1)), bits)
 
 
-def _class_counts(values: Array) -> Array:
+def class_counts(values: Array) -> Array:
     """`bincount(classify(values))`. Floats are counted by their bits, which is ten times as fast."""
     if (dtype := dtypes.name_of(values.dtype)) not in ("float64", "float32", "float16", "bfloat16"):
         return np.bincount(classify(values), minlength=len(CLASSES))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import CLASSES, Measurements, distance, pick, ulps
+from opdiff.comparison.measure import distance, pick, ulps
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array, number_text
 from opdiff.errors import OpdiffError
@@ -86,47 +86,6 @@ def share(part: int, whole: int) -> str:
     return "< 0.1%" if percent < 0.1 else "> 99.9%" if percent > 99.9 else f"{percent:.1f}%"
 
 
-def measurements(comparisons: dict[str, Measurements]) -> Table:
-    header = say("result"), say("bit-identical"), say("max abs"), say("max rel"), say("max ULP")
-    rows = []
-    for where, c in comparisons.items():
-        identical = f"{c.identical:,} / {c.size:,} ({share(c.identical, c.size)})"
-        rows.append((where, identical, *_errors(c.max_absolute, c.max_relative, c.max_ulp)))
-    return Table(header, rows, words=(0,))
-
-
-def _errors(*errors: float) -> list[str]:
-    return [f"{error:,.0f}" if 1000 <= error < 1e6 else f"{error:.3g}" for error in errors]
-
-
-def classes(comparison: Measurements, names: tuple[str, str]) -> list[Block]:
-    """How many elements are finite, zero, infinite or NaN, side against side."""
-    counts = comparison.classes
-    seen = [name for name in CLASSES if any(name in pair for pair in counts)]
-    labels = [say("finite") if name == "finite" else name for name in seen]
-    rows = [
-        (label, *(f"{counts[a, b]:,}" if (a, b) in counts else "·" for b in seen))
-        for label, a in zip(labels, seen, strict=True)
-    ]
-    return [Table((f"{names[0]} ↓  {names[1]} →", *labels), rows, words=(0,))] if seen else []
-
-
-def comparison_blocks(c: Measurements, names: tuple[str, str]) -> list[Block]:
-    """All that `compare` measured."""
-    header = say("index"), *names, say("abs"), say("rel"), "ULP"
-    rows = [
-        (str(list(e.index)), *map(number_text, (e.a, e.b)), *_errors(e.absolute, e.relative, e.ulp))
-        for e in c.worst
-    ]
-    text = say("{count} of {size} elements differ.", count=f"{c.mismatches:,}", size=f"{c.size:,}")
-    return [
-        Text(text),
-        measurements({" / ".join(dict.fromkeys(map(kind_of, (c.a, c.b)))): c}),
-        *([Table(header, rows, sides=(1, 2))] if rows else []),
-        *(classes(c, names) if c.identical < c.size else []),
-    ]
-
-
 def frame(view: View) -> pd.DataFrame:
     """Every element of a result, as a row."""
     import pandas as pd
@@ -150,3 +109,8 @@ def frame(view: View) -> pd.DataFrame:
 
 def _for_pandas(values: Array) -> Array:
     return values.astype(np.float32) if dtypes.eps(values.dtype) > dtypes.eps("float32") else values
+
+
+def short(value: Any) -> str:
+    """A number for a label."""
+    return f"{value:.4g}".replace("nan", "NaN").replace("e+", "e")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -47,6 +48,16 @@ class View:
     def label(self) -> str:
         return f"{self.where}[{', '.join(map(str, self.origin))}]" if self.origin else self.where
 
+    @property
+    def is_matrix(self) -> bool:
+        return sum(n > 1 for n in self.shape) > 1
+
+    @property
+    def extent(self) -> str:
+        """How many elements are suspects."""
+        count, size = self.suspects.size, math.prod(self.shape)
+        return "the only element" if count == size == 1 else f"{count:,} of {size:,} elements"
+
     @cached_property
     def suspects(self) -> Array:
         """The flat positions of the differing elements; if the judge found none, of those with other bits."""
@@ -58,16 +69,16 @@ class View:
     def worst(self, most: int) -> Array:
         """The flat positions of the suspects with the largest differences, in order; or else the first ones."""
         if not (self.pair and self.suspects.size):
-            return np.arange(min(most, int(np.prod(self.shape))))
+            return np.arange(min(most, math.prod(self.shape)))
         best = self.suspects[:0]
         for start in range(0, self.suspects.size, BLOCK):
             at = np.concatenate([best, self.suspects[start : start + BLOCK]])
             best = at[_largest(distance(*(pick(result, at) for result in self.pair)), most)]
         return best
 
-    def sliced(self, index: Sequence[int]) -> View:
+    def sliced(self, index: int | Sequence[int]) -> View:
         """The part at these leading indices."""
-        if not index:
+        if not (index := [index] if isinstance(index, int) else index):
             return self
         results = [result for result in self.results if result is not None]
         for shape in (result.shape for result in results):

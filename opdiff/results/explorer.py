@@ -155,7 +155,7 @@ def _page(result: Record, where: str | None, kind: str | None, index: tuple[int,
         if where:
             seen = view(result, where).sliced(index)
             below = tables.elements(seen) if seen.lines_up else [tables.forms(seen)]
-        picture = _image(plots.plot(result, where, kind, index=index))
+        picture = _image(plots.plot(result, where, kind, None, index))
     except OpdiffError as error:
         below.insert(0, Text(f"No plot: {error}", quiet=True))
     return as_html(_verdict(result, where)) + picture + as_html([*below, *footer(result)])

@@ -87,9 +87,7 @@ class Result(Record):
 
     def compare(self, where: str | None = None) -> Comparison | None:
         """Measurements of one result; None unless both sides have it in the same shape."""
-        where = choose(self, None) if where is None else where
-        measured = super().compare(where)
-        return None if measured is None else Comparison._of(measured, self.names, where)
+        return super().compare(choose(self, None) if where is None else where)
 
     def to_frame(self, where: str | None = None) -> pd.DataFrame:
         """A row for each element: its inputs, both sides' values, the errors, and whether it `differs`."""
@@ -109,7 +107,7 @@ class Result(Record):
         """
         from opdiff.checks.plots import plot  # matplotlib is slow to import
 
-        return plot(self, where, kind, against, [index] if isinstance(index, int) else index)
+        return plot(self, where, kind, against, index)
 
     def explore(self) -> Any:
         """Widgets that choose a result, a slice, the dtype, the seed and the sides. Static when headless."""

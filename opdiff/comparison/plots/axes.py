@@ -85,15 +85,6 @@ def _decades_per_tick(scale: Scale, ticks: int) -> int:
     return max(1, int(np.ceil(sum(reach) / (ticks - 1))))
 
 
-def short(value: Any) -> str:
-    """A number for a label."""
-    return f"{value:.4g}".replace("nan", "NaN").replace("e+", "e")
-
-
-def extent(count: int, size: int) -> str:
-    return "the only element" if count == size == 1 else f"{count:,} of {size:,} elements"
-
-
 @dataclass(frozen=True)
 class Scale:
     """An axis from `low` to `high`. With a `knee`, it is logarithmic beyond that distance from zero."""

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from opdiff.comparison.measure import pick
 from opdiff.comparison.plots import style
-from opdiff.comparison.plots.axes import Scale, differences, part_of, pooled, powers, series, short
+from opdiff.comparison.plots.axes import Scale, differences, part_of, pooled, powers, series
+from opdiff.comparison.tables import short
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 

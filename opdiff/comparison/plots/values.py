@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from opdiff.comparison.measure import differing_bits, pick, ulps
 from opdiff.comparison.plots import style
-from opdiff.comparison.plots.axes import Series, differences, downsample, fit, part_of, series, short, spread
-from opdiff.comparison.tables import share
+from opdiff.comparison.plots.axes import Series, differences, downsample, fit, part_of, series, spread
+from opdiff.comparison.plots.heatmap import heatmap
+from opdiff.comparison.tables import kind_of, share, short
 from opdiff.comparison.view import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
@@ -25,7 +26,20 @@ _BARS = {
 }  # fmt: skip
 
 
-def values(view: View, title: str, against: str) -> Figure:
+@np.errstate(all="ignore")
+def draw(view: View, kind: str, title: str, against: str) -> Figure:
+    """`kind` is `values`, `heatmap` or `ulp`."""
+    if kind == "values":
+        return _values(view, title, against)
+    if view.pair is None or not view.pair[0].size:
+        forms = " and ".join("None" if result is None else kind_of(result) for result in view.results)
+        raise OpdiffError(
+            f'{kind} needs elements that pair up, but {view.where} is {forms}; try kind="values"'
+        )
+    return heatmap(view, title) if kind == "heatmap" else _ulp_histogram(view)
+
+
+def _values(view: View, title: str, against: str) -> Figure:
     if against != "index" and against not in view.beside:
         choices = ", ".join(["index", *view.beside])
         raise OpdiffError(f"{view.where} can't be plotted against {against!r}; choose from {choices}")
@@ -158,7 +172,7 @@ def _label_each(view: View, panels: Sequence[Any], size: int, against: str) -> s
     return f"{name} at each element" if name else _index_label(view)
 
 
-def ulp_histogram(view: View) -> Figure:
+def _ulp_histogram(view: View) -> Figure:
     assert view.pair is not None
     counts, largest = np.zeros((2, len(_BARS)), np.int64), 0.0
     for at, a, b in differing_bits(*view.pair):
