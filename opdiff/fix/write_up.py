@@ -17,7 +17,7 @@ from opdiff.checks.view import cells, outcome, places, shown_names, view
 from opdiff.comparison import tables
 from opdiff.fix.reproduce.arrays import has_infinity
 from opdiff.fix.source.kernels import Quote
-from opdiff.fix.source.view import guilty_blocks
+from opdiff.fix.source.source import guilty_blocks
 from opdiff.judge.findings import SIDES, Difference
 from opdiff.sides.calls import Build
 from opdiff.text.blocks import Block, Bullets, Code, Fold, Heading, Table, Text

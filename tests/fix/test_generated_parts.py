@@ -8,7 +8,7 @@ import pytest
 from opdiff.fix.reproduce.dialects import comment, lines, setup
 from opdiff.fix.reproduce.unit_test import _tolerance
 from opdiff.fix.source.kernels import Quote
-from opdiff.fix.source.source import _linked
+from opdiff.fix.source.side import linked
 from opdiff.sides.calls import Build
 
 pytestmark = pytest.mark.quick
@@ -39,4 +39,4 @@ def test_a_tolerance_is_tight_enough_for_a_small_fault():
 @pytest.mark.parametrize(("version", "has_link"), [("3.3.1", True), ("0.0.0", False)])
 def test_only_a_release_links_to_github(version, has_link):
     build = Build("paddle", "paddle", version, "cpu", commit="a" * 40)
-    assert bool(_linked(Quote("f", "paddle/phi/f.h", 1), build).url) == has_link
+    assert bool(linked(Quote("f", "paddle/phi/f.h", 1), build).url) == has_link

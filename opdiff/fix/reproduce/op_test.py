@@ -11,7 +11,7 @@ from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce.arrays import carrier
 from opdiff.fix.reproduce.dialects import code_list, render
 from opdiff.fix.reproduce.program import SideCode
-from opdiff.fix.source.observe import observe
+from opdiff.fix.source.kernels import observe
 from opdiff.judge.findings import SIDES
 from opdiff.keys import Key
 from opdiff.ops.table import is_in_place

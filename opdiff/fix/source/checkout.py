@@ -32,22 +32,21 @@ class Checkout:
         self.root = root
 
     def quotes(self, kernel: Kernel) -> list[Quote]:
-        others = self.backward(kernel) if kernel.phase == "backward" else self.tests(kernel)
-        return [replace(quote, from_checkout=True) for quote in (*self.kernels(kernel), *others)]
-
-    def kernels(self, kernel: Kernel) -> Iterator[Quote]:
         """Many reductions only pass their arguments on to a `_raw` kernel, which has the arithmetic."""
-        own = list(self.registered(kernel, kernel.registered_as.removesuffix("_")))
-        yield from own
-        if any(re.search(rf"(?i)\b{kernel.name.replace('_', '')}RawKernel\b", x.excerpt or "") for x in own):
-            yield from self.registered(kernel, f"{kernel.name}_raw")
+        quotes = list(self.registered(kernel, kernel.registered_as.removesuffix("_")))
+        if any(
+            re.search(rf"(?i)\b{kernel.name.replace('_', '')}RawKernel\b", x.excerpt or "") for x in quotes
+        ):
+            quotes += self.registered(kernel, f"{kernel.name}_raw")
+        quotes += self.backward(kernel) if kernel.phase == "backward" else self.tests(kernel)
+        return [replace(quote, from_checkout=True) for quote in quotes]
 
     def registered(self, kernel: Kernel, name: str) -> Iterator[Quote]:
         """Each file that registers it: the function if it is there too, or else the lines that register it."""
         ran_on = "CPU" if kernel.backend == "CPU" else "CUDA"
         plain = kernel.name.removesuffix("_grad")  # a sparse macro takes this, and adds the rest
-        by_macro = [x for x in self.registrations[plain] if kernel.is_sparse and _is_same_phase(x[1], kernel)]
-        for path, found in self.registrations[name] + by_macro:
+        by_macro = [x for x in self.registrations[plain] if ("_GRAD_" in x[1][0]) == (plain != kernel.name)]
+        for path, found in self.registrations[name] + (by_macro if kernel.is_sparse else []):
             is_other_layout = ("stride" in path.parts) != (kernel.layout == "STRIDED")
             if is_other_layout or ("sparse" in path.parts) != kernel.is_sparse:
                 continue
@@ -69,16 +68,15 @@ class Checkout:
             if is_same_layout and (found := entry.search(_text(path))):
                 yield Quote(kernel.name, self.name(path), line_of(found), found[0].rstrip(), "backward")
 
-    def tests(self, kernel: Kernel) -> Iterator[Quote]:
+    def tests(self, kernel: Kernel) -> list[Quote]:
         """The file that is named after it; or else the first OpTest whose `op_type` it is, under any of its names."""
-        named = (self.root / _TESTS / f"test_{kernel.name}{end}.py" for end in ("_op", ""))
-        if path := next(filter(Path.exists, named), None):
-            yield Quote(path.stem, self.name(path), 1, role="test")
-            return
         name = kernel.name
+        for path in (self.root / _TESTS / f"test_{name}{end}.py" for end in ("_op", "")):
+            if path.exists():
+                return [Quote(path.stem, self.name(path), 1, role="test")]
         elementwise = f"elementwise_{name}", f"elementwise_{_SHORT.get(name)}"
         op_types = name, *elementwise, f"reduce_{name}", f"{name}_v2", f"{name}2"
-        yield from [self.op_types[op_type] for op_type in op_types if op_type in self.op_types][:1]
+        return [self.op_types[op_type] for op_type in op_types if op_type in self.op_types][:1]
 
     @cached_property
     def registrations(self) -> defaultdict[str, list[tuple[Path, re.Match[str]]]]:
@@ -95,16 +93,11 @@ class Checkout:
         tests: dict[str, Quote] = {}
         for path in sorted((self.root / _TESTS).glob("test_*.py"), key=lambda path: len(path.name)):
             for found in re.finditer(r"self\.op_type = [\"'](\w+)", _text(path)):
-                if found[1] not in tests:
-                    tests[found[1]] = Quote(path.stem, self.name(path), line_of(found), role="test")
+                tests.setdefault(found[1], Quote(path.stem, self.name(path), line_of(found), role="test"))
         return tests
 
     def name(self, path: Path) -> str:
         return str(path.relative_to(self.root))
-
-
-def _is_same_phase(registration: re.Match[str], kernel: Kernel) -> bool:
-    return ("_GRAD_" in registration[0]) == kernel.name.endswith("_grad")
 
 
 def _text(path: Path) -> str:

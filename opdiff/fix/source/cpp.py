@@ -1,8 +1,6 @@
 """The definitions in a C++ file. Paddle formats its code, so each one starts and ends in the first column."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 from opdiff.fix.source.kernels import Quote, Role, line_of, shortened
 
@@ -20,43 +18,27 @@ _FOR_CUDA = re.compile(r"(?:def | defined\()(?:__NVCC__|__CUDACC__|__HIPCC__|PAD
 _CPP_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "int64_t"}
 
 
-@dataclass(frozen=True)
 class Definition:
-    name: str
-    file: str
-    line: int
-    text: str
-    is_struct: bool
-    has_body: bool
-    specialised_for: str
-    """The template arguments of a specialisation, such as `<ComplexType<T>>`."""
-    is_cuda: bool
-    """Whether only a GPU's compiler sees it."""
+    def __init__(self, found: re.Match[str], file: str, is_cuda: bool) -> None:
+        """`is_cuda` is whether only a GPU's compiler sees it."""
+        self.name, self.text = found["struct"] or found["function"], found[0]
+        self.file, self.line, self.is_cuda = file, line_of(found), is_cuda
+        self.is_struct, self.has_body = bool(found["struct"]), not found["declared"]
+        self.specialised_for = found["special"] or found["only"] or ""
+        """The template arguments of a specialisation, such as `<ComplexType<T>>`."""
 
     def quote(self, role: Role, device: str | None, caveat: str | None = None) -> Quote:
         return Quote(self.name, self.file, self.line, shortened(self.text), role, device, caveat=caveat)
 
 
-def definitions(text: str, file: str) -> Iterator[Definition]:
-    cuda = _cuda_spans(text)
-    for found in _DEFINITION.finditer(text):
-        yield Definition(
-            *(found["struct"] or found["function"], file, line_of(found), found[0]),
-            is_struct=bool(found["struct"]),
-            has_body=not found["declared"],
-            specialised_for=found["special"] or found["only"] or "",
-            is_cuda=any(found.start() in span for span in cuda),
-        )
-
-
-def _cuda_spans(text: str) -> list[range]:
-    spans, opened = [], list[int | None]()
+def definitions(text: str, file: str) -> list[Definition]:
+    cuda, opened = [], list[int | None]()
     for directive in _DIRECTIVE.finditer(text):
         if directive[1] != "if" and opened and (start := opened.pop()) is not None:
-            spans.append(range(start, directive.start()))
+            cuda.append(range(start, directive.start()))
         if directive[1] != "endif":
             opened.append(directive.end() if _FOR_CUDA.match(directive[2]) else None)
-    return spans
+    return [Definition(x, file, any(x.start() in span for span in cuda)) for x in _DEFINITION.finditer(text)]
 
 
 def for_dtype(variants: list[Definition], dtype: str) -> Definition | None:

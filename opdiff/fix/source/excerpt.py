@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opdiff.checks.record import Record
-from opdiff.fix.source.cpp import Definition, for_dtype
+from opdiff.fix.source.cpp import definitions, for_dtype
 from opdiff.fix.source.kernels import MARK, Quote
+from opdiff.fix.source.side import SideSource, linked
+from opdiff.fix.source.wheel import headers
+from opdiff.text.phrases import say
 
 _LINES = 12
 _ROUTINE = re.compile(
@@ -20,7 +23,20 @@ _ROUTINE = re.compile(
 _PARAMETERS = re.compile(r"\((?:[^(){};\n]+,\n){2,}[^(){};]+\)(?=( const)? \{)")
 
 
-def brief(quote: Quote, record: Record) -> Quote:
+def excerpts(side: SideSource) -> list[Quote]:
+    """The guilty lines, or else the formulas; and then the helpers that the last of them calls."""
+    if not side.kernels:
+        return []
+    if side.raised_at:
+        return [replace(side.raised_at[0], reason=say("The error is raised here."))]
+    quotes = [_brief(x, side.record) for x in side.guilty or [x for k in side.suspects for x in k.formula]]
+    if side.died_in or not quotes:
+        return [*(Quote(reason=sentence) for sentence in side.what_runs()), *quotes]
+    is_kernel = quotes[-1].file.startswith("paddle/") and not quotes[-1].reason
+    return quotes + [_brief(x, side.record) for x in (_helpers(quotes[-1], side) if is_kernel else ())]
+
+
+def _brief(quote: Quote, record: Record) -> Quote:
     """Long code is cut to its mark, a cast or an option's branch; or else to a kernel's end, or to its start."""
     if quote.role == "declaration" or not quote.excerpt:
         return quote
@@ -35,10 +51,13 @@ def brief(quote: Quote, record: Record) -> Quote:
     return replace(quote, excerpt="...\n" * (start > 0) + kept + "\n..." * (start + _LINES < len(lines)))
 
 
-def helpers(quote: Quote, known: list[Definition], dtype: str) -> Iterator[Quote]:
-    """What these lines call, each in its version for this dtype."""
+def _helpers(quote: Quote, side: SideSource) -> Iterator[Quote]:
+    """What these lines call, from their own file or among the functors, each in its version for this dtype."""
+    own = definitions(side.path(quote).read_text("utf-8", "replace"), quote.file)
+    by_name = headers(side.seen.package, side.build.commit).by_name
     for name in dict.fromkeys(re.findall(r"(?<![.>\w])(?!Inverse)(\w+)[<(]", quote.excerpt or "")):
+        known = own + [x for x in by_name[name.lower()] if "functor" in name.lower() and x.file != quote.file]
         variants = [x for x in known if x.name == name != quote.symbol and x.has_body and not x.is_cuda]
-        if found := for_dtype(variants, dtype):
+        if found := for_dtype(variants, side.kernels[-1].dtype):
             is_local = quote.from_checkout and found.file == quote.file
-            yield Quote(name, found.file, found.line, found.text, from_checkout=is_local)
+            yield linked(Quote(name, found.file, found.line, found.text, from_checkout=is_local), side.build)

@@ -1,21 +1,29 @@
-"""What ran on a side, and the pieces of source that belong to it."""
+"""The kernels that a call runs on one side, read from the worker's log, and their pieces of source."""
 
-import math
+import json
 import re
-import textwrap
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+import tempfile
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from opdiff.judge.findings import Difference
+from opdiff.checks.planning import plan_for
+from opdiff.checks.record import Record
+from opdiff.sides import calls, pool
+from opdiff.sides.messages import Packed
 
 Role = Literal["runs", "other-device", "declaration", "caller", "refers", "registration", "backward", "test"]
 """`docs/source.md` says what each means."""
 
 MARK = "<-- here"
-_NUMBER = re.compile(r"(?<![\w.])\d+\.?\d*(?:[eE][-+]?\d+)?")
 _MOST_LINES = 60
+# Paddle logs a kernel's key, and then the kernel that it chose, whose layout tells a view's or a sparse one.
+_EVENT = re.compile(
+    rf"^{calls.MARK}(?P<note>.*)$"
+    r"|\] (?P<name>\w+) (?:API|api (?P<sparse>sparse)) kernel key: \[(?P<backend>\w+), [^,]+, (?P<dtype>\w+)\]"
+    r'|\] \w+ (?:API |api sparse )?kernel: \{"input":\[\s*(?:"|backend: )\w+, +(?:layout: )?(?P<layout>STRIDED|SPARSE_\w+)',
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -78,38 +86,68 @@ class Kernel:
 
 
 @dataclass
-class SideSource:
+class Observed:
+    package: Path = Path()
+    """The framework's folder."""
     kernels: list[Kernel] = field(default_factory=list)
-    raised_at: list[Quote] = field(default_factory=list)
-    """The places that the side's error messages name."""
-    why_none: str = ""
-    """Why there are no kernels."""
-    died_in: str = ""
-    """The phase in which the side crashed or hung."""
+    """Each once, in the order of their first launch."""
     last: Kernel | None = None
-    """The kernel that started last."""
-    guilty: list[Quote] = field(default_factory=list)
-    excerpts: list[Quote] = field(default_factory=list)
-    """What a pull request quotes."""
+    launches: int = 0
+    """How many kernels forward launched."""
+    launcher: dict[str, Any] | None = None
+    """The innermost Python function that launched them all: its `file`, `function` and the `lines` that ran."""
+    functions: list[dict[str, Any]] = field(default_factory=list)  # the same, of each that launched any
+
+
+def observe(record: Record, index: int) -> Observed:
+    """Run the call again. Left out are the copies and conversions that the runner makes around it."""
+    assert record.case is not None
+    plan = plan_for(record.case, record.settings)
+    side, call = plan.settings.sides[index], plan.calls_with(record.inputs)[index]
+    if record.directions:
+        call.upstream = {where: Packed.of(g) for where, g in record.upstream.items()}
+        call.directions = {name: Packed.of(v) for name, v in record.directions.items()}
+        call.differentiate = tuple(record.directions)
+    with tempfile.NamedTemporaryFile(prefix="opdiff-") as log:
+        pool.answer(side, "watcher.watch", call, log.name, timeout=record.settings.timeout)
+        pool.refresh(side)  # the call may be one that damages its worker
+        seen = _read(log.read().decode("latin-1"))  # one character a byte, as the worker counts
+    ours = {"to_dense_grad", "to_sparse_coo_grad"} if call.sparse else set()
+    if call.receiver or call.route == "function":
+        ours |= {"assign"} - {x.name for x in seen.kernels if x.phase == "forward"}
+    return replace(seen, kernels=[x for x in seen.kernels if x.phase == "forward" or x.name not in ours])
+
+
+def _read(log: str) -> Observed:
+    seen, phase, launched = Observed(), "", list[int]()
+    found: list[Kernel] = []
+    for event in _EVENT.finditer(log):
+        note = json.loads(event["note"] or "{}")
+        if name := event["name"] or note.get("kernel"):
+            key = event.groupdict("")
+            found.append(Kernel(name, phase, "kernel", key["backend"], key["sparse"].upper(), key["dtype"]))
+            if phase == "forward":
+                launched.append(event.start())
+                seen.launches, seen.launcher = len(launched), None
+        elif event["layout"] and found:
+            found[-1].layout = event["layout"]
+        elif "node" in note:
+            found.append(Kernel(note["node"], phase, "derivative"))
+        elif "package" in note:
+            seen.package = Path(note["package"])
+        elif "phase" in note:
+            phase, launched = note["phase"], []
+        elif "start" in note:
+            seen.functions.append(note)
+            if launched and note["start"] <= launched[0]:
+                seen.launcher = seen.launcher or note
+    seen.kernels = [kernel for i, kernel in enumerate(found) if kernel not in found[:i]]
+    seen.last = seen.kernels[seen.kernels.index(found[-1])] if found else None
+    return seen
 
 
 def line_of(found: re.Match[str]) -> int:
     return found.string.count("\n", 0, found.start()) + 1
-
-
-def line_with(difference: Difference, path: Path, among: Iterable[int], or_anywhere: bool = False) -> int:
-    """The first line that has the mechanism's constant, or 0. A factor comes from sizes; 1 and 2 are everywhere."""
-    if (size := abs(difference.constant or 0)) in (0, 1, 2) or difference.mechanism_kind == "factor":
-        return 0
-    lines = dict(enumerate(re.sub("(//|#).*", "", path.read_text("utf-8", "replace")).split("\n"), 1))
-    numbers = ((n, x) for n in [*among, *(lines if or_anywhere else ())] for x in _NUMBER.findall(lines[n]))
-    return next((n for n, number in numbers if math.isclose(float(number), size, rel_tol=1e-3)), 0)
-
-
-def around(path: Path, line: int) -> str:
-    lines = path.read_text("utf-8", "replace").split("\n")
-    lines[line - 1] += f"  // {MARK}"
-    return textwrap.dedent("\n".join(lines[max(0, line - 5) : line + 4])).strip("\n")
 
 
 def shortened(text: str) -> str:

@@ -3,6 +3,7 @@
 import ast
 import textwrap
 from collections.abc import Collection, Iterator
+from itertools import groupby
 from pathlib import Path
 
 from opdiff.fix.source.kernels import MARK, shortened
@@ -15,11 +16,10 @@ def what_ran(path: Path, ran: Collection[int], marked: int = 0) -> tuple[int, st
         return None
     body = range(function.body[0].lineno, _span(function).stop)
     shown = {n: lines[n - 1] for n in body if lines[n - 1].strip()[:1] not in ("", "#")}
-    for first, last in _skipped(function, ran):
-        for n in range(first.lineno, _span(last).stop):
-            shown.pop(n, None)
-        if first is not function.body[0]:
-            shown[first.lineno] = " " * first.col_offset + "..."
+    for run in _skipped(function, ran):
+        shown = {n: line for n, line in shown.items() if not run[0].lineno <= n < _span(run[-1]).stop}
+        if run[0] is not function.body[0]:
+            shown[run[0].lineno] = " " * run[0].col_offset + "..."
     shown[function.lineno] = f"{' ' * function.col_offset}def {function.name}(...):"
     text = "\n".join(shown[n] + f"  # {MARK}" * (n == marked) for n in sorted(shown))
     return marked or function.lineno, shortened(textwrap.dedent(text))
@@ -57,15 +57,9 @@ def _span(node: ast.stmt) -> range:
     return range(node.lineno, (node.end_lineno or node.lineno) + 1)
 
 
-def _skipped(node: ast.AST, ran: Collection[int]) -> Iterator[tuple[ast.stmt, ast.stmt]]:
-    """The first and the last of each run of statements that was passed over."""
+def _skipped(node: ast.AST, ran: Collection[int]) -> Iterator[list[ast.stmt]]:
+    """Each run of statements that was passed over."""
     for block in (getattr(node, part, []) for part in ("body", "orelse", "handlers", "finalbody")):
-        run: list[ast.stmt] = []
-        for statement in [*block, None]:
-            if statement and _is_passed_over(statement, ran):
-                run.append(statement)
-                continue
-            if run:
-                yield run[0], run[-1]
-            run = []
-            yield from _skipped(statement, ran) if statement else ()
+        for is_skipped, group in groupby(block, lambda statement: _is_passed_over(statement, ran)):
+            run = list(group)
+            yield from [run] if is_skipped else (x for inner in run for x in _skipped(inner, ran))

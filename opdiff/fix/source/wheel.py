@@ -1,13 +1,13 @@
-"""A Paddle kernel's source, from the headers in the wheel. The wheel has no `.cc` or `.cu` file."""
+"""The source in the installed wheels: Paddle's headers, but no `.cc` or `.cu` file, and torch's derivatives."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from opdiff.fix.source.cpp import Definition, definitions, for_dtype
-from opdiff.fix.source.kernels import Kernel, Quote
+from opdiff.fix.source.kernels import Kernel, Quote, line_of
 from opdiff.text.phrases import say
 
 _KERNELS = "paddle/phi/kernels"
@@ -37,6 +37,8 @@ _FUNCTORS = {
 }
 _UTILITIES = re.compile(r"SetConstant|ForRange|Eigen\w*|Get\w*|set_constant")
 _MOST_REFERENCES = 6
+_ENTRY = re.compile(r"^- name: ((\w+)[\w.]*)\((.*)\) ->.*\n(?: .*\n)*", re.MULTILINE)
+_FORMULA = re.compile(r"^( +)([\w, ]+):.*\n(?:\1 .*\n)*", re.MULTILINE)
 
 
 class Headers:
@@ -60,16 +62,14 @@ class Headers:
         quotes += [x.quote("other-device", other, note) for x in found[other] if x and x not in found[device]]
         return quotes + [Quote(x.name, x.file, x.line, role="refers") for x in self.references(body, on_cpu)]
 
-    def declaration(self, kernel: Kernel) -> Quote | None:
+    def declaration(self, kernel: Kernel) -> Iterator[Quote]:
         """Of a gradient kernel that has fewer outputs than its forward kernel has tensor inputs."""
         forward = Kernel(kernel.name.removesuffix("_grad"), "forward", layout=kernel.layout)
         grad, plain = (next(iter(self.functions(x)), None) for x in (kernel, forward))
-        if not (grad and plain) or grad is plain:
-            return None
-        signature, inputs = (x.text.partition("{")[0] for x in (grad, plain))
-        if signature.count("Tensor*") >= len(re.findall(r"Tensor\*?>*&", inputs)):
-            return None
-        return Quote(grad.name, grad.file, grad.line, signature.rstrip(), "declaration")
+        if grad and plain and grad is not plain:
+            signature, inputs = (x.text.partition("{")[0] for x in (grad, plain))
+            if signature.count("Tensor*") < len(re.findall(r"Tensor\*?>*&", inputs)):
+                yield Quote(grad.name, grad.file, grad.line, signature.rstrip(), "declaration")
 
     def functions(self, kernel: Kernel) -> list[Definition]:
         """`kldiv_loss_grad` is `KLDivLossGradKernel`. Each header that declares or defines it."""
@@ -130,6 +130,28 @@ class Headers:
 def headers(package: Path, commit: str) -> Headers:
     """They are read again when another commit is installed."""
     return Headers(package)
+
+
+@cache
+def derivatives(package: Path, commit: str) -> dict[str, list[Quote]]:
+    """The formula of each backward node. torch calls the second entry for `sum` `SumBackward1`."""
+    path = package.parent / "torchgen/packaged/autograd/derivatives.yaml"
+    quotes, counts = {}, Counter[str]()
+    for entry in _ENTRY.finditer(path.read_text("utf-8") if path.exists() else ""):
+        node = f"{entry[2].title().replace('_', '')}Backward".replace("ForwardBackward", "Backward")
+        quote = Quote(entry[1], "tools/autograd/derivatives.yaml", line_of(entry), _backward_only(entry))
+        quotes[f"{node}{counts[node]}"] = [quote]
+        counts[node] += 1
+    return quotes
+
+
+def _backward_only(entry: re.Match[str]) -> str:
+    """The formulas named after outputs are for forward mode, and some are for nested tensors. Neither ran."""
+    kept = {*re.findall(r"(\w+)(?:=[^,]*)?(?:,|$)", entry[3]), "output_differentiability"}
+    text = re.sub(r"^    (?!Default)\w+:\n(?:      .*\n)*", "", entry[0], flags=re.MULTILINE)
+    head, default, formulas = text.rpartition("Default:\n")
+    formulas = _FORMULA.sub(lambda found: found[0] * (found[2].partition(",")[0] in kept), formulas)
+    return (head + default + formulas).rstrip()
 
 
 def _stem(kernel: Kernel) -> str:
