@@ -13,7 +13,7 @@ from opdiff.cli import common
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce import calls
-from opdiff.fix.reproduce.recording import is_as_written, recording_script
+from opdiff.fix.reproduce.script import is_as_written, recording_script
 from opdiff.ops.drawing import draw_inputs
 from opdiff.sides.calls import Build, Failure, Run
 from opdiff.sides.side import PACKAGES

@@ -1,7 +1,6 @@
 """Statements that give an array its exact values: written out, drawn again, or as a last resort, packed."""
 
 import base64
-import copy
 import textwrap
 import zlib
 from collections.abc import Iterable, Iterator
@@ -68,13 +67,17 @@ def define(name: str, array: Array, guesses: Iterable[Guess], may_pack: bool) ->
         return [*written_out(name, start), f"{name} = np.resize({name}, {literal(array.shape)})"]
     if array.size > 32:
         for guess in guesses:
-            if lines := _corrected(name, array, guess):
+            if lines := _corrected(name, array, *guess):
                 return lines
     if array.size <= WRITTEN_OUT:
         return written_out(name, array)
     if not may_pack and array.nbytes > 8192:
         raise OpdiffError(f"the values of {name} are too long")
-    return _packed(name, carrier(array))
+    array = carrier(array)
+    text = base64.b85encode(zlib.compress(array.tobytes(), 1)).decode()
+    rows = (f'    "{text[at : at + _WIDTH - 6]}"' for at in range(0, len(text), _WIDTH - 6))
+    tail = f")), {literal(array.dtype.name)}).reshape({literal(array.shape)}).copy()"
+    return [f"{name} = np.frombuffer(zlib.decompress(base64.b85decode(", *rows, tail]
 
 
 def _bits(array: Array) -> Array:
@@ -90,14 +93,13 @@ def _period(array: Array) -> Array | None:
     return None
 
 
-def _corrected(name: str, array: Array, guess: Guess) -> list[str] | None:
+def _corrected(name: str, array: Array, before: list[str], code: str, values: Array) -> list[str] | None:
     """A guess is good if a few assignments make it exact, as they do for planted edge values."""
-    before, expression, values = guess
     wanted = carrier(array)
     if np.shape(values) != array.shape or (np.iscomplexobj(values) and not np.iscomplexobj(wanted)):
         return None
     values = dtypes.cast(values, wanted.dtype)
-    lines = [*before, f"{name} = {expression}.astype({literal(wanted.dtype.name)})"]
+    lines = [*before, f"{name} = {code}.astype({literal(wanted.dtype.name)})"]
     if dtypes.name_of(array.dtype) == "bfloat16":
         bits = values.view("uint32")
         values = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("float32")
@@ -111,64 +113,47 @@ def _corrected(name: str, array: Array, guess: Guess) -> list[str] | None:
     return lines + [f"{name}.flat[{at}] = {number(wanted.flat[at])}" for at in wrong]
 
 
-def _packed(name: str, array: Array) -> list[str]:
-    text = base64.b85encode(zlib.compress(array.tobytes(), 1)).decode()
-    rows = (f'    "{text[at : at + _WIDTH - 6]}"' for at in range(0, len(text), _WIDTH - 6))
-    tail = f")), {literal(array.dtype.name)}).reshape({literal(array.shape)}).copy()"
-    return [f"{name} = np.frombuffer(zlib.decompress(base64.b85decode(", *rows, tail]
-
-
 class _RecordingGenerator:
-    """Wraps a random generator, and records the calls to it."""
+    """Stands in for a random generator, and keeps the code and the values of its first two draws."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng, self.fresh = rng, copy.deepcopy(rng)
-        self.calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
+    def __init__(self) -> None:
+        self.rng: Any = None
+        self.draws: list[tuple[str, Any]] = []
 
     def __getattr__(self, method: str) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
-            self.calls.append((method, args, kwargs))
-            return getattr(self.rng, method)(*args, **kwargs)
+            values = getattr(self.rng, method)(*args, **kwargs)
+            if len(self.draws) < 2:
+                is_short = not any(isinstance(x, np.ndarray) for x in (*args, *kwargs.values()))
+                code = f"rng.{method}({arguments(args, kwargs, repr)})" if is_short else ""
+                self.draws.append((code, np.copy(values)))
+            return values
 
         return call
 
 
 def drawn(binding: Binding, name: str, seed: int) -> Iterator[Guess]:
     """Guesses at an input from its recipe's first one or two draws, which numpy alone can repeat."""
-    if name not in binding.inputs or (recorder := _record_draws(binding, name, seed)) is None:
+    if not (tensor := binding.inputs.get(name)):
         return
-    start = [f"rng = np.random.default_rng({literal(recorder.fresh.bit_generator.seed_seq.entropy)})"]  # type: ignore[attr-defined]
-    draws = []
-    for method, args, kwargs in recorder.calls[:2]:
-        if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
-            break
-        code = f"rng.{method}({arguments(args, kwargs, repr)})"
-        draws.append((code, getattr(recorder.fresh, method)(*args, **kwargs)))
-    for code, a in draws[:1]:
-        yield start, code, a
-        if np.ndim(a):
-            yield start, f"np.sort({code})", np.sort(a)
-        for second, b in draws[1:]:
-            if np.shape(a) == np.shape(b):
-                yield start, f"({code} * {second})", a * b
-                yield start, f"({code} + 1j * {second})", a + 1j * b
-
-
-def _record_draws(binding: Binding, name: str, seed: int) -> _RecordingGenerator | None:
-    """Draw the inputs again, and record what this input's recipe asks for."""
     op = binding.op if binding.op and not binding.misfit else Op((), anything)
-    tensor = binding.inputs[name]
-    recipe, recorders = op.recipes.get(tensor.parameter, anything), []
+    recipe, recorder = op.recipes.get(tensor.parameter, anything), _RecordingGenerator()
 
     def recording(draw: Draw) -> Any:
         if draw.path == tensor.path:
-            recorders.append(_RecordingGenerator(draw.rng))
-            draw = replace(draw, rng=recorders[-1])  # type: ignore[arg-type]
+            recorder.rng, draw = draw.rng, replace(draw, rng=recorder)  # type: ignore[arg-type]
         return recipe(draw)
 
     recorded = replace(op, recipes={**op.recipes, tensor.parameter: recording})
     draw_inputs(replace(binding, op=recorded, misfit=None), seed)
-    return next(iter(recorders), None)
+    (code, a), (second, b), *_ = *recorder.draws, ("", 0), ("", 0)
+    if code:
+        start = [f"rng = np.random.default_rng({literal(recorder.rng.bit_generator.seed_seq.entropy)})"]
+        yield start, code, a
+        yield start, f"np.sort({code})", np.sort(np.atleast_1d(a))
+        if second and np.shape(a) == np.shape(b):
+            yield start, f"({code} * {second})", a * b
+            yield start, f"({code} + 1j * {second})", a + 1j * b
 
 
 def seeded_upstream(where: str, shape: tuple[int, ...], seed: int) -> Iterator[Guess]:

@@ -3,7 +3,6 @@
 import keyword
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 
 from opdiff import dtypes
@@ -14,7 +13,6 @@ from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce import pairs
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Call, Failure
-from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
 from opdiff.sides.spelling import Other, Trace, arguments, literal, subscript
 
@@ -47,30 +45,40 @@ def variables(names: Iterable[str]) -> dict[str, str]:
 
 
 def forward(record: Record) -> Forward:
-    """A twin is traced to the plain torch calls that it makes."""
-    calls = _plain_calls(record, variables(record.inputs))
-    subject, reference = (
-        _statements(record, call, side) if isinstance(call, Call) else call for side, call in enumerate(calls)
-    )
-    seed = next((call.seed for call in calls if isinstance(call, Call)), None)
-    if seed is None or not record.is_random:
-        return subject, reference
-    first, second = (f"{_SEED[build.framework]}({seed})" for build in (record.subject, record.reference))
-    return [first, *subject], [second, *reference]
+    """A twin is traced to the plain torch calls that it makes, which needs the torch side."""
+    if record.case is None or not any(run.values or run.failure for run in record.runs):
+        raise OpdiffError(f"the call did not run, so there is nothing to reproduce: {record.summary}")
+    plan, names, statements = plan_for(record.case, record.settings), variables(record.inputs), []
+    for index, call in enumerate(plan.calls_with(record.inputs)):
+        build = (record.subject, record.reference)[index]
+        if call.route == "api":
+            lines = _api_call(call, build, names)
+        elif call.route == "twin":
+            lines = _twin_call(record, index, plan.settings.sides[index], call, names)
+        else:
+            lines = _function_call(record, index, build, call, names)
+        is_seeded = record.is_random and call.seed is not None
+        statements.append([f"{_SEED[build.framework]}({call.seed})", *lines] if is_seeded else lines)
+    return statements[0], statements[1]
 
 
-def _statements(record: Record, call: Call, side: int) -> list[str]:
-    names, build = variables(record.inputs), (record.subject, record.reference)[side]
-    if call.route == "api":
-        kept = [f"out = {', '.join(f'out[{i}]' for i in call.keep)}"] if call.keep else []
-        return [*_api_call(call, build, names), *kept]
+def _twin_call(record: Record, index: int, side: Side, call: Call, names: dict[str, str]) -> list[str]:
+    failure = record.runs[index].failure
+    dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
+    request = Trace(call, names, dry, verify=not dry and not record.is_random)
+    lines = pool.answer(side, "tracing.trace", request, timeout=record.settings.timeout)
+    if isinstance(lines, Failure):
+        raise OpdiffError(f"the twin can't be written as plain torch calls: {lines.signal or lines.message}")
+    return lines
+
+
+def _function_call(record: Record, index: int, build: Build, call: Call, names: dict[str, str]) -> list[str]:
     assert record.case and record.case.callables
     is_one_framework = record.subject.framework == record.reference.framework
-    which = side if is_one_framework else int(build.framework == "torch")
+    which = index if is_one_framework else int(build.framework == "torch")
     lines, function = pairs.definition(record.case.callables, which, build.framework, names.values())
-    call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
     copies = {name: variable + _copy(call, name) * call.is_copied(name) for name, variable in names.items()}
-    for name in (where.input for where in record.runs[side].values if where.kind == "after"):
+    for name in (where.input for where in record.runs[index].values if where.kind == "after"):
         lines.append(f"{names[name]}{COPY} = {copies[name]}")
         copies[name] = names[name] + COPY
     return [*lines, f"out = {function}({arguments(call.args, call.kwargs, partial(_spell, build, copies))})"]
@@ -99,18 +107,17 @@ def _spell(build: Build, names: dict[str, str], value: Slot | Place | DType) -> 
 
 
 def _api_call(call: Call, build: Build, names: dict[str, str]) -> list[str]:
-    names = dict(names)
-    for name, dense_axes in call.sparse.items() if build.framework == "paddle" else ():
+    names, lines, sparse = dict(names), [], call.sparse if build.framework == "paddle" else {}
+    for name, dense_axes in sparse.items():
         names[name] += f".to_sparse_coo({names[name]}.ndim{f' - {dense_axes}' if dense_axes else ''})"
-    lines = []
     if call.receiver:
         lines.append(f"out = {names[call.receiver]}{_copy(call, call.receiver)}")
         names[call.receiver] = "out"
     code = _expression(call, partial(_spell, build, names))
     lines.append(code if call.receiver else f"out = {code}")
-    if call.sparse and build.framework == "paddle":
+    if sparse:
         lines.append('out = out.to_dense() if hasattr(out, "to_dense") and out.is_sparse() else out')
-    return lines
+    return [*lines, f"out = {', '.join(f'out[{i}]' for i in call.keep)}"] if call.keep else lines
 
 
 def _expression(call: Call, other: Other) -> str:
@@ -126,27 +133,3 @@ def _expression(call: Call, other: Other) -> str:
     if method in _PROPERTIES and not (args or kwargs) and call.api != "torch.Tensor.size":
         return f"{receiver}.{method}"
     return f"{receiver}.{method}({arguments(args, kwargs, other)})"
-
-
-def _plain_calls(record: Record, variables: dict[str, str]) -> list[Call | list[str]]:
-    """Each side's call; for a twin, its statements in terms of `variables`. That needs the torch side."""
-    if record.case is None or not any(run.values or run.failure for run in record.runs):
-        raise OpdiffError(f"the call did not run, so there is nothing to reproduce: {record.summary}")
-    plan = plan_for(record.case, record.settings)
-    return [
-        _traced(record, call, side, plan.settings.sides[side], variables) if call.route == "twin" else call
-        for side, call in enumerate(plan.calls)
-    ]
-
-
-def _traced(record: Record, call: Call, index: int, side: Side, variables: dict[str, str]) -> list[str]:
-    failure = record.runs[index].failure
-    dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
-    call = replace(call, inputs={name: Packed.of(x) for name, x in record.inputs.items()})
-    request = Trace(call, variables, dry, verify=not dry and not record.is_random)
-    answer = pool.answer(side, "tracing.trace", request, timeout=record.settings.timeout)
-    if isinstance(answer, Failure):
-        raise OpdiffError(
-            f"the twin can't be written as plain torch calls: {answer.signal or answer.message}"
-        )
-    return answer

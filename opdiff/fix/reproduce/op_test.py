@@ -33,9 +33,7 @@ def legacy_operator(record: Record, index: int) -> Operator:
     """The operator that OpTest would run for the call, under the names of Paddle's older static graph."""
     side, build = record.settings.sides[index], (record.subject, record.reference)[index]
     if build.framework != "paddle" or build.recorded or build.patch or build.mode != "eager":
-        raise OpdiffError(
-            f"an OpTest is written from a built Paddle in eager mode, and {build.name} is not one"
-        )
+        raise OpdiffError(f"an OpTest needs a built Paddle in eager mode, and {build.name} is not one")
     kernels = [kernel for kernel in observe(record, index).kernels if kernel.phase == "forward"]
     names = ", ".join(kernel.registered_as for kernel in kernels)
     if len(kernels) != 1:
@@ -68,18 +66,9 @@ def op_test_body(side: SideCode, operator: Operator) -> str:
     program, record, right, names = side.program, side.record, side.other, side.program.names
     if any(difference.right in (SIDES[side.index], "neither") for difference in record.differences):
         raise OpdiffError("an OpTest expects the other side's values, which are not the right ones")
-    wanted = [Key.of("grad", name) for name in record.inputs]
-    # OpTest differentiates every input from every output, and takes NaN in a gradient for a failure.
     sent = record.upstream | (right.upstream or {})
-    has_gradients = sent.keys() >= right.outputs.keys() and all(
-        isinstance(x, str) for x in operator.inputs.values()
-    )
-    has_gradients &= all(
-        (g := right.array(x)) is not None and g.size and np.isfinite(carrier(g)).all() for x in wanted
-    )
-    failing = [
-        x for x in (*right.outputs, *wanted * has_gradients) if _fails(side.run.array(x), right.array(x), x)
-    ]
+    gradients = _gradients(side, operator) if sent.keys() >= right.outputs.keys() else {}
+    failing = [x for x, y in (right.outputs | gradients).items() if _fails(side.run.array(x), y, x)]
     if bool(failing) != (record.verdict != "match") or {*failing} - {d.where for d in record.differences}:
         return ""
     if any(d.cause == "dtype" for d in record.differences):  # a fix may change the operator's attributes
@@ -90,25 +79,18 @@ def op_test_body(side: SideCode, operator: Operator) -> str:
         return f"convert_float_to_uint16({name})" if dtypes.name_of(array.dtype) == "bfloat16" else name
 
     given = {name: constant(names[name], array) for name, array in record.inputs.items()}
-    inputs, known_as, parameters = {}, dict(names), dict[str, list[str] | None]()
+    inputs, parameters = {}, dict[str, list[str] | None]()
     for slot, tensors in operator.inputs.items():
         if isinstance(tensors, str):
-            inputs[slot], known_as[tensors], parameters[names[tensors]] = given[tensors], slot, None
+            inputs[slot], parameters[names[tensors]] = given[tensors], None
         else:
             inputs[slot] = code_list(f"({literal(names[name])}, {given[name]})" for name in tensors)
             parameters[f"{slot.lower()}_list"] = [names[name] for name in tensors]
+    known_as = names | {str(tensor): slot for slot, tensor in operator.inputs.items()}
     slots = dict(zip(side.run.outputs, operator.outputs, strict=True))
     outputs = {slot: constant(f"expected_{slot}", right.outputs[where]) for where, slot in slots.items()}
-    gradients = {
-        known_as[x.input]: constant(f"expected_{names[x.input]}_grad", g)
-        for x in wanted * has_gradients
-        if (g := right.array(x)) is not None
-    }
-    upstream = {
-        slot: constant(f"upstream_{slot}", dtypes.cast(sent[where], right.outputs[where].dtype))
-        for where, slot in slots.items()
-        if gradients
-    }
+    grads = {known_as[x.input]: constant(f"expected_{names[x.input]}_grad", g) for x, g in gradients.items()}
+    fed = {slot: dtypes.cast(sent[x], right.outputs[x].dtype) for x, slot in slots.items() if gradients}
     return render(
         "op_test",
         operator=operator,
@@ -116,26 +98,29 @@ def op_test_body(side: SideCode, operator: Operator) -> str:
         forward=side.forward,
         inputs=inputs,
         outputs=outputs,
-        gradients=dict(sorted(gradients.items())),  # OpTest returns them in this order
-        upstream=dict(sorted(upstream.items())),
+        gradients=dict(sorted(grads.items())),  # OpTest returns them in this order
+        upstream={slot: constant(f"upstream_{slot}", fed[slot]) for slot in sorted(fed)},
         check_pir=not is_in_place(program.case.api),  # a static graph's values can't be overwritten
     )
 
 
+def _gradients(side: SideCode, operator: Operator) -> dict[Key, Array]:
+    """The other side's, if OpTest can check them: it differentiates every input, and takes NaN for a failure."""
+    keys = [Key.of("grad", name) for name in side.record.inputs]
+    found = {x: g for x in keys if (g := side.other.array(x)) is not None and g.size}
+    is_whole = len(found) == len(keys) and all(isinstance(x, str) for x in operator.inputs.values())
+    return found if is_whole and all(np.isfinite(carrier(g)).all() for g in found.values()) else {}
+
+
 @np.errstate(all="ignore")
-def _fails(actual: Array | None, expected: Array | None, where: Key) -> bool:
+def _fails(actual: Array | None, expected: Array, where: Key) -> bool:
     """By the rules of Paddle's `op_test.py`."""
-    if actual is None or expected is None or actual.shape != expected.shape:
+    if actual is None or actual.shape != expected.shape:
         return True
-    a, b, dtype = (
-        dtypes.widen(carrier(actual)),
-        dtypes.widen(carrier(expected)),
-        dtypes.name_of(expected.dtype),
-    )
+    a, b = (dtypes.widen(carrier(x)) for x in (actual, expected))
+    dtype = dtypes.name_of(expected.dtype)
     atol, rtol, limit = _LIMITS.get(dtype, _LIMITS["float32"])
     if not where.is_gradient:
         return not np.allclose(a, b, rtol, atol, equal_nan=True)
-    scale = (
-        np.where(abs(b) < 1e-10, 1e-3, abs(b)) if dtype == "float64" else np.where(abs(b) < 1e-3, 1, abs(b))
-    )
-    return not (abs(a - b) / scale <= limit).all()
+    small, scale_of_small = (1e-10, 1e-3) if dtype == "float64" else (1e-3, 1)
+    return not (abs(a - b) / np.where(abs(b) < small, scale_of_small, abs(b)) <= limit).all()

@@ -7,6 +7,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -92,15 +93,13 @@ def _uses(value: Any) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
         if name != "__class__":
             yield name, cell.cell_contents
-    yield from (
-        (name, value.__globals__[name]) for name in _globals(value.__code__) if name in value.__globals__
-    )
+    scope = value.__globals__
+    yield from ((name, scope[name]) for name in _globals(value.__code__) if name in scope)
 
 
 def _methods(kind: type) -> list[Any]:
-    return [
-        f for member in vars(kind).values() if inspect.isfunction(f := getattr(member, "__func__", member))
-    ]
+    members = (getattr(member, "__func__", member) for member in vars(kind).values())
+    return list(filter(inspect.isfunction, members))
 
 
 def _globals(code: CodeType) -> Iterator[str]:
@@ -128,13 +127,10 @@ def _lambda(function: Any) -> str:
         steps = [step.argrepr for step in dis.get_instructions(code) if "BINARY" in step.opname]
         return {*code.co_names, *code.co_freevars}, code.co_varnames, constants, steps
 
-    try:
-        tree = ast.parse("".join(inspect.findsource(function)[0]))
-    except (OSError, SyntaxError):
-        return _refuse("a lambda whose source can't be found")
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda) and node.lineno == function.__code__.co_firstlineno:
-            constants = compile(ast.Expression(node), "", "eval").co_consts
-            if any(isinstance(code, CodeType) and key(code) == key(function.__code__) for code in constants):
-                return ast.unparse(node)
+    with suppress(OSError, SyntaxError):
+        for node in ast.walk(ast.parse("".join(inspect.findsource(function)[0]))):
+            if isinstance(node, ast.Lambda) and node.lineno == function.__code__.co_firstlineno:
+                constants = compile(ast.Expression(node), "", "eval").co_consts
+                if any(isinstance(x, CodeType) and key(x) == key(function.__code__) for x in constants):
+                    return ast.unparse(node)
     return _refuse("a lambda whose source can't be found")

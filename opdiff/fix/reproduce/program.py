@@ -42,10 +42,12 @@ class Program:
     @property
     def needs_filled_memory(self) -> bool:
         """Whether a difference comes from memory that is never written, or shows the bytes that filled it."""
-        return any(
-            d.cause == "unset-memory" or any(_has_fill_bytes(run.array(d.where)) for run in self.record.runs)
-            for d in self.record.differences
+        differences = self.record.differences
+        results = (
+            x for d in differences for run in self.record.runs if (x := run.array(d.where)) is not None
         )
+        is_shown = any(bytes([FILL_BYTES[0]] * max(4, x.itemsize)) in x.tobytes() for x in results)
+        return is_shown or any(d.cause == "unset-memory" for d in differences)
 
     @property
     def modules(self) -> list[str]:
@@ -217,10 +219,8 @@ class SecondOrderCode(SideCode):
     def _backward(self, wanted: Sequence[str]) -> list[str]:
         lines, inputs = [], [name for name in wanted if name in self.record.inputs]
         for where in self.fed:
-            y, variable = (
-                self.run.outputs.get(where, self.record.upstream[where]),
-                self.names[where.upstream_name],
-            )
+            y = self.run.outputs.get(where, self.record.upstream[where])
+            variable = self.names[where.upstream_name]
             constant = self.program.define_upstream(where, y.shape, dtype := dtypes.name_of(y.dtype))
             lines.append(f"{variable} = {self._to_tensor(constant, dtype)}")
             lines += [self.dialect.track(variable)] if where.upstream_name in wanted else []
@@ -254,7 +254,3 @@ def is_none(state: object) -> bool:
 
 def has_gradient(array: Array) -> bool:
     return dtypes.is_inexact(array.dtype) and array.itemsize > 1
-
-
-def _has_fill_bytes(array: Array | None) -> bool:
-    return array is not None and bytes([FILL_BYTES[0]] * max(4, array.itemsize)) in array.tobytes()

@@ -1,11 +1,16 @@
-"""A script that runs both sides and prints their results."""
+"""The script that prints both sides' results, and the one that records a side on another machine."""
+
+import zlib
 
 from opdiff.checks.finding import headline, or_whole
 from opdiff.checks.record import Record
 from opdiff.checks.view import places, view
 from opdiff.fix.reproduce.calls import Forward
 from opdiff.fix.reproduce.dialects import code_dict, render
-from opdiff.fix.reproduce.program import Program, SecondOrderCode, SideCode, raises
+from opdiff.fix.reproduce.program import Program, SecondOrderCode, SideCode, has_gradient, raises
+from opdiff.sides.calls import PERIOD
+from opdiff.sides.files import ABOUT
+from opdiff.sides.recorded import FORMAT
 
 _WHOLE = 32  # larger results are printed at their worst elements only
 _MOST = 4  # differences to describe, and gradients to ask for alone
@@ -17,9 +22,8 @@ def script(record: Record, forward: Forward, may_pack: bool = True) -> str:
     for difference in or_whole(record.differences[:_MOST]):
         head = headline(record, difference)
         summary += [", ".join([head.verdict, *head.parts]), (difference or record).summary]
-    views = (
-        view(record, where) for where in places(record) if any(d.where == where for d in record.differences)
-    )
+    differing = {difference.where for difference in record.differences}
+    views = (view(record, where) for where in places(record) if where in differing)
     worst = {v.where: v.worst(8).tolist() for v in views if v.pair and v.pair[0].size > _WHOLE}
     functions = _functions(program)
     return render("script", record=record, program=program, summary=summary, functions=functions, worst=worst)
@@ -64,3 +68,31 @@ def _body(side: SideCode, wanted: list[str]) -> list[str]:
     wheres = side.results(side.run.outputs or side.other.outputs, wanted)
     results = code_dict({where: side.readable(where) for where in wheres})
     return [*side.imports, "", *side.body(wanted), f"return {results}"]
+
+
+def recording_script(record: Record, forward: list[str]) -> str:
+    """`record` has the call and its inputs, and need not have run. `forward` computes `out`."""
+    side = SideCode(program := Program(record, ([], [])), 0)
+    line = str(program.case)
+    script = render(
+        "record",
+        program=program,
+        side=side,
+        forward=forward,
+        floats=[name for name, x in record.inputs.items() if has_gradient(x)],
+        period=PERIOD,
+        entry=ABOUT,
+        about={"format": FORMAT, "line": line if len(line) < 10_000 else program.case.brief(0)},
+    )
+    return script + _checksum_line(script.encode(errors="backslashreplace"))
+
+
+def is_as_written(script: bytes) -> bool:
+    """Whether nothing is lost with this file: it is empty, or a recording script that nobody has edited."""
+    size = len(_checksum_line(b""))
+    return not script or script[-size:] == _checksum_line(script[:-size]).encode()
+
+
+def _checksum_line(script: bytes) -> str:
+    checksum = zlib.crc32(script)
+    return f"# `opdiff dump` replaces this file only if it is not edited. Checksum: {checksum:08x}\n"

@@ -61,10 +61,8 @@ def _methods(side: SideCode) -> dict[str, list[str]]:
         derivatives = {"second_derivatives": _all_results(second)} if second.inputs else {}
         return {"results": _all_results(side), **derivatives}
     faults = [d for d in record.differences if d.right in (SIDES[1 - index], "neither")]
-    chosen, other = (
-        faults or [d for d in record.differences if d.right != SIDES[index]],
-        record.names[1 - index],
-    )
+    chosen = faults or [d for d in record.differences if d.right != SIDES[index]]
+    other = record.names[1 - index]
     if not chosen:
         raise OpdiffError(f"{record.names[index]} is right, so the test belongs to {other}")
     caveat = [] if faults else [f"This aligns with {other}; it is not shown to be a fault."]
@@ -129,7 +127,7 @@ def _assertions(side: SideCode, where: Key, difference: Difference | None = None
     yield f"actual = to_numpy({side.readable(where)})"
     if actual is None or actual.shape != right.shape:
         yield f"self.assertEqual(actual.shape, {literal(right.shape)})"
-    at, expected = _expected(side.record, values, right, difference)
+    at, expected = _expected(side, values, right, difference)
     if at.size != right.size:
         yield f"actual = actual.flat[{at.tolist()}]"
     yield from written_out("expected", expected.reshape(right.shape) if at.size == right.size else expected)
@@ -146,19 +144,15 @@ def _assertions(side: SideCode, where: Key, difference: Difference | None = None
         yield "np.testing.assert_array_equal(actual, expected)"
 
 
-def _expected(
-    record: Record, values: View, right: Array, difference: Difference | None
-) -> tuple[Array, Array]:
+def _expected(side: SideCode, values: View, right: Array, own: Difference | None) -> tuple[Array, Array]:
     """Flat positions, and their right values. Elements that differ in another way are left out."""
-    if difference and difference.right == "neither":
+    if own and own.right == "neither":
         truth = np.ma.masked_all(values.shape) if values.truth is None else values.truth
         at = values.suspects[~pick(np.ma.getmaskarray(truth), values.suspects)][:_WHOLE]
         if not at.size:
-            raise OpdiffError(
-                f"neither side is right about {values.where}, and the true values are not known"
-            )
+            raise OpdiffError(f"neither side is right about {values.where}, and its true values are unknown")
         return at, dtypes.cast(pick(np.ma.getdata(truth), at), right.dtype)
-    is_alone = sum(d.where == values.where and d.mask is not None for d in record.differences) <= 1
+    is_alone = sum(d.where == values.where and d.mask is not None for d in side.record.differences) <= 1
     at = np.arange(right.size) if right.size <= _WHOLE and is_alone else values.worst(8)
     return at, pick(right, at)
 
