@@ -20,7 +20,4 @@ def load(path: str | os.PathLike[str]) -> Any:
         from opdiff.sweeps.outcome import load_sweep
 
         return load_sweep(path)
-    if is_trace(path):
-        return load_trace(path)
-    record, forward = saving.read(path)
-    return Result._of(record, _forward=forward) if forward else Result._of(record)
+    return load_trace(path) if is_trace(path) else Result._of(saving.read(path))

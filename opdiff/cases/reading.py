@@ -106,25 +106,26 @@ class _Reader:
         if not is_allowed(api):
             self.fail(refusal(api), start)
         args, kwargs = self.arguments()
-        upstream = {
-            "upstream": self.upstream() if self.accept("upstream") else None,
-            "upstream_strides": self.upstream_strides() if self.accept("upstream_strides") else None,
-        }
+        suffixes = self.suffix("upstream", lambda x: _are(x, int | float | complex), "a flat list of numbers")
+        suffixes |= self.suffix("upstream_strides", _are_counts, "one count for each dimension of the output")
         if self.kind != "end":
             self.expected("the end of the line after one call")
         settings = [*args[:-1], *(value for key, value in kwargs.items() if key != "name")]  # not a label
         if "\ufffd" in self.line and any(isinstance(x, str) and "\ufffd" in x for x in settings):
             self.fail(_NOT_UNICODE)
-        return {"api": api, "args": tuple(args), "kwargs": kwargs} | upstream
+        return {"api": api, "args": tuple(args), "kwargs": kwargs} | suffixes
 
-    def upstream(self) -> tuple[complex, ...]:
+    def suffix(self, name: str, is_valid: Callable[[Any], bool], what: str) -> dict[str, Any]:
+        """A `name=[...]` after the call, if it is there."""
+        if not self.accept(name):
+            return {}
         self.expect("=")
         start, values = self.start, self.value()
         if (array := self.stored(values, start)) is not None:
             values = array.tolist()
-        if not _are(values, int | float | complex) or not values:
-            self.fail("upstream must be a flat list of numbers", start)
-        return tuple(values)
+        if not (values and is_valid(values)):
+            self.fail(f"{name} must be {what}", start)
+        return {name: tuple(values)}
 
     def stored(self, values: Any, start: int) -> dtypes.Array | None:
         """The values, if the list holds the name of a file in their place."""
@@ -134,13 +135,6 @@ class _Reader:
             return stored.load(values[0]).reshape(-1)
         except (OpdiffError, OSError, ValueError) as error:
             self.fail(getattr(error, "strerror", str(error)), start)
-
-    def upstream_strides(self) -> tuple[int, ...]:
-        self.expect("=")
-        start, strides = self.start, self.value()
-        if not _are_counts(strides) or not strides:
-            self.fail("upstream_strides must be one count for each dimension of the output", start)
-        return tuple(strides)
 
     def sequence(self, opening: str, closing: str, item: Callable[[], Any]) -> list[Any]:
         self.depth += 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from opdiff.keys import OUT
 from opdiff.ops.composition import Origin, TwinActivity, is_about_twin
 from opdiff.sides import pool
 from opdiff.sides.calls import Run
-from opdiff.text.phrases import renamed, say
+from opdiff.text.phrases import each_text, renamed, say
 
 
 def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Run, Run]) -> None:
@@ -28,7 +29,9 @@ def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple
     conduct = runs[side].twin or _observed(plan, inputs, side)
     notes = list(_notes(conduct, runs[side], judgement, plan.names[side]))
     if len(twins) == 1 and is_about_twin(map(vars, notes), map(vars, judgement.differences)):
-        _rename(judgement, side_names(*plan.names)[side])
+        credited = partial(renamed, old=side_names(*plan.names)[side], new=say("the twin"))
+        said = judgement.summary, judgement.notes, judgement.differences
+        judgement.summary, judgement.notes, judgement.differences = each_text(said, credited)
     if judgement.agreement == "bit-identical" and any(note.kind == "converted" for note in notes):
         judgement.agreement = "converted"
         if not all(np.isnan(x).all() for x in map(runs[side].array, judgement.checked) if x is not None):
@@ -71,15 +74,3 @@ def _conversion(origin: Origin, result: Array) -> str:
     if origin.offset:
         text = say("{text} The twin adds {offset} to it.", text=text, offset=origin.offset)
     return text if before == after else say("{text} The twin converts it to {after}.", text=text, after=after)
-
-
-def _rename(judgement: Judgement, side: str) -> None:
-    def credited(text: str) -> str:
-        return renamed(text, side, say("the twin"))
-
-    judgement.summary = credited(judgement.summary)
-    judgement.notes = [replace(note, summary=credited(note.summary)) for note in judgement.notes]
-    judgement.differences = [
-        replace(found, summary=credited(found.summary), evidence=tuple(map(credited, found.evidence)))
-        for found in judgement.differences
-    ]

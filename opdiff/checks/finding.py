@@ -92,7 +92,10 @@ def footer(record: Record) -> list[Block]:
         return []
     facts = {"subject": describe(record.subject), "reference": describe(record.reference)}
     sides = Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True)
-    blocks = [Code(line(record.case)), sides, *patch_notices(record)]
+    blocks = [Code(line(record.case)), sides]
+    for build in (build for build in (record.subject, record.reference) if build.patch):
+        facts = {"side": build.name, "apis": ", ".join(build.patch["apis"])}
+        blocks.append(Text(say("On {side}, {apis} is a patch in Python, and not a built kernel.", **facts)))
     if record.is_random:
         blocks.append(Text(say("Checked: {places}.", places=_listed(record.checked)), quiet=True))
     elif record.checked:
@@ -100,12 +103,6 @@ def footer(record: Record) -> list[Block]:
         text = say("Checked, with the bit-identical share: {places}.", places=checked)
         blocks.append(Text(text, quiet=True))
     return blocks
-
-
-def patch_notices(record: Record) -> list[Block]:
-    patched = [build for build in (record.subject, record.reference) if build.patch]
-    facts = [{"side": build.name, "apis": ", ".join(build.patch["apis"])} for build in patched]
-    return [Text(say("On {side}, {apis} is a patch in Python, and not a built kernel.", **x)) for x in facts]
 
 
 def line(case: Case) -> str:

@@ -26,6 +26,8 @@ from opdiff.text.blocks import clipped, printable
 KINDS = ("values", "heatmap", "ulp", "gradients", "summary")
 _MOST_ROWS = 12
 _PLAIN = {"ha": "center", "va": "center", "size": 9.5, "parse_math": False}
+_Cell = tuple[str, bool, bool]
+"""Its text, whether the side has a result, and whether it is a fault to have none."""
 _NEAR = 8  # a map shows what the values do, even where the judge finds that too small to matter
 
 
@@ -88,10 +90,11 @@ def gradients(record: Record) -> Figure:
     if not wheres:
         raise OpdiffError("no gradient was asked for: the call has no floating input, or it did not run")
     lacking = [[run.array(where) is None for run in record.runs] for where in wheres]
+    agreed = set(record.checked) - {d.where for d in record.differences}  # at order 2, None may mean zero
     lopsided = {
         where: pair.index(False)
         for where, pair in zip(wheres, lacking, strict=True)
-        if sum(pair) == 1 and (where.kind == "grad" or not _is_zero(record, where))
+        if sum(pair) == 1 and (where.kind == "grad" or where not in agreed)
     }
     claims = [
         f"Only {name} gives {what} {', '.join(names[:_MOST_ROWS])}"
@@ -103,25 +106,16 @@ def gradients(record: Record) -> Figure:
         wheres = sorted(wheres, key=lambda where: where not in lopsided)[:_MOST_ROWS]
     title = "\n".join(claims) or "Both sides give gradients for the same inputs"
     figure = style.figure(title, height=1.1 + 0.55 * len(wheres))
-    axes = _grid(figure, record, wheres)
-    for row, where in enumerate(wheres):
-        for side, run in enumerate(record.runs):
-            alarm = where in lopsided and lopsided[where] != side
-            _cell(axes, side, row, _gradient_text(run, where), run.array(where) is not None, alarm)
+    _grid(figure, record, {x: [_gradient_cell(run, x, x in lopsided) for run in record.runs] for x in wheres})
     return figure
 
 
-def _is_zero(record: Record, where: str) -> bool:
-    """For a second derivative, None is one way of saying so."""
-    return where in record.checked and all(difference.where != where for difference in record.differences)
-
-
-def _gradient_text(run: Run, where: str) -> str:
-    if (gradient := run.array(where)) is not None:
-        return "gradient" if gradient.astype(bool).any() or not gradient.size else "gradient, all zero"
+def _gradient_cell(run: Run, where: str, is_due: bool) -> _Cell:
+    if (x := run.array(where)) is not None:
+        return "gradient" if x.astype(bool).any() or not x.size else "gradient, all zero", True, is_due
     absent = run.get(where)
     words = {"none": "None", "refused": "refused with an error", "raises": "backward raises"}
-    return words.get(absent.kind, "no kernel") if isinstance(absent, Absent) else "did not run"
+    return words.get(absent.kind, "no kernel") if isinstance(absent, Absent) else "did not run", False, is_due
 
 
 def summary(record: Record) -> Figure:
@@ -132,9 +126,7 @@ def summary(record: Record) -> Figure:
     title = f"{' · '.join([head.verdict, *head.parts])}\n{text}"
     figure = style.figure(title, height=2.3 if has_run else 1.1)
     if has_run:
-        axes = _grid(figure, record, [""])
-        for side, run in enumerate(record.runs):
-            _cell(axes, side, 0, _outcome_text(run), not run.failure, bool(run.failure))
+        _grid(figure, record, {"": [(_outcome_text(run), not run.failure, True) for run in record.runs]})
     return figure
 
 
@@ -145,22 +137,21 @@ def _outcome_text(run: Run) -> str:
     return "\n".join(f"{where}: {kind_of(x)}" for where, x in list(run.outputs.items())[:4]) or "no output"
 
 
-def _grid(figure: Figure, record: Record, rows: Sequence[str]) -> Any:
+def _grid(figure: Figure, record: Record, rows: Mapping[str, list[_Cell]]) -> None:
+    """A column for each side."""
     axes = figure.subplots()
     axes.set(xlim=(-0.5, 1.5), ylim=(len(rows) - 0.5, -0.5))
     builds = [clipped(describe(build), 40) for build in (record.subject, record.reference)]
     axes.set_xticks([0, 1], builds, weight="bold", parse_math=False)
-    axes.set_yticks(range(len(rows)), rows, parse_math=False)
+    axes.set_yticks(range(len(rows)), list(rows), parse_math=False)
     axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=10)
     axes.spines[:].set_visible(False)
-    return axes
-
-
-def _cell(axes: Any, side: int, row: int, text: str, is_filled: bool, alarm: bool) -> None:
-    fill = (style.SIDE_COLOURS[side], 0.25) if is_filled else "white"
-    edge = style.DIFFERS if alarm else "none" if is_filled else style.MUTED
-    axes.bar(side, 0.86, 0.96, row - 0.43, color=fill, edgecolor=edge, linestyle="--")
-    axes.text(side, row, text, color=style.DIFFERS if alarm else style.INK, **_PLAIN)
+    for row, cells in enumerate(rows.values()):
+        for side, (text, is_filled, is_fault) in enumerate(cells):
+            fill = (style.SIDE_COLOURS[side], 0.25) if is_filled else "white"
+            edge = "none" if is_filled else style.DIFFERS if is_fault else style.MUTED
+            axes.bar(side, 0.86, 0.96, row - 0.43, color=fill, edgecolor=edge, linestyle="--")
+            axes.text(side, row, text, color=edge if edge == style.DIFFERS else style.INK, **_PLAIN)
 
 
 # What can become of an element, in the order of `_outcomes`. {0} and {1} are the sides.

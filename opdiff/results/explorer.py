@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from html import escape
@@ -31,13 +30,8 @@ from opdiff.text.phrases import say
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
 
 
-def explorer(result: Record, as_result: Callable[[Record], Record]) -> LiveView | StaticView:
-    """Widgets need a live kernel, which a report's reader doesn't have."""
-    return StaticView(result) if os.environ.get("OPDIFF_HEADLESS") == "1" else LiveView(result, as_result)
-
-
 class StaticView:
-    """What the explorer shows at first."""
+    """What the explorer shows at first. Widgets need a live kernel, which a report's reader doesn't have."""
 
     def __init__(self, result: Record) -> None:
         self.result = result
@@ -57,7 +51,8 @@ class LiveView(widgets.VBox):
         self._as_result = as_result
         self._is_adjusting = False
         self._problem: str | None = None
-        self._dtype = _main_dtype(result.case)
+        tensors = result.case.tensors if result.case else []
+        self._dtype = next((x.dtype for x in tensors if x.dtype in dtypes.FLOATS), None)
         self.where = _control(widgets.Dropdown, "result")
         self.kind = _control(widgets.Dropdown, "plot", options=[("best", ""), *((k, k) for k in plots.KINDS)])
         self.depth = _control(widgets.Dropdown, "slice")
@@ -90,7 +85,7 @@ class LiveView(widgets.VBox):
             settings = replace(settings_for(original, *named), seed=self.seed.value)
             case = case_with_its_inputs(original) if settings.seed == original.seed else original.case
             if isinstance(case, Case) and self._dtype and self.dtype.value != self._dtype:
-                case = _retyped(case, self._dtype, self.dtype.value)
+                case = case.map(self._retyped)
             self.result = self._as_result(explained(examine(case or "", settings)))
             self._problem = None
         except OpdiffError as error:
@@ -99,6 +94,12 @@ class LiveView(widgets.VBox):
             self._problem = "Interrupted. Change a control to run the call again."
         finally:
             self._adjust()
+
+    def _retyped(self, leaf: Any) -> Any:
+        if not (isinstance(leaf, TensorSpec) and leaf.dtype == self._dtype):
+            return leaf
+        new = self.dtype.value
+        return replace(leaf, dtype=new, values=None if leaf.values is None else dtypes.cast(leaf.values, new))
 
     def _adjust(self, _: object = None) -> None:
         """Fit the controls to the result, keeping the choices that still make sense."""
@@ -183,16 +184,3 @@ def _verdict(result: Record, where: str | None) -> list[Block]:
 def _image(figure: Any) -> str:
     picture = base64.b64encode(figure._repr_png_()).decode()
     return f'<img style="max-width:100%" alt="{escape(figure.get_suptitle())}" src="data:image/png;base64,{picture}">'
-
-
-def _main_dtype(case: Case | None) -> str | None:
-    return next((x.dtype for x in case.tensors if x.dtype in dtypes.FLOATS), None) if case else None
-
-
-def _retyped(case: Case, old: str, new: str) -> Case:
-    def change(leaf: Any) -> Any:
-        if not (isinstance(leaf, TensorSpec) and leaf.dtype == old):
-            return leaf
-        return replace(leaf, dtype=new, values=None if leaf.values is None else dtypes.cast(leaf.values, new))
-
-    return case.map(change)

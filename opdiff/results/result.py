@@ -111,9 +111,9 @@ class Result(Record):
 
     def explore(self) -> Any:
         """Widgets that choose a result, a slice, the dtype, the seed and the sides. Static when headless."""
-        from opdiff.results.explorer import explorer
+        from opdiff.results.explorer import LiveView, StaticView
 
-        return explorer(self, Result._of)
+        return StaticView(self) if os.environ.get("OPDIFF_HEADLESS") == "1" else LiveView(self, Result._of)
 
     # Investigate further
 
@@ -233,10 +233,9 @@ class Result(Record):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the finding, its arrays and its environment to one file, for `opdiff.load`."""
-        try:
+        forward = None
+        with suppress(OpdiffError):
             forward = self._forward
-        except OpdiffError:
-            forward = None
         return saving.save(self, forward, self._quotes, path)
 
     @cached_property

@@ -7,13 +7,13 @@ import json
 import math
 import os
 import re
-import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import IO, Any, get_args
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
 import psutil
@@ -50,7 +50,7 @@ _LINK = re.compile(
 )
 _LONGEST_LINE = 100_000  # values
 _READ_ERRORS = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
+    *(BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
     *(ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError),
 )
 _MAX_EXPANSION = 256  # the quick compression that `save` uses packs zeros 230 to 1
@@ -63,83 +63,97 @@ def save(record: Record, forward: Forward | None, quotes: list[Quote], path: str
     """A failure leaves the old file whole."""
     path = Path(path).expanduser()
     try:
-        with (
-            replacing(path) as file,
-            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        ):
-            _Writer(archive).record(record, forward, quotes)
+        with replacing(path) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            parts = {"kind": _KIND, "format": FORMAT, "opdiff": __version__} | _parts(record, forward, quotes)
+            archive.writestr(_INDEX, json.dumps(_encoded(parts, archive), indent=1))
     except OSError as error:
         raise OpdiffError(f"can't save to {path}: {error.strerror}") from None
     return path
 
 
-def read(path: Path) -> tuple[Record, Forward | None]:
+def read(path: Path) -> Record:
+    """It also gets `_forward` and `_quotes`, which a `Result` would need a framework to work out."""
     try:
         file = path.open("rb")
     except OSError as error:
         raise OpdiffError(f"can't open {path}: {error.strerror}") from None
     try:
-        with file, Archive(file) as archive:
+        with file, _Archive(file) as archive:
             index = archive.json(_INDEX)
             if index["kind"] != _KIND:
                 raise ValueError("it holds something else")
             if index["format"] != FORMAT:
-                raise OpdiffError(
-                    f"{path} has format {index['format']}, and opdiff {__version__} reads format {FORMAT}; "
-                    "upgrade opdiff"
-                )
-            _check_shapes(_Reader(archive.outline).items(index))
-            return _Reader(archive.array).record(index)
+                known = f"opdiff {__version__} reads format {FORMAT}"
+                raise OpdiffError(f"{path} has format {index['format']}, and {known}; upgrade opdiff")
+            _check_shapes(_decoded(index, archive.outline))
+            return _record(_decoded(index, archive.array))
     except _READ_ERRORS as error:
         raise OpdiffError(f"{path} is damaged, or is not a file that Result.save wrote ({error})") from None
 
 
-class _Writer:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive = archive
+def _parts(record: Record, forward: Forward | None, quotes: list[Quote]) -> dict[str, Any]:
+    parts = {f.name: getattr(record, f.name) for f in fields(record) if f.name not in ("case", "settings")}
+    parts |= {name: getattr(record.settings, name) for name in ("seed", "order", "timeout", "standard")}
+    parts |= {
+        "case": record.case and _case_parts(record.case),
+        "upstream": record.upstream,
+        "forward": forward,
+    }
+    return parts | {"quotes": [x.to_dict() | {"reason": x.reason, "caveat": x.caveat} for x in quotes]}
 
-    def record(self, record: Record, forward: Forward | None, quotes: list[Quote]) -> None:
-        settings = record.settings
-        names = [f.name for f in fields(record) if f.name not in ("case", "settings")]
-        parts = {name: getattr(record, name) for name in names}
-        parts |= {name: getattr(settings, name) for name in ("seed", "order", "timeout", "standard")}
-        parts["case"] = record.case and _case_parts(record.case)
-        parts |= {"upstream": record.upstream, "forward": forward}
-        parts["quotes"] = [x.to_dict() | {"reason": x.reason, "caveat": x.caveat} for x in quotes]
-        index = {"kind": _KIND, "format": FORMAT, "opdiff": __version__}
-        index |= {name: self.value(part) for name, part in parts.items()}
-        self.archive.writestr(_INDEX, json.dumps(index, indent=1))
 
-    def value(self, value: Any) -> Any:
-        """What JSON lacks becomes an object with one key, which names its type."""
+def _encoded(parts: dict[str, Any], archive: ZipFile) -> dict[str, Any]:
+    """What JSON lacks becomes an object with one key, which names its type. Arrays go into the archive."""
+
+    def encode(value: Any) -> Any:
         match value:
             case Phrase():
-                return {"phrase": [str(value), value.template, self.items(value.values)]}
+                return {"phrase": [str(value), value.template, _encoded(value.values, archive)]}
             case np.ma.MaskedArray():
-                return {"masked": [self.value(np.ma.getdata(value)), self.value(np.ma.getmaskarray(value))]}
+                return {"masked": encode([np.ma.getdata(value), np.ma.getmaskarray(value)])}
             case np.ndarray():
-                return {"array": [self.array(value), dtypes.name_of(value.dtype)]}
+                with archive.open(
+                    name := f"arrays/{len(archive.filelist)}.npy", "w", force_zip64=True
+                ) as file:
+                    np.lib.format.write_array(file, Packed.of(value).bits, allow_pickle=False)
+                return {"array": [name, dtypes.name_of(value.dtype)]}
             case np.generic():
-                return self.value(np.asarray(value)) if value.dtype == bool else value.item()
+                return encode(np.asarray(value)) if value.dtype == bool else value.item()
             case list():
-                return [self.value(item) for item in value]
+                return [*map(encode, value)]
             case tuple():
-                return {"tuple": [self.value(item) for item in value]}
+                return {"tuple": [*map(encode, value)]}
             case dict():
-                return {"dict": self.items(value)}
+                return {"dict": _encoded(value, archive)}
         if is_dataclass(value):
-            saved = [f.name for f in fields(value) if "unsaved" not in f.metadata]
-            return {type(value).__name__: self.items({name: getattr(value, name) for name in saved})}
+            saved = {f.name: getattr(value, f.name) for f in fields(value) if "unsaved" not in f.metadata}
+            return {type(value).__name__: _encoded(saved, archive)}
         return value
 
-    def items(self, values: dict[str, Any]) -> dict[str, Any]:
-        return {key: self.value(value) for key, value in values.items()}
+    return {name: encode(part) for name, part in parts.items()}
 
-    def array(self, array: Array) -> str:
-        name = f"arrays/{len(self.archive.filelist)}.npy"
-        with self.archive.open(name, "w", force_zip64=True) as member:
-            np.lib.format.write_array(member, Packed.of(array).bits, allow_pickle=False)
-        return name
+
+def _decoded(parts: dict[str, Any], array: Callable[[str, str], Array]) -> dict[str, Any]:
+    def decode(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return [*map(decode, value)] if isinstance(value, list) else value
+        ((kind, content),) = value.items()
+        match kind:
+            case "phrase":
+                text = Phrase(content[0])
+                text.template, text.values = content[1], _decoded(content[2], array)
+                return text
+            case "masked":
+                return np.ma.MaskedArray(*decode(content))
+            case "array":
+                return array(*content)
+            case "tuple":
+                return tuple(decode(content))
+            case "dict":
+                return _decoded(content, array)
+        return _made(_TYPES[kind], _decoded(content, array))
+
+    return {name: decode(part) for name, part in parts.items()}
 
 
 def _case_parts(case: Case) -> dict[str, Any]:
@@ -180,52 +194,23 @@ def _check_shapes(parts: dict[str, Any]) -> None:
         raise ValueError("its results contradict their upstream gradients")
 
 
-class _Reader:
-    def __init__(self, array: Callable[[str, str], Array]) -> None:
-        self.array = array
-
-    def record(self, index: dict[str, Any]) -> tuple[Record, Forward | None]:
-        parts = self.items(index)
-        if missing := _ESSENTIAL - parts.keys():
-            raise ValueError(f"it lacks {min(missing)}")
-        if parts["verdict"] not in get_args(Verdict):
-            raise ValueError("its verdict is unknown")
-        subject, reference = _unresolved(parts["subject"]), _unresolved(parts["reference"])
-        checked = Settings.of(
-            subject, reference, parts["seed"], timeout=parts["timeout"], order=parts.get("order", 1)
-        )
-        parts["settings"] = replace(checked, standard=parts["standard"])
-        parts["case"] = parts["case"] and _case(parts["case"], list(parts["inputs"]))
-        record = _made(Record, parts)
-        quotes = [_made(Quote, quote) for quote in parts.get("quotes", [])]
-        quotes = [x if _LINK.fullmatch(x.url or "") else replace(x, url=None) for x in quotes]
-        vars(record).update(upstream=parts["upstream"], _quotes=quotes)
-        replace(record, case=None).to_dict()  # touches every part, so that a missing one shows now
-        return record, parts["forward"]
-
-    def value(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self.value(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        ((kind, content),) = value.items()
-        match kind:
-            case "phrase":
-                text = Phrase(content[0])
-                text.template, text.values = content[1], self.items(content[2])
-                return text
-            case "masked":
-                return np.ma.MaskedArray(*self.value(content))
-            case "array":
-                return self.array(*content)
-            case "tuple":
-                return tuple(self.value(content))
-            case "dict":
-                return self.items(content)
-        return _made(_TYPES[kind], self.items(content))
-
-    def items(self, values: dict[str, Any]) -> dict[str, Any]:
-        return {key: self.value(value) for key, value in values.items()}
+def _record(parts: dict[str, Any]) -> Record:
+    if missing := _ESSENTIAL - parts.keys():
+        raise ValueError(f"it lacks {min(missing)}")
+    if parts["verdict"] not in get_args(Verdict):
+        raise ValueError("its verdict is unknown")
+    sides = _unresolved(parts["subject"]), _unresolved(parts["reference"])
+    checked = Settings.of(*sides, parts["seed"], timeout=parts["timeout"], order=parts.get("order", 1))
+    parts["settings"] = replace(checked, standard=parts["standard"])
+    parts["case"] = parts["case"] and _case(parts["case"], list(parts["inputs"]))
+    record = _made(Record, parts)
+    quotes = [_made(Quote, quote) for quote in parts.get("quotes", [])]
+    quotes = [x if _LINK.fullmatch(x.url or "") else replace(x, url=None) for x in quotes]
+    vars(record).update(upstream=parts["upstream"], _quotes=quotes)
+    if parts["forward"]:
+        vars(record)["_forward"] = parts["forward"]
+    replace(record, case=None).to_dict()  # touches every part, so that a missing one shows now
+    return record
 
 
 def _made(kind: Any, parts: dict[str, Any]) -> Any:
@@ -260,7 +245,7 @@ def _case(parts: dict[str, Any], inputs: list[str]) -> Case:
     )
 
 
-class Archive(zipfile.ZipFile):
+class _Archive(ZipFile):
     """Reads its members within a budget that follows from its size."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -291,7 +276,7 @@ class Archive(zipfile.ZipFile):
 
     def _opened(self, name: str) -> IO[bytes]:
         info = self.getinfo(name)
-        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if info.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise ValueError(f"{name} is compressed in another way")
         self.expanded += info.file_size
         if self.expanded > self.budget:

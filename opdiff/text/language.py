@@ -28,17 +28,12 @@ def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
     return list(blocks) if lang == "en" else each_text(list(blocks), partial(_translated, catalogue(lang)))
 
 
-def _translated(templates: Mapping[str, str], text: str) -> str:
-    if not (isinstance(text, Phrase) and text.template in templates):
+def _translated(templates: Mapping[str, str], text: str, field: str = "") -> str:
+    if not isinstance(text, Phrase):
+        return templates.get(text, text) if field in _TERMS else text
+    if text.template not in templates:
         return text
-    parts = {
-        name: templates.get(part, part) if _is_term(name, part) else _translated(templates, part)
-        for name, part in text.values.items()
-    }
+    parts = {name: _translated(templates, part, name) for name, part in text.values.items()}
     translation = phrase(templates[text.template], parts)
     translation.english = text
     return translation
-
-
-def _is_term(name: str, value: str) -> bool:
-    return name in _TERMS and not isinstance(value, Phrase)

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import is_dataclass, replace
 from functools import reduce
 from typing import Any
+
+from opdiff.nests import mapped
 
 
 class Phrase(str):
@@ -33,17 +34,15 @@ def say(template: str, /, **values: object) -> Phrase:
 def renamed(text: str, old: str, new: str) -> str:
     """The same sentence, with another name wherever this one was filled in."""
     if not isinstance(text, Phrase):
-        return new if text == old else text
-    return phrase(text.template, {key: renamed(value, old, new) for key, value in text.values.items()})
+        return text
+    return phrase(
+        text.template, {k: new if x == old else renamed(x, old, new) for k, x in text.values.items()}
+    )
 
 
 def each_text(value: Any, change: Callable[[str], str]) -> Any:
-    """The same blocks, with a change to each string in them."""
-    if isinstance(value, list | tuple):
-        return [each_text(item, change) for item in value]
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{name: each_text(x, change) for name, x in vars(value).items()})
-    return change(value) if isinstance(value, str) else value
+    """The same blocks or findings, with a change to each string in them."""
+    return mapped(value, "", lambda leaf: isinstance(leaf, str), lambda _, text: change(text))
 
 
 def reworded(value: Any, words: Mapping[str, str]) -> Any:

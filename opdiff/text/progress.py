@@ -8,8 +8,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import wraps
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -57,15 +57,10 @@ def stage_bar(stage: str, total: int, *, shown: bool, done: int = 0, unit: str =
     )
 
 
-@dataclass
-class Ending:
-    interrupted: bool = False
-
-
 @contextmanager
-def until_interrupted() -> Iterator[Ending]:
+def until_interrupted() -> Iterator[SimpleNamespace]:
     """Ctrl-C or the stop button ends only this block, with one line. The caller returns what it has so far."""
-    ending = Ending()
+    ending = SimpleNamespace(interrupted=False)
     try:
         yield ending
     except KeyboardInterrupt:

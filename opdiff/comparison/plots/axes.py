@@ -61,28 +61,22 @@ def fit(axes: Any, which: str, values: Array, ticks: int = 6) -> None:
             axes.update_datalim([(0, 0)], updatex=False)
             axes.autoscale_view()
         return
-    set_scale = getattr(axes, f"set_{which}scale")
+    axis, set_scale = getattr(axes, f"{which}axis"), getattr(axes, f"set_{which}scale")
     if scale.low > 0 and scale.high / scale.low < 1e250:
         set_scale("log")
-        getattr(axes, f"{which}axis").get_major_locator().set_params(numticks=ticks + 1)
+        axis.get_major_locator().set_params(numticks=ticks + 1)
         return
-    step = _decades_per_tick(scale, ticks)
+    step, ticked = powers(scale.low, scale.high, scale.knee, ticks)
     set_scale("symlog", linthresh=scale.knee, linscale=step)
-    getattr(axes, f"{which}axis").set_major_locator(FixedLocator(powers(scale, ticks)))
-    getattr(axes, f"{which}axis").set_minor_locator(NullLocator())
+    axis.set(major_locator=FixedLocator(ticked), minor_locator=NullLocator())
 
 
-def powers(scale: Scale, most: int) -> list[float]:
-    """Ticks for a symmetric logarithmic axis. matplotlib's own crowd around zero."""
-    assert scale.knee is not None
-    exponents = np.arange(np.log10(scale.knee), 308, _decades_per_tick(scale, most)).round()
-    return sorted(x for x in [0, *10**exponents, *-(10**exponents)] if scale.low <= x <= scale.high)
-
-
-def _decades_per_tick(scale: Scale, ticks: int) -> int:
-    assert scale.knee is not None
-    reach = (np.log10(max(end, scale.knee)) - np.log10(scale.knee) for end in (-scale.low, scale.high))
-    return max(1, int(np.ceil(sum(reach) / (ticks - 1))))
+def powers(low: float, high: float, knee: float, most: int) -> tuple[int, list[float]]:
+    """For a symmetric logarithmic axis: the decades between ticks, and the ticks. matplotlib's own crowd around 0."""
+    reach = sum(np.log10(max(end, knee)) - np.log10(knee) for end in (-low, high))
+    step = max(1, int(np.ceil(reach / (most - 1))))
+    exponents = np.arange(np.log10(knee), 308, step).round()
+    return step, sorted(x for x in [0, *10**exponents, *-(10**exponents)] if low <= x <= high)
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def _scale_bar(figure: Figure, image: Any, panels: Any) -> None:
     bar.ax.tick_params(labelsize=8)
     if isinstance(norm := image.norm, colors.SymLogNorm):
         low, high = image.get_clim()
-        bar.set_ticks(powers(Scale(low, high, norm.linthresh), 6))
+        bar.set_ticks(powers(low, high, norm.linthresh, 6)[1])
         bar.minorticks_off()
 
 
