@@ -9,7 +9,7 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, walk
 from opdiff.cases.case import Case
 from opdiff.checks.record import side_names, upstream_of
-from opdiff.checks.settings import Settings
+from opdiff.checks.settings import Settings, home
 from opdiff.errors import NoTwin, OpdiffError
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.sizes import is_near
@@ -236,8 +236,3 @@ def with_parameters(case: Case, side: Side) -> Case:
         return case
     are_tensors = tuple(bool(replace(case, args=(x,), kwargs={}).tensors) for x in case.args)
     return case._with_parameters(pool.parameters(side, case.api, are_tensors))
-
-
-def home(case: Case) -> str:
-    """The framework that the line is written for. A user's own operator is Paddle's."""
-    return "torch" if case.api.startswith("torch.") else "paddle"

@@ -13,19 +13,11 @@ from opdiff.sides import pool
 from opdiff.sides.calls import Run
 from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
-from opdiff.sides.side import NUMERIC, Side
+from opdiff.sides.side import NUMERIC
 
 
 def settled(case: Case, settings: Settings) -> Settings:
-    """torch's own call is checked on torch. A side is compared with the truth, and not with itself."""
-    subject, reference = settings.sides
-    if home(case) == "torch" and subject == Side("paddle", "paddle") and reference.framework != "paddle":
-        subject = resolve("torch")
-    functions = case.callables and case.callables.functions
-    is_itself = type(subject) is Side and replace(subject, name=reference.name) == reference
-    if is_itself and not (functions and functions[0] != functions[1]) and not settings.standard.bitwise:
-        reference = resolve("truth")
-    return replace(settings, subject=subject, reference=reference)
+    return settings.for_case(case)
 
 
 def plan_for(case: Case, settings: Settings) -> Plan:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import psutil
 
+from opdiff.cases.case import Case
 from opdiff.errors import OpdiffError, OutOfTime, SideError
 from opdiff.judge.standard import Standard
 from opdiff.sides.named import resolve
@@ -63,6 +64,17 @@ class Settings:
         sides = resolve(subject), resolve(reference)
         return cls(*sides, int(seed), Standard(**standard), timeout, order=int(order))
 
+    def for_case(self, case: Case) -> Settings:
+        """torch's own call is checked on torch. A side is compared with the truth, and not with itself."""
+        subject, reference = self.sides
+        if home(case) == "torch" and subject == Side("paddle", "paddle") and reference.framework != "paddle":
+            subject = resolve("torch")
+        functions = case.callables and case.callables.functions
+        is_itself = type(subject) is Side and replace(subject, name=reference.name) == reference
+        if is_itself and not (functions and functions[0] != functions[1]) and not self.standard.bitwise:
+            reference = resolve("truth")
+        return replace(self, subject=subject, reference=reference)
+
     def time_left(self) -> float:
         """Seconds for the next run. Raises `OutOfTime`."""
         if time.monotonic() > self.deadline:
@@ -83,3 +95,8 @@ class Settings:
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.subject, self.reference
+
+
+def home(case: Case) -> str:
+    """The framework that the line is written for. A user's own operator is Paddle's."""
+    return "torch" if case.api.startswith("torch.") else "paddle"
