@@ -18,8 +18,8 @@ from .ops.inputs import Within as Within
 from .ops.table import twin as twin
 from .results.check import check as check
 from .results.result import Result as Result
-from .search.accuracy.accuracy import accuracy_map as accuracy_map
-from .search.catalogue.catalogue import catalogue as catalogue
+from .search.accuracy import accuracy_map as accuracy_map
+from .search.catalogue import catalogue as catalogue
 from .search.history import history as history
 from .search.probe.probe import probe as probe
 from .sweeps.sweep import sweep as sweep

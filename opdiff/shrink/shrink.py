@@ -72,7 +72,7 @@ def shrink(
                 final = examine(case, replace(record.settings, deadline=deadline))
             except OutOfTime:
                 final = candidate
-            if shrinker.kept_in(final):
+            if symptom.kept_in(final):
                 scaled = [note for note in record.notes if note.kind == "scaled" and note not in final.notes]
                 return replace(final, settings=record.settings, notes=[*final.notes, *scaled])
     return record

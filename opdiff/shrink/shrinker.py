@@ -10,7 +10,7 @@ from opdiff.checks.record import Record
 from opdiff.errors import OutOfTime
 from opdiff.ops.binding import bind
 from opdiff.shrink.editing import with_fields, with_values
-from opdiff.shrink.symptom import SHARED, Symptom, symptoms, worst_index
+from opdiff.shrink.symptom import SHARED, Symptom, worst_index
 from opdiff.shrink.validity import Unsuitable, could_occur, drawn, is_elementwise, is_opaque, out_of_range
 
 _LEAST_TIMEOUT = 5.0
@@ -55,7 +55,7 @@ class Shrinker:
         except Unsuitable:
             self.was_refused = True
             return False
-        if kept := self.kept_in(record):
+        if kept := self.symptom.kept_in(record):
             self._accept(record, kept)
         else:
             self.was_refused = not record.checked and not any(self.symptom.failures)
@@ -64,9 +64,6 @@ class Shrinker:
     def first(self, cases: Iterable[Case]) -> bool:
         """Move to the first of these that has the same symptom."""
         return any(self.attempt(case) for case in cases)
-
-    def kept_in(self, record: Record) -> Symptom | None:
-        return next(filter(self.symptom.is_kept_by, symptoms(record)), None)
 
     @property
     def result_shape(self) -> tuple[int, ...]:

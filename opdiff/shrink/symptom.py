@@ -42,6 +42,13 @@ class Symptom:
         """The result without its index. The tensors of a list count as one, and so do the outputs."""
         return Key(self.where).whole
 
+    @property
+    def is_fatal(self) -> bool:
+        return self.kind in ("crash", "timeout")
+
+    def kept_in(self, record: Record) -> Symptom | None:
+        return next(filter(self.is_kept_by, symptoms(record)), None)
+
     def is_kept_by(self, other: Symptom) -> bool:
         same = (self.kind, self.where, self.failures) == (other.kind, other.where, other.failures)
         return same and self.right in (other.right, "undecided") and other.degenerate <= self.degenerate

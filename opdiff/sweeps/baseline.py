@@ -8,11 +8,12 @@ from pathlib import Path
 
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
+from opdiff.shrink.faults import SymptomKey
 from opdiff.sweeps import views
 from opdiff.sweeps.folder import Manifest, read_rows
 from opdiff.sweeps.groups import Group, Grouping
 from opdiff.sweeps.journal import scratch_database
-from opdiff.sweeps.rows import FAILING, PASSING, Row, SymptomKey, api_of, is_unstable, symptoms_of
+from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, is_unstable, symptoms_of
 from opdiff.text.blocks import Block, Headline, Text
 from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable

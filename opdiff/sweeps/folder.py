@@ -16,10 +16,11 @@ from opdiff.checks.record import side_names
 from opdiff.durable import DRAFTS, write_whole
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
+from opdiff.shrink.faults import SymptomKey
 from opdiff.sides.named import without_home
 from opdiff.sweeps.groups import Shrunk
 from opdiff.sweeps.options import Options
-from opdiff.sweeps.rows import Row, SymptomKey, parse_row
+from opdiff.sweeps.rows import Row, parse_row
 from opdiff.version import __version__
 
 FORMAT = 1

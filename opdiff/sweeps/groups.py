@@ -11,22 +11,12 @@ from typing import NamedTuple
 
 from opdiff.cases.case import Case
 from opdiff.errors import LineError
-from opdiff.keys import Key
 from opdiff.ops.composition import twin_side
-from opdiff.shrink.symptom import KINDS, input_class
-from opdiff.sweeps.rows import (
-    FAILING,
-    PASSING,
-    Row,
-    SymptomKey,
-    api_of,
-    gpu_warning_of,
-    is_unstable,
-    symptoms_of,
-)
+from opdiff.shrink.faults import FAMILIES, SymptomKey, faults
+from opdiff.shrink.symptom import input_class
+from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, gpu_warning_of, is_unstable, symptoms_of
 
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
-_FAMILIES = {"missing-gradient": "no result", "raises": "no result", "dtype": "form", "shape": "form"}
 _MINOR = "subgradient", "signed-zero", "rounding"
 _MOST_LINES = 100
 
@@ -80,7 +70,7 @@ class Group:
             return 0
         if self.extreme or self.right == "both":
             return 5 if self.extreme else 4
-        if self.cause in _FAMILIES:
+        if self.cause in FAMILIES:
             return 3
         return 1 if _inputs(self.call) == "ordinary" and self.cause not in _MINOR else 2
 
@@ -130,51 +120,21 @@ class Grouping:
 
     def groups(self, examples: Iterable[Shrunk] = ()) -> list[Group]:
         """The most severe first, then by cause, and among equals the most common."""
-        operators = [list(kinds.values()) for kinds in self._operators.values()]
-        groups = [_group(f, own) for kinds in operators for f in _faults(kinds) for own in _by_side(f, kinds)]
+        groups = [group for kinds in self._operators.values() for group in _groups(list(kinds.values()))]
         shrunk = {(example.key, example.call): example for example in examples if example.shrunk}
         for group in groups:
             if example := shrunk.get((group.key, group.call)):
                 group.example, group.summary = example.shrunk, example.summary
                 group.mechanism, group.texts = example.mechanism, example.texts
                 group.extreme &= _inputs(example.shrunk) == "extreme"
-        return sorted(groups, key=lambda x: (x.severity, _seriousness(x.key), -x.count, x.key, x.call))
+        return sorted(groups, key=lambda x: (x.severity, x.key.seriousness, -x.count, x.key, x.call))
 
 
-def _faults(kinds: list[_Lines]) -> list[list[SymptomKey]]:
-    """An operator's symptoms, sorted into faults. The first of each is the main one."""
-    counts: Counter[SymptomKey] = Counter()
-    for lines in kinds:
-        counts.update(dict.fromkeys(lines.rights, lines.count))
-    faults: list[list[SymptomKey]] = []
-    for symptom in sorted(counts, key=lambda s: (-counts[s], _seriousness(s), not Key(s.where).is_output, s)):
-        own = [lines.rights for lines in kinds if symptom in lines.rights]
-        alike = (f for f in faults if any(_has_same_fault(symptom, other, own) for other in f))
-        if fault := next(alike, None):
-            fault.append(symptom)
-        else:
-            faults.append([symptom])
-    return faults
-
-
-def _has_same_fault(symptom: SymptomKey, other: SymptomKey, own: list[dict[SymptomKey, str]]) -> bool:
-    """Whether a symptom, which occurs in the kinds of line `own`, has the same fault as a more common one.
-
-    They must occur together on a line, and never have different sides right. If their causes differ, the symptom
-    must also be of the other's family, no more serious, and never seen without it.
-    """
-    shared = [rights for rights in own if other in rights]
-    if not shared or any(len({rights[symptom], rights[other]} - {"undecided"}) > 1 for rights in shared):
-        return False
-    return symptom.cause == other.cause or (
-        _FAMILIES.get(symptom.cause) == _FAMILIES.get(other.cause)
-        and _seriousness(symptom) >= _seriousness(other)
-        and len(shared) == len(own)
-    )
-
-
-def _seriousness(symptom: SymptomKey) -> int:
-    return KINDS.index(symptom.cause) if symptom.cause in KINDS else 0
+def _groups(kinds: list[_Lines]) -> list[Group]:
+    """Those of one operator."""
+    counts = sum((Counter(dict.fromkeys(x.rights, x.count)) for x in kinds), Counter[SymptomKey]())
+    found = faults([lines.rights for lines in kinds], counts)
+    return [_group(fault, own) for fault in found for own in _by_side(fault, kinds)]
 
 
 def _by_side(fault: list[SymptomKey], kinds: list[_Lines]) -> list[list[_Lines]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from opdiff import dtypes
 from opdiff.cases import stored
@@ -17,6 +17,7 @@ from opdiff.checks.logged import FAILED_ON_GPU, needs_gpu_warning
 from opdiff.errors import LineError, OpdiffError
 from opdiff.keys import Key
 from opdiff.ops.table import find
+from opdiff.shrink.faults import SymptomKey
 
 Names = str | Iterable[str]
 
@@ -117,17 +118,8 @@ def with_gpu_warning(row: Row, warning: str | None) -> Row:
     return row | {"notes": notes}
 
 
-class SymptomKey(NamedTuple):
-    """One way in which an operator fails. A fault can have several."""
-
-    operator: str
-    where: str
-    """A result such as `grad:x`; for a crash or a timeout, the side and the phase."""
-    cause: str
-
-
 def symptoms_of(row: Row) -> dict[SymptomKey, Row]:
-    """Each with the difference that shows it."""
+    """Each with the difference that shows it. The place of a crash or a timeout is the side and the phase."""
     if row["verdict"] not in FAILING:
         return {}
     operator = operator_of(api_of(row["case"]))

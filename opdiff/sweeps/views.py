@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from opdiff.comparison.plots import style
 from opdiff.comparison.tables import share
-from opdiff.search.catalogue.catalogue import who_is_right
+from opdiff.search.catalogue import who_is_right
 from opdiff.sweeps.folder import Manifest
 from opdiff.sweeps.groups import Agreement, Group, NotCompared, Tally
 from opdiff.sweeps.rows import FAILING, PASSING, UNSTABLE

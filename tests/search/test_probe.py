@@ -13,7 +13,7 @@ from opdiff import Between, Case, OpdiffError
 from opdiff.cli import main
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
-from opdiff.search.accuracy.accuracy import grid
+from opdiff.search.accuracy import grid
 from opdiff.search.probe.options import Documentation, option_variations
 from opdiff.search.probe.values import value_variations
 

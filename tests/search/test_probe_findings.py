@@ -14,7 +14,6 @@ from opdiff.checks.settings import Settings
 from opdiff.cli import main
 from opdiff.search.probe import forms
 from opdiff.search.probe.options import Documentation, axis_pairs, key_variations, option_variations
-from opdiff.search.probe.schedule import Schedule
 from opdiff.search.probe.search import Search, starting_case
 from opdiff.shrink.validity import Unsuitable
 
@@ -141,7 +140,7 @@ def test_after_its_first_call_every_run_of_a_probe_has_a_deadline(monkeypatch):
 
     search = Search("paddle.bitwise_not", Settings.of(), 3600)
     search.run(watch)
-    assert search.examples and deadlines and np.isfinite(deadlines).all()
+    assert search.examples.distinct() and deadlines and np.isfinite(deadlines).all()
 
 
 @pytest.mark.parametrize("calls", [0, 5])
@@ -164,10 +163,13 @@ def test_any_mix_of_variations_is_a_call_or_unsuitable(api):
     case, made = starting_case(api), []
     accepted = examine(case, Settings.of())
 
-    def attempt(group, variation, case, *, audit=False):
+    def attempt(group, variation, varied=None, audit=False):
         with contextlib.suppress(Unsuitable):
-            made.append(variation.apply(case))
+            made.append(variation.apply(varied or case))
             return accepted
 
-    Schedule(case, Documentation.of(case, Settings.of()), 0, attempt).run()
+    search = Search(case, Settings.of(), 3600)
+    search._attempt = attempt
+    search.examples.documentation = Documentation.of(case, Settings.of())
+    search._vary()
     assert len(set(made)) > 100

@@ -9,9 +9,9 @@ from opdiff import Case
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.judge.findings import Difference
-from opdiff.search.accuracy.accuracy import _errors
+from opdiff.search.accuracy import _errors
 from opdiff.search.history import labels
-from opdiff.search.probe.distinct import identity
+from opdiff.search.probe.distinct import key_of
 from opdiff.search.probe.forms import Trust
 from opdiff.search.probe.search import _is_valid
 from opdiff.shrink.symptom import Symptom, input_class, signature, symptoms
@@ -51,7 +51,7 @@ def test_an_infinity_is_right_only_where_the_true_value_overflows():
 
 def test_integer_and_real_kernels_have_separate_faults():
     records = [record(WRONG, dtype=dtype) for dtype in ("float32", "float64", "int64")]
-    single, double, integer = (identity(symptoms(x)[0], x) for x in records)
+    single, double, integer = (key_of(symptoms(x)[0], x) for x in records)
     assert single == double != integer
 
 

@@ -64,6 +64,14 @@ def test_two_faults_stay_two(lines):
     assert len(groups(*(row(*line) for line in lines))) == 2
 
 
+def test_an_undecided_symptom_does_not_join_opposite_sides():
+    places = "grad:a missing-gradient reference", "grad:b missing-gradient", "grad:c missing-gradient subject"
+    assert [(x.where, x.right) for x in groups(row(*places))] == [
+        ("grad:a", "reference"),
+        ("grad:c", "subject"),
+    ]
+
+
 def test_a_side_is_right_only_on_most_lines_and_opposite_sides_are_two_faults():
     def rights(**counts):
         sides = enumerate(Counter(counts).elements())

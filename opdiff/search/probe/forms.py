@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ _LONG, _LONGEST = 20_000, 2_000_000
 _MOST_ELEMENTS = 200_000
 _TENTH = 0.1
 
+Change = Callable[[Case], Case]
+
 
 class Trust(IntEnum):
     """How sure a probe is that a call is valid, which decides whether a refusal is a finding."""
@@ -44,8 +46,8 @@ class Variation:
     """One way in which a probe changes the call that it started from."""
 
     label: str
-    apply: Callable[[Case], Case]
-    trust: Trust = Trust.VALID
+    changes: Sequence[Change]
+    trust: Trust = Trust.GUESS
     value: object = None
     """What it sets an argument to, if it does."""
 
@@ -54,10 +56,16 @@ class Variation:
         """Whether it sets a mode or a flag, which is likely to be valid in some call, if not in this one."""
         return isinstance(self.value, str | bool)
 
+    def apply(self, case: Case) -> Case:
+        return reduce(lambda changed, change: change(changed), self.changes, case)
 
-def guess(label: str, change: Callable[..., Case], *args: object) -> Variation:
-    """The variation `change(*args, case)`, which may not suit the operator."""
-    return Variation(label, partial(change, *args), Trust.GUESS)
+
+def resize(sizes: Mapping[int, int]) -> list[Change]:
+    return [partial(editing.resized, sizes=sizes), redrawn]
+
+
+def reshape(shapes: Mapping[str, Any]) -> list[Change]:
+    return [partial(with_shapes, shapes=shapes), redrawn]
 
 
 def main_dtype(case: Case) -> str | None:
@@ -95,7 +103,7 @@ def mixed_dtypes(case: Case) -> Iterator[Variation]:
     if len(data) < 2 or not is_elementwise(bind(case)):
         return
     for name, dtype in itertools.product(data[:2], ("int64", "float64")):
-        yield Variation("mixed dtypes", partial(retyped, dtype, names=[name]), Trust.LIKELY)
+        yield Variation("mixed dtypes", [partial(retyped, dtype, names=[name])], Trust.LIKELY)
 
 
 def scalar_operands(case: Case) -> Iterator[Variation]:
@@ -103,7 +111,7 @@ def scalar_operands(case: Case) -> Iterator[Variation]:
     data = _data(case)
     if len(data) > 1 and is_elementwise(bind(case)) and data[-1] in editing.arguments(case):
         for number in (2, 0.1, -1.5, 0, 300, 70000.0) if data[-1] in free_inputs(case) else (2, 2.5):
-            yield guess(f"{data[-1]}={number}", _with_scalar, data[-1], number)
+            yield Variation(f"{data[-1]}={number}", [partial(_with_scalar, data[-1], number)])
 
 
 def _with_scalar(name: str, number: float, case: Case) -> Case:
@@ -118,42 +126,41 @@ def sizes_of(case: Case) -> list[int]:
     return list(dict.fromkeys(n for x in case.tensors for n in reversed(x.shape) if n > 1))
 
 
-def with_size(old: int, new: int, case: Case) -> Case:
-    return redrawn(editing.resized(case, {old: new}))
-
-
 def shape_variations(case: Case) -> Iterator[Variation]:
     specs = dict(list(tensors(case).items())[:_MOST_TENSORS])
+    counts_of_one = partial(
+        editing.map_integers, change=lambda n: min(n, 1)
+    )  # as `k` must be in a tiny tensor
     for n in sizes_of(case)[:4]:
-        yield Variation("empty tensors", partial(with_size, n, 0), Trust.LIKELY)
-        yield guess("axes of length 1", with_size, n, 1)
-        yield guess("axes of length 1", _with_counts_of_one, partial(with_size, n, 1))
-        yield guess("odd lengths", with_size, n, ODD)
-        yield guess("whole vectors", with_size, n, 32)
+        yield Variation("empty tensors", resize({n: 0}), Trust.LIKELY)
+        yield Variation("axes of length 1", resize({n: 1}))
+        yield Variation("axes of length 1", [counts_of_one, *resize({n: 1})])
+        yield Variation("odd lengths", resize({n: ODD}))
+        yield Variation("whole vectors", resize({n: 32}))
     takes_any_shape = is_elementwise(binding := bind(case)) and not (binding.op and binding.op.sparse)
-    yield _shaped("0-d tensors", dict.fromkeys(specs, ()), Trust.LIKELY if takes_any_shape else Trust.GUESS)
-    yield guess("0-d tensors", _with_counts_of_one, _shaped("", dict.fromkeys(specs, ())).apply)
-    yield _shaped(RANKS, {name: (x.size,) for name, x in specs.items()})
+    scalars = reshape(dict.fromkeys(specs, ()))
+    yield Variation("0-d tensors", scalars, Trust.LIKELY if takes_any_shape else Trust.GUESS)
+    yield Variation("0-d tensors", [counts_of_one, *scalars])
+    yield Variation(RANKS, reshape({name: (x.size,) for name, x in specs.items()}))
     for batch in ((3,), (2, 3)):
-        yield _shaped(RANKS, {name: (*batch, *x.shape) for name, x in specs.items()})
+        yield Variation(RANKS, reshape({name: (*batch, *x.shape) for name, x in specs.items()}))
     yield from _batches(specs)
     yield from _unequal_lengths(specs)
     # A twin that is composed of several calls may broadcast labels or lengths that the operator doesn't.
     data = {name: x for name, x in specs.items() if takes_any_shape or name in free_inputs(case)}
     for name, x in data.items() if len(data) > 1 else ():
         shapes = [(), (1,), x.shape[1:], *((*x.shape[:i], 1, *x.shape[i + 1 :]) for i in range(len(x.shape)))]
-        yield from (_shaped("broadcasting", {name: shape}) for shape in dict.fromkeys(shapes))
-    for name in specs:
-        yield Variation("non-contiguous tensors", partial(_strided, name, 1))
-        yield Variation("non-contiguous tensors", partial(_strided, name, 2))
+        yield from (Variation("broadcasting", reshape({name: shape})) for shape in dict.fromkeys(shapes))
+    for name, step in itertools.product(specs, (1, 2)):
+        yield Variation("non-contiguous tensors", [partial(_strided, name, step)], Trust.VALID)
 
 
 def for_modes(case: Case) -> Iterator[Variation]:
     """What a mode may need: square matrices, or labels that are like the data."""
     if len(sizes := sizes_of(case)) > 1:
-        yield guess("square matrices", with_size, sizes[1], sizes[0])
+        yield Variation("square matrices", resize({sizes[1]: sizes[0]}))
     if any(x.dtype in dtypes.INTEGERS for x in case.tensors) and dtypes.is_inexact(case.tensors[0].dtype):
-        yield guess("labels like the data", _with_labels_like_data)
+        yield Variation("labels like the data", [_with_labels_like_data])
 
 
 def _with_labels_like_data(case: Case) -> Case:
@@ -161,21 +168,17 @@ def _with_labels_like_data(case: Case) -> Case:
     return with_tensors(case, {k: data for k, x in tensors(case).items() if x.dtype in dtypes.INTEGERS})
 
 
-def _with_counts_of_one(reshape: Callable[[Case], Case], case: Case) -> Case:
-    """A tiny tensor is valid only if the counts among the arguments, such as `k`, are 1 too."""
-    return reshape(editing.map_integers(case, lambda n: min(n, 1)))
-
-
 def _batches(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
     """A batch is a new first axis or the present one, of one tensor or of all that share its size."""
     for n, label in ((0, "empty batches"), (1, "axes of length 1"), (2, RANKS)):
-        yield _shaped(label, {name: (n, *x.shape) for name, x in specs.items()})
+        yield Variation(label, reshape({name: (n, *x.shape) for name, x in specs.items()}))
         for name, x in list(specs.items())[:2] if len(specs) > 1 else ():
-            yield _shaped(label, {name: (n, *x.shape)})
+            yield Variation(label, reshape({name: (n, *x.shape)}))
     for name, x in list(specs.items())[:1]:
         alike = {key: y for key, y in specs.items() if y.shape[:1] == x.shape[:1]}
         for group in ({name: x}, alike) if x.shape else ():
-            yield _shaped("empty batches", {key: (0, *y.shape[1:]) for key, y in group.items()}, Trust.LIKELY)
+            shapes = {key: (0, *y.shape[1:]) for key, y in group.items()}
+            yield Variation("empty batches", reshape(shapes), Trust.LIKELY)
 
 
 def _unequal_lengths(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
@@ -186,11 +189,7 @@ def _unequal_lengths(specs: Mapping[str, TensorSpec]) -> Iterator[Variation]:
         for (axis, n), names in itertools.product(enumerate(x.shape), groups):
             for length in (0, n - 1, 2 * n + 1) if len(specs) > 1 else (0,):
                 shapes = dict.fromkeys(names, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
-                yield _shaped("unequal lengths" if length else "empty tensors", shapes)
-
-
-def _shaped(label: str, shapes: Mapping[str, Any], trust: Trust = Trust.GUESS) -> Variation:
-    return Variation(label, lambda case: redrawn(with_shapes(case, shapes)), trust)
+                yield Variation("unequal lengths" if length else "empty tensors", reshape(shapes))
 
 
 def _strided(name: str, step: int, case: Case) -> Case:
@@ -207,12 +206,12 @@ def gradient_variations(case: Case) -> Iterator[Variation]:
     """A backward kernel has a branch for each gradient that isn't wanted."""
     names = [name for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)][:_MOST_TENSORS]
     for name in names if len(names) > 1 else ():
-        yield Variation(f"only {name}", partial(with_gradients, [name]))
+        yield Variation(f"only {name}", [partial(_with_gradients, [name])], Trust.VALID)
         if len(names) > 2:
-            yield Variation(f"all but {name}", partial(with_gradients, set(names) - {name}))
+            yield Variation(f"all but {name}", [partial(_with_gradients, set(names) - {name})], Trust.VALID)
 
 
-def with_gradients(names: Collection[str], case: Case) -> Case:
+def _with_gradients(names: Collection[str], case: Case) -> Case:
     floats = {name for name, x in tensors(case).items() if dtypes.is_inexact(x.dtype)}
     case = with_fields(case, floats, stop_gradient=True)
     return with_fields(case, floats.intersection(names), stop_gradient=False)
@@ -221,28 +220,24 @@ def with_gradients(names: Collection[str], case: Case) -> Case:
 # Long sums add up one value that no float holds exactly, so that rounding errors don't cancel.
 
 
-def long_axis(n: int) -> Variation:
+def is_long(case: Case) -> bool:
+    return any(x.size >= SHORTEST for x in case.tensors)
+
+
+def long_axis(n: int, case: Case) -> Case:
     """The axes of this size grow."""
-
-    def apply(case: Case) -> Case:
-        for length in (_LONG, SHORTEST):
-            if _elements(longer := with_size(n, length, case)) <= _MOST_ELEMENTS:
-                return _constant(longer)
-        raise Unsuitable
-
-    return guess("long reductions", apply)
+    for length in (_LONG, SHORTEST):
+        if _elements(longer := redrawn(editing.resized(case, {n: length}))) <= _MOST_ELEMENTS:
+            return _constant(longer)
+    raise Unsuitable
 
 
-def longest_axis(n: int) -> Variation:
+def longest_axis(n: int, case: Case) -> Case:
     """As long as float32 needs to drift. To stay quick, the other axes shrink and there is no backward."""
-
-    def apply(case: Case) -> Case:
-        sizes = dict.fromkeys(sizes_of(case), 1) | {n: _LONGEST}
-        if _elements(longer := redrawn(editing.resized(case, sizes))) > 2.5 * _LONGEST:
-            raise Unsuitable
-        return replace(with_gradients((), _constant(longer)), upstream=None)
-
-    return guess("millions of elements", apply)
+    sizes = dict.fromkeys(sizes_of(case), 1) | {n: _LONGEST}
+    if _elements(longer := redrawn(editing.resized(case, sizes))) > 2.5 * _LONGEST:
+        raise Unsuitable
+    return replace(_with_gradients((), _constant(longer)), upstream=None)
 
 
 def long_broadcasts(case: Case) -> Iterator[Variation]:
@@ -251,22 +246,15 @@ def long_broadcasts(case: Case) -> Iterator[Variation]:
     if is_elementwise(bind(case)) and len(specs) > 1:
         for name in (name for name, x in specs.items() if dtypes.is_inexact(x.dtype)):
             for own, others in (((1,), (_LONG,)), ((2,), (_LONG, 2))):
-                yield guess("long broadcasts", _broadcast, name, own, others)
+                shapes = dict.fromkeys(specs, others) | {name: own}
+                yield Variation("long broadcasts", [*reshape(shapes), _constant])
     for name, value in editing.arguments(case).items() if specs else ():
         if re.search("shape|repeat", name) and isinstance(value, int | list | tuple):
             counts = [value] if isinstance(value, int) else value
             for i in range(len(counts)):
                 longer = _LONG if isinstance(value, int) else [*counts[:i], _LONG, *counts[i + 1 :]]
-                yield guess("long broadcasts", _repeated, name, longer)
-
-
-def _broadcast(name: str, own: tuple[int, ...], others: tuple[int, ...], case: Case) -> Case:
-    shapes = dict.fromkeys(tensors(case), others) | {name: own}
-    return _constant(redrawn(with_shapes(case, shapes)))
-
-
-def _repeated(name: str, counts: object, case: Case) -> Case:
-    return replace(editing.with_arguments(case, {name: counts}), upstream=(_TENTH,))
+                repeat = partial(editing.with_arguments, changed={name: longer})
+                yield Variation("long broadcasts", [repeat, partial(replace, upstream=(_TENTH,))])
 
 
 def _elements(case: Case) -> int:

@@ -26,7 +26,7 @@ from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.ops.op import Op
-from opdiff.search.probe.forms import Trust, Variation, guess
+from opdiff.search.probe.forms import Trust, Variation
 from opdiff.shrink import editing
 from opdiff.shrink.editing import with_shapes
 from opdiff.shrink.validity import redrawn
@@ -148,7 +148,7 @@ def option_variations(case: Case, documentation: Documentation) -> dict[str, lis
 
 def _variation(name: str, value: Any, trust: Trust = Trust.GUESS) -> Variation:
     label = f"{name}=Tensor" if isinstance(value, TensorSpec) else f"{name}={value!r}"
-    return Variation(label, partial(_given, name, value), trust, value)
+    return Variation(label, [partial(_given, name, value), redrawn], trust, value)
 
 
 def _given(name: str, value: Any, case: Case) -> Case:
@@ -157,7 +157,7 @@ def _given(name: str, value: Any, case: Case) -> Case:
         if was_last != str(value).endswith("C"):  # the channels move with it
             moved = (shape[0], shape[-1], *shape[1:-1]) if was_last else (shape[0], *shape[2:], shape[1])
             case = with_shapes(case, {k: moved for k, x in editing.tensors(case).items() if x.shape == shape})
-    return redrawn(editing.with_arguments(case, {name: value}))
+    return editing.with_arguments(case, {name: value})
 
 
 def _other_forms(documentation: Documentation, name: str, usual: list[Any], case: Case) -> Iterator[Any]:
@@ -197,16 +197,16 @@ def axis_pairs(case: Case) -> Iterator[Variation]:
     pairs = [*itertools.permutations(range(3), 2), (-1, 0), (-1, -3), (1, -1)]
     for pair, shapes in itertools.product(pairs if names else (), (deeper, cubes)):
         axes = dict(zip(names, pair, strict=False)) if len(names) > 1 else {names[0]: list(pair)}
-        yield guess("pairs of axes", _with_axes, axes, shapes)
+        yield Variation("pairs of axes", [partial(_with_axes, axes, shapes)])
     for axis in range(-3, 3) if len(names) == 1 else ():
-        yield guess(f"{names[0]}={axis}", _with_axes, {names[0]: axis}, deeper)
+        yield Variation(f"{names[0]}={axis}", [partial(_with_axes, {names[0]: axis}, deeper)])
 
 
 def _with_axes(axes: dict[str, Any], shapes: dict[str, editing.Shape], case: Case) -> Case:
     return redrawn(editing.with_arguments(with_shapes(case, shapes), axes))
 
 
-def _guesses(name: str, now: Any, kinds: set[Any], op: Op, case: Case) -> list[Any]:
+def _guesses(name: str, now: Any, kinds: list[Any], op: Op, case: Case) -> list[Any]:
     if bool in kinds or isinstance(now, bool):
         return [False, True]
     for pattern, values in _BY_NAME.items():
@@ -217,25 +217,20 @@ def _guesses(name: str, now: Any, kinds: set[Any], op: Op, case: Case) -> list[A
     return _numbers(name, now, kinds) + (_tensors(case) if _Tensor in kinds or name in op.recipes else [])
 
 
-def _declared(op: Op, parameter: inspect.Parameter) -> tuple[set[Any], list[Any]]:
+def _declared(op: Op, parameter: inspect.Parameter) -> tuple[list[Any], list[Any]]:
     """The types in an annotation, and the values of its `Literal`s."""
     holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    names = getattr(op.twin, "__globals__", {})
     try:
-        pending = [typing.get_type_hints(holder, names, {"Tensor": _Tensor})["it"]]
+        hint = typing.get_type_hints(holder, getattr(op.twin, "__globals__", {}), {"Tensor": _Tensor})["it"]
     except Exception:  # such as torch.Tensor in a user's twin, while torch is not imported
-        return set(), []
-    kinds = set()
-    literals: list[Any] = []
-    while pending:
-        hint = pending.pop()
-        if typing.get_origin(hint) is Literal:
-            literals += typing.get_args(hint)
-        elif typing.get_args(hint) and typing.get_origin(hint) not in (list, tuple):
-            pending += typing.get_args(hint)
-        else:
-            kinds.add(hint)
-    return kinds, literals
+        return [], []
+    members = _members(hint)
+    return members, [x for m in members if typing.get_origin(m) is Literal for x in typing.get_args(m)]
+
+
+def _members(hint: Any) -> list[Any]:
+    inner = () if typing.get_origin(hint) in (list, tuple, Literal) else typing.get_args(hint)
+    return [member for part in inner for member in _members(part)] or [hint]
 
 
 def _axes(now: Any, case: Case) -> list[Any]:
@@ -245,7 +240,7 @@ def _axes(now: Any, case: Case) -> list[Any]:
     return [*range(min(rank, 3)), -1, *([[0, -1]] if rank > 1 else [])]
 
 
-def _numbers(name: str, now: Any, kinds: set[Any]) -> list[Any]:
+def _numbers(name: str, now: Any, kinds: list[Any]) -> list[Any]:
     if float in kinds or isinstance(now, float):  # float32 holds neither 0.1 nor 2.7, and float64 shows that
         return [0.1, 2.7, *([-1.3, 0.0] if _SIGNED.search(name) else [])]
     if isinstance(now, list | tuple) and now and all(type(n) is int for n in now):
@@ -266,19 +261,14 @@ def key_variations(case: Case) -> Iterator[Variation]:
     """For `x[key]`: every key of up to two items, and of three common ones, that numpy accepts."""
     if not case.api.endswith(("__getitem__", "__setitem__")) or len(case.args) < 2 or not case.tensors:
         return
-    items = _COMMON_KEYS + _RARE_KEYS
+    items, dtype = _COMMON_KEYS + _RARE_KEYS, case.tensors[0].dtype
     for key in (*zip(items), *itertools.product(items, repeat=2), *itertools.product(_COMMON_KEYS, repeat=3)):
         try:
             selected = np.empty(_INDEXED_SHAPE)[key].shape
         except IndexError:
             continue
-        yield Variation("keys", partial(_keyed, key, selected), Trust.LIKELY)
-        if len(case.args) > 2 and len(key) < 3:
-            yield Variation("keys", partial(_keyed, key, ()), Trust.LIKELY)
-
-
-def _keyed(key: tuple[Any, ...], value: tuple[int, ...], case: Case) -> Case:
-    dtype = case.tensors[0].dtype
-    items = tuple(TensorSpec.of(item) if isinstance(item, np.ndarray) else item for item in key)
-    args = TensorSpec(_INDEXED_SHAPE, dtype), items if len(items) > 1 else items[0], TensorSpec(value, dtype)
-    return replace(case, args=args[: len(case.args)])
+        parts = tuple(TensorSpec.of(item) if isinstance(item, np.ndarray) else item for item in key)
+        indexed = TensorSpec(_INDEXED_SHAPE, dtype), parts if len(parts) > 1 else parts[0]
+        for shape in (selected, ()) if len(case.args) > 2 and len(key) < 3 else (selected,):
+            args = (*indexed, TensorSpec(shape, dtype))[: len(case.args)]
+            yield Variation("keys", [partial(replace, args=args)], Trust.LIKELY)

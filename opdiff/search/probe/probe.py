@@ -9,7 +9,6 @@ from typing import Any
 from opdiff.cases.case import Case
 from opdiff.checks import finding
 from opdiff.checks.examine import examine
-from opdiff.checks.explain import explained
 from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import Settings
 from opdiff.results.rerun import case_with_its_inputs, settings_for
@@ -60,7 +59,7 @@ class Probe(Results):
 
     def __init__(self, search: Search, *, interrupted: bool) -> None:
         self._case, self._start, self._tried = search.case, search.start, search.tried
-        self._examples = [replace(x, record=explained(x.record)) for x in search.examples]
+        self._examples = search.examples.distinct()
         super().__init__([example.record for example in self._examples])
         self.interrupted = interrupted
         self.complete = search.complete

@@ -1,11 +1,15 @@
-"""Search an operator for differences, and shrink one example of each."""
+"""Vary a call in search of differences: the cheap and the likely first.
+
+What is tried depends on the seed and on which calls the sides accept. The clock only stops it early.
+"""
 
 import contextlib
+import itertools
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,19 +20,18 @@ from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.errors import OpdiffError, OutOfTime
 from opdiff.judge.findings import SIDES
-from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.for_torch import entry_for
 from opdiff.ops.table import find, suggestion
-from opdiff.search.probe import distinct, forms
-from opdiff.search.probe.distinct import Counterexample
+from opdiff.search.probe import forms, options
+from opdiff.search.probe.distinct import Examples
 from opdiff.search.probe.forms import Trust, Variation
-from opdiff.search.probe.options import Documentation
-from opdiff.search.probe.schedule import Schedule
+from opdiff.search.probe.values import value_variations
+from opdiff.shrink import editing
 from opdiff.shrink.scale import scaled_down
-from opdiff.shrink.shrink import GRACE, check_budget, shrink
-from opdiff.shrink.symptom import Symptom, symptoms
-from opdiff.shrink.validity import Unsuitable, could_occur, drawn, has_unchecked_indices
+from opdiff.shrink.shrink import GRACE, check_budget
+from opdiff.shrink.symptom import SHARED
+from opdiff.shrink.validity import Unsuitable, could_occur, drawn, has_unchecked_indices, is_elementwise
 
 Progress = Callable[[str, int], None]
 """Told what the probe is doing, and how many findings it has, before each step."""
@@ -38,9 +41,17 @@ TIMEOUT = 10.0  # for one run: the calls are small
 _LONG_TIMEOUT = 3.0  # a long axis may be merely slow, which is no finding
 _MEMORY = 1 << 30  # a guessed argument may ask for a huge result
 _SEARCH_SHARE = 0.7  # of the budget; the rest is kept for shrinking
-_SHRINK_ATTEMPTS = 40  # for each finding. A count, unlike a time, gives the same result on any machine.
-_EXAMPLES = 2  # of each finding, in case the first was caused by leftover memory
 _LARGEST_START = 2_000  # elements
+_WITH_SPECIAL_VALUES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8", "complex64")
+_WITH_SCALARS = ("int64", "uint8", "float16", "float64")
+_FOR_EACH_MODE = ("halves and ties", "zeros", "NaN", "empty batches")
+_COMBINATIONS_FOR_EACH_OPTION, _MOST_COMBINATIONS = 10, 250
+_WITH_KNOWN_FAULTS = 0.25  # the share of combinations that don't avoid what is known to differ
+
+_SAME = Variation("", [], Trust.VALID)
+
+Suited = dict[str, list[Variation]]
+"""For each parameter, the values that suit the call."""
 
 
 @dataclass
@@ -79,49 +90,33 @@ class Search:
         self.start: Record | None = None
         self.tried: dict[str, Tried] = {}
         self.complete = False
-        self._varied = self.case
-        self._documentation = Documentation()
+        self.examples = Examples(self._examine)
+        self._valid = self._base = self.case
+        """A small call that is known to be valid; and that call in a dtype with a kernel, which is varied."""
         self._deadline = math.inf
-        self._progress: Progress = lambda doing, found: None
         self._records: dict[Case, Record] = {}
         self._counted: set[Case] = set()
-        self._collecting: list[Record] = []
-        self._calls: defaultdict[Hashable, set[Case | None]] = defaultdict(set)
-        """By a symptom's identity: the calls that show it."""
-        self._pending: dict[Hashable, list[Counterexample]] = {}
-        self._shrunk: list[Counterexample] = []
-
-    @property
-    def examples(self) -> list[Counterexample]:
-        """One for each finding, the most important first. After an interrupt, some are not shrunk."""
-        waiting = [distinct.with_symptom_first(examples[0]) for examples in self._pending.values()]
-        return distinct.one_for_each_fault([*self._shrunk, *waiting], self._calls)
+        self._differing: set[Variation] = set()
+        """Those that give other values by themselves, and would hide a second fault."""
 
     def run(self, progress: Progress) -> None:
-        self._progress = progress
-        progress("starting", 0)
+        self._report = lambda doing: progress(doing, len(self.examples))
+        self._report("starting")
         self.start = examine(self.case, replace(self.settings, confirm=False))
         self.case = self.start.case or self.case  # with the names of its parameters
         self._deadline = time.monotonic() + self.budget  # once the sides have started
+        self.examples.dtype, is_finished = forms.main_dtype(self.case), False
         if is_varied := not self.start.is_random and self.start.verdict != "no-twin":
-            self._documentation = Documentation.of(self.case, self.settings)
-        is_finished = False
+            self.examples.documentation = options.Documentation.of(self.case, self.settings)
         with contextlib.suppress(OutOfTime):
-            self._collect(self.start)
+            self.examples.collect(self.start)
             if is_varied:
-                self._varied = self._small()
-                Schedule(self._varied, self._documentation, self.settings.seed, self._attempt).run()
+                self._valid = self._base = self._small()
+                self._vary()
             is_finished = True
-        self._shrink_all()
+        self.examples.shrink(self.settings, self._deadline, self._report)
         self._records.clear()
-        self.complete = is_finished and self._left > 0
-
-    @property
-    def _left(self) -> float:
-        return self._deadline - time.monotonic()
-
-    def _report(self, doing: str) -> None:
-        self._progress(doing, len(self._pending) + len(self._shrunk))
+        self.complete = is_finished and time.monotonic() < self._deadline
 
     def _small(self) -> Case:
         """A recorded call is often too large to run hundreds of times."""
@@ -132,15 +127,130 @@ class Search:
         smaller = scaled_down(self.case, _LARGEST_START)
         return next((case for case in smaller if is_compared(examine(case, quick))), self.case)
 
-    def _attempt(self, group: str, variation: Variation, case: Case, *, audit: bool = False) -> Record | None:
-        if self._left < (1 - _SEARCH_SHARE) * self.budget:
+    def _vary(self) -> None:
+        dtypes = [x for x in forms.dtypes_for(self._base) if self._accepted("dtypes", [_in_dtype(x)])]
+        if dtypes and forms.main_dtype(self._base) != dtypes[0]:  # the line's own dtype has no kernel
+            self._base = forms.retyped(dtypes[0], self._base)
+        values = self._values(dtypes[0], thorough=True) if dtypes else []
+        shapes = self._accepted("shapes", forms.shape_variations(self._base))
+        suited = self._options(dtypes, shapes)
+        self._modes_at_edges(suited, [*values, *shapes])
+        suited["promotion"] = self._promotions(dtypes)
+        gradients = self._accepted("gradients", forms.gradient_variations(self._base))
+        self._accepted("options", options.key_variations(self._base))
+        if record := self._attempt("dtypes", _SAME):
+            written = options.written_result(record.runs[1].array("out"), self.examples.documentation)
+            self._accepted("options", written)
+        for dtype in dtypes[1:]:
+            if dtype in _WITH_SPECIAL_VALUES:
+                self._values(dtype, thorough=False)
+        self._long_sums([dtype for dtype in forms.LONG_DTYPES if dtype in dtypes], suited)
+        self._combinations([*suited.values()], shapes, gradients, values, dtypes)
+
+    def _accepted(
+        self, group: str, variations: Iterable[Variation], case: Case | None = None, *, audit: bool = False
+    ) -> list[Variation]:
+        records = {v: self._attempt(group, v, case, audit) for v in variations}
+        if case in (None, self._base):
+            self._differing |= {v for v, record in records.items() if record and _has_other_values(record)}
+        return [variation for variation, record in records.items() if record]
+
+    def _values(self, dtype: str, *, thorough: bool) -> list[Variation]:
+        case = forms.retyped(dtype, self._base)
+        variations = value_variations(case, dtype, self.settings.seed, thorough=thorough)
+        return self._accepted("values", variations, case, audit=thorough)
+
+    def _options(self, dtypes: list[str], shapes: list[Variation]) -> Suited:
+        offered = options.option_variations(self._base, self.examples.documentation)
+        suited = {name: self._accepted("options", values) for name, values in offered.items()}
+        forms_of_data = [*forms.for_modes(self._base), *(x for x in shapes if x.label == forms.RANKS)]
+        for name, values in offered.items():  # some go only with another argument, or another shape
+            others = [*forms_of_data, *(v for other in suited if other != name for v in suited[other][:2])]
+            for value in (v for v in values if v not in suited[name] and v.is_mode):
+                combined = (_combined([other, value], value.label) for other in others[:14])
+                found = next((v for v in combined if self._attempt("options", v)), None)
+                suited[name] += [found] if found else []
+        suited["axes"] = self._accepted("options", options.axis_pairs(self._base))
+        accepted = [v for values in suited.values() for v in values]
+        fractions = [v for v in accepted if isinstance(v.value, float) and math.isfinite(v.value)]
+        for dtype in (dtype for dtype in dtypes[1:] if dtype in ("float64", "int64")):  # these show a cast
+            self._accepted("options", fractions, forms.retyped(dtype, self._base))
+        modes = [v for v in accepted if v.is_mode]
+        for dtype in (dtype for dtype in dtypes[1:] if dtype in ("complex64", "int64")):  # other kernels
+            self._accepted("options", modes, forms.retyped(dtype, self._base))
+        return suited
+
+    def _modes_at_edges(self, suited: Suited, edges: list[Variation]) -> None:
+        """A mode or a flag is often another kernel, which may differ at ties, zeros, NaN and empty batches."""
+        firsts = {v.label: v for v in reversed(edges) if v.label in _FOR_EACH_MODE}
+        modes = [v for group in suited.values() for v in group if v.is_mode]
+        self._accepted("combinations", map(_combined, itertools.product(modes, firsts.values())))
+
+    def _promotions(self, dtypes: list[str]) -> list[Variation]:
+        for dtype in _WITH_SCALARS if dtypes else ():  # a scalar may find a kernel where a tensor finds none
+            self._accepted("dtypes", forms.scalar_operands(case := forms.retyped(dtype, self._base)), case)
+        return self._accepted("dtypes", [*forms.mixed_dtypes(self._base), *forms.scalar_operands(self._base)])
+
+    def _long_sums(self, dtypes: list[str], suited: Suited) -> None:
+        variations = list(forms.long_broadcasts(self._base))
+        axes = [v for name in suited if editing.is_axis(name) for v in suited[name][:2]]
+        reduced = []
+        for n in () if is_elementwise(bind(self._base)) else forms.sizes_of(self._base)[:3]:
+            if (growth := self._growth(n)) <= 2 * math.ceil(forms.ODD / n):
+                longer = Variation("long reductions", [partial(forms.long_axis, n)])
+                variations += [longer, *(_combined([axis, longer], longer.label) for axis in axes)]
+                reduced += [n] if growth <= 1 else []
+        for dtype in dtypes:
+            self._accepted("shapes", variations, forms.retyped(dtype, self._base))
+        for n in reduced[:1] if "float32" in dtypes else ():
+            longest = Variation("millions of elements", [partial(forms.longest_axis, n)])
+            self._accepted("shapes", [longest], forms.retyped("float32", self._base))
+
+    def _growth(self, n: int) -> float:
+        """By what factor the results grow when the axes of this size get an odd length."""
+        odd = Variation("odd lengths", forms.resize({n: forms.ODD}))
+        records = self._attempt("shapes", odd), self._attempt("dtypes", _SAME)
+        sizes = [sum(x.size for x in record.runs[1].outputs.values()) for record in records if record]
+        return sizes[0] / max(sizes[1], 1) if len(sizes) == 2 else math.inf
+
+    def _combinations(
+        self,
+        suited: list[list[Variation]],
+        shapes: list[Variation],
+        gradients: list[Variation],
+        values: list[Variation],
+        dtypes: list[str],
+    ) -> None:
+        """Some faults need several things at once, such as a stride, a length and `ceil_mode`."""
+        rng = np.random.default_rng(self.settings.seed)
+        wider = [_in_dtype(dtype) for dtype in dtypes[1:] if dtype == "float64"]
+        others = [_in_dtype(dtype) for dtype in dtypes[1:]]
+        often = min(0.6, 3 / max(sum(map(bool, suited)), 1))  # too many changes at once are seldom valid
+        plain = [v for group in suited for v in group if v not in self._differing]
+        workaround = plain[:1] if self._accepted("dtypes", [_SAME]) and _SAME in self._differing else []
+        count = _COMBINATIONS_FOR_EACH_OPTION * (2 + sum(map(len, suited)))
+        for _ in range(min(count, _MOST_COMBINATIONS)):
+            last = [(wider, 0.3), (values, 1.0)] if rng.random() < 0.3 else [(others, 0.35)]
+            chances = [(shapes, 0.3), *((x, often) for x in suited), (shapes, 0.4), (gradients, 0.25), *last]
+            parts = [x[rng.integers(len(x))] for x, chance in chances if x and rng.random() < chance]
+            if rng.random() > _WITH_KNOWN_FAULTS:
+                clean = [part for part in parts if part not in self._differing]
+                parts = [*workaround, *(parts if _SAME in self._differing else clean)]
+            if len(parts) > 1:
+                self._attempt("combinations", _combined(parts))
+
+    def _attempt(
+        self, group: str, variation: Variation, case: Case | None = None, audit: bool = False
+    ) -> Record | None:
+        """Try the varied call. Returns its record if both sides computed it."""
+        if self._deadline - time.monotonic() < (1 - _SEARCH_SHARE) * self.budget:
             raise OutOfTime
         try:
-            case = variation.apply(case)
+            case = variation.apply(case or self._base)
             inputs = drawn(case, self.settings.seed)
         except Unsuitable:
             return None
-        if not could_occur(case, self._varied, has_twin=bool(self.start and self.start.twin)):
+        if not could_occur(case, self._valid, has_twin=bool(self.start and self.start.twin)):
             return None
         tried = self.tried.setdefault(group, Tried())
         self._report(f"{group}: {variation.label}".rstrip(": "))
@@ -148,7 +258,7 @@ class Search:
         record = self._examine(case, audit=audit and has_truth)
         compared = is_compared(record)
         if _is_valid(record, variation.trust):
-            self._collect(record)
+            self.examples.collect(record)
         if case not in self._counted:
             self._counted.add(case)
             tried.calls += 1
@@ -165,81 +275,26 @@ class Search:
                 deadline=self._deadline + GRACE,
                 standard=replace(self.settings.standard, audit=audit),
                 memory=min(self.settings.memory, _MEMORY),
-                timeout=min(self.settings.timeout, _LONG_TIMEOUT if _is_long(case) else math.inf),
+                timeout=min(self.settings.timeout, _LONG_TIMEOUT if forms.is_long(case) else math.inf),
             )
             self._records[case] = examine(case, settings)
         return self._records[case]
-
-    def _example(self, symptom: Symptom, record: Record) -> Counterexample:
-        assert record.case is not None
-        return Counterexample(symptom, record, self._documentation.undocumented(record.case))
-
-    def _collect(self, record: Record) -> None:
-        """Keep the call if it is among the best examples of a symptom."""
-        is_cycle = record in self._collecting  # the simpler cases led back to this one, so keep it
-        self._collecting.append(record)
-        for symptom in symptoms(record):
-            identity, example = distinct.identity(symptom, record), self._example(symptom, record)
-            self._calls[identity].add(record.case)
-            known = self._pending.get(identity, [])
-            better = sum(x.rank <= example.rank for x in known)
-            if better >= _EXAMPLES or any(x.record is record for x in known):
-                continue
-            if is_cycle or not (self._is_repeat(symptom, record) or self._shows_alone(symptom, record)):
-                known = self._pending.get(identity, [])
-                self._pending[identity] = sorted([*known, example], key=lambda x: x.rank)[:_EXAMPLES]
-        self._collecting.pop()
-
-    def _shows_alone(self, symptom: Symptom, record: Record) -> bool:
-        """Many special values in one call hide the cause, so its elements are judged one at a time."""
-        shows = False
-        for case in distinct.isolated(record, symptom):
-            self._collect(single := self._examine(case))
-            shows |= bool(distinct.masks(single, symptom.where))
-            if any(map(symptom.is_kept_by, symptoms(single))):
-                break
-        return shows
-
-    def _is_repeat(self, symptom: Symptom, record: Record) -> bool:
-        """Whether these elements only repeat a simpler finding: the output's, or that of ordinary values."""
-        mask = symptom.difference.mask if symptom.difference else None
-        if mask is None or record.case is None or _is_long(record.case):
-            return False
-        if (case := distinct.ordinary(record.case, forms.main_dtype(self.case))) == record.case:
-            return False
-        plain = self._examine(case)
-        if distinct.covers(distinct.masks(plain, symptom.where), mask):
-            self._collect(plain)
-            return True
-        if not Key(symptom.where).is_gradient or distinct.masks(plain, "out"):
-            return False
-        forward = distinct.masks(record, "out")
-        return distinct.covers(forward, mask) or any(other.shape != mask.shape for other in forward)
-
-    def _shrink_all(self) -> None:
-        for identity in sorted(self._pending, key=lambda identity: self._pending[identity][0].rank):
-            examples = self._pending[identity]
-            if not any(distinct.makes_redundant(x, examples[0], self._calls) for x in self._shrunk):
-                self._shrunk += self._smallest(examples, self._left / math.sqrt(len(self._pending)))
-            del self._pending[identity]
-
-    def _smallest(self, examples: list[Counterexample], seconds: float) -> list[Counterexample]:
-        """The first that fresh workers repeat, if any."""
-        for example in examples:
-            symptom, record = example.symptom, replace(example.record, settings=self.settings)
-            self._report(f"shrinking {symptom.where}: {symptom.kind}")
-            small = shrink(record, max(seconds, 1e-3), symptom=symptom, attempts=_SHRINK_ATTEMPTS)
-            if small is not record or symptom.kind == "error":
-                return [distinct.with_symptom_first(self._example(symptom, small))]
-        return []
 
 
 def is_compared(record: Record) -> bool:
     return record.verdict in ("match", "differs") and not any(run.failure for run in record.runs)
 
 
-def _is_long(case: Case) -> bool:
-    return any(x.size >= forms.SHORTEST for x in case.tensors)
+def _has_other_values(record: Record) -> bool:
+    return any(difference.count and difference.cause != SHARED for difference in record.differences)
+
+
+def _in_dtype(dtype: str) -> Variation:
+    return Variation(dtype, [partial(forms.retyped, dtype)])
+
+
+def _combined(parts: Sequence[Variation], label: str = "") -> Variation:
+    return Variation(label, [part.apply for part in parts], value=parts[-1].value if label else None)
 
 
 def _is_valid(record: Record, trust: Trust) -> bool:

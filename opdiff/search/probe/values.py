@@ -14,12 +14,13 @@ from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.ops.inputs import Between, Within
-from opdiff.search.probe.forms import Variation
+from opdiff.search.probe.forms import Trust, Variation
 from opdiff.shrink.editing import tensors, with_tensors, with_values
 from opdiff.shrink.validity import drawn, free_inputs, is_elementwise, recipe_of
 
 Pattern = Callable[[Array], Any]
 """From the ordinary values of an input, flat, to special ones."""
+Patterns = Mapping[str, Pattern]
 
 _VECTOR = 32  # a whole number of unrolled vectors on any processor
 _SCALAR = 7  # less than any vector
@@ -37,18 +38,14 @@ def value_variations(case: Case, dtype: str, seed: int, *, thorough: bool) -> It
     if is_elementwise(bind(case)):
         variations = list(_packed_variations(case, spans, dtype, seed, thorough))
     else:
-        variations = list(_placed_variations(spans, dtype, seed, thorough))
+        variations = [_placing(*found, seed) for found in _placements(spans, dtype, thorough)]
     yield from variations
     if dtype in dtypes.FLOATS and thorough:
         size = math.sqrt(dtypes.finfo(dtype).max)
         for variation in (v for v in variations if v.label in ("tiny values", "huge values")):
-            for word, upstream in (("tiny", 1 / size), ("huge", size)):
-                apply = partial(_with_upstream, variation, float(f"{upstream:.0e}"))
-                yield Variation(f"{word} upstream gradients", apply)
-
-
-def _with_upstream(variation: Variation, upstream: float, case: Case) -> Case:
-    return replace(variation.apply(case), upstream=(upstream, -2 * upstream, 3 * upstream))
+            for word, g in (("tiny", float(f"{1 / size:.0e}")), ("huge", float(f"{size:.0e}"))):
+                changes = [*variation.changes, partial(replace, upstream=(g, -2 * g, 3 * g))]
+                yield Variation(f"{word} upstream gradients", changes, Trust.VALID)
 
 
 def _range_ends(case: Case, dtype: str, seed: int) -> Iterator[Variation]:
@@ -58,10 +55,9 @@ def _range_ends(case: Case, dtype: str, seed: int) -> Iterator[Variation]:
         recipe = recipe_of(binding, name)
         if spec.dtype != dtype or not isinstance(recipe, Within):
             continue
-        low, high = recipe.low, recipe.high
-        if not (callable(low) or callable(high)):
+        if not (callable(low := recipe.low) or callable(high := recipe.high)):
             for value in (low, low + near**3, low + near, high - near, high):
-                yield Variation("domain edges", partial(_placed, {name: _at(0.5, value)}, seed))
+                yield _placing("domain edges", {name: _at(0.5, value)}, seed)
 
 
 # Elementwise operators take many special values in one call.
@@ -73,10 +69,11 @@ def _packed_variations(
     for label, values in _families(dtype, _edges(spans)).items():
         if label == "halves and ties":  # an argument may set a threshold
             values += _signed(*(v for v in bind(case).named.values() if type(v) in (int, float) and v))
-        pack = partial(_packed, list(spans), values, dtype, seed)
-        yield Variation(label, partial(pack, False))
-        if thorough and len(values) <= 2:  # kernels have other code for the elements that fill no vector
-            yield Variation(label, partial(pack, True))
+        # Kernels have other code for the elements that fill no vector.
+        for is_short in (False, True) if thorough and len(values) <= 2 else (False,):
+            yield Variation(
+                label, [partial(_packed, list(spans), values, dtype, seed, is_short)], Trust.VALID
+            )
 
 
 def _signed(*values: float) -> list[Any]:
@@ -157,23 +154,20 @@ def _packed(names: list[str], values: list[Any], dtype: str, seed: int, short: b
 _FOR_EACH_INPUT = ("NaN", "infinities", "zeros", "beyond the domain", "small values", "huge values")
 
 
-def _placed_variations(
-    spans: Mapping[str, Between], dtype: str, seed: int, thorough: bool
-) -> Iterator[Variation]:
+def _placements(spans: Mapping[str, Between], dtype: str, thorough: bool) -> Iterator[tuple[str, Patterns]]:
     patterns = _patterns(dtype, _edges(spans))
     names = list(spans)
     for label, variants in patterns.items():
         for pattern in variants if thorough else variants[:1]:
-            yield Variation(label, partial(_placed, dict.fromkeys(names, pattern), seed))
+            yield label, dict.fromkeys(names, pattern)
     if len(names) < 2 or not thorough:
         return
     for name, label in itertools.product(names[:4], _FOR_EACH_INPUT):
         for pattern in patterns.get(label, [])[:1]:
-            yield Variation(label, partial(_placed, {name: pattern}, seed))
+            yield label, {name: pattern}
     if dtype in dtypes.FLOATS:
         for first, second in itertools.permutations(names[:2]):
-            scales = {first: _times(1e4), second: _times(1e-9)}
-            yield Variation("opposite scales", partial(_placed, scales, seed))
+            yield "opposite scales", {first: _times(1e4), second: _times(1e-9)}
 
 
 def _patterns(dtype: str, edges: Sequence[float]) -> dict[str, list[Pattern]]:
@@ -217,7 +211,10 @@ def _times(factor: float) -> Pattern:
     return lambda x: x * factor
 
 
-def _placed(patterns: Mapping[str, Pattern], seed: int, case: Case) -> Case:
-    inputs = {name: dtypes.widen(x).reshape(-1) for name, x in drawn(case, seed).items() if x.size}
-    with np.errstate(all="ignore"):
-        return with_values(case, {k: pattern(inputs[k]) for k, pattern in patterns.items() if k in inputs})
+def _placing(label: str, patterns: Patterns, seed: int) -> Variation:
+    def place(case: Case) -> Case:
+        inputs = {name: dtypes.widen(x).reshape(-1) for name, x in drawn(case, seed).items() if x.size}
+        with np.errstate(all="ignore"):
+            return with_values(case, {k: change(inputs[k]) for k, change in patterns.items() if k in inputs})
+
+    return Variation(label, [place], Trust.VALID)

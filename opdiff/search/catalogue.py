@@ -21,6 +21,7 @@ from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.results.result import Results
 from opdiff.search.history import build_settings, examine_builds, footer, labels
+from opdiff.shrink.faults import SymptomKey, faults
 from opdiff.shrink.symptom import KINDS, Symptom, symptoms
 from opdiff.text.blocks import Block, Fold, Heading, Table, clipped
 from opdiff.text.colours import AGREES, INK, REFERENCE, SUBJECT
@@ -39,34 +40,20 @@ _COLOURS = {"reference": REFERENCE, "subject": SUBJECT, "both": AGREES, "neither
 
 @dataclass(frozen=True)
 class Entry:
-    """One finding of one call. Results that share their cause, and the side that is right, count as one."""
+    """One fault of one call."""
 
     row: Row
     affected: tuple[bool, ...]
     record: Record
-    """From the newest build that is affected, as are the symptoms."""
-    symptoms: Sequence[Symptom]
-
-    @property
-    def api(self) -> str:
-        return self.record.case.api if self.record.case else ""
-
-    @property
-    def kind(self) -> str:
-        return self.symptoms[0].kind
-
-    @property
-    def right(self) -> str:
-        return self.symptoms[0].right
-
-    @property
-    def places(self) -> list[str]:
-        return list(dict.fromkeys(x.where for x in self.symptoms if x.difference))
+    """From the newest build that is affected, as are the rest."""
+    lead: Symptom
+    api: str
+    places: list[str]
 
     def cells(self) -> tuple[str, str, str, str]:
         """The operator, the results that differ, who is right, and the builds affected."""
-        difference = self.symptoms[0].difference
-        who = who_is_right(frameworks(self.row))[self.right] if difference else ""
+        difference = self.lead.difference
+        who = who_is_right(frameworks(self.row))[self.lead.right] if difference else ""
         if difference and shown_names(self.record) != self.record.names:
             who = finding.headline(self.record, difference).parts[-1]
         builds = compress(labels(self.row), self.affected)
@@ -83,24 +70,24 @@ def entries(rows: Sequence[Row]) -> list[Entry]:
     listed: set[Hashable] = set()
     for row in rows:
         found = list(_entries_of(row))
-        keys = [{(x.api, x.kind, symptom.where, x.affected) for symptom in x.symptoms} for x in found]
+        keys = [{(x.api, x.lead.kind, where, x.affected) for where in x.places or ["out"]} for x in found]
         kept += [entry for entry, own in zip(found, keys, strict=True) if own - listed] or found[:1]
         listed.update(*keys)
-    return sorted(kept, key=lambda entry: (KINDS.index(entry.kind), entry.api, entry.places))
+    return sorted(kept, key=lambda entry: (KINDS.index(entry.lead.kind), entry.api, entry.places))
 
 
 def _entries_of(row: Row) -> Iterator[Entry]:
-    """The newest build's symptoms come first, and it is that build which says who is right."""
+    """Entries are listed under their cause, so a fault with several causes has one for each."""
+    api = row[0].case.api if row[0].case else ""
     found = [symptoms(record) for record in row]
-    places: dict[tuple[str, str], set[str]] = {}
-    rights: dict[tuple[str, str], str] = {}
-    for symptom in (symptom for each in reversed(found) for symptom in each):
-        right = rights.setdefault((symptom.kind, symptom.where), symptom.right)
-        places.setdefault((symptom.kind, right), set()).add(symptom.where)
-    for (kind, _), wheres in places.items():
-        alike = [[f for f in each if f.kind == kind and f.where in wheres] for each in found]
-        newest = max(build for build, each in enumerate(alike) if each)
-        yield Entry(row, tuple(map(bool, alike)), row[newest], alike[newest])
+    for cause in dict.fromkeys(x.kind for each in reversed(found) for x in each):
+        calls = [{SymptomKey(api, x.where, cause): x.right for x in xs if x.kind == cause} for xs in found]
+        for fault in faults(calls):
+            shown = [[x for x in each if (api, x.where, x.kind) in fault] for each in found]
+            newest = max(build for build, each in enumerate(shown) if each)
+            lead = min(shown[newest], key=lambda x: x.right == "undecided")
+            places = list(dict.fromkeys(x.where for x in shown[newest] if x.difference))
+            yield Entry(row, tuple(map(bool, shown)), row[newest], lead, api, places)
 
 
 def line_of(row: Row) -> str:
@@ -156,7 +143,7 @@ class Catalogue(Results):
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows, self._entries = rows, entries(rows)
         super().__init__([entry.record for entry in self._entries])
-        self._by_cause = {kind: list(group) for kind, group in groupby(self._entries, lambda x: x.kind)}
+        self._by_cause = {kind: list(group) for kind, group in groupby(self._entries, lambda x: x.lead.kind)}
         self._clean_rows = [row for row in rows if not any(map(symptoms, row))]
 
     @property
@@ -170,15 +157,15 @@ class Catalogue(Results):
 
         sides = [record.settings.subject.name for record in self._rows[0]]
         body = [
-            (e.api, ", ".join(e.places), e.kind, e.right, *e.affected, str(e.record.case))
+            (e.api, ", ".join(e.places), e.lead.kind, e.lead.right, *e.affected, str(e.record.case))
             for e in self._entries
         ]
         return pd.DataFrame(body, columns=["api", "where", "cause", "right", *sides, "case"])
 
     def plot(self) -> Figure:
         """A bar for each cause, divided by who is right."""
-        kinds = [kind for kind, _ in Counter(entry.kind for entry in self._entries).most_common()]
-        counts = Counter((entry.kind, entry.right) for entry in self._entries)
+        kinds = [kind for kind, _ in Counter(entry.lead.kind for entry in self._entries).most_common()]
+        counts = Counter((entry.lead.kind, entry.lead.right) for entry in self._entries)
         title = f"{len(self)} findings in {len(self._rows)} calls, by cause and by who is right"
         figure = style.figure(title, height=1.5 + 0.22 * len(kinds))
         axes, left = figure.subplots(), np.zeros(len(kinds))
@@ -186,14 +173,11 @@ class Catalogue(Results):
             if (widths := np.array([counts[kind, right] for kind in kinds])).any():
                 axes.barh(kinds, widths, left=left, color=_COLOURS.get(right, "#B6BDC4"), label=label)
                 left += widths
-        for place, total in enumerate(left):
-            axes.annotate(
-                f"{total:.0f}", (total, place), (3, 0), textcoords="offset points", va="center", size=9
-            )
         axes.set(xticks=[], xlim=(0, 1.08 * left.max(initial=1)), ylim=(max(len(kinds), 1) - 0.5, -0.5))
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)
         if kinds:
+            axes.bar_label(axes.containers[-1], [f"{total:.0f}" for total in left], padding=3, size=9)
             figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)
         return figure
 
@@ -207,7 +191,7 @@ class Catalogue(Results):
 
     def _repr_html_(self) -> str:
         values = {"by_cause": self._by_cause, "labels": labels(self._rows[0]), "line_of": line_of}
-        found = rendered("search/catalogue/findings.html", **values)
+        found = rendered("search/catalogue.html", **values)
         below = unframed([Fold(say("Findings by build"), [self._counts()]), *self._footer()])
         return framed(unframed([self._total()]) + found + below)
 

@@ -1,1 +1,0 @@
-"""Each side's error over the whole range of a dtype."""

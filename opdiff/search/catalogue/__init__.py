@@ -1,1 +1,0 @@
-"""Many calls on several builds, sorted into findings."""
