@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from opdiff.arithmetic.experiments import Experiments, Explanation, Sample
-from opdiff.arithmetic.expressions import Node
+from opdiff.arithmetic.formulas import Node
 from opdiff.arithmetic.guesses import guesses
 from opdiff.arithmetic.rewriting import Search
 from opdiff.dtypes import Array
@@ -30,12 +30,11 @@ def explain_elementwise(side: Experiments, solved: list[Node]) -> Explanation | 
             formula, misses = other, other_misses
         elif not ((tail := misses.any(0)) & other_misses.any(0)).any() and len(samples) > 16:
             facts = {"formula": formula, "other": other, "count": tail.sum(), "first": tail.argmax()}
-            return Explanation(
-                say(
-                    "Most elements are {formula}. The other {count}, from flat index {first}, are {other}, as in the scalar tail of a vector loop.",
-                    **facts,
-                )
+            text = say(
+                "Most elements are {formula}. The other {count}, from flat index {first}, are {other}, as in the scalar tail of a vector loop.",
+                **facts,
             )
+            return Explanation(text)
     if not misses.any():
         return Explanation(say("Every bit is given by {formula}.", formula=formula), formula)
     facts = {"formula": formula, "share": int(100 * (1 - misses.mean()))}

@@ -67,9 +67,8 @@ class Experiments:
         if name in ("sqrt", "abs", "sign") and not self.is_live:  # IEEE 754 defines these
             return [getattr(np, name)(*args) for args in trials]
         named = [dict(zip("ab", args, strict=False)) for args in trials]
-        calls = [
-            Call(f"{self.side.framework}.{name}", "api", (*map(Slot, x),), {}, _packed(x)) for x in named
-        ]
+        api = f"{self.side.framework}.{name}"
+        calls = [Call(api, "api", (*map(Slot, x),), {}, _packed(x)) for x in named]
         runs = self._run(calls) if self.call and not self.side.cannot_start else [Run()] * len(calls)
         return [run.outputs.get(OUT, np.full_like(named[i]["a"], np.nan)) for i, run in enumerate(runs)]
 

@@ -10,7 +10,7 @@ from functools import partial, reduce
 from typing import Any
 
 from opdiff.arithmetic.experiments import Experiments
-from opdiff.arithmetic.expressions import Node, build, constant
+from opdiff.arithmetic.formulas import Node, build, constant
 from opdiff.ops.binding import bind
 
 
@@ -114,9 +114,8 @@ def gradient(node: Node, name: str, g: Node) -> Node:
         return Node("where", node.args[0], *(gradient(arg, name, g) for arg in node.args[1:]))
     names = {"g": g, "y": node, **dict(zip("ab", node.args, strict=False))}
     rules = zip(node.args, _DERIVATIVES[node.op].split("|"), strict=True)
-    return reduce(
-        partial(build, "+"), (gradient(a, name, parse(rule, names)) for a, rule in rules if a.uses(name))
-    )
+    terms = (gradient(a, name, parse(rule, names)) for a, rule in rules if a.uses(name))
+    return reduce(partial(build, "+"), terms)
 
 
 def guesses(side: Experiments, names: list[str]) -> tuple[list[Node], list[Node]]:

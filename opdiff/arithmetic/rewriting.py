@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.arithmetic.enumeration import Enumeration
-from opdiff.arithmetic.expressions import INFIX, Node, build, constant, signed
-from opdiff.arithmetic.formulas import WIDER, Kernel, fma
+from opdiff.arithmetic.formulas import INFIX, WIDER, Kernel, Node, build, constant, fma, signed
 from opdiff.arithmetic.guesses import KERNELS, parse
 from opdiff.dtypes import Array
 
@@ -28,6 +26,8 @@ _IDENTITIES = """
 _PAIRS = [[parse(x, {k: Node(k) for k in "abc"}) for x in rule.split("=")] for rule in _IDENTITIES.split(";")]
 _RULES = _PAIRS + [pair[::-1] for pair in _PAIRS]
 _EXACT: dict[str, Any] = INFIX | {"neg": np.negative, "fma": fma, "where": np.where}
+_BINARY = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+_MOST_OPERANDS = 2000  # of one size, to build on
 _BUDGET, _KERNEL_COST = 130_000, 300  # in operations of the expressions that are tried: about a second
 _POINTS = 8  # tell real functions apart
 _SIZE_PENALTY, _REPEAT_PENALTY = 0.012, 0.015  # in shares of the elements
@@ -100,7 +100,7 @@ class Search:
                     yield form
 
     @cached_property
-    def _small(self) -> Enumeration:
+    def _small(self) -> "Enumeration":
         numbers = [*dict.fromkeys([1, 2, *(part.value for part in self.parts if part.value)])][:5]
         calls = {x.key: x for x in self.parts if x.op in KERNELS and x.size < 3 and not x.uses("g")}
         atoms = [*(Node(name) for name in self.known if name != "g"), *map(constant, numbers)]
@@ -133,6 +133,62 @@ class Search:
             yield from (new for _, new in equals if new.size <= node.size + 1)
         for pattern, replacement in _RULES:
             yield from (_filled(replacement, found) for found in _matches(pattern, node, {}))
+
+
+class Enumeration:
+    """Every expression of up to three operations on some atoms, looked up by its values at a few points."""
+
+    def __init__(self, atoms: list[Node], values: Array, kernels: list[str], kernel: Kernel) -> None:
+        """`values` has a row for each atom, and a column for each point."""
+        self.atoms, self.ops = atoms, [*_BINARY, *kernels]
+        self.values, self.recipes = values, np.zeros((len(atoms), 3), int)
+        by_size = [np.arange(len(atoms))]
+        for size in range(3):
+            pairs = [np.reshape(np.meshgrid(by_size[n], by_size[size - n]), (2, -1)) for n in range(size + 1)]
+            (a, b), last, start = np.hstack(pairs), by_size[size], len(self.values)
+            for k, op in enumerate(self.ops):
+                i, j = (last, last) if op in kernels else (a, b) if op == "/" else (a[a <= b], b[a <= b])
+                new = kernel(op, self.values[i]) if op in kernels else _BINARY[op](*self.values[[i, j]])
+                varies = np.isfinite(new).all(1) & (np.ptp(new, axis=1) > 1e-4 * np.abs(new[:, 0]) + 1e-6)
+                if op in "+-":  # a sum that equals something smaller only cancels, as (x + 1) - 1 does
+                    varies &= ~np.isin(_fingerprints(new, 3), _fingerprints(self.values[by_size[0]], 3))
+                self.values = np.vstack([self.values, new[varies]])
+                self.recipes = np.vstack([self.recipes, np.stack([np.full_like(i, k), i, j], 1)[varies]])
+            first = np.unique(_fingerprints(self.values, 5), return_index=True)[1]
+            by_size.append(np.sort(first[first >= start])[:_MOST_OPERANDS])
+        norms = np.abs(self.values).sum(1)
+        self.operands, self.order = np.concatenate(by_size[:3]), np.argsort(norms, kind="stable")
+        self.norms = norms[self.order]
+
+    def node(self, index: int) -> Node:
+        if index < len(self.atoms):
+            return self.atoms[index]
+        op, i, j = self.recipes[index]
+        return build(self.ops[op], *map(self.node, (i, j) if op < len(_BINARY) else (i,)))
+
+    def equal_to(self, rows: Array, rtol: float, most: int) -> Iterator[tuple[int, Node]]:
+        """The smallest expressions that have one of these rows of values, each with the row's number."""
+        low, high = (np.searchsorted(self.norms, np.abs(rows).sum(1) * (1 + x)) for x in (-rtol, rtol))
+        counts = np.minimum(high - low, 100_000 // len(rows))
+        row = np.repeat(np.arange(len(rows)), counts)
+        index = self.order[np.arange(len(row)) - (counts.cumsum() - counts - low)[row]]
+        signs = np.sign((self.values[index] * rows[row]).sum(1, keepdims=True))
+        hits = np.flatnonzero(np.isclose(self.values[index] * signs, rows[row], 10 * rtol, 0).all(1))
+        for k in hits[np.argsort((index[hits] + 1) * (row[hits] + 1), kind="stable")][:most]:
+            yield row[k], self.node(index[k]) if signs[k, 0] > 0 else build("neg", self.node(index[k]))
+
+    def splits(self, target: Array, rtol: float) -> Iterator[Node]:
+        """Larger expressions with these values: one operation on two of the small ones."""
+        a = self.values[self.operands]
+        for op, rest in (("+", target - a), ("-", a + target), ("*", target / a), ("/", target * a)):
+            for k, b in self.equal_to(rest, rtol, 20):
+                other = self.node(self.operands[k])
+                if op in "*/" or b.op != "+" or other.key not in [signed(term)[1].key for term in b.args]:
+                    yield build(op, b, other)
+
+
+def _fingerprints(rows: Array, digits: int) -> Array:
+    return np.log(np.abs(rows).sum(1)).round(digits)
 
 
 def _matches(pattern: Node, node: Node, found: dict[str, Node]) -> Iterator[dict[str, Node]]:
