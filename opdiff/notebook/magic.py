@@ -33,23 +33,29 @@ def load_ipython_extension(shell: Any) -> None:
         """
         options = _options(line)
         name, shrink = options.pop("name"), options.pop("shrink")
-        if is_python(cell):
-            return named(name, _run(shell, cell, options))
-        calls, results = _calls(cell), CellResults()
-        with until_interrupted(), progress_bar(len(calls) > 1, iterable=calls, unit="call") as todo:
-            for call in todo:
-                results.append(check(call, **options))
-                if shrink and results[-1].verdict in ("differs", "crash", "timeout"):
-                    results[-1] = results[-1].shrink()
-        results.unchecked = len(calls) - len(results)
-        return named(name, results[0] if len(calls) == len(results) == 1 else results)
-
-    def named(name: str | None, answer: Any) -> Any:
-        if name:
-            shell.user_ns[name] = answer
+        answer = _run(shell, cell, options) if is_python(cell) else _check(cell, shrink, options)
+        shell.user_ns.update({name: answer} if name else {})
         return answer
 
     shell.register_magic_function(opdiff, "cell", "opdiff")
+
+
+def _check(cell: str, shrink: bool, options: dict[str, Any]) -> Any:
+    """Each call once. If the log repeats a call, the entry that failed is used."""
+    calls: dict[str, str] = {}
+    for call in calls_in(cell):
+        if call not in calls or gpu_failure(call):
+            calls[call] = call
+    if not calls:
+        raise OpdiffError('this cell has no call; paste a line such as paddle.sin(Tensor([8],"float32"), )')
+    results = CellResults()
+    with until_interrupted(), progress_bar(len(calls) > 1, iterable=calls.values(), unit="call") as todo:
+        for call in todo:
+            results.append(result := check(call, **options))
+            if shrink and result.verdict in ("differs", "crash", "timeout"):
+                results[-1] = result.shrink()
+    results.unchecked = len(calls) - len(results)
+    return results[0] if len(calls) == len(results) == 1 else results
 
 
 def _run(shell: Any, cell: str, options: dict[str, Any]) -> Any:
@@ -122,16 +128,3 @@ def _options(line: str) -> dict[str, Any]:
     if options["name"] and not options["name"].isidentifier():
         parser.error(f"{options['name']!r} is not a variable's name; calls go on the lines below")
     return options
-
-
-def _calls(cell: str) -> list[str]:
-    """Each call once. If the log repeats a call, the entry that failed is used."""
-    calls: dict[str, str] = {}
-    for call in calls_in(cell):
-        if call not in calls or gpu_failure(call):
-            calls[call] = call
-    if calls:
-        return list(calls.values())
-    raise OpdiffError(
-        'there is no call in this cell; paste a line such as paddle.sin(Tensor([8],"float32"), )'
-    )

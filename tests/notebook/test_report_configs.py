@@ -6,7 +6,7 @@ from notebook_files import write_report
 
 from opdiff.cli import main
 from opdiff.errors import OpdiffError
-from opdiff.notebook.reports.config import checked_parameters, load_config, load_configs, read_notebook
+from opdiff.notebook.reports.config import load_config, load_configs, read_notebook
 
 DEFAULTS = """\
 subject, seed = "paddle", 0
@@ -74,6 +74,7 @@ def test_files_as_windows_saves_them(root, encoding):
         ("parameters:\n  eps:1", "a space after the colon"),
         ("parameters:\n  anything: &a [1]\n  shape: *a", "aliases"),
         ("title: !!python/object/apply:os.getcwd []", "constructor"),
+        ("parameters:\n  anything: !!set {a}", "it is a set"),
         ("format: 2", "has format 2"),
         ("timeout: soon", "positive number"),
         ("---\ntitle: x", "2 documents"),
@@ -90,12 +91,6 @@ def test_other_encodings_are_refused(root):
     path.write_bytes("notebook: notebooks/demo.ipynb\ntitle: 梯度".encode("gbk"))
     with pytest.raises(OpdiffError, match="save it as UTF-8"):
         load_config(path)
-
-
-def test_tuples_and_paths_do_not_reach_papermill(root):
-    notebook = read_notebook(load_config(configured(root, "")).notebook)
-    passed = checked_parameters(notebook, {"shape": (4, (5,)), "anything": root / "x"}, "demo")
-    assert passed == {"shape": [4, [5]], "anything": str(root / "x")}
 
 
 def test_configs_are_found_from_the_notebooks_folder_and_sides_are_not_one(root, monkeypatch):

@@ -20,13 +20,7 @@ from opdiff.errors import OpdiffError
 CELL_LIMIT = 900.0
 _KEYS = ("format", "notebook", "parameters", "title", "timeout")
 _HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(.+?)[ \t#]*$", re.MULTILINE)
-_KINDS = {
-    bool: "true or false",
-    int | float: "a number",
-    str: "text",
-    list | tuple: "a list",
-    dict: "a mapping",
-}
+_KINDS = {bool: "true or false", int | float: "a number", str: "text", list: "a list", dict: "a mapping"}
 
 
 @dataclass(frozen=True)
@@ -81,8 +75,9 @@ def load_config(path: Path) -> Config:
     if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
         raise OpdiffError(f"{path}: timeout must be a positive number of seconds, not {timeout!r}")
     notebook = _notebook(data["notebook"], path, root)
-    given = as_mapping(data.get("parameters"), f"{path}: parameters")
-    parameters = checked_parameters(read_notebook(notebook), given, str(path))
+    cells = read_notebook(notebook).cells
+    if parameters := as_mapping(data.get("parameters"), f"{path}: parameters"):
+        _check_parameters(parameters, _defaults(cells, str(path)), str(path))
     return Config(path.stem, notebook, parameters, title, timeout, command)
 
 
@@ -114,15 +109,11 @@ def _notebook(name: str, config: Path, root: Path) -> Path:
 
 def read_notebook(path: Path) -> NotebookNode:
     try:
-        notebook = nbformat.reads(path.read_text("utf-8-sig"), as_version=4)
+        return nbformat.reads(path.read_text("utf-8-sig"), as_version=4)
     except OSError as error:
         raise OpdiffError(f"{path}: {error.strerror}") from None
     except Exception as error:  # nbformat raises many kinds for a file that is something else
         raise OpdiffError(f"{path} is not a notebook: {str(error)[:100]}") from None
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs, cell.execution_count = [], None
-    return notebook
 
 
 def tagged(cell: NotebookNode, tag: str) -> bool:
@@ -139,11 +130,8 @@ def split_title(notebook: NotebookNode) -> tuple[str | None, list[NotebookNode]]
     return None, cells
 
 
-def checked_parameters(notebook: NotebookNode, parameters: dict[str, Any], place: str) -> dict[str, Any]:
-    """The parameters as papermill can pass them. Raises if one would be ignored or misread."""
-    if not parameters:
-        return {}
-    defaults = _defaults(notebook, place)
+def _check_parameters(parameters: dict[str, Any], defaults: dict[str, ast.expr], place: str) -> None:
+    """Raises if one would be ignored or misread."""
     check_names(parameters, defaults, place, "parameter")
     for name, default in defaults.items():
         if name in parameters:
@@ -153,15 +141,11 @@ def checked_parameters(notebook: NotebookNode, parameters: dict[str, Any], place
                 f"{place}: the parameters cell derives {name} from {min(used)}, so {name} would keep "
                 "its old value; compute it in the next cell"
             )
-    return {name: _plain(value, f"{place}: {name}") for name, value in parameters.items()}
 
 
-def _defaults(notebook: NotebookNode, place: str) -> dict[str, ast.expr]:
-    cell = next((cell for cell in notebook.cells if tagged(cell, "parameters")), None)
-    if cell is None:
-        raise OpdiffError(
-            f"{place}: the notebook takes no parameters; tag the cell that sets them `parameters`"
-        )
+def _defaults(cells: list[NotebookNode], place: str) -> dict[str, ast.expr]:
+    if not (cell := next((cell for cell in cells if tagged(cell, "parameters")), None)):
+        raise OpdiffError(f"{place}: the notebook takes no parameters; tag its cell of defaults `parameters`")
     try:
         statements = ast.parse(re.sub(r"(?m)^[%!].*", "", cell.source)).body
     except SyntaxError as error:
@@ -176,33 +160,22 @@ def _defaults(notebook: NotebookNode, place: str) -> dict[str, ast.expr]:
 
 def _assigned(target: ast.expr, value: ast.expr) -> dict[str, ast.expr]:
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-        pairs = zip(target.elts, value.elts, strict=False)
-        return {name: part for pair in pairs for name, part in _assigned(*pair).items()}
+        return {name: x for part in map(_assigned, target.elts, value.elts) for name, x in part.items()}
     return {target.id: value} if isinstance(target, ast.Name) else {}
 
 
 def _check_kind(value: Any, default: ast.expr, place: str) -> None:
+    if not (found := _kind(value)) and value is not None:  # papermill would pass it as a string
+        raise OpdiffError(f"{place} can't be passed to a notebook: it is a {type(value).__name__}")
     try:
         expected = _kind(ast.literal_eval(default))
     except ValueError:
         return
-    if expected and (found := _kind(value)) and found != expected:
+    if expected and found and found != expected:
         advice = "; put it in quotes" if expected == "text" else ""
         raise OpdiffError(f"{place} must be {expected}, like {ast.unparse(default)}, not {value!r}{advice}")
 
 
 def _kind(value: Any) -> str | None:
+    value = list(value) if isinstance(value, tuple) else value
     return next((name for kind, name in _KINDS.items() if isinstance(value, kind)), None)
-
-
-def _plain(value: Any, place: str) -> Any:
-    """papermill would pass anything else, a tuple included, as a string."""
-    if isinstance(value, list | tuple):
-        return [_plain(item, place) for item in value]
-    if isinstance(value, dict):
-        return {key: _plain(item, place) for key, item in value.items()}
-    if isinstance(value, os.PathLike):
-        return os.path.abspath(value)
-    if not isinstance(value, str | int | float | None):
-        raise OpdiffError(f"{place} can't be passed to a notebook: it is a {type(value).__name__}")
-    return value

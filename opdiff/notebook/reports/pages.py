@@ -91,12 +91,6 @@ class Report:
             return None
 
 
-def published(notebook: NotebookNode) -> list[dict[str, Any]]:
-    """What each call of `opdiff.publish` handed over: `results` and `text`."""
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    return [output.metadata[KEY] for output in outputs if KEY in output.get("metadata", ())]
-
-
 def report_page(
     notebook: NotebookNode, report: Report, config: Config, stop: Stop | None, indexed: bool
 ) -> str:
@@ -109,9 +103,7 @@ def index_page(folder: Path) -> str:
     """Lists every report in the folder, including those from earlier runs."""
     found = [Report.read(path) for path in sorted(folder.glob("*.ipynb"))]
     reports = [report for report in found if report and (folder / f"{report.name}.html").exists()]
-    thumbnails = {
-        report.name: _thumbnail(folder / report.thumbnail) for report in reports if report.thumbnail
-    }
+    thumbnails = {x.name: _thumbnail(folder / x.thumbnail) for x in reports if x.thumbnail}
     words = {report.name: _words(report, folder / f"{report.name}.ipynb") for report in reports}
     return _templates().get_template("index.html").render(reports=reports, thumbnails=thumbnails, words=words)
 

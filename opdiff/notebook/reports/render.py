@@ -14,9 +14,9 @@ from nbformat import NotebookNode
 
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
-from opdiff.notebook.reports.config import Config, checked_parameters, read_notebook, split_title, tagged
+from opdiff.notebook.reports.config import Config, split_title, tagged
 from opdiff.notebook.reports.kernel import NotebookKernel
-from opdiff.notebook.reports.pages import Report, published, report_page
+from opdiff.notebook.reports.pages import KEY, Report, report_page
 from opdiff.sides.forkservers import sharing
 
 _EMBEDDED = re.compile(r"<img\b[^<>]*\bsrc=[\"']data:image/png;base64,([\w+/=\s]+)")
@@ -29,44 +29,34 @@ def render_notebook(
 
     A cell that fails raises nothing: the page ends there, and the report's `failure` says why.
     """
-    parameters = checked_parameters(read_notebook(notebook), parameters, str(notebook))
     config = Config(name, notebook, parameters, cwd=cwd)
-    _prepare(out_dir, [config])
-    return _render(config, out_dir, NotebookKernel(), lambda: None, indexed=False)
+    (report,) = render_all([config], out_dir, 1, lambda: None, indexed=False)
+    return report
 
 
 def render_all(
-    configs: Sequence[Config], out_dir: Path, jobs: int, on_cell: Callable[[], object]
+    configs: Sequence[Config], out_dir: Path, jobs: int, on_cell: Callable[[], object], indexed: bool = True
 ) -> Iterator[Report]:
     """Each report as it is finished. Threads suffice, since the work is done in the kernels."""
-    _prepare(out_dir, configs)
+    for config in configs:
+        if (copy := out_dir / f"{config.name}.ipynb").exists() and not Report.read(copy):
+            raise OpdiffError(f"{copy} is not a report, and would be overwritten; choose another folder")
+    out_dir.mkdir(parents=True, exist_ok=True)
     with sharing() as env, ThreadPoolExecutor(jobs) as threads:
-        kernels = [NotebookKernel(env) for _ in configs]
-        futures = [
-            threads.submit(_render, config, out_dir, kernel, on_cell, indexed=True)
-            for config, kernel in zip(configs, kernels, strict=True)
-        ]
+        kernels = {NotebookKernel(on_cell, env): config for config in configs}
+        futures = [threads.submit(_render, x, out_dir, kernel, indexed) for kernel, x in kernels.items()]
         try:
-            for future in as_completed(futures):
-                yield future.result()
+            yield from (future.result() for future in as_completed(futures))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
             for kernel in kernels:
                 kernel.kill()
 
 
-def _prepare(out_dir: Path, configs: Sequence[Config]) -> None:
-    for config in configs:
-        if (copy := out_dir / f"{config.name}.ipynb").exists() and not Report.read(copy):
-            raise OpdiffError(f"{copy} is not a report, and would be overwritten; choose another folder")
-    out_dir.mkdir(parents=True, exist_ok=True)
-
-
-def _render(
-    config: Config, out_dir: Path, kernel: NotebookKernel, on_cell: Callable[[], object], *, indexed: bool
-) -> Report:
-    notebook, stop = kernel.run(read_notebook(config.notebook), config, on_cell)
-    findings = published(notebook)
+def _render(config: Config, out_dir: Path, kernel: NotebookKernel, indexed: bool) -> Report:
+    notebook, stop = kernel.run(config)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    findings = [output.metadata[KEY] for output in outputs if KEY in output.get("metadata", ())]
     figures, thumbnail = _write_figures(notebook, out_dir, config.name)
     report = Report(
         config.name,

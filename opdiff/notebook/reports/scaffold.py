@@ -27,7 +27,7 @@ _FACTORS = np.geomspace(1 / 16, 16, 17)
 
 def scaffold(case: Case, settings: dict[str, Any], root: Path, name: str | None = None) -> tuple[Path, Path]:
     """The paths of the new notebook and config. `settings` holds `subject`, `reference` and `seed`."""
-    name = _given_name(name, root) if name is not None else _free_name(case.api, root)
+    name = _name(name, case.api, root)
     notebook, config = _paths(name, root)[:2]
     described = {"format": FORMAT, "notebook": f"notebooks/{name}.ipynb", "parameters": settings}
     for path in (notebook, config):
@@ -42,20 +42,19 @@ def _paths(name: str, root: Path) -> list[Path]:
     return [root / f"notebooks/{name}.ipynb", root / f"configs/{name}.yaml", root / f"configs/{name}.yml"]
 
 
-def _given_name(name: str, root: Path) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,79}", name) or name in _RESERVED:
+def _name(given: str | None, api: str, root: Path) -> str:
+    """By default the operator's, numbered if it is taken."""
+    if given is None:
+        stem = api.rpartition(".")[2].strip("_")[:70]
+        names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
+        return next(x for x in names if x not in _RESERVED and not any(map(os.path.lexists, _paths(x, root))))
+    if not re.fullmatch(r"\w[\w.-]{0,79}", given) or given in _RESERVED:
         raise OpdiffError(
-            f"{name!r} can't name a report; use letters, digits, - and _, but not index or sides"
+            f"{given!r} can't name a report; use letters, digits, - and _, but not index or sides"
         )
-    if taken := next(filter(os.path.lexists, _paths(name, root)), None):
+    if taken := next(filter(os.path.lexists, _paths(given, root)), None):
         raise OpdiffError(f"{os.path.relpath(taken)} exists already; choose another --name")
-    return name
-
-
-def _free_name(api: str, root: Path) -> str:
-    stem = api.rpartition(".")[2].strip("_")[:70]
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(x for x in names if x not in _RESERVED and not any(map(os.path.lexists, _paths(x, root))))
+    return given
 
 
 def _notebook(case: Case, settings: dict[str, Any]) -> nbformat.NotebookNode:
