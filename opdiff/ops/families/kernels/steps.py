@@ -7,8 +7,9 @@ torch's optimizers keep a count of steps where these keep powers, so each twin c
 from __future__ import annotations
 
 import functools
+import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,14 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.facts import needs
 from opdiff.ops.families.common.operands import at_least_float32
-from opdiff.ops.families.common.rows import FLOAT32, entry, tensors
+from opdiff.ops.families.common.rows import FLOAT32, Call, drawn_with, entry, tensors
 from opdiff.ops.families.kernels.forward import kernel
 from opdiff.ops.inputs import Draw, Recipe, Within
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.spellings import Spelled, call
-from opdiff.ops.table import twin
 
 _STEPS = 3  # already taken
-_X, _ONE = tensors([8]), tensors([1])
 _OF_EACH_ELEMENT = re.compile(r"grad|master_param|velocity|moment\d?(_max)?|inf_norm|(avg|mean)_\w+|prev")
 _Square = Within(0.1, 4)
 
@@ -65,348 +63,245 @@ def _require_sizes(names: Sequence[str], *args: Any, **kwargs: Any) -> None:
             raise NoTwin(f"{name} must have as many elements as param")
 
 
-def _step(example: str, **recipes: Recipe) -> Any:
-    def register(function: Any) -> Any:
-        own: dict[str, Any] = {name: _RECIPES[name] for name in needs(function) if name in _RECIPES} | recipes
-        twin(f"paddle._C_ops.{function.__name__}", forward_only=True, example=example, **own)(function)
-        kernel(function.__name__)(functools.partial(_require_sizes, needs(function)))
-        return function
+def _names(inputs: str) -> list[str]:
+    return re.findall(r"[a-z]\w*", inputs)
+
+
+def _example(word: str, is_merged: bool) -> str:
+    if word.endswith("?"):
+        return "None"
+    first, second = [[int(word[-2])]] * 2 if word.endswith("]") else ([8], [3])
+    return f"[{tensors(first, second)}]" if is_merged else tensors(first)
+
+
+def _step(inputs: str, loose: str = "", /, **settings: Any) -> Callable[[Callable[[Call], None]], Any]:
+    """Register a formula, which gets the kernel's arguments by name, as the twin of the kernel of its name.
+
+    `inputs` are the kernel's tensors. In the example `a` has the parameter's size, `a[1]` has one element, and `a?`
+    is None. `settings` come after them, each with its value in the example. Those in `loose` may be tensors too.
+    """
+
+    def register(formula: Callable[[Call], None]) -> Any:
+        is_merged = formula.__name__.startswith("merged_")  # it takes a list for each tensor
+        kinds = dict.fromkeys(_names(inputs), "Any" if is_merged else "Tensor")
+        for key, value in settings.items():
+            kinds[key] = "Any" if key in loose.split() or isinstance(value, list) else type(value).__name__
+        plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(key, plain, annotation=kinds[key]) for key in kinds])
+
+        @functools.wraps(formula)
+        def twin(*args: Any, **kwargs: Any) -> None:
+            formula(Call(**signature.bind(*args, **kwargs).arguments))
+
+        vars(twin)["__signature__"] = signature
+        values = [*(_example(word, is_merged) for word in inputs.split()), *map(repr, settings.values())]
+        example = ", ".join(values).replace("'", '"')
+        recipes = {key: _RECIPES[key] for key in kinds if key in _RECIPES}
+        entry(f"_C_ops.{formula.__name__}", forward_only=True, example=example, **recipes)(twin)
+        kernel(formula.__name__)(functools.partial(_require_sizes, list(kinds)))
+        return formula
 
     return register
 
 
-def _move(param: Tensor, master: Tensor, multi_precision: bool, by: Tensor, scale: Any = 1) -> None:
+def _move(step: Call, by: Tensor, scale: Any = 1) -> None:
     """With `multi_precision`, the float32 copy takes the step and the parameter is rounded from it."""
-    weights = master if multi_precision and master is not None else param
+    weights = step.master_param if step.multi_precision and step.master_param is not None else step.param
     weights.copy_(at_least_float32(weights) * scale - by)
-    if weights is not param:
-        param.copy_(weights)
+    if weights is not step.param:
+        step.param.copy_(weights)
 
 
-def _rate(learning_rate: Tensor, like: Tensor) -> Tensor:
-    return learning_rate.reshape(()).to(at_least_float32(like).dtype)
+def _rate(step: Call) -> Tensor:
+    return step.learning_rate.reshape(()).to(at_least_float32(step.grad).dtype)
 
 
 def _average(state: Tensor, new: Tensor, keep: Any) -> Tensor:
     return state.mul_(keep).add_((1 - keep) * new)
 
 
-@_step(f"{_X}, {_ONE}, {_X}, None, False")
-def sgd_(
-    param: Tensor, learning_rate: Tensor, grad: Tensor, master_param: Tensor, multi_precision: bool
-) -> None:
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * at_least_float32(grad))
+def _moments(step: Call) -> tuple[Tensor, Tensor]:
+    """Update the moving averages of the gradient and of its square."""
+    grad = at_least_float32(step.grad)
+    return _average(step.moment1, grad, step.beta1), _average(step.moment2, grad * grad, step.beta2)
 
 
-@_step(f'{_X}, {_X}, {_X}, {_ONE}, None, 0.9, True, "l2_decay", 0.1, False, 1.0')
-def momentum_(
-    param: Tensor,
-    grad: Tensor,
-    velocity: Tensor,
-    learning_rate: Tensor,
-    master_param: Tensor,
-    mu: float,
-    use_nesterov: bool,
-    regularization_method: str,
-    regularization_coeff: float,
-    multi_precision: bool,
-    rescale_grad: float,
-) -> None:
-    grad = at_least_float32(grad) * rescale_grad
-    if regularization_method == "l2_decay":
-        grad = grad + regularization_coeff * (master_param if multi_precision else param)
-    velocity.mul_(mu).add_(grad)
-    direction = grad + mu * velocity if use_nesterov else velocity
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
+@_step("param learning_rate[1] grad master_param?", multi_precision=False)
+def sgd_(step: Call) -> None:
+    _move(step, _rate(step) * at_least_float32(step.grad))
 
 
-_ADAM = f"{_X}, {_X}, {_ONE}, {_X}, {_X}, None, {_ONE}, {_ONE}, None, None, 0.9, 0.999, 1e-08"
+_MOMENTUM = "param grad velocity learning_rate[1] master_param?"
+_L2_DECAY = {"regularization_method": "l2_decay", "regularization_coeff": 0.1}
 
 
-@_step(f"{_ADAM}, 1.0, 0.1, True, False, 1000, False, False, False")
-def adamw_(
-    param: Tensor,
-    grad: Tensor,
-    learning_rate: Tensor,
-    moment1: Tensor,
-    moment2: Tensor,
-    moment2_max: Tensor,
-    beta1_pow: Tensor,
-    beta2_pow: Tensor,
-    master_param: Tensor,
-    skip_update: Tensor,
-    beta1: Any,
-    beta2: Any,
-    epsilon: Any,
-    lr_ratio: float,
-    coeff: float,
-    with_decay: bool,
-    lazy_mode: bool,  # this and the next matter only for sparse gradients
-    min_row_size_to_use_multithread: int,
-    multi_precision: bool,
-    use_global_beta_pow: bool,
-    amsgrad: bool,
-) -> None:
-    if skip_update is not None and skip_update.any():
+@_step(_MOMENTUM, mu=0.9, use_nesterov=True, **_L2_DECAY, multi_precision=False, rescale_grad=1.0)
+def momentum_(step: Call) -> None:
+    grad = at_least_float32(step.grad) * step.rescale_grad
+    if step.regularization_method == "l2_decay":
+        grad = grad + step.regularization_coeff * (step.master_param if step.multi_precision else step.param)
+    velocity = step.velocity.mul_(step.mu).add_(grad)
+    _move(step, _rate(step) * (grad + step.mu * velocity if step.use_nesterov else velocity))
+
+
+_ADAM = "param grad learning_rate[1] moment1 moment2 moment2_max? beta1_pow[1] beta2_pow[1] master_param?"
+_BETAS = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-08}
+_DECAY = {"lr_ratio": 1.0, "coeff": 0.1, "with_decay": True}
+_SPARSE = {"lazy_mode": False, "min_row_size_to_use_multithread": 1000}  # only sparse gradients use them
+_MODES = {"multi_precision": False, "use_global_beta_pow": False, "amsgrad": False}
+
+
+@_step(f"{_ADAM} skip_update?", "beta1 beta2 epsilon", **_BETAS, **_DECAY, **_SPARSE, **_MODES)
+def adamw_(step: Call) -> None:
+    if step.skip_update is not None and step.skip_update.any():
         return
-    grad, rate = at_least_float32(grad), _rate(learning_rate, grad) * lr_ratio
-    first, second = _average(moment1, grad, beta1), _average(moment2, grad * grad, beta2)
-    if amsgrad:
-        second = moment2_max.copy_(torch.maximum(moment2_max, second))
-    direction = first / (1 - beta1_pow) / (second.sqrt() / (1 - beta2_pow).sqrt() + epsilon)
-    decay = 1 - rate * coeff * with_decay
-    _move(param, master_param, multi_precision, rate * direction.reshape_as(param), decay)
-    if not use_global_beta_pow:
-        beta1_pow.mul_(beta1)
-        beta2_pow.mul_(beta2)
+    rate, (first, second) = _rate(step) * step.lr_ratio, _moments(step)
+    if step.amsgrad:
+        second = step.moment2_max.copy_(torch.maximum(step.moment2_max, second))
+    direction = first / (1 - step.beta1_pow) / (second.sqrt() / (1 - step.beta2_pow).sqrt() + step.epsilon)
+    _move(step, rate * direction.reshape_as(step.param), 1 - rate * step.coeff * step.with_decay)
+    if not step.use_global_beta_pow:
+        step.beta1_pow.mul_(step.beta1)
+        step.beta2_pow.mul_(step.beta2)
 
 
 @kernel("adam_")
 def _adam(*args: Any) -> Spelled:
-    _require_sizes(needs(adamw_), *args)
+    _require_sizes(_names(_ADAM), *args)
     return call("_C_ops.adamw_", *args[:13], 1.0, 0.0, False, *args[13:])
 
 
-@_step(f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_ONE}, None, 0.9, 0.999, 1e-08, False")
-def adamax_(
-    param: Tensor,
-    grad: Tensor,
-    learning_rate: Tensor,
-    moment: Tensor,
-    inf_norm: Tensor,
-    beta1_pow: Tensor,
-    master_param: Tensor,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    multi_precision: bool,
-) -> None:
-    _average(moment, grad, beta1)
-    inf_norm.copy_(torch.maximum(beta2 * inf_norm + epsilon, grad.abs()))
-    rate = _rate(learning_rate, grad) / (1 - beta1_pow)
-    _move(param, master_param, multi_precision, rate * moment / inf_norm)
-
-
-@_step(f"{_X}, {_X}, {_X}, {_ONE}, None, 1e-06, False", moment=_Square)
-def adagrad_(
-    param: Tensor,
-    grad: Tensor,
-    moment: Tensor,
-    learning_rate: Tensor,
-    master_param: Tensor,
-    epsilon: float,
-    multi_precision: bool,
-) -> None:
-    moment.add_((grad := at_least_float32(grad)) * grad)
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * grad / (moment.sqrt() + epsilon))
-
-
-@_step(f"{_X}, {_X}, {_X}, {_X}, {_ONE}, None, 0.95, 1e-06, False")
-def adadelta_(
-    param: Tensor,
-    grad: Tensor,
-    avg_squared_grad: Tensor,
-    avg_squared_update: Tensor,
-    learning_rate: Tensor,
-    master_param: Tensor,
-    rho: float,
-    epsilon: float,
-    multi_precision: bool,
-) -> None:
-    _average(avg_squared_grad, (grad := at_least_float32(grad)) * grad, rho)
-    update = (avg_squared_update + epsilon).sqrt() / (avg_squared_grad + epsilon).sqrt() * grad
-    _average(avg_squared_update, update * update, rho)
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * update)
-
-
 @_step(
-    f"{_X}, {_X}, {_X}, {_X}, {_ONE}, {_X}, None, 1e-06, 0.95, 0.5, True, False",
-    mean_square=Within(1, 4),
-    mean_grad=Within(-0.9, 0.9),
+    "param grad learning_rate[1] moment inf_norm beta1_pow[1] master_param?", **_BETAS, multi_precision=False
 )
-def rmsprop_(
-    param: Tensor,
-    mean_square: Tensor,
-    grad: Tensor,
-    moment: Tensor,
-    learning_rate: Tensor,
-    mean_grad: Tensor,
-    master_param: Tensor,
-    epsilon: float,
-    decay: float,
-    momentum: float,
-    centered: bool,
-    multi_precision: bool,
-) -> None:
+def adamax_(step: Call) -> None:
+    _average(step.moment, step.grad, step.beta1)
+    step.inf_norm.copy_(torch.maximum(step.beta2 * step.inf_norm + step.epsilon, step.grad.abs()))
+    _move(step, _rate(step) / (1 - step.beta1_pow) * step.moment / step.inf_norm)
+
+
+@_step("param grad moment learning_rate[1] master_param?", epsilon=1e-06, multi_precision=False)
+@drawn_with(moment=_Square)
+def adagrad_(step: Call) -> None:
+    step.moment.add_((grad := at_least_float32(step.grad)) * grad)
+    _move(step, _rate(step) * grad / (step.moment.sqrt() + step.epsilon))
+
+
+_ADADELTA = "param grad avg_squared_grad avg_squared_update learning_rate[1] master_param?"
+
+
+@_step(_ADADELTA, rho=0.95, epsilon=1e-06, multi_precision=False)
+def adadelta_(step: Call) -> None:
+    spread = _average(step.avg_squared_grad, (grad := at_least_float32(step.grad)) * grad, step.rho)
+    update = (step.avg_squared_update + step.epsilon).sqrt() / (spread + step.epsilon).sqrt() * grad
+    _average(step.avg_squared_update, update * update, step.rho)
+    _move(step, _rate(step) * update)
+
+
+_RMSPROP = "param mean_square grad moment learning_rate[1] mean_grad master_param?"
+
+
+@_step(_RMSPROP, epsilon=1e-06, decay=0.95, momentum=0.5, centered=True, multi_precision=False)
+@drawn_with(mean_square=Within(1, 4), mean_grad=Within(-0.9, 0.9))
+def rmsprop_(step: Call) -> None:
     """Epsilon is under the root, as Paddle documents. torch's RMSprop adds it afterwards."""
-    spread = _average(mean_square, (grad := at_least_float32(grad)) * grad, decay)
-    if centered:
-        spread = spread - _average(mean_grad, grad, decay).square()
-    moment.mul_(momentum).add_(_rate(learning_rate, grad) * grad / (spread + epsilon).sqrt())
-    _move(param, master_param, multi_precision, moment)
+    spread = _average(step.mean_square, (grad := at_least_float32(step.grad)) * grad, step.decay)
+    if step.centered:
+        spread = spread - _average(step.mean_grad, grad, step.decay).square()
+    _move(step, step.moment.mul_(step.momentum).add_(_rate(step) * grad / (spread + step.epsilon).sqrt()))
 
 
-@_step(f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_ONE}, {_ONE}, None, None, 0.01, 0.9, 0.999, 1e-06, False, False")
-def lamb_(
-    param: Tensor,
-    grad: Tensor,
-    learning_rate: Tensor,
-    moment1: Tensor,
-    moment2: Tensor,
-    beta1_pow: Tensor,
-    beta2_pow: Tensor,
-    master_param: Tensor,
-    skip_update: Tensor,
-    weight_decay: float,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    always_adapt: bool,
-    multi_precision: bool,
-) -> None:
-    if skip_update is not None and skip_update.any():
+_LAMB = "param grad learning_rate[1] moment1 moment2 beta1_pow[1] beta2_pow[1] master_param? skip_update?"
+
+
+@_step(_LAMB, weight_decay=0.01, **_BETAS | {"epsilon": 1e-06}, always_adapt=False, multi_precision=False)
+def lamb_(step: Call) -> None:
+    if step.skip_update is not None and step.skip_update.any():
         return
-    grad, weights = at_least_float32(grad), master_param if multi_precision else param
-    first, second = _average(moment1, grad, beta1), _average(moment2, grad * grad, beta2)
-    direction = first / (1 - beta1_pow) / ((second / (1 - beta2_pow)).sqrt() + epsilon)
-    direction = direction + weight_decay * weights
-    if (weight_decay > 0 or always_adapt) and weights.any() and direction.any():
+    weights = step.master_param if step.multi_precision else step.param
+    first, second = _moments(step)
+    direction = first / (1 - step.beta1_pow) / ((second / (1 - step.beta2_pow)).sqrt() + step.epsilon)
+    direction = direction + step.weight_decay * weights
+    if (step.weight_decay > 0 or step.always_adapt) and weights.any() and direction.any():
         direction = direction * (weights.norm() / direction.norm())
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
-    beta1_pow.mul_(beta1)
-    beta2_pow.mul_(beta2)
+    _move(step, _rate(step) * direction)
+    step.beta1_pow.mul_(step.beta1)
+    step.beta2_pow.mul_(step.beta2)
 
 
-@_step(f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_ONE}, None, False", n=Within(1, 4))
-def asgd_(
-    param: Tensor,
-    grad: Tensor,
-    learning_rate: Tensor,
-    d: Tensor,
-    y: Tensor,
-    n: Tensor,
-    master_param: Tensor,
-    multi_precision: bool,
-) -> None:
-    d.sub_(y).add_(grad)
-    y.copy_(grad)
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) / n * d)
+@_step("param grad learning_rate[1] d y n[1] master_param?", multi_precision=False)
+@drawn_with(n=Within(1, 4))
+def asgd_(step: Call) -> None:
+    step.d.sub_(step.y).add_(step.grad)
+    step.y.copy_(step.grad)
+    _move(step, _rate(step) / step.n * step.d)
 
 
-@_step(
-    f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_X}, {_X}, {_X}, None, 0.9, 0.999, 1e-08, 0.004, False",
-    momentum_decay_pow=lambda draw: np.full(draw.shape, 0.96**_STEPS),
-    mu_product=Within(0.05, 0.1),
-)
-def nadam_(
-    param: Tensor,
-    grad: Tensor,
-    learning_rate: Tensor,
-    momentum_decay_pow: Tensor,
-    beta2_pow: Tensor,
-    mu_product: Tensor,
-    moment1: Tensor,
-    moment2: Tensor,
-    master_param: Tensor,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    momentum_decay: float,
-    multi_precision: bool,
-) -> None:
-    grad, power = at_least_float32(grad), momentum_decay_pow.mul_(0.96)
-    mu, next_mu = (beta1 * (1 - each**momentum_decay / 2) for each in (power, 0.96 * power))
-    first, second = _average(moment1, grad, beta1), _average(moment2, grad * grad, beta2)
-    first = (1 - mu) * grad / (1 - mu_product.mul_(mu)) + next_mu * first / (1 - mu_product * next_mu)
-    direction = first / ((second / (1 - beta2_pow.mul_(beta2))).sqrt() + epsilon)
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
+_NADAM = "param grad learning_rate[1] momentum_decay_pow beta2_pow mu_product moment1 moment2 master_param?"
 
 
-@_step(
-    f"{_X}, {_X}, {_ONE}, {_X}, {_X}, {_X}, {_X}, {_X}, None, 0.9, 0.999, 1e-08, False",
-    rho=lambda draw: _STEPS * draw.args["beta2_pow"] / (1 - draw.args["beta2_pow"]),
-)
-def radam_(
-    param: Tensor,
-    grad: Tensor,
-    learning_rate: Tensor,
-    beta1_pow: Tensor,
-    beta2_pow: Tensor,
-    rho: Tensor,
-    moment1: Tensor,
-    moment2: Tensor,
-    master_param: Tensor,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    multi_precision: bool,
-) -> None:
+@_step(_NADAM, **_BETAS, momentum_decay=0.004, multi_precision=False)
+@drawn_with(momentum_decay_pow=lambda draw: np.full(draw.shape, 0.96**_STEPS), mu_product=Within(0.05, 0.1))
+def nadam_(step: Call) -> None:
+    grad, power = at_least_float32(step.grad), step.momentum_decay_pow.mul_(0.96)
+    mu, next_mu = (step.beta1 * (1 - each**step.momentum_decay / 2) for each in (power, 0.96 * power))
+    product, (first, second) = step.mu_product.mul_(mu), _moments(step)
+    first = (1 - mu) * grad / (1 - product) + next_mu * first / (1 - product * next_mu)
+    direction = first / ((second / (1 - step.beta2_pow.mul_(step.beta2))).sqrt() + step.epsilon)
+    _move(step, _rate(step) * direction)
+
+
+_RADAM = "param grad learning_rate[1] beta1_pow beta2_pow rho moment1 moment2 master_param?"
+
+
+@_step(_RADAM, **_BETAS, multi_precision=False)
+@drawn_with(rho=lambda draw: _STEPS * draw.args["beta2_pow"] / (1 - draw.args["beta2_pow"]))
+def radam_(step: Call) -> None:
     """After t steps, `rho` holds t * beta2**t / (1 - beta2**t)."""
-    grad, steps = at_least_float32(grad), rho * (1 - beta2_pow) / beta2_pow + 1
-    rho.copy_(steps * beta2_pow.mul_(beta2) / (1 - beta2_pow))
-    direction = _average(moment1, grad, beta1) / (1 - beta1_pow.mul_(beta1))
-    adaptive = (1 - beta2_pow).sqrt() / (_average(moment2, grad * grad, beta2).sqrt() + epsilon)
-    length = (limit := 2 / (1 - beta2) - 1) - 2 * rho
+    power, (first, second) = step.beta2_pow, _moments(step)
+    count = step.rho * (1 - power) / power + 1
+    step.rho.copy_(count * power.mul_(step.beta2) / (1 - power))
+    direction = first / (1 - step.beta1_pow.mul_(step.beta1))
+    adaptive = (1 - power).sqrt() / (second.sqrt() + step.epsilon)
+    length = (limit := 2 / (1 - step.beta2) - 1) - 2 * step.rho
     rectifier = ((length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)).sqrt()
-    direction = torch.where(length > 5, direction * rectifier * adaptive, direction)
-    _move(param, master_param, multi_precision, _rate(learning_rate, grad) * direction)
+    _move(step, _rate(step) * torch.where(length > 5, direction * rectifier * adaptive, direction))
 
 
-@_step(
-    f"{_X}, {_X}, {_X}, {_X}, None, {tensors([2], [2])}, False",
-    learning_rate_range=lambda draw: np.resize([0.02, 0.09], draw.shape),
-    etas=lambda draw: np.resize([0.5, 1.2], draw.shape),
-)
-def rprop_(
-    param: Tensor,
-    grad: Tensor,
-    prev: Tensor,
-    learning_rate: Tensor,
-    master_param: Tensor,
-    learning_rate_range: Tensor,
-    etas: Tensor,
-    multi_precision: bool,
-) -> None:
-    trend = grad * prev
-    factor = torch.where(trend > 0, etas[1], torch.where(trend < 0, etas[0], 1))
-    learning_rate.mul_(factor).clamp_(*learning_rate_range)
-    prev.copy_(torch.where(trend < 0, 0, grad))
-    _move(param, master_param, multi_precision, prev.sign() * learning_rate)
+@_step("param grad prev learning_rate master_param? learning_rate_range[2] etas[2]", multi_precision=False)
+@drawn_with(learning_rate_range=lambda draw: np.resize([0.02, 0.09], draw.shape))
+@drawn_with(etas=lambda draw: np.resize([0.5, 1.2], draw.shape))
+def rprop_(step: Call) -> None:
+    trend = step.grad * step.prev
+    factor = torch.where(trend > 0, step.etas[1], torch.where(trend < 0, step.etas[0], 1))
+    step.learning_rate.mul_(factor).clamp_(*step.learning_rate_range)
+    step.prev.copy_(torch.where(trend < 0, 0, step.grad))
+    _move(step, step.prev.sign() * step.learning_rate)
 
 
-# Merged steps take a list for each tensor
+# Merged steps
 
 
-def _each(count: int, *lists: Any) -> Any:
-    """The arguments for each parameter. One value may serve them all, and an empty list means None."""
-    return ([each[i % len(each)] if each else None for each in lists] for i in range(count))
+def _each(step: Call, lists: str, **more: Any) -> Iterator[Call]:
+    """The step of each parameter. One value in a list may serve them all, and an empty list means None."""
+    given = {name: getattr(step, name) or [None] for name in _names(lists)}
+    for i in range(len(step.param)):
+        yield Call(**vars(step) | more | {name: each[i % len(each)] for name, each in given.items()})
 
 
-_XS, _ONES = f"[{tensors([8], [3])}]", f"[{tensors([1], [1])}]"
+@_step(_ADAM, "beta1 beta2 epsilon", **_BETAS, **_MODES)
+def merged_adam_(step: Call) -> None:
+    for own in _each(step, _ADAM, skip_update=None, lr_ratio=1.0, coeff=0.0, with_decay=False):
+        adamw_(own)
 
 
-@_step(
-    f"{_XS}, {_XS}, {_ONES}, {_XS}, {_XS}, None, {_ONES}, {_ONES}, None, 0.9, 0.999, 1e-08, False, False, False"
-)
-def merged_adam_(
-    param: Any, grad: Any, learning_rate: Any, moment1: Any, moment2: Any, moment2_max: Any, beta1_pow: Any,
-    beta2_pow: Any, master_param: Any, beta1: Any, beta2: Any, epsilon: Any, multi_precision: bool,
-    use_global_beta_pow: bool, amsgrad: bool,
-) -> None:  # fmt: skip
-    state = moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
-    settings = beta1, beta2, epsilon, 1.0, 0.0, False, False, 0, multi_precision, use_global_beta_pow, amsgrad
-    for own in _each(len(param), param, grad, learning_rate, *state):
-        adamw_(*[*own, None, *settings])
+_DECAY_OF_EACH = {"regularization_method": ["l2_decay", ""], "regularization_coeff": [0.1, 0.0]}
 
 
-@_step(f'{_XS}, {_XS}, {_XS}, {_ONES}, None, 0.9, True, ["l2_decay", ""], [0.1, 0.0], False, 1.0')
-def merged_momentum_(
-    param: Any, grad: Any, velocity: Any, learning_rate: Any, master_param: Any, mu: float, use_nesterov: bool,
-    regularization_method: Any, regularization_coeff: Any, multi_precision: bool, rescale_grad: float,
-) -> None:  # fmt: skip
-    lists = param, grad, velocity, learning_rate, master_param, regularization_method, regularization_coeff
-    for *own, method, coeff in _each(len(param), *lists):
-        momentum_(*[*own, mu, use_nesterov, method, coeff, multi_precision, rescale_grad])
+@_step(_MOMENTUM, mu=0.9, use_nesterov=True, **_DECAY_OF_EACH, multi_precision=False, rescale_grad=1.0)
+def merged_momentum_(step: Call) -> None:
+    for own in _each(step, f"{_MOMENTUM} regularization_method regularization_coeff"):
+        momentum_(own)
 
 
 # Around a step
