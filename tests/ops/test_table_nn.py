@@ -9,8 +9,7 @@ from opdiff.checks.settings import Settings
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.families.common.rows import tensors
-from opdiff.ops.families.nn.adaptive import adaptive_spans, fractional_spans
-from opdiff.ops.families.nn.pooling import without_ties
+from opdiff.ops.families.nn.pooling import adaptive_spans, fractional_spans, without_ties
 
 IMAGE, KERNEL = tensors([1, 2, 6, 7]), tensors([2, 2, 3, 2])
 TINY = 'Tensor([1,1],"float64",values=[1e-05])'  # above eps, though its square is below

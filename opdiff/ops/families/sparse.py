@@ -22,7 +22,7 @@ from opdiff.ops.families.common.recipes import with_zeros
 from opdiff.ops.families.common.rows import FLOAT32, below, row, tensors
 from opdiff.ops.families.nn._layouts import is_channels_last, padded
 from opdiff.ops.families.nn.convolutions import geometry
-from opdiff.ops.families.nn.pooling import Sliding, max_pool
+from opdiff.ops.families.nn.pooling import max_pool
 from opdiff.ops.families.shapes.reshaping import reshape
 from opdiff.ops.families.shapes.subscripts import slice_
 from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero
@@ -266,6 +266,6 @@ def sparse_max_pool3d(
     ceil_mode: bool = False,
     data_format: str = "NDHWC",
 ) -> Tensor:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-    pooled = partial(max_pool, windows=windows, return_mask=False, data_format=data_format)
-    return torch.where(pooled(_sites(x).to(x.dtype)) > 0, pooled(torch.where(_sites(x), x, -math.inf)), 0)
+    settings = kernel_size, stride, padding, False, ceil_mode, data_format
+    is_reached = max_pool(_sites(x).to(x.dtype), *settings) > 0
+    return torch.where(is_reached, max_pool(torch.where(_sites(x), x, -math.inf), *settings), 0)

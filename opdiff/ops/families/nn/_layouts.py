@@ -1,14 +1,19 @@
-"""Where the channels lie, and Paddle's forms of padding."""
+"""Where the channels lie, Paddle's forms of padding, and one twin for 1, 2 and 3 spatial axes."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opdiff.errors import NoTwin
+from opdiff.ops.facts import Formula, evaluate, needs
+from opdiff.ops.families.common.rows import Call, entry
 from opdiff.ops.late import F, Tensor
+from opdiff.ops.op import Op
+from opdiff.ops.table import Twin
 
 LAYOUTS = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
 """The default `data_format` for each number of spatial axes."""
@@ -107,3 +112,42 @@ def padded(x: Tensor, pairs: Pairs, value: float = 0) -> Tensor:
     """Pad the last axes; negative amounts crop."""
     amounts = [n for pair in reversed(pairs) for n in pair]
     return F.pad(x, amounts, value=value) if any(amounts) else x
+
+
+def variant(names: str, twin: Callable[..., Any], order: str, defaults: dict[str, Any], **data: Any) -> None:
+    """Register a twin with other defaults and, if there is an `order`, with only those parameters."""
+    own = inspect.signature(twin).parameters
+    values = {name: p.default for name, p in own.items()} | defaults
+    signature = inspect.Signature([own[name].replace(default=values[name]) for name in order.split() or own])
+
+    def narrowed(formula: Formula) -> Formula:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            arguments = values | signature.bind(*args, **kwargs).arguments
+            return evaluate(formula, arguments, call=Call(**arguments))
+
+        vars(function)["__signature__"] = signature
+        return function
+
+    for fact in data.keys() & {"definition", "documented"}:
+        if not signature.parameters.keys() >= set(needs(data[fact])):
+            data[fact] = narrowed(data[fact])
+    notes = [f"# In {names.split()[0]}, {name} is {value!r} by default" for name, value in defaults.items()]
+    vars(function := narrowed(twin))["__twin_source__"] = "\n".join([Op((), twin).source.rstrip(), *notes])
+    entry(names, **data)(function)
+
+
+def for_ranks(
+    names: str, examples: dict[int, str], orders: Any = None, **data: Any
+) -> Callable[[Twin], Twin]:
+    """Register a twin for each number of spatial axes that has an example. `{0}` in the names is that number.
+
+    `orders` has the parameters of any rank that takes fewer, or takes them in another order.
+    """
+
+    def register(twin: Twin) -> Twin:
+        for rank, example in examples.items():
+            order, layout = (orders or {}).get(rank, ""), {"data_format": LAYOUTS[rank]}
+            variant(names.format(rank), twin, order, layout, example=example, **data)
+        return twin
+
+    return register

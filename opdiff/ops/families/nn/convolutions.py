@@ -12,9 +12,9 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import evaluate
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.rows import Call, entry, for_each, functional, tensors
+from opdiff.ops.families.common.rows import Call, functional, tensors
 from opdiff.ops.families.nn import _layouts as layouts
-from opdiff.ops.families.nn._layouts import Pairs, channels_first, in_format, numbers, padded, per_axis
+from opdiff.ops.families.nn._layouts import Pairs, channels_first, for_ranks, in_format, padded, per_axis
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import F, Tensor
 
@@ -58,27 +58,23 @@ def _is_documented(x: Array, weight: Array, bias: Any, stride: Any, padding: Any
     return fits and layouts.has_documented_windows(x, padding, stride, dilation)
 
 
-@for_each(1, 2, 3)
-def _convolution(rank: int) -> None:
-    names = f"nn.functional.conv{rank}d conv{rank}d"
-
-    @entry(names, definition=_correlation, documented=_is_documented, example=_EXAMPLES[rank])
-    def conv(
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        data_format: str = layouts.LAYOUTS[rank],
-    ) -> Tensor:
-        strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
-        convolve, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
-        if (even := layouts.symmetric(pairs)) is None:
-            x = padded(x, pairs)
-        bias = _per_channel(bias, weight.size(0))
-        return in_format(convolve(x, weight, bias, strides, even or 0, dilations, groups), data_format)
+@for_ranks("nn.functional.conv{0}d conv{0}d", _EXAMPLES, definition=_correlation, documented=_is_documented)
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+) -> Tensor:
+    strides, dilations, _, pairs = geometry(x, weight, stride, padding, dilation, data_format)
+    convolve, x = getattr(F, f"conv{len(pairs)}d"), channels_first(x, data_format)
+    if (even := layouts.symmetric(pairs)) is None:
+        x = padded(x, pairs)
+    bias = _per_channel(bias, weight.size(0))
+    return in_format(convolve(x, weight, bias, strides, even or 0, dilations, groups), data_format)
 
 
 # Transposed
@@ -93,8 +89,8 @@ def _least_sizes(
     return [(size - 1) * step + extent - sum(pair) for size, step, extent, pair in axes]
 
 
-def _output_size(draw: Draw) -> Array:
-    """The largest size that the stride allows."""
+def _largest(draw: Draw) -> Array:
+    """The largest `output_size` that the stride allows."""
     try:
         least = evaluate(_least_sizes, draw.specs)
     except NoTwin:  # the twin will say why
@@ -109,8 +105,8 @@ def _spread(x: Array, weight: Array, bias: Any, groups: int, data_format: str, c
         return None
     strides, dilations, _, pairs = evaluate(geometry, vars(call))
     least = evaluate(_least_sizes, vars(call))
-    size = call.output_size
-    sizes = np.add(least, numbers(call.output_padding)) if size is None else per_axis(size, len(least))
+    size, extra = call.output_size, layouts.numbers(call.output_padding)
+    sizes = np.add(least, extra) if size is None else per_axis(size, len(least))
     x = np.moveaxis(channels_first(x, data_format), 1, -1)
     pieces = list(zip(np.split(x, groups, -1), np.split(weight, groups), strict=True))
     total: Any = np.zeros((len(x), *np.maximum(sizes, least) + np.sum(pairs, 1), weight.shape[1] * groups))
@@ -126,8 +122,12 @@ def _cropped(x: Tensor, pairs: Pairs) -> Tensor:
     return padded(x, [(-before, -after) for before, after in pairs])
 
 
-@functional(output_size=_output_size, definition=_spread, example=_EXAMPLES[2])
-def conv2d_transpose(
+_GROUPS_FIRST = "x weight bias stride padding output_padding groups dilation output_size data_format"
+_ORDERS = {1: _GROUPS_FIRST, 3: _GROUPS_FIRST}
+
+
+@for_ranks("nn.functional.conv{0}d_transpose", _EXAMPLES, _ORDERS, output_size=_largest, definition=_spread)
+def conv_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor = None,
@@ -150,30 +150,6 @@ def conv2d_transpose(
     bias = _per_channel(bias, weight.size(1) * groups)
     result = conv(channels_first(x, data_format), weight, bias, strides, even or 0, extra, groups, dilations)
     return in_format(result if even else _cropped(result, pairs), data_format)
-
-
-@for_each(1, 3)
-def _with_groups_first(rank: int) -> None:
-    """With one or three spatial axes, Paddle takes `groups` before `dilation`."""
-
-    @functional(
-        f"conv{rank}d_transpose", output_size=_output_size, definition=_spread, example=_EXAMPLES[rank]
-    )
-    def conv_transpose(
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
-        groups: int = 1,
-        dilation: Any = 1,
-        output_size: Any = None,
-        data_format: str = layouts.LAYOUTS[rank],
-    ) -> Tensor:
-        return conv2d_transpose(
-            x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
-        )
 
 
 # Patches

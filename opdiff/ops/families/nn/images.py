@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -17,9 +16,8 @@ from opdiff.ops.families.common.operands import is_plain_float
 from opdiff.ops.families.common.positions import Ints
 from opdiff.ops.families.common.rows import Call, defined_as, definition_of, functional, tensors
 from opdiff.ops.families.nn import _layouts as layouts
-from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout, numbers, per_axis
-from opdiff.ops.families.nn.adaptive import adaptive_spans
-from opdiff.ops.families.nn.pooling import average
+from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout, numbers, per_axis, variant
+from opdiff.ops.families.nn.pooling import adaptive_averages
 from opdiff.ops.inputs import Between, Draw, Within
 from opdiff.ops.late import F, Tensor, torch
 
@@ -61,9 +59,8 @@ def _interpolated(x: Array, call: Call, recompute_scale_factor: bool | None, ant
     mode, aligned, layout = call.mode.lower(), call.align_corners, _layout(x, call.data_format)
     cubic = mode == "bicubic"
     if mode == "area" and not (antialias or aligned) and x.dtype.kind == "f":
-        x = channels_first(x, layout)
-        counts = [count for count, _ in _targets(x.shape[2:], call.size, call.scale_factor, None)]
-        return in_format(average(x, adaptive_spans(x.shape[2:], counts)), layout)
+        targets = _targets(channels_first(x, layout).shape[2:], call.size, call.scale_factor, None)
+        return adaptive_averages(x, [count for count, _ in targets], layout)
     if antialias or not (cubic or mode in _LINEAR) or x.dtype.kind != "f" or not np.isfinite(x).all():
         return None
     x = channels_first(x, layout)
@@ -94,11 +91,11 @@ def _from_corner(x: Tensor, targets: list[tuple[int, float]]) -> Tensor:
     return x
 
 
-_SIZES: dict[str, Any] = {"size": Within(2, 7), "scale_factor": Within(1, 3)}
 _IMAGE = f'{tensors([1, 2, 3, 4])}, list[5, 7], mode="bilinear"'
+_RESIZING: dict[str, Any] = {"size": Within(2, 7), "scale_factor": Within(1, 3), "definition": _interpolated}
 
 
-@functional(**_SIZES, definition=_interpolated, documented=_is_area_by_scale, example=_IMAGE)
+@functional(**_RESIZING, documented=_is_area_by_scale, example=_IMAGE)
 def interpolate(
     x: Tensor,
     size: Any = None,
@@ -123,18 +120,8 @@ def interpolate(
     return in_format(result, layout)
 
 
-@functional(**_SIZES, example=_IMAGE)
-@defined_as(partial(_interpolated, recompute_scale_factor=None, antialias=False))
-def upsample(
-    x: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool = False,
-    align_mode: int = 0,
-    data_format: str | None = None,
-) -> Tensor:
-    return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
+_UPSAMPLE = "x size scale_factor mode align_corners align_mode data_format"
+variant("nn.functional.upsample", interpolate, _UPSAMPLE, {}, **_RESIZING, example=_IMAGE)
 
 
 def _image_shape(draw: Draw) -> Array:
@@ -234,11 +221,10 @@ def zeropad2d(x: Tensor, padding: Ints, data_format: str = "NCHW") -> Tensor:
 
 def _numpy_shuffle(x: Array, up: int, down: int, data_format: str) -> Array:
     """Channels become blocks of up × up pixels, and blocks of down × down pixels become channels."""
-    n, c, h, w = (x := x.transpose(0, 3, 1, 2) if data_format == "NHWC" else x).shape
+    n, c, h, w = (x := channels_first(x, data_format)).shape
     c, h, w = c // up**2, h // down, w // down
     blocks = x.reshape(n, c, up, up, h, down, w, down).transpose(0, 1, 5, 7, 4, 2, 6, 3)
-    out = blocks.reshape(n, c * down**2, h * up, w * up)
-    return out.transpose(0, 2, 3, 1) if data_format == "NHWC" else out
+    return in_format(blocks.reshape(n, c * down**2, h * up, w * up), data_format)
 
 
 @functional(example=f"{_IMAGES}, 2")

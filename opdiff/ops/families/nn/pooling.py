@@ -1,50 +1,44 @@
-"""Pooling with sliding windows, and in numpy over any windows."""
+"""Pooling with sliding windows or to a given size, and unpooling."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.rows import Call, defined_as, for_each, functional, tensors
+from opdiff.ops.convert import as_ints
+from opdiff.ops.facts import Equivalence, evaluate
+from opdiff.ops.families.common.rows import Call, defined_as, entry, for_each, functional, tensors
 from opdiff.ops.families.nn import _layouts as layouts
-from opdiff.ops.families.nn._layouts import Pairs, channels_first, in_format, in_layout, padded
-from opdiff.ops.inputs import Positive
+from opdiff.ops.families.nn._layouts import Pairs, channels_first, for_ranks, in_format, in_layout, padded
+from opdiff.ops.inputs import Draw, Positive, Within
 from opdiff.ops.late import F, Tensor, torch
 
 _EXAMPLES = {len(x) - 2: f"{tensors(x)}, 2" for x in ([1, 2, 6], [1, 2, 4, 6], [1, 2, 4, 4, 4])}
-TIES = "the indices of tied maxima"
+_TIES = "the indices of tied maxima"
 
 Spans = list[list[tuple[int, int]]]
 """For each spatial axis, where each window starts and stops. Padding lies below 0 and beyond the size."""
 
 
-def pooled(x: Array, spans: Spans, pool: Callable[[Array, int], Array]) -> Array:
-    """Pool one axis after the other. `pool` gets a window along the last axis, and its width with padding."""
+def pooled(x: Array, spans: Spans, reduce: Callable[..., Array], per_width: bool = False) -> Array:
+    """Pool one axis after the other with a numpy reduction. `per_width` divides by the width, with padding."""
     for axis, windows in enumerate(spans, start=2):
         if any(stop <= 0 or start >= x.shape[axis] for start, stop in windows):
             raise ValueError("a window that covers no element has no value")
         rows = np.moveaxis(x, axis, -1)
-        x = np.stack([pool(rows[..., max(start, 0) : stop], stop - start) for start, stop in windows], axis)
+        results = [(reduce(rows[..., max(start, 0) : stop], -1), stop - start) for start, stop in windows]
+        x = np.stack([result / width if per_width else result for result, width in results], axis)
     return x
 
 
-def largest(x: Array, spans: Spans) -> Array:
-    return pooled(x, spans, lambda window, _: window.max(-1))
-
-
-def average(x: Array, spans: Spans, exclusive: bool = True) -> Array:
-    return pooled(x, spans, lambda window, width: window.mean(-1) if exclusive else window.sum(-1) / width)
-
-
-def with_indices(result: Any) -> Any:
+def _with_indices(result: Any) -> Any:
     """The result of a torch pooling, with any indices in the int32 that Paddle's pooling returns."""
     return (result[0], result[1].int()) if isinstance(result, tuple) else result
 
@@ -75,14 +69,14 @@ class Sliding:
 
     @classmethod
     def over(
-        cls, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, layout: str
+        cls, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
     ) -> Sliding:
-        sizes = layouts.spatial_sizes(x, layout)
+        sizes = layouts.spatial_sizes(x, data_format)
         if ceil_mode and str(padding).upper() == "VALID":
             raise NoTwin('padding="VALID" and ceil_mode exclude each other')
         kernel = layouts.per_axis(kernel_size, len(sizes))
         steps = kernel if stride is None else layouts.per_axis(stride, len(sizes))
-        pairs = layouts.padding_pairs(padding, sizes, kernel, steps, layout)
+        pairs = layouts.padding_pairs(padding, sizes, kernel, steps, data_format)
         return cls(sizes, kernel, steps, pairs, ceil_mode)
 
     @property
@@ -119,38 +113,21 @@ def _is_documented(x: Array, kernel_size: Any, stride: Any, padding: Any) -> boo
     return layouts.has_documented_windows(x, padding, kernel_size, stride)
 
 
-def _is_documented_maximum(
-    x: Array, kernel_size: Any, stride: Any, padding: Any, return_mask: bool, data_format: str
-) -> bool:
-    """Indices exist only with the channels first."""
-    is_refused = return_mask and layouts.is_channels_last(data_format)
-    return _is_documented(x, kernel_size, stride, padding) and not is_refused
+def _over_windows(x: Array, call: Call, reduce: Callable[..., Array], per_width: bool = False) -> Array:
+    return in_layout(call.data_format, pooled, x, evaluate(Sliding.over, vars(call)).spans, reduce, per_width)
 
 
 # Maximum
 
 
-def max_pool(x: Tensor, windows: Sliding, return_mask: bool, data_format: str) -> Any:
-    pool, x = getattr(F, f"max_pool{len(windows.sizes)}d"), channels_first(x, data_format)
-    if (padding := windows.torch_padding) is not None:
-        result = pool(x, windows.kernel, windows.stride, padding, 1, windows.ceil_mode, return_mask)
-    elif windows.miss_the_input:
-        raise NoTwin("a window that covers only padding has no maximum")
-    else:
-        x = padded(x, windows.reach, -math.inf)
-        result = pool(x, windows.kernel, windows.stride, 0, 1, False, return_mask)
-    if not return_mask:
-        return in_format(result, data_format)
-    values, indices = result
-    if padding is None:  # count positions in the input, without its padding
-        positions = torch.arange(math.prod(windows.sizes)).reshape(windows.sizes)
-        indices = padded(positions, windows.reach, -1).take(indices)
-    return with_indices((in_format(values, data_format), in_format(indices, data_format)))
+def _is_documented_maximum(x: Array, return_mask: bool, call: Call) -> bool:
+    """Indices exist only with the channels first."""
+    is_refused = return_mask and layouts.is_channels_last(call.data_format)
+    return _is_documented(x, call.kernel_size, call.stride, call.padding) and not is_refused
 
 
-def _maxima(x: Array, return_mask: bool, call: Call, data_format: str) -> Any:
-    spans = Sliding.over(x, call.kernel_size, call.stride, call.padding, call.ceil_mode, data_format).spans
-    values = in_layout(data_format, largest, x, spans)
+def _maxima(x: Array, return_mask: bool, call: Call) -> Any:
+    values = _over_windows(x, call, np.max)
     return (values, None) if return_mask else values
 
 
@@ -161,53 +138,72 @@ def _any_maximum(x: Array, kernel_size: Any, stride: Any, padding: Any, ceil_mod
     return without_ties(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, layout).spans, outputs)
 
 
-_ANY_MAXIMUM = Equivalence(TIES, _any_maximum)
-
-
-@functional(documented=_is_documented, equivalence=_ANY_MAXIMUM, example=_EXAMPLES[1])
-@defined_as(partial(_maxima, data_format="NCL"))
-def max_pool1d(
+@for_ranks(
+    "nn.functional.max_pool{0}d",
+    _EXAMPLES,
+    {1: "x kernel_size stride padding return_mask ceil_mode"},
+    documented=_is_documented_maximum,
+    definition=_maxima,
+    equivalence=Equivalence(_TIES, _any_maximum),
+)
+def max_pool(
     x: Tensor,
     kernel_size: Any,
     stride: Any = None,
     padding: Any = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
+    data_format: str = "NCHW",
 ) -> Any:
-    return max_pool(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL"), return_mask, "NCL")
-
-
-@for_each(2, 3)
-def _maximum(rank: int) -> None:
-    facts = {"documented": _is_documented_maximum, "definition": _maxima, "equivalence": _ANY_MAXIMUM}
-
-    @functional(f"max_pool{rank}d", **facts, example=_EXAMPLES[rank])
-    def pool(
-        x: Tensor,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        return_mask: bool = False,
-        ceil_mode: bool = False,
-        data_format: str = layouts.LAYOUTS[rank],
-    ) -> Any:
-        windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-        return max_pool(x, windows, return_mask, data_format)
+    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+    pool, x = getattr(F, f"max_pool{len(windows.sizes)}d"), channels_first(x, data_format)
+    if (even := windows.torch_padding) is not None:
+        result = pool(x, windows.kernel, windows.stride, even, 1, ceil_mode, return_mask)
+    elif windows.miss_the_input:
+        raise NoTwin("a window that covers only padding has no maximum")
+    else:
+        x = padded(x, windows.reach, -math.inf)
+        result = pool(x, windows.kernel, windows.stride, 0, 1, False, return_mask)
+    if not return_mask:
+        return in_format(result, data_format)
+    values, indices = result
+    if even is None:  # count positions in the input, without its padding
+        positions = torch.arange(math.prod(windows.sizes)).reshape(windows.sizes)
+        indices = padded(positions, windows.reach, -1).take(indices)
+    return _with_indices((in_format(values, data_format), in_format(indices, data_format)))
 
 
 # Average
 
 
-def _avg_pool(
-    x: Tensor, windows: Sliding, exclusive: bool, divisor: float | None, data_format: str
+def _averages(x: Array, exclusive: bool, divisor_override: float | None, call: Call) -> Array:
+    if divisor_override:
+        return _over_windows(x, call, np.sum) / divisor_override
+    return _over_windows(x, call, np.mean) if exclusive else _over_windows(x, call, np.sum, per_width=True)
+
+
+_ORDERS = {1: "x kernel_size stride padding exclusive ceil_mode"}
+
+
+@for_ranks("nn.functional.avg_pool{0}d", _EXAMPLES, _ORDERS, documented=_is_documented, definition=_averages)
+def avg_pool(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
 ) -> Tensor:
+    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
     pool, x = getattr(F, f"avg_pool{len(windows.sizes)}d"), channels_first(x, data_format)
-    if divisor is not None and divisor % 1:
+    if divisor_override is not None and divisor_override % 1:
         raise NoTwin("torch's divisor_override is a whole number")
-    override = {} if divisor is None else {"divisor_override": int(divisor)}
-    if (padding := windows.torch_padding) is not None:
-        settings = windows.kernel, windows.stride, padding, windows.ceil_mode, not exclusive
-        return in_format(pool(x, *settings, **override), data_format)
+    override = {} if divisor_override is None else {"divisor_override": int(divisor_override)}
+    if (even := windows.torch_padding) is not None:
+        result = pool(x, windows.kernel, windows.stride, even, ceil_mode, not exclusive, **override)
+        return in_format(result, data_format)
     result = pool(padded(x, windows.reach), windows.kernel, windows.stride, **override)
     if not override:  # divide by the share of each window that counts
         counted = padded(x.new_ones(1, 1, *windows.sizes), windows.pairs, 0 if exclusive else 1)
@@ -216,59 +212,15 @@ def _avg_pool(
     return in_format(result, data_format)
 
 
-def _averages(x: Array, call: Call, divisor_override: float | None, data_format: str) -> Array:
-    spans = Sliding.over(x, call.kernel_size, call.stride, call.padding, call.ceil_mode, data_format).spans
-    if divisor_override:
-        return in_layout(data_format, pooled, x, spans, _sum) / divisor_override
-    return in_layout(data_format, average, x, spans, call.exclusive)
-
-
-def _sum(window: Array, width: int) -> Array:
-    return window.sum(-1)
-
-
-@functional(documented=_is_documented, example=_EXAMPLES[1])
-@defined_as(partial(_averages, divisor_override=None, data_format="NCL"))
-def avg_pool1d(
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    exclusive: bool = True,
-    ceil_mode: bool = False,
-) -> Tensor:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, "NCL")
-    return _avg_pool(x, windows, exclusive, None, "NCL")
-
-
-@for_each(2, 3)
-def _average(rank: int) -> None:
-    @functional(f"avg_pool{rank}d", documented=_is_documented, definition=_averages, example=_EXAMPLES[rank])
-    def pool(
-        x: Tensor,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        ceil_mode: bool = False,
-        exclusive: bool = True,
-        divisor_override: float | None = None,
-        data_format: str = layouts.LAYOUTS[rank],
-    ) -> Tensor:
-        windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
-        return _avg_pool(x, windows, exclusive, divisor_override, data_format)
-
-
 # Norm
 
 
-def _norms(x: Array, norm_type: float, call: Call, data_format: str) -> Array | None:
+def _norms(x: Array, norm_type: float, call: Call) -> Array | None:
     if math.isnan(norm_type) or (x < 0).any():
         return None
-    spans = Sliding.over(x, call.kernel_size, call.stride, call.padding, call.ceil_mode, data_format).spans
     if math.isinf(norm_type):  # the limit: the largest element, or the smallest
-        extreme = np.max if norm_type > 0 else np.min
-        return in_layout(data_format, pooled, x, spans, lambda window, _: extreme(window, -1))
-    return in_layout(data_format, pooled, x**norm_type, spans, _sum) ** (1 / norm_type)
+        return _over_windows(x, call, np.max if norm_type > 0 else np.min)
+    return _over_windows(x**norm_type, call, np.sum) ** (1 / norm_type)
 
 
 @for_each(1, 2)
@@ -293,3 +245,146 @@ def _norm(rank: int) -> None:
             x, ceil_mode = padded(x, windows.reach), False
         kernel = windows.kernel if len(windows.kernel) > 1 else windows.kernel[0]
         return in_format(getattr(F, name)(x, norm_type, kernel, windows.stride, ceil_mode), data_format)
+
+
+# To a given size
+
+_ADAPTIVE = {len(x) - 2: f"{tensors(x)}, 3" for x in ([1, 2, 7], [1, 2, 5, 7], [1, 1, 5, 5, 5])}
+
+
+def _output_sizes(output_size: Any, sizes: Sequence[int]) -> list[int]:
+    """None keeps an axis as it is."""
+    if isinstance(output_size, list | tuple) and len(output_size) == len(sizes):
+        output_size = [size if n is None else n for n, size in zip(output_size, sizes, strict=True)]
+    return layouts.per_axis(output_size, len(sizes))
+
+
+def adaptive_spans(sizes: Sequence[int], output_size: Any) -> Spans:
+    axes = zip(sizes, _output_sizes(output_size, sizes), strict=True)
+    return [[(i * size // n, -(-(i + 1) * size // n)) for i in range(n)] for size, n in axes]
+
+
+def fractional_spans(size: int, count: int, u: float) -> list[tuple[int, int]]:
+    """Graham's disjoint windows, by the formula in Paddle's documentation."""
+    if not 0 < count <= size:
+        raise NoTwin(f"{size} elements can't be split into {count} windows")
+    edges = [(i + u) * size / count for i in range(count + 1)]
+    if any(abs(edge - round(edge)) < 1e-6 * size for edge in edges):
+        raise NoTwin("with this random_u, rounding decides where a window ends")
+    return list(pairwise(min(math.ceil(edge - 1), size) for edge in edges))
+
+
+def adaptive_averages(x: Array, output_size: Any, data_format: str) -> Array:
+    x = channels_first(x, data_format)
+    return in_format(pooled(x, adaptive_spans(x.shape[2:], output_size), np.mean), data_format)
+
+
+@entry("nn.functional.adaptive_avg_pool1d adaptive_avg_pool1d", example=_ADAPTIVE[1])
+@defined_as(lambda x, output_size: adaptive_averages(x, output_size, "NCL"))
+def adaptive_avg_pool1d(x: Tensor, output_size: Any) -> Tensor:
+    return F.adaptive_avg_pool1d(x, output_size)
+
+
+@for_each(2, 3)
+def _adaptive_average(rank: int) -> None:
+    name = f"adaptive_avg_pool{rank}d"
+
+    @functional(name, output_size=Within(1, 4), definition=adaptive_averages, example=_ADAPTIVE[rank])
+    def adaptive_avg_pool(x: Tensor, output_size: Any, data_format: str = layouts.LAYOUTS[rank]) -> Tensor:
+        sizes = _output_sizes(output_size, layouts.spatial_sizes(x, data_format))
+        return in_layout(data_format, getattr(F, name), x, sizes)
+
+
+def _adaptive_maxima(x: Array, output_size: Any, return_mask: bool) -> Any:
+    values = pooled(x, adaptive_spans(x.shape[2:], output_size), np.max)
+    return (values, None) if return_mask else values
+
+
+_ANY_MAXIMUM = Equivalence(
+    _TIES, lambda x, output_size, outputs: without_ties(x, adaptive_spans(x.shape[2:], output_size), outputs)
+)
+
+
+@for_each(1, 2, 3)
+def _adaptive_maximum(rank: int) -> None:
+    name = f"adaptive_max_pool{rank}d"
+
+    @functional(name, definition=_adaptive_maxima, equivalence=_ANY_MAXIMUM, example=_ADAPTIVE[rank])
+    def adaptive_max_pool(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
+        return _with_indices(getattr(F, name)(x, output_size, return_indices=return_mask))
+
+
+@for_each(2, 3)
+def _fractional(rank: int) -> None:
+    @functional(
+        name := f"fractional_max_pool{rank}d",
+        random=lambda random_u: random_u is None,
+        same_distribution=False,  # the frameworks place their random windows by different rules
+        example=f"{_ADAPTIVE[rank]}, 2, 0.3",
+    )
+    def fractional_max_pool(
+        x: Tensor,
+        output_size: Any,
+        kernel_size: Any = None,
+        random_u: float | None = None,
+        return_mask: bool = False,
+    ) -> Any:
+        pool, sizes = getattr(F, name), _output_sizes(output_size, x.shape[2:])
+        if kernel_size is not None:
+            u = None if random_u is None else x.new_full((*x.shape[:2], len(sizes)), random_u)
+            return _with_indices(pool(x, kernel_size, sizes, return_indices=return_mask, _random_samples=u))
+        if return_mask:
+            raise NoTwin("torch gives the indices of fractional pooling only with a kernel_size")
+        for axis, count in enumerate(sizes, start=2):  # torch's windows all have one size
+            spans = fractional_spans(x.shape[axis], count, 1 / math.e if random_u is None else random_u)
+            windows = (x.narrow(axis, start, stop - start) for start, stop in spans)
+            x = torch.stack([window.max(axis).values for window in windows], axis)
+        return x
+
+
+# Unpooling
+
+
+def _unpooled_sizes(draw: Draw) -> list[int]:
+    """Of the result's spatial axes, unless `output_size` says otherwise."""
+    sizes, kernel = draw.specs["x"].shape[2:], draw.args["kernel_size"]
+    settings = (
+        np.resize(n, len(sizes)) for n in (kernel, draw.args["stride"] or kernel, draw.args["padding"])
+    )
+    return [(n - 1) * s + k - 2 * p for n, k, s, p in zip(sizes, *settings, strict=True)]
+
+
+def _output_size(draw: Draw) -> Array:
+    """For tensors among the sizes, which may begin with the batch and the channels."""
+    shape = [*draw.specs["x"].shape[:2], *_unpooled_sizes(draw)]
+    last = len(draw.specs["output_size"]) - draw.path[0] if draw.path else draw.size
+    return np.resize(shape[-last:], draw.shape)
+
+
+def _positions(draw: Draw) -> Array:
+    """Distinct within each channel, since two values for one position would race."""
+    sizes = _unpooled_sizes(draw)
+    if (given := draw.args["output_size"]) is not None:
+        sizes = [int(np.ravel(n)[0]) for n in given][-len(sizes) :]
+    room, count = max(math.prod(sizes), 1), math.prod(draw.shape[2:])
+    return np.array([np.resize(draw.rng.permutation(room), count) for _ in range(draw.size // count)])
+
+
+_POOLED = [1, 2, 4], [1, 2, 2, 3], [1, 2, 2, 2, 2]
+_INDEXED = {len(x) - 2: f"{tensors(x)}, {tensors(x, dtype='int32')}, 2" for x in _POOLED}
+
+
+@for_ranks("nn.functional.max_unpool{0}d", _INDEXED, indices=_positions, output_size=_output_size)
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    data_format: str = "NCHW",
+    output_size: Any = None,
+) -> Tensor:
+    unpool = getattr(F, f"max_unpool{len(layouts.spatial_sizes(x, data_format))}d")
+    indices = channels_first(indices.long(), data_format)
+    sizes = None if output_size is None else as_ints(output_size)
+    return in_layout(data_format, unpool, x, indices, kernel_size, stride, padding, sizes)
