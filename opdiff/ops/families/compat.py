@@ -8,14 +8,15 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
+from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.lanes import reduced
 from opdiff.ops.families.common.recipes import repeating
-from opdiff.ops.families.common.rows import ROWS, defined_as, entry, for_each, row, tensors
+from opdiff.ops.families.common.rows import ROWS, defined_as, direct, entry, for_each, row, tensors
 from opdiff.ops.families.linalg._matrices import ON_SQUARE
-from opdiff.ops.families.nn.attention import keys_mask
+from opdiff.ops.families.nn.fused import keys_mask
 from opdiff.ops.families.reductions import _ties as ties
 from opdiff.ops.families.reductions.sorting import ranked
 from opdiff.ops.families.shapes.creation import result_type
@@ -96,26 +97,21 @@ def _to(x: Any, *args: Any, **kwargs: Any) -> Spelled:
 
 # paddle.compat
 
+_HEADS = tensors([1, 2, 3, 4], [1, 2, 5, 4], [1, 2, 5, 4])
+
 
 @for_each("max", "min")
 def _extreme(name: str) -> None:
-    def of_lanes(x: Tensor, axis: int, keepdim: bool = False) -> Any:
-        return getattr(torch, name)(x, axis, keepdim)
-
     @form(f"compat.{name}")
     def overloads(input: Any, *args: Any, **kwargs: Any) -> Spelled | None:
         if not (given := [*args, *kwargs.values()]):
             return call(name, input)
         return call(f"{name}imum", input, *given) if isinstance(given[0], TensorSpec) else None
 
-    row(
-        f"compat.{name}",
-        of_lanes,
-        f"torch.{name}(x, axis, keepdim)",
-        definition=lambda x, axis, keepdim: (reduced(getattr(np, name), x, axis, keepdim), None),
-        equivalence=ties.SELECTED,
-        example=f"{ROWS}, 1",
-    )
+    def of_lanes(x: Array, axis: int, keepdim: bool = False) -> Any:
+        return reduced(getattr(np, name), x, axis, keepdim), None
+
+    direct(f"compat.{name}", of_lanes, name, equivalence=ties.SELECTED, example=f"{ROWS}, 1")
 
 
 form("compat.median")(lambda input, dim=None, keepdim=False: call("median", input, dim, keepdim, "min"))
@@ -184,12 +180,8 @@ def unfold(input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0,
     return F.unfold(input, kernel_size, dilation, padding, stride)
 
 
-@entry(
-    "compat.nn.functional.scaled_dot_product_attention",
-    attn_mask=keys_mask,
-    random=lambda dropout_p: bool(dropout_p),
-    example=tensors([1, 2, 3, 4], [1, 2, 5, 4], [1, 2, 5, 4]),
-)
+@entry("compat.nn.functional.scaled_dot_product_attention", attn_mask=keys_mask, example=_HEADS)
+@defined_as(random=lambda dropout_p: bool(dropout_p))
 def attention(
     query: Tensor,
     key: Tensor,

@@ -10,7 +10,6 @@ import numpy as np
 
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import listed
-from opdiff.ops.families.common.rows import for_each
 from opdiff.ops.spellings import AnyForm, Form, Spelled, call, form
 
 F = "nn.functional."
@@ -20,15 +19,19 @@ def kernel(names: str) -> Callable[[AnyForm], AnyForm]:
     return form(" ".join(f"_C_ops.{name}" for name in names.split()))
 
 
-def _same_arguments(home: str, names: str) -> None:
-    """Kernels whose arguments are the first ones of a public function: `kernel` or `kernel=function`."""
-    for name, _, public in (name.partition("=") for name in names.split()):
-        kernel(name)(functools.partial(call, home + (public or name)))
+def each_kernel(names: str, home: str = "", suffix: str = "") -> Callable[[Form], None]:
+    """The form gets the name of the public function first. A name is `kernel`, or `kernel=function`."""
+
+    def register(function: Form) -> None:
+        for name, _, public in (name.partition("=") for name in names.split()):
+            kernel(name + suffix)(functools.partial(function, home + (public or name)))
+
+    return register
 
 
-_same_arguments(
-    "",
-    """abs acos acosh add add_n addmm all allclose amax amin angle any as_complex as_real as_strided asin asinh
+# By their home, the kernels whose arguments are the first ones of a public function
+_SAME_ARGUMENTS = {
+    "": """abs acos acosh add add_n addmm all allclose amax amin angle any as_complex as_real as_strided asin asinh
     assign atan atan2 atanh baddbmm bernoulli bincount binomial bitwise_and bitwise_left_shift bitwise_not
     bitwise_or bitwise_right_shift bitwise_xor bmm broadcast_tensors cast ceil clip complex concat conj copysign
     cos cosh crop cross cummax cummin diag diag_embed diagonal digamma dist divide dot equal equal_all erf erfinv
@@ -42,29 +45,20 @@ _same_arguments(
     sum nansum tan tanh tile topk trace transpose tril triu trunc unbind unsqueeze unstack where meshgrid
     elementwise_pow=pow mean_all=mean rint=round shape64=shape split_with_num=split tensor_unfold=unfold
     view_dtype=view view_shape=view""",
-)
-_same_arguments(
-    "linalg.",
-    """cholesky cholesky_solve det eig eigh eigvals lu_solve lu_unpack matrix_power multi_dot slogdet
+    "linalg.": """cholesky cholesky_solve det eig eigh eigvals lu_solve lu_unpack matrix_power multi_dot slogdet
     solve svd svdvals triangular_solve""",
-)
-_same_arguments(
-    F,
-    """affine_grid bilinear celu channel_shuffle elu fold gather_tree gelu grid_sample gumbel_softmax hardshrink
+    F: """affine_grid bilinear celu channel_shuffle elu fold gather_tree gelu grid_sample gumbel_softmax hardshrink
     hardsigmoid hardswish hardtanh label_smooth leaky_relu linear log_loss log_softmax logsigmoid maxout one_hot
     pixel_shuffle pixel_unshuffle relu relu6 selu sequence_mask silu softmax softplus softshrink softsign swiglu
     swish thresholded_relu unfold tanh_shrink=tanhshrink""",
-)
-_same_arguments(
-    "Tensor.", "fill_diagonal_tensor exponential_ random_ fill=fill_ fill_diagonal=fill_diagonal_"
-)
-_same_arguments("signal.", "frame overlap_add")
-_same_arguments(
-    "incubate.",
-    """identity_loss fused_softmax_mask=softmax_mask_fuse
+    "Tensor.": "fill_diagonal_tensor exponential_ random_ fill=fill_ fill_diagonal=fill_diagonal_",
+    "signal.": "frame overlap_add",
+    "incubate.": """identity_loss fused_softmax_mask=softmax_mask_fuse
     fused_softmax_mask_upper_triangle=softmax_mask_fuse_upper_triangle""",
-)
-_same_arguments("incubate.nn.functional.", "fused_bias_act fused_rotary_position_embedding")
+    "incubate.nn.functional.": "fused_bias_act fused_rotary_position_embedding",
+}
+for _home, _names in _SAME_ARGUMENTS.items():
+    each_kernel(_names, _home)(call)
 
 
 def _refuse_if(is_unsupported: Any, what: str) -> None:
@@ -74,10 +68,7 @@ def _refuse_if(is_unsupported: Any, what: str) -> None:
 
 def _placed(count: int, names: str) -> None:
     """Kernels that take this many arguments of the public function, and then the device."""
-
-    @for_each(*names.split())
-    def register(name: str) -> None:
-        kernel(name)(lambda *args: call(name, *args[:count]))
+    each_kernel(names)(lambda name, *args: call(name, *args[:count]))
 
 
 _placed(2, "empty ones zeros empty_like ones_like zeros_like randperm")
@@ -86,25 +77,17 @@ _placed(4, "arange linspace randint tril_indices triu_indices")
 _placed(5, "logspace uniform")
 
 
-@for_each("argmax", "argmin")
-def _position(name: str) -> None:
-    @kernel(name)
-    def position(*args: Any, **kwargs: Any) -> Spelled:
-        if len(args) != 5 or not isinstance(args[3], bool):  # since 3.2, it is the public function itself
-            return call(name, *args, **kwargs)
-        x, axis, keepdim, flatten, dtype = args
-        return call(name, x, None if flatten else axis, keepdim, dtype)
+@each_kernel("argmax argmin")
+def _position(name: str, /, *args: Any, **kwargs: Any) -> Spelled:
+    if len(args) != 5 or not isinstance(args[3], bool):  # since 3.2, it is the public function itself
+        return call(name, *args, **kwargs)
+    x, axis, keepdim, flatten, dtype = args
+    return call(name, x, None if flatten else axis, keepdim, dtype)
 
 
-def _of_all(name: str, public: str, *first: Any) -> None:
-    @kernel(name)
-    def reduction(x: Any, axis: Any = None, keepdim: bool = False, reduce_all: Any = False) -> Spelled:
-        return call(public, x, *first, None if reduce_all is True else axis, keepdim)
-
-
-_of_all("prod", "prod")
-_of_all("logsumexp", "logsumexp")
-_of_all("frobenius_norm", "linalg.vector_norm", 2.0)
+@each_kernel("prod logsumexp frobenius_norm=linalg.vector_norm")
+def _of_all(name: str, x: Any, axis: Any = None, keepdim: bool = False, reduce_all: Any = False) -> Spelled:
+    return call(name, x, axis=None if reduce_all is True else axis, keepdim=keepdim)
 
 
 def _asked(*extras: bool) -> list[int]:
@@ -120,23 +103,20 @@ def _cross_entropy(
     return call(F + "cross_entropy", x, label, None, ignored, "none", soft, axis, False).keeping(1)
 
 
-def _batch_norm(
-    x: Any, mean: Any, variance: Any, scale: Any, bias: Any, is_test: bool, *rest: Any
-) -> Spelled:
-    momentum, epsilon, layout, use_global_stats, trainable_statistics = rest
+def _batch_norm(x: Any, mean: Any, variance: Any, scale: Any, bias: Any, *rest: Any) -> Spelled:
+    is_test, momentum, epsilon, layout, use_global_stats, trainable_statistics = rest
     training = (trainable_statistics or not is_test) and not use_global_stats
     settings = training, momentum, epsilon, layout
     return call(F + "batch_norm", x, mean, variance, scale, bias, *settings).keeping(0)
 
 
+_RANK = "linalg.matrix_rank"
 _FORMS: dict[str, Form] = {
     "full_": lambda output, shape, value, dtype, place: call("full", shape, value, dtype),
     "full_with_tensor": lambda value, shape, dtype: call("full", shape, value, dtype),
     "assign_out_": lambda x, output: call("assign", x, output),
     "gaussian": lambda shape, mean, std, seed, dtype, place: call("randn", shape, dtype),
-    "truncated_gaussian_random": lambda shape, mean, std, seed, a, b, dtype, place: call(
-        "randn", shape, dtype
-    ),
+    "truncated_gaussian_random": lambda shape, mean, std, seed, a, b, dtype, _: call("randn", shape, dtype),
     "gaussian_inplace": lambda x, mean, std, seed: call("randn_like", x),
     "uniform_inplace": lambda x, *settings: call("rand_like", x),
     "logit": lambda x, eps: call("logit", x, eps or None),
@@ -165,9 +145,7 @@ _FORMS: dict[str, Form] = {
     "stft": lambda x, window, n_fft, hop_length, normalized, onesided: call(
         "signal.stft", x, n_fft, hop_length, None, window, False, normalized=normalized, onesided=onesided
     ),
-    "fused_gemm_epilogue": lambda *args: call(
-        "incubate.nn.functional.fused_linear_activation", *args
-    ).keeping(0),
+    "fused_gemm_epilogue": lambda *args: call(f"incubate.{F}fused_linear_activation", *args).keeping(0),
     "max_with_index": lambda x, axis, keepdim, flatten: call("compat.max", x, axis, keepdim),
     "min_with_index": lambda x, axis, keepdim, flatten: call("compat.min", x, axis, keepdim),
     "l1_norm": lambda x: call("linalg.vector_norm", x, 1.0),
@@ -176,15 +154,9 @@ _FORMS: dict[str, Form] = {
     ),
     "qr": lambda x, mode: call("linalg.qr", x, mode).keeping(*[1] if mode == "r" else []),
     "lu": lambda x, pivot: call("linalg.lu", x, pivot, True),
-    "matrix_rank": lambda x, tol, use_default_tol, hermitian: call(
-        "linalg.matrix_rank", x, None if use_default_tol else tol, hermitian
-    ),
-    "matrix_rank_tol": lambda x, tol, use_default_tol, hermitian: call(
-        "linalg.matrix_rank", x, tol, hermitian
-    ),
-    "matrix_rank_atol_rtol": lambda x, atol, rtol, hermitian: call(
-        "linalg.matrix_rank", x, None, hermitian, atol, rtol
-    ),
+    "matrix_rank": lambda x, tol, default, hermitian: call(_RANK, x, None if default else tol, hermitian),
+    "matrix_rank_tol": lambda x, tol, use_default_tol, hermitian: call(_RANK, x, tol, hermitian),
+    "matrix_rank_atol_rtol": lambda x, atol, rtol, hermitian: call(_RANK, x, None, hermitian, atol, rtol),
     "unique": lambda x, index, inverse, counts, axis, dtype, is_sorted=True: call(
         "unique", x, index, inverse, counts, *axis or [None], dtype
     ).keeping(*_asked(index, inverse, counts)),
@@ -201,9 +173,7 @@ _FORMS: dict[str, Form] = {
         F + "hsigmoid_loss", x, label, num_classes, weight, bias, path, code, is_sparse
     ).keeping(0),
     "batch_norm": _batch_norm,
-    "send_uv": lambda x, y, src, dst, message_op: call(
-        "geometric.send_uv", x, y, src, dst, message_op.lower()
-    ),
+    "send_uv": lambda x, y, src, dst, op: call("geometric.send_uv", x, y, src, dst, op.lower()),
     "send_ue_recv": lambda x, y, src, dst, message_op, reduce_op, out_size: call(
         "geometric.send_ue_recv", x, y, src, dst, message_op.lower(), reduce_op.lower(), *listed(out_size)
     ),
@@ -249,28 +219,22 @@ for _names, _form in _FORMS.items():
     kernel(_names)(_form)
 
 
-@for_each("cumsum", "cumprod", "logcumsumexp")
-def _scan(name: str) -> None:
-    @kernel(name)
-    def scan(x: Any, axis: Any, *flags: bool) -> Spelled:
-        *flatten, exclusive, reverse = flags
-        _refuse_if(exclusive or reverse, "an exclusive or reversed scan")
-        return call(name, x, None if any(flatten) else axis)
+@each_kernel("cumsum cumprod logcumsumexp")
+def _scan(name: str, x: Any, axis: Any, *flags: bool) -> Spelled:
+    *flatten, exclusive, reverse = flags
+    _refuse_if(exclusive or reverse, "an exclusive or reversed scan")
+    return call(name, x, None if any(flatten) else axis)
 
 
-@for_each("median", "nanmedian")
-def _median(name: str) -> None:
-    @kernel(name)
-    def median(x: Any, axis: Any, keepdim: bool, mode: str) -> Spelled:
-        return call(name, x, listed(axis) if axis not in (None, []) else None, keepdim, mode).keeping(0)
+@each_kernel("median nanmedian")
+def _median(name: str, x: Any, axis: Any, keepdim: bool, mode: str) -> Spelled:
+    return call(name, x, listed(axis) if axis not in (None, []) else None, keepdim, mode).keeping(0)
 
 
-@for_each("fractional_max_pool2d", "fractional_max_pool3d")
-def _fractional(name: str) -> None:
-    @kernel(name)
-    def pool(x: Any, output_size: Any, kernel_size: Any, random_u: float, return_mask: bool) -> Spelled:
-        settings = kernel_size if any(kernel_size) else None, random_u or None, return_mask
-        return call(F + name, x, output_size, *settings).keeping(*_asked(return_mask))
+@each_kernel("fractional_max_pool2d fractional_max_pool3d", F)
+def _fractional(name: str, x: Any, size: Any, window: Any, random_u: float, return_mask: bool) -> Spelled:
+    settings = window if any(window) else None, random_u or None, return_mask
+    return call(name, x, size, *settings).keeping(*_asked(return_mask))
 
 
 @kernel("std")
@@ -294,10 +258,8 @@ def _with_logits(x: Any, label: Any, pos_weight: Any, normalize: bool, ignore_in
 
 
 @kernel("set_value_with_tensor")
-def _set_value(
-    x: Any, value: Any, starts: Any, ends: Any, steps: Any, axes: Any, *other_axes: Any
-) -> Spelled:
-    _refuse_if(any(other_axes), "a key with ints or None")
+def _set_value(x: Any, value: Any, starts: Any, ends: Any, steps: Any, axes: Any, *rest: Any) -> Spelled:
+    _refuse_if(any(rest), "a key with ints or None")
     return call("slice_scatter", x, value, axes, starts, ends, steps)
 
 
@@ -401,9 +363,7 @@ def _interp(x: Any, out_size: Any, size_tensor: Any, scale_tensor: Any, layout: 
     return call(F + "interpolate", x, size, None if size else scale, mode, align_corners, align_mode, layout)
 
 
-@kernel("interp_antialias")
-def _antialiased(*args: Any) -> Spelled:
-    return _interp(*args)._replace(kwargs={"antialias": True})
+kernel("interp_antialias")(lambda *args: _interp(*args)._replace(kwargs={"antialias": True}))
 
 
 @kernel("_run_custom_op")

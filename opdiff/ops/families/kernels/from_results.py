@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,15 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.positions import extent
 from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import drawn_with, entry, row, tensors
+from opdiff.ops.families.common.rows import FLOAT32, drawn_with, entry, row, tensors
 from opdiff.ops.families.kernels.from_saved import gradient_kernel
 from opdiff.ops.families.linalg._matrices import cholesky_factor
-from opdiff.ops.families.nn._scores import Weight, distribution
-from opdiff.ops.families.nn.classes import cross_entropy, labels, nll_loss
+from opdiff.ops.families.nn.classes import cross_entropy, labels
+from opdiff.ops.families.nn.losses import Weight, distribution
 from opdiff.ops.families.shapes.creation import fill_diagonal_
 from opdiff.ops.families.shapes.gathering import coordinates, gather_nd, scatter
 from opdiff.ops.inputs import Between, Draw, Index, Positive, Within
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import F, Tensor, torch
 
 _PAIR = tensors([2, 4], [2, 4])
 
@@ -29,10 +30,15 @@ def _of_result(name: str, formula: Callable[..., Tensor], example: str = _PAIR, 
     row(f"_C_ops.{name}_grad", formula, forward_only=True, example=example, **recipes)
 
 
+def _clipped(draw: Draw) -> Any:
+    return draw.uniform(-2, 8).clip(0, 6)
+
+
 def _lanes(draw: Draw) -> Any:
     return distribution(draw, draw.args["axis"]) if draw.shape else 1.0
 
 
+_rectified = partial(with_zeros, recipe=Within(0, 2))
 _of_result("exp", lambda out, out_grad: out_grad * out.conj(), out=Positive)
 _of_result("expm1", lambda out, out_grad: out_grad * (out.conj() + 1), out=Between(-1))
 _of_result("sqrt", lambda out, out_grad: out_grad / (2 * out.conj()), out=Positive)
@@ -40,20 +46,12 @@ _of_result("rsqrt", lambda out, out_grad: -0.5 * out_grad * out.pow(3).conj(), o
 _of_result("reciprocal", lambda out, out_grad: -out_grad * (out * out).conj(), out=Positive)
 _of_result("tanh", lambda out, out_grad: torch.ops.aten.tanh_backward(out_grad, out), out=Between(-1, 1))
 _of_result("sigmoid", lambda out, out_grad: torch.ops.aten.sigmoid_backward(out_grad, out), out=Between(0, 1))
+_of_result("relu", lambda out, out_grad: torch.ops.aten.threshold_backward(out_grad, out, 0), out=_rectified)
+_of_result("relu6", lambda out, out_grad: torch.ops.aten.hardtanh_backward(out_grad, out, 0, 6), out=_clipped)
 _of_result("erfinv", lambda out, out_grad: math.sqrt(math.pi) / 2 * torch.exp(out.square()) * out_grad)
 _of_result("inverse", lambda out, out_grad: -out.mH @ out_grad @ out.mH, tensors([3, 3], [3, 3]))
-_of_result("real", lambda out_grad: torch.complex(out_grad, torch.zeros_like(out_grad)), tensors([2, 4]))
-_of_result("imag", lambda out_grad: torch.complex(torch.zeros_like(out_grad), out_grad), tensors([2, 4]))
-
-
-@gradient_kernel(_PAIR, out=lambda draw: with_zeros(draw, Within(0, 2)))
-def relu_grad(out: Tensor, out_grad: Tensor) -> Tensor:
-    return torch.ops.aten.threshold_backward(out_grad, out, 0)
-
-
-@gradient_kernel(_PAIR, out=lambda draw: draw.uniform(-2, 8).clip(0, 6))
-def relu6_grad(out: Tensor, out_grad: Tensor) -> Tensor:
-    return torch.ops.aten.hardtanh_backward(out_grad, out, 0, 6)
+_of_result("real", lambda out_grad: torch.complex(out_grad, torch.zeros_like(out_grad)), FLOAT32)
+_of_result("imag", lambda out_grad: torch.complex(torch.zeros_like(out_grad), out_grad), FLOAT32)
 
 
 @gradient_kernel(f"{_PAIR}, -1", out=_lanes)
@@ -89,9 +87,8 @@ def scatter_grad(index: Tensor, updates: Tensor, out_grad: Tensor, overwrite: bo
     return torch.autograd.grad(scatter(inputs[0], index, updates, overwrite), inputs, out_grad)
 
 
-@gradient_kernel(
-    f'Tensor([2, 1],"int64"), {tensors([2, 3], [4, 3])}', index=coordinates(lambda out_grad: out_grad.shape)
-)
+@gradient_kernel(f'Tensor([2, 1],"int64"), {tensors([2, 3], [4, 3])}')
+@drawn_with(index=coordinates(lambda out_grad: out_grad.shape))
 def scatter_nd_add_grad(index: Tensor, updates: Tensor, out_grad: Tensor) -> Any:
     return out_grad.clone(), gather_nd(out_grad, index)
 
@@ -136,7 +133,7 @@ def nll_loss_grad(
     ignore_index: int,
     reduction: str,
 ) -> Tensor:
-    loss = nll_loss(input.requires_grad_(), label, weight, ignore_index, reduction)
+    loss = F.nll_loss(input.requires_grad_(), label, weight, ignore_index=ignore_index, reduction=reduction)
     return torch.autograd.grad(loss, input, out_grad)[0]
 
 
@@ -158,9 +155,7 @@ def rrelu_grad(x: Tensor, noise: Tensor, out_grad: Tensor) -> Tensor:
     return noise * out_grad
 
 
-@gradient_kernel(
-    f'Tensor([2, 4],"uint8"), {tensors([2, 4])}, 0.25, False, "upscale_in_train"', mask=Within(0, 1)
-)
+@gradient_kernel(f'Tensor([2, 4],"uint8"), {FLOAT32}, 0.25, False, "upscale_in_train"', mask=Within(0, 1))
 def dropout_grad(mask: Tensor, out_grad: Tensor, p: float, is_test: bool, mode: str) -> Tensor:
     upscales = mode == "upscale_in_train"
     if is_test:
@@ -169,9 +164,7 @@ def dropout_grad(mask: Tensor, out_grad: Tensor, p: float, is_test: bool, mode: 
 
 
 @gradient_kernel(f'{tensors([3, 6])}, list[0, 1], "backward", False, 6')
-def fft_c2r_grad(
-    out_grad: Tensor, axes: Any, normalization: str, forward: bool, last_dim_size: int
-) -> Tensor:
+def fft_c2r_grad(out_grad: Tensor, axes: Any, normalization: str, forward: bool, last_dim_size: int) -> Any:
     x = torch.zeros_like(torch.fft.rfftn(out_grad, dim=axes), requires_grad=True)
     transform = torch.fft.hfftn if forward else torch.fft.irfftn
     result = transform(x, [out_grad.size(axis) for axis in axes], axes, normalization)

@@ -26,7 +26,7 @@ from opdiff.ops.families.kernels.forward import kernel
 from opdiff.ops.families.linalg._matrices import independent_columns, well_conditioned
 from opdiff.ops.families.nn import norms
 from opdiff.ops.families.nn._layouts import channels_first
-from opdiff.ops.families.nn._scores import Weight
+from opdiff.ops.families.nn.losses import Weight
 from opdiff.ops.inputs import Draw, Index, Recipe, anything
 from opdiff.ops.late import Tensor, torch
 from opdiff.ops.spellings import call
@@ -135,11 +135,8 @@ def instance_norm_grad(
     return gradients(forward, y_grad, x, scale, bias)
 
 
-@gradient_kernel(
-    f'{_IMAGE}, {_AFFINE}, {_AFFINE}, {_AFFINE}, None, {_IMAGE}, 0.9, 1e-05, "NCHW", False, False, False',
-    variance_out=Weight,
-    **saved("saved_mean saved_variance", _of_channels),
-)
+@gradient_kernel(f'{_IMAGE}, {tensors(*[[4]] * 6)}, None, {_IMAGE}, 0.9, 1e-05, "NCHW", False, False, False')
+@drawn_with(variance_out=Weight, **saved("saved_mean saved_variance", _of_channels))
 def batch_norm_grad(
     x: Tensor, scale: Tensor, bias: Tensor, mean_out: Tensor, variance_out: Tensor, saved_mean: Tensor,
     saved_variance: Tensor, reserve_space: Tensor, out_grad: Tensor, momentum: float, epsilon: float,
@@ -197,11 +194,8 @@ def _unit_columns(draw: Draw) -> Array:
     return columns / np.linalg.norm(columns, axis=-2, keepdims=True)
 
 
-@gradient_kernel(
-    tensors([3], [3, 3], [3], [3, 3], dtype="complex64"),
-    out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).real.cumsum(-1) * (1 + 0.5j) - 1,
-    out_v=_unit_columns,
-)
+@gradient_kernel(tensors([3], [3, 3], [3], [3, 3], dtype="complex64"), out_v=_unit_columns)
+@drawn_with(out_w=lambda draw: np.atleast_1d(draw.uniform(0.2, 1)).real.cumsum(-1) * (1 + 0.5j) - 1)
 def eig_grad(out_w: Tensor, out_v: Tensor, out_w_grad: Tensor, out_v_grad: Tensor) -> Tensor:
     if out_w_grad is None or out_v_grad is None:
         raise NoTwin("the twin needs a gradient for each factor")
@@ -234,11 +228,8 @@ def svd_grad(
     return (u @ inside + (u_grad - u @ left) / row) @ v.mT + u @ ((v_grad - v @ right) / row).mT
 
 
-@gradient_kernel(
-    f'{tensors([4, 3], [4, 3], [3, 3], [4, 3], [3, 3])}, "reduced"',
-    x=independent_columns,
-    **saved("q r", lambda x, mode: np.linalg.qr(x, "complete" if mode == "complete" else "reduced")),
-)
+@gradient_kernel(f'{tensors([4, 3], [4, 3], [3, 3], [4, 3], [3, 3])}, "reduced"', x=independent_columns)
+@drawn_with(**saved("q r", lambda x, mode: np.linalg.qr(x, "complete" if mode == "complete" else "reduced")))
 def qr_grad(x: Tensor, q: Tensor, r: Tensor, q_grad: Tensor, r_grad: Tensor, mode: str) -> Tensor:
     require_fit([q, r], factors := torch.linalg.qr(x.requires_grad_(), mode))
     return torch.autograd.grad(factors, x, (q_grad, r_grad))[0]
@@ -356,8 +347,8 @@ def masked_select_grad(x: Tensor, mask: Tensor, out_grad: Tensor) -> Tensor:
 # `paddle.geometric`
 
 
-_OPERATIONS = {"ADD": np.add, "MUL": np.multiply}
-_EDGES, _COUNTS = tensors([5], [5], dtype="int64"), 'Tensor([4],"int32")'
+_EDGES = tensors([5], [5], dtype="int64")
+_RECEIVED = f'{tensors([4, 3])}, Tensor([4],"int32"), {tensors([4, 3])}'
 _ROUTES = {
     "src_index": Index(lambda x: extent(x, 0)),
     "dst_index": Index(lambda out_grad: extent(out_grad, 0)),
@@ -394,7 +385,7 @@ def segment_pool_grad(
     return _backward(result, ids, (out, counts), out_grad, x)
 
 
-@gradient_kernel(f'{tensors([4, 3])}, {_EDGES}, {tensors([4, 3])}, {_COUNTS}, {tensors([4, 3])}, "MEAN"')
+@gradient_kernel(f'{tensors([4, 3])}, {_EDGES}, {_RECEIVED}, "MEAN"')
 @drawn_with(**_ROUTES, **saved("out dst_count", _received))
 def send_u_recv_grad(
     x: Tensor, src_index: Tensor, dst_index: Tensor, out: Tensor, dst_count: Tensor, out_grad: Tensor,
@@ -404,16 +395,15 @@ def send_u_recv_grad(
     return _backward(result, dst_index, (out, dst_count), out_grad, x)
 
 
-@gradient_kernel(
-    f'{tensors([4, 3], [5, 3])}, {_EDGES}, {tensors([4, 3])}, {_COUNTS}, {tensors([4, 3])}, "MUL", "MEAN"',
-    **_ROUTES,
-    **saved(
-        "out dst_count",
-        lambda x, y, src_index, dst_index, out_grad, message_op, reduce_op: _pooled(
-            _OPERATIONS[message_op](x[src_index.ravel()], y), dst_index, out_grad, reduce_op
-        ),
-    ),
-)
+def _combined(
+    x: Array, y: Array, src_index: Array, dst_index: Array, out_grad: Array, message_op: str, reduce_op: str
+) -> Any:
+    combine = {"ADD": np.add, "MUL": np.multiply}[message_op]
+    return _pooled(combine(x[src_index.ravel()], y), dst_index, out_grad, reduce_op)
+
+
+@gradient_kernel(f'{tensors([4, 3], [5, 3])}, {_EDGES}, {_RECEIVED}, "MUL", "MEAN"')
+@drawn_with(**_ROUTES, **saved("out dst_count", _combined))
 def send_ue_recv_grad(
     x: Tensor, y: Tensor, src_index: Tensor, dst_index: Tensor, out: Tensor, dst_count: Tensor, out_grad: Tensor,
     message_op: str, reduce_op: str,

@@ -9,8 +9,7 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.rows import for_each
-from opdiff.ops.families.kernels.forward import F, kernel
+from opdiff.ops.families.kernels.forward import F, each_kernel, kernel
 from opdiff.ops.spellings import Form, Spelled, call, forms
 
 
@@ -35,15 +34,13 @@ def _usual(names: str, *, takes_out: bool = False, count: int | None = None, ext
     They return a gradient for the first `count` floating tensors. The last `extra` settings are their own.
     """
 
-    @for_each(*names.split())
-    def register(name: str) -> None:
-        @kernel(f"{name}_grad")
-        def gradient(*args: Any) -> Spelled:
-            last = max(i for i, value in enumerate(args) if _is_inexact(value))
-            inputs, settings = args[: last - takes_out], args[last + 1 : len(args) - extra]
-            by = [value for value in inputs if _is_inexact(value)][:count]
-            out = args[last - 1] if takes_out else None
-            return _backward(forms[f"paddle._C_ops.{name}"](*inputs, *settings), by, args[last], out)
+    @each_kernel(names, "paddle._C_ops.", "_grad")
+    def gradient(forward: str, *args: Any) -> Spelled:
+        last = max(i for i, value in enumerate(args) if _is_inexact(value))
+        inputs, settings = args[: last - takes_out], args[last + 1 : len(args) - extra]
+        by = [value for value in inputs if _is_inexact(value)][:count]
+        out = args[last - 1] if takes_out else None
+        return _backward(forms[forward](*inputs, *settings), by, args[last], out)
 
 
 _usual(
@@ -70,19 +67,15 @@ _usual(
 )
 
 
-@for_each("sum", "nansum", "mean", "max", "min", "amax", "amin")
-def _reduction(name: str) -> None:
-    @kernel(f"{name}_grad")
-    def gradient(x: Any, *rest: Any) -> Spelled:
-        *out, out_grad, axis, keepdim, reduce_all = rest
-        return _backward(call(name, x, None if reduce_all else axis, keepdim=keepdim), [x], out_grad, *out)
+@each_kernel("sum nansum mean max min amax amin", suffix="_grad")
+def _reduction(name: str, x: Any, *rest: Any) -> Spelled:
+    *out, out_grad, axis, keepdim, reduce_all = rest
+    return _backward(call(name, x, None if reduce_all else axis, keepdim=keepdim), [x], out_grad, *out)
 
 
-@for_each("addmm", "baddbmm")
-def _product(name: str) -> None:
-    @kernel(f"{name}_grad")
-    def gradient(input: Any, x: Any, y: Any, out_grad: Any, alpha: float, beta: float) -> Spelled:
-        return _backward(call(name, input, x, y, beta, alpha), [input, x, y], out_grad)
+@each_kernel("addmm baddbmm", suffix="_grad")
+def _product(name: str, input: Any, x: Any, y: Any, out_grad: Any, alpha: float, beta: float) -> Spelled:
+    return _backward(call(name, input, x, y, beta, alpha), [input, x, y], out_grad)
 
 
 def _by_x(forward: Spelled | None, out_grad: Any, *results: Any) -> Spelled:
@@ -91,8 +84,9 @@ def _by_x(forward: Spelled | None, out_grad: Any, *results: Any) -> Spelled:
     return _backward(forward, [forward.args[0]], out_grad, *results)
 
 
-def _selection(name: str) -> Form:
-    return lambda x, indices, out_grad, *rest: _by_x(call(name, x, *rest), out_grad, None, indices)
+@each_kernel("topk kthvalue cummax cummin", suffix="_grad")
+def _selection(name: str, x: Any, indices: Any, out_grad: Any, *rest: Any) -> Spelled:
+    return _by_x(call(name, x, *rest), out_grad, None, indices)
 
 
 def _inverse(order: list[int]) -> list[int]:
@@ -116,10 +110,7 @@ _FORMS: dict[str, Form] = {
         call("put_along_axis", x, indices, values, axis, reduce, include_self, False),
         *([x, values], out_grad, None if reduce in ("assign", "add") else out),
     ),
-    **{name: _selection(name) for name in ("topk", "kthvalue", "cummax", "cummin")},
-    "argsort": lambda indices, x, out_grad, *rest: _by_x(
-        call("compat.sort", x, *rest), out_grad, None, indices
-    ),
+    "argsort": lambda index, x, out_grad, *rest: _by_x(call("compat.sort", x, *rest), out_grad, None, index),
     "rms_norm": lambda x, scale, invvar, out_grad, shape, epsilon: _backward(
         call(F + "rms_norm", x, shape, scale, epsilon), [x, scale], out_grad, None, invvar
     ),

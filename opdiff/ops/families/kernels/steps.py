@@ -18,7 +18,7 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.operands import at_least_float32
-from opdiff.ops.families.common.rows import FLOAT32, Call, drawn_with, entry, tensors
+from opdiff.ops.families.common.rows import FLOAT32, Call, drawn_with, entry, row, tensors
 from opdiff.ops.families.kernels.forward import kernel
 from opdiff.ops.inputs import Draw, Recipe, Within
 from opdiff.ops.late import Tensor, torch
@@ -41,6 +41,25 @@ def _master(draw: Draw) -> Array:
     param = dtypes.widen(param)
     return np.resize(param * (1 + dtypes.eps(spec.dtype) / 8 * draw.rng.random(param.shape)), draw.shape)
 
+
+_ADAM = "param grad learning_rate[1] moment1 moment2 moment2_max? beta1_pow[1] beta2_pow[1] master_param?"
+_INPUTS = {
+    "sgd_": "param learning_rate[1] grad master_param?",
+    "momentum_": "param grad velocity learning_rate[1] master_param?",
+    "adamw_": f"{_ADAM} skip_update?",
+    "adamax_": "param grad learning_rate[1] moment inf_norm beta1_pow[1] master_param?",
+    "adagrad_": "param grad moment learning_rate[1] master_param?",
+    "adadelta_": "param grad avg_squared_grad avg_squared_update learning_rate[1] master_param?",
+    "rmsprop_": "param mean_square grad moment learning_rate[1] mean_grad master_param?",
+    "lamb_": "param grad learning_rate[1] moment1 moment2 beta1_pow[1] beta2_pow[1] master_param? skip_update?",
+    "asgd_": "param grad learning_rate[1] d y n[1] master_param?",
+    "nadam_": "param grad learning_rate[1] momentum_decay_pow beta2_pow mu_product moment1 moment2 master_param?",
+    "radam_": "param grad learning_rate[1] beta1_pow beta2_pow rho moment1 moment2 master_param?",
+    "rprop_": "param grad prev learning_rate master_param? learning_rate_range[2] etas[2]",
+    "merged_adam_": _ADAM,
+    "merged_momentum_": "param grad velocity learning_rate[1] master_param?",
+}
+"""Each kernel's tensors. In its example, `a` has the parameter's size, `a[1]` has one element, and `a?` is None."""
 
 _RECIPES: dict[str, Recipe] = {
     **dict.fromkeys("moment2 moment2_max inf_norm avg_squared_grad avg_squared_update".split(), _Square),
@@ -74,15 +93,15 @@ def _example(word: str, is_merged: bool) -> str:
     return f"[{tensors(first, second)}]" if is_merged else tensors(first)
 
 
-def _step(inputs: str, loose: str = "", /, **settings: Any) -> Callable[[Callable[[Call], None]], Any]:
+def _step(loose: str = "", /, **settings: Any) -> Callable[[Callable[[Call], None]], Any]:
     """Register a formula, which gets the kernel's arguments by name, as the twin of the kernel of its name.
 
-    `inputs` are the kernel's tensors. In the example `a` has the parameter's size, `a[1]` has one element, and `a?`
-    is None. `settings` come after them, each with its value in the example. Those in `loose` may be tensors too.
+    `settings` follow the kernel's tensors, each with its value in the example. Those in `loose` may be tensors too.
     """
 
     def register(formula: Callable[[Call], None]) -> Any:
-        is_merged = formula.__name__.startswith("merged_")  # it takes a list for each tensor
+        inputs = _INPUTS[name := formula.__name__]
+        is_merged = name.startswith("merged_")  # it takes a list for each tensor
         kinds = dict.fromkeys(_names(inputs), "Any" if is_merged else "Tensor")
         for key, value in settings.items():
             kinds[key] = "Any" if key in loose.split() or isinstance(value, list) else type(value).__name__
@@ -97,8 +116,8 @@ def _step(inputs: str, loose: str = "", /, **settings: Any) -> Callable[[Callabl
         values = [*(_example(word, is_merged) for word in inputs.split()), *map(repr, settings.values())]
         example = ", ".join(values).replace("'", '"')
         recipes = {key: _RECIPES[key] for key in kinds if key in _RECIPES}
-        entry(f"_C_ops.{formula.__name__}", forward_only=True, example=example, **recipes)(twin)
-        kernel(formula.__name__)(functools.partial(_require_sizes, list(kinds)))
+        entry(f"_C_ops.{name}", forward_only=True, example=example, **recipes)(twin)
+        kernel(name)(functools.partial(_require_sizes, list(kinds)))
         return formula
 
     return register
@@ -126,16 +145,15 @@ def _moments(step: Call) -> tuple[Tensor, Tensor]:
     return _average(step.moment1, grad, step.beta1), _average(step.moment2, grad * grad, step.beta2)
 
 
-@_step("param learning_rate[1] grad master_param?", multi_precision=False)
+@_step(multi_precision=False)
 def sgd_(step: Call) -> None:
     _move(step, _rate(step) * at_least_float32(step.grad))
 
 
-_MOMENTUM = "param grad velocity learning_rate[1] master_param?"
 _L2_DECAY = {"regularization_method": "l2_decay", "regularization_coeff": 0.1}
 
 
-@_step(_MOMENTUM, mu=0.9, use_nesterov=True, **_L2_DECAY, multi_precision=False, rescale_grad=1.0)
+@_step(mu=0.9, use_nesterov=True, **_L2_DECAY, multi_precision=False, rescale_grad=1.0)
 def momentum_(step: Call) -> None:
     grad = at_least_float32(step.grad) * step.rescale_grad
     if step.regularization_method == "l2_decay":
@@ -144,14 +162,12 @@ def momentum_(step: Call) -> None:
     _move(step, _rate(step) * (grad + step.mu * velocity if step.use_nesterov else velocity))
 
 
-_ADAM = "param grad learning_rate[1] moment1 moment2 moment2_max? beta1_pow[1] beta2_pow[1] master_param?"
 _BETAS = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-08}
-_DECAY = {"lr_ratio": 1.0, "coeff": 0.1, "with_decay": True}
 _SPARSE = {"lazy_mode": False, "min_row_size_to_use_multithread": 1000}  # only sparse gradients use them
 _MODES = {"multi_precision": False, "use_global_beta_pow": False, "amsgrad": False}
 
 
-@_step(f"{_ADAM} skip_update?", "beta1 beta2 epsilon", **_BETAS, **_DECAY, **_SPARSE, **_MODES)
+@_step("beta1 beta2 epsilon", **_BETAS, lr_ratio=1.0, coeff=0.1, with_decay=True, **_SPARSE, **_MODES)
 def adamw_(step: Call) -> None:
     if step.skip_update is not None and step.skip_update.any():
         return
@@ -171,26 +187,21 @@ def _adam(*args: Any) -> Spelled:
     return call("_C_ops.adamw_", *args[:13], 1.0, 0.0, False, *args[13:])
 
 
-@_step(
-    "param grad learning_rate[1] moment inf_norm beta1_pow[1] master_param?", **_BETAS, multi_precision=False
-)
+@_step(**_BETAS, multi_precision=False)
 def adamax_(step: Call) -> None:
     _average(step.moment, step.grad, step.beta1)
     step.inf_norm.copy_(torch.maximum(step.beta2 * step.inf_norm + step.epsilon, step.grad.abs()))
     _move(step, _rate(step) / (1 - step.beta1_pow) * step.moment / step.inf_norm)
 
 
-@_step("param grad moment learning_rate[1] master_param?", epsilon=1e-06, multi_precision=False)
+@_step(epsilon=1e-06, multi_precision=False)
 @drawn_with(moment=_Square)
 def adagrad_(step: Call) -> None:
     step.moment.add_((grad := at_least_float32(step.grad)) * grad)
     _move(step, _rate(step) * grad / (step.moment.sqrt() + step.epsilon))
 
 
-_ADADELTA = "param grad avg_squared_grad avg_squared_update learning_rate[1] master_param?"
-
-
-@_step(_ADADELTA, rho=0.95, epsilon=1e-06, multi_precision=False)
+@_step(rho=0.95, epsilon=1e-06, multi_precision=False)
 def adadelta_(step: Call) -> None:
     spread = _average(step.avg_squared_grad, (grad := at_least_float32(step.grad)) * grad, step.rho)
     update = (step.avg_squared_update + step.epsilon).sqrt() / (spread + step.epsilon).sqrt() * grad
@@ -198,10 +209,7 @@ def adadelta_(step: Call) -> None:
     _move(step, _rate(step) * update)
 
 
-_RMSPROP = "param mean_square grad moment learning_rate[1] mean_grad master_param?"
-
-
-@_step(_RMSPROP, epsilon=1e-06, decay=0.95, momentum=0.5, centered=True, multi_precision=False)
+@_step(epsilon=1e-06, decay=0.95, momentum=0.5, centered=True, multi_precision=False)
 @drawn_with(mean_square=Within(1, 4), mean_grad=Within(-0.9, 0.9))
 def rmsprop_(step: Call) -> None:
     """Epsilon is under the root, as Paddle documents. torch's RMSprop adds it afterwards."""
@@ -211,10 +219,7 @@ def rmsprop_(step: Call) -> None:
     _move(step, step.moment.mul_(step.momentum).add_(_rate(step) * grad / (spread + step.epsilon).sqrt()))
 
 
-_LAMB = "param grad learning_rate[1] moment1 moment2 beta1_pow[1] beta2_pow[1] master_param? skip_update?"
-
-
-@_step(_LAMB, weight_decay=0.01, **_BETAS | {"epsilon": 1e-06}, always_adapt=False, multi_precision=False)
+@_step(weight_decay=0.01, **_BETAS | {"epsilon": 1e-06}, always_adapt=False, multi_precision=False)
 def lamb_(step: Call) -> None:
     if step.skip_update is not None and step.skip_update.any():
         return
@@ -229,7 +234,7 @@ def lamb_(step: Call) -> None:
     step.beta2_pow.mul_(step.beta2)
 
 
-@_step("param grad learning_rate[1] d y n[1] master_param?", multi_precision=False)
+@_step(multi_precision=False)
 @drawn_with(n=Within(1, 4))
 def asgd_(step: Call) -> None:
     step.d.sub_(step.y).add_(step.grad)
@@ -237,10 +242,7 @@ def asgd_(step: Call) -> None:
     _move(step, _rate(step) / step.n * step.d)
 
 
-_NADAM = "param grad learning_rate[1] momentum_decay_pow beta2_pow mu_product moment1 moment2 master_param?"
-
-
-@_step(_NADAM, **_BETAS, momentum_decay=0.004, multi_precision=False)
+@_step(**_BETAS, momentum_decay=0.004, multi_precision=False)
 @drawn_with(momentum_decay_pow=lambda draw: np.full(draw.shape, 0.96**_STEPS), mu_product=Within(0.05, 0.1))
 def nadam_(step: Call) -> None:
     grad, power = at_least_float32(step.grad), step.momentum_decay_pow.mul_(0.96)
@@ -251,10 +253,7 @@ def nadam_(step: Call) -> None:
     _move(step, _rate(step) * direction)
 
 
-_RADAM = "param grad learning_rate[1] beta1_pow beta2_pow rho moment1 moment2 master_param?"
-
-
-@_step(_RADAM, **_BETAS, multi_precision=False)
+@_step(**_BETAS, multi_precision=False)
 @drawn_with(rho=lambda draw: _STEPS * draw.args["beta2_pow"] / (1 - draw.args["beta2_pow"]))
 def radam_(step: Call) -> None:
     """After t steps, `rho` holds t * beta2**t / (1 - beta2**t)."""
@@ -268,7 +267,7 @@ def radam_(step: Call) -> None:
     _move(step, _rate(step) * torch.where(length > 5, direction * rectifier * adaptive, direction))
 
 
-@_step("param grad prev learning_rate master_param? learning_rate_range[2] etas[2]", multi_precision=False)
+@_step(multi_precision=False)
 @drawn_with(learning_rate_range=lambda draw: np.resize([0.02, 0.09], draw.shape))
 @drawn_with(etas=lambda draw: np.resize([0.5, 1.2], draw.shape))
 def rprop_(step: Call) -> None:
@@ -289,7 +288,7 @@ def _each(step: Call, lists: str, **more: Any) -> Iterator[Call]:
         yield Call(**vars(step) | more | {name: each[i % len(each)] for name, each in given.items()})
 
 
-@_step(_ADAM, "beta1 beta2 epsilon", **_BETAS, **_MODES)
+@_step("beta1 beta2 epsilon", **_BETAS, **_MODES)
 def merged_adam_(step: Call) -> None:
     for own in _each(step, _ADAM, skip_update=None, lr_ratio=1.0, coeff=0.0, with_decay=False):
         adamw_(own)
@@ -298,18 +297,17 @@ def merged_adam_(step: Call) -> None:
 _DECAY_OF_EACH = {"regularization_method": ["l2_decay", ""], "regularization_coeff": [0.1, 0.0]}
 
 
-@_step(_MOMENTUM, mu=0.9, use_nesterov=True, **_DECAY_OF_EACH, multi_precision=False, rescale_grad=1.0)
+@_step(mu=0.9, use_nesterov=True, **_DECAY_OF_EACH, multi_precision=False, rescale_grad=1.0)
 def merged_momentum_(step: Call) -> None:
-    for own in _each(step, f"{_MOMENTUM} regularization_method regularization_coeff"):
+    for own in _each(step, _INPUTS["momentum_"] + " regularization_method regularization_coeff"):
         momentum_(own)
 
 
 # Around a step
 
+row("_C_ops.squared_l2_norm", lambda x: x.square().sum().reshape(1), like=lambda x: np.sum(x * x).reshape(1))
 
-@entry("_C_ops.squared_l2_norm", definition=lambda x: np.sum(x * x).reshape(1))
-def squared_l2_norm(x: Tensor) -> Tensor:
-    return x.square().sum().reshape(1)
+_LINEAR = f"{tensors([4, 8], [4, 16], [8, 16], [16])}, True, True"
 
 
 @entry("_C_ops.clip_by_norm", forward_only=True, example=f"{FLOAT32}, 1.5")
@@ -317,11 +315,7 @@ def clip_by_norm(x: Tensor, max_norm: float) -> Tensor:
     return x * (max_norm / torch.linalg.vector_norm(x).clamp(min=max_norm))
 
 
-@entry(
-    "_C_ops.fused_linear_param_grad_add",
-    forward_only=True,
-    example=f"{tensors([4, 8], [4, 16], [8, 16], [16])}, True, True",
-)
+@entry("_C_ops.fused_linear_param_grad_add", forward_only=True, example=_LINEAR)
 def fused_linear_param_grad_add(
     x: Tensor,
     dout: Tensor,

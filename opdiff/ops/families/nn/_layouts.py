@@ -10,7 +10,7 @@ import numpy as np
 
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Formula, evaluate, needs
-from opdiff.ops.families.common.rows import Call, entry
+from opdiff.ops.families.common.rows import entry
 from opdiff.ops.late import F, Tensor
 from opdiff.ops.op import Op
 from opdiff.ops.table import Twin
@@ -122,8 +122,7 @@ def variant(names: str, twin: Callable[..., Any], order: str, defaults: dict[str
 
     def narrowed(formula: Formula) -> Formula:
         def function(*args: Any, **kwargs: Any) -> Any:
-            arguments = values | signature.bind(*args, **kwargs).arguments
-            return evaluate(formula, arguments, call=Call(**arguments))
+            return evaluate(formula, values | signature.bind(*args, **kwargs).arguments)
 
         vars(function)["__signature__"] = signature
         return function

@@ -14,12 +14,13 @@ from opdiff.errors import NoTwin
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, functional, tensors
-from opdiff.ops.families.nn._scores import Weight, distribution, np_log_softmax, reduced
+from opdiff.ops.families.nn.activations import np_log_softmax
+from opdiff.ops.families.nn.losses import Weight, distribution, loss_of, reduced
 from opdiff.ops.inputs import Draw, Index, Recipe, Within, anything
 from opdiff.ops.late import F, Tensor, torch
 
-_SCORES_AND_LABELS = f"{tensors([4, 3])}, {tensors([4], dtype='int64')}"
-_SCORES_AND_COLUMN = f"{tensors([4, 3])}, {tensors([4, 1], dtype='int64')}"
+_WITH_LABELS = f"{tensors([4, 3])}, {tensors([4], dtype='int64')}"
+_WITH_COLUMN = f"{tensors([4, 3])}, {tensors([4, 1], dtype='int64')}"
 
 
 def labels(scores: str, axis: int = -1) -> Recipe:
@@ -50,65 +51,42 @@ def _nll(log_p: Array, label: Array, weight: Array | None, ignore_index: int, re
     return loss.sum() / weights.sum() if reduction == "mean" else reduced(loss, reduction)
 
 
-@functional(label=labels("input", axis=1), weight=Weight, example=_SCORES_AND_LABELS)
-@defined_as(
-    lambda input, label, weight, ignore_index, reduction: _nll(
-        np.moveaxis(input, 1, -1), label, weight, ignore_index, reduction
-    )
-)
-def nll_loss(
-    input: Tensor, label: Tensor, weight: Tensor = None, ignore_index: int = -100, reduction: str = "mean"
-) -> Tensor:
-    return F.nll_loss(input, label, weight, ignore_index=ignore_index, reduction=reduction)
-
-
-def _cross_entropy(
-    input: Array,
-    label: Array,
-    weight: Array | None,
-    ignore_index: int,
-    reduction: str,
-    soft_label: bool,
-    axis: int,
-    use_softmax: bool,
-    label_smoothing: float,
+@loss_of("nll_loss", "ignore_index reduction", label=labels("input", 1), weight=Weight, example=_WITH_LABELS)
+def _nll_loss(
+    input: Array, label: Array, weight: Array | None = None, ignore_index: int = -100, reduction: str = "mean"
 ) -> Array | None:
-    log_p = np_log_softmax(input, axis) if use_softmax else np.log(input)
-    if not (soft_label or label_smoothing):
-        return _nll(np.moveaxis(log_p, axis, -1), label, weight, ignore_index, reduction)
-    if weight is None and not soft_label and label.dtype.kind == "i" and label.size < input.size:
-        picked = np.arange(input.shape[axis]) == label.reshape(*np.delete(input.shape, axis), 1)
-        if not picked.any(-1).all() or np.any(label == ignore_index):
+    return _nll(np.moveaxis(input, 1, -1), label, weight, ignore_index, reduction)
+
+
+def _cross_entropy(input: Array, label: Array, weight: Any, axis: int, reduction: str, call: Call) -> Any:
+    log_p = np_log_softmax(input, axis) if call.use_softmax else np.log(input)
+    count, smoothing = input.shape[axis], call.label_smoothing
+    if not (call.soft_label or smoothing):
+        return _nll(np.moveaxis(log_p, axis, -1), label, weight, call.ignore_index, reduction)
+    if weight is None and not call.soft_label and label.dtype.kind == "i" and label.size < input.size:
+        picked = np.arange(count) == label.reshape(*np.delete(input.shape, axis), 1)
+        if not picked.any(-1).all() or np.any(label == call.ignore_index):
             return None
-        smoothed = picked * (1 - label_smoothing) + label_smoothing / input.shape[axis]
-        return reduced(-(smoothed * np.moveaxis(log_p, axis, -1)).sum(-1).reshape(label.shape), reduction)
+        terms = (picked * (1 - smoothing) + smoothing / count) * np.moveaxis(log_p, axis, -1)
+        return reduced(-terms.sum(-1).reshape(label.shape), reduction)
     if weight is not None or label.shape != input.shape:
         return None
-    smoothed = label * (1 - label_smoothing) + label_smoothing / input.shape[axis]
+    smoothed = label * (1 - smoothing) + smoothing / count
     return reduced(-(smoothed * log_p).sum(axis, keepdims=True), reduction)
 
 
-def _weighted_soft(
-    input: Array,
-    label: Array,
-    weight: Array,
-    reduction: str,
-    soft_label: bool,
-    axis: int,
-    label_smoothing: float,
-    by_class: bool,
-) -> Array:
+def _weighted_soft(input: Array, label: Array, weight: Array, axis: int, call: Call, by_class: bool) -> Array:
     log_p, count = np.moveaxis(np_log_softmax(input, axis), axis, -1), input.shape[axis]
     is_soft = label.shape == input.shape and label.dtype.kind == "f"
     shares = np.moveaxis(label, axis, -1) if is_soft else np.eye(count)[label.reshape(log_p.shape[:-1])]
-    smoothed = shares * (1 - label_smoothing) + label_smoothing / count
+    smoothed = shares * (1 - call.label_smoothing) + call.label_smoothing / count
     if by_class:
         loss = -(smoothed * log_p) @ weight
         total = loss.size if is_soft else (shares @ weight).sum()
     else:
         loss, total = -(smoothed * log_p).sum(-1) * (smoothed @ weight), (smoothed @ weight).sum()
-    loss = np.expand_dims(loss, axis) if soft_label or label.ndim == input.ndim else loss
-    return loss.sum() / total if reduction == "mean" else reduced(loss, reduction)
+    loss = np.expand_dims(loss, axis) if call.soft_label or label.ndim == input.ndim else loss
+    return loss.sum() / total if call.reduction == "mean" else reduced(loss, call.reduction)
 
 
 _WEIGHTED_SOFT_LABELS = Convention(
@@ -124,9 +102,9 @@ def _scores(draw: Draw) -> Array:
     return anything(draw) if draw.args["use_softmax"] else distribution(draw, draw.args["axis"])
 
 
-@functional(conventions=(_WEIGHTED_SOFT_LABELS,), example=f"{_SCORES_AND_LABELS}, ignore_index=1")
+@functional(example=f"{_WITH_LABELS}, ignore_index=1")
+@defined_as(_cross_entropy, conventions=(_WEIGHTED_SOFT_LABELS,))
 @drawn_with(input=_scores, label=labels("input"), weight=Weight)
-@defined_as(_cross_entropy)
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -158,14 +136,13 @@ def cross_entropy(
     return loss.unsqueeze(axis) if reduction == "none" and (kept_axis or soft_label) else loss
 
 
-def _softmax_loss(
-    logits: Array, label: Array, soft_label: bool, ignore_index: int, return_softmax: bool, axis: int
-) -> Any:
-    loss = _cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis, True, 0)
+def _softmax_loss(logits: Array, label: Array, return_softmax: bool, axis: int, call: Call) -> Any:
+    settings = Call(**vars(call), use_softmax=True, label_smoothing=0)
+    loss = _cross_entropy(logits, label, None, axis, "none", settings)
     return (loss, np.exp(np_log_softmax(logits, axis))) if return_softmax and loss is not None else loss
 
 
-@functional(label=labels("logits"), definition=_softmax_loss, example=_SCORES_AND_COLUMN)
+@functional(label=labels("logits"), definition=_softmax_loss, example=_WITH_COLUMN)
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -180,7 +157,7 @@ def softmax_with_cross_entropy(
     return (loss, logits.softmax(axis)) if return_softmax else loss
 
 
-@functional(logits=Within(-0.95, 0.95), label=labels("logits"), example=_SCORES_AND_LABELS)
+@functional(logits=Within(-0.95, 0.95), label=labels("logits"), example=_WITH_LABELS)
 def margin_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -199,21 +176,19 @@ def margin_cross_entropy(
     return (loss, scores.softmax(1)) if return_softmax else loss
 
 
-@functional(input=distribution, label=labels("input"), example=_SCORES_AND_COLUMN)
+@functional(input=distribution, label=labels("input"), example=_WITH_COLUMN)
 def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
     truth = F.one_hot(label.squeeze(-1).long(), input.size(-1))
     overlap, total = (input * truth).flatten(1).sum(1), (input + truth).flatten(1).sum(1)
     return (1 - 2 * overlap / (total + epsilon)).mean()
 
 
-def _margins(
-    input: Array, label: Array, p: int, margin: float, weight: Any, reduction: str, weight_inside: bool
-) -> Array:
+def _margins(input: Array, label: Array, p: int, weight: Any, call: Call, weight_inside: bool) -> Array:
     is_right = np.arange(input.shape[1]) == label[:, None]
-    gaps = np.where(is_right, 0, margin - input[is_right][:, None] + input)
+    gaps = np.where(is_right, 0, call.margin - input[is_right][:, None] + input)
     w = 1 if weight is None else weight[label, None]
     hinges = np.maximum(w * gaps, 0) ** p if weight_inside else w * np.maximum(gaps, 0) ** p
-    return reduced(hinges.mean(1), reduction)
+    return reduced(hinges.mean(1), call.reduction)
 
 
 _WEIGHTED_MARGINS = Convention(
@@ -224,8 +199,7 @@ _WEIGHTED_MARGINS = Convention(
 )
 
 
-@functional(conventions=(_WEIGHTED_MARGINS,), example=_SCORES_AND_LABELS)
-@drawn_with(label=labels("input"), weight=Weight)
+@functional(label=labels("input"), weight=Weight, conventions=(_WEIGHTED_MARGINS,), example=_WITH_LABELS)
 @defined_as(partial(_margins, weight_inside=False))  # which Paddle 3.3 computes too
 def multi_margin_loss(
     input: Tensor,
@@ -259,24 +233,18 @@ def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean
     return F.multilabel_margin_loss(input, label.long(), reduction=reduction)
 
 
-def _heap_loss(
-    input: Array, label: Array, num_classes: int, weight: Array, bias: Any, path_table: Any
-) -> Any:
+def _heap_loss(input: Array, label: Array, num_classes: int, weight: Array, bias: Any, call: Call) -> Any:
     """The sum over the inner nodes on each label's path. Odd nodes are their parents' positive class."""
     nodes = (label.reshape(-1, 1) + num_classes) >> np.arange(num_classes.bit_length())
     parents = np.maximum(nodes // 2 - 1, 0)
     scores = np.einsum("nd,npd->np", input, weight[parents]) + (0 if bias is None else bias.ravel()[parents])
     costs = np.where(nodes > 1, np.logaddexp(0, np.where(nodes % 2, -scores, scores)), 0)
-    return costs.sum(1, keepdims=True) if path_table is None and label.min() >= 0 else None
+    return costs.sum(1, keepdims=True) if call.path_table is None and label.min() >= 0 else None
 
 
-@functional(
-    definition=_heap_loss,
-    label=Index(lambda num_classes: num_classes),
-    path_table=Index(lambda weight: len(weight)),
-    path_code=Index(2),
-    example=f"{_SCORES_AND_COLUMN}, 4, {tensors([3, 3])}",
-)
+@functional(definition=_heap_loss, example=f"{_WITH_COLUMN}, 4, {tensors([3, 3])}")
+@drawn_with(label=Index(lambda num_classes: num_classes))
+@drawn_with(path_table=Index(lambda weight: len(weight)), path_code=Index(2))
 def hsigmoid_loss(
     input: Tensor,
     label: Tensor,
@@ -296,10 +264,8 @@ def hsigmoid_loss(
     return torch.where(path_table >= 0, losses, 0).sum(1, keepdim=True)
 
 
-@functional(
-    label=Index(lambda cutoffs: max(cutoffs, default=1)),
-    example=f"{_SCORES_AND_LABELS}, {tensors([3, 3])}, list[list[{tensors([3, 2], [2, 3])}]], list[2, 5]",
-)
+@functional(example=f"{_WITH_LABELS}, {tensors([3, 3])}, list[list[{tensors([3, 2], [2, 3])}]], list[2, 5]")
+@drawn_with(label=Index(lambda cutoffs: max(cutoffs, default=1)))
 def adaptive_log_softmax_with_loss(
     input: Tensor,
     label: Tensor,
@@ -320,21 +286,26 @@ def adaptive_log_softmax_with_loss(
 
 # Losses of label sequences, summed over all their alignments
 
+_FRAMES = f"{tensors([5, 2, 4])}, {tensors([2, 3], dtype='int32')}, {tensors([2], [2], dtype='int64')}"
+_LATTICE = f"{tensors([2, 3, 3, 4])}, {tensors([2, 2], [2], [2], dtype='int32')}, fastemit_lambda=0.0"
 
-def _symbols(draw: Draw, scores: str) -> Array:
+
+def _symbols(scores: str, draw: Draw) -> Array:
     """Any class but the blank."""
     values = draw.rng.integers(0, max(draw.specs[scores].shape[-1] - 1, 1), draw.shape)
     return values + (values >= draw.args["blank"])
 
 
-def _lengths(draw: Draw, longest: int) -> Array:
+def _lengths(padded: str, axis: int, draw: Draw) -> Array:
+    """At least half of an axis of another tensor, and once all of it."""
+    longest = draw.specs[padded].shape[axis]
     return draw.plant(draw.uniform((longest + 1) // 2, longest), [longest])
 
 
 def _alignable_lengths(draw: Draw) -> Array:
     """Short enough for a blank between any two labels, so that the loss is finite."""
     room = (np.resize(draw.args["input_lengths"], draw.shape) + 1) // 2
-    return np.minimum(_lengths(draw, draw.specs["labels"].shape[-1]), room)
+    return np.minimum(_lengths("labels", -1, draw), room)
 
 
 def _aligned(log_p: Array, symbols: Array, blank: int) -> Array:
@@ -359,13 +330,8 @@ def _ctc(log_probs: Array, labels: Array, label_lengths: Array, blank: int, call
     return reduced(loss / label_lengths if call.reduction == "mean" else loss, call.reduction)
 
 
-@functional(
-    definition=_ctc,
-    labels=partial(_symbols, scores="log_probs"),
-    input_lengths=lambda draw: _lengths(draw, draw.specs["log_probs"].shape[0]),
-    label_lengths=_alignable_lengths,
-    example=f"{tensors([5, 2, 4])}, {tensors([2, 3], dtype='int32')}, {tensors([2], [2], dtype='int64')}",
-)
+@functional(definition=_ctc, labels=partial(_symbols, "log_probs"), example=_FRAMES)
+@drawn_with(input_lengths=partial(_lengths, "log_probs", 0), label_lengths=_alignable_lengths)
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,
@@ -382,13 +348,8 @@ def ctc_loss(
     return F.ctc_loss(log_probs, labels, input_lengths, label_lengths, blank, reduction, zero_infinity)
 
 
-@functional(
-    input=lambda draw: np.log(distribution(draw)),
-    label=partial(_symbols, scores="input"),
-    input_lengths=lambda draw: _lengths(draw, draw.specs["input"].shape[1]),
-    label_lengths=lambda draw: _lengths(draw, draw.specs["label"].shape[-1]),
-    example=f"{tensors([2, 3, 3, 4])}, {tensors([2, 2], [2], [2], dtype='int32')}, fastemit_lambda=0.0",
-)
+@functional(input=lambda draw: np.log(distribution(draw)), label=partial(_symbols, "input"), example=_LATTICE)
+@drawn_with(input_lengths=partial(_lengths, "input", 1), label_lengths=partial(_lengths, "label", -1))
 def rnnt_loss(
     input: Tensor,
     label: Tensor,
@@ -413,8 +374,7 @@ def _transduced(log_p: Tensor, symbols: list[int], blank: int) -> Tensor:
     for step in log_p:
         for u, symbol in enumerate(symbols):
             emitted = reached[u] + step[u, symbol]
-            reached[u + 1 : u + 2] = [
-                torch.logaddexp(reached[u + 1], emitted) if reached[u + 1 :] else emitted
-            ]
+            is_new = u + 1 == len(reached)
+            reached[u + 1 : u + 2] = [emitted if is_new else torch.logaddexp(reached[u + 1], emitted)]
         reached = [total + step[u, blank] for u, total in enumerate(reached)]
     return reached[-1]

@@ -1,7 +1,8 @@
-"""The fused layers of `paddle.incubate`, as compositions. Most have only GPU kernels."""
+"""Attention, and the fused layers of `paddle.incubate` as compositions. Most have only GPU kernels."""
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.operands import at_least_float32
-from opdiff.ops.families.common.rows import Call, entry, fused, tensors
-from opdiff.ops.families.nn.dropout import dropout
+from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, entry, functional, fused, tensors
+from opdiff.ops.families.nn.activations import dropout, np_log_softmax
+from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
 
 _PRODUCT = tensors([2, 8], [8, 8], [8])
@@ -98,20 +100,16 @@ def fused_bias_act(
     return swiglu(x) if act_method == "swiglu" else _activated(x, act_method)
 
 
-@fused(
-    random=lambda p, training: bool(training and 0 < p < 1),
-    example=f"{tensors([2, 4], [2, 4])}, training=False",
-)
+@fused(example=f"{tensors([2, 4], [2, 4])}, training=False")
+@defined_as(random=lambda p, training: bool(training and 0 < p < 1))
 def fused_dropout_add(
     x: Tensor, y: Tensor, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train"
 ) -> Tensor:
     return dropout(x, p, training=training, mode=mode) + y
 
 
-@fused(
-    random=lambda dropout_rate, training: bool(training and dropout_rate),
-    example=f"{tensors([1, 2, 4], [1, 2, 4], [4], [4], [4])}, 0.0",
-)
+@fused(example=f"{tensors([1, 2, 4], [1, 2, 4], [4], [4], [4])}, 0.0")
+@defined_as(random=lambda dropout_rate, training: bool(training and dropout_rate))
 def fused_bias_dropout_residual_layer_norm(
     x: Tensor,
     residual: Tensor,
@@ -127,10 +125,8 @@ def fused_bias_dropout_residual_layer_norm(
     return _layer_norm(residual + dropped, ln_scale, ln_bias, ln_epsilon)
 
 
-@fused(
-    random=lambda dropout1_rate, dropout2_rate, training: bool(training and (dropout1_rate or dropout2_rate)),
-    example=f"{tensors([1, 2, 4], [4, 8], [8, 4])}, training=False",
-)
+@fused(example=f"{tensors([1, 2, 4], [4, 8], [8, 4])}, training=False")
+@defined_as(random=lambda call: bool(call.training and (call.dropout1_rate or call.dropout2_rate)))
 def fused_feedforward(
     x: Tensor,
     linear1_weight: Tensor,
@@ -224,3 +220,87 @@ def fused_rms_norm(
     out = _plus(F.rms_norm(rows, rows.shape[-1:], norm_weight, epsilon), norm_bias).reshape_as(x)
     unused = x.new_empty(0, dtype=torch.float32)  # Paddle's placeholder for a result that it never sets
     return out, unused if residual is None else total
+
+
+# Attention, and the masks and rotations around it
+
+
+def keys_mask(draw: Draw) -> Array:
+    """A boolean mask leaves each query at least one key."""
+    values = anything(draw)
+    return values | ~values.any(-1, keepdims=True) if draw.dtype == "bool" and draw.shape else values
+
+
+def _attention(query: Array, key: Array, value: Array, call: Call) -> Array | None:
+    key, value = (x.repeat(query.shape[-2] // x.shape[-2], -2) for x in (key, value))
+    scale = query.shape[-1] ** -0.5 if call.scale is None else call.scale
+    scores = np.einsum("...qhd,...khd->...hqk", query, key) * scale
+    mask = np.tril(np.ones(scores.shape[-2:], bool)) if call.is_causal else call.attn_mask
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    if np.isneginf(scores).all(-1).any():
+        return None  # a query without keys has no defined result
+    return np.einsum("...hqk,...khd->...qhd", np.exp(np_log_softmax(scores, -1)), value)
+
+
+@functional(attn_mask=keys_mask, example=tensors([1, 3, 2, 4], [1, 5, 2, 4], [1, 5, 2, 4]))
+@defined_as(_attention, random=lambda dropout_p, training: bool(training and dropout_p))
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    backend: str | None = None,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+) -> Tensor:
+    if backend is not None:
+        raise NoTwin("torch has no distributed attention backend")
+    heads_first = (x.transpose(-3, -2) for x in (query, key, value))
+    mask = None if is_causal else attn_mask  # as Paddle documents; torch refuses the two together
+    grouped = enable_gqa and query.size(-2) != key.size(-2)
+    return F.scaled_dot_product_attention(
+        *heads_first, mask, dropout_p if training else 0.0, is_causal, scale=scale, enable_gqa=grouped
+    ).transpose(-3, -2)
+
+
+@entry("incubate.softmax_mask_fuse", example=tensors([1, 2, 2, 32], [1, 1, 2, 32]))
+@defined_as(lambda x, mask: np.exp(np_log_softmax(x + mask, -1)))
+def softmax_mask_fuse(x: Tensor, mask: Tensor) -> Tensor:
+    return (x + mask).softmax(-1)
+
+
+@entry("incubate.softmax_mask_fuse_upper_triangle", example=tensors([1, 1, 32, 32]))
+def softmax_mask_fuse_upper_triangle(x: Tensor) -> Tensor:
+    return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), -math.inf).softmax(-1)
+
+
+@fused(sin=Within(-1, 1), cos=Within(-1, 1), example=tensors([2, 3, 2, 4]))
+@drawn_with(position_ids=Index(lambda sin: 1 if sin is None else math.prod(sin.shape[:-1])))
+def fused_rotary_position_embedding(
+    q: Tensor,
+    k: Tensor = None,
+    v: Tensor = None,
+    sin: Tensor = None,
+    cos: Tensor = None,
+    position_ids: Tensor = None,
+    use_neox_rotary_style: bool = True,
+    time_major: bool = False,
+    rotary_emb_base: float = 10000.0,
+) -> tuple[Tensor, ...]:
+    steps, width = torch.arange(q.size(0 if time_major else 1)), q.size(-1)
+    if sin is None or cos is None:
+        angles = steps[:, None] / rotary_emb_base ** (torch.arange(width) // 2 * 2 / width)
+        sin, cos = angles.sin(), angles.cos()
+    positions = steps[None] if position_ids is None else position_ids
+    sin, cos = (table.flatten(0, -2)[positions.T if time_major else positions, None] for table in (sin, cos))
+
+    def rotated(x: Tensor) -> Tensor:
+        pairs, axis = ((-1, 2), -1) if use_neox_rotary_style else ((2, -1), -2)  # neighbours, or halves
+        first, second = x.unflatten(-1, pairs).unbind(axis)
+        return (x * cos + torch.stack([-second, first], axis).flatten(-2) * sin).to(x.dtype)
+
+    return tuple(None if x is None else rotated(x) for x in (q, k, v))

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
-from opdiff.ops.facts import Convention
+from opdiff.ops.facts import Convention, evaluate
 from opdiff.ops.families.common.positions import Ints, as_index, extent
 from opdiff.ops.families.common.rows import defined_as, drawn_with, entry, functional
 from opdiff.ops.inputs import Between, Draw, Index, Within
@@ -42,20 +42,15 @@ _PADDING_ROW = Convention(
     ("masked-output", "forward-formula"),  # a table of integers has no floats to redraw
     _is_padding,
     {
-        "paddle": lambda x, weight, padding_idx, max_norm, norm_type: np.where(
-            _is_padding(x, weight, padding_idx), 0, _rows(x, weight, max_norm, norm_type)
-        ),
+        "paddle": lambda call: np.where(evaluate(_is_padding, vars(call)), 0, evaluate(_rows, vars(call))),
         "torch": _rows,
     },
 )
 
 
-@functional(
-    x=_ids,
-    conventions=(_PADDING_ROW,),
-    example='Tensor([2, 3],"int64"), Tensor([5, 4],"float32"), padding_idx=1',
-)
+@functional(x=_ids, example='Tensor([2, 3],"int64"), Tensor([5, 4],"float32"), padding_idx=1')
 @defined_as(lambda x, weight, padding_idx, max_norm: weight[x] if padding_idx is max_norm is None else None)
+@defined_as(conventions=(_PADDING_ROW,))
 def embedding(
     x: Tensor,
     weight: Tensor,
@@ -81,11 +76,7 @@ def one_hot(x: Tensor, num_classes: Ints = -1) -> Tensor:
 
 
 @functional(label=Between(0, 1), prior_dist=Between(0, 1))
-@defined_as(
-    lambda label, prior_dist, epsilon: (
-        (1 - epsilon) * label + epsilon * (1 / label.shape[-1] if prior_dist is None else prior_dist.ravel())
-    )
-)
+@defined_as(like=lambda y, prior, e: (1 - e) * y + e * (1 / y.shape[-1] if prior is None else prior.ravel()))
 def label_smooth(label: Tensor, prior_dist: Tensor = None, epsilon: float = 0.1) -> Tensor:
     prior = 1 / max(label.size(-1), 1) if prior_dist is None else prior_dist.flatten()
     return (1 - epsilon) * label + epsilon * prior
@@ -114,11 +105,8 @@ def shard_index(input: Tensor, index_num: int, nshards: int, shard_id: int, igno
     return torch.where(input // size == shard_id, input % size, ignore_value)
 
 
-@functional(
-    label=Index(lambda num_classes: num_classes),
-    random=lambda label, num_samples: len(np.unique(label)) < num_samples,
-    example='Tensor([6],"int64"), 10, 8',
-)
+@functional(label=Index(lambda num_classes: num_classes), example='Tensor([6],"int64"), 10, 8')
+@defined_as(random=lambda label, num_samples: len(np.unique(label)) < num_samples)
 def class_center_sample(
     label: Tensor, num_classes: int, num_samples: int, group: Any = None
 ) -> tuple[Tensor, Tensor]:

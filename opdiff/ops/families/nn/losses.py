@@ -8,35 +8,49 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
+from opdiff.ops.facts import evaluate
 from opdiff.ops.families.common.operands import in_one_dtype
 from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import FLOAT32, defined_as, definition_of, entry, functional, tensors
-from opdiff.ops.families.nn._scores import Probability, Weight, distribution, reduced, signs
 from opdiff.ops.inputs import Draw, Index, Within, anything
 from opdiff.ops.late import F, Tensor, torch
 
+_Probability = Within(0, 1)
+Weight = Within(0.25, 2)
 
-def _loss(name: str, keywords: str = "reduction", function: str = "", **data: Any) -> Any:
+
+def loss_of(name: str, keywords: str = "reduction", function: str = "", **data: Any) -> Any:
     """A loss by its definition. `function` is torch's name for it, if that is another."""
     return definition_of(f"nn.functional.{name}", f"nn.functional.{function or name}", keywords, **data)
 
 
+def reduced(loss: Tensor, reduction: str | None) -> Tensor:
+    """Reduce a tensor or an array of losses."""
+    if reduction not in ("mean", "sum", "none", None):
+        raise NoTwin(f"there is no reduction {reduction!r}")
+    return loss.mean() if reduction == "mean" else loss.sum() if reduction == "sum" else loss
+
+
+def distribution(draw: Draw, axis: int = -1) -> Array:
+    """Probabilities that sum to 1 along an axis."""
+    values = draw.rng.uniform(0.05, 1, draw.shape)
+    return values / values.sum(axis, keepdims=True) if -values.ndim <= axis < values.ndim else values
+
+
+def _signs(draw: Draw) -> Array:
+    """Labels that are 1 or -1."""
+    return draw.plant(np.array(draw.rng.choice([-1, 1], draw.shape)), [1, -1])
+
+
 # Regression
 
-
-@functional(definition=lambda input, label, reduction: reduced((input - label) ** 2, reduction))
-def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
-    return F.mse_loss(input, label, reduction=reduction)
+loss_of("mse_loss")(lambda input, label, reduction="mean": reduced((input - label) ** 2, reduction))
+loss_of("l1_loss")(lambda input, label, reduction="mean": reduced(abs(input - label), reduction))
 
 
 @functional(exact=lambda input, label: (input - label) ** 2)
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     return F.mse_loss(input, label, reduction="none")
-
-
-@functional(definition=lambda input, label, reduction: reduced(abs(input - label), reduction))
-def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
-    return F.l1_loss(input, label, reduction=reduction)
 
 
 def _huber(input: Array, label: Array, reduction: str, delta: float, is_huber: bool) -> Array | None:
@@ -59,7 +73,7 @@ def _rates(draw: Draw) -> Array:
     return anything(draw) if draw.args["log_input"] else draw.uniform(0.1, 4)
 
 
-@_loss("poisson_nll_loss", "eps reduction", input=_rates, label=Within(0.1, 4))
+@loss_of("poisson_nll_loss", "eps reduction", input=_rates, label=Within(0.1, 4))
 def _poisson(
     input: Array,
     label: Array,
@@ -73,7 +87,7 @@ def _poisson(
     return reduced(loss + np.where(label > 1, stirling, 0) if full else loss, reduction)
 
 
-@_loss("gaussian_nll_loss", variance=Weight)
+@loss_of("gaussian_nll_loss", variance=Weight)
 def _gaussian(
     input: Array,
     label: Array,
@@ -89,21 +103,21 @@ def _gaussian(
 
 # Probabilities
 
-_TARGETS: dict[str, Any] = {"label": Probability, "weight": Weight}
+_TARGETS: dict[str, Any] = {"label": _Probability, "weight": Weight}
 
 
 def _weighted(loss: Array, weight: Array | None) -> Array:
     return loss if weight is None else loss * weight
 
 
-@_loss("binary_cross_entropy", input=Probability, **_TARGETS)
+@loss_of("binary_cross_entropy", input=_Probability, **_TARGETS)
 def _bce(input: Array, label: Array, weight: Array | None = None, reduction: str = "mean") -> Array | None:
     if np.any((input < np.exp(-100)) | (input >= 1)):
         return None  # both frameworks stop the logarithm at -100
     return reduced(_weighted(-label * np.log(input) - (1 - label) * np.log1p(-input), weight), reduction)
 
 
-@_loss("binary_cross_entropy_with_logits", "reduction pos_weight", pos_weight=Weight, **_TARGETS)
+@loss_of("binary_cross_entropy_with_logits", "reduction pos_weight", pos_weight=Weight, **_TARGETS)
 def _bce_of_logits(
     logit: Array,
     label: Array,
@@ -115,16 +129,14 @@ def _bce_of_logits(
     return reduced(_weighted(positive + (1 - label) * np.logaddexp(0, logit), weight), reduction)
 
 
-@functional(input=Probability, label=Probability, example=tensors([4, 1], [4, 1]))
-@defined_as(
-    lambda input, label, epsilon: -label * np.log(input + epsilon) - (1 - label) * np.log(1 - input + epsilon)
-)
+@functional(input=_Probability, label=_Probability, example=tensors([4, 1], [4, 1]))
+@defined_as(like=lambda p, label, eps: -label * np.log(p + eps) - (1 - label) * np.log(1 - p + eps))
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
     return -label * torch.log(input + epsilon) - (1 - label) * torch.log(1 - input + epsilon)
 
 
 def _binary(draw: Draw) -> Array:
-    return (signs(draw) + 1) // 2
+    return (_signs(draw) + 1) // 2
 
 
 def _focal(logit: Array, label: Array, normalizer: Any, alpha: float, gamma: float, reduction: str) -> Any:
@@ -150,7 +162,7 @@ def sigmoid_focal_loss(
     return reduced(loss if normalizer is None else loss / normalizer, reduction)
 
 
-@_loss("multi_label_soft_margin_loss", function="multilabel_soft_margin_loss", label=_binary, weight=Weight)
+@loss_of("multi_label_soft_margin_loss", function="multilabel_soft_margin_loss", label=_binary, weight=Weight)
 def _soft_margins(input: Array, label: Array, weight: Array | None = None, reduction: str = "mean") -> Array:
     return reduced(_bce_of_logits(input, label, weight, "none").mean(-1), reduction)
 
@@ -160,7 +172,7 @@ def _target(draw: Draw) -> Array:
     return np.log(distribution(draw)) if draw.args["log_target"] else distribution(draw)
 
 
-@_loss("kl_div", "reduction log_target", label=_target)
+@loss_of("kl_div", "reduction log_target", label=_target)
 def _kl(input: Array, label: Array, reduction: str = "mean", log_target: bool = False) -> Array | None:
     if log_target:
         loss = np.exp(label) * (label - input)
@@ -174,7 +186,7 @@ def _kl(input: Array, label: Array, reduction: str = "mean", log_target: bool = 
 # Labels of 1 and -1
 
 
-@functional(label=signs)
+@functional(label=_signs)
 @defined_as(lambda input, label, reduction: reduced(np.logaddexp(0, -label * input), reduction))
 def soft_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return F.soft_margin_loss(input, label.to(input.dtype), reduction=reduction)
@@ -184,14 +196,14 @@ def _ranking(input: Array, other: Array, label: Array, margin: float, reduction:
     return reduced(np.maximum(margin - label * (input - other), 0), reduction)
 
 
-@functional(label=signs, definition=_ranking)
+@functional(label=_signs, definition=_ranking)
 def margin_ranking_loss(
     input: Tensor, other: Tensor, label: Tensor, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
     return F.margin_ranking_loss(*torch.broadcast_tensors(input, other, label), margin, reduction=reduction)
 
 
-@_loss("hinge_embedding_loss", label=signs)
+@loss_of("hinge_embedding_loss", label=_signs)
 def _hinge(input: Array, label: Array, margin: float = 1.0, reduction: str = "mean") -> Array | None:
     loss = np.where(label == 1, input, np.maximum(margin - input, 0))
     return reduced(loss, reduction) if np.all(abs(label) == 1) else None
@@ -207,7 +219,7 @@ def _cosine_loss(input1: Array, input2: Array, label: Array, margin: float, redu
     return reduced(loss, reduction) if np.all(lengths) and np.all(abs(label) == 1) else None
 
 
-@functional(label=signs, example=f"{tensors([4, 3], [4, 3])}, {tensors([4], dtype='int64')}")
+@functional(label=_signs, example=f"{tensors([4, 3], [4, 3])}, {tensors([4], dtype='int64')}")
 @defined_as(_cosine_loss)
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, label: Tensor, margin: float = 0, reduction: str = "mean"
@@ -216,7 +228,7 @@ def cosine_embedding_loss(
     return F.cosine_embedding_loss(*rows, label, margin, reduction=reduction)
 
 
-@_loss("triplet_margin_loss")
+@loss_of("triplet_margin_loss")
 def _triplet(
     input: Array,
     positive: Array,
@@ -233,11 +245,7 @@ def _triplet(
     return reduced(np.maximum(near - np.minimum(*far) + margin, 0), reduction) if input.ndim <= 2 else None
 
 
-@functional(
-    definition=lambda input, positive, negative, distance_function, margin, swap, reduction: (
-        None if distance_function else _triplet(input, positive, negative, margin, 2, 1e-6, swap, reduction)
-    )
-)
+@functional(definition=lambda call: evaluate(_triplet, vars(call), p=2, epsilon=1e-6))
 def triplet_margin_with_distance_loss(
     input: Tensor,
     positive: Tensor,

@@ -13,7 +13,7 @@ from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.operands import at_least_float32
 from opdiff.ops.families.common.rows import Call, defined_as, definition_of, entry, functional, tensors
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout
-from opdiff.ops.families.nn._scores import Weight
+from opdiff.ops.families.nn.losses import Weight
 from opdiff.ops.late import F, Tensor, torch
 
 
@@ -48,11 +48,9 @@ def _moved(old: Array, new: Array, momentum: float) -> Array:
     return momentum * old + (1 - momentum) * new
 
 
-def _running_variance(
-    x: Array, running_var: Array, momentum: float, data_format: str, correction: int
-) -> dict[str, Array]:
-    variance = channels_first(x, data_format).var((0, *range(2, x.ndim)), ddof=correction)
-    return {"after:running_var": _moved(running_var, variance, momentum)}
+def _running_variance(x: Array, running_var: Array, call: Call, correction: int) -> dict[str, Array]:
+    variance = channels_first(x, call.data_format).var((0, *range(2, x.ndim)), ddof=correction)
+    return {"after:running_var": _moved(running_var, variance, call.momentum)}
 
 
 _RUNNING_VARIANCE = Convention(
@@ -63,12 +61,8 @@ _RUNNING_VARIANCE = Convention(
 )
 
 
-@functional(
-    conventions=(_RUNNING_VARIANCE,),
-    running_var=Weight,
-    definition=_batch_norm,
-    example=f"{tensors([4, 3, 2, 2], [3], [3], [3], [3])}, training=True",
-)
+@functional(running_var=Weight, example=f"{tensors([4, 3, 2, 2], [3], [3], [3], [3])}, training=True")
+@defined_as(_batch_norm, conventions=(_RUNNING_VARIANCE,))
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,
@@ -161,10 +155,8 @@ _OBSOLETE_STATISTICS = Convention(
 )
 
 
-@functional(
-    conventions=(_OBSOLETE_STATISTICS,), example=f"{tensors([2, 3, 2, 3])}, None, None, {tensors([3], [3])}"
-)
-@defined_as(_instance_norm)
+@functional(example=f"{tensors([2, 3, 2, 3])}, None, None, {tensors([3], [3])}")
+@defined_as(_instance_norm, conventions=(_OBSOLETE_STATISTICS,))
 def instance_norm(
     x: Tensor,
     running_mean: Tensor = None,

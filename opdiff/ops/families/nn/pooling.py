@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -57,27 +56,18 @@ def without_ties(x: Array, spans: Spans, outputs: list[Array]) -> list[Array]:
     return [values, np.where(valid, -1, np.where(indices < 0, indices - 1, indices))]
 
 
-@dataclass(frozen=True)
 class Sliding:
     """Windows of one size, at even steps."""
 
-    sizes: Sequence[int]
-    kernel: list[int]
-    stride: list[int]
-    pairs: Pairs
-    ceil_mode: bool
-
-    @classmethod
-    def over(
-        cls, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
-    ) -> Sliding:
-        sizes = layouts.spatial_sizes(x, data_format)
+    def __init__(
+        self, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
+    ) -> None:
+        self.sizes, self.ceil_mode = layouts.spatial_sizes(x, data_format), ceil_mode
         if ceil_mode and str(padding).upper() == "VALID":
             raise NoTwin('padding="VALID" and ceil_mode exclude each other')
-        kernel = layouts.per_axis(kernel_size, len(sizes))
-        steps = kernel if stride is None else layouts.per_axis(stride, len(sizes))
-        pairs = layouts.padding_pairs(padding, sizes, kernel, steps, data_format)
-        return cls(sizes, kernel, steps, pairs, ceil_mode)
+        self.kernel = layouts.per_axis(kernel_size, len(self.sizes))
+        self.stride = self.kernel if stride is None else layouts.per_axis(stride, len(self.sizes))
+        self.pairs = layouts.padding_pairs(padding, self.sizes, self.kernel, self.stride, data_format)
 
     @property
     def torch_padding(self) -> list[int] | None:
@@ -114,7 +104,7 @@ def _is_documented(x: Array, kernel_size: Any, stride: Any, padding: Any) -> boo
 
 
 def _over_windows(x: Array, call: Call, reduce: Callable[..., Array], per_width: bool = False) -> Array:
-    return in_layout(call.data_format, pooled, x, evaluate(Sliding.over, vars(call)).spans, reduce, per_width)
+    return in_layout(call.data_format, pooled, x, evaluate(Sliding, vars(call)).spans, reduce, per_width)
 
 
 # Maximum
@@ -135,7 +125,7 @@ def _any_maximum(x: Array, kernel_size: Any, stride: Any, padding: Any, ceil_mod
     if len(outputs) < 2:
         return outputs
     layout = "NCDHW"[: x.ndim]  # indices exist only with the channels first
-    return without_ties(x, Sliding.over(x, kernel_size, stride, padding, ceil_mode, layout).spans, outputs)
+    return without_ties(x, Sliding(x, kernel_size, stride, padding, ceil_mode, layout).spans, outputs)
 
 
 @for_ranks(
@@ -155,7 +145,7 @@ def max_pool(
     ceil_mode: bool = False,
     data_format: str = "NCHW",
 ) -> Any:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+    windows = Sliding(x, kernel_size, stride, padding, ceil_mode, data_format)
     pool, x = getattr(F, f"max_pool{len(windows.sizes)}d"), channels_first(x, data_format)
     if (even := windows.torch_padding) is not None:
         result = pool(x, windows.kernel, windows.stride, even, 1, ceil_mode, return_mask)
@@ -196,7 +186,7 @@ def avg_pool(
     divisor_override: float | None = None,
     data_format: str = "NCHW",
 ) -> Tensor:
-    windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+    windows = Sliding(x, kernel_size, stride, padding, ceil_mode, data_format)
     pool, x = getattr(F, f"avg_pool{len(windows.sizes)}d"), channels_first(x, data_format)
     if divisor_override is not None and divisor_override % 1:
         raise NoTwin("torch's divisor_override is a whole number")
@@ -237,7 +227,7 @@ def _norm(rank: int) -> None:
         ceil_mode: bool = False,
         data_format: str = layouts.LAYOUTS[rank],
     ) -> Tensor:
-        windows = Sliding.over(x, kernel_size, stride, padding, ceil_mode, data_format)
+        windows = Sliding(x, kernel_size, stride, padding, ceil_mode, data_format)
         x = channels_first(x, data_format)
         if any(map(any, windows.pairs)):  # torch's has no padding
             if norm_type < 0:
@@ -316,12 +306,9 @@ def _adaptive_maximum(rank: int) -> None:
 
 @for_each(2, 3)
 def _fractional(rank: int) -> None:
-    @functional(
-        name := f"fractional_max_pool{rank}d",
-        random=lambda random_u: random_u is None,
-        same_distribution=False,  # the frameworks place their random windows by different rules
-        example=f"{_ADAPTIVE[rank]}, 2, 0.3",
-    )
+    @functional(name := f"fractional_max_pool{rank}d", example=f"{_ADAPTIVE[rank]}, 2, 0.3")
+    @defined_as(random=lambda random_u: random_u is None)
+    @defined_as(same_distribution=False)  # the frameworks place their random windows by different rules
     def fractional_max_pool(
         x: Tensor,
         output_size: Any,
