@@ -10,6 +10,7 @@ from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.families.common.rows import tensors
 from opdiff.ops.families.nn.pooling import adaptive_spans, fractional_spans, without_ties
+from opdiff.ops.table import find
 
 IMAGE, KERNEL = tensors([1, 2, 6, 7]), tensors([2, 2, 3, 2])
 TINY = 'Tensor([1,1],"float64",values=[1e-05])'  # above eps, though its square is below
@@ -100,3 +101,12 @@ def test_labels_include_the_ignored_one(seed):
 def test_soft_labels_sum_to_one_along_the_axis():
     labels = inputs(f"cross_entropy({tensors([2, 3, 4], [2, 3, 4])}, soft_label=True, axis=1)")["label"]
     np.testing.assert_allclose(labels.sum(1), 1, rtol=1e-6)
+
+
+@pytest.mark.quick
+def test_a_twin_that_several_ranks_share_shows_the_order_and_layout_of_its_own():
+    op = find("paddle.nn.functional.avg_pool1d")
+    assert list(op.signature.parameters)[4:] == ["exclusive", "ceil_mode"]
+    assert op.source.startswith("def avg_pool(")
+    assert "(x, kernel_size, stride, padding, exclusive, ceil_mode)" in op.source
+    assert "data_format='NCL'" in op.source

@@ -130,8 +130,10 @@ def variant(names: str, twin: Callable[..., Any], order: str, defaults: dict[str
     for fact in data.keys() & {"definition", "documented"}:
         if not signature.parameters.keys() >= set(needs(data[fact])):
             data[fact] = narrowed(data[fact])
-    notes = [f"# In {names.split()[0]}, {name} is {value!r} by default" for name, value in defaults.items()]
-    vars(function := narrowed(twin))["__twin_source__"] = "\n".join([Op((), twin).source.rstrip(), *notes])
+    changed = [f"{name}={value!r}" for name, value in defaults.items() if value != own[name].default]
+    source = Op((), twin).source + (f"# This API takes ({', '.join(order.split())})\n" if order else "")
+    source += f"# Here, the default is {', '.join(changed)}\n" if changed else ""
+    vars(function := narrowed(twin))["__twin_source__"] = source
     entry(names, **data)(function)
 
 
