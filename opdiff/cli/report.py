@@ -15,9 +15,8 @@ from opdiff.errors import OpdiffError
 from opdiff.notebook.reports.config import load_configs, read_notebook
 from opdiff.notebook.reports.pages import index_page
 from opdiff.notebook.reports.render import render_all
+from opdiff.sweeps.executor.placement import processes_for
 from opdiff.text.phrases import say
-
-_BYTES_A_JOB = 2 << 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,9 +35,9 @@ def run(args: argparse.Namespace) -> int:
     configs = load_configs(args.configs)
     out = args.out or Path(os.path.relpath(project_root() / "reports"))
     cells = sum(len(read_notebook(config.notebook).cells) + bool(config.parameters) for config in configs)
-    failed = 0
+    failed, jobs = 0, args.jobs or processes_for(psutil.virtual_memory().available, len(configs))
     with tqdm(total=cells, unit="cell", leave=False, disable=None) as bar:
-        for done, report in enumerate(render_all(configs, out, args.jobs or _jobs(), bar.update), 1):
+        for done, report in enumerate(render_all(configs, out, jobs, bar.update), 1):
             finding = report.failure or ", ".join(report.causes)
             line = f"[{done}/{len(configs)}] {report.name}: {common.in_language(say(report.verdict), args)}"
             bar.write(f"{line} ({finding[:300]})" if finding else line, sys.stderr)
@@ -50,8 +49,3 @@ def run(args: argparse.Namespace) -> int:
         text = say("opdiff: {failed} of {total} notebooks failed; each page shows where", **counts)
         common.tell(text, args)
     return 1 if failed else 0
-
-
-def _jobs() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, psutil.virtual_memory().available // _BYTES_A_JOB))

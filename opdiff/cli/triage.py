@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opdiff.cli import common
 from opdiff.sweeps.outcome import load_sweep
-from opdiff.sweeps.triage import Criteria, triage
+from opdiff.sweeps.triage import criteria, triage
 from opdiff.text.blocks import printable
 from opdiff.text.phrases import say
 
@@ -25,11 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    criteria, sweep = Criteria.of(args.cause, args.verdict, args.api), load_sweep(args.folder)
+    is_wanted, sweep = criteria(args.cause, args.verdict, args.api), load_sweep(args.folder)
     if not sweep.finished:
         common.tell(say("The sweep is unfinished, so the lines that it has not checked stay."), args)
-    options = common.keywords(args, "copy", "dry_run")
-    taken, added = triage(sweep, criteria, args.source, args.destination, **options)
+    taken, added = triage(filter(is_wanted, sweep), args.source, args.destination, args.copy, args.dry_run)
     facts = {"source": args.source, "destination": args.destination, "count": f"{len(taken):,}"}
     if args.copy:
         summary = say("Lines copied from {source} to {destination}: {count}", **facts)

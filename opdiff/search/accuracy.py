@@ -14,7 +14,6 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.checks import finding
 from opdiff.checks.plan import Plan, home, with_parameters
-from opdiff.checks.planning import settled
 from opdiff.checks.record import side_names
 from opdiff.checks.settings import Settings
 from opdiff.comparison import tables
@@ -205,7 +204,7 @@ def accuracy_map(
     the first, takes these values; each other tensor stays at its first element.
     """
     case, settings = starting_case(api_or_line), Settings.of(subject, reference)
-    subject_side, other = settled(case, settings).sides
+    subject_side, other = settings.for_case(case).sides
     sides = [subject_side] if other.framework == "truth" else [subject_side, other]
     settings = replace(settings, subject=sides[0], reference=sides[-1])
     case = with_parameters(case, sides[0]) if home(case) == "torch" else case

@@ -7,7 +7,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.shrink.faults import SymptomKey
 from opdiff.sides.named import without_home
-from opdiff.sweeps.groups import Shrunk
 from opdiff.sweeps.options import Options
 from opdiff.sweeps.rows import Row, parse_row
 from opdiff.version import __version__
@@ -27,6 +26,7 @@ FORMAT = 1
 MANIFEST_FORMAT = 2
 MANIFEST, RESULTS, EXAMPLES = "sweep.json", "results.jsonl", ".examples"
 FINDINGS, RETEST = "findings.json", "retest.jsonl"
+_SHRUNK = "example", "summary", "mechanism", "texts"
 
 
 class Mismatch(OpdiffError):
@@ -165,15 +165,18 @@ def damaged(folder: Path, manifest: Manifest, problem: str) -> OpdiffError:
     return OpdiffError(f"{folder / RESULTS} is damaged: {problem}. To repair it, {repair}.")
 
 
-def add_examples(folder: Path, examples: Iterable[Shrunk]) -> None:
+def add_example(folder: Path, answer: Row) -> None:
     with open(folder / EXAMPLES, "a", encoding="ascii") as file:
         # The newline comes first, to end whatever a kill has cut short.
-        file.writelines(f"\n{json.dumps(example)}" for example in examples)
+        file.write("\n" + json.dumps([answer["key"], answer["case"], *answer.get("shrunk", ())]))
 
 
-def read_examples(folder: Path) -> Iterator[Shrunk]:
+def read_examples(folder: Path) -> dict[tuple[SymptomKey, str], Row]:
+    """By a finding's key and call: the attributes that shrinking gave it. None, if the call didn't fail again."""
+    examples = {}
     with contextlib.suppress(FileNotFoundError), open(folder / EXAMPLES, "rb") as file:
         for line in file:
             with contextlib.suppress(ValueError, TypeError):
-                key, *rest = json.loads(line)
-                yield Shrunk(SymptomKey(*key), *rest)
+                key, call, *shrunk = json.loads(line)
+                examples[SymptomKey(*key), call] = {k: x for k, x in zip(_SHRUNK, shrunk, strict=False) if x}
+    return examples

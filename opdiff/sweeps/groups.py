@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
 
 from opdiff.cases.case import Case
 from opdiff.errors import LineError
@@ -19,17 +18,6 @@ from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, gpu_warning_of, is
 _SHAPE = re.compile(r"Tensor\((?:paddle\.Size\()?\[([\d, ]*)\]")
 _MINOR = "subgradient", "signed-zero", "rounding"
 _MOST_LINES = 100
-
-
-class Shrunk(NamedTuple):
-    """The result of shrinking a group's smallest call. `shrunk` is empty if it didn't fail again."""
-
-    key: SymptomKey
-    call: str
-    shrunk: str = ""
-    summary: str = ""
-    mechanism: str | None = None
-    texts: dict[str, str] | None = None
 
 
 @dataclass
@@ -118,15 +106,13 @@ class Grouping:
         if not lines.row or _size(row["case"]) < _size(lines.row["case"]):
             lines.row, lines.symptoms = row, symptoms
 
-    def groups(self, examples: Iterable[Shrunk] = ()) -> list[Group]:
+    def groups(self, examples: Mapping[tuple[SymptomKey, str], Row] | None = None) -> list[Group]:
         """The most severe first, then by cause, and among equals the most common."""
         groups = [group for kinds in self._operators.values() for group in _groups(list(kinds.values()))]
-        shrunk = {(example.key, example.call): example for example in examples if example.shrunk}
         for group in groups:
-            if example := shrunk.get((group.key, group.call)):
-                group.example, group.summary = example.shrunk, example.summary
-                group.mechanism, group.texts = example.mechanism, example.texts
-                group.extreme &= _inputs(example.shrunk) == "extreme"
+            if examples and (shrunk := examples.get((group.key, group.call))):
+                vars(group).update(shrunk)
+                group.extreme &= _inputs(group.example) == "extreme"
         return sorted(groups, key=lambda x: (x.severity, x.key.seriousness, -x.count, x.key, x.call))
 
 
@@ -241,17 +227,14 @@ class Tally:
         self.gaps: dict[tuple[str, str], NotCompared] = {}
         self.agreements: dict[str, Agreement] = {}
         for row in rows:
-            self._add(row)
-
-    def _add(self, row: Row) -> None:
-        verdict = row["verdict"]
-        api = "" if verdict == "invalid" else api_of(row["case"])
-        self.verdicts[verdict] += 1
-        self.unstable += is_unstable(row)
-        self.failed_on_gpu += verdict in PASSING and bool(gpu_warning_of(row))
-        if verdict in ("match", "differs"):
-            self.agreements.setdefault(api, Agreement(api)).add(row)
-        if verdict not in FAILING + PASSING:
-            gap = NotCompared(verdict, api, row["summary"], row["file"], row["line"])
-            self.gaps.setdefault((verdict, api), gap).count += 1
-        self.failures.add(row, symptoms_of(row))
+            verdict = row["verdict"]
+            api = "" if verdict == "invalid" else api_of(row["case"])
+            self.verdicts[verdict] += 1
+            self.unstable += is_unstable(row)
+            self.failed_on_gpu += verdict in PASSING and bool(gpu_warning_of(row))
+            if verdict in ("match", "differs"):
+                self.agreements.setdefault(api, Agreement(api)).add(row)
+            if verdict not in FAILING + PASSING:
+                gap = NotCompared(verdict, api, row["summary"], row["file"], row["line"])
+                self.gaps.setdefault((verdict, api), gap).count += 1
+            self.failures.add(row, symptoms_of(row))

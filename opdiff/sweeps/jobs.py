@@ -1,10 +1,13 @@
-"""The work of a sweep, one item at a time. An executor sends the items to its processes in shards."""
+"""The work of a sweep, and the executor that does it.
+
+A task is the start of a row: its `case`, and what else the job needs. The job answers it with a row. If a task
+stops opdiff itself, the answer is the task with the verdict `error`.
+"""
 
 import hashlib
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
@@ -15,21 +18,21 @@ from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Note
 from opdiff.results.result import Result
+from opdiff.shrink.faults import SymptomKey
 from opdiff.shrink.scale import examine_scaled
 from opdiff.shrink.shrink import shrink
-from opdiff.shrink.symptom import Symptom, symptoms
+from opdiff.shrink.symptom import symptoms
 from opdiff.sides import pool
 from opdiff.sides.calls import Build
-from opdiff.sweeps.groups import Group, Shrunk
-from opdiff.sweeps.options import SweepSettings
+from opdiff.sweeps.options import Options, SweepSettings
 from opdiff.sweeps.rows import UNSTABLE, Row, symptoms_of
 from opdiff.text.phrases import say
+from opdiff.text.progress import stage_bar
 
 _SHRINK_SECONDS = 10
 _ATTEMPTS = 40
 _CRASH_ATTEMPTS = 8  # each costs a new worker or two
-Builds = tuple[Build, ...]
-Shard = Sequence[Any]
+Shard = Sequence[Row]
 
 
 def row_of(call: str, record: Record) -> Row:
@@ -42,26 +45,22 @@ def row_of(call: str, record: Record) -> Row:
 
 @dataclass(frozen=True)
 class Job:
-    work: Callable[[Sequence[Any], SweepSettings], Iterator[Any]]
-    lost: Callable[[Any, Record], Any]
-    """The outcome for an item that stopped opdiff itself, given an `error` record that says so."""
+    name: str
+    work: Callable[[Shard, SweepSettings], Iterator[Row]]
     shard: int
-    """The most items to send at once."""
-    fresh: bool = False
+    """The most tasks to send to a process at once."""
+    fresh: bool = True
     """Begin each shard in new workers."""
 
-    def outcomes(self, items: Sequence[Any], settings: SweepSettings) -> Iterator[Any]:
+    def answers(self, tasks: Shard, settings: SweepSettings) -> Iterator[Row]:
         if self.fresh:
             pool.refresh(*settings.sides)
         with stored.looked_up_in(settings.folders):
-            yield from self.work(items, settings)
+            yield from self.work(tasks, settings)
 
 
-def _one_by_one(work: Callable[..., Any], items: Sequence[Any], settings: SweepSettings) -> Iterator[Any]:
-    return (work(item, settings) for item in items)
-
-
-def _compare(calls: Sequence[str], settings: SweepSettings) -> Iterator[Row]:
+def _compare(tasks: Shard, settings: SweepSettings) -> Iterator[Row]:
+    calls = [task["case"] for task in tasks]
     records = map(_examine, calls, repeat(settings)) if settings.scale_down else examine_all(calls, settings)
     for call, record in zip(calls, records, strict=True):
         row = row_of(call, record)
@@ -70,50 +69,50 @@ def _compare(calls: Sequence[str], settings: SweepSettings) -> Iterator[Row]:
         yield row
 
 
-def _confirm(item: tuple[str, str], settings: SweepSettings) -> Row | None:
-    """Run a differing call again, in another order. Returns a new row if any bit has changed."""
-    call, (bits, _, findings) = item[0], item[1].partition(" ")
-    if _bits_digest(_examine(call, _undiagnosed(settings, bitwise=True, rtol=None, atol=None))) == bits:
-        return None
-    # The last digits may depend on memory alignment, so changed bits alone don't make a call unstable.
-    record = _examine(call, replace(settings, confirm=True))
-    if _findings_digest(record) != findings and all(note.kind != UNSTABLE for note in record.notes):
-        text = say("The result changed from one run to the next. A kernel may read leftover memory.")
-        record.notes.append(Note("out", UNSTABLE, text))
-    return row_of(call, record)
+def _confirm(tasks: Shard, settings: SweepSettings) -> Iterator[Row]:
+    """Run differing calls again, in another order. The row is empty unless a bit has changed."""
+    for task in tasks:
+        call, (bits, _, findings) = task["case"], task["unconfirmed"].partition(" ")
+        if _bits_digest(_examine(call, _undiagnosed(settings, bitwise=True, rtol=None, atol=None))) == bits:
+            yield {}
+            continue
+        # The last digits may depend on memory alignment, so changed bits alone don't make a call unstable.
+        record = _examine(call, replace(settings, confirm=True))
+        if _findings_digest(record) != findings and all(note.kind != UNSTABLE for note in record.notes):
+            text = say("The result changed from one run to the next. A kernel may read leftover memory.")
+            record.notes.append(Note("out", UNSTABLE, text))
+        yield row_of(call, record)
 
 
-def _shrink(group: Group, settings: SweepSettings) -> Shrunk:
+def _shrink(tasks: Shard, settings: SweepSettings) -> Iterator[Row]:
+    return (task | _shrunk(task["case"], task["key"], task["right"], settings) for task in tasks)
+
+
+def _shrunk(call: str, key: SymptomKey, right: str, settings: SweepSettings) -> Row:
     """The budget is a number of attempts, so that the example doesn't depend on the machine's speed.
 
     A diagnosis costs many runs. So the first try keeps only the difference, and then looks at its cause.
     """
-    attempts = _CRASH_ATTEMPTS if group.cause == "crash" else _ATTEMPTS
+    attempts = _CRASH_ATTEMPTS if key.cause == "crash" else _ATTEMPTS
     for trial, most in ((_undiagnosed(settings), attempts), (settings, attempts // 4)):
-        record = _examine(group.call, trial)
-        if record.subject.recorded or not (symptom := _symptom_in(record, group)):
+        record = _examine(call, trial)
+        matching = [x for x in symptoms(record) if x.kind == "crash" or key.where in (x.where, x.place)]
+        if record.subject.recorded or not matching:
             break
+        symptom = min(matching, key=lambda x: x.kind != key.cause)
         case = str(shrink(record, _SHRINK_SECONDS, symptom=symptom, attempts=most).case)
         result = Result._of(explained(examine(case, settings)))
         kept = symptoms_of(result.to_dict())
-        if group.key in kept and group.right in ("undecided", *(d["right"] for d in kept.values())):
-            found, texts = kept[group.key], {k: str(x) for k, x in result.to_markdown().versions().items()}
-            return Shrunk(group.key, group.call, case, found["summary"], found.get("mechanism"), texts)
-    return Shrunk(group.key, group.call)
+        if key in kept and right in ("undecided", *(d["right"] for d in kept.values())):
+            texts = {lang: str(text) for lang, text in result.to_markdown().versions().items()}
+            return {"shrunk": (case, kept[key]["summary"], kept[key].get("mechanism"), texts)}
+    return {}
 
 
-def _symptom_in(record: Record, group: Group) -> Symptom | None:
-    matching = [x for x in symptoms(record) if x.kind == "crash" or group.where in (x.where, x.place)]
-    return min(matching, key=lambda symptom: symptom.kind != group.cause, default=None)
-
-
-def _retest(item: tuple[str, range], settings: SweepSettings) -> tuple[str, dict[int, str]]:
-    call, seeds = item
-    verdicts: dict[int, str] = {}
-    for seed in seeds:
-        pool.refresh(*settings.sides)
-        verdicts[seed] = _examine(call, replace(_undiagnosed(settings), seed=seed)).verdict
-    return call, verdicts
+def _retest(tasks: Shard, settings: SweepSettings) -> Iterator[Row]:
+    for task in tasks:
+        record = _examine(task["case"], replace(_undiagnosed(settings), seed=task["seed"]))
+        yield task | {"verdict": record.verdict}
 
 
 def _examine(call: str, settings: SweepSettings) -> Record:
@@ -141,41 +140,47 @@ def _bits_digest(record: Record) -> str:
     return digest.hexdigest()
 
 
-def _lost_confirmation(item: tuple[str, str], error: Record) -> Row:
-    return row_of(item[0], error)
+COMPARE = Job("comparing", _compare, shard=128, fresh=False)
+CONFIRM = Job("confirming", _confirm, shard=64)
+SHRINK = Job("shrinking", _shrink, shard=4)
+RETEST = Job("retesting", _retest, shard=1)
 
 
-def _lost_example(group: Group, error: Record) -> Shrunk:
-    return Shrunk(group.key, group.call)
+class Executor:
+    """Runs jobs on the sides that this process has started, which suits a short list in a notebook.
 
+    Its subclasses run them in other processes.
+    """
 
-def _lost_retest(item: tuple[str, range], error: Record) -> tuple[str, dict[int, str]]:
-    return item[0], dict.fromkeys(item[1], error.verdict)
-
-
-COMPARE = Job(_compare, row_of, shard=128)
-CONFIRM = Job(partial(_one_by_one, _confirm), _lost_confirmation, shard=64, fresh=True)
-SHRINK = Job(partial(_one_by_one, _shrink), _lost_example, shard=4, fresh=True)
-RETEST = Job(partial(_one_by_one, _retest), _lost_retest, shard=4)
-
-
-class Executor(ABC):
-    builds: Builds
+    builds: list[Build]
     size = 1
     """How many shards it runs at once."""
 
-    def map(self, job: Job, items: Iterable[Any], count: int) -> Iterator[list[Any]]:
-        """An outcome for each of the `count` items, in batches, as they come."""
-        items, most = iter(items), max(1, min(job.shard, count // (4 * self.size)))
-        return self.map_shards(job, iter(lambda: list(islice(items, most)), []))
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.resources = ExitStack()
+        """Closing these ends whatever `start` has begun, even if it failed halfway."""
 
-    @abstractmethod
-    def map_shards(self, job: Job, shards: Iterator[Shard]) -> Iterator[list[Any]]: ...
+    def start(self) -> None:
+        self.builds = pool.builds(*self.options.settings().sides)
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def run(self, job: Job, tasks: Iterable[Row], count: int, progress: bool) -> Iterator[Row]:
+        """The answers to `count` tasks, as they come."""
+        with stage_bar(job.name, count, shown=progress) as bar:
+            for answers in self.map(job, tasks, count):
+                yield from answers
+                bar.update(len(answers))
 
-    def check_builds(self, builds: Builds) -> None:
+    def map(self, job: Job, tasks: Iterable[Row], count: int) -> Iterator[list[Row]]:
+        """The same in batches, and without a progress bar."""
+        tasks, most = iter(tasks), max(1, min(job.shard, count // (4 * self.size)))
+        return self.map_shards(job, iter(lambda: list(islice(tasks, most)), []))
+
+    def map_shards(self, job: Job, shards: Iterator[Shard]) -> Iterator[list[Row]]:
+        settings = self.options.settings()
+        return ([answer] for shard in shards for answer in job.answers(shard, settings))
+
+    def check_builds(self, builds: list[Build]) -> None:
         for ours, theirs in zip(self.builds, builds, strict=True):
             if identity(ours) != identity(theirs):
                 raise OpdiffError(

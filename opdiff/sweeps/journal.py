@@ -13,9 +13,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from opdiff.cases import stored
+from opdiff.cases.files import calls_of
 from opdiff.checks.logged import gpu_warning, with_comment
 from opdiff.durable import replacing
-from opdiff.sweeps.rows import Row, gpu_warning_of, parse_row, with_gpu_warning
+from opdiff.sweeps.rows import Row, Selection, gpu_warning_of, parse_row, with_gpu_warning
 
 _SYNC_SECONDS = 2
 _SCHEMA = """
@@ -34,7 +36,7 @@ def scratch_database(schema: str) -> sqlite3.Connection:
 
 
 class Journal:
-    """Call `read_earlier`, then `add_calls` for each input, then `plan`. A call that occurs twice runs once."""
+    """Call `read_earlier`, then `add_calls` for each input, then `todo`. A call that occurs twice runs once."""
 
     def __init__(self, path: Path, files: Iterable[str]) -> None:
         self.path, self.index = path, scratch_database(_SCHEMA)
@@ -64,21 +66,28 @@ class Journal:
             start += len(line)
         return count
 
-    def add_calls(self, file: str, calls: Iterable[tuple[int, str, bool]]) -> None:
-        """Each call with its line and whether it is wanted. One that isn't still keeps an earlier result."""
-        self.index.executemany(
-            "INSERT INTO places SELECT ?1, ?2, ?3, ?5 WHERE ?4 OR EXISTS (SELECT 1 FROM results WHERE call = ?3)",
-            ((self.numbers[file], n, with_comment(x), wanted, gpu_warning(x)) for n, x, wanted in calls),
-        )
+    def add_calls(self, name: str, file: str, selection: Selection) -> int:
+        """Returns how many lines of the file are selected. One that isn't still keeps an earlier result."""
+        count = 0
+        for line, call in calls_of(file):
+            count += (is_wanted := call in selection)
+            for values in stored.NAME.findall(call) if is_wanted else ():
+                stored.find(values)  # now, since a resume would not run an invalid line again
+            self.index.execute(
+                "INSERT INTO places SELECT ?1, ?2, ?3, ?4 WHERE ?5 OR EXISTS (SELECT 1 FROM results WHERE call = ?3)",
+                (self.numbers[name], line, with_comment(call), gpu_warning(call), is_wanted),
+            )
+        return count
 
-    def plan(self) -> int:
-        """Returns the number of distinct calls to run."""
+    def todo(self) -> tuple[Iterator[Row], int]:
+        """A task for each distinct call that has no result yet, and their number."""
         self.index.execute("CREATE INDEX by_call ON places (call)")
         self.index.execute(
             "CREATE TABLE todo AS SELECT min(rowid) AS place FROM places"
             " WHERE call NOT IN (SELECT call FROM results) GROUP BY call ORDER BY place"
         )
-        return self._count("todo")
+        query = "SELECT call FROM todo CROSS JOIN places ON places.rowid = place ORDER BY todo.rowid"
+        return ({"case": call} for (call,) in self.index.execute(query)), self._count("todo")
 
     @property
     def size(self) -> int:
@@ -88,10 +97,6 @@ class Journal:
     def verdicts(self) -> Counter[str]:
         query = "SELECT verdict, count(*) FROM places JOIN results USING (call) GROUP BY verdict"
         return Counter(dict(self.index.execute(query)))
-
-    def todo(self) -> Iterator[str]:
-        query = "SELECT call FROM todo CROSS JOIN places ON places.rowid = place ORDER BY todo.rowid"
-        return (call for (call,) in self.index.execute(query))
 
     def append(self, rows: Iterable[Row]) -> Counter[str]:
         """Write each result at all the places of its call. Returns the lines written, by verdict."""
@@ -110,13 +115,14 @@ class Journal:
             self.synced = time.monotonic()
         return written
 
-    def unconfirmed(self) -> tuple[int, Iterator[tuple[str, str]]]:
-        """How many differences were seen only once, and each with its digest, the latest first."""
+    def unconfirmed(self) -> tuple[Iterator[Row], int]:
+        """A task for each difference that was seen only once, the latest first, and their number."""
         self.index.execute(
             "CREATE TABLE to_confirm AS SELECT call, unconfirmed FROM results"
             " WHERE unconfirmed IS NOT NULL AND call IN (SELECT call FROM places) ORDER BY start DESC"
         )
-        return self._count("to_confirm"), self.index.execute("SELECT * FROM to_confirm ORDER BY rowid")
+        calls = self.index.execute("SELECT * FROM to_confirm ORDER BY rowid")
+        return ({"case": call, "unconfirmed": digest} for call, digest in calls), self._count("to_confirm")
 
     def amend(self, row: Row) -> None:
         self.index.execute("UPDATE results SET amended = ? WHERE call = ?", (json.dumps(row), row["case"]))

@@ -6,7 +6,7 @@ import codecs
 import csv
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,6 @@ from opdiff.sweeps import folder as files
 from opdiff.sweeps import views
 from opdiff.sweeps.baseline import Changes, compare_sweeps
 from opdiff.sweeps.executor.placement import Gpus, Placement
-from opdiff.sweeps.folder import Manifest
 from opdiff.sweeps.groups import Agreement, Group, NotCompared, Tally
 from opdiff.sweeps.retest import SEEDS, Retest, retest
 from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, is_unstable
@@ -46,7 +45,7 @@ class Sweep(Viewable):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self._manifest = Manifest.read(folder)
+        self._manifest = files.Manifest.read(folder)
         self._tally = Tally(self)
 
     def __iter__(self) -> Iterator[Row]:
@@ -99,13 +98,22 @@ class Sweep(Viewable):
         """One row for each line."""
         import pandas as pd
 
-        return pd.DataFrame(map(flat, self), columns=COLUMNS)
+        return pd.DataFrame(map(_flat, self), columns=COLUMNS)
 
     def to_csv(self, path: PathLike) -> None:
-        write_csv(self, self._destination(path))
+        with replacing(self._destination(path)) as file:
+            writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+            writer.writerow(COLUMNS)
+            writer.writerows(map(_escaped, _flat(row).values()) for row in self)
 
     def to_junit(self, path: PathLike) -> None:
-        write_junit(self, self._tally.verdicts, self._destination(path))
+        loader = jinja2.PackageLoader(__package__, "")
+        templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+        # XML can't hold control characters, even escaped, so the template passes text through `printable`.
+        templates.filters |= {"api": api_of, "outcome": _outcome, "printable": printable}
+        outcomes = Counter(map(_outcome, self._tally.verdicts.elements()))
+        with replacing(self._destination(path)) as file:
+            templates.get_template("junit.xml.jinja").stream(rows=self, outcomes=outcomes).dump(file, "utf-8")
 
     def report(self) -> Path:
         """Write `report.html` into the folder, by running the sweep notebook."""
@@ -154,34 +162,17 @@ class Sweep(Viewable):
         return framed(unframed(totals) + views.findings(found, self._manifest))
 
 
-def flat(row: Row) -> dict[str, Any]:
+def _flat(row: Row) -> dict[str, Any]:
     """Where a line has several differences, `where`, `cause` and `right` list them in the same order."""
     differences = {key: ", ".join(d[key] for d in row["differences"]) for key in ("where", "cause", "right")}
     whole = row | differences | {"api": api_of(row["case"]), "unstable": is_unstable(row)}
     return {column: whole[column] for column in COLUMNS}
 
 
-def write_csv(rows: Iterable[Row], path: Path) -> None:
-    with replacing(path) as file:
-        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-        writer.writerow(COLUMNS)
-        writer.writerows(map(_escaped, flat(row).values()) for row in rows)
-
-
 def _escaped(cell: Any) -> Any:
     """A spreadsheet would run a cell that begins like a formula."""
     is_formula = isinstance(cell, str) and len(cell) > 1 and cell[0] in "=+-@\t\r"
     return f"'{cell}" if is_formula else cell
-
-
-def write_junit(rows: Iterable[Row], verdicts: Counter[str], path: Path) -> None:
-    """XML can't hold control characters, even escaped, so the template passes text through `printable`."""
-    loader = jinja2.PackageLoader(__package__, "")
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    templates.filters |= {"api": api_of, "outcome": _outcome, "printable": printable}
-    outcomes = Counter(map(_outcome, verdicts.elements()))
-    with replacing(path) as file:
-        templates.get_template("junit.xml.jinja").stream(rows=rows, outcomes=outcomes).dump(file, "utf-8")
 
 
 def _outcome(verdict: str) -> str | None:

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -18,7 +17,6 @@ from opdiff.sweeps.options import Options
 from opdiff.sweeps.rows import FAILING, PASSING, Row
 from opdiff.text.blocks import Block, Headline, Table, Text, clipped
 from opdiff.text.phrases import say
-from opdiff.text.progress import stage_bar
 from opdiff.text.viewable import Viewable
 
 SEEDS = 5
@@ -71,19 +69,16 @@ def retest(folder: Path, options: Options, count: int, placement: Placement, pro
     with files.locked(folder):
         failures: dict[str, Row] = {}
         for row in files.read_rows(folder):
-            if row["verdict"] in FAILING and row["case"] not in failures:
-                place = {key: row[key] for key in ("case", "file", "line")}
-                failures[row["case"]] = {"format": files.FORMAT} | place | sides
-        if total := len(failures):
-            with (
-                closing(placement.start(replace(options, folders=(folder,)), total * count)) as executor,
-                stage_bar("retesting", total, shown=progress) as bar,
-            ):
-                for batch in executor.map(jobs.RETEST, ((call, seeds) for call in failures), total):
-                    for call, verdicts in batch:
-                        failures[call].update(_outcome(verdicts))
-                    bar.update(len(batch))
-        write_whole(folder / files.RETEST, "".join(f"{json.dumps(row)}\n" for row in failures.values()))
+            if row["verdict"] in FAILING:
+                failures.setdefault(row["case"], {key: row[key] for key in ("case", "file", "line")})
+        verdicts = {call: dict.fromkeys(seeds, "") for call in failures}
+        if total := len(failures) * count:
+            tasks = ({"case": call, "seed": seed} for call in failures for seed in seeds)
+            with placement.started(replace(options, folders=(folder,)), total) as executor:
+                for answer in executor.run(jobs.RETEST, tasks, total, progress):
+                    verdicts[answer["case"]][answer["seed"]] = answer["verdict"]
+        rows = ({"format": files.FORMAT} | failures[x] | sides | _outcome(verdicts[x]) for x in failures)
+        write_whole(folder / files.RETEST, "".join(f"{json.dumps(row)}\n" for row in rows))
     return Retest(folder / files.RETEST, options, seeds)
 
 

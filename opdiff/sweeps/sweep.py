@@ -7,14 +7,13 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from opdiff.cases import msprobe, stored
-from opdiff.cases.files import Paths, calls_of, expand
+from opdiff.cases.files import Paths, expand
 from opdiff.checks.settings import TIMEOUT
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
@@ -24,12 +23,10 @@ from opdiff.sides.side import is_release
 from opdiff.sweeps import folder as files
 from opdiff.sweeps import jobs
 from opdiff.sweeps.executor.placement import Gpus, Placement
-from opdiff.sweeps.folder import Manifest
-from opdiff.sweeps.jobs import Executor, identity
 from opdiff.sweeps.journal import Journal
 from opdiff.sweeps.options import MEMORY, Options
 from opdiff.sweeps.outcome import Sweep
-from opdiff.sweeps.rows import FAILING, UNSTABLE, Names, Selection
+from opdiff.sweeps.rows import FAILING, UNSTABLE, Names, Row, Selection
 from opdiff.text.progress import stage_bar, without_traceback
 
 
@@ -77,17 +74,21 @@ def sweep(
         manifest = _manifest(folder, options)
         manifest.require_same(signature, folder)
         names = {manifest.name_of(file): file for file in inputs}
-        with closing(Journal(folder / files.RESULTS, manifest.files)) as journal:
+        with contextlib.closing(Journal(folder / files.RESULTS, manifest.files)) as journal:
             if journal.read_earlier(names) < (manifest.rows or 0) and manifest.files.keys() - names.keys():
                 raise files.damaged(folder, manifest, "rows are missing")
-            pending = _plan(journal, names, selection)
-            with closing(placement.start(replace(options, folders=folders), pending)) as executor:
+            if not sum(journal.add_calls(name, file, selection) for name, file in names.items()):
+                filtered = "" if selection == Selection() else " that pass the filters"
+                raise OpdiffError(f"there are no calls in {', '.join(inputs)}{filtered}")
+            tasks, count = journal.todo()
+            with placement.started(replace(options, folders=folders), count) as executor:
                 manifest.require_same(_builds(executor, options), folder)
                 manifest.save(folder, rows=None)
                 if report:  # the import takes seconds, in which this process would only wait
                     threading.Thread(target=import_module, args=["opdiff.notebook.reports.render"]).start()
-                _compare(executor, journal, pending, progress)
-                _confirm(executor, journal, progress)
+                _compare(executor.map(jobs.COMPARE, tasks, count), journal, progress)
+                for changed in filter(None, executor.run(jobs.CONFIRM, *journal.unconfirmed(), progress)):
+                    journal.amend(changed)
                 journal.finish()
                 manifest.save(folder, rows=journal.size)
                 result = Sweep(folder)
@@ -96,7 +97,10 @@ def sweep(
                     _shrink(executor, result, progress)
         write_whole(folder / files.FINDINGS, json.dumps(result.to_dict(), indent=1))
         if report:
-            _write_report(result)
+            try:
+                result.report()
+            except OpdiffError as error:  # the results and the exit status matter more than the page
+                print(f"opdiff: {error}", file=sys.stderr)
     return result
 
 
@@ -111,74 +115,36 @@ def _resumable(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _manifest(folder: Path, options: Options) -> Manifest:
+def _manifest(folder: Path, options: Options) -> files.Manifest:
     results = folder / files.RESULTS
     if results.exists() and results.stat().st_size:
-        return Manifest.read(folder)
+        return files.Manifest.read(folder)
     (folder / files.EXAMPLES).unlink(missing_ok=True)
-    return Manifest(options, {})
+    return files.Manifest(options, {})
 
 
-def _builds(executor: Executor, options: Options) -> dict[str, Any]:
+def _builds(executor: jobs.Executor, options: Options) -> dict[str, Any]:
     """Their part of the signature. A build that is not a release can change and keep its version."""
-    signature: dict[str, Any] = dict(zip(SIDES, map(identity, executor.builds), strict=True))
+    signature: dict[str, Any] = dict(zip(SIDES, map(jobs.identity, executor.builds), strict=True))
     for side, build in zip(options.settings().sides, executor.builds, strict=True):
         if not is_release(build.version):
             signature[f"the last change of {side.name}"] = last_changed(side)
     return signature
 
 
-def _plan(journal: Journal, names: dict[str, str], selection: Selection) -> int:
-    wanted = 0
-
-    def calls(file: str) -> Iterator[tuple[int, str, bool]]:
-        nonlocal wanted
-        for line, call in calls_of(file):
-            wanted += (is_wanted := call in selection)
-            for name in stored.NAME.findall(call) if is_wanted else ():
-                stored.find(name)  # now, since a resume would not run an invalid line again
-            yield line, call, is_wanted
-
-    for name, file in names.items():
-        journal.add_calls(name, calls(file))
-    if not wanted:
-        filtered = "" if selection == Selection() else " that pass the filters"
-        raise OpdiffError(f"there are no calls in {', '.join(names.values())}{filtered}")
-    return journal.plan()
-
-
-def _compare(executor: Executor, journal: Journal, pending: int, progress: bool) -> None:
+def _compare(batches: Iterator[list[Row]], journal: Journal, progress: bool) -> None:
     counts = journal.verdicts()
     with stage_bar("comparing", journal.size, done=counts.total(), shown=progress) as bar:
-        for rows in executor.map(jobs.COMPARE, journal.todo(), pending):
+        for rows in batches:
             counts.update(written := journal.append(rows))
             bar.set_postfix_str(", ".join(f"{n} {v}" for v, n in counts.most_common()), refresh=False)
             bar.update(written.total())
 
 
-def _confirm(executor: Executor, journal: Journal, progress: bool) -> None:
-    count, calls = journal.unconfirmed()
-    with stage_bar("confirming", count, shown=progress) as bar:
-        for changed in executor.map(jobs.CONFIRM, calls, count):
-            for row in filter(None, changed):
-                journal.amend(row)
-            bar.update(len(changed))
-
-
-def _shrink(executor: Executor, sweep: Sweep, progress: bool) -> None:
+def _shrink(executor: jobs.Executor, sweep: Sweep, progress: bool) -> None:
     # Each attempt at a hang would take the whole timeout, and an unstable call may not fail twice.
-    wanted = [f for f in sweep.findings if f.cause not in ("timeout", UNSTABLE)]
-    known = {(example.key, example.call) for example in files.read_examples(sweep.folder)}
-    todo = [group for group in wanted if (group.key, group.call) not in known]
-    with stage_bar("shrinking", len(todo), unit="finding", shown=progress) as bar:
-        for examples in executor.map(jobs.SHRINK, todo, len(todo)):
-            files.add_examples(sweep.folder, examples)
-            bar.update(len(examples))
-
-
-def _write_report(sweep: Sweep) -> None:
-    """The results and the exit status matter more than the page, so a failed report is only a warning."""
-    try:
-        sweep.report()
-    except OpdiffError as error:
-        print(f"opdiff: {error}", file=sys.stderr)
+    wanted = [x for x in sweep.findings if x.cause not in ("timeout", UNSTABLE)]
+    known = files.read_examples(sweep.folder)
+    tasks = [{"case": x.call, "key": x.key, "right": x.right} for x in wanted if (x.key, x.call) not in known]
+    for answer in executor.run(jobs.SHRINK, tasks, len(tasks), progress):
+        files.add_example(sweep.folder, answer)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -28,35 +28,25 @@ _MARK = "\ufeff"
 _EXPLICIT = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
-@dataclass(frozen=True)
-class Criteria:
+def criteria(cause: Names, verdict: Names, api: Names) -> Callable[[Row], bool]:
     """A line must meet every kind that is given, by any one of its values."""
+    causes = known_names(cause, (*get_args(Cause), UNSTABLE), "cause")
+    verdicts, apis = known_names(verdict, get_args(Verdict), "verdict"), Selection.of(api)
+    if not (causes or verdicts or apis.apis):
+        raise OpdiffError("say which lines to take, with --cause, --verdict or --api")
 
-    causes: tuple[str, ...]
-    verdicts: tuple[str, ...]
-    apis: Selection
+    def are_met(row: Row) -> bool:
+        own = {d["cause"] for d in row["differences"]} | ({UNSTABLE} if is_unstable(row) else set())
+        has_cause = not causes or not own.isdisjoint(causes)
+        return has_cause and (not verdicts or row["verdict"] in verdicts) and row["case"] in apis
 
-    @classmethod
-    def of(cls, cause: Names = (), verdict: Names = (), api: Names = ()) -> Criteria:
-        causes = known_names(cause, (*get_args(Cause), UNSTABLE), "cause")
-        criteria = cls(causes, known_names(verdict, get_args(Verdict), "verdict"), Selection.of(api))
-        if not (criteria.causes or criteria.verdicts or criteria.apis.apis):
-            raise OpdiffError("say which lines to take, with --cause, --verdict or --api")
-        return criteria
-
-    def __contains__(self, row: Row) -> bool:
-        causes = {d["cause"] for d in row["differences"]} | ({UNSTABLE} if is_unstable(row) else set())
-        return (
-            (not self.causes or not causes.isdisjoint(self.causes))
-            and (not self.verdicts or row["verdict"] in self.verdicts)
-            and row["case"] in self.apis
-        )
+    return are_met
 
 
 def triage(
-    rows: Iterable[Row], criteria: Criteria, source: Path, destination: Path, *, copy: bool, dry_run: bool
+    rows: Iterable[Row], source: Path, destination: Path, copy: bool, dry_run: bool
 ) -> tuple[list[str], int]:
-    """Returns the lines that meet the criteria, and how many of them the destination lacked.
+    """Returns the lines that these rows stand for, and how many of them the destination lacked.
 
     Lines are recognised by their call, not their number, so the source may have been edited since the sweep.
     """
@@ -66,7 +56,7 @@ def triage(
         raise OpdiffError(f"{source} and {destination} are the same file")
     if not destination.resolve().parent.is_dir() or destination.is_dir():
         raise OpdiffError(f"{destination} must be a file in a folder that exists")
-    wanted = {row["case"].removesuffix(BITWISE) for row in rows if row in criteria}
+    wanted = {row["case"].removesuffix(BITWISE) for row in rows}
     with _locked(source, destination), stored.looked_up_in([stored.folder_of(source)]):
         origin = _ListFile.read(source)
         target = _ListFile.read(destination, like=origin)

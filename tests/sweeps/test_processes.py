@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import psutil
 import pytest
@@ -109,7 +108,9 @@ def test_processes_that_fill_the_machine_each_keep_to_a_core():
     cores = sorted(os.sched_getaffinity(0))
     assert Placement(workers=len(cores) + 1).environments(Options(), 100) == [{}] * (len(cores) + 1)
     environments = Placement(workers=len(cores)).environments(Options(), 100)
-    with closing(LocalExecutor(Options(), Options().pack(), environments[-1:])) as executor:
-        assert len(list(executor.map(COMPARE, ['paddle.sin(Tensor([2],"float32"))'], 1))) == 1
+    executor = LocalExecutor(Options(), Options().pack(), environments[-1:])
+    with executor.resources:
+        executor.start()
+        assert len(list(executor.map(COMPARE, [{"case": 'paddle.sin(Tensor([2],"float32"))'}], 1))) == 1
         assert os.sched_getaffinity(executor.processes[0].pid) == {cores[-1]}
     assert sorted(os.sched_getaffinity(0)) == cores

@@ -15,7 +15,6 @@ import numpy as np
 
 from opdiff.cases.case import Case
 from opdiff.checks.examine import examine
-from opdiff.checks.planning import settled
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.errors import OpdiffError, OutOfTime
@@ -85,7 +84,6 @@ class Search:
     def __init__(self, api_or_line: str | Case, settings: Settings, budget: float) -> None:
         check_budget(budget)
         self.case, self.budget = starting_case(api_or_line), budget
-        settings = settled(self.case, settings)
         self.settings = replace(settings, standard=replace(settings.standard, audit=True))
         self.start: Record | None = None
         self.tried: dict[str, Tried] = {}
@@ -103,6 +101,7 @@ class Search:
         self._report = lambda doing: progress(doing, len(self.examples))
         self._report("starting")
         self.start = examine(self.case, replace(self.settings, confirm=False))
+        self.settings = replace(self.start.settings, confirm=True)  # with the default sides for this call
         self.case = self.start.case or self.case  # with the names of its parameters
         self._deadline = time.monotonic() + self.budget  # once the sides have started
         self.examples.dtype, is_finished = forms.main_dtype(self.case), False

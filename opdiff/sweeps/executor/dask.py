@@ -9,9 +9,11 @@ from itertools import islice
 from typing import Any
 
 from opdiff.errors import OpdiffError
+from opdiff.sides.calls import Build
 from opdiff.sweeps.executor.local import LocalExecutor
-from opdiff.sweeps.jobs import COMPARE, Builds, Executor, Job, Shard
+from opdiff.sweeps.jobs import COMPARE, Executor, Job, Shard
 from opdiff.sweeps.options import Options
+from opdiff.sweeps.rows import Row
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 300
@@ -22,27 +24,26 @@ class DaskExecutor(Executor):
     """Dask runs a lost worker's shards again elsewhere. Only the caller writes, so none counts twice."""
 
     def __init__(self, options: Options, address: str) -> None:
+        super().__init__(options)
         try:
             import distributed
         except ImportError:
             raise OpdiffError("a scheduler needs Dask; run: pip install distributed") from None
-        self.sweep = uuid.uuid4().hex
-        self.context = self.sweep, options, options.pack()
+        self.sweep, self.packed = uuid.uuid4().hex, options.pack()
         try:
             self.client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise OpdiffError(f"there is no Dask scheduler at {address}: {error}") from None
-        try:
-            with _explained():
-                self.client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-                self.size = self._threads()
-                # One for each thread, so that all the processes start together.
-                self.builds = self.client.gather([self._submit(COMPARE, []) for _ in range(self.size)])[0][0]
-        except BaseException:
-            self.close()
-            raise
 
-    def map_shards(self, job: Job, shards: Iterator[Shard]) -> Iterator[list[Any]]:
+    def start(self) -> None:
+        self.resources.callback(self._stop)
+        with _explained():
+            self.client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+            self.size = self._threads()
+            # One for each thread, so that all the processes start together.
+            self.builds = self.client.gather([self._submit(COMPARE, []) for _ in range(self.size)])[0][0]
+
+    def map_shards(self, job: Job, shards: Iterator[Shard]) -> Iterator[list[Row]]:
         from distributed import as_completed
 
         running = as_completed(loop=self.client.loop)
@@ -52,19 +53,20 @@ class DaskExecutor(Executor):
                 running.update([self._submit(job, shard) for shard in islice(shards, room)])
                 if (future := next(running, None)) is None:
                     return
-                builds, outcomes = future.result()
+                builds, answers = future.result()
             self.check_builds(builds)
-            yield outcomes
+            yield answers
 
-    def close(self) -> None:
+    def _stop(self) -> None:
         with contextlib.suppress(Exception):  # without a scheduler, the processes end once they are idle
             if self.client.status == "running":
                 self.client.run(_close_idle, self.sweep, on_error="ignore")
         self.client.close()
 
     def _submit(self, job: Job, shard: Shard) -> Any:
-        task = partial(_run_shard, *self.context, job, shard)  # Dask would search arguments for its keys
-        return self.client.submit(task, pure=False)
+        # As a partial, since Dask would search arguments for its keys.
+        run = partial(_run, self.sweep, self.options, self.packed, job, shard)
+        return self.client.submit(run, pure=False)
 
     def _threads(self) -> int:
         return max(1, sum(self.client.nthreads().values()))
@@ -86,37 +88,33 @@ def _explained() -> Iterator[None]:
 # What follows runs on the workers.
 
 
-_idle: dict[LocalExecutor, tuple[str, threading.Timer]] = {}
-_lock = threading.Lock()
+_idle: dict[str, tuple[LocalExecutor, threading.Timer]] = {}
+"""By sweep and thread. Whoever pops an entry owns its executor."""
 
 
-def _run_shard(
-    sweep: str, options: Options, packed: bytes, job: Job, shard: Shard
-) -> tuple[Builds, list[Any]]:
-    executor = _take(sweep) or LocalExecutor(options, packed, [{}])
+def _run(sweep: str, options: Options, packed: bytes, job: Job, shard: Shard) -> tuple[list[Build], Shard]:
+    key = f"{sweep} {threading.get_ident()} "
+    executor = _take(key) or LocalExecutor(options, packed, [{}])
     try:
-        outcomes = [x for batch in executor.map_shards(job, iter([shard])) for x in batch]
+        if not executor.processes:
+            executor.start()
+        answers = [answer for batch in executor.map_shards(job, iter([shard])) for answer in batch]
     except BaseException:
-        executor.close()
+        executor.resources.close()
         raise
-    timer = threading.Timer(_IDLE_SECONDS, _close_idle, [sweep, executor])
-    timer.daemon = True
-    with _lock:
-        _idle[executor] = sweep, timer
-        timer.start()
-    return executor.builds, outcomes
+    timer = threading.Timer(_IDLE_SECONDS, _close_idle, [key])
+    timer.daemon, _idle[key] = True, (executor, timer)
+    timer.start()
+    return executor.builds, answers
 
 
-def _take(sweep: str, only: LocalExecutor | None = None) -> LocalExecutor | None:
-    with _lock:
-        for executor, (owner, timer) in _idle.items():
-            if owner == sweep and only in (None, executor):
-                timer.cancel()
-                del _idle[executor]
-                return executor
-    return None
+def _take(key: str) -> LocalExecutor | None:
+    if entry := _idle.pop(key, None):
+        entry[1].cancel()
+    return entry[0] if entry else None
 
 
-def _close_idle(sweep: str, only: LocalExecutor | None = None) -> None:
-    while executor := _take(sweep, only):
-        executor.close()
+def _close_idle(prefix: str) -> None:
+    for key in list(_idle):
+        if key.startswith(prefix) and (executor := _take(key)):
+            executor.resources.close()

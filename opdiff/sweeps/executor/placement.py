@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
 
 from opdiff.errors import OpdiffError
 from opdiff.sweeps.executor.dask import DaskExecutor
-from opdiff.sweeps.executor.local import CORE, InlineExecutor, LocalExecutor
+from opdiff.sweeps.executor.local import CORE, LocalExecutor
 from opdiff.sweeps.jobs import Executor
 from opdiff.sweeps.options import Options
 
@@ -34,33 +35,35 @@ class Placement:
         if sum(option is not None for option in (self.workers, self.gpus, self.scheduler)) > 1:
             raise OpdiffError("give only one of workers, gpus and scheduler; each says where the work runs")
 
-    def start(self, options: Options, calls: int) -> Executor:
+    @contextmanager
+    def started(self, options: Options, calls: int) -> Iterator[Executor]:
+        executor = Executor(options)
         if self.scheduler is not None:
-            return DaskExecutor(options, self.scheduler)
-        if self.workers == 0:
-            return InlineExecutor(options)
-        return LocalExecutor(options, options.pack(), self.environments(options, calls))
+            executor = DaskExecutor(options, self.scheduler)
+        elif self.workers != 0:
+            executor = LocalExecutor(options, options.pack(), self.environments(options, calls))
+        with executor.resources:
+            executor.start()
+            yield executor
 
     def environments(self, options: Options, calls: int) -> list[dict[str, str]]:
         """The environment variables of each process."""
         devices = {side.device for side in options.settings().sides} - {"cpu"}
+        if self.gpus is None and devices:
+            return [{}] * (self.workers or 1)
         if self.gpus is None:
-            return [{}] * (self.workers or 1) if devices else _on_cores(self.workers or _cpu_processes(calls))
+            count = self.workers or processes_for(psutil.virtual_memory().total, calls // _CALLS_PER_PROCESS)
+            # Each is pinned to a core, but only if there are as many processes as cores.
+            return [{CORE: str(core)} for core in cores] if len(cores := _cores()) == count else [{}] * count
         if not devices or any(":" in device for device in devices):
             raise OpdiffError("gpus needs a side on a device without a number, such as paddle:gpu")
         variables = {_VISIBLE.get(device, "CUDA_VISIBLE_DEVICES") for device in devices}
         return [{name: _visible(name, number) for name in variables} for number in _numbers(self.gpus)]
 
 
-def _cpu_processes(calls: int) -> int:
-    cores = len(_cores()) or os.cpu_count() or 1
-    fitting = psutil.virtual_memory().total // _BYTES_PER_PROCESS
-    return max(1, min(cores, calls // _CALLS_PER_PROCESS, fitting))
-
-
-def _on_cores(count: int) -> list[dict[str, str]]:
-    """Pin each process to a core, but only if there are as many processes as cores."""
-    return [{CORE: str(core)} for core in cores] if len(cores := _cores()) == count else [{}] * count
+def processes_for(memory: int, most: int) -> int:
+    """One for each core, as far as these bytes suffice."""
+    return max(1, min(len(_cores()) or os.cpu_count() or 1, memory // _BYTES_PER_PROCESS, most))
 
 
 def _cores() -> list[int]:
