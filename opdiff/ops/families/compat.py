@@ -72,9 +72,9 @@ def _scatter(*args: Any, **kwargs: Any) -> Spelled | None:
 @form("transpose")
 def _transpose(*args: Any, **kwargs: Any) -> Spelled | None:
     axes = [kwargs.pop(key) for key in ("dim0", "axis0", "dim1", "axis1") if key in kwargs]
-    return (
-        call("", *args or [kwargs.pop("input", None) or kwargs.pop("x")], *axes, **kwargs) if axes else None
-    )
+    if not axes:
+        return None
+    return call("", *args or [kwargs.pop("input", None) or kwargs.pop("x")], *axes, **kwargs)
 
 
 @form("median")

@@ -361,8 +361,11 @@ def _pooled(x: Array, ids: Array, out_grad: Array, kind: str) -> tuple[Array, li
     return np.stack(pooled), list(map(len, members))
 
 
-def _received(x: Array, src_index: Array, dst_index: Array, out_grad: Array, reduce_op: str) -> Any:
-    return _pooled(x[src_index.ravel()], dst_index, out_grad, reduce_op)
+def _received(
+    x: Array, src_index: Array, dst_index: Array, out_grad: Array, reduce_op: str, y: Any, message_op: str
+) -> Any:
+    combine = {"ADD": np.add, "MUL": np.multiply}[message_op]
+    return _pooled(combine(x[src_index.ravel()], y), dst_index, out_grad, reduce_op)
 
 
 def _backward(result: Tensor, groups: Tensor, given: tuple[Tensor, Tensor], *rest: Tensor) -> Any:
@@ -386,7 +389,7 @@ def segment_pool_grad(
 
 
 @gradient_kernel(f'{tensors([4, 3])}, {_EDGES}, {_RECEIVED}, "MEAN"')
-@drawn_with(**_ROUTES, **saved("out dst_count", _received))
+@drawn_with(**_ROUTES, **saved("out dst_count", partial(_received, y=1, message_op="MUL")))
 def send_u_recv_grad(
     x: Tensor, src_index: Tensor, dst_index: Tensor, out: Tensor, dst_count: Tensor, out_grad: Tensor,
     reduce_op: str,
@@ -395,15 +398,8 @@ def send_u_recv_grad(
     return _backward(result, dst_index, (out, dst_count), out_grad, x)
 
 
-def _combined(
-    x: Array, y: Array, src_index: Array, dst_index: Array, out_grad: Array, message_op: str, reduce_op: str
-) -> Any:
-    combine = {"ADD": np.add, "MUL": np.multiply}[message_op]
-    return _pooled(combine(x[src_index.ravel()], y), dst_index, out_grad, reduce_op)
-
-
 @gradient_kernel(f'{tensors([4, 3], [5, 3])}, {_EDGES}, {_RECEIVED}, "MUL", "MEAN"')
-@drawn_with(**_ROUTES, **saved("out dst_count", _combined))
+@drawn_with(**_ROUTES, **saved("out dst_count", _received))
 def send_ue_recv_grad(
     x: Tensor, y: Tensor, src_index: Tensor, dst_index: Tensor, out: Tensor, dst_count: Tensor, out_grad: Tensor,
     message_op: str, reduce_op: str,

@@ -36,11 +36,9 @@ def in_format(x: Tensor, data_format: str) -> Tensor:
     return x if not is_channels_last(data_format) else _moved(x, 1, -1)
 
 
-def in_layout(
-    data_format: str, function: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any
-) -> Tensor:
+def in_layout(data_format: str, function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
     """Call a function that wants the channels first."""
-    return in_format(function(channels_first(x, data_format), *args, **kwargs), data_format)
+    return in_format(function(channels_first(x, data_format), *args), data_format)
 
 
 def _moved(x: Tensor, source: int, target: int) -> Tensor:

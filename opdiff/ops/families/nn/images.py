@@ -48,11 +48,9 @@ def _cubic(distance: Array) -> Array:
     return np.where(distance <= 1, near, far)
 
 
-def _is_area_by_scale(
-    x: Array, size: Any, scale_factor: Any, mode: str, align_corners: bool, recompute_scale_factor: Any
-) -> bool:
-    by_scale = isinstance(scale_factor, float | list | tuple) and size is recompute_scale_factor is None
-    return mode == "area" and by_scale and not align_corners and is_plain_float(x)
+def _is_area_by_scale(x: Array, size: Any, scale_factor: Any, call: Call) -> bool:
+    by_scale = isinstance(scale_factor, float | list | tuple) and size is call.recompute_scale_factor is None
+    return call.mode == "area" and by_scale and not call.align_corners and is_plain_float(x)
 
 
 def _interpolated(x: Array, call: Call, recompute_scale_factor: bool | None, antialias: bool) -> Array | None:

@@ -26,11 +26,16 @@ Spans = list[list[tuple[int, int]]]
 """For each spatial axis, where each window starts and stops. Padding lies below 0 and beyond the size."""
 
 
+def _misses(sizes: Sequence[int], spans: Spans) -> bool:
+    """Whether any window lies wholly in the padding."""
+    return any(stop <= 0 or start >= n for n, each in zip(sizes, spans, strict=True) for start, stop in each)
+
+
 def pooled(x: Array, spans: Spans, reduce: Callable[..., Array], per_width: bool = False) -> Array:
     """Pool one axis after the other with a numpy reduction. `per_width` divides by the width, with padding."""
+    if _misses(x.shape[2:], spans):
+        raise ValueError("a window that covers no element has no value")
     for axis, windows in enumerate(spans, start=2):
-        if any(stop <= 0 or start >= x.shape[axis] for start, stop in windows):
-            raise ValueError("a window that covers no element has no value")
         rows = np.moveaxis(x, axis, -1)
         results = [(reduce(rows[..., max(start, 0) : stop], -1), stop - start) for start, stop in windows]
         x = np.stack([result / width if per_width else result for result, width in results], axis)
@@ -85,12 +90,6 @@ class Sliding:
         if self.ceil_mode and starts and starts[-1] >= size:
             starts.pop()  # rounding up adds no window that starts beyond the input
         return [(start, min(start + kernel, end)) for start in starts]
-
-    @property
-    def miss_the_input(self) -> bool:
-        """Whether any window lies wholly in the padding."""
-        axes = zip(self.sizes, self.spans, strict=True)
-        return any(stop <= 0 or start >= size for size, spans in axes for start, stop in spans)
 
     @property
     def reach(self) -> Pairs:
@@ -149,7 +148,7 @@ def max_pool(
     pool, x = getattr(F, f"max_pool{len(windows.sizes)}d"), channels_first(x, data_format)
     if (even := windows.torch_padding) is not None:
         result = pool(x, windows.kernel, windows.stride, even, 1, ceil_mode, return_mask)
-    elif windows.miss_the_input:
+    elif _misses(windows.sizes, windows.spans):
         raise NoTwin("a window that covers only padding has no maximum")
     else:
         x = padded(x, windows.reach, -math.inf)
