@@ -26,7 +26,7 @@ def own_table(monkeypatch):
 @pytest.fixture
 def without_mechanisms(monkeypatch):
     """For tests of verdicts and causes alone. The search for a mechanism takes most of a diagnosis."""
-    monkeypatch.setattr("opdiff.checks.explain.with_mechanisms", lambda trial, found, vary=None: found)
+    monkeypatch.setattr("opdiff.checks.examine.with_mechanisms", lambda trial, found, vary=None: found)
 
 
 @pytest.fixture

@@ -9,12 +9,16 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Any
 
 from opdiff.cases import pasted
 from opdiff.cases.pasted import FRAMEWORK_CALL, FoundCall, balance, find_calls, plain
 from opdiff.cases.reading import MAX_LINE, bounded, is_cut
+from opdiff.text.phrases import say
 
 NO_OUTCOME = "no outcome"
+FAILED_ON_GPU = "failed-on-gpu"
+BITWISE = "  # bitwise"
 
 _LOOK_AHEAD = 1 << 20  # characters that are searched for a log line, to tell a log from a list
 _INTERLEAVED = 256  # how many calls may begin before the outcome of the first is logged
@@ -59,6 +63,28 @@ def gpu_failure(call: object) -> str | None:
         return None
     has_failed = not call.outcome or _FAILURE.fullmatch(call.outcome)
     return (call.outcome or NO_OUTCOME) if has_failed else None
+
+
+def gpu_warning(line: object) -> str | None:
+    """What to say if this line is run on a CPU, where its verdict must not read as "fixed"."""
+    if not (outcome := gpu_failure(line)):
+        return None
+    logged = say("In the log this call failed on a GPU ({outcome}).", outcome=outcome)
+    if outcome == NO_OUTCOME:
+        logged = say("In the log this call began on a GPU, and has no outcome: it may have failed there.")
+    return say(
+        "{logged} Now it ran on the CPU, which has other kernels, so this doesn't show that it is fixed. On the GPU machine, use sides such as --subject paddle@cuda:gpu --reference torch@cuda:cuda.",
+        logged=logged,
+    )
+
+
+def needs_gpu_warning(device: str, verdict: str) -> bool:
+    return device == "cpu" and verdict not in ("invalid", "no-twin", "too-large", "error")
+
+
+def with_comment(call: Any) -> Any:
+    """A call that the log compared bit for bit says so itself, since a sweep keeps only its text."""
+    return call + BITWISE if getattr(call, "outcome", "").lower() == "paddle_bitwise" else call
 
 
 def calls_in(text: str) -> Iterator[str]:

@@ -11,7 +11,6 @@ from opdiff.checks.plan import Plan
 from opdiff.checks.record import side_names
 from opdiff.dtypes import Array
 from opdiff.judge.findings import Judgement, Note
-from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT
 from opdiff.ops.composition import Origin, TwinActivity, is_about_twin
 from opdiff.sides import pool
@@ -19,15 +18,18 @@ from opdiff.sides.calls import Run
 from opdiff.text.phrases import each_text, renamed, say
 
 
-def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple[Run, Run]) -> None:
+def add_twin_notes(plan: Plan, judgement: Judgement, runs: tuple[Run, Run]) -> None:
     """Add notes on the twin, and name it in a finding about values that are its own."""
     twins = [side for side, call in enumerate(plan.calls) if call.route == "twin"]
     if not twins or (side := twins[-1]) in plan.recorded:
         return
     if judgement.verdict not in (("match", "differs", "random") if len(twins) == 1 else ("differs",)):
         return
-    conduct = runs[side].twin or _observed(plan, inputs, side)
-    notes = list(_notes(conduct, runs[side], judgement, plan.names[side]))
+    if not (activity := runs[side].twin):  # the run was compiled, or put together from others
+        call = replace(plan.calls_with(plan.inputs)[side], differentiate=(), directions=None)
+        (run,) = pool.run([(replace(plan.settings.sides[side], mode="eager"), call)], plan.settings.timeout)
+        activity = run.twin or TwinActivity()
+    notes = list(_notes(activity, runs[side], judgement, plan.names[side]))
     if len(twins) == 1 and is_about_twin(map(vars, notes), map(vars, judgement.differences)):
         credited = partial(renamed, old=side_names(*plan.names)[side], new=say("the twin"))
         said = judgement.summary, judgement.notes, judgement.differences
@@ -36,31 +38,24 @@ def add_twin_notes(plan: Plan, inputs: Arrays, judgement: Judgement, runs: tuple
         judgement.agreement = "converted"
         if not all(np.isnan(x).all() for x in map(runs[side].array, judgement.checked) if x is not None):
             judgement.summary = say("The values are equal, but only after the twin converts torch's result.")
-    if conduct.is_composed and not judgement.differences:
+    if activity.is_composed and not judgement.differences:
         judgement.summary = say(
             "{summary} The twin combines several torch operators for this call.", summary=judgement.summary
         )
     judgement.notes += notes
 
 
-def _observed(plan: Plan, inputs: Arrays, side: int) -> TwinActivity:
-    """For a run that was compiled, or put together from others. It costs one forward."""
-    call = replace(plan.calls_with(inputs)[side], differentiate=(), directions=None)
-    (run,) = pool.run([(replace(plan.settings.sides[side], mode="eager"), call)], plan.settings.timeout)
-    return run.twin or TwinActivity()
-
-
-def _notes(conduct: TwinActivity, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:
-    if conduct.is_composed and judgement.differences:
+def _notes(activity: TwinActivity, run: Run, judgement: Judgement, side: str) -> Iterator[Note]:
+    if activity.is_composed and judgement.differences:
         text = say(
             "What is shown for {side} is computed by the twin, which combines several torch operators for this call.",
             side=side,
         )
         yield Note(OUT, "composed", text)
-    if conduct.reads_tensor and judgement.differences:
+    if activity.reads_tensor and judgement.differences:
         text = say("The twin reads a tensor argument as numbers, and passes those to torch.")
         yield Note(OUT, "converted-argument", text)
-    for where, origin in conduct.conversions.items():
+    for where, origin in activity.conversions.items():
         if (result := run.array(where)) is not None:
             yield Note(where, "converted", _conversion(origin, result))
 

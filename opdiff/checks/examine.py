@@ -1,34 +1,38 @@
 """The whole path for one case; and for many small ones, in batches, which avoids most switching between processes."""
 
-import contextlib
 import math
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 from opdiff import dtypes
 from opdiff.cases import msprobe
 from opdiff.cases.case import Case
 from opdiff.checks.composed import add_twin_notes
-from opdiff.checks.logged import with_standard_of
+from opdiff.checks.finding import shown_names
+from opdiff.checks.numeric import NumericPlan, TruthPlan, numpy_plan
 from opdiff.checks.plan import Plan
-from opdiff.checks.planning import numpy_plan, plan_for, settled
 from opdiff.checks.record import Record
-from opdiff.checks.replay import from_msprobe
-from opdiff.checks.second_order import SecondOrder, add_second_order
-from opdiff.checks.settings import Settings
+from opdiff.checks.replay import Replay, from_msprobe
+from opdiff.checks.second_order import Runs, SecondOrder, add_second_order
+from opdiff.checks.settings import Settings, home
 from opdiff.comparison.measure import is_identical
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError, SideError
 from opdiff.judge.findings import Judgement, Note, Verdict
 from opdiff.judge.sizes import is_near
-from opdiff.judge.trial import Arrays
+from opdiff.judge.trial import Arrays, Rerun
 from opdiff.judge.verdict import judge
-from opdiff.ops.drawing import draw_inputs
+from opdiff.mechanisms.search import with_mechanisms
 from opdiff.ops.table import find
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Run
+from opdiff.sides.named import resolve
+from opdiff.sides.recorded import Recorded
 from opdiff.sides.side import NUMERIC
 from opdiff.text.phrases import say
 
@@ -39,60 +43,70 @@ _SMALL_BYTES = 1 << 23
 _TIME_LIMIT = 2.0  # seconds for a whole batch
 
 
-class Started(NamedTuple):
-    """A case that both sides have already run."""
+def examine(
+    case: Case | str, settings: Settings, plan: Plan | None = None, runs: Runs | None = None
+) -> Record:
+    """Every outcome of the call is a verdict. Only a side that can't be used raises.
 
-    plan: Plan
-    builds: list[Build]
-    inputs: Arrays
-    runs: tuple[Run, Run]
-
-
-def examine(case: Case | str | Started, settings: Settings) -> Record:
-    """Every outcome of the call is a verdict. Only a side that can't be used raises."""
-    started = None
-    if isinstance(case, Started):
-        started, case = case, case.plan.case
-    elif isinstance(case, str) and (dumped := msprobe.COMMENT.search(case)):
-        try:
-            return examine(*from_msprobe(case[: dumped.start()], dumped["file"], dumped["name"], settings))
-        except SideError:
-            raise
-        except (OpdiffError, OSError, ValueError) as error:
-            text = say("This entry of the dump was not compared: {reason}", reason=str(error).split("\n")[0])
-            return _not_compared(None, settings, [], "no-twin", text)
-    elif isinstance(case, str):
-        settings = with_standard_of(case, settings)
-        try:
-            case = Case.parse(case)
-        except LineError as error:
-            unreadable = error.line, error.column
-            return _not_compared(None, settings, [], "invalid", str(error), unreadable=unreadable)
-    if not started and (reason := _too_large(case, settings.memory)):
+    A batch passes the `plan` that both sides have already run, and its `runs`.
+    """
+    if isinstance(case, str):
+        return _examine_line(case, settings)
+    if not plan and (reason := _too_large(case, settings.memory)):
         return _not_compared(case, settings, [], "too-large", reason)
     builds: list[Build] = []
     try:
-        settings = settled(case, settings)
-        plan = started.plan if started else plan_for(case, settings)
-        builds = started.builds if started else plan.builds()
-        inputs = started.inputs if started else draw_inputs(plan.binding, settings.seed)
-        judgement, runs = _decide(plan, inputs, started.runs if started else None)
-        while revised := numpy_plan(plan, inputs, runs[1]) or (plan.revise(judgement) and plan):
+        settings = settings.for_case(case)
+        plan = plan or plan_for(case, settings)
+        builds = plan.builds()
+        judgement, runs = _decide(plan, runs)
+        while revised := numpy_plan(plan, runs[1]) or (plan.revise(judgement) and plan):
             plan, builds = revised, revised.builds()
-            judgement, runs = _decide(plan, inputs)
+            judgement, runs = _decide(plan)
         if settings.order == 2:
-            judgement = add_second_order(plan, inputs, judgement, runs, _decide)
-        add_twin_notes(plan, inputs, judgement, runs)
+            judgement = add_second_order(plan, judgement, runs, _decide)
+        add_twin_notes(plan, judgement, runs)
     except Exception as error:
         return _not_compared(case, settings, builds, *_verdict_of(error))
     runs = judgement.runs = judgement.runs or runs
     plan.annotate(judgement, runs)
     subject, reference = plan.builds() if plan.recorded else builds  # a live side may have been renamed
     record = Record(plan.case, settings, subject, reference, **vars(judgement))
-    record.inputs, record.twin = inputs, plan.twin_source
+    record.inputs, record.twin = plan.inputs, plan.twin_source
     if plan.recorded:  # its upstream gradient doesn't come from the seed
         record.upstream = plan.upstream(runs)
     return record
+
+
+def _examine_line(line: str, settings: Settings) -> Record:
+    if dumped := msprobe.COMMENT.search(line):
+        try:
+            return examine(*from_msprobe(line[: dumped.start()], dumped["file"], dumped["name"], settings))
+        except SideError:
+            raise
+        except (OpdiffError, OSError, ValueError) as error:
+            text = say("This entry of the dump was not compared: {reason}", reason=str(error).split("\n")[0])
+            return _not_compared(None, settings, [], "no-twin", text)
+    settings = settings.for_line(line)
+    try:
+        case = Case.parse(line)
+    except LineError as error:
+        return _not_compared(None, settings, [], "invalid", str(error), unreadable=(error.line, error.column))
+    return examine(case, settings)
+
+
+def plan_for(case: Case, settings: Settings) -> Plan:
+    subject, reference = settings.sides
+    if isinstance(subject, Recorded) and reference.framework == "truth":
+        stand_in = resolve(subject.framework or home(case))
+        return Replay(case, replace(settings, reference=stand_in), is_ideal=True)
+    if subject.framework in NUMERIC or (reference.framework in NUMERIC and isinstance(subject, Recorded)):
+        raise OpdiffError(f"{', '.join(NUMERIC)} can only be references, and only truth that of a dump")
+    if isinstance(subject, Recorded) or isinstance(reference, Recorded):
+        return Replay(case, settings)
+    if (kind := reference.framework) in NUMERIC:
+        return (TruthPlan if kind == "truth" else NumericPlan)(case, settings, kind)
+    return Plan(case, settings)
 
 
 def _not_compared(
@@ -150,11 +164,9 @@ def _broadcast_bytes(case: Case) -> int:
     return size if size > sum(counts) else 0
 
 
-def _decide(
-    plan: Plan | SecondOrder, inputs: Arrays, runs: tuple[Run, Run] | None = None
-) -> tuple[Judgement, tuple[Run, Run]]:
+def _decide(plan: Plan | SecondOrder, runs: Runs | None = None) -> tuple[Judgement, Runs]:
     """Judge the call. An earlier call can damage a worker, so a failure is confirmed in fresh ones."""
-    settings = plan.settings
+    settings, inputs = plan.settings, plan.inputs
     were_fresh = runs is None and pool.are_fresh(*settings.sides)
     runs = _with_changed_inputs(runs or plan.run(inputs), inputs)
     judgement = judge(plan.trial(inputs, runs), settings.standard)
@@ -175,7 +187,7 @@ def _decide(
     return judgement, again
 
 
-def _with_changed_inputs(runs: tuple[Run, Run], inputs: Arrays) -> tuple[Run, Run]:
+def _with_changed_inputs(runs: Runs, inputs: Arrays) -> Runs:
     """An input that one side has changed is a result of the other side too."""
     for run, other in (runs, runs[::-1]):
         for where in other.values if not run.failure else ():
@@ -204,7 +216,9 @@ def examine_all(lines: Sequence[str], settings: Settings) -> Iterator[Record]:
     for start in range(0, len(lines), _BATCH):
         batch = lines[start : start + _BATCH]
         started = _run_together(batch, settings) if can_batch else {}
-        yield from (examine(started.pop(i, line), settings) for i, line in enumerate(batch))
+        for i, line in enumerate(batch):
+            plan, runs = started.pop(i, (None, None))
+            yield examine(plan.case if plan else line, settings, plan, runs)
 
 
 def _looks_small(case: Case, memory: int) -> bool:
@@ -214,17 +228,53 @@ def _looks_small(case: Case, memory: int) -> bool:
     return max(estimate(case), 8 * max(sizes, default=0)) <= min(_SMALL_BYTES, memory)
 
 
-def _run_together(lines: Sequence[str], settings: Settings) -> dict[int, Started | str]:
-    prepared = {}
+def _run_together(lines: Sequence[str], settings: Settings) -> dict[int, tuple[Plan, Runs]]:
+    plans, calls = {}, []
     for i, line in enumerate(lines):
-        with contextlib.suppress(Exception):  # `examine` gets the same error, and gives it a verdict
+        with suppress(Exception):  # `examine` gets the same error, and gives it a verdict
             if "  # " not in line and _looks_small(case := Case.parse(line), settings.memory):
                 plan = Plan(case, settings)
-                prepared[i] = plan, draw_inputs(plan.binding, settings.seed)
-    if not prepared:
+                calls.append(plan.calls_with(plan.inputs))
+                plans[i] = plan
+    if not plans:
         return {}
-    builds = pool.builds(*settings.sides)
-    calls = zip(*(plan.calls_with(inputs) for plan, inputs in prepared.values()), strict=True)
-    batches = list(zip(settings.sides, map(list, calls), strict=True))
-    runs = zip(prepared.items(), *pool.run_batches(batches, min(_TIME_LIMIT, settings.timeout)), strict=True)
-    return {i: Started(plan, builds, inputs, (a, b)) for (i, (plan, inputs)), a, b in runs if a and b}
+    batches = [(side, [pair[i] for pair in calls]) for i, side in enumerate(settings.sides)]
+    runs = zip(plans, *pool.run_batches(batches, min(_TIME_LIMIT, settings.timeout)), strict=True)
+    return {i: (plans[i], (a, b)) for i, a, b in runs if a and b}
+
+
+def explained(record: Record) -> Record:
+    """The same record, with a mechanism for each difference that has one.
+
+    This costs many runs, so it is done only for a record that is shown.
+    """
+    if not (record.differences and record.case and record.settings.standard.diagnose):
+        return record
+    record = copy(record)
+    with suppress(OpdiffError):  # the finding stands without one
+        plan = plan_for(record.case, record.settings)  # type: ignore[arg-type]
+        trial = replace(plan.trial(record.inputs, record.runs), names=shown_names(record))
+        first = [d for d in record.differences if d.where.kind != "grad2"]
+        second = [d for d in record.differences if d.where.kind == "grad2"]
+        is_fixed = plan.binding.is_respelled or (plan.recorded and plan.has_ideal_reference)
+        vary = None if is_fixed else partial(_with_arguments, plan, record.settings)
+        first = with_mechanisms(trial, first, vary)
+        if second:
+            stage = SecondOrder(plan, record.inputs, record.runs)
+            trial = stage.trial(stage.inputs, stage.run(stage.inputs))
+            second = with_mechanisms(replace(trial, names=shown_names(record)), second)
+        record.differences = first + second
+    return record
+
+
+def _with_arguments(
+    plan: Plan, settings: Settings, changed: Mapping[str, Any]
+) -> Callable[[Rerun], list[Run]]:
+    case, names = plan.case, list(plan.binding.named)
+    args = tuple(changed.get(name, value) for name, value in zip(names, case.args, strict=False))
+    kwargs = case.kwargs | {name: changed[name] for name in names[len(args) :] if name in changed}
+    other = replace(case, args=args + case.args[len(args) :], kwargs=kwargs)
+    try:
+        return (Plan if plan.recorded else plan_for)(other, settings).execute
+    except NoTwin:
+        return lambda rerun: [Run() for _ in rerun.sides]

@@ -8,8 +8,8 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
-from opdiff.checks.plan import Plan, home
-from opdiff.checks.settings import Settings
+from opdiff.checks.plan import Plan
+from opdiff.checks.settings import Settings, home
 from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
@@ -272,3 +272,18 @@ def _by_triangles(own: Array, slope: Array, bound: Array) -> Array:
             if (np.abs(slope) <= bound)[..., unread].all():
                 return unread | (distance(own + adjoint(own), slope) <= bound)
     return np.zeros(own.shape, bool)
+
+
+def numpy_plan(plan: Plan, run: Run) -> Plan | None:
+    """The plan to use instead, if the reference's `run` has no gradient because its function uses numpy."""
+    settings = plan.settings
+    if not plan.case.callables or type(plan) is not Plan or settings.order != 1:
+        return None
+    gradients = [run.array(where) for where in run.values if where.is_gradient]
+    has_none = gradients and all(x is None for x in gradients)
+    is_lacking = run.failure.kind == "raises" if run.failure else has_none
+    if not is_lacking or settings.subject.framework not in ("paddle", settings.reference.framework):
+        return None
+    call = plan.calls_with(plan.inputs)[1]
+    answer = pool.answer(settings.reference, "watcher.uses_numpy", call, timeout=settings.timeout)
+    return NumericPlan(plan.case, settings, "numpy") if answer is True else None

@@ -43,6 +43,11 @@ class Plan:
         self.calls = [self._call(0), self._call(1)]
         """Each side's call, without its input values."""
 
+    @cached_property
+    def inputs(self) -> Arrays:
+        """The values that the case gives, and the others drawn from the seed."""
+        return draw_inputs(self.binding, self.settings.seed)
+
     @property
     def twin_source(self) -> str | None:
         op = self.binding.op
@@ -62,7 +67,7 @@ class Plan:
         binding, side = self.binding, self.settings.subject.on_cpu()
         if not (binding.op and binding.twin_call and binding.op.is_builtin):
             return True  # the entry was written for torch's function
-        rerun = Rerun(draw_inputs(binding, self.settings.seed), None, wide=True, contiguous=True)
+        rerun = Rerun(self.inputs, None, wide=True, contiguous=True)
         args, kwargs = binding.twin_call
         twin = replace(self.calls[0], api=binding.api, route="twin", args=args, kwargs=kwargs, receiver=None)
         a, b = (self._alone(side, self._changed(call, rerun)).outputs for call in (self.calls[0], twin))

@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from opdiff import dtypes
-from opdiff.checks.finding import describe, headline
+from opdiff.checks.finding import choose, describe, headline, is_elementwise, places, view
 from opdiff.checks.record import Record
-from opdiff.checks.view import choose, is_elementwise, places, view
 from opdiff.comparison.measure import ulps
 from opdiff.comparison.plots import style
 from opdiff.comparison.plots.values import draw

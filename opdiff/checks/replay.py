@@ -12,15 +12,14 @@ from opdiff import dtypes
 from opdiff.cases import msprobe
 from opdiff.cases.case import Case
 from opdiff.checks.fitting import fitted, from_bits, narrow_dtype, require_known, require_shape, with_inputs
-from opdiff.checks.plan import Plan, home, with_parameters
-from opdiff.checks.settings import Settings
+from opdiff.checks.plan import Plan, with_parameters
+from opdiff.checks.settings import Settings, home
 from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays, Rerun
 from opdiff.keys import Key
-from opdiff.ops.drawing import draw_inputs
 from opdiff.sides import pool
 from opdiff.sides.calls import Absent, Build, Failure, Run, Upstream
 from opdiff.sides.files import present_arrays
@@ -55,7 +54,7 @@ class Replay(Plan):
         self.names = [side.name for side in settings.sides]
         for i, dump in self.dumps.items():
             if not dump.line and [where for where in dump.results if where.is_output] == ["out[0]"]:
-                runs = super().execute(Rerun(draw_inputs(self.binding, settings.seed), None, (i, 1 - i)))
+                runs = super().execute(Rerun(self.inputs, None, (i, 1 - i)))
                 self.dumps[i] = dump.unwrapped() if any("out" in run.outputs for run in runs) else dump
         self.given = {i: self._results(i, dump) for i, dump in self.dumps.items()}
         self.fed = self._upstream()
@@ -223,7 +222,7 @@ class Replay(Plan):
         narrow, own = narrow_dtype(self.case, array), array.dtype.name
         if not narrow and all(x.dtype == own for x in self.case.tensors if x.dtype in dtypes.FLOATS):
             return None
-        runs = super().execute(Rerun(draw_inputs(self.binding, self.settings.seed), None, (side, 1 - side)))
+        runs = super().execute(Rerun(self.inputs, None, (side, 1 - side)))
         return next((y.dtype.name for run in runs if (y := run.array(where)) is not None), narrow)
 
     def _upstream(self) -> Arrays:

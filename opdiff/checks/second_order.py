@@ -28,22 +28,22 @@ from opdiff.sides.messages import Packed
 from opdiff.text.phrases import say
 
 Runs = tuple[Run, Run]
-Decide = Callable[["SecondOrder", Arrays], tuple[Judgement, Runs]]
+Decide = Callable[["SecondOrder"], tuple[Judgement, Runs]]
 
 
-def add_second_order(plan: Plan, inputs: Arrays, first: Judgement, runs: Runs, decide: Decide) -> Judgement:
+def add_second_order(plan: Plan, first: Judgement, runs: Runs, decide: Decide) -> Judgement:
     """Add the judgement of the second derivatives to `first`, and their values to its runs."""
     if plan.recorded:
         raise OpdiffError("order=2 runs both sides again, so neither can be a recorded one")
     if first.verdict not in ("match", "differs") or any(run.failure for run in runs):
         return first
-    stage = SecondOrder(plan, inputs, runs)
+    stage = SecondOrder(plan, plan.inputs, runs)
     if plan.calls[0].sparse and stage.directions and first.verdict == "match":
         raise NoTwin(say("sparse tensors are made from dense ones, by a step that has no second derivative"))
     if plan.calls[0].sparse or not (stage.directions and stage.fed):
         text = say("No second derivative was compared, since the sides have no first one in common.")
         return replace(first, notes=[*first.notes, Note(OUT, "no-gradient", text)])
-    second, _ = decide(stage, stage.inputs)
+    second, _ = decide(stage)
     if any(run.failure for run in stage.given):
         summary = say("At order 2: {text}", text=second.summary)
         return replace(second, summary=summary, runs=_joined(runs, stage.given, []))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import psutil
 
 from opdiff.cases.case import Case
+from opdiff.cases.logs import BITWISE
 from opdiff.errors import OpdiffError, OutOfTime, SideError
 from opdiff.judge.standard import Standard
 from opdiff.sides.named import resolve
@@ -75,6 +77,17 @@ class Settings:
             reference = resolve("truth")
         return replace(self, subject=subject, reference=reference)
 
+    def for_line(self, line: object) -> Settings:
+        """A call that its log compared bit for bit keeps that standard."""
+        if isinstance(line, str) and line.endswith(BITWISE) and not self.standard.is_fixed:
+            return replace(self, standard=replace(self.standard, bitwise=True))
+        return self
+
+    def on_sides(self, subject: str | None = None, reference: str | None = None) -> Settings:
+        """With the sides that are named, and the others ready to start, also if they were loaded from a file."""
+        sides = _side(self.subject, subject, "subject"), _side(self.reference, reference, "reference")
+        return replace(self, subject=sides[0], reference=sides[1])
+
     def time_left(self) -> float:
         """Seconds for the next run. Raises `OutOfTime`."""
         if time.monotonic() > self.deadline:
@@ -100,3 +113,20 @@ class Settings:
 def home(case: Case) -> str:
     """The framework that the line is written for. A user's own operator is Paddle's."""
     return "torch" if case.api.startswith("torch.") else "paddle"
+
+
+def _side(old: Side, named: str | None, role: str) -> Side:
+    """A saved name means what it means on this machine. A saved path would choose a program to run."""
+    if named is not None:
+        return resolve(named)
+    if old.is_resolved:
+        return old
+    advice = f'name the side to use, as in rerun({role}="{old.framework}")'
+    if os.sep in old.name:
+        raise SideError(
+            f"the file gives the {role} as a path, {old.name!r}, which is not run automatically; {advice}"
+        )
+    try:
+        return resolve(old.name)
+    except SideError as error:
+        raise SideError(f"{error}; or {advice}") from None

@@ -2,12 +2,6 @@
   "opdiff 自身出错，与框架无关：{message}"
 "A tensor is empty, but its other sizes multiply to more than numpy can index.":
   "有一个张量为空，但其余各维的乘积超出了 numpy 的索引范围。"
-"In the log this call failed on a GPU ({outcome}).":
-  "日志中该调用在 GPU 上失败（{outcome}）。"
-"In the log this call began on a GPU, and has no outcome: it may have failed there.":
-  "日志中该调用在 GPU 上开始运行，但没有结果记录，可能已经失败。"
-"{logged} Now it ran on the CPU, which has other kernels, so this doesn't show that it is fixed. On the GPU machine, use sides such as --subject paddle@cuda:gpu --reference torch@cuda:cuda.":
-  "{logged}此处是在 CPU 上运行的，所用 kernel 不同，不能说明问题已修复。请在 GPU 机器上使用 GPU 构建，例如 --subject paddle@cuda:gpu --reference torch@cuda:cuda。"
 "A second run, in fresh workers, gave another result. A kernel may read or damage leftover memory.":
   "在新进程中再次运行得到了不同的结果，kernel 可能读取或破坏了残留内存。"
 "The call needs about {needed} GB, and the limit is {limit} GB. Try it scaled down: --scale-down.":

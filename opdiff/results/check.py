@@ -6,18 +6,17 @@ from typing import Any
 
 from opdiff.cases.arguments import strides_of
 from opdiff.cases.case import Case
-from opdiff.cases.logs import only_call
-from opdiff.checks.examine import examine
-from opdiff.checks.explain import explained
+from opdiff.cases.logs import FAILED_ON_GPU, gpu_warning, needs_gpu_warning, only_call, with_comment
+from opdiff.checks.examine import examine, explained
 from opdiff.checks.fitting import require_shape, with_inputs, with_upstream
-from opdiff.checks.logged import add_gpu_warning, with_comment
-from opdiff.checks.plan import home, with_parameters
-from opdiff.checks.planning import settled
-from opdiff.checks.settings import TIMEOUT, Settings
+from opdiff.checks.plan import with_parameters
+from opdiff.checks.settings import TIMEOUT, Settings, home
 from opdiff.errors import OpdiffError
+from opdiff.judge.findings import Note
 from opdiff.results.result import Result
 from opdiff.shrink.scale import examine_scaled
 from opdiff.sides.files import Source, is_array_file, present_arrays
+from opdiff.sides.named import resolve
 from opdiff.sides.recorded import Recorded
 from opdiff.sides.side import Side
 from opdiff.text.progress import without_traceback
@@ -68,7 +67,7 @@ def check(
     if inputs is not None or fed:
         case = Case.parse(case) if isinstance(case, str) else case
         if home(case) == "torch":
-            case = with_parameters(case, settled(case, Settings.of(subject, reference)).subject)
+            case = with_parameters(case, resolve("torch" if subject == "paddle" else subject))
         case = with_upstream(with_inputs(case, present_arrays(inputs, ""), "`inputs`"), fed)
         if fed and (strides := strides_of(upstream)):
             case = replace(case, upstream_strides=strides)
@@ -77,7 +76,8 @@ def check(
     record = (examine_scaled if scale_down else examine)(case, settings)
     for where in fed.keys() & record.upstream.keys() if fed else ():
         require_shape(fed[where], record.upstream[where].shape, f"upstream:{where}")
-    add_gpu_warning(record, line_or_case)
+    if (warning := gpu_warning(line_or_case)) and needs_gpu_warning(record.subject.device, record.verdict):
+        record.notes.insert(0, Note("out", FAILED_ON_GPU, warning))
     return Result._of(explained(record))
 
 

@@ -13,16 +13,11 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
-from opdiff.cases.case import Case
 from opdiff.checks import plots
-from opdiff.checks.examine import examine
-from opdiff.checks.explain import explained
-from opdiff.checks.finding import footer, headline
+from opdiff.checks.finding import choose, footer, headline, places, view
 from opdiff.checks.record import Record
-from opdiff.checks.view import choose, places, view
 from opdiff.comparison import tables
 from opdiff.errors import OpdiffError
-from opdiff.results.rerun import case_with_its_inputs, settings_for
 from opdiff.text.blocks import Block, Headline, Text
 from opdiff.text.html import as_html
 from opdiff.text.phrases import say
@@ -46,9 +41,9 @@ class StaticView:
 class LiveView(widgets.VBox):
     """`result` is the last that ran. It is shown only while it has the chosen dtype, seed and sides."""
 
-    def __init__(self, result: Record, as_result: Callable[[Record], Record]) -> None:
+    def __init__(self, result: Record, again: Callable[..., Record]) -> None:
         self.original = self.result = result
-        self._as_result = as_result
+        self._again = again
         self._is_adjusting = False
         self._problem: str | None = None
         tensors = result.case.tensors if result.case else []
@@ -82,11 +77,9 @@ class LiveView(widgets.VBox):
         try:
             typed = zip((self.subject, self.reference), (original.subject, original.reference), strict=True)
             named = (box.value.strip() if box.value != build.name else None for box, build in typed)
-            settings = replace(settings_for(original, *named), seed=self.seed.value)
-            case = case_with_its_inputs(original) if settings.seed == original.seed else original.case
-            if isinstance(case, Case) and self._dtype and self.dtype.value != self._dtype:
-                case = case.map(self._retyped)
-            self.result = self._as_result(explained(examine(case or "", settings)))
+            settings = replace(original.settings.on_sides(*named), seed=self.seed.value)
+            is_retyped = self._dtype and self.dtype.value != self._dtype
+            self.result = self._again(settings, self._retyped if is_retyped else None)
             self._problem = None
         except OpdiffError as error:
             self._problem = f"Nothing ran: {error}"

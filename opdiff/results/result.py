@@ -6,19 +6,25 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+import numpy as np
+
+from opdiff import dtypes
 from opdiff.arithmetic.arithmetic import Arithmetic
-from opdiff.checks.examine import examine
-from opdiff.checks.explain import explained
-from opdiff.checks.finding import finding
+from opdiff.arithmetic.formulas import variables
+from opdiff.cases.case import Case
+from opdiff.checks.examine import examine, explained
+from opdiff.checks.finding import choose, finding, view
 from opdiff.checks.record import Record
-from opdiff.checks.view import choose, view
+from opdiff.checks.settings import Settings
 from opdiff.comparison import tables
 from opdiff.comparison.compare import Comparison
+from opdiff.comparison.measure import same_bits, ulps
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce import calls
@@ -29,9 +35,11 @@ from opdiff.fix.source.kernels import Quote
 from opdiff.fix.source.source import Source
 from opdiff.fix.write_up import FIXABLE, PullRequest, WriteUp
 from opdiff.judge.findings import SIDES
+from opdiff.ops.binding import bind
+from opdiff.ops.drawing import draw_inputs
+from opdiff.ops.facts import Formula, evaluate, needs
 from opdiff.results import saving
-from opdiff.results.hypotheses import hypotheses
-from opdiff.results.rerun import case_with_its_inputs, settings_for
+from opdiff.shrink.editing import with_values
 from opdiff.shrink.shrink import shrink
 from opdiff.text.blocks import Block
 from opdiff.text.html import as_html
@@ -113,30 +121,49 @@ class Result(Record):
         """Widgets that choose a result, a slice, the dtype, the seed and the sides. Static when headless."""
         from opdiff.results.explorer import LiveView, StaticView
 
-        return StaticView(self) if os.environ.get("OPDIFF_HEADLESS") == "1" else LiveView(self, Result._of)
+        return StaticView(self) if os.environ.get("OPDIFF_HEADLESS") == "1" else LiveView(self, self._again)
 
     # Investigate further
 
     @without_traceback()
     def rerun(self, subject: str | None = None, reference: str | None = None) -> Result:
         """Check the same call with the same inputs again, on other sides if they are named."""
-        record = examine(case_with_its_inputs(self), settings_for(self, subject, reference))
-        return Result._of(explained(record))
+        return self._again(self.settings.on_sides(subject, reference))
+
+    def _again(self, settings: Settings, change: Callable[[Any], Any] | None = None) -> Result:
+        """`change` gets each argument. With another seed, the inputs are drawn again."""
+        case = self.case if self.case and settings.seed != self.seed else case_with_its_inputs(self)
+        case = case.map(change) if change and isinstance(case, Case) else case
+        return Result._of(explained(examine(case, settings)))
 
     @without_traceback()
     def shrink(self, budget: float = 30.0) -> Result:
         """The smallest case with the same difference and cause that `budget` seconds can find."""
         return Result._of(explained(shrink(self if self.settings.is_resolved else self.rerun(), budget)))
 
-    def hypotheses(
-        self, formulas: Mapping[str, Callable[..., Any]], where: str | None = None
-    ) -> pd.DataFrame:
+    def hypotheses(self, formulas: Mapping[str, Formula], where: str | None = None) -> pd.DataFrame:
         """Which of these numpy formulas each side matches bit for bit.
 
         A formula names what it needs: the call's parameters, `out` for that side's own output, and `g` for the
         upstream gradient; at order 2 also `v`. Arrays keep their dtype, so numpy rounds as a kernel would.
         """
-        return hypotheses(self, formulas, where)
+        import pandas as pd
+
+        if not (isinstance(formulas, Mapping) and formulas and all(map(callable, formulas.values()))):
+            raise OpdiffError('give the formulas by name, as in {"-g / x / x": lambda g, x: -g / x / x}')
+        where = where or next((d.where for d in self.differences), next(iter(self.checked), "out"))
+        matches, errors, second = {}, {}, {"v": self.directions} if self.directions else {}
+        for side, run in zip(self.names, self.runs, strict=True):
+            if (actual := run.array(where)) is not None:
+                known = variables(self, self.inputs, out=run.outputs, g=self.upstream, **second)
+                guesses = [_guess(name, formula, known, actual) for name, formula in formulas.items()]
+                matches[side] = [bool(same_bits(guess, actual).all()) for guess in guesses]
+                steps = [float(ulps(guess, actual).max(initial=0)) for guess in guesses]
+                errors[f"ULP from {side}"] = np.array([int(n) if n < np.inf else n for n in steps], object)
+        if not matches:
+            there = ", ".join(self.checked) or f"none, since the verdict is {self.verdict}"
+            raise OpdiffError(f"neither side has a result {where}; the results are {there}")
+        return pd.DataFrame(matches | errors, list(formulas)).rename_axis(columns=where)
 
     @without_traceback()
     def arithmetic(self, where: str | None = None) -> Arithmetic:
@@ -265,3 +292,27 @@ class Results(Viewable, Sequence[Result]):
 
     def __len__(self) -> int:
         return len(self._results)
+
+
+def case_with_its_inputs(record: Record) -> Case | str:
+    """The case; with its values written out, if the seed no longer gives them."""
+    if record.case is None:
+        return record.unreadable[0] if record.unreadable else ""
+    if not record.inputs:
+        return record.case
+    drawn = draw_inputs(bind(record.case), record.seed)
+    pairs = zip(record.inputs.values(), drawn.values(), strict=True)
+    is_same = all(a.tobytes() == b.tobytes() for a, b in pairs)
+    return record.case if is_same else with_values(record.case, record.inputs)
+
+
+def _guess(name: str, formula: Formula, known: dict[str, Any], actual: Array) -> Array:
+    if unknown := [parameter for parameter in needs(formula) if parameter not in known]:
+        raise OpdiffError(f"the formula {name!r} asks for {unknown[0]}; it can have {', '.join(known)}")
+    with np.errstate(all="ignore"):  # on copies, so that no formula can change the record
+        guess = dtypes.cast(evaluate(formula, deepcopy(known)), actual.dtype)
+    try:
+        return np.broadcast_to(guess, actual.shape).copy()
+    except ValueError:
+        shapes = f"{list(guess.shape)}, but the result has {list(actual.shape)}"
+        raise OpdiffError(f"the formula {name!r} gives the shape {shapes}") from None

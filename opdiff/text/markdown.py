@@ -12,8 +12,7 @@ from typing import Any
 
 from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, clipped, printable
 from opdiff.text.html import framed, rendered, unframed
-from opdiff.text.language import LANGUAGES, translated
-from opdiff.text.phrases import Phrase, say
+from opdiff.text.phrases import LANGUAGES, Phrase, say, translated
 
 LIMIT = 60_000  # a body holds 65,536 characters, and the author needs some of them
 _LONGEST_SENTENCE = 2_000

@@ -1,11 +1,18 @@
-"""Sentences that remember how they were put together, so that they can be translated later."""
+"""Sentences that remember how they were put together, and their translation. One without any stays in English."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial, reduce
+from pathlib import Path
 from typing import Any
 
+from opdiff.errors import OpdiffError
 from opdiff.nests import mapped
+from opdiff.text.blocks import Block
+
+LANGUAGES = ("en", "zh")
+# Fields whose plain text may have a translation.
+_TERMS = "convention", "reason", "phase", "verdict", "message", "variation"
 
 
 class Phrase(str):
@@ -66,3 +73,29 @@ def _is_whole(text: Phrase) -> bool:
 
 def joined(items: Sequence[str]) -> str:
     return reduce(lambda first, second: say("{first}, {second}", first=first, second=second), items or [""])
+
+
+@cache
+def catalogue(lang: str) -> Mapping[str, str]:
+    """The translation of each template of `say`, from each feature's `zh.yaml`. It keeps the {fields}."""
+    from ruamel.yaml import YAML  # workers make phrases too, and have numpy alone
+
+    files = sorted(Path(__file__).parents[1].glob(f"*/{lang}*.yaml"))
+    return {k: v for file in files for k, v in YAML(typ="base").load(file.read_bytes()).items()}
+
+
+def translated(blocks: Iterable[Block], lang: str) -> list[Block]:
+    if lang not in LANGUAGES:
+        raise OpdiffError(f"lang must be {' or '.join(LANGUAGES)}, not {lang!r}")
+    return list(blocks) if lang == "en" else each_text(list(blocks), partial(_translated, catalogue(lang)))
+
+
+def _translated(templates: Mapping[str, str], text: str, field: str = "") -> str:
+    if not isinstance(text, Phrase):
+        return templates.get(text, text) if field in _TERMS else text
+    if text.template not in templates:
+        return text
+    parts = {name: _translated(templates, part, name) for name, part in text.values.items()}
+    translation = phrase(templates[text.template], parts)
+    translation.english = text
+    return translation

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from opdiff.text.blocks import Block, Bullets, Code, Fold, Heading, Headline, Link, Table, Text, printable
-from opdiff.text.language import translated
+from opdiff.text.phrases import translated
 
 _INDENT = "    "
 

@@ -49,7 +49,7 @@ def test_no_verdict_is_shown_under_controls_that_never_ran():
 
 def test_an_interrupted_run_leaves_no_verdict(monkeypatch):
     explorer = result("scalar").explore()
-    monkeypatch.setattr("opdiff.results.explorer.examine", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("opdiff.results.result.examine", Mock(side_effect=KeyboardInterrupt))
     explorer.seed.value = 5
     assert "Interrupted" in explorer.status.value and explorer.page.value == ""
 

@@ -3,9 +3,8 @@ import pytest
 from opdiff.text.blocks import Code, Fold, Heading, Headline, Table, Text
 from opdiff.text.colours import AGREES, DIFFERS
 from opdiff.text.html import as_html
-from opdiff.text.language import translated
 from opdiff.text.markdown import LIMIT, as_markdown
-from opdiff.text.phrases import say
+from opdiff.text.phrases import say, translated
 from opdiff.text.terminal import as_text
 
 pytestmark = pytest.mark.quick

@@ -1,6 +1,7 @@
-"""Both sides, and their difference, against an input or the position; or the difference as a histogram in ULP."""
+"""Values against an input or the position: both sides with their difference, or any curves. Or a histogram in ULP."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ _BARS = {
     "0": 0, "1": 1, "2": 2, "3–4": 4, "5–16": 16, "≤ 100": 100, "≤ 1e3": 1e3, "≤ 1e4": 1e4,
     "≤ 1e6": 1e6, "> 1e6": 1e300, "inf or\nNaN": np.inf,
 }  # fmt: skip
+_OTHERS = (style.INK, "--"), (style.AGREES, "-"), ("#CC79A7", "-."), (style.MUTED, ":")
+_MARKED = 40  # up to this many points each get a mark
 
 
 @np.errstate(all="ignore")
@@ -199,3 +202,41 @@ def _ulp_histogram(view: View) -> Figure:
     if counts[1].any():
         axes.legend(frameon=False, fontsize=9)
     return figure
+
+
+def curves(title: str, columns: Mapping[str, Array], y_label: str, sides: Sequence[str]) -> Figure:
+    """Columns of numbers against the first of them."""
+    (x_label, x), *lines = columns.items()
+    everything = np.concatenate([y for _, y in lines])
+    lanes = [mark for mark, _ in style.non_finite(everything)]
+    heights = [0.32 * len(lanes), 2.6] if lanes else [2.6]
+    figure = style.figure(title, height=1.2 + sum(heights))
+    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    top, axes = panels[0], panels[-1]
+
+    for (name, y), look in zip(lines, _looks([name for name, _ in lines], sides), strict=True):
+        crowded = {"marker": None} if x.size > _MARKED else {}
+        axes.plot(x, np.where(np.isfinite(y), y, np.nan), label=name.replace("$", r"\$"), **look | crowded)
+        for mark, mask in style.non_finite(y):
+            marked = {"marker": mark.marker, "linestyle": "none", "markersize": look.get("markersize", 5) + 2}
+            top.plot(x[mask], np.full(mask.sum(), lanes.index(mark)), **look | marked)
+    if lanes:
+        style.label_lanes(top, lanes)
+
+    fit(axes, "x", x)
+    fit(axes, "y", everything)
+    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_ylabel(y_label, parse_math=False)
+    style.add_legend(figure, 4)
+    return figure
+
+
+def _looks(names: list[str], sides: Sequence[str]) -> Iterator[dict[str, Any]]:
+    others, dot = cycle(_OTHERS), None if sides else "."  # a dot would hide the subject's
+    for name in names:
+        if name in sides[:2]:
+            side = list(sides).index(name)
+            yield style.SIDE_MARKS[side] | {"linestyle": "-", "linewidth": (1.4, 2.6)[side]}
+        else:
+            colour, dashes = next(others)
+            yield {"color": colour, "linestyle": dashes, "linewidth": 1.2, "marker": dot, "zorder": 4}
