@@ -10,11 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from opdiff.cases.allowed import is_allowed
-from opdiff.cases.arguments import TensorSpec, strides_of, to_argument, walk
+from opdiff.cases.arguments import TensorSpec, strides_of, to_argument, walk, write
 from opdiff.cases.logs import only_call
 from opdiff.cases.pasted import PYTHON_ADVICE, is_python
 from opdiff.cases.reading import read
-from opdiff.cases.writing import write
 from opdiff.dtypes import to_numpy
 from opdiff.errors import LineError, OpdiffError
 

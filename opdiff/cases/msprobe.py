@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from opdiff import dtypes
-from opdiff.cases.arguments import DType, Place, TensorSpec, walk
+from opdiff.cases.arguments import DType, Place, TensorSpec, walk, write
 from opdiff.cases.logs import LoggedCall
-from opdiff.cases.writing import write
 from opdiff.errors import OpdiffError
 
 INDEX = "dump.json"

@@ -13,10 +13,9 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.cases import msprobe
 from opdiff.cases.case import Case
-from opdiff.checks.composed import add_twin_notes
 from opdiff.checks.finding import shown_names
 from opdiff.checks.numeric import NumericPlan, TruthPlan, numpy_plan
-from opdiff.checks.plan import Plan
+from opdiff.checks.plan import Plan, add_twin_notes
 from opdiff.checks.record import Record
 from opdiff.checks.replay import Replay, from_msprobe
 from opdiff.checks.second_order import Runs, SecondOrder, add_second_order

@@ -14,7 +14,7 @@ from opdiff.checks.record import Record
 from opdiff.comparison import tables
 from opdiff.comparison.compare import class_table, measurements
 from opdiff.comparison.measure import pick
-from opdiff.comparison.view import View
+from opdiff.comparison.tables import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Difference

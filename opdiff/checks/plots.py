@@ -15,8 +15,7 @@ from opdiff.checks.record import Record
 from opdiff.comparison.measure import ulps
 from opdiff.comparison.plots import style
 from opdiff.comparison.plots.values import draw
-from opdiff.comparison.tables import kind_of
-from opdiff.comparison.view import View
+from opdiff.comparison.tables import View, kind_of
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.sides.calls import Absent, Run

@@ -21,7 +21,7 @@ from opdiff.judge.findings import Judgement, Note
 from opdiff.judge.trial import Arrays, Rerun
 from opdiff.keys import Key
 from opdiff.sides import pool
-from opdiff.sides.calls import Absent, Build, Failure, Run, Upstream
+from opdiff.sides.calls import Absent, Build, Failure, Run
 from opdiff.sides.files import present_arrays
 from opdiff.sides.messages import Packed
 from opdiff.sides.named import resolve
@@ -226,14 +226,12 @@ class Replay(Plan):
         return next((y.dtype.name for run in runs if (y := run.array(where)) is not None), narrow)
 
     def _upstream(self) -> Arrays:
-        recipe = Upstream(self.settings.seed, self.case.upstream)
-        assumed: Arrays = {}
+        assumed = super().upstream((self.given.get(0, Run()), self.given.get(1, Run())))
         given: Arrays = {}
         for i, dump in self.dumps.items():
             outputs = {where: y for where, y in self.given[i].outputs.items() if dtypes.is_inexact(y.dtype)}
             require_known(dump.upstream, outputs, f"the upstream of {dump.name}", "the floating outputs")
             for where, y in outputs.items():
-                assumed.setdefault(where, recipe.at(where, y.shape, dtypes.name_of(y.dtype)).unpack())
                 if where in dump.upstream:
                     g = _fitted_upstream(dump, where, y)
                     if not is_identical(given.setdefault(where, g), g):

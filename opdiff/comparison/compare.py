@@ -12,8 +12,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.comparison import measure
 from opdiff.comparison.measure import CLASSES, absolute_values, distance
-from opdiff.comparison.tables import kind_of, share, short
-from opdiff.comparison.view import View
+from opdiff.comparison.tables import View, kind_of, share, short
 from opdiff.dtypes import Array, number_text, to_numpy
 from opdiff.errors import OpdiffError
 from opdiff.keys import Key

@@ -1,16 +1,20 @@
-"""Elements and measurements, as tables."""
+"""One result on both sides, lined up with its inputs. Plots and the tables of elements are made from this."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.comparison.measure import distance, pick, ulps
-from opdiff.comparison.view import View
+from opdiff.comparison.measure import BLOCK, differing_bits, distance, pick, same_bits, ulps
 from opdiff.dtypes import Array, number_text
 from opdiff.errors import OpdiffError
+from opdiff.keys import Key
 from opdiff.text.blocks import Block, Table, Text
 from opdiff.text.phrases import say
 
@@ -21,6 +25,103 @@ ROWS = 8
 _MOST_BESIDE = 6
 
 
+@dataclass(frozen=True, eq=False)
+class View:
+    where: Key
+    names: tuple[str, str]
+    results: tuple[Array | None, Array | None]
+    mask: Array | None = None
+    """True at the elements that the judge found to differ."""
+    truth: Array | None = None
+    beside: dict[str, Array] = field(default_factory=dict)
+    """The inputs, and for a gradient the output and the upstream gradient, in the result's shape."""
+    origin: tuple[int, ...] = ()
+    """The leading indices that `sliced` has fixed."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return next((result.shape for result in self.results if result is not None), ())
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def pair(self) -> tuple[Array, Array] | None:
+        """Both results, if they can be compared element by element."""
+        a, b = self.results
+        return None if a is None or b is None or a.shape != b.shape else (a, b)
+
+    @property
+    def lines_up(self) -> bool:
+        """False if both sides have the result, but in different shapes."""
+        return len({result.shape for result in self.results if result is not None}) < 2
+
+    @property
+    def label(self) -> str:
+        return f"{self.where}[{', '.join(map(str, self.origin))}]" if self.origin else self.where
+
+    @property
+    def is_matrix(self) -> bool:
+        return sum(n > 1 for n in self.shape) > 1
+
+    @property
+    def extent(self) -> str:
+        """How many elements are suspects."""
+        count = self.suspects.size
+        return "the only element" if count == self.size == 1 else f"{count:,} of {self.size:,} elements"
+
+    @cached_property
+    def suspects(self) -> Array:
+        """The flat positions of the differing elements; if the judge found none, of those with other bits."""
+        if self.mask is not None:
+            return np.flatnonzero(self.mask)
+        batches = differing_bits(*self.pair) if self.pair else ()
+        return np.concatenate([np.empty(0, np.intp), *(at[~same_bits(a, b)] for at, a, b in batches)])
+
+    def worst(self, most: int) -> Array:
+        """The flat positions of the suspects with the largest differences, in order; or else the first ones."""
+        if not (self.pair and self.suspects.size):
+            return np.arange(min(most, self.size))
+        best = self.suspects[:0]
+        for start in range(0, self.suspects.size, BLOCK):
+            at = np.concatenate([best, self.suspects[start : start + BLOCK]])
+            best = at[_largest(distance(*(pick(result, at) for result in self.pair)), most)]
+        return best
+
+    def sliced(self, index: int | Sequence[int]) -> View:
+        """The part at these leading indices."""
+        if not (index := [index] if isinstance(index, int) else index):
+            return self
+        results = [result for result in self.results if result is not None]
+        for shape in (result.shape for result in results):
+            if len(index) > len(shape) or not all(-n <= i < n for i, n in zip(index, shape, strict=False)):
+                raise OpdiffError(f"{self.where} has the shape {list(shape)}, and no part at {list(index)}")
+
+        key: Any = (*index, ...)  # with the ellipsis, a single element is still an array
+
+        def part(array: Array | None) -> Any:
+            return None if array is None else array[key]
+
+        return replace(
+            self,
+            results=(part(self.results[0]), part(self.results[1])),
+            mask=part(self.mask),
+            truth=part(self.truth),
+            beside={name: part(array) for name, array in self.beside.items()},
+            origin=(*self.origin, *index),
+        )
+
+
+def _largest(values: Array, most: int) -> Array:
+    """Where the largest values are; of equals, the first."""
+    if values.size <= most:
+        return np.arange(values.size)
+    bar = np.partition(values, -most)[-most]
+    above = np.flatnonzero(values > bar)
+    return np.union1d(above, np.flatnonzero(values == bar)[: most - above.size])
+
+
 def elements(view: View, most: int = ROWS, results: dict[str, list[str]] | None = None) -> list[Block]:
     """The worst elements, each with its inputs and, where it is known, the true value. `results` replaces the two sides."""
     at = view.worst(most)
@@ -28,7 +129,8 @@ def elements(view: View, most: int = ROWS, results: dict[str, list[str]] | None 
         return []
     columns = [(name, _texts(pick(x, at))) for name, x in list(view.beside.items())[:_MOST_BESIDE]]
     if view.shape or view.origin:
-        columns.insert(0, (say("index"), [str([*view.origin, *index]) for index in _indices(view, at)]))
+        indices = np.transpose(np.unravel_index(at, view.shape)).tolist() if view.shape else [[]]
+        columns.insert(0, (say("index"), [str([*view.origin, *index]) for index in indices]))
     sides = () if results else (len(columns), len(columns) + 1)
     own = (["None"] * at.size if x is None else _texts(pick(x, at)) for x in view.results)
     columns += results.items() if results else zip(view.names, own, strict=True)
@@ -36,7 +138,7 @@ def elements(view: View, most: int = ROWS, results: dict[str, list[str]] | None 
         columns.append((say("true value"), ["" if x is np.ma.masked else _true_text(x, view) for x in truth]))
     header, cells = zip(*columns, strict=True)
     table = Table(header, list(zip(*cells, strict=True)), sides)
-    count = view.suspects.size or int(np.prod(view.shape))
+    count = view.suspects.size or view.size
     if count == at.size:
         return [table]
     if view.suspects.size:
@@ -44,10 +146,6 @@ def elements(view: View, most: int = ROWS, results: dict[str, list[str]] | None 
     else:
         note = say("The first {shown} of {count}.", shown=at.size, count=f"{count:,}")
     return [table, Text(note, quiet=True)]
-
-
-def _indices(view: View, at: Array) -> list[list[int]]:
-    return np.transpose(np.unravel_index(at, view.shape)).tolist() if view.shape else [[]]
 
 
 def _texts(values: Array) -> list[str]:
@@ -93,22 +191,20 @@ def frame(view: View) -> pd.DataFrame:
     if not view.lines_up:
         forms = " and ".join(kind_of(result) for result in view.results if result is not None)
         raise OpdiffError(f"the elements of {view.where} don't pair up, since it is {forms}; use values()")
-    size = int(np.prod(view.shape))
     columns: dict[str, Any] = dict(view.beside)
     for name, result in zip(view.names, view.results, strict=True):
-        columns[name] = np.full(size, None) if result is None else result
+        columns[name] = np.full(view.size, None) if result is None else result
     if view.truth is not None:
         columns["truth"] = np.ma.filled(view.truth * 1.0, np.nan)
     if view.pair:
         columns |= {"abs": distance(*view.pair), "ulp": ulps(*map(np.ravel, view.pair))}
-    columns["differs"] = view.mask if view.mask is not None else np.full(size, not view.pair)
+    columns["differs"] = view.mask if view.mask is not None else np.full(view.size, not view.pair)
     axes = [range(n) for n in view.shape]
     index = pd.MultiIndex.from_product(axes, names=[f"i{n}" for n in range(len(axes))]) if axes[1:] else None
-    return pd.DataFrame({name: _for_pandas(np.ravel(x)) for name, x in columns.items()}, index)
-
-
-def _for_pandas(values: Array) -> Array:
-    return values.astype(np.float32) if dtypes.eps(values.dtype) > dtypes.eps("float32") else values
+    halves = {
+        k: x.astype(np.float32) for k, x in columns.items() if dtypes.eps(x.dtype) > dtypes.eps("float32")
+    }
+    return pd.DataFrame({name: np.ravel(x) for name, x in (columns | halves).items()}, index)
 
 
 def short(value: Any) -> str:

@@ -21,9 +21,8 @@ import psutil
 from opdiff import dtypes
 from opdiff.cases import stored
 from opdiff.cases.allowed import is_allowed
-from opdiff.cases.arguments import TensorSpec
+from opdiff.cases.arguments import TensorSpec, write
 from opdiff.cases.case import Case, Pair
-from opdiff.cases.writing import write
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array

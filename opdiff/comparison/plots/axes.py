@@ -11,7 +11,7 @@ from matplotlib.ticker import FixedLocator, NullLocator
 
 from opdiff import dtypes
 from opdiff.comparison.measure import BLOCK, distance, pick
-from opdiff.comparison.view import View
+from opdiff.comparison.tables import View
 from opdiff.dtypes import Array
 from opdiff.text.colours import MUTED
 

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from opdiff.comparison.measure import pick
 from opdiff.comparison.plots import style
 from opdiff.comparison.plots.axes import Scale, differences, part_of, pooled, powers, series
-from opdiff.comparison.tables import short
-from opdiff.comparison.view import View
+from opdiff.comparison.tables import View, short
 from opdiff.dtypes import Array
 
 _CELLS = 96  # each way, so that one cell is still a few pixels

@@ -11,8 +11,7 @@ from opdiff.comparison.measure import differing_bits, pick, ulps
 from opdiff.comparison.plots import style
 from opdiff.comparison.plots.axes import Series, differences, downsample, fit, part_of, series, spread
 from opdiff.comparison.plots.heatmap import heatmap
-from opdiff.comparison.tables import kind_of, share, short
-from opdiff.comparison.view import View
+from opdiff.comparison.tables import View, kind_of, share, short
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 
@@ -124,7 +123,7 @@ def _draw_truth(axes: Any, view: View, x_of: Series, at: Array, part: Any) -> No
     at = at[~pick(np.ma.getmaskarray(view.truth), at)]
     truth = series(np.ma.getdata(view.truth), part)(at)
     if np.isfinite(truth).any():
-        size = 18 if np.prod(view.shape) <= _LABELLED else 6 if at.size < _MANY else 3
+        size = 18 if view.size <= _LABELLED else 6 if at.size < _MANY else 3
         axes.plot(x_of(at), truth, "_", color=style.INK, markersize=size, zorder=4, label="true value")
 
 
