@@ -104,7 +104,7 @@ def footer(record: Record) -> list[Block]:
         return []
     facts = {"subject": describe(record.subject), "reference": describe(record.reference)}
     sides = Text(say("{subject} against {reference}, seed {seed}.", **facts, seed=record.seed), quiet=True)
-    blocks = [Code(line(record.case)), sides]
+    blocks: list[Block] = [Code(line(record.case)), sides]
     for build in (build for build in (record.subject, record.reference) if build.patch):
         facts = {"side": build.name, "apis": ", ".join(build.patch["apis"])}
         blocks.append(Text(say("On {side}, {apis} is a patch in Python, and not a built kernel.", **facts)))

@@ -23,7 +23,7 @@ from opdiff.text.blocks import clipped, printable
 
 KINDS = ("values", "heatmap", "ulp", "gradients", "summary")
 _MOST_ROWS = 12
-_PLAIN = {"ha": "center", "va": "center", "size": 9.5, "parse_math": False}
+_PLAIN: dict[str, Any] = {"ha": "center", "va": "center", "size": 9.5, "parse_math": False}
 _Cell = tuple[str, bool, bool]
 """Its text, whether the side has a result, and whether it is a fault to have none."""
 _NEAR = 8  # a map shows what the values do, even where the judge finds that too small to matter

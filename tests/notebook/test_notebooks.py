@@ -43,10 +43,7 @@ each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path
 @pytest.fixture
 def sides_as_given(monkeypatch):
     """Equal sides stand for a build without any difference, so here they don't mean the truth."""
-    monkeypatch.setattr("opdiff.checks.examine.settled", lambda case, settings: settings)
-    monkeypatch.setattr("opdiff.search.probe.search.settled", lambda case, settings: settings)
-    monkeypatch.setattr("opdiff.search.accuracy.accuracy.settled", lambda case, settings: settings)
-    monkeypatch.setattr("opdiff.results.check.settled", lambda case, settings: settings)
+    monkeypatch.setattr("opdiff.checks.settings.Settings.for_case", lambda settings, case: settings)
 
 
 def run(name, folder, **changes):
