@@ -3,8 +3,9 @@
 import argparse
 import importlib
 import os
+import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from opdiff.errors import OpdiffError
 from opdiff.version import __version__
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
     try:
+        load_twins(getattr(args, "twins", ()))
         return args.run(args)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -49,3 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("opdiff: interrupted", file=sys.stderr)
         return 130
+
+
+def load_twins(paths: Iterable[str]) -> None:
+    for path in paths:
+        try:
+            runpy.run_path(path)
+        except Exception as error:
+            raise OpdiffError(f"the twins in {path} did not load: {type(error).__name__}: {error}") from None

@@ -50,7 +50,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     lines = [call for line in args.lines for call in _calls(line)]
     _check_usage(args, lines)
-    common.load_twins(args.twins)
     verdicts: list[str] = []
     for line in lines:
         with stored.looked_up_in(map(stored.folder_of, filter(os.path.isfile, args.lines))):

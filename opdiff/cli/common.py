@@ -2,13 +2,11 @@
 
 import argparse
 import json
-import runpy
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 from opdiff.checks.settings import TIMEOUT
-from opdiff.errors import OpdiffError
 from opdiff.fix.patched import patched
 from opdiff.sweeps.rows import FAILING, PASSING
 from opdiff.text.blocks import Text
@@ -51,14 +49,6 @@ def keywords(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def with_patch(side: Any, args: argparse.Namespace) -> Any:
     return patched(side, args.patch) if args.patch else side
-
-
-def load_twins(paths: Iterable[str]) -> None:
-    for path in paths:
-        try:
-            runpy.run_path(path)
-        except Exception as error:
-            raise OpdiffError(f"the twins in {path} did not load: {type(error).__name__}: {error}") from None
 
 
 def show(outcome: Any, args: argparse.Namespace) -> None:

@@ -31,7 +31,6 @@ def run(args: argparse.Namespace) -> int:
         raise OpdiffError(
             f"{args.script} has text that `opdiff dump` did not write; remove it, or name another file with --script"
         )
-    common.load_twins(args.twins)
     case = Case.parse(args.line)
     record = _record_of_inputs(case, args.framework or home(case), args.seed)
     write_whole(args.script, recording_script(record, calls.forward(record)[0]))

@@ -14,7 +14,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    common.load_twins(args.twins)
     sides = [*args.sides, common.with_patch(args.sides[-1], args)] if args.patch else args.sides
     builds = history(args.line, sides, **common.keywords(args, *common.RUN, *common.STANDARD))
     common.show(builds, args)

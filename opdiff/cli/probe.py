@@ -17,7 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    common.load_twins(args.twins)
     subject = common.with_patch(args.subject, args)
     found = probe(args.api, subject, **common.keywords(args, *common.RUN, "budget"))
     common.show(found, args)

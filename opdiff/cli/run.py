@@ -22,7 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.script.is_file():
         raise OpdiffError(f"there is no script at {args.script}")
-    common.load_twins(args.twins)
     calls = Calls(args.memory)
     stdout = 2 if args.json or args.markdown else None  # so that ours has only the findings
     calls._recording = record_script([str(args.script), *args.arguments], int(args.memory), stdout)

@@ -50,7 +50,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    common.load_twins(args.twins)
     if args.baseline:  # checked first, since the sweep may take hours
         Manifest.read_finished((baseline := load_sweep(args.baseline)).folder)
         if baseline.folder.resolve() == args.out.resolve():

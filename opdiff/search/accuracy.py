@@ -28,10 +28,10 @@ from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.inputs import Between
 from opdiff.search.probe import forms
 from opdiff.search.probe.search import starting_case
-from opdiff.shrink.editing import Shape, tensors, with_tensors
+from opdiff.shrink.editing import tensors, with_tensors
 from opdiff.shrink.validity import domain
 from opdiff.sides import pool
-from opdiff.sides.calls import Absent, Build, Run
+from opdiff.sides.calls import Absent, Build
 from opdiff.text.blocks import Block, Code, Headline, Table, Text
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar, without_traceback
@@ -64,21 +64,6 @@ class Curve(NamedTuple):
         """The position of the largest finite error."""
         finite = np.isfinite(self.errors)
         return int(np.where(finite, self.errors, -1).argmax()) if finite.any() else None
-
-
-def plot_curves(title: str, varied: str, x: Array, curves: list[Curve]) -> Figure:
-    wheres = list(dict.fromkeys(curve.where for curve in curves))
-    figure = style.figure(f"{title}: {_worst_result(curves)}", 8.5, 1.2 + 2.3 * len(wheres))
-    panels = figure.subplots(len(wheres), sharex=True, squeeze=False)[:, 0]
-    legend: dict[str, Any] = {}
-    for axes, where in zip(panels, wheres, strict=True):
-        _panel(axes, _position(dtypes.widen(x), x.dtype), [c for c in curves if c.where == where])
-        axes.set_ylabel(f"{where}, error in ULP", parse_math=False)
-        legend |= {line.get_label(): line for line in axes.get_legend_handles_labels()[0]}
-    panels[-1].set_xticks(*_ticks(x.dtype))
-    panels[-1].set_xlabel(varied, parse_math=False)
-    figure.legend(handles=legend.values(), loc="outside lower center", ncols=2, frameon=False, markerscale=2)
-    return figure
 
 
 def _worst_result(curves: list[Curve]) -> str:
@@ -148,7 +133,17 @@ class AccuracyMap(Viewable):
     """Why a side has no curve."""
 
     def plot(self) -> Figure:
-        return plot_curves(f"{self._case.api} in {self._x.dtype.name}", self._varied, self._x, self._curves)
+        x, wheres = self._x, list(dict.fromkeys(curve.where for curve in self._curves))
+        title = f"{self._case.api} in {x.dtype.name}: {_worst_result(self._curves)}"
+        figure = style.figure(title, 8.5, 1.2 + 2.3 * len(wheres))
+        panels = figure.subplots(len(wheres), sharex=True, squeeze=False)[:, 0]
+        for axes, where in zip(panels, wheres, strict=True):
+            _panel(axes, _position(dtypes.widen(x), x.dtype), [c for c in self._curves if c.where == where])
+            axes.set_ylabel(f"{where}, error in ULP", parse_math=False)
+        panels[-1].set_xticks(*_ticks(x.dtype))
+        panels[-1].set_xlabel(self._varied, parse_math=False)
+        style.add_legend(figure, columns=2)
+        return figure
 
     def to_frame(self) -> pd.DataFrame:
         """The error in ULP at each value: NaN where there is no true value, inf for a wrong NaN or inf."""
@@ -218,16 +213,23 @@ def accuracy_map(
     names = side_names(builds[0].name, builds[1].name) if sides[1:] else (builds[0].name,)
     inputs = draw_inputs(plan.binding, settings.seed)
     x = inputs[varied]
-    results, remarks = _results(dict(zip(names, plan.run(inputs), strict=False)), varied, x.shape)
-    if not results:
-        raise OpdiffError(" ".join(["There is nothing to measure.", *remarks]))
+    runs = list(zip(names, plan.run(inputs), strict=False))
+    remarks = [describe_failure(name, run.failure) for name, run in runs if run.failure]
     fixed = dict(plan.arguments({name: array[0] for name, array in inputs.items()}))
     curves, parameter = [], plan.binding.inputs[varied].parameter
-    for where, arrays in results.items():
-        with progress_bar(progress, iterable=x, desc=f"true values of {where}") as elements:
-            points = ({**fixed, parameter: element} for element in elements)
+    for where in ("out", Key.of("grad", varied)):
+        results = {}
+        for name, run in runs:
+            if isinstance(y := run.get(where), Absent):
+                remarks.append(say("{side} gives no {where}.", side=name, where=where))
+            elif y is not None and y.shape == x.shape and "float" in y.dtype.name:
+                results[name] = y
+        with progress_bar(progress, iterable=x if results else (), desc=f"true values of {where}") as values:
+            points = ({**fixed, parameter: value} for value in values)
             truth = _truth(formula, points, None if where == "out" else parameter)
-        curves += [Curve(where, names.index(name), name, _errors(y, *truth)) for name, y in arrays.items()]
+        curves += [Curve(where, names.index(name), name, _errors(y, *truth)) for name, y in results.items()]
+    if not curves:
+        raise OpdiffError(" ".join(["There is nothing to measure.", *remarks]))
     shown = with_tensors(case, {varied: TensorSpec(x.shape, x.dtype.name)})
     return AccuracyMap(shown, varied, x, builds, curves, remarks)
 
@@ -266,24 +268,6 @@ def grid(dtype: str, samples: int, span: Between) -> Array:
         edges = [edge + sign * gaps for edge in (span.low, span.high) for sign in (1, -1)]
         x = np.concatenate([sizes, -sizes, *edges])
     return dtypes.cast(np.unique(dtypes.widen(dtypes.cast(x[np.isfinite(x)], dtype))), dtype)
-
-
-def _results(
-    runs: dict[str, Run], varied: str, shape: Shape
-) -> tuple[dict[str, dict[str, Array]], list[str]]:
-    """The arrays that can be measured, by result and side; and a remark on each of the others."""
-    results: dict[str, dict[str, Array]] = {}
-    remarks = []
-    for name, run in runs.items():
-        if run.failure:
-            remarks.append(describe_failure(name, run.failure))
-        for where in ("out", Key.of("grad", varied)):
-            value = run.get(where)
-            if isinstance(value, Absent):
-                remarks.append(say("{side} gives no {where}.", side=name, where=where))
-            elif value is not None and value.shape == shape and "float" in value.dtype.name:
-                results.setdefault(where, {})[name] = value
-    return results, remarks
 
 
 def _truth(formula: Any, points: Iterable[dict[str, Any]], by: str | None) -> Array:

@@ -128,13 +128,13 @@ def catalogue(
     files = expand(paths)
     if not (calls := list(dict.fromkeys(call for file in files for _, call in calls_of(file)))):
         raise OpdiffError(f"there is no call in {', '.join(files) or 'an empty list of files'}")
+    rows = []
     with progress_bar(progress, iterable=calls, unit=" calls") as each:
-        return Catalogue([_newest_explained(examine_builds(call, builds)) for call in each])
-
-
-def _newest_explained(row: Row) -> Row:
-    newest = next((record for record in reversed(row) if record.differences), None)
-    return [explained(record) if record is newest else record for record in row]
+        for call in each:
+            row = examine_builds(call, builds)
+            newest = next((record for record in reversed(row) if record.differences), None)
+            rows.append([explained(record) if record is newest else record for record in row])
+    return Catalogue(rows)
 
 
 class Catalogue(Results):

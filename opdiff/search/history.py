@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from opdiff.cases.case import Case
 from opdiff.checks import finding
 from opdiff.checks.examine import examine
@@ -15,15 +13,14 @@ from opdiff.checks.explain import explained
 from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import TIMEOUT, Settings
 from opdiff.checks.view import cells, places, view
-from opdiff.comparison.measure import pick
+from opdiff.comparison import tables
 from opdiff.comparison.plots import style
-from opdiff.dtypes import number_text
 from opdiff.errors import OpdiffError
 from opdiff.keys import Key
 from opdiff.results.result import Results
 from opdiff.shrink.symptom import signature, symptoms
 from opdiff.sides import pool
-from opdiff.text.blocks import Block, Code, Fold, Headline, Table, Text
+from opdiff.text.blocks import Block, Code, Fold, Heading, Headline, Table, Text
 from opdiff.text.phrases import say
 from opdiff.text.progress import without_traceback
 
@@ -140,16 +137,16 @@ class History(Results):
         if (case := self[0].case) is None:
             return finding.statement(self[0])
         builds = list(zip(self._labels, self, strict=True))
-        rows = [(name, say(r.verdict), _causes(r), _outcome(r)) for name, r in builds]
+        rows = [_row(*build) for build in builds]
         versions = [(name, finding.describe(r.subject), r.subject.commit[:12]) for name, r in builds]
-        firsts = [builds[span[0]] for span in self._spans]
+        firsts = [builds[span[0]] for span in self._spans if self[span[0]].verdict != "match"]
         differing = {d.where: record for record in reversed(self) for d in record.differences}
         wheres = list(differing)[:_MOST_RESULTS]
         version_table = Table((say("build"), say("version"), say("commit")), versions, words=range(3))
         return [
             Headline(say("{api}: {story}", api=case.api, story=self.summary)),
             Table((say("build"), say("verdict"), say("cause"), ""), rows, words=range(4)),
-            *(Text(on_build(name, record)) for name, record in firsts if record.verdict != "match"),
+            *(Text(say("On {build}: {text}", build=name, text=record.summary)) for name, record in firsts),
             *(table for where in wheres for table in self._values(differing[where], where)),
             Code(finding.line(case)),
             footer(self[0]),
@@ -160,28 +157,15 @@ class History(Results):
         """The elements that differ on one build, as every build computes them."""
         if where not in places(differing):
             return []
-        shown = view(differing, where)
-        if not (at := shown.worst(_MOST_ROWS)).size:
-            return []
-        indices = [str([int(i) for i in np.unravel_index(flat, shown.shape)]) for flat in at]
-        inputs = [(name, [number_text(v) for v in pick(x, at)]) for name, x in shown.beside.items()]
-        columns = [(where, indices), *inputs[:3]]
-        columns += zip(self._labels, (cells(record.runs[0], shown, at) for record in self), strict=True)
-        header, body = zip(*columns, (differing.names[1], cells(differing.runs[1], shown, at)), strict=True)
-        return [Table(header, list(zip(*body, strict=True)), words=(0,))]
-
-
-def on_build(label: str, record: Record) -> str:
-    return say("On {build}: {text}", build=label, text=record.summary)
+        at = (shown := view(differing, where)).worst(_MOST_ROWS)
+        columns = {name: cells(x.runs[0], shown, at) for name, x in zip(self._labels, self, strict=True)}
+        columns[differing.names[1]] = cells(differing.runs[1], shown, at)
+        return [Heading(where), *tables.elements(shown, _MOST_ROWS, columns)] if at.size else []
 
 
 def footer(record: Record) -> Text:
     facts = {"reference": finding.describe(record.reference), "seed": record.seed}
     return Text(say("Each build against {reference}, seed {seed}.", **facts), quiet=True)
-
-
-def _causes(record: Record) -> str:
-    return ", ".join(dict.fromkeys(f"{x.where} {x.kind}" for x in symptoms(record) if x.difference))
 
 
 def _verb(record: Record, with_causes: bool) -> str:
@@ -192,10 +176,11 @@ def _verb(record: Record, with_causes: bool) -> str:
     return verbs.get(record.verdict) or say("ends as {verdict}", verdict=record.verdict)
 
 
-def _outcome(record: Record) -> str:
-    """Who is right, or how closely the sides agree."""
+def _row(label: str, record: Record) -> tuple[str, ...]:
+    """A build's verdict and causes; and who is right, or how closely the sides agree."""
+    causes = ", ".join(dict.fromkeys(f"{x.where} {x.kind}" for x in symptoms(record) if x.difference))
     first = next((d for d in record.differences if not d.follows), None)
-    return next(reversed(finding.headline(record, first).parts), "")
+    return label, say(record.verdict), causes, next(reversed(finding.headline(record, first).parts), "")
 
 
 def _cell(record: Record, where: str) -> tuple[str, str]:

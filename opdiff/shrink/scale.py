@@ -14,7 +14,6 @@ from opdiff.checks.settings import Settings
 from opdiff.errors import LineError
 from opdiff.judge.findings import Note
 from opdiff.shrink import editing
-from opdiff.shrink.editing import Shape
 from opdiff.text.phrases import say
 
 ELEMENTS = 1_000_000
@@ -31,7 +30,8 @@ def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
     except LineError:
         return examine(case_or_line, settings)
     limited = replace(settings, memory=min(settings.memory, _MEMORY))
-    as_given = examine(case, limited) if _largest(case) <= 2 * ELEMENTS else None
+    sizes = [*map(math.prod, _shapes(case)), *(x.storage_size for x in case.tensors)]
+    as_given = examine(case, limited) if max(sizes, default=0) <= 2 * ELEMENTS else None
     if as_given and as_given.verdict != "too-large":
         return replace(as_given, settings=settings)
     tried: list[Record] = []
@@ -56,7 +56,7 @@ def scaled_down(case: Case, elements: int) -> Iterator[Case]:
                 yield smaller
 
 
-def _shapes(case: Case) -> list[Shape]:
+def _shapes(case: Case) -> list[editing.Shape]:
     """Those of the tensors, and those that the arguments ask for."""
     asked = [name for name in editing.arguments(case) if "shape" in name and not _is_reshape(case, name)]
     shapes = [x.shape for x in case.tensors]
@@ -70,11 +70,7 @@ def _is_reshape(case: Case, name: str) -> bool:
     return "shape" in name and any(editing.can_reshape(shape, x.size) for x in case.tensors[:1])
 
 
-def _largest(case: Case) -> int:
-    return max([*map(math.prod, _shapes(case)), *(x.storage_size for x in case.tensors)], default=0)
-
-
-def _longest_first(shapes: list[Shape], elements: int) -> dict[int, int]:
+def _longest_first(shapes: list[editing.Shape], elements: int) -> dict[int, int]:
     """Shorten the longest axes first. A length of 1 would broadcast, so the least is 2."""
     sizes: dict[int, int] = {}
     for shape in sorted(shapes, key=math.prod, reverse=True):
@@ -85,7 +81,7 @@ def _longest_first(shapes: list[Shape], elements: int) -> dict[int, int]:
     return sizes
 
 
-def _evenly(shapes: list[Shape], elements: int) -> dict[int, int]:
+def _evenly(shapes: list[editing.Shape], elements: int) -> dict[int, int]:
     """Cap all axes at one power of two, which groups, strides and equal splits are likely to divide."""
     cap = 1 << elements.bit_length()
     while cap > 2 and any(math.prod(min(n, cap) for n in shape) > 2 * elements for shape in shapes):

@@ -107,19 +107,11 @@ def could_occur(case: Case, start: Case, *, has_twin: bool) -> bool:
     emptied = [name for name, x in new.inputs.items() if old.inputs[name].spec.size and not x.spec.size]
     if emptied and all(is_opaque(new, name) for name in emptied):  # no recipe checks an empty tensor
         return False
-    if has_twin and _runs_forward(new):
-        return True
-    return _settings(case) == _settings(start) and _shapes_agree(pairs, {1, *integers(start)} - {0})
-
-
-def _runs_forward(binding: Binding) -> bool:
-    """Whether the twin computes the forward from every tensor, and so refuses any that don't fit together."""
-    parameters = binding.op.signature.parameters if binding.op and "backward:" in binding.api else ()
-    return all(x.parameter in parameters for x in binding.inputs.values())
-
-
-def _settings(case: Case) -> object:
-    return case.map(lambda leaf: None if isinstance(leaf, TensorSpec) else leaf).args
+    forward = new.op.signature.parameters if new.op and "backward:" in new.api else ()
+    if has_twin and all(x.parameter in forward for x in new.inputs.values()):
+        return True  # the twin computes the forward from every tensor, and so refuses any that don't fit together
+    now, before = (x.map(lambda leaf: None if isinstance(leaf, TensorSpec) else leaf) for x in (case, start))
+    return now.args == before.args and _shapes_agree(pairs, {1, *integers(start)} - {0})
 
 
 def _shapes_agree(pairs: list[tuple[TensorSpec, TensorSpec]], fixed: set[int]) -> bool:

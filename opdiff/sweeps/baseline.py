@@ -47,28 +47,19 @@ class Changes(Viewable):
         old, now = self.before.signature, self.after.signature
         if others := [name for name in now if name not in SIDES and old.get(name, now[name]) != now[name]]:
             blocks.append(Text(say("The two sweeps also differ in {settings}.", settings=", ".join(others))))
-        return [
-            *blocks,
-            *views.section(say("New"), self.new),
-            *views.section(say("Fixed"), self.fixed),
-            *views.section(say("No longer compared"), self.unchecked),
-            *views.section(say("Remaining"), self.remaining),
-        ]
+        titles = say("New"), say("Fixed"), say("No longer compared"), say("Remaining")
+        for title, found in zip(titles, (self.new, self.fixed, self.unchecked, self.remaining), strict=True):
+            if found:
+                blocks += [Headline(title), *views.table(found, self.after.names, is_change=True)]
+        return blocks
 
     def _what_was_checked(self, before: object) -> Iterator[str]:
         """Sentences for a pull request."""
-        counts, side = self._counts(), self.after.names[0]
+        counts = self._counts() | {"side": self.after.names[0]}
         if self.fixed and not (self.remaining or self.new or self.unchecked):
-            count = counts["fixed"]
-            yield say(
-                "On {side}, all {count} failing lines now match, and none is new.", side=side, count=count
-            )
+            yield say("On {side}, all {fixed} failing lines now match, and none is new.", **counts)
         else:
-            yield say(
-                "Failing lines on {side}: {fixed} fixed, {remaining} remaining, {new} new.",
-                side=side,
-                **counts,
-            )
+            yield say("Failing lines on {side}: {fixed} fixed, {remaining} remaining, {new} new.", **counts)
         if self.unchecked:
             yield say("Lines that were compared before, and now are not: {count}.", count=counts["unchecked"])
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from opdiff.cases.case import Case
 from opdiff.errors import LineError
 from opdiff.ops.composition import twin_side
-from opdiff.shrink.faults import FAMILIES, SymptomKey, faults
+from opdiff.shrink.faults import FAMILIES, Call, SymptomKey, faults
 from opdiff.shrink.symptom import input_class
 from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, gpu_warning_of, is_unstable, symptoms_of
 
@@ -76,11 +76,11 @@ class Group:
 class _Lines:
     """Lines with the same symptoms and the same sides right. Only the smallest is kept whole."""
 
-    rights: dict[SymptomKey, str]
+    rights: Call
     extreme: bool
+    row: Row
+    symptoms: Mapping[SymptomKey, Row]
     count: int = 0
-    row: Row = field(default_factory=dict)
-    symptoms: Mapping[SymptomKey, Row] = field(default_factory=dict)
     first: list[tuple[str, int, str]] = field(default_factory=list)
 
     def right(self, fault: list[SymptomKey]) -> str:
@@ -99,11 +99,11 @@ class Grouping:
             return
         rights = {symptom: difference["right"] for symptom, difference in symptoms.items()}
         kinds, extreme = self._operators[next(iter(symptoms)).operator], _inputs(row["case"]) == "extreme"
-        lines = kinds.setdefault((frozenset(rights.items()), extreme), _Lines(rights, extreme))
+        lines = kinds.setdefault((frozenset(rights.items()), extreme), _Lines(rights, extreme, row, symptoms))
         lines.count += 1
         insort(lines.first, (row["file"], row["line"], row["case"]))
         del lines.first[_MOST_LINES:]
-        if not lines.row or _size(row["case"]) < _size(lines.row["case"]):
+        if _size(row["case"]) < _size(lines.row["case"]):
             lines.row, lines.symptoms = row, symptoms
 
     def groups(self, examples: Mapping[tuple[SymptomKey, str], Row] | None = None) -> list[Group]:
@@ -206,14 +206,6 @@ class Agreement:
     def share(self) -> float:
         return self.identical / self.compared
 
-    def add(self, row: Row) -> None:
-        if row["verdict"] == "differs":
-            self.differs += 1
-        elif row["agreement"] == "bit-identical":
-            self.identical += 1
-        else:
-            self.close += 1
-
 
 class Tally:
     """Its size depends on the number of APIs, not of rows."""
@@ -233,7 +225,11 @@ class Tally:
             self.unstable += is_unstable(row)
             self.failed_on_gpu += verdict in PASSING and bool(gpu_warning_of(row))
             if verdict in ("match", "differs"):
-                self.agreements.setdefault(api, Agreement(api)).add(row)
+                counts = self.agreements.setdefault(api, Agreement(api))
+                is_identical = verdict == "match" and row["agreement"] == "bit-identical"
+                counts.identical += is_identical
+                counts.close += verdict == "match" and not is_identical
+                counts.differs += verdict == "differs"
             if verdict not in FAILING + PASSING:
                 gap = NotCompared(verdict, api, row["summary"], row["file"], row["line"])
                 self.gaps.setdefault((verdict, api), gap).count += 1

@@ -70,8 +70,7 @@ class Selection:
         return (not self.apis or self._has_api(api_of(call))) and (not self.dtypes or self._has_dtype(call))
 
     def _has_api(self, api: str) -> bool:
-        name = api.rpartition(".")[2]
-        return any(fnmatchcase(api, pattern) or fnmatchcase(name, pattern) for pattern in self.apis)
+        return any(fnmatchcase(name, x) for x in self.apis for name in (api, api.rpartition(".")[2]))
 
     def _has_dtype(self, call: str) -> bool:
         if not any(dtype in call for dtype in self.dtypes):  # avoids parsing most lines

@@ -90,9 +90,15 @@ def totals(manifest: Manifest, tally: Tally, found: Sequence[Group]) -> list[Blo
     return blocks
 
 
-def table(found: Sequence[Group], names: tuple[str, str]) -> list[Block]:
-    header = [say("lines"), say("operator"), say("where"), say("cause"), ""]
-    return _first_rows(header, [(f"{f.count:,}", *_described(f, names)) for f in found], _SHOWN)
+def table(found: Sequence[Group], names: tuple[str, str], *, is_change: bool = False) -> list[Block]:
+    """Each finding with who is right; or, as a change since a baseline, with its example."""
+    most, rows = _IN_SECTION if is_change else _SHOWN, []
+    for finding in found[:most]:
+        *cells, who = _described(finding, names)
+        rows.append((f"{finding.count:,}", *cells, clipped(finding.example, 200) if is_change else who))
+    header = say("lines"), say("operator"), say("where"), say("cause"), say("example") if is_change else ""
+    rest = [Text(say("{count} more", count=f"{len(found) - most:,}"), quiet=True)] if found[most:] else []
+    return [Table(header, rows, words=range(1, 5)), *rest] if rows else []
 
 
 def findings(found: Sequence[Group], manifest: Manifest) -> str:
@@ -110,36 +116,16 @@ def _text(manifest: Manifest, finding: Group, lang: str = "en") -> Markdown:
 
 
 def _described(finding: Group, names: tuple[str, str]) -> tuple[str, ...]:
-    """Its cells, and who is right."""
+    """The operator, the places, the causes, and who is right."""
+    places, causes = (list(dict.fromkeys(x)) for x in zip(finding.key[1:], *finding.also, strict=True))
+    where = ", ".join(places) if len(places) < 3 else f"{places[0]} +{len(places) - 1}"
+    # Without a place, the "cause" is the verdict of a call that is no longer compared.
+    why = ", ".join(causes) if where else say(finding.cause)
     right, some = finding.right, finding.rights.get(finding.right)
     who = who_is_right([say("the twin")] * 2 if right == finding.twin else names)[right]
     if right != "undecided" and some != finding.count:
         who = say("{side} ({some} of {total})", side=who, some=some, total=finding.count)
-    return *_cells(finding), "" if finding.cause in (*FAILING, UNSTABLE) else who
-
-
-def _cells(finding: Group) -> tuple[str, str, str]:
-    """The operator, the places and the causes."""
-    places, causes = (list(dict.fromkeys(x)) for x in zip(finding.key[1:], *finding.also, strict=True))
-    where = ", ".join(places) if len(places) < 3 else f"{places[0]} +{len(places) - 1}"
-    # Without a place, the "cause" is the verdict of a call that is no longer compared.
-    return finding.operator, where, ", ".join(causes) if where else say(finding.cause)
-
-
-def section(title: str, found: Sequence[Group]) -> list[Block]:
-    """One kind of change since a baseline."""
-    if not found:
-        return []
-    header = [say("lines"), say("operator"), say("where"), say("cause"), say("example")]
-    rows = [(f"{f.count:,}", *_cells(f), clipped(f.example, LONGEST_CALL // 2)) for f in found]
-    return [Headline(title), *_first_rows(header, rows, _IN_SECTION)]
-
-
-def _first_rows(header: Sequence[str], rows: Sequence[Sequence[str]], most: int) -> list[Block]:
-    """A table of findings, each with its count first."""
-    table = Table(header, rows[:most], words=range(1, len(header)))
-    rest = [Text(say("{count} more", count=f"{len(rows) - most:,}"), quiet=True)] if rows[most:] else []
-    return [table, *rest] if rows else []
+    return finding.operator, where, why, "" if finding.cause in (*FAILING, UNSTABLE) else who
 
 
 def gaps(missed: Sequence[NotCompared]) -> list[Block]:

@@ -61,8 +61,8 @@
 "it spent too long on this call": "处理该调用耗时过长"
 "its process ended with {status}": "其进程已退出：{status}"
 "absent": "不在本次输入中"
-"On {side}, all {count} failing lines now match, and none is new.":
-  "在 {side} 上，原先失败的 {count} 行现已全部一致，且没有新增失败。"
+"On {side}, all {fixed} failing lines now match, and none is new.":
+  "在 {side} 上，原先失败的 {fixed} 行现已全部一致，且没有新增失败。"
 "Failing lines on {side}: {fixed} fixed, {remaining} remaining, {new} new.":
   "{side} 上的失败行：已修复 {fixed}，仍失败 {remaining}，新增 {new}。"
 "Lines that were compared before, and now are not: {count}.":

@@ -11,7 +11,7 @@ import sweep_samples as calls
 from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, rows_so_far, wait_until, write
 
 import opdiff
-from opdiff.cli.common import load_twins
+from opdiff.cli import load_twins
 from opdiff.sweeps.executor.local import LocalExecutor
 from opdiff.sweeps.executor.placement import Placement
 from opdiff.sweeps.jobs import COMPARE

@@ -15,8 +15,7 @@ import sweep_samples as calls
 from sweep_samples import MATCH, NO_LABEL_GRADIENT, QUIET, rows, write
 
 import opdiff
-from opdiff.cli import main
-from opdiff.cli.common import load_twins
+from opdiff.cli import load_twins, main
 from opdiff.sweeps.executor.placement import Placement
 from opdiff.sweeps.options import Options
 from opdiff.sweeps.rows import symptoms_of

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -104,20 +104,15 @@ class Probe(Results):
             **facts,
             found=len(found),
         )
-        old, new = settings_for(before).subject, []
+        old_side, new, known = settings_for(before).subject, [], []
         for record in found:
-            earlier = examine(case_with_its_inputs(record), replace(record.settings, subject=old))
-            new.append(not {x.place for x in symptoms(record)} <= {x.place for x in symptoms(earlier)})
-        for is_new, record in sorted(zip(new, found, strict=True), key=lambda x: not x[0])[
-            : max(3, sum(new))
-        ]:
+            earlier = examine(case_with_its_inputs(record), replace(record.settings, subject=old_side))
             facts = {"call": str(record.case), "summary": record.summary}
-            yield say(
-                "New with this change: {call}: {summary}"
-                if is_new
-                else "Differed before the change too: {call}: {summary}",
-                **facts,
-            )
+            if {x.place for x in symptoms(record)} <= {x.place for x in symptoms(earlier)}:
+                known.append(say("Differed before the change too: {call}: {summary}", **facts))
+            else:
+                new.append(say("New with this change: {call}: {summary}", **facts))
+        yield from [*new, *known][: max(3, len(new))]
         if not self.complete:
             yield say("That search was stopped before it had finished.")
 
@@ -155,34 +150,30 @@ def _example(example: Counterexample) -> list[Block]:
         blocks: list[Block] = [Headline(SHARED, [where, say("neither is right")]), Text(note.summary)]
     else:
         blocks = finding.statement(record)
-    shown = 2 + any(difference.mechanism for difference in record.differences[:1])
-    evidence = [Fold(say("Evidence"), blocks[shown:])] if blocks[shown:] else []
-    return [*blocks[:shown], *_remarks(example), Code(finding.line(record.case)), *evidence]
-
-
-def _remarks(example: Counterexample) -> Iterator[Block]:
+    count = 2 + any(difference.mechanism for difference in record.differences[:1])
+    blocks, evidence = blocks[:count], blocks[count:]
     if example.also:
-        others = ", ".join(dict.fromkeys(map(_name, example.also)))
-        yield Text(say("The same fault also shows as: {others}.", others=others))
+        blocks.append(Text(say("The same fault also shows as: {others}.", others=_names(example.also))))
     if example.undocumented:
         name, dtype = example.undocumented
-        yield Text(say("The documentation doesn't list {dtype} for {name}.", dtype=dtype, name=name))
+        blocks.append(Text(say("The documentation doesn't list {dtype} for {name}.", dtype=dtype, name=name)))
+    blocks.append(Code(finding.line(record.case)))
+    return [*blocks, Fold(say("Evidence"), evidence)] if evidence else blocks
 
 
 def _extreme_findings(examples: list[Counterexample]) -> list[Block]:
     if not examples:
         return []
-    names = ", ".join(dict.fromkeys(_name(example.symptom) for example in examples))
     shown = [block for example in examples for block in _example(example) if not isinstance(block, Fold)]
     return [
         Headline(say("Only at magnitudes beyond 1e±15")),
-        Text(say("At the end of the list: {names}.", names=names)),
+        Text(say("At the end of the list: {names}.", names=_names(x.symptom for x in examples))),
         Fold(say("These findings"), shown),
     ]
 
 
-def _name(symptom: Symptom) -> str:
-    return f"{symptom.where} {symptom.kind}"
+def _names(found: Iterable[Symptom]) -> str:
+    return ", ".join(dict.fromkeys(f"{x.where} {x.kind}" for x in found))
 
 
 def _tried(group: str, tried: Tried) -> str:
@@ -196,12 +187,9 @@ def _tried(group: str, tried: Tried) -> str:
     }[group]
     counts = {"compared": tried.compared, "calls": tried.calls}
     text = say("{group}, {compared} of {calls} calls compared", group=title, **counts)
-    if accepted := [label for label, was_compared in tried.labels.items() if was_compared]:
-        text = say("{text}: {items}", text=text, items=_listed(accepted))
-    if refused := [label for label in tried.labels if label not in accepted]:
-        text = say("{text}; refused by a side: {items}", text=text, items=_listed(refused))
+    labels = {say("{variation}", variation=label): compared for label, compared in tried.labels.items()}
+    if accepted := [label for label in labels if labels[label]]:
+        text = say("{text}: {items}", text=text, items=joined(accepted))
+    if refused := [label for label in labels if not labels[label]]:
+        text = say("{text}; refused by a side: {items}", text=text, items=joined(refused))
     return say("{text}.", text=text)
-
-
-def _listed(labels: list[str]) -> str:
-    return joined([say("{variation}", variation=label) for label in labels])

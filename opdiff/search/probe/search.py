@@ -28,7 +28,7 @@ from opdiff.search.probe.forms import Trust, Variation
 from opdiff.search.probe.values import value_variations
 from opdiff.shrink import editing
 from opdiff.shrink.scale import scaled_down
-from opdiff.shrink.shrink import GRACE, check_budget
+from opdiff.shrink.shrinker import GRACE, check_budget
 from opdiff.shrink.symptom import SHARED
 from opdiff.shrink.validity import Unsuitable, could_occur, drawn, has_unchecked_indices, is_elementwise
 
