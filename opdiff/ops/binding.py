@@ -3,24 +3,23 @@
 import inspect
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from opdiff.cases.arguments import Path, Slot, TensorSpec, indexed, walk
 from opdiff.cases.case import Case
 from opdiff.errors import NoTwin
 from opdiff.ops.derived import derive
 from opdiff.ops.for_torch import entry_for, translated
+from opdiff.ops.late import Ints, Tensor
 from opdiff.ops.op import Op
 from opdiff.ops.spellings import Form, Spelled, forms, parameter_for
 from opdiff.ops.table import find
 
 _Parameter = inspect.Parameter
 _WRITTEN = ("out", "output")
-_KINDS = {
-    "float": "float int",
-    "Ints": "int list tuple Tensor",
-    **dict.fromkeys(("list[int]", "list[Tensor]", "list[Any]"), "list tuple"),
-}
+_KINDS = {Tensor: (Slot,), float: (float, int), list: (list, tuple), Ints: (int, list, tuple, Slot)}
+"""The types of the arguments that an annotation allows, if not just its own."""
 
 
 @dataclass(frozen=True)
@@ -176,7 +175,7 @@ def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Bin
 
 @cache
 def _flags(op: Op) -> tuple[str, ...]:
-    return tuple(p.name for p in op.signature.parameters.values() if op.is_builtin and p.annotation == "bool")
+    return tuple(p.name for p in op.signature.parameters.values() if op.is_builtin and p.annotation is bool)
 
 
 def undeclared_argument(binding: Binding) -> str | None:
@@ -184,15 +183,21 @@ def undeclared_argument(binding: Binding) -> str | None:
     op = binding.op
     for name, parameter in op.signature.parameters.items() if op and op.is_builtin else ():
         value = binding.named.get(name, parameter.default)
-        kind = "Tensor" if isinstance(value, Slot) else "None" if value is None else type(value).__name__
-        declared = [_KINDS.get(word, word) for word in str(parameter.annotation).split(" | ")]
-        if "Any" in declared:  # an operand, or else counts and axes in any of their forms
-            is_odd = kind in ("None", "str" if name == "y" else "float")
+        if parameter.annotation is Any:  # an operand, or else counts and axes in any of their forms
+            is_odd = type(value) in (NoneType, str if name == "y" else float)
         else:
-            is_odd = parameter.kind != parameter.VAR_POSITIONAL and kind not in " ".join(declared).split()
+            is_odd = parameter.kind != parameter.VAR_POSITIONAL and not _allows(parameter.annotation, value)
         if is_odd and value != parameter.default:
+            kind = {Slot: "Tensor", NoneType: "None"}.get(type(value), type(value).__name__)
             return f"the table's entry takes no {kind} for {name}"
     return None
+
+
+def _allows(annotation: Any, value: Any) -> bool:
+    if get_origin(annotation) in (Union, UnionType):
+        return any(_allows(part, value) for part in get_args(annotation))
+    annotation = list if get_origin(annotation) is list else annotation
+    return type(value) in _KINDS.get(annotation, (annotation or NoneType,))
 
 
 @cache

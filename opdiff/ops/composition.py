@@ -1,7 +1,5 @@
 """What a twin does besides calling torch's own operator. It is observed, not listed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache

@@ -1,10 +1,8 @@
 """Paddle's loose argument forms, as the plain values that torch takes."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 # Paddle reads names as numpy does, and has an old one for bfloat16.
 _DTYPE_ALIASES = {"float": "float64", "int": "int64", "complex": "complex128", "uint16": "bfloat16"}
@@ -22,15 +20,13 @@ def as_dtype(dtype: Any, default: Any = None) -> Any:
 
 
 def as_number(value: Any) -> Any:
-    """A Python number, from a number or a tensor of one element."""
-    return value.item() if torch.is_tensor(value) else value
+    """A Python number, from a number, or a tensor or array of one element."""
+    return value.item() if hasattr(value, "item") else value
 
 
-def as_ints(value: Any) -> list[int]:
-    """A list of ints, from an int, a tensor, or a sequence of either."""
-    if torch.is_tensor(value):
-        return [int(n) for n in value.reshape(-1).tolist()]
-    return [int(n) for n in value] if isinstance(value, list | tuple) else [int(value)]
+def as_ints(value: Ints) -> list[int]:
+    items = value.reshape(-1).tolist() if hasattr(value, "reshape") else listed(value)
+    return [int(as_number(n)) for n in items]
 
 
 def as_axes(axis: Any, x: Tensor) -> list[int]:

@@ -1,7 +1,5 @@
 """Entries that follow from another entry. `find("out:paddle.add")` makes one, in the caller or a worker."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterable

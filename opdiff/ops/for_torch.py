@@ -4,8 +4,6 @@ The entry of Paddle's operator of that name lends its recipes. Its facts hold on
 the results of the call, which a check finds out by running both.
 """
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Mapping

@@ -20,4 +20,7 @@ class _Late:
 torch: Any = _Late("torch")
 F: Any = _Late("torch.nn.functional")
 mp: Any = _Late("mpmath")
+
+# A parameter's annotation says which arguments its entry was written for.
 Tensor: TypeAlias = Annotated[Any, "a tensor"]
+Ints: TypeAlias = Annotated[Any, "an int, a tensor, or a sequence of either"]

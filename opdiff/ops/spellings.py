@@ -1,7 +1,5 @@
 """The other ways in which Paddle lets a call be written, and the call of the table that each stands for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,7 +32,7 @@ class Spelled(NamedTuple):
     keep: tuple[int, ...] = ()
     """Which of a kernel's results that call returns, if the kernel also returns its scratch space."""
 
-    def keeping(self, *results: int) -> Spelled:
+    def keeping(self, *results: int) -> "Spelled":
         return self._replace(keep=results)
 
 

@@ -1,7 +1,5 @@
 """Fourier transforms, whole and short-time."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

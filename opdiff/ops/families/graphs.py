@@ -1,7 +1,5 @@
 """Segments, message passing and neighbours: `paddle.geometric`."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 
@@ -9,10 +7,10 @@ import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.families.common.positions import Ints, extent
+from opdiff.ops.families.common.positions import extent
 from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, entry, for_each
 from opdiff.ops.inputs import Draw, Index, Within, anything, nonzero
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 _NODES = 'Tensor([4, 3],"float32")'
 _EDGES = 'Tensor([5],"int64"), Tensor([5],"int64")'

@@ -5,8 +5,6 @@ with zeros where nothing is stored. Only stored elements have a gradient, which 
 and the formulas cover only stored elements.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from functools import partial

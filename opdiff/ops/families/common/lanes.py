@@ -1,7 +1,5 @@
 """What reductions, scans and sorts share. A *lane* is the elements that one result is computed from."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The dtypes and devices of operands, where torch accepts or mixes fewer than Paddle documents."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

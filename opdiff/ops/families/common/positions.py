@@ -3,8 +3,6 @@
 A line may be invalid, and must then reach the frameworks to be refused. So nothing here raises.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,10 +16,8 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
 from opdiff.ops.facts import Formula, evaluate
 from opdiff.ops.inputs import Draw, Index, Within
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
-Ints = Any
-"""An int, a tensor, or a sequence of either."""
 Given = list[int | None]
 
 small_size = Within(2, 4)

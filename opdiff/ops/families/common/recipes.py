@@ -1,7 +1,5 @@
 """Recipes for inputs that show faults well, where any value would be valid."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

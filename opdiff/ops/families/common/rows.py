@@ -7,8 +7,6 @@ Without `names`, it has the name of its function. `@drawn_with` and `@defined_as
 Where a numpy function takes the twin's arguments in their order, `like=np.roll` is the definition.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -16,8 +14,9 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+from opdiff.dtypes import Array
 from opdiff.ops.facts import Formula
-from opdiff.ops.late import torch
+from opdiff.ops.late import Ints, Tensor, torch
 from opdiff.ops.op import with_defaults
 from opdiff.ops.table import Twin, twin
 
@@ -65,20 +64,22 @@ def defined_as(definition: Formula | None = None, **facts: Any) -> Callable[[Twi
 
 
 _TYPES = {
-    **dict.fromkeys("axis axes shape shifts source destination num_or_indices".split(), "Ints"),
-    **dict.fromkeys("n q dim".split(), "int"),
-    **dict.fromkeys("inputs parameters".split(), "list[Tensor]"),
-    "dtype": "Any",
+    **dict.fromkeys("axis axes shape shifts source destination num_or_indices".split(), Ints),
+    **dict.fromkeys("n q dim".split(), int),
+    **dict.fromkeys("inputs parameters".split(), list[Tensor]),
+    "dtype": Any,
 }
 
 
-def _twins_type(parameter: inspect.Parameter) -> str:
+def _twins_type(parameter: inspect.Parameter) -> Any:
     """A lambda's parameter has the type of its number or text. Any other is a tensor, or in `_TYPES`."""
-    if parameter.annotation is not parameter.empty:
+    if isinstance(parameter.annotation, str):
         return parameter.annotation.replace("Array | None", "Array").replace("Array", "Tensor")
+    if parameter.annotation is not parameter.empty:
+        return Tensor if parameter.annotation in (Array, Array | None) else parameter.annotation
     if isinstance(parameter.default, int | float | str) and parameter.name != "dtype":
-        return type(parameter.default).__name__
-    return _TYPES.get(parameter.name, "Tensor")
+        return type(parameter.default)
+    return _TYPES.get(parameter.name, Tensor)
 
 
 def row(names: str, call: Callable[..., Any], source: str = "", **data: Any) -> None:

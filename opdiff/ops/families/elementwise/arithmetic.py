@@ -1,7 +1,5 @@
 """Arithmetic on two or more operands, as functions and as Python's operators."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Casts, and the parts of complex numbers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

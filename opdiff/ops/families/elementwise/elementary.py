@@ -1,7 +1,5 @@
 """Elementary and special functions, rounding, and tests of a value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

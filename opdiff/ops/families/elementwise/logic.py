@@ -1,7 +1,5 @@
 """Comparisons, logic, bitwise operators, and choosing between values."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Recipes for matrices, and batches of them, that keep the result from depending on rounding."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

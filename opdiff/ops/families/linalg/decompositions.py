@@ -7,8 +7,6 @@ Outputs that agree are not looked at again, so a condition that ties two of them
 Each upstream is the gradient of a loss that is the same for all valid factors.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

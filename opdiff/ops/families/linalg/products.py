@@ -1,7 +1,5 @@
 """Products of vectors, matrices and tensors, and the linear layers."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Inverses, determinants, ranks and linear systems."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

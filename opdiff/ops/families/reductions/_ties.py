@@ -6,8 +6,6 @@ elements that are merely close never pass for tied. An index that can't be right
 A gradient goes to whichever element was chosen, so tied results are fed a gradient of zero.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

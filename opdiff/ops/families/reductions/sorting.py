@@ -1,7 +1,5 @@
 """Sorting, selecting and searching."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

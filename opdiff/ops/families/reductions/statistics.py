@@ -1,7 +1,5 @@
 """Medians, quantiles, histograms and covariances."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any

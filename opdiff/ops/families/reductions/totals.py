@@ -1,7 +1,5 @@
 """Sums, products, extremes and moments over axes, whole and running."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

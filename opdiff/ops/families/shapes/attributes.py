@@ -1,16 +1,13 @@
 """Questions about a tensor, and its values as Python numbers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
-from opdiff.ops.families.common.positions import Ints
 from opdiff.ops.families.common.rows import entry, method, row
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 _ONE = 'Tensor([],"float32")'
 

@@ -1,7 +1,5 @@
 """New tensors: constants, ranges, copies, diagonals and triangles."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,10 +8,10 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.families.common.operands import other_dtype
-from opdiff.ops.families.common.positions import Ints, as_sizes, small_size
+from opdiff.ops.families.common.positions import as_sizes, small_size
 from opdiff.ops.families.common.rows import defined_as, direct, entry, method, row
 from opdiff.ops.inputs import Draw, Within
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 _X = 'Tensor([2, 3],"float32")'
 

@@ -1,7 +1,5 @@
 """Reading and writing elements through tensors of indices and masks."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -10,10 +8,10 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common import positions
-from opdiff.ops.families.common.positions import Ints, as_index, extent
+from opdiff.ops.families.common.positions import as_index, extent
 from opdiff.ops.families.common.rows import defined_as, definition_of, drawn_with, entry
 from opdiff.ops.inputs import Draw, Index, Recipe, Within
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 _X = 'Tensor([4, 3],"float32")'
 _ROWS = 'Tensor([2],"int64")'

@@ -1,7 +1,5 @@
 """Several tensors into one, and one into several."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -10,10 +8,10 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
-from opdiff.ops.families.common.positions import Given, Ints, Numbers, extent, filled, given
+from opdiff.ops.families.common.positions import Given, Numbers, extent, filled, given
 from opdiff.ops.families.common.rows import defined_as, direct, entry, for_each, method, row
 from opdiff.ops.inputs import Draw
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 _X = 'Tensor([4, 6, 2],"float32")'
 _TWO = 'list[Tensor([2, 3],"float32"),Tensor([2, 3],"float32"),]'

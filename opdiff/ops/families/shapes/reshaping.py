@@ -1,7 +1,5 @@
 """The same elements in another shape or order, or repeated."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -12,10 +10,10 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
 from opdiff.ops.families.common.lanes import numpy_axes
-from opdiff.ops.families.common.positions import Given, Ints, Numbers, as_sizes, extent, factors, filled
+from opdiff.ops.families.common.positions import Given, Numbers, as_sizes, extent, factors, filled
 from opdiff.ops.families.common.rows import defined_as, definition_of, direct, drawn_with, entry, method, row
 from opdiff.ops.inputs import Within
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 _X = 'Tensor([2, 3, 4],"float32")'
 

@@ -1,7 +1,5 @@
 """Random operators. Their generators differ, so values are compared only where the arguments fix them."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -9,11 +7,11 @@ import numpy as np
 
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints, as_number
-from opdiff.ops.families.common.positions import Ints, extent, small_size
+from opdiff.ops.families.common.positions import extent, small_size
 from opdiff.ops.families.common.rows import drawn_with, entry
 from opdiff.ops.families.shapes.creation import from_shape, from_tensor, result_type
 from opdiff.ops.inputs import Within
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 _X = 'Tensor([2, 3],"float32")'
 _probability = Within(0.1, 0.9)

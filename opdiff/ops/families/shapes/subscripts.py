@@ -1,7 +1,5 @@
 """`x[key]`, `x[key] = value`, and the functions that are spellings of them."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -11,10 +9,10 @@ from opdiff.cases.arguments import TensorSpec
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
-from opdiff.ops.families.common.positions import Ints, Numbers, digits, extent, has_repeats, mask_of
+from opdiff.ops.families.common.positions import Numbers, digits, extent, has_repeats, mask_of
 from opdiff.ops.families.common.rows import defined_as, entry, tensors
 from opdiff.ops.inputs import Draw, Recipe, Within
-from opdiff.ops.late import Tensor, torch
+from opdiff.ops.late import Ints, Tensor, torch
 
 Key = tuple[Any, ...]
 
