@@ -110,17 +110,13 @@ def _result(facts: Facts, draw: Draw) -> Array:
     )
 
 
-def _respelled(op: Op) -> Op:
-    """What Paddle documents for a call, it doesn't promise for each spelling in each release."""
-    return replace(op, facts=replace(op.facts, documented=False))
-
-
 KINDS: dict[str, Callable[[Op], Op]] = {
     "out": _with_out,
     "written": _written,
     "backward": _backward,
     "forward": lambda op: replace(op, forward_only=True),
-    "respelled": _respelled,
+    # What Paddle documents for a call, it doesn't promise for each spelling in each release.
+    "respelled": lambda op: replace(op, facts=replace(op.facts, documented=False)),
 }
 
 

@@ -44,7 +44,8 @@ def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
         if not spec.size:
             return np.empty(spec.shape)
         if spec.values is not None:
-            return spec.values if spec.values.size == spec.size else _repeated(spec.values, spec.size)
+            copies = -(-spec.size // spec.values.size)
+            return spec.values if spec.values.size == spec.size else np.tile(spec.values, copies)[: spec.size]
         rng = np.random.default_rng((seed, zlib.crc32(f"{name}{spec.shape}".encode())))
         args = Arguments(binding.named, array)
         draw = Draw(rng, spec.shape, spec.dtype, args, specs, tensor.path, bool(op and op.facts.elementwise))
@@ -58,7 +59,9 @@ def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
     def array(name: str) -> Array:
         if name not in drawn:
             spec = binding.inputs[name].spec
-            drawn[name] = _as_stored(dtypes.cast(values(name), spec.dtype).reshape(spec.shape), spec)
+            drawn[name] = dtypes.cast(values(name), spec.dtype).reshape(spec.shape)
+            if spec.strides and spec.size:  # elements whose strides overlap share one value
+                drawn[name] = strided(drawn[name], spec.strides)[1].copy()
         return drawn[name]
 
     try:
@@ -68,18 +71,9 @@ def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
         drawn.clear()  # the closures form a cycle, which would keep large arrays alive
 
 
-def _repeated(values: Array, size: int) -> Array:
-    return np.tile(values, -(-size // values.size))[:size]
-
-
 def strided(array: Array, strides: tuple[int, ...]) -> tuple[Array, Array]:
     """Lay an array out with these strides. Returns the flat storage and the view into it."""
     storage = np.zeros(TensorSpec(array.shape, "", strides=strides).storage_size, array.dtype)
     view = np.ndarray(array.shape, array.dtype, storage, strides=[n * array.itemsize for n in strides])
     view[...] = array
     return storage, view
-
-
-def _as_stored(array: Array, spec: TensorSpec) -> Array:
-    """Elements whose strides overlap share one value."""
-    return strided(array, spec.strides)[1].copy() if spec.strides and spec.size else array

@@ -17,7 +17,6 @@ from opdiff.ops.op import Op
 
 Twin = TypeVar("Twin", bound=Callable[..., Any])
 
-
 _entries: dict[str, Op] = {}
 _FACTS = {fact.name for fact in fields(Facts)}
 

@@ -44,14 +44,11 @@ def _transforms(kind: str) -> None:
     def many(x: Tensor, s: Any = None, axes: Any = None, norm: str = "backward") -> Tensor:
         return getattr(torch.fft, f"{kind}n")(x, _ints(s), _ints(axes), norm)
 
-    def of_one(x: Array, n: int | None, axis: int, norm: str) -> Array:
-        return getattr(np.fft, kind)(x, n, axis, norm)
-
-    of_many = partial(_transformed, kind)
+    of_one, of_many = getattr(np.fft, kind), partial(_transformed, kind)
     example = tensors([4, 6], dtype="float32" if kind in ("rfft", "ihfft") else "complex64")
     for suffix, call, definition in (("", one, of_one), ("2", two, of_many), ("n", many, of_many)):
         source = f"torch.fft.{kind}{suffix}(x, {'s, axes' if suffix else 'n, axis'}, norm)"
-        row(f"fft.{kind}{suffix}", call, source, definition=definition, example=example)
+        row(f"fft.{kind}{suffix}", call, source, like=definition, example=example)
 
 
 @for_each("fftfreq", "rfftfreq")
@@ -63,7 +60,7 @@ def _frequencies(name: str) -> None:
 
 @for_each("fftshift", "ifftshift")
 def _shifts(name: str) -> None:
-    @entry(f"fft.{name}", definition=lambda x, axes: getattr(np.fft, name)(x, axes), example=tensors([3, 5]))
+    @entry(f"fft.{name}", like=getattr(np.fft, name), example=tensors([3, 5]))
     def shift(x: Tensor, axes: Any = None) -> Tensor:
         return getattr(torch.fft, name)(x, _ints(axes))
 

@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.families.common.positions import extent
-from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, entry, for_each
+from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, entry, for_each, tensors
 from opdiff.ops.inputs import Draw, Index, Within, anything, nonzero
 from opdiff.ops.late import Ints, Tensor, torch
 
@@ -54,12 +54,10 @@ def segment(data: Tensor, segment_ids: Tensor, reduce_op: str) -> Tensor:
 
 @for_each("sum", "mean", "max", "min")
 def _segments(reduce_op: str) -> None:
-    def definition(data: Array, segment_ids: Array) -> Array | None:
-        return _numpy_reduced(data, segment_ids, segment_ids.max() + 1, reduce_op)
-
     names = f"geometric.segment_{reduce_op} incubate.segment_{reduce_op}"
 
-    @entry(names, segment_ids=_segment_ids, definition=definition, example=f'{_NODES}, Tensor([4],"int64")')
+    @entry(names, segment_ids=_segment_ids, example=f'{_NODES}, Tensor([4],"int64")')
+    @defined_as(lambda data, segment_ids: _numpy_reduced(data, segment_ids, segment_ids.max() + 1, reduce_op))
     def reduction(data: Tensor, segment_ids: Tensor) -> Tensor:
         return segment(data, segment_ids, reduce_op)
 
@@ -114,9 +112,7 @@ def _received_with_edges(x: Array, y: Array, src_index: Array, dst_index: Array,
     return _numpy_reduced(rows, dst_index, size, call.reduce_op) if x.dtype.kind == "f" else None
 
 
-@entry(
-    "geometric.send_ue_recv", y=_operand, **_ROUTES, example=f'{_NODES}, Tensor([5, 3],"float32"), {_EDGES}'
-)
+@entry("geometric.send_ue_recv", y=_operand, **_ROUTES, example=f"{tensors([4, 3], [5, 3])}, {_EDGES}")
 @defined_as(_received_with_edges)
 def send_ue_recv(
     x: Tensor,

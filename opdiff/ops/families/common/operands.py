@@ -71,10 +71,10 @@ def is_plain_float(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.name in ("float32", "float64") and x.size > 0
 
 
-def other_dtype(formula: Formula, narrow: str | None = None, kinds: str = "biu") -> tuple[Convention]:
-    """Each framework documents its own dtype for the result. That excuses no loss of a value.
+def other_dtype(formula: Formula, narrow: str | None = None, kinds: str = "biu") -> dict[str, Any]:
+    """The facts where each framework documents its own dtype for the result. That excuses no lost value.
 
-    `formula` gives the true result, and takes the input first. Where that is of one of numpy's `kinds`,
+    `formula` is the definition, and takes the input first. Where that is of one of numpy's `kinds`,
     Paddle keeps its dtype, or gives `narrow`.
     """
 
@@ -86,7 +86,8 @@ def other_dtype(formula: Formula, narrow: str | None = None, kinds: str = "biu")
         )
 
     text = "Paddle and torch document different dtypes for this result."
-    return (Convention(text, ("dtype",), is_exact, {"paddle": formula, "torch": formula}),)
+    convention = Convention(text, ("dtype",), is_exact, {"paddle": formula, "torch": formula})
+    return {"definition": formula, "conventions": (convention,)}
 
 
 def on_cpu(operator: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -68,6 +68,7 @@ _TYPES = {
     **dict.fromkeys("n q dim".split(), int),
     **dict.fromkeys("inputs parameters".split(), list[Tensor]),
     "dtype": Any,
+    "side": str,
 }
 
 
@@ -136,12 +137,13 @@ def binary(names: str, exact: Formula | None = None, function: str = "", **data:
     plain(names, lambda x, y: ..., function, elementwise=True, exact=exact, **data)
 
 
-def for_each(*values: Any) -> Callable[[Callable[[Any], None]], None]:
+def for_each(*values: Any) -> Callable[[Twin], Twin]:
     """Call the decorated function at once with each value. It registers the entries for that value."""
 
-    def run(register: Callable[[Any], None]) -> None:
+    def run(register: Twin) -> Twin:
         for value in values:
             register(value)
+        return register
 
     return run
 

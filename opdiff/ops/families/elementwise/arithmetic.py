@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
+from opdiff.ops.convert import listed
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.operands import PROMOTING, floating, is_integral, other_dtype, promoted
 from opdiff.ops.families.common.recipes import spanning, usually, with_zeros
@@ -59,13 +59,11 @@ def _power(x: Any, y: Any) -> Any:
 def _operator(
     name: str, symbol: str, exact: Formula, also: str = "", definition: Any = None, **recipes: Recipe
 ) -> None:
-    apply: Callable[[Any, Any], Any] = getattr(operator, name)
-
     def direct(x: Tensor, y: Any) -> Tensor:
-        return apply(*promoted(x, y))
+        return getattr(operator, name)(*promoted(x, y))
 
     def reflected(x: Tensor, y: Any) -> Tensor:
-        return apply(*promoted(y, x))
+        return getattr(operator, name)(*promoted(y, x))
 
     def names(prefix: str) -> str:
         return " ".join(f"Tensor.__{prefix}{spelling}__" for spelling in (name, *also.split()))
@@ -115,7 +113,7 @@ def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
 
 def _promoting(formula: Formula, narrow: str | None = None) -> dict[str, Any]:
     """`PROMOTING`, for an operator whose result also has an `other_dtype`."""
-    return PROMOTING | {"conventions": (*PROMOTING["conventions"], *other_dtype(formula, narrow))}
+    return PROMOTING | {"conventions": PROMOTING["conventions"] + other_dtype(formula, narrow)["conventions"]}
 
 
 @entry("pow", x=_base, y=_exponent, exact=_power, **_promoting(lambda x, y: np.float_power(x, y)))
@@ -127,8 +125,8 @@ def pow_(x: Tensor, y: Any) -> Tensor:
 
 binary("maximum", lambda x, y: max(x, y), **PROMOTING)
 binary("minimum", lambda x, y: min(x, y), **PROMOTING)
-binary("fmax", lambda x, y: max(x, y), definition=lambda x, y: np.fmax(x, y), drops_nan=True, **PROMOTING)
-binary("fmin", lambda x, y: min(x, y), definition=lambda x, y: np.fmin(x, y), drops_nan=True, **PROMOTING)
+binary("fmax", lambda x, y: max(x, y), like=np.fmax, drops_nan=True, **PROMOTING)
+binary("fmin", lambda x, y: min(x, y), like=np.fmin, drops_nan=True, **PROMOTING)
 binary("heaviside", lambda x, y: y if x == 0 else int(x > 0), x=usually(with_zeros))
 binary("nextafter", **PROMOTING)
 binary("gcd", lambda x, y: math.gcd(int(x), int(y)), x=spanning(60), y=spanning(60), example=INTEGER_PAIR)
@@ -152,7 +150,7 @@ def _copysign(x: Any, y: Any) -> Any:
     return abs(x) * (math.copysign(1, y) if isinstance(y, float) else -1 if y < 0 else 1)
 
 
-@entry(exact=_copysign, conventions=other_dtype(lambda x, y: np.copysign(x * 1.0, y)))
+@entry(exact=_copysign, conventions=other_dtype(lambda x, y: np.copysign(x * 1.0, y))["conventions"])
 @defined_as(lambda x, y: np.copysign(x * 1.0, y) if dtypes.is_inexact(x.dtype) else _with_sign(x, y))
 def copysign(x: Tensor, y: Any) -> Tensor:
     return torch.copysign(x, y)
@@ -166,10 +164,7 @@ def lerp(x: Tensor, y: Tensor, weight: Any) -> Tensor:
     return torch.lerp(x, y, weight)
 
 
-@entry(
-    exact=lambda inputs: mp.fsum(inputs) if isinstance(inputs, list | tuple) else inputs,
-    example=f"list[{FLOAT32}, {FLOAT32}, {FLOAT32},]",
-)
+@entry(exact=lambda inputs: mp.fsum(listed(inputs)), example=f"list[{FLOAT32}, {FLOAT32}, {FLOAT32},]")
 def add_n(inputs: Any) -> Tensor:
     if not isinstance(inputs, list | tuple):
         return inputs.clone()
@@ -178,17 +173,12 @@ def add_n(inputs: Any) -> Tensor:
     return functools.reduce(torch.add, inputs)
 
 
-def _scaled(x: Any, scale: Any, bias: Any, bias_after_scale: bool) -> Any:
-    return scale * x + bias if bias_after_scale else scale * (x + bias)
+def _scaled(x: Any, scale: Any, bias: Any, bias_after_scale: bool, act: str | None = None) -> Any:
+    result = scale * x + bias if bias_after_scale else scale * (x + bias)
+    return None if act else result
 
 
-@entry(
-    "scale",
-    exact=lambda x, scale, bias, bias_after_scale, act: (
-        None if act else _scaled(x, scale, bias, bias_after_scale)
-    ),
-    example=f"{FLOAT32}, 1.5, 0.25",
-)
+@entry("scale", exact=_scaled, example=f"{FLOAT32}, 1.5, 0.25")
 def scale_(
     x: Tensor, scale: Any = 1.0, bias: float = 0.0, bias_after_scale: bool = True, act: str | None = None
 ) -> Tensor:

@@ -1,4 +1,4 @@
-"""Casts, and the parts of complex numbers."""
+"""Casts, the parts of complex numbers, and a tensor's values and kind as Python's own."""
 
 from typing import Any
 
@@ -8,7 +8,17 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.families.common.recipes import usually, with_zeros
-from opdiff.ops.families.common.rows import COMPLEX64, FLOAT32, FLOAT64, defined_as, direct, entry, row, unary
+from opdiff.ops.families.common.rows import (
+    COMPLEX64,
+    FLOAT32,
+    FLOAT64,
+    defined_as,
+    direct,
+    entry,
+    for_each,
+    row,
+    unary,
+)
 from opdiff.ops.families.elementwise.elementary import truncated
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Tensor, mp, torch
@@ -41,25 +51,14 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
     return x.to(as_dtype(dtype))
 
 
-def _shorthand(dtype: str, also: str = "") -> None:
+@for_each("float64 double", "float32 float", "float16 half", "bfloat16")
+@for_each("int64 long", "int32 int", "int16 short", "int8 char", "uint8 byte", "bool")
+@for_each("complex128 cdouble", "complex64 cfloat")
+def _shorthand(spellings: str) -> None:
     """A method that is named after the dtype that it casts to."""
-    names = " ".join(f"Tensor.{name}" for name in (dtype, *also.split()))
+    dtype, names = spellings.split()[0], " ".join(f"Tensor.{name}" for name in spellings.split())
     values = usually(lambda draw: _fit_for(draw, dtype))
     row(names, lambda x: cast(x, dtype), f"x.to(torch.{dtype})", x=values, exact=lambda x: _cast(x, dtype))
-
-
-_shorthand("float64", "double")
-_shorthand("float32", "float")
-_shorthand("float16", "half")
-_shorthand("bfloat16")
-_shorthand("complex128", "cdouble")
-_shorthand("complex64", "cfloat")
-_shorthand("int64", "long")
-_shorthand("int32", "int")
-_shorthand("int16", "short")
-_shorthand("int8", "char")
-_shorthand("uint8", "byte")
-_shorthand("bool")
 
 
 row("Tensor.type_as", lambda x, other: x.type_as(other), example=f"{FLOAT32}, {FLOAT64}")
@@ -77,3 +76,29 @@ direct("polar", lambda abs, angle: abs * np.exp(1j * angle), abs=Within(0.1, 4),
 @defined_as(lambda x: np.ascontiguousarray(x).view(complex)[..., 0])
 def as_complex(x: Tensor) -> Tensor:
     return torch.view_as_complex(x.contiguous())
+
+
+# Python's own values
+
+_ONE = 'Tensor([],"float32")'
+
+row("is_complex", lambda x: torch.is_complex(x))
+row("is_floating_point", lambda x: torch.is_floating_point(x))
+row("is_integer", lambda x: not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool))
+row("Tensor.element_size", lambda x: x.element_size())
+row("tolist", lambda x: x.tolist(), definition=lambda x: x)
+row("Tensor.__bool__ Tensor.__nonzero__", lambda x: bool(x), definition=lambda x: x.item() != 0, example=_ONE)
+row("Tensor.__int__", lambda x: int(x), definition=lambda x: np.asarray(int(x.item())), example=_ONE)
+row("Tensor.__float__", lambda x: float(x), definition=lambda x: x.reshape(()).real, example=_ONE)
+row("Tensor.__complex__", lambda x: complex(x), example='Tensor([],"complex64")')
+row("Tensor.__index__", lambda x: x.__index__(), example='Tensor([],"int64")')
+
+
+@entry("Tensor.item", definition=lambda x, position: np.asarray(x.item(*position)), example=_ONE)
+def item(x: Tensor, *position: int) -> Any:
+    return (x.flatten() if len(position) == 1 else x)[position].item()
+
+
+@entry()
+def is_tensor(x: Any) -> bool:
+    return torch.is_tensor(x)

@@ -9,7 +9,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.operands import is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
-from opdiff.ops.families.common.rows import FLOAT32, binary, drawn_with, entry, row, unary
+from opdiff.ops.families.common.rows import FLOAT32, binary, defined_as, entry, row, unary
 from opdiff.ops.inputs import Between, Draw, Positive, Within, anything, nonzero
 from opdiff.ops.late import Tensor, mp, torch
 
@@ -34,7 +34,6 @@ unary("sqrt", lambda x: mp.sqrt(x), x=Positive)
 unary("rsqrt", lambda x: 1 / mp.sqrt(x), x=Positive)
 unary("reciprocal", lambda x: 1 / x, x=usually(nonzero))
 row("sign", lambda x: torch.sgn(x) if x.is_complex() else torch.sign(x), exact=lambda x: mp.sign(x))
-
 
 # Exponentials and logarithms
 
@@ -98,8 +97,6 @@ def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
 
 unary("floor", lambda x: mp.floor(x), x=spanning(9))
 unary("ceil", lambda x: mp.ceil(x), x=spanning(9))
-
-
 row("trunc", lambda input: torch.trunc(input), input=spanning(9), exact=lambda input: truncated(input))
 
 
@@ -134,19 +131,15 @@ _HALVES = Convention(
 )
 
 
-@entry(
-    "round",
-    x=spanning(9),
-    exact=lambda x, decimals: mp.nint(x * mp.mpf(10) ** decimals) / mp.mpf(10) ** decimals,
-    conventions=(_HALVES,),
-)
+@entry("round", x=spanning(9), conventions=(_HALVES,))
+@defined_as(exact=lambda x, decimals: mp.nint(x * mp.mpf(10) ** decimals) / mp.mpf(10) ** decimals)
 def round_(x: Tensor, decimals: int = 0) -> Tensor:
     if x.is_complex():
         return torch.complex(round_(x.real, decimals), round_(x.imag, decimals))
     return torch.round(x, decimals=decimals) if decimals else torch.round(x)
 
 
-@entry(x=spanning(9), elementwise=True, definition=lambda x: np.frexp(x))
+@entry(x=spanning(9), elementwise=True, like=np.frexp)
 def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     mantissa, exponent = torch.frexp(x)
     return mantissa, exponent.to(x.dtype)
@@ -154,29 +147,21 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 # Tests of a value. These are about NaN and -0, which mpmath can't judge, so numpy defines them.
 
-unary("isnan", definition=lambda x: np.isnan(x), x=with_non_finite)
-unary("isinf", definition=lambda x: np.isinf(x), x=with_non_finite)
-unary("isfinite", definition=lambda x: np.isfinite(x), x=with_non_finite)
-unary("isposinf", definition=lambda x: np.isposinf(x), x=with_non_finite)
-unary("isneginf", definition=lambda x: np.isneginf(x), x=with_non_finite)
-unary("isreal", definition=lambda x: np.isreal(x), x=usually(with_zeros))
-unary("signbit", definition=lambda x: np.signbit(x))
-
+for _name in ("isnan", "isinf", "isfinite", "isposinf", "isneginf"):
+    unary(_name, like=getattr(np, _name), x=with_non_finite)
+unary("isreal", like=np.isreal, x=usually(with_zeros))
+unary("signbit", like=np.signbit)
 
 # Error, gamma and Bessel functions
-
 
 _FAR = 1e4  # beyond it, mpmath's recurrences and series take minutes
 
 
+@usually
 def _off_poles(draw: Draw) -> Array:
     """Gamma has a pole at every integer up to zero."""
     values = anything(draw)
     return abs(values) + 1 if values.dtype.kind == "i" else 2 * values + 1
-
-
-def _log_gamma(x: Any) -> Any:
-    return mp.loggamma(x).real
 
 
 unary("erf", lambda x: mp.erf(x))
@@ -187,12 +172,11 @@ unary("i1", lambda x: mp.besseli(1, x), "special.i1", x=spanning(12))
 unary("i0e", lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), "special.i0e", x=spanning(12))
 unary("i1e", lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), "special.i1e", x=spanning(12))
 
-unary("lgamma gammaln", _log_gamma, x=usually(_off_poles))
-unary("digamma", lambda x: mp.digamma(x), x=usually(_off_poles))
+unary("lgamma gammaln", lambda x: mp.loggamma(x).real, x=_off_poles)
+unary("digamma", lambda x: mp.digamma(x), x=_off_poles)
 
 
-@entry(exact=lambda x, n: mp.psi(n, x) if x > -_FAR / 100 else None, example=f"{FLOAT32}, 1")
-@drawn_with(x=usually(_off_poles))
+@entry(x=_off_poles, exact=lambda x, n: mp.psi(n, x) if x > -_FAR / 100 else None, example=f"{FLOAT32}, 1")
 def polygamma(x: Tensor, n: int) -> Tensor:
     return torch.polygamma(n, x)
 
@@ -200,7 +184,7 @@ def polygamma(x: Tensor, n: int) -> Tensor:
 def _multigammaln(x: Any, p: int) -> Any:
     if x <= (p - 1) / 2:  # torch documents the result as undefined
         return None
-    return p * (p - 1) * mp.log(mp.pi) / 4 + mp.fsum(_log_gamma(x - i / 2) for i in range(p))
+    return p * (p - 1) * mp.log(mp.pi) / 4 + mp.fsum(mp.loggamma(x - i / 2).real for i in range(p))
 
 
 @entry(x=Within(lambda p: p / 2, lambda p: p / 2 + 4), exact=_multigammaln, example=f"{FLOAT32}, 2")

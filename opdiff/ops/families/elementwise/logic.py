@@ -1,6 +1,7 @@
 """Comparisons, logic, bitwise operators, and choosing between values."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,18 @@ from opdiff.dtypes import Array
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.operands import PROMOTING, is_integral
 from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
-from opdiff.ops.families.common.rows import BOOL, FLOAT32, INT32, INTEGER_PAIR, binary, defined_as, entry, row
+from opdiff.ops.families.common.rows import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    INTEGER_PAIR,
+    binary,
+    defined_as,
+    drawn_with,
+    entry,
+    plain,
+    row,
+)
 from opdiff.ops.inputs import Draw, Within, anything
 from opdiff.ops.late import Tensor, mp, torch
 
@@ -36,18 +48,15 @@ def _some_equal_to_x(draw: Draw) -> Array:
 
 
 def _comparison(name: str, sign: str, names: str) -> None:
-    def holds(x: Any, y: Any) -> Any:
+    def holds(x: Tensor, y: Any) -> Any:
         return getattr(operator, name)(x, y)
-
-    def symbol(x: Tensor, y: Any) -> Any:
-        return holds(x, y)
 
     def definition(x: Any, y: Any) -> Any:
         return holds(x, y) if isinstance(y, np.ndarray | int | float | complex) else None
 
     facts = {"x": _some_equal_to_y, "y": _some_equal_to_x, "definition": definition, **PROMOTING}
     binary(names, holds, name, **facts)
-    row(f"Tensor.__{name}__", symbol, f"x {sign} y", exact=holds, **facts)
+    row(f"Tensor.__{name}__", holds, f"x {sign} y", exact=holds, **facts)
 
 
 _comparison("eq", "==", "equal eq")
@@ -68,27 +77,20 @@ def _near_x(draw: Draw, shares: list[float]) -> Array:
     return x + draw.rng.choice(shares, draw.shape) * tolerance
 
 
-def _is_close(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> Array:
-    return np.isclose(x, y, rtol, atol, equal_nan)
-
-
-@entry(y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4, 3, -3])), elementwise=True, **_TOLERANCES)
-@defined_as(_is_close)
+@entry(y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4, 3, -3])), **_TOLERANCES)
+@defined_as(like=np.isclose, elementwise=True)
 def isclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     return torch.isclose(x, y, float(rtol), float(atol), equal_nan)
 
 
-@entry(
-    y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4] if draw.rng.random() < 0.6 else [0, 3])),
-    definition=lambda x, y, rtol, atol, equal_nan: _is_close(x, y, rtol, atol, equal_nan).all(),
-    **_TOLERANCES,
-)
+@entry(like=np.allclose, **_TOLERANCES)
+@drawn_with(y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4] if draw.rng.random() < 0.6 else [0, 3])))
 def allclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 
 @entry(y=usually(lambda draw: _copy_of_x(draw) if draw.rng.random() < 0.6 else _some_equal_to_x(draw)))
-@defined_as(lambda x, y: np.array_equal(x, y))
+@defined_as(like=np.array_equal)
 def equal_all(x: Tensor, y: Tensor) -> Tensor:
     return torch.tensor(torch.equal(x, y))
 
@@ -103,10 +105,8 @@ def _connective(name: str, also: str = "", **data: Any) -> None:
     def call(x: Tensor, y: Any, out: Tensor = None) -> Tensor:
         return getattr(torch, name)(x, y, out=out)
 
-    def definition(x: Array, y: Any) -> Array:
-        return getattr(np, name)(x, y)
-
-    row(f"{name} {also}", call, f"torch.{name}(x, y)", elementwise=True, definition=definition, **data)
+    data["definition"] = lambda x, y: getattr(np, name)(x, y)
+    row(f"{name} {also}", call, f"torch.{name}(x, y)", elementwise=True, **data)
 
 
 for _name in ("and", "or", "xor"):
@@ -115,15 +115,9 @@ for _name in ("and", "or", "xor"):
     binary(f"Tensor.__r{_name}__", None, f"bitwise_{_name}", x=_Bits, example=f"{INT32}, 6")
 
 
-@entry(x=_Truth, elementwise=True, definition=lambda x: x == 0, example=BOOL)
-def logical_not(x: Tensor, out: Tensor = None) -> Tensor:
-    return torch.logical_not(x, out=out)
-
-
-@entry("bitwise_not bitwise_invert Tensor.__invert__", x=_Bits, elementwise=True, example=INT32)
-@defined_as(lambda x: ~x)
-def bitwise_not(x: Tensor, out: Tensor = None) -> Tensor:
-    return torch.bitwise_not(x, out=out)
+_negation = partial(plain, parameters=lambda x, out=None: ..., keywords="out", elementwise=True)
+_negation("logical_not", x=_Truth, definition=lambda x: x == 0, example=BOOL)
+_negation("bitwise_not bitwise_invert Tensor.__invert__", x=_Bits, definition=lambda x: ~x, example=INT32)
 
 
 def _amount(draw: Draw) -> Array:
@@ -141,10 +135,8 @@ def left_shift(x: Tensor, y: Any, is_arithmetic: bool = True, out: Tensor = None
     return torch.bitwise_left_shift(x, y)  # both kinds of left shift bring in zeros
 
 
-@_shift(
-    "bitwise_right_shift Tensor.__rshift__",
-    definition=lambda x, y, is_arithmetic: x >> y if is_arithmetic else None,
-)
+@_shift("bitwise_right_shift Tensor.__rshift__")
+@defined_as(lambda x, y, is_arithmetic: x >> y if is_arithmetic else None)
 def right_shift(x: Tensor, y: Any, is_arithmetic: bool = True, out: Tensor = None) -> Tensor:
     shifted = torch.bitwise_right_shift(x, y)
     if is_arithmetic or not x.is_signed():
@@ -171,13 +163,8 @@ def _operand(value: Any, x: Tensor) -> Tensor:
 # Choosing
 
 
-@entry(
-    condition=_Truth,
-    exact=lambda condition, x, y: x if condition else y,
-    drops_nan=True,
-    **PROMOTING,
-    example=f"{BOOL}, {FLOAT32}, {FLOAT32}",
-)
+@entry(condition=_Truth, example=f"{BOOL}, {FLOAT32}, {FLOAT32}", **PROMOTING)
+@defined_as(exact=lambda condition, x, y: x if condition else y, drops_nan=True)
 def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
     return torch.where(condition) if x is None and y is None else torch.where(condition, x, y)
 

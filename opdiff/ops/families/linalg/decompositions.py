@@ -15,7 +15,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.families.common.rows import definition_of, direct, drawn_with, linalg, row, tensors
+from opdiff.ops.families.common.rows import definition_of, direct, drawn_with, linalg, plain, tensors
 from opdiff.ops.families.linalg import _matrices as matrices
 from opdiff.ops.families.linalg._matrices import ON_SQUARE, ON_TALL, SQUARE, TALL, adjoint, well_conditioned
 from opdiff.ops.inputs import Between
@@ -170,29 +170,22 @@ _LU = Equivalence("the choice among equally large pivots", _lu, _lu_upstream)
 
 # The entries
 
-
-@linalg(equivalence=_SVD, **ON_TALL)
-def svd(x: Tensor, full_matrices: bool = False) -> Any:
-    return torch.linalg.svd(x, full_matrices)
-
-
-@linalg(x=well_conditioned, random=True, same_distribution=False, example=f"{TALL}, q=2")
-def svd_lowrank(x: Tensor, q: int | None = None, niter: int = 2, M: Tensor = None) -> Any:
-    return torch.svd_lowrank(x, min(6, *x.shape[-2:]) if q is None else q, niter, M)
-
-
-@linalg(x=well_conditioned, random=True, same_distribution=False, example=f"{TALL}, q=2")
-def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
-    return torch.pca_lowrank(x, q, center, niter)
-
-
 _ON_HERMITIAN: dict[str, Any] = {"x": matrices.hermitian, "example": SQUARE}
+_LOW_RANK: dict[str, Any] = ON_TALL | {"random": True, "same_distribution": False, "example": f"{TALL}, q=2"}
+
 
 direct("linalg.svdvals", lambda x: np.linalg.svd(x, compute_uv=False), **ON_TALL)
 direct("linalg.eigvalsh eigvalsh", lambda x, UPLO="L": np.linalg.eigvalsh(x, UPLO), **_ON_HERMITIAN)
-row("linalg.eigh", lambda x, UPLO="L": torch.linalg.eigh(x, UPLO), equivalence=_EIGH, **_ON_HERMITIAN)
-row("linalg.eig", lambda x: torch.linalg.eig(x), equivalence=_EIG, **ON_SQUARE)
-row("linalg.eigvals", lambda x: torch.linalg.eigvals(x), equivalence=_EIG, **ON_SQUARE)
+plain("linalg.eigh", lambda x, UPLO="L": ..., equivalence=_EIGH, **_ON_HERMITIAN)
+plain("linalg.eig", lambda x: ..., equivalence=_EIG, **ON_SQUARE)
+plain("linalg.eigvals", lambda x: ..., equivalence=_EIG, **ON_SQUARE)
+plain("linalg.svd", lambda x, full_matrices=False: ..., equivalence=_SVD, **ON_TALL)
+plain("linalg.pca_lowrank", lambda x, q=None, center=True, niter=2: ..., "pca_lowrank", **_LOW_RANK)
+
+
+@linalg(**_LOW_RANK)
+def svd_lowrank(x: Tensor, q: int | None = None, niter: int = 2, M: Tensor = None) -> Any:
+    return torch.svd_lowrank(x, min(6, *x.shape[-2:]) if q is None else q, niter, M)
 
 
 @linalg(x=matrices.independent_columns, equivalence=_QR, example=TALL)
@@ -220,9 +213,7 @@ def _householder_product(x: Array, tau: Array) -> dict[str, Array]:
 
 
 @definition_of("linalg.ormqr", "ormqr", example=f"{SQUARE}, {tensors([4])}, {TALL}", **_REFLECTORS)
-def _reflected(
-    x: Array, tau: Array, y: Array, left: bool = True, transpose: bool = False
-) -> dict[str, Array]:
+def _ormqr(x: Array, tau: Array, y: Array, left: bool = True, transpose: bool = False) -> dict[str, Array]:
     q = adjoint(_reflection(x, tau)) if transpose else _reflection(x, tau)
     return {"out": q @ y if left else y @ q, "after:x": x}
 

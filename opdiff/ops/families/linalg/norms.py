@@ -9,9 +9,9 @@ from opdiff.ops.convert import as_axes, as_dtype, as_ints
 from opdiff.ops.facts import Convention
 from opdiff.ops.families.common.lanes import extended, has_plain_axes, numpy_axes, rounded
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.rows import definition_of, entry, functional, linalg
+from opdiff.ops.families.common.rows import definition_of, entry, linalg
 from opdiff.ops.families.linalg._matrices import MATRIX_ORDERS
-from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.late import Tensor, torch
 
 
 def _vector_norm(x: Array, p: float, axis: Any = None, keepdim: bool = False) -> Array:
@@ -19,9 +19,8 @@ def _vector_norm(x: Array, p: float, axis: Any = None, keepdim: bool = False) ->
     if p == 0:
         return rounded(np.sum(size != 0, axes, float, keepdims=keepdim))
     if np.isinf(p):
-        return rounded(
-            size.max(axes, keepdims=keepdim, initial=0) if p > 0 else size.min(axes, keepdims=keepdim)
-        )
+        extreme = size.max(axes, keepdims=keepdim, initial=0) if p > 0 else size.min(axes, keepdims=keepdim)
+        return rounded(extreme)
     return rounded(np.sum(size**p, axes, keepdims=keepdim) ** (1 / np.longdouble(p)))
 
 
@@ -132,8 +131,6 @@ def _cosine(x1: Array, x2: Array, axis: int = 1, eps: float = 1e-8) -> Array | N
     return None if _has_small_norm(x1, x2, axis, eps).any() else _floored(x1, x2, axis)
 
 
-@functional(definition=lambda x, y, p, epsilon, keepdim: np.linalg.norm(x - y + epsilon, p, -1, keepdim))
-def pairwise_distance(
-    x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False
-) -> Tensor:
-    return F.pairwise_distance(x, y, p, epsilon, keepdim)
+@definition_of("nn.functional.pairwise_distance")
+def _distance(x: Array, y: Array, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False) -> Array:
+    return np.linalg.norm(x - y + epsilon, p, -1, keepdim)

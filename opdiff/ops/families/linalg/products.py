@@ -22,11 +22,8 @@ def _transposed(x: Tensor, wanted: bool) -> Tensor:
     return x.swapaxes(-1, -2) if wanted and x.ndim > 1 else x
 
 
-@entry(
-    "matmul linalg.matmul Tensor.__matmul__",
-    documented=lambda x, y: x.dtype == y.dtype and x.dtype.kind == "f" and bool(x.size and y.size),
-    example=tensors([3, 4], [4, 5]),
-)
+@entry("matmul linalg.matmul Tensor.__matmul__", example=tensors([3, 4], [4, 5]))
+@defined_as(documented=lambda x, y: x.dtype == y.dtype and x.dtype.kind == "f" and bool(x.size and y.size))
 @defined_as(lambda x, y, transpose_x, transpose_y: _transposed(x, transpose_x) @ _transposed(y, transpose_y))
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     if x.is_complex() or y.is_complex():
@@ -34,15 +31,12 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     return torch.matmul(_transposed(x, transpose_x), _transposed(y, transpose_y))
 
 
-@entry("Tensor.__rmatmul__", definition=lambda x, y: y @ x, example=tensors([4, 5], [3, 4]))
-def rmatmul(x: Tensor, y: Tensor) -> Tensor:
-    return torch.matmul(y, x)
-
-
+row("Tensor.__rmatmul__", lambda x, y: y @ x, definition=lambda x, y: y @ x, example=tensors([4, 5], [3, 4]))
 direct("bmm", lambda x, y: x @ y, example=tensors([2, 3, 4], [2, 4, 5]))
 direct("mv", lambda x, vec: x @ vec, example=tensors([3, 4], [4]))
 direct("inner", lambda x, y: np.inner(x, y))
-row("kron", lambda x, y: torch.kron(x.contiguous(), y.contiguous()), definition=lambda x, y: np.kron(x, y))
+row("kron", lambda x, y: torch.kron(x.contiguous(), y.contiguous()), like=np.kron)
+row("outer ger", lambda x, y: torch.outer(x.flatten(), y.flatten()), like=np.outer, example=tensors([3], [4]))
 # Unlike torch.mm, Paddle's takes any rank.
 direct("mm", lambda input, mat2: input @ mat2, "matmul", example=tensors([3, 4], [4, 5]))
 
@@ -67,11 +61,6 @@ def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     return torch.linalg.vecdot(x, y, dim=axis)
 
 
-@entry("outer ger", definition=lambda x, y: np.outer(x, y), example=tensors([3], [4]))
-def outer(x: Tensor, y: Tensor) -> Tensor:
-    return torch.outer(x.flatten(), y.flatten())
-
-
 def _cross_axis(x: Tensor, axis: int | None) -> int:
     """Paddle's default of 9 stands for the first axis of length 3."""
     return next((i for i, n in enumerate(x.shape) if n == 3), -1) if axis is None or axis == 9 else axis
@@ -83,17 +72,12 @@ def cross(x: Tensor, y: Tensor, axis: int | None = 9) -> Tensor:
     return torch.linalg.cross(x, y, dim=_cross_axis(x, axis))
 
 
-def _trace(x: Array, offset: int, axis1: int, axis2: int) -> Array:
-    return np.trace(x, offset, axis1, axis2)
-
-
-@entry(definition=_trace, conventions=other_dtype(_trace))
+@entry(**other_dtype(lambda x, offset, axis1, axis2: np.trace(x, offset, axis1, axis2)))
 def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return torch.diagonal(x, offset, axis1, axis2).sum(-1)
 
 
-@entry("linalg.multi_dot", example=f"list[{tensors([3, 4], [4, 5], [5, 2])},]")
-@defined_as(lambda x: np.linalg.multi_dot(x))
+@entry("linalg.multi_dot", like=np.linalg.multi_dot, example=f"list[{tensors([3, 4], [4, 5], [5, 2])},]")
 def multi_dot(x: list[Tensor]) -> Tensor:
     return torch.linalg.multi_dot(x)
 

@@ -8,7 +8,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.families.common.lanes import extended, rounded
 from opdiff.ops.families.common.operands import is_plain_float, on_cpu
 from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.families.common.rows import defined_as, definition_of, direct, entry, linalg
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, drawn_with, entry, linalg
 from opdiff.ops.families.linalg import _matrices as matrices
 from opdiff.ops.families.linalg._matrices import MATRIX_ORDERS, SQUARE, TALL, adjoint, well_conditioned
 from opdiff.ops.inputs import Draw, Within
@@ -16,15 +16,13 @@ from opdiff.ops.late import Tensor, torch
 
 _SYSTEM, _REVERSED = f"{SQUARE}, {TALL}", f"{TALL}, {SQUARE}"
 
-
 direct("linalg.inv inverse", lambda x: np.linalg.inv(x), **matrices.ON_SQUARE)
 direct("linalg.det", lambda x: np.linalg.det(x), x=usually(well_conditioned), example=SQUARE)
 
 
-@linalg(x=matrices.hermitian_if_said, rcond=Within(0, 1e-3), example=TALL)
-@defined_as(lambda x, rcond, hermitian: np.linalg.pinv(x, rcond, hermitian))
-def pinv(x: Tensor, rcond: Any = 1e-15, hermitian: bool = False) -> Tensor:
-    return torch.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
+@linalg(x=well_conditioned, like=np.linalg.matrix_power, example=f"{SQUARE}, 3")
+def matrix_power(x: Tensor, n: int) -> Tensor:
+    return torch.linalg.matrix_power(x, n)
 
 
 @linalg(definition=lambda x: np.stack(np.linalg.slogdet(x)), **matrices.ON_SQUARE)
@@ -32,9 +30,9 @@ def slogdet(x: Tensor) -> Tensor:
     return torch.stack(torch.linalg.slogdet(x))
 
 
-@linalg(x=well_conditioned, definition=lambda x, n: np.linalg.matrix_power(x, n), example=f"{SQUARE}, 3")
-def matrix_power(x: Tensor, n: int) -> Tensor:
-    return torch.linalg.matrix_power(x, n)
+@linalg(x=matrices.hermitian_if_said, rcond=Within(0, 1e-3), like=np.linalg.pinv, example=TALL)
+def pinv(x: Tensor, rcond: Any = 1e-15, hermitian: bool = False) -> Tensor:
+    return torch.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
 
 
 @definition_of("linalg.matrix_exp", x=usually(well_conditioned), example=SQUARE)
@@ -56,7 +54,7 @@ def _has_condition(x: Array, p: Any) -> bool:
     return p in (None, 2, -2) or (x.shape[-1] == x.shape[-2] and bool(np.all(np.linalg.cond(x) < 1e5)))
 
 
-@linalg(documented=_has_condition, definition=lambda x, p: np.linalg.cond(x, p), **matrices.ON_SQUARE)
+@linalg(documented=_has_condition, like=np.linalg.cond, **matrices.ON_SQUARE)
 def cond(x: Tensor, p: Any = None) -> Tensor:
     return torch.linalg.cond(x, p)
 
@@ -132,12 +130,8 @@ def _lu_solved(b: Array, lu: Array, pivots: Array, trans: str) -> Array:
     return np.linalg.solve({"N": x, "T": x.swapaxes(-1, -2), "C": adjoint(x)}[trans], b)
 
 
-@linalg(
-    definition=_lu_solved,
-    lu=matrices.strong_diagonal,
-    pivots=lambda draw: matrices.row_swaps(draw, draw.shape[-1] if draw.shape else 1),
-    example=f'{_REVERSED}, Tensor([4],"int32")',
-)
+@linalg(definition=_lu_solved, lu=matrices.strong_diagonal, example=f'{_REVERSED}, Tensor([4],"int32")')
+@drawn_with(pivots=lambda draw: matrices.row_swaps(draw, draw.shape[-1] if draw.shape else 1))
 def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N") -> Tensor:
     lu = lu.conj() if trans == "T" else lu  # the adjoint of the conjugate is the transpose
     return torch.linalg.lu_solve(lu, pivots, b, adjoint=trans != "N")

@@ -61,30 +61,28 @@ def _distinct(x: Array, indices: Array) -> Array:
     return np.where(occurrences(indices) == 1, _at(first_equal(x), indices), INVALID)
 
 
-def _one_a_lane(x: Array, axis: int | None, output: Array) -> tuple[Array, Array]:
-    """The lanes, and beside each the one result that it gave, whether or not `keepdim` was set."""
-    x = lanes(x, axis)
-    return x, output.reshape(*x.shape[:-1], 1)
+def _beside(output: Array, x: Array, axis: int | None) -> Array:
+    """The results of each lane of x along the last axis, whether or not `keepdim` was set."""
+    return lanes(output, axis) if output.ndim == x.ndim else output.reshape(*lanes(x, axis).shape[:-1], 1)
 
 
 def _chosen(x: Array, axis: int | None, outputs: list[Array]) -> list[Array]:
-    x, indices = _one_a_lane(x, axis, outputs[-1])
-    return [*outputs[:-1], _at(first_equal(x), indices).reshape(outputs[-1].shape)]
+    first = _at(first_equal(lanes(x, axis)), _beside(outputs[-1], x, axis))
+    return [*outputs[:-1], restored(first, axis, outputs[-1])]
 
 
 def _unless_tied(x: Array, axis: int | None, outputs: list[Array], seeded: list[Any]) -> list[Any]:
-    x, indices = _one_a_lane(x, axis, outputs[1])
-    alone = _at(occurrences(x), indices).reshape(outputs[1].shape) == 1
-    return [None if seeded[0] is None else seeded[0] * alone, None]
+    if len(outputs) == 1 or seeded[0] is None:
+        return seeded
+    alone = _at(occurrences(lanes(x, axis)), _beside(outputs[1], x, axis)) == 1
+    return [seeded[0] * restored(alone, axis, outputs[1]), None]
 
 
 EXTREME = Equivalence(_TIED, lambda x, axis, outputs: _chosen(*along(x, axis), outputs))
 """For an index alone."""
 
 SELECTED = Equivalence(
-    _TIED,
-    lambda x, axis, outputs: outputs if len(outputs) == 1 else _chosen(x, axis, outputs),
-    lambda x, axis, outputs, seeded: seeded if len(outputs) == 1 else _unless_tied(x, axis, outputs, seeded),
+    _TIED, lambda x, axis, outputs: outputs if len(outputs) == 1 else _chosen(x, axis, outputs), _unless_tied
 )
 """For a value from each lane, and perhaps its index."""
 
@@ -92,18 +90,13 @@ SELECTED = Equivalence(
 def _running(x: Array, axis: Any, outputs: list[Array]) -> list[Array]:
     x, axis = along(x, axis)
     indices = lanes(outputs[1], axis)
-    is_so_far = indices <= np.arange(indices.shape[-1])
-    first = np.where(is_so_far, _at(first_equal(lanes(x, axis)), indices), INVALID)
-    return [outputs[0], restored(first, axis, outputs[1])]
+    is_so_far = restored(indices <= np.arange(indices.shape[-1]), axis, outputs[1])
+    return [outputs[0], np.where(is_so_far, _chosen(x, axis, outputs)[1], INVALID)]
 
 
-def _running_upstream(x: Array, axis: Any, outputs: list[Array], seeded: list[Any]) -> list[Any]:
-    x, axis = along(x, axis)
-    alone = _at(occurrences(lanes(x, axis)), lanes(outputs[1], axis)) == 1
-    return [None if seeded[0] is None else seeded[0] * restored(alone, axis, outputs[1]), None]
-
-
-RUNNING = Equivalence(_TIED, _running, _running_upstream)
+RUNNING = Equivalence(
+    _TIED, _running, lambda x, axis, outputs, seeded: _unless_tied(*along(x, axis), outputs, seeded)
+)
 
 
 def _permutation(x: Array, axis: int, stable: bool, outputs: list[Array]) -> list[Array]:
@@ -129,9 +122,9 @@ def _top(x: Array, axis: int | None, sorted: bool, outputs: list[Array]) -> list
 def _top_upstream(x: Array, axis: int | None, sorted: bool, outputs: list[Array], seeded: list[Any]) -> Any:
     if seeded[0] is None:
         return seeded
-    values, indices = (lanes(output, axis) for output in outputs)
-    by_rank = np.take_along_axis(lanes(seeded[0], axis), np.argsort(_top_order(values, sorted)), -1)
-    return [restored(by_rank * (_at(occurrences(lanes(x, axis)), indices) == 1), axis, outputs[0]), None]
+    ranks = np.argsort(_top_order(lanes(outputs[0], axis), sorted))
+    by_rank = np.take_along_axis(lanes(seeded[0], axis), ranks, -1)
+    return _unless_tied(x, axis, outputs, [restored(by_rank, axis, outputs[0]), None])
 
 
 TOP = Equivalence("indices of equal elements, or the order of an unsorted result", _top, _top_upstream)
@@ -139,11 +132,11 @@ TOP = Equivalence("indices of equal elements, or the order of an unsorted result
 
 def _most_frequent(x: Array, axis: int, outputs: list[Array]) -> list[Array]:
     """A valid answer becomes the first of the most frequent elements; any other stays as it is."""
-    (x, values), indices = _one_a_lane(x, axis, outputs[0]), _one_a_lane(x, axis, outputs[1])[1]
+    if np.isnan(x).any():  # whether NaNs count as equal is not documented
+        return _chosen(x, axis, outputs)
+    x, values, indices = lanes(x, axis), _beside(outputs[0], x, axis), _beside(outputs[1], x, axis)
     counts = occurrences(x)
     first = counts.argmax(-1, keepdims=True)
-    if np.isnan(x).any():  # whether NaNs count as equal is not documented
-        return _chosen(x, -1, outputs)
     frequent = (x == values).sum(-1, keepdims=True) == counts.max(-1, keepdims=True)
     is_valid = frequent & (_at(x == values, indices) == 1)
     values = np.where(is_valid, np.take_along_axis(x, first, -1), values)

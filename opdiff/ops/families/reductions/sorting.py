@@ -9,7 +9,7 @@ from opdiff.dtypes import Array
 from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.families.common.lanes import along, some_axes
 from opdiff.ops.families.common.recipes import repeating, usually
-from opdiff.ops.families.common.rows import ROWS, defined_as, definition_of, direct, entry, for_each
+from opdiff.ops.families.common.rows import ROWS, defined_as, definition_of, direct, entry, for_each, plain
 from opdiff.ops.families.reductions import _ties as ties
 from opdiff.ops.inputs import Draw, Within, anything, ascending
 from opdiff.ops.late import Tensor, torch
@@ -52,7 +52,7 @@ def _position(name: str) -> None:
 
 
 @entry(k=Within(1, lambda x, axis: ties.lanes(x, axis).shape[-1]), equivalence=ties.TOP, example=f"{ROWS}, 3")
-@defined_as(lambda x, k, axis, largest: ranked(x, axis, largest, slice(np.asarray(k).item())))
+@defined_as(lambda x, k, axis, largest: ranked(x, axis, largest, slice(as_number(k))))
 def topk(x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True) -> Any:
     return torch.topk(x, as_number(k), -1 if axis is None else axis, largest, sorted)
 
@@ -67,22 +67,14 @@ def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False) 
     return torch.kthvalue(x, k, -1 if axis is None else axis, keepdim)
 
 
-@entry(x=repeating, equivalence=ties.MODE, example=ROWS)
-def mode(x: Tensor, axis: int = -1, keepdim: bool = False) -> Any:
-    return torch.mode(x, axis, keepdim)
-
-
-def _wanted(values: Any, *extras: tuple[bool, Any]) -> Any:
-    """The values alone, or in a tuple with the extras that were asked for."""
-    chosen = [extra for wanted, extra in extras if wanted]
-    return (values, *chosen) if chosen else values
+plain("mode", lambda x, axis=-1, keepdim=False: ..., x=repeating, equivalence=ties.MODE, example=ROWS)
 
 
 def _unique(x: Array, return_index: bool, return_inverse: bool, return_counts: bool, axis: int | None) -> Any:
     if np.isnan(x).sum() > (1 if axis is None else 0):  # whether NaNs count as equal is not documented
         return None
-    values, first, inverse, counts = np.unique(x, True, True, True, axis)
-    return _wanted(values, (return_index, first), (return_inverse, inverse.ravel()), (return_counts, counts))
+    found = np.unique(x, return_index, return_inverse, return_counts, axis)
+    return (found[0], *map(np.ravel, found[1:])) if isinstance(found, tuple) else found
 
 
 @entry(x=repeating, definition=_unique, example='Tensor([12],"float32")')
@@ -108,8 +100,9 @@ def _runs(x: Array, return_inverse: bool, return_counts: bool, axis: int | None)
     items = np.moveaxis(x, axis, 0)
     starts = np.ones(len(items), bool)
     starts[1:] = (items[1:] != items[:-1]).any(tuple(range(1, x.ndim)))
-    inverse = starts.cumsum() - 1
-    return _wanted(x.compress(starts, axis), (return_inverse, inverse), (return_counts, np.bincount(inverse)))
+    values, inverse = x.compress(starts, axis), starts.cumsum() - 1
+    extras = [inverse] * return_inverse + [np.bincount(inverse)] * return_counts
+    return (values, *extras) if extras else values
 
 
 @entry(x=repeating, definition=_runs, example='Tensor([12],"float32")')
@@ -132,39 +125,28 @@ def _some_on_edges(draw: Draw) -> Array:
     return draw.plant(anything(draw), list(draw.rng.choice(edges, draw.size // 3)) if edges.size else [])
 
 
-def _insertion_points(sequence: Array, values: Array, right: bool, sorter: Any = None) -> Array | None:
-    sequence = sequence if sorter is None else np.take_along_axis(sequence, sorter, -1)
+def _insertion_points(sorted_sequence: Array, values: Array, right: bool, side: Any, sorter: Any) -> Any:
+    sequence = sorted_sequence if sorter is None else np.take_along_axis(sorted_sequence, sorter, -1)
     if not (sequence[..., :-1] <= sequence[..., 1:]).all():
         return None
     search = np.vectorize(np.searchsorted, [np.int64], excluded={"side"}, signature="(n),(m)->(m)")
     flat = values.reshape(-1) if sequence.ndim == 1 else values
-    return search(sequence, flat, side="right" if right else "left").reshape(values.shape)
+    return search(sequence, flat, side="right" if right or side == "right" else "left").reshape(values.shape)
 
 
-@entry(
+plain(
+    "searchsorted",
+    lambda sorted_sequence, values, out_int32=False, right=False, *, side=None, sorter=None: ...,
+    keywords="out_int32 right side sorter",
     sorted_sequence=lambda draw: (ascending if draw.specs["sorter"] is None else anything)(draw),
     values=_some_on_edges,
     sorter=lambda draw: np.argsort(dtypes.widen(draw.args["sorted_sequence"])),
-    definition=lambda sorted_sequence, values, right, side, sorter: _insertion_points(
-        sorted_sequence, values, right or side == "right", sorter
-    ),
+    definition=_insertion_points,
 )
-def searchsorted(
-    sorted_sequence: Tensor,
-    values: Tensor,
-    out_int32: bool = False,
-    right: bool = False,
-    *,
-    side: str | None = None,
-    sorter: Tensor = None,
-) -> Tensor:
-    return torch.searchsorted(
-        sorted_sequence, values, out_int32=out_int32, right=right, side=side, sorter=sorter
-    )
 
 
 @entry(x=_some_on_edges, sorted_sequence=ascending, example='Tensor([2, 4],"float32"), Tensor([5],"float32")')
-@defined_as(lambda x, sorted_sequence, right: _insertion_points(sorted_sequence, x, right))
+@defined_as(lambda x, sorted_sequence, right: _insertion_points(sorted_sequence, x, right, None, None))
 def bucketize(x: Tensor, sorted_sequence: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
     return torch.bucketize(x, sorted_sequence, out_int32=out_int32, right=right)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.ops.convert import as_axes
+from opdiff.ops.convert import as_axes, as_number
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
 from opdiff.ops.families.common.operands import floating, is_integral, on_cpu, other_dtype
@@ -50,14 +50,12 @@ def _median(average: Any, quantile: Any) -> Formula:
     return definition
 
 
-@entry(conventions=other_dtype(_median(np.median, np.quantile), "float32", "if"), **_SELECTING)
-@defined_as(_median(np.median, np.quantile))
+@entry(**other_dtype(_median(np.median, np.quantile), "float32", "if"), **_SELECTING)
 def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg") -> Any:
     return _middle(torch.median, x, axis, keepdim, mode)
 
 
-@entry(x=with_nan, drops_nan=True, **_SELECTING)
-@defined_as(_median(np.nanmedian, np.nanquantile))
+@entry(x=with_nan, definition=_median(np.nanmedian, np.nanquantile), drops_nan=True, **_SELECTING)
 def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
     return _middle(torch.nanmedian, x, axis, keepdim, mode)
 
@@ -141,8 +139,7 @@ def _bin_edges(input: Array, bins: int, min: float, max: float) -> Array:
     return np.histogram_bin_edges(input, bins, None if min == max == 0 else (min, max))
 
 
-@entry(conventions=other_dtype(_bin_edges, "float64", "f"), input=_samples, example=_POINTS)
-@defined_as(_bin_edges)
+@entry(input=_samples, example=_POINTS, **other_dtype(_bin_edges, "float64", "f"))
 def histogram_bin_edges(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
     return _binned(floating(input), bins, min, max).bin_edges
 
@@ -158,7 +155,7 @@ def histogramdd(
 
 
 @entry(x=Within(0, 9), minlength=Within(0, 14), example='Tensor([16],"int64")')
-@defined_as(lambda x, weights, minlength: np.bincount(x, weights, np.asarray(minlength).item()))
+@defined_as(lambda x, weights, minlength: np.bincount(x, weights, as_number(minlength)))
 def bincount(x: Tensor, weights: Tensor = None, minlength: Any = 0) -> Tensor:
     return torch.bincount(x, weights, int(minlength))
 
@@ -167,12 +164,12 @@ def _by_rows(x: Tensor, rowvar: bool) -> Tensor:
     return x if rowvar or x.ndim < 2 else x.T
 
 
+def _covariance(x: Array, rowvar: bool, ddof: bool, fweights: Any, aweights: Any) -> Array:
+    return np.cov(_by_rows(x, rowvar), ddof=int(ddof), fweights=fweights, aweights=aweights)
+
+
 @linalg(fweights=lambda draw: draw.rng.integers(1, 5, draw.shape), aweights=Within(0.5, 3), example=ROWS)
-@defined_as(
-    lambda x, rowvar, ddof, fweights, aweights: np.cov(
-        _by_rows(x, rowvar), ddof=int(ddof), fweights=fweights, aweights=aweights
-    )
-)
+@defined_as(_covariance)
 def cov(
     x: Tensor, rowvar: bool = True, ddof: bool = True, fweights: Tensor = None, aweights: Tensor = None
 ) -> Tensor:

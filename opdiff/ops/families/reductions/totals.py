@@ -62,7 +62,7 @@ _plain("all", "all", np.all, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(True))
 _plain("any", "any", np.any, 'Tensor([8, 3],"bool"), axis=1', x=_mostly(False))
 
 
-@_reduction("sum", conventions=other_dtype(_typed(np.sum)), definition=_typed(np.sum))
+@_reduction("sum", **other_dtype(_typed(np.sum)))
 def sum_(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: Any = False) -> Tensor:
     if isinstance(dtype, bool):  # Paddle also takes these two in torch's order
         dtype, keepdim = keepdim or None, dtype
@@ -79,7 +79,7 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = Non
     return torch.mean(x, as_axes(axis, x), bool(keepdim), dtype=as_dtype(dtype))
 
 
-@_reduction(conventions=other_dtype(_typed(np.prod)), x=lanes.near_one, definition=_typed(np.prod))
+@_reduction(x=lanes.near_one, **other_dtype(_typed(np.prod)))
 def prod(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     return lanes.over_axes(lambda *lane: torch.prod(*lane, dtype=as_dtype(dtype)), x, axis, keepdim)
 
@@ -92,11 +92,11 @@ def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     return counts.reshape(kept) if keepdim else counts
 
 
-def _variance(x: Array, axis: Any, keepdim: bool, unbiased: bool | None, correction: float) -> Array:
-    return lanes.reduced(np.var, x, axis, keepdim, ddof=correction if unbiased is None else int(unbiased))
+def _spread(kind: Any, x: Array, axis: Any, keepdim: bool, unbiased: bool | None, correction: float) -> Array:
+    return lanes.reduced(kind, x, axis, keepdim, ddof=correction if unbiased is None else int(unbiased))
 
 
-@_reduction(definition=_variance)
+@_reduction(definition=partial(_spread, np.var))
 def var(
     x: Tensor, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
 ) -> Tensor:
@@ -104,11 +104,7 @@ def var(
     return torch.var(x, as_axes(axis, x), correction=correction, keepdim=bool(keepdim))
 
 
-def _deviation(x: Array, axis: Any, keepdim: bool, unbiased: bool | None) -> Array:
-    return lanes.reduced(np.std, x, axis, keepdim, ddof=int(unbiased is None or unbiased))
-
-
-@_reduction(definition=_deviation)
+@_reduction(definition=partial(_spread, np.std, correction=1))
 def std(x: Tensor, axis: Any = None, unbiased: bool | None = True, keepdim: bool = False) -> Tensor:
     return torch.std(x, as_axes(axis, x), correction=int(unbiased is None or unbiased), keepdim=bool(keepdim))
 
@@ -124,7 +120,6 @@ def reduce_as(x: Tensor, target: Tensor) -> Tensor:
 
 
 # Running totals, differences and integrals along one axis
-
 
 _SCANNED = 'Tensor([3, 8],"float32"), 1'
 
@@ -173,27 +168,18 @@ def _differences(
     return np.diff(np.concatenate([part for part in (prepend, x, append) if part is not None], axis), n, axis)
 
 
-def _trapezoids(y: Array, x: Array | None, dx: Any, axis: int) -> Array:
-    """The area of each trapezoid, along the last axis."""
-    y = np.moveaxis(extended(y), axis, -1)
-    if x is not None:
-        dx = np.diff(x if x.ndim == 1 else np.moveaxis(x, axis, -1))
-    return (y[..., 1:] + y[..., :-1]) / 2 * (1 if dx is None else dx)
+@for_each("trapezoid", "cumulative_trapezoid")
+def _integral(name: str) -> None:
+    def definition(y: Array, x: Array | None, dx: Any, axis: int) -> Array:
+        y = np.moveaxis(extended(y), axis, -1)
+        if x is not None:
+            dx = np.diff(x if x.ndim == 1 else np.moveaxis(x, axis, -1))
+        areas = (y[..., 1:] + y[..., :-1]) / 2 * (1 if dx is None else dx)
+        return rounded(areas.sum(-1) if name == "trapezoid" else np.moveaxis(areas.cumsum(-1), -1, axis))
 
-
-def _integrate(rule: Any, y: Tensor, x: Tensor, dx: Any, axis: int) -> Tensor:
-    if torch.is_tensor(dx):  # torch takes only a number, and the integral is linear in it
-        return rule(y, dim=axis) * dx.reshape(())
-    spacing = {name: value for name, value in (("x", x), ("dx", dx)) if value is not None}
-    return rule(y, dim=axis, **spacing)
-
-
-@entry(x=usually(ascending), definition=lambda y, x, dx, axis: rounded(_trapezoids(y, x, dx, axis).sum(-1)))
-def trapezoid(y: Tensor, x: Tensor = None, dx: Any = None, axis: int = -1) -> Tensor:
-    return _integrate(torch.trapezoid, y, x, dx, axis)
-
-
-@entry(x=usually(ascending))
-@defined_as(lambda y, x, dx, axis: rounded(np.moveaxis(_trapezoids(y, x, dx, axis).cumsum(-1), -1, axis)))
-def cumulative_trapezoid(y: Tensor, x: Tensor = None, dx: Any = None, axis: int = -1) -> Tensor:
-    return _integrate(torch.cumulative_trapezoid, y, x, dx, axis)
+    @entry(name, x=usually(ascending), definition=definition)
+    def integral(y: Tensor, x: Tensor = None, dx: Any = None, axis: int = -1) -> Tensor:
+        if torch.is_tensor(dx):  # torch takes only a number, and the integral is linear in it
+            return getattr(torch, name)(y, dim=axis) * dx.reshape(())
+        spacing = {key: value for key, value in (("x", x), ("dx", dx)) if value is not None}
+        return getattr(torch, name)(y, dim=axis, **spacing)

@@ -9,7 +9,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.families.common.operands import other_dtype
 from opdiff.ops.families.common.positions import as_sizes, small_size
-from opdiff.ops.families.common.rows import defined_as, direct, entry, method, row
+from opdiff.ops.families.common.rows import defined_as, direct, entry, method, plain, row
 from opdiff.ops.inputs import Draw, Within
 from opdiff.ops.late import Ints, Tensor, torch
 
@@ -52,15 +52,11 @@ def _from_receiver(name: str, **facts: Any) -> None:
     row(f"Tensor.{name}", create, source, size=small_size, example=f"{_X}, list[4,]", **facts)
 
 
-from_shape("zeros")
-from_shape("ones")
-from_shape("empty", random=True)
-from_tensor("zeros_like")
-from_tensor("ones_like")
-from_tensor("empty_like", random=True)
-_from_receiver("new_zeros")
-_from_receiver("new_ones")
-_from_receiver("new_empty", random=True)
+for _name in ("zeros", "ones", "empty"):
+    from_shape(_name, random=_name == "empty")
+    from_tensor(f"{_name}_like", random=_name == "empty")
+    _from_receiver(f"new_{_name}", random=_name == "empty")
+row("Tensor.zero_", lambda x: x.zero_())
 
 
 def _fill(value: Any) -> Any:
@@ -91,9 +87,6 @@ def new_full(x: Tensor, size: Ints, fill_value: Any, *, dtype: Any = None, **pla
 @method(example=f"{_X}, 0.1")
 def fill_(x: Tensor, value: float) -> Tensor:
     return x.fill_(value)
-
-
-row("Tensor.zero_", lambda x: x.zero_())
 
 
 @entry(num_rows=small_size, num_columns=small_size, example="3, 4")
@@ -174,7 +167,6 @@ def logspace(start: Any, stop: Any, num: Ints, base: Any = 10.0, dtype: Any = No
 
 # Copies
 
-
 row("clone", lambda x: torch.clone(x), elementwise=True, definition=lambda x: x)
 row("Tensor.detach", lambda x: x.detach())
 row("Tensor.contiguous", lambda x: x.contiguous())
@@ -228,7 +220,6 @@ def assign(x: Any, output: Tensor = None) -> Tensor:
 
 # Diagonals and triangles
 
-
 _VECTOR = 'Tensor([3],"float32")'
 _MATRIX = 'Tensor([3, 4],"float32")'
 
@@ -236,14 +227,14 @@ direct("diagonal linalg.diagonal", lambda x, offset=0, axis1=0, axis2=1: np.diag
 direct("diagflat", lambda x, offset=0: np.diagflat(x, offset))
 direct("tril", lambda x, diagonal=0: np.tril(x, diagonal) if x.ndim > 1 else None)
 direct("triu", lambda x, diagonal=0: np.triu(x, diagonal) if x.ndim > 1 else None)
+plain("diagonal_scatter", lambda x, y, offset=0, axis1=0, axis2=1: ..., example=f"{_MATRIX}, {_VECTOR}")
 
 
-@entry(
-    definition=lambda x, offset, padding_value: np.where(
-        np.diag(np.ones(x.shape), offset), np.diag(x, offset), x.dtype.type(padding_value)
-    ),
-    example=f"{_VECTOR}, 1",
-)
+def _padded_diagonal(x: Array, offset: int, padding_value: float) -> Array:
+    return np.where(np.diag(np.ones(x.shape), offset), np.diag(x, offset), x.dtype.type(padding_value))
+
+
+@entry(definition=_padded_diagonal, example=f"{_VECTOR}, 1")
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
     if x.ndim != 1 or not padding_value:
         return torch.diag(x, offset)
@@ -254,11 +245,6 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
 @entry("diag_embed nn.functional.diag_embed")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     return torch.diag_embed(torch.as_tensor(input), offset, dim1, dim2)
-
-
-@entry(example=f"{_MATRIX}, {_VECTOR}")
-def diagonal_scatter(x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return torch.diagonal_scatter(x, y, offset, axis1, axis2)
 
 
 @method(example=f"{_MATRIX}, {_VECTOR}")
@@ -286,11 +272,7 @@ def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any =
     return torch.triu_indices(row, row if col is None else col, offset, dtype=as_dtype(dtype))
 
 
-def _powers(x: Array, n: int | None, increasing: bool) -> Array:
-    return np.vander(x, n, increasing)
-
-
-@entry(definition=_powers, conventions=other_dtype(_powers), example=_VECTOR)
+@entry(example=_VECTOR, **other_dtype(lambda x, n, increasing: np.vander(x, n, increasing)))
 def vander(x: Tensor, n: int | None = None, increasing: bool = False) -> Tensor:
     if x.ndim != 1 or (len(x) if n is None else n) < 2:
         return torch.vander(x, n, increasing)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.dtypes import Array
-from opdiff.ops.convert import as_ints
+from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common import positions
 from opdiff.ops.families.common.positions import as_index, extent
 from opdiff.ops.families.common.rows import defined_as, definition_of, drawn_with, entry
@@ -49,7 +49,7 @@ def _gather_axis(draw: Draw) -> Any:
 def _numpy_gather(x: Array, index: Any, axis: Any, dim: int | None) -> Array | None:
     if dim is not None or isinstance(index, int):
         return None
-    return np.take(x, index.ravel() if index.ndim else index, 0 if axis is None else np.asarray(axis).item())
+    return np.take(x, index.ravel() if index.ndim else index, 0 if axis is None else as_number(axis))
 
 
 @entry(definition=_numpy_gather, example=f"{_X}, {_FIVE}, 1")
@@ -168,12 +168,9 @@ def _scattered(x: Array, index: Array, updates: Array, overwrite: bool) -> Array
     return x if overwrite else _added(x, index.ravel(), rows)
 
 
-@entry(
-    definition=_scattered,
-    index=lambda draw: Index(extent(draw.specs["x"], 0), distinct=bool(draw.specs["overwrite"]))(draw),
-    random=lambda index, overwrite: bool(overwrite) and positions.has_repeats(index),
-    example=f'{_X}, {_ROWS}, Tensor([2, 3],"float32")',
-)
+@entry(definition=_scattered, example=f'{_X}, {_ROWS}, Tensor([2, 3],"float32")')
+@drawn_with(index=lambda draw: Index(extent(draw.specs["x"], 0), distinct=draw.specs["overwrite"])(draw))
+@defined_as(random=lambda index, overwrite: bool(overwrite) and positions.has_repeats(index))
 def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -> Tensor:
     rows = updates[: index.numel()] if index.ndim else updates.unsqueeze(0)
     index = as_index(index).flatten()
@@ -247,9 +244,8 @@ def _put(
     return _scatter_reduced(arr, axis, indices, values, _REDUCTIONS.get(reduce, reduce), include_self)
 
 
-@entry(random=_puts_twice, example=f'{_X}, Tensor([4, 2],"int64"), Tensor([4, 2],"float32"), 1')
-@drawn_with(indices=_put_indices)
-@defined_as(_put)
+@entry(indices=_put_indices, example=f'{_X}, Tensor([4, 2],"int64"), Tensor([4, 2],"float32"), 1')
+@defined_as(_put, random=_puts_twice)
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,

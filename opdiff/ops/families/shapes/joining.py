@@ -1,15 +1,24 @@
 """Several tensors into one, and one into several."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
-from opdiff.ops.convert import as_ints, listed
+from opdiff.ops.convert import as_ints, as_number, listed
 from opdiff.ops.families.common.positions import Given, Numbers, extent, filled, given
-from opdiff.ops.families.common.rows import defined_as, direct, entry, for_each, method, row
+from opdiff.ops.families.common.rows import (
+    defined_as,
+    definition_of,
+    direct,
+    drawn_with,
+    entry,
+    for_each,
+    method,
+    plain,
+    row,
+)
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Ints, Tensor, torch
 
@@ -35,13 +44,12 @@ def _joining_axis(draw: Draw) -> Array:
     return _one_of(draw, uneven or list(range(len(lengths))))
 
 
-@entry("concat cat concatenate", axis=_joining_axis, example=f"{_TWO}, 1")
-@defined_as(lambda x, axis: np.concatenate(x, axis))
+@entry("concat cat concatenate", axis=_joining_axis, like=np.concatenate, example=f"{_TWO}, 1")
 def concat(x: list[Tensor], axis: Ints = 0) -> Tensor:
     return torch.cat(_several(x), int(axis))
 
 
-@entry(definition=lambda x, axis: np.stack(x, axis), example=f"{_TWO}, 1")
+@entry(like=np.stack, example=f"{_TWO}, 1")
 def stack(x: list[Tensor], axis: int = 0) -> Tensor:
     return torch.stack(_several(x), axis)
 
@@ -53,12 +61,12 @@ def _stacking(names: str) -> None:
     def join(x: list[Tensor]) -> Tensor:
         return getattr(torch, name)(list(x))
 
-    row(names, join, f"torch.{name}(x)", definition=lambda x: getattr(np, name)(x), example=_TWO)
+    row(names, join, f"torch.{name}(x)", like=getattr(np, name), example=_TWO)
 
 
-@entry(example=_TWO)
-def block_diag(inputs: list[Tensor]) -> Tensor:
-    return torch.block_diag(*inputs)
+row("block_diag", lambda inputs: torch.block_diag(*inputs), example=_TWO)
+plain("combinations", lambda x, r=2, with_replacement=False: ..., example='Tensor([4],"float32")')
+plain("nn.utils.parameters_to_vector", lambda parameters: ..., example=_VECTORS)
 
 
 @entry(example=_VECTORS)
@@ -71,22 +79,12 @@ def cartesian_prod(x: list[Tensor]) -> Tensor:
     return torch.cartesian_prod(*x)
 
 
-@entry(example='Tensor([4],"float32")')
-def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
-    return torch.combinations(x, r, with_replacement)
-
-
-@entry("nn.utils.parameters_to_vector", example=_VECTORS)
-def parameters_to_vector(parameters: list[Tensor]) -> Tensor:
-    return torch.nn.utils.parameters_to_vector(parameters)
-
-
 # Splitting
 
 
-def _splitting_axis(draw: Draw, parameter: str) -> Array:
+def _splitting_axis(draw: Draw) -> Array:
     """An axis that the number of pieces divides, or that the sections fill."""
-    pieces = draw.specs[parameter]
+    pieces = draw.specs.get("chunks", draw.specs.get("num_or_sections"))
     sections = given(pieces)
     total = sum(n for n in sections if n and n > 0)
 
@@ -105,7 +103,7 @@ def _sections(x: Array, axis: Any, known: Given) -> list[int]:
 
 
 def _pieces(x: Array, num_or_sections: Any, axis: Any) -> tuple[Array, ...]:
-    axis = np.asarray(axis).item()
+    axis = as_number(axis)
     if isinstance(num_or_sections, int):
         return tuple(np.split(x, num_or_sections, axis))
     sizes = np.hstack(num_or_sections)
@@ -113,12 +111,8 @@ def _pieces(x: Array, num_or_sections: Any, axis: Any) -> tuple[Array, ...]:
     return tuple(np.split(x, sizes.cumsum()[:-1], axis))
 
 
-@entry(
-    definition=_pieces,
-    num_or_sections=Numbers("num_or_sections", _sections),
-    axis=partial(_splitting_axis, parameter="num_or_sections"),
-    example=f"{_X}, list[1,-1,2,], 1",
-)
+@entry(definition=_pieces, example=f"{_X}, list[1,-1,2,], 1")
+@drawn_with(num_or_sections=Numbers("num_or_sections", _sections), axis=_splitting_axis)
 def split(x: Tensor, num_or_sections: Ints, axis: Ints = 0) -> list[Tensor]:
     size = x.size(axis := int(axis))
     if isinstance(num_or_sections, int):  # Paddle counts the pieces; torch measures them
@@ -132,19 +126,19 @@ def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]
     return x.split_with_sizes(as_ints(split_sizes), dim)
 
 
-@entry(axis=partial(_splitting_axis, parameter="chunks"), example=f"{_X}, 3, 1")
+@entry(axis=_splitting_axis, example=f"{_X}, 3, 1")
 @defined_as(lambda x, chunks, axis: tuple(np.split(x, chunks, axis)))
 def chunk(x: Tensor, chunks: int, axis: Ints = 0) -> list[Tensor]:
     return torch.chunk(x, chunks, int(axis))
 
 
-@entry(example=f"{_X}, 4, 1")
-@defined_as(lambda x, num_or_indices, axis: tuple(np.array_split(x, num_or_indices, axis)))
-def tensor_split(x: Tensor, num_or_indices: Ints, axis: int = 0) -> list[Tensor]:
-    return torch.tensor_split(x, num_or_indices, axis)
+@definition_of("tensor_split", example=f"{_X}, 4, 1")
+def _uneven_pieces(x: Array, num_or_indices: Ints, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(np.array_split(x, num_or_indices, axis))
 
 
 # Paddle defines these three by tensor_split, so they allow uneven pieces, which torch's namesakes don't.
+row("dsplit", lambda x, num_or_indices: torch.tensor_split(x, num_or_indices, 2), example=f"{_X}, 2")
 
 
 @entry(example=f"{_X}, 3")
@@ -155,11 +149,6 @@ def hsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
 @entry(example=f"{_X}, list[1,3,]")
 def vsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
     return torch.tensor_split(x, num_or_indices, 0) if x.ndim > 1 else torch.vsplit(x, num_or_indices)
-
-
-@entry(example=f"{_X}, 2")
-def dsplit(x: Tensor, num_or_indices: Ints) -> list[Tensor]:
-    return torch.tensor_split(x, num_or_indices, 2)
 
 
 @entry(definition=lambda x, axis: tuple(np.moveaxis(x, axis, 0)))

@@ -1,4 +1,4 @@
-"""The same elements in another shape or order, or repeated."""
+"""A tensor's shape, and the same elements in another shape or order, or repeated."""
 
 import math
 from typing import Any
@@ -11,11 +11,41 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
 from opdiff.ops.families.common.lanes import numpy_axes
 from opdiff.ops.families.common.positions import Given, Numbers, as_sizes, extent, factors, filled
-from opdiff.ops.families.common.rows import defined_as, definition_of, direct, drawn_with, entry, method, row
+from opdiff.ops.families.common.rows import (
+    defined_as,
+    definition_of,
+    direct,
+    drawn_with,
+    entry,
+    method,
+    row,
+    tensors,
+)
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Ints, Tensor, torch
 
-_X = 'Tensor([2, 3, 4],"float32")'
+_X, _MATRIX, _COLUMN = tensors([2, 3, 4]), tensors([6, 4]), tensors([3, 1])
+
+
+row("shape", lambda input: torch.tensor(input.shape, dtype=torch.int64), like=lambda x: np.int64(x.shape))
+row("rank", lambda input: torch.tensor(input.dim(), dtype=torch.int32))
+row("Tensor.dim Tensor.ndimension", lambda x: x.dim())
+row("numel", lambda x: x.numel(), definition=lambda x: np.asarray(x.size))
+row("Tensor.__len__", lambda x: len(x))
+row("is_empty", lambda x: x.numel() == 0)
+
+
+@entry(example="list[2,1,3,], list[4,1,], list[3,]")
+def broadcast_shapes(*shapes: Ints) -> list[int]:
+    if any(-1 in as_ints(shape) for shape in shapes):
+        raise NoTwin("torch has no unknown lengths (-1) in a shape")
+    blanks = [torch.empty(as_ints(shape), device="meta") for shape in shapes or [()]]
+    return list(torch.broadcast_tensors(*blanks)[0].shape)
+
+
+@entry(example="list[2,1,3,], list[4,1,]")
+def broadcast_shape(x_shape: Ints, y_shape: Ints) -> list[int]:
+    return broadcast_shapes(x_shape, y_shape)
 
 
 def _read_zeros(sizes: list[Any], shape: tuple[int, ...]) -> list[Any]:
@@ -43,9 +73,8 @@ def view(x: Tensor, shape_or_dtype: Any, *more: int) -> Tensor:
     return x.view(_read_zeros(as_sizes(shape_or_dtype, more), x.shape))
 
 
-@entry(definition=lambda x, other: x.reshape(other.shape), example=f'{_X}, Tensor([6, 4],"float32")')
-def view_as(x: Tensor, other: Tensor) -> Tensor:
-    return x.view_as(other)
+direct("view_as", lambda x, other: x.reshape(other.shape), "Tensor.view_as", example=f"{_X}, {_MATRIX}")
+direct("expand_as", lambda x, y: np.broadcast_to(x, y.shape), "Tensor.expand_as", example=f"{_COLUMN}, {_X}")
 
 
 def _in_elements(offset: int, x: Tensor) -> int:
@@ -84,10 +113,8 @@ def set_(
     return x.set_(source, _in_elements(offset, source), as_ints(shape), as_ints(stride or ()))
 
 
-@method(
-    random=lambda x, shape, fill_zero: not fill_zero and math.prod(shape) > x.size,
-    example='Tensor([2, 3],"int64"), list[4,2,], True',
-)
+@method(example='Tensor([2, 3],"int64"), list[4,2,], True')
+@defined_as(random=lambda x, shape, fill_zero: not fill_zero and math.prod(shape) > x.size)
 def resize_(x: Tensor, shape: Ints, fill_zero: bool = False) -> Tensor:
     _in_memory_order(x)
     kept = x.numel()
@@ -171,6 +198,8 @@ def permute(input: Tensor, dims: Ints, *more: int) -> Tensor:
 direct("ravel", lambda input: input.ravel())
 direct("t", lambda input: input.T if input.ndim <= 2 else None)
 row("Tensor.T", lambda x: torch.permute(x, list(reversed(range(x.ndim)))), definition=lambda x: x.T)
+row("flip reverse", lambda x, axis: torch.flip(x, as_ints(axis)), like=np.flip, example=f"{_X}, list[1,]")
+row("rot90", lambda x, k=1, axes=(0, 1): torch.rot90(x, k, as_ints(axes)), like=np.rot90)
 
 
 @entry("matrix_transpose linalg.matrix_transpose Tensor.mT", definition=lambda x: x.swapaxes(-1, -2))
@@ -178,22 +207,12 @@ def matrix_transpose(x: Tensor) -> Tensor:
     return torch.transpose(x, -2, -1)
 
 
-@entry(definition=lambda x, source, destination: np.moveaxis(x, source, destination), example=f"{_X}, 0, 2")
+@entry(like=np.moveaxis, example=f"{_X}, 0, 2")
 def moveaxis(x: Tensor, source: Ints, destination: Ints) -> Tensor:
     return torch.moveaxis(x, as_ints(source), as_ints(destination))
 
 
-@entry("flip reverse", definition=lambda x, axis: np.flip(x, axis), example=f"{_X}, list[1,]")
-def flip(x: Tensor, axis: Ints) -> Tensor:
-    return torch.flip(x, as_ints(axis))
-
-
-@entry(definition=lambda x, k, axes: np.rot90(x, k, axes))
-def rot90(x: Tensor, k: int = 1, axes: Ints = (0, 1)) -> Tensor:
-    return torch.rot90(x, k, as_ints(axes))
-
-
-@entry(definition=lambda x, shifts, axis: np.roll(x, shifts, axis), example=f"{_X}, 1, 2")
+@entry(like=np.roll, example=f"{_X}, 1, 2")
 def roll(x: Tensor, shifts: Ints, axis: Ints = None) -> Tensor:
     return torch.roll(x, as_ints(shifts), [] if axis is None else as_ints(axis))
 
@@ -206,16 +225,11 @@ def _broadcastable(x: Array, known: Given) -> list[int]:
     return [3 if n == 1 else n for n in aligned]
 
 
-@entry("expand broadcast_to", example='Tensor([3, 1],"float32"), list[2,3,4,]')
+@entry("expand broadcast_to", example=f"{_COLUMN}, list[2,3,4,]")
 @drawn_with(shape=Numbers("shape", _broadcastable))
 @defined_as(lambda x, shape, more: None if more else np.broadcast_to(x, shape))
 def expand(x: Tensor, shape: Ints, *more: int) -> Tensor:
     return x.expand(as_sizes(shape, more))
-
-
-@entry(definition=lambda x, y: np.broadcast_to(x, y.shape), example=f'Tensor([3, 1],"float32"), {_X}')
-def expand_as(x: Tensor, y: Tensor) -> Tensor:
-    return x.expand_as(y)
 
 
 @entry(example='list[Tensor([3, 1],"float32"),Tensor([1, 4],"float32"),]')

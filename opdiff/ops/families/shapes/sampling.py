@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints, as_number
 from opdiff.ops.families.common.positions import extent, small_size
-from opdiff.ops.families.common.rows import drawn_with, entry
+from opdiff.ops.families.common.rows import defined_as, entry
 from opdiff.ops.families.shapes.creation import from_shape, from_tensor, result_type
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Ints, Tensor, torch
@@ -17,19 +17,10 @@ _X = 'Tensor([2, 3],"float32")'
 _probability = Within(0.1, 0.9)
 _positive = Within(0.5, 4)
 _random = partial(entry, random=True)
-
-
-def _normal(rng: Any, size: Ints, mean: Any, std: Any) -> Any:
-    return rng.normal(mean, std, size)
-
-
-def _log_normal(rng: Any, size: Ints, mean: Any, std: Any) -> Any:
-    return rng.lognormal(mean, std, size)
-
-
-def _is_unseeded(seed: int) -> bool:
-    """With a seed of its own, a call gives the same values each time."""
-    return not seed
+_normal = partial(_random, distribution=lambda rng, size, mean, std: rng.normal(mean, std, size))
+_log_normal = partial(_random, distribution=lambda rng, size, mean, std: rng.lognormal(mean, std, size))
+# With a seed of its own, a call gives the same values each time.
+_seedable = partial(_random, same_distribution=lambda seed: not seed)
 
 
 from_shape("rand", random=True)
@@ -42,8 +33,7 @@ def rand_like(input: Tensor, *, dtype: Any = None, **placement: Any) -> Tensor:
     return torch.rand_like(input, dtype=result_type(dtype, placement, input.dtype))
 
 
-@_random(same_distribution=_is_unseeded, example="list[2,3,]")
-@drawn_with(shape=small_size, min=Within(-2, -1), max=Within(1, 2))
+@_seedable(shape=small_size, min=Within(-2, -1), max=Within(1, 2), example="list[2,3,]")
 def uniform(
     shape: Ints, dtype: Any = None, min: Any = 0, max: Any = 1.0, seed: int = 0, **placement: Any
 ) -> Tensor:
@@ -70,7 +60,7 @@ def randperm(n: int, dtype: Any = "int64", **placement: Any) -> Tensor:
     return torch.randperm(n, dtype=result_type(dtype, placement, torch.int64))
 
 
-@_random(std=_positive, shape=small_size, distribution=_normal, example="0.0, 2.0, list[2,3,]")
+@_normal(std=_positive, shape=small_size, example="0.0, 2.0, list[2,3,]")
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints = None) -> Tensor:
     """Composed, since torch.normal takes no complex mean."""
     if torch.is_tensor(mean):
@@ -83,7 +73,7 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints = None) -> Tensor:
     return mean + torch.randn(as_ints(shape), dtype=torch.result_type(mean, 1.0)) * std
 
 
-@_random(std=_positive, shape=small_size, distribution=_log_normal, example="0.0, 0.5, list[2,3,]")
+@_log_normal(std=_positive, shape=small_size, example="0.0, 0.5, list[2,3,]")
 def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Ints = None) -> Tensor:
     return normal(mean, std, shape).exp()
 
@@ -93,12 +83,8 @@ def bernoulli(x: Tensor, p: float | None = None) -> Tensor:
     return torch.bernoulli(x) if p is None else torch.bernoulli(x, p)
 
 
-@_random(
-    count=Within(1, 9),
-    prob=_probability,
-    distribution=lambda rng, size, count, prob: rng.binomial(count, prob, size),
-    example=f'Tensor([2, 3],"int64"), {_X}',
-)
+@_random(count=Within(1, 9), prob=_probability, example=f'Tensor([2, 3],"int64"), {_X}')
+@defined_as(distribution=lambda rng, size, count, prob: rng.binomial(count, prob, size))
 def binomial(count: Tensor, prob: Tensor) -> Tensor:
     return torch.binomial(*torch.broadcast_tensors(count.to(prob.dtype), prob)).long()
 
@@ -121,24 +107,23 @@ def multinomial(x: Tensor, num_samples: Ints = 1, replacement: bool = False) -> 
 # Filling in place
 
 
-@_random("Tensor.uniform_", same_distribution=_is_unseeded)
+@_seedable("Tensor.uniform_")
 def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0) -> Tensor:
     return x.uniform_(min, max)
 
 
-@_random("normal_ Tensor.normal_", distribution=_normal)
+@_normal("normal_ Tensor.normal_")
 def normal_(x: Tensor, mean: Any = 0.0, std: float = 1.0) -> Tensor:
     return x.normal_(0, std).add_(mean)
 
 
-@_random("log_normal_ Tensor.log_normal_", distribution=_log_normal)
+@_log_normal("log_normal_ Tensor.log_normal_")
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0) -> Tensor:
     return x.log_normal_(mean, std)
 
 
-@_random(
-    "bernoulli_ Tensor.bernoulli_", p=_probability, distribution=lambda rng, size, p: rng.binomial(1, p, size)
-)
+@_random("bernoulli_ Tensor.bernoulli_", p=_probability)
+@defined_as(distribution=lambda rng, size, p: rng.binomial(1, p, size))
 def bernoulli_(x: Tensor, p: Any = 0.5) -> Tensor:
     return x.bernoulli_(p)
 
@@ -148,9 +133,8 @@ def cauchy_(x: Tensor, loc: float = 0, scale: float = 1) -> Tensor:
     return x.cauchy_(loc, scale)
 
 
-@_random(
-    probs=_probability, distribution=lambda rng, size, probs: rng.geometric(probs, size), example=f"{_X}, 0.3"
-)
+@_random(probs=_probability, example=f"{_X}, 0.3")
+@defined_as(distribution=lambda rng, size, probs: rng.geometric(probs, size))
 def geometric_(x: Tensor, probs: Any) -> Tensor:
     if torch.is_tensor(probs):
         raise NoTwin("torch takes one probability, not a tensor of them")

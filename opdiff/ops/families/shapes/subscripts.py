@@ -10,7 +10,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, listed
 from opdiff.ops.families.common.positions import Numbers, digits, extent, has_repeats, mask_of
-from opdiff.ops.families.common.rows import defined_as, entry, tensors
+from opdiff.ops.families.common.rows import defined_as, drawn_with, entry, tensors
 from opdiff.ops.inputs import Draw, Recipe, Within
 from opdiff.ops.late import Ints, Tensor, torch
 
@@ -210,13 +210,6 @@ def _slices(x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints = Non
     return tuple(key)
 
 
-def _numpy_slice(x: Array, axes: Any, *parts: Any) -> Array:
-    key = [slice(None)] * x.ndim
-    for axis, *numbers in zip(axes, *parts, strict=True):
-        key[axis] = slice(*(np.asarray(n).item() for n in numbers))
-    return x[tuple(key)]
-
-
 def _bounds(x: Array, axes: Any, part: int) -> list[int]:
     return [_slice_part(slice(None), part, extent(x, axis)) for axis in listed(axes)]
 
@@ -225,7 +218,7 @@ def _bounds(x: Array, axes: Any, part: int) -> list[int]:
     "slice",
     starts=Numbers("starts", lambda input, axes: _bounds(input, axes, 0)),
     ends=Numbers("ends", lambda input, axes: _bounds(input, axes, 1)),
-    definition=lambda input, axes, starts, ends: _numpy_slice(input, axes, starts, ends),
+    definition=lambda input, axes, starts, ends: input[_slices(input, axes, starts, ends)],
     example=f"{_X}, list[1,], list[1,], list[-1,]",
 )
 def slice_(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
@@ -236,7 +229,7 @@ def slice_(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     starts=Numbers("starts", lambda x, axes: _bounds(x, axes, 0)),
     ends=Numbers("ends", lambda x, axes: _bounds(x, axes, 1)),
     strides=Within(1, 2),
-    definition=lambda x, axes, starts, ends, strides: _numpy_slice(x, axes, starts, ends, strides),
+    definition=lambda x, axes, starts, ends, strides: x[_slices(x, axes, starts, ends, strides)],
     example=f"{_X}, list[1,], list[4,], list[0,], list[-2,]",
 )
 def strided_slice(x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Tensor:
@@ -258,18 +251,16 @@ def narrow(input: Tensor, dim: int, start: Ints, length: int) -> Tensor:
     return torch.narrow(input, dim, int(start), length)
 
 
-@entry(
-    shape=Numbers("shape", lambda x: [(n + 1) // 2 for n in x.shape]),
-    offsets=Numbers("offsets", lambda x, shape: [int(0 < np.sum(k) < n) for n, k in _pairs(x, shape)]),
-    example=f"{_X}, list[2,-1,], list[1,2,]",
-)
+def _offsets(x: Array, shape: Any) -> list[int]:
+    lengths = zip(x.shape, x.shape if shape is None else shape, strict=False)
+    return [int(0 < np.sum(kept) < whole) for whole, kept in lengths]
+
+
+@entry(offsets=Numbers("offsets", _offsets), example=f"{_X}, list[2,-1,], list[1,2,]")
+@drawn_with(shape=Numbers("shape", lambda x: [(n + 1) // 2 for n in x.shape]))
 def crop(x: Tensor, shape: Ints = None, offsets: Ints = None) -> Tensor:
     lengths = [-1] * x.ndim if shape is None else as_ints(shape)
     starts = [0] * x.ndim if offsets is None else as_ints(offsets)
     for axis, (start, length) in enumerate(zip(starts, lengths, strict=False)):
         x = x.narrow(axis, start, x.size(axis) - start if length == -1 else length)
     return x
-
-
-def _pairs(x: Array, shape: Any) -> list[tuple[int, Any]]:
-    return list(zip(x.shape, x.shape if shape is None else shape, strict=False))
