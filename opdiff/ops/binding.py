@@ -1,6 +1,7 @@
 """Match a case's arguments to parameter names, and give each tensor its name."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from types import NoneType, UnionType
@@ -16,7 +17,6 @@ from opdiff.ops.op import Op
 from opdiff.ops.spellings import Form, Spelled, forms, parameter_for
 from opdiff.ops.table import find
 
-_Parameter = inspect.Parameter
 _WRITTEN = ("out", "output")
 _KINDS = {Tensor: (Slot,), float: (float, int), list: (list, tuple), Ints: (int, list, tuple, Slot)}
 """The types of the arguments that an annotation allows, if not just its own."""
@@ -84,6 +84,10 @@ def _with_entry(binding: Binding, op: Op) -> Binding:
     return replace(lent, inputs=inputs, named=bound.arguments, twin_call=twin_call)
 
 
+def _slots(value: Any, slot: Callable[[TensorSpec, str, Path], Slot], parameter: str) -> Any:
+    return walk(value, lambda x, path: slot(x, parameter, path) if isinstance(x, TensorSpec) else x)
+
+
 def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:
     """Paddle gets the line as it is written, and the twin the call that it stands for."""
     out = {"out": case.kwargs["out"]} if "out" in case.kwargs else {}
@@ -93,20 +97,15 @@ def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:
     own = list(inspect.signature(form).parameters)
     inputs: dict[str, Input] = {}
 
-    def slots(value: Any, parameter: str) -> Any:
-        def visit(leaf: Any, path: Path) -> Any:
-            if not isinstance(leaf, TensorSpec):
-                return leaf
-            name = names.get(id(leaf)) or indexed(parameter, path)
-            while id(leaf) not in names and name in inputs | binding.inputs:
-                name += "_"
-            inputs[name] = binding.inputs.get(name) or Input(leaf, name, path, is_constant=True)
-            return Slot(name)
+    def slot(spec: TensorSpec, parameter: str, path: Path) -> Slot:
+        name = names.get(id(spec)) or indexed(parameter, path)
+        while id(spec) not in names and name in inputs | binding.inputs:
+            name += "_"
+        inputs[name] = binding.inputs.get(name) or Input(spec, name, path, is_constant=True)
+        return Slot(name)
 
-        return walk(value, visit)
-
-    args = tuple(slots(value, own[min(i, len(own) - 1)]) for i, value in enumerate(case.args))
-    kwargs = {key: slots(value, key) for key, value in case.kwargs.items()}
+    args = tuple(_slots(value, slot, own[min(i, len(own) - 1)]) for i, value in enumerate(case.args))
+    kwargs = {key: _slots(value, slot, key) for key, value in case.kwargs.items()}
     op = binding.op and derive("respelled", binding.op)
     return replace(
         binding, op=op, inputs=inputs, args=args, kwargs=kwargs, keep=spelled.keep, is_respelled=True
@@ -115,34 +114,27 @@ def _bind_as(case: Case, spelled: Spelled, form: Form) -> Binding:
 
 def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Binding:
     """`names` gathers the name of each tensor by its id. One that comes twice is then one input."""
-    positional, rest, keywords = _parameters(op) if op else (_plain_parameters(case), None, frozenset())
+    own = (case.callables or case).parameters or (("x",) if ".Tensor." in case.api else ())
+    positional, rest, keywords = _parameters(op) if op else (own, None, frozenset())
     # A method's receiver is called x whatever its function calls it, unless that name is taken.
     receiver = positional[0] if ".Tensor." in case.api and positional and "x" not in keywords else None
     inputs: dict[str, Input] = {}
 
-    def slots(value: Any, parameter: str, start: Path = ()) -> Any:
-        def visit(leaf: Any, path: Path) -> Any:
-            if not isinstance(leaf, TensorSpec):
-                return leaf
-            name = indexed("x" if parameter == receiver else parameter, path)
-            name = name if names is None else names.setdefault(id(leaf), name)
-            is_constant = op is not None and (op.forward_only or (parameter in _WRITTEN and op.is_builtin))
-            inputs.setdefault(name, Input(leaf, parameter, path, is_constant))
-            return Slot(name)
-
-        return walk(value, visit, start)
+    def slot(spec: TensorSpec, parameter: str, path: Path) -> Slot:
+        name = indexed("x" if parameter == receiver else parameter, path)
+        name = name if names is None else names.setdefault(id(spec), name)
+        is_constant = op is not None and (op.forward_only or (parameter in _WRITTEN and op.is_builtin))
+        inputs.setdefault(name, Input(spec, parameter, path, is_constant))
+        return Slot(name)
 
     def parameter(key: str) -> str:
         return receiver if receiver and key == "x" else parameter_for(key, keywords)
 
     order = [*positional, *(f"arg{i}" for i in range(len(positional), len(case.args)))]
-    args = tuple(
-        slots(value, rest, (i - len(positional),))
-        if rest and i >= len(positional)
-        else slots(value, order[i])
-        for i, value in enumerate(case.args)
-    )
-    kwargs = {key: slots(value, parameter(key)) for key, value in case.kwargs.items()}
+    count = len(positional) if rest else len(case.args)
+    args = tuple(_slots(value, slot, name) for name, value in zip(order, case.args[:count], strict=False))
+    args += _slots(case.args[count:], slot, rest or "")
+    kwargs = {key: _slots(value, slot, parameter(key)) for key, value in case.kwargs.items()}
     renamed = {parameter(key): value for key, value in kwargs.items()}
     named = dict(zip(order, args, strict=False)) | renamed
     if op is None:
@@ -165,17 +157,13 @@ def _bind(case: Case, op: Op | None, names: dict[int, str] | None = None) -> Bin
         bound = op.signature.bind(*twin_args, **renamed)
     except TypeError as error:
         return Binding(api, op, inputs, args, kwargs, named, None, str(error))
-    loose = [key for key in _flags(op) if type(bound.arguments.get(key, False)) in (int, type(None))]
+    loose = [key for key, value in bound.arguments.items() if type(value) in (int, NoneType)]
+    loose = [key for key in loose if op.is_builtin and op.signature.parameters[key].annotation is bool]
     if loose:  # Paddle reads None and numbers as truth values, which torch refuses
         bound.arguments.update({key: bool(bound.arguments[key]) for key in loose})
         twin_args, renamed = bound.args, bound.kwargs
     bound.apply_defaults()
     return Binding(api, op, inputs, args, kwargs, bound.arguments, (twin_args, renamed))
-
-
-@cache
-def _flags(op: Op) -> tuple[str, ...]:
-    return tuple(p.name for p in op.signature.parameters.values() if op.is_builtin and p.annotation is bool)
 
 
 def undeclared_argument(binding: Binding) -> str | None:
@@ -204,12 +192,6 @@ def _allows(annotation: Any, value: Any) -> bool:
 def _parameters(op: Op) -> tuple[tuple[str, ...], str | None, frozenset[str]]:
     """The twin's positional parameters, its `*rest`, and all of its names."""
     parameters = op.signature.parameters.values()
-    positional = tuple(p.name for p in parameters if p.kind <= _Parameter.POSITIONAL_OR_KEYWORD)
-    rest = next((p.name for p in parameters if p.kind == _Parameter.VAR_POSITIONAL), None)
+    positional = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+    rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
     return positional, rest, frozenset(op.signature.parameters)
-
-
-def _plain_parameters(case: Case) -> tuple[str, ...]:
-    if case.callables:
-        return case.callables.parameters
-    return case.parameters or (("x",) if ".Tensor." in case.api else ())

@@ -11,8 +11,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.recipes import usually
-from opdiff.ops.inputs import Draw, anything
+from opdiff.ops.inputs import Draw, anything, usually
 from opdiff.ops.late import Tensor, torch
 
 # For twins

@@ -157,9 +157,5 @@ def tensors(*shapes: list[int], dtype: str = "float32") -> str:
 
 # For operators to which the shape means nothing
 FLOAT32 = tensors([2, 4])
-FLOAT64 = tensors([2, 4], dtype="float64")
-COMPLEX64 = tensors([2, 4], dtype="complex64")
-INT32 = tensors([2, 4], dtype="int32")
-BOOL = tensors([2, 4], dtype="bool")
-INTEGER_PAIR = f"{INT32}, {INT32}"
+INTEGER_PAIR = tensors([2, 4], [2, 4], dtype="int32")
 ROWS = tensors([3, 8])  # for operators along an axis

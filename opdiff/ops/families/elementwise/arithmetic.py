@@ -13,10 +13,9 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import listed
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.operands import PROMOTING, floating, is_integral, other_dtype, promoted
-from opdiff.ops.families.common.recipes import spanning, usually, with_zeros
 from opdiff.ops.families.common.rows import FLOAT32, INTEGER_PAIR, binary, defined_as, entry, row
 from opdiff.ops.families.elementwise.elementary import truncated
-from opdiff.ops.inputs import Draw, Positive, Recipe, anything, nonzero
+from opdiff.ops.inputs import Draw, Positive, Recipe, anything, nonzero, spanning, usually, with_zeros
 from opdiff.ops.late import Tensor, mp, torch
 
 _Divisor = usually(nonzero)

@@ -7,21 +7,12 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_dtype
-from opdiff.ops.families.common.recipes import usually, with_zeros
-from opdiff.ops.families.common.rows import (
-    COMPLEX64,
-    FLOAT32,
-    FLOAT64,
-    defined_as,
-    direct,
-    entry,
-    for_each,
-    row,
-    unary,
-)
+from opdiff.ops.families.common.rows import FLOAT32, defined_as, direct, entry, for_each, row, unary
 from opdiff.ops.families.elementwise.elementary import truncated
-from opdiff.ops.inputs import Draw, Within
+from opdiff.ops.inputs import Draw, Within, usually, with_zeros
 from opdiff.ops.late import Tensor, mp, torch
+
+_COMPLEX = 'Tensor([2, 4],"complex64")'
 
 
 def _name(dtype: Any) -> str:
@@ -61,13 +52,13 @@ def _shorthand(spellings: str) -> None:
     row(names, lambda x: cast(x, dtype), f"x.to(torch.{dtype})", x=values, exact=lambda x: _cast(x, dtype))
 
 
-row("Tensor.type_as", lambda x, other: x.type_as(other), example=f"{FLOAT32}, {FLOAT64}")
-unary("real", lambda x: x.real, example=COMPLEX64)
-unary("imag", lambda x: x.imag, example=COMPLEX64)
-unary("conj", lambda x: mp.conj(x), example=COMPLEX64)
-unary("angle", lambda x: mp.arg(x), example=COMPLEX64)
+row("Tensor.type_as", lambda x, other: x.type_as(other), example=f'{FLOAT32}, Tensor([2, 4],"float64")')
+unary("real", lambda x: x.real, example=_COMPLEX)
+unary("imag", lambda x: x.imag, example=_COMPLEX)
+unary("conj", lambda x: mp.conj(x), example=_COMPLEX)
+unary("angle", lambda x: mp.arg(x), example=_COMPLEX)
 direct("complex", lambda real, imag: real + 1j * imag, elementwise=True)
-direct("as_real view_as_real", lambda x: np.stack([x.real, x.imag], -1), "view_as_real", example=COMPLEX64)
+direct("as_real view_as_real", lambda x: np.stack([x.real, x.imag], -1), "view_as_real", example=_COMPLEX)
 # torch leaves a negative modulus undefined.
 direct("polar", lambda abs, angle: abs * np.exp(1j * angle), abs=Within(0.1, 4), elementwise=True)
 

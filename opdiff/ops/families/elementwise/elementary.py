@@ -1,4 +1,4 @@
-"""Elementary and special functions, rounding, and tests of a value."""
+"""Elementary and special functions, and rounding."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +8,8 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Convention, Formula
 from opdiff.ops.families.common.operands import is_integral
-from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
 from opdiff.ops.families.common.rows import FLOAT32, binary, defined_as, entry, row, unary
-from opdiff.ops.inputs import Between, Draw, Positive, Within, anything, nonzero
+from opdiff.ops.inputs import Between, Draw, Positive, Within, anything, nonzero, spanning, usually
 from opdiff.ops.late import Tensor, mp, torch
 
 
@@ -144,13 +143,6 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     mantissa, exponent = torch.frexp(x)
     return mantissa, exponent.to(x.dtype)
 
-
-# Tests of a value. These are about NaN and -0, which mpmath can't judge, so numpy defines them.
-
-for _name in ("isnan", "isinf", "isfinite", "isposinf", "isneginf"):
-    unary(_name, like=getattr(np, _name), x=with_non_finite)
-unary("isreal", like=np.isreal, x=usually(with_zeros))
-unary("signbit", like=np.signbit)
 
 # Error, gamma and Bessel functions
 

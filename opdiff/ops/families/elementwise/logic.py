@@ -1,4 +1,4 @@
-"""Comparisons, logic, bitwise operators, and choosing between values."""
+"""Tests of a value, comparisons, logic, bitwise operators, and choosing between values."""
 
 import operator
 from functools import partial
@@ -9,22 +9,18 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.facts import Formula
+from opdiff.ops.families.common import rows
 from opdiff.ops.families.common.operands import PROMOTING, is_integral
-from opdiff.ops.families.common.recipes import spanning, usually, with_non_finite, with_zeros
-from opdiff.ops.families.common.rows import (
-    BOOL,
-    FLOAT32,
-    INT32,
-    INTEGER_PAIR,
-    binary,
-    defined_as,
-    drawn_with,
-    entry,
-    plain,
-    row,
-)
-from opdiff.ops.inputs import Draw, Within, anything
+from opdiff.ops.families.common.rows import FLOAT32, INTEGER_PAIR, defined_as, entry, row
+from opdiff.ops.inputs import Draw, Within, anything, spanning, usually, with_non_finite, with_zeros
 from opdiff.ops.late import Tensor, mp, torch
+
+# Tests of a value. These are about NaN and -0, which mpmath can't judge, so numpy defines them.
+
+for _name in ("isnan", "isinf", "isfinite", "isposinf", "isneginf"):
+    rows.unary(_name, like=getattr(np, _name), x=with_non_finite)
+rows.unary("isreal", like=np.isreal, x=usually(with_zeros))
+rows.unary("signbit", like=np.signbit)
 
 # Comparisons. Independent floats are never equal, so the recipes make some operands equal.
 
@@ -55,7 +51,7 @@ def _comparison(name: str, sign: str, names: str) -> None:
         return holds(x, y) if isinstance(y, np.ndarray | int | float | complex) else None
 
     facts = {"x": _some_equal_to_y, "y": _some_equal_to_x, "definition": definition, **PROMOTING}
-    binary(names, holds, name, **facts)
+    rows.binary(names, holds, name, **facts)
     row(f"Tensor.__{name}__", holds, f"x {sign} y", exact=holds, **facts)
 
 
@@ -84,7 +80,7 @@ def isclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_
 
 
 @entry(like=np.allclose, **_TOLERANCES)
-@drawn_with(y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4] if draw.rng.random() < 0.6 else [0, 3])))
+@rows.drawn_with(y=usually(lambda draw: _near_x(draw, [0, 0.4, -0.4] if draw.rng.random() < 0.6 else [0, 3])))
 def allclose(x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     return isclose(x, y, rtol, atol, equal_nan).all()
 
@@ -97,6 +93,7 @@ def equal_all(x: Tensor, y: Tensor) -> Tensor:
 
 # Logic and bits
 
+_BOOL, _INT32 = 'Tensor([2, 4],"bool")', 'Tensor([2, 4],"int32")'
 _Truth = usually(with_zeros)
 _Bits = spanning(127)
 
@@ -110,14 +107,14 @@ def _connective(name: str, also: str = "", **data: Any) -> None:
 
 
 for _name in ("and", "or", "xor"):
-    _connective(f"logical_{_name}", x=_Truth, y=_Truth, example=f"{BOOL}, {BOOL}", **PROMOTING)
+    _connective(f"logical_{_name}", x=_Truth, y=_Truth, example=f"{_BOOL}, {_BOOL}", **PROMOTING)
     _connective(f"bitwise_{_name}", f"Tensor.__{_name}__", x=_Bits, y=_Bits, example=INTEGER_PAIR)
-    binary(f"Tensor.__r{_name}__", None, f"bitwise_{_name}", x=_Bits, example=f"{INT32}, 6")
+    rows.binary(f"Tensor.__r{_name}__", None, f"bitwise_{_name}", x=_Bits, example=f"{_INT32}, 6")
 
 
-_negation = partial(plain, parameters=lambda x, out=None: ..., keywords="out", elementwise=True)
-_negation("logical_not", x=_Truth, definition=lambda x: x == 0, example=BOOL)
-_negation("bitwise_not bitwise_invert Tensor.__invert__", x=_Bits, definition=lambda x: ~x, example=INT32)
+_negation = partial(rows.plain, parameters=lambda x, out=None: ..., keywords="out", elementwise=True)
+_negation("logical_not", x=_Truth, definition=lambda x: x == 0, example=_BOOL)
+_negation("bitwise_not bitwise_invert Tensor.__invert__", x=_Bits, definition=lambda x: ~x, example=_INT32)
 
 
 def _amount(draw: Draw) -> Array:
@@ -163,7 +160,7 @@ def _operand(value: Any, x: Tensor) -> Tensor:
 # Choosing
 
 
-@entry(condition=_Truth, example=f"{BOOL}, {FLOAT32}, {FLOAT32}", **PROMOTING)
+@entry(condition=_Truth, example=f"{_BOOL}, {FLOAT32}, {FLOAT32}", **PROMOTING)
 @defined_as(exact=lambda condition, x, y: x if condition else y, drops_nan=True)
 def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
     return torch.where(condition) if x is None and y is None else torch.where(condition, x, y)

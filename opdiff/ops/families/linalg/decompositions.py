@@ -14,11 +14,10 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Equivalence
-from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import definition_of, direct, drawn_with, linalg, plain, tensors
 from opdiff.ops.families.linalg import _matrices as matrices
 from opdiff.ops.families.linalg._matrices import ON_SQUARE, ON_TALL, SQUARE, TALL, adjoint, well_conditioned
-from opdiff.ops.inputs import Between
+from opdiff.ops.inputs import Between, usually
 from opdiff.ops.late import Tensor, torch
 
 

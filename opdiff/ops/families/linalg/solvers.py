@@ -7,11 +7,10 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.ops.families.common.lanes import extended, rounded
 from opdiff.ops.families.common.operands import is_plain_float, on_cpu
-from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import defined_as, definition_of, direct, drawn_with, entry, linalg
 from opdiff.ops.families.linalg import _matrices as matrices
 from opdiff.ops.families.linalg._matrices import MATRIX_ORDERS, SQUARE, TALL, adjoint, well_conditioned
-from opdiff.ops.inputs import Draw, Within
+from opdiff.ops.inputs import Draw, Within, usually
 from opdiff.ops.late import Tensor, torch
 
 _SYSTEM, _REVERSED = f"{SQUARE}, {TALL}", f"{TALL}, {SQUARE}"

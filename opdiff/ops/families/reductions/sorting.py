@@ -8,10 +8,9 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.ops.convert import as_dtype, as_number
 from opdiff.ops.families.common.lanes import along, some_axes
-from opdiff.ops.families.common.recipes import repeating, usually
 from opdiff.ops.families.common.rows import ROWS, defined_as, definition_of, direct, entry, for_each, plain
 from opdiff.ops.families.reductions import _ties as ties
-from opdiff.ops.inputs import Draw, Within, anything, ascending
+from opdiff.ops.inputs import Draw, Within, anything, ascending, repeating, usually
 from opdiff.ops.late import Tensor, torch
 
 

@@ -12,10 +12,9 @@ from opdiff.ops.convert import as_axes, as_number
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common.lanes import numpy_axes, over_axes
 from opdiff.ops.families.common.operands import floating, is_integral, on_cpu, other_dtype
-from opdiff.ops.families.common.recipes import usually, with_nan
 from opdiff.ops.families.common.rows import ROWS, defined_as, entry, linalg
 from opdiff.ops.families.reductions._ties import SELECTED
-from opdiff.ops.inputs import Draw, Within, anything
+from opdiff.ops.inputs import Draw, Within, anything, usually, with_nan
 from opdiff.ops.late import Tensor, torch
 
 _POINTS = 'Tensor([24],"float32"), bins=5'

@@ -11,10 +11,9 @@ from opdiff.ops.facts import Formula
 from opdiff.ops.families.common import lanes
 from opdiff.ops.families.common.lanes import along, extended, has_plain_axes, rounded, some_axes
 from opdiff.ops.families.common.operands import other_dtype
-from opdiff.ops.families.common.recipes import repeating, usually, with_nan
 from opdiff.ops.families.common.rows import defined_as, definition_of, entry, for_each, row
 from opdiff.ops.families.reductions._ties import RUNNING
-from opdiff.ops.inputs import Draw, Recipe, anything, ascending
+from opdiff.ops.inputs import Draw, Recipe, anything, ascending, repeating, usually, with_nan
 from opdiff.ops.late import Tensor, torch
 
 _ROWS = 'Tensor([3, 8],"float32"), axis=1'

@@ -7,18 +7,9 @@ import numpy as np
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, as_number, listed
+from opdiff.ops.families.common import rows
 from opdiff.ops.families.common.positions import Given, Numbers, extent, filled, given
-from opdiff.ops.families.common.rows import (
-    defined_as,
-    definition_of,
-    direct,
-    drawn_with,
-    entry,
-    for_each,
-    method,
-    plain,
-    row,
-)
+from opdiff.ops.families.common.rows import defined_as, direct, drawn_with, entry, plain, row
 from opdiff.ops.inputs import Draw
 from opdiff.ops.late import Ints, Tensor, torch
 
@@ -54,7 +45,7 @@ def stack(x: list[Tensor], axis: int = 0) -> Tensor:
     return torch.stack(_several(x), axis)
 
 
-@for_each("hstack", "vstack row_stack", "dstack", "column_stack")
+@rows.for_each("hstack", "vstack row_stack", "dstack", "column_stack")
 def _stacking(names: str) -> None:
     name = names.split()[0]
 
@@ -121,7 +112,7 @@ def split(x: Tensor, num_or_sections: Ints, axis: Ints = 0) -> list[Tensor]:
     return torch.split(x, [size - sum(sections) - 1 if n == -1 else n for n in sections], axis)
 
 
-@method(example=f"{_X}, list[1,3,]")
+@rows.method(example=f"{_X}, list[1,3,]")
 def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]:
     return x.split_with_sizes(as_ints(split_sizes), dim)
 
@@ -132,7 +123,7 @@ def chunk(x: Tensor, chunks: int, axis: Ints = 0) -> list[Tensor]:
     return torch.chunk(x, chunks, int(axis))
 
 
-@definition_of("tensor_split", example=f"{_X}, 4, 1")
+@rows.definition_of("tensor_split", example=f"{_X}, 4, 1")
 def _uneven_pieces(x: Array, num_or_indices: Ints, axis: int = 0) -> tuple[Array, ...]:
     return tuple(np.array_split(x, num_or_indices, axis))
 

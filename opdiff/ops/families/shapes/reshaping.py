@@ -11,16 +11,7 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype, as_ints
 from opdiff.ops.families.common.lanes import numpy_axes
 from opdiff.ops.families.common.positions import Given, Numbers, as_sizes, extent, factors, filled
-from opdiff.ops.families.common.rows import (
-    defined_as,
-    definition_of,
-    direct,
-    drawn_with,
-    entry,
-    method,
-    row,
-    tensors,
-)
+from opdiff.ops.families.common.rows import defined_as, definition_of, direct, drawn_with, entry, row, tensors
 from opdiff.ops.inputs import Within
 from opdiff.ops.late import Ints, Tensor, torch
 
@@ -101,7 +92,8 @@ def _reads_beyond(source: Array | None, shape: Any, stride: Any, offset: int) ->
     return bool(offset // source.itemsize + last >= source.size)
 
 
-@method(random=_reads_beyond, example='Tensor([2],"int64"), Tensor([3, 4],"int64"), list[5,], list[2,]')
+@entry("Tensor.set_", example='Tensor([2],"int64"), Tensor([3, 4],"int64"), list[5,], list[2,]')
+@defined_as(random=_reads_beyond)
 def set_(
     x: Tensor, source: Tensor = None, shape: Ints = None, stride: Ints = None, offset: int = 0
 ) -> Tensor:
@@ -113,7 +105,7 @@ def set_(
     return x.set_(source, _in_elements(offset, source), as_ints(shape), as_ints(stride or ()))
 
 
-@method(example='Tensor([2, 3],"int64"), list[4,2,], True')
+@entry("Tensor.resize_", example='Tensor([2, 3],"int64"), list[4,2,], True')
 @defined_as(random=lambda x, shape, fill_zero: not fill_zero and math.prod(shape) > x.size)
 def resize_(x: Tensor, shape: Ints, fill_zero: bool = False) -> Tensor:
     _in_memory_order(x)
@@ -244,7 +236,7 @@ def tile(x: Tensor, repeat_times: Ints, *more: int) -> Tensor:
     return torch.tile(x, as_sizes(repeat_times, more))
 
 
-@method(repeats=Within(1, 3), example=f"{_X}, list[1,2,1,]")
+@entry("Tensor.repeat", repeats=Within(1, 3), example=f"{_X}, list[1,2,1,]")
 @defined_as(lambda x, repeats, more: None if more else np.tile(x, repeats))
 def repeat(x: Tensor, repeats: Ints, *more: int) -> Tensor:
     return x.repeat(as_sizes(repeats, more))
