@@ -16,16 +16,15 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_axes, as_dtype
 from opdiff.ops.facts import Formula
-from opdiff.ops.families.common.recipes import with_zeros
-from opdiff.ops.families.common.rows import FLOAT32, below, row, tensors
-from opdiff.ops.families.nn._layouts import is_channels_last, padded
+from opdiff.ops.families.common.rows import FLOAT32, below, defined_as, row, tensors
+from opdiff.ops.families.nn._layouts import is_channels_last, padded, variant
 from opdiff.ops.families.nn.convolutions import geometry
 from opdiff.ops.families.nn.pooling import max_pool
 from opdiff.ops.families.shapes.reshaping import reshape
 from opdiff.ops.families.shapes.subscripts import slice_
-from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero
+from opdiff.ops.inputs import Draw, Recipe, Within, anything, nonzero, with_zeros
 from opdiff.ops.late import F, Tensor, torch
-from opdiff.ops.table import find, twin
+from opdiff.ops.table import find
 
 _MATRICES = 'Tensor([2, 4],"float32"), Tensor([4, 3],"float32")'
 _VOLUME = 'Tensor([1, 3, 4, 4, 2],"float32")'
@@ -41,6 +40,7 @@ def _of(arguments: str) -> dict[str, Any]:
 
 
 _sparse = partial(below, "paddle.sparse", **_of("x"))
+_row = partial(row, **_of("x"))
 
 
 # Functions that keep a zero
@@ -67,20 +67,14 @@ _unary("nn.functional.relu", "relu")
 _unary("nn.functional.relu6", "relu6", Within(-8, 8))
 
 
-@_sparse(
-    "nn.functional.leaky_relu",
-    exact=lambda x, negative_slope: x * (1 if x > 0 else negative_slope) if x else None,
-)
+@_sparse("nn.functional.leaky_relu")
+@defined_as(exact=lambda x, negative_slope: x * (1 if x > 0 else negative_slope) if x else None)
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     return F.leaky_relu(_stored(x), negative_slope)
 
 
-@_sparse(
-    "pow",
-    x=partial(with_zeros, recipe=Within(0.1, 4)),
-    exact=lambda x, factor: x**factor if x else None,
-    example=f"{FLOAT32}, 2.0",
-)
+@_sparse("pow", x=partial(with_zeros, recipe=Within(0.1, 4)), example=f"{FLOAT32}, 2.0")
+@defined_as(exact=lambda x, factor: x**factor if x else None)
 def pow_(x: Tensor, factor: float) -> Tensor:
     return torch.where(x != 0, torch.pow(_stored(x), factor), 0)
 
@@ -139,9 +133,7 @@ def _product(x: Tensor, y: Tensor) -> Tensor:
     return terms.new_zeros(*x.shape[:-1], y.size(-1)).index_put((*batch, rows), terms, accumulate=True)
 
 
-@_sparse("mv", example='Tensor([2, 4],"float32"), Tensor([4],"float32")')
-def mv(x: Tensor, vec: Tensor) -> Tensor:
-    return _product(x, vec.unsqueeze(-1)).squeeze(-1)
+_row("sparse.mv", lambda x, vec: _product(x, vec.unsqueeze(-1)).squeeze(-1), example=tensors([2, 4], [4]))
 
 
 @_sparse("addmm", example=f'Tensor([2, 3],"float32"), {_MATRICES}')
@@ -156,21 +148,12 @@ def pca_lowrank(x: Tensor, q: int | None = None, center: bool = True, niter: int
 
 # Layout
 
-
-row("sparse.coalesce Tensor.coalesce", lambda x: _stored(x), **_of("x"))
-row("Tensor.is_coalesced", lambda x: x.to_sparse().is_coalesced(), **_of("x"))
+_row("sparse.reshape", lambda x, shape: reshape(_stored(x), shape), example=f"{FLOAT32}, list[4,2,]")
+_row("sparse.transpose", lambda x, perm: _stored(x).permute(perm), example=f"{FLOAT32}, list[1,0,]")
+_row("sparse.coalesce Tensor.coalesce", lambda x: _stored(x))
+_row("Tensor.is_coalesced", lambda x: x.to_sparse().is_coalesced())
 row("sparse.is_same_shape", lambda x, y: x.shape == y.shape, **_of("x y"))
 row("sparse.mask_as", lambda x, mask: torch.where(mask != 0, x, 0), **_of("mask"))
-
-
-@_sparse("reshape", example=f"{FLOAT32}, list[4,2,]")
-def sparse_reshape(x: Tensor, shape: Any) -> Tensor:
-    return reshape(_stored(x), shape)
-
-
-@_sparse("transpose", example=f"{FLOAT32}, list[1,0,]")
-def transpose(x: Tensor, perm: list[int]) -> Tensor:
-    return _stored(x).permute(perm)
 
 
 @_sparse("slice", example=f"{FLOAT32}, list[1,], list[1,], list[3,]")
@@ -185,25 +168,28 @@ def _some_sites(draw: Draw) -> Array:
     return anything(draw) * (draw.rng.random((*draw.shape[:-1], 1)) < 0.6)
 
 
-def _windowed(name: str, example: str) -> Any:
-    return twin(f"paddle.sparse.nn.functional.{name}", sparse={"x": 1}, x=_some_sites, example=example)
+_ON_SITES: dict[str, Any] = {"sparse": {"x": 1}, "x": _some_sites}
 
 
 def _sites(x: Tensor) -> Tensor:
     return (x != 0).any(-1, keepdim=True)
 
 
-def _conv(
-    x: Tensor, weight: Tensor, bias: Tensor, spacing: Any, groups: int, data_format: str, only: Tensor = None
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NHWC",
+    only: Tensor = None,
 ) -> Tensor:
-    """Only stored sites are read. An output site exists if its window holds one, and `only` allows it.
-
-    `spacing` is the stride, padding and dilation. Paddle's sparse kernels have their channels last.
-    """
+    """Only stored sites are read. An output site exists if its window holds one, and `only` allows it."""
     if groups != 1 or not is_channels_last(data_format):
         raise NoTwin("a sparse convolution has one group, and its channels last")
-    kernel = weight.movedim((-1, -2), (0, 1))
-    stride, padding, dilation = spacing
+    kernel = weight.movedim((-1, -2), (0, 1))  # Paddle's sparse kernels have their channels last
     strides, dilations, extents, pairs = geometry(x, kernel, stride, padding, dilation, data_format)
     rows, taps = x.flatten(0, -2), weight.flatten(0, -3)
     sites = torch.where(_sites(x)[..., 0], torch.arange(len(rows)).reshape(x.shape[:-1]), -1)
@@ -219,43 +205,35 @@ def _conv(
     return out.unflatten(0, shape)
 
 
-def _convolutions(rank: int, layout: str, example: str) -> None:
-    @_windowed(f"conv{rank}d", example)
-    def conv(
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        data_format: str = layout,
-    ) -> Tensor:
-        return _conv(x, weight, bias, (stride, padding, dilation), groups, data_format)
+def subm_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NHWC",
+    key: str | None = None,
+) -> Tensor:
+    """The output has the input's sites, with the kernel centred on each, so padding has no effect."""
+    if np.any(np.append(stride, dilation) != 1) or not math.prod(weight.shape[:-2]) % 2:
+        raise NoTwin("Paddle doesn't document where a strided, dilated or even submanifold kernel lies")
+    return conv(x, weight, bias, 1, "SAME", 1, groups, data_format, _sites(x))
 
-    @_windowed(f"subm_conv{rank}d", example)
-    def subm_conv(
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        data_format: str = layout,
-        key: str | None = None,
-    ) -> Tensor:
-        """The output has the input's sites, with the kernel centred on each, so padding has no effect."""
-        if np.any(np.append(stride, dilation) != 1) or not math.prod(weight.shape[:-2]) % 2:
-            raise NoTwin("Paddle doesn't document where a strided, dilated or even submanifold kernel lies")
-        return _conv(x, weight, bias, (1, "SAME", 1), groups, data_format, _sites(x))
+
+def _convolutions(rank: int, layout: str, example: str) -> None:
+    order = "x weight bias stride padding dilation groups data_format"
+    defaults, data = {"data_format": layout}, {"example": example, **_ON_SITES}
+    variant(f"sparse.nn.functional.conv{rank}d", conv, order, defaults, **data)
+    variant(f"sparse.nn.functional.subm_conv{rank}d", subm_conv, "", defaults, **data)
 
 
 _convolutions(2, "NHWC", tensors([1, 4, 4, 2], [3, 3, 2, 3]))
 _convolutions(3, "NDHWC", f"{_VOLUME}, {tensors([1, 3, 3, 2, 3])}")
 
 
-@_windowed("max_pool3d", example=f"{_VOLUME}, 2")
+@_sparse("nn.functional.max_pool3d", example=f"{_VOLUME}, 2", **_ON_SITES)
 def sparse_max_pool3d(
     x: Tensor,
     kernel_size: Any,

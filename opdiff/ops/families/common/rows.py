@@ -64,7 +64,7 @@ def defined_as(definition: Formula | None = None, **facts: Any) -> Callable[[Twi
 
 
 _TYPES = {
-    **dict.fromkeys("axis axes shape shifts source destination num_or_indices".split(), Ints),
+    **dict.fromkeys("axis axes shape perm num_or_indices".split(), Ints),
     **dict.fromkeys("n q dim".split(), int),
     **dict.fromkeys("inputs parameters".split(), list[Tensor]),
     "dtype": Any,
