@@ -3,12 +3,15 @@
 import ast
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import opdiff.ops
 from opdiff.cases.case import Case
 from opdiff.ops.binding import bind, undeclared_argument
 from opdiff.ops.drawing import GENERATOR, draw_inputs
+from opdiff.ops.facts import evaluate
+from opdiff.ops.late import Tensor
 from opdiff.ops.table import entries, find
 from opdiff.text.language import catalogue
 
@@ -27,6 +30,8 @@ X = 'Tensor([2, 2],"float32")'
         ),
         ("argsort", "torch.argsort(x, dim=axis, descending=descending, stable=stable)"),
         ("_C_ops.exp_grad", "out_grad * out.conj()"),
+        ("rot90", "torch.rot90(x, k, as_ints(axes))\n# Paddle's defaults: k=1, axes=(0, 1)"),
+        ("linalg.pca_lowrank", "torch.pca_lowrank(x, q, center, niter)\n# Paddle's defaults: q=None"),
         ("logit", "def logit(x: Tensor"),
         ("nn.functional.adaptive_max_pool2d", "name = 'adaptive_max_pool2d'\ndef adaptive_max_pool("),
     ],
@@ -48,12 +53,33 @@ def test_a_row_declares_the_types_of_its_defaults():
     assert "no int for x" in odd("1")
 
 
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        (f'paddle.flip({X}, Tensor([1],"int64"))', None),
+        (f"paddle.flip({X}, 0.5)", "float for axis"),
+        (f"paddle.logit({X}, 1)", None),
+        (f"paddle.logit({X}, {X})", "Tensor for eps"),
+        (f"paddle.stack(tuple({X},{X},))", None),
+        (f"paddle.stack({X})", "Tensor for x"),
+        (f"paddle.pow({X}, None)", "None for y"),
+    ],
+)
+def test_an_annotation_says_which_arguments_the_entry_was_written_for(line, kind):
+    assert undeclared_argument(bind(Case.parse(line))) == (kind and f"the table's entry takes no {kind}")
+
+
+def test_a_numpy_function_gets_the_twins_arguments_and_not_the_result_tensor():
+    arguments = {"out": None, "axis": 0, "shifts": 1, "x": np.arange(3)}
+    assert evaluate(find("out:paddle.roll").facts.definition, arguments)["after:out"].tolist() == [2, 0, 1]
+
+
 def test_a_definition_gives_its_parameters_to_its_twin_with_tensors_for_arrays():
     parameters = find("paddle.diff").signature.parameters.values()
     assert [(p.name, p.annotation, p.default) for p in parameters][1:4] == [
-        ("n", "int", 1),
-        ("axis", "int", -1),
-        ("prepend", "Tensor", None),
+        ("n", int, 1),
+        ("axis", int, -1),
+        ("prepend", Tensor, None),
     ]
 
 

@@ -40,7 +40,7 @@ def _of(arguments: str) -> dict[str, Any]:
 
 
 _sparse = partial(below, "paddle.sparse", **_of("x"))
-_row = partial(row, **_of("x"))
+_row = partial(row, sparse={"x": 0}, x=with_zeros)
 
 
 # Functions that keep a zero

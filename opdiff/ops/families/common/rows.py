@@ -24,18 +24,12 @@ Call = SimpleNamespace
 """The type of a formula's `call`, which has all arguments by name."""
 
 
-def _in_order(function: Callable[..., Any], twin: Callable[..., Any]) -> Formula:
-    """The formula that gives a function all arguments of the twin."""
-    formula = partial(function)
-    vars(formula)["__signature__"] = inspect.signature(twin)
-    return formula
-
-
 def below(module: str, names: str = "", /, **data: Any) -> Callable[[Twin], Twin]:
     def register(function: Twin) -> Twin:
         given = data | vars(function).pop("given", {})
         if like := given.pop("like", None):
-            given["definition"] = _in_order(like, function)
+            given["definition"] = formula = partial(like)  # a copy, to take the twin's parameters
+            vars(formula)["__signature__"] = inspect.signature(function)
         return twin(*(f"{module}.{name}" for name in (names or function.__name__).split()), **given)(function)
 
     return register
@@ -90,12 +84,13 @@ def row(names: str, call: Callable[..., Any], source: str = "", **data: Any) -> 
     entry(names, **data)(call)
 
 
-def calling(function: str, formula: Formula, keywords: str = "") -> Callable[..., Any]:
-    """A twin that has the formula's parameters, and passes them in order to a function below `torch.`.
+def plain(names: str, parameters: Formula, function: str = "", keywords: str = "", **data: Any) -> None:
+    """Register a twin that has the parameters of `lambda x, r=2: ...`, and passes them on in order.
 
-    `keywords` are torch's names for the last ones, if it takes them only by name.
+    `function` is below `torch.`, and by default the first name. `keywords` are torch's names for the
+    last parameters, if it takes them only by name.
     """
-    own = inspect.signature(formula).parameters
+    function, own = function or names.split()[0], inspect.signature(parameters).parameters
     signature = inspect.Signature([p.replace(annotation=_twins_type(p)) for p in own.values()])
     keys = keywords.split()
     ordered = list(own)[: len(own) - len(keys)]
@@ -108,12 +103,7 @@ def calling(function: str, formula: Formula, keywords: str = "") -> Callable[...
 
     source = f"torch.{function}({', '.join([*ordered, *map('='.join, named.items())])})"
     vars(call).update(__signature__=signature, __twin_source__=with_defaults(source, signature))
-    return call
-
-
-def plain(names: str, parameters: Formula, function: str = "", keywords: str = "", **data: Any) -> None:
-    """Register a twin that is `calling` `function`, by default the first name: `lambda x, r=2: ...`."""
-    entry(names, **data)(calling(function or names.split()[0], parameters, keywords))
+    entry(names, **data)(call)
 
 
 def direct(names: str, definition: Twin, function: str = "", keywords: str = "", **data: Any) -> Twin:

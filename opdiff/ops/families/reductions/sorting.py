@@ -69,7 +69,7 @@ def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False) 
 plain("mode", lambda x, axis=-1, keepdim=False: ..., x=repeating, equivalence=ties.MODE, example=ROWS)
 
 
-def _unique(x: Array, return_index: bool, return_inverse: bool, return_counts: bool, axis: int | None) -> Any:
+def _unique(x: Array, return_index: Any, return_inverse: Any, return_counts: Any, axis: int | None) -> Any:
     if np.isnan(x).sum() > (1 if axis is None else 0):  # whether NaNs count as equal is not documented
         return None
     found = np.unique(x, return_index, return_inverse, return_counts, axis)
