@@ -25,6 +25,7 @@ from opdiff.cases.case import Case
 from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
+from opdiff.ops.late import Tensor
 from opdiff.ops.op import Op
 from opdiff.search.probe.forms import Trust, Variation
 from opdiff.shrink import editing
@@ -114,10 +115,6 @@ class Documentation:
             if (listed := self.dtypes(tensor.parameter)) and tensor.spec.dtype not in listed:
                 return tensor.parameter, tensor.spec.dtype
         return None
-
-
-class _Tensor:
-    """What `Tensor` means while an annotation is read."""
 
 
 def option_variations(case: Case, documentation: Documentation) -> dict[str, list[Variation]]:
@@ -214,14 +211,15 @@ def _guesses(name: str, now: Any, kinds: list[Any], op: Op, case: Case) -> list[
             return list(values)
     if editing.is_axis(name):
         return _axes(now, case)
-    return _numbers(name, now, kinds) + (_tensors(case) if _Tensor in kinds or name in op.recipes else [])
+    return _numbers(name, now, kinds) + (_tensors(case) if Tensor in kinds or name in op.recipes else [])
 
 
 def _declared(op: Op, parameter: inspect.Parameter) -> tuple[list[Any], list[Any]]:
     """The types in an annotation, and the values of its `Literal`s."""
     holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    names = getattr(op.twin, "__globals__", {})
     try:
-        hint = typing.get_type_hints(holder, getattr(op.twin, "__globals__", {}), {"Tensor": _Tensor})["it"]
+        hint = typing.get_type_hints(holder, names, {"Tensor": Tensor}, include_extras=True)["it"]
     except Exception:  # such as torch.Tensor in a user's twin, while torch is not imported
         return [], []
     members = _members(hint)
@@ -229,7 +227,9 @@ def _declared(op: Op, parameter: inspect.Parameter) -> tuple[list[Any], list[Any
 
 
 def _members(hint: Any) -> list[Any]:
-    inner = () if typing.get_origin(hint) in (list, tuple, Literal) else typing.get_args(hint)
+    inner = (
+        () if hint == Tensor or typing.get_origin(hint) in (list, tuple, Literal) else typing.get_args(hint)
+    )
     return [member for part in inner for member in _members(part)] or [hint]
 
 
