@@ -90,8 +90,8 @@ class Plan:
 
     def annotate(self, judgement: Judgement, runs: tuple[Run, Run]) -> None:
         """Add what the reader should know about how the runs were made, or could be."""
-        is_about_twin = all(not r.failure or c.route == "twin" for r, c in zip(runs, self.calls, strict=True))
-        if judgement.verdict == "error" and is_about_twin and (odd := undeclared_argument(self.binding)):
+        is_twins_own = all(not r.failure or c.route == "twin" for r, c in zip(runs, self.calls, strict=True))
+        if judgement.verdict == "error" and is_twins_own and (odd := undeclared_argument(self.binding)):
             judgement.verdict = "no-twin"
             judgement.summary = say("There is no twin for this call: {message}", message=odd)
         if judgement.verdict == "no-kernel" and not self.case.callables:

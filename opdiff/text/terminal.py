@@ -12,20 +12,17 @@ _INDENT = "    "
 def as_text(blocks: Iterable[Block], lang: str = "en", *, unfold: bool = False) -> str:
     """Folded details are left out, unless `unfold`."""
     lines: list[str] = []
-    previous = None
+    previous, was_quiet = None, False
     for block in translated(blocks, lang):
         if isinstance(block, Fold) and not unfold:
             continue
         continues = isinstance(previous, Headline | Heading | Text) and isinstance(block, Text | Bullets)
-        if previous and not (continues and _is_quiet(block) == _is_quiet(previous)):
+        is_quiet = isinstance(block, Text) and block.quiet
+        if previous and not (continues and is_quiet == was_quiet):
             lines.append("")
         lines += _lines(block)
-        previous = block
+        previous, was_quiet = block, is_quiet
     return "\n".join(line.rstrip() for line in lines)
-
-
-def _is_quiet(block: Block) -> bool:
-    return isinstance(block, Text) and block.quiet
 
 
 def _lines(block: Block) -> list[str]:

@@ -241,3 +241,8 @@ def test_a_log_tells_which_calls_failed_on_a_gpu(log, failures):
 def test_other_files_are_refused_by_name(data, cause):
     with pytest.raises(OpdiffError, match=f"calls.txt is.* {cause}"):
         read(data)
+
+
+@pytest.mark.parametrize("zeros", [4, 100_000])
+def test_a_rotated_log_that_begins_with_zeros_is_still_utf_8(zeros):
+    assert read(bytes(zeros) + f"test begin: {A}\n".encode()) == [(1, A)]

@@ -1,6 +1,6 @@
 """Values against an input or the position: both sides with their difference, or any curves. Or a histogram in ULP."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -56,24 +56,18 @@ def _values(view: View, title: str, against: str) -> Figure:
     shown = {i: np.union1d(spread(sizes[i]), suspects) for i in sides}
     points = {i: (x_of(at), sides[i](at)) for i, at in shown.items()}
 
-    lanes = [m for m in style.NON_FINITE if any(m in dict(style.non_finite(y)) for _, y in points.values())]
+    everything = np.concatenate([y for _, y in points.values()])
     has_gap = bool(view.pair and suspects.size and not is_few)  # a few values are written out instead
-    heights = {"lanes": 0.32 * len(lanes), "values": 2.4, "gap": 1.2 * has_gap}
-    heights = {name: height for name, height in heights.items() if height}
-    figure = style.figure(title, height=1.4 + sum(heights.values()))
-    layout: list[Any] = [[name] for name in heights]
-    panels = figure.subplot_mosaic(layout, sharex=True, height_ratios=list(heights.values()))
+    figure, panels, lanes = _layout(title, everything, 1.4, values=2.4, gap=1.2 * has_gap)
 
     for i, side_points in points.items():
         _draw_side(panels, lanes, side_points, i, view.names[i])
         if view.mask is not None and suspects.size <= style.MOST_RINGS and sizes[i] > _MANY:
             panels["values"].plot(x_of(suspects), sides[i](suspects), **style.RING)
-    if lanes:
-        style.label_lanes(panels["lanes"], lanes)
     for i in {0, 1} - points.keys():
         panels["values"].plot([], [], label=f"{view.names[i]}: None", **style.SIDE_MARKS[i])
     _draw_truth(panels["values"], view, x_of, suspects, part)
-    fit(panels["values"], "y", np.concatenate([y for _, y in points.values()]))
+    fit(panels["values"], "y", everything)
     panels["values"].set_ylabel(label, parse_math=False)
     if has_gap:
         _draw_gap(panels["gap"], view, x_of, shown[0])
@@ -87,6 +81,18 @@ def _values(view: View, title: str, against: str) -> Figure:
     bottom.set_xlabel(x_label, parse_math=False)
     style.add_legend(figure)
     return figure
+
+
+def _layout(title: str, ys: Array, margin: float, **heights: float) -> tuple[Figure, Any, list[style.Mark]]:
+    """Panels of these heights with one x axis. Above them is a lane for each kind of non-finite value."""
+    lanes = [mark for mark, _ in style.non_finite(ys)]
+    heights = {name: height for name, height in ({"lanes": 0.32 * len(lanes)} | heights).items() if height}
+    figure = style.figure(title, height=margin + sum(heights.values()))
+    layout: list[Any] = [[name] for name in heights]
+    panels = figure.subplot_mosaic(layout, sharex=True, height_ratios=list(heights.values()))
+    if lanes:
+        style.label_lanes(panels["lanes"], lanes)
+    return figure, panels, lanes
 
 
 def _x_axis(view: View, against: str) -> tuple[Series, str]:
@@ -207,35 +213,24 @@ def curves(title: str, columns: Mapping[str, Array], y_label: str, sides: Sequen
     """Columns of numbers against the first of them."""
     (x_label, x), *lines = columns.items()
     everything = np.concatenate([y for _, y in lines])
-    lanes = [mark for mark, _ in style.non_finite(everything)]
-    heights = [0.32 * len(lanes), 2.6] if lanes else [2.6]
-    figure = style.figure(title, height=1.2 + sum(heights))
-    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    top, axes = panels[0], panels[-1]
-
-    for (name, y), look in zip(lines, _looks([name for name, _ in lines], sides), strict=True):
+    figure, panels, lanes = _layout(title, everything, 1.2, values=2.6)
+    axes, others = panels["values"], cycle(_OTHERS)
+    dot = None if sides else "."  # a dot would hide the subject's
+    for name, y in lines:
+        if name in sides[:2]:
+            side = list(sides).index(name)
+            look = style.SIDE_MARKS[side] | {"linestyle": "-", "linewidth": (1.4, 2.6)[side]}
+        else:
+            colour, dashes = next(others)
+            look = {"color": colour, "linestyle": dashes, "linewidth": 1.2, "marker": dot, "zorder": 4}
         crowded = {"marker": None} if x.size > _MARKED else {}
         axes.plot(x, np.where(np.isfinite(y), y, np.nan), label=name.replace("$", r"\$"), **look | crowded)
         for mark, mask in style.non_finite(y):
             marked = {"marker": mark.marker, "linestyle": "none", "markersize": look.get("markersize", 5) + 2}
-            top.plot(x[mask], np.full(mask.sum(), lanes.index(mark)), **look | marked)
-    if lanes:
-        style.label_lanes(top, lanes)
-
+            panels["lanes"].plot(x[mask], np.full(mask.sum(), lanes.index(mark)), **look | marked)
     fit(axes, "x", x)
     fit(axes, "y", everything)
     axes.set_xlabel(x_label, parse_math=False)
     axes.set_ylabel(y_label, parse_math=False)
     style.add_legend(figure, 4)
     return figure
-
-
-def _looks(names: list[str], sides: Sequence[str]) -> Iterator[dict[str, Any]]:
-    others, dot = cycle(_OTHERS), None if sides else "."  # a dot would hide the subject's
-    for name in names:
-        if name in sides[:2]:
-            side = list(sides).index(name)
-            yield style.SIDE_MARKS[side] | {"linestyle": "-", "linewidth": (1.4, 2.6)[side]}
-        else:
-            colour, dashes = next(others)
-            yield {"color": colour, "linestyle": dashes, "linewidth": 1.2, "marker": dot, "zorder": 4}
