@@ -247,11 +247,11 @@ def explained(record: Record) -> Record:
 
     This costs many runs, so it is done only for a record that is shown.
     """
-    if not (record.differences and record.case and record.settings.standard.diagnose):
+    if not (record.differences and (case := record.case) and record.settings.standard.diagnose):
         return record
     record = copy(record)
     with suppress(OpdiffError):  # the finding stands without one
-        plan = plan_for(record.case, record.settings)  # type: ignore[arg-type]
+        plan = plan_for(case, record.settings)
         trial = replace(plan.trial(record.inputs, record.runs), names=shown_names(record))
         first = [d for d in record.differences if d.where.kind != "grad2"]
         second = [d for d in record.differences if d.where.kind == "grad2"]

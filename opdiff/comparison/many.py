@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -61,21 +61,12 @@ def _pair_error(name: str, c: Row) -> PairError:
     return PairError(name, c, size, AGREES if not c.mismatches else LAST_DIGITS if is_rounding else DIFFERS)
 
 
-class Comparisons(Viewable, Mapping[str, Comparison]):
+class Comparisons(Viewable, dict[str, Comparison]):
     """A `Comparison` for each name that both dicts have in one shape."""
 
     def __init__(self, rows: dict[str, Row], names: tuple[str, str]) -> None:
+        super().__init__({name: row for name, row in rows.items() if isinstance(row, Comparison)})
         self._rows, self.names = rows, names
-        self._compared = {name: row for name, row in rows.items() if isinstance(row, Comparison)}
-
-    def __getitem__(self, name: str) -> Comparison:
-        return self._compared[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._compared)
-
-    def __len__(self) -> int:
-        return len(self._compared)
 
     @property
     def differing(self) -> list[str]:
