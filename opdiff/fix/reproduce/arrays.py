@@ -4,6 +4,7 @@ import base64
 import textwrap
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,8 +24,8 @@ WRITTEN_OUT = 256
 _PATCHES = 16
 _WIDTH = 100
 
-Guess = tuple[list[str], str, Array]
-"""Statements to run first, an expression, and the values that it has."""
+Guess = tuple[list[str], str]
+"""Statements to run first, and an expression that may have an array's values."""
 
 
 def carrier(array: Array) -> Array:
@@ -65,10 +66,9 @@ def define(name: str, array: Array, guesses: Iterable[Guess], may_pack: bool) ->
         return written_out(name, array)
     if (start := _period(array)) is not None:
         return [*written_out(name, start), f"{name} = np.resize({name}, {literal(array.shape)})"]
-    if array.size > 32:
-        for guess in guesses:
-            if lines := _corrected(name, array, *guess):
-                return lines
+    for guess in guesses if array.size > 32 else ():
+        if lines := _corrected(name, array, *guess):
+            return lines
     if array.size <= WRITTEN_OUT:
         return written_out(name, array)
     if not may_pack and array.nbytes > 8192:
@@ -93,41 +93,35 @@ def _period(array: Array) -> Array | None:
     return None
 
 
-def _corrected(name: str, array: Array, before: list[str], code: str, values: Array) -> list[str] | None:
+def _corrected(name: str, array: Array, before: list[str], code: str) -> list[str] | None:
     """A guess is good if a few assignments make it exact, as they do for planted edge values."""
-    wanted = carrier(array)
-    if np.shape(values) != array.shape or (np.iscomplexobj(values) and not np.iscomplexobj(wanted)):
-        return None
-    values = dtypes.cast(values, wanted.dtype)
+    wanted, scope = carrier(array), dict[str, Any](np=np)
     lines = [*before, f"{name} = {code}.astype({literal(wanted.dtype.name)})"]
     if dtypes.name_of(array.dtype) == "bfloat16":
-        bits = values.view("uint32")
-        values = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("float32")
         lines += [
             f'bits = {name}.view("uint32")',
             f'{name} = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("float32")  # bfloat16 values',
         ]
-    wrong = np.flatnonzero(_bits(values) != _bits(wanted))
-    if wrong.size > min(_PATCHES, array.size // 8):
+    with suppress(Exception), np.errstate(all="ignore"):  # a guess need not even run
+        exec("\n".join(lines), scope)  # our own statements: a line's strings are in them only as literals
+    if np.shape(scope.get(name, 0)) != array.shape:
         return None
-    return lines + [f"{name}.flat[{at}] = {number(wanted.flat[at])}" for at in wrong]
+    wrong = np.flatnonzero(_bits(scope[name]) != _bits(wanted))
+    patches = (f"{name}.flat[{at}] = {number(wanted.flat[at])}" for at in wrong)
+    return [*lines, *patches] if wrong.size <= min(_PATCHES, array.size // 8) else None
 
 
 class _RecordingGenerator:
-    """Stands in for a random generator, and keeps the code and the values of its first two draws."""
+    """Stands in for a random generator, and keeps the code of each draw."""
 
     def __init__(self) -> None:
         self.rng: Any = None
-        self.draws: list[tuple[str, Any]] = []
+        self.draws: list[str] = []
 
     def __getattr__(self, method: str) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
-            values = getattr(self.rng, method)(*args, **kwargs)
-            if len(self.draws) < 2:
-                is_short = not any(isinstance(x, np.ndarray) for x in (*args, *kwargs.values()))
-                code = f"rng.{method}({arguments(args, kwargs, repr)})" if is_short else ""
-                self.draws.append((code, np.copy(values)))
-            return values
+            self.draws.append(f"rng.{method}({arguments(args, kwargs, lambda _: '?')})")
+            return getattr(self.rng, method)(*args, **kwargs)
 
         return call
 
@@ -146,24 +140,15 @@ def drawn(binding: Binding, name: str, seed: int) -> Iterator[Guess]:
 
     recorded = replace(op, recipes={**op.recipes, tensor.parameter: recording})
     draw_inputs(replace(binding, op=recorded, misfit=None), seed)
-    (code, a), (second, b), *_ = *recorder.draws, ("", 0), ("", 0)
-    if code:
+    for first in recorder.draws[:1]:
         start = [f"rng = np.random.default_rng({literal(recorder.rng.bit_generator.seed_seq.entropy)})"]
-        yield start, code, a
-        yield start, f"np.sort({code})", np.sort(np.atleast_1d(a))
-        if second and np.shape(a) == np.shape(b):
-            yield start, f"({code} * {second})", a * b
-            yield start, f"({code} + 1j * {second})", a + 1j * b
+        joins = ("*", "+ 1j *") if "complex" in tensor.spec.dtype else ("*",)
+        both = (f"({first} {join} {second})" for second in recorder.draws[1:2] for join in joins)
+        yield from ((start, code) for code in (first, f"np.sort({first})", *both))
 
 
-def seeded_upstream(where: str, shape: tuple[int, ...], seed: int) -> Iterator[Guess]:
+def seeded_upstream(where: str, array: Array, seed: int) -> Iterator[Guess]:
     """The recipe of `Upstream`, in numpy's terms."""
-    entropy = seed, zlib.crc32(where.encode())
-    parts = np.random.default_rng(entropy).uniform(-1, 1, 2 * PERIOD)
-    before = [
-        f"g = np.random.default_rng({entropy}).uniform(-1, 1, {parts.size})",
-        "g += np.copysign(0.5, g)",
-    ]
-    parts += np.copysign(0.5, parts)
-    yield before, f"np.resize(g[::2], {literal(shape)})", np.resize(parts[::2], shape)
-    yield before, f"np.resize(g.view(complex), {literal(shape)})", np.resize(parts.view(complex), shape)
+    draw = f"g = np.random.default_rng({seed, zlib.crc32(where.encode())}).uniform(-1, 1, {2 * PERIOD})"
+    values = "g.view(complex)" if array.dtype.kind == "c" else "g[::2]"
+    yield [draw, "g += np.copysign(0.5, g)"], f"np.resize({values}, {literal(array.shape)})"

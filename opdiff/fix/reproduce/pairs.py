@@ -4,8 +4,10 @@ import ast
 import dis
 import inspect
 import re
+import symtable
 import sys
 import textwrap
+import typing
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import CodeType, ModuleType
@@ -48,18 +50,19 @@ def defined(name: str, value: Any, seen: set[str]) -> Iterator[str]:
         yield f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else "")
     elif public := _public_name(value):
         yield f"{name} = {public}"
+    elif name in typing.__all__ and getattr(typing, name) is value:
+        yield f"from typing import {name}"
     elif inspect.isclass(owner := getattr(value, "__self__", None)):  # a PyLayer's `apply`
         yield from defined(owner.__name__, owner, seen)
         yield f"{name} = {owner.__name__}.{value.__name__}"
     elif inspect.isfunction(value) or inspect.isclass(value):
-        for used, needed in _uses(value):
+        is_lambda = value.__name__ == "<lambda>"
+        source = _lambda(value) if is_lambda else _source(value)
+        for used, needed in _uses(value, source):
             yield from defined(used, needed, seen)
-        if value.__name__ == "<lambda>":
-            yield f"{name} = {_lambda(value)}"
-        else:
-            yield from ["", *_source(value).splitlines(), ""]
-            if value.__name__ != name:
-                yield f"{name} = {value.__name__}"
+        yield from [f"{name} = {source}"] if is_lambda else ["", *source.splitlines(), ""]
+        if not is_lambda and value.__name__ != name:
+            yield f"{name} = {value.__name__}"
     elif isinstance(value, np.ndarray):
         yield from written_out(name, value)
     else:
@@ -82,30 +85,24 @@ def _public_name(value: Any) -> str | None:
     return None
 
 
-def _uses(value: Any) -> Iterator[tuple[str, Any]]:
-    """The globals and the closed-over variables of a function, or of a class's methods."""
-    if inspect.isclass(value):
-        for base in ast.parse(_source(value)).body[0].bases:  # type: ignore[attr-defined]
-            scope, first = vars(sys.modules[value.__module__]), ast.unparse(base).partition(".")[0]
-            yield from [(first, scope[first])] if first in scope else []
-        yield from (used for method in _methods(value) for used in _uses(method))
-        return
-    for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-        if name != "__class__":
-            yield name, cell.cell_contents
-    scope = value.__globals__
-    yield from ((name, scope[name]) for name in _globals(value.__code__) if name in scope)
+def _uses(value: Any, source: str) -> Iterator[tuple[str, Any]]:
+    """The globals and the closed-over variables that a function or a class names, also in its signature."""
+    scope = dict(getattr(sys.modules.get(value.__module__), "__dict__", {}))
+    for function in map(inspect.unwrap, _methods(value) if inspect.isclass(value) else [value]):
+        scope |= {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+    try:
+        tables = [symtable.symtable(source, "", "exec")]
+    except SyntaxError as error:
+        _refuse(f"{value.__name__} ({error.msg})")
+    for table in tables:
+        tables += table.get_children()
+        names = (x.get_name() for x in table.get_symbols() if x.is_global() and x.is_referenced())
+        yield from ((name, scope[name]) for name in names if name in scope and name != "__class__")
 
 
 def _methods(kind: type) -> list[Any]:
     members = (getattr(member, "__func__", member) for member in vars(kind).values())
     return list(filter(inspect.isfunction, members))
-
-
-def _globals(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-    for inner in code.co_consts:
-        yield from _globals(inner) if isinstance(inner, CodeType) else ()
 
 
 def _source(value: Any) -> str:

@@ -32,8 +32,6 @@ class Program:
         self._upstreams: dict[object, str] = {}
         for name, array in record.inputs.items():
             self.define(self.names[name].upper(), array, arrays.drawn(self.binding, name, record.seed))
-            if (spec := self.specs[name]).strides and spec.size:
-                self.define_storage(self.names[name].upper(), array, spec)
 
     def keys(self, kind: Kind) -> list[Key]:
         """The results of this kind that either side has."""
@@ -59,16 +57,6 @@ class Program:
             self.constants[name] = arrays.define(name, array, guesses, self.may_pack)
         return name
 
-    def define_storage(self, name: str, array: Array, spec: TensorSpec) -> str:
-        """A flat array that holds the constant `name` at the strides of `spec`."""
-        steps = [n * arrays.carrier(array).itemsize for n in spec.strides or ()]
-        storage = f"{name}_STORAGE"
-        self.constants[storage] = [
-            f"{storage} = np.zeros({spec.storage_size}, {name}.dtype)",
-            f"np.lib.stride_tricks.as_strided({storage}, {name}.shape, {steps})[...] = {name}",
-        ]
-        return storage
-
     def define_upstream(self, where: str, shape: tuple[int, ...], dtype: str, side: int | None = None) -> str:
         """The sides share an upstream gradient, unless `side` had its own because the outputs are not unique."""
         own = None if side is None else (self.record.runs[side].upstream or {}).get(where)
@@ -79,7 +67,7 @@ class Program:
         array = self.record.upstream.get(where)
         if array is None or (array.shape, dtypes.name_of(array.dtype)) != (shape, dtype):
             array = Upstream(self.record.seed, self.case.upstream).at(where, shape, dtype).unpack()
-        return self.define(name, array, arrays.seeded_upstream(where, shape, self.record.seed))
+        return self.define(name, array, arrays.seeded_upstream(where, array, self.record.seed))
 
 
 class SideCode:
@@ -139,8 +127,14 @@ class SideCode:
         return self.dialect.cast(code, f"{self.framework}.{dtype}") if dtype in dtypes.CARRIERS else code
 
     def _strided(self, constant: str, array: Array, spec: TensorSpec) -> str:
-        code = self._to_tensor(self.program.define_storage(constant, array, spec), spec.dtype)
-        return f"{code}.as_strided({list(spec.shape)}, {list(spec.strides or ())}).detach()"
+        """A view of a flat array, which holds the constant at the strides of `spec`."""
+        storage, strides = f"{constant}_STORAGE", list(spec.strides or ())
+        steps = [n * arrays.carrier(array).itemsize for n in strides]
+        self.program.constants[storage] = [
+            f"{storage} = np.zeros({spec.storage_size}, {constant}.dtype)",
+            f"np.lib.stride_tricks.as_strided({storage}, {constant}.shape, {steps})[...] = {constant}",
+        ]
+        return f"{self._to_tensor(storage, spec.dtype)}.as_strided({list(spec.shape)}, {strides}).detach()"
 
     def _leaf(self, name: str, is_wanted: bool) -> list[str]:
         variable, spec = self.program.names[name], self.program.specs[name]
@@ -238,7 +232,7 @@ class SecondOrderCode(SideCode):
 
     def _direction(self, name: str) -> str:
         v = self.record.directions[name]
-        guesses = arrays.seeded_upstream(Key.of("grad", name), v.shape, self.record.seed)
+        guesses = arrays.seeded_upstream(Key.of("grad", name), v, self.record.seed)
         constant = self.program.define(f"V_{self.names[name].upper()}", v, guesses)
         return self._to_tensor(constant, dtypes.name_of(v.dtype))
 

@@ -78,6 +78,7 @@ def recording_script(record: Record, forward: list[str]) -> str:
         "record",
         program=program,
         side=side,
+        leaves=side.body([]),
         forward=forward,
         floats=[name for name, x in record.inputs.items() if has_gradient(x)],
         period=PERIOD,
