@@ -6,8 +6,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from opdiff.notebook.reports.config import Config
-from opdiff.notebook.reports.kernel import Stop
-from opdiff.notebook.reports.pages import Report, report_page
+from opdiff.notebook.reports.pages import Report, Stop, report_page
 
 pytestmark = pytest.mark.quick
 SIDE = {"name": "paddle", "framework": "paddle", "version": "3", "device": "cpu"}

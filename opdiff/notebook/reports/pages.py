@@ -1,4 +1,4 @@
-"""A report's summary, its page and the index. The HTML loads nothing, not even a file beside it."""
+"""Write a report's files and the index. The HTML loads nothing, not even a file beside it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ import io
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import jinja2
 import nbformat
@@ -23,8 +26,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from opdiff.durable import write_whole
 from opdiff.notebook.reports.config import Config, split_title, tagged
-from opdiff.notebook.reports.kernel import Stop
 from opdiff.ops.composition import twin_side
 from opdiff.text.html import inline
 from opdiff.version import __version__
@@ -33,7 +36,17 @@ FORMAT = 1
 KEY = "opdiff"
 """In the metadata of the output of `opdiff.publish`, and of an executed notebook."""
 _THUMBNAIL = (640, 400)
+_EMBEDDED = re.compile(r"<img\b[^<>]*\bsrc=[\"']data:image/png;base64,([\w+/=\s]+)")
 _FACETS = re.compile(r"b?float\d+|complex\d+|u?int\d+|@[\w.:]+|SIG[A-Z]+")
+
+
+class Stop(NamedTuple):
+    """Where and why a notebook ended early."""
+
+    cell: int
+    reason: str
+    is_failure: bool = True
+    """False if `opdiff.require` ended it."""
 
 
 @dataclass
@@ -89,6 +102,59 @@ class Report:
             return cls(**data) if data.pop("format") == FORMAT and data["name"] == path.stem else None
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return None
+
+
+def write_report(
+    notebook: NotebookNode, config: Config, stop: Stop | None, out: Path, indexed: bool
+) -> Report:
+    """The executed notebook, its figures, the text that it published, and its page."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    findings = [output.metadata[KEY] for output in outputs if KEY in output.get("metadata", ())]
+    figures, thumbnail = _write_figures(notebook, out, config.name)
+    report = Report(
+        config.name,
+        config.title or split_title(notebook)[0] or config.name,
+        created=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+        results=[result for finding in findings for result in finding["results"]],
+        failure=stop.reason if stop and stop.is_failure else None,
+        thumbnail=thumbnail,
+        has_text=bool(findings),
+        command=config.command,
+    )
+    report.store_in(notebook)
+    write_whole(out / f"{config.name}.ipynb", nbformat.writes(notebook))
+    images = [f"![Figure {n}]({quote(figure)})" for n, figure in enumerate(figures, 1)]
+    for key, suffix in (("text", "md"), ("zh", "zh.md")):
+        path = out / f"{config.name}.{suffix}"
+        if texts := [finding[key].strip() for finding in findings if finding.get(key)]:
+            write_whole(path, "\n\n".join([*texts, *images]) + "\n")
+        else:
+            path.unlink(missing_ok=True)  # it would be mistaken for this run's text
+    write_whole(out / f"{config.name}.html", report_page(notebook, report, config, stop, indexed))
+    return report
+
+
+def _write_figures(notebook: NotebookNode, out: Path, name: str) -> tuple[list[str], str | None]:
+    """The paths of the distinct figures from `out`, and that of the thumbnail."""
+    folder = out / f"{name}_files"
+    for stale in folder.glob("figure-*.png"):
+        stale.unlink()
+    paths: dict[str, str] = {}
+    chosen = []
+    for cell in notebook.cells:
+        for picture in _pictures(cell):
+            path = paths.setdefault(picture, f"{folder.name}/figure-{len(paths) + 1}.png")
+            folder.mkdir(exist_ok=True)
+            write_whole(out / path, base64.b64decode(picture))
+            chosen += [path] if tagged(cell, "thumbnail") else []
+    return list(paths.values()), next(iter([*chosen, *paths.values()]), None)
+
+
+def _pictures(cell: NotebookNode) -> Iterator[str]:
+    for output in cell.get("outputs", ()):
+        data = output.get("data", {})
+        page = data.get("text/html", "")
+        yield from [data["image/png"]] if "image/png" in data else _EMBEDDED.findall(page)
 
 
 def report_page(

@@ -1,25 +1,32 @@
-"""Run notebooks, and write each one's page, executed copy, text and figures."""
+"""Run notebooks through papermill, each in a kernel of the current interpreter."""
 
-import base64
-import re
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from datetime import datetime, timezone
+import logging
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-import nbformat
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpec
+from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
+from papermill.clientwrap import PapermillNotebookClient
+from papermill.engines import NotebookExecutionManager
+from papermill.iorw import load_notebook_node
+from papermill.parameterize import parameterize_notebook
 
-from opdiff.durable import write_whole
-from opdiff.errors import OpdiffError
-from opdiff.notebook.reports.config import Config, split_title, tagged
-from opdiff.notebook.reports.kernel import NotebookKernel
-from opdiff.notebook.reports.pages import KEY, Report, report_page
-from opdiff.sides.forkservers import sharing
+from opdiff.errors import NothingCompared, OpdiffError
+from opdiff.notebook.reports.config import Config, read_notebook
+from opdiff.notebook.reports.pages import Report, Stop, write_report
+from opdiff.sides.forkservers import sharing, socket_folder
 
-_EMBEDDED = re.compile(r"<img\b[^<>]*\bsrc=[\"']data:image/png;base64,([\w+/=\s]+)")
+_ENVIRONMENT = {"OPDIFF_HEADLESS": "1", "MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+
+_LOG = logging.getLogger("papermill")
+_LOG.addHandler(logging.NullHandler())  # each report says what went wrong
+_OPTIONS = {"startup_timeout": 300, "iopub_timeout": 60, "store_widget_state": False, "log": _LOG}
 
 
 def render_notebook(
@@ -44,7 +51,7 @@ def render_all(
     out_dir.mkdir(parents=True, exist_ok=True)
     with sharing() as env, ThreadPoolExecutor(jobs) as threads:
         kernels = {NotebookKernel(on_cell, env): config for config in configs}
-        futures = [threads.submit(_render, x, out_dir, kernel, indexed) for kernel, x in kernels.items()]
+        futures = [threads.submit(kernel.render, x, out_dir, indexed) for kernel, x in kernels.items()]
         try:
             yield from (future.result() for future in as_completed(futures))
         finally:
@@ -53,52 +60,64 @@ def render_all(
                 kernel.kill()
 
 
-def _render(config: Config, out_dir: Path, kernel: NotebookKernel, indexed: bool) -> Report:
-    notebook, stop = kernel.run(config)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    findings = [output.metadata[KEY] for output in outputs if KEY in output.get("metadata", ())]
-    figures, thumbnail = _write_figures(notebook, out_dir, config.name)
-    report = Report(
-        config.name,
-        config.title or split_title(notebook)[0] or config.name,
-        created=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
-        results=[result for finding in findings for result in finding["results"]],
-        failure=stop.reason if stop and stop.is_failure else None,
-        thumbnail=thumbnail,
-        has_text=bool(findings),
-        command=config.command,
-    )
-    report.store_in(notebook)
-    write_whole(out_dir / f"{config.name}.ipynb", nbformat.writes(notebook))
-    images = [f"![Figure {n}]({quote(figure)})" for n, figure in enumerate(figures, 1)]
-    for key, suffix in (("text", "md"), ("zh", "zh.md")):
-        path = out_dir / f"{config.name}.{suffix}"
-        if texts := [finding[key].strip() for finding in findings if finding.get(key)]:
-            write_whole(path, "\n\n".join([*texts, *images]) + "\n")
-        else:
-            path.unlink(missing_ok=True)  # it would be mistaken for this run's text
-    write_whole(out_dir / f"{config.name}.html", report_page(notebook, report, config, stop, indexed))
-    return report
+class NotebookKernel(AsyncKernelManager):
+    """One notebook's kernel. It needs no installed kernelspec, and opens no port."""
+
+    def __init__(self, on_cell: Callable[[], object], env: Mapping[str, str]) -> None:
+        super().__init__(kernel_name="python3", transport="ipc")
+        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+        self._kernel_spec = KernelSpec(argv=argv, language="python", env={**_ENVIRONMENT, **env})
+        self._on_cell, self._cell, self._killed = on_cell, 0, False
+
+    def render(self, config: Config, out_dir: Path, indexed: bool) -> Report:
+        """Run the notebook, and report it as far as it got."""
+        notebook = load_notebook_node(read_notebook(config.notebook))
+        if config.parameters:
+            kernel = {"kernel_name": "python3", "language": "python"}
+            notebook = parameterize_notebook(notebook, config.parameters, **kernel)
+            notebook.metadata.papermill.parameters = {}  # the injected cell has them, and NaN isn't JSON
+        try:
+            self._execute(notebook, config)
+            stop = _exception(notebook)
+        except CellTimeoutError:
+            reason = f"The cell took more than {config.timeout:g} s; `timeout` in the config allows more."
+            stop = Stop(self._cell, reason)
+        except DeadKernelError:
+            stop = Stop(self._cell, "The kernel died.")
+        except RuntimeError as error:
+            stop = Stop(self._cell, f"The kernel did not start: {error}")
+        if self._killed:
+            raise CancelledError  # so that the last complete report stays
+        return write_report(notebook, config, stop, out_dir, indexed)
+
+    def kill(self) -> None:
+        """From any thread. The kernel's sides notice, and end too."""
+        self._killed = True
+        if process := getattr(self.provisioner, "process", None):
+            process.kill()
+
+    def _start_cell(self, cell: NotebookNode, cell_index: int) -> None:
+        if self._killed:
+            raise DeadKernelError("interrupted")
+        self._cell = cell_index
+        self._on_cell()
+
+    def _execute(self, notebook: NotebookNode, config: Config) -> None:
+        manager = NotebookExecutionManager(notebook, progress_bar=False)
+        client = PapermillNotebookClient(manager, self, timeout=math.ceil(config.timeout), **_OPTIONS)
+        client.on_cell_start, client.shutdown_kernel = self._start_cell, "immediate"
+        with socket_folder() as folder:
+            self.connection_file, self.ip = str(folder / "kernel.json"), str(folder / "kernel")
+            manager.notebook_start()
+            client.execute(cleanup_kc=True, cwd=(config.cwd or config.notebook.parent).absolute())
+            manager.notebook_complete()
 
 
-def _write_figures(notebook: NotebookNode, out_dir: Path, name: str) -> tuple[list[str], str | None]:
-    """The paths of the distinct figures from `out_dir`, and that of the thumbnail."""
-    folder = out_dir / f"{name}_files"
-    for stale in folder.glob("figure-*.png"):
-        stale.unlink()
-    paths: dict[str, str] = {}
-    chosen = []
-    for cell in notebook.cells:
-        for picture in _pictures(cell):
-            path = paths.setdefault(picture, f"{folder.name}/figure-{len(paths) + 1}.png")
-            folder.mkdir(exist_ok=True)
-            write_whole(out_dir / path, base64.b64decode(picture))
-            chosen += [path] if tagged(cell, "thumbnail") else []
-    return list(paths.values()), next(iter([*chosen, *paths.values()]), None)
-
-
-def _pictures(cell: NotebookNode) -> Iterator[str]:
-    for output in cell.get("outputs", ()):
-        data = output.get("data", {})
-        page = data.get("text/html", "")
-        yield from [data["image/png"]] if "image/png" in data else _EMBEDDED.findall(page)
+def _exception(notebook: NotebookNode) -> Stop | None:
+    """What a cell raised. papermill counts `sys.exit(0)` as success, although the other cells never ran."""
+    for index, cell in enumerate(notebook.cells):
+        if cell.metadata.papermill.get("exception"):
+            for error in (output for output in cell.outputs[::-1] if output.output_type == "error"):
+                return Stop(index, f"{error.ename}: {error.evalue}", error.ename != NothingCompared.__name__)
+            return Stop(index, "The cell failed.")
+    return None
