@@ -28,7 +28,6 @@ from opdiff.comparison.measure import same_bits, ulps
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce import calls
-from opdiff.fix.reproduce.op_test import legacy_operator
 from opdiff.fix.reproduce.script import script
 from opdiff.fix.reproduce.unit_test import unit_test, wrong_side
 from opdiff.fix.source.kernels import Quote
@@ -251,12 +250,7 @@ class Result(Record):
         if side is not None and side not in (*SIDES, *self.names):
             raise OpdiffError(f'side must be "subject" or "reference", not {side!r}')
         index = wrong_side(self) if side is None else (*SIDES, *self.names).index(side) % 2
-        if op_test and not self.settings.is_resolved:
-            raise OpdiffError(
-                "an OpTest's names are read from the installed build; rerun() a loaded result first"
-            )
-        legacy = legacy_operator(self, index) if op_test else None
-        return Copyable(unit_test(self, self._forward, index, legacy))
+        return Copyable(unit_test(self, self._forward, index, op_test))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the finding, its arrays and its environment to one file, for `opdiff.load`."""

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pytest
@@ -22,8 +23,8 @@ pytestmark = pytest.mark.usefixtures("without_mechanisms")
 SCALE = 3.0
 
 
-def scaled(x):
-    return x * SCALE
+def scaled(x: Any, by=SCALE):
+    return x * by
 
 
 CASES = {
