@@ -13,9 +13,9 @@ from opdiff.arithmetic.experiments import Experiments, Explanation
 from opdiff.arithmetic.formulas import WIDER
 from opdiff.arithmetic.guesses import KERNELS
 from opdiff.arithmetic.sums import explain_sum
-from opdiff.checks.planning import plan_for
+from opdiff.checks.examine import plan_for
+from opdiff.checks.finding import choose, shown_names
 from opdiff.checks.record import Record
-from opdiff.checks.view import choose, shown_names
 from opdiff.comparison.measure import is_identical
 from opdiff.errors import OpdiffError
 from opdiff.text.blocks import Block, Bullets, Code, Text

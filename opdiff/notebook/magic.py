@@ -6,10 +6,9 @@ from collections import Counter
 from typing import Any, NoReturn
 
 import opdiff
-from opdiff.cases.logs import calls_in, gpu_failure
+from opdiff.cases.logs import FAILED_ON_GPU, calls_in, gpu_failure
 from opdiff.cases.pasted import is_python
 from opdiff.checks.finding import finding, headline
-from opdiff.checks.logged import FAILED_ON_GPU
 from opdiff.errors import OpdiffError
 from opdiff.results.check import check
 from opdiff.results.result import Result

@@ -7,7 +7,7 @@ from functools import partial
 
 from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place, Slot
-from opdiff.checks.planning import plan_for
+from opdiff.checks.examine import plan_for
 from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce import pairs

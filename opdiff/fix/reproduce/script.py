@@ -2,9 +2,8 @@
 
 import zlib
 
-from opdiff.checks.finding import headline, or_whole
+from opdiff.checks.finding import headline, or_whole, places, view
 from opdiff.checks.record import Record
-from opdiff.checks.view import places, view
 from opdiff.fix.reproduce.calls import Forward
 from opdiff.fix.reproduce.dialects import code_dict, render
 from opdiff.fix.reproduce.program import Program, SecondOrderCode, SideCode, has_gradient, raises

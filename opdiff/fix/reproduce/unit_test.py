@@ -10,11 +10,11 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import DType
-from opdiff.checks.planning import plan_for
+from opdiff.checks.examine import plan_for
+from opdiff.checks.finding import view
 from opdiff.checks.record import Record
-from opdiff.checks.view import view
 from opdiff.comparison.measure import distance, pick
-from opdiff.comparison.view import View
+from opdiff.comparison.tables import View
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.fix.reproduce.arrays import carrier, has_infinity, written_out
