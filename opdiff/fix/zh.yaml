@@ -170,3 +170,4 @@
 "Find the constant {n} in the code. Remove it, or give it the value and the place that it has in {other}.": "在代码中找到常数 {n}。删除它，或使它的取值和位置与 {other} 一致。"
 # A notebook's claim brings its own Chinese.
 "{en}": "{zh}"
+"This kernel computes it. The wheel only declares it, so search Paddle's source for its name.": "该结果由这个 kernel 计算。wheel 中只有它的声明，请在 Paddle 源码中按名字搜索。"

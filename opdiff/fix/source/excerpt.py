@@ -17,10 +17,14 @@ _ROUTINE = re.compile(
     r"^ *(?:PADDLE_ENFORCE\w*|VLOG)\([^;]*;\n"  # checks of the arguments
     r"|^ *//.*\n|^ *\n|^ *template ?<[^{;]*?>\n|^.* FwdDeps\(\) \{[^}]*\}\n"
     r"|^  \w+\([^;{]*\)\s+: [^;{]*\{\}\n"  # a constructor
+    r"|^  using AttrPair .*\n|^.* GetAttrs\(\) \{[^;]*;\s*\}\n"  # a functor's list of options
+    r"|^  if \(.*numel\(\) == 0.*\{\n(?:    .*\n)*?    return;\n  \}\n"  # the way out for empty tensors
+    r"|^ *auto \w+ =\s+EigenVector<\w+>::Flatten\([^;]*;\n"  # a tensor under another name
     r"|^ *private:\n|^  [\w:<>* ]+ \w+_;\n",  # members
     re.MULTILINE,
 )
 _PARAMETERS = re.compile(r"\((?:[^(){};\n]+,\n){2,}[^(){};]+\)(?=( const)? \{)")
+_HELPER = re.compile(r"(?<![.>\w])(?<!public )(?!Inverse)(\w+Functor\b|\w+(?=[<(]))")
 
 
 def excerpts(side: SideSource) -> list[Quote]:
@@ -37,16 +41,17 @@ def excerpts(side: SideSource) -> list[Quote]:
 
 
 def _brief(quote: Quote, record: Record) -> Quote:
-    """Long code is cut to its mark, a cast or an option's branch; or else to a kernel's end, or to its start."""
+    """Long code is cut to what leads to its mark, a cast or an option's branch; or else to its end or its start."""
     if quote.role == "declaration" or not quote.excerpt:
         return quote
     lines = _PARAMETERS.sub("(...)", _ROUTINE.sub("", quote.excerpt)).split("\n")
     options = [*record.case.args, *record.case.kwargs.values()] if record.case else []
-    clues = [MARK, *(f'== "{x}"' for x in options if isinstance(x, str))]
+    clues = [f'== "{x}"' for x in options if isinstance(x, str) and not quote.is_python]
     clues += ["Cast" for difference in record.differences if difference.cause == "conversion"]
-    usual = len(lines) - _LINES * 2 // 3 if quote.symbol.endswith("Kernel") else 0
-    start = next((n for clue in clues for n, line in enumerate(lines) if clue in line), usual)
-    start = start if len(lines) > _LINES else 0
+    starts = [n + 2 - _LINES for n, line in enumerate(lines) if MARK in line]
+    starts += [n for clue in clues for n, line in enumerate(lines) if clue in line]
+    starts += [len(lines) - _LINES] if quote.is_python or quote.symbol.endswith("Kernel") else [0]
+    start = max(starts[0], 0) if len(lines) > _LINES else 0
     kept = textwrap.dedent("\n".join(lines[start : start + _LINES]))
     return replace(quote, excerpt="...\n" * (start > 0) + kept + "\n..." * (start + _LINES < len(lines)))
 
@@ -55,7 +60,7 @@ def _helpers(quote: Quote, side: SideSource) -> Iterator[Quote]:
     """What these lines call, from their own file or among the functors, each in its version for this dtype."""
     own = definitions(side.path(quote).read_text("utf-8", "replace"), quote.file)
     by_name = headers(side.seen.package, side.build.commit).by_name
-    for name in dict.fromkeys(re.findall(r"(?<![.>\w])(?!Inverse)(\w+)[<(]", quote.excerpt or "")):
+    for name in dict.fromkeys(_HELPER.findall(quote.excerpt or "")):
         known = own + [x for x in by_name[name.lower()] if "functor" in name.lower() and x.file != quote.file]
         variants = [x for x in known if x.name == name != quote.symbol and x.has_body and not x.is_cuda]
         if found := for_dtype(variants, side.kernels[-1].dtype):

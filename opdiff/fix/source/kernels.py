@@ -42,6 +42,10 @@ class Quote:
     reason: str | None = None
     """Why this is the guilty place."""
 
+    @property
+    def is_python(self) -> bool:
+        return self.file.endswith(".py")
+
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
 

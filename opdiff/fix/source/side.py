@@ -51,14 +51,20 @@ class SideSource:
         return [linked(Quote(Path(file).name, file, int(n), role="refers"), self.build) for file, n in places]
 
     @property
+    def in_question(self) -> list[Kernel]:
+        """What runs in the phase of the first difference."""
+        kind = self.record.differences[0].where.kind if self.record.differences else "out"
+        found = [kernel for kernel in self.kernels if (kernel.phase == "backward") == kind.startswith("grad")]
+        return [kernel for kernel in found if kind == "grad2" and "double_grad" in kernel.name] or found
+
+    @property
     def suspects(self) -> list[Kernel]:
         """The kernels with source in the phase of the first difference, or only a declaration that explains it."""
-        quoted, differences = [kernel for kernel in self.kernels if kernel.quotes], self.record.differences
+        quoted = [kernel for kernel in self.kernels if kernel.quotes]
         if self.died_in:
             return [kernel for kernel in quoted if kernel is self.seen.last and kernel.phase == self.died_in]
-        phase = "backward" if differences and differences[0].where.is_gradient else "forward"
         declared = [kernel for kernel in quoted if kernel.main and kernel.main.role == "declaration"]
-        in_phase = [kernel for kernel in quoted if kernel.phase == phase or kernel.kind == "composite"]
+        in_phase = [kernel for kernel in quoted if kernel in self.in_question or kernel.kind == "composite"]
         return (declared or in_phase)[:MOST_SUSPECTS]
 
     @cached_property
@@ -69,7 +75,7 @@ class SideSource:
             return []
         quotes = self.suspects[0].formula if len(self.suspects) == 1 else []
         if not any(quote.role == "declaration" for quote in quotes):  # which says all there is to say
-            quotes = self._guilty_step() or quotes
+            quotes = self._guilty_step() or quotes or self._kernel_without_body()
         if marked := next(self._marked_constants(quotes), None):
             quotes = [*(quote for quote in quotes if quote.reason), marked]
         return [linked(quote, self.build) for quote in quotes]
@@ -142,6 +148,16 @@ class SideSource:
             return within  # this function only passes the call on
         text = what_ran(path, ran, line if found.marked else constant) or (line, None)
         return [replace(self._python(outermost, *text), reason=found.reason), *within]
+
+    def _kernel_without_body(self) -> list[Quote]:
+        """If a single kernel is in question, its name in C++ is what the reader can search for."""
+        if self.died_in or [bool(kernel.backend) for kernel in self.in_question] != [True]:
+            return []
+        declared = wheel.headers(self.seen.package, self.build.commit).functions(self.in_question[0])
+        reason = say(
+            "This kernel computes it. The wheel only declares it, so search Paddle's source for its name."
+        )
+        return [Quote(x.name, x.file, x.line, role="refers", reason=reason) for x in declared[:1]]
 
     def _marked_constants(self, quotes: list[Quote]) -> Iterator[Quote]:
         """A kernel's own file is searched whole, as its helpers are there."""

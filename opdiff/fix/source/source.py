@@ -43,8 +43,8 @@ class Source(Viewable):
     def _excerpts(self, side: int) -> list[Quote]:
         """Those of the side that is to change, and then the other's formula."""
         reason = say("For comparison, the code of {side}:", side=self._record.names[1 - side])
-        others = (replace(x, reason=reason) for x in excerpts(self._sides[1 - side])[:1] if x.excerpt)
-        return [*excerpts(self._sides[side]), *others]
+        others = [x for x in excerpts(self._sides[1 - side])[:1] if x.excerpt and not x.is_python]
+        return [*excerpts(self._sides[side]), *(replace(x, reason=reason) for x in others)]
 
     def __repr__(self) -> str:
         return as_text(self._blocks(), unfold=True)

@@ -72,10 +72,10 @@ class Headers:
                 yield Quote(grad.name, grad.file, grad.line, signature.rstrip(), "declaration")
 
     def functions(self, kernel: Kernel) -> list[Definition]:
-        """`kldiv_loss_grad` is `KLDivLossGradKernel`. Each header that declares or defines it."""
+        """`kldiv_loss_grad` is `KLDivLossGradKernel`, and `max_grad` `ReduceMaxGradKernel`. Each header that has it."""
         return [
             x
-            for x in self.by_name[f"{_stem(kernel)}kernel"]
+            for x in self.by_name[f"{_stem(kernel)}kernel"] or self.by_name[f"reduce{_stem(kernel)}kernel"]
             if ("/sparse/" in x.file) == kernel.is_sparse and not re.search("/(funcs/|legacy_)", x.file)
         ]
 
