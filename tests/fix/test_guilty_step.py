@@ -36,7 +36,8 @@ def test_a_gradient_is_followed_through_nested_composites():
     line = 'paddle.cdist(Tensor([1,1],"float32",values=[1e-10]), Tensor([1,1],"float32",values=[1e-09]))'
     guilty = opdiff.check(line).source().to_dict()["guilty"]
     assert guilty[0]["symbol"] == "cdist" and "differs on its own" in guilty[0]["reason"]
-    assert any("p_norm" in quote["reason"] for quote in guilty if "reason" in quote)
+    assert "_C_ops.p_norm(input, porder, axis, 1e-12" in guilty[1]["excerpt"]
+    assert guilty[2]["symbol"] == "PNormGradKernel"
 
 
 def test_argument_checks_are_left_out_and_no_line_is_marked_without_evidence():

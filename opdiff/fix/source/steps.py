@@ -36,6 +36,8 @@ def blame(record: Record, side: int) -> Blame | None:
             unchecked.append(step.api)
         elif check.differences and check.differences[0].right != SIDES[side]:
             reason = say("The marked call of {api} differs on its own.", api=step.api)
+            whole, part = record.differences[0], check.differences[0]
+            check.differences[0] = replace(part, constant=whole.constant, mechanism_kind=whole.mechanism_kind)
             return Blame(reason, steps, step, check)
     if len(unchecked) == len(steps):
         return None
