@@ -11,9 +11,19 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from opdiff.checks.finding import describe, details, footer, line, statement
+from opdiff.checks.finding import (
+    cells,
+    describe,
+    details,
+    footer,
+    line,
+    outcome,
+    places,
+    shown_names,
+    statement,
+    view,
+)
 from opdiff.checks.record import Record
-from opdiff.checks.view import cells, outcome, places, shown_names, view
 from opdiff.comparison import tables
 from opdiff.fix.reproduce.arrays import has_infinity
 from opdiff.fix.source.kernels import Quote

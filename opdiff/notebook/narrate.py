@@ -130,7 +130,7 @@ def curves(title: str, columns: Mapping[str, Any], y: str = "", sides: Sequence[
 
     The columns named by `sides`, usually `result.names`, get the colours of the subject and the reference.
     """
-    from opdiff.comparison.plots.curves import curves
+    from opdiff.comparison.plots.values import curves
 
     try:
         arrays = {str(name): np.asarray(values, np.float64) for name, values in columns.items()}

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from opdiff.checks.planning import plan_for
+from opdiff.checks.examine import plan_for
 from opdiff.checks.record import Record
 from opdiff.sides import calls, pool
 from opdiff.sides.messages import Packed

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opdiff.cases.case import Case
-from opdiff.checks.examine import examine
-from opdiff.checks.planning import plan_for
+from opdiff.checks.examine import examine, plan_for
 from opdiff.checks.record import Record
 from opdiff.fix.source.python import options
 from opdiff.judge.findings import SIDES
