@@ -202,6 +202,7 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
     if pair.tolerance.eps and not (pair.trial.recorded or facts.drops_nan):  # it may replace inf on purpose
         yield truth.from_limit(pair, agreed)
     if not facts.exact and not facts.equivalence:  # only a gradient that belongs to neither side's forward
+        yield truth.from_smaller_ties(pair, agreed)
         if pair.key.is_gradient and (unread := unread_triangle(pair.trial, 1, pair.key.input)) is not None:
             agreed = agreed & ~pick(unread, pair.run_at)  # it is no part of the input
         known = _with_loose_bound(truth.from_forward(pair, agreed, 1))

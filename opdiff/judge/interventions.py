@@ -107,6 +107,11 @@ def rescale(trial: Trial, factor: float, upstream_too: bool = False) -> Change:
     return _each(trial, lambda x: x * factor, upstream_too)
 
 
+def raise_to(trial: Trial, power: float) -> Change:
+    """Raise the inputs' sizes to a power, and so the size of any product of them."""
+    return _each(trial, lambda x: np.where(magnitude(x) > 0, x * magnitude(x) ** (power - 1), x))
+
+
 def scale_down(trial: Trial, factor: float) -> Change:
     """Where elements don't mix, their ratios needn't stay, and none is brought so low that it could underflow."""
     if not trial.facts.elementwise:

@@ -162,7 +162,20 @@ class Observations:
     def is_at_a_point(self) -> bool:
         """The least move of the inputs cures it, or shows a singularity."""
         step = 2 * self.pair.tolerance.eps if self.pair.can_widen and not self.in_float64 else HAIR
-        return self.cures(do.leave_point, step) or self.is_singular
+        return self.cures(do.leave_point, step) or self.is_singular or self._is_on_a_jump()
+
+    def _is_on_a_jump(self) -> bool:
+        """Both results jump here, and a side gives the value from beside the point, as when a tie is rounded.
+
+        A zero takes a longer step than in `leave_point`, which is lost if the zero is added to another number.
+        """
+        pair = self.pair
+        up, down = (self.after(do.nudge, HAIR, direction) for direction in (0, 1))
+        if not (up and down) or not self.most(pair.cured(self.before, up) & pair.cured(self.before, down)):
+            return False
+        jump = distance(up[1], down[1])
+        miss = np.min([distance(x[1], own) for x in (up, down) for own in self.before], axis=0)
+        return self.most(miss < VANISHES * jump) and self.is_finite
 
     @cached_property
     def is_singular(self) -> bool:
@@ -262,7 +275,7 @@ class Observations:
 
         def ratios(values: Values) -> Array:
             found = (values[small] / values[large])[self.mask]
-            return found[np.isfinite(found)]
+            return found[np.isfinite(found) & np.isfinite(values[large][self.mask])]
 
         if not (here := ratios(self.before)).size:
             return None
@@ -278,7 +291,7 @@ class Observations:
 
     def cancels_against_one(self, eps: float) -> bool:
         """Tiny results that differ by one rounding of an ordinary number, as 1 - erf(x) does from erfc(x)."""
-        rounding = eps * (largest(self.pair.trial.upstream.values()) if self.pair.key.is_gradient else 1)
+        rounding = eps * self.pair.unit
         smaller, gap = magnitude(*self.before), distance(*self.before)
         if not self.most((gap <= MARGIN * rounding) & ((smaller == 0) | (smaller >= rounding * VANISHES))):
             return False  # cancellation leaves 0, or some multiple of the rounding
@@ -309,6 +322,10 @@ class Observations:
             return truth.establish(self.pair, self.mask, (1,)) or truth.establish(self.pair, self.mask, (0,))
         rights = {difference.right for difference in self.lasting}
         return truth.establish(self.pair, self.mask, tuple(i for i in (1, 0) if rights <= {SIDES[i]}))
+
+    @cached_property
+    def truth_at_smaller_ties(self) -> Truth | None:
+        return truth.from_smaller_ties(self.pair, self.mask)
 
     def matches_own_forward(self, side: int) -> bool | None:
         """Whether a side's gradient is the derivative of its own output; None if that can't be told."""

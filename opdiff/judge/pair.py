@@ -13,7 +13,7 @@ from opdiff import dtypes
 from opdiff.comparison.measure import distance, is_identical, pick
 from opdiff.dtypes import Array
 from opdiff.judge.interventions import Intervention, jitter, repeat
-from opdiff.judge.sizes import is_float64, is_near, magnitude, spread, typical
+from opdiff.judge.sizes import is_float64, is_near, largest, magnitude, spread, typical
 from opdiff.judge.thresholds import ACCURATE, EPS32, EPS64, GROSS, JITTER, MARGIN, SAMPLE, VANISHES
 from opdiff.judge.tolerance import Tolerance
 from opdiff.judge.trial import Trial
@@ -56,6 +56,11 @@ class ResultPair:
     @property
     def no_rows(self) -> Array:
         return np.zeros(self.at.shape, bool)
+
+    @property
+    def unit(self) -> float:
+        """What a 1 inside the formula amounts to in this result."""
+        return largest(self.trial.upstream.values()) if self.key.is_gradient else 1
 
     def element(self, row: int) -> str:
         """How to refer to one element: `grad:x[2, 0]`."""

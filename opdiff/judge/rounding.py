@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from opdiff.comparison.measure import distance
+from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array
 from opdiff.judge import truth
 from opdiff.judge.findings import Note
-from opdiff.judge.interventions import jitter, neighbour, repeat
+from opdiff.judge.interventions import jitter, moderate, neighbour, repeat
 from opdiff.judge.pair import JITTERS, ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude, smallest, typical
 from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, JITTER, MARGIN, VANISHES
+from opdiff.keys import OUT
 from opdiff.text.phrases import say
 
 NEIGHBOURS = 3
@@ -20,7 +21,9 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
     apart = pair.gap > pair.allowed(*pair.values, conditioned=False)
     if not pair.tolerance.eps:
         return apart, None
-    pair.stands_alone = _hidden_by_neighbours(pair)
+    hidden = _hidden_by_neighbours(pair)
+    leaks = _leaks(pair, hidden | apart)
+    pair.stands_alone, apart = hidden & ~leaks, apart & ~leaks
     faults, note = _beyond_conditioning(pair, apart) if apart.any() else (apart, None)
     if _is_ill_conditioned(pair):
         text = say(
@@ -29,7 +32,7 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
         )
         return pair.no_rows, Note(pair.key, "ill-conditioned", text)
     avoidable = _avoidable(pair, faults) & ~faults
-    return faults | pair.stands_alone, None if avoidable.any() else note
+    return faults | pair.stands_alone, None if avoidable.any() else note or _note_negligible(pair, leaks)
 
 
 def _beyond_conditioning(pair: ResultPair, apart: Array) -> tuple[Array, Note | None]:
@@ -184,12 +187,21 @@ def _hidden_by_neighbours(pair: ResultPair) -> Array:
     is_no_noise = (gap < noise * VANISHES) | ((gap > noise / VANISHES) & (magnitude(*pair.wide) > 0))
     found &= (gap > pair.gap / 2) & is_no_noise
     if pair.key.is_gradient:  # what leaks through a mask has no digits to lose
-        found &= (magnitude(*pair.wide) > 0) | (gap > EPS64 * largest(pair.trial.upstream.values()))
+        found &= (magnitude(*pair.wide) > 0) | (gap > EPS64 * pair.unit)
     for draw in (0, 1):
         if not found.any() or not (moved := pair.both(jitter, JITTER, draw, wide=True)):
             return pair.no_rows
         found &= np.maximum(*map(distance, moved, pair.wide)) <= gap * VANISHES
     return found
+
+
+def _leaks(pair: ResultPair, rows: Array) -> Array:
+    """What leaks through a mask: the true output is 0, and even float64 would lose the error beside the others."""
+    scale = pair.unit if pair.key.is_gradient else typical(magnitude(*pair.values))
+    rows = rows & pair.tolerance.mixes & (magnitude(*pair.values) == 0) & (pair.gap < EPS64 * scale)
+    where = OUT if pair.key.is_gradient else pair.key
+    true = truth.defined(pair.trial, pair.trial.facts.definition).get(where) if rows.any() else None
+    return pair.no_rows if true is None or true.shape != pair.shape else rows & (pick(true, pair.at) == 0)
 
 
 def noise_around_zero(pair: ResultPair, error: Array) -> Array:
@@ -203,7 +215,7 @@ def noise_around_zero(pair: ResultPair, error: Array) -> Array:
     terms = inputs = largest(trial.floats.values())
     if pair.key.is_gradient:
         gain = largest(trial.runs[1].outputs.values()) / (largest([trial.floats[pair.key.input]]) or 1)
-        terms = largest(trial.upstream.values()) * max(gain, 1 / max(inputs, 1))
+        terms = pair.unit * max(gain, 1 / max(inputs, 1))
     small = error <= min(pair.tolerance.eps / VANISHES * 4, GROSS / 2) * terms
     true = largest(pair.wide)
     if pair.tolerance.eps >= EPS32:
@@ -221,7 +233,7 @@ def negligible(pair: ResultPair, error: Array) -> Array:
     A gradient is often computed from the rounded output, so it has the rounding of its upstream gradient too.
     """
     eps, scale = pair.tolerance.eps, largest([magnitude(*pair.values)])
-    fed = largest(pair.trial.upstream.values()) if pair.key.is_gradient and not pair.tolerance.mixes else None
+    fed = pair.unit if pair.key.is_gradient and not pair.tolerance.mixes else None
     if eps <= EPS32:
         return np.asarray(error <= max(2 * ACCURATE * eps, MARGIN**2 * EPS64) * max(scale, fed or 0))
     # In 16 bits that is a large share of the result, so it takes evidence that the error is rounding.
@@ -259,9 +271,26 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
     is_avoidable = better <= 1 and worse > min(2 / GROSS, max(better, 1 / pair.tolerance.limit) / VANISHES)
     if (is_owed and is_avoidable) or not (lost := lost & small).any():
         return pair.no_rows, None
+    lost &= ~_keeps_small_results(pair)
+    return lost, _note_negligible(pair, lost)
+
+
+def _keeps_small_results(pair: ResultPair) -> Array:
+    """On less extreme inputs the element is still negligible, and has all its digits. So cancellation lost none."""
+    found, tolerance, least = pair.no_rows, pair.tolerance, pair.tolerance.quantum / VANISHES
+    for values in filter(None, (pair.both(moderate, "both", way) for way in (1 / 4, 1 / 2, 3 / 4))):
+        sizes = magnitude(*values)
+        is_small = (least < sizes) & (sizes < min(tolerance.eps, EPS32) * pair.unit)
+        found |= is_small & (distance(*values) <= tolerance.allowed(sizes))
+    return found & (pair.gap > least)
+
+
+def _note_negligible(pair: ResultPair, rows: Array) -> Note | None:
+    if not rows.any():
+        return None
     text = say(
         "In {count} of the small elements the sides share few digits, but they differ by at most {gap}, which is less than the rounding error of the largest element.",
-        count=int(lost.sum()),
-        gap=f"{pair.gap[lost].max():.2g}",
+        count=int(rows.sum()),
+        gap=f"{pair.gap[rows].max():.2g}",
     )
-    return lost, Note(pair.key, "negligible", text)
+    return Note(pair.key, "negligible", text)

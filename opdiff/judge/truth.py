@@ -13,11 +13,11 @@ from opdiff.comparison.measure import distance, pick
 from opdiff.dtypes import Array, number_text
 from opdiff.judge.derivatives import adjoint, finite_difference, have_one_forward, unread_triangle
 from opdiff.judge.findings import SIDES, Right, who_is_right
-from opdiff.judge.interventions import approach_inf, replace_nan
+from opdiff.judge.interventions import approach_inf, jitter, replace_nan
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import aligned, is_near, largest, magnitude, smallest
-from opdiff.judge.thresholds import ENOUGH, EPS32, GROSS, HUGE, MARGIN, VANISHES
-from opdiff.judge.trial import Trial, per_trial
+from opdiff.judge.thresholds import ENOUGH, EPS32, EXTREME, GROSS, HUGE, MARGIN, VANISHES
+from opdiff.judge.trial import Arrays, Trial, per_trial
 from opdiff.keys import OUT
 from opdiff.ops.facts import Formula, evaluate
 from opdiff.sides.worker.numeric import Slopes
@@ -201,6 +201,33 @@ def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
     values = np.where(np.abs(far[1]) <= bound, 0, far[1])[rows]
     source = say("the limit of both sides as the inputs grow")
     return Truth(source, rows, values, bound[rows], is_reliable=False) if rows.size else None
+
+
+def from_smaller_ties(pair: ResultPair, mask: Array) -> Truth | None:
+    """Equal inputs can be so large that float64 too loses a term beside them. Smaller ones keep it.
+
+    What the subject's gradient settles on counts if, once the ties are broken, their size makes no difference.
+    """
+    trial = pair.trial
+    extremes = np.concatenate([[], *(x[magnitude(x) > EXTREME] for x in trial.floats.values())])
+    if not pair.key.is_gradient or np.unique(extremes).size == extremes.size:
+        return None
+    lower, low = (replace(trial, inputs=trial.inputs | _lowered(trial, size)) for size in (2.0**12, 2.0**16))
+    calls = [(trial, {}), (lower, {}), (low, {}), *((x, jitter(x, GROSS, 1)) for x in (trial, low))]
+    runs = (pair.rows_of(x.rerun(**change or {}, sides=(0,), wide=True)[0], wide=True) for x, change in calls)
+    if len(found := [x for x in runs if x is not None]) < len(calls):
+        return None
+    here, near, far, beside, beside_far = found
+    if is_near(here, far, GROSS) or not (is_near(near, far, EPS32) and is_near(beside, beside_far, VANISHES)):
+        return None
+    rows = np.flatnonzero(mask)
+    return Truth(say("float64 with smaller numbers for the equal inputs"), rows, far[rows])
+
+
+def _lowered(trial: Trial, size: float) -> Arrays:
+    """The extreme inputs come down to a few times this size, and keep their signs, their order and their ties."""
+    floats = trial.floats.items()
+    return {k: np.where(magnitude(x) > EXTREME, x / abs(x) * size * np.log2(abs(x)), x) for k, x in floats}
 
 
 def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:

@@ -294,3 +294,8 @@
   "{side} 的文档列出了可以提升的 dtype，这些 dtype 不在其中。"
 "The gradient is zero only at these inputs. On other inputs, {side} gives a gradient that is not zero.":
   "梯度只在这些输入处为零：在其他输入处，{side} 的梯度不为零。"
+"A product of many values leaves the range of {dtype}: the sides agree on inputs close to 1, and float64 fails too on inputs further from 1.":
+  "许多值的乘积超出了 {dtype} 的范围：输入接近 1 时双方一致，输入离 1 更远时 float64 也会出错。"
+"float64 with smaller numbers for the equal inputs": "把相等的输入换成较小的数后的 float64 计算"
+"A small term is lost when it is added to equal inputs this large, in float64 too.":
+  "较小的项与这么大的相等输入相加时会丢失，在 float64 中也是如此。"

@@ -60,7 +60,7 @@ def subgradient(seen: Observations) -> Evidence:
         holds = seen.most(jumps)
     else:  # among many tied elements, some never come out on top
         holds = jumps.any() if seen.float64_keeps else np.mean(jumps[seen.mask]) > 1 / 4
-    if not holds:
+    if not holds or seen.truth_at_smaller_ties:  # inputs that large make a smooth step look like a jump
         return None
     evidence = say(
         "This is a tie or a kink: the gradient jumps at these inputs, and very close to them the sides agree."

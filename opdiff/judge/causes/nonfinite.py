@@ -38,8 +38,10 @@ def inf_propagation(seen: Observations) -> Evidence:
             "One side is not finite at these elements, and the true values depend on an infinite input."
         )
     pair = seen.pair
-    if not pair.tolerance.eps or not _leaves_range(seen):
+    if not pair.tolerance.eps:
         return None
+    if not _leaves_range(seen):
+        return _long_product(seen)
     if seen.float64_cures:
         return say(
             "An intermediate value leaves the range of {dtype}: the difference depends on the size of the inputs, and in float64 the sides agree.",
@@ -71,15 +73,23 @@ def _leaves_range(seen: Observations) -> bool:
     is_extreme = seen.moderation in ("large", "tiny", "both")
     if not seen.float64_cures:
         return is_extreme and not seen.is_at_a_point
-    is_extreme = is_extreme or (_scale_matters(seen) and seen.resizing_cures(do.redraw))
     return is_extreme or seen.resizing_cures(do.moderate_others)
 
 
-def _scale_matters(seen: Observations) -> bool:
-    """A power of two moves every intermediate within the range, and changes nothing about what cancels."""
-    runs = (seen.after(do.rescale, factor) for factor in (1 / 2, 2.0, 1 / LARGE, LARGE))
-    is_cured = (values and seen.most(np.isfinite(distance(*values))) for values in runs)
-    return not seen.pair.trial.facts.elementwise and any(is_cured)
+def _long_product(seen: Observations) -> Evidence:
+    """Many moderate factors overflow one way and underflow the other. A wrong formula would not fail both ways."""
+    pair, tolerance = seen.pair, seen.pair.tolerance
+    power = 2 * np.finfo(float).maxexp / dtypes.finfo(tolerance.dtype).maxexp
+    runs = (pair.both(do.raise_to, way * power, wide=True) for way in (1, -1))
+    fails = (values and seen.most(np.isinf(distance(*values))) for values in runs)
+    if seen.is_finite or not (tolerance.mixes and all(fails)):
+        return None
+    if not seen.resizing_cures(do.raise_to, 1 / tolerance.terms):
+        return None
+    return say(
+        "A product of many values leaves the range of {dtype}: the sides agree on inputs close to 1, and float64 fails too on inputs further from 1.",
+        dtype=tolerance.dtype,
+    )
 
 
 def nan_fill(seen: Observations) -> Evidence:

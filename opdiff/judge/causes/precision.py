@@ -6,6 +6,7 @@ from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
+from opdiff.judge import truth
 from opdiff.judge.causes.constants import adds_constant, fixed_threshold
 from opdiff.judge.causes.storage import side_that_casts_scalars
 from opdiff.judge.findings import SIDES
@@ -249,6 +250,9 @@ def _flipped_comparison(seen: Observations) -> Evidence:
 def _absorption(seen: Observations) -> Evidence:
     """A small term that is added to a large one is lost, as in (x + 1) - x."""
     pair, ratio = seen.pair, dtypes.eps(seen.pair.coarsest) / EPS64
+    if known := seen.truth_at_smaller_ties:
+        text = "A small term is lost when it is added to equal inputs this large, in float64 too."
+        return Support(say(text), truth.weigh(pair, known), truth=known)
     if not seen.float64_cures or seen.moderation != "large":
         return None
     larger = pair.both(do.rescale, ratio, wide=True)
