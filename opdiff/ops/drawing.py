@@ -1,7 +1,8 @@
 """Give every tensor of a call its values."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,14 @@ GENERATOR = 1
 """What a seed means. Raise it with any change to the values that a released recipe draws."""
 
 
-class Arguments(Mapping[str, Any]):
+class Arguments(UserDict[str, Any]):
     """A call's arguments by name, with each tensor looked up only when it is asked for."""
 
-    def __init__(self, named: Mapping[str, Any], tensor: Callable[[str], Any]) -> None:
-        self.named, self.tensor = named, tensor
+    def __init__(self, named: dict[str, Any], tensor: Callable[[str], Any]) -> None:
+        self.data, self.tensor = named, tensor
 
     def __getitem__(self, name: str) -> Any:
-        return walk(self.named[name], lambda v, _: self.tensor(v.name) if isinstance(v, Slot) else v)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.named)
-
-    def __len__(self) -> int:
-        return len(self.named)
+        return walk(self.data[name], lambda v, _: self.tensor(v.name) if isinstance(v, Slot) else v)
 
 
 def draw_inputs(binding: Binding, seed: int) -> dict[str, Array]:
