@@ -47,8 +47,6 @@ def twin(
         if not op.is_builtin:
             _load_families()  # first, so that the user's entry replaces ours
         for name in names:
-            if op.is_builtin and name in _entries:
-                raise OpdiffError(f"{name} is in the table twice")
             _entries[name] = op
             allow(name)
         return function

@@ -1,6 +1,8 @@
 """What can be asked of the table without a framework."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +44,44 @@ def test_a_twin_is_shown_as_its_call_without_recipes_or_facts(api, start):
 
 def test_every_twin_has_a_source():
     assert [api for api, op in entries().items() if op.source.startswith(("#", "@"))] == []
+
+
+_LOADING = """
+import contextlib, sys
+from opdiff.ops import table
+
+written = []
+
+class Watched(dict):
+    def __setitem__(self, name, op):
+        written.append(name)
+        if name == sys.argv[1] and written.count(name) == 1:
+            raise KeyboardInterrupt
+        super().__setitem__(name, op)
+
+table._entries = Watched()
+with contextlib.suppress(KeyboardInterrupt):
+    table.entries()
+print(*table.entries())
+print(*written)
+"""
+
+
+def loaded(interrupted_at=""):
+    """In a fresh process: the names in the table, and each name that was registered."""
+    output = subprocess.check_output([sys.executable, "-c", _LOADING, interrupted_at], text=True)
+    return [line.split() for line in output.splitlines()]
+
+
+def test_no_name_is_in_the_table_twice():
+    names, written = loaded()
+    assert written == names
+
+
+def test_an_interrupted_load_of_the_table_can_be_repeated():
+    names, written = loaded(interrupted_at="paddle.erfinv")
+    assert written.count("paddle.erf") == 2
+    assert set(names) >= {name for name, op in entries().items() if op.is_builtin}
 
 
 def test_a_row_declares_the_types_of_its_defaults():
