@@ -201,9 +201,7 @@ class WriteUp:
     def _cause(self) -> Iterator[Block]:
         """The most exact account that there is, and then the source."""
         exact = [*map(Text, self._concluded("cause"))] or getattr(self.before, "_last_bits", [])
-        reasons = [
-            found.mechanism or (not exact and next(iter(found.evidence), "")) for found in self.differences
-        ]
+        reasons = [d.mechanism or ("" if exact else next(iter(d.evidence), "")) for d in self.differences]
         yield from (*map(Text, dict.fromkeys(filter(None, reasons))), *exact)
         lengths = accumulate(str(quote.excerpt).count("\n") + 3 for quote in self.quotes)
         shown = sum(length <= _SOURCE_LINES for length in lengths) or 1

@@ -1,6 +1,7 @@
 """Generated scripts and tests, run by a Python that can't import opdiff."""
 
 import copy
+import functools
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from sample_results import OLD, floats, result
 import opdiff
 from opdiff.comparison.measure import same_bits
 from opdiff.fix.reproduce.arrays import carrier
+from opdiff.fix.reproduce.pairs import defined
 from opdiff.sides.named import resolve
 
 pytestmark = pytest.mark.usefixtures("without_mechanisms")
@@ -188,3 +190,15 @@ def test_a_test_of_a_convention_says_that_it_only_aligns():
 def test_what_cannot_be_written_says_why(make, message):
     with pytest.raises(opdiff.OpdiffError, match=message):
         make()
+    assert bool(linked(Quote("f", "paddle/phi/f.h", 1), build).url) == has_link
+
+
+def test_a_function_that_wraps_the_frameworks_shows_its_own_source():
+    import torch
+
+    @functools.wraps(torch.nn.functional.softmin)
+    def softmin(x):
+        return (-x).softmax(-1)
+
+    source = "\n".join(defined("softmin", softmin, {"torch"}))
+    assert "return (-x).softmax(-1)" in source and "_stacklevel" not in source

@@ -88,7 +88,7 @@ def _public_name(value: Any) -> str | None:
 def _uses(value: Any, source: str) -> Iterator[tuple[str, Any]]:
     """The globals and the closed-over variables that a function or a class names, also in its signature."""
     scope = dict(getattr(sys.modules.get(value.__module__), "__dict__", {}))
-    for function in map(inspect.unwrap, _methods(value) if inspect.isclass(value) else [value]):
+    for function in map(_undecorated, _methods(value) if inspect.isclass(value) else [value]):
         scope |= {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
     try:
         tables = [symtable.symtable(source, "", "exec")]
@@ -105,9 +105,14 @@ def _methods(kind: type) -> list[Any]:
     return list(filter(inspect.isfunction, members))
 
 
+def _undecorated(function: Any) -> Any:
+    """The user's own function, also if it takes its docstring from the framework's with `functools.wraps`."""
+    return inspect.unwrap(function, stop=lambda outer: bool(_public_name(outer.__wrapped__)))
+
+
 def _source(value: Any) -> str:
     try:
-        return textwrap.dedent(inspect.getsource(value))
+        return textwrap.dedent(inspect.getsource(getattr(_undecorated(value), "__code__", value)))
     except (OSError, TypeError):
         if inspect.isclass(value):  # a notebook keeps no source for a class, only for its methods
             bases = ", ".join(_public_name(base) or base.__name__ for base in value.__bases__)
