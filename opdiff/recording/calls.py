@@ -18,8 +18,8 @@ from opdiff.recording.findings import Omission
 from opdiff.recording.graph import RecordedCall
 from opdiff.recording.nonfinite import NonFinite
 from opdiff.recording.recorder import Recorder
-from opdiff.recording.report import Findings
-from opdiff.text.blocks import Block, Bullets, Headline, Table
+from opdiff.recording.report import Findings, by_reason
+from opdiff.text.blocks import Block, Headline, Table
 from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable
 
@@ -86,7 +86,7 @@ class Calls(Viewable, Sequence[RecordedCall]):
 
     def plot(self) -> Figure:
         """The largest magnitude of each output and gradient along the step, and where they are NaN or inf."""
-        from opdiff.recording.magnitudes import magnitude_plot  # matplotlib is slow to import
+        from opdiff.recording.plot import magnitude_plot  # matplotlib is slow to import
 
         return magnitude_plot(self._recording, self.first_nonfinite())
 
@@ -109,12 +109,11 @@ class Calls(Viewable, Sequence[RecordedCall]):
             apis.setdefault(call.api, []).append(call)
         rows = [(api, str(len(calls)), calls[0].layer, calls[0].line) for api, calls in apis.items()]
         size = f"{self._recording.bytes_used / 1e6:,.1f}"
-        blocks: list[Block] = [
+        return [
             Headline(say("{count} distinct calls, in {size} MB", count=len(self), size=size)),
             Table((say("operator"), say("calls"), say("first in"), say("at")), rows, words=(0, 2, 3)),
+            *by_reason(say("Not recorded"), self.not_recorded),
         ]
-        items = [say("{what}: {reason}", what=x.what, reason=x.reason) for x in self.not_recorded]
-        return [*blocks, Headline(say("Not recorded")), Bullets(items)] if items else blocks
 
 
 def record(*, memory: int = MEMORY, results: bool = False) -> Calls:

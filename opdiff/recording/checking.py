@@ -11,14 +11,15 @@ from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import distance
 from opdiff.errors import OpdiffError, SideError
-from opdiff.judge.findings import Note
+from opdiff.judge.thresholds import EPS32
+from opdiff.keys import OUT
 from opdiff.recording.compiled import examine_compiled
-from opdiff.recording.findings import Finding, Point, sentences
-from opdiff.recording.gaps import gaps
+from opdiff.recording.findings import Finding, Point
 from opdiff.recording.graph import RecordedCall, Recording
 from opdiff.recording.nonfinite import NonFinite, first_nonfinite
 from opdiff.recording.recorder import COMPILERS
 from opdiff.recording.report import Findings
+from opdiff.recording.screening import UNLIKE, screen
 from opdiff.shrink.symptom import signature
 from opdiff.sides.named import resolve
 from opdiff.text.phrases import say
@@ -69,9 +70,9 @@ class Checker:
                 call = replace(call, upstream={})  # a spoilt gradient tests nothing, so it gets a seeded one
             try:
                 blamed, record = self.examine(call, call.api not in confirmed)
+            except SideError:
+                raise
             except OpdiffError as error:
-                if isinstance(error, SideError):
-                    raise
                 recording.omit("invalid", call.api, str(error))  # results that fit no live run
                 continue
             if record.verdict in ("match", "differs"):
@@ -87,7 +88,7 @@ class Checker:
                 effect = _effect(blamed, record, call in used) if recording.arrivals else 0.0
                 kind = blamed.layer, blamed.line, blamed.api, signature(record)
                 if kind not in found or effect > found[kind].effect:
-                    found[kind] = _finding(blamed, record, effect)
+                    found[kind] = blamed.finding(record, effect)
             elif record.verdict == "no-kernel":
                 reason = say(
                     'A side has no kernel for their dtypes. Name one that has, or use record(results=True) and check("recorded").'
@@ -106,30 +107,11 @@ class Checker:
         for x in (x for x in findings if x.case and not x.case.callables):
             x.differences = explained(x).differences
         if born and (recording.arrivals or born.path[1:]) and not (findings and born.cause == "given"):
-            recording.shortfall, lead = "non-finite", _lead(born, findings)
+            recording.shortfall, lead = "non-finite", born.lead(findings)
         findings.sort(key=lambda x: -x.effect)
         return Findings(
             findings, scope, points, [*recording.omissions], notes, recording.shortfall, lead=lead
         )
-
-
-def _lead(born: NonFinite, findings: list[Finding]) -> list[str]:
-    """Have the birth's call come first among the findings, even if the sides agree on it. Returns what is left to say."""
-    place, lead = (born.line, born.layer, born.api), born.sentences
-    own = [x for x in findings if (x.line, x.layer, x.case and x.case.api) == place]
-    if born.record and not own:
-        summary, lead = sentences(*lead[1:]), lead[:1]
-        record = replace(born.record, verdict="non-finite", summary=summary, agreement=None, differences=[])
-        findings += (own := [_finding(born, record)])
-    for x in own:
-        x.effect, x.notes = np.inf, [Note(born.phase, born.cause, born.summary), *x.notes]
-    return lead
-
-
-def _finding(call: RecordedCall, record: Record, effect: float = 0.0) -> Finding:
-    return Finding._of(
-        record, path=call.layer, origin="framework", line=call.line, code=call.code, effect=effect
-    )
 
 
 @np.errstate(all="ignore")
@@ -150,6 +132,12 @@ def _effect(call: RecordedCall, record: Record, is_used: bool) -> float:
 
 
 def _point(call: RecordedCall, record: Record) -> Point:
-    found = gaps(record.runs)
-    floor = max((x.limit for x in found.values()), default=0)
-    return Point.of(call.label, call.layer, found, floor, record.verdict == "differs")
+    """Rounding explains any error that the judge has passed."""
+    (a, b), differs = record.runs, record.verdict == "differs"
+    found = {key: screen(a.array(key), b.array(key), thorough=differs) for key in a.values | b.values}
+    found = {OUT: UNLIKE} if a.failure or b.failure else found
+    errors = ([x.error for key, x in found.items() if key.is_gradient == back] for back in (False, True))
+    own: Any = tuple(max(x, default=None) for x in errors)
+    limit = max((x.limit for x in found.values()), default=0) or EPS32
+    rounding: Any = tuple(limit if differs else max(limit, x or 0) for x in own)
+    return Point(call.label, call.layer, own, rounding)

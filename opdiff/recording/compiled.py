@@ -23,30 +23,27 @@ def examine_compiled(call: RecordedCall, settings: Settings) -> tuple[RecordedCa
     compiled, eager = (replace(settings.subject, name=name) for name in ("compiled", "eager"))
     settings = replace(settings, timeout=_SLOWER * settings.timeout, confirm=False)
     settings = replace(settings, subject=compiled, reference=eager)
-    if (
-        record := call.examine(settings)
-    ).agreement == "signed-zero":  # a compiler owes its eager self the sign
+    record = call.examine(settings)
+    if record.agreement == "signed-zero":  # a compiler owes its eager self the sign
         record = call.examine(settings := replace(settings, standard=Standard(bitwise=True)))
-    if record.runs[0].failure and call.has_returned:
-        text = say(
-            "It ran in your process, but not in a worker: {message}", message=record.runs[0].failure.message
-        )
+    if (failure := record.runs[0].failure) and call.has_returned:
+        text = say("It ran in your process, but not in a worker: {message}", message=failure.message)
         return call, replace(record, verdict="error", summary=text, differences=[])
     assert call.bare.callables and call.bare.callables.functions
     snapshot = call.bare.callables.functions[1]
-    if record.verdict == "differs" and not record.runs[1].failure and isinstance(snapshot, Snapshot):
-        alone = replace(settings, subject=replace(compiled, mode=snapshot.mode))
-        operators = _operators(call, snapshot, record)
-        text = say("The function calls {names}.", names=listed([x.api for x in operators]))
-        record.differences = [replace(d, evidence=(*d.evidence, text)) for d in record.differences]
-        for inner in operators[:_MOST_OPERATORS]:
-            own = inner.examine(alone)
-            if {d.cause for d in own.differences} & {d.cause for d in record.differences}:
-                call, record = replace(inner, layer=call.layer, line=call.line, code=call.code), own
-                break
-        record.differences = [
-            replace(d, right="reference") if d.right == "undecided" else d for d in record.differences
-        ]
+    if record.verdict != "differs" or record.runs[1].failure or not isinstance(snapshot, Snapshot):
+        return call, record
+    alone = replace(settings, subject=replace(compiled, mode=snapshot.mode))
+    operators = _operators(call, snapshot, record)
+    text = say("The function calls {names}.", names=listed([x.api for x in operators]))
+    record.differences = [replace(d, evidence=(*d.evidence, text)) for d in record.differences]
+    for inner in operators[:_MOST_OPERATORS]:
+        own = inner.examine(alone)
+        if {d.cause for d in own.differences} & {d.cause for d in record.differences}:
+            call, record = replace(inner, layer=call.layer, line=call.line, code=call.code), own
+            break
+    found = record.differences
+    record.differences = [replace(d, right="reference") if d.right == "undecided" else d for d in found]
     return call, record
 
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError
-from opdiff.recording.gaps import Gaps, limit
 from opdiff.results.result import Result
 from opdiff.text.phrases import say
 
@@ -35,8 +33,8 @@ class Finding(Result):
     """Other layers with the same code and the same difference."""
 
     @classmethod
-    def at(cls, path: str, origin: Origin, record: Record, line: str | None = None) -> Finding:
-        return cls._of(record, path=path, origin=origin, line=line)
+    def at(cls, path: str, origin: Origin, record: Record, line: str | None = None, **more: Any) -> Finding:
+        return cls._of(record, path=path, origin=origin, line=line, **more)
 
     @property
     def layer(self) -> str:
@@ -52,12 +50,9 @@ class Finding(Result):
         return bool(self.line) or not (self.case and self.case.callables)
 
     def to_dict(self) -> dict[str, Any]:
-        place = {"layer": self.layer, "in_loss": self.path.startswith(LOSS), "origin": self.origin}
-        return (
-            super().to_dict()
-            | place
-            | {"also_in": list(self.also_in), "called_at": self.line, "api": self.case and self.case.api}
-        )
+        place = {"layer": self.layer, "in_loss": self.path.startswith(LOSS), "also_in": list(self.also_in)}
+        call = {"origin": self.origin, "called_at": self.line, "api": self.case and self.case.api}
+        return super().to_dict() | place | call
 
     def rerun(self, subject: Any = None, reference: Any = None) -> Result:
         self._require_operator()
@@ -74,9 +69,7 @@ class Finding(Result):
 
     def _require_operator(self) -> None:
         if not self.is_operator:
-            raise OpdiffError(
-                "this finding is about a layer, which only check_model can run; call that again"
-            )
+            raise OpdiffError("this finding is about a layer, which only check_model can run; call it again")
 
 
 class Point(NamedTuple):
@@ -88,19 +81,8 @@ class Point(NamedTuple):
     rounding: tuple[float, float]
     accumulated: tuple[float | None, float | None] = (None, None)
 
-    @classmethod
-    def of(cls, label: str, path: str, gaps: Gaps, floor: float, is_blamed: bool) -> Point:
-        """`floor` is the error that rounding explains. It explains a larger one that was not blamed too."""
-        forward, backward = (
-            max((gap.relative for where, gap in gaps.items() if where.is_gradient == back), default=None)
-            for back in (False, True)
-        )
-        low, high = (max(floor or limit("float32"), 0 if is_blamed else x or 0) for x in (forward, backward))
-        return cls(label, path, (forward, backward), (low, high))
 
-
-@dataclass(frozen=True)
-class Omission:
+class Omission(NamedTuple):
     """Something that went uncompared."""
 
     kind: str
@@ -109,9 +91,7 @@ class Omission:
 
 
 def place(path: str) -> str:
-    if path.startswith(LOSS):
-        return say("the loss")
-    return path or say("the model's own code")
+    return say("the loss") if path.startswith(LOSS) else path or say("the model's own code")
 
 
 def sentences(*texts: str) -> str:
@@ -120,7 +100,5 @@ def sentences(*texts: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     names = list(dict.fromkeys(names))
-    if len(names) == 1:
-        return names[0]
-    shown = ", ".join(names[:MOST])
+    shown = names[0] if len(names) == 1 else ", ".join(names[:MOST])  # one alone keeps its translation
     return say("{names} and {count} more", names=shown, count=len(names) - MOST) if names[MOST:] else shown

@@ -17,7 +17,7 @@ from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict
 from opdiff.keys import OUT, Key
-from opdiff.recording.findings import Omission
+from opdiff.recording.findings import Finding, Omission
 from opdiff.sides.calls import ByOutput
 from opdiff.sides.recorded import Recorded
 
@@ -56,10 +56,6 @@ class RecordedCall:
         return home(self.bare)
 
     @property
-    def number(self) -> int:
-        return self.numbers[0]
-
-    @property
     def label(self) -> str:
         return f"{self.layer} {self.api.rpartition('.')[2]}".strip()
 
@@ -87,6 +83,9 @@ class RecordedCall:
         if any(isinstance(side, Recorded) for side in settings.sides):
             return examine(self.bare, settings)
         return examine(self.case, replace(settings, order=max(self.order, settings.order)))
+
+    def finding(self, record: Record, effect: float = 0.0) -> Finding:
+        return Finding.at(self.layer, "framework", record, self.line, code=self.code, effect=effect)
 
     def __repr__(self) -> str:
         return f"<Call {self.bare.brief(0)} in {self.layer or 'the model'} at {self.line}>"
@@ -154,6 +153,4 @@ class Recording:
 
     def senders(self, value: Value) -> list[int]:
         """The steps that sent a gradient back to this value."""
-        return [
-            i for i in dict.fromkeys(value.users) if any(y.gradient for y in self.steps[i].outputs.values())
-        ]
+        return [i for i in value.users if any(y.gradient for y in self.steps[i].outputs.values())]

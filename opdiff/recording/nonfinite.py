@@ -11,9 +11,10 @@ from opdiff import dtypes
 from opdiff.checks.plan import Plan
 from opdiff.checks.record import Record
 from opdiff.dtypes import Array, number_text
+from opdiff.judge.findings import Note
 from opdiff.judge.trial import Rerun
 from opdiff.keys import Key
-from opdiff.recording.findings import sentences
+from opdiff.recording.findings import Finding, sentences
 from opdiff.recording.graph import RecordedCall, Recording, Step, Value
 from opdiff.text.blocks import Block, Text
 from opdiff.text.phrases import say
@@ -47,6 +48,18 @@ class NonFinite(Viewable, RecordedCall):
     @property
     def summary(self) -> str:
         return sentences(*self.sentences)
+
+    def lead(self, findings: list[Finding]) -> list[str]:
+        """Make this call the weightiest finding, even if the sides agree on it. Returns what is left to say."""
+        place, left = (self.line, self.layer, self.api), self.sentences
+        own = [x for x in findings if (x.line, x.layer, x.case and x.case.api) == place]
+        if self.record and not own:
+            record = replace(self.record, verdict="non-finite", agreement=None, differences=[])
+            record.summary, left = sentences(*left[1:]), left[:1]
+            findings += (own := [self.finding(record)])
+        for x in own:
+            x.effect, x.notes = np.inf, [Note(self.phase, self.cause, self.summary), *x.notes]
+        return left
 
     def _blocks(self) -> list[Block]:
         return list(map(Text, self.sentences))
@@ -112,9 +125,8 @@ def _backward_path(recording: Recording, value: Value, examine: Examine) -> tupl
 
 def _nonfinite(step: Step, record: Record, source: Value | None) -> list[Key]:
     """The subject's results that are not finite: among its outputs, or else the gradient of this input."""
-    gradients = [
-        Key.of("grad", name) for name, x in zip(record.inputs, step.inputs, strict=False) if x is source
-    ]
+    inputs = zip(record.inputs, step.inputs, strict=False)
+    gradients = [Key.of("grad", name) for name, x in inputs if x is source]
     arrays = {where: record.runs[0].array(where) for where in gradients or record.runs[0].outputs}
     return [where for where, x in arrays.items() if x is not None and not np.isfinite(x).all()]
 
@@ -164,9 +176,8 @@ def _cause(record: Record, where: Key, index: tuple[Any, ...]) -> tuple[str, str
         return "unexplained", say("The call can't run in float64, so the cause is not known.")
     facts = {"value": f"{wide:.3g}", "dtype": own.dtype.name}
     if np.isfinite(dtypes.cast(wide, own.dtype)):
-        return "intermediate", say(
-            "An intermediate is out of the range of {dtype}: float64 gives {value}.", **facts
-        )
+        text = say("An intermediate is out of the range of {dtype}: float64 gives {value}.", **facts)
+        return "intermediate", text
     if np.isfinite(wide):
         return "overflow", say("The result overflows {dtype}: float64 gives {value}.", **facts)
     if other is not None and other.shape == own.shape and np.isfinite(other[index]):
@@ -174,9 +185,8 @@ def _cause(record: Record, where: Key, index: tuple[Any, ...]) -> tuple[str, str
     if (tame := in_float64(_TAME)) is not None and np.isfinite(tame):
         return "overflow", say("The inputs are so large that float64 overflows too.")
     if where.is_gradient and any(np.all(_at(g, index, own.shape) == 0) for g in record.upstream.values()):
-        return "undefined", say(
-            "The derivative is not finite there, and an upstream gradient of 0 makes that NaN."
-        )
+        text = say("The derivative is not finite there, and an upstream gradient of 0 makes that NaN.")
+        return "undefined", text
     return "undefined", say("The mathematics is undefined or infinite there, so a wider dtype does not help.")
 
 

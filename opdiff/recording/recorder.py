@@ -85,7 +85,7 @@ class Recorder:
         if (begun := self.begin(invocation)) is None:
             return invocation.run()
         call, inputs = begun
-        for value in inputs:
+        for value in dict.fromkeys(inputs):
             value.users.append(len(steps))
         steps.append(step := Step(call, inputs, {}))
         result = invocation.run()
@@ -191,12 +191,10 @@ class Recorder:
     def keep_upstream(self, call: RecordedCall, where: Key, array: Array, strides: Any) -> None:
         if call.is_kept and where not in call.upstream and (kept := self.kept(call.api, array)):
             call.upstream[where], call.upstream_strides = kept[0], call.upstream_strides or strides
-            for frame, _ in traceback.walk_stack(sys._getframe()):
-                if (
-                    frame.f_code.co_name in ("grad", "backward")
-                    and frame.f_locals.get("create_graph") is True
-                ):
-                    call.order = 2
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            passes = (frame for frame in frames if frame.f_code.co_name in ("grad", "backward"))
+            if any(frame.f_locals.get("create_graph") is True for frame in passes):
+                call.order = 2
 
     def keep_gradients(self) -> None:
         """Backward adds up what all users of a tensor send back, so each call's share needs a run of its own."""

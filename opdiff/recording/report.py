@@ -75,9 +75,7 @@ class Findings(Results):
             "format": FORMAT,
             "verdict": self.verdict,
             "findings": [result.to_dict() for result in self],
-            "not_compared": [
-                {k: str(text) for k, text in vars(omission).items()} for omission in self.not_compared
-            ],
+            "not_compared": [{k: str(text) for k, text in x._asdict().items()} for x in self.not_compared],
             "notes": [str(note) for note in self.notes],
         }
 
@@ -88,24 +86,23 @@ class Findings(Results):
             api = found.case and found.case.api if found.is_operator else found.summary
             alike[api, found.verdict, kinds, found.origin].append(found)
         groups = sorted(alike.values(), key=lambda group: (group[0].origin == "framework", -group[0].effect))
-        count = {0: say("no findings"), 1: say("1 finding")}.get(len(self)) or say(
-            "{count} findings", count=len(self)
-        )
+        counts = [say("no findings"), say("1 finding"), say("{count} findings", count=len(self))]
         omitted = [say("{count} not compared", count=len(self.not_compared))] if self.not_compared else []
-        blocks: list[Block] = [Headline(say(self.verdict), [count, *omitted]), *map(Text, self._lead)]
-        blocks.append(Text(self._scope, quiet=True))
+        headline = Headline(say(self.verdict), [counts[min(len(self), 2)], *omitted])
+        blocks: list[Block] = [headline, *map(Text, self._lead), Text(self._scope, quiet=True)]
         blocks += [block for group in groups[:MOST] for block in _told(group)]
         if rest := [found.place for group in groups[MOST:] for found in group]:
             blocks.append(Text(say("More findings are in {places}.", places=listed(rest))))
-        if self.not_compared:
-            by_reason: dict[str, list[str]] = defaultdict(list)
-            for omission in self.not_compared:
-                by_reason[omission.reason].append(omission.what)
-            items = [
-                say("{what}: {reason}", what=listed(what), reason=why) for why, what in by_reason.items()
-            ]
-            blocks += [Headline(say("Not compared")), Bullets(items)]
+        blocks += by_reason(say("Not compared"), self.not_compared)
         return [*blocks, *(Text(note, quiet=True) for note in self.notes)]
+
+
+def by_reason(title: str, omissions: Sequence[Omission]) -> list[Block]:
+    reasons: dict[str, list[str]] = defaultdict(list)
+    for omission in omissions:
+        reasons[omission.reason].append(omission.what)
+    items = [say("{what}: {reason}", what=listed(what), reason=why) for why, what in reasons.items()]
+    return [Headline(title), Bullets(items)] if items else []
 
 
 def _told(group: list[Finding]) -> list[Block]:

@@ -49,11 +49,8 @@ def _main(descriptor: str, memory: str, *arguments: str) -> None:
             sys.modules["paddle"].disable_signal_handler()  # it turns some crashes into deadlocks
         write((call.bare, call.layer, call.line, [-1], call.device, call.code))
 
-    sys.argv, sys.path[0], process = (
-        list(arguments),
-        os.path.dirname(os.path.realpath(arguments[0])),
-        os.getpid(),
-    )
+    sys.argv, process = list(arguments), os.getpid()
+    sys.path[0] = os.path.dirname(os.path.realpath(arguments[0]))
     with open(int(descriptor), "wb") as journal:
         writer, recorder = pickle.Pickler(journal), Recorder(int(memory), False, announce)
         try:
