@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
@@ -36,17 +37,10 @@ class Upstream:
     values: tuple[complex, ...] | None = None
 
     def at(self, output: str, shape: tuple[int, ...], dtype: str) -> Packed:
-        size = math.prod(shape)
         if isinstance(self.values, ByOutput):
-            values = self.values.arrays.get(Key(output), np.zeros(1)).reshape(-1)
-        elif self.values is not None:
-            values = np.array(self.values, np.complex128)
-        else:
-            values = _seeded(self.seed, output)[: max(size, 1)]
-        bits = round_to(values, dtype)
-        if bits.size != size:
-            bits = np.tile(bits, -(-size // bits.size))[:size]
-        return Packed(dtype, bits.reshape(shape))
+            return filled(self.values.arrays.get(Key(output), np.zeros(1)), shape, dtype)
+        values = _seeded(self.seed, output) if self.values is None else np.array(self.values, np.complex128)
+        return filled(values, shape, dtype)
 
 
 @lru_cache(maxsize=64)
@@ -67,12 +61,16 @@ def can_lay_out(values: Array, strides: tuple[int, ...]) -> bool:
     return fits and strided(values, strides)[1].tobytes() == values.tobytes()
 
 
-def round_to(values: Array, dtype: str) -> Array:
-    """Round once, here, so that both frameworks get the same bits. Needs numpy alone."""
-    if dtype != "bfloat16":
-        return dtypes.cast(values, dtype)
-    bits = np.ascontiguousarray(dtypes.cast(values, "float32")).view(np.uint32)
-    return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)  # to nearest, ties to even
+def filled(values: Array, shape: Sequence[int], dtype: str) -> Packed:
+    """The values, repeated to fill a shape. They are rounded here, so that both frameworks get the same bits."""
+    size = math.prod(shape)
+    bits = dtypes.cast(values.reshape(-1)[:size], "float32" if dtype == "bfloat16" else dtype)
+    if dtype == "bfloat16":  # which a worker's numpy lacks
+        bits = np.ascontiguousarray(bits).view(np.uint32)
+        bits = ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)  # to nearest, ties to even
+    if bits.size < size:
+        bits = np.tile(bits, -(-size // bits.size))[:size] if bits.size else np.zeros(size, bits.dtype)
+    return Packed(dtype, bits.reshape(shape))
 
 
 @dataclass
@@ -137,14 +135,6 @@ class Call:
         if axes := self.moved_axes(name or self.receiver or ""):
             return tensor.moveaxis(*axes).clone().moveaxis(*axes[::-1])
         return tensor.clone()
-
-
-@dataclass(frozen=True)
-class Question:
-    """Asks what a method of the adapter returns; or `module.function` in `worker/`, which gets the runner first."""
-
-    name: str
-    args: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import socket
 import struct
@@ -45,24 +46,21 @@ class Packed:
             return self
         flat = self.bits.reshape(-1).view(f"u{self.bits.itemsize}")
         is_constant = all((flat[i : i + _LARGE] == flat[0]).all() for i in range(0, flat.size, _LARGE))
-        return _Constant(self.dtype, self.bits) if is_constant else self
+        return (
+            Packed(self.dtype, np.broadcast_to(self.bits.flat[0], self.bits.shape)) if is_constant else self
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        flat: Any = np.ascontiguousarray(self.bits).reshape(-1)
+        is_compact = self.bits.nbytes >= _HUGE and not any(self.bits.strides)
+        flat: Any = self.bits.flat[:1] if is_compact else np.ascontiguousarray(self.bits).reshape(-1)
         return _rebuild, (self.dtype, self.bits.shape, pickle.PickleBuffer(flat))
 
 
-class _Constant(Packed):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _spread, (Packed(self.dtype, self.bits.flat[:1]), self.bits.shape)
-
-
-def _spread(element: Packed, shape: tuple[int, ...]) -> Packed:
-    return Packed(element.dtype, np.broadcast_to(element.bits, shape))
-
-
 def _rebuild(dtype: str, shape: tuple[int, ...], buffer: Any) -> Packed:
-    return Packed(dtype, np.frombuffer(buffer, dtypes.CARRIERS.get(dtype, dtype)).reshape(shape))
+    flat = np.frombuffer(buffer, dtypes.CARRIERS.get(dtype, dtype))
+    return Packed(
+        dtype, flat.reshape(shape) if flat.size == math.prod(shape) else np.broadcast_to(flat, shape)
+    )
 
 
 def send(channel: socket.socket, message: Any) -> None:

@@ -25,7 +25,7 @@ import psutil
 
 from opdiff.errors import BrokenSide, SideError
 from opdiff.sides import forkservers, messages
-from opdiff.sides.calls import PHASES, Absent, Build, Call, Failure, Question, Run
+from opdiff.sides.calls import PHASES, Absent, Build, Call, Failure, Run
 from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import Side, scrubbed
 from opdiff.text.phrases import say
@@ -43,12 +43,9 @@ _lock = threading.RLock()
 def _process(side: Side) -> SideProcess:
     if side.cannot_start:
         raise SideError(side.cannot_start)
-    process = _processes.pop(side, None)
-    if process is None or not process.alive:
-        if process:
-            process.close()
-        process = SideProcess(side)
-    _processes[side] = process  # now the most recently used
+    if side in _processes and not _processes[side].alive:
+        _processes.pop(side).close()
+    _processes[side] = process = _processes.pop(side, None) or SideProcess(side)  # the latest comes last
     if len(_processes) > _MOST:
         _processes.pop(next(iter(_processes))).close()
     return process
@@ -68,12 +65,11 @@ def builds(*sides: Side) -> list[Build]:
 
 def pin(core: int, *sides: Side) -> None:
     """Run this process and these sides on one core. For a small call, waking another costs more than it saves."""
-    with _lock:
+    with _lock, contextlib.suppress(OSError):
         builds(*sides)
-        for side in sides:
-            _process(side).pin(core)
-    with contextlib.suppress(OSError):
-        os.sched_setaffinity(0, {core})
+        workers = [_process(side).pid for side in sides]
+        for pid in (0, *workers, *map(os.getpgid, workers)):  # a group's leader forks its later workers
+            os.sched_setaffinity(pid, {core})
 
 
 def known_build(side: Side) -> Build:
@@ -83,10 +79,10 @@ def known_build(side: Side) -> Build:
 
 
 def are_fresh(*sides: Side) -> bool:
-    return not any(side in _processes and _processes[side].served for side in sides)
+    return not any(side in _processes and _processes[side].is_used for side in sides)
 
 
-def ask(requests: Sequence[tuple[Side, Any]], timeout: float) -> list[Any]:
+def _ask(requests: Sequence[tuple[Side, Any]], timeout: float) -> list[Any]:
     """Send each side its request, and collect the answers. An interrupt stops the running calls."""
     with _lock:
         processes = [_process(side) for side, _ in requests]
@@ -95,8 +91,7 @@ def ask(requests: Sequence[tuple[Side, Any]], timeout: float) -> list[Any]:
                 process.send(request, timeout)
             return [process.receive() for process in processes]
         finally:
-            for process in processes:
-                process.abandon()
+            refresh(*(process.side for process in processes if process.is_busy))
 
 
 def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
@@ -104,7 +99,7 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
     size = sum(packed.bits.nbytes for packed in calls[0][1].inputs.values())
     if len(calls) > 1 and (size > _PARALLEL_BYTES or len({side for side, _ in calls}) < len(calls)):
         return [run([call], timeout)[0] for call in calls]
-    runs = [_unpacked(reply, side) for (side, _), reply in zip(calls, ask(calls, timeout), strict=True)]
+    runs = [_unpacked(reply, side) for (side, _), reply in zip(calls, _ask(calls, timeout), strict=True)]
     for (side, _), result in zip(calls, runs, strict=True):
         if _has_damaged_worker(side, result):
             refresh(side)
@@ -113,11 +108,10 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
 
 def run_batches(batches: Sequence[tuple[Side, list[Call]]], timeout: float) -> list[list[Run | None]]:
     """Each side's runs. None stands for one too large to send along, or lost with its worker."""
-    found: list[list[Run | None]] = []
-    for (side, calls), answers in zip(batches, ask(batches, timeout), strict=True):
-        answers = [None] * len(calls) if isinstance(answers, Failure) else answers
-        found.append([None if x is None else _unpacked(x, side) for x in answers])
-    return found
+    return [
+        [None] * len(calls) if isinstance(replies, Failure) else [x and _unpacked(x, side) for x in replies]
+        for (side, calls), replies in zip(batches, _ask(batches, timeout), strict=True)
+    ]
 
 
 def parameters(side: Side, api: str, are_tensors: tuple[bool, ...] = ()) -> tuple[str, ...]:
@@ -132,8 +126,11 @@ def documentation(side: Side, api: str) -> str:
 
 
 def answer(side: Side, name: str, *args: Any, timeout: float = START_LIMIT) -> Any:
-    """The answer to a `Question`, or a `Failure`."""
-    return ask([(side, Question(name, args))], timeout)[0]
+    """What the adapter's method of this name returns, or a `Failure`.
+
+    A name with a dot is that of a function in `worker/`, which gets the runner as its first argument.
+    """
+    return _ask([(side, (name, args))], timeout)[0]
 
 
 def _unpacked(reply: Failure | tuple[Any, Any], side: Side) -> Run:
@@ -158,9 +155,8 @@ def _has_damaged_worker(side: Side, result: Run) -> bool:
 def refresh(*sides: Side) -> None:
     """Have the next call on these sides run in a worker that has run nothing else."""
     with _lock:
-        for side in sides:
-            if side in _processes:
-                _processes[side].refresh()
+        for side in _processes.keys() & sides:
+            _processes[side].refresh()
 
 
 @atexit.register
@@ -184,12 +180,10 @@ class SideProcess:
 
     def __init__(self, side: Side) -> None:
         self.side = side
-        self.served = 0
-        """How many requests the present worker has been sent."""
+        self.is_used = self.is_busy = self._only_computes = False
         self._build: Build | None = None
         self._channel: socket.socket | None = None
-        self._pid = self._printed = 0
-        self._only_computes = self._busy = False
+        self.pid = self._printed = 0
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with tempfile.TemporaryFile() as phase:
             phase.truncate(1)
@@ -204,20 +198,17 @@ class SideProcess:
     @property
     def build(self) -> Build:
         """Waits for the side to start. Raises `SideError` if it can't."""
-        if self._build is None:
-            self._fork()
-        assert self._build is not None
-        return self._build
+        return self._build or self._fork()[0]
 
     def send(self, request: Any, timeout: float) -> None:
-        self.abandon()  # an interrupt may have left an answer unread
-        channel = self._channel or self._fork()
+        if self.is_busy:  # an interrupt has left an answer unread
+            self.refresh()
+        channel = self._channel or self._fork()[1]
         channel.settimeout(timeout + COMPILE_LIMIT if self.side.is_compiled else timeout)
-        self._busy, self._printed = True, self._log_size()
+        self.is_used, self.is_busy, self._printed = True, True, self._log_size()
         calls = request if isinstance(request, list) else [request]
         is_built_in = all(isinstance(x, Call) and not (x.function or x.module) for x in calls)
         self._only_computes = self.side.is_plain_cpu and is_built_in and not self.side.patch
-        self.served += 1
         with contextlib.suppress(OSError):  # `receive` reports the death
             messages.send(channel, request)
 
@@ -225,8 +216,8 @@ class SideProcess:
         """The answer to the last request, or a `Failure` if the worker dies or hangs first."""
         assert self._channel is not None
         try:
-            if self._is_deadlocked():
-                os.kill(self._pid, signal.SIGABRT)
+            if self._only_computes and psutil.LINUX and _is_deadlocked(self.pid, self._channel):
+                os.kill(self.pid, signal.SIGABRT)
             answer = messages.receive(self._channel)
         except TimeoutError:
             phase, limit = PHASES[self._phase[0]], self._channel.gettimeout()
@@ -237,50 +228,17 @@ class SideProcess:
             if status == -signal.SIGKILL:  # no kernel's fault raises it
                 return Failure("too-large", phase, say("the system ended it with SIGKILL."))
             return Failure("crash", phase, output, _describe_status(status))
-        self._busy = False
+        self.is_busy = False
         if self.side.device != "cpu" and (warning := re.search(SUBSTITUTED, self._output(self._printed))):
             self.refresh()  # this worker would not warn again
             return Failure("no-kernel", "forward", warning[0])
         return answer
 
-    def _is_deadlocked(self) -> bool:
-        """Wait for an answer to begin.
-
-        When glibc's heap check finds a corrupted heap, it can wait for its own lock on the way to
-        aborting. A kernel never has another reason to sleep while no other thread works.
-        """
-        assert self._channel is not None
-        deadline, before = time.monotonic() + (self._channel.gettimeout() or 0), None
-        waiting = select.poll()
-        waiting.register(self._channel, select.POLLIN)
-        while self._only_computes and psutil.LINUX and not waiting.poll(200):
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            with contextlib.suppress(psutil.Error):
-                threads = [psutil.Process(thread.id) for thread in psutil.Process(self._pid).threads()]
-                is_asleep = all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
-                now = [thread.num_ctx_switches() for thread in threads] if is_asleep else None
-                if now and now == before:
-                    return True
-                before = now
-        return False
-
-    def pin(self, core: int) -> None:
-        """Keep the worker on this core, and through its forkserver every later one."""
-        with contextlib.suppress(OSError):
-            for pid in (self._pid, os.getpgid(self._pid)):  # the forkserver leads the group
-                os.sched_setaffinity(pid, {core})
-
-    def abandon(self) -> None:
-        """Stop the call that is running, if one is."""
-        if self._busy:
-            self.refresh()
-
     def refresh(self) -> None:
         """Have the next request served by a new worker, unless this one is still new."""
-        if self._channel and self.served:
+        if self._channel and self.is_used:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
+                os.kill(self.pid, signal.SIGKILL)
             self._reap()
 
     def close(self) -> None:
@@ -292,19 +250,18 @@ class SideProcess:
 
     def disown(self) -> None:
         """Close our ends without stopping the side, which belongs to the process we were forked from."""
-        for resource in (self._channel, self._control, self._log):
-            if resource:
-                resource.close()
-        self._channel, self._busy = None, False
+        for resource in filter(None, (self._channel, self._control, self._log)):
+            resource.close()
+        self._channel, self.is_busy = None, False
 
-    def _fork(self) -> socket.socket:
+    def _fork(self) -> tuple[Build, socket.socket]:
         ours, theirs = socket.socketpair()
         ours.settimeout(START_LIMIT)
         self._phase[0] = PHASES.index("setup")
         try:
             with theirs:
                 socket.send_fds(self._control, [b"f"], [theirs.fileno()])
-            self._pid, answer = messages.receive(ours)
+            self.pid, answer = messages.receive(ours)
         except TimeoutError:
             answer = SideError(f"it was still starting after {START_LIMIT:g} s")
         except (EOFError, OSError):
@@ -317,13 +274,13 @@ class SideProcess:
             ours.close()
             self.close()
             raise _start_error(self.side, answer)
-        self._build, self._channel, self.served = answer, ours, 0
-        return ours
+        self._build, self._channel = answer, ours
+        return answer, ours
 
     def _reap(self) -> int:
         assert self._channel is not None
         self._channel.close()
-        self._channel, self._busy, self.served = None, False, 0
+        self._channel, self.is_busy, self.is_used = None, False, False
         try:
             return messages.receive(self._control)
         except BaseException as error:
@@ -343,6 +300,27 @@ class SideProcess:
         return os.fstat(self._log.fileno()).st_size
 
 
+def _is_deadlocked(pid: int, channel: socket.socket) -> bool:
+    """Wait for an answer to begin.
+
+    When glibc's heap check finds a corrupted heap, it can wait for its own lock on the way to
+    aborting. A kernel never has another reason to sleep while no other thread works.
+    """
+    deadline, before, waiting = time.monotonic() + (channel.gettimeout() or 0), None, select.poll()
+    waiting.register(channel, select.POLLIN)
+    while not waiting.poll(200):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        with contextlib.suppress(psutil.Error):
+            threads = [psutil.Process(thread.id) for thread in psutil.Process(pid).threads()]
+            is_asleep = all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
+            now = [thread.num_ctx_switches() for thread in threads] if is_asleep else None
+            if now and now == before:
+                return True
+            before = now
+    return False
+
+
 def _start_error(side: Side, error: SideError) -> SideError:
     reason = scrubbed(str(error), side)
     if not isinstance(error, BrokenSide):
@@ -356,6 +334,5 @@ def _start_error(side: Side, error: SideError) -> SideError:
 
 
 def _describe_status(status: int) -> str:
-    if status >= 0:
-        return f"exit status {status}"
-    return next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    otherwise = f"signal {-status}" if status < 0 else f"exit status {status}"
+    return next((known.name for known in signal.Signals if known == -status), otherwise)

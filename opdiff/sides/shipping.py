@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import dis
 import hashlib
 import os
 import pickle
@@ -10,9 +11,11 @@ import re
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import cloudpickle
 
@@ -21,6 +24,11 @@ from opdiff.sides.calls import Build
 
 PREFIX = "patched "
 _MAX_BYTES = 100_000  # a patch reaches the side in an environment variable
+_PICKLER = cloudpickle.cloudpickle
+_READS_GLOBAL = (
+    *_PICKLER.GLOBAL_OPS,
+    dis.opmap["LOAD_NAME"],
+)  # cloudpickle overlooks what a class's body reads
 
 
 def import_path() -> tuple[str, ...]:
@@ -41,15 +49,15 @@ def ship(function: Callable[..., Any], build: Build) -> bytes:
 def packed(function: Callable[..., Any], destination: str) -> bytes:
     own = sys.modules.get(getattr(function, "__module__", None) or "")
     modules = {module for module in (own, *_test_modules()) if module is not None and _is_users(module)}
-    try:
+    with ExitStack() as undo:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps(function)
-    except (pickle.PicklingError, TypeError, RuntimeError) as error:
-        raise SideError(f"{function!r} can't be sent to {destination}: {error}") from None
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            with mock.patch.multiple(_PICKLER, GLOBAL_OPS=_READS_GLOBAL, _extract_code_globals_cache={}):
+                return cloudpickle.dumps(function)
+        except (pickle.PicklingError, TypeError, RuntimeError) as error:
+            raise SideError(f"{function!r} can't be sent to {destination}: {error}") from None
 
 
 def _test_modules() -> list[Any]:
@@ -60,10 +68,8 @@ def _test_modules() -> list[Any]:
 
 
 def _is_users(module: Any) -> bool:
-    package = module.__name__.partition(".")[0]
-    if package in ("opdiff", "paddle", "torch", *sys.stdlib_module_names):
-        return False
-    return "-packages" not in (getattr(module, "__file__", None) or "")
+    is_ours = module.__name__.partition(".")[0] in ("opdiff", "paddle", "torch", *sys.stdlib_module_names)
+    return not is_ours and "-packages" not in (getattr(module, "__file__", None) or "")
 
 
 @dataclass(frozen=True)

@@ -100,3 +100,19 @@ def test_a_backward_that_raises_is_a_finding():
         torch.scatter(torch.zeros(4), 0, torch.tensor([3, 1]), x).sum().backward()
     (finding,) = calls.check(progress=False)
     assert (finding.case.api, finding.differences[0].cause) == ("torch.scatter", "raises")
+
+
+def negated(graph, inputs):
+    """A compiler that gets every function wrong."""
+    return lambda *args: [-y for y in graph(*args)]
+
+
+@pytest.mark.parametrize(("backend", "verdict"), [("eager", "match"), (negated, "differs")])
+def test_a_compiled_layer_is_compared_with_its_eager_self(backend, verdict):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(2, 2), torch.ones(2)
+    with opdiff.record() as calls:
+        torch.compile(layer, backend=backend)(x).sum().backward()
+    assert [call.api for call in calls] == ["torch.compile", "torch.Tensor.sum"]
+    assert list(calls[0].case.kwargs) == ["weight", "bias"]
+    assert calls.check(progress=False).verdict == verdict

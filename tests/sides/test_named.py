@@ -127,4 +127,4 @@ def test_doctor_describes_sides_and_their_problems(capsys):
 
 def test_a_static_side_is_forked_from_a_process_without_threads():
     pool.builds(side := resolve("static"))
-    assert psutil.Process(os.getpgid(pool._processes[side]._pid)).num_threads() == 1
+    assert psutil.Process(os.getpgid(pool._processes[side].pid)).num_threads() == 1

@@ -15,7 +15,6 @@ import pytest
 import opdiff
 from opdiff.checks.settings import Settings
 from opdiff.sides import forkservers, pool
-from opdiff.sides.calls import Question
 from opdiff.sides.named import resolve
 
 X = np.float32([1, 2, 3])
@@ -158,7 +157,7 @@ def test_the_caller_imports_no_framework():
 
 @pytest.mark.parametrize("side", ["paddle", "torch"])
 def test_a_working_device_is_sound(side):
-    assert pool.ask([(resolve(side), Question("is_sound"))], 60) == [True]
+    assert pool.answer(resolve(side), "is_sound") is True
 
 
 def test_a_corrupted_heap_is_never_mistaken_for_a_hang():

@@ -7,7 +7,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -33,10 +33,9 @@ _CRASH = re.compile(
     r"|(ai ?core|vector core|aicpu) execution is abnormal",
     re.IGNORECASE,
 )
-_NO_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|Fail to alloc memory|_ALLOC(ATION)?_FAILED", re.IGNORECASE
-)
+_NO_MEMORY = re.compile(r"(?i)out of memory|can't allocate memory|Fail to alloc memory|_ALLOC(ATION)?_FAILED")
 _NO_KERNEL = re.compile(r"not implemented for DT_|not currently supported on the NPU|has no float64")
+_PLACE = re.compile(r"\(at (?:[^()]*/(?=paddle/))?([^()]*:\d+)\)")
 
 
 class NotCompiled(Exception):
@@ -44,6 +43,10 @@ class NotCompiled(Exception):
 
 
 class Adapter(Protocol):
+    framework: Any
+    """The module."""
+    grad: Any
+    """Its function for the gradients of outputs by inputs. Both frameworks' take the same arguments."""
     side: Side
     build: Build
 
@@ -75,24 +78,22 @@ class Adapter(Protocol):
         try:
             self._square(operator.matmul)
         except Exception as error:
-            raise BrokenSide(_reason(error)) from None
+            raise BrokenSide(one_line(error)) from None
         if side.mode == "eager":
             return
-        matmul = self.resolve(f"{side.framework}.matmul")
         try:
-            y = self._square(lambda *args: self.in_mode(matmul, args, {}, wide=False))
+            y = self._square(lambda *args: self.in_mode(self.framework.matmul, args, {}, wide=False))
         except Exception as error:
-            raise SideError(f"it can't run in mode {side.mode} on {side.device}: {_reason(error)}") from None
-        if side.autocast and not str(y.dtype).endswith(f".{side.autocast}"):
+            raise SideError(f"it can't run in mode {side.mode} on {side.device}: {one_line(error)}") from None
+        if side.autocast and dtype_of(y) != side.autocast:
             raise SideError(f"this build ignores autocast to {side.autocast} on {side.device}")
 
     def is_sound(self) -> bool:
         """Whether the device still works. After some errors, every later call in the process fails."""
-        try:
+        with suppress(Exception):
             self._square(operator.matmul)
-        except Exception:
-            return False
-        return True
+            return True
+        return False
 
     def _square(self, matmul: Function) -> Tensor:
         x = self.tensor(Packed("float32", np.ones((2, 2), np.float32)))
@@ -118,12 +119,11 @@ class Adapter(Protocol):
 
     @contextmanager
     def default_float64(self) -> Iterator[None]:
-        set_default_dtype = self.resolve(f"{self.side.framework}.set_default_dtype")
-        set_default_dtype(self.constant(DType("float64", "numpy")))
+        self.framework.set_default_dtype(self.constant(DType("float64", "numpy")))
         try:
             yield
         finally:
-            set_default_dtype(self.constant(DType("float32", "numpy")))
+            self.framework.set_default_dtype(self.constant(DType("float32", "numpy")))
 
     def behind(self, error: Exception) -> Exception:
         """The error, or the device's fault that it hides. None is left pending for the next call."""
@@ -153,10 +153,8 @@ class Adapter(Protocol):
         found: Any = importlib.import_module(first)
         for name in rest:
             if not hasattr(found, name) and hasattr(found, "__path__"):
-                try:
+                with suppress(ModuleNotFoundError):
                     importlib.import_module(f"{found.__name__}.{name}")
-                except ModuleNotFoundError:
-                    return None
             if (found := getattr(found, name, None)) is None:
                 return None
         return found
@@ -168,14 +166,24 @@ class Adapter(Protocol):
             return is_allowed(api)
         return inspect.isroutine(function) and self.computes(function, home, name)
 
-    def is_tensor(self, value: Any) -> bool: ...
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, self.framework.Tensor)
+
+    def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
+        """Call the function compiled, under autocast or eagerly, as the side says."""
+        if self.side.is_compiled:
+            return self.compiled(function, args, kwargs, self.side.mode.partition(":")[2])
+        with self.autocast(self.side.autocast) if self.side.autocast and not wide else nullcontext():
+            return function(*args, **kwargs)
+
+    def compiled(self, function: Function, args: Any, kwargs: dict[str, Any], backend: str) -> Any: ...
+    def autocast(self, dtype: str) -> AbstractContextManager[Any]: ...
     def constant(self, value: DType | Place) -> Any: ...
     def seed(self, seed: int) -> None: ...
     def is_tracked(self, tensor: Tensor) -> bool: ...
     def backward(self, outputs: list[Tensor], gradients: list[Tensor]) -> None: ...
     def sparse(self, tensor: Tensor, dense_axes: int) -> Tensor: ...
     def dense(self, tensor: Tensor) -> Tensor: ...
-    def lacks_kernel(self, error: Exception) -> bool: ...
 
     def computes(self, function: Function, home: str, name: str) -> bool:
         """Whether the framework's own records show that this function only computes on tensors."""
@@ -189,26 +197,32 @@ class Adapter(Protocol):
     def track(self, tensor: Tensor) -> None:
         """Ask for this tensor's gradient."""
 
-    def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
-        """Call the function compiled, under autocast or eagerly, as the side says."""
-
     def synchronize(self) -> None:
         """Wait for the device, so that a fault is blamed on the call that caused it."""
 
     def fill_device_memory(self, byte: int) -> None:
         """Have the memory that the next call gets on the device hold this byte, as far as the framework allows."""
 
-    def lacks_mix(self, error: Exception, call: Call) -> bool:
-        """Whether a kernel failed because it has no code for this combination of its inputs' dtypes."""
-        return False
+    def lacks_kernel(self, error: Exception, call: Call) -> bool:
+        """Whether the call failed because the build has no code for its device or its dtypes."""
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:
         """Whether a twin that raises does so inside a call to the framework, not in its own code."""
         return True
 
 
-def _reason(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:400]
+def dtype_of(tensor: Tensor) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
+
+
+def one_line(error: BaseException) -> str:
+    """The exception without Paddle's C++ traceback. Its place is a path in Paddle's repository."""
+    text = str(error).rpartition("Error Message Summary:")[2].strip("\n- ")
+    place = _PLACE.search(text)
+    text = " ".join(_PLACE.sub("", text).split())
+    if isinstance(error, SystemError) and error.__cause__:  # C++ code let an exception through
+        text += f", after {one_line(error.__cause__)}"
+    return f"{type(error).__name__}: {text}"[:500] + (f" (at {place[1]})" if place else "")
 
 
 def device_failure(error: Exception) -> FailureKind | None:

@@ -14,17 +14,21 @@ import socket
 import sys
 import traceback
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 from opdiff.errors import SideError
-from opdiff.ops.table import entries
+from opdiff.keys import Key
+from opdiff.ops.composition import TwinActivity
 from opdiff.sides import messages
-from opdiff.sides.calls import PHASES, Call, Failure, Question
+from opdiff.sides.calls import PHASES, Call, Failure
 from opdiff.sides.devices import SUBSTITUTED
 from opdiff.sides.side import PACKAGES, Side
-from opdiff.sides.worker.adapter import Adapter
+from opdiff.sides.worker.adapter import Adapter, Function, Tensor
 from opdiff.sides.worker.patching import install
-from opdiff.sides.worker.watcher import ObservingRunner
+from opdiff.sides.worker.reference import numerically
+from opdiff.sides.worker.runner import Runner, Values
 
 _BATCHED_BYTES = 1 << 23
 
@@ -89,14 +93,8 @@ def _serve(control: socket.socket, side: Side) -> None:
 
 
 def _adapter_class(side: Side) -> type[Adapter]:
-    if side.framework == "paddle":
-        from opdiff.sides.worker.paddle_adapter import PaddleAdapter
-
-        return PaddleAdapter
-    from opdiff.sides.worker.torch_adapter import TorchAdapter
-
-    entries()
-    return TorchAdapter
+    module = importlib.import_module(f"opdiff.sides.worker.{side.framework}_adapter")
+    return getattr(module, f"{side.framework.title()}Adapter")
 
 
 def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
@@ -126,9 +124,9 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
         adapter = _start(side, phase)
         messages.send(channel, (os.getpid(), adapter if isinstance(adapter, SideError) else adapter.build))
         if not isinstance(adapter, SideError):
-            runner = ObservingRunner(adapter, phase)
+            worker = _Worker(adapter, phase)
             while True:
-                messages.send(channel, _answer(runner, messages.receive(channel)))
+                messages.send(channel, worker.answer(messages.receive(channel)))
     except EOFError:
         pass
     except BaseException:
@@ -136,16 +134,37 @@ def _work(channel: socket.socket, side: Side, phase: mmap.mmap) -> NoReturn:
     os._exit(1)
 
 
-def _answer(runner: ObservingRunner, request: Call | list[Call] | Question) -> object:
-    if isinstance(request, Call):
-        return runner.answer(request)
-    if isinstance(request, list):
-        return [_if_small(runner.answer(call)) for call in request]
-    module, _, name = request.name.rpartition(".")
-    if not module:
-        return getattr(runner.adapter, name)(*request.args)
-    home = importlib.import_module(f"opdiff.sides.worker.{module}")  # late, as some need one framework
-    return getattr(home, name)(runner, *request.args)
+class _Worker(Runner):
+    """Besides plain calls, it runs finite differences, and reports what a twin did in its first forward pass."""
+
+    activity: TwinActivity | None = None
+
+    def answer(self, request: Call | list[Call] | tuple[str, Any]) -> Any:
+        if isinstance(request, Call):
+            self.activity = None
+            return self.run(request), self.activity
+        if isinstance(request, list):
+            return [_if_small(self.answer(call)) for call in request]
+        (module, _, name), args = request[0].rpartition("."), request[1]
+        if not module:
+            return getattr(self.adapter, name)(*args)
+        home = importlib.import_module(f"opdiff.sides.worker.{module}")  # late, as some need one framework
+        return getattr(home, name)(Runner(self.adapter, self.phase), *args)
+
+    def results(self, call: Call) -> Values:
+        if not call.numeric:
+            return super().results(call)
+        own = super().results(replace(call, draws=0)) if call.numeric == "truth" else None
+        return numerically(self, call, own)
+
+    def forward(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> dict[Key, Any]:
+        if call.route != "twin" or self.activity or call.wide or self.adapter.side.is_compiled:
+            return super().forward(call, function, tensors)
+        self.activity = TwinActivity()
+        outputs = super().forward(call, partial(self.activity.observe, function), tensors)
+        for where, output in outputs.items():
+            self.activity.add_result(where, output)
+        return outputs
 
 
 def _if_small(answer: tuple[Any, Any]) -> tuple[Any, Any] | None:

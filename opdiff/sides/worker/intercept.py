@@ -26,8 +26,10 @@ from opdiff.cases.arguments import Place, TensorSpec, strides_of, to_argument, w
 from opdiff.cases.case import Case, Pair
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
+from opdiff.sides.calls import Build
 from opdiff.sides.shipping import import_path, packed
-from opdiff.sides.worker.adapter import Adapter, Function, Tensor
+from opdiff.sides.side import Side
+from opdiff.sides.worker.adapter import Adapter, Function, Tensor, dtype_of
 from opdiff.text.phrases import say
 
 Named = tuple[str, tuple[Any, ...], dict[str, Any]]
@@ -83,12 +85,12 @@ class Interceptor(Adapter):
     """A framework in the user's own process. Unlike a worker's adapter, it changes none of its settings."""
 
     layer: type
-    folder: str
     handle: Callable[[Invocation], Any] | None = None
     """None once the interception has ended, for the stand-ins that somebody has kept."""
 
-    @abstractmethod
     def __init__(self, device: str = "cpu") -> None:
+        name, version = self.framework.__name__, str(self.framework.__version__)
+        self.side, self.build = Side(name, name, device=device), Build(name, name, version, device)
         self.numbers, self.process = itertools.count(), os.getpid()
 
     @property
@@ -104,6 +106,9 @@ class Interceptor(Adapter):
     def fill_device_memory(self, byte: int) -> None:
         """The user's allocator is left alone."""
 
+    def needs_gradient(self, tensor: Tensor) -> bool:
+        return self.is_tracked(tensor) and self.framework.is_grad_enabled()
+
     @abstractmethod
     def install(self, undo: ExitStack) -> None: ...
 
@@ -114,9 +119,6 @@ class Interceptor(Adapter):
     @abstractmethod
     def values(self, tensor: Tensor) -> Array:
         """A contiguous copy."""
-
-    @abstractmethod
-    def needs_gradient(self, tensor: Tensor) -> bool: ...
 
     @abstractmethod
     def device_name(self, tensor: Tensor = None) -> str: ...
@@ -162,7 +164,7 @@ def without_defaults(function: Function, kwargs: dict[str, Any]) -> dict[str, An
     """Without the defaults that layers spell out, some of which older releases don't know."""
     usual = _defaults(function) if kwargs else {}
     return {
-        k: x for k, x in kwargs.items() if not (k in usual and type(x) is type(usual[k]) and x == usual[k])
+        k: x for k, x in kwargs.items() if k not in usual or type(x) is not type(usual[k]) or x != usual[k]
     }
 
 
@@ -187,10 +189,6 @@ def modules() -> list[Any]:
     return [x for name, x in list(sys.modules.items()) if inspect.ismodule(x) and not name.startswith(others)]
 
 
-def dtype_of(tensor: Tensor) -> str:
-    return str(tensor.dtype).rpartition(".")[2]
-
-
 def device_of(place: Any) -> str:
     """`gpu:0` for `Place(gpu:0)`."""
     return str(place).removeprefix("Place(").removesuffix(")")
@@ -198,7 +196,8 @@ def device_of(place: Any) -> str:
 
 def location() -> tuple[list[Any], str, str]:
     """The layers that are running, innermost first; and the place and text of the user's line, or else the framework's."""
-    kinds, folders = tuple(x.layer for x in _active.values()), tuple(x.folder for x in _active.values())
+    kinds = tuple(x.layer for x in _active.values())
+    folders = tuple(x.framework.__path__[0] + os.sep for x in _active.values())
     layers, lines = [], []
     for frame, number in traceback.walk_stack(sys._getframe()):
         code = frame.f_code

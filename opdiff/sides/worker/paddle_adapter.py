@@ -22,7 +22,7 @@ from opdiff.sides.calls import Call
 from opdiff.sides.devices import paddle_gpu_flags
 from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
-from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor, dtype_of
 
 _NO_KERNEL = re.compile(
     r"kernel .* is not registered|no kernels? (which are )?registered|does not have kernel|"
@@ -39,11 +39,13 @@ _OPERATOR_HOMES = re.compile(
 )
 # These share a module with operators, but make variables, change settings or reach outside the call.
 _NOT_OPERATORS = r"^(create_(?!dct)|array_|sdp_kernel|from_numpy|monkey_|_)|file|load|save|print|^set_."
-_LARGE = 1 << 20  # elements
+_LARGE = 1 << 14  # elements
 _VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 
 
 class PaddleAdapter(Adapter):
+    framework, grad = paddle, staticmethod(paddle.grad)
+
     def __init__(self, side: Side) -> None:
         self.side = side
         paddle.disable_signal_handler()  # it turns some crashes into deadlocks
@@ -66,9 +68,8 @@ class PaddleAdapter(Adapter):
             except (ValueError, TypeError, RuntimeError):
                 version = paddle.__version__
                 raise SideError(f"Paddle {version} has no flag {name} that takes {value!r}") from None
-        hardware = platform.machine() if device == "cpu" else device
-        if self.is_gpu:
-            hardware = paddle.device.cuda.get_device_name()
+        other = platform.machine() if device == "cpu" else device
+        hardware = paddle.device.cuda.get_device_name() if self.is_gpu else other
         self.build = self.describe(paddle.__version__, paddle.version.commit, devices, hardware)
 
     @staticmethod
@@ -86,15 +87,12 @@ class PaddleAdapter(Adapter):
             return hasattr(paddle._C_ops, name)
         return bool(_OPERATOR_HOMES.match(function.__module__ or ""))
 
-    def is_tensor(self, value: Any) -> bool:
-        return isinstance(value, paddle.Tensor)
-
     def tensor(self, packed: Packed) -> Tensor:
         tensor = paddle.Tensor(value=packed.bits, place=self.place, zero_copy=False)  # uint16 is bfloat16
         return tensor.view(packed.dtype) if packed.dtype.startswith("float8") else tensor
 
     def packed(self, tensor: Tensor) -> Packed | None:
-        dtype = str(tensor.dtype).rpartition(".")[2]
+        dtype = dtype_of(tensor)
         carrier = dtypes.CARRIERS.get(dtype, dtype)
         if 0 in tensor.shape:
             return Packed(dtype, np.empty(tuple(tensor.shape), carrier))
@@ -146,13 +144,46 @@ class PaddleAdapter(Adapter):
             return paddle.to_tensor(whole)
         return tensor.to_dense() if tensor.is_sparse() else tensor
 
-    def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
-        if self.side.is_compiled:
-            return _static(function, args, kwargs, "CINN" if self.side.mode.endswith("cinn") else None)
-        if wide or not self.side.autocast:
-            return function(*args, **kwargs)
-        with paddle.amp.auto_cast(dtype=self.side.autocast):
-            return function(*args, **kwargs)
+    def compiled(self, function: Function, args: Any, kwargs: dict[str, Any], backend: str) -> Any:
+        """Run the call as one static graph, whose inputs are the tensors and nothing else."""
+        tensors: list[Tensor] = []
+        were_eager: list[bool] = []
+
+        def take(value: Any, _: object) -> Any:
+            if not isinstance(value, paddle.Tensor):
+                return value
+            tensors.append(value)
+            return Slot(str(len(tensors) - 1))
+
+        skeleton = walk((args, list(kwargs.values())), take)
+
+        @paddle.jit.not_to_static
+        def arguments(inputs: list[Any]) -> Any:
+            were_eager.append(paddle.in_dynamic_mode())
+            positional, values = walk(
+                skeleton, lambda x, _: inputs[int(x.name)] if isinstance(x, Slot) else x
+            )
+            return positional, dict(zip(kwargs, values, strict=True))
+
+        def whole(inputs: list[Any]) -> Any:
+            positional, keywords = arguments(inputs)
+            return function(*positional, **keywords)
+
+        os.environ["TRANSLATOR_DISABLE_NEW_ERROR"] = "1"  # errors as raised, without a listing of this code
+        try:
+            result = paddle.jit.to_static(whole, full_graph=True, backend=backend.upper() or None)(tensors)
+        except AttributeError as error:
+            if not re.search(r"(Value|Variable)' object has no attribute", str(error)):
+                raise
+            raise NotCompiled(f"a static graph lacks a method that the call needs: {error}") from None
+        finally:  # Paddle leaves this to an exit handler, which no worker runs
+            shutil.rmtree(paddle.jit.dy2static.utils.get_temp_dir(), ignore_errors=True)
+        if any(were_eager):
+            raise NotCompiled("to_static is switched off in this environment")
+        return result
+
+    def autocast(self, dtype: str) -> Any:
+        return paddle.amp.auto_cast(dtype=dtype)
 
     def synchronize(self) -> None:
         if self.side.device != "cpu":
@@ -164,13 +195,11 @@ class PaddleAdapter(Adapter):
         if self.is_gpu:
             _set_known_flags({"FLAGS_alloc_fill_value": byte})
 
-    def lacks_kernel(self, error: Exception) -> bool:
-        return bool(_NO_KERNEL.search(str(error)))
-
-    def lacks_mix(self, error: Exception, call: Call) -> bool:
-        """Behind a public function, or with a dtype that no input has, the same message is a fault."""
+    def lacks_kernel(self, error: Exception, call: Call) -> bool:
+        """A kernel may lack a mix of dtypes. Behind a public function, or with a dtype that no input has, that is a fault."""
         found, given = re.search(_OTHER_DTYPE, str(error)), {x.dtype for x in call.inputs.values()}
-        return "._C_ops." in call.api and found is not None and {*found.groups()} <= given
+        lacks_mix = "._C_ops." in call.api and found and {*found.groups()} <= given
+        return bool(lacks_mix or _NO_KERNEL.search(str(error)))
 
 
 def _set_known_flags(flags: dict[str, Any]) -> None:
@@ -183,43 +212,6 @@ def _as_numpy(tensor: Tensor) -> Array:
         with suppress(AttributeError, BufferError, RuntimeError, TypeError, ValueError):
             return np.from_dlpack(tensor.detach())
     return tensor.numpy()
-
-
-def _static(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str | None) -> Any:
-    """Run the call as one static graph, whose inputs are the tensors and nothing else."""
-    tensors: list[Tensor] = []
-    were_eager: list[bool] = []
-
-    def take(value: Any, _: object) -> Any:
-        if not isinstance(value, paddle.Tensor):
-            return value
-        tensors.append(value)
-        return Slot(str(len(tensors) - 1))
-
-    skeleton = walk((args, list(kwargs.values())), take)
-
-    @paddle.jit.not_to_static
-    def arguments(inputs: list[Any]) -> Any:
-        were_eager.append(paddle.in_dynamic_mode())
-        positional, values = walk(skeleton, lambda x, _: inputs[int(x.name)] if isinstance(x, Slot) else x)
-        return positional, dict(zip(kwargs, values, strict=True))
-
-    def whole(inputs: list[Any]) -> Any:
-        positional, keywords = arguments(inputs)
-        return function(*positional, **keywords)
-
-    os.environ["TRANSLATOR_DISABLE_NEW_ERROR"] = "1"  # errors as raised, without a listing of this code
-    try:
-        result = paddle.jit.to_static(whole, full_graph=True, backend=backend)(tensors)
-    except AttributeError as error:
-        if not re.search(r"(Value|Variable)' object has no attribute", str(error)):
-            raise
-        raise NotCompiled(f"a static graph lacks a method that the call needs: {error}") from None
-    finally:  # Paddle leaves this to an exit handler, which no worker runs
-        shutil.rmtree(paddle.jit.dy2static.utils.get_temp_dir(), ignore_errors=True)
-    if any(were_eager):
-        raise NotCompiled("to_static is switched off in this environment")
-    return result
 
 
 def _devices() -> list[str]:

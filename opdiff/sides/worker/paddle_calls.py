@@ -3,7 +3,6 @@
 import copyreg
 import functools
 import inspect
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,9 +17,8 @@ from opdiff import dtypes
 from opdiff.cases.allowed import is_allowed
 from opdiff.dtypes import Array, to_numpy
 from opdiff.ops.table import entries, find
-from opdiff.sides.side import Side
 from opdiff.sides.worker import intercept
-from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.adapter import Function, Tensor, dtype_of
 from opdiff.sides.worker.intercept import Interceptor, Named, modules, swap, weights_of, with_eager_self
 from opdiff.sides.worker.paddle_adapter import PaddleAdapter
 
@@ -35,13 +33,11 @@ _FILLS = {"uniform", "gaussian", "full_"}  # the kernels that give a layer its f
 
 
 class PaddleCalls(Interceptor, PaddleAdapter):
-    layer, folder = paddle.nn.Layer, f"{os.path.dirname(paddle.__file__)}{os.sep}"
+    layer = paddle.nn.Layer
 
     def __init__(self, device: str = "cpu") -> None:
-        super().__init__()
-        self.side, self.is_gpu = Side("paddle", "paddle", device=device), device.startswith("gpu")
-        self.place = paddle.base.framework._get_paddle_place(device)
-        self.build = self.describe(paddle.__version__, paddle.version.commit, [device], device)
+        super().__init__(device)
+        self.place, self.is_gpu = paddle.base.framework._get_paddle_place(device), device.startswith("gpu")
 
     def install(self, undo: ExitStack) -> None:
         def wrapped(function: Any, api: str) -> Any:
@@ -94,13 +90,10 @@ class PaddleCalls(Interceptor, PaddleAdapter):
 
     def is_plain(self, tensor: Tensor) -> bool:
         has_values = tensor._is_initialized() or 0 in tensor.shape
-        return tensor.is_dense() and intercept.dtype_of(tensor) in dtypes.NAMES and has_values
+        return tensor.is_dense() and dtype_of(tensor) in dtypes.NAMES and has_values
 
     def values(self, tensor: Tensor) -> Array:
         return np.asarray(to_numpy(tensor), order="C")
-
-    def needs_gradient(self, tensor: Tensor) -> bool:
-        return not tensor.stop_gradient and paddle.is_grad_enabled()
 
     def device_name(self, tensor: Tensor = None) -> str:
         return paddle.get_device() if tensor is None else intercept.device_of(tensor.place)
@@ -110,12 +103,9 @@ class PaddleCalls(Interceptor, PaddleAdapter):
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
-        state = paddle.get_rng_state()
-        try:
-            with paddle.enable_grad():
-                yield
-        finally:
-            paddle.set_rng_state(state)
+        with ExitStack() as undo, paddle.enable_grad():
+            undo.callback(paddle.set_rng_state, paddle.get_rng_state())
+            yield
 
 
 def _layer_of(static: Any) -> Any:
@@ -124,14 +114,10 @@ def _layer_of(static: Any) -> Any:
 
 def _with_eager_self(static: Any) -> Any:
     """A static function can't be pickled, so each that the layer or its class holds is sent as it was before."""
-    compiler = functools.partial(_to_static, isinstance(static, ASTStaticFunction))
+    compiler = functools.partial(paddle.jit.to_static, full_graph=isinstance(static, ASTStaticFunction))
     eager = dict.fromkeys(StaticFunction.__subclasses__(), lambda x: (next, (iter([x.dygraph_function]),)))
     with patch.dict(copyreg.dispatch_table, eager):
         return with_eager_self(static.dygraph_function, _layer_of(static), compiler, "to_static")
-
-
-def _to_static(full_graph: bool, function: Function) -> Function:
-    return paddle.jit.to_static(function, full_graph=full_graph)
 
 
 def _functions() -> list[tuple[str, Function]]:
@@ -172,13 +158,9 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor = None, stride: Any = 1
 
 def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, is_test: bool,
                 momentum: float, epsilon: float, layout: str, use_global_stats: bool, *_: Any) -> Named:  # fmt: skip
-    options: dict[str, Any] = {
-        "training": not (is_test or use_global_stats),
-        "momentum": momentum,
-        "epsilon": epsilon,
-    }
+    options = {"training": not (is_test or use_global_stats), "momentum": momentum, "epsilon": epsilon}
     tensors = x, mean, variance, weight, bias
-    return "paddle.nn.functional.batch_norm", tensors, options | {"data_format": layout}
+    return "paddle.nn.functional.batch_norm", tensors, {**options, "data_format": layout}
 
 
 # What built-in layers call in place of a public function.

@@ -50,12 +50,11 @@ def _places(adapter: Adapter, api: str) -> list[tuple[Any, str]]:
     framework, (home, _, name) = adapter.side.framework, api.rpartition(".")
     if not (api.startswith(f"{framework}.") and callable(adapter.resolve(api))):
         raise SideError(f"{framework} {adapter.build.version} has no function {api} to patch")
-    tensor = adapter.resolve(f"{framework}.Tensor")
     homes = (framework, f"{framework}.Tensor") if home in (framework, f"{framework}.Tensor") else (home,)
     places = {(adapter.resolve(home), name) for home in homes if callable(adapter.resolve(f"{home}.{name}"))}
     originals = {id(getattr(*place)) for place in places}
     modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == framework]
-    for owner in (tensor, *filter(None, modules)):
+    for owner in (adapter.framework.Tensor, *filter(None, modules)):
         places |= {(owner, name) for name, value in vars(owner).items() if id(value) in originals}
     return list(places)
 

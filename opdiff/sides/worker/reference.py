@@ -4,16 +4,17 @@ import contextlib
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.arguments import walk
 from opdiff.dtypes import Array
-from opdiff.keys import OUT, Key
+from opdiff.keys import Key
 from opdiff.sides.calls import Absent, Call
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker.adapter import Function
+from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.numeric import Loss
 from opdiff.sides.worker.runner import Runner, Values
 
@@ -21,19 +22,12 @@ _MOST = 10_000  # elements of an input that the function is not elementwise in. 
 _FEW, _BUDGET = 16, 1 << 21  # a sample has _FEW elements or more, if their count times the call's size allows
 
 
-class NumericRunner(Runner):
-    def results(self, call: Call) -> Values:
-        if not call.numeric:
-            return super().results(call)
-        own = super().results(replace(call, draws=0)) if call.numeric == "truth" else None
-        return _numerically(self, call, self.function(call), own)
-
-
-def _numerically(runner: Runner, call: Call, function: Function, own: Values | None) -> Values:
+def numerically(runner: Runner, call: Call, own: Values | None) -> Values:
     """Each gradient is stacked on the bound of its error. `own` has backward's, if those are to be tested."""
     assert isinstance(call.upstream, dict)
+    function = runner.function(call)
     forward, kind = partial(_on_tensors, runner, function), "grad"
-    if call.numeric == "numpy" and _takes_arrays(runner, function, call):
+    if call.numeric == "numpy" and (_accepts_arrays(runner, call) or not _try_tensors(runner, call)[1]):
         forward = partial(_on_arrays, runner, function)
     given = fed = {Key(where): g for where, g in call.upstream.items()}
     variables = {name: call.inputs[name] for name in call.differentiate}
@@ -42,7 +36,8 @@ def _numerically(runner: Runner, call: Call, function: Function, own: Values | N
         variables |= {where.upstream_name: g for where, g in given.items()}
         fed = {Key.of("grad", name): v for name, v in call.directions.items()}
     elif own and call.api.startswith("torch."):  # torch marks the outputs that it doesn't differentiate
-        fed = {where: given[where] for where in runner.tracked(call, function) if where in given}
+        ends = runner.anew(call, function, call.differentiate)
+        fed = {where: given[where] for where, y in ends.items() if where in given and runner.is_tracked(y)}
     values = own or forward(call)
     present = {where: y for where in fed if isinstance(y := values.get(where), Packed)}
     shapes = {where: y.bits.shape for where, y in present.items() if dtypes.is_inexact(y.dtype)}
@@ -103,17 +98,38 @@ def _on_tensors(runner: Runner, function: Function, call: Call) -> Values:
 def _on_arrays(runner: Runner, function: Function, call: Call) -> Values:
     args, kwargs = runner.arguments(call, {name: x.bits.copy() for name, x in call.inputs.items()})
     with runner.blaming(call, "forward"):
-        outputs = runner.flatten(_unboxed(function(*args, **kwargs)), OUT)
+        outputs = runner.flatten(_unboxed(function(*args, **kwargs)))
         return {where: Packed.of(np.asarray(y)) for where, y in outputs}
 
 
-def _takes_arrays(runner: Runner, function: Function, call: Call) -> bool:
-    """False for a function that converts tensors itself."""
-    try:
-        _on_arrays(runner, function, call)
-    except Exception as stop:
-        return getattr(stop.__context__, "name", None) not in ("detach", "cpu", "numpy")
-    return True
+def uses_numpy(runner: Runner, call: Call) -> bool:
+    """Whether a user's function gives no gradient because of numpy: it converts its floats, or takes only arrays."""
+    outputs, converts = _try_tensors(runner, call)
+    if outputs is None:
+        return _accepts_arrays(runner, call)
+    floats = [y for y in outputs.values() if dtypes.is_inexact(str(y.dtype))]
+    return converts and bool(floats) and not any(map(runner.is_tracked, floats))
+
+
+def _try_tensors(runner: Runner, call: Call) -> tuple[dict[Key, Any] | None, bool]:
+    """Its outputs if no tensor refuses `numpy()`, or None if it raises; and whether it converts floats so."""
+    tensor_class, outputs, converted = runner.adapter.framework.Tensor, None, list[str]()
+    convert = tensor_class.numpy
+
+    def numpy(x: Tensor, **_: Any) -> Array:
+        converted.append(str(x.dtype))
+        return convert((x.float() if converted[-1] == "torch.bfloat16" else x).detach().cpu())
+
+    with mock.patch.object(tensor_class, "numpy", numpy), contextlib.suppress(Exception):
+        outputs = runner.anew(call, runner.function(call), call.differentiate)
+    return outputs, any(map(dtypes.is_inexact, converted))
+
+
+def _accepts_arrays(runner: Runner, call: Call) -> bool:
+    with contextlib.suppress(Exception):
+        _on_arrays(runner, runner.function(call), call)
+        return True
+    return False
 
 
 def _unboxed(result: Any) -> Any:

@@ -20,18 +20,25 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.keys import OUT, Key
 from opdiff.ops.table import find
-from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, round_to, thinned
+from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, filled, thinned
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor, device_failure
+from opdiff.sides.worker.adapter import (
+    Adapter,
+    Function,
+    NotCompiled,
+    Tensor,
+    device_failure,
+    dtype_of,
+    one_line,
+)
 from opdiff.sides.worker.memory import filled_with, limited
 from opdiff.text.phrases import say
 
 Values = dict[Key, Packed | Absent]
 
-_GRAD = {"paddle": "paddle.grad", "torch": "torch.autograd.grad"}  # they take the same arguments
+_NONE = Absent("none")
 _FROM_DRIVER = re.compile(r"\b(CUDA|HIP|NPU|XPU) (driver |function )?error", re.IGNORECASE)
 _DECLINES = re.compile(r"not differentiable|derivative for .* is not implemented|does not support auto")
-_PLACE = re.compile(r"\(at (?:[^()]*/(?=paddle/))?([^()]*:\d+)\)")
 
 
 class _Stop(Exception):
@@ -57,7 +64,7 @@ class Runner:
             return stop.failure
         except Exception as error:
             error = self.adapter.behind(error)
-            return _Stop(device_failure(error) or "error", PHASES[self.phase[0]], _message(error)).failure
+            return _Stop(device_failure(error) or "error", PHASES[self.phase[0]], one_line(error)).failure
         finally:
             self.enter("cleanup")
 
@@ -72,8 +79,7 @@ class Runner:
         if call.function is not None:
             return pickle.loads(call.function)
         if call.route == "twin":
-            op = find(call.api)
-            assert op is not None
+            op: Any = find(call.api)
             return op.twin
         build = f"{self.adapter.build.framework} {self.adapter.build.version}"
         if call.module:
@@ -132,10 +138,10 @@ class Runner:
             leaves = self.leaves(call, call.differentiate)
             try:
                 with self.blaming(call, "forward"):
-                    outputs = dict(self.flatten(self.apply(call, function, self.passed(call, leaves)), OUT))
-                self.enter("backward")
+                    outputs = self.forward(call, function, self.passed(call, leaves))
                 with self.blaming(call, "backward"):
-                    return lost | _differentiate_twice(self.adapter, call, leaves, outputs, by_upstream)
+                    found = _differentiate_twice(self.adapter, call, leaves, outputs, by_upstream)
+                    return lost | {where: self.packed(x) or _NONE for where, x in found.items()}
             except _Stop as stop:
                 if stop.failure.kind not in ("raises", "no-kernel"):
                     raise
@@ -143,29 +149,25 @@ class Runner:
         return self.with_retries(call, function) | lost
 
     def attempt(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Values:
-        adapter, leaves = self.adapter, self.leaves(call, differentiate)
+        leaves = self.leaves(call, differentiate)
         with self.blaming(call, "forward", lambda: self.anew(call, function, differentiate)):
             passed = self.passed(call, leaves)
-            outputs = dict(self.flatten(self.apply(call, function, passed), OUT))
-        values: Values = {}
-        for where, output in outputs.items():
-            packed = adapter.packed(output) if adapter.is_tensor(output) else Packed.of(output)
-            if packed is not None:
-                values[where] = packed.compact()
+            outputs = self.forward(call, function, passed)
+        values = {where: x.compact() for where, y in outputs.items() if (x := self.packed(y))}
         changed = self.changed(call, passed)
         if differentiate:
             self.backward(call, outputs, values)
-        values |= changed
-        for name in differentiate:
-            gradient = leaves[name].grad
-            packed = None if gradient is None else adapter.packed(adapter.dense(gradient))
-            values[Key.of("grad", name)] = packed or Absent("none")
-        return values
+        gradients = {Key.of("grad", name): self.packed(leaves[name].grad) or _NONE for name in differentiate}
+        return {**values, **changed, **gradients}
 
-    def tracked(self, call: Call, function: Function) -> list[Key]:
-        """The outputs that backward can start from."""
-        outputs = self.flatten(self.anew(call, function, call.differentiate), OUT)
-        return [where for where, y in outputs if self.adapter.is_tensor(y) and self.adapter.is_tracked(y)]
+    def packed(self, value: Tensor | Array | None) -> Packed | None:
+        if self.adapter.is_tensor(value):
+            return self.adapter.packed(self.adapter.dense(value))
+        return None if value is None else Packed.of(value)
+
+    def is_tracked(self, output: Any) -> bool:
+        """Whether backward can start from it."""
+        return self.adapter.is_tensor(output) and self.adapter.is_tracked(output)
 
     def leaves(self, call: Call, differentiate: tuple[str, ...]) -> dict[str, Tensor]:
         self.enter("setup")
@@ -186,9 +188,9 @@ class Runner:
 
         return walk(call.args, fill), {key: walk(value, fill) for key, value in call.kwargs.items()}
 
-    def anew(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> Any:
+    def anew(self, call: Call, function: Function, differentiate: tuple[str, ...]) -> dict[Key, Any]:
         """Forward, on new inputs."""
-        return self.apply(call, function, self.passed(call, self.leaves(call, differentiate)))
+        return self.forward(call, function, self.passed(call, self.leaves(call, differentiate)))
 
     def passed(self, call: Call, leaves: dict[str, Tensor]) -> dict[str, Tensor]:
         """The tensors that the function gets."""
@@ -209,7 +211,7 @@ class Runner:
                 found[Key.of("after", name)] = after
         return found
 
-    def apply(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> Any:
+    def forward(self, call: Call, function: Function, tensors: dict[str, Tensor]) -> dict[Key, Any]:
         args, kwargs = self.arguments(call, tensors)
         result = self.adapter.in_mode(function, args, kwargs, call.wide)
         self.adapter.synchronize()
@@ -217,12 +219,12 @@ class Runner:
             result = operator.itemgetter(*call.keep)(result)
         is_static = self.adapter.side.mode.startswith("to_static")  # there, the new value is the result
         overwritten = result is None or (call.route == "api" and not is_static)
-        return tensors[call.receiver] if call.receiver and overwritten else result
+        return dict(self.flatten(tensors[call.receiver] if call.receiver and overwritten else result))
 
-    def flatten(self, result: Any, where: Key) -> Iterator[tuple[Key, Any]]:
+    def flatten(self, result: Any) -> Iterator[tuple[Key, Any]]:
         """Each tensor in a nested result, by place. Python numbers, and lists of them, become arrays."""
         for place, leaf in nests.leaves(result):
-            key = reduce(Key.item, place, where)
+            key = reduce(Key.item, place, OUT)
             if self.adapter.is_tensor(leaf):
                 yield key, self.adapter.dense(leaf)
             elif isinstance(leaf, np.ndarray) or nests.is_numbers(leaf):
@@ -233,40 +235,38 @@ class Runner:
                 reason = say("the result is a {type}, not tensors or numbers", type=type(leaf).__name__)
                 raise _Stop("no-twin", "forward", reason)
 
-    def backward(self, call: Call, outputs: dict[Key, Any], values: Values) -> None:
+    def backward(self, call: Call, outputs: dict[Key, Any], values: dict[Key, Packed]) -> None:
         adapter, roots, gradients = self.adapter, [], []
         for where, packed in values.items():
-            output = outputs[where]
-            assert isinstance(packed, Packed)
-            is_float = dtypes.is_inexact(packed.dtype) and adapter.is_tensor(output)
-            is_root = is_float and adapter.is_tracked(output)
+            is_root = dtypes.is_inexact(packed.dtype) and self.is_tracked(outputs[where])
             if upstream := _upstream(call.upstream, where, packed) if is_root else None:
-                roots.append(output)
+                roots.append(outputs[where])
                 gradients.append(adapter.upstream(call, upstream))
             del upstream
         if roots:
-            self.enter("backward")
             with self.blaming(call, "backward"):
                 adapter.backward(roots, gradients)
                 adapter.synchronize()
 
     @contextlib.contextmanager
     def blaming(self, call: Call, phase: str, again: Callable[[], Any] | None = None) -> Iterator[None]:
-        """Turn an exception in a pass into a failure. An error in a twin's own code is not blamed on torch."""
+        """Make a pass, and turn its exception into a failure. An error in a twin's own code is not blamed on torch."""
+        self.enter(phase)
         try:
             with filled_with(call.fill_byte):  # only what the framework allocates is worth the time
                 yield
         except _Stop:
             raise
-        except NoTwin as reason:
-            raise _Stop("no-twin", phase, str(reason)) from None
-        except NotCompiled as reason:
-            raise _Stop("no-kernel", phase, str(reason)) from None
+        except (NoTwin, NotCompiled) as reason:
+            raise _Stop(
+                "no-twin" if isinstance(reason, NoTwin) else "no-kernel", phase, str(reason)
+            ) from None
         except Exception as error:
             error = self.adapter.behind(error)
-            is_lacking = self.adapter.lacks_kernel(error) or self.adapter.lacks_mix(error, call)
-            kind = device_failure(error) or ("no-kernel" if is_lacking else "raises")
-            message, in_twin = _message(error), kind == "raises" and call.route == "twin"
+            kind = device_failure(error) or (
+                "no-kernel" if self.adapter.lacks_kernel(error, call) else "raises"
+            )
+            message, in_twin = one_line(error), kind == "raises" and call.route == "twin"
             is_from_driver = _FROM_DRIVER.search(str(error))
             if in_twin and again and not (is_from_driver or self.adapter.raised_by_framework(again)):
                 kind, message = "error", say("the twin failed: {message}", message=message)
@@ -275,45 +275,36 @@ class Runner:
 
 def _differentiate_twice(
     adapter: Adapter, call: Call, leaves: dict[str, Tensor], outputs: dict[Key, Tensor], by_upstream: bool
-) -> Values:
+) -> dict[Key, Tensor | None]:
     """The first gradients, as they come out with a graph, and the gradients of sum(v * first)."""
+
+    def gradients(fed: list[tuple[Tensor, Tensor]], by: dict[str, Tensor], graph: bool) -> dict[str, Tensor]:
+        """`fed` holds each output with its upstream gradient. An input that none depends on gets None."""
+        if not (fed := [(y, g) for y, g in fed if adapter.is_tracked(y)]):
+            return dict.fromkeys(by)
+        roots, given = map(list, zip(*fed, strict=True))
+        if len(set(map(id, [*roots, *by.values()]))) < len(roots) + len(by):  # Paddle takes each once only
+            roots = [y.clone() for y in roots]
+        found = adapter.grad(roots, list(by.values()), given, create_graph=graph, allow_unused=True)
+        adapter.synchronize()
+        return {name: x if x is None else adapter.dense(x) for name, x in zip(by, found, strict=True)}
+
+    def like(y: Tensor, values: Packed) -> Packed:
+        return filled(values.bits, values.bits.shape, dtype_of(y))
+
     assert isinstance(call.upstream, dict) and call.directions is not None
     inputs = {name: leaves[name] for name in call.differentiate}
-    upstream = {
-        Key(where): adapter.upstream(call, _rounded_like(outputs[Key(where)], g))
-        for where, g in call.upstream.items()
-        if adapter.is_tensor(outputs.get(Key(where)))
-    }
+    ends = {Key(where): y for where in call.upstream if adapter.is_tensor(y := outputs.get(Key(where)))}
+    upstream = {where: adapter.upstream(call, like(y, call.upstream[where])) for where, y in ends.items()}
     tracked = {where.upstream_name: g for where, g in upstream.items() if by_upstream}
     for g in tracked.values():
         adapter.track(g)
-    first = _gradients(adapter, [(outputs[where], g) for where, g in upstream.items()], inputs, graph=True)
-    fed = [(y, adapter.tensor(_rounded_like(y, call.directions[name]))) for name, y in first.items()]
-    second = _gradients(adapter, fed, inputs | tracked, graph=False)
-    found = {Key.of("grad", name): first.get(name) for name in inputs}
-    found |= {Key.of("grad2", name): second.get(name) for name in inputs | tracked}
-    return {where: (None if x is None else adapter.packed(x)) or Absent("none") for where, x in found.items()}
-
-
-def _gradients(
-    adapter: Adapter, fed: list[tuple[Tensor, Tensor]], inputs: dict[str, Tensor], *, graph: bool
-) -> dict[str, Tensor]:
-    """Of those inputs that an output depends on. `fed` holds each output with its upstream gradient."""
-    if not (fed := [(y, g) for y, g in fed if adapter.is_tracked(y)]):
-        return {}
-    outputs, upstream = map(list, zip(*fed, strict=True))
-    tensors = [*outputs, *inputs.values()]
-    if len(set(map(id, tensors))) < len(tensors):  # Paddle takes each tensor once only
-        outputs = [y.clone() for y in outputs]
-    grad = adapter.resolve(_GRAD[adapter.side.framework])
-    found = grad(outputs, list(inputs.values()), upstream, create_graph=graph, allow_unused=True)
-    adapter.synchronize()
-    return {name: adapter.dense(x) for name, x in zip(inputs, found, strict=True) if x is not None}
-
-
-def _rounded_like(tensor: Tensor, values: Packed) -> Packed:
-    dtype = str(tensor.dtype).rpartition(".")[2]
-    return Packed(dtype, round_to(values.bits.reshape(-1), dtype).reshape(values.bits.shape))
+    first = gradients([(ends[where], g) for where, g in upstream.items()], inputs, graph=True)
+    fed = [(y, adapter.tensor(like(y, call.directions[name]))) for name, y in first.items() if y is not None]
+    second = gradients(fed, inputs | tracked, graph=False)
+    return {Key.of("grad", k): x for k, x in first.items()} | {
+        Key.of("grad2", k): x for k, x in second.items()
+    }
 
 
 def _method(name: str) -> Function:
@@ -332,9 +323,7 @@ def _upstream(upstream: Upstream | dict[str, Packed], where: str, output: Packed
         return None  # neither framework computes gradients in eight bits
     if isinstance(upstream, Upstream):
         return upstream.at(where, output.bits.shape, output.dtype)
-    if (given := upstream.get(where)) is None:
-        return None
-    return Packed(output.dtype, np.resize(round_to(given.bits.reshape(-1), output.dtype), output.bits.shape))
+    return filled(upstream[where].bits, output.bits.shape, output.dtype) if where in upstream else None
 
 
 def _absence(failure: Failure) -> Absent:
@@ -342,13 +331,3 @@ def _absence(failure: Failure) -> Absent:
         return Absent("no-kernel", failure.message)
     declined = failure.phase == "forward" or _DECLINES.search(failure.message)
     return Absent("refused" if declined else "raises", failure.message)
-
-
-def _message(error: BaseException) -> str:
-    """The exception in one line, without Paddle's C++ traceback. Its place is a path in Paddle's repository."""
-    text = str(error).rpartition("Error Message Summary:")[2].strip("\n- ")
-    place = _PLACE.search(text)
-    text = " ".join(_PLACE.sub("", text).split())
-    if isinstance(error, SystemError) and error.__cause__:  # C++ code let an exception through
-        text += f", after {_message(error.__cause__)}"
-    return f"{type(error).__name__}: {text}"[:500] + (f" (at {place[1]})" if place else "")

@@ -15,10 +15,12 @@ from opdiff import dtypes
 from opdiff.cases.arguments import DType, Place
 from opdiff.errors import SideError
 from opdiff.ops import late
+from opdiff.ops.table import entries
+from opdiff.sides.calls import Call
 from opdiff.sides.devices import torch_tf32_switches
 from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
-from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor, dtype_of
 
 _NO_KERNEL = re.compile(
     r"not implemented for '|Could not run '|Low precision dtypes not supported|Unsupported dtype|"
@@ -32,6 +34,8 @@ _PYTHON_OPERATORS = ("torch.functional", "torch.nn.functional", "torch._C._nn", 
 
 
 class TorchAdapter(Adapter):
+    framework, grad = torch, staticmethod(torch.autograd.grad)
+
     def __init__(self, side: Side) -> None:
         self.side = side
         torch.set_num_threads(1)
@@ -48,6 +52,7 @@ class TorchAdapter(Adapter):
 
     @staticmethod
     def preload(side: Side) -> None:
+        entries()
         importlib.import_module("torch.fx.experimental.symbolic_shapes")  # as the first backward would
         if side.is_compiled:
             importlib.import_module("torch._inductor.compile_fx")
@@ -90,9 +95,6 @@ class TorchAdapter(Adapter):
         returns = [str(value.type) for schema in schemas for value in schema.returns]
         return name in ("equal", "allclose") or any("Tensor" in kind for kind in returns)
 
-    def is_tensor(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor)
-
     def tensor(self, packed: Packed) -> Tensor:
         bits = packed.bits.view("int16") if packed.dtype == "bfloat16" else packed.bits
         tensor = torch.from_numpy(bits).to(self.device, copy=True)
@@ -101,8 +103,7 @@ class TorchAdapter(Adapter):
         return tensor.view(getattr(torch, packed.dtype)) if packed.dtype in dtypes.CARRIERS else tensor
 
     def packed(self, tensor: Tensor) -> Packed:
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        if carrier := dtypes.CARRIERS.get(dtype):
+        if carrier := dtypes.CARRIERS.get(dtype := dtype_of(tensor)):
             bits = tensor.detach().view(torch.int16 if dtype == "bfloat16" else torch.uint8)
             return Packed(dtype, bits.numpy(force=True).view(carrier))
         if dtype == "complex32":  # numpy has no such type
@@ -130,13 +131,26 @@ class TorchAdapter(Adapter):
     def dense(self, tensor: Tensor) -> Tensor:
         return tensor if tensor.layout == torch.strided else tensor.to_dense()
 
-    def in_mode(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], wide: bool) -> Any:
-        if self.side.is_compiled:
-            return _compiled(function, args, kwargs, self.side.mode.partition(":")[2] or "inductor")
-        if wide or not self.side.autocast:
-            return function(*args, **kwargs)
-        with torch.autocast(self.device.type, getattr(torch, self.side.autocast)):
-            return function(*args, **kwargs)
+    def compiled(self, function: Function, args: Any, kwargs: dict[str, Any], backend: str) -> Any:
+        def whole() -> tuple[Any, bool]:
+            return function(*args, **kwargs), torch.compiler.is_compiling()
+
+        torch.compiler.reset()  # every call has this same code, and torch compiles one code only so often
+        try:
+            graph = torch.compile(whole, fullgraph=True, dynamic=False, backend=backend or "inductor")
+            result, was_compiled = graph()
+        except torch._dynamo.exc.BackendCompilerFailed:
+            raise
+        except Exception as error:
+            function(*args, **kwargs)  # a call that is wrong in itself is refused with torch's usual message
+            reason = str(error).strip().partition("\n")[0]
+            raise NotCompiled(f"torch.compile can't trace this call as one graph: {reason}") from None
+        if not was_compiled:
+            raise NotCompiled("torch.compile is switched off in this environment")
+        return result
+
+    def autocast(self, dtype: str) -> Any:
+        return torch.autocast(self.device.type, getattr(torch, dtype))
 
     def synchronize(self) -> None:
         if self.device.type != "cpu":
@@ -149,7 +163,7 @@ class TorchAdapter(Adapter):
             with suppress(torch.cuda.OutOfMemoryError):
                 [torch.full([size], byte, dtype=torch.uint8) for size in _FILLED_BLOCKS]
 
-    def lacks_kernel(self, error: Exception) -> bool:
+    def lacks_kernel(self, error: Exception, call: Call) -> bool:
         return bool(_NO_KERNEL.search(str(error)))
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:
@@ -181,26 +195,9 @@ def _schemas(api: str) -> list[Any]:
     return [x for prefix in prefixes for x in torch._C._jit_get_schemas_for_operator(f"aten::{prefix}{name}")]
 
 
-def _compiled(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str) -> Any:
-    def whole() -> tuple[Any, bool]:
-        return function(*args, **kwargs), torch.compiler.is_compiling()
-
-    torch.compiler.reset()  # every call has this same code, and torch compiles one code only so often
-    try:
-        result, was_compiled = torch.compile(whole, fullgraph=True, dynamic=False, backend=backend)()
-    except Exception as error:
-        if isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
-            raise
-        function(*args, **kwargs)  # a call that is wrong in itself is refused with torch's usual message
-        reason = str(error).strip().partition("\n")[0]
-        raise NotCompiled(f"torch.compile can't trace this call as one graph: {reason}") from None
-    if not was_compiled:
-        raise NotCompiled("torch.compile is switched off in this environment")
-    return result
-
-
 def _bind_torch() -> None:
     """Give the table torch itself, since the compiler can't see through a late import."""
+    entries()
     real = {id(late.torch): torch, id(late.F): torch.nn.functional}
     for name in [name for name in sys.modules if name.startswith("opdiff.ops.")]:
         names = vars(sys.modules[name])

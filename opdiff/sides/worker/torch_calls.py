@@ -1,10 +1,9 @@
 """Intercept torch's operators, with a function mode, and the functions that it compiles."""
 
-import functools
-import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache, partial, wraps
 from typing import Any
 from unittest.mock import patch
 
@@ -16,18 +15,9 @@ from opdiff.cases.allowed import is_allowed
 from opdiff.cases.case import Pair
 from opdiff.dtypes import Array, to_numpy
 from opdiff.errors import OpdiffError
-from opdiff.sides.side import Side
-from opdiff.sides.worker.adapter import Function, Tensor
-from opdiff.sides.worker.intercept import (
-    Interceptor,
-    call_by_name,
-    dtype_of,
-    modules,
-    swap,
-    weights_of,
-    with_eager_self,
-    without_defaults,
-)
+from opdiff.sides.worker import intercept
+from opdiff.sides.worker.adapter import Function, Tensor, dtype_of
+from opdiff.sides.worker.intercept import Interceptor, modules, swap
 from opdiff.sides.worker.torch_adapter import TorchAdapter
 from opdiff.text.phrases import say
 
@@ -43,26 +33,24 @@ _MANY_OPERATORS = torch.nn.functional.multi_head_attention_forward  # a whole la
 
 
 class TorchCalls(Interceptor, TorchAdapter):
-    layer, folder = torch.nn.Module, f"{os.path.dirname(torch.__file__)}{os.sep}"
+    layer = torch.nn.Module
 
     def __init__(self, device: str = "cpu") -> None:
-        super().__init__()
-        self.side, self.device = Side("torch", "torch", device=device), torch.device(device)
-        self.build = self.describe(str(torch.__version__), torch.version.git_version, [device], device)
-        self.mode = _Mode(self)
+        super().__init__(device)
+        self.device, self.mode = torch.device(device), _Mode(self)
 
     def install(self, undo: ExitStack) -> None:
-        @functools.wraps(torch.compile)
+        @wraps(torch.compile)
         def compile(function: Any = None, **options: Any) -> Any:
             if function is None:
-                return functools.partial(compile, **options)
+                return partial(compile, **options)
             compiled = originals[0](function, **options)
             if not isinstance(compiled, torch.nn.Module):
                 return self._watched(compiled, function, options)
             compiled.forward = self._watched(compiled.forward, function, options)
             return compiled
 
-        @functools.wraps(overrides.has_torch_function)
+        @wraps(overrides.has_torch_function)
         def has_torch_function(values: Any) -> bool:  # or attention would leave its fast path
             with self._paused():
                 return originals[1](values)
@@ -78,15 +66,15 @@ class TorchCalls(Interceptor, TorchAdapter):
         layer = eager if isinstance(eager, self.layer) else getattr(eager, "__self__", None)
         layer = layer if isinstance(layer, self.layer) else None
         mode = "compile" if options.get("backend", "inductor") == "inductor" else "compile:aot_eager"
-        pair = functools.partial(with_eager_self, eager, layer, functools.partial(_compile, options), mode)
+        pair = partial(intercept.with_eager_self, eager, layer, partial(_compile, options), mode)
 
-        @functools.wraps(compiled)
+        @wraps(compiled)
         def call(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or not self.is_watching:
                 return compiled(*args, **kwargs)
             with self._paused():
-                named = "torch.compile", args, kwargs | weights_of(layer)
-                return self.dispatch(named, functools.partial(compiled, *args, **kwargs), pair)
+                named = "torch.compile", args, kwargs | intercept.weights_of(layer)
+                return self.dispatch(named, partial(compiled, *args, **kwargs), pair)
 
         return call
 
@@ -101,13 +89,6 @@ class TorchCalls(Interceptor, TorchAdapter):
         if self.mode.was_compiled:
             self.dispatch(("torch.compile", (), {}), tuple, refuse)
 
-    def name_of(self, function: Function) -> str | None:
-        """None for what is no operator."""
-        if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            return None if str(function).startswith("profiler.") else f"torch.ops.{function}"
-        api = _names().get(function)
-        return api if api and _is_operator(api) else None
-
     def is_plain(self, tensor: Tensor) -> bool:
         is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or tensor.is_nested
         is_dense = tensor.layout == torch.strided and not is_wrapped and torch._C._has_storage(tensor)
@@ -117,9 +98,6 @@ class TorchCalls(Interceptor, TorchAdapter):
     def values(self, tensor: Tensor) -> Array:
         """numpy would keep the tensor itself from ever being resized."""
         return to_numpy(tensor.detach().clone(memory_format=torch.contiguous_format))
-
-    def needs_gradient(self, tensor: Tensor) -> bool:
-        return tensor.requires_grad and torch.is_grad_enabled()
 
     def device_name(self, tensor: Tensor = None) -> str:
         return str(torch.get_default_device() if tensor is None else tensor.device)
@@ -148,15 +126,15 @@ class _Mode(overrides.TorchFunctionMode):
         elif function is _MANY_OPERATORS and hasattr(overrides, "redispatch_function"):
             with self:
                 return overrides.redispatch_function(function, types, args, kwargs)
-        elif calls.is_watching and (api := calls.name_of(function)):
+        elif calls.is_watching and (api := _operator_name(function)):
             given = {key: value for key, value in kwargs.items() if key not in _IGNORED}
-            named = api, args, without_defaults(function, given)
-            pair = functools.partial(_by_name, api) if api.startswith("torch.ops.") else None
-            return calls.dispatch(named, functools.partial(function, *args, **kwargs), pair)
+            named = api, args, intercept.without_defaults(function, given)
+            pair = partial(_by_name, api) if api.startswith("torch.ops.") else None
+            return calls.dispatch(named, partial(function, *args, **kwargs), pair)
         return function(*args, **kwargs)
 
 
-@functools.cache
+@cache
 def _names() -> dict[Any, str]:
     """Where a function has several, the usual one comes last."""
     homes = {"torch.nn.functional": torch.nn.functional, "torch": torch, "torch.Tensor": torch.Tensor}
@@ -168,14 +146,20 @@ def _names() -> dict[Any, str]:
     return dict(named) | {getattr(torch.Tensor, name).__get__: f"torch.Tensor.{name}" for name in _PROPERTIES}
 
 
-@functools.cache
-def _is_operator(api: str) -> bool:
-    return not _PLUMBING.fullmatch(api.rpartition(".")[2]) and TorchCalls().is_operator(api)
+def _operator_name(function: Function) -> str | None:
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return None if str(function).startswith("profiler.") else f"torch.ops.{function}"
+    return _if_operator(api) if (api := _names().get(function)) else None
+
+
+@cache
+def _if_operator(api: str) -> str | None:
+    return api if not _PLUMBING.fullmatch(api.rpartition(".")[2]) and TorchCalls().is_operator(api) else None
 
 
 def _by_name(api: str) -> Pair:
     """For an operator that no line may name."""
-    function = functools.partial(call_by_name, api)
+    function = partial(intercept.call_by_name, api)
     return Pair((api, api), (), (function, function))
 
 

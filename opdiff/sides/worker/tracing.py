@@ -13,10 +13,8 @@ import numpy as np
 import torch
 
 from opdiff import nests
-from opdiff.keys import OUT
 from opdiff.ops.table import is_in_place
 from opdiff.sides.calls import Failure
-from opdiff.sides.messages import Packed
 from opdiff.sides.spelling import Trace, arguments, literal, subscript
 from opdiff.sides.worker.intercept import without_defaults
 from opdiff.sides.worker.runner import Runner
@@ -81,8 +79,7 @@ def _verify(runner: Runner, request: Trace, lines: list[str], result: Any) -> No
     scope |= {request.variables[k]: x for k, x in runner.leaves(request.call, ()).items()}
 
     def contents(value: Any) -> list[Any]:
-        leaves = (x for _, x in runner.flatten(value, OUT))
-        arrays = (runner.adapter.packed(x) if torch.is_tensor(x) else Packed.of(x) for x in leaves)
+        arrays = (runner.packed(x) for _, x in runner.flatten(value))
         return [x and (x.dtype, x.bits.shape, x.bits.tobytes()) for x in arrays]
 
     try:
