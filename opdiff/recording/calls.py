@@ -97,7 +97,7 @@ class Calls(Viewable, Sequence[RecordedCall]):
         try:
             cases = (call.case for call in self if not call.bare.callables)
             lines = [write(x.api, x.args, x.kwargs, x.upstream, values, store) for x in cases]
-            lines += self._recording.too_large
+            lines += [x.call.bare.brief(0) for x in self._recording.steps if not x.call.is_kept]
             write_whole(path, "".join(f"{line}\n" for line in dict.fromkeys(lines)))
         except OSError as error:
             raise OpdiffError(f"can't save to {path}: {error.strerror}") from None

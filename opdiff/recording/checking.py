@@ -6,26 +6,34 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
+from opdiff.cases.arguments import DType, Place, TensorSpec
 from opdiff.checks.explain import explained
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import distance
 from opdiff.errors import OpdiffError, SideError
+from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import EPS32
 from opdiff.keys import OUT
-from opdiff.recording.compiled import examine_compiled
-from opdiff.recording.findings import Finding, Point
+from opdiff.recording.findings import Finding, Point, listed
 from opdiff.recording.graph import RecordedCall, Recording
 from opdiff.recording.nonfinite import NonFinite, first_nonfinite
-from opdiff.recording.recorder import COMPILERS
+from opdiff.recording.recorder import COMPILERS, Recorder
 from opdiff.recording.report import Findings
 from opdiff.recording.screening import UNLIKE, screen
-from opdiff.shrink.symptom import signature
+from opdiff.shrink.faults import SymptomKey, faults
+from opdiff.shrink.symptom import signature, symptoms
+from opdiff.sides.messages import Packed
 from opdiff.sides.named import resolve
+from opdiff.sides.worker.intercept import Snapshot, interceptor
 from opdiff.text.phrases import say
+from opdiff.sides.worker.runner import Runner
+from opdiff.checks.plan import Plan
 from opdiff.text.progress import progress_bar
 
 RECORDED = "recorded"
+_MOST_OPERATORS = 8  # to compile one by one
+_SLOWER = 10  # a compiler needs this many times the time limit
 _ROUNDS_SETTINGS = say("It rounds its settings to float32, as Paddle's optimizers do. Nothing else differs.")
 
 
@@ -49,7 +57,7 @@ class Checker:
         """The call to blame, and its record."""
         settings = replace(self.settings(call), confirm=confirm)
         if call.api in COMPILERS:
-            return examine_compiled(call, settings)
+            return _examine_compiled(call, settings)
         dumps: dict[str, Any] = {role: call.recorded for role, side in self.sides.items() if side == RECORDED}
         return call, call.examine(replace(settings, **dumps))
 
@@ -99,19 +107,26 @@ class Checker:
                 recording.omit(record.verdict, call.api, record.summary, None if is_fine else record.verdict)
         if not points and all(x.kind == "random" for x in recording.omissions):
             recording.shortfall = "random"
-        counts = {"compared": len(points), "calls": len(recording.calls)}
-        scope = say(
-            "{compared} of {calls} distinct calls were compared, each with its real inputs.", **counts
-        )
-        findings, lead = list(found.values()), []
+        count = {"compared": len(points), "calls": len(recording.calls)}
+        scope = say("{compared} of {calls} distinct calls were compared, each with its real inputs.", **count)
+        findings, lead = _one_for_each_fault(list(found.values())), []
         for x in (x for x in findings if x.case and not x.case.callables):
             x.differences = explained(x).differences
         if born and (recording.arrivals or born.path[1:]) and not (findings and born.cause == "given"):
             recording.shortfall, lead = "non-finite", born.lead(findings)
         findings.sort(key=lambda x: -x.effect)
-        return Findings(
-            findings, scope, points, [*recording.omissions], notes, recording.shortfall, lead=lead
-        )
+        omissions = list(recording.omissions)
+        return Findings(findings, scope, points, omissions, notes, recording.shortfall, lead=lead)
+
+
+def _one_for_each_fault(found: list[Finding]) -> list[Finding]:
+    """Of the calls that one line of a layer makes to one operator: those with the largest effect."""
+    places = [f"{x.path} {x.line} {x.case and x.case.api}" for x in found]
+    pairs = zip(places, map(symptoms, found), strict=True)
+    shown = [{SymptomKey(place, x.place, x.kind): x.right for x in own} for place, own in pairs]
+    groups = [[i for i, call in enumerate(shown) if call.keys() & fault] for fault in faults(shown)]
+    best = {max(group, key=lambda i: found[i].effect) for group in groups}
+    return [x for i, x in enumerate(found) if i in best or not shown[i]]
 
 
 @np.errstate(all="ignore")
@@ -141,3 +156,43 @@ def _point(call: RecordedCall, record: Record) -> Point:
     limit = max((x.limit for x in found.values()), default=0) or EPS32
     rounding: Any = tuple(limit if differs else max(limit, x or 0) for x in own)
     return Point(call.label, call.layer, own, rounding)
+
+
+def _examine_compiled(call: RecordedCall, settings: Settings) -> tuple[RecordedCall, Record]:
+    """Compare a compiled function with its eager self, and blame the one operator that shows the difference, if any."""
+    compiled, eager = (replace(settings.subject, name=name) for name in ("compiled", "eager"))
+    settings = replace(settings, timeout=_SLOWER * settings.timeout, confirm=False)
+    settings = replace(settings, subject=compiled, reference=eager)
+    record = call.examine(settings)
+    if record.agreement == "signed-zero":  # a compiler owes its eager self the sign
+        record = call.examine(settings := replace(settings, standard=Standard(bitwise=True)))
+    if (failure := record.runs[0].failure) and call.has_returned:
+        text = say("It ran in your process, but not in a worker: {message}", message=failure.message)
+        return call, replace(record, verdict="error", summary=text, differences=[])
+    assert call.bare.callables and call.bare.callables.functions
+    snapshot = call.bare.callables.functions[1]
+    if record.verdict != "differs" or record.runs[1].failure or not isinstance(snapshot, Snapshot):
+        return call, record
+    alone = replace(settings, subject=replace(compiled, mode=snapshot.mode))
+    operators = _operators(call, snapshot, record)
+    text = say("The function calls {names}.", names=listed([x.api for x in operators]))
+    record.differences = [replace(d, evidence=(*d.evidence, text)) for d in record.differences]
+    for inner in operators[:_MOST_OPERATORS]:
+        own = inner.examine(alone)
+        if {d.cause for d in own.differences} & {d.cause for d in record.differences}:
+            call, record = replace(inner, layer=call.layer, line=call.line, code=call.code), own
+            break
+    found = record.differences
+    record.differences = [replace(d, right="reference") if d.right == "undecided" else d for d in found]
+    return call, record
+
+
+def _operators(call: RecordedCall, eager: Snapshot, record: Record) -> list[RecordedCall]:
+    """Record a copy of the function, on the same inputs."""
+    job = Plan(call.bare, record.settings).calls_with(record.inputs)[1]
+    here, recorder = interceptor(call.framework, call.device), Recorder(record.settings.memory, False)
+    with here.replaying():
+        args, kwargs = (runner := Runner(here)).arguments(job, runner.leaves(job, job.differentiate))
+        with recorder.running():
+            eager(*args, **kwargs)
+    return [inner for inner in recorder.recording.calls if inner.bare.tensors]

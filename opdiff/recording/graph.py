@@ -141,8 +141,6 @@ class Recording:
     arrivals: list[Value] = field(default_factory=list)
     """The values that got a gradient, in that order."""
     omissions: dict[Omission, None] = field(default_factory=dict)
-    too_large: dict[str, None] = field(default_factory=dict)
-    """The lines, without values, of the calls beyond the limit."""
     shortfall: Verdict | None = None
     """Why a part of the model's work is missing."""
     bytes_used: int = 0

@@ -132,9 +132,7 @@ class Recorder:
         if (call := self._known.get(key)) is None:
             device = framework.device_name(*tensors[:1])
             call = self._known[key] = RecordedCall(bare, layer, line, [], device, code, kept is not None)
-            if kept is None:
-                self.recording.too_large[bare.brief(0)] = None
-            else:
+            if call.is_kept:
                 self.recording.calls.append(call)
                 self.announce(call)
         call.numbers.append(invocation.number)
@@ -209,7 +207,7 @@ class Recorder:
             job.upstream = {where: Packed.of(dtypes.widen(g)) for where, g in call.upstream.items()}
             job.differentiate = job.differentiate if call.upstream else ()
             with (here := intercept.interceptor(call.framework, call.device)).replaying():
-                values = Runner(here, mmap.mmap(-1, 1)).run(job)
+                values = Runner(here).run(job)
             if not isinstance(values, Failure):
                 arrays = {where: x.unpack() for where, x in values.items() if isinstance(x, Packed)}
                 if (kept := self.kept(call.api, *arrays.values())) is not None:

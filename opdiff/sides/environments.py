@@ -75,7 +75,10 @@ class Environment:
     def add(self, packages: Sequence[str] = (), python: str = "", options: Sequence[str] = ()) -> bool:
         """Whether it had to be made. `options` go to pip."""
         if not self.is_ready:
-            packages = packages or self._release()
+            framework, _, build = self.name.partition("@")
+            if not (packages or build[0].isdigit()):
+                raise SideError(f"{build} is not a version, so say what to install: --package NAME_OR_WHEEL")
+            packages = packages or [f"{PACKAGES[framework]}=={build}"]
             with self._locked() as lock:
                 if not self.is_ready:  # whoever held the lock may have made it
                     self._make(packages, python or sys.executable, options, lock)
@@ -90,12 +93,6 @@ class Environment:
             raise SideError(f"there is no environment {self.name}; these exist: {names}")
         with self._locked():
             self._delete()
-
-    def _release(self) -> list[str]:
-        framework, _, build = self.name.partition("@")
-        if not build[0].isdigit():
-            raise SideError(f"{build} is not a version, so say what to install: --package NAME_OR_WHEEL")
-        return [f"{PACKAGES[framework]}=={build}"]
 
     def _require_made_from(self, packages: Sequence[str], options: Sequence[str]) -> None:
         record = {"packages": [self.holds.replace(" ", "==")], "options": []}

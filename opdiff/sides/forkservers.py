@@ -7,7 +7,7 @@ between them. Each still gets a forkserver and workers of its own, forked from t
 import contextlib
 import ctypes.util
 import hashlib
-import json
+import pickle
 import os
 import socket
 import subprocess
@@ -108,15 +108,17 @@ def _join(side: Side, env: dict[str, str], log: IO[bytes]) -> socket.socket | No
 def _spawn(side: Side, env: dict[str, str], log: IO[bytes], *descriptors: int) -> Forkserver:
     arguments = [_BOOT, os.pathsep.join([*cloudpickle.__path__, *lazy_loader.__path__]), *descriptors]
     try:
-        return subprocess.Popen(
-            [side.python, *map(str, arguments)],
-            env=env | {"OPDIFF_SIDE": json.dumps(asdict(side))},
-            stdin=subprocess.DEVNULL,
-            stdout=log,  # kernels print to it, so the protocol stays off it
-            stderr=log,
-            pass_fds=descriptors,
-            start_new_session=True,  # Ctrl-C reaches only the caller, who decides what stops
-        )
+        with tempfile.TemporaryFile() as file:
+            os.pwrite(file.fileno(), pickle.dumps(side, 5), 0)
+            return subprocess.Popen(
+                [side.python, *map(str, arguments)],
+                env=env,
+                stdin=file,
+                stdout=log,  # kernels print to it, so the protocol stays off it
+                stderr=log,
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C reaches only the caller, who decides what stops
+            )
     except OSError as error:
         raise SideError(f"{side.name} did not start: {side.python}: {error.strerror}") from None
 

@@ -45,10 +45,9 @@ class Packed:
         if self.bits.nbytes < _HUGE or self.bits.itemsize > 8 or not self.bits.flags.c_contiguous:
             return self
         flat = self.bits.reshape(-1).view(f"u{self.bits.itemsize}")
-        is_constant = all((flat[i : i + _LARGE] == flat[0]).all() for i in range(0, flat.size, _LARGE))
-        return (
-            Packed(self.dtype, np.broadcast_to(self.bits.flat[0], self.bits.shape)) if is_constant else self
-        )
+        if all((flat[i : i + _LARGE] == flat[0]).all() for i in range(0, flat.size, _LARGE)):
+            return Packed(self.dtype, np.broadcast_to(self.bits.flat[0], self.bits.shape))
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         is_compact = self.bits.nbytes >= _HUGE and not any(self.bits.strides)
@@ -58,9 +57,8 @@ class Packed:
 
 def _rebuild(dtype: str, shape: tuple[int, ...], buffer: Any) -> Packed:
     flat = np.frombuffer(buffer, dtypes.CARRIERS.get(dtype, dtype))
-    return Packed(
-        dtype, flat.reshape(shape) if flat.size == math.prod(shape) else np.broadcast_to(flat, shape)
-    )
+    is_compact = flat.size < math.prod(shape)
+    return Packed(dtype, np.broadcast_to(flat, shape) if is_compact else flat.reshape(shape))
 
 
 def send(channel: socket.socket, message: Any) -> None:

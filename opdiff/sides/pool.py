@@ -40,34 +40,30 @@ _processes: dict[Side, SideProcess] = {}
 _lock = threading.RLock()
 
 
-def _process(side: Side) -> SideProcess:
+def launch(side: Side) -> SideProcess:
+    """The side's process. If it has to be started, that is not waited for."""
     if side.cannot_start:
         raise SideError(side.cannot_start)
-    if side in _processes and not _processes[side].alive:
-        _processes.pop(side).close()
-    _processes[side] = process = _processes.pop(side, None) or SideProcess(side)  # the latest comes last
-    if len(_processes) > _MOST:
-        _processes.pop(next(iter(_processes))).close()
-    return process
-
-
-def launch(side: Side) -> None:
-    """Begin to start a side, and don't wait for it."""
     with _lock:
-        _process(side)
+        if side in _processes and not _processes[side].alive:
+            _processes.pop(side).close()
+        _processes[side] = process = _processes.pop(side, None) or SideProcess(side)  # the latest comes last
+        if len(_processes) > _MOST:
+            _processes.pop(next(iter(_processes))).close()
+        return process
 
 
 def builds(*sides: Side) -> list[Build]:
     """Start these sides, all at once, and say what they are. Raises `SideError`."""
     with _lock:
-        return [process.build for process in [_process(side) for side in sides]]
+        return [process.build for process in [launch(side) for side in sides]]
 
 
 def pin(core: int, *sides: Side) -> None:
     """Run this process and these sides on one core. For a small call, waking another costs more than it saves."""
     with _lock, contextlib.suppress(OSError):
         builds(*sides)
-        workers = [_process(side).pid for side in sides]
+        workers = [launch(side).pid for side in sides]
         for pid in (0, *workers, *map(os.getpgid, workers)):  # a group's leader forks its later workers
             os.sched_setaffinity(pid, {core})
 
@@ -85,7 +81,7 @@ def are_fresh(*sides: Side) -> bool:
 def _ask(requests: Sequence[tuple[Side, Any]], timeout: float) -> list[Any]:
     """Send each side its request, and collect the answers. An interrupt stops the running calls."""
     with _lock:
-        processes = [_process(side) for side, _ in requests]
+        processes = [launch(side) for side, _ in requests]
         try:
             for process, (_, request) in zip(processes, requests, strict=True):
                 process.send(request, timeout)
@@ -100,9 +96,7 @@ def run(calls: Sequence[tuple[Side, Call]], timeout: float) -> list[Run]:
     if len(calls) > 1 and (size > _PARALLEL_BYTES or len({side for side, _ in calls}) < len(calls)):
         return [run([call], timeout)[0] for call in calls]
     runs = [_unpacked(reply, side) for (side, _), reply in zip(calls, _ask(calls, timeout), strict=True)]
-    for (side, _), result in zip(calls, runs, strict=True):
-        if _has_damaged_worker(side, result):
-            refresh(side)
+    refresh(*[side for (side, _), x in zip(calls, runs, strict=True) if _has_damaged_worker(side, x)])
     return runs
 
 
@@ -250,8 +244,9 @@ class SideProcess:
 
     def disown(self) -> None:
         """Close our ends without stopping the side, which belongs to the process we were forked from."""
-        for resource in filter(None, (self._channel, self._control, self._log)):
-            resource.close()
+        for resource in (self._channel, self._control, self._log):
+            if resource:
+                resource.close()
         self._channel, self.is_busy = None, False
 
     def _fork(self) -> tuple[Build, socket.socket]:
@@ -273,9 +268,16 @@ class SideProcess:
         if not isinstance(answer, Build):
             ours.close()
             self.close()
-            raise _start_error(self.side, answer)
+            raise self._start_error(answer)
         self._build, self._channel = answer, ours
         return answer, ours
+
+    def _start_error(self, error: SideError) -> SideError:
+        facts = {"side": self.side.name, "reason": scrubbed(str(error), self.side)}
+        if not isinstance(error, BrokenSide):
+            return SideError("{side} did not start: {reason}".format(**facts))
+        text = say("The side {side} is broken on this machine, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}", **facts)
+        return BrokenSide(text)
 
     def _reap(self) -> int:
         assert self._channel is not None
@@ -319,18 +321,6 @@ def _is_deadlocked(pid: int, channel: socket.socket) -> bool:
                 return True
             before = now
     return False
-
-
-def _start_error(side: Side, error: SideError) -> SideError:
-    reason = scrubbed(str(error), side)
-    if not isinstance(error, BrokenSide):
-        return SideError(f"{side.name} did not start: {reason}")
-    text = say(
-        "The side {side} is broken on this machine, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
-        side=side.name,
-        reason=reason,
-    )
-    return BrokenSide(text)
 
 
 def _describe_status(status: int) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import sys
 import zlib
@@ -32,6 +33,24 @@ def is_release(version: str) -> bool:
 
 
 @dataclass(frozen=True)
+class Patch:
+    """Python functions that replace some of a side's APIs."""
+
+    source: str
+    """The text of the file that defines the functions; or, for `functions`, what is known of theirs."""
+    functions: dict[str, bytes] = field(default_factory=dict, hash=False)
+    """By API, as cloudpickle packs them."""
+    python: tuple[int, ...] = ()
+    """The only version that can unpack them."""
+
+    @property
+    def digest(self) -> str:
+        """The same for the same code and constants. cloudpickle gives each class a random id."""
+        content = b"".join([self.source.encode(), *map(str.encode, self.functions), *self.functions.values()])
+        return hashlib.sha256(re.sub(rb"[0-9a-f]{32}", b"", content)).hexdigest()[:8]
+
+
+@dataclass(frozen=True)
 class Side:
     name: str
     framework: str
@@ -42,8 +61,7 @@ class Side:
     flags: tuple[tuple[str, Any], ...] = ()
     env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     tf32: bool = False
-    patch: str = field(default="", repr=False)
-    """An encoded `Patch`, which each worker installs."""
+    patch: Patch | None = field(default=None, repr=False)
 
     @property
     def is_resolved(self) -> bool:

@@ -9,7 +9,6 @@ from sample_results import OLD, floats, result
 
 import opdiff
 from opdiff.notebook import publish
-from opdiff.sides.shipping import Patch
 from opdiff.text.blocks import Text
 from opdiff.text.markdown import as_markdown
 from opdiff.text.phrases import say
@@ -117,7 +116,7 @@ def test_a_patch_is_shown_without_the_globals_that_its_attributes_are_named_like
     def cast(x):
         return x.astype(x.dtype)
 
-    source = Patch.decoded(opdiff.patched(OLD, {"paddle.abs": cast}).patch).source
+    source = opdiff.patched(OLD, {"paddle.abs": cast}).patch.source
     assert source.startswith("def cast") and dtype not in source
 
 

@@ -203,7 +203,7 @@ class Adapter(Protocol):
     def fill_device_memory(self, byte: int) -> None:
         """Have the memory that the next call gets on the device hold this byte, as far as the framework allows."""
 
-    def lacks_kernel(self, error: Exception, call: Call) -> bool:
+    def lacks_kernel(self, error: Exception, call: Call | None = None) -> bool:
         """Whether the call failed because the build has no code for its device or its dtypes."""
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Start a forkserver under any interpreter: `python boot.py PACKAGE_FOLDERS SOCKET_FD [LIFELINE_FD]`.
+"""Start a forkserver under any interpreter: `python boot.py PACKAGE_FOLDERS SOCKET_FD [LIFELINE_FD] < PICKLED_SIDE`.
 
 opdiff and the pure-Python packages that it needs are loaded by path. Adding their parent folder
 to `sys.path` would also expose the caller's Paddle, in place of the build under test.

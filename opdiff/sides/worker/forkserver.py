@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
-import json
+import pickle
 import mmap
 import os
 import resource
@@ -38,7 +38,7 @@ def main(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
     warnings.simplefilter("ignore")
     warnings.filterwarnings("always", f".*({SUBSTITUTED})")  # the caller looks for these in the log
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    side = Side(**json.loads(os.environ.pop("OPDIFF_SIDE")))
+    side: Side = pickle.load(sys.stdin.buffer)
     gc.disable()  # importing makes many objects and no garbage
     # Neither a driver nor a thread survives a fork, so all else is left to each worker. That includes
     # any backward pass: where torch counts an accelerator, the first one starts threads.
@@ -105,7 +105,7 @@ def _start(side: Side, phase: mmap.mmap) -> Adapter | SideError:
         adapter.prove()
         if side.patch:
             phase[0] = PHASES.index("setup")
-            install(adapter)
+            install(adapter, side.patch)
         return adapter
     except SideError as error:
         return error

@@ -163,9 +163,8 @@ def unseen() -> Iterator[None]:
 def without_defaults(function: Function, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Without the defaults that layers spell out, some of which older releases don't know."""
     usual = _defaults(function) if kwargs else {}
-    return {
-        k: x for k, x in kwargs.items() if k not in usual or type(x) is not type(usual[k]) or x != usual[k]
-    }
+    spelt_out = [k for k, x in kwargs.items() if k in usual and type(x) is type(usual[k]) and x == usual[k]]
+    return {k: x for k, x in kwargs.items() if k not in spelt_out}
 
 
 @functools.cache

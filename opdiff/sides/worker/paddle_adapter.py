@@ -16,7 +16,6 @@ import paddle
 
 from opdiff import dtypes
 from opdiff.cases.arguments import BUILTIN_TYPES, DType, Place, Slot, walk
-from opdiff.dtypes import Array
 from opdiff.errors import SideError
 from opdiff.sides.calls import Call
 from opdiff.sides.devices import paddle_gpu_flags
@@ -39,12 +38,12 @@ _OPERATOR_HOMES = re.compile(
 )
 # These share a module with operators, but make variables, change settings or reach outside the call.
 _NOT_OPERATORS = r"^(create_(?!dct)|array_|sdp_kernel|from_numpy|monkey_|_)|file|load|save|print|^set_."
-_LARGE = 1 << 14  # elements
 _VAR_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 
 
 class PaddleAdapter(Adapter):
     framework, grad = paddle, staticmethod(paddle.grad)
+    shared_size = 1 << 20  # elements from which `packed` shares a tensor's memory, if this build can
 
     def __init__(self, side: Side) -> None:
         self.side = side
@@ -96,7 +95,12 @@ class PaddleAdapter(Adapter):
         carrier = dtypes.CARRIERS.get(dtype, dtype)
         if 0 in tensor.shape:
             return Packed(dtype, np.empty(tuple(tensor.shape), carrier))
-        return Packed(dtype, _as_numpy(tensor).view(carrier)) if tensor._is_initialized() else None
+        if not tensor._is_initialized():
+            return None
+        if math.prod(tensor.shape) >= self.shared_size and tensor.place.is_cpu_place():
+            with suppress(AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+                return Packed(dtype, np.from_dlpack(tensor.detach()).view(carrier))
+        return Packed(dtype, tensor.numpy().view(carrier))
 
     def constant(self, value: DType | Place) -> Any:
         match value:
@@ -160,10 +164,8 @@ class PaddleAdapter(Adapter):
         @paddle.jit.not_to_static
         def arguments(inputs: list[Any]) -> Any:
             were_eager.append(paddle.in_dynamic_mode())
-            positional, values = walk(
-                skeleton, lambda x, _: inputs[int(x.name)] if isinstance(x, Slot) else x
-            )
-            return positional, dict(zip(kwargs, values, strict=True))
+            filled = walk(skeleton, lambda x, _: inputs[int(x.name)] if isinstance(x, Slot) else x)
+            return filled[0], dict(zip(kwargs, filled[1], strict=True))
 
         def whole(inputs: list[Any]) -> Any:
             positional, keywords = arguments(inputs)
@@ -195,23 +197,15 @@ class PaddleAdapter(Adapter):
         if self.is_gpu:
             _set_known_flags({"FLAGS_alloc_fill_value": byte})
 
-    def lacks_kernel(self, error: Exception, call: Call) -> bool:
+    def lacks_kernel(self, error: Exception, call: Call | None = None) -> bool:
         """A kernel may lack a mix of dtypes. Behind a public function, or with a dtype that no input has, that is a fault."""
-        found, given = re.search(_OTHER_DTYPE, str(error)), {x.dtype for x in call.inputs.values()}
-        lacks_mix = "._C_ops." in call.api and found and {*found.groups()} <= given
-        return bool(lacks_mix or _NO_KERNEL.search(str(error)))
+        if call and "._C_ops." in call.api and (found := re.search(_OTHER_DTYPE, str(error))):
+            return {*found.groups()} <= {x.dtype for x in call.inputs.values()}
+        return bool(_NO_KERNEL.search(str(error)))
 
 
 def _set_known_flags(flags: dict[str, Any]) -> None:
     paddle.set_flags({name: value for name, value in flags.items() if name in paddle.base.core.globals()})
-
-
-def _as_numpy(tensor: Tensor) -> Array:
-    """A large tensor is not copied, if this build can share it."""
-    if math.prod(tensor.shape) >= _LARGE and tensor.place.is_cpu_place():
-        with suppress(AttributeError, BufferError, RuntimeError, TypeError, ValueError):
-            return np.from_dlpack(tensor.detach())
-    return tensor.numpy()
 
 
 def _devices() -> list[str]:

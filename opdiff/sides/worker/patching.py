@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from opdiff.errors import SideError
-from opdiff.sides.shipping import Patch
+from opdiff.sides.side import Patch
 from opdiff.sides.worker.adapter import Adapter, Function
 
 
-def install(adapter: Adapter) -> None:
-    patch, framework = Patch.decoded(adapter.side.patch), adapter.side.framework
-    functions = _load(patch, framework)
+def install(adapter: Adapter, patch: Patch) -> None:
+    functions = _load(patch, adapter.side.framework)
     places = {api: _places(adapter, api) for api in functions}
     for api, function in functions.items():
         if not callable(function):

@@ -25,8 +25,8 @@ _FEW, _BUDGET = 16, 1 << 21  # a sample has _FEW elements or more, if their coun
 def numerically(runner: Runner, call: Call, own: Values | None) -> Values:
     """Each gradient is stacked on the bound of its error. `own` has backward's, if those are to be tested."""
     assert isinstance(call.upstream, dict)
-    function = runner.function(call)
-    forward, kind = partial(_on_tensors, runner, function), "grad"
+    function = partial(_unboxed, runner.function(call))
+    forward, kind = partial(runner.attempt, function=function, differentiate=()), "grad"
     if call.numeric == "numpy" and (_accepts_arrays(runner, call) or not _try_tensors(runner, call)[1]):
         forward = partial(_on_arrays, runner, function)
     given = fed = {Key(where): g for where, g in call.upstream.items()}
@@ -90,16 +90,11 @@ def _tested(loss: Loss, upstream: list[Array], own: Array) -> Array:
     return found
 
 
-def _on_tensors(runner: Runner, function: Function, call: Call) -> Values:
-    return runner.attempt(call, lambda *args, **kwargs: _unboxed(function(*args, **kwargs)), ())
-
-
 @np.errstate(all="ignore")
 def _on_arrays(runner: Runner, function: Function, call: Call) -> Values:
     args, kwargs = runner.arguments(call, {name: x.bits.copy() for name, x in call.inputs.items()})
     with runner.blaming(call, "forward"):
-        outputs = runner.flatten(_unboxed(function(*args, **kwargs)))
-        return {where: Packed.of(np.asarray(y)) for where, y in outputs}
+        return {where: Packed.of(np.asarray(y)) for where, y in runner.flatten(function(*args, **kwargs))}
 
 
 def uses_numpy(runner: Runner, call: Call) -> bool:
@@ -132,5 +127,6 @@ def _accepts_arrays(runner: Runner, call: Call) -> bool:
     return False
 
 
-def _unboxed(result: Any) -> Any:
-    return walk(result, lambda y, _: np.asarray(y) if isinstance(y, np.generic) else y)
+def _unboxed(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Each of numpy's scalars is an output of its own, and not an item in a list of numbers."""
+    return walk(function(*args, **kwargs), lambda y, _: np.asarray(y) if isinstance(y, np.generic) else y)

@@ -22,15 +22,7 @@ from opdiff.keys import OUT, Key
 from opdiff.ops.table import find
 from opdiff.sides.calls import PHASES, Absent, Call, Failure, FailureKind, Upstream, filled, thinned
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker.adapter import (
-    Adapter,
-    Function,
-    NotCompiled,
-    Tensor,
-    device_failure,
-    dtype_of,
-    one_line,
-)
+from opdiff.sides.worker.adapter import Adapter, Function, NotCompiled, Tensor, device_failure, one_line
 from opdiff.sides.worker.memory import filled_with, limited
 from opdiff.text.phrases import say
 
@@ -47,8 +39,8 @@ class _Stop(Exception):
 
 
 class Runner:
-    def __init__(self, adapter: Adapter, phase: mmap.mmap) -> None:
-        self.adapter, self.phase = adapter, phase
+    def __init__(self, adapter: Adapter, phase: Any = None) -> None:
+        self.adapter, self.phase = adapter, phase or bytearray(1)
 
     def run(self, call: Call) -> Values | Failure:
         try:
@@ -263,9 +255,8 @@ class Runner:
             ) from None
         except Exception as error:
             error = self.adapter.behind(error)
-            kind = device_failure(error) or (
-                "no-kernel" if self.adapter.lacks_kernel(error, call) else "raises"
-            )
+            is_lacking = self.adapter.lacks_kernel(error, call)
+            kind = device_failure(error) or ("no-kernel" if is_lacking else "raises")
             message, in_twin = one_line(error), kind == "raises" and call.route == "twin"
             is_from_driver = _FROM_DRIVER.search(str(error))
             if in_twin and again and not (is_from_driver or self.adapter.raised_by_framework(again)):
@@ -290,7 +281,7 @@ def _differentiate_twice(
         return {name: x if x is None else adapter.dense(x) for name, x in zip(by, found, strict=True)}
 
     def like(y: Tensor, values: Packed) -> Packed:
-        return filled(values.bits, values.bits.shape, dtype_of(y))
+        return filled(values.bits, values.bits.shape, str(y.dtype).rpartition(".")[2])
 
     assert isinstance(call.upstream, dict) and call.directions is not None
     inputs = {name: leaves[name] for name in call.differentiate}
@@ -302,9 +293,8 @@ def _differentiate_twice(
     first = gradients([(ends[where], g) for where, g in upstream.items()], inputs, graph=True)
     fed = [(y, adapter.tensor(like(y, call.directions[name]))) for name, y in first.items() if y is not None]
     second = gradients(fed, inputs | tracked, graph=False)
-    return {Key.of("grad", k): x for k, x in first.items()} | {
-        Key.of("grad2", k): x for k, x in second.items()
-    }
+    found = {Key.of("grad", name): x for name, x in first.items()}
+    return found | {Key.of("grad2", name): x for name, x in second.items()}
 
 
 def _method(name: str) -> Function:

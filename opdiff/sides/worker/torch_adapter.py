@@ -163,7 +163,7 @@ class TorchAdapter(Adapter):
             with suppress(torch.cuda.OutOfMemoryError):
                 [torch.full([size], byte, dtype=torch.uint8) for size in _FILLED_BLOCKS]
 
-    def lacks_kernel(self, error: Exception, call: Call) -> bool:
+    def lacks_kernel(self, error: Exception, call: Call | None = None) -> bool:
         return bool(_NO_KERNEL.search(str(error)))
 
     def raised_by_framework(self, function: Callable[[], Any]) -> bool:

@@ -14,7 +14,7 @@ import torch
 
 from opdiff import nests
 from opdiff.ops.table import is_in_place
-from opdiff.sides.calls import Failure
+from opdiff.sides.calls import Call, Failure
 from opdiff.sides.spelling import Trace, arguments, literal, subscript
 from opdiff.sides.worker.intercept import without_defaults
 from opdiff.sides.worker.runner import Runner
@@ -37,21 +37,29 @@ class _Untraceable(BaseException):
 
 
 def trace(runner: Runner, request: Trace) -> list[str] | Failure:
-    """If a torch call raises, it is the last statement."""
+    return statements(runner, request.call, request.variables, request.dry, request.verify)
+
+
+def statements(
+    runner: Runner, call: Call, names: dict[str, str], dry: bool, verify: bool
+) -> list[str] | Failure:
+    """They compute `out` as the call's twin does, from inputs of these names. A torch call that raises is the last.
+
+    `dry` uses tensors without data, for when the real ones kill the worker. `verify` insists on the twin's result.
+    """
     try:
         with torch.random.fork_rng([]):  # so that the replay draws the same numbers
-            lines, result = _recorded(runner, request)
-        if request.verify and result is not None:
-            _verify(runner, request, lines, result)
+            lines, result = _recorded(runner, call, names, dry)
+        if verify and result is not None:
+            _verify(runner, lines, {names[k]: x for k, x in runner.leaves(call, ()).items()}, result)
     except _Untraceable as reason:
         return Failure("error", "forward", str(reason))
     return lines
 
 
-def _recorded(runner: Runner, request: Trace) -> tuple[list[str], Any]:
-    call = request.call
-    tensors = {name: x.to("meta") if request.dry else x for name, x in runner.leaves(call, ()).items()}
-    recorder = _Recorder({request.variables[k]: x for k, x in tensors.items()}, runner.adapter.side.device)
+def _recorded(runner: Runner, call: Call, names: dict[str, str], dry: bool) -> tuple[list[str], Any]:
+    tensors = {name: x.to("meta") if dry else x for name, x in runner.leaves(call, ()).items()}
+    recorder = _Recorder({names[k]: x for k, x in tensors.items()}, runner.adapter.side.device)
     try:
         with recorder, mock.patch.object(torch.Tensor, "set_", set_):
             if call.receiver:
@@ -73,10 +81,9 @@ def set_(x: Any, *args: Any, **kwargs: Any) -> Any:
     return torch._C.TensorBase.set_(x, *args, **kwargs)
 
 
-def _verify(runner: Runner, request: Trace, lines: list[str], result: Any) -> None:
+def _verify(runner: Runner, lines: list[str], inputs: dict[str, Any], result: Any) -> None:
     """torch hides a few calls from the recorder, so the statements must show that they give the result."""
-    scope = {"np": np, "torch": torch, "F": torch.nn.functional}
-    scope |= {request.variables[k]: x for k, x in runner.leaves(request.call, ()).items()}
+    scope = {"np": np, "torch": torch, "F": torch.nn.functional} | inputs
 
     def contents(value: Any) -> list[Any]:
         arrays = (runner.packed(x) for _, x in runner.flatten(value))
@@ -181,7 +188,8 @@ def _name(func: Callable[..., Any]) -> str:
 
 def _tidied(steps: list[_Step], last: str) -> list[str]:
     """Drop what `out` doesn't depend on, fold what is used once into its user, and number the rest."""
-    kept = [ast.parse(last if _is_assignment(last) else f"out = {last}").body[0]]
+    is_assignment = isinstance(ast.parse(last).body[0], ast.Assign)
+    kept = [ast.parse(last if is_assignment else f"out = {last}").body[0]]
     uses = _names(kept[0])
     for code, variable in reversed(steps):
         if variable is None or uses[variable]:
@@ -192,11 +200,7 @@ def _tidied(steps: list[_Step], last: str) -> list[str]:
     temporaries = [name for name in map(_target, kept) if name not in (None, "out")]
     renamed = _Substitute({old: ast.Name(f"t{i}") for i, old in enumerate(temporaries, 1)})
     lines = [ast.unparse(renamed.visit(statement)) for statement in kept]
-    return [*lines, "out = None"] if _is_assignment(last) else lines
-
-
-def _is_assignment(code: str) -> bool:
-    return isinstance(ast.parse(code).body[0], ast.Assign)
+    return [*lines, "out = None"] if is_assignment else lines
 
 
 def _target(statement: ast.stmt) -> str | None:
