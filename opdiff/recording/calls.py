@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opdiff.cases import stored
-from opdiff.cases.writing import write
+from opdiff.cases.arguments import write
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.recording.checking import RECORDED, Checker

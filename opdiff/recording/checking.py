@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdiff import dtypes
-from opdiff.cases.arguments import DType, Place, TensorSpec
-from opdiff.checks.explain import explained
+from opdiff.checks.examine import explained
+from opdiff.checks.plan import Plan
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.comparison.measure import distance
@@ -23,12 +23,10 @@ from opdiff.recording.report import Findings
 from opdiff.recording.screening import UNLIKE, screen
 from opdiff.shrink.faults import SymptomKey, faults
 from opdiff.shrink.symptom import signature, symptoms
-from opdiff.sides.messages import Packed
 from opdiff.sides.named import resolve
 from opdiff.sides.worker.intercept import Snapshot, interceptor
-from opdiff.text.phrases import say
 from opdiff.sides.worker.runner import Runner
-from opdiff.checks.plan import Plan
+from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar
 
 RECORDED = "recorded"

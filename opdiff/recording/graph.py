@@ -10,9 +10,8 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.cases.case import Case
 from opdiff.checks.examine import examine
-from opdiff.checks.plan import home
 from opdiff.checks.record import Record
-from opdiff.checks.settings import Settings
+from opdiff.checks.settings import Settings, home
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Verdict

@@ -3,7 +3,6 @@
 import builtins
 import hashlib
 import math
-import mmap
 import sys
 import traceback
 import weakref

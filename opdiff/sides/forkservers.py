@@ -7,14 +7,13 @@ between them. Each still gets a forkserver and workers of its own, forked from t
 import contextlib
 import ctypes.util
 import hashlib
-import pickle
 import os
+import pickle
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import IO

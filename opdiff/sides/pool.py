@@ -276,7 +276,10 @@ class SideProcess:
         facts = {"side": self.side.name, "reason": scrubbed(str(error), self.side)}
         if not isinstance(error, BrokenSide):
             return SideError("{side} did not start: {reason}".format(**facts))
-        text = say("The side {side} is broken on this machine, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}", **facts)
+        text = say(
+            "The side {side} is broken on this machine, so nothing was compared: it fails a 2×2 matrix product, forward and backward ({reason}). Check its installation, its driver and any plugins, then run: opdiff doctor {side}",
+            **facts,
+        )
         return BrokenSide(text)
 
     def _reap(self) -> int:

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import dis
-import hashlib
 import os
 import pickle
-import re
 import sys
-import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 from unittest import mock

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.cases.writing import spell
+from opdiff.cases.arguments import spell
 from opdiff.sides.calls import Call
 
 Other = Callable[[Any], str]

@@ -4,9 +4,9 @@ import contextlib
 import ctypes
 import gc
 import importlib
-import pickle
 import mmap
 import os
+import pickle
 import resource
 import select
 import signal

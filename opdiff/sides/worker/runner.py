@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import mmap
 import operator
 import pickle
 import re
