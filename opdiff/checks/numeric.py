@@ -21,7 +21,7 @@ from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest, magnitude, spread
 from opdiff.judge.thresholds import EPS32, MARGIN, SAMPLE
 from opdiff.judge.trial import Arrays, Rerun
-from opdiff.judge.truth import from_definition, from_formula
+from opdiff.judge.truth import from_definition, from_formula, from_smaller_ties
 from opdiff.keys import Key
 from opdiff.ops.for_torch import BY_DTYPE, SURROGATE
 from opdiff.sides import pool
@@ -253,7 +253,8 @@ class TruthPlan(NumericPlan):
                 continue
             pair = ResultPair(trial, where, (own, own), spread(own.size, SAMPLE))
             exact = from_formula(pair, pair.given, own.size if own.size <= _ALL else _SOME)
-            if not (known := exact or from_definition(pair, pair.given)):
+            known = exact or from_definition(pair, pair.given) or from_smaller_ties(pair, pair.given)
+            if not known:
                 continue
             self.sources[where] = known.source
             allowed = MARGIN * (eps := dtypes.eps(given.dtype)) * magnitude(known.values)

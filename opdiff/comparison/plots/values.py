@@ -219,7 +219,7 @@ def curves(title: str, columns: Mapping[str, Array], y_label: str, sides: Sequen
     for name, y in lines:
         if name in sides[:2]:
             side = list(sides).index(name)
-            look = style.SIDE_MARKS[side] | {"linestyle": "-", "linewidth": (1.4, 2.6)[side]}
+            look: dict[str, Any] = style.SIDE_MARKS[side] | {"linestyle": "-", "linewidth": (1.4, 2.6)[side]}
         else:
             colour, dashes = next(others)
             look = {"color": colour, "linestyle": dashes, "linewidth": 1.2, "marker": dot, "zorder": 4}
