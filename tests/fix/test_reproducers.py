@@ -190,7 +190,6 @@ def test_a_test_of_a_convention_says_that_it_only_aligns():
 def test_what_cannot_be_written_says_why(make, message):
     with pytest.raises(opdiff.OpdiffError, match=message):
         make()
-    assert bool(linked(Quote("f", "paddle/phi/f.h", 1), build).url) == has_link
 
 
 def test_a_function_that_wraps_the_frameworks_shows_its_own_source():
