@@ -1,7 +1,5 @@
 """What Paddle takes since 3.2 so that torch's code runs: `paddle.compat`, and torch's orders of arguments."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -13,14 +11,13 @@ from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.facts import Equivalence
 from opdiff.ops.families.common.lanes import reduced
-from opdiff.ops.families.common.recipes import repeating
 from opdiff.ops.families.common.rows import ROWS, defined_as, direct, entry, for_each, row, tensors
 from opdiff.ops.families.linalg._matrices import ON_SQUARE
 from opdiff.ops.families.nn.fused import keys_mask
 from opdiff.ops.families.reductions import _ties as ties
 from opdiff.ops.families.reductions.sorting import ranked
 from opdiff.ops.families.shapes.creation import result_type
-from opdiff.ops.inputs import Within
+from opdiff.ops.inputs import Within, repeating
 from opdiff.ops.late import F, Tensor, torch
 from opdiff.ops.spellings import Spelled, call, form, other_order
 

@@ -1,7 +1,5 @@
 """Kernels that share a public entry: each is that entry's call with its arguments in another form."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """`*_grad` kernels that are given a result and not the input. The formulas are those of torch's backward."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +10,6 @@ import numpy as np
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints
 from opdiff.ops.families.common.positions import extent
-from opdiff.ops.families.common.recipes import with_zeros
 from opdiff.ops.families.common.rows import FLOAT32, drawn_with, entry, row, tensors
 from opdiff.ops.families.kernels.from_saved import gradient_kernel
 from opdiff.ops.families.linalg._matrices import cholesky_factor
@@ -20,7 +17,7 @@ from opdiff.ops.families.nn.classes import cross_entropy, labels
 from opdiff.ops.families.nn.losses import Weight, distribution
 from opdiff.ops.families.shapes.creation import fill_diagonal_
 from opdiff.ops.families.shapes.gathering import coordinates, gather_nd, scatter
-from opdiff.ops.inputs import Between, Draw, Index, Positive, Within
+from opdiff.ops.inputs import Between, Draw, Index, Positive, Within, with_zeros
 from opdiff.ops.late import F, Tensor, torch
 
 _PAIR = tensors([2, 4], [2, 4])

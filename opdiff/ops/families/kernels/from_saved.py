@@ -3,8 +3,6 @@
 Recipes compute what the forward saved from the other inputs. A line whose own values don't fit has no twin.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """`*_grad` kernels. Each is compared with torch's autograd of the twin of its forward."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

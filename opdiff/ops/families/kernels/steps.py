@@ -4,8 +4,6 @@ A step returns nothing: `out` is the parameter, and the state that it updates is
 torch's optimizers keep a count of steps where these keep powers, so each twin composes the documented formula.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re
@@ -102,9 +100,9 @@ def _step(loose: str = "", /, **settings: Any) -> Callable[[Callable[[Call], Non
     def register(formula: Callable[[Call], None]) -> Any:
         inputs = _INPUTS[name := formula.__name__]
         is_merged = name.startswith("merged_")  # it takes a list for each tensor
-        kinds = dict.fromkeys(_names(inputs), "Any" if is_merged else "Tensor")
+        kinds: dict[str, Any] = dict.fromkeys(_names(inputs), Any if is_merged else Tensor)
         for key, value in settings.items():
-            kinds[key] = "Any" if key in loose.split() or isinstance(value, list) else type(value).__name__
+            kinds[key] = Any if key in loose.split() or isinstance(value, list) else type(value)
         plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
         signature = inspect.Signature([inspect.Parameter(key, plain, annotation=kinds[key]) for key in kinds])
 

@@ -1,7 +1,5 @@
 """Where the channels lie, Paddle's forms of padding, and one twin for 1, 2 and 3 spatial axes."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The activations and dropouts of `paddle.nn.functional`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -12,12 +10,10 @@ from opdiff.ops.convert import as_dtype, as_ints, as_number
 from opdiff.ops.facts import Formula
 from opdiff.ops.families.common import rows
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.positions import Ints
-from opdiff.ops.families.common.recipes import spanning
 from opdiff.ops.families.common.rows import FLOAT32, defined_as, entry, functional, plain, tensors, unary
 from opdiff.ops.families.nn._layouts import LAYOUTS, in_layout
-from opdiff.ops.inputs import Within
-from opdiff.ops.late import F, Tensor, mp, torch
+from opdiff.ops.inputs import Within, spanning
+from opdiff.ops.late import F, Ints, Tensor, mp, torch
 
 _Wide = spanning(8)  # reaches past the kinks at 3 and 6
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

@@ -1,7 +1,5 @@
 """Losses over classes: cross entropy and its relatives, for single labels and for sequences."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,11 +10,10 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import Convention
-from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import Call, defined_as, drawn_with, functional, tensors
 from opdiff.ops.families.nn.activations import np_log_softmax
 from opdiff.ops.families.nn.losses import Weight, distribution, loss_of, reduced
-from opdiff.ops.inputs import Draw, Index, Recipe, Within, anything
+from opdiff.ops.inputs import Draw, Index, Recipe, Within, anything, usually
 from opdiff.ops.late import F, Tensor, torch
 
 _WITH_LABELS = f"{tensors([4, 3])}, {tensors([4], dtype='int64')}"

@@ -1,7 +1,5 @@
 """Convolutions, their transposes, and the patches that they are made of."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

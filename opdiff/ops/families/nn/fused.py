@@ -1,7 +1,5 @@
 """Attention, and the fused layers of `paddle.incubate` as compositions. Most have only GPU kernels."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Images: resizing, sampling on grids, padding and rearranging."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import product
@@ -13,13 +11,12 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_ints, as_number
 from opdiff.ops.families.common.operands import is_plain_float
-from opdiff.ops.families.common.positions import Ints
 from opdiff.ops.families.common.rows import Call, defined_as, definition_of, functional, tensors
 from opdiff.ops.families.nn import _layouts as layouts
 from opdiff.ops.families.nn._layouts import channels_first, in_format, in_layout, numbers, per_axis, variant
 from opdiff.ops.families.nn.pooling import adaptive_averages
 from opdiff.ops.inputs import Between, Draw, Within
-from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.late import F, Ints, Tensor, torch
 
 _LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
 _LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}

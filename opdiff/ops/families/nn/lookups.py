@@ -1,7 +1,5 @@
 """Operators that turn ids and lengths into rows, masks and other ids."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,10 +8,10 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.convert import as_dtype
 from opdiff.ops.facts import Convention, evaluate
-from opdiff.ops.families.common.positions import Ints, as_index, extent
+from opdiff.ops.families.common.positions import as_index, extent
 from opdiff.ops.families.common.rows import defined_as, drawn_with, entry, functional
 from opdiff.ops.inputs import Between, Draw, Index, Within
-from opdiff.ops.late import F, Tensor, torch
+from opdiff.ops.late import F, Ints, Tensor, torch
 
 
 def _padding_id(weight: Array, padding_idx: int | None) -> int | None:

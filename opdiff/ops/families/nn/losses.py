@@ -1,7 +1,5 @@
 """Losses that compare a prediction with a target of its own shape, and losses on embeddings."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,9 +8,8 @@ from opdiff.dtypes import Array
 from opdiff.errors import NoTwin
 from opdiff.ops.facts import evaluate
 from opdiff.ops.families.common.operands import in_one_dtype
-from opdiff.ops.families.common.recipes import usually
 from opdiff.ops.families.common.rows import FLOAT32, defined_as, definition_of, entry, functional, tensors
-from opdiff.ops.inputs import Draw, Index, Within, anything
+from opdiff.ops.inputs import Draw, Index, Within, anything, usually
 from opdiff.ops.late import F, Tensor, torch
 
 _Probability = Within(0, 1)

@@ -1,7 +1,5 @@
 """Pooling with sliding windows or to a given size, and unpooling."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
