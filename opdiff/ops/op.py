@@ -12,7 +12,6 @@ from typing import Any
 from opdiff.ops import families
 from opdiff.ops.facts import Facts
 from opdiff.ops.inputs import Recipe
-from opdiff.ops.late import Ints, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +31,7 @@ class Op:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        signature = inspect.signature(self.twin)
-        if not self.is_builtin:
-            return signature
-        names = {"Any": Any, "Ints": Ints, "Tensor": Tensor}  # for modules whose annotations are text
-        own = signature.parameters.values()
-        return inspect.Signature(
-            [p.replace(annotation=eval(p.annotation, names)) if type(p.annotation) is str else p for p in own]
-        )
+        return inspect.signature(self.twin)
 
     @cached_property
     def source(self) -> str:

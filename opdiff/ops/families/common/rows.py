@@ -68,8 +68,6 @@ _TYPES = {
 
 def _twins_type(parameter: inspect.Parameter) -> Any:
     """A lambda's parameter has the type of its number or text. Any other is a tensor, or in `_TYPES`."""
-    if isinstance(parameter.annotation, str):
-        return parameter.annotation.replace("Array | None", "Array").replace("Array", "Tensor")
     if parameter.annotation is not parameter.empty:
         return Tensor if parameter.annotation in (Array, Array | None) else parameter.annotation
     if isinstance(parameter.default, int | float | str) and parameter.name != "dtype":
