@@ -10,7 +10,7 @@ from opdiff.checks.settings import TIMEOUT
 from opdiff.fix.patched import patched
 from opdiff.sweeps.rows import FAILING, PASSING
 from opdiff.text.blocks import Text
-from opdiff.text.language import LANGUAGES
+from opdiff.text.phrases import LANGUAGES
 from opdiff.text.terminal import as_text
 
 _OPTIONS: dict[str, dict[str, Any]] = {

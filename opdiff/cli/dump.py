@@ -6,9 +6,9 @@ from pathlib import Path
 
 from opdiff.cases.case import Case
 from opdiff.checks.examine import estimate
-from opdiff.checks.plan import Plan, home
+from opdiff.checks.plan import Plan
 from opdiff.checks.record import Record
-from opdiff.checks.settings import Settings
+from opdiff.checks.settings import Settings, home
 from opdiff.cli import common
 from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError

@@ -13,9 +13,9 @@ from opdiff import dtypes
 from opdiff.cases.arguments import TensorSpec
 from opdiff.cases.case import Case
 from opdiff.checks import finding
-from opdiff.checks.plan import Plan, home, with_parameters
+from opdiff.checks.plan import Plan, with_parameters
 from opdiff.checks.record import side_names
-from opdiff.checks.settings import Settings
+from opdiff.checks.settings import Settings, home
 from opdiff.comparison import tables
 from opdiff.comparison.plots import style
 from opdiff.dtypes import Array, number_text

@@ -12,10 +12,10 @@ import numpy as np
 
 from opdiff.cases.files import Paths, calls_of, expand
 from opdiff.checks import finding
-from opdiff.checks.explain import explained
+from opdiff.checks.examine import explained
+from opdiff.checks.finding import shown_names
 from opdiff.checks.record import Record, side_names
 from opdiff.checks.settings import TIMEOUT
-from opdiff.checks.view import shown_names
 from opdiff.comparison.plots import style
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from opdiff.cases.case import Case
 from opdiff.checks import finding
-from opdiff.checks.examine import examine
-from opdiff.checks.explain import explained
+from opdiff.checks.examine import examine, explained
+from opdiff.checks.finding import cells, places, view
 from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import TIMEOUT, Settings
-from opdiff.checks.view import cells, places, view
 from opdiff.comparison import tables
 from opdiff.comparison.plots import style
 from opdiff.errors import OpdiffError

@@ -8,7 +8,6 @@ from dataclasses import replace
 from opdiff.cases import msprobe
 from opdiff.cases.case import Case
 from opdiff.checks.examine import examine
-from opdiff.checks.logged import with_standard_of
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.errors import LineError
@@ -24,7 +23,7 @@ def examine_scaled(case_or_line: Case | str, settings: Settings) -> Record:
     """Like `examine`, but a large call is made smaller first, and a note says so."""
     if isinstance(case_or_line, str) and msprobe.COMMENT.search(case_or_line):
         return examine(case_or_line, settings)  # a dump has one size
-    settings = with_standard_of(case_or_line, settings)
+    settings = settings.for_line(case_or_line)
     try:
         case = Case.parse(case_or_line) if isinstance(case_or_line, str) else case_or_line
     except LineError:

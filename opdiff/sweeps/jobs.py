@@ -12,8 +12,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from opdiff.cases import stored
-from opdiff.checks.examine import examine, examine_all
-from opdiff.checks.explain import explained
+from opdiff.checks.examine import examine, examine_all, explained
 from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Note

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from opdiff.cases import stored
 from opdiff.cases.files import calls_of
-from opdiff.checks.logged import gpu_warning, with_comment
+from opdiff.cases.logs import gpu_warning, with_comment
 from opdiff.durable import replacing
 from opdiff.sweeps.rows import Row, Selection, gpu_warning_of, parse_row, with_gpu_warning
 

@@ -13,7 +13,7 @@ from typing import Any
 from opdiff import dtypes
 from opdiff.cases import stored
 from opdiff.cases.case import Case
-from opdiff.checks.logged import FAILED_ON_GPU, needs_gpu_warning
+from opdiff.cases.logs import FAILED_ON_GPU, needs_gpu_warning
 from opdiff.errors import LineError, OpdiffError
 from opdiff.keys import Key
 from opdiff.ops.table import find

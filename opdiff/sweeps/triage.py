@@ -17,8 +17,7 @@ from typing import get_args
 
 from opdiff.cases import stored
 from opdiff.cases.files import encoding_of
-from opdiff.cases.logs import is_log_line, only_call, unwrapped
-from opdiff.checks.logged import BITWISE
+from opdiff.cases.logs import BITWISE, is_log_line, only_call, unwrapped
 from opdiff.durable import opened_folder, replacing
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Cause, Verdict

@@ -12,7 +12,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
-from opdiff.checks.explain import explained
+from opdiff.checks.examine import explained
 from opdiff.checks.record import Record
 from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array

@@ -11,8 +11,7 @@ from opdiff.checks import finding
 from opdiff.checks.examine import examine
 from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import Settings
-from opdiff.results.rerun import case_with_its_inputs, settings_for
-from opdiff.results.result import Results
+from opdiff.results.result import Results, case_with_its_inputs
 from opdiff.search.probe.distinct import Counterexample
 from opdiff.search.probe.search import BUDGET, TIMEOUT, Search, Tried, is_compared
 from opdiff.shrink.symptom import SHARED, Symptom, symptoms
@@ -104,7 +103,7 @@ class Probe(Results):
             **facts,
             found=len(found),
         )
-        old_side, new, known = settings_for(before).subject, [], []
+        old_side, new, known = before.settings.on_sides().subject, [], []
         for record in found:
             earlier = examine(case_with_its_inputs(record), replace(record.settings, subject=old_side))
             facts = {"call": str(record.case), "summary": record.summary}
