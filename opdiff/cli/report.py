@@ -21,9 +21,7 @@ from opdiff.text.phrases import say
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "configs", nargs="*", metavar="CONFIG", help="a config, its name, or a notebook; default: all configs"
-    )
+    add("configs", nargs="*", metavar="CONFIG", help="a config, its name or a notebook; default: all configs")
     add("--out", type=Path, metavar="DIR", help="default: reports/")
     add("--jobs", type=int, metavar="N", help="notebooks at a time; default: one for each core")
     common.add_options(parser, "lang")

@@ -26,7 +26,6 @@ def run(args: argparse.Namespace) -> int:
     stdout = 2 if args.json or args.markdown else None  # so that ours has only the findings
     calls._recording = record_script([str(args.script), *args.arguments], int(args.memory), stdout)
     subject = common.with_patch(args.subject or "paddle", args) if args.patch else args.subject
-    common.show(
-        findings := calls.check(subject, **common.keywords(args, *common.RUN, *common.STANDARD)), args
-    )
+    findings = calls.check(subject, **common.keywords(args, *common.RUN, *common.STANDARD))
+    common.show(findings, args)
     return 1 if findings.verdict == "non-finite" else common.exit_status([findings.verdict])

@@ -9,10 +9,10 @@ from opdiff.cases.files import STDIN
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
 from opdiff.sides.shipping import PREFIX
-from opdiff.sweeps.folder import FINDINGS, MANIFEST, RESULTS, Manifest, Mismatch
+from opdiff.sweeps.changes import SEEDS
+from opdiff.sweeps.files import FINDINGS, MANIFEST, RESULTS, Manifest, Mismatch
 from opdiff.sweeps.options import MEMORY
 from opdiff.sweeps.outcome import Sweep, load_sweep
-from opdiff.sweeps.retest import SEEDS
 from opdiff.sweeps.rows import FAILING
 from opdiff.sweeps.sweep import sweep
 from opdiff.text.phrases import say
@@ -110,11 +110,7 @@ def _sweep(args: argparse.Namespace) -> Sweep:
 def _sides(args: argparse.Namespace) -> dict[str, Any]:
     named = {side: name for side in ("subject", "reference") if (name := getattr(args, side)) is not None}
     if args.patch:
-        named["subject"] = common.with_patch(args.subject or _swept_subject(args), args)
+        is_retest = args.retest and (args.out / MANIFEST).exists()  # which patches the sweep's own subject
+        default = Manifest.read(args.out).options.subject.removeprefix(PREFIX) if is_retest else "paddle"
+        named["subject"] = common.with_patch(args.subject or default, args)
     return named
-
-
-def _swept_subject(args: argparse.Namespace) -> str:
-    """A retest tries the patch on the sweep's own subject."""
-    is_retest = args.retest and (args.out / MANIFEST).exists()
-    return Manifest.read(args.out).options.subject.removeprefix(PREFIX) if is_retest else "paddle"

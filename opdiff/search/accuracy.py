@@ -26,10 +26,8 @@ from opdiff.keys import Key
 from opdiff.ops.binding import bind
 from opdiff.ops.drawing import draw_inputs
 from opdiff.ops.inputs import Between
-from opdiff.search.probe import forms
-from opdiff.search.probe.search import starting_case
-from opdiff.shrink.editing import tensors, with_tensors
-from opdiff.shrink.validity import domain
+from opdiff.search.probe import forms, search
+from opdiff.shrink import editing, validity
 from opdiff.sides import pool
 from opdiff.sides.calls import Absent, Build
 from opdiff.text.blocks import Block, Code, Headline, Table, Text
@@ -198,7 +196,7 @@ def accuracy_map(
     A 16-bit type is tried at every value, the others at about `samples`. The input `vary`, by default
     the first, takes these values; each other tensor stays at its first element.
     """
-    case, settings = starting_case(api_or_line), Settings.of(subject, reference)
+    case, settings = search.starting_case(api_or_line), Settings.of(subject, reference)
     subject_side, other = settings.for_case(case).sides
     sides = [subject_side] if other.framework == "truth" else [subject_side, other]
     settings = replace(settings, subject=sides[0], reference=sides[-1])
@@ -230,7 +228,7 @@ def accuracy_map(
         curves += [Curve(where, names.index(name), name, _errors(y, *truth)) for name, y in results.items()]
     if not curves:
         raise OpdiffError(" ".join(["There is nothing to measure.", *remarks]))
-    shown = with_tensors(case, {varied: TensorSpec(x.shape, x.dtype.name)})
+    shown = editing.with_tensors(case, {varied: TensorSpec(x.shape, x.dtype.name)})
     return AccuracyMap(shown, varied, x, builds, curves, remarks)
 
 
@@ -246,13 +244,13 @@ def _across_the_range(
     if not all(x.size for x in case.tensors):
         raise OpdiffError("an accuracy map needs a value for each tensor, and one of them is empty")
     first = {name: array.reshape(-1)[:1] for name, array in draw_inputs(bind(case), seed).items()}
-    specs = tensors(case := forms.retyped(dtype, case))
+    specs = editing.tensors(case := forms.retyped(dtype, case))
     choices = [name for name, spec in specs.items() if spec.dtype == dtype]
     if (varied := vary or next(iter(choices), None)) not in choices:
         raise OpdiffError(f"vary must name a floating input: {', '.join(choices) or 'this call has none'}")
-    x = grid(dtype, samples, domain(bind(case), varied) or Between())
+    x = grid(dtype, samples, validity.domain(bind(case), varied) or Between())
     held = {k: TensorSpec(x.shape, y.dtype, dtypes.cast(first[k], y.dtype)) for k, y in specs.items()}
-    return replace(with_tensors(case, held | {varied: TensorSpec.of(x)}), upstream=(1,)), varied
+    return replace(editing.with_tensors(case, held | {varied: TensorSpec.of(x)}), upstream=(1,)), varied
 
 
 def grid(dtype: str, samples: int, span: Between) -> Array:

@@ -19,7 +19,7 @@ from opdiff.keys import Key
 from opdiff.results.result import Results
 from opdiff.shrink.symptom import signature, symptoms
 from opdiff.sides import pool
-from opdiff.text.blocks import Block, Code, Fold, Heading, Headline, Table, Text
+from opdiff.text.blocks import Block, Code, Fold, Headline, Table, Text
 from opdiff.text.phrases import say
 from opdiff.text.progress import without_traceback
 
@@ -159,7 +159,7 @@ class History(Results):
         at = (shown := view(differing, where)).worst(_MOST_ROWS)
         columns = {name: cells(x.runs[0], shown, at) for name, x in zip(self._labels, self, strict=True)}
         columns[differing.names[1]] = cells(differing.runs[1], shown, at)
-        return [Heading(where), *tables.elements(shown, _MOST_ROWS, columns)] if at.size else []
+        return [Text(where), *tables.elements(shown, _MOST_ROWS, columns)] if at.size else []
 
 
 def footer(record: Record) -> Text:

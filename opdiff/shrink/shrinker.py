@@ -48,8 +48,8 @@ class Shrinker:
         if (key := hash(case)) in self.seen:
             return False
         self.seen.add(key)
+        self.was_refused = True  # until it has shown itself valid
         if not could_occur(case, self.start, has_twin=bool(self.record.twin)):
-            self.was_refused = True
             return False
         left = self.deadline - time.monotonic()
         if self.attempts < 1 or left <= (self.settings.timeout if self.symptom.kind == "timeout" else 0):
@@ -59,12 +59,10 @@ class Shrinker:
         try:
             record = examine(self._within_range(case), replace(self.settings, timeout=timeout))
         except Unsuitable:
-            self.was_refused = True
             return False
         if kept := self.symptom.kept_in(record):
             self._accept(record, kept)
-        else:
-            self.was_refused = not record.checked and not any(self.symptom.failures)
+        self.was_refused = not (kept or record.checked or any(self.symptom.failures))
         return kept is not None
 
     def first(self, cases: Iterable[Case]) -> bool:

@@ -17,8 +17,7 @@ from opdiff.checks.record import Record
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import Note
 from opdiff.results.result import Result
-from opdiff.shrink.faults import SymptomKey
-from opdiff.shrink.scale import examine_scaled
+from opdiff.shrink import faults, scale
 from opdiff.shrink.shrink import shrink
 from opdiff.shrink.symptom import symptoms
 from opdiff.sides import pool
@@ -87,7 +86,7 @@ def _shrink(tasks: Shard, settings: SweepSettings) -> Iterator[Row]:
     return (task | _shrunk(task["case"], task["key"], task["right"], settings) for task in tasks)
 
 
-def _shrunk(call: str, key: SymptomKey, right: str, settings: SweepSettings) -> Row:
+def _shrunk(call: str, key: faults.SymptomKey, right: str, settings: SweepSettings) -> Row:
     """The budget is a number of attempts, so that the example doesn't depend on the machine's speed.
 
     A diagnosis costs many runs. So the first try keeps only the difference, and then looks at its cause.
@@ -115,7 +114,7 @@ def _retest(tasks: Shard, settings: SweepSettings) -> Iterator[Row]:
 
 
 def _examine(call: str, settings: SweepSettings) -> Record:
-    return (examine_scaled if settings.scale_down else examine)(call, settings)
+    return (scale.examine_scaled if settings.scale_down else examine)(call, settings)
 
 
 def _undiagnosed(settings: SweepSettings, **standard: Any) -> SweepSettings:

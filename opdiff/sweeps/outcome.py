@@ -15,12 +15,8 @@ import jinja2
 
 from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
-from opdiff.sweeps import folder as files
-from opdiff.sweeps import views
-from opdiff.sweeps.baseline import Changes, compare_sweeps
+from opdiff.sweeps import changes, files, groups, views
 from opdiff.sweeps.executor.placement import Gpus, Placement
-from opdiff.sweeps.groups import Agreement, Group, NotCompared, Tally
-from opdiff.sweeps.retest import SEEDS, Retest, retest
 from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, is_unstable
 from opdiff.text.blocks import Block, printable
 from opdiff.text.html import as_html, framed, unframed
@@ -46,7 +42,7 @@ class Sweep(Viewable):
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self._manifest = files.Manifest.read(folder)
-        self._tally = Tally(self)
+        self._tally = groups.Tally(self)
 
     def __iter__(self) -> Iterator[Row]:
         return files.read_rows(self.folder)
@@ -64,19 +60,19 @@ class Sweep(Viewable):
         return dict(self._tally.verdicts.most_common())
 
     @property
-    def findings(self) -> list[Group]:
+    def findings(self) -> list[groups.Group]:
         """A group of lines for each fault: crashes first, then wrong values on ordinary inputs, and so on."""
         findings = self._tally.failures.groups(files.read_examples(self.folder))
         return views.Listing(findings, lambda: framed(views.findings(findings, self._manifest)))
 
     @property
-    def not_compared(self) -> list[NotCompared]:
+    def not_compared(self) -> list[groups.NotCompared]:
         """The lines that neither passed nor failed, by verdict and API, the most common first."""
         gaps = sorted(self._tally.gaps.values(), key=lambda gap: (-gap.count, gap.verdict, gap.api))
         return views.Listing(gaps, lambda: as_html(views.gaps(gaps)))
 
     @property
-    def agreement(self) -> list[Agreement]:
+    def agreement(self) -> list[groups.Agreement]:
         """How closely each API's compared lines agree, the lowest bit-identical share first."""
         apis = sorted(self._tally.agreements.values(), key=lambda api: (api.share, -api.compared, api.api))
         return views.Listing(apis, lambda: as_html(views.agreement(apis)))
@@ -124,14 +120,14 @@ class Sweep(Viewable):
             raise OpdiffError(f"the results are in {self.folder}, but their report failed: {failure}")
         return self.folder / "report.html"
 
-    def since(self, baseline: Sweep | PathLike) -> Changes:
+    def since(self, baseline: Sweep | PathLike) -> changes.Changes:
         """What was fixed, what is new and what remains, compared with an earlier sweep."""
         before = baseline.folder if isinstance(baseline, Sweep) else load_sweep(baseline).folder
-        return compare_sweeps(before, self.folder)
+        return changes.compare_sweeps(before, self.folder)
 
     def retest(
         self,
-        seeds: int = SEEDS,
+        seeds: int = changes.SEEDS,
         *,
         subject: str | None = None,
         reference: str | None = None,
@@ -139,11 +135,11 @@ class Sweep(Viewable):
         gpus: Gpus = None,
         scheduler: str | None = None,
         progress: bool = True,
-    ) -> Retest:
+    ) -> changes.Retest:
         """Run each failing call with several seeds, in fresh workers, on the same sides or on others."""
         old = self._manifest.options
         options = replace(old, subject=subject or old.subject, reference=reference or old.reference)
-        return retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
+        return changes.retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
 
     def _destination(self, path: PathLike) -> Path:
         path = Path(path).expanduser()

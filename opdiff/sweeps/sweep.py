@@ -20,12 +20,10 @@ from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.sides.forkservers import last_changed
 from opdiff.sides.side import is_release
-from opdiff.sweeps import folder as files
-from opdiff.sweeps import jobs
+from opdiff.sweeps import files, jobs, outcome
 from opdiff.sweeps.executor.placement import Gpus, Placement
 from opdiff.sweeps.journal import Journal
 from opdiff.sweeps.options import MEMORY, Options
-from opdiff.sweeps.outcome import Sweep
 from opdiff.sweeps.rows import FAILING, UNSTABLE, Names, Row, Selection
 from opdiff.text.progress import stage_bar, without_traceback
 
@@ -54,7 +52,7 @@ def sweep(
     scheduler: str | None = None,
     report: bool = True,
     progress: bool = True,
-) -> Sweep:
+) -> outcome.Sweep:
     """Check each call in these files or globs, and group the failing lines by their fault.
 
     Results go to `out/results.jsonl` as they come, and the same call resumes an interrupted sweep.
@@ -91,7 +89,7 @@ def sweep(
                     journal.amend(changed)
                 journal.finish()
                 manifest.save(folder, rows=journal.size)
-                result = Sweep(folder)
+                result = outcome.Sweep(folder)
                 stored.copy((row["case"] for row in result if row["verdict"] in FAILING), folder)  # to retest
                 if signature["diagnose"]:
                     _shrink(executor, result, progress)
@@ -141,7 +139,7 @@ def _compare(batches: Iterator[list[Row]], journal: Journal, progress: bool) -> 
             bar.update(written.total())
 
 
-def _shrink(executor: jobs.Executor, sweep: Sweep, progress: bool) -> None:
+def _shrink(executor: jobs.Executor, sweep: outcome.Sweep, progress: bool) -> None:
     # Each attempt at a hang would take the whole timeout, and an unstable call may not fail twice.
     wanted = [x for x in sweep.findings if x.cause not in ("timeout", UNSTABLE)]
     known = files.read_examples(sweep.folder)

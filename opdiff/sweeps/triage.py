@@ -60,8 +60,11 @@ def triage(
         origin = _ListFile.read(source)
         target = _ListFile.read(destination, like=origin)
         taken = [line for line in origin.entries() if only_call(line) in wanted]
-        present = Counter(call for call in map(only_call, target.entries()) if call in wanted)
-        missing = list(_not_among(present, taken))
+        present, missing = Counter(call for call in map(only_call, target.entries()) if call in wanted), []
+        for line in taken:  # a call that the source has twice ends up in the destination twice
+            present[call := only_call(line)] -= 1
+            if present[call] < 0:
+                missing.append(line)
         if not dry_run:
             stored.copy(taken, stored.folder_of(destination))
         if missing and not dry_run:
@@ -69,14 +72,6 @@ def triage(
         if taken and not (dry_run or copy):
             origin.write(line for line in origin.entries() if only_call(line) not in wanted)
     return [line.rstrip("\r\n") for line in taken], len(missing)
-
-
-def _not_among(present: Counter[str], lines: list[str]) -> Iterator[str]:
-    """Duplicates are counted: a call that the source has twice ends up in the destination twice."""
-    for line in lines:
-        present[call := only_call(line)] -= 1
-        if present[call] < 0:
-            yield line
 
 
 @contextlib.contextmanager

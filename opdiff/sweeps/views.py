@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from opdiff.comparison.plots import style
 from opdiff.comparison.tables import share
 from opdiff.search.catalogue import who_is_right
-from opdiff.sweeps.folder import Manifest
+from opdiff.sweeps.files import Manifest
 from opdiff.sweeps.groups import Agreement, Group, NotCompared, Tally
 from opdiff.sweeps.rows import FAILING, PASSING, UNSTABLE
 from opdiff.text.blocks import Block, Code, Fold, Heading, Headline, Table, Text, clipped

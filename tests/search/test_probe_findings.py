@@ -163,7 +163,7 @@ def test_any_mix_of_variations_is_a_call_or_unsuitable(api):
     case, made = starting_case(api), []
     accepted = examine(case, Settings.of())
 
-    def attempt(group, variation, varied=None, audit=False):
+    def attempt(group, variation, varied=None):
         with contextlib.suppress(Unsuitable):
             made.append(variation.apply(varied or case))
             return accepted

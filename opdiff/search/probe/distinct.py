@@ -18,8 +18,7 @@ from opdiff.checks.settings import Settings
 from opdiff.dtypes import Array
 from opdiff.keys import Key
 from opdiff.ops.binding import bind
-from opdiff.search.probe import forms
-from opdiff.search.probe.options import Documentation
+from opdiff.search.probe import forms, options
 from opdiff.shrink.editing import as_upstream, period, with_fields, with_values
 from opdiff.shrink.faults import SymptomKey, belongs_to
 from opdiff.shrink.shrink import shrink
@@ -73,7 +72,7 @@ class Examples:
 
     def __init__(self, examine: Callable[[Case], Record]) -> None:
         self.examine = examine
-        self.documentation = Documentation()
+        self.documentation = options.Documentation()
         self.dtype: str | None = None
         """That of the call which the probe started from."""
         self._calls: defaultdict[Case | None, dict[SymptomKey, str]] = defaultdict(dict)

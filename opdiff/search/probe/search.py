@@ -22,15 +22,10 @@ from opdiff.judge.findings import SIDES
 from opdiff.ops.binding import bind
 from opdiff.ops.for_torch import entry_for
 from opdiff.ops.table import find, suggestion
-from opdiff.search.probe import forms, options
-from opdiff.search.probe.distinct import Examples
+from opdiff.search.probe import distinct, forms, options
 from opdiff.search.probe.forms import Trust, Variation
 from opdiff.search.probe.values import value_variations
-from opdiff.shrink import editing
-from opdiff.shrink.scale import scaled_down
-from opdiff.shrink.shrinker import GRACE, check_budget
-from opdiff.shrink.symptom import SHARED
-from opdiff.shrink.validity import Unsuitable, could_occur, drawn, has_unchecked_indices, is_elementwise
+from opdiff.shrink import editing, scale, shrinker, symptom, validity
 
 Progress = Callable[[str, int], None]
 """Told what the probe is doing, and how many findings it has, before each step."""
@@ -49,7 +44,8 @@ _WITH_KNOWN_FAULTS = 0.25  # the share of combinations that don't avoid what is 
 
 _SAME = Variation("", [], Trust.VALID)
 
-Suited = dict[str, list[Variation]]
+Variations = list[Variation]
+Suited = dict[str, Variations]
 """For each parameter, the values that suit the call."""
 
 
@@ -82,13 +78,13 @@ class Search:
     """One probe. Wherever `run` stops, the attributes hold what was tried and found until then."""
 
     def __init__(self, api_or_line: str | Case, settings: Settings, budget: float) -> None:
-        check_budget(budget)
+        shrinker.check_budget(budget)
         self.case, self.budget = starting_case(api_or_line), budget
         self.settings = replace(settings, standard=replace(settings.standard, audit=True))
         self.start: Record | None = None
         self.tried: dict[str, Tried] = {}
         self.complete = False
-        self.examples = Examples(self._examine)
+        self.examples = distinct.Examples(self._examine)
         self._valid = self._base = self.case
         """A small call that is known to be valid; and that call in a dtype with a kernel, which is varied."""
         self._deadline = math.inf
@@ -123,7 +119,7 @@ class Search:
             return self.case
         standard = replace(self.settings.standard, audit=False, diagnose=False)
         quick = replace(self.settings, confirm=False, standard=standard)
-        smaller = scaled_down(self.case, _LARGEST_START)
+        smaller = scale.scaled_down(self.case, _LARGEST_START)
         return next((case for case in smaller if is_compared(examine(case, quick))), self.case)
 
     def _vary(self) -> None:
@@ -144,22 +140,22 @@ class Search:
             if dtype in _WITH_SPECIAL_VALUES:
                 self._values(dtype, thorough=False)
         self._long_sums([dtype for dtype in forms.LONG_DTYPES if dtype in dtypes], suited)
-        self._combinations([*suited.values()], shapes, gradients, values, dtypes)
+        self._combinations(suited, shapes, gradients, values, dtypes)
 
-    def _accepted(
-        self, group: str, variations: Iterable[Variation], case: Case | None = None, *, audit: bool = False
-    ) -> list[Variation]:
-        records = {v: self._attempt(group, v, case, audit) for v in variations}
-        if case in (None, self._base):
+    def _accepted(self, group: str, variations: Iterable[Variation], dtype: str | None = None) -> Variations:
+        """Try each on the call, or on the call in this dtype. Returns those that both sides computed."""
+        case = forms.retyped(dtype, self._base) if dtype else self._base
+        records = {v: self._attempt(group, v, case) for v in variations}
+        if case == self._base:
             self._differing |= {v for v, record in records.items() if record and _has_other_values(record)}
         return [variation for variation, record in records.items() if record]
 
-    def _values(self, dtype: str, *, thorough: bool) -> list[Variation]:
+    def _values(self, dtype: str, *, thorough: bool) -> Variations:
         case = forms.retyped(dtype, self._base)
         variations = value_variations(case, dtype, self.settings.seed, thorough=thorough)
-        return self._accepted("values", variations, case, audit=thorough)
+        return self._accepted("values", variations, dtype)
 
-    def _options(self, dtypes: list[str], shapes: list[Variation]) -> Suited:
+    def _options(self, dtypes: list[str], shapes: Variations) -> Suited:
         offered = options.option_variations(self._base, self.examples.documentation)
         suited = {name: self._accepted("options", values) for name, values in offered.items()}
         forms_of_data = [*forms.for_modes(self._base), *(x for x in shapes if x.label == forms.RANKS)]
@@ -173,37 +169,37 @@ class Search:
         accepted = [v for values in suited.values() for v in values]
         fractions = [v for v in accepted if isinstance(v.value, float) and math.isfinite(v.value)]
         for dtype in (dtype for dtype in dtypes[1:] if dtype in ("float64", "int64")):  # these show a cast
-            self._accepted("options", fractions, forms.retyped(dtype, self._base))
+            self._accepted("options", fractions, dtype)
         modes = [v for v in accepted if v.is_mode]
         for dtype in (dtype for dtype in dtypes[1:] if dtype in ("complex64", "int64")):  # other kernels
-            self._accepted("options", modes, forms.retyped(dtype, self._base))
+            self._accepted("options", modes, dtype)
         return suited
 
-    def _modes_at_edges(self, suited: Suited, edges: list[Variation]) -> None:
+    def _modes_at_edges(self, suited: Suited, edges: Variations) -> None:
         """A mode or a flag is often another kernel, which may differ at ties, zeros, NaN and empty batches."""
         firsts = {v.label: v for v in reversed(edges) if v.label in _FOR_EACH_MODE}
         modes = [v for group in suited.values() for v in group if v.is_mode]
         self._accepted("combinations", map(_combined, itertools.product(modes, firsts.values())))
 
-    def _promotions(self, dtypes: list[str]) -> list[Variation]:
+    def _promotions(self, dtypes: list[str]) -> Variations:
         for dtype in _WITH_SCALARS if dtypes else ():  # a scalar may find a kernel where a tensor finds none
-            self._accepted("dtypes", forms.scalar_operands(case := forms.retyped(dtype, self._base)), case)
+            self._accepted("dtypes", forms.scalar_operands(forms.retyped(dtype, self._base)), dtype)
         return self._accepted("dtypes", [*forms.mixed_dtypes(self._base), *forms.scalar_operands(self._base)])
 
     def _long_sums(self, dtypes: list[str], suited: Suited) -> None:
         variations = list(forms.long_broadcasts(self._base))
         axes = [v for name in suited if editing.is_axis(name) for v in suited[name][:2]]
         reduced = []
-        for n in () if is_elementwise(bind(self._base)) else forms.sizes_of(self._base)[:3]:
+        for n in () if validity.is_elementwise(bind(self._base)) else forms.sizes_of(self._base)[:3]:
             if (growth := self._growth(n)) <= 2 * math.ceil(forms.ODD / n):
                 longer = Variation("long reductions", [partial(forms.long_axis, n)])
                 variations += [longer, *(_combined([axis, longer], longer.label) for axis in axes)]
                 reduced += [n] if growth <= 1 else []
         for dtype in dtypes:
-            self._accepted("shapes", variations, forms.retyped(dtype, self._base))
+            self._accepted("shapes", variations, dtype)
         for n in reduced[:1] if "float32" in dtypes else ():
             longest = Variation("millions of elements", [partial(forms.longest_axis, n)])
-            self._accepted("shapes", [longest], forms.retyped("float32", self._base))
+            self._accepted("shapes", [longest], "float32")
 
     def _growth(self, n: int) -> float:
         """By what factor the results grow when the axes of this size get an odd length."""
@@ -213,24 +209,19 @@ class Search:
         return sizes[0] / max(sizes[1], 1) if len(sizes) == 2 else math.inf
 
     def _combinations(
-        self,
-        suited: list[list[Variation]],
-        shapes: list[Variation],
-        gradients: list[Variation],
-        values: list[Variation],
-        dtypes: list[str],
+        self, suited: Suited, shapes: Variations, gradients: Variations, values: Variations, dtypes: list[str]
     ) -> None:
         """Some faults need several things at once, such as a stride, a length and `ceil_mode`."""
-        rng = np.random.default_rng(self.settings.seed)
+        rng, groups = np.random.default_rng(self.settings.seed), suited.values()
         wider = [_in_dtype(dtype) for dtype in dtypes[1:] if dtype == "float64"]
         others = [_in_dtype(dtype) for dtype in dtypes[1:]]
-        often = min(0.6, 3 / max(sum(map(bool, suited)), 1))  # too many changes at once are seldom valid
-        plain = [v for group in suited for v in group if v not in self._differing]
+        often = min(0.6, 3 / max(sum(map(bool, groups)), 1))  # too many changes at once are seldom valid
+        plain = [v for group in groups for v in group if v not in self._differing]
         workaround = plain[:1] if self._accepted("dtypes", [_SAME]) and _SAME in self._differing else []
-        count = _COMBINATIONS_FOR_EACH_OPTION * (2 + sum(map(len, suited)))
+        count = _COMBINATIONS_FOR_EACH_OPTION * (2 + sum(map(len, groups)))
         for _ in range(min(count, _MOST_COMBINATIONS)):
             last = [(wider, 0.3), (values, 1.0)] if rng.random() < 0.3 else [(others, 0.35)]
-            chances = [(shapes, 0.3), *((x, often) for x in suited), (shapes, 0.4), (gradients, 0.25), *last]
+            chances = [(shapes, 0.3), *((x, often) for x in groups), (shapes, 0.4), (gradients, 0.25), *last]
             parts = [x[rng.integers(len(x))] for x, chance in chances if x and rng.random() < chance]
             if rng.random() > _WITH_KNOWN_FAULTS:
                 clean = [part for part in parts if part not in self._differing]
@@ -238,23 +229,22 @@ class Search:
             if len(parts) > 1:
                 self._attempt("combinations", _combined(parts))
 
-    def _attempt(
-        self, group: str, variation: Variation, case: Case | None = None, audit: bool = False
-    ) -> Record | None:
+    def _attempt(self, group: str, variation: Variation, case: Case | None = None) -> Record | None:
         """Try the varied call. Returns its record if both sides computed it."""
         if self._deadline - time.monotonic() < (1 - _SEARCH_SHARE) * self.budget:
             raise OutOfTime
+        is_audited = group == "values" and case == self._base  # only the call's own dtype
         try:
             case = variation.apply(case or self._base)
-            inputs = drawn(case, self.settings.seed)
-        except Unsuitable:
+            inputs = validity.drawn(case, self.settings.seed)
+        except validity.Unsuitable:
             return None
-        if not could_occur(case, self._valid, has_twin=bool(self.start and self.start.twin)):
+        if not validity.could_occur(case, self._valid, has_twin=bool(self.start and self.start.twin)):
             return None
         tried = self.tried.setdefault(group, Tried())
         self._report(f"{group}: {variation.label}".rstrip(": "))
         has_truth = all(np.isfinite(x).all() for x in inputs.values())
-        record = self._examine(case, audit=audit and has_truth)
+        record = self._examine(case, audit=is_audited and has_truth)
         compared = is_compared(record)
         if _is_valid(record, variation.trust):
             self.examples.collect(record)
@@ -271,7 +261,7 @@ class Search:
             settings = replace(
                 self.settings,
                 confirm=False,
-                deadline=self._deadline + GRACE,
+                deadline=self._deadline + shrinker.GRACE,
                 standard=replace(self.settings.standard, audit=audit),
                 memory=min(self.settings.memory, _MEMORY),
                 timeout=min(self.settings.timeout, _LONG_TIMEOUT if forms.is_long(case) else math.inf),
@@ -285,7 +275,7 @@ def is_compared(record: Record) -> bool:
 
 
 def _has_other_values(record: Record) -> bool:
-    return any(difference.count and difference.cause != SHARED for difference in record.differences)
+    return any(difference.count and difference.cause != symptom.SHARED for difference in record.differences)
 
 
 def _in_dtype(dtype: str) -> Variation:
@@ -308,7 +298,7 @@ def _is_valid(record: Record, trust: Trust) -> bool:
         arrays = [*record.inputs.values(), *record.runs[1 - side].outputs.values()]
         return all(x.size < forms.SHORTEST for x in arrays)
     if record.verdict == "crash":
-        return record.case is not None and not has_unchecked_indices(bind(record.case))
+        return record.case is not None and not validity.has_unchecked_indices(bind(record.case))
     is_twin = record.twin is not None and record.settings.sides[side].framework == "torch"
     is_documented = any(difference.right == SIDES[1 - side] for difference in record.differences)
     return (trust == Trust.LIKELY or is_documented) and not is_twin

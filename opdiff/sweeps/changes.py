@@ -1,23 +1,30 @@
-"""What changed between two sweeps, call by call. Calls are matched by their text, not their position."""
+"""What became of a sweep's failures: in a later sweep, or when they are run again with other seeds."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
+from opdiff.durable import write_whole
 from opdiff.errors import OpdiffError
 from opdiff.judge.findings import SIDES
 from opdiff.shrink.faults import SymptomKey
-from opdiff.sweeps import views
-from opdiff.sweeps.folder import Manifest, read_rows
-from opdiff.sweeps.groups import Group, Grouping
-from opdiff.sweeps.journal import scratch_database
+from opdiff.sides.named import without_home
+from opdiff.sweeps import files, groups, jobs, journal, views
+from opdiff.sweeps.executor.placement import Placement
+from opdiff.sweeps.files import Manifest
+from opdiff.sweeps.options import Options
 from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, is_unstable, symptoms_of
-from opdiff.text.blocks import Block, Headline, Text
+from opdiff.text.blocks import Block, Headline, Table, Text, clipped
 from opdiff.text.phrases import say
 from opdiff.text.viewable import Viewable
 
+SEEDS = 5
+_SHOWN = 20
+_OUTCOMES = say("sometimes"), say("no longer"), say("not compared"), say("always")
 _CHANGES = "new", "fixed", "remaining", "unchecked"
 _NEEDED = "case", "verdict", "summary", "checked", "differences", "notes", "failure", "file", "line"
 _SCHEMA = "CREATE TABLE earlier (call TEXT PRIMARY KEY, row TEXT, met INTEGER) WITHOUT ROWID;"
@@ -29,12 +36,12 @@ class Changes(Viewable):
 
     before: Manifest
     after: Manifest
-    new: list[Group]
+    new: list[groups.Group]
     """Failures that the baseline doesn't have for that call."""
-    fixed: list[Group]
+    fixed: list[groups.Group]
     """Failures of the baseline whose result is now compared, and agrees."""
-    remaining: list[Group]
-    unchecked: list[Group]
+    remaining: list[groups.Group]
+    unchecked: list[groups.Group]
     """Calls that the baseline compared, and this sweep lacks or could not compare."""
 
     def _blocks(self) -> list[Block]:
@@ -69,10 +76,11 @@ class Changes(Viewable):
 
 
 def compare_sweeps(before: Path, after: Path) -> Changes:
+    """Calls are matched by their text, not their position."""
     earlier, later = Manifest.read_finished(before), Manifest.read_finished(after)
     if earlier.options.order > later.options.order:  # its second-order failures would look fixed
         raise OpdiffError(f"the baseline in {before} has second derivatives; sweep with --order 2 too")
-    changes = {change: Grouping() for change in _CHANGES}
+    changes = {change: groups.Grouping() for change in _CHANGES}
     for old, now in _pairs(before, after):
         was, is_now = (symptoms_of(row) if row else {} for row in (old, now))
         if now and is_now:
@@ -90,16 +98,16 @@ def compare_sweeps(before: Path, after: Path) -> Changes:
 
 def _pairs(before: Path, after: Path) -> Iterator[tuple[Row | None, Row | None]]:
     """Each row with the baseline's row for its call, and then the baseline's failures that have none."""
-    with closing(scratch_database(_SCHEMA)) as index:
+    with closing(journal.scratch_database(_SCHEMA)) as index:
         index.executemany(
             "INSERT OR IGNORE INTO earlier VALUES (?, ?, ?)",
             (
                 (row["case"], json.dumps({k: row[k] for k in _NEEDED if k in row}), row["verdict"] in PASSING)
-                for row in read_rows(before)
+                for row in files.read_rows(before)
                 if row["verdict"] in FAILING + PASSING
             ),
         )
-        for row in read_rows(after):
+        for row in files.read_rows(after):
             found = index.execute("SELECT row, met FROM earlier WHERE call = ?", [row["case"]]).fetchone()
             if found and not found[1]:
                 index.execute("UPDATE earlier SET met = 1 WHERE call = ?", [row["case"]])
@@ -125,3 +133,70 @@ def _agrees(row: Row, difference: Row) -> bool:
     where = difference.get("where")
     is_clean = where in row["checked"] and all(d["where"] != where for d in row["differences"])
     return row["verdict"] in PASSING or is_clean
+
+
+@dataclass(repr=False)
+class Retest(Viewable):
+    """Iterating gives the rows of `retest.jsonl`, one for each distinct failing call."""
+
+    path: Path
+    options: Options
+    seeds: range
+
+    def __iter__(self) -> Iterator[Row]:
+        with open(self.path, "rb") as file:
+            yield from map(json.loads, file)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of calls that fail `always`, `sometimes` or `no longer`, or are now `not compared`."""
+        return dict(Counter(row["fails"] for row in self).most_common())
+
+    def _blocks(self) -> list[Block]:
+        counts = self.counts
+        if not counts:
+            return [Text(say("The sweep has no failures to retest."))]
+        sides = {"subject": self.options.subject, "reference": self.options.reference}
+        seeds = {"first": self.seeds[0], "last": self.seeds[-1]}
+        blocks: list[Block] = [
+            Headline(say("retest"), views.counted(counts)),
+            Text(say("{subject} against {reference}, with seeds {first} to {last}.", **sides, **seeds)),
+        ]
+        rows = [
+            (fails, ", ".join(map(str, row["failing_seeds"])), clipped(row["case"], views.LONGEST_CALL))
+            for fails in _OUTCOMES
+            for row in islice((row for row in self if row["fails"] == fails), _SHOWN)
+        ]
+        blocks.append(Table([say("fails"), say("with seeds"), say("call")], rows, words=(0, 1, 2)))
+        return [*blocks, Text(say("Every call is in {path}.", path=self.path), quiet=True)]
+
+
+def retest(folder: Path, options: Options, count: int, placement: Placement, progress: bool) -> Retest:
+    """The sweep's own results stay as they are, so the sides may be other builds."""
+    if not (isinstance(count, int) and 1 <= count <= 1000):
+        raise OpdiffError(f"the number of seeds must be from 1 to 1000, not {count!r}")
+    seeds = range(options.seed, options.seed + count)
+    sides = {"subject": without_home(options.subject), "reference": without_home(options.reference)}
+    with files.locked(folder):
+        failures: dict[str, Row] = {}
+        for row in files.read_rows(folder):
+            if row["verdict"] in FAILING:
+                failures.setdefault(row["case"], {key: row[key] for key in ("case", "file", "line")})
+        verdicts = {call: dict.fromkeys(seeds, "") for call in failures}
+        if total := len(failures) * count:
+            tasks = ({"case": call, "seed": seed} for call in failures for seed in seeds)
+            with placement.started(replace(options, folders=(folder,)), total) as executor:
+                for answer in executor.run(jobs.RETEST, tasks, total, progress):
+                    verdicts[answer["case"]][answer["seed"]] = answer["verdict"]
+        rows = ({"format": files.FORMAT} | failures[x] | sides | _outcome(verdicts[x]) for x in failures)
+        write_whole(folder / files.RETEST, "".join(f"{json.dumps(row)}\n" for row in rows))
+    return Retest(folder / files.RETEST, options, seeds)
+
+
+def _outcome(verdicts: dict[int, str]) -> Row:
+    failing = [seed for seed, verdict in verdicts.items() if verdict in FAILING]
+    if failing:
+        fails = "always" if len(failing) == len(verdicts) else "sometimes"
+    else:
+        fails = "no longer" if all(verdict in PASSING for verdict in verdicts.values()) else "not compared"
+    return {"fails": fails, "failing_seeds": failing, "verdicts": verdicts}
