@@ -140,7 +140,10 @@ class AccuracyMap(Viewable):
             axes.set_ylabel(f"{where}, error in ULP", parse_math=False)
         panels[-1].set_xticks(*_ticks(x.dtype))
         panels[-1].set_xlabel(self._varied, parse_math=False)
-        style.add_legend(figure, columns=2)
+        dots = {line.get_label(): line for axes in panels for line in axes.get_legend_handles_labels()[0]}
+        figure.legend(
+            handles=dots.values(), loc="outside lower center", ncols=2, frameon=False, markerscale=2
+        )
         return figure
 
     def to_frame(self) -> pd.DataFrame:

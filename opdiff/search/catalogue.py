@@ -171,13 +171,13 @@ class Catalogue(Results):
         axes, left = figure.subplots(), np.zeros(len(kinds))
         for right, label in who_is_right(frameworks(self._rows[0])).items():
             if (widths := np.array([counts[kind, right] for kind in kinds])).any():
-                axes.barh(kinds, widths, left=left, color=_COLOURS.get(right, "#B6BDC4"), label=label)
+                bars = axes.barh(kinds, widths, left=left, color=_COLOURS.get(right, "#B6BDC4"), label=label)
                 left += widths
         axes.set(xticks=[], xlim=(0, 1.08 * left.max(initial=1)), ylim=(max(len(kinds), 1) - 0.5, -0.5))
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)
         if kinds:
-            axes.bar_label(axes.containers[-1], [f"{total:.0f}" for total in left], padding=3, size=9)
+            axes.bar_label(bars, [f"{total:.0f}" for total in left], padding=3, size=9)
             figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)
         return figure
 

@@ -126,7 +126,8 @@ class Examples:
             del self._pending[key]
 
     def _example(self, symptom: Symptom, record: Record) -> Counterexample:
-        return Counterexample(symptom, record, record.case and self.documentation.undocumented(record.case))
+        assert record.case is not None
+        return Counterexample(symptom, record, self.documentation.undocumented(record.case))
 
     def _makes_redundant(self, reported: Counterexample, other: Counterexample) -> bool:
         """Whether a reader of the first finding learns nothing from the second."""

@@ -14,7 +14,7 @@ from opdiff.cases.case import Case
 from opdiff.dtypes import Array
 from opdiff.ops.binding import bind
 from opdiff.ops.inputs import Between, Within
-from opdiff.search.probe.forms import Trust, Variation
+from opdiff.search.probe.forms import Change, Trust, Variation
 from opdiff.shrink.editing import tensors, with_tensors, with_values
 from opdiff.shrink.validity import drawn, free_inputs, is_elementwise, recipe_of
 
@@ -44,7 +44,7 @@ def value_variations(case: Case, dtype: str, seed: int, *, thorough: bool) -> It
         size = math.sqrt(dtypes.finfo(dtype).max)
         for variation in (v for v in variations if v.label in ("tiny values", "huge values")):
             for word, g in (("tiny", float(f"{1 / size:.0e}")), ("huge", float(f"{size:.0e}"))):
-                changes = [*variation.changes, partial(replace, upstream=(g, -2 * g, 3 * g))]
+                changes: list[Change] = [*variation.changes, partial(replace, upstream=(g, -2 * g, 3 * g))]
                 yield Variation(f"{word} upstream gradients", changes, Trust.VALID)
 
 
