@@ -58,13 +58,7 @@ class Calls(Viewable, Sequence[RecordedCall]):
         return list(self._recording.omissions)
 
     def check(
-        self,
-        subject: Any = None,
-        reference: Any = None,
-        seed: int = 0,
-        *,
-        progress: bool = True,
-        **options: Any,
+        self, subject: Any = None, reference: Any = None, seed: int = 0, *, progress: bool = True, **more: Any
     ) -> Findings:
         """Replay each call alone on two sides, and list the operators that differ on this data.
 
@@ -72,13 +66,13 @@ class Calls(Viewable, Sequence[RecordedCall]):
         Either side can be "recorded", for the results that `record(results=True)` kept. The other keywords
         are `order`, `timeout`, `rtol`, `atol`, `bitwise` and `audit`, as in `opdiff.check`.
         """
-        if unknown := options.keys() - set(_OPTIONS):
+        if unknown := more.keys() - set(_OPTIONS):
             raise OpdiffError(f"check has no option {min(unknown)}; it takes {', '.join(_OPTIONS)}")
         if not (self or self.not_recorded):
             raise OpdiffError("no operator was called while recording, so there is nothing to check")
         if RECORDED in (subject, reference) and not self._recorder.keeps_results:
             raise OpdiffError("the results were not kept; use opdiff.record(results=True)")
-        return Checker(self._recording, subject, reference, seed=seed, **options).findings(progress)
+        return Checker(self._recording, subject, reference, seed=seed, **more).findings(progress)
 
     def first_nonfinite(self) -> NonFinite | None:
         """The call that gave birth to a NaN or an inf that reached the loss or a gradient, with `phase` and `path`."""

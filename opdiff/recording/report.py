@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 from opdiff.checks import finding
@@ -20,30 +20,23 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@dataclass(eq=False, repr=False)
 class Findings(Results):
     """A Result for each thing that doesn't match, in the order of execution. Each has a `layer`."""
 
     _results: list[Any]
+    _scope: str
+    _points: Sequence[Point]
+    not_compared: Sequence[Omission] = ()
+    notes: Sequence[str] = ()
+    _shortfall: Verdict | None = None  # the verdict without findings, if that is not `match`
+    _excused: Omission | None = None  # it prevents a match too, but is the frameworks' doing
+    _lead: Sequence[str] = ()  # what is shown first
 
-    def __init__(
-        self,
-        found: Sequence[Finding],
-        scope: str,
-        points: Sequence[Point],
-        not_compared: Sequence[Omission] = (),
-        notes: Sequence[str] = (),
-        shortfall: Verdict | None = None,
-        excused: Omission | None = None,
-        lead: Sequence[str] = (),
-    ) -> None:
-        """`shortfall` is the verdict without findings, if that is not `match`.
-
-        `excused` prevents a match too, but it is the frameworks' doing. `lead` is shown first.
-        """
-        self._excused, not_compared = excused, [*not_compared, *filter(None, [excused])]
-        self._shortfall = shortfall or (None if points else "no-twin")
-        self._results, self._scope, self._points, self._lead = list(found), scope, points, lead
-        self.not_compared, self.notes = list(dict.fromkeys(not_compared)), list(dict.fromkeys(notes))
+    def __post_init__(self) -> None:
+        self._shortfall = self._shortfall or (None if self._points else "no-twin")
+        self.not_compared = list(dict.fromkeys(filter(None, [*self.not_compared, self._excused])))
+        self.notes = list(dict.fromkeys(self.notes))
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self._results)

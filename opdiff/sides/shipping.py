@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import cloudpickle
 
@@ -19,11 +18,6 @@ from opdiff.sides.calls import Build
 from opdiff.sides.side import Patch
 
 PREFIX = "patched "
-_PICKLER = cloudpickle.cloudpickle
-_READS_GLOBAL = (
-    *_PICKLER.GLOBAL_OPS,
-    dis.opmap["LOAD_NAME"],
-)  # cloudpickle overlooks what a class's body reads
 
 
 def import_path() -> tuple[str, ...]:
@@ -48,9 +42,13 @@ def packed(function: Callable[..., Any], destination: str) -> bytes:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        # cloudpickle overlooks the globals that a class's body reads.
+        internals = vars(cloudpickle.cloudpickle)
+        undo.callback(internals.update, internals.copy())
+        internals["GLOBAL_OPS"] += (dis.opmap["LOAD_NAME"],)
+        internals["_extract_code_globals_cache"] = {}
         try:
-            with mock.patch.multiple(_PICKLER, GLOBAL_OPS=_READS_GLOBAL, _extract_code_globals_cache={}):
-                return cloudpickle.dumps(function)
+            return cloudpickle.dumps(function)
         except (pickle.PicklingError, TypeError, RuntimeError) as error:
             raise SideError(f"{function!r} can't be sent to {destination}: {error}") from None
 

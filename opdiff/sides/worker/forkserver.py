@@ -152,6 +152,7 @@ class _Worker(Runner):
         return getattr(home, name)(Runner(self.adapter, self.phase), *args)
 
     def results(self, call: Call) -> Values:
+        self.adapter.fill_device_memory(call.fill_byte)
         if not call.numeric:
             return super().results(call)
         own = super().results(replace(call, draws=0)) if call.numeric == "truth" else None

@@ -103,9 +103,6 @@ class Interceptor(Adapter):
         with unseen():
             return self.handle(Invocation(next(self.numbers), *named, run, self, callables))
 
-    def fill_device_memory(self, byte: int) -> None:
-        """The user's allocator is left alone."""
-
     def needs_gradient(self, tensor: Tensor) -> bool:
         return self.is_tracked(tensor) and self.framework.is_grad_enabled()
 

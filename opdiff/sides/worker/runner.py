@@ -44,7 +44,6 @@ class Runner:
     def run(self, call: Call) -> Values | Failure:
         try:
             self.enter("setup")
-            self.adapter.fill_device_memory(call.fill_byte)
             precision = self.adapter.default_float64() if call.wide else contextlib.nullcontext()
             with limited(call.memory, self.adapter.side), precision:
                 sys.path += [entry for entry in call.path if entry not in sys.path]
@@ -69,8 +68,7 @@ class Runner:
     def function(self, call: Call) -> Function:
         if call.function is not None:
             return pickle.loads(call.function)
-        if call.route == "twin":
-            op: Any = find(call.api)
+        if call.route == "twin" and (op := find(call.api)):
             return op.twin
         build = f"{self.adapter.build.framework} {self.adapter.build.version}"
         if call.module:
