@@ -116,3 +116,14 @@ def test_a_compiled_layer_is_compared_with_its_eager_self(backend, verdict):
     assert [call.api for call in calls] == ["torch.compile", "torch.Tensor.sum"]
     assert list(calls[0].case.kwargs) == ["weight", "bias"]
     assert calls.check(progress=False).verdict == verdict
+
+
+def test_calls_from_one_line_that_show_one_fault_are_one_finding():
+    def doubled_gradient(x, y):
+        return 2 * x * y - (x * y).detach()
+
+    x, y = paddle.ones([2]).requires_grad_(), paddle.ones([2]).requires_grad_()
+    with opdiff.record() as calls:
+        sum(paddle.multiply(x, other) for other in (y, y.detach())).sum().backward()
+    findings = calls.check(opdiff.patched("paddle", {"paddle.multiply": doubled_gradient}), progress=False)
+    assert [x.case.api for x in findings] == ["paddle.multiply"]

@@ -15,7 +15,7 @@ import numpy as np
 import paddle
 
 from opdiff import dtypes
-from opdiff.cases.arguments import BUILTIN_TYPES, DType, Place, Slot, walk
+from opdiff.cases.arguments import BUILTIN_TYPES, DType, Place, walk
 from opdiff.errors import SideError
 from opdiff.sides.calls import Call
 from opdiff.sides.devices import paddle_gpu_flags
@@ -150,22 +150,16 @@ class PaddleAdapter(Adapter):
 
     def compiled(self, function: Function, args: Any, kwargs: dict[str, Any], backend: str) -> Any:
         """Run the call as one static graph, whose inputs are the tensors and nothing else."""
-        tensors: list[Tensor] = []
-        were_eager: list[bool] = []
-
-        def take(value: Any, _: object) -> Any:
-            if not isinstance(value, paddle.Tensor):
-                return value
-            tensors.append(value)
-            return Slot(str(len(tensors) - 1))
-
-        skeleton = walk((args, list(kwargs.values())), take)
+        given, leaves, were_eager = (args, list(kwargs.values())), list[Any](), list[bool]()
+        walk(given, lambda x, _: leaves.append(x))
+        tensors = list(filter(self.is_tensor, leaves))
 
         @paddle.jit.not_to_static
         def arguments(inputs: list[Any]) -> Any:
             were_eager.append(paddle.in_dynamic_mode())
-            filled = walk(skeleton, lambda x, _: inputs[int(x.name)] if isinstance(x, Slot) else x)
-            return filled[0], dict(zip(kwargs, filled[1], strict=True))
+            symbols = iter(inputs)
+            positional, values = walk(given, lambda x, _: next(symbols) if self.is_tensor(x) else x)
+            return positional, dict(zip(kwargs, values, strict=True))
 
         def whole(inputs: list[Any]) -> Any:
             positional, keywords = arguments(inputs)
