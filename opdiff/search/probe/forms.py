@@ -128,9 +128,8 @@ def sizes_of(case: Case) -> list[int]:
 
 def shape_variations(case: Case) -> Iterator[Variation]:
     specs = dict(list(tensors(case).items())[:_MOST_TENSORS])
-    counts_of_one = partial(
-        editing.map_integers, change=lambda n: min(n, 1)
-    )  # as `k` must be in a tiny tensor
+    # A tiny tensor is valid only if the counts among the arguments, such as `k`, are 1 too.
+    counts_of_one = partial(editing.map_integers, change=lambda n: min(n, 1))
     for n in sizes_of(case)[:4]:
         yield Variation("empty tensors", resize({n: 0}), Trust.LIKELY)
         yield Variation("axes of length 1", resize({n: 1}))
