@@ -91,7 +91,7 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
     tolerance = pair.tolerance
     errors = [Errors.of(own[known.rows], known.values, tolerance) for own in pair.values]
     side = max((0, 1), key=lambda i: (max(errors[i].bias, BIAS), errors[i].rms))
-    own, other, name = errors[side], errors[1 - side], pair.trial.names[side]
+    own, other = errors[side], errors[1 - side]
     is_factor = own.bias > BIAS and own.is_one_factor
     if found and not (is_factor and _accounts_for_all(pair, side, own)):
         return None
@@ -99,15 +99,15 @@ def judge_population(pair: ResultPair, found: list[Difference]) -> Difference | 
     if own.bias > BIAS:
         # A recorded side has no float64 kernel to show for itself, so its formula may be wrong in every dtype.
         cause = "dtype-kernel" if is_factor and side not in pair.trial.recorded else "unexplained"
-        summary = _describe_bias(own, name, tolerance.eps)
+        summary = _describe_bias(pair, side, own)
     elif tolerance.mixes and own.rms > max(MARGIN * _honest_rms(pair, known), ACCURATE * other.rms):
         cause = "precision-loss"
-        facts = {"side": name, "times": f"{own.rms / ONE_ROUNDING:.0f}", "dtype": tolerance.dtype}
-        summary = say("The RMS error of {side} is {times} times that of one rounding to {dtype}.", **facts)
+        text = "The RMS error of {side} is {times} times that of one rounding to {dtype}."
+        summary = pair.trial.say(text, side, times=f"{own.rms / ONE_ROUNDING:.0f}", dtype=tolerance.dtype)
     else:
         return None
     right = SIDES[1 - side] if other.bias <= BIAS else "neither"
-    evidence = tuple(_describe_errors(errors[i], pair.trial.names[i], known, tolerance.eps) for i in (0, 1))
+    evidence = tuple(_describe_errors(pair, i, errors[i], known) for i in (0, 1))
     whole = Difference(pair.key, cause, right, summary, evidence, truth=known.whole(pair))
     mask = ~same_bits(*pair.results)
     return replace(whole, mask=mask, count=int(mask.sum()))
@@ -144,26 +144,21 @@ def _honest_rms(pair: ResultPair, known: Truth) -> float:
     return ONE_ROUNDING * max(1.0, float(np.median(condition)) / ACCURATE**2)
 
 
-def _describe_bias(errors: Errors, side: str, eps: float) -> str:
-    outward, signed = (float(x.mean()) * eps for x in (errors.outward, errors.signed))
+def _describe_bias(pair: ResultPair, side: int, errors: Errors) -> str:
+    outward, signed = (float(x.mean()) * pair.tolerance.eps for x in (errors.outward, errors.signed))
     if abs(signed) > ACCURATE * abs(outward):
         way, share = say("too high") if signed > 0 else say("too low"), signed
     else:
         way, share = say("too large in magnitude") if outward > 0 else say("too small in magnitude"), outward
-    facts = {"side": side, "share": f"{abs(share) * 100:.2g}", "way": way}
-    return say("On average the results of {side} are {share}% {way}. Rounding has no such bias.", **facts)
+    text = "On average the results of {side} are {share}% {way}. Rounding has no such bias."
+    return pair.trial.say(text, side, share=f"{abs(share) * 100:.2g}", way=way)
 
 
-def _describe_errors(errors: Errors, side: str, known: Truth, eps: float) -> str:
-    return say(
-        "Against {source}, {count} relative errors of {side} have a mean of {mean} and an RMS of {rms}; one rounding has 0 and {honest}.",
-        source=known.source,
-        count=f"{known.rows.size:,}",
-        side=side,
-        mean=f"{errors.outward.mean() * eps:.2g}",
-        rms=f"{np.mean(errors.signed**2) ** 0.5 * eps:.2g}",
-        honest=f"{ONE_ROUNDING * eps:.2g}",
-    )
+def _describe_errors(pair: ResultPair, side: int, errors: Errors, known: Truth) -> str:
+    text = "Against {source}, {count} relative errors of {side} have a mean of {mean} and an RMS of {rms}; one rounding has 0 and {honest}."
+    sizes = {"mean": errors.outward.mean(), "rms": np.mean(errors.signed**2) ** 0.5, "honest": ONE_ROUNDING}
+    shown = {name: f"{size * pair.tolerance.eps:.2g}" for name, size in sizes.items()}
+    return pair.trial.say(text, side, source=known.source, count=f"{known.rows.size:,}", **shown)
 
 
 # Errors that both sides share
@@ -194,8 +189,8 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
     facts = pair.trial.facts
     if pair.can_widen and pair.tolerance.eps and pair.wide:
         is_number = np.abs(pair.wide[1]) < np.finfo(float).max  # "the largest value" depends on the dtype
-        rows = np.flatnonzero(agreed & is_number & (pair.excess(pair.wide) * pair.tolerance.limit <= 1))
-        yield Truth(say("float64 on both sides"), rows, pair.wide[1][rows])
+        is_known = agreed & is_number & (pair.excess(pair.wide) * pair.tolerance.limit <= 1)
+        yield Truth.at(say("float64 on both sides"), is_known, pair.wide[1])
     yield truth.from_formula(pair, agreed, most=12)
     if pair.tolerance.eps and not facts.equivalence:
         yield truth.from_definition(pair, agreed)

@@ -59,8 +59,8 @@ def as_documented(pair: ResultPair, mask: Array, cause: Cause) -> tuple[list[boo
         if all(good):
             return good, cite(convention)
         if any(good):
-            facts = {"side": trial.names[good.index(False)], "convention": convention.text}
-            return good, say("The result of {side} does not follow its documentation. {convention}", **facts)
+            text = "The result of {side} does not follow its documentation. {convention}"
+            return good, trial.say(text, good.index(False), convention=convention.text)
     return None
 
 

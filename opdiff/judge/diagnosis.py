@@ -43,9 +43,9 @@ def last_bits(pair: ResultPair, rows: Array) -> Iterator[Diagnosis]:
         text = say("These elements fail the requested tolerance, but differ by rounding only.")
         yield Diagnosis(rounding, "rounding", "both", (text,))
     if (zeros := rows & ~rounding).any():
-        text = say("These elements differ only in the sign of a zero, which a later division would show.")
-        found = by_limit(pair, zeros, text, "both" if pair.key.is_gradient else None)
-        yield Diagnosis(zeros, "signed-zero", found.right or "undecided", (text, *found.remarks))
+        text = "These elements differ only in the sign of a zero, which a later division would show."
+        found = by_limit(Observations(pair, zeros, []), text, "both" if pair.key.is_gradient else None)
+        yield Diagnosis(zeros, "signed-zero", found.right or "undecided", (found.evidence, *found.remarks))
 
 
 def _groups(pair: ResultPair, faults: Array) -> Iterator[Array]:
@@ -92,13 +92,14 @@ def _inherited(seen: Observations, is_fed: bool) -> Diagnosis | None:
         return None
     consistent, origin = [seen.matches_own_forward(side) for side in (0, 1)], seen.lasting[0]
     if all(consistent):
-        text = say("The gradient of each side is the derivative of its own output.")
+        text = "The gradient of each side is the derivative of its own output."
     elif is_fed and False not in consistent and not seen.is_beyond_forward:
-        where = origin.where
-        text = say("The gradient differs only through the elements of {where} that differ.", where=where)
+        text = "The gradient differs only through the elements of {where} that differ."
     else:
         return None
-    return Diagnosis(seen.mask, origin.cause, origin.right, (text,), follows=origin.where)
+    return Diagnosis(
+        seen.mask, origin.cause, origin.right, (say(text, where=origin.where),), follows=origin.where
+    )
 
 
 def _by_predicates(seen: Observations) -> Diagnosis:
@@ -116,8 +117,7 @@ def _by_predicates(seen: Observations) -> Diagnosis:
         known = known if support.right == right or support.truth else None
         right = support.right
     evidence = [support.evidence, *support.remarks] if support else [*_observed(seen, list(supported))]
-    recorded = " / ".join(pair.trial.names[side] for side in pair.trial.recorded)
-    evidence += [_describe_substitute(recorded, seen.in_float64)] if recorded else []
+    evidence += [_describe_substitute(seen)] if pair.trial.recorded else []
     evidence += [truth.quote(pair, known)] if known else []
     return Diagnosis(seen.mask, cause, right, tuple(evidence), known)
 
@@ -152,21 +152,8 @@ def _observed(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
     pair = seen.pair
     if rivals:
         yield say("The evidence fits more than one cause: {causes}.", causes=", ".join(rivals))
-    if seen.nondeterministic_side is not None:
-        yield say(
-            "{side} gives different values on each run with the same inputs. They are random, or are read from outside its tensors.",
-            side=pair.trial.names[seen.nondeterministic_side],
-        )
-        return
-    if is_pole(seen):
-        yield say(
-            "Very close to these inputs the sides agree, but the gradient grows without limit, so it has no true value at this point."
-        )
-        return
-    if seen.is_singular:
-        yield say(
-            "The call is singular at these inputs: the smallest change of the inputs changes both results completely, and a little further away the sides agree."
-        )
+    if why := _why_nothing_is_true(seen):
+        yield pair.trial.say(why, seen.nondeterministic_side or 0)
         return
     if seen.float64_cures and pair.trial.recorded:
         yield say("Rounding does not explain an error of this size or pattern.")
@@ -181,26 +168,27 @@ def _observed(seen: Observations, rivals: list[Cause]) -> Iterator[str]:
     }
     for change, values in tried.items():
         if values:
-            yield say(
-                "With {change}, the difference at {element} goes from {before} to {after} times the rounding tolerance.",
-                change=change,
-                element=pair.element(seen.worst_row),
-                before=f"{pair.excess(pair.values)[seen.worst_row]:.2g}",
-                after=f"{pair.excess(values)[seen.worst_row]:.2g}",
-            )
+            text = "With {change}, the difference at {element} goes from {before} to {after} times the rounding tolerance."
+            before, after = (f"{pair.excess(x)[seen.worst_row]:.2g}" for x in (pair.values, values))
+            yield say(text, change=change, element=pair.element(seen.worst_row), before=before, after=after)
     if pair.wide is None:
-        yield say(
-            "One side has no float64 kernel for this call, so a rounding error cannot be told from a wrong formula."
-        )
+        text = "One side has no float64 kernel for this call, so a rounding error cannot be told from a wrong formula."
+        yield say(text)
 
 
-def _describe_substitute(side: str, gives_the_same: bool) -> str:
-    if gives_the_same:
-        return say(
-            "{side} was recorded, so the experiments ran on a substitute that gives the same values in float64.",
-            side=side,
-        )
-    return say(
-        "{side} was recorded, so a substitute made its float64 runs. It could not be run again with other memory, layouts, input values or scalars.",
-        side=side,
-    )
+def _why_nothing_is_true(seen: Observations) -> str | None:
+    if seen.nondeterministic_side is not None:
+        return "{side} gives different values on each run with the same inputs. They are random, or are read from outside its tensors."
+    if is_pole(seen):
+        return "Very close to these inputs the sides agree, but the gradient grows without limit, so it has no true value at this point."
+    if seen.is_singular:
+        return "The call is singular at these inputs: the smallest change of the inputs changes both results completely, and a little further away the sides agree."
+    return None
+
+
+def _describe_substitute(seen: Observations) -> str:
+    if seen.in_float64:
+        text = "{side} was recorded, so the experiments ran on a substitute that gives the same values in float64."
+    else:
+        text = "{side} was recorded, so a substitute made its float64 runs. It could not be run again with other memory, layouts, input values or scalars."
+    return say(text, side=" / ".join(seen.pair.trial.names[side] for side in seen.pair.trial.recorded))

@@ -13,7 +13,7 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.comparison.measure import is_identical
 from opdiff.dtypes import Array
-from opdiff.judge.findings import Cause, Difference, Judgement, Note, Right, who_is_right
+from opdiff.judge.findings import SIDES, Cause, Difference, Judgement, Note, Right, who_is_right
 from opdiff.judge.sizes import magnitude, spread, typical
 from opdiff.judge.thresholds import ENOUGH, VANISHES
 from opdiff.judge.trial import Arrays, Trial
@@ -57,11 +57,8 @@ def judge_draws(trial: Trial, shapes: Judgement) -> Judgement:
     if compared:
         text = say("{text} In {count} draws, no difference in distribution shows.", text=text, count=count)
     if derived:
-        text = say(
-            "{text} Under a fixed seed, each side agrees with finite differences of its own forward in {places}.",
-            text=text,
-            places=", ".join(derived),
-        )
+        more = "{text} Under a fixed seed, each side agrees with finite differences of its own forward in {places}."
+        text = say(more, text=text, places=", ".join(derived))
     return replace(shapes, summary=text, checked=checked)
 
 
@@ -137,25 +134,13 @@ def _gradient(trial: Trial, key: Key, samples: list[Arrays]) -> Difference | Non
 
 
 class _Fit(NamedTuple):
-    """A side's gradient beside the slope of its own forward, at some flat positions."""
+    """A side's gradient beside the slope of its own forward, at the flat position where they are furthest apart."""
 
-    at: Array
-    given: Array
-    slope: Array
-    bound: Array
-
-    @property
-    def excess(self) -> Array:
-        allowed = 2 * self.bound + VANISHES * np.abs(self.slope)
-        return np.nan_to_num(np.abs(self.given - self.slope) - allowed)
-
-    @property
-    def is_wrong(self) -> bool:
-        return bool((self.excess > 0).any())
-
-    @property
-    def is_right(self) -> bool:
-        return not self.is_wrong and bool((np.abs(self.slope) > ENOUGH * self.bound).any())
+    position: int
+    value: str
+    slope: str
+    is_wrong: bool
+    is_right: bool
 
 
 def _fit(trial: Trial, side: int, key: Key) -> _Fit | None:
@@ -177,7 +162,11 @@ def _fit(trial: Trial, side: int, key: Key) -> _Fit | None:
     if not all(np.allclose(y, run.outputs[k]) for k, y in zip(fed, forward(x), strict=True)):
         return None  # without backward, it takes a kernel that draws other numbers
     slopes = Loss(forward, x, [trial.upstream[where] for where in fed], is_elementwise=False).gradient(at)
-    return _Fit(at, given.flat[at], slopes.value, slopes.bound)
+    sizes = np.abs(slopes.value)
+    excess = np.nan_to_num(np.abs(given.flat[at] - slopes.value) - 2 * slopes.bound - VANISHES * sizes)
+    i, is_telling = excess.argmax(), (sizes > ENOUGH * slopes.bound).any()
+    shown = f"{given.flat[at[i]]:.5g}", f"{slopes.value[i]:.5g}"
+    return _Fit(int(at[i]), *shown, is_wrong=excess[i] > 0, is_right=excess[i] <= 0 and is_telling)
 
 
 def _against_forward(trial: Trial, key: Key, fits: list[_Fit | None]) -> Difference | None:
@@ -185,20 +174,11 @@ def _against_forward(trial: Trial, key: Key, fits: list[_Fit | None]) -> Differe
     for side, (fit, other) in enumerate((fits, fits[::-1])):
         if not (fit and fit.is_wrong and other and other.is_right):
             continue
-        i, names = fit.excess.argmax(), {"side": trial.names[side], "other": trial.names[1 - side]}
-        summary = say(
-            "With a fixed seed, the gradient of {other} is the derivative of its own output, but the gradient of {side} is not.",
-            **names,
-        )
-        evidence = say(
-            "In float64, at flat position {position}, {side} gives {value}, and finite differences give {slope}.",
-            side=names["side"],
-            position=int(fit.at[i]),
-            value=f"{fit.given[i]:.5g}",
-            slope=f"{fit.slope[i]:.5g}",
-        )
+        text = "With a fixed seed, the gradient of {other} is the derivative of its own output, but the gradient of {side} is not."
+        where = "In float64, at flat position {position}, {side} gives {value}, and finite differences give {slope}."
+        evidence = trial.say(where, side, **fit._asdict())
         cause: Cause = "missing-gradient" if trial.runs[side].array(key) is None else "gradient-formula"
-        return Difference(key, cause, who_is_right([side == 1, side == 0]), summary, (evidence,))
+        return Difference(key, cause, SIDES[1 - side], trial.say(text, side), (evidence,))
     return None
 
 
@@ -217,9 +197,8 @@ def contrast(a: Array, b: Array, names: tuple[str, str], scale: float = 0.0) -> 
     x = x.view(np.float64)  # the parts of a complex number are two elements
     is_finite, sides = np.isfinite(x), {"side": names[0], "other": names[1]}
     if _differs((~is_finite, ~is_finite)) is not None:
-        facts = _shares(~is_finite, names)
-        text = say("Values that are NaN or inf: {share} for {side}, and {other_share} for {other}.", **facts)
-        return [text]
+        text = "Values that are NaN or inf: {share} for {side}, and {other_share} for {other}."
+        return [say(text, **sides, **_shares(~is_finite))]
     x = np.where(is_finite, x, 0.0)
     share, scale = max(4 * dtypes.eps(a.dtype), VANISHES), max(scale, typical(magnitude(x)))
     found: list[str] = []
@@ -227,27 +206,15 @@ def contrast(a: Array, b: Array, names: tuple[str, str], scale: float = 0.0) -> 
     if (columns := next((at for at in map(_differs, answers) if at is not None), None)) is not None:
         first, second = (f"{side.mean():.3g} ± {side.std():.3g}" for side in x[..., columns])
         sizes = {"count": x.shape[1], "elements": x[..., columns].shape[2]}
-        text = say(
-            "Over {count} draws, in a sample of {elements} of the elements, the mean and standard deviation are {first} for {side}, and {second} for {other}.",
-            **sizes,
-            **sides,
-            first=first,
-            second=second,
-        )
-        found.append(text)
+        text = "Over {count} draws, in a sample of {elements} of the elements, the mean and standard deviation are {first} for {side}, and {second} for {other}."
+        found.append(say(text, **sizes, **sides, first=first, second=second))
     elif any(_differs((_with_next(surely), _with_next(maybe))) is not None for surely, maybe in answers):
-        text = say(
-            "Each single element has the same distribution in {side} and {other}, but the dependence between neighbouring elements differs.",
-            **sides,
-        )
-        found.append(text)
+        text = "Each single element has the same distribution in {side} and {other}, but the dependence between neighbouring elements differs."
+        found.append(say(text, **sides))
     is_whole = x == np.rint(x)
     if _differs((np.abs(x - np.rint(x)) > share * (np.abs(x) + scale), ~is_whole)) is not None:
-        facts = _shares(is_whole, names)
-        text = say(
-            "Values that are whole numbers: {share} for {side}, and {other_share} for {other}.", **facts
-        )
-        found.append(text)
+        text = "Values that are whole numbers: {share} for {side}, and {other_share} for {other}."
+        found.append(say(text, **sides, **_shares(is_whole)))
     return found
 
 
@@ -277,6 +244,5 @@ def _differs(answers: Answers) -> slice | None:
     return slice(None) if whole > _Z else None
 
 
-def _shares(holds: Array, names: tuple[str, str]) -> dict[str, str]:
-    share, other_share = (f"{side.mean():.1%}" for side in holds)
-    return {"side": names[0], "share": share, "other": names[1], "other_share": other_share}
+def _shares(holds: Array) -> dict[str, str]:
+    return {"share": f"{holds[0].mean():.1%}", "other_share": f"{holds[1].mean():.1%}"}

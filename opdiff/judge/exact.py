@@ -14,7 +14,7 @@ _PRECISIONS = (160, 320, 2400)  # bits; the last outlasts any cancellation betwe
 _STEP = mp.mpf(2) ** -70
 
 
-class Unknown(Exception):
+class _Unknown(Exception):
     """The formula can't say: a pole, a kink, or arguments that it wasn't written for."""
 
 
@@ -27,32 +27,24 @@ def number(element: Any) -> Number:
 
 def value(formula: Formula, arguments: Mapping[str, Any]) -> Number:
     """The function's value; NaN outside its domain, and wherever the formula can't say."""
-    try:
-        return value_at(formula, _numbers(formula, arguments))
-    except Unknown:
-        return mp.nan
+    found = value_at(formula, _numbers(formula, arguments))
+    return mp.nan if found is None else found
 
 
 def derivative(formula: Formula, arguments: Mapping[str, Any], name: str) -> Number:
     """The derivative by one real argument; NaN where there is none."""
     point = _numbers(formula, arguments)
-    if name not in point:
-        return mp.mpf(0)
-    try:
-        return slope(formula, lambda x: point | {name: x}, mp.mpf(point[name]))
-    except Unknown:
-        return mp.nan
+    found = slope(formula, lambda x: point | {name: x}, mp.mpf(point[name])) if name in point else mp.mpf(0)
+    return mp.nan if found is None else found
 
 
-def value_at(formula: Formula, arguments: Mapping[str, Any]) -> Number:
-    """Like `value`, for arguments that are mpmath numbers already, but raises `Unknown`."""
+def value_at(formula: Formula, arguments: Mapping[str, Any]) -> Number | None:
+    """Like `value`, for arguments that are mpmath numbers already, but None where the formula can't say."""
     return _settled(lambda: _evaluate(formula, arguments))
 
 
-def slope(formula: Formula, arguments: Callable[[Number], Mapping[str, Any]], x: Number) -> Number:
-    """The derivative at x; one-sided at the edge of the domain. Raises `Unknown` at a kink or a pole."""
-    if not mp.isfinite(x):
-        raise Unknown
+def slope(formula: Formula, arguments: Callable[[Number], Mapping[str, Any]], x: Number) -> Number | None:
+    """The derivative at x; one-sided at the edge of the domain. None at a kink or a pole."""
     step = _STEP * (min(abs(x), 1) or 1)
 
     def quotients() -> Number:
@@ -60,7 +52,7 @@ def slope(formula: Formula, arguments: Callable[[Number], Mapping[str, Any]], x:
         steps = (step, -step, step / 16, -step / 16)
         found = [(_evaluate(formula, arguments(x + h)) - here) / h for h in steps]
         if not (found := [q for q in found if mp.isfinite(q)]):
-            raise Unknown
+            raise _Unknown
         coarse, fine = max(map(abs, found[: len(found) // 2])), max(map(abs, found[len(found) // 2 :]))
         if fine < coarse / 8:  # the quotients vanish with the step
             return mp.mpf(0)
@@ -68,9 +60,8 @@ def slope(formula: Formula, arguments: Callable[[Number], Mapping[str, Any]], x:
             return mp.nan
         return sum(found) / len(found)
 
-    if mp.isnan(result := _settled(quotients, extra=abs(mp.mag(x)) + 80 if x else 80)):
-        raise Unknown
-    return result
+    result = _settled(quotients, extra=abs(mp.mag(x)) + 80 if x else 80) if mp.isfinite(x) else None
+    return None if result is None or mp.isnan(result) else result
 
 
 def _numbers(formula: Formula, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,12 +69,15 @@ def _numbers(formula: Formula, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {k: number(v) if isinstance(v, np.generic | np.ndarray) else v for k, v in given.items()}
 
 
-def _settled(compute: Callable[[], Number], extra: int = 0) -> Number:
+def _settled(compute: Callable[[], Number], extra: int = 0) -> Number | None:
     """Raise the precision until the result stands. A zero may be mere cancellation, so it must last."""
     previous = None
     for bits in _PRECISIONS:
         with mp.workprec(bits + extra):
-            result = compute()
+            try:
+                result = compute()
+            except _Unknown:
+                return None
             if previous is not None and result and abs(result - previous) <= abs(result) * 2**-80:
                 break
         previous = result
@@ -94,12 +88,10 @@ def _evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Number:
     try:
         result = evaluate(formula, arguments)
         result = mp.mpmathify(int(result) if isinstance(result, bool) else result)
-    except ValueError as error:
-        if "pole" in str(error):
-            raise Unknown from None
-        return mp.nan
-    except Exception:
-        raise Unknown from None
+    except Exception as error:
+        if isinstance(error, ValueError) and "pole" not in str(error):
+            return mp.nan
+        raise _Unknown from None
     is_complex = (isinstance(arguments[name], mp.mpc | complex) for name in needs(formula))
     if isinstance(result, mp.mpc) and not any(is_complex):
         return mp.nan if result.imag else result.real

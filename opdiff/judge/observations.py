@@ -37,7 +37,7 @@ class Support:
 
 
 Evidence = Support | str | None
-"""What the test for a cause returns: usually one sentence, or None if the cause doesn't hold."""
+"""What the test for a cause returns, None if it doesn't hold. A bare sentence is filled in by `Observations.support`."""
 
 
 @dataclass
@@ -47,6 +47,17 @@ class Observations:
     """The rows of the group."""
     forward: list[Difference]
     """For a gradient: how the outputs differ."""
+
+    def support(
+        self, template: str, side: int = 0, right: Right | None = None, *remarks: str, **facts: object
+    ) -> Support:
+        """Evidence about one side. Its sentences may also name the `dtype`, and the number of `terms` in a sum."""
+        facts = {"dtype": self.pair.tolerance.dtype, "terms": f"{self.pair.tolerance.terms:,.0f}"} | facts
+        evidence, *said = (self.pair.trial.say(text, side, **facts) for text in (template, *remarks))
+        return Support(evidence, right, tuple(said))
+
+    def blame(self, side: int, template: str, **facts: object) -> Support:
+        return self.support(template, side, SIDES[1 - side], **facts)
 
     def most(self, holds: Array) -> bool:
         return bool(np.mean(holds[self.mask]) >= MOST)

@@ -3,7 +3,7 @@
 A large result is examined through a sample of its elements, and what is found is carried over to the others.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -141,8 +141,7 @@ class ResultPair:
     @cached_property
     def coarsest(self) -> str:
         """The least precise dtype among the result and the inputs."""
-        inputs = (dtypes.name_of(x.dtype) for x in self.trial.inputs.values())
-        return max([self.tolerance.dtype, *inputs], key=dtypes.eps)
+        return max([self.tolerance.dtype, *self.trial.input_dtypes], key=dtypes.eps)
 
     @cached_property
     def can_widen(self) -> bool:
@@ -194,57 +193,42 @@ class ResultPair:
         return dtypes.widen(pick(result, self.run_at))
 
 
-@dataclass(frozen=True)
-class Extent:
-    mask: Array
-    count: int
-    is_exact: bool = True
+class SuspectPair(ResultPair):
+    """A pair for the elements that exceed the tolerance, or for a sample of them with the worst ones."""
 
+    def __init__(self, trial: Trial, key: Key, results: Values, positions: Array, excesses: Array) -> None:
+        self.suspects, self.is_infinite = positions, np.isinf(excesses)
+        if positions.size > SAMPLE:
+            worst = np.argpartition(-excesses, _WORST)[:_WORST]
+            positions = positions[np.union1d(worst, spread(positions.size, SAMPLE))]
+        super().__init__(trial, key, results, positions)
 
-@dataclass(frozen=True)
-class Suspects:
-    positions: Array
-    excesses: Array
-
-    @property
-    def sample(self) -> Array:
-        if self.positions.size <= SAMPLE:
-            return self.positions
-        worst = np.argpartition(-self.excesses, _WORST)[:_WORST]
-        return self.positions[np.union1d(worst, spread(self.positions.size, SAMPLE))]
-
-    def extent(self, pair: ResultPair, rows: Array) -> Extent:
-        """The elements that these rows stand for.
+    def extent(self, rows: Array) -> tuple[Array, int]:
+        """The mask and the count of the elements that these rows stand for.
 
         The other suspects, finite or not, go with the rows if all examined ones of their kind do. If only
         some do, the count is an estimate and the mask holds the examined ones.
         """
-        mask = np.zeros(pair.shape, bool)
-        mask.reshape(-1)[pair.at[rows]] = True
-        estimated = 0.0
-        for is_infinite in (False, True) if self.positions.size > SAMPLE else ():
-            alike = self.positions[np.isinf(self.excesses) == is_infinite]
-            belongs = rows[pair.given & (np.isinf(pair.gap) == is_infinite)]
+        mask, estimated = np.zeros(self.shape, bool), 0.0
+        mask.reshape(-1)[self.at[rows]] = True
+        for is_infinite in (False, True) if self.suspects.size > SAMPLE else ():
+            alike = self.suspects[self.is_infinite == is_infinite]
+            belongs = rows[self.given & (np.isinf(self.gap) == is_infinite)]
             if belongs.all() and belongs.size:
                 mask.reshape(-1)[alike] = True
             elif belongs.any():
                 estimated += belongs.mean() * (alike.size - belongs.size)
-        return Extent(mask, int(np.count_nonzero(mask) + estimated), not estimated)
+        return mask, int(np.count_nonzero(mask) + np.ceil(estimated))
 
 
-def narrow_down(trial: Trial, pairs: list[ResultPair]) -> None:
+def narrow_down(trial: Trial, pairs: Sequence[ResultPair]) -> None:
     """Run the experiments of a large elementwise call on the examined elements alone, if that gives the same results."""
     arrays = [x for run in trial.runs for x in run.values.values() if isinstance(x, np.ndarray)]
     shapes = {x.shape for x in (*arrays, *trial.inputs.values())}
     if not (pairs and trial.facts.elementwise and len(shapes) == 1 and trial.is_large):
         return
     at = np.unique(np.concatenate([pair.at for pair in pairs]))
-
-    def picked(values: dict[Any, Any]) -> dict[Any, Any]:
-        return {key: pick(x, at) if isinstance(x, np.ndarray) else x for key, x in values.items()}
-
-    first, second = (Run(picked(run.values)) for run in trial.runs)
-    small = replace(trial, inputs=picked(trial.inputs), runs=(first, second), fed=lambda: picked(trial.fed()))
+    small = trial.at(shapes.pop(), at)
     for side, again in enumerate(small.rerun()):
         for pair in pairs if side not in trial.recorded else ():
             now, was = again.array(pair.key), small.runs[side].array(pair.key)

@@ -26,11 +26,8 @@ def find_faults(pair: ResultPair) -> tuple[Array, Note | None]:
     pair.stands_alone, apart = hidden & ~leaks, apart & ~leaks
     faults, note = _beyond_conditioning(pair, apart) if apart.any() else (apart, None)
     if _is_ill_conditioned(pair):
-        text = say(
-            "The problem is too ill-conditioned to compare: one rounding of the inputs changes {where} completely, and the sides share no digit of it.",
-            where=pair.key,
-        )
-        return pair.no_rows, Note(pair.key, "ill-conditioned", text)
+        text = "The problem is too ill-conditioned to compare: one rounding of the inputs changes {where} completely, and the sides share no digit of it."
+        return pair.no_rows, Note(pair.key, "ill-conditioned", say(text, where=pair.key))
     avoidable = _avoidable(pair, faults) & ~faults
     return faults | pair.stands_alone, None if avoidable.any() else note or _note_negligible(pair, leaks)
 
@@ -258,13 +255,9 @@ def _lost_digits(pair: ResultPair, faults: Array, one_is_accurate: bool) -> tupl
         less, more = sorted(distance(values[known.rows], known.values).sum() for values in pair.values)
         are_alike = better > 1 / ACCURATE and worse < MARGIN * better and more < MARGIN * less
     if are_alike:
-        text = say(
-            "Both sides lose a similar number of digits in {count} of the elements: up to {a} and {b} times the rounding tolerance.",
-            count=int(lost.sum()),
-            a=f"{better:.3g}",
-            b=f"{worse:.3g}",
-        )
-        return lost, Note(pair.key, "both-imprecise", text)
+        text = "Both sides lose a similar number of digits in {count} of the elements: up to {a} and {b} times the rounding tolerance."
+        summary = say(text, count=int(lost.sum()), a=f"{better:.3g}", b=f"{worse:.3g}")
+        return lost, Note(pair.key, "both-imprecise", summary)
 
     # An elementwise result must be accurate relative to its own size, if the other side shows that it can be.
     is_owed = not (pair.tolerance.mixes or pair.trial.has_ideal_reference or is_half_gradient)
@@ -288,9 +281,5 @@ def _keeps_small_results(pair: ResultPair) -> Array:
 def _note_negligible(pair: ResultPair, rows: Array) -> Note | None:
     if not rows.any():
         return None
-    text = say(
-        "In {count} of the small elements the sides share few digits, but they differ by at most {gap}, which is less than the rounding error of the largest element.",
-        count=int(rows.sum()),
-        gap=f"{pair.gap[rows].max():.2g}",
-    )
-    return Note(pair.key, "negligible", text)
+    text = "In {count} of the small elements the sides share few digits, but they differ by at most {gap}, which is less than the rounding error of the largest element."
+    return Note(pair.key, "negligible", say(text, count=int(rows.sum()), gap=f"{pair.gap[rows].max():.2g}"))

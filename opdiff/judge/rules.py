@@ -11,12 +11,10 @@ from opdiff import dtypes
 from opdiff.comparison.measure import distance, pick, same_bits
 from opdiff.dtypes import Array, number_text
 from opdiff.judge import interventions as do
-from opdiff.judge.diagnosis import Diagnosis
-from opdiff.judge.pair import Extent, ResultPair
+from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import aligned, magnitude
 from opdiff.judge.thresholds import MOST, VANISHES
 from opdiff.judge.trial import Arrays, Trial
-from opdiff.judge.truth import by_side
 from opdiff.text.phrases import say
 
 _GRID, _ROUNDS = 64, 3
@@ -251,31 +249,25 @@ class RuleFinder:
         return np.array_equal(differs.any(across), mask.any(across))
 
 
-def summarise(pair: ResultPair, found: Diagnosis, extent: Extent, rule: Rule | None) -> str:
-    a, b = (pick(result, pair.at[found.rows]) for result in pair.results)
-    worst = int(np.argmax(pair.gap[found.rows]))
-    values = [number_text(x[worst]).replace("nan", "NaN") for x in (a, b)]
-    facts = by_side(pair.trial, value=values) | {"extent": _extent(extent, rule)}
+def summarise(pair: ResultPair, rows: Array, extent: str) -> str:
+    a, b = (pick(result, pair.at[rows]) for result in pair.results)
+    values = tuple(number_text(x[np.argmax(pair.gap[rows])]).replace("nan", "NaN") for x in (a, b))
     if same_bits(a, a[:1]).all() and same_bits(b, b[:1]).all():
-        text = say("{a} gives {a_value} where {b} gives {b_value}, in {extent}.", **facts)
+        text = "{a} gives {a_value} where {b} gives {b_value}, in {extent}."
     else:
-        text = say(
-            "{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}.", **facts
-        )
-    if not found.follows:
-        return text
-    return say("{summary} This follows from the difference in {where}.", summary=text, where=found.follows)
+        text = "{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}."
+    return pair.trial.say(text, value=values, extent=extent)
 
 
-def _extent(extent: Extent, rule: Rule | None) -> str:
-    size = extent.mask.size
-    if extent.count == size:
+def describe_extent(mask: Array, count: int, rule: Rule | None) -> str:
+    """A count beyond the mask's is an estimate."""
+    size = f"{mask.size:,}"
+    if count == mask.size:
         few = {1: say("the only element"), 2: say("both elements")}
-        return few.get(size) or say("all {size} elements", size=f"{size:,}")
-    if not extent.is_exact:
-        rounded = float(f"{extent.count:.2g}")
-        return say("about {count} of {size} elements", count=f"{rounded:,.0f}", size=f"{size:,}")
-    text = say("{count} of {size} elements", count=f"{extent.count:,}", size=f"{size:,}")
+        return few.get(count) or say("all {size} elements", size=size)
+    if count > np.count_nonzero(mask):
+        return say("about {count} of {size} elements", count=f"{float(f'{count:.2g}'):,.0f}", size=size)
+    text = say("{count} of {size} elements", count=f"{count:,}", size=size)
     if rule is None:
         return text
     if rule.is_exact:

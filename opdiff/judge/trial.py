@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from opdiff import dtypes
+from opdiff.comparison.measure import pick
 from opdiff.dtypes import Array
 from opdiff.judge.thresholds import LARGE_TENSOR
 from opdiff.ops.facts import Facts, Formula, evaluate
 from opdiff.sides.calls import FILL_BYTES, Failure, Run
+from opdiff.text.phrases import say
 
 Arrays = dict[str, Array]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -85,6 +89,10 @@ class Trial:
         return {name: dtypes.widen(x) for name, x in self.inputs.items() if dtypes.is_inexact(x.dtype)}
 
     @property
+    def input_dtypes(self) -> list[str]:
+        return [dtypes.name_of(x.dtype) for x in self.inputs.values()]
+
+    @property
     def is_large(self) -> bool:
         """Whether further runs take noticeable time."""
         return any(x.size > LARGE_TENSOR for x in (*self.inputs.values(), *self.runs[1].outputs.values()))
@@ -92,6 +100,27 @@ class Trial:
     def holds(self, fact: bool | Formula) -> bool:
         """A fact of the table, which may depend on the call's arguments."""
         return bool(evaluate(fact, self.arguments(self.inputs)) if callable(fact) else fact)
+
+    def say(self, template: str, about: int = 0, **facts: object) -> str:
+        """Fill in the sides' names, as `side` and `other` or as `a` and `b`. A tuple `x` gives `a_x` and `b_x`."""
+        names = {
+            "side": self.names[about],
+            "other": self.names[1 - about],
+            "a": self.names[0],
+            "b": self.names[1],
+        }
+        pairs = {f"{'ab'[i]}_{k}": x[i] for k, x in facts.items() if isinstance(x, tuple) for i in (0, 1)}
+        return say(template, **{k: x for k, x in (names | pairs | facts).items() if f"{{{k}}}" in template})
+
+    def at(self, shape: tuple[int, ...], positions: Array) -> Trial:
+        """An elementwise call whose results have this shape, cut down to these flat positions."""
+
+        def picked(values: dict[Any, Any]) -> dict[Any, Any]:
+            arrays = {key: np.broadcast_to(x, shape) for key, x in values.items() if np.ndim(x)}
+            return values | {key: pick(x, positions) for key, x in arrays.items()}
+
+        a, b = (Run(picked(run.values)) for run in self.runs)
+        return replace(self, inputs=picked(self.inputs), runs=(a, b), fed=lambda: picked(self.fed()))
 
     def rerun(
         self,

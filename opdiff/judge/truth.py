@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,6 +37,15 @@ class Truth:
     """Its own error."""
     is_reliable: bool = True
     """False if the source may be what is off when both sides miss."""
+
+    @classmethod
+    def at(
+        cls, source: str, mask: Array, values: Array, bound: Any = 0.0, is_reliable: bool = True
+    ) -> Truth | None:
+        """From values for all rows."""
+        return (
+            cls(source, np.arange(mask.size), values, bound, is_reliable).only(mask) if mask.any() else None
+        )
 
     def only(self, kept: Array) -> Truth:
         bound = np.broadcast_to(self.bound, self.rows.shape)
@@ -99,15 +108,9 @@ def quote(pair: ResultPair, truth: Truth, side: int | None = None) -> str:
     shown = int(np.argmax(np.maximum(*misses) if side is None else misses[side]))
     row, bound = truth.rows[shown], np.broadcast_to(truth.bound, truth.rows.shape)[shown]
     true = value_text(truth.values[shown], bound, pair.tolerance.dtype)
-    facts = by_side(pair.trial, value=[number_text(result.flat[pair.at[row]]) for result in pair.results])
-    facts |= {"element": pair.element(row), "source": truth.source, "truth": true}
-    return say("For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}.", **facts)
-
-
-def by_side(trial: Trial, **pairs: Sequence[object]) -> dict[str, object]:
-    """Fields for a sentence: the sides' names as `a` and `b`, and a pair such as `value` as `a_value` and `b_value`."""
-    fields = {f"{side}_{name}": pair[i] for name, pair in pairs.items() for i, side in enumerate("ab")}
-    return {"a": trial.names[0], "b": trial.names[1], **fields}
+    values = tuple(number_text(result.flat[pair.at[row]]) for result in pair.results)
+    text = "For {element}, {source} gives {truth}; {a} has {a_value} and {b} has {b_value}."
+    return pair.trial.say(text, element=pair.element(row), source=truth.source, truth=true, value=values)
 
 
 def value_text(value: Any, bound: float, dtype: str) -> str:
@@ -146,19 +149,15 @@ def from_formula(pair: ResultPair, mask: Array, most: int = 24) -> Truth | None:
             (fed,) = trial.upstream.values()
             slope = exact.slope(formula, lambda x: trial.arguments(point | {name: x}), point[name])
             # Where the slope is 0, not even an infinite gradient flows back.
-            return None if np.iscomplexobj(fed) else float(slope and slope * fed.flat[position])
+            return (
+                None if slope is None or np.iscomplexobj(fed) else float(slope and slope * fed.flat[position])
+            )
         value = exact.value_at(formula, trial.arguments(point))
-        if value != value and not all(map(np.isfinite, elements.values())):
+        if value is None or (value != value and not all(map(np.isfinite, elements.values()))):
             return None  # inf - inf inside the formula says nothing about the function's limit
         return _native(value, pair)
 
-    known = {}
-    for row in pair.worst(mask, most):
-        try:
-            if (value := true_value(pair.run_at[row])) is not None:
-                known[row] = value
-        except exact.Unknown:
-            continue
+    known = {row: x for row in pair.worst(mask, most) if (x := true_value(pair.run_at[row])) is not None}
     rows, values = np.array(list(known), int), np.array(list(known.values()))
     return Truth(say("exact arithmetic"), rows, values) if known else None
 
@@ -167,10 +166,9 @@ def from_float64(pair: ResultPair, mask: Array) -> Truth | None:
     """What both sides agree on once they compute in float64, unless that is "the largest value"."""
     if pair.wide is None:
         return None
-    rows = np.flatnonzero(mask & pair.agree_in_float64 & (np.abs(pair.wide[1]) != np.finfo(float).max))
-    bound = distance(*pair.wide)[rows]
+    mask = mask & pair.agree_in_float64 & (np.abs(pair.wide[1]) != np.finfo(float).max)
     source = say("float64 on this machine") if pair.trial.recorded else say("float64 on both sides")
-    return Truth(source, rows, pair.wide[1][rows], bound) if rows.size else None
+    return Truth.at(source, mask, pair.wide[1], distance(*pair.wide))
 
 
 def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
@@ -186,8 +184,7 @@ def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
             mask = mask & ~np.isnan(values)
         if left_range and all(np.isfinite(x).all() for x in floats):
             mask = mask & ~np.isinf(values)
-    rows = np.flatnonzero(mask)
-    return Truth(say("the definition"), rows, values[rows], is_reliable=False) if rows.size else None
+    return Truth.at(say("the definition"), mask, values, is_reliable=False)
 
 
 def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
@@ -197,10 +194,9 @@ def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
         return None
     bound = np.max([distance(x, far[1]) for x in (*near, far[0])], axis=0)
     has_settled = bound <= np.maximum(EPS32 * np.abs(far[1]), HUGE**-0.5)
-    rows = np.flatnonzero(mask & np.isfinite(far[1]) & has_settled)
-    values = np.where(np.abs(far[1]) <= bound, 0, far[1])[rows]
+    values = np.where(np.abs(far[1]) <= bound, 0, far[1])
     source = say("the limit of both sides as the inputs grow")
-    return Truth(source, rows, values, bound[rows], is_reliable=False) if rows.size else None
+    return Truth.at(source, mask & np.isfinite(far[1]) & has_settled, values, bound, is_reliable=False)
 
 
 def from_smaller_ties(pair: ResultPair, mask: Array) -> Truth | None:
@@ -220,8 +216,7 @@ def from_smaller_ties(pair: ResultPair, mask: Array) -> Truth | None:
     here, near, far, beside, beside_far = found
     if is_near(here, far, GROSS) or not (is_near(near, far, EPS32) and is_near(beside, beside_far, VANISHES)):
         return None
-    rows = np.flatnonzero(mask)
-    return Truth(say("float64 with smaller numbers for the equal inputs"), rows, far[rows])
+    return Truth.at(say("float64 with smaller numbers for the equal inputs"), mask, far)
 
 
 def _lowered(trial: Trial, size: float) -> Arrays:
@@ -237,17 +232,16 @@ def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:
         return None
     if pair.key.is_gradient and any(np.isnan(x).any() for run in trial.runs for x in run.outputs.values()):
         return None
-    mask, first = mask & np.isfinite(pair.gap), None
+    if not (mask := mask & np.isfinite(pair.gap)).any() or not (
+        first := pair.both(replace_nan, STAND_INS[0])
+    ):
+        return None
     ties = [float(x) for array in floats for x in np.unique(array.real.flat[:ENOUGH]) if x == x]
-    for number in dict.fromkeys([*STAND_INS, np.inf, -np.inf, *ties]):
+    for number in [*STAND_INS, np.inf, -np.inf, *ties]:
         if not (mask.any() and (values := pair.both(replace_nan, number))):
             return None
-        first = values[1] if first is None else first
-        mask = mask & (values[0] == first) & (values[1] == first)
-    if first is None or not mask.any():
-        return None
-    source = say("any number in place of the NaN")
-    return Truth(source, np.flatnonzero(mask), first[mask], is_reliable=False)
+        mask = mask & (values[0] == first[1]) & (values[1] == first[1])
+    return Truth.at(say("any number in place of the NaN"), mask, first[1], is_reliable=False)
 
 
 def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Truth | None:
@@ -274,10 +268,11 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
     if not known:
         return None
     values, bounds = (np.array(column) for column in zip(*known.values(), strict=True))
-    source = say("a finite difference of the forward of {side} in float64", side=trial.names[side])
+    source = trial.say("a finite difference of the forward of {side} in float64", side)
     if _shares_triangles(pair, side):
-        facts = {"source": source, "side": trial.names[side]}
-        source = say("{source}, shared between the two triangles as {side} does it,", **facts)
+        source = trial.say(
+            "{source}, shared between the two triangles as {side} does it,", side, source=source
+        )
     return Truth(source, np.array(list(known)), values, bounds, is_reliable=not trial.is_strided)
 
 

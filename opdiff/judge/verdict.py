@@ -16,9 +16,9 @@ from opdiff.judge.conventions import canonical_trial
 from opdiff.judge.diagnosis import Diagnosis, diagnose, last_bits
 from opdiff.judge.draws import judge_draws
 from opdiff.judge.findings import Agreement, Difference, Judgement, Note, Verdict
-from opdiff.judge.pair import ResultPair, Suspects, narrow_down
+from opdiff.judge.pair import ResultPair, SuspectPair, narrow_down
 from opdiff.judge.rounding import find_faults
-from opdiff.judge.rules import RuleFinder, summarise
+from opdiff.judge.rules import RuleFinder, describe_extent, summarise
 from opdiff.judge.sizes import spread
 from opdiff.judge.standard import Standard
 from opdiff.judge.thresholds import BIAS, ENOUGH, SAMPLE
@@ -28,8 +28,13 @@ from opdiff.keys import Key
 from opdiff.sides.calls import Absent, Run
 from opdiff.text.phrases import say
 
-_UNCOMPARED: tuple[Verdict, ...] = ("no-kernel", "ill-conditioned")
-"""Kinds of notes about a result that went uncompared, and so rule out a match."""
+_AGREEMENTS = {
+    "bit-identical": "The results are bit-identical.",
+    "signed-zero": "The results are equal, but some zeros have the other sign.",
+    "rounding": "The results differ by rounding only.",
+    "equivalent": "The results are equivalent: they differ only in {reason}.",
+    "tolerance": "The results agree within rtol={rtol} and atol={atol}.",
+}
 
 
 def judge(trial: Trial, standard: Standard) -> Judgement:
@@ -37,60 +42,15 @@ def judge(trial: Trial, standard: Standard) -> Judgement:
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            found = failures.judge_failure(trial, standard.diagnose) or _judge_results(trial, standard)
+            found = failures.judge_failure(trial, standard.diagnose) or ResultChecker(trial, standard).judge()
             return judge_draws(trial, found) if found.verdict == "random" else found
         finally:
             trial.memo.clear()  # it and its pairs form a cycle, which would keep large arrays alive
 
 
-def _judge_results(trial: Trial, standard: Standard) -> Judgement:
-    is_random = trial.holds(trial.facts.random)
-    found = ResultChecker(trial, standard)
-    found.check_all(values=not is_random)
-
-    def conclude(verdict: Verdict, summary: str, agreement: Agreement | None = None) -> Judgement:
-        findings = found.checked, found.differences, found.notes, found.runs
-        return Judgement(verdict, summary, agreement, *findings)
-
-    if found.differences:
-        return conclude("differs", found.differences[0].summary)
-    for verdict in _UNCOMPARED:
-        if note := next((note for note in found.notes if note.kind == verdict), None):
-            if verdict == "ill-conditioned":  # the summary says it all
-                found.notes.remove(note)
-            return conclude(verdict, note.summary)
-    if not found.checked:
-        return conclude("no-twin", say("Neither side returns a tensor or a number, so nothing was compared."))
-    if is_random:
-        return conclude("random", say("The values are random or uninitialised. Shapes and dtypes agree."))
-    agreement = max(found.agreements, key=get_args(Agreement).index)
-    arrays = {key: x for key in found.checked if (x := trial.runs[0].array(key)) is not None}
-    all_nan = [key for key, x in arrays.items() if x.size and np.isnan(x.flat[0]) and np.isnan(x).all()]
-    vacuous = say("Both sides give only NaN, so no number was compared.")
-    if all(key in all_nan or not x.size for key, x in arrays.items()):
-        empty = say("The results are empty, so only shapes and dtypes were compared.")
-        return conclude("match", vacuous if all_nan else empty, agreement)
-    found.notes += [Note(key, "only-nan", vacuous) for key in all_nan]
-    return conclude("match", _how_they_agree(agreement, trial, standard), agreement)
-
-
-def _how_they_agree(agreement: Agreement, trial: Trial, standard: Standard) -> str:
-    match agreement:
-        case "equivalent" if equivalence := trial.facts.equivalence:
-            return say("The results are equivalent: they differ only in {reason}.", reason=equivalence.reason)
-        case "tolerance":
-            limits = {"rtol": standard.rtol or 0, "atol": standard.atol or 0}
-            return say("The results agree within rtol={rtol} and atol={atol}.", **limits)
-        case "signed-zero":
-            return say("The results are equal, but some zeros have the other sign.")
-        case "bit-identical":
-            return say("The results are bit-identical.")
-    return say("The results differ by rounding only.")
-
-
 class ResultChecker:
     def __init__(self, trial: Trial, standard: Standard) -> None:
-        self.trial, self.standard = trial, standard
+        self.trial, self.standard, self.is_random = trial, standard, trial.holds(trial.facts.random)
         self.checked: list[str] = []
         self.differences: list[Difference] = []
         self.notes: list[Note] = []
@@ -98,23 +58,56 @@ class ResultChecker:
         self.agreements: set[Agreement] = {"bit-identical"}
         self.runs: tuple[Run, Run] | None = None
         """The runs with their canonical gradients, if those were judged."""
-        self._suspected: dict[tuple[int, Key], tuple[Suspects, ResultPair] | None] = {}
+        self._suspected: dict[tuple[int, Key], SuspectPair | None] = {}
 
-    def check_all(self, values: bool) -> None:
-        """Without `values`, only the outputs' shapes and dtypes are compared."""
+    def judge(self) -> Judgement:
+        """Of random results, only the outputs' shapes and dtypes are compared."""
         subject, reference = self.trial.runs
         if subject.outputs.keys() != reference.outputs.keys():
             self.differences.append(failures.other_outputs(self.trial))
-        keys = [key for key in (subject.values if values else subject.outputs) if key in reference.values]
-        if values:  # all pairs are made before the first experiment, which then serves them all
-            found = [self._suspects(self.trial, key) for key in keys]
-            narrow_down(self.trial, [x[1] for x in found if x])
+        keys = [k for k in (subject.outputs if self.is_random else subject.values) if k in reference.values]
+        if not self.is_random:  # all pairs are made before the first experiment, which then serves them all
+            narrow_down(self.trial, [pair for key in keys if (pair := self._suspects(self.trial, key))])
         for key in keys:
-            self._check(self._trial_for(key), key, values)
+            self._check(self._trial_for(key), key)
         differing = {difference.where for difference in self.differences}
         self.differences += [shared for shared in self._shared if shared.where not in differing]
+        verdict, summary = self._no_match() or ("match", self._describe_match())
+        agreement = self._agreement if verdict == "match" else None
+        return Judgement(verdict, summary, agreement, self.checked, self.differences, self.notes, self.runs)
 
-    def _check(self, trial: Trial, key: Key, values: bool) -> None:
+    def _no_match(self) -> tuple[Verdict, str] | None:
+        if self.differences:
+            return "differs", self.differences[0].summary
+        uncompared = {note.kind: note for note in reversed(self.notes)}
+        if note := uncompared.get("no-kernel"):
+            return "no-kernel", note.summary
+        if note := uncompared.get("ill-conditioned"):
+            self.notes.remove(note)  # the summary says it all
+            return "ill-conditioned", note.summary
+        if not self.checked:
+            return "no-twin", say("Neither side returns a tensor or a number, so nothing was compared.")
+        if self.is_random:
+            return "random", say("The values are random or uninitialised. Shapes and dtypes agree.")
+        return None
+
+    @property
+    def _agreement(self) -> Agreement:
+        return max(self.agreements, key=get_args(Agreement).index)
+
+    def _describe_match(self) -> str:
+        arrays = {key: x for key in self.checked if (x := self.trial.runs[0].array(key)) is not None}
+        all_nan = [key for key, x in arrays.items() if x.size and np.isnan(x.flat[0]) and np.isnan(x).all()]
+        vacuous = say("Both sides give only NaN, so no number was compared.")
+        if all(key in all_nan or not x.size for key, x in arrays.items()):
+            return (
+                vacuous if all_nan else say("The results are empty, so only shapes and dtypes were compared.")
+            )
+        self.notes += [Note(key, "only-nan", vacuous) for key in all_nan]
+        text, reason = _AGREEMENTS[self._agreement], getattr(self.trial.facts.equivalence, "reason", None)
+        return self.trial.say(text, reason=reason, rtol=self.standard.rtol or 0, atol=self.standard.atol or 0)
+
+    def _check(self, trial: Trial, key: Key) -> None:
         a, b = (run.array(key) for run in trial.runs)
         if note := failures.uncompared(trial, key):
             self.notes.append(note)
@@ -126,20 +119,20 @@ class ResultChecker:
         elif a.shape != b.shape:
             self.differences.append(failures.other_shape(trial, key, a, b))
         elif a.dtype != b.dtype:
-            self._check_across_dtypes(trial, key, a, b, values)
-        elif values:
+            self._check_across_dtypes(trial, key, a, b)
+        elif not self.is_random:
             self.differences += self._value_differences(trial, key, a, b)
 
-    def _check_across_dtypes(self, trial: Trial, key: Key, a: Array, b: Array, values: bool) -> None:
+    def _check_across_dtypes(self, trial: Trial, key: Key, a: Array, b: Array) -> None:
         kind = failures.other_dtype(trial, key, a, b)
         is_all = kind.mask is not None and not (distance(a, b) > 0)[~kind.mask].any()
-        found = list(self._value_differences(trial, key, a, b)) if values and not is_all else []
+        found = list(self._value_differences(trial, key, a, b)) if not (self.is_random or is_all) else []
         if found and kind.mask is None:  # a choice of dtype is excused only while it costs no value
             is_to_blame = found[0].cause == "conversion" or np.iscomplexobj(a) != np.iscomplexobj(b)
             kind = replace(kind, right=found[0].right if is_to_blame else "undecided", evidence=())
         self.differences += [kind, *found]
 
-    def _suspects(self, trial: Trial, key: Key) -> tuple[Suspects, ResultPair] | None:
+    def _suspects(self, trial: Trial, key: Key) -> SuspectPair | None:
         """None if the result needs no closer look."""
         if (id(trial), key) not in self._suspected:
             (a, b), found = (run.array(key) for run in trial.runs), None
@@ -147,9 +140,8 @@ class ResultChecker:
                 is_equal = not any(distance(x, y).any() for _, x, y in differing_bits(a, b))
                 judged: Agreement = "signed-zero" if is_equal else "rounding"
                 self.agreements.add("tolerance" if self.standard.is_fixed else judged)
-                suspects = Suspects(*find_suspects(a, b, Tolerance.of(trial, key, a, b), self.standard))
-                if suspects.positions.size:
-                    found = suspects, ResultPair(trial, key, (a, b), suspects.sample)
+                at, excesses = find_suspects(a, b, Tolerance.of(trial, key, a, b), self.standard)
+                found = SuspectPair(trial, key, (a, b), at, excesses) if at.size else None
             self._suspected[id(trial), key] = found
         return self._suspected[id(trial), key]
 
@@ -162,38 +154,38 @@ class ResultChecker:
         sample = None if self.standard.is_fixed else suspect_population(trial, key, a, b)
         if not (found or sample) or (key.is_output and self._are_equivalent(key)):
             return
-        each = list(self._differences_of(trial, *found)) if found else []
+        each = list(self._differences_of(trial, found)) if found else []
         if sample and not each and is_other_function(sample):
             tolerance = replace(sample.tolerance, at_most=BIAS)
-            suspects = Suspects(*find_suspects(a, b, tolerance, self.standard))
-            pair = ResultPair(trial, key, (a, b), suspects.sample)
+            pair = SuspectPair(trial, key, (a, b), *find_suspects(a, b, tolerance, self.standard))
             pair.tolerance = tolerance
-            each = [d for d in self._differences_of(trial, suspects, pair) if d.cause != "precision-loss"]
+            each = [d for d in self._differences_of(trial, pair) if d.cause != "precision-loss"]
         is_open = all(d.cause in ("unexplained", "precision-loss") and not d.follows for d in each)
         whole = judge_population(sample, each) if sample and is_open else None
         yield from [whole] if whole else each
 
-    def _differences_of(self, trial: Trial, suspects: Suspects, pair: ResultPair) -> Iterator[Difference]:
-        is_canonical = trial is not self.trial
-        for diagnosis in self._diagnoses(pair):
-            if is_canonical and (diagnosis.cause, diagnosis.right) == ("subgradient", "both"):
-                continue  # the sides picked different ones of some tied elements, and each gradient goes to its own
-            extent, rule = suspects.extent(pair, diagnosis.rows), None
-            is_scattered = diagnosis.cause == "precision-loss" and 2 * extent.count < ENOUGH
-            is_irregular = is_scattered or diagnosis.cause in ("rounding", "signed-zero", "unexplained")
-            if extent.is_exact and not is_irregular:
-                rule = RuleFinder(trial, pair, extent.mask).find()
-            neutral = say(
-                "These values come from an upstream gradient that doesn't depend on which valid output a side chose."
+    def _differences_of(self, trial: Trial, pair: SuspectPair) -> Iterator[Difference]:
+        for found in self._diagnoses(pair):
+            (mask, count), evidence, rule = pair.extent(found.rows), found.evidence, None
+            if trial is not self.trial:
+                if (found.cause, found.right) == ("subgradient", "both"):
+                    continue  # the sides picked different ones of some tied elements, and each gradient goes to its own
+                text = "These values come from an upstream gradient that doesn't depend on which valid output a side chose."
+                evidence += (say(text),)
+            is_scattered = found.cause == "precision-loss" and 2 * count < ENOUGH
+            is_irregular = is_scattered or found.cause in ("rounding", "signed-zero", "unexplained")
+            if count == np.count_nonzero(mask) and not is_irregular:
+                rule = RuleFinder(trial, pair, mask).find()
+            summary = summarise(pair, found.rows, describe_extent(mask, count, rule))
+            if where := found.follows:
+                summary = say(
+                    "{summary} This follows from the difference in {where}.", summary=summary, where=where
+                )
+            told = Difference(
+                pair.key, found.cause, found.right, summary, evidence, rule and rule.text, count
             )
-            yield Difference(
-                *(pair.key, diagnosis.cause, diagnosis.right, summarise(pair, diagnosis, extent, rule)),
-                evidence=(*diagnosis.evidence, *([neutral] if is_canonical else [])),
-                rule=rule.text if rule else None,
-                count=extent.count,
-                follows=diagnosis.follows,
-                mask=extent.mask,
-                truth=diagnosis.known.whole(pair) if diagnosis.known else None,
+            yield replace(
+                told, follows=found.follows, mask=mask, truth=found.known and found.known.whole(pair)
             )
 
     def _diagnoses(self, pair: ResultPair) -> Iterator[Diagnosis]:
@@ -225,7 +217,7 @@ class ResultChecker:
         if not (form := self._canonical) or len({run.outputs[key].shape for run in form.runs}) > 1:
             return False
         found = self._suspects(form, key)
-        if found and (self.standard.is_fixed or find_faults(found[1])[0].any()):
+        if found and (self.standard.is_fixed or find_faults(found)[0].any()):
             return False
         self.agreements.add("equivalent")
         return True

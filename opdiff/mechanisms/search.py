@@ -17,7 +17,6 @@ from opdiff.judge.trial import Trial
 from opdiff.mechanisms import changes, factors, fills, formulas, sums
 from opdiff.mechanisms.fault import MISFIT, Fault, Guess, Vary
 from opdiff.mechanisms.wording import SENTENCES
-from opdiff.sides.calls import Run
 from opdiff.text.phrases import say
 
 Family = Callable[[Fault], Iterator[Guess]]
@@ -87,15 +86,9 @@ def _search(trial: Trial, own: Difference, others: list[Difference], vary: Vary 
 
 def _cut_down(trial: Trial, own: Difference, mask: Array, foreign: Any) -> tuple[Trial, Difference]:
     """Some elements that differ and some that don't. They are shuffled, so that no guess is about positions."""
-
-    def cut(arrays: Any) -> Any:
-        return {k: np.broadcast_to(x, mask.shape).flat[at] for k, x in arrays.items() if np.ndim(x)}
-
     groups = np.flatnonzero(mask), np.flatnonzero(~mask & ~foreign)
     at = np.random.default_rng(0).permutation(np.concatenate([x[spread(x.size, _KEPT)] for x in groups]))
-    runs, fed = (Run(cut(trial.runs[0].values)), Run(cut(trial.runs[1].values))), cut(trial.fed())
-    small = replace(trial, inputs=trial.inputs | cut(trial.inputs), runs=runs, fed=lambda: fed)
-    return small, replace(own, mask=mask.flat[at])
+    return trial.at(mask.shape, at), replace(own, mask=mask.flat[at])
 
 
 def _held_constant(trial: Trial, difference: Difference) -> Guess | None:

@@ -9,7 +9,6 @@ from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Evidence, Observations
 from opdiff.judge.sizes import magnitude
 from opdiff.judge.thresholds import GROSS, LARGE, MARGIN, VANISHES
-from opdiff.text.phrases import say
 
 
 def masked_output(seen: Observations) -> Evidence:
@@ -25,10 +24,8 @@ def masked_output(seen: Observations) -> Evidence:
             return None
         if len(trial.floats) == len(trial.inputs) and not after[side].any():
             return None  # all zeros, and nothing that could have selected them
-    return say(
-        "With other values in the floating-point inputs, {side} still gives exactly 0 at these positions, so an index, a mask or an argument selects them.",
-        side=trial.names[side],
-    )
+    text = "With other values in the floating-point inputs, {side} still gives exactly 0 at these positions, so an index, a mask or an argument selects them."
+    return seen.support(text, side)
 
 
 def hidden_constant(seen: Observations) -> Evidence:
@@ -51,7 +48,7 @@ def _clamp(seen: Observations) -> Evidence:
         return None
     lowering = (do.moderate, "large") if seen.moderation in ("large", "both") else (do.rescale, 1 / LARGE)
     moves = [distance(new, old) / magnitude(old) for new, old in zip(grown, seen.before, strict=True)]
-    for side, name in enumerate(seen.pair.trial.names):
+    for side in (0, 1):
         own, other = seen.before[side], seen.before[1 - side]
         has_underflowed = (other == 0) & (np.abs(own) < VANISHES**6)  # no rounding leaves so little
         stays = (moves[side] < GROSS / 2) & ((MARGIN * moves[side] < moves[1 - side]) | has_underflowed)
@@ -59,10 +56,8 @@ def _clamp(seen: Observations) -> Evidence:
             continue
         lowered = seen.after(*lowering)  # a side that stays then too never followed its inputs
         if lowered and seen.most(distance(lowered[side], own) > GROSS * magnitude(own)):
-            return say(
-                "{side} clamps: its result does not change when the inputs grow by 6%, and the sides agree once the large inputs are reduced.",
-                side=name,
-            )
+            text = "{side} clamps: its result does not change when the inputs grow by 6%, and the sides agree once the large inputs are reduced."
+            return seen.support(text, side)
     return None
 
 
@@ -80,7 +75,7 @@ def adds_constant(seen: Observations) -> Evidence:
     powers = [np.log(np.divide(here, relative_gap(x))) / np.log(x) for x in (0.5, 2.0, MARGIN)]
     if not any(np.allclose(powers, power, atol=2 * GROSS) for power in (1, 2)):
         return None
-    return say(
+    return (
         "One side adds a constant: the relative error grows as the inputs shrink, and shrinks as they grow."
     )
 
@@ -89,9 +84,7 @@ def _threshold(seen: Observations) -> Evidence:
     """The sides differ in a whole neighbourhood of 0 or 1, and not through rounding."""
     if seen.moderation not in ("tiny", "edges") or seen.changes_sign:
         return None
-    return say(
-        "One side has an epsilon or a threshold near 0 or 1: the difference remains after a tiny change of the inputs, and disappears when they move well away from 0 and 1."
-    )
+    return "One side has an epsilon or a threshold near 0 or 1: the difference remains after a tiny change of the inputs, and disappears when they move well away from 0 and 1."
 
 
 def fixed_threshold(seen: Observations) -> Evidence:
@@ -124,10 +117,5 @@ def _absolute_tolerance(seen: Observations) -> Evidence:
 
 
 def _only_scales(seen: Observations, side: int, factor: float) -> Evidence:
-    if _is_true(seen, 1 - side):
-        return None
-    return say(
-        "With all inputs multiplied by {factor}, the sides agree and the result of {side} only scales, so the other side has a fixed threshold.",
-        factor=f"{factor:g}",
-        side=seen.pair.trial.names[side],
-    )
+    text = "With all inputs multiplied by {factor}, the sides agree and the result of {side} only scales, so the other side has a fixed threshold."
+    return None if _is_true(seen, 1 - side) else seen.support(text, side, factor=f"{factor:g}")

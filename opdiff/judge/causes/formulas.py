@@ -19,18 +19,17 @@ def forward_formula(seen: Observations) -> Evidence:
     pair = seen.pair
     if pair.key.is_gradient or seen.nondeterministic_side is not None:
         return None
-    for side, name in enumerate(pair.trial.names) if pair.key.kind == "after" else ():
+    for side in (0, 1) if pair.key.kind == "after" else ():
         if is_identical(pair.results[side], pair.trial.inputs[pair.key.input]):
-            names = {"side": name, "other": pair.trial.names[1 - side]}
-            return say("{other} writes to this input, and {side} leaves it as it was.", **names)
+            return seen.support("{other} writes to this input, and {side} leaves it as it was.", side)
     rounding = GROSS * magnitude(*pair.values) * bool(pair.tolerance.eps)
     if not pair.trial.floats and seen.most(pair.gap > rounding):
-        return say("The inputs are exact, and the results differ by more than any rounding.")
+        return "The inputs are exact, and the results differ by more than any rounding."
     if not _is_not_rounding(seen):
         return None
     if pair.can_widen:
-        return say("The results differ in float64 too, so it isn't rounding.")
-    return say("The inputs are float64, and the results differ by far more than its rounding.")
+        return "The results differ in float64 too, so it isn't rounding."
+    return "The inputs are float64, and the results differ by far more than its rounding."
 
 
 def gradient_formula(seen: Observations) -> Evidence:
@@ -40,10 +39,8 @@ def gradient_formula(seen: Observations) -> Evidence:
         return None
     consistent = [seen.matches_own_forward(side) for side in (0, 1)]
     if False not in consistent and _differ_only_in_split(seen):
-        evidence = say(
-            "The gradients have the same symmetric part. They differ only in how it is split between the two triangles."
-        )
-        return Support(evidence, "both" if all(consistent) else "undecided")
+        evidence = "The gradients have the same symmetric part. They differ only in how it is split between the two triangles."
+        return seen.support(evidence, right="both" if all(consistent) else "undecided")
     known = seen.truth if seen.is_beyond_forward else None
     if known and (right := truth.weigh(pair, known, seen.before)) != "undecided":
         consistent = [own if own is not None else SIDES[side] == right for side, own in enumerate(consistent)]
@@ -110,11 +107,8 @@ def dtype_kernel(seen: Observations) -> Evidence:
         how = say("no digit is correct on these or nearby inputs, although no input or result is extreme")
     else:
         return None
-    return say(
-        "Only the {dtype} kernel is wrong. In float64 the sides agree, and this is not rounding: {how}.",
-        how=how,
-        dtype=pair.coarsest,
-    )
+    text = "Only the {dtype} kernel is wrong. In float64 the sides agree, and this is not rounding: {how}."
+    return seen.support(text, how=how, dtype=pair.coarsest)
 
 
 def _is_beyond_any_rounding(seen: Observations) -> bool:
@@ -129,9 +123,5 @@ def _is_beyond_any_rounding(seen: Observations) -> bool:
 def _only_float64(seen: Observations) -> Evidence:
     if (side := seen.side_wrong_only_in_float64) is None:
         return None
-    evidence = say(
-        "Only the float64 kernel of {side} is wrong: on the same inputs, both sides in float32 and {other} in float64 agree.",
-        side=seen.pair.trial.names[side],
-        other=seen.pair.trial.names[1 - side],
-    )
-    return Support(evidence, None if seen.truth else SIDES[1 - side])
+    text = "Only the float64 kernel of {side} is wrong: on the same inputs, both sides in float32 and {other} in float64 agree."
+    return seen.support(text, side) if seen.truth else seen.blame(side, text)

@@ -4,7 +4,7 @@ The valid gradients at a kink are the mixtures of the gradients right beside it.
 """
 
 import itertools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,19 +12,17 @@ from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
-from opdiff.judge.findings import Right, who_is_right
+from opdiff.judge.findings import who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import magnitude, typical
 from opdiff.judge.thresholds import GROSS, MARGIN, NUDGE, OFF_POLE, VANISHES
 from opdiff.judge.trial import Trial, per_trial
 from opdiff.sides.calls import Run
-from opdiff.text.phrases import say
 
 _DIRECTIONS, _MANY_DIRECTIONS = range(6), 32
 
 
-@dataclass(frozen=True)
-class Around:
+class Around(NamedTuple):
     """The gradients on which the sides agree beside the point."""
 
     low: Array
@@ -38,17 +36,16 @@ def singular_gradient(seen: Observations) -> Evidence:
     one_is_finite = np.isfinite(seen.before[0]) != np.isfinite(seen.before[1])
     if not seen.float64_keeps or not seen.most(one_is_finite) or not (found := _bounded(seen)):
         return None
-    evidence = say(
-        "The inputs are finite, and very close to them both sides give the same finite gradient. 0/0 or 0·inf occurs only at this exact point."
-    )
-    return evidence if seen.truth else Support(evidence, *_validity(seen, found[0]))
+    evidence = "The inputs are finite, and very close to them both sides give the same finite gradient. 0/0 or 0·inf occurs only at this exact point."
+    return evidence if seen.truth else _by_validity(seen, evidence, found[0])
 
 
 def subgradient(seen: Observations) -> Evidence:
     """A jump stays as the step shrinks. The change of a smooth gradient shrinks with it."""
-    if seen.pair.trial.is_large and seen.float64_cures and not _changes_across(seen):
+    if not (seen.pair.key.is_gradient and seen.is_finite):
         return None
-    wide = _around(seen, NUDGE) if seen.is_finite else None
+    is_worth_it = not (seen.pair.trial.is_large and seen.float64_cures) or _changes_across(seen)
+    wide = _around(seen, NUDGE) if is_worth_it else None
     if not wide or not (wide.high - wide.low > VANISHES * wide.size).any() or not (found := _bounded(seen)):
         return None
     around, closer = found
@@ -62,16 +59,14 @@ def subgradient(seen: Observations) -> Evidence:
         holds = jumps.any() if seen.float64_keeps else np.mean(jumps[seen.mask]) > 1 / 4
     if not holds or seen.truth_at_smaller_ties:  # inputs that large make a smooth step look like a jump
         return None
-    evidence = say(
+    evidence = (
         "This is a tie or a kink: the gradient jumps at these inputs, and very close to them the sides agree."
     )
-    return Support(evidence, *_validity(seen, around))
+    return _by_validity(seen, evidence, around)
 
 
 def _changes_across(seen: Observations) -> bool:
     """A cheaper first look: one pair of opposite directions crosses a tie or a kink."""
-    if not seen.pair.key.is_gradient:
-        return False
     up, down = (seen.pair.both(do.nudge, NUDGE, direction, None, wide=True) for direction in (2, 3))
     return not (up and down) or bool((distance(up[1], down[1]) > VANISHES * magnitude(up[1], down[1])).any())
 
@@ -120,7 +115,7 @@ def _nudged(seen: Observations, step: float, only: str | None) -> Around | None:
     return Around(np.fmin.reduce(real), np.fmax.reduce(real), np.fmax.reduce(np.abs(found)), only)
 
 
-def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...]]:
+def _by_validity(seen: Observations, evidence: str, around: Around) -> Support:
     pair = seen.pair
     slack = max(VANISHES, MARGIN * pair.tolerance.eps)
     low, high = around.low - slack * around.size, around.high + slack * around.size
@@ -129,23 +124,20 @@ def _validity(seen: Observations, around: Around) -> tuple[Right, tuple[str, ...
         # A few directions show only part of each element's range.
         low, high = (sign * 2 * np.nanmax(around.size) for sign in (-1, 1))
     remarks, valid = [], []
-    for side, name in enumerate(pair.trial.names):
+    for side in (0, 1):
         chosen = pair.values[side].real
         is_inside = seen.most((low <= chosen) & (chosen <= high))
         ratio = _wrong_sum_ratio(seen, side, slack) if is_inside else None
         valid.append(is_inside and ratio is None)
         if not is_inside:
-            text = say("The gradient of {side} is outside the range of those at nearby points.", side=name)
+            text = "The gradient of {side} is outside the range of those at nearby points."
         elif ratio is not None:
-            text = say(
-                "The gradient of {side} is invalid: the gradients have the same sum at all nearby points, and its sum is {ratio} times that.",
-                side=name,
-                ratio=f"{ratio:.3g}",
-            )
+            text = "The gradient of {side} is invalid: the gradients have the same sum at all nearby points, and its sum is {ratio} times that."
         else:
-            text = say("The gradient of {side} is valid: it lies between those at nearby points.", side=name)
-        remarks.append(text)
-    return who_is_right(valid, "undecided" if pair.tolerance.mixes else "neither"), tuple(remarks)
+            text = "The gradient of {side} is valid: it lies between those at nearby points."
+        remarks.append(pair.trial.say(text, side, ratio=f"{ratio or 0:.3g}"))
+    right = who_is_right(valid, "undecided" if pair.tolerance.mixes else "neither")
+    return Support(pair.trial.say(evidence), right, tuple(remarks))
 
 
 def _has_two_pieces(seen: Observations, around: Around, slack: float) -> bool:

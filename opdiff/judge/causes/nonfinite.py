@@ -9,45 +9,35 @@ from opdiff.judge import interventions as do
 from opdiff.judge import truth
 from opdiff.judge.findings import SIDES, Right, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
-from opdiff.judge.pair import ResultPair
 from opdiff.judge.sizes import largest
 from opdiff.judge.thresholds import BESIDE_ZERO, EPS32, EXTREME, GROSS, LARGE, NUDGE
-from opdiff.text.phrases import say
 
 
 def nan_propagation(seen: Observations) -> Evidence:
     if seen.cures(do.replace_nan):
-        evidence = say("With ordinary numbers in place of the NaN inputs, the sides agree on these elements.")
+        evidence = "With ordinary numbers in place of the NaN inputs, the sides agree on these elements."
     elif _true_value_needs(seen, do.replace_nan):
-        evidence = say("Only one side is NaN at these elements, and the true values depend on a NaN input.")
+        evidence = "Only one side is NaN at these elements, and the true values depend on a NaN input."
     else:
         return None
     if seen.truth or (side := _keeps_nan(seen)) is None:
         return evidence
-    why = say("The result depends on the number that replaces the NaN, so it should be NaN.")
-    return Support(evidence, SIDES[side], (why,))
+    why = "The result depends on the number that replaces the NaN, so it should be NaN."
+    return seen.support(evidence, side, SIDES[side], why)
 
 
 def inf_propagation(seen: Observations) -> Evidence:
     if seen.cures(do.replace_inf):
-        return say(
-            "With ordinary numbers in place of the infinite inputs, the sides agree on these elements."
-        )
+        return "With ordinary numbers in place of the infinite inputs, the sides agree on these elements."
     if _true_value_needs(seen, do.replace_inf):
-        return say(
-            "One side is not finite at these elements, and the true values depend on an infinite input."
-        )
-    pair = seen.pair
-    if not pair.tolerance.eps:
+        return "One side is not finite at these elements, and the true values depend on an infinite input."
+    if not seen.pair.tolerance.eps:
         return None
     if not _leaves_range(seen):
         return _long_product(seen)
     if seen.float64_cures:
-        return say(
-            "An intermediate value leaves the range of {dtype}: the difference depends on the size of the inputs, and in float64 the sides agree.",
-            dtype=pair.tolerance.dtype,
-        )
-    return say("The inputs are finite, and the sides agree once the extreme values are made moderate.")
+        return "An intermediate value leaves the range of {dtype}: the difference depends on the size of the inputs, and in float64 the sides agree."
+    return "The inputs are finite, and the sides agree once the extreme values are made moderate."
 
 
 def _leaves_range(seen: Observations) -> bool:
@@ -66,9 +56,7 @@ def _leaves_range(seen: Observations) -> bool:
         is_cured = seen.resizing_cures(do.scale_down, safe)
         if is_cured and seen.most(pair.cured(pair.values, pair.both(do.scale_down, safe))):
             return not seen.is_finite or not seen.is_at_a_point
-    if seen.is_finite:
-        return False
-    if seen.float64_cures and (pair.wide is None or not seen.most(np.isfinite(pair.wide[0]))):
+    if seen.is_finite or (seen.float64_cures and not (pair.wide and seen.most(np.isfinite(pair.wide[0])))):
         return False
     is_extreme = seen.moderation in ("large", "tiny", "both")
     if not seen.float64_cures:
@@ -82,14 +70,10 @@ def _long_product(seen: Observations) -> Evidence:
     power = 2 * np.finfo(float).maxexp / dtypes.finfo(tolerance.dtype).maxexp
     runs = (pair.both(do.raise_to, way * power, wide=True) for way in (1, -1))
     fails = (values and seen.most(np.isinf(distance(*values))) for values in runs)
-    if seen.is_finite or not (tolerance.mixes and all(fails)):
+    may_be_one = tolerance.mixes and not seen.is_finite and all(fails)
+    if not (may_be_one and seen.resizing_cures(do.raise_to, 1 / tolerance.terms)):
         return None
-    if not seen.resizing_cures(do.raise_to, 1 / tolerance.terms):
-        return None
-    return say(
-        "A product of many values leaves the range of {dtype}: the sides agree on inputs close to 1, and float64 fails too on inputs further from 1.",
-        dtype=tolerance.dtype,
-    )
+    return "A product of many values leaves the range of {dtype}: the sides agree on inputs close to 1, and float64 fails too on inputs further from 1."
 
 
 def nan_fill(seen: Observations) -> Evidence:
@@ -103,25 +87,21 @@ def nan_fill(seen: Observations) -> Evidence:
         stays = [np.isnan(x[side]) & same_bits(x[1 - side], constant) for x in (moved, back)]
         if not seen.most(stays[0] | stays[1]):
             return None
-        evidence = say(
-            "After a small change of the inputs, {nan} still gives NaN and {constant} still gives the same constant.",
-            **names,
-        )
+        text = "After a small change of the inputs, {nan} still gives NaN and {constant} still gives the same constant."
     elif pair.wide and seen.most(np.isnan(pair.wide[side])) and np.unique(constant[seen.mask]).size == 1:
-        evidence = say(
-            "In float64 the result is NaN too, and {constant} gives a constant at these elements.", **names
-        )
+        text = "In float64 the result is NaN too, and {constant} gives a constant at these elements."
     else:
         return None
     defined = truth.defined_rows(pair, trial.facts.definition)
     if defined is not None and seen.most(np.isnan(defined)):
-        return Support(evidence, SIDES[side], (say("The definition also gives NaN at these elements."),))
-    if not (pair.key.is_gradient and seen.most(_output_is_nan(seen, 1 - side))):
-        return evidence
-    why = say(
-        "At these elements the output is NaN on both sides, so no gradient exists. A constant hides that."
-    )
-    return Support(evidence, SIDES[side], (why,))
+        why = "The definition also gives NaN at these elements."
+    elif pair.key.is_gradient and seen.most(_output_is_nan(seen, 1 - side)):
+        why = (
+            "At these elements the output is NaN on both sides, so no gradient exists. A constant hides that."
+        )
+    else:
+        return seen.support(text, side, None, **names)
+    return seen.support(text, side, SIDES[side], why, **names)
 
 
 def _true_value_needs(seen: Observations, intervention: do.Intervention) -> bool:
@@ -157,31 +137,28 @@ def _output_is_nan(seen: Observations, side: int) -> Array:
 
 def signed_zero(seen: Observations) -> Evidence:
     if seen.cures(do.move_zeros, 0.0) and seen.cures(do.move_zeros, BESIDE_ZERO):
-        text = say("With +0 or a tiny negative number in place of the inputs that are -0, the sides agree.")
+        text = "With +0 or a tiny negative number in place of the inputs that are -0, the sides agree."
     elif _divides_by_zero(seen):
-        text = say(
-            "The sides give opposite infinities, in float64 too, and agree wherever they are finite: they divide by zeros of opposite sign."
-        )
+        text = "The sides give opposite infinities, in float64 too, and agree wherever they are finite: they divide by zeros of opposite sign."
     else:
         return None
-    return by_limit(seen.pair, seen.mask, text)
+    return by_limit(seen, text)
 
 
-def by_limit(pair: ResultPair, mask: Array, evidence: str, otherwise: Right | None = None) -> Support:
+def by_limit(seen: Observations, evidence: str, otherwise: Right | None = None) -> Support:
     """A zero stands for the tiny numbers of its sign. That decides between results that differ only in sign."""
+    pair, undecided = seen.pair, seen.support(evidence, right=otherwise)
     has_limit = pair.key.is_output and pair.tolerance.eps and not pair.tolerance.mixes
     if not (has_limit and (limits := pair.both(do.move_zeros, BESIDE_ZERO, wide=True))):
-        return Support(evidence, otherwise)
-    a, b, limit, other = (np.stack([x.real, x.imag])[:, mask] for x in (*pair.values, *limits))
+        return undecided
+    a, b, limit, other = (np.stack([x.real, x.imag])[:, seen.mask] for x in (*pair.values, *limits))
     flipped = np.signbit(a) != np.signbit(b)
     is_known = (limit * np.sign(other) > 0) & ((a == 0) == (np.abs(limit) < NUDGE))
     if not (flipped.any() and is_known[flipped].all() and np.allclose(np.abs(a), np.abs(b), NUDGE, 0)):
-        return Support(evidence, otherwise)
+        return undecided
     right = who_is_right([bool((np.signbit(x) == np.signbit(limit))[flipped].all()) for x in (a, b)])
-    why = say(
-        "With tiny numbers of the same sign in place of the zeros, both sides give the same sign, so that sign is correct."
-    )
-    return Support(evidence, right, (why,) if right != "undecided" else ())
+    why = "With tiny numbers of the same sign in place of the zeros, both sides give the same sign, so that sign is correct."
+    return seen.support(evidence, 0, right, *([why] if right != "undecided" else []))
 
 
 def _divides_by_zero(seen: Observations) -> bool:

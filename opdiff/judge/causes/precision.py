@@ -9,11 +9,9 @@ from opdiff.judge import interventions as do
 from opdiff.judge import truth
 from opdiff.judge.causes.constants import adds_constant, fixed_threshold
 from opdiff.judge.causes.storage import side_that_casts_scalars
-from opdiff.judge.findings import SIDES
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import magnitude, smallest
 from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, EPS64, GROSS, HAIR, MARGIN, MOST, NUDGE, VANISHES
-from opdiff.text.phrases import say
 
 
 def precision_loss(seen: Observations) -> Evidence:
@@ -44,11 +42,8 @@ def uses_tf32(seen: Observations) -> Evidence:
         if predicted is None or not errors[side]:
             return None
         if (left := np.sum((pair.values[side] - predicted)[rows] ** 2) / errors[side]) <= at_most:
-            return say(
-                "{side} computes in TF32: cutting the inputs to its 10 bits of fraction predicts {share} of the squared error. Turn TF32 off to get float32's accuracy.",
-                side=pair.trial.names[side],
-                share=f"{1 - left:.0%}",
-            )
+            text = "{side} computes in TF32: cutting the inputs to its 10 bits of fraction predicts {share} of the squared error. Turn TF32 off to get float32's accuracy."
+            return seen.support(text, side, share=f"{1 - left:.0%}")
     return None
 
 
@@ -65,10 +60,8 @@ def _shrinks_with_eps(seen: Observations) -> Evidence:
         return None
     if seen.factor == 0 and not seen.most(error * pair.tolerance.terms**0.5 <= MARGIN * pair.predicted_noise):
         return None  # the noise of a long sum leaves no exact zeros; only cancellation does
-    return say(
-        "Digits are lost in {dtype}: in float64 the error shrinks by the ratio of the two precisions, and the sides agree.",
-        dtype=pair.coarsest,
-    )
+    text = "Digits are lost in {dtype}: in float64 the error shrinks by the ratio of the two precisions, and the sides agree."
+    return seen.support(text, dtype=pair.coarsest)
 
 
 def _long_sum(seen: Observations) -> Evidence:
@@ -83,8 +76,7 @@ def _long_sum(seen: Observations) -> Evidence:
     wanders = pair.gap <= tolerance.terms**0.5 * tolerance.eps * (true + pair.measure_sensitivity())
     if not seen.most(drifts | (wanders & (not seen.is_smooth))) or not _has_many_terms(seen):
         return None
-    facts = {"terms": f"{tolerance.terms:,.0f}", "dtype": tolerance.dtype}
-    return say("A sum of {terms} terms in {dtype} can have an error of this size.", **facts)
+    return "A sum of {terms} terms in {dtype} can have an error of this size."
 
 
 def _cancellation(seen: Observations) -> Evidence:
@@ -95,10 +87,7 @@ def _cancellation(seen: Observations) -> Evidence:
     is_small = np.maximum(*map(np.abs, pair.values)) < VANISHES * terms
     if not seen.most(is_small & (pair.gap <= tolerance.allowed(terms))) or not seen.cures(do.redraw, 1, True):
         return None
-    return say(
-        "Large terms cancel, and the error has the size of their rounding error in {dtype}. In float64 and on ordinary inputs the sides agree.",
-        dtype=tolerance.dtype,
-    )
+    return "Large terms cancel, and the error has the size of their rounding error in {dtype}. In float64 and on ordinary inputs the sides agree."
 
 
 def _has_many_terms(seen: Observations) -> bool:
@@ -124,11 +113,7 @@ def _fewer_terms(seen: Observations) -> Evidence:
     at_worst = tolerance.terms * tolerance.eps * (magnitude(*pair.wide) + pair.measure_sensitivity())
     if not seen.most(pair.gap <= at_worst):
         return None
-    return say(
-        "A sum of {terms} terms in {dtype} can have an error of this size, and with most terms set to 0 the sides agree.",
-        terms=f"{tolerance.terms:,.0f}",
-        dtype=tolerance.dtype,
-    )
+    return "A sum of {terms} terms in {dtype} can have an error of this size, and with most terms set to 0 the sides agree."
 
 
 def _random_sign(seen: Observations) -> Evidence:
@@ -137,10 +122,8 @@ def _random_sign(seen: Observations) -> Evidence:
     if seen.float64_cures and seen.is_smooth:  # an error that swings with the function, as between poles
         return None
     if seen.moderation:
-        return say(
-            "The error shrinks as the inputs are made moderate, and its sign changes between nearby inputs, so it comes from rounding."
-        )
-    return say("The sign of the error changes between nearby inputs, so it comes from rounding.")
+        return "The error shrinks as the inputs are made moderate, and its sign changes between nearby inputs, so it comes from rounding."
+    return "The sign of the error changes between nearby inputs, so it comes from rounding."
 
 
 def _cancels_against_one(seen: Observations) -> Evidence:
@@ -149,9 +132,7 @@ def _cancels_against_one(seen: Observations) -> Evidence:
         return None
     if fixed_threshold(seen):  # a function that merely scales has no 1 in it
         return None
-    return say(
-        "The results are tiny, and differ by at most the rounding error of a number near 1. On ordinary inputs the sides agree."
-    )
+    return "The results are tiny, and differ by at most the rounding error of a number near 1. On ordinary inputs the sides agree."
 
 
 def _cancels_against_float32(seen: Observations) -> Evidence:
@@ -162,9 +143,7 @@ def _cancels_against_float32(seen: Observations) -> Evidence:
     narrow, wide = (a - b for a, b in (pair.values, seen.before))
     if not seen.most(np.abs(wide - narrow) > np.abs(narrow) / 4):
         return None
-    return say(
-        "A constant is stored in float32: the results are tiny and differ by at most the rounding error of a number near 1, and float64 gives a different error of the same size."
-    )
+    return "A constant is stored in float32: the results are tiny and differ by at most the rounding error of a number near 1, and float64 gives a different error of the same size."
 
 
 def _underflow(seen: Observations) -> Evidence:
@@ -175,20 +154,14 @@ def _underflow(seen: Observations) -> Evidence:
         return None
     if not seen.resizing_cures(do.rescale, 2.0 ** np.ceil(np.log2(least / GROSS))):
         return None
-    return say(
-        "The squares of some inputs underflow in {dtype}. With the inputs scaled up just enough, the sides agree.",
-        dtype=pair.tolerance.dtype,
-    )
+    return "The squares of some inputs underflow in {dtype}. With the inputs scaled up just enough, the sides agree."
 
 
 def _scalars_in_float32(seen: Observations) -> Evidence:
     if seen.pair.tolerance.eps >= EPS32 or (side := side_that_casts_scalars(seen, "float32")) is None:
         return None
-    evidence = say(
-        "{side} stores the scalar arguments in float32: when they are rounded to float32, its result does not change and the sides agree.",
-        side=seen.pair.trial.names[side],
-    )
-    return Support(evidence, SIDES[1 - side])
+    text = "{side} stores the scalar arguments in float32: when they are rounded to float32, its result does not change and the sides agree."
+    return seen.blame(side, text)
 
 
 def _as_good_as_float32(seen: Observations) -> Evidence:
@@ -206,10 +179,8 @@ def _as_good_as_float32(seen: Observations) -> Evidence:
         return None
     if adds_constant(seen) or (seen.moderation and not seen.factor):
         return None
-    return say(
-        "The results are float64, but have only the accuracy of float32: the relative error is {error}.",
-        error=f"{error:.1g}",
-    )
+    text = "The results are float64, but have only the accuracy of float32: the relative error is {error}."
+    return seen.support(text, error=f"{error:.1g}")
 
 
 def _integer_from_float(seen: Observations) -> Evidence:
@@ -217,10 +188,8 @@ def _integer_from_float(seen: Observations) -> Evidence:
     for dtype, eps in (("float64", EPS64), ("float32", EPS32)):
         fits = [dtypes.cast(values, dtype).astype(values.dtype) == values for values in pair.values]
         if seen.most((pair.gap <= MARGIN * eps * magnitude(*pair.values)) & (fits[0] | fits[1])):
-            return say(
-                "The integers are too large for {dtype} and differ only in the digits that it drops. One side's result is exactly a {dtype} value.",
-                dtype=dtype,
-            )
+            text = "The integers are too large for {dtype} and differ only in the digits that it drops. One side's result is exactly a {dtype} value."
+            return seen.support(text, dtype=dtype)
     return None
 
 
@@ -241,10 +210,8 @@ def _flipped_comparison(seen: Observations) -> Evidence:
     is_steep = step * pair.measure_sensitivity() >= pair.gap / MARGIN
     if seen.most(is_steep | (np.abs(2 * moves(step / 2) / near - 1) < GROSS)):
         return None
-    evidence = say(
-        "Rounding changes the outcome of a comparison: the result jumps within one rounding error of these inputs, and in float64 the sides agree."
-    )
-    return Support(evidence, None if pair.trial.facts.elementwise else "undecided")
+    evidence = "Rounding changes the outcome of a comparison: the result jumps within one rounding error of these inputs, and in float64 the sides agree."
+    return seen.support(evidence, right=None if pair.trial.facts.elementwise else "undecided")
 
 
 def _absorption(seen: Observations) -> Evidence:
@@ -252,12 +219,10 @@ def _absorption(seen: Observations) -> Evidence:
     pair, ratio = seen.pair, dtypes.eps(seen.pair.coarsest) / EPS64
     if known := seen.truth_at_smaller_ties:
         text = "A small term is lost when it is added to equal inputs this large, in float64 too."
-        return Support(say(text), truth.weigh(pair, known), truth=known)
+        return Support(pair.trial.say(text), truth.weigh(pair, known), truth=known)
     if not seen.float64_cures or seen.moderation != "large":
         return None
     larger = pair.both(do.rescale, ratio, wide=True)
     if not larger or not seen.most(np.isfinite(distance(*larger)) & (pair.relative_gap(larger) > GROSS)):
         return None
-    return say(
-        "A small term is lost when it is added to a large one: the sides agree on smaller inputs, and float64 fails in the same way on larger ones."
-    )
+    return "A small term is lost when it is added to a large one: the sides agree on smaller inputs, and float64 fails in the same way on larger ones."

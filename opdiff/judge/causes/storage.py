@@ -7,11 +7,10 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.judge import interventions as do
-from opdiff.judge.findings import SIDES, who_is_right
+from opdiff.judge.findings import who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
 from opdiff.judge.sizes import is_near, magnitude
 from opdiff.judge.thresholds import GROSS, MARGIN
-from opdiff.text.phrases import say
 
 
 def conversion(seen: Observations) -> Evidence:
@@ -27,22 +26,14 @@ def side_that_casts_scalars(seen: Observations, dtype: str) -> int | None:
     return seen.only_side(distance(after[side], pair.values[side]) == 0 for side in (0, 1))
 
 
-def _input_dtypes(seen: Observations) -> list[str]:
-    return list(dict.fromkeys(dtypes.name_of(x.dtype) for x in seen.pair.trial.inputs.values()))
-
-
 def _scalars(seen: Observations) -> Evidence:
     """Cast to a tensor's dtype, or to a float where that costs more than the last digits of a floating result."""
     pair, trial = seen.pair, seen.pair.trial
     is_gross = not (trial.floats and pair.tolerance.eps) or seen.most(pair.relative_gap(pair.values) > GROSS)
-    for dtype in dict.fromkeys(_input_dtypes(seen) + (["float64", "float32"] if is_gross else [])):
+    for dtype in dict.fromkeys(trial.input_dtypes + (["float64", "float32"] if is_gross else [])):
         if (side := side_that_casts_scalars(seen, dtype)) is not None and _uses_scalars(seen, side, dtype):
-            evidence = say(
-                "{side} casts the scalar arguments to {dtype}: when they are cast beforehand, its result does not change and the sides agree.",
-                dtype=dtype,
-                side=trial.names[side],
-            )
-            return Support(evidence, SIDES[1 - side])
+            text = "{side} casts the scalar arguments to {dtype}: when they are cast beforehand, its result does not change and the sides agree."
+            return seen.blame(side, text, dtype=dtype)
     return None
 
 
@@ -57,29 +48,23 @@ def _uses_scalars(seen: Observations, side: int, dtype: str) -> bool:
 def _integers(seen: Observations) -> Evidence:
     for dtype in ("float64", "float32"):
         if seen.cures(do.cast_integers, dtype):
-            return say(
-                "With the integer inputs rounded to values that {dtype} can hold, the sides agree.",
-                dtype=dtype,
-            )
+            text = "With the integer inputs rounded to values that {dtype} can hold, the sides agree."
+            return seen.support(text, dtype=dtype)
         side = seen.unmoved_side(do.cast_integers, dtype)
         is_rounding = seen.pair.gap <= MARGIN * dtypes.eps(dtype) * magnitude(*seen.before)
         if side is not None and seen.most(is_rounding):
-            return say(
-                "{side} rounds the integer inputs to {dtype}: when they are rounded beforehand, only its result does not change.",
-                dtype=dtype,
-                side=seen.pair.trial.names[side],
-            )
+            text = "{side} rounds the integer inputs to {dtype}: when they are rounded beforehand, only its result does not change."
+            return seen.support(text, side, dtype=dtype)
     return None
 
 
 def _raw_bits(seen: Observations) -> Evidence:
     values = [x[seen.mask].real for x in seen.pair.values]
-    for side, dtype in product((0, 1), (x for x in _input_dtypes(seen) if x in dtypes.FLOATS)):
+    for side, dtype in product((0, 1), (x for x in seen.pair.trial.input_dtypes if x in dtypes.FLOATS)):
         floats = dtypes.cast(values[1 - side], dtype)
         if (floats == values[1 - side]).all() and (floats.view(f"u{floats.itemsize}") == values[side]).all():
-            facts = {"side": seen.pair.trial.names[side], "dtype": dtype}
-            evidence = say("The values of {side} are the raw bits of the {dtype} numbers.", **facts)
-            return Support(evidence, SIDES[1 - side])
+            text = "The values of {side} are the raw bits of the {dtype} numbers."
+            return seen.blame(side, text, dtype=dtype)
     return None
 
 
@@ -87,21 +72,16 @@ def _wrapped(seen: Observations) -> Evidence:
     values = [x[seen.mask] for x in seen.pair.values]
     if any(x.dtype.kind not in "iu" for x in values):
         return None
-    for side, name in enumerate(seen.pair.trial.names):
+    for side in (0, 1):
         for dtype in ("int32", "int16", "int8", "uint8"):
             if (values[1 - side].astype(dtype) == values[side]).all():
-                facts = {"side": name, "dtype": dtype}
-                text = say("The values of {side} are the other side's, wrapped around in {dtype}.", **facts)
-                return Support(text, SIDES[1 - side])
+                text = "The values of {side} are the other side's, wrapped around in {dtype}."
+                return seen.blame(side, text, dtype=dtype)
         for dtype in ("float64", "float32") if seen.pair.results[side].dtype.kind == "i" else ():
             rounded, held = values[1 - side].astype(dtype), np.iinfo(seen.pair.results[side].dtype)
             if ((rounded == -float(held.min)) & (values[side] == held.min)).all():
-                evidence = say(
-                    "The values of {side} are the other side's, rounded up in {dtype} so that they wrap around.",
-                    side=name,
-                    dtype=dtype,
-                )
-                return Support(evidence, SIDES[1 - side])
+                text = "The values of {side} are the other side's, rounded up in {dtype} so that they wrap around."
+                return seen.blame(side, text, dtype=dtype)
     return None
 
 
@@ -113,21 +93,17 @@ def _intermediate_wraps(seen: Observations) -> Evidence:
         return None
     if not seen.resizing_cures(do.shrink_integers, int((np.iinfo(dtype).max / pair.tolerance.terms) ** 0.5)):
         return None
-    return say(
-        "An intermediate value wraps around: products of the inputs do not fit in {dtype}, and with smaller inputs the sides agree.",
-        dtype=dtype.name,
-    )
+    text = "An intermediate value wraps around: products of the inputs do not fit in {dtype}, and with smaller inputs the sides agree."
+    return seen.support(text, dtype=dtype.name)
 
 
 def unset_memory(seen: Observations) -> Evidence:
     depends = [seen.changes(side, do.refill_memory) for side in (0, 1)]
     if not any(depends) or seen.nondeterministic_side is not None:
         return None
-    evidence = say(
-        "{side} reads or returns uninitialised memory: its result changes when new memory is filled with other bytes.",
-        side=" / ".join(name for name, is_so in zip(seen.pair.trial.names, depends, strict=True) if is_so),
-    )
-    return Support(evidence, who_is_right([not is_so for is_so in depends], "neither"))
+    text = "{side} reads or returns uninitialised memory: its result changes when new memory is filled with other bytes."
+    names = " / ".join(name for name, is_so in zip(seen.pair.trial.names, depends, strict=True) if is_so)
+    return Support(seen.pair.trial.say(text, side=names), who_is_right([not x for x in depends], "neither"))
 
 
 def layout(seen: Observations) -> Evidence:
@@ -140,8 +116,5 @@ def layout(seen: Observations) -> Evidence:
     is_kept = (is_near(x, again.outputs[k]) for k, x in outputs.items())
     if again.outputs.keys() != outputs.keys() or not all(is_kept):
         return None  # a gradient that stays while its forward changes is the one at fault
-    evidence = say(
-        "With the same values in contiguous tensors, {side} agrees with the other side, whose result is the same for both layouts.",
-        side=seen.pair.trial.names[1 - side],
-    )
-    return Support(evidence, who_is_right([side == 0, side == 1]))
+    text = "With the same values in contiguous tensors, {side} agrees with the other side, whose result is the same for both layouts."
+    return seen.blame(1 - side, text)
