@@ -1,6 +1,6 @@
-"""Switch off each rule of the judge, and count the answers that change: `python benchmarks/ablation.py`.
+"""Switch off each rule of the judge, move each threshold, and find an answer that changes: `python benchmarks/ablation.py`.
 
-The cases are the known answers and the judge's tests. A rule that changes no answer needs a case, or should go.
+The cases are the known answers and the judge's tests. A rule or a threshold that changes no answer needs a case, or should go.
 Workers run each experiment once, and a case is judged again only if the rule had an effect in it.
 """
 
@@ -25,6 +25,7 @@ import pytest
 
 from opdiff.checks import examine
 from opdiff.checks.settings import Settings
+from opdiff.judge import thresholds
 from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Trial
 from opdiff.judge.verdict import judge
@@ -33,6 +34,10 @@ from opdiff.sides.calls import Run
 
 ROOT = Path(__file__).parents[1]
 MOST_ELEMENTS = 70_000
+FACTOR = 16
+"""How far a threshold is moved, up and down."""
+COSTS = ("SAMPLE", "LARGE_TENSOR", "POPULATION")
+"""These thresholds limit the work on large tensors, which are not among the cases."""
 RULE_TYPES = ("bool", "Array", "Evidence", "Truth | None", "Diagnosis | None")
 """A function that returns one of these is a rule. Of the arrays, only the masks count."""
 
@@ -133,8 +138,8 @@ def switched_off(result: Any) -> Any:
     return np.zeros_like(result) if isinstance(result, np.ndarray) else False if result is True else None
 
 
-def ablate(samples: list[Sample], most: int) -> None:
-    """Prints for each rule how many cases it holds in, and the first whose answer needs it."""
+def ablate(samples: list[Sample], most: int) -> list[Any]:
+    """Prints for each rule how many cases it holds in, and the first whose answer needs it. Returns the answers."""
     reached: dict[str, list[int]] = {name: [] for name, _ in rules()}
     not_masks = set()
     answers: list[Any] = []
@@ -156,6 +161,25 @@ def ablate(samples: list[Sample], most: int) -> None:
                 needs = next((i for i in reached[name] if _changes(samples[i], answers[i])), None)
             outcome = "NO ANSWER CHANGES" if needs is None else f"needed by {samples[needs].name}"
             print(f"{name}: holds in {len(reached[name])}, {outcome}", flush=True)
+    return answers
+
+
+def move_thresholds(samples: list[Sample], answers: list[Any]) -> None:
+    """Prints for each threshold the first case whose answer changes with it."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("opdiff.judge.")]
+    for name in (name for name in vars(thresholds) if name.isupper() and name not in COSTS):
+        value = getattr(thresholds, name)
+        for moved in (value * FACTOR, type(value)(value / FACTOR) or 1):
+            with ExitStack() as stack:
+                for module in (module for module in modules if vars(module).get(name) is value):
+                    stack.enter_context(patch.object(module, name, moved))
+                needs = next(
+                    (x for x, answer in zip(samples, answers, strict=True) if _changes(x, answer)), None
+                )
+            outcome = f"needed by {needs.name}" if needs else "NO ANSWER CHANGES"
+            print(f"{name}: {moved:g} for {value:g}, {outcome}", flush=True)
+            if needs:
+                break
 
 
 def _changes(sample: Sample, answer: Any) -> bool:
@@ -177,7 +201,7 @@ def main() -> None:
         partial(check_lines, ROOT / "benchmarks/more_answers.jsonl"),
         *(partial(check_lines, path, audit=False) for path in options.calls),
     )
-    ablate(samples, options.most)
+    move_thresholds(samples, ablate(samples, options.most))
 
 
 if __name__ == "__main__":

@@ -20,9 +20,8 @@ from opdiff.judge.interventions import Change, jitter
 from opdiff.judge.pair import JITTERS, ResultPair
 from opdiff.judge.rounding import negligible, noise_around_zero
 from opdiff.judge.sizes import magnitude, spread, typical
-from opdiff.judge.standard import Standard
+from opdiff.judge.standard import Standard, Tolerance, find_suspects
 from opdiff.judge.thresholds import ACCURATE, BIAS, ENOUGH, GROSS, MARGIN, ONE_ROUNDING, POPULATION, VANISHES
-from opdiff.judge.tolerance import Tolerance, find_suspects
 from opdiff.judge.trial import Trial
 from opdiff.judge.truth import Truth
 from opdiff.keys import OUT, Key
@@ -190,7 +189,7 @@ def _sources(pair: ResultPair, agreed: Array) -> Iterator[Truth | None]:
     if pair.can_widen and pair.tolerance.eps and pair.wide:
         is_number = np.abs(pair.wide[1]) < np.finfo(float).max  # "the largest value" depends on the dtype
         is_known = agreed & is_number & (pair.excess(pair.wide) * pair.tolerance.limit <= 1)
-        yield Truth.at(say("float64 on both sides"), is_known, pair.wide[1])
+        yield truth.known_at(is_known, say("float64 on both sides"), pair.wide[1])
     yield truth.from_formula(pair, agreed, most=12)
     if pair.tolerance.eps and not facts.equivalence:
         yield truth.from_definition(pair, agreed)

@@ -40,8 +40,8 @@ def diagnose(pair: ResultPair, faults: Array, forward: list[Difference]) -> list
 def last_bits(pair: ResultPair, rows: Array) -> Iterator[Diagnosis]:
     """Elements that fail a fixed standard by rounding, or by the sign of a zero."""
     if (rounding := rows & (pair.gap > 0)).any():
-        text = say("These elements fail the requested tolerance, but differ by rounding only.")
-        yield Diagnosis(rounding, "rounding", "both", (text,))
+        text = "These elements fail the requested tolerance, but differ by rounding only."
+        yield Diagnosis(rounding, "rounding", "both", (say(text),))
     if (zeros := rows & ~rounding).any():
         text = "These elements differ only in the sign of a zero, which a later division would show."
         found = by_limit(Observations(pair, zeros, []), text, "both" if pair.key.is_gradient else None)
@@ -97,9 +97,8 @@ def _inherited(seen: Observations, is_fed: bool) -> Diagnosis | None:
         text = "The gradient differs only through the elements of {where} that differ."
     else:
         return None
-    return Diagnosis(
-        seen.mask, origin.cause, origin.right, (say(text, where=origin.where),), follows=origin.where
-    )
+    evidence = say(text, where=origin.where)
+    return Diagnosis(seen.mask, origin.cause, origin.right, (evidence,), follows=origin.where)
 
 
 def _by_predicates(seen: Observations) -> Diagnosis:

@@ -164,7 +164,7 @@ def _fit(trial: Trial, side: int, key: Key) -> _Fit | None:
     slopes = Loss(forward, x, [trial.upstream[where] for where in fed], is_elementwise=False).gradient(at)
     sizes = np.abs(slopes.value)
     excess = np.nan_to_num(np.abs(given.flat[at] - slopes.value) - 2 * slopes.bound - VANISHES * sizes)
-    i, is_telling = excess.argmax(), (sizes > ENOUGH * slopes.bound).any()
+    i, is_telling = excess.argmax(), bool((sizes > ENOUGH * slopes.bound).any())
     shown = f"{given.flat[at[i]]:.5g}", f"{slopes.value[i]:.5g}"
     return _Fit(int(at[i]), *shown, is_wrong=excess[i] > 0, is_right=excess[i] <= 0 and is_telling)
 

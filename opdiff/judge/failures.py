@@ -85,9 +85,8 @@ def _weigh_refusal(trial: Trial, side: int, message: str) -> tuple[Right, str] |
     elif filled and expected and not again(side, filled).failure:
         text = "{side} accepts the call when no tensor is empty, and the result of {other} matches the definition."
     elif is_mixed and "Type promotion only support" in message:
-        return "both", trial.say(
-            "{side} documents which dtypes it promotes, and these are not among them.", side
-        )
+        text = "{side} documents which dtypes it promotes, and these are not among them."
+        return "both", trial.say(text, side)
     else:
         return None
     return SIDES[other], trial.say(text, side)

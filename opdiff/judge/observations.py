@@ -15,9 +15,8 @@ from opdiff.judge import truth
 from opdiff.judge.findings import SIDES, Difference, Right
 from opdiff.judge.pair import ResultPair, Values
 from opdiff.judge.sizes import largest, magnitude
-from opdiff.judge.standard import Standard
+from opdiff.judge.standard import Standard, find_suspects
 from opdiff.judge.thresholds import ACCURATE, ENOUGH, GROSS, HAIR, JITTER, MARGIN, MOST, OFF_POLE, VANISHES
-from opdiff.judge.tolerance import find_suspects
 from opdiff.judge.truth import Truth
 
 _BISECTIONS, _NEIGHBOURS = 9, 16

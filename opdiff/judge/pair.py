@@ -14,8 +14,8 @@ from opdiff.comparison.measure import distance, is_identical, pick
 from opdiff.dtypes import Array
 from opdiff.judge.interventions import Intervention, jitter, repeat
 from opdiff.judge.sizes import is_float64, is_near, largest, magnitude, spread, typical
+from opdiff.judge.standard import Tolerance
 from opdiff.judge.thresholds import ACCURATE, EPS32, EPS64, GROSS, JITTER, MARGIN, SAMPLE, VANISHES
-from opdiff.judge.tolerance import Tolerance
 from opdiff.judge.trial import Trial
 from opdiff.keys import Key
 from opdiff.sides.calls import Run

@@ -31,11 +31,8 @@ class RuleFinder:
         """`trial` is the whole one, and `mask` has the shape of its result."""
         self.trial, self.pair, self.mask, self.first = trial, pair, mask, int(np.argmax(mask))
         self.inputs = {k: view for k, x in trial.inputs.items() if (view := self._beside(k, x)) is not None}
-        self.is_pointwise = (
-            trial.facts.elementwise
-            and self.inputs.keys() == trial.inputs.keys()
-            and all(g.shape == pair.run_shape for g in pair.trial.upstream.values())
-        )
+        is_aligned = all(g.shape == pair.run_shape for g in pair.trial.upstream.values())
+        self.is_pointwise = trial.facts.elementwise and is_aligned and len(self.inputs) == len(trial.inputs)
 
     def find(self) -> Rule | None:
         if self.mask.all():
@@ -249,14 +246,16 @@ class RuleFinder:
         return np.array_equal(differs.any(across), mask.any(across))
 
 
-def summarise(pair: ResultPair, rows: Array, extent: str) -> str:
+def summarise(pair: ResultPair, rows: Array, extent: str, follows: str | None) -> str:
     a, b = (pick(result, pair.at[rows]) for result in pair.results)
     values = tuple(number_text(x[np.argmax(pair.gap[rows])]).replace("nan", "NaN") for x in (a, b))
     if same_bits(a, a[:1]).all() and same_bits(b, b[:1]).all():
         text = "{a} gives {a_value} where {b} gives {b_value}, in {extent}."
     else:
         text = "{a} and {b} differ in {extent}. At worst {a} gives {a_value} where {b} gives {b_value}."
-    return pair.trial.say(text, value=values, extent=extent)
+    summary = pair.trial.say(text, value=values, extent=extent)
+    text = "{summary} This follows from the difference in {where}."
+    return say(text, summary=summary, where=follows) if follows else summary
 
 
 def describe_extent(mask: Array, count: int, rule: Rule | None) -> str:

@@ -103,14 +103,10 @@ class Trial:
 
     def say(self, template: str, about: int = 0, **facts: object) -> str:
         """Fill in the sides' names, as `side` and `other` or as `a` and `b`. A tuple `x` gives `a_x` and `b_x`."""
-        names = {
-            "side": self.names[about],
-            "other": self.names[1 - about],
-            "a": self.names[0],
-            "b": self.names[1],
-        }
-        pairs = {f"{'ab'[i]}_{k}": x[i] for k, x in facts.items() if isinstance(x, tuple) for i in (0, 1)}
-        return say(template, **{k: x for k, x in (names | pairs | facts).items() if f"{{{k}}}" in template})
+        fields = {"side": self.names[about], "other": self.names[1 - about]}
+        fields |= {"a": self.names[0], "b": self.names[1]}
+        fields |= {f"{'ab'[i]}_{k}": x[i] for k, x in facts.items() if isinstance(x, tuple) for i in (0, 1)}
+        return say(template, **{k: x for k, x in (fields | facts).items() if f"{{{k}}}" in template})
 
     def at(self, shape: tuple[int, ...], positions: Array) -> Trial:
         """An elementwise call whose results have this shape, cut down to these flat positions."""

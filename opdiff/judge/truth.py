@@ -35,17 +35,8 @@ class Truth:
     values: Array
     bound: Array | float = 0.0
     """Its own error."""
-    is_reliable: bool = True
+    is_sure: bool = True
     """False if the source may be what is off when both sides miss."""
-
-    @classmethod
-    def at(
-        cls, source: str, mask: Array, values: Array, bound: Any = 0.0, is_reliable: bool = True
-    ) -> Truth | None:
-        """From values for all rows."""
-        return (
-            cls(source, np.arange(mask.size), values, bound, is_reliable).only(mask) if mask.any() else None
-        )
 
     def only(self, kept: Array) -> Truth:
         bound = np.broadcast_to(self.bound, self.rows.shape)
@@ -55,6 +46,11 @@ class Truth:
         known = np.ma.masked_all(pair.shape, self.values.dtype)
         known.reshape(-1)[pair.at[self.rows]] = self.values
         return known
+
+
+def known_at(mask: Array, source: str, values: Array, bound: Any = 0.0, is_sure: bool = True) -> Truth | None:
+    """From values for all rows."""
+    return Truth(source, np.arange(mask.size), values, bound, is_sure).only(mask) if mask.any() else None
 
 
 def establish(pair: ResultPair, mask: Array, trusted: tuple[int, ...]) -> Truth | None:
@@ -99,7 +95,7 @@ def weigh(pair: ResultPair, truth: Truth, values: Values | None = None) -> Right
     has_digits = misses[better].max() <= max(VANISHES, MARGIN * pair.tolerance.eps) * scale
     if has_digits and MARGIN * misses[better].sum() < misses[1 - better].sum():
         return SIDES[better]
-    return "neither" if truth.is_reliable else "undecided"
+    return "neither" if truth.is_sure else "undecided"
 
 
 def quote(pair: ResultPair, truth: Truth, side: int | None = None) -> str:
@@ -142,18 +138,18 @@ def from_formula(pair: ResultPair, mask: Array, most: int = 24) -> Truth | None:
 
     def true_value(position: int) -> Any:
         elements = {key: x.flat[position] for key, x in inputs.items()}
-        if any(map(_mpmath_lacks, elements.values())):
-            return None
+        parts = np.array([*map(complex, elements.values())]).view(float)
+        if (np.isnan(parts) | ((parts == 0) & np.signbit(parts))).any():
+            return None  # mpmath has no -0, and orders NaN arbitrarily
         point: dict[str, Any] = {key: exact.number(element) for key, element in elements.items()}
         if name:
             (fed,) = trial.upstream.values()
             slope = exact.slope(formula, lambda x: trial.arguments(point | {name: x}), point[name])
-            # Where the slope is 0, not even an infinite gradient flows back.
-            return (
-                None if slope is None or np.iscomplexobj(fed) else float(slope and slope * fed.flat[position])
-            )
+            if slope is None or np.iscomplexobj(fed):
+                return None
+            return float(slope and slope * fed.flat[position])  # a slope of 0 stops even an infinite gradient
         value = exact.value_at(formula, trial.arguments(point))
-        if value is None or (value != value and not all(map(np.isfinite, elements.values()))):
+        if value is None or (value != value and not np.isfinite(parts).all()):
             return None  # inf - inf inside the formula says nothing about the function's limit
         return _native(value, pair)
 
@@ -168,7 +164,7 @@ def from_float64(pair: ResultPair, mask: Array) -> Truth | None:
         return None
     mask = mask & pair.agree_in_float64 & (np.abs(pair.wide[1]) != np.finfo(float).max)
     source = say("float64 on this machine") if pair.trial.recorded else say("float64 on both sides")
-    return Truth.at(source, mask, pair.wide[1], distance(*pair.wide))
+    return known_at(mask, source, pair.wide[1], distance(*pair.wide))
 
 
 def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
@@ -184,7 +180,7 @@ def from_definition(pair: ResultPair, mask: Array) -> Truth | None:
             mask = mask & ~np.isnan(values)
         if left_range and all(np.isfinite(x).all() for x in floats):
             mask = mask & ~np.isinf(values)
-    return Truth.at(say("the definition"), mask, values, is_reliable=False)
+    return known_at(mask, say("the definition"), values, is_sure=False)
 
 
 def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
@@ -196,7 +192,7 @@ def from_limit(pair: ResultPair, mask: Array) -> Truth | None:
     has_settled = bound <= np.maximum(EPS32 * np.abs(far[1]), HUGE**-0.5)
     values = np.where(np.abs(far[1]) <= bound, 0, far[1])
     source = say("the limit of both sides as the inputs grow")
-    return Truth.at(source, mask & np.isfinite(far[1]) & has_settled, values, bound, is_reliable=False)
+    return known_at(mask & np.isfinite(far[1]) & has_settled, source, values, bound, is_sure=False)
 
 
 def from_smaller_ties(pair: ResultPair, mask: Array) -> Truth | None:
@@ -216,13 +212,13 @@ def from_smaller_ties(pair: ResultPair, mask: Array) -> Truth | None:
     here, near, far, beside, beside_far = found
     if is_near(here, far, GROSS) or not (is_near(near, far, EPS32) and is_near(beside, beside_far, VANISHES)):
         return None
-    return Truth.at(say("float64 with smaller numbers for the equal inputs"), mask, far)
+    return known_at(mask, say("float64 with smaller numbers for the equal inputs"), far)
 
 
 def _lowered(trial: Trial, size: float) -> Arrays:
-    """The extreme inputs come down to a few times this size, and keep their signs, their order and their ties."""
-    floats = trial.floats.items()
-    return {k: np.where(magnitude(x) > EXTREME, x / abs(x) * size * np.log2(abs(x)), x) for k, x in floats}
+    """Larger inputs come down to a few times this size. All keep their signs, their order and their ties."""
+    ratios = {name: np.maximum(magnitude(x) / size, 1) for name, x in trial.floats.items()}
+    return {name: trial.floats[name] / ratio * (1 + np.log(ratio)) for name, ratio in ratios.items()}
 
 
 def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:
@@ -232,16 +228,15 @@ def from_stand_ins(pair: ResultPair, mask: Array) -> Truth | None:
         return None
     if pair.key.is_gradient and any(np.isnan(x).any() for run in trial.runs for x in run.outputs.values()):
         return None
-    if not (mask := mask & np.isfinite(pair.gap)).any() or not (
-        first := pair.both(replace_nan, STAND_INS[0])
-    ):
+    mask = mask & np.isfinite(pair.gap)
+    if not (mask.any() and (first := pair.both(replace_nan, STAND_INS[0]))):
         return None
     ties = [float(x) for array in floats for x in np.unique(array.real.flat[:ENOUGH]) if x == x]
     for number in [*STAND_INS, np.inf, -np.inf, *ties]:
         if not (mask.any() and (values := pair.both(replace_nan, number))):
             return None
         mask = mask & (values[0] == first[1]) & (values[1] == first[1])
-    return Truth.at(say("any number in place of the NaN"), mask, first[1], is_reliable=False)
+    return known_at(mask, say("any number in place of the NaN"), first[1], is_sure=False)
 
 
 def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Truth | None:
@@ -270,10 +265,9 @@ def from_forward(pair: ResultPair, mask: Array, side: int, most: int = 2) -> Tru
     values, bounds = (np.array(column) for column in zip(*known.values(), strict=True))
     source = trial.say("a finite difference of the forward of {side} in float64", side)
     if _shares_triangles(pair, side):
-        source = trial.say(
-            "{source}, shared between the two triangles as {side} does it,", side, source=source
-        )
-    return Truth(source, np.array(list(known)), values, bounds, is_reliable=not trial.is_strided)
+        text = "{source}, shared between the two triangles as {side} does it,"
+        source = trial.say(text, side, source=source)
+    return Truth(source, np.array(list(known)), values, bounds, is_sure=not trial.is_strided)
 
 
 def _shares_triangles(pair: ResultPair, side: int) -> bool:
@@ -321,11 +315,6 @@ def defined(trial: Trial, formula: Formula | None) -> dict[str, Array]:
 def defined_rows(pair: ResultPair, formula: Formula | None) -> Array | None:
     values = defined(pair.trial, formula).get(pair.key)
     return None if values is None or values.shape != pair.run_shape else pick(values, pair.run_at)
-
-
-def _mpmath_lacks(element: Any) -> bool:
-    """It has no -0, and orders NaN arbitrarily."""
-    return any(np.isnan(part) or (part == 0 and np.signbit(part)) for part in (element.real, element.imag))
 
 
 def _native(value: Any, pair: ResultPair) -> Any:

@@ -20,9 +20,8 @@ from opdiff.judge.pair import ResultPair, SuspectPair, narrow_down
 from opdiff.judge.rounding import find_faults
 from opdiff.judge.rules import RuleFinder, describe_extent, summarise
 from opdiff.judge.sizes import spread
-from opdiff.judge.standard import Standard
+from opdiff.judge.standard import Standard, Tolerance, find_suspects
 from opdiff.judge.thresholds import BIAS, ENOUGH, SAMPLE
-from opdiff.judge.tolerance import Tolerance, find_suspects
 from opdiff.judge.trial import Trial
 from opdiff.keys import Key
 from opdiff.sides.calls import Absent, Run
@@ -100,9 +99,8 @@ class ResultChecker:
         all_nan = [key for key, x in arrays.items() if x.size and np.isnan(x.flat[0]) and np.isnan(x).all()]
         vacuous = say("Both sides give only NaN, so no number was compared.")
         if all(key in all_nan or not x.size for key, x in arrays.items()):
-            return (
-                vacuous if all_nan else say("The results are empty, so only shapes and dtypes were compared.")
-            )
+            empty = say("The results are empty, so only shapes and dtypes were compared.")
+            return vacuous if all_nan else empty
         self.notes += [Note(key, "only-nan", vacuous) for key in all_nan]
         text, reason = _AGREEMENTS[self._agreement], getattr(self.trial.facts.equivalence, "reason", None)
         return self.trial.say(text, reason=reason, rtol=self.standard.rtol or 0, atol=self.standard.atol or 0)
@@ -176,17 +174,10 @@ class ResultChecker:
             is_irregular = is_scattered or found.cause in ("rounding", "signed-zero", "unexplained")
             if count == np.count_nonzero(mask) and not is_irregular:
                 rule = RuleFinder(trial, pair, mask).find()
-            summary = summarise(pair, found.rows, describe_extent(mask, count, rule))
-            if where := found.follows:
-                summary = say(
-                    "{summary} This follows from the difference in {where}.", summary=summary, where=where
-                )
-            told = Difference(
-                pair.key, found.cause, found.right, summary, evidence, rule and rule.text, count
-            )
-            yield replace(
-                told, follows=found.follows, mask=mask, truth=found.known and found.known.whole(pair)
-            )
+            summary = summarise(pair, found.rows, describe_extent(mask, count, rule), found.follows)
+            told = Difference(pair.key, found.cause, found.right, summary, evidence, follows=found.follows)
+            true = found.known.whole(pair) if found.known else None
+            yield replace(told, rule=rule.text if rule else None, count=count, mask=mask, truth=true)
 
     def _diagnoses(self, pair: ResultPair) -> Iterator[Diagnosis]:
         faults, note = find_faults(pair)

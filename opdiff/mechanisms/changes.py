@@ -12,8 +12,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.mechanisms.fault import MISFIT, Fault, Guess, Sample, text
-from opdiff.mechanisms.quantities import numbers, roundings
+from opdiff.mechanisms.fault import MISFIT, Fault, Guess, Sample, roundings, text
 from opdiff.text.phrases import say
 
 _MODES = "mean sum none, floor trunc, constant reflect replicate circular, nearest bilinear bicubic, NCHW NHWC, L U, backward ortho forward, linear lower higher midpoint nearest, left right, ij xy, add assign, none tanh"
@@ -40,7 +39,7 @@ def other_argument(fault: Fault) -> Iterator[Guess]:
         yield from [guess({name: float(dtypes.cast(x, dtype))}, dtype)] if type(x) is float else ()
     for name, x in given.items():
         yield from (guess({name: y}) for y in _alternatives(x, rank) if repr(y) != repr(x))
-    for a, b in combinations(numbers(fault.first) if given else (), 2):
+    for a, b in combinations(fault.first.numbers if given else (), 2):
         yield guess({a: given[b], b: given[a]})
     for name, x in ((name, x) for name, x in given.items() if type(x) is float):
         for steps in (_SIGNED[x < _SIGNED], _SIGNED[(x > _SIGNED) & (x * _SIGNED > 0)][::-1]):
@@ -145,11 +144,8 @@ def _changes(like: Array, can_nudge: bool) -> Iterator[tuple[str, str, Callable[
         for k in sorted({1, *(n % 2**i for i in range(2, 13))} - {0, n}):
             how = say("with the last {k} of {n} places along {axis} taken as 0", k=k, n=n, axis=name)
             yield "dropped", how, partial(cut, slice(-k, None))
-        yield (
-            "dropped",
-            say("with the first place along {axis} taken as 0", axis=name),
-            partial(cut, slice(1)),
-        )
+        how = say("with the first place along {axis} taken as 0", axis=name)
+        yield "dropped", how, partial(cut, slice(1))
     yield "rearranged", say("reversed along the last two axes"), lambda x: np.flip(x, (-2, -1))
     yield from [("sign", say("negated"), np.negative), ("sign", say("without the sign"), np.abs)]
     for dtype in ("float32", "float16", "bfloat16") * (like.dtype.kind in "fi"):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,9 @@ from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.errors import OutOfTime
 from opdiff.judge.findings import SIDES, Difference
-from opdiff.judge.sizes import largest, magnitude, spread, typical
+from opdiff.judge.sizes import aligned, largest, magnitude, spread, typical
+from opdiff.judge.standard import Tolerance
 from opdiff.judge.thresholds import EPS32, GROSS, MARGIN
-from opdiff.judge.tolerance import Tolerance
 from opdiff.judge.trial import Arrays, Rerun, Trial
 from opdiff.mechanisms.wording import SENTENCES
 from opdiff.sides.calls import Run
@@ -55,7 +56,6 @@ class Sample:
     """The arguments that are not those of the original call."""
     is_near: bool = True
     """Whether the elements that differed at first may be expected to differ again."""
-    quantities: Arrays = field(default_factory=dict)
 
     def but(self, inputs: Arrays, upstream: Arrays | None = None, changed: Any = None) -> Sample:
         return Sample(self.fault, self.inputs | inputs, self.upstream | (upstream or {}), changed or {})
@@ -100,6 +100,42 @@ class Sample:
     @cached_property
     def floats(self) -> Arrays:
         return {name: x for name, x in self.inputs.items() if dtypes.is_inexact(x.dtype) and x.size}
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {name: x for name, x in self.arguments.items() if type(x) in (int, float)}
+
+    @cached_property
+    def aligned(self) -> Arrays:
+        """The inputs, and for a gradient the output and its upstream `g`, as the result's elements see them."""
+        shape, found, own = self.wrong.shape, {}, {}
+        if self.fault.key.is_gradient and "out" in self.upstream:
+            own = {"out": np.asarray(self.right_run.array("out")), "g": self.upstream["out"]}
+        for name, x in (self.inputs | own).items():
+            leading = x.reshape(x.shape + (1,) * (len(shape) - x.ndim))  # as ids select rows
+            fits = (aligned(y, shape) for y in ((x, leading) if name in self.floats else (leading, x)))
+            found[name] = next((y for y in fits if y is not None), None)
+        return {name: x for name, x in found.items() if x is not None}
+
+    @cached_property
+    def derived(self) -> Arrays:
+        """The aligned arrays, and what kernels commonly divide by or compare."""
+        arrays = self.aligned
+        found = ({"out": self.right} if "out" in arrays or not self.fault.key.is_gradient else {}) | arrays
+        floats = [name for name in arrays if name in self.floats][:3]
+        found |= {f"{a} - {b}": arrays[a] - arrays[b] for a, b in permutations(floats, 2)}
+        found |= {f"hypot({a}, {b})": np.hypot(abs(arrays[a]), abs(arrays[b])) for a, b in pairwise(floats)}
+        found |= {say("the divisor of g"): abs(arrays["g"] / self.right)} if "g" in arrays else {}
+        for name, x in ((name, arrays[name]) for name in floats):
+            found |= {f"1 - {name}": 1 - x, f"{name} * (1 - {name})": x * (1 - x)}
+            for axis in [*reversed(range(x.ndim)), None]:
+                squares = (abs(x) ** 2).sum(axis, keepdims=True)
+                found[f"norm({name}, axis={axis})"] = np.sqrt(squares)
+                found[f"rms({name}, axis={axis})"] = np.sqrt(squares * squares.size / x.size)
+                found[f"std({name}, axis={axis})"] = x.std(axis, keepdims=True)
+                found[f"std({name}, axis={axis}, ddof=1)"] = x.std(axis, ddof=1, keepdims=True)
+                found[f"sum({name}, axis={axis})"] = x.sum(axis, keepdims=True)
+        return found
 
     @cached_property
     def gap(self) -> Array:
@@ -252,6 +288,13 @@ class Fault:
                 shown = sum(x.differs.any() for x in self.samples) if self.is_live else self.mask.sum() // 2
                 return bool(shown >= 2)
         return False
+
+
+def roundings(number: float, most: int = 3) -> list[float]:
+    """What a programmer may have typed for a measured constant, the likeliest first."""
+    typed = [float(f"{number:.{digits}g}") for digits in range(1, most + 1)]
+    typed.insert(1, float(np.sign(number) * 2 ** np.round(np.log2(abs(number)))))
+    return [x for x in dict.fromkeys(typed) if abs(x - number) < abs(number) / 10]
 
 
 def text(number: float) -> str:

@@ -16,7 +16,6 @@ from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import spread
 from opdiff.mechanisms.fault import MISFIT, Fault, Guess, Sample
-from opdiff.mechanisms.quantities import aligned, numbers
 
 _UNARY = {name: getattr(np, name) for name in "exp log sqrt square tanh abs sign sin cos floor trunc".split()}
 _UNARY |= {name: partial(dtypes.cast, dtype=name) for name in ("float16", "bfloat16")}
@@ -35,11 +34,11 @@ sqrt(sum(X * X)); mean(X * X) - mean(X) * mean(X)
 
 def _leaves(sample: Sample) -> dict[str, Any]:
     """In the dtype in which the wrong side ran, and with its own output."""
-    arrays = aligned(sample) | {k: x for k, x in sample.floats.items() if x.size > sample.wrong.size}
+    arrays = sample.aligned | {k: x for k, x in sample.floats.items() if x.size > sample.wrong.size}
     if "out" in arrays and (own := np.asarray(sample.wrong_run.array("out"))).shape == sample.wrong.shape:
         arrays["out"] = np.where(np.isfinite(own), own, arrays["out"])
     dtype = sample.wrong.dtype if sample.fault.is_wide else sample.fault.dtype
-    return {k: dtypes.cast(x, dtype) for k, x in (arrays | numbers(sample)).items() if k.isidentifier()}
+    return {k: dtypes.cast(x, dtype) for k, x in (arrays | sample.numbers).items() if k.isidentifier()}
 
 
 def _value(formula: str, leaves: dict[str, Any], axis: int | None = -1) -> Any:

@@ -115,9 +115,8 @@ def difference_of_squares(fault: Fault) -> Iterator[Guess]:
     first, floats, eps = fault.first, fault.first.floats, fault.tolerance.eps
     names = [k for k, x in floats.items() if x.ndim and abs(x).mean() > MARGIN * x.std(-1).min()]
     if names and eps and fault.is_live and fault.is_finite:
-        draws = [
-            [error(k / eps**0.5, np.random.default_rng(i)) for k in (1 / 4, 1 / 64, 0)] for i in range(11)
-        ]
+        means = np.array([1 / 4, 1 / 64, 0]) / eps**0.5
+        draws = [[error(mean, np.random.default_rng(i)) for mean in means] for i in range(11)]
         large, small, none = np.median(draws, axis=0)
         if 1 / 1024 < large < 1 and MARGIN**2 < large / small < MARGIN**4 and none < MARGIN * eps:
             yield fault.guess("formula: squares", None, names=", ".join(names))

@@ -71,3 +71,14 @@ def test_a_pole_is_named():
 def test_mpmath_is_not_asked_about_a_negative_zero():
     case = opdiff.Case.of("paddle.atan2", np.float32([-0.0]), np.float32([-1]))
     assert opdiff.check(case, audit=True).verdict == "match"
+
+
+def test_float64_is_no_truth_at_ties_that_are_too_large_for_it():
+    result = opdiff.check('torch.logsumexp(Tensor([2],"float32",values=[-3e38]), 0) upstream=[1]')
+    assert findings(result) == [("grad:input", "precision-loss", "reference")]
+    assert result.differences[0].truth.tolist() == pytest.approx([0.5, 0.5])
+
+
+def test_large_ties_keep_their_place_above_a_smaller_input():
+    x = 'Tensor([3],"float32",values=[1e9,1e9,5e7])'
+    assert opdiff.check(f"torch.softmax({x}, 0) upstream=[1,2,3]").verdict == "match"

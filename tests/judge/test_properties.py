@@ -118,11 +118,9 @@ def test_swapping_the_sides_mirrors_the_verdict(name, size, seed):
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_cause_does_not_depend_on_the_order_of_the_predicates(name, monkeypatch):
     faulty, honest, x, _ = planted(name, 30, 0)
-    expected, predicates = findings(judged(faulty, honest, x)), list(causes.PREDICATES.items())
+    expected, predicates = findings(judged(faulty, honest, x)), list(causes.CAUSES.items())
     for seed in range(4):
-        monkeypatch.setattr(
-            causes, "PREDICATES", dict(random.Random(seed).sample(predicates, len(predicates)))
-        )
+        monkeypatch.setattr(causes, "CAUSES", dict(random.Random(seed).sample(predicates, len(predicates))))
         assert findings(judged(faulty, honest, x)) == expected
 
 
@@ -220,8 +218,8 @@ def test_a_convention_excuses_only_the_value_that_it_documents(half, right):
 
 
 def test_rivals_leave_a_difference_unexplained_and_show_what_was_seen(monkeypatch):
-    claims = dict.fromkeys(("nan-fill", "layout"), lambda seen: causes.Support("It is so."))
-    monkeypatch.setattr(causes, "PREDICATES", causes.PREDICATES | claims)
+    claims = {cause: (lambda seen: "It is so.", causes.CAUSES[cause][1]) for cause in ("nan-fill", "layout")}
+    monkeypatch.setattr(causes, "CAUSES", causes.CAUSES | claims)
     (difference,) = judged(*planted("wrong gradient", 4, 0)[:3]).differences
     assert difference.cause == "unexplained" and "layout, nan-fill" in difference.evidence[0]
     assert any(sentence.startswith("With float64") for sentence in difference.evidence)

@@ -6,7 +6,6 @@ from opdiff import dtypes
 from opdiff.comparison.measure import is_identical
 from opdiff.judge import interventions as do
 from opdiff.judge import truth
-from opdiff.judge.causes.precision import uses_tf32
 from opdiff.judge.derivatives import adjoint, unread_triangle
 from opdiff.judge.findings import SIDES, who_is_right
 from opdiff.judge.observations import Evidence, Observations, Support
@@ -63,7 +62,7 @@ def gradient_formula(seen: Observations) -> Evidence:
         known = own or known
     if None in consistent and known and not seen.lasting:  # one output has one derivative, for both sides
         consistent = [SIDES[side] == truth.weigh(pair, known, seen.before) for side in (0, 1)]
-    both_miss = len(wrong) == 2 and known is not None and known.is_reliable
+    both_miss = len(wrong) == 2 and known is not None and known.is_sure
     right = who_is_right([bool(x) for x in consistent], "neither" if both_miss else "undecided")
     return Support(evidence, right, truth=known)
 
@@ -91,7 +90,7 @@ def _differ_only_in_split(seen: Observations) -> bool:
 def dtype_kernel(seen: Observations) -> Evidence:
     """A recorded side has no float64 kernel to show for itself."""
     pair, is_float = seen.pair, bool(seen.pair.tolerance.eps)
-    if pair.trial.recorded or seen.nondeterministic_side is not None or uses_tf32(seen):
+    if pair.trial.recorded or seen.nondeterministic_side is not None:
         return None
     if not seen.float64_cures:
         return _only_float64(seen)

@@ -18,14 +18,14 @@ def precision_loss(seen: Observations) -> Evidence:
     """That float64 cures a difference is not enough: it cures a broken kernel too."""
     if not seen.pair.tolerance.eps:
         return _integer_from_float(seen) or _flipped_comparison(seen)
-    stored_narrower = uses_tf32, _scalars_in_float32, _as_good_as_float32
+    stored_narrower = _uses_tf32, _scalars_in_float32, _as_good_as_float32
     noise = _shrinks_with_eps, _long_sum, _cancellation, _fewer_terms, _random_sign
     small_terms_lost = _absorption, _underflow, _cancels_against_one, _cancels_against_float32
     signs = *stored_narrower, *noise, *small_terms_lost, _flipped_comparison
     return next(filter(None, (sign(seen) for sign in signs)), None)
 
 
-def uses_tf32(seen: Observations) -> Evidence:
+def _uses_tf32(seen: Observations) -> Evidence:
     """Rounding the inputs must predict one side's very errors. Not all: a bias is added unrounded, and so on."""
     pair = seen.pair
     if pair.tolerance.dtype != "float32" or not pair.tolerance.mixes or not seen.float64_cures:
