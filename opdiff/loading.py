@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.errors import OpdiffError
-from opdiff.models.storage import is_trace
-from opdiff.models.trace import load_trace
+from opdiff.models.trace import is_trace, load_trace
 from opdiff.results import saving
 from opdiff.results.result import Result
 

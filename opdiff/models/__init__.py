@@ -1,11 +1,11 @@
 """Check a ported model against its original. This runs in the user's process, on their objects.
 
 1. `model.py` and its two adapters turn a model into plain data. `tracer.py` runs it, and gives a `Trace`
-   (`trace.py`, saved by `storage.py`). From here on, the original is only that trace.
+   (`trace.py`). From here on, the original is only that trace.
 2. `pairing.py` pairs the layers, and `weights.py` the weights. `port.py` holds the result.
 3. `alignment.py` runs the port once, and replaces each tensor that enters or leaves a paired layer by the
    original's. What a layer computes then depends on its own code alone.
 4. `trial.py` gives a pair of layers to the judge, unless `recording.screening` shows that they agree.
 5. `diagnosis.py` finds the cause by changing the port, with the fixes of `fixes.py` and `operators.py`.
-6. `comparison.py` has these steps in order. `optimizers.py` compares the updates that `steppers.py` makes.
+6. `comparison.py` has these steps in order. `optimizers.py` compares the optimizers' updates.
 """

@@ -17,8 +17,7 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.models.port import Port
-from opdiff.models.storage import Values
-from opdiff.models.trace import Edge, LayerCall
+from opdiff.models.trace import STEP, Edge, LayerCall, Values
 from opdiff.models.tracer import ModelRaises, Tracer
 from opdiff.recording.screening import MASKED, sample
 from opdiff.sides.calls import Failure
@@ -36,7 +35,6 @@ class CallPair:
     original: LayerCall
     label: str
     """The path, with the number of the call from the second on."""
-    outer: CallPair | None = None
     inner: list[CallPair] = field(default_factory=list)
     edges: dict[Edge, Edge] = field(default_factory=dict)
     """The original's edge for each of the port's that has one."""
@@ -49,9 +47,18 @@ class CallPair:
         yield self
 
     @property
+    def root(self) -> CallPair:
+        """The models, without their loss."""
+        return self.inner[0] if self.port.path == STEP else self
+
+    def around(self, pair: CallPair) -> list[CallPair]:
+        """One of its pairs, and those that hold it, from the inside out."""
+        return [x for x in self.walk() if pair in x.walk()]
+
+    @property
     def is_inner(self) -> bool:
         """Whether it is neither the whole model nor the model with its loss."""
-        return bool(self.outer and self.port.path)
+        return self.port.path not in ("", STEP)
 
     def connect(self, matches: Matches) -> None:
         for edge, (other, axes) in matches.items():
@@ -87,13 +94,13 @@ def align(port: Port, top: LayerCall) -> tuple[CallPair, Failure | None]:
             excluded |= aligner.reshaped
             continue
         ours, theirs = (Counter(call.path for call in calls.walk()) for calls in (aligner.top, top))
-        inner = [pair for pair in aligner.paired if pair.is_inner]
+        inner = [pair for pair in aligner.paired.values() if pair.is_inner]
         named = [pair for pair in inner if pair.port.path in port.pairs]
         misfits = aligner.misfits | {x.label for x in named if ours[x.port.path] != theirs[x.original.path]}
         if not misfits:
             aligner.backward()
             if aligner.failure or not (misfits := {pair.label for pair in inner if pair.is_lopsided}):
-                return aligner.paired[0], aligner.failure
+                return aligner.paired[top], aligner.failure
         excluded |= misfits
 
 
@@ -102,11 +109,12 @@ class _Aligner(Tracer):
         super().__init__(port.model, port.dtype)
         self.port, self.original, self.excluded = port, top, excluded
         self.uncut = {weight.port.path for weight in port.unlike if weight.is_reordered}
-        self.named = {theirs for ours, theirs in port.pairs.items() if ours not in self.uncut}
+        named = {theirs for ours, theirs in port.pairs.items() if ours not in self.uncut}
+        self.named = {call for call in top.walk() if call.path in named}
         self.weighted = {weight.path for weight in port.original.weights.values()}
-        self.paired: list[CallPair] = []
-        self.taken: set[LayerCall] = set()
-        self.current: CallPair | None = None
+        self.paired: dict[LayerCall, CallPair] = {}
+        """By the original's call."""
+        self.running: list[CallPair] = []
         self.counts: Counter[str] = Counter()
         self.misfits: set[str] = set()
         self.reshaped: set[str] = set()
@@ -115,44 +123,45 @@ class _Aligner(Tracer):
     def entered(self, call: LayerCall) -> None:
         self.counts[call.path] += 1
         label = call.path if (nth := self.counts[call.path]) == 1 else f"{call.path}({nth})"
-        if (outer := self.current) is None:
+        if not self.running:
             matches: Matches = {x: (y, None) for x, y in zip(call.inputs, self.original.inputs, strict=True)}
             return self._open(CallPair(call, self.original, label), matches)
-        is_named = call.path in self.port.pairs
+        outer, is_named = self.running[-1], call.path in self.port.pairs
         for other in self._candidates(call, outer) if label not in self.excluded else ():
             ours, theirs = ([edge for edge in x.inputs if not edge.is_mask] for x in (call, other))
             matches = _matches(ours, theirs, may_transpose=True, by_place=is_named)
             lone = {edge for edge in theirs if edge.gradient} - {match for match, _ in matches.values()}
             is_lopsided = lone and all(edge in matches for edge in ours if edge.tracked)
             if not is_lopsided and (ours[0] in matches if ours and theirs else is_named):
-                outer.inner.append(CallPair(call, other, label, outer))
+                outer.inner.append(CallPair(call, other, label))
                 return self._open(outer.inner[-1], matches)
         return None
 
     def _open(self, pair: CallPair, matches: Matches) -> None:
         pair.connect(matches)
-        self.paired.append(pair)
-        self.taken.add(pair.original)
-        self.current = pair
+        self.paired[pair.original] = pair
+        self.running.append(pair)
 
     def _candidates(self, call: LayerCall, outer: CallPair) -> Iterable[LayerCall]:
         """The next call of the paired layer. For an unpaired one without weights, its input will tell."""
         port, layers = self.port, self.port.original.layers
         if call.path in port.pairs:
-            free = outer.original.walk(self.taken.__contains__)
-            found = (x for x in itertools.islice(free, 1, None) if x.path == port.pairs[call.path])
+            free = (x for x in outer.original.walk(prune=self.paired) if x not in self.paired)
+            found = (x for x in free if x.path == port.pairs[call.path])
             return itertools.islice(found, call.path not in self.uncut)
         if self.model.own[call.path] or self.model.below[call.path][1:]:
             return []
-        kind, free = port.trace.layers[call.path].kind, outer.original.walk(lambda x: x.path in self.named)
-        leaves = [x for x in free if not (x.inner or x in self.taken or x.path in self.weighted)]
+        kind, free = port.trace.layers[call.path].kind, outer.original.walk(prune=self.named)
+        free = (x for x in free if x not in self.named and x not in self.paired)
+        leaves = [x for x in free if not x.inner and x.path not in self.weighted]
         alike = [x for x in leaves if layers[x.path].kind == kind]
         return alike + [x for x in leaves if {kind, layers[x.path].kind}.isdisjoint(("dropout", "identity"))]
 
     def left(self, call: LayerCall) -> None:
-        if (pair := self.current) is None or pair.port is not call:
+        if self.running[-1].port is not call:
             return
-        ours, theirs, self.current = call.outputs, pair.original.outputs, pair.outer
+        pair = self.running.pop()
+        ours, theirs = call.outputs, pair.original.outputs
         shapes = {edge.values.shape for edge in (*call.inputs[:1], *pair.original.inputs[:1])}
         matches = _matches(ours, theirs, pair.is_transposed or len(shapes) > 1, True, not pair.is_inner)
         if ours and theirs and not matches:

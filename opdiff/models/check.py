@@ -16,8 +16,7 @@ from opdiff.models.comparison import compare
 from opdiff.models.model import Model
 from opdiff.models.optimizers import OptimizerCheck
 from opdiff.models.port import Port
-from opdiff.models.storage import Values
-from opdiff.models.trace import STEP, Trace
+from opdiff.models.trace import STEP, Trace, Values
 from opdiff.models.tracer import traced
 from opdiff.recording.report import Findings
 from opdiff.text.progress import without_traceback
@@ -50,7 +49,7 @@ def check_model(
     losses = loss if isinstance(loss, list | tuple) else (loss, loss)
     if loss is not None and not (len(losses) == 2 and all(map(callable, losses))):
         raise OpdiffError(
-            "loss is a function of the output, or a pair of them: the port's, then the original's"
+            "loss is a function of the output, or a pair of them: the port's and the original's"
         )
     if weights not in ("auto", "copy", "keep"):
         raise OpdiffError(f'weights must be "auto", "copy" or "keep", not {weights!r}')
@@ -66,7 +65,7 @@ def check_model(
             original = _traced(live, inputs, kwargs, seed)
         port = Port(model, original, pairs or {}, weights, seed)
         stepping = partial(OptimizerCheck, port, live, optimizers, int(steps)) if optimizers else None
-        return compare(port, weights, stepping, progress)
+        return compare(port, stepping, progress)
 
 
 @without_traceback()

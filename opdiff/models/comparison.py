@@ -1,6 +1,6 @@
 """The whole check of a port: each layer, the weights, the whole models, and the optimizers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,11 +15,9 @@ from opdiff.models.alignment import CallPair, align
 from opdiff.models.diagnosis import Diagnosis
 from opdiff.models.optimizers import OptimizerCheck
 from opdiff.models.port import Port
-from opdiff.models.storage import Values
-from opdiff.models.trace import RECURRENT, STEP, Edge, LayerCall, outer_paths
+from opdiff.models.trace import RECURRENT, STEP, Edge, Values, outer_paths
 from opdiff.models.tracer import ModelRaises
-from opdiff.models.trial import Fix, LayerTrial
-from opdiff.recording.calls import Calls
+from opdiff.models.trial import LayerTrial
 from opdiff.recording.findings import LOSS, Finding, Omission, Point, listed, place, sentences
 from opdiff.recording.report import Findings
 from opdiff.recording.screening import Screening, sample, screen
@@ -39,7 +37,7 @@ class Comparison:
         with port.model.lent(port.model.layers, {x.name: x.expected() for x in port.copied}, port.dtype):
             self.top, failure = align(port, top.inner[0] if top.path == STEP and not port.model.loss else top)
             trials = {x: LayerTrial(port, x, x.inner, is_replayed=bool(failure)) for x in self.top.walk()}
-            self.root, self.diagnosis = next(x for x in trials if not x.port.path), Diagnosis(port, trials)
+            self.diagnosis = Diagnosis(port, self.top, trials)
             self.pairs = [pair for pair in trials if pair.port.path != STEP or len(pair.inner) < 2]
             bar.reset(len(self.pairs))
             for pair in self.pairs:
@@ -47,131 +45,115 @@ class Comparison:
                 self.diagnosis.examine(pair)
                 trials[pair].forget()
                 bar.update()
-            self.findings = self._findings()
-            self._run_whole()
+            self.findings, self.nan = self._findings(), list[str]()
+            self.answer = self._run_whole()
 
     def _findings(self) -> list[Finding]:
         """In the order of execution. A framework's convention is told once, for all layers that it holds in."""
-        port, once = self.port, dict[object, Finding]()
-        found = [
-            *port.weight_findings([x for x in port.unlike if self.diagnosis.wrong.get(x, not x.is_reordered)])
-        ]
-        for edge in (x for x in self.root.port.outputs if x.given and not any(map(_is_dtypes, found))):
-            kinds = edge.values.dtype, self.root.edges[edge].values.dtype
+        port, root, once = self.port, self.top.root, dict[object, Finding]()
+        found = list(port.weight_findings([x for x in port.unlike if self.diagnosis.is_wrong(x)]))
+        for edge in (x for x in root.port.outputs if x.given and not any(map(_is_dtypes, found))):
+            kinds = edge.values.dtype, root.edges[edge].values.dtype
             if dtypes.eps(kinds[0]) != dtypes.eps(kinds[1]):
                 text = port.differing(say("The dtype of {name}", name=edge.name), *kinds)
                 found.append(port.noticed("", "dtype", text))
         ends = {pair.port.path: i for i, pair in reversed(list(enumerate(self.pairs)))}
         found += self.diagnosis.findings
-        for x in sorted(
-            found, key=lambda x: next(ends[path] for path in outer_paths(x.path) if path in ends)
-        ):
+        found.sort(key=lambda x: next(ends[path] for path in outer_paths(x.path) if path in ends))
+        for x in found:
             kept = once.setdefault(((x.origin == "framework" and not x.line) or x.path, x.line, x.summary), x)
             kept.also_in = tuple(dict.fromkeys([kept.path, *kept.also_in, x.path]))[1:]
         return list(once.values())
 
-    def _run_whole(self) -> None:
+    def _run_whole(self) -> str:
         """The port with nothing replaced: how far it ends from the original, and how that builds up."""
         whole = self.diagnosis.whole(self.top)
-        replay = whole.replay()
-        self.nan = [] if replay.failure else _origin_of_nan(whole, replay.calls[self.root.port])
-        self.points = [self._point(pair, replay.calls.get(pair.port)) for pair in self.pairs]
-        if replay.failure:
-            self.answer: str = say("The whole port raises: {message}", message=replay.failure.message)
-            forward, backward, agree = np.inf, None, False
-        else:
-            ends = [_drift(x.values, y.values) for x, y in _outputs(self.root, replay.calls[self.root.port])]
-            forward, limit = max((x.error for x in ends), default=0), max((x.limit for x in ends), default=0)
-            backward = _gradient_error(whole.results(replay.calls), whole.expected)
-            agree = forward <= limit and (backward or 0) <= MARGIN * limit
-        if (
-            all(x.differences[0].where.kind == "after" for x in self.findings)
-            and not self.diagnosis.omissions
+        replay, outputs = whole.replay(), self.top.root.port.outputs
+        self.points = [self._point(pair, replay.edges) for pair in self.pairs]
+        ends = [
+            _drift(replay.edges[x].values, x.given.values) for x in outputs if x.given and x in replay.edges
+        ]
+        forward, limit = max((x.error for x in ends), default=0), max((x.limit for x in ends), default=0)
+        backward = None if replay.failure else _gradient_error(whole.results_of(replay), whole.expected)
+        agree = forward <= limit and (backward or 0) <= MARGIN * limit
+        if not self.diagnosis.omissions and all(
+            x.differences[0].where.kind == "after" for x in self.findings
         ):
-            agree = (forward <= VANISHES and (backward or 0) <= GROSS) or not whole.differences
-            if not agree:
-                text = say(
-                    "Each layer agrees on the original's inputs, so the difference builds up between them."
-                )
-                self.findings.append(
-                    self.diagnosis.add(whole, [replace(whole.differences[0], evidence=(text,))], "")
-                )
-        if not replay.failure:
-            errors = {"a": f"{forward:.2g}", "b": say("unknown") if backward is None else f"{backward:.2g}"}
-            sizes = say("The relative error is {a} in their outputs, and {b} in their gradients.", **errors)
-            self.answer = sentences(
-                say("The whole models agree.") if agree else say("The whole models differ."), sizes
-            )
+            is_close = not replay.failure and forward <= VANISHES and (backward or 0) <= GROSS
+            if not (agree := is_close or not whole.differences):
+                text = say("Each layer agrees on its own, so the difference builds up between them.")
+                first = replace(whole.differences[0], evidence=(text,))
+                self.findings.append(self.diagnosis.add(whole, [first], ""))
+        if replay.failure:
+            return say("The whole port raises: {message}", message=replay.failure.message)
+        if any(np.isnan(replay.edges.get(x, x).values.read()).any() for x in outputs):
+            self.nan = [say("The port's output has NaN."), *self._origin_of_nan(whole)]
+        errors = {"a": f"{forward:.2g}", "b": say("unknown") if backward is None else f"{backward:.2g}"}
+        sizes = say("The relative error is {a} in their outputs, and {b} in their gradients.", **errors)
+        return sentences(say("The whole models agree.") if agree else say("The whole models differ."), sizes)
 
-    def _point(self, pair: CallPair, whole: LayerCall | None) -> Point:
+    def _origin_of_nan(self, whole: LayerTrial) -> list[str]:
+        """Two models that both return NaN agree on nothing, so the call that makes it becomes a finding."""
+        calls, born = whole.recorded(), None
+        with suppress(SideError):  # the other framework may not be installed
+            born = calls.first_nonfinite()
+        return [] if not born else born.sentences if self.findings else born.lead(self.findings)
+
+    def _point(self, pair: CallPair, whole: Mapping[Edge, Edge]) -> Point:
         found, is_blamed = self.diagnosis.trials[pair].screenings, pair in self.diagnosis.blamed
         real = [(key.is_gradient, x) for key, x in found.items() if is_blamed or not x.is_suspect]
         own: Any = tuple(max((x.error for back, x in real if back == i), default=None) for i in (0, 1))
-        limit = max([dtypes.eps(self.run), *(x.limit for _, x in real)])
-        ends = [((x.values, y.values), (x.gradient, y.gradient)) for x, y in _outputs(pair, whole)]
-        drift: Any = (
-            tuple(_drift(x, y).error if x and y else None for x, y in ends[0]) if ends else (None, None)
-        )
-        return Point(pair.label, pair.port.path, own, (limit, limit), drift)
+        limit, drift = max([dtypes.eps(self.run), *(x.limit for _, x in real)]), list[Any]([None, None])
+        for ours, theirs in [(whole[x], x.given) for x in pair.port.outputs if x.given and x in whole][:1]:
+            ends = (ours.values, theirs.values), (ours.gradient, theirs.gradient)
+            drift = [_drift(x, y).error if x and y else None for x, y in ends]
+        return Point(pair.label, pair.port.path, own, (limit, limit), tuple(drift))
 
     def omissions(self) -> Iterator[Omission]:
-        port, wrong = self.port, self.diagnosis.wrong
+        port, root = self.port, self.top.root
         yield from self.diagnosis.omissions
-        for side, outputs, weights in zip(
-            port.names, self.root.unpaired("outputs"), port.unpaired, strict=True
-        ):
+        for side, outputs, weights in zip(port.names, root.unpaired("outputs"), port.unpaired, strict=True):
             reason = say("These outputs or weights of {side} have no counterpart.", side=side)
             yield from (Omission("unpaired", x.name, reason) for x in list[Any]([*outputs, *weights]))
-        if self.root.is_lopsided:
-            reason = say(
-                "Its backward can't be compared, since an output without a counterpart has a gradient."
-            )
+        if root.is_lopsided:
+            reason = say("Its backward can't be compared, since an unpaired output has a gradient.")
             yield Omission("unpaired", place(""), reason)
         reason = say("The port keeps these weights in another form, so their gradients were not compared.")
         yield from (
-            Omission("unpaired", x.name, reason) for x in port.unlike if not wrong.get(x, not x.is_reordered)
+            Omission("unpaired", x.name, reason) for x in port.unlike if not self.diagnosis.is_wrong(x)
         )
         used = {name for call in self.top.port.walk() for name in (call.path, *call.gradients)}
-        idle = [x.path for x in port.trace.weights.values() if x.trained and used.isdisjoint((x.path, x.tie))]
-        yield from (
-            Omission("unused", path, say("The port never uses them on these inputs.")) for path in idle
-        )
+        for x in port.trace.weights.values():
+            if x.trained and used.isdisjoint((x.path, x.tie)):
+                yield Omission("unused", x.path, say("The port never uses them on these inputs."))
 
     def notes(self) -> Iterator[str]:
-        diagnosis, tops = self.diagnosis, (self.top.port, self.top.original)
+        port, diagnosis = self.port, self.diagnosis
+        ours, theirs = ([*top.walk()] for top in (self.top.port, self.top.original))
         yield from diagnosis.notes
-        if paths := [path or say("the model") for path in diagnosis.harmless.values()]:
+        if names := listed([path or say("the model") for path in diagnosis.harmless.values()]):
             yield say(
-                "In {names} the sides differ only on the way, so they were compared whole.",
-                names=listed(paths),
+                "In {names} the sides differ only on the way, so they were compared whole.", names=names
             )
-        if paths := [
-            x.port.path
-            for x in self.pairs
-            if any(s.has_leak for s in diagnosis.trials[x].screenings.values())
-        ]:
+        leaking = [x for x in self.pairs if any(s.has_leak for s in diagnosis.trials[x].screenings.values())]
+        if leaking:
             yield say(
                 "In {names}, one side has tiny values where the other has zeros, as Paddle's softmax gives at masked places. They are too small to reach the output.",
-                names=listed([*map(place, paths)]),
+                names=listed([place(x.port.path) for x in leaking]),
             )
-        called = {call.path for call in tops[1].walk()}  # torch's attention calls none of its projections
-        paired = {pair.port.path for pair in self.top.walk()}
-        paired |= {ours for ours, theirs in self.port.pairs.items() if theirs not in called}
-        if paths := [call.path for call in tops[0].walk() if call.path not in (*paired, LOSS)]:
+        called = {call.path for call in theirs}  # torch's attention calls none of its projections
+        paired = {LOSS, *(pair.port.path for pair in self.top.walk())}
+        paired |= {path for path, other in port.pairs.items() if other not in called}
+        if names := listed([call.path for call in ours if call.path not in paired]):
             yield say(
-                "Unpaired layers of the port count as their container's own code: {names}.",
-                names=listed(paths),
+                "Unpaired layers of the port count as their container's own code: {names}.", names=names
             )
-        recurrent = [
-            x.settings["dropout"].value for x in self.port.trace.layers.values() if x.kind in RECURRENT
-        ]
-        if any(recurrent) or any(call.dropouts for top in tops for call in top.walk()):
+        rates = [x.settings["dropout"].value for x in port.trace.layers.values() if x.kind in RECURRENT]
+        if any(rates) or any(call.dropouts for call in ours + theirs):
             yield say("Dropout dropped nothing on either side. Its rate and its scaling were compared.")
 
 
-def compare(
-    port: Port, weights: str, optimizers: Callable[[], OptimizerCheck] | None, progress: bool
-) -> Findings:
+def compare(port: Port, optimizers: Callable[[], OptimizerCheck] | None, progress: bool) -> Findings:
     runs, lacking = list(port.original.runs), dict(port.original.no_kernel)
     with progress_bar(progress, desc="whole models", unit="layer") as bar:
         try:
@@ -180,10 +162,9 @@ def compare(
             if not runs or port.model.autocasts:
                 raise
             first = _compared(port, runs.pop(), bar)  # its own code casts to 16 bits
-        found, omissions, notes, points = first.findings, [*first.omissions()], [*first.notes()], first.points
-        scope = [
-            say("{count} calls of layers were compared one by one, forward and backward.", count=len(points))
-        ]
+        found, omissions, notes = first.findings, [*first.omissions()], [*first.notes()]
+        points, count = {x.label: x for x in first.points}, len(first.points)
+        scope = [say("{count} calls of layers were compared one by one, forward and backward.", count=count)]
         scope += [say("That was in {dtype}.", dtype=port.dtype)] * bool(port.dtype)
         if (excused := _autocast(port)) or any(map(_is_dtypes, found)):
             runs, lacking = [], {}
@@ -197,9 +178,7 @@ def compare(
                 continue
             new = {x.path for x in again.findings} - {path for x in found for path in (x.path, *x.also_in)}
             found += [x for x in again.findings if x.path in new]
-            points = list(
-                {x.label: x for x in (*points, *(x for x in again.points if x.path in new))}.values()
-            )
+            points |= {x.label: x for x in again.points if x.path in new}
             scope.append(say("They were then compared in {dtype}.", dtype=run))
             lacking.update((run, x.reason) for x in again.diagnosis.omissions if x.kind == "no-kernel")
         for run, message in lacking.items():
@@ -208,28 +187,22 @@ def compare(
         if optimizers:
             bar.set_description_str("optimizers")
             found += (check := optimizers()).findings()
-            notes += check.notes
-            scope.append(
-                say("Steps of the optimizers that were compared: {count}.", count=len(check.gradients))
-            )
-    if weights == "auto" and port.weights:
+            notes, count = notes + check.notes, len(check.gradients)
+            scope.append(say("Steps of the optimizers that were compared: {count}.", count=count))
+    if port.chooses_weights and port.weights:
         kept = say("The port's weights come from the original's, so they were checked as they are.")
         copied = say("The port's weights are unrelated to the original's, so it ran with the original's.")
         scope.append(kept if port.keeps_weights else copied)
-    if port.overwritten and weights == "auto":
+    if (names := listed(port.overwritten)) and port.chooses_weights:
         reason = say(
             'These buffers differ, and got the original\'s values. If your code computes them, that is a mistake. If they are learned or random, use weights="copy".'
         )
-        omissions.append(Omission("no-twin", listed(port.overwritten), reason))
-    elif port.overwritten:
-        notes.insert(
-            0, say("These buffers differ, and were copied too: {names}.", names=listed(port.overwritten))
-        )
-    shortfall: Any = next((x.kind for x in omissions if x.kind in _SHORTFALLS), None)
-    shortfall = "non-finite" if first.nan else shortfall
-    return Findings(
-        found, sentences(*scope), points, omissions, notes, shortfall, excused, [*first.nan, first.answer]
-    )
+        omissions.append(Omission("no-twin", names, reason))
+    elif names:
+        notes.insert(0, say("These buffers differ, and were copied too: {names}.", names=names))
+    gaps: Any = (x.kind for x in omissions if x.kind in _SHORTFALLS)
+    shortfall, lead = "non-finite" if first.nan else next(gaps, None), [*first.nan, first.answer]
+    return Findings(found, sentences(*scope), [*points.values()], omissions, notes, shortfall, excused, lead)
 
 
 def _compared(port: Port, run: str, bar: Any) -> Comparison:
@@ -240,7 +213,7 @@ def _compared(port: Port, run: str, bar: Any) -> Comparison:
 
 
 def _is_dtypes(finding: Finding) -> bool:
-    return finding.differences[0].cause == "dtype"
+    return any(x.cause == "dtype" for x in finding.differences[:1])
 
 
 def _autocast(port: Port) -> Omission | None:
@@ -250,24 +223,6 @@ def _autocast(port: Port) -> Omission | None:
         "It was turned off, since the frameworks cast different operators. opdiff.record() checks the operators as autocast runs them."
     )
     return Omission("no-twin", f"autocast ({', '.join(asked)})", reason) if asked else None
-
-
-def _origin_of_nan(whole: LayerTrial, root: LayerCall) -> list[str]:
-    """Two models that both return NaN agree on nothing, so say which of the port's calls makes it."""
-    if not any(np.isnan(edge.values.read()).any() for edge in root.outputs):
-        return []
-    calls, text = Calls(), say("The port's output has NaN.")
-    whole.with_fixes(Fix("", "", around=lambda _: calls)).run()
-    with suppress(SideError):  # the other framework may not be installed
-        if born := calls.first_nonfinite():
-            return [text, *born.sentences]
-    return [text]
-
-
-def _outputs(pair: CallPair, call: LayerCall | None) -> list[tuple[Edge, Edge]]:
-    """The paired outputs in another run of the call, each with the original's."""
-    given = {edge.name: edge.given for edge in pair.port.outputs if edge.given}
-    return [(edge, given[edge.name]) for edge in (call.outputs if call else ()) if edge.name in given]
 
 
 def _drift(ours: Values, theirs: Values) -> Screening:

@@ -11,14 +11,14 @@ import numpy as np
 from opdiff import dtypes
 from opdiff.errors import SideError
 from opdiff.judge.findings import Cause, Difference
-from opdiff.judge.thresholds import MARGIN, VANISHES
+from opdiff.judge.thresholds import MARGIN
 from opdiff.judge.trial import Rerun
 from opdiff.keys import OUT, Key
 from opdiff.mechanisms.search import with_mechanisms
 from opdiff.models import fixes
 from opdiff.models.alignment import CallPair
 from opdiff.models.operators import by_arguments, by_operators
-from opdiff.models.port import Port, explained
+from opdiff.models.port import Port, known_difference
 from opdiff.models.trace import RECURRENT, Edge, outer_paths
 from opdiff.models.trial import Fix, LayerTrial
 from opdiff.models.weights import WeightPair
@@ -32,6 +32,7 @@ _NUMBERING = re.compile("(idx|index|id|number)$")
 @dataclass
 class Diagnosis:
     port: Port
+    top: CallPair
     trials: dict[CallPair, LayerTrial]
     findings: list[Finding] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
@@ -67,7 +68,7 @@ class Diagnosis:
             if (at := first.pair.port.path) in outer_paths(finding.path):
                 finding.also_in += (pair.port.path + finding.path.removeprefix(at),)
 
-    def add(self, trial: LayerTrial, differences: Sequence[Difference], path: str | None = None) -> Finding:
+    def add(self, trial: LayerTrial, differences: list[Difference], path: str | None = None) -> Finding:
         judged, path = trial.for_judge(trial.expected.values), trial.pair.port.path if path is None else path
         parts = {"runs": judged.runs, "inputs": trial.inputs, "upstream": trial.upstream()}
         return self.keep(trial, self.port.finding(path, differences, trial.layers, **parts))
@@ -76,17 +77,13 @@ class Diagnosis:
         """Its effect is its error, times how much the loss depends on that result beside the model's output."""
 
         def share(edge: Edge) -> float:
-            gradient, values = edge.gradient, sample(edge.values.read())
-            return (
-                float(np.linalg.norm(sample(gradient.read()) * values)) * edge.values.size**0.5
-                if gradient
-                else 0
-            )
+            terms = sample(edge.gradient.read()) * sample(edge.values.read()) if edge.gradient else 0
+            return float(np.linalg.norm(terms)) * edge.values.size**0.5
 
-        where, root = finding.differences[0].where, next(pair for pair in self.trials if not pair.port.path)
+        where, root = finding.differences[0].where, self.top.root
         finding.effect = trial.screenings.get(where, UNLIKE).error if where.kind != "after" else 0.0
         if where in trial.sinks and (whole := sum(map(share, root.original.outputs))):
-            finding.effect = float(np.nan_to_num(finding.effect * share(trial.sinks[where][2]) / whole))
+            finding.effect = float(np.nan_to_num(finding.effect * share(trial.sinks[where].onward) / whole))
         self.findings.append(finding)
         self.blamed.add(trial.pair)
         return finding
@@ -99,19 +96,21 @@ class Diagnosis:
         elif where in mended.suspects and mended.differences:
             evidence[1] = say("With {fix} in the port, most of that difference is gone.", fix=change)
         path = _innermost(trial, where) if fix.path == trial.pair.port.path and not fix.edges else fix.path
-        self.add(trial, [explained(trial.runs, where, cause, fix.summary, *evidence)], path)
+        self.add(trial, [known_difference(trial.runs, where, cause, fix.summary, *evidence)], path)
 
-    def omit(self, kind: str, trial: LayerTrial, reason: str) -> None:
+    def omit(self, trial: LayerTrial, kind: str, reason: str) -> None:
         self.omissions.append(Omission(kind, place(trial.pair.port.path), reason))
+
+    def is_wrong(self, weight: WeightPair) -> bool:
+        return self.wrong.get(weight, not weight.is_reordered)
 
     def with_right_weights(self, trial: LayerTrial) -> LayerTrial:
         """A wrong weight is a finding of its own, and must not hide another in the same layer."""
         tied = [x for both in self.port.untied for x in both if x in self.port.copied]  # it can hold only one
         if tied := [x for x in trial.weights.values() if x in tied and trial.suspects]:
             trial = trial.with_fixes(fixes.weight_fix(tied))
-        if not (
-            unlike := [x for x in trial.weights.values() if x in self.port.unlike and not x.is_reordered]
-        ):
+        unlike = [x for x in trial.weights.values() if x in self.port.unlike and not x.is_reordered]
+        if not unlike:
             return trial
         mended = trial.with_fixes(fixes.weight_fix(unlike))
         is_needed = self.is_harmless(trial) if trial.differences else not mended.agrees()
@@ -121,13 +120,12 @@ class Diagnosis:
     def explain(self, trial: LayerTrial) -> None:
         port = self.port
         if (failure := trial.runs[0].failure) and failure.kind == "no-kernel":
-            return self.omit("no-kernel", trial, failure.message)
+            return self.omit(trial, "no-kernel", failure.message)
         for text in _dropouts(trial):
             self.add(trial, [Difference(OUT, "setting", "undecided", text)])
         if trial.suspects and _is_random(trial):
-            return self.omit(
-                "random", trial, say("A side draws random numbers there, other than by dropout.")
-            )
+            reason = say("A side draws random numbers there, other than by dropout.")
+            return self.omit(trial, "random", reason)
         trial, idle = self.by_settings(self.in_coarsest_dtype(trial))
         if mended := trial.first_mending(fixes.transposing_fixes(trial)):
             (weight,) = (x for x in trial.weights.values() if x.name in mended.fixes[-1].weights)
@@ -180,16 +178,15 @@ class Diagnosis:
         A small one could merely get lost there. Other layers that differ are kept out in further tries.
         """
         pair = trial.pair
-        around: CallPair | None = pair
-        while around and pair not in self.harmless and trial.error_in(trial) >= VANISHES:
+        for around in self.top.around(pair) if trial.is_far_off else ():
             others = {x for x in around.walk() if self.trials[x].suspects and pair not in x.walk()}
             for cuts in (_outermost(around, chosen) for chosen in (set(), others & self.blamed, others)):
+                if pair in self.harmless:
+                    return True
                 if (around, cuts) != (pair, trial.cuts) and self.whole(around, cuts).agrees():
                     inside = {*around.walk()} - {x for cut in cuts for x in cut.walk()}
-                    gross = [x for x in inside if self.trials[x].error_in(self.trials[x]) >= VANISHES]
+                    gross = [x for x in inside if self.trials[x].is_far_off]
                     self.harmless |= dict.fromkeys([pair, *gross], around.port.path)
-                    break
-            around = around.outer
         return pair in self.harmless
 
     def whole(self, pair: CallPair, cuts: Sequence[CallPair] = ()) -> LayerTrial:
@@ -197,15 +194,12 @@ class Diagnosis:
 
     def lacks_weights(self, trial: LayerTrial) -> bool:
         """If each side has weights of its own, they may be the same ones in another form."""
-        port, path, (ours, theirs) = self.port, trial.pair.port.path, trial.lone_weights
+        port, (ours, theirs) = self.port, trial.lone_weights
+        paths = trial.pair.port.path, trial.pair.original.path
         if bool(ours) != bool(theirs):
             names = listed([weight.name for weight in ours + theirs])
             text: str = say("Only {side} has and trains {names}.", side=port.names[bool(theirs)], names=names)
-        elif (
-            ours
-            and trial.layers[0].kind
-            and (ours[0].path, theirs[0].path) == (path, trial.pair.original.path)
-        ):
+        elif ours and trial.layers[0].kind and (ours[0].path, theirs[0].path) == paths:
             shapes = (list(weights[0].values.shape) for weights in (ours, theirs))
             text = port.differing(say("The shape of {name}", name=ours[0].name), *shapes)
         elif ours and trial.differences and not port.keeps_weights:
@@ -214,39 +208,35 @@ class Diagnosis:
                 'Some of its weights are unpaired, and were not copied. If the layers are the same, add pairs={entry}. If one side fuses them, load your own conversion and use weights="keep".',
                 entry=json.dumps({ours[0].path: other.path}),
             )
-            self.omit("no-twin", trial, reason)
+            self.omit(trial, "no-twin", reason)
             return True
         else:
             return False
-        self.keep(trial, port.noticed(path, "weights", text))
+        self.keep(trial, port.noticed(paths[0], "weights", text))
         return True
 
     def explain_code(self, trial: LayerTrial, idle: Sequence[Fix]) -> None:
         where = trial.differences[0].where
         reordered = [x for x in trial.weights.values() if x in self.port.unlike and x.is_reordered]
         groups = [[*group] for _, group in groupby(reordered, lambda x: x.port.path)]
-        if mended := trial.first_mending(
-            map(fixes.weight_fix, [*groups, reordered] if groups[1:] else groups)
-        ):
+        choices = [*groups, reordered] if groups[1:] else groups
+        if mended := trial.first_mending(map(fixes.weight_fix, choices)):
             self.blamed.add(trial.pair)
             return self.wrong.update({x: True for x in reordered if x.name in mended.fixes[-1].weights})
-        if mended := trial.first_mending(fixes.mask_fixes(trial)):
+        if mended := trial.first_mending(fixes.mask_fixes(trial, self.top.around(trial.pair))):
             return self.confirm(trial, mended, mended.fixes[-1], "unexplained", where)
         advice = say("No operator that it calls accounts for that, so compare the two layers' code.")
         try:
             found, trial = by_operators(trial)
         except SideError:
-            found, advice = (
-                [],
-                say("Without the original's framework and device, its operators can't be checked."),
-            )
+            found = []
+            advice = say("Without the original's framework and device, its operators can't be checked.")
         if [self.keep(trial, finding) for finding in found] and not trial.differences:
             return None
         if not found and (mended := by_arguments(trial)):
             return self.confirm(trial, mended, mended.fixes[-1], "setting", where)
-        first, *rest = with_mechanisms(
-            trial.for_judge([x.where for x in trial.differences]), trial.differences
-        )
+        judged = trial.for_judge([x.where for x in trial.differences])
+        first, *rest = with_mechanisms(judged, trial.differences)
         also = [say("Also, {text}", text=fix.summary) for fix in idle]
         evidence = *first.evidence, *_circumstances(trial, first, reordered), advice, *also
         self.add(trial, [replace(first, evidence=evidence), *rest], _innermost(trial, first.where))
@@ -272,10 +262,9 @@ def _code_of(trial: LayerTrial) -> str:
 
 def _dropouts(trial: LayerTrial) -> Iterator[str]:
     """What no result shows while dropout drops nothing. A recurrent layer's is inside its kernel."""
-    sizes = [
-        ", ".join(map(str, sorted({n for call in calls for n in call.dropouts}))) for calls in trial.calls
-    ]
-    if all(sizes) and sizes[0] != sizes[1]:
+    counts = [sorted({n for call in calls for n in call.dropouts}) for calls in trial.calls]
+    if all(counts) and counts[0] != counts[1]:
+        sizes = (", ".join(map(str, own)) for own in counts)
         yield trial.port.differing(say("The number of elements that dropout drops together"), *sizes)
     if len(rates := {x.settings["dropout"].value: 0 for x in trial.layers if x.kind in RECURRENT}) > 1:
         yield trial.port.differing("dropout", *rates)
@@ -290,18 +279,15 @@ def _circumstances(trial: LayerTrial, difference: Difference, reordered: list[We
     where, (ours, theirs) = difference.where, trial.layers
     if difference.count and not difference.evidence:
         yield trial.size(where)
-    end = trial.sinks.get(where) or trial.sources.get(where.input)
-    call = end[0] if end else trial.pair.port
-    if call is not trial.pair.port and where.is_output:
+    if (call := trial.cut_at(where)) and where.is_output:
         yield say("{where} is what its own code passes to {layer}.", where=where, layer=call.path)
-    elif call is not trial.pair.port:
+    elif call:
         yield say("{where} is what its own code passes back to {layer}.", where=where, layer=call.path)
     if ours.kind != theirs.kind:
         yield trial.port.differing(say("The layer's class"), ours.class_name, theirs.class_name)
-    if names := [x.name for x in reordered] + [x.name for weights in trial.lone_weights for x in weights]:
-        yield say(
-            "Check the conversion of {names}, which each side keeps in its own form.", names=listed(names)
-        )
+    if weights := [*reordered, *trial.lone_weights[0], *trial.lone_weights[1]]:
+        names = listed([x.name for x in weights])
+        yield say("Check the conversion of {names}, which each side keeps in its own form.", names=names)
 
 
 def _outermost(pair: CallPair, chosen: set[CallPair]) -> list[CallPair]:
@@ -310,10 +296,8 @@ def _outermost(pair: CallPair, chosen: set[CallPair]) -> list[CallPair]:
 
 def _innermost(trial: LayerTrial, where: Key) -> str:
     """The port's layer to blame. It may be an unpaired one inside, if all that it was given is known to be right."""
-    right = {given.values for _, _, given in trial.sources.values()}
-    right |= {x.values for key, (_, x, _) in trial.sinks.items() if key not in trial.suspects}
-    around = [
-        call for call in trial.calls[0][1:] if where in trial.sinks and trial.sinks[where][0] in call.walk()
-    ]
+    right = {x.onward.values for x in trial.sources.values()}
+    right |= {x.values for key, x in trial.sinks.items() if key not in trial.suspects}
+    around = [call for call in trial.calls[0][1:] if where.is_output and trial.cut_at(where) in call.walk()]
     sound = [call for call in around if all(x.values in right for x in call.inputs if x.tracked)]
     return (sound or [trial.pair.port])[-1].path

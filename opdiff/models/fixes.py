@@ -12,8 +12,9 @@ from opdiff import dtypes
 from opdiff.dtypes import Array
 from opdiff.judge.findings import Difference
 from opdiff.keys import Key
+from opdiff.models.alignment import CallPair
 from opdiff.models.model import patched
-from opdiff.models.port import explained
+from opdiff.models.port import known_difference
 from opdiff.models.trial import Fix, LayerTrial
 from opdiff.models.weights import WeightPair
 from opdiff.recording.findings import place, sentences
@@ -24,18 +25,15 @@ _MEAN, _VARIANCE = Key.of("after", "running_mean"), Key.of("after", "running_var
 _REMARKS = {
     "exclusive": say("It is the opposite of count_include_pad."),
     "time_major": say("It is the opposite of batch_first."),
-    "momentum": say(
-        "That is the share of the old statistics that is kept. torch's momentum is 1 minus that."
-    ),
+    "momentum": say("That is the share of the old statistics that is kept. In torch it is 1 - momentum."),
 }
 
 
 def setting_fixes(trial: LayerTrial) -> Iterator[Fix]:
     """For the layer, and for the paired ones that run as a part of it."""
     port, pair = trial.port, trial.pair
-    paths = {path: port.pairs.get(path, "?") for path in trial.paths[0]} | {
-        pair.port.path: pair.original.path
-    }
+    paths = {path: port.pairs.get(path, "?") for path in trial.paths[0]}
+    paths[pair.port.path] = pair.original.path
     for path, other in ((path, other) for path, other in paths.items() if other in trial.paths[1]):
         ours, theirs = port.trace.layers[path].settings, port.original.layers[other].settings
         for name in (name for name in ours if name in theirs and ours[name].value != theirs[name].value):
@@ -63,17 +61,14 @@ def transposing_fixes(trial: LayerTrial) -> Iterator[Fix]:
         yield Fix(x.port.path, text, say("that weight transposed"), weights={x.name: x.expected().T})
 
 
-def mask_fixes(trial: LayerTrial) -> Iterator[Fix]:
+def mask_fixes(trial: LayerTrial, around: Sequence[CallPair]) -> Iterator[Fix]:
     """Have the port attend where the original's masks say, or where the usual masks do."""
-    pair = trial.pair
-    masks = [edge.values.read() for edge in pair.original.inputs if edge.is_mask]
-    text = say(
-        "The masks that it makes or passes on give {layer} other results.", layer=place(pair.port.path)
-    )
-    for edge in (edge for edge in pair.port.inputs if edge.is_mask and edge.values.shape):
-        own, maker = edge.values.read(), pair
-        while maker.outer and maker.port.path and any(x.values is edge.values for x in maker.port.inputs):
-            maker = maker.outer
+    call, masks = trial.pair.port, [x.values.read() for x in trial.pair.original.inputs if x.is_mask]
+    text = say("The masks that it makes or passes on give {layer} other results.", layer=place(call.path))
+    for edge in (edge for edge in call.inputs if edge.is_mask and edge.values.shape):
+        makers = (x.port.path for x in around if all(y.values is not edge.values for y in x.port.inputs))
+        own, maker = edge.values.read(), next(makers, "")
+        masked = min(own.min(), 10 * MASKED) if _is_additive(own) else None
         for theirs in [(x == 0) == _is_additive(x) for x in masks] or [np.True_]:
             with suppress(ValueError):
                 for change, attended in (
@@ -81,11 +76,8 @@ def mask_fixes(trial: LayerTrial) -> Iterator[Fix]:
                     (say("the opposite of the original's mask"), ~theirs),
                     (say("a causal mask"), theirs & (np.tri(*own.shape[-2:]) > 0)),
                 ):
-                    mask = (
-                        np.where(attended, 0, min(own.min(), 10 * MASKED)) if _is_additive(own) else attended
-                    )
-                    mask = dtypes.cast(np.broadcast_arrays(mask, own)[0], own.dtype)
-                    yield Fix(maker.port.path, text, change, edges={edge: mask})
+                    mask, _ = np.broadcast_arrays(np.where(attended, 0, masked) if masked else attended, own)
+                    yield Fix(maker, text, change, edges={edge: dtypes.cast(mask, own.dtype)})
 
 
 def _is_additive(mask: Array) -> bool:
@@ -101,9 +93,7 @@ def batch_norm_convention(trial: LayerTrial) -> tuple[dict[Key, Array], list[Dif
     if not (trial.pair.original.updates and _VARIANCE in trial.expected.values and 0 < (momentum or 0) < 1):
         return {}, []
     n, expected = trial.pair.port.inputs[0].values.size // trial.inputs[_VARIANCE.input].size, {}
-    kept = [
-        float(np.float32(momentum)) if side else momentum for side in is_paddles
-    ]  # as its kernel takes it
+    kept = [float(np.float32(momentum)) if x else momentum for x in is_paddles]  # as each kernel takes it
     for key, factor in ((_MEAN, 1), (_VARIANCE, (n / max(n - 1, 1)) ** (-1 if is_paddles[0] else 1))):
         before, after = dtypes.widen(trial.inputs[key.input]), np.asarray(trial.expected.values[key])
         batch = (after - kept[1] * before) / (1 - kept[1]) * factor
@@ -116,6 +106,5 @@ def batch_norm_convention(trial: LayerTrial) -> tuple[dict[Key, Array], list[Dif
         "That changes what the model computes in eval mode, not in training."
     )
     text = say("Each side has what its formula gives. They divide by n and by n - 1, and n is {n} here.", n=n)
-    return expected, [
-        replace(explained(trial.runs, _VARIANCE, "forward-formula", summary, text), right="both")
-    ]
+    found = known_difference(trial.runs, _VARIANCE, "forward-formula", summary, text)
+    return expected, [replace(found, right="both")]

@@ -16,11 +16,21 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.models.storage import Values
-from opdiff.models.trace import RECURRENT, STEP, Layer, LayerCall, Setting, Trace, Weight, joined, outer_paths
+from opdiff.models.trace import (
+    RECURRENT,
+    STEP,
+    Layer,
+    LayerCall,
+    Setting,
+    Trace,
+    Values,
+    Weight,
+    outer_paths,
+    subpath,
+)
 from opdiff.recording.findings import LOSS
 from opdiff.sides.messages import Packed
-from opdiff.sides.worker.adapter import Adapter, Function, Tensor
+from opdiff.sides.worker.adapter import Adapter, Function, Tensor, dtype_of
 
 _KINDS = {
     "multiheadattention": "attention", "simplernn": "rnn", "simplernncell": "rnncell", "layerlist": "modulelist",
@@ -39,10 +49,9 @@ class Model(Adapter):
     """The call whose own code is running."""
     is_wide = False
     """Whether casts to float32 give float64."""
-    _is_lent = False
 
     def __init__(self, loss: Function | None, layers: Iterable[tuple[str, Any]]) -> None:
-        self.loss, self.layers, self.framework = loss, dict(layers), self.resolve(self.side.framework)
+        self.loss, self.layers = loss, dict(layers)
         self.paths = {id(layer): path for path, layer in self.layers.items()}
         self.autocasts: set[str] = set()
         self.below: dict[str, list[str]] = defaultdict(list, {STEP: list(self.layers)})
@@ -50,14 +59,16 @@ class Model(Adapter):
         self.own: dict[str, list[Weight]] = defaultdict(list)
         self.slots: dict[str, tuple[str, str, int | None]] = {}
         """Where each weight is kept: a path, an attribute, and which third of that tensor it is."""
+        self._held: dict[str, list[tuple[Any, Any]]] = {}
+        """Where each layer that is lent holds parameters: a dict or a list, and a key."""
         ties: dict[object, str] = {}
         for path, layer in self.layers.items():
             for outer in outer_paths(path):
                 self.below[outer].append(path)
             for common, attribute, third, layout in self.own_weights(path):
-                self.slots[name := joined(path, common)] = path, attribute, third
+                self.slots[name := subpath(path, common)] = path, attribute, third
                 x, is_buffer = self.tensor_of(name), attribute in layer._buffers or "running_" in common
-                tie, values = ties.setdefault((id(x), third), name), self.values(x, third)
+                tie, values = ties.setdefault((id(x), third), name), self.values(x, name)
                 self.own[path].append(Weight(name, values, self.is_tracked(x), is_buffer, layout, tie))
 
     @abstractmethod
@@ -96,9 +107,9 @@ class Model(Adapter):
         layer, attribute = self.layers[self.slots[name][0]], self.slots[name][1]
         return (layer._parameters if attribute in layer._parameters else layer._buffers)[attribute]
 
-    def values(self, tensor: Tensor, third: int | None = None) -> Values:
-        """They may share the tensor's memory."""
-        if third is None:
+    def values(self, tensor: Tensor, weight: str = "") -> Values:
+        """Of a tensor, or of the part of it that is this weight's. They may share its memory."""
+        if not weight or (third := self.slots[weight][2]) is None:
             return Values(tuple(tensor.shape), dtype_of(tensor), lambda: self.array(tensor))
         shape = tensor.shape[0] // 3, *tensor.shape[1:]
         return Values(shape, dtype_of(tensor), lambda: np.split(self.array(tensor), 3)[third])
@@ -133,9 +144,8 @@ class Model(Adapter):
             return {attribute: getattr(self.framework.nn.functional, value, old)}
         if attribute == "num_heads" and hasattr(layer, "embed_dim"):
             return {attribute: value, "head_dim": layer.embed_dim // value}
-        return {
-            attribute: [value] * len(old) if isinstance(old, list | tuple) and type(value) is int else value
-        }
+        is_repeated = isinstance(old, list | tuple) and type(value) is int
+        return {attribute: [value] * len(old) if is_repeated else value}
 
     def array(self, tensor: Tensor) -> Array:
         packed = self.packed(self.dense(tensor))
@@ -178,7 +188,7 @@ class Model(Adapter):
 
         Weights get `values`, or keep their own. With `dtype`, that is the default, and narrower floats get it.
         """
-        given, new = self.tensors(values, dtype), {}
+        given, new, held = self.tensors(values, dtype), {}, dict(self._held)
         with ExitStack() as stack:
             for path in paths:
                 names = vars(layer := self.layers[path])
@@ -186,12 +196,14 @@ class Model(Adapter):
                 stack.callback(names.clear)
                 names |= {name: copy.copy(x) for name, x in names.items() if _is_holder(name, x)}
                 buffers = {id(self.tensor_of(weight.name)) for weight in self.own[path] if weight.is_buffer}
-                for holder, key, old in _holdings(layer):
-                    if self.holds_values(old) and id(old) not in new:
+                slots = [(at, key) for at, key in _holdings(layer) if self.holds_values(at[key])]
+                held[path] = [(at, key) for at, key in slots if self.is_tracked(at[key]) and at[key].is_leaf]
+                for holder, key in slots:
+                    if id(old := holder[key]) not in new:
                         x = self.widened(given.get(id(old), old), dtype)
-                        may_change = id(old) in buffers or not (self._is_lent or self.is_tracked(old))
+                        may_change = id(old) in buffers or not (self._held or self.is_tracked(old))
                         new[id(old)] = self.like(old, x.clone() if may_change else x)
-                    holder[key] = new.get(id(old), old)
+                    holder[key] = new[id(old)]
                 if dtype and "float" in str(names.get("_dtype")):  # Paddle's layers cast to this
                     names["_dtype"] = widened(str(names["_dtype"]).rpartition(".")[2], dtype)
                 if "num_layers" in names and self.kind(layer) in RECURRENT:
@@ -199,19 +211,20 @@ class Model(Adapter):
             if dtype:
                 stack.callback(self.framework.set_default_dtype, self.framework.get_default_dtype())
                 self.framework.set_default_dtype(getattr(self.framework, dtype))
-            stack.enter_context(patched(self, _is_lent=True))
+            stack.enter_context(patched(self, _held=held))
             yield
 
     @contextmanager
     def own_leaves(self, path: str) -> Iterator[dict[str, Tensor]]:
         """Give one call new leaves for the weights in its layer, so that its share of their gradients shows."""
-        held = {x.tie: self.tensor_of(x.name) for at in self.below[path] for x in self.own[at] if x.trained}
-        new = {id(x): self.like(x, x) for x in held.values()}
-        slots = [slot for at in self.below[path] for slot in _holdings(self.layers[at]) if id(slot[2]) in new]
+        paths = self.below[path]
+        trained = {x.tie: self.tensor_of(x.name) for at in paths for x in self.own[at] if x.trained}
+        new = {id(x): self.like(x, x) for x in trained.values()}
+        slots = [(x, key, x[key]) for at in paths for x, key in self._held[at] if id(x[key]) in new]
         try:
             for holder, key, old in slots:
                 holder[key] = new[id(old)]
-            yield {name: new[id(x)] for name, x in held.items()}
+            yield {name: new[id(x)] for name, x in trained.items()}
         finally:
             for holder, key, old in slots:
                 holder[key] = old
@@ -250,10 +263,6 @@ def error_text(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".partition("[Hint:")[0].split())[:500]
 
 
-def dtype_of(tensor: Tensor) -> str:
-    return str(tensor.dtype).rpartition(".")[2]
-
-
 def widened(dtype: str, least: str | None) -> str:
     """`least` in place of a narrower float."""
     if least == "float64" and dtype == "complex64":
@@ -265,16 +274,13 @@ def _is_holder(name: str, value: Any) -> bool:
     return (isinstance(value, dict) or type(value) is list) and not _BOOKKEEPING.search(name)
 
 
-def _holdings(layer: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Each attribute, and each item of one that is a list or a dict: its holder, its key and its value."""
-    for name, value in list(vars(layer).items()):
-        if type(value) in (bool, int, str, type(None)) or (isinstance(value, dict) and not value):
-            continue
+def _holdings(layer: Any) -> Iterator[tuple[Any, Any]]:
+    """Each attribute, and each item of one that is a list or a dict: its holder and its key."""
+    for name, value in vars(layer).items():
         if _is_holder(name, value):
-            keys = list(value) if isinstance(value, dict) else range(len(value))
-            yield from ((value, key, value[key]) for key in keys)
+            yield from ((value, key) for key in (value if isinstance(value, dict) else range(len(value))))
         else:
-            yield vars(layer), name, value
+            yield vars(layer), name
 
 
 def _is_plain(value: Any) -> bool:
@@ -294,9 +300,8 @@ def _plain(value: Any) -> Any:
 @cache
 def _code(code: Any) -> tuple[str, list[Any]]:
     """A function's source, and the numbers and words in it."""
-    constants = [
-        x for x in getattr(code, "co_consts", ()) if type(x) in (int, float) or str(x).isidentifier()
-    ]
+    literals = getattr(code, "co_consts", ())
+    constants = [x for x in literals if type(x) in (int, float) or str(x).isidentifier()]
     with suppress(OSError, TypeError):
         return textwrap.dedent(inspect.getsource(code)), constants
     return "", constants

@@ -24,11 +24,11 @@ _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}  # these are
 
 class PaddleModel(Model, PaddleAdapter):
     base = paddle.nn.Layer
+    shared_size = 1 << 14
 
     def __init__(self, root: Any, loss: Function | None = None) -> None:
         device = next((device_of(x.place) for x in root.parameters()), paddle.get_device())
         self.place = paddle.base.framework._get_paddle_place(device)
-        self.is_gpu = device.startswith("gpu")
         self.side = Side("paddle", "paddle", device=device)
         self.build = self.describe(paddle.__version__, paddle.version.commit, [device], platform.machine())
         super().__init__(loss, root.named_sublayers(include_self=True))
@@ -70,9 +70,6 @@ class PaddleModel(Model, PaddleAdapter):
         if not self.is_tensor(value):
             return False
         return value._holder_size() > 0 if hasattr(value, "_holder_size") else value._is_initialized()
-
-    def fill_device_memory(self, byte: int) -> None:
-        """The user's allocator is left alone."""
 
     def track(self, tensor: Tensor) -> None:
         tensor.stop_gradient = False  # gradients stay off where the model has turned them off
@@ -126,7 +123,7 @@ class PaddleModel(Model, PaddleAdapter):
         ) -> Tensor:
             return self.kept(x, p, training, (0, -1 if str(data_format).endswith("C") else 1)[: x.ndim - 1])
 
-        channels = dict.fromkeys(("dropout1d", "dropout2d", "dropout3d"), drop_channels)
+        dropouts = {"dropout": dropout} | {f"dropout{n}d": drop_channels for n in (1, 2, 3)}
         with ExitStack() as stack:
             stack.callback(paddle.set_rng_state, paddle.get_rng_state())
             stack.enter_context(paddle.enable_grad())
@@ -136,9 +133,7 @@ class PaddleModel(Model, PaddleAdapter):
                 stack.callback(setattr, recompute, "__code__", recompute.__code__)
                 recompute.__code__ = _computed_once.__code__
             stack.enter_context(self.without_autocast())
-            stack.enter_context(
-                patched(functional, dropout=dropout, scaled_dot_product_attention=attend, **channels)
-            )
+            stack.enter_context(patched(functional, scaled_dot_product_attention=attend, **dropouts))
             yield
 
 

@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from opdiff.errors import OpdiffError
-from opdiff.models.trace import STEP, LayerCall, Trace, joined, outer_paths
+from opdiff.models.trace import STEP, LayerCall, Trace, outer_paths, subpath
 from opdiff.models.weights import fingerprint
 from opdiff.recording.findings import LOSS
 
@@ -68,7 +68,7 @@ def _by_name(port: _Tree, original: _Tree, pairs: Pairs, outer: str) -> None:
         return is_alike or (bool(kind) and kind == original.layers[theirs].kind)
 
     names, others = port.children[outer], original.children[pairs[outer]]
-    paths = {name: (joined(outer, name), joined(pairs[outer], name)) for name in names if name in others}
+    paths = {name: (subpath(outer, name), subpath(pairs[outer], name)) for name in names if name in others}
     fitting = {name: both for name, both in paths.items() if fits(*both)}
     in_step = len(fitting) == len(names) == len(others)  # one more item renumbers all that follow it
     for name, (ours, theirs) in fitting.items():
@@ -85,9 +85,8 @@ def _by_weights(trees: Sequence[_Tree], pairs: Pairs, by_values: bool, with_pair
     signs: list[dict[str, Any]] = []
     for tree, paired in zip(trees, known, strict=True):
         paths = tree.in_order(path for path in tree.main if with_paired or path not in paired)
-        signs.append(
-            {p: fingerprint(tree.main[p]) if by_values else paired.get(p, tree.size(p)) for p in paths}
-        )
+        marks = [fingerprint(tree.main[x]) if by_values else paired.get(x, tree.size(x)) for x in paths]
+        signs.append(dict(zip(paths, marks, strict=True)))
     if by_values:
         for mark in set(signs[0].values()) - {None}:
             pairs.update(zip(*([p for p in side if side[p] == mark] for side in signs), strict=False))
@@ -100,9 +99,7 @@ def _by_weights(trees: Sequence[_Tree], pairs: Pairs, by_values: bool, with_pair
 def _by_content(trees: Sequence[_Tree], pairs: Pairs, given: Pairs) -> None:
     """Pair the containers that hold the same paired layers, and part those that don't."""
     contents: list[dict[str, frozenset[str]]] = [defaultdict(frozenset), defaultdict(frozenset)]
-    for both in (
-        both for both in pairs.items() if both[0] in trees[0].main and not trees[0].children[both[0]]
-    ):
+    for both in (x for x in pairs.items() if x[0] in trees[0].main and not trees[0].children[x[0]]):
         for side, path in enumerate(both):
             for outer in outer_paths(path)[1:]:
                 contents[side][outer] |= {both[0]}

@@ -15,7 +15,7 @@ from opdiff.comparison.measure import same_bits
 from opdiff.judge.findings import Cause, Difference
 from opdiff.keys import OUT, Key
 from opdiff.models.model import Model, widened
-from opdiff.models.pairing import pair_layers
+from opdiff.models.pairing import Pairs, pair_layers
 from opdiff.models.trace import Layer, LayerCall, Trace
 from opdiff.models.tracer import ModelRaises, Tracer, main_dtype
 from opdiff.models.weights import WeightPair, pair_weights, related, unpaired
@@ -29,9 +29,7 @@ _TITLES = {"paddle": "Paddle", "torch": "torch"}
 
 
 class Port:
-    def __init__(
-        self, model: Model, original: Trace, by_hand: dict[str, str], weights: str, seed: int
-    ) -> None:
+    def __init__(self, model: Model, original: Trace, by_hand: Pairs, weights: str, seed: int) -> None:
         self.model, self.trace, self.original, self.seed = model, model.described(), original, seed
         titles = _TITLES[model.side.framework], _TITLES[original.build.framework]
         self.names = titles if len({*titles}) > 1 else (say("the port"), say("the original"))
@@ -41,11 +39,12 @@ class Port:
         ours, theirs = [x.port for x in pairs], [x.original for x in pairs]
         self.unpaired = unpaired(self.trace, ours), unpaired(original, theirs)
         # One trained weight shows a conversion. A few frozen ones don't: both models may compute a table.
-        found = related(pairs) if weights == "auto" else {}
-        is_converted = any(found[x] for x in found if x.original.trained) or 2 * sum(found.values()) > len(
-            found
+        self.chooses_weights = weights == "auto"
+        found = related(pairs) if self.chooses_weights else {}
+        is_most = 2 * sum(found.values()) > len(found)
+        self.keeps_weights = (
+            weights == "keep" or is_most or any(found[x] for x in found if x.original.trained)
         )
-        self.keeps_weights = weights == "keep" or is_converted
         for i in (i for i, x in enumerate(pairs) if self.keeps_weights and x.may_turn and x.is_transposed):
             pairs[i] = WeightPair(ours[i], theirs[i], True)
         tables = [x for x in pairs if x.original.is_buffer and not original.layers[x.original.path].kind]
@@ -78,21 +77,18 @@ class Port:
         values = {"name": name, "a": a, "port": self.names[0], "b": b, "original": self.names[1]}
         return say("{name} is {a} in {port} and {b} in {original}.", **values)
 
-    def finding(
-        self, path: str, found: Sequence[Difference], layers: Sequence[Layer], **parts: Any
-    ) -> Finding:
+    def finding(self, path: str, found: list[Difference], layers: Sequence[Layer], **parts: Any) -> Finding:
         """It is shown and saved as an operator's Result is. `parts` are its `runs`, `inputs` and `upstream`."""
         inputs, build = parts.get("inputs", {}), self.original.build
         sources = Pair((layers[0].source, layers[1].source), tuple(inputs))
         case = Case(layers[0].class_name, tuple(map(TensorSpec.of, inputs.values())), callables=sources)
-        settings = Settings(
-            self.model.side, Side(build.name, build.framework, device=build.device), self.seed
+        sides = self.model.side, Side(build.name, build.framework, device=build.device)
+        record = Record(
+            case, Settings(*sides, self.seed), self.model.build, build, "differs", found[0].summary
         )
-        record = Record(case, settings, self.model.build, build, "differs", found[0].summary)
-        vars(record).update({"upstream": {}} | parts, differences=list(found))
-        record.checked = [
-            k for k in record.runs[0].values if all(x.array(k) is not None for x in record.runs)
-        ]
+        vars(record).update({"upstream": {}} | parts, differences=found)
+        ours, theirs = record.runs
+        record.checked = [k for k in ours.values if ours.array(k) is not None and theirs.array(k) is not None]
         return Finding.at(path, "port", record)
 
     def noticed(
@@ -102,7 +98,7 @@ class Port:
         arrays = (of.port.values.read(), of.expected()) if of else ()
         runs = tuple(Run({OUT: np.array(x, order="C")}) for x in arrays) or (Run(), Run())
         layers = self.trace.layers[path], self.original.layers[self.pairs.get(path, "")]
-        finding = self.finding(path, [explained(runs, where, cause, *texts)], layers, runs=runs)
+        finding = self.finding(path, [known_difference(runs, where, cause, *texts)], layers, runs=runs)
         finding.effect = screen(*arrays).error if of else 0.0
         return finding
 
@@ -111,25 +107,22 @@ class Port:
         text: str
         for x, other in self.untied:
             names = {"a": x.name, "b": other.name, "side": self.names[x.port.tie != other.port.tie]}
-            text = say(
-                "{a} and {b} are one tensor in {side} only, so training will part the models.", **names
-            )
+            text = say("{a} and {b} are one tensor in {side} only, so the models train differently.", **names)
             yield self.noticed(x.port.path, "weights", text)
         for x in (x for x in self.weights if x.port.trained != x.original.trained and x.port.tie == x.name):
             text = say("{name} is frozen in {side} only.", name=x.name, side=self.names[x.port.trained])
-            yield self.noticed(
-                x.port.path, "missing-gradient", text, where=Key.of("grad", x.name.split(".")[-1])
-            )
+            where = Key.of("grad", x.name.rpartition(".")[2])
+            yield self.noticed(x.port.path, "missing-gradient", text, where=where)
         for path, (first, *rest) in ((path, [*x]) for path, x in groupby(wrong, self._owner)):
             others = [say("These differ too: {names}.", names=listed([x.name for x in rest]))] if rest else []
             yield self.noticed(path, "weights", self._misconverted(first), *others, of=first)
         if retyped := [x for x in self.weights if self._has_other_dtype(x)]:
             x, which = retyped[0], say("That holds for {names}.", names=listed([x.name for x in retyped]))
-            kinds = x.port.values.dtype, x.original.values.dtype
-            text = self.differing(say("The dtype of the weights"), *kinds)
-            yield self.noticed(
-                x.port.path if x.port.path == retyped[-1].port.path else "", "dtype", text, which
+            text = self.differing(
+                say("The dtype of the weights"), x.port.values.dtype, x.original.values.dtype
             )
+            path = x.port.path if x.port.path == retyped[-1].port.path else ""
+            yield self.noticed(path, "dtype", text, which)
 
     def _owner(self, weight: WeightPair) -> str:
         """Its layer; or the built-in attention, for a projection that is no layer on one side."""
@@ -155,7 +148,9 @@ class Port:
         return say("{name} does not hold the values of the original's {other}.", **names)
 
 
-def explained(runs: Sequence[Run], where: Key, cause: Cause, summary: str, *evidence: str) -> Difference:
+def known_difference(
+    runs: Sequence[Run], where: Key, cause: Cause, summary: str, *evidence: str
+) -> Difference:
     """A difference whose cause is known, with the elements marked that are not identical."""
     a, b = (run.array(where) for run in runs)
     mask = None if a is None or b is None or a.shape != b.shape else np.asarray(~same_bits(a, b))

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from operator import attrgetter, not_
 from types import SimpleNamespace
 from typing import Any
@@ -42,10 +43,9 @@ _FIXED: dict[str, dict[str, Any]] = {
 }
 
 
+@dataclass
 class _Casts(TorchFunctionMode):
-    def __init__(self, target: Function) -> None:
-        super().__init__()
-        self.target = target
+    target: Function
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if dtype := _CASTS.get(function):
@@ -151,15 +151,13 @@ class TorchModel(Model, TorchAdapter):
                    *more: Any, **options: Any) -> Tensor:  # fmt: skip
             return self.kept(attention(query, key, value, attn_mask, 0.0, *more, **options), dropout_p)
 
+        def drop_channels(input: Tensor, p: float = 0.5, training: bool = True, *__: Any, **_: Any) -> Tensor:
+            return self.kept(input, p, training, (0, 1)[: input.ndim - 1])
+
         def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
             return self.kept(input, p, training)
 
-        def drop_channels(
-            input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-        ) -> Tensor:
-            return self.kept(input, p, training, (0, 1)[: input.ndim - 1])
-
-        channels = dict.fromkeys(("dropout1d", "dropout2d", "dropout3d"), drop_channels)
+        dropouts = {"dropout": dropout} | {f"dropout{n}d": drop_channels for n in (1, 2, 3)}
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             torch.enable_grad(),
@@ -170,7 +168,7 @@ class TorchModel(Model, TorchAdapter):
                 CheckpointFunction=SimpleNamespace(apply=lambda function, _, *args: function(*args)),
                 _checkpoint_without_reentrant_generator=lambda *_, **__: (x for x in [None]),
             ),
-            patched(functional, scaled_dot_product_attention=attend, dropout=dropout, **channels),
+            patched(functional, scaled_dot_product_attention=attend, **dropouts),
         ):
             yield
 

@@ -1,21 +1,55 @@
-"""A model and its run as plain data. Nothing here knows a framework."""
+"""A model and its run as plain data, and the file that holds them (`docs/formats.md`). It needs no framework."""
 
 from __future__ import annotations
 
+import json
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+import zipfile
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from opdiff.models import storage
-from opdiff.models.storage import LIVE, Values
+import numpy as np
+
+from opdiff import dtypes
+from opdiff.dtypes import Array
+from opdiff.durable import replacing
+from opdiff.errors import OpdiffError
 from opdiff.recording.findings import LOSS
 from opdiff.sides.calls import Build
+from opdiff.version import __version__
 
 STEP = f"{LOSS}.step"
 """The path of the call that runs the model and then its loss."""
 RECURRENT = ("rnn", "lstm", "gru")
+FORMAT = 1
+_INDEX, _MARK = "trace.json", "opdiff-trace"
+_UNSAVED = {"unsaved": True}
+
+
+class DamagedTrace(OpdiffError):
+    """It may be raised while a model runs, and is then not the model's fault."""
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """An array that is read when it is needed. A tensor that is passed on unchanged keeps its `Values`."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    read: Callable[[], Array]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @classmethod
+    def of(cls, array: Array) -> Values:
+        return cls(array.shape, dtypes.name_of(array.dtype), lambda: array)
 
 
 @dataclass(eq=False)
@@ -26,8 +60,13 @@ class Edge:
     values: Values
     tracked: bool
     gradient: Values | None = None
-    given: Edge | None = field(default=None, metadata=LIVE)
+    given: Edge | None = field(default=None, metadata=_UNSAVED)
     """If the run was cut here: the values that went on in its place, and the gradient that went back."""
+
+    @property
+    def onward(self) -> Edge:
+        """What the run went on with."""
+        return self.given or self
 
     @property
     def is_mask(self) -> bool:
@@ -51,16 +90,15 @@ class LayerCall:
     dtypes: list[str] = field(default_factory=list)
     """The dtypes that its own code casts to."""
     is_random: bool = False
-    arguments: Any = field(default=None, metadata=LIVE)
+    arguments: Any = field(default=None, metadata=_UNSAVED)
     """`args` and `kwargs`. These and `result` hold an `Edge` for each tensor."""
-    result: Any = field(default=None, metadata=LIVE)
+    result: Any = field(default=None, metadata=_UNSAVED)
 
-    def walk(self, skip: Callable[[LayerCall], bool] = lambda call: False) -> Iterator[LayerCall]:
-        """This call and those inside it, in the order in which they began."""
+    def walk(self, prune: Container[LayerCall] = ()) -> Iterator[LayerCall]:
+        """This call and those inside it, in the order in which they began. Those in `prune` are not entered."""
         yield self
         for call in self.inner:
-            if not skip(call):
-                yield from call.walk(skip)
+            yield from [call] if call in prune else call.walk(prune)
 
 
 @dataclass
@@ -119,7 +157,17 @@ class Trace:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one file that `opdiff.load` opens without any framework, and return its path."""
-        return storage.save(self, Path(path).expanduser())
+        path, members = Path(path).expanduser(), dict[Values, str]()
+        index = json.dumps(_encoded(self, members))
+        try:
+            with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(_MARK, json.dumps({"format": FORMAT, "opdiff": __version__}))
+                archive.writestr(_INDEX, index)
+                for values, member in members.items():
+                    archive.writestr(member, values.read().tobytes())
+        except OSError as error:
+            raise OpdiffError(f"can't save to {path}: {error.strerror}") from None
+        return path
 
     @property
     def top(self) -> LayerCall:
@@ -130,10 +178,6 @@ class Trace:
         return f"<Trace of {model}: {len([*self.top.walk()])} calls of layers, in {' and '.join(self.runs)}>"
 
 
-def load_trace(path: Path) -> Trace:
-    return storage.load(path, (Trace, Build, Layer, Setting, Weight, LayerCall, Edge))
-
-
 def total_gradients(calls: Iterable[LayerCall]) -> dict[str, Values]:
     """By the name of each weight's `tie`."""
     totals: dict[str, Values] = {}
@@ -142,7 +186,7 @@ def total_gradients(calls: Iterable[LayerCall]) -> dict[str, Values]:
     return totals
 
 
-def joined(path: str, name: str) -> str:
+def subpath(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
@@ -150,3 +194,74 @@ def outer_paths(path: str) -> list[str]:
     """The path, and those of its containers up to the model's."""
     names = path.split(".") if path else []
     return [".".join(names[:depth]) for depth in range(len(names), -1, -1)]
+
+
+_CLASSES = {kind.__name__: kind for kind in (Trace, Build, Layer, Setting, Weight, LayerCall, Edge)}
+
+
+def _encoded(value: Any, members: dict[Values, str]) -> Any:
+    """For JSON. Each array gets a name in `members`."""
+    if isinstance(value, Values):
+        member = members.setdefault(value, f"arrays/{len(members)}")
+        return {"Values": {"member": member, "dtype": value.dtype, "shape": value.shape}}
+    if isinstance(value, list | tuple):
+        items = [_encoded(item, members) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, dict):
+        return {"dict": [_encoded(list(item), members) for item in value.items()]}
+    if type(value) in _CLASSES.values():
+        saved = [x.name for x in fields(value) if x.metadata != _UNSAVED]
+        return {type(value).__name__: {name: _encoded(getattr(value, name), members) for name in saved}}
+    if isinstance(value, int | float | str | np.generic | None):
+        return value.item() if isinstance(value, np.generic) else value
+    raise OpdiffError(f"a trace can't store a {type(value).__name__} as an input; pass arrays and plain data")
+
+
+def is_trace(path: Path) -> bool:
+    """The first member's name tells, even if the file was cut short."""
+    with suppress(OSError), path.open("rb") as file:
+        return _MARK.encode() in file.read(64)
+    return False
+
+
+def load_trace(path: Path) -> Trace:
+    """No array is read yet."""
+
+    @cache
+    def values(member: str, dtype: str, *shape: int) -> Values:
+        size = math.prod(shape) * dtypes.numpy_dtype(dtype).itemsize
+        if dtype not in dtypes.NAMES or archive.getinfo(member).file_size != size:
+            raise ValueError(f"{member} doesn't hold {dtype} of the shape {list(shape)}")
+        return Values(shape, dtype, partial(read, member, dtype, shape))
+
+    def read(member: str, dtype: str, shape: tuple[int, ...]) -> Array:
+        with _reading(path):
+            return np.frombuffer(bytearray(archive.read(member)), dtypes.numpy_dtype(dtype)).reshape(shape)
+
+    def decoded(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return [*map(decoded, value)] if isinstance(value, list) else value
+        ((kind, content),) = value.items()
+        if kind == "Values":
+            return values(content["member"], content["dtype"], *content["shape"])
+        if kind in ("tuple", "dict"):
+            return (tuple if kind == "tuple" else dict)(decoded(content))
+        return _CLASSES[kind](**{name: decoded(part) for name, part in dict(content).items()})
+
+    with _reading(path):
+        archive = zipfile.ZipFile(path)
+        if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+            raise ValueError("it was compressed afterwards")
+        if (version := json.loads(archive.read(_MARK))["format"]) != FORMAT:
+            raise OpdiffError(f"{path} has format {version}, and opdiff reads format {FORMAT}; upgrade it")
+        if not isinstance(trace := decoded(json.loads(archive.read(_INDEX))), Trace):
+            raise ValueError("it holds something else")
+    return trace
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, EOFError, OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise DamagedTrace(f"the trace {path} is damaged or incomplete; copy it again ({error})") from None

@@ -4,7 +4,7 @@ import inspect
 import itertools
 import threading
 from collections import defaultdict, deque
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -16,13 +16,13 @@ import numpy as np
 from opdiff import dtypes, nests
 from opdiff.dtypes import Array
 from opdiff.errors import OpdiffError
+from opdiff.judge.trial import Arrays
 from opdiff.keys import OUT, Key
-from opdiff.models.model import Model, dtype_of, error_text, patched, widened
-from opdiff.models.storage import DamagedTrace, Values
-from opdiff.models.trace import STEP, Edge, LayerCall, Trace
+from opdiff.models.model import Model, error_text, patched, widened
+from opdiff.models.trace import STEP, DamagedTrace, Edge, LayerCall, Trace, Values
 from opdiff.recording.findings import LOSS, place
 from opdiff.sides.calls import Failure, Upstream
-from opdiff.sides.worker.adapter import Function, Tensor
+from opdiff.sides.worker.adapter import Function, Tensor, dtype_of
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 _OBJECT_DEPTH = 3  # as for the tensors in the layers of a cache
@@ -90,7 +90,7 @@ class Tracer:
             edge.gradient = None if leaf.grad is None else model.values(leaf.grad)
         for call, leaves in self._leaves:
             graded = {name: leaf.grad for name, leaf in leaves.items() if leaf.grad is not None}
-            call.gradients = {name: model.values(g, model.slots[name][2]) for name, g in graded.items()}
+            call.gradients = {name: model.values(g, name) for name, g in graded.items()}
         self.roots, self._sources, self._leaves, self._known = [], [], [], {}
 
     def _failure(self, error: Exception, phase: str) -> Failure:
@@ -185,7 +185,7 @@ class Tracer:
 
     def _source(self, edge: Edge, tensor: Tensor) -> Tensor:
         """The tensor that goes on from an edge. It is a new one, so that it has a gradient of its own."""
-        model, values = self.model, (edge.given or edge).values
+        model, values = self.model, edge.onward.values
 
         def keep(gradient: Tensor | None) -> None:
             if gradient is not None:
@@ -204,41 +204,39 @@ class Tracer:
 class Replay(Tracer):
     """Runs one call of an earlier run again. The calls in `cuts` are not run, and return what they did then."""
 
-    def __init__(self, model: Model, dtype: str | None, call: LayerCall, cuts: Container[LayerCall]) -> None:
+    def __init__(self, model: Model, dtype: str | None, call: LayerCall, cuts: Collection[LayerCall]) -> None:
         super().__init__(model, dtype)
-        self.earlier, self.cuts = call, cuts
+        self.cuts = cuts
         self.values: dict[Edge, Values] = {}
         self.gradients: dict[Edge, Values] = {}
         """With `values`: what to use at some edges, in place of what they had."""
-        self.calls: dict[LayerCall, LayerCall] = {}
-        """The new call for each earlier one."""
+        self.edges: dict[Edge, Edge] = {}
+        """The new edge for each earlier one."""
+        self._earlier: dict[LayerCall, LayerCall] = {}
         self._queues: dict[str, deque[LayerCall]] = defaultdict(deque)
-        self._expect(call)
-
-    def _expect(self, call: LayerCall) -> None:
-        self._queues[call.path].append(call)
-        for inner in () if call in self.cuts else call.inner:
-            self._expect(inner)
+        for expected in call.walk(prune=cuts):
+            self._queues[expected.path].append(expected)
 
     def given_for(self, edge: Edge) -> Edge:
-        usual = edge.given or edge
+        usual = edge.onward
         values, gradient = self.values.get(edge, usual.values), self.gradients.get(edge, usual.gradient)
         return Edge(edge.name, values, usual.tracked, gradient)
 
     def entered(self, call: LayerCall) -> Any:
-        if self._queues[call.path]:
-            self.calls[earlier := self._queues[call.path].popleft()] = call
-            if earlier in self.cuts:
-                self._cut(call.inputs, earlier.inputs)
-                return earlier.result
-        return None
+        if not self._queues[call.path]:
+            return None
+        earlier = self._earlier[call] = self._queues[call.path].popleft()
+        self._match(call.inputs, earlier.inputs, is_cut=earlier in self.cuts)
+        return earlier.result if earlier in self.cuts else None
 
     def left(self, call: LayerCall) -> None:
-        self._cut(call.outputs if call is self.top else [], self.earlier.outputs)
+        if call in self._earlier:
+            self._match(call.outputs, self._earlier[call].outputs, is_cut=call is self.top)
 
-    def _cut(self, edges: list[Edge], earlier: list[Edge]) -> None:
-        for edge in edges:
-            edge.given = next((self.given_for(other) for other in earlier if other.name == edge.name), None)
+    def _match(self, edges: list[Edge], earlier: list[Edge], is_cut: bool) -> None:
+        for new, old in itertools.product(edges, earlier):
+            if new.name == old.name:
+                self.edges[old], new.given = new, self.given_for(old) if is_cut else new.given
 
 
 class _Whole(Tracer):
@@ -254,9 +252,8 @@ class _Whole(Tracer):
     def left(self, call: LayerCall) -> None:
         self._note_draws(call)
         for edge in (edge for edge in call.outputs if edge.tracked and call is self.top):
-            edge.gradient = Values.of(
-                self.upstream.at(edge.name, edge.values.shape, edge.values.dtype).unpack()
-            )
+            seeded = self.upstream.at(edge.name, edge.values.shape, edge.values.dtype)
+            edge.gradient = Values.of(seeded.unpack())
             edge.given = replace(edge)
 
     def _note_draws(self, call: LayerCall) -> None:
@@ -264,7 +261,7 @@ class _Whole(Tracer):
         call.is_random |= before != self.state
 
 
-def run_whole(model: Model, inputs: Arguments, dtype: str | None, seed: int, **weights: Array) -> LayerCall:
+def run_whole(model: Model, inputs: Arguments, dtype: str | None, seed: int, weights: Arrays) -> LayerCall:
     with model.steady(), model.lent(model.layers, weights, dtype):
         (tracer := _Whole(model, dtype, seed)).forward(STEP if model.loss else "", inputs)
         tracer.backward()
@@ -286,7 +283,7 @@ def traced(model: Model, arguments: Arguments, seed: int) -> Trace:
     for name, dtype in [(wide, wide), (half, None)] if half else [(wide, None)]:
         try:
             if not model.autocasts:
-                trace.runs[name] = run_whole(model, trace.inputs, dtype, seed)
+                trace.runs[name] = run_whole(model, trace.inputs, dtype, seed, {})
         except ModelRaises as error:
             if trace.runs and error.failure.kind == "no-kernel":
                 trace.no_kernel[name] = str(error)

@@ -20,23 +20,24 @@ from opdiff.dtypes import Array
 from opdiff.judge.findings import Difference
 from opdiff.judge.sizes import largest
 from opdiff.judge.standard import Standard
-from opdiff.judge.thresholds import GROSS, MARGIN
+from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.judge.trial import Arrays, Rerun, Trial
 from opdiff.judge.verdict import judge
 from opdiff.keys import OUT, Key
 from opdiff.models.alignment import CallPair
 from opdiff.models.model import patched, widened
-from opdiff.models.port import Port, explained
-from opdiff.models.storage import Values
-from opdiff.models.trace import Edge, Layer, LayerCall, Weight, outer_paths, total_gradients
+from opdiff.models.port import Port, known_difference
+from opdiff.models.trace import Edge, Layer, LayerCall, Values, Weight, outer_paths, total_gradients
 from opdiff.models.tracer import ModelRaises, Replay
 from opdiff.models.weights import WeightPair
 from opdiff.ops.facts import Facts
+from opdiff.recording.calls import Calls
 from opdiff.recording.screening import UNLIKE, Screening, is_noise_at_zero, screen
 from opdiff.sides.calls import Absent, Failure, Run
 from opdiff.text.phrases import say
 
 _NONE, _AS_IT_WAS = Absent("none"), Rerun({}, {})
+_SCALE = 0.7  # not a power of 2, which would round as before
 _RECORDED = Run(failure=Failure("no-kernel", "setup", "its results were recorded"))
 
 
@@ -44,9 +45,9 @@ _RECORDED = Run(failure=Failure("no-kernel", "setup", "its results were recorded
 class Fix:
     """A change to the port that may make it agree."""
 
-    path: str
+    path: str = ""
     """The layer to blame if it does."""
-    summary: str
+    summary: str = ""
     change: str = ""
     """What is changed, in words."""
     around: Callable[[Replay], AbstractContextManager[Any]] = nullcontext
@@ -78,7 +79,7 @@ class LayerTrial:
     def calls(self) -> list[list[LayerCall]]:
         """Each side's calls that are a part of it."""
         cuts = {call for cut in self.cuts for call in (cut.port, cut.original)}
-        return [list(call.walk(cuts.__contains__)) for call in (self.pair.port, self.pair.original)]
+        return [[x for x in top.walk(cuts) if x not in cuts] for top in (self.pair.port, self.pair.original)]
 
     @cached_property
     def paths(self) -> list[dict[str, None]]:
@@ -89,21 +90,24 @@ class LayerTrial:
         return self.port.trace.layers[self.pair.port.path], self.port.original.layers[self.pair.original.path]
 
     @cached_property
-    def sources(self) -> dict[str, tuple[LayerCall, Edge, Edge]]:
-        """The paired inputs by name, each with its call and with the original's."""
-        ends = [
-            ("", self.pair.port, "inputs"),
-            *((self._local(f"{x.label}."), x.port, "outputs") for x in self.cuts),
-        ]
+    def sources(self) -> dict[str, Edge]:
+        """The paired inputs, by name."""
+        inner = {self._local(f"{cut.label}.{x.name}"): x for cut in self.cuts for x in cut.port.outputs}
         return {
-            at + x.name: (call, x, x.given) for at, call, end in ends for x in getattr(call, end) if x.given
+            name: x for name, x in ({x.name: x for x in self.pair.port.inputs} | inner).items() if x.given
         }
 
     @cached_property
-    def sinks(self) -> dict[Key, tuple[LayerCall, Edge, Edge]]:
-        inner = [(f"{cut.label}.{x.name}", cut.port, x) for cut in self.cuts for x in cut.port.inputs]
-        found = {OUT.item(self._local(name)): (call, x, x.given) for name, call, x in inner if x.given}
-        return found | {Key(x.name): (self.pair.port, x, x.given) for x in self.pair.port.outputs if x.given}
+    def sinks(self) -> dict[Key, Edge]:
+        inner = {OUT.item(self._local(f"{c.label}.{x.name}")): x for c in self.cuts for x in c.port.inputs}
+        return {
+            Key(k): x for k, x in (inner | {x.name: x for x in self.pair.port.outputs}).items() if x.given
+        }
+
+    def cut_at(self, where: Key) -> LayerCall | None:
+        """The inner call to which this result is passed."""
+        edge = self.sinks.get(where) or self.sources.get(where.input)
+        return next((x.port for x in self.cuts if edge in (*x.port.inputs, *x.port.outputs)), None)
 
     def _local(self, path: str) -> str:
         return path.removeprefix(f"{self.pair.port.path}.")
@@ -133,66 +137,51 @@ class LayerTrial:
     # Results
 
     @cached_property
-    def expected(self) -> Run:
-        """Gradients are compared only if the same ones come back to both sides."""
-        values: dict[Key, Any] = {key: given.values.read() for key, (_, _, given) in self.sinks.items()}
-        is_fed_alike = all(x.values.shape == given.values.shape for _, x, given in self.sinks.values())
-        has_backward = is_fed_alike and not self.pair.is_lopsided
-        updates = [
-            {name: x for call in calls[::-1] for name, x in call.updates.items()} for calls in self.calls
-        ]
-        gradients, untied = total_gradients(self.calls[1]), {x for both in self.port.untied for x in both}
-        for name, (_, _, given) in self.sources.items():
-            if has_backward and given.tracked:
-                values[Key.of("grad", name)] = given.gradient.read() if given.gradient else _NONE
+    def compared(self) -> dict[Key, Edge | WeightPair]:
+        """What each result is about. Gradients are compared only if the same ones come back to both sides."""
+        found: dict[Key, Edge | WeightPair] = {**self.sinks}
+        is_fed_alike = all(x.values.shape == x.onward.values.shape for x in self.sinks.values())
+        if has_backward := is_fed_alike and not self.pair.is_lopsided:
+            found |= {Key.of("grad", name): x for name, x in self.sources.items() if x.onward.tracked}
+        ours, theirs = ({name for call in calls for name in call.updates} for calls in self.calls)
+        untied = {x for both in self.port.untied for x in both}
         for name, x in ((name, x) for name, x in self.weights.items() if x not in self.port.unlike):
-            if self.pair.label == self.pair.port.path and (
-                x.name in updates[0] or x.original.name in updates[1]
-            ):
-                after = updates[1].get(x.original.name, x.original.values)
-                values[Key.of("after", name)] = x.for_port(after.read())
+            if self.pair.label == self.pair.port.path and (x.name in ours or x.original.name in theirs):
+                found[Key.of("after", name)] = x
             if has_backward and x.port.trained and x.original.trained and x not in untied:
-                gradient = gradients.get(x.original.tie)
-                values[Key.of("grad", name)] = x.for_port(gradient.read()) if gradient else _NONE
-        return Run(values | dict(self.corrections))
+                found[Key.of("grad", name)] = x
+        return found
 
-    def results(self, calls: Mapping[LayerCall, LayerCall]) -> Run:
-        """`calls` has a run's call for each of the aligned run."""
-        own = [calls[call] for call in self.calls[0] if call in calls]
-        gradients, updates = (
-            total_gradients(own),
-            {k: x for call in own[::-1] for k, x in call.updates.items()},
-        )
-
-        def new(call: LayerCall, edge: Edge, _: Edge) -> Edge | None:
-            edges = [*calls[call].inputs, *calls[call].outputs] if call in calls else []
-            return next((other for other in edges if other.name == edge.name), None)
-
-        values: dict[Key, Any] = {}
-        for key, weight in ((key, self.weights.get(key.input)) for key in self.expected.values):
-            if key.is_output:
-                values |= {key: edge.values.read()} if (edge := new(*self.sinks[key])) else {}
-            elif weight and key.kind == "after":
-                values[key] = (
-                    updates[weight.name].read() if weight.name in updates else self.inputs[key.input]
-                )
+    def results(self, side: int, calls: Sequence[LayerCall], edge_for: Callable[[Edge], Edge | None]) -> Run:
+        """Of a side's calls in some run. `edge_for` gives that run's edge for each of the aligned run."""
+        gradients, values = total_gradients(calls), dict[Key, Any]()
+        updates = {name: x for call in calls[::-1] for name, x in call.updates.items()}
+        for key, x in self.compared.items():
+            if isinstance(x, Edge):
+                found = (edge := edge_for(x)) and (edge.values if key.is_output else edge.gradient)
+                values[key] = found.read() if found else _NONE
             else:
-                edge = None if weight else new(*self.sources[key.input])
-                gradient = gradients.get(weight.port.tie) if weight else edge and edge.gradient
-                values[key] = gradient.read() if gradient else _NONE
-        return Run(values)
+                own = x.original if side else x.port
+                if found := gradients.get(own.tie) if key.is_gradient else updates.get(own.name):
+                    values[key] = x.for_port(found.read()) if side else found.read()
+                else:
+                    values[key] = (
+                        _NONE if key.is_gradient else x.expected() if side else self.inputs[key.input]
+                    )
+        return Run({key: x for key, x in values.items() if x is not _NONE or not key.is_output})
+
+    @cached_property
+    def expected(self) -> Run:
+        return Run(self.results(1, self.calls[1], lambda x: x.given).values | dict(self.corrections))
 
     def replay(self, rerun: Rerun = _AS_IT_WAS) -> Replay:
         """What `rerun` lacks keeps its usual values."""
         model, dtype, inputs = self.port.model, "float64" if rerun.wide else self.port.dtype, rerun.inputs
         replay = Replay(model, dtype, self.pair.port, {cut.port for cut in self.cuts})
-        replay.values = {
-            x: Values.of(inputs[name]) for name, (_, x, _) in self.sources.items() if name in inputs
-        }
-        replay.values |= {edge: Values.of(x) for fix in self.fixes for edge, x in fix.edges.items()}
-        replay.gradients = {
-            self.sinks[Key(key)][1]: Values.of(g) for key, g in (rerun.upstream or {}).items()
-        }
+        given = {x: inputs[name] for name, x in self.sources.items() if name in inputs}
+        given |= {edge: x for fix in self.fixes for edge, x in fix.edges.items()}
+        replay.values = {edge: Values.of(x) for edge, x in given.items()}
+        replay.gradients = {self.sinks[Key(key)]: Values.of(g) for key, g in (rerun.upstream or {}).items()}
         weights = {name: x for fix in self.fixes for name, x in fix.weights.items()}
         weights |= {weight.name: inputs[name] for name, weight in self.weights.items() if name in inputs}
         with (
@@ -217,15 +206,23 @@ class LayerTrial:
         return [path for path in dict.fromkeys([*inside, *self.paths[0], *owners]) if path in model.layers]
 
     def run(self, rerun: Rerun = _AS_IT_WAS) -> Run:
-        replay = self.replay(rerun)
-        return Run(failure=replay.failure) if replay.failure else self.results(replay.calls)
+        return self.results_of(self.replay(rerun))
+
+    def recorded(self) -> Calls:
+        """The operators that it calls."""
+        calls = Calls()
+        self.with_fixes(Fix(around=lambda _: calls)).replay()
+        return calls
+
+    def results_of(self, replay: Replay) -> Run:
+        if replay.failure:
+            return Run(failure=replay.failure)
+        return self.results(0, [*replay.top.walk()], replay.edges.get)
 
     @cached_property
     def runs(self) -> tuple[Run, Run]:
         """In one dtype, since only the values matter inside a model."""
-        ours = (
-            self.run() if self.is_replayed else self.results({call: call for call in self.pair.port.walk()})
-        )
+        ours = self.run() if self.is_replayed else self.results(0, self.calls[0], lambda x: x)
         theirs = Run(self.expected.values)
         for key in ours.values:
             if (a := ours.array(key)) is not None and (b := theirs.array(key)) is not None:
@@ -236,14 +233,14 @@ class LayerTrial:
     @cached_property
     def inputs(self) -> Arrays:
         model, fixed = self.port.model, {name: x for fix in self.fixes for name, x in fix.weights.items()}
-        found = {name: given.values.read() for name, (_, _, given) in self.sources.items()}
+        found = {name: x.onward.values.read() for name, x in self.sources.items()}
         for name, x in self.weights.items():
-            own = model.values(model.tensor_of(x.name), model.slots[x.name][2])
+            own = model.values(model.tensor_of(x.name), x.name)
             found[name] = np.array(fixed[x.name] if x.name in fixed else own.read(), order="C")
         return {name: dtypes.cast(x, widened(x.dtype.name, self.port.dtype)) for name, x in found.items()}
 
     def upstream(self) -> Arrays:
-        return {key: given.gradient.read() for key, (_, _, given) in self.sinks.items() if given.gradient}
+        return {key: x.onward.gradient.read() for key, x in self.sinks.items() if x.onward.gradient}
 
     def forget(self) -> None:
         """Let go of the arrays, which may have been read from a file. What was concluded from them stays."""
@@ -254,18 +251,29 @@ class LayerTrial:
 
     @cached_property
     def screenings(self) -> dict[Key, Screening]:
-        (ours, theirs), edges = (
-            self.runs,
-            [x.values for _, x, _ in (*self.sources.values(), *self.sinks.values())],
-        )
-        longest = max([1, *(n for x in edges for n in x.shape)])
-        most, found = max([1, *(x.size for x in edges)]), {}
-        for key, b in ((key, theirs.array(key)) for key in theirs.values):
-            terms = max(longest, most // max(getattr(b, "size", 1), 1))
-            found[key] = screen(a := ours.array(key), b, terms)
-            if found[key].is_suspect and key.is_gradient:  # what flows in may cancel, as in a sharp softmax
-                found[key] = screen(a, b, terms, fed=largest(self.upstream().values()))
-        return {OUT: UNLIKE} if ours.failure else found
+        ours, theirs = self.runs
+        edges = [x.values for x in (*self.sources.values(), *self.sinks.values())]
+        longest, most = max([1, *(n for x in edges for n in x.shape)]), max([1, *(x.size for x in edges)])
+
+        def screened(key: Key, noise: float = 0) -> Screening:
+            terms = max(longest, most // max(getattr(theirs.array(key), "size", 1), 1))
+            return screen(ours.array(key), theirs.array(key), terms, noise=noise)
+
+        found = {OUT: UNLIKE} if ours.failure else {key: screened(key) for key in theirs.values}
+        keys = [key for key, x in found.items() if x.is_suspect]
+        if keys and all(key.is_gradient and found[key].error < GROSS for key in keys):
+            found |= {key: screened(key, MARGIN * noise) for key, noise in self._own_rounding(keys)}
+        return found
+
+    def _own_rounding(self, keys: Sequence[Key]) -> Iterator[tuple[Key, float]]:
+        """How much the port's gradients lose where large terms cancel, as behind a sharp softmax.
+
+        Backward is linear, so with its upstream gradient scaled only the rounding changes.
+        """
+        scaled = self.run(Rerun({}, {key: g * _SCALE for key, g in self.upstream().items()}))
+        for key in keys:
+            if (a := scaled.array(key)) is not None and (b := self.runs[0].array(key)) is not None:
+                yield key, largest([a / _SCALE - b])
 
     @cached_property
     def suspects(self) -> list[Key]:
@@ -276,9 +284,8 @@ class LayerTrial:
 
         def narrowed(run: Run) -> Run:
             shown = {key: x for key, x in run.values.items() if key in keys or key.is_output}
-            return Run(
-                {k: x if x is _NONE else np.asarray(x, order="C") for k, x in shown.items()}, run.failure
-            )
+            dense = {key: x if x is _NONE else np.asarray(x, order="C") for key, x in shown.items()}
+            return Run(dense, run.failure)
 
         def execute(rerun: Rerun) -> list[Run]:
             run = narrowed(self.run(rerun)) if rerun.wide or 0 in rerun.sides else _RECORDED
@@ -311,12 +318,16 @@ class LayerTrial:
         wide = self.run(Rerun({}, {}, wide=True)) if keys else Run()
         for key in (key for key in keys if screen(wide.array(key), self.runs[1].array(key)).is_biased):
             text = say("Nearly all elements are off in one direction, also in float64. That is not rounding.")
-            yield explained(self.runs, key, "unexplained", self.size(key), text)
+            yield known_difference(self.runs, key, "unexplained", self.size(key), text)
 
     def agrees(self) -> bool:
         """A gross error in an output needs no judge."""
         is_gross = any(key.is_output and x.error > GROSS for key, x in self.screenings.items())
         return not (is_gross or self.differences)
+
+    @property
+    def is_far_off(self) -> bool:
+        return self.error_in(self) >= VANISHES
 
     def error_in(self, other: LayerTrial) -> float:
         """The other trial's largest error in the results that differ in this one."""
@@ -325,12 +336,10 @@ class LayerTrial:
 
     def first_mending(self, fixes: Iterable[Fix]) -> LayerTrial | None:
         """The trial with the first fix that makes it agree, or at least its outputs if those differ."""
-        for other in (self.with_fixes(fix) for fix in (fixes if self.differences else ())):
+        for other in map(self.with_fixes, fixes if self.differences else ()):
             if self.error_in(other) * MARGIN < self.error_in(self):
-                left = (
-                    x.where.is_output or not self.differences[0].where.is_output for x in other.differences
-                )
-                if not any(left):
+                outputs_agree = not any(x.where.is_output for x in other.differences)
+                if not other.differences or (outputs_agree and self.differences[0].where.is_output):
                     return other
         return None
 

@@ -75,8 +75,8 @@
   "两侧的学习率都是 0，因此改用 {rate} 比较优化器。"
 "Its gradients were not kept, so only its outputs were compared.":
   "它的梯度没有保留，因此只比较了输出。"
-"That is the share of the old statistics that is kept. torch's momentum is 1 minus that.":
-  "这是旧统计量保留的比例；torch 的 momentum 等于 1 减去该值。"
+"That is the share of the old statistics that is kept. In torch it is 1 - momentum.":
+  "这是旧统计量保留的比例；在 torch 中它等于 1 - momentum。"
 "Its code takes {name} as the transpose of the original's.":
   "它的代码把 {name} 当作原模型权重的转置来使用。"
 "that weight transposed": "该权重的转置"
@@ -103,7 +103,7 @@
   "{name} 在 {port} 中为 {a}，在 {original} 中为 {b}。"
 "{name} does not hold the values of the original's {other}.":
   "{name} 的值与原模型的 {other} 不同。"
-"{a} and {b} are one tensor in {side} only, so training will part the models.":
+"{a} and {b} are one tensor in {side} only, so the models train differently.":
   "{a} 与 {b} 只在 {side} 中是同一个张量，因此训练会使两个模型分离。"
 "{name} is frozen in {side} only.": "{name} 只在 {side} 中被冻结。"
 "{name} holds the values of the original's {other} in a wrong order.":
@@ -124,9 +124,9 @@
   "输出的相对误差为 {a}，梯度的相对误差为 {b}。"
 "These outputs or weights of {side} have no counterpart.":
   "{side} 的这些输出或权重没有对应项。"
-"Its backward can't be compared, since an output without a counterpart has a gradient.":
+"Its backward can't be compared, since an unpaired output has a gradient.":
   "有一个没有对应项的输出带有梯度，因此无法比较它的反向。"
-"Each layer agrees on the original's inputs, so the difference builds up between them.":
+"Each layer agrees on its own, so the difference builds up between them.":
   "使用原模型的输入时每一层都一致，因此差异是在层与层之间累积的。"
 "In {names} the sides differ only on the way, so they were compared whole.":
   "在 {names} 中，两侧只有中间结果不同，因此作为整体比较。"
@@ -150,7 +150,7 @@
 "The relative error of {where} is {error}.": "{where} 的相对误差为 {error}。"
 "Nearly all elements are off in one direction, also in float64. That is not rounding.":
   "几乎所有元素都偏向同一方向，在 float64 下也是如此，所以不是舍入造成的。"
-"It is the framework's doing: with the original's results for this call, the difference is gone.":
+"The framework causes it: with the original's results for this call, it is gone.":
   "这是框架造成的：把这次调用的结果换成原模型一侧的结果后，差异消失。"
 "{name} is {old} in the call of {operator} at {line}.":
   "{line} 处调用 {operator} 时，{name} 为 {old}。"

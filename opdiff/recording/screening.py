@@ -30,7 +30,7 @@ class Screening:
     usual: float = 0.0
     """The size of the median element."""
     noise: float = 0.0
-    """The rounding of terms that may have cancelled. It is an absolute error."""
+    """The absolute error that was allowed for terms that cancel."""
 
 
 UNLIKE = Screening(np.inf, is_suspect=True)
@@ -54,9 +54,9 @@ def are_same(a: Array, b: Array) -> bool:
 
 @np.errstate(all="ignore")
 def screen(
-    a: Array | None, b: Array | None, terms: int = 1, thorough: bool = True, fed: float = 0
+    a: Array | None, b: Array | None, terms: int = 1, thorough: bool = True, noise: float = 0
 ) -> Screening:
-    """A sum may have had `terms` terms, as large as `fed`. Unless `thorough`, only a sample is looked at."""
+    """A sum may have had `terms` terms. Unless `thorough`, only a sample is looked at."""
     if a is None or b is None:
         return UNLIKE if any(x is not None and x.any() for x in (a, b)) else Screening()
     if a.shape != b.shape:
@@ -74,7 +74,7 @@ def screen(
     is_small = ACCURATE * tolerance.eps < error < VANISHES  # what is larger shows in single elements
     is_biased = is_small and tolerance.eps == EPS32 and _is_biased(x, y, usual, limit)
     is_suspect = bool(np.mean(errors <= limit) < MOST)
-    noise = min(min(limit, MARGIN**2 * EPS32) * fed, MARGIN * VANISHES * usual)
+    noise = min(noise, MARGIN * VANISHES * usual)
     if thorough and not is_suspect and (wild := _beyond_rounding(a, b, tolerance, usual, noise)):
         is_suspect, error = True, max(error, wild)
     has_leak = bool(((x == 0) != (y == 0))[gap < limit**2 * usual].any())

@@ -170,21 +170,23 @@ def test_what_is_left_where_the_other_side_cancels_to_zero_is_noise(rest, expect
     assert blamed(check(a, b, X)) == expected
 
 
-@pytest.mark.parametrize(("error", "expected"), [(0, []), (1e-4, [""])])
-def test_a_gradient_keeps_the_rounding_of_large_terms_that_cancel(error, expected):
-    """As behind a sharp softmax. The original takes another way to the same gradient, by large terms."""
+@pytest.mark.parametrize(
+    ("shares", "error", "expected"), [((0.4, 0.6), 0, []), ((0.4, 0.6), 1e-2, [""]), ((), 1e-3, [""])]
+)
+def test_a_gradient_may_be_off_only_as_far_as_the_port_itself_loses_digits(shares, error, expected):
+    """Large terms cancel in one row, as behind a sharp softmax. Without `shares`, none do on either side."""
     x, size = normal(64, 64), torch.ones(64, 64)
     size[0] = 1e3
 
-    def first(self, x):
-        return self.end(x * (1 / size))
+    def layer(shares, error):
+        def forward(self, x):
+            zero = (x - x.detach()) * (size > 1)
+            cancelling = [zero * share for share in (*shares, -sum(shares))]
+            return self.end(sum(cancelling, x * (1 / size) + zero * error / size))
 
-    def second(self, x):
-        zero = (x - x.detach()) * (size > 1)
-        return self.end(x * (1 / size) + zero * 0.3 + zero * 0.7 - zero + error * (x - x.detach()))
+        return theirs(forward, end=theirs(lambda self, x: x * size))
 
-    a, b = (theirs(f, end=theirs(lambda self, x: x * size)) for f in (first, second))
-    assert blamed(check(a, b, x)) == expected
+    assert blamed(check(layer(shares, error), layer(shares and (0.3, 0.7), 0), x)) == expected
 
 
 def test_a_padding_mode_is_named():
