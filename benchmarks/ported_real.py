@@ -18,6 +18,7 @@ import time
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -154,6 +155,7 @@ def convert(port: Any, original: Any, family: Family) -> None:
 
 def build(family: Family, original: Any = None) -> tuple[Any, Any]:
     torch.manual_seed(0)
+    paddle.seed(0)
     if original is None:
         kind = getattr(transformers, family.original)
         original = kind(kind.config_class(**family.sizes))
@@ -183,18 +185,28 @@ def mistakes(port: Any) -> Iterator[tuple[str, str, Callable[[Any], Any]]]:
     def attribute(layer: Any) -> str:
         return next((name for name in vars(layer) if "eps" in name), "")
 
-    def rescale(layer: Any) -> None:
-        """As a wrong scale of the scores does."""
+    def with_scores(change: Callable[[Any], Any], layer: Any) -> None:
         forward, softmax = layer.forward, paddle.nn.functional.softmax
 
         def wrong(*args: Any, **kwargs: Any) -> Any:
-            paddle.nn.functional.softmax = lambda x, *a, **k: softmax(x * 1.25, *a, **k)
+            paddle.nn.functional.softmax = lambda x, *a, **k: softmax(change(x), *a, **k)
             try:
                 return forward(*args, **kwargs)
             finally:
                 paddle.nn.functional.softmax = softmax
 
         layer.forward = wrong
+
+    def steeper(scores: Any) -> Any:
+        """The same values, with a gradient that is 0.1% too large for the last query alone."""
+        shares = paddle.zeros([scores.shape[-2], 1], scores.dtype)
+        shares[-1] = 1e-3
+        if not scores.stop_gradient:
+            (scores := scores.clone()).register_hook(lambda g: g * (1 + shares))
+        return scores
+
+    def is_attention(layer: Any) -> bool:
+        return type(layer).__name__.endswith("Attention")
 
     def is_square(layer: Any) -> bool:
         return isinstance(layer, paddle.nn.Linear) and len(set(layer.weight.shape)) == 1
@@ -204,16 +216,9 @@ def mistakes(port: Any) -> Iterator[tuple[str, str, Callable[[Any], Any]]]:
         last(lambda _, x: attribute(x) and not x.sublayers()),
         lambda x: setattr(x, attribute(x), 1e-3),
     )
-    yield (
-        "scale",
-        last(
-            lambda _, x: (
-                type(x).__name__.endswith("Attention")
-                and not any("Attention" in type(y).__name__ for y in x.sublayers())
-            )
-        ),
-        rescale,
-    )
+    attention = last(lambda _, x: is_attention(x) and not any(map(is_attention, x.sublayers())))
+    yield "scale", attention, partial(with_scores, lambda scores: scores * 1.25)
+    yield "one query's gradient", attention, partial(with_scores, steeper)
     if any(map(is_square, layers.values())):
         yield (
             "transposed",

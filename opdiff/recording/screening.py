@@ -9,8 +9,8 @@ from opdiff import dtypes
 from opdiff.comparison.measure import BLOCK, coarser, distance
 from opdiff.dtypes import Array
 from opdiff.judge.sizes import spread, typical
+from opdiff.judge.standard import Tolerance
 from opdiff.judge.thresholds import ACCURATE, ENOUGH, EPS32, MARGIN, MOST, VANISHES
-from opdiff.judge.tolerance import Tolerance
 
 MASKED = -1e3
 """A score below this is masked: its softmax is 0, even in float64."""
