@@ -18,7 +18,7 @@ verdicts:
     title: Fix the NaN or inf that starts in {api}
     remedy: Change the code around this call, so that it gets only inputs for which its result is finite.
 
-# By who is right. A remedy here replaces that of the cause.
+# By who is right. A remedy here replaces the others.
 right:
   other:
     who: The result of {other} is the right one.
@@ -32,6 +32,25 @@ right:
     remedy: Change the formula so that it gives the true values above.
   undecided:
     who: No experiment showed which result is right.
+
+# By the kind of the mechanism. A remedy here replaces that of the cause.
+mechanisms:
+  accumulator:
+    remedy: Keep the running sum in a wider type, and round it once at the end. In the gradient of a broadcast input, that sum is in the code that calls the functor.
+  narrow:
+    remedy: Remove that rounding, so that the value keeps the precision of the result.
+  swapped:
+    remedy: Put the two back in their order. A kernel that swaps its operands in order to broadcast needs a second functor for that case, with its arguments reversed.
+  overwrite:
+    remedy: Start the result at zero, and add to it where the code now assigns.
+  conjugated:
+    remedy: Take the complex conjugate of that value for complex types.
+  dropped:
+    remedy: Make the loop cover the elements that it leaves out.
+  argument:
+    remedy: Pass the call's own argument on to the code that computes the result.
+  factor:
+    remedy: Find the count or the divisor that brings in this factor, and use the one that gives the values of {other}.
 
 # What happens, which also goes into the title; and what a fix has to do.
 causes:

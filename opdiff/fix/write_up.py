@@ -118,7 +118,8 @@ class WriteUp:
         right = {SIDES[self.side]: "side", SIDES[1 - self.side]: "other"}.get(
             difference.right, difference.right
         )
-        found = words["causes"].get(cause, words["causes"]["unexplained"]) | words["right"][right]
+        found = words["causes"].get(cause, words["causes"]["unexplained"])
+        found = found | words["mechanisms"].get(difference.mechanism_kind or "", {}) | words["right"][right]
         found["result"] = words["results"][difference.where.kind]
         facts = {"name": difference.where.input, "n": f"{difference.constant or 0:g}"}
         return say(found[what], side=self.name, other=self.other, **facts)

@@ -171,3 +171,11 @@
 # A notebook's claim brings its own Chinese.
 "{en}": "{zh}"
 "This kernel computes it. The wheel only declares it, so search Paddle's source for its name.": "该结果由这个 kernel 计算。wheel 中只有它的声明，请在 Paddle 源码中按名字搜索。"
+"Keep the running sum in a wider type, and round it once at the end. In the gradient of a broadcast input, that sum is in the code that calls the functor.": "用更宽的类型保存累加值，最后只舍入一次。对于被广播的输入，其梯度的求和在调用该 functor 的代码中。"
+"Remove that rounding, so that the value keeps the precision of the result.": "去掉这次舍入，使该值保持结果的精度。"
+"Put the two back in their order. A kernel that swaps its operands in order to broadcast needs a second functor for that case, with its arguments reversed.": "恢复两者的顺序。如果 kernel 为了广播而交换操作数，就需要为这种情形另写一个参数顺序相反的 functor。"
+"Start the result at zero, and add to it where the code now assigns.": "先把结果置零，再把现在赋值的地方改为累加。"
+"Take the complex conjugate of that value for complex types.": "对复数类型，给该值取共轭。"
+"Make the loop cover the elements that it leaves out.": "让循环覆盖现在漏掉的元素。"
+"Pass the call's own argument on to the code that computes the result.": "把调用给出的参数传给实际计算结果的代码。"
+"Find the count or the divisor that brings in this factor, and use the one that gives the values of {other}.": "找到引入该倍数的计数或除数，改用能得到 {other} 的结果的那一个。"

@@ -113,7 +113,7 @@ def templates():
     yield from wording()["results"].values()
     yield from (
         x
-        for part in ("verdicts", "right", "causes")
+        for part in ("verdicts", "right", "mechanisms", "causes")
         for entry in wording()[part].values()
         for x in entry.values()
     )

@@ -112,7 +112,9 @@ def _undecorated(function: Any) -> Any:
 
 def _source(value: Any) -> str:
     try:
-        return textwrap.dedent(inspect.getsource(getattr(_undecorated(value), "__code__", value)))
+        return textwrap.dedent(
+            inspect.getsource(value if inspect.isclass(value) else _undecorated(value).__code__)
+        )
     except (OSError, TypeError):
         if inspect.isclass(value):  # a notebook keeps no source for a class, only for its methods
             bases = ", ".join(_public_name(base) or base.__name__ for base in value.__bases__)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opdiff.checks.record import Record
-from opdiff.fix.source.cpp import definitions, for_dtype
+from opdiff.fix.source.cpp import Definition, definitions, for_dtype
 from opdiff.fix.source.kernels import MARK, Quote
 from opdiff.fix.source.side import SideSource, linked
-from opdiff.fix.source.wheel import headers
+from opdiff.fix.source.wheel import is_utility
 from opdiff.text.phrases import say
 
 _LINES = 12
@@ -36,8 +36,8 @@ def excerpts(side: SideSource) -> list[Quote]:
     quotes = [_brief(x, side.record) for x in side.guilty or [x for k in side.suspects for x in k.formula]]
     if side.died_in or not quotes:
         return [*(Quote(reason=sentence) for sentence in side.what_runs()), *quotes]
-    is_kernel = quotes[-1].file.startswith("paddle/") and not quotes[-1].reason
-    return quotes + [_brief(x, side.record) for x in (_helpers(quotes[-1], side) if is_kernel else ())]
+    is_kernel = (last := quotes[-1]).file.startswith("paddle/") and last.role == "runs" and not last.reason
+    return quotes + [_brief(x, side.record) for x in (_helpers(last, side) if is_kernel else ())]
 
 
 def _brief(quote: Quote, record: Record) -> Quote:
@@ -50,19 +50,32 @@ def _brief(quote: Quote, record: Record) -> Quote:
     clues += ["Cast" for difference in record.differences if difference.cause == "conversion"]
     starts = [n + 2 - _LINES for n, line in enumerate(lines) if MARK in line]
     starts += [n for clue in clues for n, line in enumerate(lines) if clue in line]
-    starts += [len(lines) - _LINES] if quote.is_python or quote.symbol.endswith("Kernel") else [0]
+    starts += [len(lines) - _LINES] if quote.is_python or lines[0].startswith("void ") else [0]
     start = max(starts[0], 0) if len(lines) > _LINES else 0
     kept = textwrap.dedent("\n".join(lines[start : start + _LINES]))
     return replace(quote, excerpt="...\n" * (start > 0) + kept + "\n..." * (start + _LINES < len(lines)))
 
 
-def _helpers(quote: Quote, side: SideSource) -> Iterator[Quote]:
-    """What these lines call, from their own file or among the functors, each in its version for this dtype."""
-    own = definitions(side.path(quote).read_text("utf-8", "replace"), quote.file)
-    by_name = headers(side.seen.package, side.build.commit).by_name
-    for name in dict.fromkeys(_HELPER.findall(quote.excerpt or "")):
-        known = own + [x for x in by_name[name.lower()] if "functor" in name.lower() and x.file != quote.file]
-        variants = [x for x in known if x.name == name != quote.symbol and x.has_body and not x.is_cuda]
-        if found := for_dtype(variants, side.kernels[-1].dtype):
-            is_local = quote.from_checkout and found.file == quote.file
-            yield linked(Quote(name, found.file, found.line, found.text, from_checkout=is_local), side.build)
+def _helpers(quote: Quote, side: SideSource) -> list[Quote]:
+    """What these lines call; or else the rest of their function. Each is in its version for this dtype."""
+    known = list(_visible(quote, side))
+    whole = next((x.text for x in known if (x.file, x.line) == (quote.file, quote.line)), "")
+    for text in (quote.excerpt or "", whole):
+        names = [x for x in dict.fromkeys(_HELPER.findall(text)) if x != quote.symbol and not is_utility(x)]
+        names = [x for x in names if x.endswith("Functor")] or names  # which has the formula
+        chosen = (for_dtype([x for x in known if x.name == name], side.kernels[-1].dtype) for name in names)
+        if found := [replace(x.quote("runs", None), from_checkout=quote.from_checkout) for x in chosen if x]:
+            return [linked(x, side.build) for x in found]
+    return []
+
+
+def _visible(quote: Quote, side: SideSource) -> Iterator[Definition]:
+    """The definitions in its file and in the helpers' headers that it includes; in a checkout, in their `.cc` too."""
+    headers = re.findall(r'#include "(paddle/phi/kernels/(?:funcs|impl|cpu)/\S+)\.h"', _text(quote, side))
+    for file in (quote.file, *(header + suffix for header in headers for suffix in (".h", ".cc"))):
+        found = definitions(_text(replace(quote, file=file), side), file)
+        yield from (x for x in found if x.has_body and not x.is_cuda)
+
+
+def _text(quote: Quote, side: SideSource) -> str:
+    return path.read_text("utf-8", "replace") if (path := side.path(quote)).exists() else ""

@@ -35,7 +35,7 @@ _FUNCTORS = {
     **{name: ("", f"{name.title()}Functor") for name in ("add", "subtract", "multiply", "divide")},
     **dict.fromkeys(("sum", "sum_grad", "pow", "pow_grad"), ("", "")),
 }
-_UTILITIES = re.compile(r"SetConstant|ForRange|Eigen\w*|Get\w*|set_constant")
+is_utility = re.compile(r"SetConstant|ForRange|Eigen\w*|Get\w*|set_constant").fullmatch
 _MOST_REFERENCES = 6
 _ENTRY = re.compile(r"^- name: ((\w+)[\w.]*)\((.*)\) ->.*\n(?: .*\n)*", re.MULTILINE)
 _FORMULA = re.compile(r"^( +)([\w, ]+):.*\n(?:\1 .*\n)*", re.MULTILINE)
@@ -100,7 +100,7 @@ class Headers:
         """The helpers that the body names. Whether this call reaches them is not known."""
         taken = {x.name for x in quoted if x}
         helpers = {x.name: x for x in reversed(list(self.named_in(body)))} if body else {}
-        kept = [x for name, x in helpers.items() if name not in taken and not _UTILITIES.fullmatch(name)]
+        kept = [x for name, x in helpers.items() if name not in taken and not is_utility(name)]
         return kept[::-1][:_MOST_REFERENCES]
 
     def named_in(self, body: Definition) -> Iterator[Definition]:
