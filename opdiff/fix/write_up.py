@@ -167,6 +167,8 @@ class WriteUp:
 
     def _problem(self) -> Iterator[Block]:
         yield from [Code(line(self.before.case))] if self.before.case else ()
+        if called_by := getattr(self.before, "code", ""):  # a recorded call has the user's own line
+            yield Code(called_by, "python")
         yield from () if self.differences else [Text(self.before.summary)]
         for difference in self.differences:
             facts = {what: self._say(difference, what) for what in ("result", "who")}

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from opdiff.text import colours
 from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, printable
+from opdiff.text.phrases import code_runs
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("opdiff", ""), autoescape=True, trim_blocks=True)
 
@@ -41,6 +42,10 @@ def _plain(text: str) -> str:
     return escape(printable(text))
 
 
+def _sentence(text: str) -> str:
+    return "".join(f"<code>{_plain(x)}</code>" if is_code else _plain(x) for is_code, x in code_runs(text))
+
+
 def _one(block: Block) -> str:
     match block:
         case Headline(verdict, parts):
@@ -48,14 +53,14 @@ def _one(block: Block) -> str:
             badge = f'<span class="od-verdict" style="background:{colour}">{_plain(verdict)}</span>'
             return f'<p class="od-headline">{badge} {_plain(" · ".join(parts))}</p>'
         case Heading(text):
-            return f'<p class="od-headline">{_plain(text)}</p>'
+            return f'<p class="od-headline">{_sentence(text)}</p>'
         case Link(text, place, url):
             where = f'<a href="{escape(url)}">{_plain(place)}</a>' if url else _plain(place)
-            return f"<p>{_plain(text)} {where}</p>"
+            return f"<p>{_sentence(text)} {where}</p>"
         case Text(text, quiet):
-            return f'<p class="od-quiet">{_plain(text)}</p>' if quiet else f"<p>{_plain(text)}</p>"
+            return f'<p class="od-quiet">{_sentence(text)}</p>' if quiet else f"<p>{_sentence(text)}</p>"
         case Bullets(items):
-            return f"<ul>{''.join(f'<li>{_plain(item)}</li>' for item in items)}</ul>"
+            return f"<ul>{''.join(f'<li>{_sentence(item)}</li>' for item in items)}</ul>"
         case Code():
             text = escape("\n".join(block.lines))  # one long line may wrap, but code may not
             return f'<pre class="od-lines">{text}</pre>' if "\n" in text else f"<pre>{text}</pre>"

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from html import escape
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 from opdiff.text.blocks import Block, Bullets, Code, Heading, Headline, Link, Table, Text, clipped, printable
 from opdiff.text.html import framed, rendered, unframed
-from opdiff.text.phrases import LANGUAGES, Phrase, say, translated
+from opdiff.text.phrases import LANGUAGES, code_runs, say, translated
 
 LIMIT = 60_000  # a body holds 65,536 characters, and the author needs some of them
 _LONGEST_SENTENCE = 2_000
@@ -20,7 +18,6 @@ _LONGEST_SENTENCE = 2_000
 # Backslashes don't stop GitHub from notifying @name or linking #12, but a code span does.
 _WORD = re.compile(r"[!-~]*[!-+\-/-9<-~]")  # a run of ASCII, less any closing , . : ;
 _ACTIVE = re.compile(r"[@#*`\\$~]|\]\(|\[\^|<[^=]|&\w+;|(?<![^\W_])_|:\w+:|://|www\.|(?i:gh-)\d")
-_CODE_FIELDS = {"api", "apis", "call", "formula", "kernel", "kernels", "option", "part", "symbol"}
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)] )|(?=[-+] |[>\[]|-+$))")
 
 _PADDLE_TEMPLATE = """\
@@ -144,26 +141,12 @@ def _sentence(text: str) -> str:
 
 def _plain(text: str) -> str:
     """Names from the code are in code spans, and so is any other word that Markdown or GitHub would act on."""
-    pieces = list(_pieces(text))
-    if len(text) > _LONGEST_SENTENCE or "".join(piece for _, piece in pieces) != text:
-        pieces = [(False, clipped(text, _LONGEST_SENTENCE))]
-    runs = (
-        (is_code, printable("".join(x for _, x in run))) for is_code, run in groupby(pieces, itemgetter(0))
-    )
-    return "".join(
-        _span(run) if is_code else _WORD.sub(lambda x: _span(x[0]) if _ACTIVE.search(x[0]) else x[0], run)
-        for is_code, run in runs
-    )
+    runs = code_runs(text if len(text) <= _LONGEST_SENTENCE else clipped(text, _LONGEST_SENTENCE))
+    return "".join((_span if is_code else _harmless)(printable(run)) for is_code, run in runs)
 
 
-def _pieces(text: str, field: str = "") -> Iterator[tuple[bool, str]]:
-    """The parts of a phrase, and whether each fills a field that holds code."""
-    if not isinstance(text, Phrase):
-        names = re.split("(, )", text) if field in ("apis", "kernels") else [text]
-        yield from ((field in _CODE_FIELDS and name not in ("", ", "), name) for name in names)
-        return
-    for n, part in enumerate(re.split(r"\{(\w+)\}", text.template)):
-        yield from _pieces(text.values.get(part, ""), part) if n % 2 else [(False, part)]
+def _harmless(text: str) -> str:
+    return _WORD.sub(lambda word: _span(word[0]) if _ACTIVE.search(word[0]) else word[0], text)
 
 
 def _span(code: str) -> str:

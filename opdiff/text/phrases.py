@@ -1,8 +1,9 @@
 """Sentences that remember how they were put together, and their translation. One without any stays in English."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial, reduce
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from opdiff.text.blocks import Block
 LANGUAGES = ("en", "zh")
 # Fields whose plain text may have a translation.
 _TERMS = "convention", "reason", "phase", "verdict", "message", "variation"
+_CODE_FIELDS = {"api", "apis", "call", "formula", "kernel", "kernels", "option", "part", "symbol"}
 
 
 class Phrase(str):
@@ -99,3 +101,20 @@ def _translated(templates: Mapping[str, str], text: str, field: str = "") -> str
     translation = phrase(templates[text.template], parts)
     translation.english = text
     return translation
+
+
+def code_runs(text: str) -> list[tuple[bool, str]]:
+    """A sentence in runs, each with whether it fills a field that holds code."""
+    pieces = list(_pieces(text))
+    if "".join(piece for _, piece in pieces) != text:
+        return [(False, text)]
+    return [(is_code, "".join(x for _, x in run)) for is_code, run in groupby(pieces, lambda piece: piece[0])]
+
+
+def _pieces(text: str, field: str = "") -> Iterator[tuple[bool, str]]:
+    if not isinstance(text, Phrase):
+        names = re.split("(, )", text) if field in ("apis", "kernels") else [text]
+        yield from ((field in _CODE_FIELDS and name not in ("", ", "), name) for name in names)
+        return
+    for n, part in enumerate(re.split(r"\{(\w+)\}", text.template)):
+        yield from _pieces(text.values.get(part, ""), part) if n % 2 else [(False, part)]
