@@ -36,7 +36,7 @@ right:
 # By the kind of the mechanism. A remedy here replaces that of the cause.
 mechanisms:
   accumulator:
-    remedy: Keep the running sum in a wider type, and round it once at the end. In the gradient of a broadcast input, that sum is in the code that calls the functor.
+    remedy: Keep the running sum in a wider type, and round it once at the end. For a broadcast input of an elementwise operator, the sum is not in the functor but in its caller, which for Paddle's CPU is in elementwise_grad_base.h.
   narrow:
     remedy: Remove that rounding, so that the value keeps the precision of the result.
   swapped:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,7 @@ class WriteUp:
         record, builds = self.before, enumerate(self._builds(), 1)
         paths = {x.name: f"{x.framework} build {n}" for n, x in builds if "/" in x.name}
         words = {"the twin": say("the equivalent torch code"), "upstream": "grad_out"}
+        words |= {} if "g" in record.inputs else {"g": "grad_out"}
         words |= {x.name: x.name.replace("@", " ") for x in self._builds()} | paths
         words |= {
             key: f"{key.input}.{key.kind}" for run in record.runs for key in run.values if key.is_gradient
@@ -203,14 +204,19 @@ class WriteUp:
 
     def _cause(self) -> Iterator[Block]:
         """The most exact account that there is, and then the source."""
-        exact = [*map(Text, self._concluded("cause"))] or getattr(self.before, "_last_bits", [])
-        reasons = [d.mechanism or ("" if exact else next(iter(d.evidence), "")) for d in self.differences]
-        yield from (*map(Text, dict.fromkeys(filter(None, reasons))), *exact)
-        lengths = accumulate(str(quote.excerpt).count("\n") + 3 for quote in self.quotes)
+        concluded, quotes = self._concluded("cause"), list(self.quotes)
+        exact = [*map(Text, concluded)] or getattr(self.before, "_last_bits", [])
+        reasons = (
+            [d.mechanism] if d.mechanism else [] if exact else d.evidence[:2] for d in self.differences
+        )
+        yield from (*map(Text, dict.fromkeys(chain(*reasons))), *exact)
+        if concluded:  # it names the place better than a kernel's declaration can
+            quotes = [quote for quote in quotes if quote.excerpt]
+        lengths = accumulate(str(quote.excerpt).count("\n") + 3 for quote in quotes)
         shown = sum(length <= _SOURCE_LINES for length in lengths) or 1
-        yield from guilty_blocks(self.quotes[:shown])
-        if self.quotes[shown:]:
-            yield Fold(say("Related source"), list(guilty_blocks(self.quotes[shown:])))
+        yield from guilty_blocks(quotes[:shown])
+        if quotes[shown:]:
+            yield Fold(say("Related source"), list(guilty_blocks(quotes[shown:])))
 
     def _change(self, is_pull_request: bool) -> Iterator[Block]:
         remedies = self._concluded("change") or [self._say(found, "remedy") for found in self.differences]

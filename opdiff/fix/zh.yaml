@@ -18,8 +18,8 @@
 "Your function": "你的函数"
 "Everything that ran": "运行过的全部代码"
 "The marked call of {api} differs on its own.": "标记处对 {api} 的调用，单独检查时也存在差异。"
-"Each call here matches on its own, so the difference comes from the Python between them.":
-  "这里的每个调用单独检查时都一致，因此差异来自它们之间的 Python 代码。"
+"Each operator that this Python calls is right on its own, so the fault is in the Python.":
+  "这段 Python 调用的每个算子单独检查时都正确，因此问题在 Python 代码中。"
 "{apis} could not be checked alone. The other calls here match.":
   "{apis} 无法单独检查。这里的其他调用都一致。"
 "{reason} With {option}, the call skips the marked line, and matches.":
@@ -171,7 +171,7 @@
 # A notebook's claim brings its own Chinese.
 "{en}": "{zh}"
 "This kernel computes it. The wheel only declares it, so search Paddle's source for its name.": "该结果由这个 kernel 计算。wheel 中只有它的声明，请在 Paddle 源码中按名字搜索。"
-"Keep the running sum in a wider type, and round it once at the end. In the gradient of a broadcast input, that sum is in the code that calls the functor.": "用更宽的类型保存累加值，最后只舍入一次。对于被广播的输入，其梯度的求和在调用该 functor 的代码中。"
+"Keep the running sum in a wider type, and round it once at the end. For a broadcast input of an elementwise operator, the sum is not in the functor but in its caller, which for Paddle's CPU is in elementwise_grad_base.h.": "用更宽的类型保存累加值，最后只舍入一次。对于逐元素算子中被广播的输入，求和不在 functor 中，而在其调用方；Paddle 的 CPU 实现位于 elementwise_grad_base.h。"
 "Remove that rounding, so that the value keeps the precision of the result.": "去掉这次舍入，使该值保持结果的精度。"
 "Put the two back in their order. A kernel that swaps its operands in order to broadcast needs a second functor for that case, with its arguments reversed.": "恢复两者的顺序。如果 kernel 为了广播而交换操作数，就需要为这种情形另写一个参数顺序相反的 functor。"
 "Start the result at zero, and add to it where the code now assigns.": "先把结果置零，再把现在赋值的地方改为累加。"
