@@ -18,8 +18,8 @@
 "Your function": "你的函数"
 "Everything that ran": "运行过的全部代码"
 "The marked call of {api} differs on its own.": "标记处对 {api} 的调用，单独检查时也存在差异。"
-"Each operator that this Python calls is right on its own, so the fault is in the Python.":
-  "这段 Python 调用的每个算子单独检查时都正确，因此问题在 Python 代码中。"
+"Each operator that this Python calls matches on its own, so the difference is in the Python.":
+  "这段 Python 调用的每个算子单独检查时都一致，因此差异来自 Python 代码。"
 "{apis} could not be checked alone. The other calls here match.":
   "{apis} 无法单独检查。这里的其他调用都一致。"
 "{reason} With {option}, the call skips the marked line, and matches.":

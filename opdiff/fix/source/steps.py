@@ -40,7 +40,9 @@ def blame(record: Record, side: int) -> Blame | None:
             return Blame(reason, steps, step, check)
     if len(unchecked) == len(steps):
         return None
-    reason = say("Each operator that this Python calls is right on its own, so the fault is in the Python.")
+    reason = say(
+        "Each operator that this Python calls matches on its own, so the difference is in the Python."
+    )
     if names := ", ".join(dict.fromkeys(unchecked)):
         reason = say("{apis} could not be checked alone. The other calls here match.", apis=names)
     return _avoidable(record, case, side, steps, reason) or Blame(reason, steps)
