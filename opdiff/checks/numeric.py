@@ -286,5 +286,5 @@ def numpy_plan(plan: Plan, run: Run) -> Plan | None:
     if not is_lacking or settings.subject.framework not in ("paddle", settings.reference.framework):
         return None
     call = plan.calls_with(plan.inputs)[1]
-    answer = pool.answer(settings.reference, "watcher.uses_numpy", call, timeout=settings.timeout)
+    answer = pool.answer(settings.reference, "reference.uses_numpy", call, timeout=settings.timeout)
     return NumericPlan(plan.case, settings, "numpy") if answer is True else None

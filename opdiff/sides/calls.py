@@ -232,16 +232,6 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Legacy:
-    """Asks a Paddle worker for the `Operator` behind a call that runs this kernel and gave these outputs."""
-
-    kernel: str
-    call: Call
-    options: dict[str, Any]
-    outputs: list[Packed]
-
-
-@dataclass(frozen=True)
 class Operator:
     """A call under the names of Paddle's older static graph."""
 

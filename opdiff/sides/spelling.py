@@ -3,29 +3,14 @@
 import keyword
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from opdiff.cases.arguments import spell
-from opdiff.sides.calls import Call
 
 Other = Callable[[Any], str]
 """Spells what has no literal: tensors, dtypes and devices."""
-
-
-@dataclass(frozen=True)
-class Trace:
-    """Asks a torch worker for the statements that compute `out` as the call's twin does."""
-
-    call: Call
-    variables: dict[str, str]
-    """What to call each input."""
-    dry: bool = False
-    """Use tensors without data, because the real ones kill the worker."""
-    verify: bool = True
-    """Run the statements, and insist that they give the twin's result."""
 
 
 def literal(value: Any, other: Other = repr) -> str:

@@ -107,15 +107,17 @@ def negated(graph, inputs):
     return lambda *args: [-y for y in graph(*args)]
 
 
-@pytest.mark.parametrize(("backend", "verdict"), [("eager", "match"), (negated, "differs")])
-def test_a_compiled_layer_is_compared_with_its_eager_self(backend, verdict):
+def test_a_compiled_function_is_compared_with_its_eager_self():
     torch.manual_seed(0)
     layer, x = nn.Linear(2, 2), torch.ones(2)
     with opdiff.record() as calls:
-        torch.compile(layer, backend=backend)(x).sum().backward()
-    assert [call.api for call in calls] == ["torch.compile", "torch.Tensor.sum"]
+        torch.compile(layer, backend="eager")(x).sum().backward()
+        torch.compile(lambda x: torch.ones_like(x), backend=negated)(x)
+    assert [call.api for call in calls] == ["torch.compile", "torch.Tensor.sum", "torch.compile"]
     assert list(calls[0].case.kwargs) == ["weight", "bias"]
-    assert calls.check(progress=False).verdict == verdict
+    (finding,) = (findings := calls.check(progress=False))
+    assert "negated" in finding.code and finding.differences[0].right == "reference"
+    assert not findings.not_compared
 
 
 def test_calls_from_one_line_that_show_one_fault_are_one_finding():

@@ -14,7 +14,7 @@ from opdiff.fix.reproduce import pairs
 from opdiff.sides import pool
 from opdiff.sides.calls import Build, Call, Failure
 from opdiff.sides.side import Side
-from opdiff.sides.spelling import Other, Trace, arguments, literal, subscript
+from opdiff.sides.spelling import Other, arguments, literal, subscript
 
 Forward = tuple[list[str], list[str]]
 """The subject's statements and the reference's."""
@@ -65,8 +65,8 @@ def forward(record: Record) -> Forward:
 def _twin_call(record: Record, index: int, side: Side, call: Call, names: dict[str, str]) -> list[str]:
     failure = record.runs[index].failure
     dry = failure is not None and failure.kind != "raises" and failure.phase != "backward"
-    request = Trace(call, names, dry, verify=not dry and not record.is_random)
-    lines = pool.answer(side, "tracing.trace", request, timeout=record.settings.timeout)
+    verify, timeout = not dry and not record.is_random, record.settings.timeout
+    lines = pool.answer(side, "tracing.statements", call, names, dry, verify, timeout=timeout)
     if isinstance(lines, Failure):
         raise OpdiffError(f"the twin can't be written as plain torch calls: {lines.signal or lines.message}")
     return lines

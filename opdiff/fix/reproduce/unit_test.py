@@ -26,7 +26,7 @@ from opdiff.judge.findings import SIDES, Difference
 from opdiff.keys import Key
 from opdiff.ops.table import is_in_place
 from opdiff.sides import pool
-from opdiff.sides.calls import Legacy, Operator
+from opdiff.sides.calls import Operator
 from opdiff.sides.messages import Packed
 from opdiff.sides.spelling import literal
 
@@ -214,8 +214,8 @@ def _legacy_operator(record: Record, index: int) -> Operator:
         raise OpdiffError("an OpTest needs the same outputs from each side; use the plain form")
     named = {name: x.name if isinstance(x, DType) else x for name, x in plan.binding.named.items()}
     options = {name: x for name, x in named.items() if _is_attribute(x)}
-    request = Legacy(names, call, options, list(map(Packed.of, outputs.values())))
-    found = pool.answer(side, "legacy.operator", request, timeout=record.settings.timeout)
+    results, timeout = list(map(Packed.of, outputs.values())), record.settings.timeout
+    found = pool.answer(side, "legacy.identify", names, call, options, results, timeout=timeout)
     pool.refresh(side)
     if not isinstance(found, Operator):
         raise OpdiffError(f"no op_type with these arguments gives the output of {names}; use the plain form")

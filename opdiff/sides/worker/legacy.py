@@ -9,7 +9,7 @@ import paddle
 from paddle.base import core, framework
 
 from opdiff.cases.arguments import walk
-from opdiff.sides.calls import Call, Legacy, Operator
+from opdiff.sides.calls import Call, Operator
 from opdiff.sides.messages import Packed
 from opdiff.sides.worker.runner import Runner
 
@@ -19,13 +19,10 @@ _OLDER = {
 }  # fmt: skip
 _LISTS = (core.AttrType.INTS.value, core.AttrType.LONGS.value)
 
+Slots = dict[str, list[str]]
 Attrs = dict[str, Any]
-Candidate = tuple[str, dict[str, list[str]], Attrs]
+Candidate = tuple[str, Slots, Attrs]
 """An op_type, the call's tensors in each of its inputs, and its attributes."""
-
-
-def operator(runner: Runner, request: Legacy) -> Operator | None:
-    return identify(runner, request.kernel, request.call, request.options, request.outputs)
 
 
 def identify(
@@ -98,9 +95,7 @@ def _guesses(proto: Any, call: Call, named: Attrs) -> Iterator[Candidate]:
         yield proto.type, inputs, guess | whole
 
 
-def _outputs(
-    proto: Any, inputs: dict[str, list[str]], attrs: Attrs, call: Call, own: list[Packed]
-) -> list[str]:
+def _outputs(proto: Any, inputs: Slots, attrs: Attrs, call: Call, own: list[Packed]) -> list[str]:
     """Which of the operator's outputs is each of the call's. Raises unless it gives them all, from all inputs."""
     if {name for names in inputs.values() for name in names} != call.inputs.keys():
         raise ValueError("the operator has other inputs than the call")

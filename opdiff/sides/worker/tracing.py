@@ -15,7 +15,7 @@ import torch
 from opdiff import nests
 from opdiff.ops.table import is_in_place
 from opdiff.sides.calls import Call, Failure
-from opdiff.sides.spelling import Trace, arguments, literal, subscript
+from opdiff.sides.spelling import arguments, literal, subscript
 from opdiff.sides.worker.intercept import without_defaults
 from opdiff.sides.worker.runner import Runner
 
@@ -34,10 +34,6 @@ _Step = tuple[str, str | None]
 
 class _Untraceable(BaseException):
     """Not an `Exception`, which would pass for the twin's own."""
-
-
-def trace(runner: Runner, request: Trace) -> list[str] | Failure:
-    return statements(runner, request.call, request.variables, request.dry, request.verify)
 
 
 def statements(

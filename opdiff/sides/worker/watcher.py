@@ -18,7 +18,6 @@ from opdiff.errors import OpdiffError
 from opdiff.sides.calls import MARK, Call, Step
 from opdiff.sides.worker.adapter import Function
 from opdiff.sides.worker.intercept import Invocation, intercepted
-from opdiff.sides.worker.reference import uses_numpy as uses_numpy
 from opdiff.sides.worker.runner import Runner
 
 # glog's variables, set so that it logs each kernel to fd 2 whatever GLOG_* the shell exports.
