@@ -154,11 +154,17 @@ class Model(Adapter):
     def holds_values(self, value: Any) -> bool:
         return self.is_tensor(value)
 
-    def leaf(self, array: Array, dtype: str, tracked: bool = False) -> Tensor:
-        tensor = self.tensor(Packed.of(np.asarray(dtypes.cast(array, dtype), order="C")))
+    def leaf(self, array: Array, dtype: str, tracked: bool = False, share: bool = False) -> Tensor:
+        """`share` saves a copy, for a tensor that nothing will write to."""
+        packed = Packed.of(np.asarray(dtypes.cast(array, dtype), order="C"))
+        is_copy = not np.may_share_memory(packed.bits, array)
+        tensor = self.shared(packed) if share or is_copy else self.tensor(packed)
         if tracked:
             self.track(tensor)
         return tensor
+
+    def shared(self, packed: Packed) -> Tensor:
+        return self.tensor(packed)
 
     def widened(self, tensor: Tensor, least: str | None) -> Tensor:
         dtype = widened(dtype_of(tensor), least)

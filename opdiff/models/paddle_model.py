@@ -14,6 +14,7 @@ from opdiff.errors import OpdiffError
 from opdiff.models.model import Model, patched
 from opdiff.models.trace import RECURRENT, Setting, outer_paths
 from opdiff.sides.devices import paddle_gpu_flags
+from opdiff.sides.messages import Packed
 from opdiff.sides.side import Side
 from opdiff.sides.worker.adapter import Function, Tensor
 from opdiff.sides.worker.intercept import device_of
@@ -70,6 +71,11 @@ class PaddleModel(Model, PaddleAdapter):
         if not self.is_tensor(value):
             return False
         return value._holder_size() > 0 if hasattr(value, "_holder_size") else value._is_initialized()
+
+    def shared(self, packed: Packed) -> Tensor:
+        if self.side.device != "cpu" or packed.bits.dtype.kind != "f" or not packed.bits.ndim:
+            return self.tensor(packed)
+        return paddle.Tensor(value=packed.bits, place=self.place, zero_copy=True)
 
     def track(self, tensor: Tensor) -> None:
         tensor.stop_gradient = False  # gradients stay off where the model has turned them off

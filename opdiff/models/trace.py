@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +135,7 @@ class Weight:
     tie: str
     """The first name of the same tensor."""
 
-    @property
+    @cached_property
     def path(self) -> str:
         return self.name.rpartition(".")[0]
 

@@ -45,7 +45,7 @@ class Tracer:
         """Where backward starts, and with which gradients."""
         self._sources: list[tuple[Edge, Tensor]] = []
         self._leaves: list[tuple[LayerCall, dict[str, Tensor]]] = []
-        self._known: dict[int, Values] = {}
+        self._known: dict[object, Values] = {}
 
     def entered(self, call: LayerCall) -> Any:
         """May return a result with an `Edge` for each tensor. The layer is then not run."""
@@ -79,7 +79,7 @@ class Tracer:
 
     def backward(self) -> None:
         model, roots = self.model, [(x, g) for x, g in self.roots if tuple(x.shape) == g.shape]
-        fed = [model.leaf(g.read(), dtype_of(x)) for x, g in roots]
+        fed = [model.leaf(g.read(), dtype_of(x), share=True) for x, g in roots]
         try:
             with model.framework.enable_grad():  # Paddle leaves them off if backward raises
                 if roots:
@@ -154,7 +154,9 @@ class Tracer:
             if id(x) not in by_id and _is_edge(x):
                 by_id[id(x)] = Edge(name, x.values, x.tracked, given=self.given_for(x))
             elif id(x) not in by_id:
-                by_id[id(x)] = Edge(name, self._values(x), self.model.is_tracked(x))
+                by_id[id(x)] = Edge(
+                    name, _copied(self.model.array(x), self._known, id(x)), self.model.is_tracked(x)
+                )
                 tensors[by_id[id(x)]] = x
             return by_id[id(x)]
 
@@ -164,12 +166,6 @@ class Tracer:
 
     def _is_leaf(self, value: Any) -> bool:
         return _is_edge(value) or self.model.holds_values(value)
-
-    def _values(self, tensor: Tensor) -> Values:
-        array, known = self.model.array(tensor), self._known.get(id(tensor))
-        if not (known and known.dtype == array.dtype.name and np.array_equal(known.read(), array)):
-            known = self._known[id(tensor)] = Values.of(np.array(array, order="C"))
-        return known
 
     def _snapshot(self, arguments: Arguments) -> Any:
         """With copies of the objects among the arguments, which the layer may change."""
@@ -185,19 +181,19 @@ class Tracer:
 
     def _source(self, edge: Edge, tensor: Tensor) -> Tensor:
         """The tensor that goes on from an edge. It is a new one, so that it has a gradient of its own."""
-        model, values = self.model, edge.onward.values
+        model, known, values = self.model, self._known, edge.onward.values
 
-        def keep(gradient: Tensor | None) -> None:
+        def keep(gradient: Tensor | None) -> None:  # with `self` in it, the graph could never be freed
             if gradient is not None:
-                edge.gradient = Values.of(np.array(model.array(gradient), order="C"))
+                edge.gradient = _copied(model.array(gradient), known, "gradient")
 
         if edge.given:
             tracked = (edge.tracked or edge.given.tracked) and dtypes.is_inexact(edge.values.dtype)
-            tensor = model.leaf(values.read(), widened(edge.values.dtype, self.dtype), tracked)
+            tensor = model.leaf(values.read(), widened(edge.values.dtype, self.dtype), tracked, share=tracked)
             self._sources += [(edge, tensor)] * tracked
         if model.is_tracked(tensor) and model.is_tracked(tensor := tensor.clone()) and not edge.given:
             tensor.register_hook(keep)
-        self._known[id(tensor)] = values
+        known[id(tensor)] = values
         return tensor
 
 
@@ -317,6 +313,14 @@ def _as_edges(arguments: Arguments, dtype: str | None) -> Any:
         return isinstance(x, np.ndarray) or bool(dtypes.framework_of(x) and hasattr(x, "detach"))
 
     return nests.mapped(arguments, "", is_array, edge)
+
+
+def _copied(array: Array, known: dict[object, Values], key: object) -> Values:
+    """Or the last copy for this key, since tensors and gradients often cross several edges unchanged."""
+    last = known.get(key)
+    if not (last and last.dtype == dtypes.name_of(array.dtype) and np.array_equal(last.read(), array)):
+        known[key] = Values.of(np.array(array, order="C"))
+    return known[key]
 
 
 def _is_edge(value: Any) -> bool:

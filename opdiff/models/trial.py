@@ -243,9 +243,12 @@ class LayerTrial:
         return {key: x.onward.gradient.read() for key, x in self.sinks.items() if x.onward.gradient}
 
     def forget(self) -> None:
-        """Let go of the arrays, which may have been read from a file. What was concluded from them stays."""
+        """Let go of the arrays, also the aligned run's gradients of weights. What was concluded stays."""
         for name in ("expected", "runs", "inputs") if self.screenings else ():
             vars(self).pop(name, None)
+        for call in self.calls[0]:
+            call.gradients = dict.fromkeys(call.gradients, Values.of(np.empty(0)))
+        self.is_replayed = True
 
     # Verdicts
 
@@ -268,11 +271,13 @@ class LayerTrial:
     def _own_rounding(self, keys: Sequence[Key]) -> Iterator[tuple[Key, float]]:
         """How much the port's gradients lose where large terms cancel, as behind a sharp softmax.
 
-        Backward is linear, so with its upstream gradient scaled only the rounding changes.
+        Backward is linear. So with its upstream gradient scaled, and its inputs a step away, only rounding changes.
         """
-        scaled = self.run(Rerun({}, {key: g * _SCALE for key, g in self.upstream().items()}))
+        tracked = {name: x.onward.values.read() for name, x in self.sources.items() if x.onward.tracked}
+        nearby = {name: x + x * dtypes.eps(x.dtype) for name, x in tracked.items()}
+        again = self.run(Rerun(nearby, {key: g * _SCALE for key, g in self.upstream().items()}))
         for key in keys:
-            if (a := scaled.array(key)) is not None and (b := self.runs[0].array(key)) is not None:
+            if (a := again.array(key)) is not None and (b := self.runs[0].array(key)) is not None:
                 yield key, largest([a / _SCALE - b])
 
     @cached_property

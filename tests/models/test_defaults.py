@@ -1,9 +1,11 @@
 """With no option set, `check_model` and `record` hide no fault, lose no values and leave nothing changed."""
 
 import contextlib
+import gc
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import paddle
@@ -13,6 +15,7 @@ from ports import PF, TF, blamed, check, normal, ours, pnn, theirs, tnn
 
 import opdiff
 from opdiff.cli import main
+from opdiff.models.trace import Edge
 
 X = normal(3, 4)
 
@@ -105,6 +108,25 @@ def test_checks_in_two_threads_leave_dropout_on():
         assert first.result() == "match"
         first_ended.set()
     assert second.result() == "match" and before == (PF.dropout, TF.dropout)
+
+
+def test_a_check_leaves_no_array_for_the_garbage_collector():
+    """A cache that the model returns holds its graph, and so the hooks on it."""
+
+    def forward(self, x):
+        return (y := self.layers(x)), SimpleNamespace(keys=y)
+
+    def count():
+        return sum(type(x) is Edge for x in gc.get_objects())
+
+    a, b = two_linears()
+    gc.collect(), gc.disable()
+    try:
+        before = count()
+        assert check(ours(forward, layers=a), theirs(forward, layers=b), X).verdict == "match"
+        assert count() == before
+    finally:
+        gc.enable()
 
 
 def reciprocal(size):
