@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
+from ruamel.yaml import YAML, YAMLError
 
 from opdiff import dtypes
 from opdiff.cases.case import Case
@@ -160,7 +160,7 @@ def _api_test_dump(folder: Path, framework: str) -> tuple[Arrays, dict[str, Any]
         return found
 
     try:
-        dump = yaml.safe_load((folder / _INDEX).read_bytes())
+        dump = YAML(typ="safe").load((folder / _INDEX).read_bytes())
         if dump["schema_version"] != 1:
             raise OpdiffError(f"{folder} has schema {dump['schema_version']}, and this opdiff reads schema 1")
         line, items = dump["api_config"].strip(), {x["name"]: x["items"] for x in dump["tensors"]}
@@ -175,7 +175,7 @@ def _api_test_dump(folder: Path, framework: str) -> tuple[Arrays, dict[str, Any]
         first = next(x for x in items[f"{framework}_forward_output"] if "key" in x)
         device = first.get("device") or first.get("place", "unknown").removeprefix("Place(").rstrip(")")
         version = dump["environment"].get("framework_runtime", {}).get(framework, {}).get("version", "")
-    except (yaml.YAMLError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except (YAMLError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise OpdiffError(f"{folder} is damaged, or is no dump of PaddleAPITest: {error}") from None
     return arrays, {"line": line, "framework": framework, "version": version, "device": device}
 

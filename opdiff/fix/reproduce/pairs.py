@@ -107,7 +107,7 @@ def _methods(kind: type) -> list[Any]:
 
 def _undecorated(function: Any) -> Any:
     """The user's own function, also if it takes its docstring from the framework's with `functools.wraps`."""
-    return inspect.unwrap(function, stop=lambda outer: bool(_public_name(outer.__wrapped__)))
+    return inspect.unwrap(function, stop=lambda outer: bool(_public_name(vars(outer)["__wrapped__"])))
 
 
 def _source(value: Any) -> str:

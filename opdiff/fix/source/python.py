@@ -3,6 +3,7 @@
 import ast
 import textwrap
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
@@ -38,11 +39,15 @@ def options(path: Path, line: int, api: str) -> Iterator[tuple[int, str, str]]:
 def _around(path: Path, ran: Collection[int]) -> tuple[ast.FunctionDef | None, list[str]]:
     """The innermost function that holds these lines, and the lines of the file."""
     try:
-        tree = ast.parse(text := path.read_text("utf-8"))
+        functions = _functions(text := path.read_text("utf-8"))
     except (OSError, SyntaxError):  # the side's Python may be newer than ours
         return None, []
-    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     return next((x for x in functions[::-1] if all(n in _span(x) for n in ran)), None), text.split("\n")
+
+
+@lru_cache(maxsize=32)  # a sweep's findings share a few long files
+def _functions(text: str) -> list[ast.FunctionDef]:
+    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
 
 
 def _is_passed_over(statement: ast.stmt, ran: Collection[int]) -> bool:
