@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 from opdiff.errors import SideError
 from opdiff.keys import Key
 from opdiff.ops.composition import TwinActivity
+from opdiff.ops.table import entries
 from opdiff.sides import messages
 from opdiff.sides.calls import PHASES, Call, Failure
 from opdiff.sides.devices import SUBSTITUTED
@@ -45,6 +46,8 @@ def main(socket_fd: int, lifeline_fd: int | None = None) -> NoReturn:
     if side.device == "cpu":
         with contextlib.suppress(Exception):  # the worker gets the same error, and reports it
             _adapter_class(side).preload(side)
+            entries()  # workers are often replaced, and each would load these again
+            importlib.import_module("opdiff.sides.worker.watcher")
     gc.freeze()
     gc.enable()
     control = socket.socket(fileno=socket_fd)

@@ -52,7 +52,6 @@ class TorchAdapter(Adapter):
 
     @staticmethod
     def preload(side: Side) -> None:
-        entries()
         importlib.import_module("torch.fx.experimental.symbolic_shapes")  # as the first backward would
         if side.is_compiled:
             importlib.import_module("torch._inductor.compile_fx")
