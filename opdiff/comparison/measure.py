@@ -55,8 +55,8 @@ def _unlike(x: Array, y: Array) -> Array:
 
 
 def is_identical(a: Array, b: Array) -> bool:
-    if a.size <= BLOCK and a.dtype == b.dtype and a.tobytes() == b.tobytes():
-        return True
+    if a.size <= BLOCK and a.dtype == b.dtype and a.shape == b.shape:
+        return a.tobytes() == b.tobytes() or bool(same_bits(a, b).all())
     return all(same_bits(x, y).all() for _, x, y in differing_bits(a, b))
 
 

@@ -143,7 +143,7 @@ class Runner:
             passed = self.passed(call, leaves)
             outputs = self.forward(call, function, passed)
         values = {where: x.compact() for where, y in outputs.items() if (x := self.packed(y))}
-        changed = self.changed(call, passed)
+        changed = {} if call.draws else self.changed(call, passed)  # draws are not compared by these
         if differentiate:
             self.backward(call, outputs, values)
         gradients = {Key.of("grad", name): self.packed(leaves[name].grad) or _NONE for name in differentiate}
