@@ -134,6 +134,7 @@ class Comparison(Viewable):
             *uint16_warning(self),
         ]
 
+    @np.errstate(all="ignore")
     def plot(
         self, kind: str | None = None, *, against: Any = None, index: int | Sequence[int] = ()
     ) -> Figure:

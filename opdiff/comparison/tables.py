@@ -91,7 +91,7 @@ class View:
 
     def sliced(self, index: int | Sequence[int]) -> View:
         """The part at these leading indices."""
-        if not (index := [index] if isinstance(index, int) else index):
+        if not (index := [int(index)] if isinstance(index, int | np.integer) else index):
             return self
         results = [result for result in self.results if result is not None]
         for shape in (result.shape for result in results):

@@ -158,3 +158,10 @@ def test_a_heatmap_marks_a_nan_as_nan_in_its_differences_too():
     a = np.ones((20, 20))
     figure = opdiff.compare(np.where(np.eye(20), NAN, a), a).plot()
     assert "+inf" not in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_plot_takes_a_numpy_index_and_gives_no_warning_at_infinities():
+    a = np.array([[INF, 1], [1, 1]], np.complex64)
+    figure = opdiff.compare(a, -a).plot(index=np.int64(0))
+    assert "2 of 2 elements" in figure.get_suptitle()
