@@ -20,10 +20,10 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+from opdiff.cases.arguments import write
 from opdiff.cases.case import Case
 from opdiff.cases.files import read_lines
 from opdiff.cases.logs import numbered_calls
-from opdiff.cases.writing import write
 from opdiff.errors import LineError, OpdiffError
 from opdiff.ops.table import entries
 

@@ -25,9 +25,8 @@ import numpy as np
 from table_coverage import outcome
 
 from opdiff import OpdiffError
-from opdiff.cases.arguments import DType, Place, TensorSpec, walk
+from opdiff.cases.arguments import DType, Place, TensorSpec, walk, write
 from opdiff.cases.case import Case
-from opdiff.cases.writing import write
 from opdiff.checks.examine import examine
 from opdiff.checks.plan import Plan
 from opdiff.checks.settings import Settings

@@ -15,8 +15,7 @@ import opdiff
 from opdiff.cli import main
 from opdiff.notebook.reports.config import load_config
 from opdiff.sides.named import resolve
-from opdiff.text.language import catalogue
-from opdiff.text.phrases import Phrase
+from opdiff.text.phrases import Phrase, catalogue
 
 RELEASES = Path(__file__).parent / "released"
 RELEASE = RELEASES / "9bceb58"

@@ -15,11 +15,12 @@ from opdiff.cases import msprobe
 from opdiff.cases.case import Case
 from opdiff.checks.finding import shown_names
 from opdiff.checks.numeric import NumericPlan, TruthPlan, numpy_plan
-from opdiff.checks.plan import Plan, add_twin_notes
+from opdiff.checks.plan import Plan
 from opdiff.checks.record import Record
 from opdiff.checks.replay import Replay, from_msprobe
 from opdiff.checks.second_order import Runs, SecondOrder, add_second_order
 from opdiff.checks.settings import Settings, home
+from opdiff.checks.twin_notes import add_twin_notes
 from opdiff.comparison.measure import is_identical
 from opdiff.errors import BrokenSide, LineError, NoTwin, OpdiffError, SideError
 from opdiff.judge.findings import Judgement, Note, Verdict
@@ -51,11 +52,11 @@ def examine(
     """
     if isinstance(case, str):
         return _examine_line(case, settings)
-    if not plan and (reason := _too_large(case, settings.memory)):
-        return _not_compared(case, settings, [], "too-large", reason)
     builds: list[Build] = []
     try:
         settings = settings.for_case(case)
+        if not plan and (reason := _too_large(case, settings.memory)):
+            return _not_compared(case, settings, [], "too-large", reason)
         plan = plan or plan_for(case, settings)
         builds = plan.builds()
         judgement, runs = _decide(plan, runs)

@@ -77,7 +77,7 @@ class Settings:
             reference = resolve("truth")
         return replace(self, subject=subject, reference=reference)
 
-    def for_line(self, line: object) -> Settings:
+    def for_line(self, line: Case | str) -> Settings:
         """A call that its log compared bit for bit keeps that standard."""
         if isinstance(line, str) and line.endswith(BITWISE) and not self.standard.is_fixed:
             return replace(self, standard=replace(self.standard, bitwise=True))

@@ -119,3 +119,9 @@ def test_converted_results_are_called_equal_only_if_they_have_values(size, summa
 def test_the_reason_for_no_twin_is_in_chinese_too(line):
     text = opdiff.check(line, "torch", "paddle").to_markdown("zh")
     assert "算子" in text and "no entry" not in text and "must be" not in text
+
+
+@pytest.mark.quick
+def test_a_torch_line_that_is_too_large_still_has_torch_as_its_subject():
+    record = examine('torch.erf(Tensor([1000000, 1000000],"float32"), )', Settings.of("paddle", "torch"))
+    assert (record.verdict, record.subject.framework) == ("too-large", "torch")

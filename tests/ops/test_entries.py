@@ -15,7 +15,7 @@ from opdiff.ops.drawing import GENERATOR, draw_inputs
 from opdiff.ops.facts import evaluate
 from opdiff.ops.late import Tensor
 from opdiff.ops.table import entries, find
-from opdiff.text.language import catalogue
+from opdiff.text.phrases import catalogue
 
 pytestmark = pytest.mark.quick
 X = 'Tensor([2, 2],"float32")'

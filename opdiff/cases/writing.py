@@ -1,3 +1,0 @@
-"""Moved to `cases.arguments`."""
-
-from opdiff.cases.arguments import spell, write  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved to `checks.examine`."""
-
-from opdiff.checks.examine import explained  # noqa: F401

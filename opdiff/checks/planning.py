@@ -1,3 +1,0 @@
-"""Moved to `examine`."""
-
-from opdiff.checks.examine import plan_for  # noqa: F401

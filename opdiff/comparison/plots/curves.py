@@ -1,3 +1,0 @@
-"""Moved to `comparison.plots.values`."""
-
-from opdiff.comparison.plots.values import curves  # noqa: F401
