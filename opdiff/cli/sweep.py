@@ -9,10 +9,10 @@ from opdiff.cases.files import STDIN
 from opdiff.cli import common
 from opdiff.errors import OpdiffError
 from opdiff.sides.shipping import PREFIX
-from opdiff.sweeps.changes import SEEDS
 from opdiff.sweeps.files import FINDINGS, MANIFEST, RESULTS, Manifest, Mismatch
 from opdiff.sweeps.options import MEMORY
 from opdiff.sweeps.outcome import Sweep, load_sweep
+from opdiff.sweeps.retest import SEEDS
 from opdiff.sweeps.rows import FAILING
 from opdiff.sweeps.sweep import sweep
 from opdiff.text.phrases import say

@@ -172,7 +172,7 @@ def add_example(folder: Path, answer: Row) -> None:
 
 
 def read_examples(folder: Path) -> dict[tuple[SymptomKey, str], Row]:
-    """By a finding's key and call: the attributes that shrinking gave it. None, if the call didn't fail again."""
+    """By a finding's key and call: the attributes that shrinking gave it, if the call failed again."""
     examples = {}
     with contextlib.suppress(FileNotFoundError), open(folder / EXAMPLES, "rb") as file:
         for line in file:

@@ -226,10 +226,12 @@ class Tally:
             self.failed_on_gpu += verdict in PASSING and bool(gpu_warning_of(row))
             if verdict in ("match", "differs"):
                 counts = self.agreements.setdefault(api, Agreement(api))
-                is_identical = verdict == "match" and row["agreement"] == "bit-identical"
-                counts.identical += is_identical
-                counts.close += verdict == "match" and not is_identical
-                counts.differs += verdict == "differs"
+                if verdict == "differs":
+                    counts.differs += 1
+                elif row["agreement"] == "bit-identical":
+                    counts.identical += 1
+                else:
+                    counts.close += 1
             if verdict not in FAILING + PASSING:
                 gap = NotCompared(verdict, api, row["summary"], row["file"], row["line"])
                 self.gaps.setdefault((verdict, api), gap).count += 1

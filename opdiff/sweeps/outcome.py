@@ -17,6 +17,7 @@ from opdiff.durable import replacing
 from opdiff.errors import OpdiffError
 from opdiff.sweeps import changes, files, groups, views
 from opdiff.sweeps.executor.placement import Gpus, Placement
+from opdiff.sweeps.retest import SEEDS, Retest, retest
 from opdiff.sweeps.rows import FAILING, PASSING, Row, api_of, is_unstable
 from opdiff.text.blocks import Block, printable
 from opdiff.text.html import as_html, framed, unframed
@@ -127,7 +128,7 @@ class Sweep(Viewable):
 
     def retest(
         self,
-        seeds: int = changes.SEEDS,
+        seeds: int = SEEDS,
         *,
         subject: str | None = None,
         reference: str | None = None,
@@ -135,11 +136,11 @@ class Sweep(Viewable):
         gpus: Gpus = None,
         scheduler: str | None = None,
         progress: bool = True,
-    ) -> changes.Retest:
+    ) -> Retest:
         """Run each failing call with several seeds, in fresh workers, on the same sides or on others."""
         old = self._manifest.options
         options = replace(old, subject=subject or old.subject, reference=reference or old.reference)
-        return changes.retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
+        return retest(self.folder, options, seeds, Placement(workers, gpus, scheduler), progress)
 
     def _destination(self, path: PathLike) -> Path:
         path = Path(path).expanduser()

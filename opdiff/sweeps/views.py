@@ -95,7 +95,8 @@ def table(found: Sequence[Group], names: tuple[str, str], *, is_change: bool = F
     most, rows = _IN_SECTION if is_change else _SHOWN, []
     for finding in found[:most]:
         *cells, who = _described(finding, names)
-        rows.append((f"{finding.count:,}", *cells, clipped(finding.example, 200) if is_change else who))
+        last = clipped(finding.example, LONGEST_CALL // 2) if is_change else who
+        rows.append((f"{finding.count:,}", *cells, last))
     header = say("lines"), say("operator"), say("where"), say("cause"), say("example") if is_change else ""
     rest = [Text(say("{count} more", count=f"{len(found) - most:,}"), quiet=True)] if found[most:] else []
     return [Table(header, rows, words=range(1, 5)), *rest] if rows else []

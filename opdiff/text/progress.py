@@ -39,7 +39,7 @@ def progress_bar(shown: bool, **options: Any) -> tqdm[Any]:
     return _NotebookBar(file=io.StringIO(), ascii=False, **options) if _in_notebook() else tqdm(**options)
 
 
-def stage_bar(stage: str, total: int, *, shown: bool, done: int = 0, unit: str = "call") -> tqdm[Any]:
+def stage_bar(stage: str, total: int, *, shown: bool, done: int = 0) -> tqdm[Any]:
     """For a stage of a sweep. A log file gets an update now and then, since it keeps every one."""
     is_live = sys.stderr.isatty() or _in_notebook()
     return progress_bar(
@@ -47,7 +47,7 @@ def stage_bar(stage: str, total: int, *, shown: bool, done: int = 0, unit: str =
         desc=stage,
         total=total,
         initial=done,
-        unit=unit,
+        unit="call",
         leave=True,
         mininterval=0.2 if is_live else _LOG_SECONDS,
         maxinterval=_LOG_SECONDS,

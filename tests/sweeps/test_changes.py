@@ -8,7 +8,7 @@ import pytest
 
 import opdiff
 from opdiff.cli import main
-from opdiff.sweeps.changes import _outcome
+from opdiff.sweeps.retest import _outcome
 
 pytestmark = pytest.mark.quick
 STORED = Path(__file__).parents[1] / "released/f3b5df4/sweep"

@@ -105,10 +105,8 @@ class Examples:
             if better >= _EXAMPLES or any(x.record is record for x in known):
                 continue
             if is_cycle or not (self._is_repeat(symptom, record) or self._shows_alone(symptom, record)):
-                known = self._pending.get((key, symptom.right), [])
-                self._pending[key, symptom.right] = sorted([*known, example], key=lambda x: x.rank)[
-                    :_EXAMPLES
-                ]
+                known = [*self._pending.get((key, symptom.right), []), example]  # it may have grown
+                self._pending[key, symptom.right] = sorted(known, key=lambda x: x.rank)[:_EXAMPLES]
         self._collecting.pop()
 
     def shrink(self, settings: Settings, deadline: float, report: Callable[[str], None]) -> None:

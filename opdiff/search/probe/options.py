@@ -227,10 +227,10 @@ def _declared(op: Op, parameter: inspect.Parameter) -> tuple[list[Any], list[Any
 
 
 def _members(hint: Any) -> list[Any]:
-    inner = (
-        () if hint == Tensor or typing.get_origin(hint) in (list, tuple, Literal) else typing.get_args(hint)
-    )
-    return [member for part in inner for member in _members(part)] or [hint]
+    """The alternatives of a union."""
+    if hint == Tensor or typing.get_origin(hint) in (None, list, tuple, Literal):
+        return [hint]
+    return [member for part in typing.get_args(hint) for member in _members(part)]
 
 
 def _axes(now: Any, case: Case) -> list[Any]:

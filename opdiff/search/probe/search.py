@@ -100,9 +100,10 @@ class Search:
         self.settings = replace(self.start.settings, confirm=True)  # with the default sides for this call
         self.case = self.start.case or self.case  # with the names of its parameters
         self._deadline = time.monotonic() + self.budget  # once the sides have started
-        self.examples.dtype, is_finished = forms.main_dtype(self.case), False
+        self.examples.dtype = forms.main_dtype(self.case)
         if is_varied := not self.start.is_random and self.start.verdict != "no-twin":
             self.examples.documentation = options.Documentation.of(self.case, self.settings)
+        is_finished = False
         with contextlib.suppress(OutOfTime):
             self.examples.collect(self.start)
             if is_varied:

@@ -71,9 +71,8 @@ def _packed_variations(
             values += _signed(*(v for v in bind(case).named.values() if type(v) in (int, float) and v))
         # Kernels have other code for the elements that fill no vector.
         for is_short in (False, True) if thorough and len(values) <= 2 else (False,):
-            yield Variation(
-                label, [partial(_packed, list(spans), values, dtype, seed, is_short)], Trust.VALID
-            )
+            pack = partial(_packed, list(spans), values, dtype, seed, is_short)
+            yield Variation(label, [pack], Trust.VALID)
 
 
 def _signed(*values: float) -> list[Any]:

@@ -103,7 +103,8 @@ def _run(sweep: str, options: Options, packed: bytes, job: Job, shard: Shard) ->
         executor.resources.close()
         raise
     timer = threading.Timer(_IDLE_SECONDS, _close_idle, [key])
-    timer.daemon, _idle[key] = True, (executor, timer)
+    timer.daemon = True
+    _idle[key] = executor, timer
     timer.start()
     return executor.builds, answers
 
