@@ -112,11 +112,12 @@ def _was_known(symptom: SymptomKey, old: Row, now: Row, earlier: Manifest, later
         return False
     if symptom in was or is_unstable(old) or is_unstable(now):
         return True
-    if earlier.signature.get("opdiff") == later.signature.get("opdiff"):
-        return False
-    # Another version of opdiff may name other causes. Only a change in the framework counts as new.
-    is_same_build = all(earlier.signature[side] == later.signature[side] for side in SIDES)
-    return is_same_build or (old["verdict"] == now["verdict"] and not _agrees(old, symptoms_of(now)[symptom]))
+    changed = {name for name, value in later.signature.items() if earlier.signature.get(name) != value}
+    if "opdiff" in changed and changed.isdisjoint(SIDES):
+        return True  # only a change in the framework counts as new
+    has_other_causes = not changed.isdisjoint({"opdiff", "diagnose"})
+    has_same_verdict = old["verdict"] == now["verdict"]
+    return has_other_causes and has_same_verdict and not _agrees(old, symptoms_of(now)[symptom])
 
 
 def _agrees(row: Row, difference: Row) -> bool:

@@ -40,3 +40,13 @@ def test_only_more_errors_than_the_baseline_has_fail_the_run(tmp_path):
 def test_a_call_that_a_retest_could_not_run_has_not_stopped_failing():
     assert _outcome({0: "match", 1: "no-kernel"})["fails"] == "not compared"
     assert _outcome({0: "match", 1: "random"})["fails"] == "no longer"
+
+
+def test_a_failure_is_not_new_because_one_sweep_had_no_diagnosis(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "quick")
+    results, manifest = folder / "results.jsonl", json.loads((folder / "sweep.json").read_text())
+    results.write_text(results.read_text().replace('"missing-gradient"', '"unexplained"'))
+    assert opdiff.load(folder).since(STORED).new
+    manifest["signature"]["diagnose"] = False
+    (folder / "sweep.json").write_text(json.dumps(manifest))
+    assert not opdiff.load(folder).since(STORED).new and not opdiff.load(STORED).since(folder).new
