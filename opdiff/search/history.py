@@ -159,7 +159,8 @@ class History(Results):
         at = (shown := view(differing, where)).worst(_MOST_ROWS)
         columns = {name: cells(x.runs[0], shown, at) for name, x in zip(self._labels, self, strict=True)}
         columns[differing.names[1]] = cells(differing.runs[1], shown, at)
-        return [Text(where), *tables.elements(shown, _MOST_ROWS, columns)] if at.size else []
+        title = Text(say("The elements of {where} on each build:", where=where))
+        return [title, *tables.elements(shown, _MOST_ROWS, columns)] if at.size else []
 
 
 def footer(record: Record) -> Text:

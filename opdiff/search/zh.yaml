@@ -45,6 +45,7 @@
 "build": "版本"
 "verdict": "结论"
 "On {build}: {text}": "在 {build} 上：{text}"
+"The elements of {where} on each build:": "{where} 的元素在各版本上的取值："
 "The budget ran out before the probe had finished. A larger one may find more.":
   "探测尚未完成，时间预算已用尽。加大预算可能发现更多问题。"
 "{group}, {compared} of {calls} calls compared":

@@ -78,7 +78,7 @@ def test_a_seed_decides_everything():
 def test_it_says_what_it_tried():
     text = repr(probed("paddle.logit", OLD))
     assert all(words in text for words in ("subnormals", "eps=0.1", "empty tensors", "float64"))
-    assert "nan-fill" in probed("paddle.logit", OLD).to_markdown("zh")
+    assert all(words in probed("paddle.logit", OLD).to_markdown("zh") for words in ("nan-fill", "，float64"))
 
 
 def test_a_spent_budget_is_admitted_and_keeps_what_was_found():
@@ -121,6 +121,7 @@ def test_history_places_a_fix():
     assert builds.summary == f"differs on 3.0.0, matches on {now}"
     assert builds.to_dict()["changes"] == [{"from": "3.0.0", "to": now}]
     assert "| -0.5 | nan | 1 | 0 | nan | nan |" in builds.to_markdown()
+    assert "The elements of grad:x on each build:" in repr(builds)
     assert builds.summary in builds.plot().get_suptitle()
 
 
