@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from operator import methodcaller
@@ -67,6 +67,10 @@ class CallPair:
             gradient = other.gradient and _arranged(other.gradient, axes, shape)
             edge.given, self.edges[edge] = Edge(edge.name, values, other.tracked, gradient), other
             self.is_transposed |= bool(axes)
+
+    def outputs_in(self, edges: Mapping[Edge, Edge]) -> list[tuple[Edge, Edge]]:
+        """The paired outputs in another run, each with the original's."""
+        return [(edges[x], x.given) for x in self.port.outputs if x.given and x in edges]
 
     def unpaired(self, end: str) -> list[list[Edge]]:
         """Among each side's "inputs" or "outputs"."""
@@ -151,8 +155,8 @@ class _Aligner(Tracer):
             return itertools.islice(found, call.path not in self.uncut)
         if self.model.own[call.path] or self.model.below[call.path][1:]:
             return []
-        kind, free = port.trace.layers[call.path].kind, outer.original.walk(prune=self.named)
-        free = (x for x in free if x not in self.named and x not in self.paired)
+        kind, reached = port.trace.layers[call.path].kind, outer.original.walk(prune=self.named)
+        free = (x for x in reached if x not in self.named and x not in self.paired)
         leaves = [x for x in free if not x.inner and x.path not in self.weighted]
         alike = [x for x in leaves if layers[x.path].kind == kind]
         return alike + [x for x in leaves if {kind, layers[x.path].kind}.isdisjoint(("dropout", "identity"))]

@@ -17,11 +17,10 @@ from opdiff.keys import OUT, Key
 from opdiff.mechanisms.search import with_mechanisms
 from opdiff.models import fixes
 from opdiff.models.alignment import CallPair
-from opdiff.models.operators import by_arguments, by_operators
-from opdiff.models.port import Port, known_difference
+from opdiff.models.pairing import WeightPair
+from opdiff.models.port import Port, with_cause
 from opdiff.models.trace import RECURRENT, Edge, outer_paths
 from opdiff.models.trial import Fix, LayerTrial
-from opdiff.models.weights import WeightPair
 from opdiff.recording.findings import Finding, Omission, listed, place
 from opdiff.recording.screening import UNLIKE, sample, screen
 from opdiff.text.phrases import say
@@ -96,7 +95,7 @@ class Diagnosis:
         elif where in mended.suspects and mended.differences:
             evidence[1] = say("With {fix} in the port, most of that difference is gone.", fix=change)
         path = _innermost(trial, where) if fix.path == trial.pair.port.path and not fix.edges else fix.path
-        self.add(trial, [known_difference(trial.runs, where, cause, fix.summary, *evidence)], path)
+        self.add(trial, [with_cause(trial.runs, where, cause, fix.summary, *evidence)], path)
 
     def omit(self, trial: LayerTrial, kind: str, reason: str) -> None:
         self.omissions.append(Omission(kind, place(trial.pair.port.path), reason))
@@ -119,7 +118,7 @@ class Diagnosis:
 
     def explain(self, trial: LayerTrial) -> None:
         port = self.port
-        if (failure := trial.runs[0].failure) and failure.kind == "no-kernel":
+        if trial.suspects and (failure := trial.runs[0].failure) and failure.kind == "no-kernel":
             return self.omit(trial, "no-kernel", failure.message)
         for text in _dropouts(trial):
             self.add(trial, [Difference(OUT, "setting", "undecided", text)])
@@ -146,9 +145,8 @@ class Diagnosis:
         is_coarser = any(0 < dtypes.eps(x.dtype) < dtypes.eps(dtype) for x in results)
         if is_coarser and not (trial := replace(trial, dtype=dtype)).differences:
             names = {"layer": place(trial.pair.port.path), "dtype": dtype}
-            self.notes.append(
-                say("In {layer} the original uses {dtype}, and the sides agree that far.", **names)
-            )
+            text = say("In {layer} the original uses {dtype}, and the sides agree that far.", **names)
+            self.notes.append(text)
         return trial
 
     def by_settings(self, trial: LayerTrial) -> tuple[LayerTrial, list[Fix]]:
@@ -227,13 +225,13 @@ class Diagnosis:
             return self.confirm(trial, mended, mended.fixes[-1], "unexplained", where)
         advice = say("No operator that it calls accounts for that, so compare the two layers' code.")
         try:
-            found, trial = by_operators(trial)
+            found, trial = fixes.by_operators(trial)
         except SideError:
             found = []
             advice = say("Without the original's framework and device, its operators can't be checked.")
         if [self.keep(trial, finding) for finding in found] and not trial.differences:
             return None
-        if not found and (mended := by_arguments(trial)):
+        if not found and (mended := fixes.by_arguments(trial)):
             return self.confirm(trial, mended, mended.fixes[-1], "setting", where)
         judged = trial.for_judge([x.where for x in trial.differences])
         first, *rest = with_mechanisms(judged, trial.differences)
@@ -285,8 +283,8 @@ def _circumstances(trial: LayerTrial, difference: Difference, reordered: list[We
         yield say("{where} is what its own code passes back to {layer}.", where=where, layer=call.path)
     if ours.kind != theirs.kind:
         yield trial.port.differing(say("The layer's class"), ours.class_name, theirs.class_name)
-    if weights := [*reordered, *trial.lone_weights[0], *trial.lone_weights[1]]:
-        names = listed([x.name for x in weights])
+    lone = [x.name for weights in trial.lone_weights for x in weights]
+    if names := listed([x.name for x in reordered] + lone):
         yield say("Check the conversion of {names}, which each side keeps in its own form.", names=names)
 
 
@@ -298,6 +296,7 @@ def _innermost(trial: LayerTrial, where: Key) -> str:
     """The port's layer to blame. It may be an unpaired one inside, if all that it was given is known to be right."""
     right = {x.onward.values for x in trial.sources.values()}
     right |= {x.values for key, x in trial.sinks.items() if key not in trial.suspects}
-    around = [call for call in trial.calls[0][1:] if where.is_output and trial.cut_at(where) in call.walk()]
+    cut = trial.cut_at(where) if where.is_output else None
+    around = [call for call in trial.calls[0][1:] if cut and cut in call.walk()]
     sound = [call for call in around if all(x.values in right for x in call.inputs if x.tracked)]
     return (sound or [trial.pair.port])[-1].path

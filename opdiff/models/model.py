@@ -16,18 +16,8 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.dtypes import Array
-from opdiff.models.trace import (
-    RECURRENT,
-    STEP,
-    Layer,
-    LayerCall,
-    Setting,
-    Trace,
-    Values,
-    Weight,
-    outer_paths,
-    subpath,
-)
+from opdiff.models import trace
+from opdiff.models.trace import STEP, Layer, LayerCall, Setting, Trace, Values, Weight
 from opdiff.recording.findings import LOSS
 from opdiff.sides.messages import Packed
 from opdiff.sides.worker.adapter import Adapter, Function, Tensor, dtype_of
@@ -53,6 +43,8 @@ class Model(Adapter):
     def __init__(self, loss: Function | None, layers: Iterable[tuple[str, Any]]) -> None:
         self.loss, self.layers = loss, dict(layers)
         self.paths = {id(layer): path for path, layer in self.layers.items()}
+        self.roots: list[tuple[Tensor, Values]] = []
+        """Where the next backward starts, and with which gradients."""
         self.autocasts: set[str] = set()
         self.below: dict[str, list[str]] = defaultdict(list, {STEP: list(self.layers)})
         """Each path, and those inside it."""
@@ -63,10 +55,10 @@ class Model(Adapter):
         """Where each layer that is lent holds parameters: a dict or a list, and a key."""
         ties: dict[object, str] = {}
         for path, layer in self.layers.items():
-            for outer in outer_paths(path):
+            for outer in trace.outer_paths(path):
                 self.below[outer].append(path)
             for common, attribute, third, layout in self.own_weights(path):
-                self.slots[name := subpath(path, common)] = path, attribute, third
+                self.slots[name := trace.subpath(path, common)] = path, attribute, third
                 x, is_buffer = self.tensor_of(name), attribute in layer._buffers or "running_" in common
                 tie, values = ties.setdefault((id(x), third), name), self.values(x, name)
                 self.own[path].append(Weight(name, values, self.is_tracked(x), is_buffer, layout, tie))
@@ -107,6 +99,10 @@ class Model(Adapter):
         layer, attribute = self.layers[self.slots[name][0]], self.slots[name][1]
         return (layer._parameters if attribute in layer._parameters else layer._buffers)[attribute]
 
+    def held(self, weight: str) -> Array:
+        """The values that it has now."""
+        return self.values(self.tensor_of(weight), weight).read()
+
     def values(self, tensor: Tensor, weight: str = "") -> Values:
         """Of a tensor, or of the part of it that is this weight's. They may share its memory."""
         if not weight or (third := self.slots[weight][2]) is None:
@@ -130,7 +126,7 @@ class Model(Adapter):
             plain["activation"] = layer.activation.__name__.lstrip("_")
         if not kind and self.below[path][1:]:
             del plain["training"]
-        if kind in RECURRENT and not (layer.training and plain.get("num_layers", 1) > 1):
+        if kind in trace.RECURRENT and not (layer.training and plain.get("num_layers", 1) > 1):
             plain["dropout"] = 0.0
         settings = {"epsilon" if k == "eps" else k.lstrip("_"): Setting(x, k, x) for k, x in plain.items()}
         source, constants = _code(None if kind else getattr(inspect.unwrap(layer.forward), "__code__", None))
@@ -212,7 +208,7 @@ class Model(Adapter):
                     holder[key] = new[id(old)]
                 if dtype and "float" in str(names.get("_dtype")):  # Paddle's layers cast to this
                     names["_dtype"] = widened(str(names["_dtype"]).rpartition(".")[2], dtype)
-                if "num_layers" in names and self.kind(layer) in RECURRENT:
+                if "num_layers" in names and self.kind(layer) in trace.RECURRENT:
                     names.update(dropout=0.0, training=True)  # in eval mode, their kernels have no backward
             if dtype:
                 stack.callback(self.framework.set_default_dtype, self.framework.get_default_dtype())
@@ -234,6 +230,24 @@ class Model(Adapter):
         finally:
             for holder, key, old in slots:
                 holder[key] = old
+
+    def without_dropout(self, dropout: Function) -> AbstractContextManager[None]:
+        """The frameworks' other forms of dropout take their arguments in the same order."""
+        functional = self.framework.nn.functional
+        attention = functional.scaled_dot_product_attention
+
+        def attend(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, dropout_p: float = 0.0,
+                   *more: Any, **options: Any) -> Tensor:  # fmt: skip
+            out = attention(query, key, value, attn_mask, 0.0, *more, **options)
+            return self.kept(out, dropout_p, options.get("training", all(more[1:2])))
+
+        def drop_channels(x: Tensor = None, p: float = 0.5, training: bool = True, data_format: Any = "",
+                          *_: Any, **options: Any) -> Tensor:  # fmt: skip
+            x = options.get("input", x)
+            return self.kept(x, p, training, (0, -1 if str(data_format).endswith("C") else 1)[: x.ndim - 1])
+
+        channels = {f"dropout{n}d": drop_channels for n in (1, 2, 3)}
+        return patched(functional, dropout=dropout, scaled_dot_product_attention=attend, **channels)
 
     def kept(self, x: Tensor, rate: Any, training: bool = True, axes: Iterable[int] | None = None) -> Tensor:
         """What dropout makes of the elements that it keeps. It draws along `axes`, or else along all."""

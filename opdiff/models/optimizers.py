@@ -17,10 +17,10 @@ from opdiff.judge.thresholds import MARGIN
 from opdiff.keys import OUT
 from opdiff.models.diagnosis import without_effect
 from opdiff.models.model import Model, error_text, widened
-from opdiff.models.port import Port, known_difference
+from opdiff.models.pairing import WeightPair
+from opdiff.models.port import Port, with_cause
 from opdiff.models.trace import Layer, total_gradients
 from opdiff.models.tracer import run_whole
-from opdiff.models.weights import WeightPair
 from opdiff.recording.findings import OPTIMIZER, Finding, listed, sentences
 from opdiff.recording.screening import screen
 from opdiff.sides.calls import Run
@@ -99,9 +99,8 @@ class PaddleStepper(Stepper):
     def blanks(self, optimizer: Any, new: Mapping[int, Tensor]) -> dict[int, Any]:
         empty: Options = {"helper": None, "_learning_rate_map": {}, "_accumulators": defaultdict(dict)}
         empty |= {"_already_create_accumulator": set(), "_master_weights": {}, "_accumulators_holder": {}}
-        blanks = {
-            id(x): empty[name] for name, x in vars(optimizer).items() if name in empty and x is not None
-        }
+        state = vars(optimizer)
+        blanks = {id(state[name]): x for name, x in empty.items() if state.get(name) is not None}
         others = [x for group in self.groups(optimizer) for x in group["params"] if id(x) not in new]
         return blanks | {id(x): self.parameter(self.model.framework.zeros([1], x.dtype), x) for x in others}
 
@@ -303,14 +302,12 @@ class OptimizerCheck:
 
     def finding(self, updates: list[ByWeight], weight: WeightPair, cause: Cause, *texts: str) -> Finding:
         """It shows one parameter: `param` is its start, `grad` has a row for each step, and `out` is how far it moved."""
-        start, error = (
-            np.array(self.start[weight], order="C"),
-            f"{self.errors(updates, -1).get(weight, 1):.2g}",
-        )
+        start, error = np.array(self.start[weight], order="C"), self.errors(updates, -1).get(weight, 1)
         rows = np.stack([gradients.get(weight, np.zeros_like(start)) for gradients in self.gradients])
         runs = tuple(Run({OUT: np.array(update[weight], start.dtype, order="C")}) for update in updates)
-        size = say("The update of {name} has a relative error of {error}.", name=weight.name, error=error)
-        found = known_difference(runs, OUT, cause, texts[0], size, *texts[1:])
+        facts = {"name": weight.name, "error": f"{error:.2g}"}
+        size = say("The update of {name} has a relative error of {error}.", **facts)
+        found = with_cause(runs, OUT, cause, texts[0], size, *texts[1:])
         layers = [Layer(type(x).__name__, source=f"# {type(x).__name__}") for x in self.optimizers]
         return self.port.finding(OPTIMIZER, [found], layers, runs=runs, inputs={"param": start, "grad": rows})
 

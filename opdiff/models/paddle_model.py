@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import paddle
-from paddle.nn import functional
 
 from opdiff.errors import OpdiffError
 from opdiff.models.model import Model, patched
@@ -110,13 +109,6 @@ class PaddleModel(Model, PaddleAdapter):
 
     @contextmanager
     def steady(self) -> Iterator[None]:
-        attention = functional.scaled_dot_product_attention
-
-        def attend(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, dropout_p: float = 0.0,
-                   is_causal: bool = False, training: bool = True, *more: Any, **options: Any) -> Tensor:  # fmt: skip
-            out = attention(query, key, value, attn_mask, 0.0, is_causal, training, *more, **options)
-            return self.kept(out, dropout_p, training)
-
         def dropout(x: Tensor = None, p: Any = 0.5, axis: Any = None, training: bool = True, *more: Any,
                     **options: Any) -> Tensor:  # fmt: skip
             x = options.get("input", x)
@@ -124,12 +116,6 @@ class PaddleModel(Model, PaddleAdapter):
                 return x if training else x * (1 - float(p))
             return self.kept(x, p, training, [axis] if isinstance(axis, int) else axis)
 
-        def drop_channels(
-            x: Tensor, p: float = 0.5, training: bool = True, data_format: Any = "", *__: Any, **_: Any
-        ) -> Tensor:
-            return self.kept(x, p, training, (0, -1 if str(data_format).endswith("C") else 1)[: x.ndim - 1])
-
-        dropouts = {"dropout": dropout} | {f"dropout{n}d": drop_channels for n in (1, 2, 3)}
         with ExitStack() as stack:
             stack.callback(paddle.set_rng_state, paddle.get_rng_state())
             stack.enter_context(paddle.enable_grad())
@@ -139,7 +125,7 @@ class PaddleModel(Model, PaddleAdapter):
                 stack.callback(setattr, recompute, "__code__", recompute.__code__)
                 recompute.__code__ = _computed_once.__code__
             stack.enter_context(self.without_autocast())
-            stack.enter_context(patched(functional, scaled_dot_product_attention=attend, **dropouts))
+            stack.enter_context(self.without_dropout(dropout))
             yield
 
 

@@ -15,10 +15,9 @@ from opdiff.comparison.measure import same_bits
 from opdiff.judge.findings import Cause, Difference
 from opdiff.keys import OUT, Key
 from opdiff.models.model import Model, widened
-from opdiff.models.pairing import Pairs, pair_layers
+from opdiff.models.pairing import Pairs, WeightPair, pair_layers, pair_weights, related, unpaired
 from opdiff.models.trace import Layer, LayerCall, Trace
 from opdiff.models.tracer import ModelRaises, Tracer, main_dtype
-from opdiff.models.weights import WeightPair, pair_weights, related, unpaired
 from opdiff.recording.findings import Finding, listed
 from opdiff.recording.screening import are_same, sample, screen
 from opdiff.sides.calls import Run
@@ -41,10 +40,8 @@ class Port:
         # One trained weight shows a conversion. A few frozen ones don't: both models may compute a table.
         self.chooses_weights = weights == "auto"
         found = related(pairs) if self.chooses_weights else {}
-        is_most = 2 * sum(found.values()) > len(found)
-        self.keeps_weights = (
-            weights == "keep" or is_most or any(found[x] for x in found if x.original.trained)
-        )
+        trained = [is_related for x, is_related in found.items() if x.original.trained]
+        self.keeps_weights = weights == "keep" or any(trained) or 2 * sum(found.values()) > len(found)
         for i in (i for i, x in enumerate(pairs) if self.keeps_weights and x.may_turn and x.is_transposed):
             pairs[i] = WeightPair(ours[i], theirs[i], True)
         tables = [x for x in pairs if x.original.is_buffer and not original.layers[x.original.path].kind]
@@ -82,10 +79,9 @@ class Port:
         inputs, build = parts.get("inputs", {}), self.original.build
         sources = Pair((layers[0].source, layers[1].source), tuple(inputs))
         case = Case(layers[0].class_name, tuple(map(TensorSpec.of, inputs.values())), callables=sources)
-        sides = self.model.side, Side(build.name, build.framework, device=build.device)
-        record = Record(
-            case, Settings(*sides, self.seed), self.model.build, build, "differs", found[0].summary
-        )
+        other = Side(build.name, build.framework, device=build.device)
+        settings = Settings(self.model.side, other, self.seed)
+        record = Record(case, settings, self.model.build, build, "differs", found[0].summary)
         vars(record).update({"upstream": {}} | parts, differences=found)
         ours, theirs = record.runs
         record.checked = [k for k in ours.values if ours.array(k) is not None and theirs.array(k) is not None]
@@ -98,7 +94,7 @@ class Port:
         arrays = (of.port.values.read(), of.expected()) if of else ()
         runs = tuple(Run({OUT: np.array(x, order="C")}) for x in arrays) or (Run(), Run())
         layers = self.trace.layers[path], self.original.layers[self.pairs.get(path, "")]
-        finding = self.finding(path, [known_difference(runs, where, cause, *texts)], layers, runs=runs)
+        finding = self.finding(path, [with_cause(runs, where, cause, *texts)], layers, runs=runs)
         finding.effect = screen(*arrays).error if of else 0.0
         return finding
 
@@ -118,9 +114,8 @@ class Port:
             yield self.noticed(path, "weights", self._misconverted(first), *others, of=first)
         if retyped := [x for x in self.weights if self._has_other_dtype(x)]:
             x, which = retyped[0], say("That holds for {names}.", names=listed([x.name for x in retyped]))
-            text = self.differing(
-                say("The dtype of the weights"), x.port.values.dtype, x.original.values.dtype
-            )
+            kinds = x.port.values.dtype, x.original.values.dtype
+            text = self.differing(say("The dtype of the weights"), *kinds)
             path = x.port.path if x.port.path == retyped[-1].port.path else ""
             yield self.noticed(path, "dtype", text, which)
 
@@ -148,9 +143,7 @@ class Port:
         return say("{name} does not hold the values of the original's {other}.", **names)
 
 
-def known_difference(
-    runs: Sequence[Run], where: Key, cause: Cause, summary: str, *evidence: str
-) -> Difference:
+def with_cause(runs: Sequence[Run], where: Key, cause: Cause, summary: str, *evidence: str) -> Difference:
     """A difference whose cause is known, with the elements marked that are not identical."""
     a, b = (run.array(where) for run in runs)
     mask = None if a is None or b is None or a.shape != b.shape else np.asarray(~same_bits(a, b))

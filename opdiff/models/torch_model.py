@@ -10,7 +10,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint
 
@@ -145,19 +144,9 @@ class TorchModel(Model, TorchAdapter):
 
     @contextmanager
     def steady(self) -> Iterator[None]:
-        attention = functional.scaled_dot_product_attention
-
-        def attend(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, dropout_p: float = 0.0,
-                   *more: Any, **options: Any) -> Tensor:  # fmt: skip
-            return self.kept(attention(query, key, value, attn_mask, 0.0, *more, **options), dropout_p)
-
-        def drop_channels(input: Tensor, p: float = 0.5, training: bool = True, *__: Any, **_: Any) -> Tensor:
-            return self.kept(input, p, training, (0, 1)[: input.ndim - 1])
-
         def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
             return self.kept(input, p, training)
 
-        dropouts = {"dropout": dropout} | {f"dropout{n}d": drop_channels for n in (1, 2, 3)}
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             torch.enable_grad(),
@@ -168,7 +157,7 @@ class TorchModel(Model, TorchAdapter):
                 CheckpointFunction=SimpleNamespace(apply=lambda function, _, *args: function(*args)),
                 _checkpoint_without_reentrant_generator=lambda *_, **__: (x for x in [None]),
             ),
-            patched(functional, scaled_dot_product_attention=attend, **dropouts),
+            self.without_dropout(dropout),
         ):
             yield
 

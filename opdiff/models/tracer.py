@@ -41,8 +41,8 @@ class Tracer:
         self.model, self.dtype, self.top = model, dtype, LayerCall("")
         self.open: list[LayerCall] = []
         self.failure: Failure | None = None
-        self.roots: list[tuple[Tensor, Values]] = []
-        """Where backward starts, and with which gradients."""
+        self.changed: dict[Edge, Edge] = {}
+        """For some edges of an earlier run: what to go on with, in place of what that run did."""
         self._sources: list[tuple[Edge, Tensor]] = []
         self._leaves: list[tuple[LayerCall, dict[str, Tensor]]] = []
         self._known: dict[object, Values] = {}
@@ -52,12 +52,9 @@ class Tracer:
 
     def left(self, call: LayerCall) -> None: ...
 
-    def given_for(self, edge: Edge) -> Edge:
-        """What to make a tensor from, for an edge of another run."""
-        return edge
-
     def forward(self, path: str, arguments: Arguments) -> None:
         """`arguments` hold an `Edge` for each tensor."""
+        self.model.roots = []
         model, thread, self._base_call = self.model, threading.get_ident(), self.model.base.__call__
 
         def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +75,7 @@ class Tracer:
             raise ModelRaises(model, place(path), self.failure) from error
 
     def backward(self) -> None:
-        model, roots = self.model, [(x, g) for x, g in self.roots if tuple(x.shape) == g.shape]
+        model, roots = self.model, [(x, g) for x, g in self.model.roots if tuple(x.shape) == g.shape]
         fed = [model.leaf(g.read(), dtype_of(x), share=True) for x, g in roots]
         try:
             with model.framework.enable_grad():  # Paddle leaves them off if backward raises
@@ -91,7 +88,7 @@ class Tracer:
         for call, leaves in self._leaves:
             graded = {name: leaf.grad for name, leaf in leaves.items() if leaf.grad is not None}
             call.gradients = {name: model.values(g, name) for name, g in graded.items()}
-        self.roots, self._sources, self._leaves, self._known = [], [], [], {}
+        model.roots, self._sources, self._leaves, self._known = [], [], [], {}
 
     def _failure(self, error: Exception, phase: str) -> Failure:
         return Failure("no-kernel" if self.model.lacks_kernel(error) else "raises", phase, error_text(error))
@@ -132,9 +129,7 @@ class Tracer:
         model, path = self.model, call.path
 
         def buffers() -> dict[str, Array]:
-            return {
-                x.name: model.array(model.tensor_of(x.name)).copy() for x in model.own[path] if x.is_buffer
-            }
+            return {x.name: np.array(model.held(x.name)) for x in model.own[path] if x.is_buffer}
 
         with model.own_leaves(path) as leaves, patched(model, call=call):
             self._leaves.append((call, leaves))
@@ -152,11 +147,10 @@ class Tracer:
 
         def edge_for(name: Key, x: Any) -> Edge:
             if id(x) not in by_id and _is_edge(x):
-                by_id[id(x)] = Edge(name, x.values, x.tracked, given=self.given_for(x))
+                by_id[id(x)] = Edge(name, x.values, x.tracked, given=self.changed.get(x, x.onward))
             elif id(x) not in by_id:
-                by_id[id(x)] = Edge(
-                    name, _copied(self.model.array(x), self._known, id(x)), self.model.is_tracked(x)
-                )
+                values = _copied(self.model.array(x), self._known, id(x))
+                by_id[id(x)] = Edge(name, values, self.model.is_tracked(x))
                 tensors[by_id[id(x)]] = x
             return by_id[id(x)]
 
@@ -177,7 +171,7 @@ class Tracer:
 
     def _sink(self, edge: Edge, tensor: Tensor) -> None:
         if edge.given and edge.given.gradient and self.model.is_tracked(tensor):
-            self.roots.append((tensor, edge.given.gradient))
+            self.model.roots.append((tensor, edge.given.gradient))
 
     def _source(self, edge: Edge, tensor: Tensor) -> Tensor:
         """The tensor that goes on from an edge. It is a new one, so that it has a gradient of its own."""
@@ -203,20 +197,12 @@ class Replay(Tracer):
     def __init__(self, model: Model, dtype: str | None, call: LayerCall, cuts: Collection[LayerCall]) -> None:
         super().__init__(model, dtype)
         self.cuts = cuts
-        self.values: dict[Edge, Values] = {}
-        self.gradients: dict[Edge, Values] = {}
-        """With `values`: what to use at some edges, in place of what they had."""
         self.edges: dict[Edge, Edge] = {}
         """The new edge for each earlier one."""
         self._earlier: dict[LayerCall, LayerCall] = {}
         self._queues: dict[str, deque[LayerCall]] = defaultdict(deque)
         for expected in call.walk(prune=cuts):
             self._queues[expected.path].append(expected)
-
-    def given_for(self, edge: Edge) -> Edge:
-        usual = edge.onward
-        values, gradient = self.values.get(edge, usual.values), self.gradients.get(edge, usual.gradient)
-        return Edge(edge.name, values, usual.tracked, gradient)
 
     def entered(self, call: LayerCall) -> Any:
         if not self._queues[call.path]:
@@ -232,7 +218,7 @@ class Replay(Tracer):
     def _match(self, edges: list[Edge], earlier: list[Edge], is_cut: bool) -> None:
         for new, old in itertools.product(edges, earlier):
             if new.name == old.name:
-                self.edges[old], new.given = new, self.given_for(old) if is_cut else new.given
+                self.edges[old], new.given = new, self.changed.get(old, old.onward) if is_cut else new.given
 
 
 class _Whole(Tracer):

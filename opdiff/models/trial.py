@@ -26,10 +26,10 @@ from opdiff.judge.verdict import judge
 from opdiff.keys import OUT, Key
 from opdiff.models.alignment import CallPair
 from opdiff.models.model import patched, widened
-from opdiff.models.port import Port, known_difference
+from opdiff.models.pairing import WeightPair
+from opdiff.models.port import Port, with_cause
 from opdiff.models.trace import Edge, Layer, LayerCall, Values, Weight, outer_paths, total_gradients
 from opdiff.models.tracer import ModelRaises, Replay
-from opdiff.models.weights import WeightPair
 from opdiff.ops.facts import Facts
 from opdiff.recording.calls import Calls
 from opdiff.recording.screening import UNLIKE, Screening, is_noise_at_zero, screen
@@ -50,7 +50,7 @@ class Fix:
     summary: str = ""
     change: str = ""
     """What is changed, in words."""
-    around: Callable[[Replay], AbstractContextManager[Any]] = nullcontext
+    around: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Is entered for the forward pass."""
     weights: Mapping[str, Array] = field(default_factory=dict)
     edges: Mapping[Edge, Array] = field(default_factory=dict)
@@ -92,17 +92,15 @@ class LayerTrial:
     @cached_property
     def sources(self) -> dict[str, Edge]:
         """The paired inputs, by name."""
-        inner = {self._local(f"{cut.label}.{x.name}"): x for cut in self.cuts for x in cut.port.outputs}
-        return {
-            name: x for name, x in ({x.name: x for x in self.pair.port.inputs} | inner).items() if x.given
-        }
+        found = {x.name: x for x in self.pair.port.inputs}
+        found |= {self._local(f"{cut.label}.{x.name}"): x for cut in self.cuts for x in cut.port.outputs}
+        return {name: x for name, x in found.items() if x.given}
 
     @cached_property
     def sinks(self) -> dict[Key, Edge]:
-        inner = {OUT.item(self._local(f"{c.label}.{x.name}")): x for c in self.cuts for x in c.port.inputs}
-        return {
-            Key(k): x for k, x in (inner | {x.name: x for x in self.pair.port.outputs}).items() if x.given
-        }
+        found = {OUT.item(self._local(f"{c.label}.{x.name}")): x for c in self.cuts for x in c.port.inputs}
+        found |= {Key(x.name): x for x in self.pair.port.outputs}
+        return {key: x for key, x in found.items() if x.given}
 
     def cut_at(self, where: Key) -> LayerCall | None:
         """The inner call to which this result is passed."""
@@ -160,14 +158,12 @@ class LayerTrial:
             if isinstance(x, Edge):
                 found = (edge := edge_for(x)) and (edge.values if key.is_output else edge.gradient)
                 values[key] = found.read() if found else _NONE
+                continue
+            own = x.original if side else x.port
+            if found := gradients.get(own.tie) if key.is_gradient else updates.get(own.name):
+                values[key] = x.for_port(found.read()) if side else found.read()
             else:
-                own = x.original if side else x.port
-                if found := gradients.get(own.tie) if key.is_gradient else updates.get(own.name):
-                    values[key] = x.for_port(found.read()) if side else found.read()
-                else:
-                    values[key] = (
-                        _NONE if key.is_gradient else x.expected() if side else self.inputs[key.input]
-                    )
+                values[key] = _NONE if key.is_gradient else x.expected() if side else self.inputs[key.input]
         return Run({key: x for key, x in values.items() if x is not _NONE or not key.is_output})
 
     @cached_property
@@ -180,18 +176,15 @@ class LayerTrial:
         replay = Replay(model, dtype, self.pair.port, {cut.port for cut in self.cuts})
         given = {x: inputs[name] for name, x in self.sources.items() if name in inputs}
         given |= {edge: x for fix in self.fixes for edge, x in fix.edges.items()}
-        replay.values = {edge: Values.of(x) for edge, x in given.items()}
-        replay.gradients = {self.sinks[Key(key)]: Values.of(g) for key, g in (rerun.upstream or {}).items()}
+        replay.changed = {x: replace(x.onward, values=Values.of(array)) for x, array in given.items()}
+        for x, gradient in ((self.sinks[Key(key)], g) for key, g in (rerun.upstream or {}).items()):
+            replay.changed[x] = replace(x.onward, gradient=Values.of(gradient))
         weights = {name: x for fix in self.fixes for name, x in fix.weights.items()}
         weights |= {weight.name: inputs[name] for name, weight in self.weights.items() if name in inputs}
-        with (
-            model.lent(self._scope, weights, dtype),
-            patched(model, is_wide=rerun.wide),
-            suppress(ModelRaises),
-        ):
-            with ExitStack() as stack:
+        with model.lent(self._scope, weights, dtype), suppress(ModelRaises):
+            with patched(model, is_wide=rerun.wide), ExitStack() as stack:
                 for fix in self.fixes:
-                    stack.enter_context(fix.around(replay))
+                    stack.enter_context(fix.around())
                 replay.forward(self.pair.port.path, self.pair.port.arguments)
             if rerun.upstream is not None:
                 replay.backward()
@@ -211,7 +204,7 @@ class LayerTrial:
     def recorded(self) -> Calls:
         """The operators that it calls."""
         calls = Calls()
-        self.with_fixes(Fix(around=lambda _: calls)).replay()
+        self.with_fixes(Fix(around=lambda: calls)).replay()
         return calls
 
     def results_of(self, replay: Replay) -> Run:
@@ -235,8 +228,7 @@ class LayerTrial:
         model, fixed = self.port.model, {name: x for fix in self.fixes for name, x in fix.weights.items()}
         found = {name: x.onward.values.read() for name, x in self.sources.items()}
         for name, x in self.weights.items():
-            own = model.values(model.tensor_of(x.name), x.name)
-            found[name] = np.array(fixed[x.name] if x.name in fixed else own.read(), order="C")
+            found[name] = np.array(fixed[x.name] if x.name in fixed else model.held(x.name), order="C")
         return {name: dtypes.cast(x, widened(x.dtype.name, self.port.dtype)) for name, x in found.items()}
 
     def upstream(self) -> Arrays:
@@ -323,7 +315,7 @@ class LayerTrial:
         wide = self.run(Rerun({}, {}, wide=True)) if keys else Run()
         for key in (key for key in keys if screen(wide.array(key), self.runs[1].array(key)).is_biased):
             text = say("Nearly all elements are off in one direction, also in float64. That is not rounding.")
-            yield known_difference(self.runs, key, "unexplained", self.size(key), text)
+            yield with_cause(self.runs, key, "unexplained", self.size(key), text)
 
     def agrees(self) -> bool:
         """A gross error in an output needs no judge."""

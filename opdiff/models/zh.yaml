@@ -128,11 +128,11 @@
   "有一个没有对应项的输出带有梯度，因此无法比较它的反向。"
 "Each layer agrees on its own, so the difference builds up between them.":
   "使用原模型的输入时每一层都一致，因此差异是在层与层之间累积的。"
-"In {names} the sides differ only on the way, so they were compared whole.":
+"In {names} only inner results differ, so they were compared whole.":
   "在 {names} 中，两侧只有中间结果不同，因此作为整体比较。"
 "In {names}, one side has tiny values where the other has zeros, as Paddle's softmax gives at masked places. They are too small to reach the output.":
   "在 {names} 中，一侧为零的位置在另一侧是极小的值，Paddle 的 softmax 在被掩码的位置就会如此。它们太小，不会影响输出。"
-"Unpaired layers of the port count as their container's own code: {names}.":
+"These unpaired layers count as their container's own code: {names}.":
   "移植模型中没有配对的层，按其容器自身的代码比较：{names}。"
 "Steps of the optimizers that were compared: {count}.": "比较了优化器的 {count} 步更新。"
 "These buffers differ, and were copied too: {names}.":

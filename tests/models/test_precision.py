@@ -104,4 +104,4 @@ def test_models_that_both_return_nan_do_not_match_and_the_operator_is_named():
         return (self.fc(x) * 200).exp() * 0
 
     findings = check(ours(forward, fc=pnn.Linear(8, 8)), theirs(forward, fc=tnn.Linear(8, 8)), X)
-    assert findings.verdict == "non-finite" and ".exp" in repr(findings)
+    assert findings.verdict == "non-finite" and [x.case.api for x in findings] == ["paddle.Tensor.exp"]
