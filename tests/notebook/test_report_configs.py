@@ -44,6 +44,7 @@ def configured(root, text):
         ("none", "none"),
         ("'1e-5'", "1e-5"),
         ("[1e-5, yes]", [1e-5, True]),
+        ("!!pairs [{k: 1}]", [["k", 1]]),
     ],
 )
 def test_values_mean_what_they_mean_in_python(root, written, meant):
@@ -74,7 +75,8 @@ def test_files_as_windows_saves_them(root, encoding):
         ("parameters:\n  eps:1", "a space after the colon"),
         ("parameters:\n  anything: &a [1]\n  shape: *a", "aliases"),
         ("title: !!python/object/apply:os.getcwd []", "constructor"),
-        ("parameters:\n  anything: !!set {a}", "it is a set"),
+        ("parameters:\n  anything: !!set {a}", "it has a set"),
+        ("parameters:\n  shape: [1, {k: !!set {a}}]", "it has a set"),
         ("format: 2", "has format 2"),
         ("timeout: soon", "positive number"),
         ("---\ntitle: x", "2 documents"),

@@ -78,6 +78,7 @@ def load_config(path: Path) -> Config:
     cells = read_notebook(notebook).cells
     if parameters := as_mapping(data.get("parameters"), f"{path}: parameters"):
         _check_parameters(parameters, _defaults(cells, str(path)), str(path))
+    parameters = {name: _plain(value, f"{path}: {name}") for name, value in parameters.items()}
     return Config(path.stem, notebook, parameters, title, timeout, command)
 
 
@@ -165,13 +166,11 @@ def _assigned(target: ast.expr, value: ast.expr) -> dict[str, ast.expr]:
 
 
 def _check_kind(value: Any, default: ast.expr, place: str) -> None:
-    if not (found := _kind(value)) and value is not None:  # papermill would pass it as a string
-        raise OpdiffError(f"{place} can't be passed to a notebook: it is a {type(value).__name__}")
     try:
         expected = _kind(ast.literal_eval(default))
     except ValueError:
         return
-    if expected and found and found != expected:
+    if expected and (found := _kind(value)) and found != expected:
         advice = "; put it in quotes" if expected == "text" else ""
         raise OpdiffError(f"{place} must be {expected}, like {ast.unparse(default)}, not {value!r}{advice}")
 
@@ -179,3 +178,14 @@ def _check_kind(value: Any, default: ast.expr, place: str) -> None:
 def _kind(value: Any) -> str | None:
     value = list(value) if isinstance(value, tuple) else value
     return next((name for kind, name in _KINDS.items() if isinstance(value, kind)), None)
+
+
+def _plain(value: Any, place: str) -> Any:
+    """papermill would pass anything else, a tuple included, as a string."""
+    if isinstance(value, list | tuple):
+        return [_plain(item, place) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item, place) for key, item in value.items()}
+    if not isinstance(value, str | int | float | None):
+        raise OpdiffError(f"{place} can't be passed to a notebook: it has a {type(value).__name__}")
+    return value
