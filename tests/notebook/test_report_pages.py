@@ -181,13 +181,15 @@ def test_on_a_phone_a_wide_table_wraps_and_cuts_no_number(reports, page):  # noq
     page.locator(".wrapped").first.wait_for(state="detached")
 
 
-def test_a_cell_is_stopped_at_the_timeout_and_the_index_keeps_older_reports(tmp_path):
+def test_a_cell_is_stopped_at_the_timeout_and_the_index_keeps_older_reports(tmp_path, caplog):
+    caplog.set_level("INFO")  # as importing Paddle does
     write_report(tmp_path, "slow", "import time\ntime.sleep(600)", config="timeout: 1")
     write_report(tmp_path, "quick", "# Quick", "print(size + 1)", parameters="size = 1")
     report = render_notebook(
         tmp_path / "notebooks/quick.ipynb", {"size": 41}, tmp_path / "reports", "earlier"
     )
     assert (report.title, report.failure) == ("Quick", None)
+    assert not caplog.records
     assert "42\n" in (tmp_path / "reports/earlier.html").read_text()
     assert "took more than 1 s" in opdiff("report", "slow", cwd=tmp_path).stderr
     assert re.findall(r'href="(\w+)\.html', (tmp_path / "reports/index.html").read_text()) == [

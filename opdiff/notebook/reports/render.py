@@ -24,8 +24,8 @@ from opdiff.sides.forkservers import sharing, socket_folder
 
 _ENVIRONMENT = {"OPDIFF_HEADLESS": "1", "MPLBACKEND": "module://matplotlib_inline.backend_inline"}
 
-_LOG = logging.getLogger("papermill")
-_LOG.addHandler(logging.NullHandler())  # each report says what went wrong
+# Each report says what went wrong. This has no parent, since importing Paddle makes the root logger print.
+_LOG = logging.Logger("papermill", logging.CRITICAL)
 _OPTIONS = {"startup_timeout": 300, "iopub_timeout": 60, "store_widget_state": False, "log": _LOG}
 
 
@@ -117,7 +117,8 @@ def _exception(notebook: NotebookNode) -> Stop | None:
     """What a cell raised. papermill counts `sys.exit(0)` as success, although the other cells never ran."""
     for index, cell in enumerate(notebook.cells):
         if cell.metadata.papermill.get("exception"):
-            for error in (output for output in cell.outputs[::-1] if output.output_type == "error"):
-                return Stop(index, f"{error.ename}: {error.evalue}", error.ename != NothingCompared.__name__)
-            return Stop(index, "The cell failed.")
+            if not (errors := [output for output in cell.outputs if output.output_type == "error"]):
+                return Stop(index, "The cell failed.")
+            name, message = errors[-1].ename, errors[-1].evalue
+            return Stop(index, f"{name}: {message}", is_failure=name != NothingCompared.__name__)
     return None
