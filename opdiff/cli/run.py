@@ -10,6 +10,7 @@ from opdiff.recording.script import record_script
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.allow_abbrev = False  # or a script's own `--t` would be refused as ambiguous
     add = parser.add_argument
     add("script", type=Path, metavar="SCRIPT", help="it is run as Python would run it")
     add("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own")

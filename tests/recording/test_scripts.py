@@ -27,10 +27,10 @@ def run(source, folder, capfd, *arguments):
 
 
 def test_the_call_that_ends_a_script_is_its_finding(tmp_path, capfd):
-    status, found, err = run(RAISES, tmp_path, capfd, "--json", "2")
+    status, found, err = run(RAISES, tmp_path, capfd, "--json", "--t", "2")
     (finding,) = found["findings"]
     assert (status, finding["api"], finding["called_at"]) == (1, "paddle.Tensor.__setitem__", "report.py:5")
-    assert "given ['--json', '2'] __main__" in err and "p_index" in err and "recorder.py" not in err
+    assert "given ['--json', '--t', '2'] __main__" in err and "p_index" in err and "recorder.py" not in err
 
 
 def test_the_calls_before_a_crash_are_checked(tmp_path, capfd):
