@@ -200,7 +200,7 @@ class Recorder:
             if call.results is None or not is_operator:
                 continue
             plan = Plan(call.bare, Settings.of(call.framework, call.framework))
-            job = replace(plan.calls_with(draw_inputs(plan.binding, 0))[0], memory=None)
+            job = replace(plan.calls_with(draw_inputs(plan.binding, 0))[0], memory=None, seed=None)
             if "._C_ops." in call.api:  # a kernel returns more than is compared, and the runner knows what
                 call.results = {}
             job.upstream = {where: Packed.of(dtypes.widen(g)) for where, g in call.upstream.items()}

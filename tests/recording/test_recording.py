@@ -62,6 +62,15 @@ def test_recording_changes_no_result():
         assert step(net) == plain
 
 
+def test_a_replay_seeds_no_generator(monkeypatch):
+    """Seeding reaches those of every device, and only the call's own would be restored."""
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    monkeypatch.setattr(paddle, "seed", lambda _: pytest.fail("the user's generators were seeded"))
+    with opdiff.record(results=True) as calls:
+        paddle.nn.functional.dropout(x).sum().backward()
+    assert calls[0].is_replayed
+
+
 @pytest.mark.parametrize("subject", ["paddle", "recorded"])
 def test_the_operators_that_differ_on_this_data_are_listed(calls, subject):
     findings = calls.check(subject, progress=False)
