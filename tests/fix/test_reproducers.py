@@ -42,6 +42,7 @@ CASES = {
     "lists": 'paddle.concat(list[Tensor([2],"float32"),Tensor([3],"float32")])',
     "several outputs": 'paddle.topk(Tensor([3, 5],"float32"), 2)',
     "composed": 'paddle.nn.functional.normalize(Tensor([3, 5],"float32"), axis=0)',
+    "seeded": 'paddle.nn.functional.dropout(Tensor([40, 10],"float32"), 0.3)',
     "storage": 'paddle.Tensor.set_(Tensor([2],"float32"), Tensor([2],"float32"))',
     "refused": f"paddle.nn.functional.binary_cross_entropy({floats(0.2, 0.7)}, {floats(0, 1)}, {floats(1, 2)})",
     "pair": opdiff.Case.pair(lambda x: scaled(x).sin(), lambda x: scaled(x).cos(), np.arange(3.0)),
@@ -94,7 +95,7 @@ def old(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_a_script_gives_the_bits_that_were_checked(name, current):
     found = checked(name)
-    assert found.checked
+    assert found.checked or found.verdict == "random"
     for run, function in zip(found.runs, ("run_paddle", "run_torch"), strict=True):
         assert current[name][function].keys() == {w for w in run.values if run.array(w) is not None}
         for where, value in current[name][function].items():
