@@ -33,7 +33,8 @@ def load_ipython_extension(shell: Any) -> None:
         options = _options(line)
         name, shrink = options.pop("name"), options.pop("shrink")
         answer = _run(shell, cell, options) if is_python(cell) else _check(cell, shrink, options)
-        shell.user_ns.update({name: answer} if name else {})
+        if name:
+            shell.user_ns[name] = answer
         return answer
 
     shell.register_magic_function(opdiff, "cell", "opdiff")

@@ -114,7 +114,7 @@ class Checker:
             recording.shortfall, lead = "non-finite", born.lead(findings)
         findings.sort(key=lambda x: -x.effect)
         omissions = list(recording.omissions)
-        return Findings(findings, scope, points, omissions, notes, recording.shortfall, None, lead)
+        return Findings(findings, scope, points, omissions, notes, recording.shortfall, _lead=lead)
 
 
 def _one_for_each_fault(found: list[Finding]) -> list[Finding]:

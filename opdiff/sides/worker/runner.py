@@ -246,10 +246,10 @@ class Runner:
                 yield
         except _Stop:
             raise
-        except (NoTwin, NotCompiled) as reason:
-            raise _Stop(
-                "no-twin" if isinstance(reason, NoTwin) else "no-kernel", phase, str(reason)
-            ) from None
+        except NoTwin as reason:
+            raise _Stop("no-twin", phase, str(reason)) from None
+        except NotCompiled as reason:
+            raise _Stop("no-kernel", phase, str(reason)) from None
         except Exception as error:
             error = self.adapter.behind(error)
             is_lacking = self.adapter.lacks_kernel(error, call)
