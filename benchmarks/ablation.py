@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 from unittest.mock import patch
 
 import numpy as np
@@ -25,20 +25,24 @@ import pytest
 
 from opdiff.checks import examine
 from opdiff.checks.settings import Settings
+from opdiff.dtypes import Array
 from opdiff.judge import thresholds
+from opdiff.judge.diagnosis import Diagnosis
+from opdiff.judge.observations import Evidence
 from opdiff.judge.standard import Standard
 from opdiff.judge.trial import Trial
+from opdiff.judge.truth import Truth
 from opdiff.judge.verdict import judge
 from opdiff.sides import pool
 from opdiff.sides.calls import Run
 
 ROOT = Path(__file__).parents[1]
 MOST_ELEMENTS = 70_000
-FACTOR = 16
-"""How far a threshold is moved, up and down."""
+FACTORS = (2.0**4, 2.0**24, 2.0**-24)
+"""How far a threshold is moved, until an answer changes. Of a step, only the order of magnitude matters."""
 COSTS = ("SAMPLE", "LARGE_TENSOR", "POPULATION")
 """These thresholds limit the work on large tensors, which are not among the cases."""
-RULE_TYPES = ("bool", "Array", "Evidence", "Truth | None", "Diagnosis | None")
+RULE_TYPES = (bool, Array, Evidence, Truth | None, Diagnosis | None)
 """A function that returns one of these is a rule. Of the arrays, only the masks count."""
 
 
@@ -107,7 +111,7 @@ def rules() -> Iterator[tuple[str, Callable[..., Any]]]:
             members = {f"{key}.{k}": v for k, v in vars(x).items()} if inspect.isclass(x) else {key: x}
             for path, member in members.items():
                 function = member.func if isinstance(member, cached_property) else member
-                if inspect.isfunction(function) and function.__annotations__.get("return") in RULE_TYPES:
+                if inspect.isfunction(function) and get_type_hints(function).get("return") in RULE_TYPES:
                     yield f"{name.removeprefix('opdiff.judge.')}.{path}", function
 
 
@@ -169,7 +173,7 @@ def move_thresholds(samples: list[Sample], answers: list[Any]) -> None:
     modules = [module for name, module in sys.modules.items() if name.startswith("opdiff.judge.")]
     for name in (name for name in vars(thresholds) if name.isupper() and name not in COSTS):
         value = getattr(thresholds, name)
-        for moved in (value * FACTOR, type(value)(value / FACTOR) or 1):
+        for moved in (type(value)(value * factor) for factor in FACTORS):
             with ExitStack() as stack:
                 for module in (module for module in modules if vars(module).get(name) is value):
                     stack.enter_context(patch.object(module, name, moved))

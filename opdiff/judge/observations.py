@@ -335,7 +335,9 @@ class Observations:
 
     @cached_property
     def truth_at_smaller_ties(self) -> Truth | None:
-        return truth.from_smaller_ties(self.pair, self.mask)
+        """If the subject loses a term beside large equal inputs, and the reference keeps it."""
+        known = truth.from_smaller_ties(self.pair, self.mask)
+        return known if known and truth.weigh(self.pair, known) == "reference" else None
 
     def matches_own_forward(self, side: int) -> bool | None:
         """Whether a side's gradient is the derivative of its own output; None if that can't be told."""

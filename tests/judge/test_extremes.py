@@ -82,3 +82,21 @@ def test_float64_is_no_truth_at_ties_that_are_too_large_for_it():
 def test_large_ties_keep_their_place_above_a_smaller_input():
     x = 'Tensor([3],"float32",values=[1e9,1e9,5e7])'
     assert opdiff.check(f"torch.softmax({x}, 0) upstream=[1,2,3]").verdict == "match"
+
+
+def test_a_tiny_floor_at_zero_is_a_constant():
+    result = check(lambda x: x.clamp(min=1e-25).log(), lambda x: x.log(), [0])
+    assert findings(result)[0][:2] == ("out", "hidden-constant")
+
+
+def test_the_limit_at_infinity_lies_beyond_a_large_bound():
+    result = check(lambda x: x.clamp(max=1e30) + x * 0, lambda x: x.clamp(max=1e30), [np.inf])
+    assert findings(result)[0] == ("out", "inf-propagation", "reference")
+
+
+def test_a_kernel_may_be_wrong_in_float64_alone():
+    def cosine_in_float64(x):
+        return x.cos() if x.element_size() == 8 else x.sin()
+
+    result = check(cosine_in_float64, lambda x: x.sin(), [1, 2], dtype="float64")
+    assert findings(result)[0] == ("out", "dtype-kernel", "reference")

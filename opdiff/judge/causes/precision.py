@@ -6,7 +6,6 @@ from opdiff import dtypes
 from opdiff.comparison.measure import distance
 from opdiff.dtypes import Array
 from opdiff.judge import interventions as do
-from opdiff.judge import truth
 from opdiff.judge.causes.constants import adds_constant, fixed_threshold
 from opdiff.judge.causes.storage import side_that_casts_scalars
 from opdiff.judge.observations import Evidence, Observations, Support
@@ -219,7 +218,7 @@ def _absorption(seen: Observations) -> Evidence:
     pair, ratio = seen.pair, dtypes.eps(seen.pair.coarsest) / EPS64
     if known := seen.truth_at_smaller_ties:
         text = "A small term is lost when it is added to equal inputs this large, in float64 too."
-        return Support(pair.trial.say(text), truth.weigh(pair, known), truth=known)
+        return Support(pair.trial.say(text), "reference", truth=known)
     if not seen.float64_cures or seen.moderation != "large":
         return None
     larger = pair.both(do.rescale, ratio, wide=True)
