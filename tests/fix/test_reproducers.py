@@ -202,3 +202,9 @@ def test_a_function_that_wraps_the_frameworks_shows_its_own_source():
 
     source = "\n".join(defined("softmin", softmin, {"torch"}))
     assert "return (-x).softmax(-1)" in source and "_stacklevel" not in source
+
+
+def test_a_default_keeps_the_value_that_it_was_given_in_a_loop():
+    functions = [lambda x, k=k, *, by=k: x * k + by for k in (2, 3)]
+    exec("\n".join(defined("first", functions[0], set())), scope := {})
+    assert scope["first"](10) == 22

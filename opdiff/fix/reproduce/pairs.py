@@ -94,6 +94,11 @@ def _uses(value: Any, source: str) -> Iterator[tuple[str, Any]]:
         tables = [symtable.symtable(source, "", "exec")]
     except SyntaxError as error:
         _refuse(f"{value.__name__} ({error.msg})")
+    if inspect.isfunction(value):  # a default such as `k=k` keeps the value that the name had then
+        written = next(x for x in ast.walk(ast.parse(source)) if isinstance(x, ast.arguments))
+        own, defaults = _undecorated(value), filter(None, [*written.defaults, *written.kw_defaults])
+        values = [*(own.__defaults__ or ()), *(own.__kwdefaults__ or {}).values()]
+        scope |= {x.id: y for x, y in zip(defaults, values, strict=False) if isinstance(x, ast.Name)}
     for table in tables:
         tables += table.get_children()
         names = (x.get_name() for x in table.get_symbols() if x.is_global() and x.is_referenced())
