@@ -233,7 +233,12 @@ def checked(ours: Any, theirs: Any, inputs: Sequence[Any]) -> None:
 
 
 def timed(verbose: bool) -> None:
-    port = ported_models.resnet(0)
+    for size in (64, 224):
+        x = np.random.default_rng(0).normal(size=(2, 3, size, size)).astype("float32")
+        _timed(size, (*ported_models.resnet(0)[:2], [x]))
+
+
+def _timed(size: int, port: Any) -> None:
     for clock in (time.perf_counter, time.process_time):
         times: list[list[float]] = [[], []]
         for _ in range(6):
@@ -242,7 +247,9 @@ def timed(verbose: bool) -> None:
                 run(*port)
                 taken.append(clock() - start)
         base, ours = (statistics.median(taken[1:]) for taken in times)
-        print(f"ResNet-18 by {clock.__name__}: {ours:.2f} s against {base:.2f} s, or {ours / base:.1f} times")
+        print(
+            f"ResNet-18 at {size}, {clock.__name__}: {ours:.2f} s against {base:.2f}, {ours / base:.1f} times"
+        )
 
 
 def peaks(run: Callable[..., None]) -> None:

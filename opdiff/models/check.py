@@ -14,7 +14,6 @@ import numpy as np
 
 from opdiff import dtypes
 from opdiff.checks.settings import Settings
-from opdiff.comparison.measure import distance
 from opdiff.errors import OpdiffError, SideError
 from opdiff.judge.thresholds import GROSS, MARGIN, VANISHES
 from opdiff.models.alignment import CallPair, align
@@ -24,11 +23,10 @@ from opdiff.models.optimizers import OptimizerCheck
 from opdiff.models.port import Port
 from opdiff.models.trace import RECURRENT, STEP, Edge, Trace, Values, outer_paths
 from opdiff.models.tracer import ModelRaises, traced
-from opdiff.models.trial import LayerTrial
+from opdiff.models.trial import LayerTrial, gradient_error
 from opdiff.recording.findings import LOSS, Finding, Omission, Point, listed, place, sentences
 from opdiff.recording.report import Findings
-from opdiff.recording.screening import Screening, sample, screen
-from opdiff.sides.calls import Run
+from opdiff.recording.screening import Screening, screen
 from opdiff.text.phrases import say
 from opdiff.text.progress import progress_bar, without_traceback
 
@@ -190,7 +188,7 @@ class Comparison:
         self.points = [self._point(pair, replay.edges) for pair in self.pairs]
         ends = [_drift(x.values, y.values) for x, y in self.top.root.outputs_in(replay.edges)]
         forward, limit = max((x.error for x in ends), default=0), max((x.limit for x in ends), default=0)
-        backward = None if replay.failure else _gradient_error(whole.results_of(replay), whole.expected)
+        backward = None if replay.failure else gradient_error(whole.results_of(replay), whole.expected)
         agree = forward <= limit and (backward or 0) <= MARGIN * limit
         is_explained = any(x.differences[0].where.kind != "after" for x in self.findings)
         if not (is_explained or self.diagnosis.omissions):
@@ -339,14 +337,3 @@ def _autocast(port: Port) -> Omission | None:
 
 def _drift(ours: Values, theirs: Values) -> Screening:
     return screen(ours.read(), theirs.read(), thorough=False)
-
-
-def _gradient_error(ours: Run, theirs: Run) -> float | None:
-    """Of all gradients as one vector, from a sample of each. A missing one counts as zeros."""
-    errors = sizes = 0.0
-    for both in ((ours.array(key), theirs.array(key)) for key in theirs.values if key.is_gradient):
-        a, b = (np.zeros(1) if x is None else sample(x) for x in both)
-        count = max(getattr(x, "size", 0) for x in both)
-        errors += count * np.mean(distance(a, b) ** 2)
-        sizes += count * np.mean(np.nan_to_num(np.abs(b), posinf=0) ** 2)
-    return float(np.sqrt(errors / sizes)) if sizes else np.inf if errors else None

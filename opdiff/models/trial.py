@@ -32,7 +32,7 @@ from opdiff.models.trace import Edge, Layer, LayerCall, Values, Weight, outer_pa
 from opdiff.models.tracer import ModelRaises, Replay
 from opdiff.ops.facts import Facts
 from opdiff.recording.calls import Calls
-from opdiff.recording.screening import UNLIKE, Screening, is_noise_at_zero, screen
+from opdiff.recording.screening import UNLIKE, Screening, is_noise_at_zero, sample, screen
 from opdiff.sides.calls import Absent, Failure, Run
 from opdiff.text.phrases import say
 
@@ -318,9 +318,13 @@ class LayerTrial:
             yield with_cause(self.runs, key, "unexplained", self.size(key), text)
 
     def agrees(self) -> bool:
-        """A gross error in an output needs no judge."""
-        is_gross = any(key.is_output and x.error > GROSS for key, x in self.screenings.items())
-        return not (is_gross or self.differences)
+        """What is far beyond rounding needs no judge, which would run a large container many times in float64."""
+        outputs = [x for key, x in self.screenings.items() if key.is_output]
+        limit = min(MARGIN * max((x.limit for x in outputs), default=0), GROSS) or GROSS
+        if any(x.is_suspect and x.error > limit for x in outputs):
+            return False
+        is_off = self.suspects and (gradient_error(*self.runs) or 0) > MARGIN * limit
+        return not (is_off or self.differences)
 
     @property
     def is_far_off(self) -> bool:
@@ -343,3 +347,14 @@ class LayerTrial:
     def size(self, key: Key) -> str:
         error = f"{self.screenings.get(key, UNLIKE).error:.2g}"
         return say("The relative error of {where} is {error}.", where=key, error=error)
+
+
+def gradient_error(ours: Run, theirs: Run) -> float | None:
+    """Of all gradients as one vector, from a sample of each. A missing one counts as zeros."""
+    errors = sizes = 0.0
+    for both in ((ours.array(key), theirs.array(key)) for key in theirs.values if key.is_gradient):
+        a, b = (np.zeros(1) if x is None else sample(x) for x in both)
+        count = max(getattr(x, "size", 0) for x in both)
+        errors += count * np.mean(distance(a, b) ** 2)
+        sizes += count * np.mean(np.nan_to_num(np.abs(b), posinf=0) ** 2)
+    return float(np.sqrt(errors / sizes)) if sizes else np.inf if errors else None
