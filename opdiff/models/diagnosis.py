@@ -296,7 +296,9 @@ def _innermost(trial: LayerTrial, where: Key) -> str:
     """The port's layer to blame. It may be an unpaired one inside, if all that it was given is known to be right."""
     right = {x.onward.values for x in trial.sources.values()}
     right |= {x.values for key, x in trial.sinks.items() if key not in trial.suspects}
-    cut = trial.cut_at(where) if where.is_output else None
-    around = [call for call in trial.calls[0][1:] if cut and cut in call.walk()]
+    back = {x.onward.values for name, x in trial.sources.items() if f"grad:{name}" not in trial.suspects}
+    around = [call for call in trial.calls[0][1:] if (cut := trial.cut_at(where)) and cut in call.walk()]
     sound = [call for call in around if all(x.values in right for x in call.inputs if x.tracked)]
+    if where.is_gradient:  # the gradients that came back to it must be right too
+        sound = [call for call in sound if all(x.values in back for x in call.outputs if x.gradient)]
     return (sound or [trial.pair.port])[-1].path

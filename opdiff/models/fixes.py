@@ -138,7 +138,7 @@ def by_operators(trial: LayerTrial) -> tuple[list[Finding], LayerTrial]:
     graft = Fix(around=lambda: intercepted(partial(_grafted, trial.port.model, grafts), builds[0].name))
     if not records or trial.error_in(mended := trial.with_fixes(graft)) * MARGIN >= trial.error_in(trial):
         return [], trial
-    text = say("The framework causes it: with the original's results for this call, it is gone.")
+    text = say("The framework causes it: with the original's results for this call, the difference is gone.")
     found: dict[object, Finding] = {}
     for call, record in ((call, x) for call, x in records if (call.api, call.line) not in found):
         first, *rest = (record := explained(record)).differences

@@ -150,7 +150,7 @@
 "The relative error of {where} is {error}.": "{where} 的相对误差为 {error}。"
 "Nearly all elements are off in one direction, also in float64. That is not rounding.":
   "几乎所有元素都偏向同一方向，在 float64 下也是如此，所以不是舍入造成的。"
-"The framework causes it: with the original's results for this call, it is gone.":
+"The framework causes it: with the original's results for this call, the difference is gone.":
   "这是框架造成的：把这次调用的结果换成原模型一侧的结果后，差异消失。"
 "{name} is {old} in the call of {operator} at {line}.":
   "{line} 处调用 {operator} 时，{name} 为 {old}。"

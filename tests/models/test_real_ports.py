@@ -35,6 +35,17 @@ def test_built_in_attention_against_four_linear_layers(heads, expected):
     assert blamed(findings) == expected and not findings.not_compared
 
 
+@pytest.mark.parametrize(("inside", "after", "expected"), [(1.01, 1, ["0.inner"]), (1, 1.01, ["0"])])
+def test_a_wrong_gradient_is_blamed_on_an_unpaired_layer_only_if_it_arises_there(inside, after, expected):
+    def steeper(x, factor):
+        return x + (x - x.detach()) * (factor - 1)
+
+    inner = theirs(lambda self, x: self.b(steeper(self.a(x), inside)), a=tnn.Linear(8, 6), b=tnn.Linear(6, 4))
+    a = theirs(lambda self, x: self.c(steeper(self.inner(x), after)), inner=inner, c=tnn.Linear(4, 2))
+    b = tnn.Sequential(tnn.Linear(8, 6), tnn.Linear(6, 4), tnn.Linear(4, 2))
+    assert blamed(check(tnn.Sequential(a), tnn.Sequential(b), X)) == expected
+
+
 class Cache:
     def __init__(self):
         self.keys = []
