@@ -153,3 +153,13 @@ def test_a_finite_difference_at_the_edge_of_the_domain_is_one_sided():
     result = check(lambda x: defined_from_0(x).detach(), defined_from_0, [0], upstream=[1])
     assert findings(result) == [("grad:x", "missing-gradient", "reference")]
     assert result.differences[0].truth.tolist() == pytest.approx([3])
+
+
+def test_a_gradient_may_be_split_between_the_triangles_in_any_way():
+    def symmetric(x):
+        return x.tril() + x.tril(-1).T
+
+    shared = with_gradient(lambda x: symmetric(x).exp(), lambda g, x: (g + g.T) / 2)
+    result = check(shared, lambda x: symmetric(x).exp(), [[1, 0.5], [0.5, 2]], "float64")
+    assert findings(result) == [("grad:x", "gradient-formula", "both")]
+    assert "the same symmetric part" in result.differences[0].evidence[0]
