@@ -16,8 +16,8 @@ import opdiff
 from opdiff.fix.write_up import wording
 from opdiff.judge.findings import Verdict
 from opdiff.text.blocks import Bullets, Code, Fold, Headline, Table, Text
-from opdiff.text.language import catalogue
 from opdiff.text.markdown import Markdown, as_markdown
+from opdiff.text.phrases import catalogue
 
 render = mistune.create_markdown(escape=False, plugins=["table"])
 

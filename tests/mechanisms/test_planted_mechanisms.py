@@ -3,7 +3,7 @@ import pytest
 
 import opdiff
 from opdiff.mechanisms.wording import SENTENCES
-from opdiff.text.language import catalogue
+from opdiff.text.phrases import catalogue
 
 X = np.random.default_rng(0).uniform(-2, 2, (5, 4)).astype("float32")
 

@@ -1,3 +1,0 @@
-"""Moved to `text.phrases`."""
-
-from opdiff.text.phrases import LANGUAGES, catalogue, translated  # noqa: F401
