@@ -218,7 +218,8 @@ class Replay(Tracer):
     def _match(self, edges: list[Edge], earlier: list[Edge], is_cut: bool) -> None:
         for new, old in itertools.product(edges, earlier):
             if new.name == old.name:
-                self.edges[old], new.given = new, self.changed.get(old, old.onward) if is_cut else new.given
+                self.edges[old] = new
+                new.given = self.changed.get(old, old.onward) if is_cut else new.given
 
 
 class _Whole(Tracer):

@@ -198,14 +198,14 @@ class LayerTrial:
         owners = [model.slots[name][0] for x in self.weights.values() for name in (x.name, x.port.tie)]
         return [path for path in dict.fromkeys([*inside, *self.paths[0], *owners]) if path in model.layers]
 
-    def run(self, rerun: Rerun = _AS_IT_WAS) -> Run:
-        return self.results_of(self.replay(rerun))
-
     def recorded(self) -> Calls:
         """The operators that it calls."""
         calls = Calls()
         self.with_fixes(Fix(around=lambda: calls)).replay()
         return calls
+
+    def run(self, rerun: Rerun = _AS_IT_WAS) -> Run:
+        return self.results_of(self.replay(rerun))
 
     def results_of(self, replay: Replay) -> Run:
         if replay.failure:
@@ -251,12 +251,16 @@ class LayerTrial:
         longest, most = max([1, *(n for x in edges for n in x.shape)]), max([1, *(x.size for x in edges)])
 
         def screened(key: Key, noise: float = 0) -> Screening:
-            terms = max(longest, most // max(getattr(theirs.array(key), "size", 1), 1))
-            return screen(ours.array(key), theirs.array(key), terms, noise=noise)
+            a, b = ours.array(key), theirs.array(key)
+            terms = most // max(getattr(b, "size", 1), 1)
+            if key.is_gradient and key.input in self.weights and b is not None:
+                # A term for each place in a channel. Kernels add them one by one, which has wide tails.
+                terms = int(MARGIN) * most // max([1, *b.shape])
+            return screen(a, b, max(longest, terms), noise=noise)
 
         found = {OUT: UNLIKE} if ours.failure else {key: screened(key) for key in theirs.values}
-        keys = [key for key, x in found.items() if x.is_suspect]
-        if keys and all(key.is_gradient and found[key].error < GROSS for key in keys):
+        keys = [key for key, x in found.items() if x.is_suspect and key.is_gradient and x.error < GROSS]
+        if keys and not any(x.is_suspect and key.is_output for key, x in found.items()):
             found |= {key: screened(key, MARGIN * noise) for key, noise in self._own_rounding(keys)}
         return found
 

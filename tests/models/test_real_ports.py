@@ -219,3 +219,8 @@ def test_a_branch_without_gradients(enabled, expected):
     a = ours(forward(paddle, False), fc=pnn.Linear(8, 8))
     b = theirs(forward(torch, enabled), fc=tnn.Linear(8, 8))
     assert blamed(check(pnn.Sequential(a), tnn.Sequential(b), X)) == expected
+
+
+def test_the_gradient_of_a_small_kernel_on_large_images_keeps_the_rounding_of_its_long_sums():
+    x = normal(8, 3, 224, 224)
+    check(pnn.Conv2D(3, 16, 7, 2, bias_attr=False), tnn.Conv2d(3, 16, 7, 2, bias=False), x).assert_match()
