@@ -183,3 +183,9 @@ def test_stored_values_read_back_exactly_or_not_at_all(dtype, tmp_path, monkeypa
     file.write_bytes(file.read_bytes()[:-1])
     with pytest.raises(opdiff.OpdiffError, match="is damaged"):
         opdiff.Case.parse(line)
+
+
+def test_a_recording_of_torch_matches_torch():
+    with opdiff.record() as calls:
+        tnn.Linear(4, 4)(torch.tensor(X)).sum().backward()
+    assert len(calls) == 2 and calls.check("torch", "torch", progress=False).verdict == "match"
