@@ -208,3 +208,15 @@ def test_a_default_keeps_the_value_that_it_was_given_in_a_loop():
     functions = [lambda x, k=k, *, by=k: x * k + by for k in (2, 3)]
     exec("\n".join(defined("first", functions[0], set())), scope := {})
     assert scope["first"](10) == 22
+
+
+def test_what_a_framework_only_imports_is_not_taken_from_it():
+    import paddle
+    import torch
+
+    assert list(defined("Any", Any, set())) == ["from typing import Any"]
+    for function, name in [
+        (torch.nn.functional.gelu, "torch.nn.functional.gelu"),
+        (paddle.sin, "paddle.sin"),
+    ]:
+        assert list(defined("f", function, set())) == [f"f = {name}"]

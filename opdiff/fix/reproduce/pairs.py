@@ -77,7 +77,8 @@ def _public_name(value: Any) -> str | None:
     """For a framework's own function. If the user has one, the framework is imported already."""
     if re.fullmatch(r"torch\.\w+", text := str(value) if type(value).__name__ == "dtype" else ""):
         return text
-    for framework in ("paddle", "torch"):
+    origin = getattr(value, "__module__", None)  # their modules also hold what they import, such as `Any`
+    for framework in (x for x in ("paddle", "torch") if str(origin or x).startswith(x)):
         for home in ("", ".autograd", ".nn.functional", ".linalg", ".fft", ".special"):
             names = getattr(sys.modules.get(framework + home), "__dict__", {})
             if found := [name for name, member in names.items() if member is value and callable(value)]:
