@@ -78,7 +78,8 @@ def test_a_seed_decides_everything():
 def test_it_says_what_it_tried():
     text = repr(probed("paddle.logit", OLD))
     assert all(words in text for words in ("subnormals", "eps=0.1", "empty tensors", "float64"))
-    assert all(words in probed("paddle.logit", OLD).to_markdown("zh") for words in ("nan-fill", "，float64"))
+    chinese = probed("paddle.logit", OLD).to_markdown("zh")
+    assert "nan-fill" in chinese and "，float64" in chinese, chinese
 
 
 def test_a_spent_budget_is_admitted_and_keeps_what_was_found():
