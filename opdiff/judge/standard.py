@@ -60,6 +60,8 @@ class Tolerance:
         arrays, mixes = [*trial.inputs.values(), *outputs], not trial.facts.elementwise
         longest = max((n for x in arrays for n in x.shape), default=1) if mixes else 1
         shrinks = max((x.size for x in arrays), default=1) / max(a.size, 1)
+        if key.is_gradient and mixes and shrinks > (channels := max([1, *a.shape])):
+            shrinks *= a.size / channels  # a shared weight has a term for each place in its channel
         floats = tuple(x for x in trial.inputs.values() if dtypes.is_inexact(x.dtype))
         return cls(max(involved, key=dtypes.eps), max(longest, shrinks), mixes or shrinks > 1, floats)
 
