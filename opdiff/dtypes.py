@@ -30,6 +30,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 @cache
+@cache  # numpy works a name out anew each time
 def name_of(dtype: np.dtype[Any] | str) -> str:
     return dtype if isinstance(dtype, str) else dtype.name
 

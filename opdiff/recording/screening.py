@@ -38,7 +38,8 @@ UNLIKE = Screening(np.inf, is_suspect=True)
 
 def sample(array: Array) -> Array:
     """The same places in any array of this shape, widened."""
-    return dtypes.widen(array[_places(array.shape)] if array.ndim and array.size else array.reshape(-1))
+    flat = array.reshape(-1) if array.flags.c_contiguous else array  # one index is quicker than several
+    return dtypes.widen(flat[_places(flat.shape)])
 
 
 @lru_cache(256)
@@ -112,9 +113,17 @@ def _beyond_rounding(a: Array, b: Array, tolerance: Tolerance, usual: float, noi
         if gap.max() <= allowed:
             continue
         if largest is None:
-            largest = float(np.abs(b).max(initial=0, where=np.isfinite(b) & (b.real > MASKED)))
-        rows = ~((gap <= allowed) | is_noise_at_zero(x, y, usual))
-        apart, sizes = distance(x[rows], y[rows]), np.maximum(_sizes(y[rows]), usual or tolerance.quantum)
+            largest = max(_largest_unmasked(b[i : i + step]) for i in range(0, len(b), step))
         negligible = max(noise, MARGIN * min(tolerance.eps, EPS32) * largest)
-        squares += np.sum((apart / sizes)[apart > np.maximum(tolerance.allowed(sizes), negligible)] ** 2)
+        rows = ~(gap <= allowed)
+        x, y = x[rows], y[rows]
+        apart, sizes = distance(x, y), np.maximum(_sizes(y), usual or tolerance.quantum)
+        is_wild = (apart > np.maximum(tolerance.allowed(sizes), negligible)) & ~is_noise_at_zero(x, y, usual)
+        squares += np.sum((apart / sizes)[is_wild] ** 2)
     return float(np.sqrt(squares / a.size))
+
+
+def _largest_unmasked(values: Array) -> float:
+    if (largest := float(np.abs(values).max())) < -MASKED:
+        return largest
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values) & (values.real > MASKED)))
