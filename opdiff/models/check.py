@@ -153,8 +153,10 @@ class Comparison:
             trials = {x: LayerTrial(port, x, x.inner, is_replayed=bool(failure)) for x in self.top.walk()}
             self.diagnosis = Diagnosis(port, self.top, trials)
             self.pairs = [pair for pair in trials if pair.port.path != STEP or len(pair.inner) < 2]
-            for trial in (x for x in trials.values() if not x.suspects):  # make room for further runs
-                trial.forget()
+            for pair in trials:
+                self.diagnosis.allow_for_conventions(pair)
+                if not trials[pair].suspects:  # make room for further runs
+                    trials[pair].forget()
             bar.reset(len(self.pairs))
             for pair in self.pairs:
                 bar.set_description_str(place(pair.port.path), refresh=False)

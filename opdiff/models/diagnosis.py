@@ -46,13 +46,16 @@ class Diagnosis:
     _firsts: dict[object, tuple[LayerTrial, list[Finding]]] = field(default_factory=dict)
     _wholes: dict[object, LayerTrial] = field(default_factory=dict)
 
-    def examine(self, pair: CallPair) -> None:
-        """Layers with the same code and settings share their findings, so only the first is looked into."""
+    def allow_for_conventions(self, pair: CallPair) -> None:
+        """Expect of the port what its own framework's formula gives."""
         trial = self.trials[pair]
         expected, convention = fixes.batch_norm_convention(trial)
         if convention:
             self.add(trial, convention).origin = "framework"
         self.trials[pair] = replace(trial, corrections=expected) if expected else trial
+
+    def examine(self, pair: CallPair) -> None:
+        """Layers with the same code and settings share their findings, so only the first is looked into."""
         trial = self.with_right_weights(self.trials[pair])
         count, (first, shared) = len(self.findings), self._firsts.get(key := _code_of(trial), (None, []))
         is_unlike = first and first.suspects and first.suspects != trial.suspects

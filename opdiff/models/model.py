@@ -217,10 +217,11 @@ class Model(Adapter):
             yield
 
     @contextmanager
-    def own_leaves(self, path: str) -> Iterator[dict[str, Tensor]]:
-        """Give one call new leaves for the weights in its layer, so that its share of their gradients shows."""
+    def own_leaves(self, path: str, kept: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+        """Give one call new leaves for its weights, except those `kept`, so that its share of their gradients shows."""
         paths = self.below[path]
         trained = {x.tie: self.tensor_of(x.name) for at in paths for x in self.own[at] if x.trained}
+        trained = {name: x for name, x in trained.items() if x is not kept.get(name)}
         new = {id(x): self.like(x, x) for x in trained.values()}
         slots = [(x, key, x[key]) for at in paths for x, key in self._held[at] if id(x[key]) in new]
         try:

@@ -37,6 +37,9 @@ class ModelRaises(OpdiffError):
 class Tracer:
     """Subclasses cut the run at some edges, by setting their `given` in `entered` and `left`."""
 
+    needs_shares = True
+    """Whether a weight's gradient is needed for each call, and not only in total."""
+
     def __init__(self, model: Model, dtype: str | None) -> None:
         self.model, self.dtype, self.top = model, dtype, LayerCall("")
         self.open: list[LayerCall] = []
@@ -131,7 +134,8 @@ class Tracer:
         def buffers() -> dict[str, Array]:
             return {x.name: np.array(model.held(x.name)) for x in model.own[path] if x.is_buffer}
 
-        with model.own_leaves(path) as leaves, patched(model, call=call):
+        outer = self._leaves[0][1] if self._leaves and not self.needs_shares else {}
+        with model.own_leaves(path, kept=outer) as leaves, patched(model, call=call):
             self._leaves.append((call, leaves))
             if path == STEP:
                 return self._call(LOSS, ([self._call("", (args, kwargs))], {}))
@@ -193,6 +197,8 @@ class Tracer:
 
 class Replay(Tracer):
     """Runs one call of an earlier run again. The calls in `cuts` are not run, and return what they did then."""
+
+    needs_shares = False
 
     def __init__(self, model: Model, dtype: str | None, call: LayerCall, cuts: Collection[LayerCall]) -> None:
         super().__init__(model, dtype)

@@ -37,6 +37,7 @@ from opdiff.sides.calls import Absent, Failure, Run
 from opdiff.text.phrases import say
 
 _NONE, _AS_IT_WAS = Absent("none"), Rerun({}, {})
+_FORGOTTEN = Values.of(np.empty(0))
 _SCALE = 0.7  # not a power of 2, which would round as before
 _RECORDED = Run(failure=Failure("no-kernel", "setup", "its results were recorded"))
 
@@ -235,11 +236,13 @@ class LayerTrial:
         return {key: x.onward.gradient.read() for key, x in self.sinks.items() if x.onward.gradient}
 
     def forget(self) -> None:
-        """Let go of the arrays, also the aligned run's gradients of weights. What was concluded stays."""
+        """Let go of the arrays, also the aligned run's gradients. What was concluded stays."""
         for name in ("expected", "runs", "inputs") if self.screenings else ():
             vars(self).pop(name, None)
         for call in self.calls[0]:
-            call.gradients = dict.fromkeys(call.gradients, Values.of(np.empty(0)))
+            call.gradients = dict.fromkeys(call.gradients, _FORGOTTEN)
+        for edge in self.sources.values():
+            edge.gradient = edge.gradient and _FORGOTTEN
         self.is_replayed = True
 
     # Verdicts
