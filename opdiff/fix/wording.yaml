@@ -36,7 +36,7 @@ right:
 # By the kind of the mechanism. A remedy here replaces that of the cause.
 mechanisms:
   accumulator:
-    remedy: Keep the running sum in a wider type, and round it once at the end. For a broadcast input of an elementwise operator, the sum is not in the functor but in its caller, which for Paddle's CPU is in elementwise_grad_base.h.
+    remedy: Keep the running sum in a wider type, and round only the results. If the quoted code has no sum, it is in a function that it calls, or in the one that applies it to each element.
   narrow:
     remedy: Remove that rounding, so that the value keeps the precision of the result.
   swapped:
@@ -63,6 +63,9 @@ causes:
   gradient-formula:
     topic: the gradient is not the derivative of the output
     remedy: Make backward return the derivative of what forward computes, for these inputs too.
+  second-derivative:
+    topic: it is not the derivative of the gradient
+    remedy: Make the double backward return the derivative of what backward computes, for these inputs too.
   dtype-kernel:
     topic: the kernel for one dtype is wrong
     remedy: Make the kernel for this dtype compute what those for the other dtypes do.

@@ -111,11 +111,7 @@ class WriteUp:
 
     def _say(self, difference: Difference, what: str) -> str:
         """The `result` that differs, `who` is right, the cause's `topic`, or its `remedy`."""
-        words, cause = wording(), str(difference.cause)
-        if cause == "inf-propagation" and has_infinity(self.before.inputs.values()):
-            cause = "infinite-input"
-        if cause == "hidden-constant" and difference.constant is not None:
-            cause = "known-constant"
+        words, cause = wording(), self._narrowed_cause(difference)
         right = {SIDES[self.side]: "side", SIDES[1 - self.side]: "other"}.get(
             difference.right, difference.right
         )
@@ -124,6 +120,16 @@ class WriteUp:
         found["result"] = words["results"][difference.where.kind]
         facts = {"name": difference.where.input, "n": f"{difference.constant or 0:g}"}
         return say(found[what], side=self.name, other=self.other, **facts)
+
+    def _narrowed_cause(self, difference: Difference) -> str:
+        """Some causes have words of their own for a special case."""
+        if difference.cause == "inf-propagation" and has_infinity(self.before.inputs.values()):
+            return "infinite-input"
+        if difference.cause == "hidden-constant" and difference.constant is not None:
+            return "known-constant"
+        if difference.cause == "gradient-formula" and difference.where.kind == "grad2":
+            return "second-derivative"
+        return str(difference.cause)
 
     def _concluded(self, section: str | None) -> list[str]:
         return [claim for its_section, claim in self.conclusions if its_section == section]

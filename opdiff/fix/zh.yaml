@@ -171,7 +171,7 @@
 # A notebook's claim brings its own Chinese.
 "{en}": "{zh}"
 "This kernel computes it. The wheel only declares it, so search Paddle's source for its name.": "该结果由这个 kernel 计算。wheel 中只有它的声明，请在 Paddle 源码中按名字搜索。"
-"Keep the running sum in a wider type, and round it once at the end. For a broadcast input of an elementwise operator, the sum is not in the functor but in its caller, which for Paddle's CPU is in elementwise_grad_base.h.": "用更宽的类型保存累加值，最后只舍入一次。对于逐元素算子中被广播的输入，求和不在 functor 中，而在其调用方；Paddle 的 CPU 实现位于 elementwise_grad_base.h。"
+"Keep the running sum in a wider type, and round only the results. If the quoted code has no sum, it is in a function that it calls, or in the one that applies it to each element.": "用更宽的类型保存累加值，只对结果舍入。如果引用的代码中没有求和，那么求和在它调用的函数中，或在把它应用到每个元素的函数中。"
 "Remove that rounding, so that the value keeps the precision of the result.": "去掉这次舍入，使该值保持结果的精度。"
 "Put the two back in their order. A kernel that swaps its operands in order to broadcast needs a second functor for that case, with its arguments reversed.": "恢复两者的顺序。如果 kernel 为了广播而交换操作数，就需要为这种情形另写一个参数顺序相反的 functor。"
 "Start the result at zero, and add to it where the code now assigns.": "先把结果置零，再把现在赋值的地方改为累加。"
@@ -179,3 +179,5 @@
 "Make the loop cover the elements that it leaves out.": "让循环覆盖现在漏掉的元素。"
 "Pass the call's own argument on to the code that computes the result.": "把调用给出的参数传给实际计算结果的代码。"
 "Find the count or the divisor that brings in this factor, and use the one that gives the values of {other}.": "找到引入该倍数的计数或除数，改用能得到 {other} 的结果的那一个。"
+"it is not the derivative of the gradient": "它不是一阶梯度的导数"
+"Make the double backward return the derivative of what backward computes, for these inputs too.": "让二阶反向返回一阶反向所计算内容的导数，对这些输入也是如此。"
