@@ -12,8 +12,8 @@ from opdiff.checks.examine import examine
 from opdiff.checks.record import FORMAT, Record
 from opdiff.checks.settings import Settings
 from opdiff.results.result import Results, case_with_its_inputs
+from opdiff.search.probe import forms
 from opdiff.search.probe.distinct import Counterexample
-from opdiff.search.probe.forms import DTYPES
 from opdiff.search.probe.search import BUDGET, TIMEOUT, Search, Tried, is_compared
 from opdiff.shrink.symptom import SHARED, Symptom, symptoms
 from opdiff.text.blocks import Block, Code, Fold, Headline, Text
@@ -187,7 +187,10 @@ def _tried(group: str, tried: Tried) -> str:
     }[group]
     counts = {"compared": tried.compared, "calls": tried.calls}
     text = say("{group}, {compared} of {calls} calls compared", group=title, **counts)
-    labels = {x if x in DTYPES else say("{variation}", variation=x): ran for x, ran in tried.labels.items()}
+    labels = {
+        label if label in forms.DTYPES else say("{variation}", variation=label): was_compared
+        for label, was_compared in tried.labels.items()
+    }
     if accepted := [label for label in labels if labels[label]]:
         text = say("{text}: {items}", text=text, items=joined(accepted))
     if refused := [label for label in labels if not labels[label]]:
